@@ -1,0 +1,67 @@
+// Package vfs is the file operations that Pico performs on a directory. It is
+// an interface so that a test can wrap it with faults, or replace it with a
+// disk that loses power.
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+)
+
+// BlockSize is the unit of every write. Whole blocks can bypass the page
+// cache, and a torn write cannot damage what an earlier one made durable.
+const BlockSize = 4096
+
+// ErrLocked means that another holder, in this process or not, has the lock.
+var ErrLocked = errors.New("locked by another process")
+
+// FS is a tree of files. Names are slash-separated and relative to its root,
+// which is ".". Errors match [fs.ErrNotExist] and [fs.ErrExist] where they apply.
+//
+// A name that Create, Link, Rename or Remove changed survives a power cut only
+// after SyncDir of its folder.
+type FS interface {
+	// Create makes an empty file for writing. It fails if the name exists.
+	Create(name string) (Writer, error)
+	// Open opens a file for reading.
+	Open(name string) (Reader, error)
+	// MkdirAll makes a folder and its parents, durably.
+	MkdirAll(name string) error
+	// ReadDir lists a folder in name order.
+	ReadDir(name string) ([]fs.DirEntry, error)
+	// Link gives a file a second name. It fails if that name exists.
+	Link(oldName, newName string) error
+	// Rename moves a file, replacing any file of the new name.
+	Rename(oldName, newName string) error
+	// Remove removes a file or an empty folder.
+	Remove(name string) error
+	// SyncDir makes a folder's entries durable.
+	SyncDir(name string) error
+	// Lock takes an exclusive lock on a file, creating it if need be, or returns
+	// [ErrLocked] at once. The lock ends with Close or with the process.
+	Lock(name string) (io.Closer, error)
+}
+
+// Reader is a file open for reading. It is safe for concurrent use.
+type Reader interface {
+	io.ReaderAt
+	io.Closer
+	// Size is the file's length in bytes.
+	Size() (int64, error)
+	// Sync makes durable what anyone has written to the file.
+	Sync() error
+}
+
+// Writer is a file open for writing. It is safe for concurrent use.
+type Writer interface {
+	io.Closer
+	// WriteBlocks writes the parts end to end at offset, a multiple of
+	// [BlockSize], and then zeros up to the next multiple. It keeps no part.
+	WriteBlocks(parts [][]byte, offset int64) error
+	// Truncate sets the file's length exactly.
+	Truncate(size int64) error
+	// Sync makes durable the length and every write that has returned. After it
+	// fails nothing is known of them, even if a later Sync succeeds.
+	Sync() error
+}

@@ -1,0 +1,103 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/gofrs/flock"
+)
+
+// Dir is the operating system's files under path, which need not exist yet.
+func Dir(path string) FS { return dir(path) }
+
+type dir string
+
+func (d dir) path(name string) string {
+	return filepath.Join(string(d), filepath.FromSlash(name))
+}
+
+func (d dir) Create(name string) (Writer, error) {
+	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	if err != nil {
+		return nil, err
+	}
+	bypassCache(f)
+	return blockFile{f}, nil
+}
+
+func (d dir) Open(name string) (Reader, error) {
+	f, err := os.Open(d.path(name))
+	if err != nil {
+		return nil, err
+	}
+	return readFile{f}, nil
+}
+
+func (d dir) MkdirAll(name string) error { return mkdirAll(d.path(name)) }
+
+// mkdirAll syncs the parent even of a folder that it finds, since whoever made
+// it may have died before doing so.
+func mkdirAll(path string) error {
+	parent := filepath.Dir(path)
+	err := os.Mkdir(path, 0o750)
+	if errors.Is(err, fs.ErrNotExist) && parent != path {
+		if err = mkdirAll(parent); err == nil {
+			err = os.Mkdir(path, 0o750)
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(parent)
+}
+
+func (d dir) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(d.path(name)) }
+
+func (d dir) Link(oldName, newName string) error {
+	return os.Link(d.path(oldName), d.path(newName))
+}
+
+func (d dir) Rename(oldName, newName string) error {
+	return os.Rename(d.path(oldName), d.path(newName))
+}
+
+func (d dir) Remove(name string) error { return os.Remove(d.path(name)) }
+
+func (d dir) SyncDir(name string) error { return syncDir(d.path(name)) }
+
+func syncDir(path string) error {
+	if runtime.GOOS == "windows" {
+		return nil // it cannot sync a folder; NTFS journals the entries
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func (d dir) Lock(name string) (io.Closer, error) {
+	lock := flock.New(d.path(name))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, err
+	}
+	if !locked {
+		return nil, ErrLocked
+	}
+	return lock, nil
+}
+
+type readFile struct{ *os.File }
+
+func (f readFile) Size() (int64, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}

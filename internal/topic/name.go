@@ -1,0 +1,64 @@
+// Package topic holds what a topic is, apart from its records: its name, its
+// identity and its settings.
+package topic
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	// MaxNameBytes bounds every name.
+	MaxNameBytes = 1024
+	// maxKafkaNameBytes bounds the names that Kafka clients can use.
+	maxKafkaNameBytes = 249
+
+	// ConsumerOffsets is the internal topic that Kafka's tools look for. It stays
+	// empty, as committed offsets are in the catalog.
+	ConsumerOffsets = "__consumer_offsets"
+)
+
+// ErrInvalidName means that no topic can have the name.
+var ErrInvalidName = errors.New("invalid topic name")
+
+// NameOfPath is the name of the topic at a decoded HTTP path. A slash and a dot
+// are one separator, so /orders/eu is orders.eu.
+func NameOfPath(path string) (string, error) {
+	name := strings.ReplaceAll(strings.TrimPrefix(path, "/"), "/", ".")
+	switch {
+	case name == "":
+		return "", fmt.Errorf("%w: it is empty", ErrInvalidName)
+	case len(name) > MaxNameBytes:
+		return "", fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidName, len(name), MaxNameBytes)
+	case !utf8.ValidString(name):
+		return "", fmt.Errorf("%w: %q is not UTF-8", ErrInvalidName, name)
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return "", fmt.Errorf("%w: %q has a control character", ErrInvalidName, name)
+	}
+	return name, nil
+}
+
+// CheckKafkaName returns nil if Kafka can spell the name. Other topics are
+// reached over HTTP only.
+func CheckKafkaName(name string) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("%w: it is empty", ErrInvalidName)
+	case name == "." || name == "..":
+		return fmt.Errorf("%w: it cannot be %q", ErrInvalidName, name)
+	case len(name) > maxKafkaNameBytes:
+		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidName, len(name), maxKafkaNameBytes)
+	case strings.ContainsFunc(name, outsideKafkaAlphabet):
+		return fmt.Errorf("%w: %q has characters other than ASCII letters, digits, '.', '_' and '-'", ErrInvalidName, name)
+	}
+	return nil
+}
+
+func outsideKafkaAlphabet(r rune) bool {
+	letter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+	digit := '0' <= r && r <= '9'
+	return !letter && !digit && r != '.' && r != '_' && r != '-'
+}

@@ -1,0 +1,59 @@
+package topic
+
+import (
+	"errors"
+	"fmt"
+)
+
+// MaxPartitions bounds the partitions of one topic.
+const MaxPartitions = 10_000
+
+// DefaultContentType is the media type of records that nobody has described.
+const DefaultContentType = "application/octet-stream"
+
+// ErrInvalidPartitions means that no topic can have that many partitions.
+var ErrInvalidPartitions = errors.New("invalid number of partitions")
+
+// ID is Kafka's topic id: random, not zero, and never reused, so a topic that
+// is deleted and made again is a new one.
+type ID [16]byte
+
+// Origin is the protocol through which a topic was created.
+type Origin string
+
+// The origins, as the catalog stores them.
+const (
+	OriginKafka Origin = "kafka"
+	OriginHTTP  Origin = "http"
+)
+
+// Spec is what a topic is created from.
+type Spec struct {
+	// Name is the same in every protocol: orders.eu.
+	Name string
+	// Path is how HTTP shows it: /orders/eu, as it was spelled at creation.
+	Path        string
+	Origin      Origin
+	Partitions  int
+	ContentType string
+	Configs     Configs
+}
+
+// Check returns the first thing that is wrong with s.
+func (s Spec) Check() error {
+	if s.Origin == OriginKafka {
+		if err := CheckKafkaName(s.Name); err != nil {
+			return err
+		}
+	}
+	if _, err := NameOfPath(s.Path); err != nil {
+		return err
+	}
+	if s.Partitions < 1 || s.Partitions > MaxPartitions {
+		return fmt.Errorf("%w: %d is not from 1 to %d", ErrInvalidPartitions, s.Partitions, MaxPartitions)
+	}
+	return s.Configs.Check()
+}
+
+// Internal reports whether the topic is Pico's own, which clients can only read.
+func (s Spec) Internal() bool { return s.Name == ConsumerOffsets }

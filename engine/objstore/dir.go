@@ -1,0 +1,275 @@
+package objstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"math"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/vfs"
+)
+
+const (
+	// staleAge is how long a temporary file must lie untouched to count as left
+	// by a crash. A younger one may belong to another process, which opens the
+	// store before the engine's lock turns it away.
+	staleAge = time.Hour
+	// trustedLengthBytes is the most that Get allocates without first checking
+	// that the file is so long.
+	trustedLengthBytes = 16 << 20
+	// allFolders is the weight of dirStore.folders that excludes every Put.
+	allFolders = math.MaxInt64
+)
+
+type dirStore struct {
+	info  engine.StoreInfo
+	files vfs.FS
+	// folders is a read-write lock that a context can interrupt. A Put shares it
+	// from making its folder until its file is there; removing a folder takes it all.
+	folders   *semaphore.Weighted
+	lastSweep atomic.Int64 // Unix nanoseconds
+}
+
+// NewDir returns a store in which each key is the file of that name, so no key
+// may also be a folder of other keys. It reports url as its own.
+func NewDir(files vfs.FS, url string) engine.Store { return newDir(files, url) }
+
+func newDir(files vfs.FS, url string) *dirStore {
+	s := &dirStore{
+		info:    engine.StoreInfo{URL: url, Files: files},
+		files:   files,
+		folders: semaphore.NewWeighted(allFolders),
+	}
+	s.lastSweep.Store(time.Now().UnixNano())
+	return s
+}
+
+func (s *dirStore) Info() engine.StoreInfo { return s.info }
+
+func (s *dirStore) Put(ctx context.Context, key string, parts [][]byte) error {
+	if err := checkKeys(ctx, key); err != nil {
+		return err
+	}
+	file, temporary, err := s.createTemporary()
+	if err != nil {
+		return fmt.Errorf("put %s: %w", key, err)
+	}
+	if err = fill(file, parts); err == nil {
+		err = s.publish(ctx, temporary, key)
+	}
+	if err != nil {
+		_ = s.files.Remove(temporary) // or else a sweep will
+		return fmt.Errorf("put %s: %w", key, err)
+	}
+	return nil
+}
+
+func (s *dirStore) createTemporary() (vfs.Writer, string, error) {
+	name := temporaryName()
+	file, err := s.files.Create(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = s.files.MkdirAll(temporaryFolder); err == nil {
+			file, err = s.files.Create(name)
+		}
+	}
+	return file, name, err
+}
+
+// fill makes the parts the file's durable content, and closes it.
+func fill(file vfs.Writer, parts [][]byte) (err error) {
+	defer func() {
+		if closeErr := file.Close(); err == nil {
+			err = closeErr
+		}
+	}()
+	if err := file.WriteBlocks(parts, 0); err != nil {
+		return err
+	}
+	if err := file.Truncate(totalSize(parts)); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+func (s *dirStore) publish(ctx context.Context, temporary, key string) error {
+	if err := s.folders.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.folders.Release(1)
+	// A folder that exists may not be durable yet: its maker may still be at
+	// work, or have been killed.
+	if err := s.files.MkdirAll(path.Dir(key)); err != nil {
+		return err
+	}
+	if err := s.files.Rename(temporary, key); err != nil {
+		return err
+	}
+	return s.files.SyncDir(path.Dir(key))
+}
+
+func (s *dirStore) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	if err := checkGet(ctx, key, offset, length); err != nil {
+		return nil, err
+	}
+	file, err := s.files.Open(key)
+	if errors.Is(err, fs.ErrNotExist) {
+		if rootErr := s.checkRoot(); rootErr != nil {
+			err = rootErr
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("get %s: %w", key, err)
+	}
+	defer file.Close()
+	data, err := readRange(file, offset, length)
+	if err != nil {
+		return nil, fmt.Errorf("get %s: %w", key, err)
+	}
+	return data, nil
+}
+
+func readRange(file vfs.Reader, offset, length int64) ([]byte, error) {
+	if length <= 0 || length > trustedLengthBytes {
+		size, err := file.Size()
+		if err != nil {
+			return nil, err
+		}
+		if length, err = resultLength(offset, length, size); err != nil {
+			return nil, err
+		}
+	}
+	data := make([]byte, length)
+	switch read, err := file.ReadAt(data, offset); {
+	case read == len(data):
+		return data, nil
+	case errors.Is(err, io.EOF):
+		return nil, fmt.Errorf("the object has fewer than %d bytes: %w", offset+length, io.ErrUnexpectedEOF)
+	default:
+		return nil, err
+	}
+}
+
+// checkRoot tells a missing name from a missing store. Its error never matches
+// [fs.ErrNotExist].
+func (s *dirStore) checkRoot() error {
+	_, err := s.files.ReadDir(".")
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the directory of %s is gone", s.info.URL)
+	}
+	return err
+}
+
+func (s *dirStore) List(ctx context.Context, prefix string) iter.Seq2[engine.StoredObject, error] {
+	return func(yield func(engine.StoredObject, error) bool) {
+		if err := checkList(ctx, prefix); err != nil {
+			yield(engine.StoredObject{}, err)
+			return
+		}
+		for folders := []string{path.Clean(prefix)}; len(folders) > 0; {
+			objects, below, err := s.readFolder(ctx, folders[0])
+			if err != nil {
+				yield(engine.StoredObject{}, fmt.Errorf("list %q: %w", prefix, err))
+				return
+			}
+			for _, object := range objects {
+				if !yield(object, nil) {
+					return
+				}
+			}
+			folders = append(folders[1:], below...)
+		}
+	}
+}
+
+func (s *dirStore) readFolder(ctx context.Context, folder string) (objects []engine.StoredObject, below []string, _ error) {
+	if err := ctx.Err(); err != nil {
+		return nil, nil, err
+	}
+	entries, err := s.files.ReadDir(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = s.checkRoot()
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		name := path.Join(folder, entry.Name())
+		// A volume mounted here has a lost+found that only root may read.
+		if !isKey(name) || name == "lost+found" {
+			continue
+		}
+		switch info, err := entry.Info(); {
+		case errors.Is(err, fs.ErrNotExist): // deleted since ReadDir
+		case err != nil:
+			return nil, nil, err
+		case info.IsDir():
+			below = append(below, name)
+		default:
+			objects = append(objects, engine.StoredObject{Key: name, Size: info.Size()})
+		}
+	}
+	return objects, below, nil
+}
+
+func (s *dirStore) Delete(ctx context.Context, keys []string) error {
+	if err := checkKeys(ctx, keys...); err != nil {
+		return err
+	}
+	folders := make([]string, len(keys))
+	for i, key := range keys {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := s.files.Remove(key); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("delete %s: %w", key, err)
+		}
+		folders[i] = path.Dir(key)
+	}
+	slices.Sort(folders)
+	for _, folder := range slices.Compact(folders) {
+		if err := s.files.SyncDir(folder); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("delete from %s: %w", folder, err)
+		}
+		s.removeIfEmpty(ctx, folder)
+	}
+	// What a crash left just before this process began was too young for Open to sweep.
+	if now, last := time.Now().UnixNano(), s.lastSweep.Load(); now-last >= int64(staleAge) && s.lastSweep.CompareAndSwap(last, now) {
+		s.sweep()
+	}
+	return nil
+}
+
+// removeIfEmpty removes a folder, and then its parents, short of the top level.
+// An empty folder that stays, or comes back after a power cut, does no harm.
+func (s *dirStore) removeIfEmpty(ctx context.Context, folder string) {
+	if !strings.Contains(folder, "/") || s.folders.Acquire(ctx, allFolders) != nil {
+		return
+	}
+	defer s.folders.Release(allFolders)
+	for strings.Contains(folder, "/") && s.files.Remove(folder) == nil {
+		folder = path.Dir(folder)
+	}
+}
+
+// sweep removes the temporary files that crashes have left. What it misses, the
+// next sweep gets.
+func (s *dirStore) sweep() {
+	entries, _ := s.files.ReadDir(temporaryFolder)
+	for _, entry := range entries {
+		name := path.Join(temporaryFolder, entry.Name())
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(name, temporaryPrefix) && time.Since(info.ModTime()) >= staleAge {
+			_ = s.files.Remove(name)
+		}
+	}
+}

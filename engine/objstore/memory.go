@@ -1,0 +1,100 @@
+package objstore
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io/fs"
+	"iter"
+	"strings"
+	"sync"
+
+	"github.com/pico/pico/engine"
+)
+
+type memoryStore struct {
+	info engine.StoreInfo
+
+	mu      sync.RWMutex
+	objects map[string][]byte // a value is replaced, never changed
+}
+
+// NewMemory returns an empty store that ends with the process. Its URL tells it
+// from every other store, but cannot be opened.
+func NewMemory() engine.Store { return newMemory() }
+
+func newMemory() *memoryStore {
+	return &memoryStore{
+		info:    engine.StoreInfo{URL: "mem://" + strings.ToLower(rand.Text())},
+		objects: map[string][]byte{},
+	}
+}
+
+func (s *memoryStore) Info() engine.StoreInfo { return s.info }
+
+func (s *memoryStore) Put(ctx context.Context, key string, parts [][]byte) error {
+	if err := checkKeys(ctx, key); err != nil {
+		return err
+	}
+	object := bytes.Join(parts, nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.objects[key] = object
+	return nil
+}
+
+func (s *memoryStore) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	if err := checkGet(ctx, key, offset, length); err != nil {
+		return nil, err
+	}
+	s.mu.RLock()
+	object, ok := s.objects[key]
+	s.mu.RUnlock()
+	if !ok {
+		return nil, fmt.Errorf("get %s: %w", key, fs.ErrNotExist)
+	}
+	length, err := resultLength(offset, length, int64(len(object)))
+	if err != nil {
+		return nil, fmt.Errorf("get %s: %w", key, err)
+	}
+	return bytes.Clone(object[offset : offset+length]), nil
+}
+
+func (s *memoryStore) List(ctx context.Context, prefix string) iter.Seq2[engine.StoredObject, error] {
+	return func(yield func(engine.StoredObject, error) bool) {
+		if err := checkList(ctx, prefix); err != nil {
+			yield(engine.StoredObject{}, err)
+			return
+		}
+		for _, object := range s.snapshot(prefix) {
+			if !yield(object, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s *memoryStore) snapshot(prefix string) []engine.StoredObject {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var found []engine.StoredObject
+	for key, object := range s.objects {
+		if strings.HasPrefix(key, prefix) {
+			found = append(found, engine.StoredObject{Key: key, Size: int64(len(object))})
+		}
+	}
+	return found
+}
+
+func (s *memoryStore) Delete(ctx context.Context, keys []string) error {
+	if err := checkKeys(ctx, keys...); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range keys {
+		delete(s.objects, key)
+	}
+	return nil
+}

@@ -1,16 +1,28 @@
 package batch
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // Every error from this package wraps exactly one of these.
 var (
 	// ErrCorrupt is Kafka's CORRUPT_MESSAGE: the bytes may have been damaged on
 	// their way, and clients send them again.
 	ErrCorrupt = errors.New("corrupt record batch")
-	// ErrInvalid is Kafka's INVALID_RECORD: the batch arrived as it was written
-	// and breaks a rule, so sending it again cannot help.
+	// ErrInvalid is Kafka's INVALID_RECORD: the batch breaks a rule, so sending
+	// it again cannot help.
 	ErrInvalid = errors.New("invalid record batch")
-	// ErrTooLarge is Kafka's MESSAGE_TOO_LARGE: the records decompress to more
-	// than is allowed.
+	// ErrTooLarge is Kafka's MESSAGE_TOO_LARGE: decoding the records would take
+	// more memory than is allowed.
 	ErrTooLarge = errors.New("record batch too large")
+)
+
+// These are kinds of [ErrInvalid], and wrap it, to which Kafka gives another code.
+var (
+	// ErrTimestamp is Kafka's INVALID_TIMESTAMP.
+	ErrTimestamp = fmt.Errorf("%w: bad timestamp", ErrInvalid)
+	// ErrCompression is an unknown codec, or bytes that the codec cannot read.
+	// Kafka lets these escape as UNKNOWN_SERVER_ERROR.
+	ErrCompression = fmt.Errorf("%w: cannot decompress", ErrInvalid)
 )

@@ -1,0 +1,48 @@
+package batch
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+)
+
+// decodeGzip reads one gzip member, or several in a row.
+func (d *decoder) decodeGzip(input []byte) error {
+	d.input.Reset(input)
+	defer d.input.Reset(nil) // or the pool keeps the whole request alive
+	if err := d.gzip.Reset(&d.input); err != nil {
+		return err
+	}
+	for {
+		room := d.overflow[:]
+		atLimit := d.reserve(1) != nil
+		if !atLimit {
+			room = d.room()
+		}
+		size, err := d.gzip.Read(room)
+		if atLimit && size > 0 {
+			return errOverLimit
+		}
+		d.advance(size)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (e *encoder) appendGzip(output, input []byte) []byte {
+	buffer := bytes.NewBuffer(output)
+	if e.gzip == nil {
+		e.gzip = gzip.NewWriter(buffer)
+	}
+	e.gzip.Reset(buffer)
+	// Neither can fail, since a bytes.Buffer cannot.
+	_, _ = e.gzip.Write(input)
+	_ = e.gzip.Close()
+	return buffer.Bytes()
+}

@@ -1,0 +1,63 @@
+package batch
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// The largest window that libzstd's streaming decoder, and so Java's
+	// consumer, accepts. Level 22 asks for all of it, however short the input.
+	zstdMaxWindow = 128 << 20
+
+	// At best four bytes of a frame stand for 128 KiB.
+	zstdMaxExpansion = 32 << 10
+)
+
+// decodeZstd reads one frame, or several in a row. It does not stream, because a
+// streaming decoder allocates whatever window the frame asks for. DecodeAll uses
+// the output as its window, so a buffer that proves too short means starting
+// again with a longer one.
+func (d *decoder) decodeZstd(input []byte) (err error) {
+	if d.zstd == nil {
+		d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
+			zstd.WithDecoderMaxWindow(zstdMaxWindow), zstd.WithDecodeAllCapLimit(true))
+		if err != nil {
+			return err
+		}
+	}
+	for size := 1; ; {
+		if err := d.reserve(size); err != nil {
+			return err
+		}
+		room := d.room()
+		decoded, err := d.zstd.DecodeAll(input, room[:0:len(room)])
+		if !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+			// The decoder moves to a buffer of its own when it nears the end of ours.
+			if len(decoded) > 0 && &decoded[0] != &room[0] {
+				copy(room, decoded)
+			}
+			d.advance(min(len(decoded), len(room)))
+			return err
+		}
+		if len(room)/zstdMaxExpansion >= len(input) {
+			return errors.New("frame claims an impossible size")
+		}
+		size = len(room) + 1
+	}
+}
+
+func (e *encoder) appendZstd(output, input []byte) []byte {
+	if e.zstd == nil {
+		var err error
+		// The batch has a checksum of its own.
+		e.zstd, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
+			zstd.WithWindowSize(1<<20))
+		if err != nil {
+			panic(fmt.Sprintf("batch: zstd refuses constant options: %v", err))
+		}
+	}
+	return e.zstd.EncodeAll(input, output)
+}

@@ -1,0 +1,161 @@
+package classic
+
+import (
+	"bytes"
+	"slices"
+	"time"
+)
+
+// MemberID names a member. The group makes it, of valid UTF-8 with no NUL.
+type MemberID string
+
+// Identity is who a request says it is from.
+type Identity struct {
+	MemberID   MemberID
+	InstanceID string // empty unless the member is static
+}
+
+// Protocol is a way to assign work that a member supports, such as "range".
+type Protocol struct {
+	Name     string
+	Metadata []byte
+}
+
+// Member is what outlives a restart of a member of a group.
+type Member struct {
+	ID               MemberID
+	InstanceID       string
+	ClientID         string
+	ClientHost       string
+	SessionTimeout   time.Duration
+	RebalanceTimeout time.Duration
+	Protocols        []Protocol // most preferred first, with distinct names
+	Assignment       []byte
+}
+
+type member struct {
+	Member
+	joining  Ticket    // its parked JoinGroup, if any
+	syncing  Ticket    // its parked SyncGroup, if any
+	deadline time.Time // the end of its session
+	newcomer bool      // it has not been in a generation yet
+	owesSync bool      // it has sent no SyncGroup in this generation
+}
+
+// expiry is when the member is evicted, or zero. A parked member cannot
+// heartbeat, as it is waiting for us, so only a newcomer expires while parked.
+func (m *member) expiry() time.Time {
+	if !m.newcomer && (m.joining != 0 || m.syncing != 0) {
+		return time.Time{}
+	}
+	return m.deadline
+}
+
+func (m *member) renewSession(now time.Time) {
+	if !m.newcomer {
+		m.deadline = now.Add(m.SessionTimeout)
+	}
+}
+
+func (m *member) metadata(protocol string) []byte {
+	i := slices.IndexFunc(m.Protocols, func(p Protocol) bool { return p.Name == protocol })
+	return m.Protocols[i].Metadata
+}
+
+func (m *member) offers(protocols []Protocol) bool {
+	return slices.EqualFunc(m.Protocols, protocols, func(a, b Protocol) bool {
+		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
+	})
+}
+
+// roster is a group's members and their indexes. There is always a protocol
+// that all of them support.
+type roster struct {
+	all        []*member // oldest first
+	byID       map[MemberID]*member
+	byInstance map[string]*member
+	supporters map[string]int // by protocol name
+}
+
+func newRoster() roster {
+	return roster{byID: map[MemberID]*member{}, byInstance: map[string]*member{}, supporters: map[string]int{}}
+}
+
+func (r *roster) add(m *member) {
+	r.all = append(r.all, m)
+	r.index(m)
+}
+
+func (r *roster) remove(m *member) {
+	r.all = slices.DeleteFunc(r.all, func(other *member) bool { return other == m })
+	r.unindex(m)
+}
+
+// update changes what is known of m, which keeps its place.
+func (r *roster) update(m *member, to Member) {
+	r.unindex(m)
+	m.Member = to
+	r.index(m)
+}
+
+func (r *roster) index(m *member) {
+	r.byID[m.ID] = m
+	if m.InstanceID != "" {
+		r.byInstance[m.InstanceID] = m
+	}
+	for _, p := range m.Protocols {
+		r.supporters[p.Name]++
+	}
+}
+
+func (r *roster) unindex(m *member) {
+	delete(r.byID, m.ID)
+	delete(r.byInstance, m.InstanceID)
+	for _, p := range m.Protocols {
+		if r.supporters[p.Name]--; r.supporters[p.Name] == 0 {
+			delete(r.supporters, p.Name)
+		}
+	}
+}
+
+func (r *roster) find(who Identity) (*member, error) {
+	m := r.byID[who.MemberID]
+	if who.InstanceID != "" {
+		m = r.byInstance[who.InstanceID]
+	}
+	switch {
+	case m == nil:
+		return nil, ErrUnknownMember
+	case m.ID != who.MemberID:
+		return nil, ErrFencedInstance
+	}
+	return m, nil
+}
+
+func (r *roster) allSupport(p Protocol) bool {
+	return r.supporters[p.Name] == len(r.all)
+}
+
+// electProtocol has each member vote for its favourite among the protocols that
+// all support. The oldest member's preference breaks a tie.
+func (r *roster) electProtocol() (winner string) {
+	votes := map[string]int{}
+	for _, m := range r.all {
+		votes[m.Protocols[slices.IndexFunc(m.Protocols, r.allSupport)].Name]++
+	}
+	most := 0
+	for _, p := range r.all[0].Protocols {
+		if votes[p.Name] > most {
+			winner, most = p.Name, votes[p.Name]
+		}
+	}
+	return winner
+}
+
+// rebalanceTimeout is the longest that any member asked for.
+func (r *roster) rebalanceTimeout() (longest time.Duration) {
+	for _, m := range r.all {
+		longest = max(longest, m.RebalanceTimeout)
+	}
+	return longest
+}

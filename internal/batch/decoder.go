@@ -94,7 +94,7 @@ func (d *decoder) release() {
 	<-slot
 }
 
-func (d *decoder) reusable() bool { return cap(d.output) <= ordinarySize }
+func (d *decoder) reusable() bool { return d.capacity() <= ordinarySize }
 
 // keep returns the output in memory that outlives release.
 func (d *decoder) keep() []byte {
@@ -120,21 +120,23 @@ func (d *decoder) decode(b Batch, limit int) error {
 	}
 }
 
+func (d *decoder) capacity() int { return max(cap(d.output)-zstdSlack, 0) }
+
 // room is the unused part of the buffer, as far as the limit.
-func (d *decoder) room() []byte { return d.output[len(d.output):min(cap(d.output), d.limit)] }
+func (d *decoder) room() []byte { return d.output[len(d.output):min(d.capacity(), d.limit)] }
 
 // reserve makes room at least size bytes long.
 func (d *decoder) reserve(size int) error {
 	if size > d.limit-len(d.output) {
 		return errOverLimit
 	}
-	if need := len(d.output) + size; need > cap(d.output) {
+	if need := len(d.output) + size; need > d.capacity() {
 		// Powers of two, so that a buffer reaches ordinarySize without passing it.
 		capacity := smallestBuffer
 		for capacity < need {
 			capacity *= 2
 		}
-		d.output = append(make([]byte, 0, capacity), d.output...)
+		d.output = append(make([]byte, 0, capacity+zstdSlack), d.output...)
 	}
 	return nil
 }

@@ -14,6 +14,10 @@ const (
 
 	// At best four bytes of a frame stand for 128 KiB.
 	zstdMaxExpansion = 32 << 10
+
+	// The library reports a block that does not fit in the buffer as damaged.
+	// With a block to spare, output past the limit shows before that can happen.
+	zstdSlack = 128<<10 + 64
 )
 
 // decodeZstd reads one frame, or several in a row. It does not stream, because a
@@ -33,19 +37,18 @@ func (d *decoder) decodeZstd(input []byte) (err error) {
 			return err
 		}
 		room := d.room()
-		decoded, err := d.zstd.DecodeAll(input, room[:0:len(room)])
-		if !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-			// The decoder moves to a buffer of its own when it nears the end of ours.
-			if len(decoded) > 0 && &decoded[0] != &room[0] {
-				copy(room, decoded)
-			}
-			d.advance(min(len(decoded), len(room)))
+		decoded, err := d.zstd.DecodeAll(input, room[:0:len(room)+zstdSlack])
+		if len(decoded) <= len(room) && !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+			d.output = append(d.output, decoded...) // copies nothing if it is in place
 			return err
 		}
 		if len(room)/zstdMaxExpansion >= len(input) {
 			return errors.New("frame claims an impossible size")
 		}
-		size = len(room) + 1
+		if len(room) == d.limit {
+			return errOverLimit
+		}
+		size = min(4*len(room), d.limit)
 	}
 }
 

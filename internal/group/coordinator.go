@@ -1,0 +1,200 @@
+// Package group coordinates consumer groups: their members, and the offsets that
+// they commit.
+//
+// Every call has two phases. It first joins its group's queue, which never
+// blocks and fixes its order, and returns a [Pending] to wait on. The call keeps
+// no reference to the caller's bytes.
+//
+// While a group's queue holds calls, one goroutine serves it in turns. A turn
+// takes all that is queued, checks the shard's lease, loads the group if need be,
+// steps the state machine through the calls, makes one write of all that they
+// changed, and only then gives the answers that rest on that write. So calls take
+// effect in order, a busy group's commits share a write, and nobody hears of a
+// generation that is not durable.
+//
+// The store is the truth, and memory is a cache of it. When a save fails or the
+// lease changes, everyone who waits is told to retry and the group is forgotten;
+// the next call loads it again. Between turns a group with members costs one
+// timer, and any other group costs nothing.
+//
+// Besides this package's errors and those of package classic, a call can fail
+// with [engine.ErrNotOwner], if another node coordinates the group, or with
+// [engine.ErrUnavailable]. A commit that fails so may still have taken effect.
+package group
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group/classic"
+)
+
+// The defaults of [Config]. The durations are Kafka's.
+const (
+	DefaultInitialRebalanceDelay = 3 * time.Second
+	DefaultMinSessionTimeout     = 6 * time.Second
+	DefaultMaxSessionTimeout     = 30 * time.Minute
+	DefaultMaxMembers            = 10_000
+)
+
+const (
+	// MaxIDBytes bounds a group id, which has to fit in a database index.
+	MaxIDBytes = 1024
+	// queuedCallsPerMember, times the most members allowed, bounds a group's queue.
+	queuedCallsPerMember = 8
+	// storeTimeout is Kafka's offsets.commit.timeout.ms.
+	storeTimeout = 5 * time.Second
+)
+
+var (
+	// ErrInvalidID means that no group can have the id.
+	ErrInvalidID = errors.New("invalid group id")
+	// ErrNoGroup means that the group has never had a member or a commit.
+	ErrNoGroup = errors.New("no such group")
+	// ErrOverLimit means that a request has too many protocols, or too long a name.
+	ErrOverLimit = errors.New("the request is over a limit")
+	// ErrMetadataTooLarge means that an offset's metadata is over [MaxMetadataBytes].
+	ErrMetadataTooLarge = errors.New("the offset's metadata is too large")
+
+	errClosed = fmt.Errorf("%w: the coordinator has closed", engine.ErrNotOwner)
+)
+
+// Broker says which shards this node owns. A [*broker.Broker] is one.
+type Broker interface {
+	Lease(shard int) (engine.Lease, error)
+}
+
+// Config is what a [Coordinator] is made from.
+type Config struct {
+	Store  Store
+	Broker Broker
+	Logger *slog.Logger // nil logs nothing
+	// InitialRebalanceDelay is how long an empty group waits for more members after
+	// its first. Zero is no wait, not [DefaultInitialRebalanceDelay].
+	InitialRebalanceDelay time.Duration
+
+	// Zero in any of these means its default.
+	MinSessionTimeout time.Duration
+	MaxSessionTimeout time.Duration
+	MaxMembers        int
+}
+
+// Coordinator serves the groups of the shards that this node owns. It is safe
+// for concurrent use.
+type Coordinator struct {
+	store   Store
+	broker  Broker
+	logger  *slog.Logger
+	classic classic.Config
+	tenures tenures
+	serving sync.WaitGroup
+
+	mutex  sync.Mutex
+	groups map[string]*resident
+	closed bool
+}
+
+// New returns a coordinator. It reads nothing until a group is used.
+func New(config Config) *Coordinator {
+	c := &Coordinator{
+		store:  config.Store,
+		broker: config.Broker,
+		logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		classic: classic.Config{
+			InitialRebalanceDelay: config.InitialRebalanceDelay,
+			MinSessionTimeout:     cmp.Or(config.MinSessionTimeout, DefaultMinSessionTimeout),
+			MaxSessionTimeout:     cmp.Or(config.MaxSessionTimeout, DefaultMaxSessionTimeout),
+			MaxMembers:            cmp.Or(config.MaxMembers, DefaultMaxMembers),
+		},
+		groups: map[string]*resident{},
+	}
+	for shard := range engine.Shards {
+		if lease, err := c.broker.Lease(shard); err == nil {
+			c.tenures.start(lease)
+		}
+	}
+	return c
+}
+
+// Close lets the writes in flight finish, and sends all other callers elsewhere.
+// The groups stay in the store as they are.
+func (c *Coordinator) Close() {
+	c.mutex.Lock()
+	c.closed = true
+	for _, r := range c.groups {
+		c.wake(r)
+	}
+	c.mutex.Unlock()
+	c.serving.Wait()
+}
+
+// Shard is the shard of a group: the CRC-32 (IEEE) of its id, modulo
+// [engine.Shards]. All nodes must agree on it, so it can never change.
+func Shard(id string) int {
+	return int(crc32.ChecksumIEEE([]byte(id)) % engine.Shards)
+}
+
+// Locate returns nil if this node coordinates the group.
+func (c *Coordinator) Locate(_ broker.Principal, id string) error {
+	_, err := c.broker.Lease(Shard(id))
+	return err
+}
+
+// checkID allows the empty id, under which old clients commit offsets.
+func checkID(id string) error {
+	switch {
+	case len(id) > MaxIDBytes:
+		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidID, len(id), MaxIDBytes)
+	case !utf8.ValidString(id) || strings.Contains(id, "\x00"):
+		return fmt.Errorf("%w: %q is not UTF-8 text", ErrInvalidID, id)
+	}
+	return nil
+}
+
+// Pending is the answer to a call that has taken its place in line.
+type Pending[T any] struct {
+	done   chan struct{}
+	result T
+	err    error
+}
+
+func newPending[T any]() *Pending[T] { return &Pending[T]{done: make(chan struct{})} }
+
+// Wait returns the answer. If ctx ends first, the call still runs its course.
+func (p *Pending[T]) Wait(ctx context.Context) (T, error) {
+	select {
+	case <-p.done:
+		return p.result, p.err
+	case <-ctx.Done():
+		var none T
+		return none, unavailable(ctx.Err())
+	}
+}
+
+func (p *Pending[T]) settle(result T, err error) {
+	p.result, p.err = result, err
+	close(p.done)
+}
+
+func (p *Pending[T]) fail(err error) {
+	var none T
+	p.settle(none, err)
+}
+
+// unavailable turns a failure of the store into a reason to try again.
+func unavailable(err error) error {
+	if errors.Is(err, engine.ErrFenced) {
+		return fmt.Errorf("%w: %w", engine.ErrNotOwner, err)
+	}
+	return fmt.Errorf("%w: %w", engine.ErrUnavailable, err)
+}

@@ -1,0 +1,105 @@
+package group
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"math"
+
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group/classic"
+)
+
+const (
+	// maxProtocols bounds the protocols that one member offers. Clients offer a few.
+	maxProtocols = 100
+	// maxNameBytes is the longest string that every version of Kafka's protocol can carry.
+	maxNameBytes = math.MaxInt16
+)
+
+// Join takes a JoinGroup request, which waits for the group's next generation.
+// With [classic.ErrMemberIDRequired], the result has the id to join with.
+func (c *Coordinator) Join(_ broker.Principal, id string, req classic.JoinRequest) *Pending[classic.JoinResult] {
+	pending := newPending[classic.JoinResult]()
+	fail := func(err error) { pending.settle(classic.JoinResult{MemberID: req.MemberID}, err) }
+	if err := checkLimits(req); err != nil {
+		fail(err)
+		return pending
+	}
+	protocols := make([]classic.Protocol, len(req.Protocols))
+	for i, p := range req.Protocols {
+		protocols[i] = classic.Protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)}
+	}
+	req.Protocols = protocols
+
+	c.submitForMember(id, call{fail: fail, run: func(t *turn) {
+		ticket := t.park(waiter{fail: fail, answer: func(r classic.Reply) { pending.settle(r.Join, r.Err) }})
+		t.apply(t.machine.Join(t.now, ticket, req, newNonce()))
+	}})
+	return pending
+}
+
+// Sync takes a SyncGroup request, which waits for the leader's assignments.
+func (c *Coordinator) Sync(_ broker.Principal, id string, req classic.SyncRequest) *Pending[classic.SyncResult] {
+	assignments := make(map[classic.MemberID][]byte, len(req.Assignments))
+	for member, assignment := range req.Assignments {
+		assignments[member] = bytes.Clone(assignment)
+	}
+	req.Assignments = assignments
+
+	pending := newPending[classic.SyncResult]()
+	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+		ticket := t.park(waiter{fail: pending.fail, answer: func(r classic.Reply) { pending.settle(r.Sync, r.Err) }})
+		t.apply(t.machine.Sync(t.now, ticket, req))
+	}})
+	return pending
+}
+
+// Heartbeat renews a member's session.
+func (c *Coordinator) Heartbeat(_ broker.Principal, id string, member classic.Identity, generation int32) *Pending[struct{}] {
+	pending := newPending[struct{}]()
+	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+		pending.settle(struct{}{}, t.machine.Heartbeat(t.now, member, generation))
+	}})
+	return pending
+}
+
+// Leave removes members. The result has an error or nil for each.
+func (c *Coordinator) Leave(_ broker.Principal, id string, members []classic.Identity) *Pending[[]error] {
+	pending := newPending[[]error]()
+	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+		errs, effects := t.machine.Leave(t.now, members)
+		t.apply(effects)
+		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(errs, err) })
+	}})
+	return pending
+}
+
+func (c *Coordinator) submitForMember(id string, next call) {
+	if id == "" {
+		next.fail(fmt.Errorf("%w: it is empty", ErrInvalidID))
+		return
+	}
+	c.submit(id, next)
+}
+
+func checkLimits(req classic.JoinRequest) error {
+	if len(req.Protocols) > maxProtocols {
+		return fmt.Errorf("%w: it offers %d protocols, and the limit is %d", ErrOverLimit, len(req.Protocols), maxProtocols)
+	}
+	longest := max(len(req.InstanceID), len(req.ProtocolType))
+	for _, p := range req.Protocols {
+		longest = max(longest, len(p.Name))
+	}
+	if longest > maxNameBytes {
+		return fmt.Errorf("%w: it has a name of %d bytes, and the limit is %d", ErrOverLimit, longest, maxNameBytes)
+	}
+	return nil
+}
+
+// newNonce is random, in the shape of a UUID, as the end of Kafka's member ids is.
+func newNonce() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // it cannot fail
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}

@@ -1,0 +1,125 @@
+package group
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/group/classic"
+)
+
+// call is a request in a group's queue. Exactly one of its functions is called.
+type call struct {
+	run  func(*turn)
+	fail func(error)
+}
+
+// waiter is a request that the machine has parked. Likewise, one function is called.
+type waiter struct {
+	answer func(classic.Reply)
+	fail   func(error)
+}
+
+// resident is a group that is in memory.
+type resident struct {
+	id string
+
+	// The coordinator's mutex guards these.
+	queue   []call
+	serving bool // it has a goroutine
+	woken   bool // it is owed another turn
+	timer   *time.Timer
+
+	// The rest belongs to whichever goroutine is serving.
+	machine    *classic.Group // nil until it is loaded
+	lease      engine.Lease   // under which it was loaded
+	stored     bool           // the store has the group
+	deadline   time.Time      // the machine's next
+	parked     map[classic.Ticket]waiter
+	lastTicket classic.Ticket
+}
+
+// submit puts a call in its group's queue, or fails it.
+func (c *Coordinator) submit(id string, next call) {
+	if err := checkID(id); err != nil {
+		next.fail(err)
+		return
+	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.closed {
+		next.fail(errClosed)
+		return
+	}
+	r := c.groups[id]
+	if r == nil {
+		r = &resident{id: id, parked: map[classic.Ticket]waiter{}}
+		c.groups[id] = r
+	}
+	if len(r.queue) >= queuedCallsPerMember*c.classic.MaxMembers {
+		next.fail(fmt.Errorf("%w: the group has %d calls waiting", engine.ErrUnavailable, len(r.queue)))
+		return
+	}
+	r.queue = append(r.queue, next)
+	c.wake(r)
+}
+
+// wake sees that r gets another turn. The caller holds the mutex.
+func (c *Coordinator) wake(r *resident) {
+	r.woken = true
+	if !r.serving {
+		r.serving = true
+		c.serving.Go(func() { c.serve(r) })
+	}
+}
+
+// serve gives r turns until it is owed none.
+func (c *Coordinator) serve(r *resident) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for r.woken {
+		calls, closed := r.queue, c.closed
+		r.queue, r.woken = nil, false
+		c.mutex.Unlock()
+		if closed {
+			c.forget(r, calls, errClosed)
+		} else {
+			c.takeTurn(r, calls)
+		}
+		c.mutex.Lock()
+	}
+	r.serving = false
+	c.rest(r)
+}
+
+// rest drops r, or sets its timer. The caller holds the mutex.
+func (c *Coordinator) rest(r *resident) {
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+	if r.machine == nil || r.machine.Vacant() {
+		delete(c.groups, r.id)
+		return
+	}
+	r.timer = time.AfterFunc(time.Until(r.deadline), func() {
+		c.mutex.Lock()
+		defer c.mutex.Unlock()
+		if c.groups[r.id] == r {
+			c.wake(r)
+		}
+	})
+}
+
+// forget discards what memory holds of r, and fails its parked requests along
+// with calls.
+func (c *Coordinator) forget(r *resident, calls []call, err error) {
+	c.tenures.interrupt(Shard(r.id))
+	r.machine = nil
+	for _, each := range r.parked {
+		each.fail(err)
+	}
+	clear(r.parked)
+	for _, each := range calls {
+		each.fail(err)
+	}
+}

@@ -1,0 +1,59 @@
+package group
+
+import (
+	"context"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/topic"
+)
+
+// Store is the coordinator's tables. Package meta keeps them in SQL.
+//
+// It is safe for concurrent use. Group and member ids are text; every other
+// string can hold any bytes, and comes back as it was written.
+type Store interface {
+	// Load reads a group as of one moment, or returns [ErrNoGroup]. A group that
+	// has only offsets is empty, at generation 0.
+	Load(ctx context.Context, id string) (classic.Snapshot, error)
+
+	// Write makes all of the change durable, or none of it, and creates the group
+	// if need be. It skips the offsets of streams that have been deleted.
+	//
+	// It returns [engine.ErrFenced] unless the lease is current, and
+	// [engine.ErrConflict] if the generation would fall; after either, nothing has
+	// changed. After any other error the outcome is unknown, but the write does not
+	// take effect after a later one.
+	Write(ctx context.Context, lease engine.Lease, change Change) error
+
+	// Offsets reads the group's offsets in those of the streams where it has one.
+	Offsets(ctx context.Context, id string, streams []engine.StreamID) ([]Offset, error)
+	// AllOffsets reads all of the group's offsets, by topic name and partition.
+	AllOffsets(ctx context.Context, id string) ([]PartitionOffset, error)
+}
+
+// Change is what one turn did to a group.
+type Change struct {
+	GroupID  string
+	Time     time.Time
+	Snapshot *classic.Snapshot // if set, it replaces the stored one
+	Offsets  []Offset          // at most one for a stream, in stream order
+}
+
+// Offset is a group's position in a partition. It belongs to the partition's
+// stream, so a topic that is deleted and made again has none.
+type Offset struct {
+	Stream      engine.StreamID
+	Offset      int64
+	LeaderEpoch int32 // -1 if unknown
+	Metadata    string
+}
+
+// PartitionOffset is an offset, and the partition that its stream is.
+type PartitionOffset struct {
+	Offset
+	Topic     string
+	TopicID   topic.ID
+	Partition int32
+}

@@ -1,0 +1,90 @@
+// Package objstore has the places where an engine can keep its objects: a
+// directory, an S3 bucket, and memory.
+//
+// In all of them a key is a name that [fs.ValidPath] accepts. The top-level
+// names "tmp" and "lock" are reserved: they are not keys, and are never listed.
+package objstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/vfs"
+)
+
+// Open opens the store at a URL, and proves that it can be used by writing and
+// removing a small object under "tmp/". An error is one line for the operator,
+// with the cause and the cure and no secret.
+//
+//	file://./objects, file:///var/lib/pico, or a plain path: a directory, made if need be
+//	s3://bucket/prefix?region=REGION&endpoint=URL&pathStyle=BOOL
+//	mem://
+//
+// Every form takes batchInterval, in milliseconds: by default 100 on S3 and 0
+// elsewhere. A leading number and "@" is ignored. Schemes and parameter names
+// may be in any letter case.
+//
+// S3 credentials, and a region or endpoint that the URL omits, come from the AWS
+// SDK's usual chain. The region falls back to us-east-1, and pathStyle defaults
+// to true if there is an endpoint.
+func Open(ctx context.Context, url string) (engine.Store, error) {
+	place, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	switch place.scheme {
+	case schemeS3:
+		return openS3(ctx, place)
+	case schemeFile:
+		return openDir(place)
+	default:
+		store := newMemory()
+		store.info.BatchInterval = place.batchInterval
+		return store, nil
+	}
+}
+
+func openDir(place location) (engine.Store, error) {
+	root, err := filepath.Abs(place.path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot resolve directory %q (%w): give an absolute path", place.path, err)
+	}
+	store := newDir(vfs.Dir(root), fileURL(root))
+	store.info.BatchInterval = place.batchInterval
+	if err := store.probe(); err != nil {
+		return nil, explainDir(root, err)
+	}
+	store.sweep()
+	return store, nil
+}
+
+// probe writes no data, so that a node whose disk is full can still start.
+func (s *dirStore) probe() error {
+	file, name, err := s.createTemporary()
+	if err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return s.files.Remove(name)
+}
+
+func explainDir(root string, err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	cure := "choose a directory that this user can write to"
+	switch {
+	case errors.Is(err, syscall.ENOTDIR):
+		cure = "move the file that is in the way, or choose another path"
+	case errors.Is(err, syscall.ENOSPC):
+		cure = "free some space, or choose another disk"
+	}
+	return fmt.Errorf("cannot write to directory %q (%w): %s", root, err, cure)
+}

@@ -1,0 +1,213 @@
+package objstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"net/http"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pico/pico/engine"
+)
+
+const (
+	concurrentDeletes = 16
+	listPageBytes     = 1 << 20 // generous for a thousand keys
+	maxObjectBytes    = 5 << 30 // what one PUT can have stored
+)
+
+var (
+	errRangeIgnored = errors.New("the store does not honour the Range header")
+	errBadListing   = errors.New("the store's answer is not a complete S3 listing")
+)
+
+type s3Store struct {
+	info   engine.StoreInfo
+	client *s3.Client
+	bucket *string
+	prefix string // empty, or ends in a slash
+	retry  retryPolicy
+	useMD5 bool // the store refuses CRC-32C
+}
+
+func (s *s3Store) Info() engine.StoreInfo { return s.info }
+
+func (s *s3Store) Put(ctx context.Context, key string, parts [][]byte) error {
+	if err := checkKeys(ctx, key); err != nil {
+		return err
+	}
+	return s.put(ctx, key, parts)
+}
+
+func (s *s3Store) put(ctx context.Context, key string, parts [][]byte) error {
+	body := newUpload(parts)
+	template := s3.PutObjectInput{Bucket: s.bucket, Key: new(s.prefix + key), ContentLength: new(body.size)}
+	// Given a checksum, the SDK sends it as a plain header and not with aws-chunked.
+	if s.useMD5 {
+		template.ContentMD5 = new(body.md5())
+	} else {
+		template.ChecksumCRC32C = new(body.crc32c())
+	}
+	return s.retry.do(ctx, "put "+key, func(ctx context.Context, allow func(int64)) error {
+		allow(body.size)
+		input := template
+		// A reader each: the transport may still be using the last attempt's.
+		input.Body = io.NewSectionReader(body, 0, body.size)
+		_, err := s.client.PutObject(ctx, &input)
+		return err
+	})
+}
+
+func (s *s3Store) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	if err := checkGet(ctx, key, offset, length); err != nil {
+		return nil, err
+	}
+	return s.get(ctx, key, offset, length)
+}
+
+func (s *s3Store) get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	// HTTP has no empty range. Where the result may be empty, the byte before it
+	// tells the object's end from a place past it.
+	first := offset
+	if length <= 0 && offset > 0 {
+		first--
+	}
+	byteRange := fmt.Sprintf("bytes=%d-", first)
+	if length >= 0 {
+		byteRange += fmt.Sprint(max(first, offset+length-1))
+	}
+	var data []byte
+	err := s.retry.do(ctx, "get "+key, func(ctx context.Context, allow func(int64)) error {
+		output, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: s.bucket, Key: new(s.prefix + key), Range: &byteRange})
+		switch answer := answerOf(err); {
+		case answer.code == "NoSuchKey":
+			return verdict{fs.ErrNotExist}
+		case answer.status == http.StatusRequestedRangeNotSatisfiable:
+			if offset == 0 && length <= 0 {
+				return nil // an empty object
+			}
+			return verdict{fmt.Errorf("the object has no byte %d: %w", first, io.ErrUnexpectedEOF)}
+		case err != nil:
+			return err
+		}
+		defer output.Body.Close()
+		data, err = readAnswer(output, first, offset, length, allow)
+		return err
+	})
+	return data, err
+}
+
+// readAnswer reads the body of a GET that asked for the bytes from first on.
+func readAnswer(output *s3.GetObjectOutput, first, offset, length int64, allow func(int64)) ([]byte, error) {
+	start, end, size, ok := answeredRange(output)
+	if !ok {
+		return nil, verdict{errRangeIgnored}
+	}
+	length, err := resultLength(offset, length, size)
+	if err != nil {
+		return nil, verdict{err}
+	}
+	if length == 0 {
+		return []byte{}, nil
+	}
+	if start != first || end != offset+length {
+		return nil, verdict{errRangeIgnored}
+	}
+	allow(length)
+	data := make([]byte, end-start)
+	if _, err := io.ReadFull(output.Body, data); err != nil {
+		return nil, fmt.Errorf("the answer was cut short: %w", err)
+	}
+	return data[offset-first:], nil
+}
+
+// answeredRange is which half-open range a body holds, of how large an object.
+func answeredRange(output *s3.GetObjectOutput) (start, end, size int64, ok bool) {
+	if output.ContentRange == nil {
+		size = aws.ToInt64(output.ContentLength)
+		end, ok = size, output.ContentLength != nil
+	} else {
+		_, err := fmt.Sscanf(*output.ContentRange, "bytes %d-%d/%d", &start, &end, &size)
+		end++
+		ok = err == nil && (output.ContentLength == nil || *output.ContentLength == end-start)
+	}
+	return start, end, size, ok && size >= 0 && size <= maxObjectBytes
+}
+
+func (s *s3Store) List(ctx context.Context, prefix string) iter.Seq2[engine.StoredObject, error] {
+	return func(yield func(engine.StoredObject, error) bool) {
+		if err := checkList(ctx, prefix); err != nil {
+			yield(engine.StoredObject{}, err)
+			return
+		}
+		for token, more := (*string)(nil), true; more; {
+			page, err := s.listPage(ctx, prefix, token)
+			if err != nil {
+				yield(engine.StoredObject{}, err)
+				return
+			}
+			for _, object := range page.Contents {
+				// This also skips the "folder/" markers that consoles make.
+				key, ok := strings.CutPrefix(aws.ToString(object.Key), s.prefix)
+				if ok && isKey(key) && !yield(engine.StoredObject{Key: key, Size: aws.ToInt64(object.Size)}, nil) {
+					return
+				}
+			}
+			token, more = page.NextContinuationToken, *page.IsTruncated
+		}
+	}
+}
+
+func (s *s3Store) listPage(ctx context.Context, prefix string, token *string) (page *s3.ListObjectsV2Output, _ error) {
+	err := s.retry.do(ctx, fmt.Sprintf("list %q", prefix), func(ctx context.Context, allow func(int64)) (err error) {
+		allow(listPageBytes)
+		page, err = s.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: s.bucket, Prefix: new(s.prefix + prefix), ContinuationToken: token})
+		if err != nil {
+			return err
+		}
+		// The SDK reads an empty body, or any other XML, as an empty last page.
+		next := aws.ToString(page.NextContinuationToken)
+		if page.IsTruncated == nil || (*page.IsTruncated && (next == "" || next == aws.ToString(token))) {
+			return errBadListing
+		}
+		return nil
+	})
+	return page, err
+}
+
+// Delete sends a request for each key. DeleteObjects would be fewer, but it needs
+// a checksum that some stores refuse, and deletes cost nothing.
+func (s *s3Store) Delete(ctx context.Context, keys []string) error {
+	if err := checkKeys(ctx, keys...); err != nil {
+		return err
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(concurrentDeletes)
+	for _, key := range keys {
+		if groupCtx.Err() != nil {
+			break
+		}
+		group.Go(func() error { return s.delete(groupCtx, key) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+func (s *s3Store) delete(ctx context.Context, key string) error {
+	return s.retry.do(ctx, "delete "+key, func(ctx context.Context, _ func(int64)) error {
+		_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: s.bucket, Key: new(s.prefix + key)})
+		if answerOf(err).code == "NoSuchKey" { // Google's answer; Amazon's is success
+			return nil
+		}
+		return err
+	})
+}

@@ -1,0 +1,182 @@
+package objstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
+
+	"github.com/pico/pico/engine"
+)
+
+const (
+	defaultRegion      = "us-east-1"
+	idleConnections    = 256
+	credentialsTimeout = 10 * time.Second
+	probeAttempts      = 2 // someone is watching the node start
+
+	setCredentials = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+)
+
+var errWrongBytes = errors.New("an object did not read back as written")
+
+func openS3(ctx context.Context, place location) (engine.Store, error) {
+	settings, err := config.LoadDefaultConfig(ctx, config.WithRegion(place.region),
+		config.WithHTTPClient(httpClient()), config.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, fmt.Errorf("cannot load the AWS configuration (%s): check the AWS_* variables and ~/.aws/config", printable(err.Error()))
+	}
+	place.region = cmp.Or(settings.Region, defaultRegion)
+	if configured := s3.NewFromConfig(settings).Options().BaseEndpoint; place.endpoint == "" && configured != nil {
+		if place.endpoint, err = parseEndpoint(*configured); err != nil {
+			return nil, fmt.Errorf("in the AWS configuration: %w", err)
+		}
+	}
+	if err := checkCredentials(ctx, settings.Credentials); err != nil {
+		return nil, err
+	}
+	store := &s3Store{
+		info:   engine.StoreInfo{URL: place.s3URL(), BatchInterval: place.batchInterval},
+		client: s3.NewFromConfig(settings, place.configure),
+		bucket: &place.bucket,
+		prefix: strings.TrimPrefix(place.path+"/", "/"),
+		retry:  defaultRetryPolicy(),
+	}
+	store.retry.attempts = probeAttempts
+	if action, err := store.probe(ctx); err != nil {
+		return nil, cmp.Or(ctx.Err(), place.explain(action, err))
+	}
+	store.retry = defaultRetryPolicy()
+	return store, nil
+}
+
+func httpClient() *awshttp.BuildableClient {
+	return awshttp.NewBuildableClient().WithTransportOptions(func(transport *http.Transport) {
+		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = idleConnections, idleConnections
+		transport.DisableCompression = true
+		// With HTTP/2 a retry would share the connection that had just stalled.
+		transport.Protocols = new(http.Protocols)
+		transport.Protocols.SetHTTP1(true)
+	})
+}
+
+func (l *location) configure(options *s3.Options) {
+	options.Region = l.region
+	options.UsePathStyle = l.usePathStyle()
+	if l.endpoint != "" {
+		options.BaseEndpoint = &l.endpoint
+	}
+	options.Retryer, options.RetryMaxAttempts = aws.NopRetryer{}, 0
+	options.ContinueHeaderThresholdBytes = -1
+	options.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+	options.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	options.APIOptions = append(options.APIOptions,
+		// The signature covers the checksum header, which covers the body.
+		v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware,
+		// Google refuses a signed Accept-Encoding.
+		func(stack *middleware.Stack) error {
+			_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // absent is as good
+			return nil
+		})
+}
+
+func checkCredentials(ctx context.Context, provider aws.CredentialsProvider) error {
+	bounded, cancel := context.WithTimeout(ctx, credentialsTimeout)
+	defer cancel()
+	switch _, err := provider.Retrieve(bounded); {
+	case err == nil || ctx.Err() != nil:
+		return ctx.Err()
+	// The instance's role is the end of the chain: nothing before it was set up.
+	case bounded.Err() != nil || strings.Contains(err.Error(), "EC2 IMDS"):
+		return errors.New("no AWS credentials found: " + setCredentials + ", or AWS_PROFILE")
+	default:
+		// The error is left out because it can quote a credential program's output.
+		return errors.New("the configured AWS profile or role gave no credentials: renew its login, or " + setCredentials)
+	}
+}
+
+// probe does once each thing that the engine will do. If one fails, it also
+// returns the permission that this needs.
+func (s *s3Store) probe(ctx context.Context) (action string, _ error) {
+	if _, err := s.listPage(ctx, temporaryFolder+"/", nil); err != nil {
+		return "s3:ListBucket", err
+	}
+	key, content := temporaryName(), []byte("probe")
+	err := s.put(ctx, key, [][]byte{content})
+	if failure, ok := errors.AsType[*s3Error](err); ok && (failure.status == http.StatusBadRequest || failure.status == http.StatusNotImplemented) {
+		// CRC-32C costs a thirtieth as much as MD5, but is newer than some stores.
+		s.useMD5 = true
+		err = s.put(ctx, key, [][]byte{content})
+	}
+	if err != nil {
+		return "s3:PutObject", err
+	}
+	data, err := s.get(ctx, key, 1, 2)
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && !bytes.Equal(data, content[1:3])) {
+		err = errWrongBytes
+	}
+	deleteErr := s.delete(ctx, key)
+	if err != nil {
+		return "s3:GetObject", err
+	}
+	return "s3:DeleteObject", deleteErr
+}
+
+// explain turns a failed probe into its cause and its cure.
+func (l *location) explain(action string, err error) error {
+	server := cmp.Or(l.endpoint, "S3 in "+l.region)
+	failure, ok := errors.AsType[*s3Error](err)
+	if !ok {
+		return fmt.Errorf("%s cannot hold Pico's data (%w): use another store, or remove any proxy before it", server, errors.Unwrap(err))
+	}
+	switch failure.code {
+	case "NoSuchBucket":
+		return fmt.Errorf("bucket %q does not exist at %s: create it, or correct the name", l.bucket, server)
+	case "InvalidBucketName":
+		return fmt.Errorf("%s allows no bucket named %q: use 3 to 63 lower-case letters, digits and hyphens", server, l.bucket)
+	case "InvalidAccessKeyId":
+		return fmt.Errorf("%s does not know the access key in these credentials: check AWS_ACCESS_KEY_ID", server)
+	case "SignatureDoesNotMatch":
+		return fmt.Errorf("%s refused the secret key in these credentials: check AWS_SECRET_ACCESS_KEY", server)
+	case "ExpiredToken", "InvalidToken", "InvalidTokenId":
+		return fmt.Errorf("%s refused the session token in these credentials: renew or unset AWS_SESSION_TOKEN", server)
+	case "RequestTimeTooSkewed":
+		return fmt.Errorf("this machine's clock is too far from that of %s: set the time", server)
+	case "PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "InvalidRegion":
+		region := "REGION"
+		if regionPattern.MatchString(failure.region) && failure.region != l.region {
+			region = failure.region
+		}
+		return fmt.Errorf("bucket %q is not in region %s: set region=%s in the storage URL", l.bucket, l.region, region)
+	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](failure.cause)
+	switch {
+	case untrusted:
+		return fmt.Errorf("the certificate of %s is not trusted: check the host name, or set AWS_CA_BUNDLE to its authority's", server)
+	case errors.Is(failure.cause, http.ErrSchemeMismatch):
+		return fmt.Errorf("%s does not speak TLS: begin the endpoint with http://", server)
+	case failure.status == http.StatusForbidden || failure.status == http.StatusUnauthorized:
+		return fmt.Errorf("access to bucket %q is denied: grant these credentials %s, or use others", l.bucket, action)
+	case failure.status == 0 && !errors.Is(failure.cause, errBadListing):
+		return fmt.Errorf("cannot reach %s (%w): check the endpoint and region, and that the server is up", server, failure)
+	case failure.status >= http.StatusInternalServerError:
+		return fmt.Errorf("%s is failing (%w): check the server, and try again", server, failure)
+	case failure.code == "":
+		return fmt.Errorf("%s does not answer as S3 does: check the endpoint's port and pathStyle", server)
+	}
+	return fmt.Errorf("%s refused %s (%w): check the bucket, the endpoint's port and pathStyle", server, action, failure)
+}

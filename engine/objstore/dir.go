@@ -42,7 +42,8 @@ type dirStore struct {
 }
 
 // NewDir returns a store in which each key is the file of that name, so no key
-// may also be a folder of other keys. It reports url as its own.
+// may also be a folder of other keys. The root of files must exist. The store
+// reports url as its own.
 func NewDir(files vfs.FS, url string) engine.Store { return newDir(files, url) }
 
 func newDir(files vfs.FS, url string) *dirStore {

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"strings"
@@ -118,7 +119,7 @@ func (s *s3Store) probe(ctx context.Context) (action string, _ error) {
 	key, content := temporaryName(), []byte("probe")
 	err := s.put(ctx, key, [][]byte{content})
 	if failure, ok := errors.AsType[*s3Error](err); ok && (failure.status == http.StatusBadRequest || failure.status == http.StatusNotImplemented) {
-		// CRC-32C costs a thirtieth as much as MD5, but is newer than some stores.
+		// CRC-32C is far cheaper than MD5, but is newer than some stores.
 		s.useMD5 = true
 		err = s.put(ctx, key, [][]byte{content})
 	}
@@ -126,7 +127,10 @@ func (s *s3Store) probe(ctx context.Context) (action string, _ error) {
 		return "s3:PutObject", err
 	}
 	data, err := s.get(ctx, key, 1, 2)
-	if errors.Is(err, fs.ErrNotExist) || (err == nil && !bytes.Equal(data, content[1:3])) {
+	switch {
+	case errors.Is(err, errRangeIgnored):
+		err = errRangeIgnored // the probe's key would only distract
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, io.ErrUnexpectedEOF), err == nil && !bytes.Equal(data, content[1:3]):
 		err = errWrongBytes
 	}
 	deleteErr := s.delete(ctx, key)
@@ -141,7 +145,7 @@ func (l *location) explain(action string, err error) error {
 	server := cmp.Or(l.endpoint, "S3 in "+l.region)
 	failure, ok := errors.AsType[*s3Error](err)
 	if !ok {
-		return fmt.Errorf("%s cannot hold Pico's data (%w): use another store, or remove any proxy before it", server, errors.Unwrap(err))
+		return fmt.Errorf("%s cannot hold Pico's data (%w): use another store, or remove any proxy before it", server, err)
 	}
 	switch failure.code {
 	case "NoSuchBucket":

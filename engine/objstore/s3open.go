@@ -30,7 +30,7 @@ const (
 	credentialsTimeout = 10 * time.Second
 	probeAttempts      = 2 // someone is watching the node start
 
-	setCredentials = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+	keysCure = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 )
 
 var errWrongBytes = errors.New("an object did not read back as written")
@@ -103,10 +103,10 @@ func checkCredentials(ctx context.Context, provider aws.CredentialsProvider) err
 		return ctx.Err()
 	// The instance's role is the end of the chain: nothing before it was set up.
 	case bounded.Err() != nil || strings.Contains(err.Error(), "EC2 IMDS"):
-		return errors.New("no AWS credentials found: " + setCredentials + ", or AWS_PROFILE")
+		return errors.New("no AWS credentials found: " + keysCure + ", or AWS_PROFILE")
 	default:
 		// The error is left out because it can quote a credential program's output.
-		return errors.New("the configured AWS profile or role gave no credentials: renew its login, or " + setCredentials)
+		return errors.New("the configured AWS profile or role gave no credentials: renew its login, or " + keysCure)
 	}
 }
 

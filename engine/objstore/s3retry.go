@@ -57,7 +57,7 @@ func (p retryPolicy) do(ctx context.Context, what string, send request) error {
 		}
 		backoff := p.backoff << attempt
 		select {
-		case <-time.After(backoff/2 + rand.N(backoff)):
+		case <-time.After(backoff/2 + rand.N(backoff)): //nolint:gosec // jitter need not be secret
 		case <-ctx.Done():
 			return fmt.Errorf("%s: %w", what, ctx.Err())
 		}

@@ -1,7 +1,7 @@
 package objstore
 
 import (
-	"crypto/md5"
+	"crypto/md5" //nolint:gosec // Content-MD5 guards against damage, not forgery
 	"encoding/base64"
 	"hash"
 	"hash/crc32"
@@ -40,7 +40,7 @@ func (u *upload) ReadAt(buffer []byte, offset int64) (int, error) {
 
 func (u *upload) crc32c() string { return u.checksum(crc32.New(crc32.MakeTable(crc32.Castagnoli))) }
 
-func (u *upload) md5() string { return u.checksum(md5.New()) }
+func (u *upload) md5() string { return u.checksum(md5.New()) } //nolint:gosec // see the import
 
 func (u *upload) checksum(sum hash.Hash) string {
 	for _, part := range u.parts {

@@ -107,7 +107,7 @@ func parseBucket(text string) (bucket, prefix string, err error) {
 	bucket, prefix, _ = strings.Cut(text, "/")
 	if !bucketPattern.MatchString(bucket) {
 		if strings.Contains(text, "@") {
-			return "", "", errors.New("credentials do not go in the storage URL: " + setCredentials)
+			return "", "", errors.New("credentials do not go in the storage URL: " + keysCure)
 		}
 		return "", "", errors.New("the storage URL names no valid bucket: use s3://BUCKET/PREFIX, and ?endpoint=URL for a server")
 	}
@@ -188,7 +188,7 @@ func parseEndpoint(text string) (string, error) {
 		return "", errors.New("the S3 endpoint must be http://HOST:PORT or https://HOST")
 	}
 	if strings.Contains(text, "@") {
-		return "", errors.New("credentials do not go in the S3 endpoint: " + setCredentials)
+		return "", errors.New("credentials do not go in the S3 endpoint: " + keysCure)
 	}
 	return endpoint.Scheme + "://" + strings.ToLower(endpoint.Host) + strings.TrimRight(endpoint.EscapedPath(), "/"), nil
 }

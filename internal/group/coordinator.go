@@ -1,9 +1,9 @@
 // Package group coordinates consumer groups: their members, and the offsets that
 // they commit.
 //
-// Every call has two phases. It first joins its group's queue, which never
-// blocks and fixes its order, and returns a [Pending] to wait on. The call keeps
-// no reference to the caller's bytes.
+// A call that can change a group has two phases. It first joins the group's
+// queue, which never blocks and fixes its order, and returns a [Pending] to wait
+// on. It copies what it keeps of the caller's bytes.
 //
 // While a group's queue holds calls, one goroutine serves it in turns. A turn
 // takes all that is queued, checks the shard's lease, loads the group if need be,
@@ -18,8 +18,7 @@
 // timer, and any other group costs nothing.
 //
 // Besides this package's errors and those of package classic, a call can fail
-// with [engine.ErrNotOwner], if another node coordinates the group, or with
-// [engine.ErrUnavailable]. A commit that fails so may still have taken effect.
+// with [engine.ErrUnavailable]. A commit that fails so may still have taken effect.
 package group
 
 import (
@@ -57,6 +56,8 @@ const (
 )
 
 var (
+	// ErrNotCoordinator means that this node does not own the group's shard.
+	ErrNotCoordinator = errors.New("this node does not coordinate the group")
 	// ErrInvalidID means that no group can have the id.
 	ErrInvalidID = errors.New("invalid group id")
 	// ErrNoGroup means that the group has never had a member or a commit.
@@ -66,7 +67,7 @@ var (
 	// ErrMetadataTooLarge means that an offset's metadata is over [MaxMetadataBytes].
 	ErrMetadataTooLarge = errors.New("the offset's metadata is too large")
 
-	errClosed = fmt.Errorf("%w: the coordinator has closed", engine.ErrNotOwner)
+	errClosed = fmt.Errorf("%w: the coordinator has closed", ErrNotCoordinator)
 )
 
 // Broker says which shards this node owns. A [*broker.Broker] is one.
@@ -147,7 +148,7 @@ func Shard(id string) int {
 // Locate returns nil if this node coordinates the group.
 func (c *Coordinator) Locate(_ broker.Principal, id string) error {
 	_, err := c.broker.Lease(Shard(id))
-	return err
+	return publicError(err)
 }
 
 // checkID allows the empty id, under which old clients commit offsets.
@@ -177,7 +178,7 @@ func (p *Pending[T]) Wait(ctx context.Context) (T, error) {
 		return p.result, p.err
 	case <-ctx.Done():
 		var none T
-		return none, unavailable(ctx.Err())
+		return none, publicError(ctx.Err())
 	}
 }
 
@@ -191,10 +192,16 @@ func (p *Pending[T]) fail(err error) {
 	p.settle(none, err)
 }
 
-// unavailable turns a failure of the store into a reason to try again.
-func unavailable(err error) error {
-	if errors.Is(err, engine.ErrFenced) {
-		return fmt.Errorf("%w: %w", engine.ErrNotOwner, err)
+// publicError turns a failure of the store or the lease into what the caller must
+// do: go elsewhere, or try again. It does not wrap the cause, which may be an
+// error that means something else to a front end.
+func publicError(cause error) error {
+	switch {
+	case cause == nil:
+		return nil
+	case errors.Is(cause, engine.ErrFenced), errors.Is(cause, engine.ErrNotOwner):
+		return fmt.Errorf("%w: %s", ErrNotCoordinator, cause.Error())
+	default:
+		return fmt.Errorf("%w: %s", engine.ErrUnavailable, cause.Error())
 	}
-	return fmt.Errorf("%w: %w", engine.ErrUnavailable, err)
 }

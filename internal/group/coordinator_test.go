@@ -160,7 +160,7 @@ func TestGroupIsReloadedUnderANewEpoch(t *testing.T) {
 		h.world.set(faults{epoch: 2})
 
 		expect(h, h.heartbeat(m), classic.ErrIllegalGeneration)
-		expect(h, parked, engine.ErrNotOwner)
+		expect(h, parked, ErrNotCoordinator)
 		m.Generation += 5
 		succeed(h, h.commit(m, Offset{Stream: 1}))
 	})
@@ -173,8 +173,8 @@ func TestFormerOwnerSendsClientsElsewhere(t *testing.T) {
 			parked := h.join("")
 			synctest.Wait()
 			h.world.set(f)
-			expect(h, h.commit(m, Offset{Stream: 1}), engine.ErrNotOwner)
-			expect(h, parked, engine.ErrNotOwner)
+			expect(h, h.commit(m, Offset{Stream: 1}), ErrNotCoordinator)
+			expect(h, parked, ErrNotCoordinator)
 			if h.residents() != 0 || len(h.world.offsets) != 0 {
 				h.Errorf("%d groups are in memory, and %v is stored", h.residents(), h.world.offsets)
 			}
@@ -193,8 +193,8 @@ func TestCloseFinishesWritesAndReleasesTheParked(t *testing.T) {
 			h.Fatal("Close left a write in flight")
 		}
 		succeed(h, writing)
-		expect(h, parked, engine.ErrNotOwner)
-		expect(h, h.heartbeat(m), engine.ErrNotOwner)
+		expect(h, parked, ErrNotCoordinator)
+		expect(h, h.heartbeat(m), ErrNotCoordinator)
 	})
 }
 

@@ -46,59 +46,42 @@ func (c *Coordinator) CommitOffsets(_ broker.Principal, id string, commit Commit
 	return pending
 }
 
-// Offsets reads a group's offsets. It sees every commit that was called before
-// it was made, and perhaps later ones.
-type Offsets struct {
-	store Store
-	id    string
-	ready *Pending[struct{}]
-}
-
-// FetchOffsets takes a place behind the group's earlier calls, from which to read
-// its offsets. It does not load the group, so watching lag keeps none in memory.
-func (c *Coordinator) FetchOffsets(who broker.Principal, id string) Offsets {
-	ready := newPending[struct{}]()
-	c.mutex.Lock()
-	r, closed := c.groups[id], c.closed
-	busy := r != nil && r.serving
-	c.mutex.Unlock()
-
-	switch err := checkID(id); {
-	case err != nil:
-		ready.fail(err)
-	case busy || closed:
-		c.submit(id, call{fail: ready.fail, run: func(t *turn) {
-			t.afterWrite = append(t.afterWrite, func(err error) { ready.settle(struct{}{}, err) })
-		}})
-	default:
-		ready.settle(struct{}{}, c.Locate(who, id))
-	}
-	return Offsets{store: c.store, id: id, ready: ready}
-}
-
-// In returns the offsets in those of the streams where the group has one.
-func (o Offsets) In(ctx context.Context, streams []engine.StreamID) ([]Offset, error) {
-	return readAfter(ctx, o.ready, func(ctx context.Context) ([]Offset, error) {
-		return o.store.Offsets(ctx, o.id, streams)
-	})
-}
-
-// All returns all of the group's offsets, by topic name and partition.
-func (o Offsets) All(ctx context.Context) ([]PartitionOffset, error) {
-	return readAfter(ctx, o.ready, func(ctx context.Context) ([]PartitionOffset, error) {
-		return o.store.AllOffsets(ctx, o.id)
-	})
-}
-
-func readAfter[T any](ctx context.Context, ready *Pending[struct{}], read func(context.Context) ([]T, error)) ([]T, error) {
-	if _, err := ready.Wait(ctx); err != nil {
+// FetchOffsets reads the group's offsets in those of the streams where it has one.
+// It sees every commit that was called before it.
+func (c *Coordinator) FetchOffsets(ctx context.Context, who broker.Principal, id string, streams []engine.StreamID) ([]Offset, error) {
+	if err := c.awaitEarlierCalls(ctx, who, id); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	rows, err := read(ctx)
-	if err != nil {
-		return nil, unavailable(err)
+	offsets, err := c.store.Offsets(ctx, id, streams)
+	return offsets, publicError(err)
+}
+
+// FetchAllOffsets is [Coordinator.FetchOffsets] for all of the group's offsets, by
+// topic name and partition.
+func (c *Coordinator) FetchAllOffsets(ctx context.Context, who broker.Principal, id string) ([]PartitionOffset, error) {
+	if err := c.awaitEarlierCalls(ctx, who, id); err != nil {
+		return nil, err
 	}
-	return rows, nil
+	offsets, err := c.store.AllOffsets(ctx, id)
+	return offsets, publicError(err)
+}
+
+// awaitEarlierCalls leaves a quiet group alone, so watching lag loads none.
+func (c *Coordinator) awaitEarlierCalls(ctx context.Context, who broker.Principal, id string) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	c.mutex.Lock()
+	r := c.groups[id]
+	quiet := !c.closed && (r == nil || !r.serving)
+	c.mutex.Unlock()
+	if quiet {
+		return c.Locate(who, id)
+	}
+	pending := newPending[struct{}]()
+	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
+	}})
+	_, err := pending.Wait(ctx)
+	return err
 }

@@ -19,7 +19,7 @@ func TestCommitsKeepTheirOrderAndShareAWrite(t *testing.T) {
 		for offset := int64(50); offset > 0; offset-- {
 			h.commit(outsider(), Offset{Stream: 1, Offset: offset})
 		}
-		got, err := h.FetchOffsets(h.who, groupID).In(h.Context(), []engine.StreamID{1, 2})
+		got, err := h.FetchOffsets(h.Context(), h.who, groupID, []engine.StreamID{1, 2})
 		if err != nil || len(got) != 1 || got[0].Offset != 1 || h.world.writes != 2 {
 			h.Errorf("got %v, %v after %d writes, want offset 1 after 2", got, err, h.world.writes)
 		}
@@ -30,7 +30,7 @@ func TestFetchLoadsNoGroup(t *testing.T) {
 	run(t, func(h *harness) {
 		succeed(h, h.CommitOffsets(h.who, "", Commit{Generation: -1, Offsets: []Offset{{Stream: 1}}}))
 		synctest.Wait()
-		got, err := h.FetchOffsets(h.who, "").All(h.Context())
+		got, err := h.FetchAllOffsets(h.Context(), h.who, "")
 		if err != nil || len(got) != 1 || h.world.loads != 1 || h.residents() != 0 {
 			h.Errorf("got %v, %v, with %d loads and %d groups in memory", got, err, h.world.loads, h.residents())
 		}
@@ -41,10 +41,10 @@ func TestFetchFailsRatherThanFindNothing(t *testing.T) {
 	run(t, func(h *harness) {
 		for want, f := range map[error]faults{
 			engine.ErrUnavailable: {loadErr: errDatabase},
-			engine.ErrNotOwner:    {leaseErr: engine.ErrNotOwner},
+			ErrNotCoordinator:     {leaseErr: engine.ErrNotOwner},
 		} {
 			h.world.set(f)
-			if _, err := h.FetchOffsets(h.who, groupID).All(h.Context()); !errors.Is(err, want) {
+			if _, err := h.FetchAllOffsets(h.Context(), h.who, groupID); !errors.Is(err, want) {
 				h.Errorf("got %v, want %v", err, want)
 			}
 		}

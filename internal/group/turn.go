@@ -43,7 +43,7 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	}
 
 	err := c.write(t)
-	if err != nil && t.snapshot != nil || errors.Is(err, engine.ErrNotOwner) {
+	if err != nil && t.snapshot != nil || errors.Is(err, ErrNotCoordinator) {
 		c.forget(r, nil, err)
 	} else {
 		t.sendReplies()
@@ -57,13 +57,13 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 func (c *Coordinator) load(r *resident) error {
 	lease, err := c.broker.Lease(Shard(r.id))
 	if err != nil {
-		return err
+		return publicError(err)
 	}
 	if r.machine != nil {
 		if r.lease == lease {
 			return nil
 		}
-		c.forget(r, nil, fmt.Errorf("%w: the group has had another owner", engine.ErrNotOwner))
+		c.forget(r, nil, fmt.Errorf("%w: the group has had another owner", ErrNotCoordinator))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
@@ -72,8 +72,7 @@ func (c *Coordinator) load(r *resident) error {
 	case errors.Is(err, ErrNoGroup):
 		r.machine, r.stored = classic.New(c.classic), false
 	case err != nil:
-		c.logger.Warn("cannot load a group", "group", r.id, "error", err)
-		return unavailable(err)
+		return publicError(err)
 	default:
 		r.machine, r.stored = classic.Restore(c.classic, snapshot, c.tenures.start(lease)), true
 	}
@@ -93,8 +92,10 @@ func (c *Coordinator) write(t *turn) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	if err := c.store.Write(ctx, t.lease, change); err != nil {
-		c.logger.Warn("cannot save a group", "group", t.id, "error", err)
-		return unavailable(err)
+		if len(t.parked) == 0 && len(t.afterWrite) == 0 { // no caller will report it
+			c.logger.Warn("cannot save a group", "group", t.id, "error", err)
+		}
+		return publicError(err)
 	}
 	t.stored = true
 	if s := t.snapshot; s != nil && s.State != classic.CompletingRebalance {

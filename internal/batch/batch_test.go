@@ -87,7 +87,8 @@ func TestRecordsOutliveTheLoop(t *testing.T) {
 	for _, codec := range allCodecs() {
 		want := jsonRecords(5)
 		var got Record
-		for got = range Build(want, Options{Codec: codec}).Records() {
+		for record, err := range Build(want, Options{Codec: codec}).Records() {
+			got = must(record, err)
 			break
 		}
 		collect(t, Build(want[3:], Options{Codec: codec}))

@@ -25,9 +25,6 @@ func (d *decoder) decodeSnappy(input []byte) error {
 	if len(input) < len(xerialHeader) || !bytes.HasPrefix(input, []byte(xerialMagic)) {
 		return d.decodeSnappyBlock(input)
 	}
-	if version := int32(binary.BigEndian.Uint32(input[len(xerialMagic):])); version < 1 {
-		return errors.New("xerial version is below 1")
-	}
 	for input = input[len(xerialHeader):]; len(input) > 0; {
 		if len(input) < 4 || int64(binary.BigEndian.Uint32(input)) > int64(len(input)-4) {
 			return errors.New("xerial block is cut short")

@@ -18,9 +18,10 @@ const smallestLength = 14
 // so that a caller can hold a whole request to one budget. An uncompressed batch
 // spends none. The call may wait for others to finish with their buffers.
 //
-// It is stricter than Kafka where Kafka would store something ambiguous, or
-// rewrite the records: bytes after the batch or its compressed stream, offsets
-// other than 0, 1, 2..., lengths below -1, a transaction with no producer.
+// It is stricter than Kafka where Kafka stores something ambiguous: bytes after
+// the batch or its compressed stream, offsets other than 0, 1, 2..., lengths that
+// disagree or are below -1, a transaction with no producer, and an lz4 frame whose
+// own size or checksum is wrong.
 func Validate(data []byte, limit int) (b Batch, decodedBytes int, err error) {
 	if err := checkFraming(data); err != nil {
 		return nil, 0, err

@@ -1,0 +1,41 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// softwareName is what Kafka accepts as a client's name or version.
+var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+// apiVersions lists the route table. From v3 the client names its software.
+func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) kmsg.Response {
+	response := kmsg.NewPtrApiVersionsResponse()
+	named := softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)
+	if req.Version >= 3 && !named {
+		response.ErrorCode = kerr.InvalidRequest.Code
+		return response
+	}
+	for i := range c.routes {
+		response.ApiKeys = append(response.ApiKeys, c.routes[i].advertisement())
+	}
+	slices.SortFunc(response.ApiKeys, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
+	return response
+}
+
+// unsupportedAPIVersions tells a newer client in which versions it can ask.
+func (c *conn) unsupportedAPIVersions(context.Context) kmsg.Response {
+	response := kmsg.NewPtrApiVersionsResponse()
+	response.ErrorCode = kerr.UnsupportedVersion.Code
+	response.ApiKeys = append(response.ApiKeys, c.route(kmsg.ApiVersions).advertisement())
+	return response
+}
+
+func (r *route) advertisement() kmsg.ApiVersionsResponseApiKey {
+	return kmsg.ApiVersionsResponseApiKey{ApiKey: r.key.Int16(), MinVersion: r.minAdvertised, MaxVersion: r.maxVersion}
+}

@@ -1,0 +1,117 @@
+package kafka
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/topic"
+)
+
+// errorTable is the only place where Pico's errors become Kafka's. The first row
+// that matches counts. What has no row is a fault of the node's, and gets the
+// code of [tryAgain]: never -1, after which clients give up or duplicate.
+var errorTable = []struct {
+	err  error
+	code *kerr.Error
+}{
+	{engine.ErrUnknownOutcome, kerr.RequestTimedOut},
+	{engine.ErrNotOwner, kerr.NotLeaderForPartition},
+	{engine.ErrNotFound, kerr.UnknownTopicOrPartition},
+	{engine.ErrOutOfRange, kerr.OffsetOutOfRange},
+	{engine.ErrInvalid, kerr.InvalidRecord},
+	{engine.ErrClosed, kerr.PolicyViolation},
+	{engine.ErrSequence, kerr.OutOfOrderSequenceNumber},
+	{engine.ErrStaleProducer, kerr.InvalidProducerEpoch},
+
+	{batch.ErrCorrupt, kerr.CorruptMessage},
+	{batch.ErrInvalid, kerr.InvalidRecord},
+	{batch.ErrTooLarge, kerr.MessageTooLarge},
+
+	{topic.ErrInvalidName, kerr.InvalidTopicException},
+	{topic.ErrInvalidPartitions, kerr.InvalidPartitions},
+	{topic.ErrInvalidConfig, kerr.InvalidConfig},
+
+	{broker.ErrNoTopic, kerr.UnknownTopicOrPartition},
+	{broker.ErrNoPartition, kerr.UnknownTopicOrPartition},
+	{broker.ErrTopicExists, kerr.TopicAlreadyExists},
+	{broker.ErrInternalTopic, kerr.InvalidTopicException},
+	{broker.ErrBatchTooLarge, kerr.MessageTooLarge},
+	{broker.ErrNoTransaction, kerr.InvalidTxnState},
+}
+
+// tryAgain is the code on which every client repeats a request of that API.
+func tryAgain(key kmsg.Key) *kerr.Error {
+	switch key {
+	case kmsg.Produce:
+		return kerr.NotEnoughReplicas // which also tells that nothing was written
+	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch:
+		return kerr.KafkaStorageError
+	case kmsg.Metadata:
+		return kerr.LeaderNotAvailable
+	case kmsg.CreateTopics, kmsg.DeleteTopics:
+		return kerr.RequestTimedOut // which also tells that it may have been done
+	default:
+		return kerr.CoordinatorNotAvailable
+	}
+}
+
+// refusal is the breach of a rule that only Kafka's protocol has.
+type refusal struct {
+	code    *kerr.Error
+	message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+// listedError is Kafka's error for err, or nil if err is a fault of the node's.
+func listedError(err error) *kerr.Error {
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return refused.code
+	}
+	// Stored bytes that cannot be decoded are not the client's doing.
+	if errors.Is(err, engine.ErrDamaged) {
+		return nil
+	}
+	for _, row := range errorTable {
+		if errors.Is(err, row.err) {
+			return row.code
+		}
+	}
+	return nil
+}
+
+// errorCode is the code that reports err in a response of that API: 0 for nil.
+// It logs the node's own faults, whose details no client is told.
+func (c *conn) errorCode(key kmsg.Key, err error) int16 {
+	if err == nil {
+		return 0
+	}
+	if listed := listedError(err); listed != nil {
+		return listed.Code
+	}
+	if c.listening.Err() == nil {
+		c.complain(slog.LevelWarn, "a Kafka request failed, and its client will try again", fmt.Errorf("%s: %w", key.Name(), err))
+	}
+	return tryAgain(key).Code
+}
+
+// errorMessage goes with [conn.errorCode], in the responses that have room.
+func errorMessage(err error) *string {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, engine.ErrUnknownOutcome):
+		return new("the storage has not confirmed the write, which may still take effect")
+	case listedError(err) == nil:
+		return new("the storage is unavailable; the server's log says why")
+	default:
+		return new(fmt.Sprintf("%.1000s", err))
+	}
+}

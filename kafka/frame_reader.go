@@ -1,0 +1,158 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	sizeBytes = 4
+	// startBytes is a frame's size, API key and version.
+	startBytes = sizeBytes + 2 + 2
+	// minFrameBytes is a key, a version and a correlation id.
+	minFrameBytes = 2 + 2 + 4
+
+	// aheadBytes is enough to take most requests but Produce in one read.
+	aheadBytes = 1024
+
+	// growth is how many times larger a buffer is than the bytes that earned it.
+	growth = 4
+
+	// While others wait for frame memory, a sender must fill 1/stallShare of its
+	// buffer in each stallTime, or lose it.
+	stallTime  = 2 * time.Second
+	stallShare = 16
+)
+
+// transferTime is how long a client may take to send or to receive a frame.
+func transferTime(size int) time.Duration {
+	return 30*time.Second + time.Duration(size>>20)*2*time.Second
+}
+
+// frameStart is the first bytes of a frame.
+type frameStart struct {
+	size    int
+	key     kmsg.Key
+	version int16
+}
+
+// frameReader cuts a socket's bytes into frames.
+//
+// Whoever ends the context of a call must then set the socket's read deadline,
+// to interrupt it.
+type frameReader struct {
+	socket net.Conn
+	ahead  []byte // read from the socket, and in no frame yet
+	space  [aheadBytes]byte
+	// largest is the largest frame so far. A size costs nothing to claim, so memory
+	// is given only in proportion to bytes that have come. Counting earlier frames
+	// lets a busy producer's go straight into a buffer of their full size.
+	largest     int
+	hasDeadline bool
+}
+
+// peek waits, for as long as it takes, until a frame starts.
+func (r *frameReader) peek(ctx context.Context) (frameStart, error) {
+	if err := r.await(ctx, sizeBytes); err != nil {
+		return frameStart{}, err
+	}
+	size := binary.BigEndian.Uint32(r.ahead)
+	if size < minFrameBytes || size > maxProduceBytes {
+		return frameStart{}, fmt.Errorf("%w: %q is not the size of a Kafka request, which is at most %d bytes; this port takes neither HTTP nor TLS",
+			errBadRequest, r.ahead[:sizeBytes], maxProduceBytes)
+	}
+	if err := r.await(ctx, startBytes); err != nil {
+		return frameStart{}, err
+	}
+	in := scanner{rest: r.ahead[sizeBytes:]}
+	return frameStart{size: int(size), key: kmsg.Key(in.int16()), version: in.int16()}, nil
+}
+
+// nextIs reports whether a frame of that API has already begun to arrive.
+func (r *frameReader) nextIs(key kmsg.Key) bool {
+	in := scanner{rest: r.ahead}
+	in.take(sizeBytes)
+	return kmsg.Key(in.int16()) == key && in.err == nil
+}
+
+func (r *frameReader) await(ctx context.Context, size int) error {
+	for len(r.ahead) < size {
+		if r.hasDeadline {
+			if err := r.setDeadline(ctx, time.Time{}); err != nil {
+				return err
+			}
+		}
+		have := copy(r.space[:], r.ahead)
+		n, err := r.socket.Read(r.space[have:])
+		r.ahead = r.space[:have+n]
+		if n == 0 && err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// read fills f with the frame that peek saw, and returns the bytes after its size.
+func (r *frameReader) read(ctx context.Context, f *frame, size int) ([]byte, error) {
+	arrived := r.ahead[sizeBytes:]
+	have := min(len(arrived), size)
+	r.ahead = arrived[have:]
+	// Reading a little past the end shows, with no further system call, whether
+	// another frame follows.
+	wanted := size + startBytes
+	if err := f.grow(ctx, min(wanted, growth*max(have, r.largest)), 0); err != nil {
+		return nil, err
+	}
+	copy(f.bytes(), arrived[:have])
+
+	for timeLeft := transferTime(size); have < size; {
+		if have == len(f.bytes()) {
+			if err := f.grow(ctx, min(wanted, growth*have), have); err != nil {
+				return nil, err
+			}
+		}
+		buffer := f.bytes()[:min(wanted, len(f.bytes()))]
+		began := time.Now()
+		n, err := r.receive(ctx, buffer[have:], min(size, len(buffer))-have, began.Add(stallTime))
+		have += n
+		timeLeft -= time.Since(began)
+		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err == nil:
+		case !errors.Is(err, os.ErrDeadlineExceeded):
+			return nil, fmt.Errorf("%w: it was cut after %d of %d bytes: %w", errBadRequest, have, size, err)
+		case timeLeft <= 0 || n < len(buffer)/stallShare && f.inDemand():
+			return nil, fmt.Errorf("%w: it stalled after %d of %d bytes", errBadRequest, have, size)
+		}
+	}
+	if have > size {
+		r.ahead = r.space[:copy(r.space[:], f.bytes()[size:have])]
+	}
+	r.largest = max(r.largest, size)
+	return f.bytes()[:size], nil
+}
+
+func (r *frameReader) receive(ctx context.Context, into []byte, least int, deadline time.Time) (int, error) {
+	if err := r.setDeadline(ctx, deadline); err != nil {
+		return 0, err
+	}
+	return io.ReadAtLeast(r.socket, into, least)
+}
+
+// setDeadline looks at ctx afterwards, as it may have undone an interruption.
+func (r *frameReader) setDeadline(ctx context.Context, deadline time.Time) error {
+	r.hasDeadline = !deadline.IsZero()
+	if err := r.socket.SetReadDeadline(deadline); err != nil {
+		return err
+	}
+	return ctx.Err()
+}

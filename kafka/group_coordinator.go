@@ -1,0 +1,54 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The kinds of key in FindCoordinator.
+const (
+	groupKey       = 0
+	transactionKey = 1
+)
+
+var (
+	// On any other code librdkafka goes on asking, for ever if it has no timeout.
+	errNoTransactionalIDs = &refusal{kerr.TransactionalIDAuthorizationFailed, "transactions are not supported, so no transactional id is allowed"}
+	errUnknownKeyType     = &refusal{kerr.InvalidRequest, "only consumer groups have a coordinator"}
+)
+
+// findCoordinator names the node that coordinates a group. v1 adds other kinds of
+// key and an error message, v4 asks for many keys at once, and v6 adds the keys
+// of share groups.
+func (c *conn) findCoordinator(_ context.Context, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+	response := kmsg.NewPtrFindCoordinatorResponse()
+	if req.Version < 4 {
+		found := c.coordinatorOf(req.CoordinatorType, req.CoordinatorKey)
+		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
+		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
+	}
+	for _, key := range req.CoordinatorKeys {
+		response.Coordinators = append(response.Coordinators, c.coordinatorOf(req.CoordinatorType, key))
+	}
+	return response
+}
+
+func (c *conn) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
+	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
+	refuse := func(err error) {
+		found.ErrorCode, found.ErrorMessage = c.errorCode(kmsg.FindCoordinator, err), errorMessage(err)
+	}
+	switch {
+	case keyType == transactionKey:
+		refuse(errNoTransactionalIDs)
+	case keyType != groupKey:
+		refuse(errUnknownKeyType)
+	case c.groups.Locate(c.principal, key) != nil:
+		found.ErrorCode = kerr.CoordinatorNotAvailable.Code
+	default:
+		found.NodeID, found.Host, found.Port = c.broker.NodeID(), c.advertised.host, c.advertised.port
+	}
+	return found
+}

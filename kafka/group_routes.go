@@ -1,0 +1,40 @@
+package kafka
+
+// maxSyncBytes has room for the assignments of a group with very many partitions.
+const maxSyncBytes = 4 << 20
+
+// groupRoutes is the part of [routes] that the group coordinator serves.
+func groupRoutes() []route {
+	return []route{
+		handle(0, 6, inTurn((*conn).findCoordinator)),
+		handle(0, 9, inTurn((*conn).joinGroup)).parks(),
+		handle(0, 5, inTurn((*conn).syncGroup)).upTo(maxSyncBytes).countedBy(countSync).parks(),
+		handle(0, 4, inTurn((*conn).heartbeat)).upTo(maxSmallBytes),
+		handle(0, 5, inTurn((*conn).leaveGroup)),
+		handle(2, 10, inTurn((*conn).offsetCommit)),
+		handle(1, 10, inTurn((*conn).offsetFetch)),
+	}
+}
+
+// countSync counts the entries of a SyncGroup request's body.
+func countSync(body []byte, version int16) (int, error) {
+	in := scanner{rest: body, flexible: version >= 4}
+	in.string() // group
+	in.take(4)  // generation
+	in.string() // member
+	if version >= 3 {
+		in.string() // instance
+	}
+	if version >= 5 {
+		in.string() // protocol type
+		in.string() // protocol
+	}
+	for range in.array() {
+		in.string()
+		in.take(in.length())
+		in.skipTags()
+	}
+	in.skipTags()
+	// While it waits the request holds all its bytes, and they count too.
+	return max(in.entries, len(body)), in.err
+}

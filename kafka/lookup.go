@@ -1,0 +1,83 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/topic"
+)
+
+// storePatience is how long a read waits for the store or the catalog before
+// its client is told to try again. It is well inside every client's own timeout.
+const storePatience = 5 * time.Second
+
+// noEpoch is the leader epoch of a client that does not know one.
+const noEpoch = -1
+
+var (
+	errUnknownTopicID     = &refusal{kerr.UnknownTopicID, "no topic has this id"}
+	errFencedLeaderEpoch  = &refusal{kerr.FencedLeaderEpoch, "the partition has a newer leader epoch"}
+	errUnknownLeaderEpoch = &refusal{kerr.UnknownLeaderEpoch, "the partition has an older leader epoch"}
+)
+
+// topicRef is how a request names a topic: newer versions do so by id.
+type topicRef struct {
+	name string
+	id   topic.ID
+	byID bool
+}
+
+// foundTopic is a topic, or the error for each of its partitions.
+type foundTopic struct {
+	*broker.Topic
+	err error
+}
+
+// findTopic does not find a topic whose name Kafka cannot spell.
+func (c *conn) findTopic(ctx context.Context, ref topicRef) foundTopic {
+	if !ref.byID {
+		if topic.CheckKafkaName(ref.name) != nil {
+			return foundTopic{err: broker.ErrNoTopic}
+		}
+		t, err := c.broker.Topic(ctx, c.principal, ref.name)
+		return foundTopic{t, err}
+	}
+	t, err := c.broker.TopicByID(ctx, c.principal, ref.id)
+	if errors.Is(err, broker.ErrNoTopic) || err == nil && topic.CheckKafkaName(t.Name) != nil {
+		return foundTopic{err: errUnknownTopicID}
+	}
+	return foundTopic{t, err}
+}
+
+func (c *conn) partition(t foundTopic, index int32) (broker.Partition, error) {
+	if t.err != nil {
+		return broker.Partition{}, t.err
+	}
+	return c.broker.Partition(c.principal, t.Topic, index)
+}
+
+// ledPartition opens a partition that this node leads, in the epoch that the
+// client believes, and returns that epoch.
+func (c *conn) ledPartition(t foundTopic, index, believedEpoch int32) (broker.Partition, int32, error) {
+	p, err := c.partition(t, index)
+	if err != nil {
+		return p, noEpoch, err
+	}
+	epoch, err := p.LeaderEpoch()
+	switch {
+	case err != nil:
+		return p, noEpoch, err
+	case believedEpoch == noEpoch || believedEpoch == epoch:
+		return p, epoch, nil
+	case believedEpoch < epoch:
+		return p, noEpoch, errFencedLeaderEpoch
+	default:
+		return p, noEpoch, errUnknownLeaderEpoch
+	}
+}
+
+func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millisecond }

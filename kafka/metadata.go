@@ -1,0 +1,124 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/topic"
+)
+
+// What Kafka says that anyone may do, when it has no authorizer.
+const (
+	sharedOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	topicOperations   = sharedOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
+	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
+)
+
+var errTopicIDTooEarly = &refusal{kerr.InvalidRequest, "before Metadata v12 a topic is asked for by name"}
+
+// metadata describes the node and topics. All topics are asked for with null, or
+// in v0 with an empty list. Before v4 a client cannot decline to have a missing
+// topic created, and from v12 it can ask by id.
+func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	response := kmsg.NewPtrMetadataResponse()
+	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: c.broker.NodeID(), Host: c.advertised.host, Port: c.advertised.port}}
+	response.ClusterID = new(c.broker.ClusterID())
+	response.ControllerID = c.broker.NodeID()
+	if req.IncludeClusterAuthorizedOperations {
+		response.AuthorizedOperations = clusterOperations
+	}
+
+	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+		topics, err := c.broker.KafkaTopics(ctx, c.principal)
+		if err != nil {
+			// No field can say so, and a short list would tell that topics were deleted.
+			c.drop(fmt.Errorf("list the topics: %w", err))
+			return nil
+		}
+		for _, t := range topics {
+			response.Topics = append(response.Topics, c.describeTopic(req, t))
+		}
+		return response
+	}
+
+	for _, ref := range askedTopics(req) {
+		if t := c.findOrCreateTopic(ctx, req, ref); t.err == nil {
+			response.Topics = append(response.Topics, c.describeTopic(req, t.Topic))
+		} else {
+			failed := kmsg.NewMetadataResponseTopic()
+			failed.ErrorCode, failed.TopicID = c.errorCode(kmsg.Metadata, t.err), ref.id
+			if !ref.byID || req.Version < 12 {
+				failed.Topic = &ref.name
+			}
+			response.Topics = append(response.Topics, failed)
+		}
+	}
+	return response
+}
+
+// askedTopics has each topic once. As on Kafka, names are ignored beside ids.
+func askedTopics(req *kmsg.MetadataRequest) []topicRef {
+	var refs []topicRef
+	seen := make(map[topicRef]bool, len(req.Topics))
+	for _, asked := range req.Topics {
+		ref := topicRef{id: asked.TopicID, byID: true}
+		if asked.Topic != nil && ref.id == (topic.ID{}) {
+			ref = topicRef{name: *asked.Topic}
+		}
+		if !seen[ref] {
+			seen[ref] = true
+			refs = append(refs, ref)
+		}
+	}
+	if slices.ContainsFunc(refs, func(ref topicRef) bool { return ref.byID }) {
+		return slices.DeleteFunc(refs, func(ref topicRef) bool { return !ref.byID })
+	}
+	return refs
+}
+
+func (c *conn) findOrCreateTopic(ctx context.Context, req *kmsg.MetadataRequest, ref topicRef) foundTopic {
+	if ref.byID {
+		if req.Version < 12 {
+			return foundTopic{err: errTopicIDTooEarly}
+		}
+		return c.findTopic(ctx, ref)
+	}
+	if err := topic.CheckKafkaName(ref.name); err != nil {
+		return foundTopic{err: err}
+	}
+	if req.Version >= 4 && !req.AllowAutoTopicCreation {
+		return c.findTopic(ctx, ref)
+	}
+	t, err := c.broker.AutoCreateTopic(ctx, c.principal, ref.name)
+	return foundTopic{t, err}
+}
+
+// describeTopic shows the leader as each partition's only replica: the store
+// does the replicating.
+func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.MetadataResponseTopic {
+	described := kmsg.NewMetadataResponseTopic()
+	described.Topic, described.TopicID, described.IsInternal = &t.Name, t.ID, t.Internal()
+	if req.IncludeTopicAuthorizedOperations {
+		described.AuthorizedOperations = topicOperations
+	}
+	replicas := []int32{c.broker.NodeID()}
+	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Streams))
+	for i := range described.Partitions {
+		p := &described.Partitions[i]
+		p.Default()
+		p.Partition, p.Leader, p.Replicas, p.ISR = int32(i), replicas[0], replicas, replicas
+		var err error
+		if _, p.LeaderEpoch, err = c.ledPartition(foundTopic{Topic: t}, p.Partition, noEpoch); err != nil {
+			p.ErrorCode, p.Leader = kerr.LeaderNotAvailable.Code, -1
+		}
+	}
+	return described
+}

@@ -1,0 +1,62 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/group/classic"
+)
+
+// offsetCommit stores a group's offsets. v2 to v4 carry a retention time, which is
+// ignored. v6 adds leader epochs and v7 static members. From v9 a group that does
+// not exist has an error of its own, and v10 names topics by id.
+func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) kmsg.Response {
+	response, offsets, codes := c.resolveCommit(ctx, req)
+	if len(offsets) == 0 {
+		return response
+	}
+	commit := group.Commit{Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: offsets}
+	errs, err := c.groups.CommitOffsets(c.principal, req.Group, commit).Wait(ctx)
+	if errors.Is(err, group.ErrNoGroup) && req.Version < 9 {
+		err = classic.ErrIllegalGeneration
+	}
+	if err != nil {
+		errs = make([]error, len(offsets))
+	}
+	groupCode := c.errorCode(kmsg.OffsetCommit, err)
+	for i, code := range codes {
+		*code = cmp.Or(groupCode, c.errorCode(kmsg.OffsetCommit, errs[i]))
+	}
+	return response
+}
+
+// resolveCommit answers for the partitions that do not exist. It returns the
+// others' offsets, and where in the response their error codes go.
+func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) (
+	response *kmsg.OffsetCommitResponse, offsets []group.Offset, codes []*int16,
+) {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	response = kmsg.NewPtrOffsetCommitResponse()
+	for _, asked := range req.Topics {
+		t := c.findTopic(ctx, topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= 10})
+		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(asked.Partitions))
+		for i, p := range asked.Partitions {
+			partition, err := c.partition(t, p.Partition)
+			results[i].Partition, results[i].ErrorCode = p.Partition, c.errorCode(kmsg.OffsetCommit, err)
+			if err != nil {
+				continue
+			}
+			codes = append(codes, &results[i].ErrorCode)
+			offsets = append(offsets, group.Offset{
+				Stream: partition.Stream(), Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata),
+			})
+		}
+		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: results})
+	}
+	return response, offsets, codes
+}

@@ -1,0 +1,162 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+)
+
+const (
+	// maxOffsetFetchBytes bounds a response. A small request can ask for the same
+	// large metadata, or the same large group, a great many times.
+	maxOffsetFetchBytes = 64 << 20
+	fetchedOffsetBytes  = 64 // about what a partition costs, before its metadata
+)
+
+var errTooManyOffsets = &refusal{kerr.InvalidRequest, "the response would be too large"}
+
+type (
+	fetchedTopic  = kmsg.OffsetFetchResponseGroupTopic
+	fetchedOffset = kmsg.OffsetFetchResponseGroupTopicPartition
+)
+
+// offsetFetch reads committed offsets. From v2 null topics ask for all, and the
+// group has an error of its own. v5 adds leader epochs. v7 can ask for stable
+// offsets, which without transactions they all are. v8 asks about many groups, v9
+// adds a member that classic groups ignore, and v10 names topics by id.
+func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	if req.Version < 8 {
+		req.Groups = []kmsg.OffsetFetchRequestGroup{onlyGroup(req)}
+	}
+	response := kmsg.NewPtrOffsetFetchResponse()
+	room := maxOffsetFetchBytes
+	for _, asked := range req.Groups {
+		var topics []fetchedTopic
+		var err error
+		switch {
+		case room < 0:
+		case asked.Topics == nil:
+			topics, err = c.allOffsets(ctx, asked.Group)
+		default:
+			topics, err = c.askedOffsets(ctx, asked, req.Version >= 10)
+		}
+		if room -= fetchedBytes(topics); room < 0 {
+			topics, err = nil, errTooManyOffsets
+		}
+		response.Groups = append(response.Groups, kmsg.OffsetFetchResponseGroup{
+			Group: asked.Group, Topics: topics, ErrorCode: c.errorCode(kmsg.OffsetFetch, err),
+		})
+	}
+	if req.Version < 8 {
+		answerOnlyGroup(req, response)
+	}
+	return response
+}
+
+func (c *conn) allOffsets(ctx context.Context, groupID string) ([]fetchedTopic, error) {
+	offsets, err := c.groups.FetchAllOffsets(ctx, c.principal, groupID)
+	var topics []fetchedTopic
+	for i, o := range offsets {
+		if i == 0 || o.TopicID != offsets[i-1].TopicID {
+			topics = append(topics, fetchedTopic{Topic: o.Topic, TopicID: o.TopicID})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, fetchedOffset{
+			Partition: o.Partition, Offset: o.Offset.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata,
+		})
+	}
+	return topics, err
+}
+
+// askedOffsets, like Kafka, finds no offset and no fault in a name or a partition
+// that does not exist. But a failure to look must fail the whole group: a consumer
+// that is told of no offset resets its position.
+func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, byID bool) ([]fetchedTopic, error) {
+	var topics []fetchedTopic
+	wanted := map[engine.StreamID][]*fetchedOffset{}
+	for _, askedTopic := range asked.Topics {
+		t := c.findTopic(ctx, topicRef{name: askedTopic.Topic, id: askedTopic.TopicID, byID: byID})
+		results := make([]fetchedOffset, len(askedTopic.Partitions))
+		for i, index := range askedTopic.Partitions {
+			results[i] = noOffset(index)
+			switch p, err := c.partition(t, index); {
+			case err == nil:
+				wanted[p.Stream()] = append(wanted[p.Stream()], &results[i])
+			case errors.Is(err, errUnknownTopicID):
+				results[i].ErrorCode = c.errorCode(kmsg.OffsetFetch, err)
+			case !errors.Is(err, broker.ErrNoTopic) && !errors.Is(err, broker.ErrNoPartition):
+				return nil, err
+			}
+		}
+		topics = append(topics, fetchedTopic{Topic: askedTopic.Topic, TopicID: askedTopic.TopicID, Partitions: results})
+	}
+	offsets, err := c.groups.FetchOffsets(ctx, c.principal, asked.Group, slices.Collect(maps.Keys(wanted)))
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range offsets {
+		for _, result := range wanted[o.Stream] {
+			result.Offset, result.LeaderEpoch, result.Metadata = o.Offset, o.LeaderEpoch, &o.Metadata
+		}
+	}
+	return topics, nil
+}
+
+func noOffset(partition int32) fetchedOffset {
+	return fetchedOffset{Partition: partition, Offset: -1, LeaderEpoch: noEpoch, Metadata: new("")}
+}
+
+func fetchedBytes(topics []fetchedTopic) (total int) {
+	for _, t := range topics {
+		total += len(t.Topic)
+		for _, p := range t.Partitions {
+			total += fetchedOffsetBytes + len(*p.Metadata)
+		}
+	}
+	return total
+}
+
+// onlyGroup is a request from before v8 in the later form.
+func onlyGroup(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup {
+	only := kmsg.OffsetFetchRequestGroup{Group: req.Group}
+	if req.Topics != nil {
+		only.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
+	}
+	for i, t := range req.Topics {
+		only.Topics[i].Topic, only.Topics[i].Partitions = t.Topic, t.Partitions
+	}
+	return only
+}
+
+// answerOnlyGroup puts a response in the form from before v8.
+func answerOnlyGroup(req *kmsg.OffsetFetchRequest, response *kmsg.OffsetFetchResponse) {
+	only := response.Groups[0]
+	response.ErrorCode = only.ErrorCode
+	if req.Version < 2 && only.ErrorCode != 0 { // only partitions have room for it
+		for _, asked := range req.Topics {
+			failed := fetchedTopic{Topic: asked.Topic}
+			for _, index := range asked.Partitions {
+				p := noOffset(index)
+				p.ErrorCode = only.ErrorCode
+				failed.Partitions = append(failed.Partitions, p)
+			}
+			only.Topics = append(only.Topics, failed)
+		}
+	}
+	for _, t := range only.Topics {
+		older := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			older.Partitions = append(older.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, older)
+	}
+}

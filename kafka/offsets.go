@@ -1,0 +1,140 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+)
+
+// The timestamps of ListOffsets that are not times.
+const (
+	latestOffset        = -1
+	earliestOffset      = -2
+	maxTimestampOffset  = -3 // from v7
+	earliestLocalOffset = -4 // from v8
+	latestTieredOffset  = -5 // from v9
+	earliestPendingTier = -6 // from v11
+)
+
+var (
+	errDuplicatePartition = &refusal{kerr.InvalidRequest, "the request names this partition more than once"}
+	errUnknownTimestamp   = &refusal{kerr.UnsupportedVersion, "this version has no such special timestamp"}
+)
+
+// offsetQuery is one partition of a ListOffsets request.
+type offsetQuery struct {
+	partition broker.Partition
+	epoch     int32
+	timestamp int64
+	result    *kmsg.ListOffsetsResponseTopicPartition
+}
+
+// listOffsets finds an offset in each partition. From v4 it checks and gives
+// leader epochs. With no transactions, both isolation levels see the same.
+func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	type topicPartition struct {
+		topic     string
+		partition int32
+	}
+	mentions := map[topicPartition]int{}
+	for _, asked := range req.Topics {
+		for _, p := range asked.Partitions {
+			mentions[topicPartition{asked.Topic, p.Partition}]++
+		}
+	}
+
+	response := kmsg.NewPtrListOffsetsResponse()
+	var queries []offsetQuery
+	for _, asked := range req.Topics {
+		t := c.findTopic(ctx, topicRef{name: asked.Topic})
+		results := make([]kmsg.ListOffsetsResponseTopicPartition, len(asked.Partitions))
+		for i, p := range asked.Partitions {
+			results[i] = kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}
+			partition, epoch, err := c.ledPartition(t, p.Partition, p.CurrentLeaderEpoch)
+			switch {
+			case mentions[topicPartition{asked.Topic, p.Partition}] > 1:
+				err = errDuplicatePartition
+			case p.Timestamp < lowestTimestamp(req.Version):
+				err = errUnknownTimestamp
+			case err == nil:
+				queries = append(queries, offsetQuery{partition, epoch, p.Timestamp, &results[i]})
+			}
+			results[i].ErrorCode = c.errorCode(kmsg.ListOffsets, err)
+		}
+		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: asked.Topic, Partitions: results})
+	}
+
+	inParallel(c, queries, func(q offsetQuery) {
+		found, err := q.find(ctx)
+		if q.result.ErrorCode = c.errorCode(kmsg.ListOffsets, err); err == nil {
+			q.result.Offset, q.result.Timestamp, q.result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
+		}
+	})
+	return response
+}
+
+func lowestTimestamp(version int16) int64 {
+	switch {
+	case version >= 11:
+		return earliestPendingTier
+	case version >= 9:
+		return latestTieredOffset
+	case version >= 8:
+		return earliestLocalOffset
+	case version >= 7:
+		return maxTimestampOffset
+	default:
+		return earliestOffset
+	}
+}
+
+// find answers as Kafka does for a topic with no tiered storage: every record is
+// read in the same way, wherever it is.
+func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
+	switch q.timestamp {
+	case latestOffset:
+		info, err := q.partition.Stat(ctx)
+		return engine.Found{Offset: info.End, Timestamp: -1, LeaderEpoch: q.epoch}, err
+	case earliestOffset, earliestLocalOffset:
+		info, err := q.partition.Stat(ctx)
+		return engine.Found{Offset: info.Start, Timestamp: -1, LeaderEpoch: q.epoch}, err
+	case maxTimestampOffset:
+		return q.partition.FindMaxTime(ctx)
+	case latestTieredOffset, earliestPendingTier:
+		return engine.Found{Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}, nil
+	default:
+		return q.partition.FindTime(ctx, q.timestamp)
+	}
+}
+
+// offsetForLeaderEpoch tells a consumer whether records that it has read were
+// truncated when the leader changed. None ever are, so every epoch up to the
+// current one is said to end where the stream does.
+func (c *conn) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
+	for _, asked := range req.Topics {
+		t := c.findTopic(ctx, topicRef{name: asked.Topic})
+		results := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(asked.Partitions))
+		for i, p := range asked.Partitions {
+			results[i] = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: noEpoch, EndOffset: -1}
+			partition, epoch, err := c.ledPartition(t, p.Partition, p.CurrentLeaderEpoch)
+			if err == nil && 0 <= p.LeaderEpoch && p.LeaderEpoch <= epoch {
+				var info engine.StreamInfo
+				if info, err = partition.Stat(ctx); err == nil {
+					results[i].LeaderEpoch, results[i].EndOffset = p.LeaderEpoch, info.End
+				}
+			}
+			results[i].ErrorCode = c.errorCode(kmsg.OffsetForLeaderEpoch, err)
+		}
+		response.Topics = append(response.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: asked.Topic, Partitions: results})
+	}
+	return response
+}

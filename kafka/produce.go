@@ -1,0 +1,190 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/broker"
+)
+
+const (
+	defaultRequestTimeout = 30 * time.Second
+	maxRequestTimeout     = 2 * time.Minute
+
+	// A request's records may decompress to decodeBytes, and decodeRatio more for
+	// each byte that was sent.
+	decodeBytes = 128 << 20
+	decodeRatio = 16
+
+	firstZstdProduce = 7
+)
+
+var (
+	errAcks        = &refusal{kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1"}
+	errZstdTooNew  = &refusal{kerr.UnsupportedCompressionType, "zstd needs Produce v7 and Fetch v10"}
+	errNoTxnID     = &refusal{kerr.InvalidRequest, "a transactional id cannot be empty"}
+	errHalfAnID    = &refusal{kerr.InvalidRequest, "give both a producer id and its epoch, or neither"}
+	errTransaction = &refusal{kerr.UnsupportedVersion, "transactions are not supported"}
+)
+
+// submission is one partition's batch: refused, or in the engine's hands.
+type submission struct {
+	pending engine.Pending
+	err     error
+}
+
+// produce admits every batch before it waits for any, so that one write can
+// carry them all. The connection reads on, and runs replies in request order.
+// From v7 a batch may be zstd, from v8 an error has a message, and from v13
+// topics go by id.
+//
+// The request points into its frame, so the reply must not use it.
+func (c *conn) produce(ctx context.Context, req *kmsg.ProduceRequest) reply {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout(req.TimeoutMillis))
+	response, submissions := c.submitAll(ctx, req)
+	silent := req.Acks == 0
+	return func(context.Context) kmsg.Response {
+		defer cancel()
+		// Even with acks=0 this waits, so that the next request sees the records.
+		err := c.awaitAll(ctx, response, submissions)
+		if !silent {
+			return response
+		}
+		if err != nil {
+			c.drop(fmt.Errorf("a Produce with acks=0 failed: %w", err))
+		}
+		return nil
+	}
+}
+
+// requestTimeout has a default because Kafka ignores the timeout wherever it
+// waits for no replica, and so some clients send none.
+func requestTimeout(millis int32) time.Duration {
+	if millis <= 0 {
+		return defaultRequestTimeout
+	}
+	return min(milliseconds(millis), maxRequestTimeout)
+}
+
+// submitAll returns a submission for each partition of the response, in order.
+func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, []submission) {
+	var count int
+	budget := broker.DecodeBudget(decodeBytes)
+	for _, asked := range req.Topics {
+		count += len(asked.Partitions)
+		for _, p := range asked.Partitions {
+			budget += broker.DecodeBudget(decodeRatio * len(p.Records))
+		}
+	}
+	response := kmsg.NewPtrProduceResponse()
+	response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	results := make([]kmsg.ProduceResponseTopicPartition, count)
+	submissions := make([]submission, 0, count)
+	anotherFollows := c.frames.nextIs(kmsg.Produce)
+
+	for i, asked := range req.Topics {
+		ref := topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= 13}
+		t := foundTopic{err: errAcks}
+		if -1 <= req.Acks && req.Acks <= 1 {
+			t = c.findTopic(ctx, ref)
+		}
+		own := results[len(submissions):][:len(asked.Partitions)]
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: own}
+		for j, p := range asked.Partitions {
+			own[j].Default()
+			own[j].Partition = p.Partition
+			more := anotherFollows || len(submissions) < count-1
+
+			// Whether it is a batch at all is for the broker to say.
+			first, _, _ := batch.First(p.Records)
+			place := placeOf(ref, p.Partition, first)
+			s := submission{err: c.gate.check(place)}
+			if s.err == nil {
+				s = c.submit(ctx, t, p, req.Version, &budget, more)
+				c.gate.record(place, s.err)
+			}
+			submissions = append(submissions, s)
+		}
+	}
+	if err := c.gate.spent(); err != nil {
+		c.complain(slog.LevelInfo, "closing a Kafka connection", err)
+		c.stopListening()
+	}
+	return response, submissions
+}
+
+func (c *conn) submit(
+	ctx context.Context, t foundTopic, asked kmsg.ProduceRequestTopicPartition, version int16, budget *broker.DecodeBudget, more bool,
+) submission {
+	p, err := c.partition(t, asked.Partition)
+	if err != nil {
+		return submission{err: err}
+	}
+	if version < firstZstdProduce {
+		if first, _, err := batch.First(asked.Records); err == nil && first.Codec() == batch.Zstd {
+			return submission{err: errZstdTooNew}
+		}
+	}
+	pending, err := p.Produce(ctx, asked.Records, budget, more)
+	if err != nil {
+		c.complain(slog.LevelInfo, "refused a record batch", fmt.Errorf("partition %d of %s: %w", asked.Partition, t.Name, err))
+		return submission{err: err}
+	}
+	return submission{pending: pending, err: pending.Refused()}
+}
+
+// awaitAll fills in the response, and returns one of the errors in it.
+func (c *conn) awaitAll(ctx context.Context, response *kmsg.ProduceResponse, submissions []submission) (failure error) {
+	for _, t := range response.Topics {
+		for i := range t.Partitions {
+			result, err := &t.Partitions[i], submissions[i].err
+			var receipt engine.Receipt
+			if err == nil {
+				receipt, err = submissions[i].pending.Wait(ctx)
+			}
+			if err == nil {
+				result.BaseOffset, result.LogStartOffset = receipt.Offset, receipt.Start
+				continue
+			}
+			// With any other offset, the Java client can take an error for success.
+			result.BaseOffset = -1
+			result.ErrorCode, result.ErrorMessage = c.errorCode(kmsg.Produce, err), errorMessage(err)
+			failure = err
+		}
+		submissions = submissions[len(t.Partitions):]
+	}
+	return failure
+}
+
+// initProducerID serves idempotent producers. From v3 one can show the id that it
+// had, and gets a new one all the same, as on Kafka.
+func (c *conn) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	var id int64
+	var err error
+	switch {
+	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
+		err = errHalfAnID
+	case req.TransactionalID == nil:
+		id, err = c.broker.NewProducerID(ctx, c.principal)
+	case *req.TransactionalID == "":
+		err = errNoTxnID
+	default:
+		err = errTransaction
+		c.complain(slog.LevelInfo, "refused a transactional producer", err)
+	}
+	response := kmsg.NewPtrInitProducerIDResponse()
+	response.ProducerID, response.ProducerEpoch = id, 0
+	if err != nil {
+		response.ErrorCode, response.ProducerID, response.ProducerEpoch = c.errorCode(kmsg.InitProducerID, err), -1, -1
+	}
+	return response
+}

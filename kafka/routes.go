@@ -1,0 +1,114 @@
+package kafka
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The largest request of each kind. Decoding can cost 96 times a request's
+// size, so only those whose entries are counted first are allowed much.
+const (
+	maxProduceBytes = 100 << 20 // Kafka's socket.request.max.bytes
+	maxFetchBytes   = 4 << 20
+	maxRequestBytes = 1 << 20
+	maxSmallBytes   = 64 << 10
+)
+
+// routes is the only list of APIs: dispatch and ApiVersions both read it.
+func routes() []route {
+	return slices.Concat([]route{
+		// Unless Produce 0 is advertised, librdkafka will not compress.
+		handle(3, 13, (*conn).produce).advertisedFrom(0).upTo(maxProduceBytes).countedBy(countProduce),
+		handle(4, 18, inTurn((*conn).fetch)).upTo(maxFetchBytes).countedBy(countFetch).parks(),
+		handle(1, 11, inTurn((*conn).listOffsets)),
+		handle(0, 13, inTurn((*conn).metadata)),
+		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes),
+		handle(2, 7, inTurn((*conn).createTopics)),
+		handle(1, 6, inTurn((*conn).deleteTopics)),
+		handle(0, 5, inTurn((*conn).initProducerID)).upTo(maxSmallBytes),
+		handle(2, 4, inTurn((*conn).offsetForLeaderEpoch)),
+	})
+}
+
+// handler is the first phase of a request. It runs on the connection's reader,
+// perhaps before earlier requests have been answered, so only Produce does any
+// work in it.
+type handler[R kmsg.Request] = func(c *conn, ctx context.Context, req R) reply
+
+// reply is the second phase. It runs on the connection's writer, once every
+// earlier request has been answered. The writer sets the response's version, and
+// sends nothing for nil.
+type reply func(ctx context.Context) kmsg.Response
+
+// inTurn makes a handler that does all its work in the second phase.
+func inTurn[R kmsg.Request](answer func(*conn, context.Context, R) kmsg.Response) handler[R] {
+	return func(c *conn, _ context.Context, req R) reply {
+		return func(ctx context.Context) kmsg.Response { return answer(c, ctx, req) }
+	}
+}
+
+// route is one API.
+type route struct {
+	key                    kmsg.Key
+	minVersion, maxVersion int16
+	minAdvertised          int16
+	maxBytes               int
+	count                  func(body []byte, version int16) (entries int, err error)
+	parked                 bool
+	admit                  handler[kmsg.Request]
+}
+
+// handle routes a range of versions of the request that admit takes.
+func handle[R kmsg.Request](minVersion, maxVersion int16, admit handler[R]) route {
+	var none R
+	return route{
+		key:        kmsg.Key(none.Key()),
+		minVersion: minVersion, maxVersion: maxVersion, minAdvertised: minVersion,
+		maxBytes: maxRequestBytes,
+		count:    func(body []byte, _ int16) (int, error) { return len(body), nil },
+		admit: func(c *conn, ctx context.Context, req kmsg.Request) reply {
+			return admit(c, ctx, req.(R))
+		},
+	}
+}
+
+// advertisedFrom lists older versions than are served, as Kafka does.
+func (r route) advertisedFrom(version int16) route {
+	r.minAdvertised = version
+	return r
+}
+
+// upTo sets the size of the largest request.
+func (r route) upTo(bytes int) route {
+	r.maxBytes = bytes
+	return r
+}
+
+// countedBy has a request's entries counted, and perhaps refused, before it is
+// decoded. Without it, every byte is taken for an entry.
+func (r route) countedBy(count func(body []byte, version int16) (int, error)) route {
+	r.count = count
+	return r
+}
+
+// parks marks a request that waits for other clients, and changes no topic. Its
+// reply's context ends as soon as the client leaves or the server drains, and a
+// later Produce does not wait for it.
+func (r route) parks() route {
+	r.parked = true
+	return r
+}
+
+func (r *route) serves(version int16) bool { return r.minVersion <= version && version <= r.maxVersion }
+
+// route returns nil for an API that is not served.
+func (s *server) route(key kmsg.Key) *route {
+	for i := range s.routes {
+		if s.routes[i].key == key {
+			return &s.routes[i]
+		}
+	}
+	return nil
+}

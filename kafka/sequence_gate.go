@@ -1,0 +1,120 @@
+package kafka
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/topic"
+)
+
+const (
+	maxHolds    = 10_000
+	maxHoldTime = 30 * time.Second
+)
+
+var (
+	errHeldBack = &refusal{kerr.NotEnoughReplicas, "an earlier batch of this producer was refused, and must be sent again first"}
+
+	errTooManyHolds = errors.New("too many of its producers' batches were refused and not sent again")
+	errHeldTooLong  = errors.New("a producer keeps sending later batches, and not the one that was refused")
+)
+
+// sequenceGate keeps a connection's idempotent batches in order across refusals.
+//
+// A producer has several batches in flight. If the first is refused for a passing
+// reason, and the partition does not know the producer, the second would be taken
+// as where the producer starts. The first could then never be written, and some
+// clients would count it as a duplicate. So after such a refusal, later sequences
+// are refused too, until that batch is back or the producer has a new epoch.
+//
+// A client that loses its connection sends all its batches again in order. That
+// is the safe way out when the gate would grow too large, or waits for a batch
+// that has been written through another connection.
+type sequenceGate struct {
+	holds map[producerPartition]hold
+	stuck bool
+}
+
+type producerPartition struct {
+	topic     topicRef
+	partition int32
+	producer  int64
+}
+
+// hold is the batch that is awaited.
+type hold struct {
+	epoch    int16
+	sequence int32
+	since    time.Time
+}
+
+// place is where a batch stands among its producer's. It is zero for a batch
+// that is not idempotent.
+type place struct {
+	producerPartition
+	idempotent  bool
+	epoch       int16
+	first, last int32
+}
+
+// placeOf takes nil for bytes that are no batch.
+func placeOf(ref topicRef, partition int32, b batch.Batch) place {
+	if b == nil || b.ProducerID() < 0 || len(ref.name) > topic.MaxNameBytes {
+		return place{}
+	}
+	return place{producerPartition{ref, partition, b.ProducerID()}, true, b.ProducerEpoch(), b.BaseSequence(), b.LastSequence()}
+}
+
+// check refuses a batch that would overtake a refused one.
+func (g *sequenceGate) check(p place) error {
+	h, held := g.holds[p.producerPartition]
+	if !held || !p.idempotent || p.epoch != h.epoch || !follows(p.first, h.sequence) {
+		return nil
+	}
+	g.stuck = g.stuck || time.Since(h.since) > maxHoldTime
+	return errHeldBack
+}
+
+// record notes what came of a batch that check let through.
+func (g *sequenceGate) record(p place, refused error) {
+	h, held := g.holds[p.producerPartition]
+	switch {
+	case !p.idempotent || held && p.epoch < h.epoch:
+	case refused != nil && retriable(refused):
+		if g.holds == nil {
+			g.holds = map[producerPartition]hold{}
+		}
+		g.holds[p.producerPartition] = hold{epoch: p.epoch, sequence: p.first, since: time.Now()}
+	case held && (p.epoch > h.epoch || !follows(h.sequence, p.last)):
+		if delete(g.holds, p.producerPartition); len(g.holds) == 0 {
+			g.holds = nil
+		}
+	}
+}
+
+// spent returns why the connection must take no more requests, or nil.
+func (g *sequenceGate) spent() error {
+	switch {
+	case len(g.holds) > maxHolds:
+		return errTooManyHolds
+	case g.stuck:
+		return errHeldTooLong
+	default:
+		return nil
+	}
+}
+
+// follows reports whether sequence a is after b. Sequences wrap round to 0.
+func follows(a, b int32) bool {
+	distance := (a - b) & math.MaxInt32
+	return distance > 0 && distance <= math.MaxInt32/2
+}
+
+func retriable(err error) bool {
+	listed := listedError(err)
+	return listed == nil || listed.Retriable
+}

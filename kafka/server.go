@@ -1,0 +1,155 @@
+// Package kafka serves a broker over Kafka's wire protocol.
+//
+// It only translates. A connection reads requests and hands each to the handler
+// that the route table names; handlers call the broker or a coordinator; and one
+// table turns their errors into Kafka's codes.
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group"
+)
+
+const (
+	defaultDrainTimeout = 10 * time.Second
+	acceptRetryDelay    = 100 * time.Millisecond
+
+	// Produce frames wait when the engine's memory is spent. The other requests
+	// have a share of their own, so that consumers go on meanwhile.
+	produceFrameBytes = 48 << 20
+	otherFrameBytes   = 8 << 20
+
+	// coldResponseBytes bounds the records that have been read from the store for
+	// Fetch responses and are not yet written.
+	coldResponseBytes = 64 << 20
+
+	// Clients can cause only so many lines of log.
+	complaintsPerSecond = 1
+	complaintBurst      = 10
+)
+
+// Config is what [Serve] serves.
+type Config struct {
+	Broker *broker.Broker
+	Groups *group.Coordinator
+	// Advertise is the host:port that clients are told to connect to. If it is
+	// empty, each is told the address that it reached.
+	Advertise string
+	// DrainTimeout is how long admitted requests may take once the server is
+	// stopping. Zero means 10 seconds.
+	DrainTimeout time.Duration
+	// Logger may be nil, for the default one.
+	Logger *slog.Logger
+}
+
+// server is what the connections share.
+type server struct {
+	broker    *broker.Broker
+	groups    *group.Coordinator
+	routes    []route
+	advertise address // zero: each connection's own
+
+	drainTimeout time.Duration
+	logger       *slog.Logger
+	complaints   *rate.Limiter
+
+	produceFrames, otherFrames *frameBudget
+	coldResponses              *semaphore.Weighted
+}
+
+// Serve answers Kafka clients on listener, and closes it. When ctx ends it stops
+// accepting and reading, ends long polls, answers what it has admitted, and
+// returns nil.
+func Serve(ctx context.Context, listener net.Listener, config Config) error {
+	s, err := newServer(config)
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	return s.serve(ctx, listener)
+}
+
+func newServer(config Config) (*server, error) {
+	s := &server{
+		broker:        config.Broker,
+		groups:        config.Groups,
+		routes:        routes(),
+		drainTimeout:  cmp.Or(config.DrainTimeout, defaultDrainTimeout),
+		logger:        cmp.Or(config.Logger, slog.Default()),
+		complaints:    rate.NewLimiter(complaintsPerSecond, complaintBurst),
+		produceFrames: &frameBudget{free: produceFrameBytes},
+		otherFrames:   &frameBudget{free: otherFrameBytes},
+		coldResponses: semaphore.NewWeighted(coldResponseBytes),
+	}
+	if config.Advertise != "" {
+		var ok bool
+		if s.advertise, ok = parseAddress(config.Advertise); !ok {
+			return nil, fmt.Errorf("the advertised Kafka address %q is not a host:port, such as pico.example.com:9092", config.Advertise)
+		}
+	}
+	return s, nil
+}
+
+func (s *server) serve(ctx context.Context, listener net.Listener) error {
+	open, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	serving, drain := context.WithCancel(ctx)
+	context.AfterFunc(serving, func() { _ = listener.Close() })
+
+	var connections sync.WaitGroup
+	err := s.accept(serving, listener, func(socket net.Conn) {
+		connections.Go(func() { s.newConn(open, socket).serve(serving) })
+	})
+	drain()
+	defer time.AfterFunc(s.drainTimeout, abort).Stop()
+	connections.Wait()
+	return err
+}
+
+// accept outlasts every failure but a closed listener: the others, such as
+// running out of descriptors, pass.
+func (s *server) accept(ctx context.Context, listener net.Listener, serve func(net.Conn)) error {
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			serve(socket)
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return fmt.Errorf("accept Kafka connections: %w", err)
+		default:
+			if s.complaints.Allow() {
+				s.logger.Warn("cannot accept a Kafka connection", "error", err)
+			}
+			time.Sleep(acceptRetryDelay)
+		}
+	}
+}
+
+// address is a node's address, as Kafka's responses carry it.
+type address struct {
+	host string
+	port int32
+}
+
+func parseAddress(hostPort string) (address, bool) {
+	host, portText, err := net.SplitHostPort(hostPort)
+	if err != nil {
+		return address{}, false
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	return address{host, int32(port)}, err == nil && host != "" && port != 0
+}

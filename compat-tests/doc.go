@@ -1,0 +1,11 @@
+// Package compat tests the built pico binary from outside, through real clients,
+// on a directory and on MinIO. In this folder:
+//
+//	go test -count=1 ./...                       every test
+//	go test -count=1 -run Crash -seed 7 .        the crash test, with other moments
+//	go test -run '^$' -bench Produce .           throughput beside the disk's own
+//
+// Without -count=1, Go would repeat an old result after Pico's source has changed.
+// The tests need kcat, curl, minio, and java, javac and mvn on the PATH; one whose
+// program is missing is skipped. Package harness starts the processes.
+package compat

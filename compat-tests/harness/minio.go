@@ -1,0 +1,74 @@
+package harness
+
+import (
+	"fmt"
+	"os/exec"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+const (
+	minioUser     = "pico-test"
+	minioPassword = "pico-test-password"
+	minioRegion   = "us-east-1"
+)
+
+// MinIO is a real S3 server, which keeps its address and its data over restarts.
+type MinIO struct {
+	*Process // the latest
+
+	t                  testing.TB
+	program, address   string
+	data, certificates string
+	client             *s3.Client
+}
+
+// StartMinIO starts a server with no buckets.
+func StartMinIO(t testing.TB) *MinIO {
+	t.Helper()
+	m := &MinIO{t: t, program: Program(t, "minio"), address: FreeAddress(t), data: t.TempDir(), certificates: t.TempDir()}
+	m.client = s3.New(s3.Options{
+		BaseEndpoint: aws.String("http://" + m.address),
+		Region:       minioRegion,
+		UsePathStyle: true,
+		Credentials:  credentials.NewStaticCredentialsProvider(minioUser, minioPassword, ""),
+		Retryer:      aws.NopRetryer{},
+	})
+	m.Start()
+	return m
+}
+
+// Start starts the server again, and waits until it serves.
+func (m *MinIO) Start() {
+	m.t.Helper()
+	cmd := exec.Command(m.program, "server", "--address", m.address, "--certs-dir", m.certificates, "--quiet", m.data)
+	cmd.Env = append(environmentWithout("MINIO_"),
+		"MINIO_ROOT_USER="+minioUser, "MINIO_ROOT_PASSWORD="+minioPassword,
+		"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off")
+	m.Process = Start(m.t, cmd)
+	ctx := Context(m.t)
+	m.Await(func() error {
+		_, err := m.client.ListBuckets(ctx, &s3.ListBucketsInput{})
+		return err
+	})
+}
+
+// CreateBucket creates a bucket, and returns its store.
+func (m *MinIO) CreateBucket(name string) Store {
+	m.t.Helper()
+	if _, err := m.client.CreateBucket(Context(m.t), &s3.CreateBucketInput{Bucket: &name}); err != nil {
+		m.t.Fatal(err)
+	}
+	return m.Bucket(name)
+}
+
+// Bucket returns the store in a bucket, which need not exist.
+func (m *MinIO) Bucket(name string) Store {
+	return Store{
+		URL: fmt.Sprintf("s3://%s/streams?region=%s&endpoint=http://%s&pathStyle=true", name, minioRegion, m.address),
+		Env: []string{"AWS_ACCESS_KEY_ID=" + minioUser, "AWS_SECRET_ACCESS_KEY=" + minioPassword},
+	}
+}

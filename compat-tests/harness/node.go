@@ -1,0 +1,110 @@
+package harness
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Node is one `pico serve`, which keeps its addresses and its data over restarts.
+// Its fields may be changed between them.
+type Node struct {
+	*Process // the latest
+
+	Store              Store
+	Database           string // the SQLite file
+	Kafka, HTTP, Admin string // host:port
+	Flags              []string
+
+	t testing.TB
+}
+
+// NewNode describes a node with a new database and free ports.
+func NewNode(t testing.TB, store Store, flags ...string) *Node {
+	t.Helper()
+	return &Node{
+		Store:    store,
+		Database: filepath.Join(t.TempDir(), "meta.db"),
+		Kafka:    FreeAddress(t),
+		HTTP:     FreeAddress(t),
+		Admin:    FreeAddress(t),
+		Flags:    flags,
+		t:        t,
+	}
+}
+
+// StartNode starts a new node, and waits until it serves.
+func StartNode(t testing.TB, store Store, flags ...string) *Node {
+	t.Helper()
+	n := NewNode(t, store, flags...)
+	n.Start()
+	return n
+}
+
+// Launch starts the node's process, and does not wait for it to serve.
+func (n *Node) Launch() {
+	n.t.Helper()
+	cmd := exec.Command(Binary(n.t), append([]string{
+		"serve", "--meta-url", "sqlite:" + n.Database, "--storage", n.Store.URL,
+		"--kafka-listen", n.Kafka, "--listen", n.HTTP, "--admin-listen", n.Admin,
+	}, n.Flags...)...)
+	// The node must find neither the user's settings nor the user's AWS account.
+	cmd.Env = slices.Concat(environmentWithout("PICO_", "AWS_"), n.Store.Env, []string{
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	})
+	if n.Process == nil {
+		n.t.Cleanup(func() { n.finish() })
+	} else if n.Running() {
+		n.t.Fatal("the node is running already")
+	}
+	n.Process = launch(n.t, cmd)
+}
+
+// Start starts the node, and waits until it serves.
+func (n *Node) Start() {
+	n.t.Helper()
+	n.Launch()
+	n.Await(func() error {
+		if !n.Ready() {
+			return errors.New("the node is not ready")
+		}
+		return nil
+	})
+}
+
+// Ready reports whether the latest process has said that it serves.
+func (n *Node) Ready() bool { return strings.Contains(n.Stderr(), "Pico is ready.\n") }
+
+// Stop sends SIGTERM. The node must exit with code 0.
+func (n *Node) Stop() {
+	n.t.Helper()
+	if code := n.Terminate(); code != 0 {
+		n.t.Fatalf("after SIGTERM the node's exit code is %d", code)
+	}
+}
+
+// Crash sends SIGKILL. The node must not have exited by itself.
+func (n *Node) Crash() {
+	n.t.Helper()
+	n.Kill()
+	if state := n.cmd.ProcessState; state.Exited() {
+		n.t.Fatalf("the node ended before it was killed: %v", state)
+	}
+}
+
+// Restart stops the node cleanly, and starts it again.
+func (n *Node) Restart() {
+	n.t.Helper()
+	n.Stop()
+	n.Start()
+}
+
+func environmentWithout(prefixes ...string) []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+	})
+}

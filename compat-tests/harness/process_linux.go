@@ -1,0 +1,39 @@
+package harness
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// dieWithParent covers a test binary that panics or times out, and so runs no cleanup.
+func dieWithParent(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+}
+
+// readUsage reads /proc, since the peak that wait4 reports starts from the
+// parent's size at the fork.
+func readUsage(t testing.TB, pid int) Usage {
+	t.Helper()
+	const clockTick = 10 * time.Millisecond
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		t.Fatal(err)
+	}
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		t.Fatal(err)
+	}
+	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	var userTicks, systemTicks, peakKiB int64
+	if _, err := fmt.Sscan(afterName[11]+" "+afterName[12]+peak, &userTicks, &systemTicks, &peakKiB); err != nil {
+		t.Fatalf("usage of process %d: %v", pid, err)
+	}
+	return Usage{CPU: time.Duration(userTicks+systemTicks) * clockTick, PeakResidentBytes: peakKiB << 10}
+}

@@ -1,0 +1,77 @@
+package compat
+
+import (
+	"bytes"
+	"encoding/json"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+func TestJavaCreatesAndDeletesTopics(t *testing.T) {
+	t.Parallel()
+	harness.OnEachStore(t, func(t *testing.T, store harness.Store) {
+		node := harness.StartNode(t, store)
+		const want = `create:orders:3 done
+describe:orders 3 partitions
+create:orders:3 TopicExistsException
+create:a/b:1 InvalidTopicException
+create:none:0 InvalidPartitionsException
+delete:orders done
+describe:orders UnknownTopicOrPartitionException
+delete:orders UnknownTopicOrPartitionException
+create:orders:2 done
+describe:orders 2 partitions
+`
+		args := []string{"admin"}
+		for line := range strings.Lines(want) {
+			args = append(args, strings.Fields(line)[0])
+		}
+		equal(t, "answers", harness.Run(t, java(t, node, args...)), want)
+	})
+}
+
+func TestJavaProducerCreatesItsTopic(t *testing.T) {
+	t.Parallel()
+	harness.OnEachStore(t, func(t *testing.T, store harness.Store) {
+		node := harness.StartNode(t, store)
+		want := awkwardRecords(0)
+		equal(t, "acknowledged", javaProduce(t, node, "new", "none", want), want)
+		equal(t, "read", franzConsume(t, node, "new"), want)
+	})
+}
+
+func java(t testing.TB, node *harness.Node, args ...string) *exec.Cmd {
+	t.Helper()
+	return harness.Java(t, "testdata/Client.java", append([]string{node.Kafka}, args...)...)
+}
+
+// javaProduce writes records, and returns them at their acknowledged offsets.
+func javaProduce(t testing.TB, node *harness.Node, topic, codec string, records []record) []record {
+	t.Helper()
+	var input bytes.Buffer
+	for _, r := range records {
+		check(t, json.NewEncoder(&input).Encode(r))
+	}
+	cmd := java(t, node, "produce", topic, codec)
+	cmd.Stdin = &input
+	return fromJava(t, harness.Run(t, cmd))
+}
+
+func javaConsume(t testing.TB, node *harness.Node, topic string) []record {
+	t.Helper()
+	return fromJava(t, harness.Run(t, java(t, node, "consume", topic)))
+}
+
+func fromJava(t testing.TB, output string) []record {
+	t.Helper()
+	var records []record
+	for line := range strings.Lines(output) {
+		var r record
+		check(t, json.Unmarshal([]byte(line), &r))
+		records = append(records, r)
+	}
+	return records
+}

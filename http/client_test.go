@@ -1,0 +1,187 @@
+package http_test
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/pico/pico/engine"
+	picohttp "github.com/pico/pico/http"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/brokertest"
+)
+
+// api is a served node and a client of it.
+type api struct {
+	t      *testing.T
+	node   *brokertest.Node
+	url    string
+	client *http.Client
+	// stop ends the server's context and returns what Serve did.
+	stop func() error
+}
+
+func start(t *testing.T) *api { return serve(t, brokertest.Start(t, brokertest.Options{}), 32<<20) }
+
+func serve(t *testing.T, node *brokertest.Node, maxRequestBytes int64) *api {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() {
+		done <- picohttp.Serve(ctx, listener, picohttp.Config{
+			Broker: node.Broker, MaxRequestBytes: maxRequestBytes, DrainTimeout: time.Minute,
+			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		})
+	}()
+	a := &api{t: t, node: node, url: "http://" + listener.Addr().String(), client: newClient(&http.Transport{})}
+	a.stop = sync.OnceValue(func() error {
+		cancel()
+		return <-done
+	})
+	t.Cleanup(func() {
+		a.client.CloseIdleConnections()
+		if err := a.stop(); err != nil {
+			t.Errorf("Serve: %v", err)
+		}
+	})
+	return a
+}
+
+func newClient(transport *http.Transport) *http.Client {
+	return &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// useHTTP2 makes the client speak HTTP/2, on one connection.
+func (a *api) useHTTP2() {
+	transport := &http.Transport{Protocols: new(http.Protocols), MaxConnsPerHost: 1}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	a.client = newClient(transport)
+}
+
+type answer struct {
+	t           *testing.T
+	request     string
+	status      int
+	httpVersion int
+	header      http.Header
+	body        string
+}
+
+// do sends a request such as "POST /orders", with headers such as "Pico-Key: a".
+func (a *api) do(request, body string, headers ...string) answer {
+	a.t.Helper()
+	return a.send(request, strings.NewReader(body), headers...)
+}
+
+// send does not stop the test, so any goroutine may call it.
+func (a *api) send(request string, body io.Reader, headers ...string) answer {
+	a.t.Helper()
+	got := answer{t: a.t, request: request}
+	method, target, _ := strings.Cut(request, " ")
+	r, err := http.NewRequestWithContext(a.t.Context(), method, a.url+target, body)
+	if err != nil {
+		a.t.Error(err)
+		return got
+	}
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		r.Header[name] = append(r.Header[name], value)
+	}
+	response, err := a.client.Do(r)
+	if err != nil {
+		a.t.Error(err)
+		return got
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	if err != nil {
+		a.t.Errorf("%s: %v", request, err)
+	}
+	got.status, got.httpVersion, got.header, got.body = response.StatusCode, response.ProtoMajor, response.Header, string(data)
+	return got
+}
+
+// want checks the status and some headers. "Name: " means that it is absent.
+func (a answer) want(status int, headers ...string) answer {
+	a.t.Helper()
+	if a.status != status {
+		a.t.Errorf("%.100s: status %d, want %d: %.300s", a.request, a.status, status, a.body)
+	}
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		if got := a.header.Get(name); got != value {
+			a.t.Errorf("%.100s: %s is %q, want %q", a.request, name, got, value)
+		}
+	}
+	return a
+}
+
+func (a answer) wantBody(body string) {
+	a.t.Helper()
+	if a.body != body {
+		a.t.Errorf("%s: body of %d bytes %.400q, want %d bytes %.400q", a.request, len(a.body), a.body, len(body), body)
+	}
+}
+
+func (a answer) wantError(status int, code, mention string) answer {
+	a.t.Helper()
+	a.want(status, "Content-Type: application/json")
+	var got struct{ Error, Message string }
+	if err := json.Unmarshal([]byte(a.body), &got); err != nil || got.Error != code || !strings.Contains(got.Message, mention) {
+		a.t.Errorf("%.100s: got %.300s, want the error %s with %q", a.request, a.body, code, mention)
+	}
+	return a
+}
+
+// wantValues checks the bodies of a page in JSON.
+func (a answer) wantValues(want ...string) {
+	a.t.Helper()
+	var records []struct{ Body string }
+	if err := json.Unmarshal([]byte(a.body), &records); err != nil {
+		a.t.Errorf("%s: %v in %.300s", a.request, err, a.body)
+	}
+	var got []string
+	for _, record := range records {
+		got = append(got, record.Body)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		a.t.Errorf("%s: (-want +got)\n%s", a.request, diff)
+	}
+}
+
+// partition opens a partition as another front end would.
+func (a *api) partition(name string, index int32) broker.Partition {
+	a.t.Helper()
+	found, err := a.node.Broker.Topic(a.t.Context(), broker.Anonymous(), name)
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	partition, err := a.node.Broker.Partition(broker.Anonymous(), found, index)
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	return partition
+}
+
+func (a *api) store(name string, what engine.Append) {
+	a.t.Helper()
+	if _, err := a.partition(name, 0).Append(a.t.Context(), what); err != nil {
+		a.t.Fatal(err)
+	}
+}

@@ -1,0 +1,135 @@
+// Package http serves Pico's streams and its probes over HTTP/1.1 and HTTP/2
+// without TLS. It only translates: topics and records belong to the broker.
+package http
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/pico/pico/http/internal/admin"
+	"github.com/pico/pico/http/internal/native"
+	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/broker"
+)
+
+const (
+	maxHeaderBytes    = 64 << 10
+	idleTimeout       = 2 * time.Minute
+	adminDrainTimeout = 100 * time.Millisecond
+
+	// An HTTP/2 connection's window has room for those of all its streams. With
+	// less, bodies that wait for memory would block the one that is to free it.
+	maxStreams        = 128
+	streamWindowBytes = 128 << 10
+)
+
+// Config is what [Serve] needs.
+type Config struct {
+	Broker *broker.Broker
+	// MaxRequestBytes bounds the body of an append.
+	MaxRequestBytes int64
+	// DrainTimeout is how long requests may go on once the context has ended.
+	DrainTimeout time.Duration
+	Logger       *slog.Logger
+}
+
+// Serve answers the stream API on listener. When ctx ends it closes the listener,
+// finishes the requests that have begun, and returns nil.
+func Serve(ctx context.Context, listener net.Listener, config Config) error {
+	service := streams.New(config.Broker, config.MaxRequestBytes)
+	return serve(ctx, listener, native.New(service, config.Logger), config.DrainTimeout, config.Logger)
+}
+
+// AdminConfig is what [ServeAdmin] needs.
+type AdminConfig struct {
+	// Ready returns nil while the node is serving, and otherwise why not.
+	Ready  func() error
+	Logger *slog.Logger
+}
+
+// ServeAdmin answers /health and /ready on listener, and ends as [Serve] does.
+func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) error {
+	return serve(ctx, listener, admin.New(config.Ready), adminDrainTimeout, config.Logger)
+}
+
+func serve(ctx context.Context, listener net.Listener, handler http.Handler, drainTimeout time.Duration, logger *slog.Logger) error {
+	server := newServer(handler, logger)
+	defer server.Close()
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	select {
+	case err := <-stopped:
+		return fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err)
+	case <-ctx.Done():
+	}
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	_ = server.Shutdown(draining) // Close cuts off whatever is left
+	<-stopped
+	return nil
+}
+
+func newServer(handler http.Handler, logger *slog.Logger) *http.Server {
+	server := &http.Server{
+		Handler: inert(handler),
+		// These cover the headers, and a body that no handler reads.
+		ReadHeaderTimeout: streams.SendTimeout,
+		ReadTimeout:       streams.SendTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		Protocols:         new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams:          maxStreams,
+			MaxReceiveBufferPerStream:     streamWindowBytes,
+			MaxReceiveBufferPerConnection: (maxStreams + 1) * streamWindowBytes,
+			WriteByteTimeout:              streams.ReceiveTimeout,
+		},
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	closeUnusedOnShutdown(server)
+	return server
+}
+
+// inert keeps a browser from running stored bytes as a page, whatever their type.
+func inert(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+		w.Header().Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
+}
+
+// closeUnusedOnShutdown ends the connections that have yet to bring a request.
+// Clients keep such spares, and Shutdown would wait five seconds for each.
+func closeUnusedOnShutdown(server *http.Server) {
+	var mu sync.Mutex
+	unused, stopping := map[net.Conn]struct{}{}, false
+	server.ConnState = func(conn net.Conn, state http.ConnState) {
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case state != http.StateNew:
+			delete(unused, conn)
+		case stopping:
+			_ = conn.Close()
+		default:
+			unused[conn] = struct{}{}
+		}
+	}
+	server.RegisterOnShutdown(func() {
+		mu.Lock()
+		defer mu.Unlock()
+		stopping = true
+		for conn := range unused {
+			_ = conn.Close()
+		}
+	})
+}

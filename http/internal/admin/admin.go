@@ -1,0 +1,35 @@
+// Package admin is what the admin listener serves.
+package admin
+
+import (
+	"encoding/json"
+	"net/http"
+)
+
+type probe struct {
+	Status string `json:"status"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// New returns the handler of /health, which says that the process is up, and of
+// /ready, which says what ready does.
+func New(ready func() error) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, http.StatusOK, probe{Status: "ok"})
+	})
+	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
+		if err := ready(); err != nil {
+			answer(w, http.StatusServiceUnavailable, probe{Status: "not_ready", Reason: err.Error()})
+			return
+		}
+		answer(w, http.StatusOK, probe{Status: "ready"})
+	})
+	return mux
+}
+
+func answer(w http.ResponseWriter, status int, body probe) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+}

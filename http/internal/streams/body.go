@@ -1,0 +1,128 @@
+package streams
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"time"
+)
+
+// A request holds memory for as long as its client takes, so a client must move
+// each paceBytes within a timeout. A reader gets longer: it may work as it reads.
+const (
+	paceBytes      = 256 << 10
+	SendTimeout    = 10 * time.Second
+	ReceiveTimeout = 30 * time.Second
+)
+
+// firstBufferBytes is the most that a body costs before any of it has arrived.
+const firstBufferBytes = 32 << 10
+
+// Body is a request's body in memory.
+type Body struct {
+	// Data is never nil, since nil would be stored as a tombstone.
+	Data  []byte
+	claim claim
+}
+
+// Release gives the body's memory back to the budget.
+func (b *Body) Release() { b.claim.release() }
+
+// ReadBody reads all of r's body. The caller releases it, unless there is an error.
+func (s *Service) ReadBody(w http.ResponseWriter, r *http.Request) (*Body, error) {
+	if r.ContentLength > s.maxRequestBytes {
+		return nil, s.bodyTooLarge()
+	}
+	body := &Body{claim: claim{budget: s.appends}}
+	sender := &pacedBody{body: r.Body, control: http.NewResponseController(w)}
+	if err := s.fill(body, sender, r); err != nil {
+		body.Release()
+		// The server must not wait for the rest.
+		sender.setDeadline(time.Now())
+		if r.ProtoMajor == 1 {
+			w.Header().Set("Connection", "close")
+		}
+		return nil, err
+	}
+	sender.pause()
+	return body, nil
+}
+
+func (s *Service) fill(body *Body, sender *pacedBody, r *http.Request) error {
+	// One byte more than can be right, to have room to see the end.
+	most := s.maxRequestBytes + 1
+	if r.ContentLength >= 0 {
+		most = r.ContentLength + 1
+	}
+	for {
+		if len(body.Data) == cap(body.Data) {
+			size := min(max(4*int64(len(body.Data))+1, firstBufferBytes), most)
+			sender.pause() // a wait for memory is not the client's fault
+			if err := body.claim.resize(r.Context(), size); err != nil {
+				return err
+			}
+			body.Data = append(make([]byte, 0, size), body.Data...)
+		}
+		n, err := sender.Read(body.Data[len(body.Data):cap(body.Data)])
+		body.Data = body.Data[:len(body.Data)+n]
+		switch {
+		case int64(len(body.Data)) == most:
+			return s.bodyTooLarge()
+		case err == nil:
+		case errors.Is(err, io.EOF):
+			return nil
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return fmt.Errorf("%w: each %d KiB must arrive within %s; nothing was stored", ErrTooSlow, paceBytes>>10, SendTimeout)
+		default:
+			return fmt.Errorf("%w: the body broke off after %d bytes (%w); nothing was stored", ErrBadRequest, len(body.Data), err)
+		}
+	}
+}
+
+func (s *Service) bodyTooLarge() error {
+	return fmt.Errorf("%w: a body may have %d bytes; send less at a time, or raise --max-request-size", ErrTooLarge, s.maxRequestBytes)
+}
+
+// pacedBody holds a sender to the pace.
+type pacedBody struct {
+	body    io.Reader
+	control *http.ResponseController
+	due     int // bytes that must arrive before the deadline moves
+}
+
+func (p *pacedBody) Read(into []byte) (int, error) {
+	if p.due <= 0 {
+		p.due = paceBytes
+		p.setDeadline(time.Now().Add(SendTimeout))
+	}
+	n, err := p.body.Read(into)
+	p.due -= n
+	return n, err
+}
+
+// pause lifts the deadline until the next Read.
+func (p *pacedBody) pause() {
+	p.due = 0
+	p.setDeadline(time.Time{})
+}
+
+func (p *pacedBody) setDeadline(deadline time.Time) {
+	_ = p.control.SetReadDeadline(deadline) // it fails only on a connection that is closed
+}
+
+// PacedWriter writes to w, and fails if the client does not keep the pace.
+func PacedWriter(w http.ResponseWriter) io.Writer { return pacedWriter{w} }
+
+type pacedWriter struct{ w http.ResponseWriter }
+
+func (p pacedWriter) Write(data []byte) (written int, err error) {
+	for written < len(data) && err == nil {
+		_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(ReceiveTimeout)) // or else Write fails too
+		var n int
+		n, err = p.w.Write(data[written:min(written+paceBytes, len(data))])
+		written += n
+	}
+	return written, err
+}

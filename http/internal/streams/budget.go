@@ -1,0 +1,82 @@
+package streams
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pico/pico/engine"
+)
+
+// memoryTimeout is how long a request waits for the budget before it is refused.
+const memoryTimeout = 10 * time.Second
+
+// budget bounds the memory of requests that learn their size as they go.
+//
+// A request takes memory bit by bit, so a length that is only claimed costs
+// nothing. On a plain semaphore that would deadlock, with every request half read
+// and waiting for the others. So one request at a time may overdraw, and it never
+// waits again. The bound is therefore the limit plus the largest single request.
+type budget struct {
+	mu        sync.Mutex
+	free      int64
+	overdrawn bool
+	released  chan struct{} // closed at the next release; nil while nobody waits
+}
+
+func newBudget(limitBytes int64) *budget { return &budget{free: limitBytes} }
+
+// claim is one request's share of a budget. It belongs to one goroutine.
+type claim struct {
+	budget    *budget
+	held      int64
+	overdraws bool
+}
+
+// resize makes the claim cover bytes, waiting if that is more than it has.
+func (c *claim) resize(ctx context.Context, bytes int64) error {
+	released := c.tryResize(bytes)
+	if released == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, memoryTimeout)
+	defer cancel()
+	for ; released != nil; released = c.tryResize(bytes) {
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return fmt.Errorf("%w: other requests hold all the memory", engine.ErrUnavailable)
+		}
+	}
+	return nil
+}
+
+// tryResize returns nil if it succeeds, and otherwise what to wait for.
+func (c *claim) tryResize(bytes int64) <-chan struct{} {
+	b := c.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch more := bytes - c.held; {
+	case more <= b.free:
+		wake := more < 0 || c.overdraws
+		b.free, c.held = b.free-more, bytes
+		if c.overdraws {
+			b.overdrawn, c.overdraws = false, false
+		}
+		if wake && b.released != nil {
+			close(b.released)
+			b.released = nil
+		}
+	case c.overdraws || !b.overdrawn:
+		b.overdrawn, c.overdraws = true, true
+	default:
+		if b.released == nil {
+			b.released = make(chan struct{})
+		}
+		return b.released
+	}
+	return nil
+}
+
+func (c *claim) release() { c.tryResize(0) }

@@ -1,0 +1,29 @@
+// Command pico serves durable streams over Kafka's protocol and HTTP.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/pico/pico/internal/cli"
+)
+
+func main() {
+	ctx, stop := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		stop()
+		<-signals
+		fmt.Fprintln(os.Stderr, "pico: stopped at once by a second signal; the next start recovers from the log")
+		os.Exit(cli.ExitFailure)
+	}()
+	os.Exit(cli.Run(ctx, cli.Process{
+		Args: os.Args[1:], Stdout: os.Stdout, Stderr: os.Stderr, SetMemoryLimit: debug.SetMemoryLimit,
+	}))
+}

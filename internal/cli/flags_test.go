@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/server"
+)
+
+func parse(t *testing.T, flags ...string) serveCommand {
+	t.Helper()
+	var parsed commands
+	if _, err := newParser(&parsed).Parse(append([]string{"serve"}, flags...)); err != nil {
+		t.Fatal(err)
+	}
+	return parsed.Serve
+}
+
+func TestDocsListTheRealFlags(t *testing.T) {
+	page, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	documented := map[string][2]string{}
+	for _, row := range regexp.MustCompile("(?m)^\\| `--(.+?)` \\| `(.+?)` \\|(.*?)\\|").FindAllStringSubmatch(string(page), -1) {
+		documented[row[1]] = [2]string{row[2], strings.Trim(row[3], " `")}
+	}
+	// These two depend on each other, so the parser has no default for them.
+	late := map[string]string{"meta-url": server.DefaultMetaURL, "storage": server.DefaultStorageURL}
+	actual := map[string][2]string{}
+	for _, command := range newParser(&commands{}).Model.Children {
+		for _, flag := range command.Flags {
+			actual[flag.Name] = [2]string{strings.Join(flag.Envs, " "), flag.Default + late[flag.Name]}
+		}
+	}
+	if diff := cmp.Diff(actual, documented); diff != "" {
+		t.Errorf("(-flags +docs)\n%s", diff)
+	}
+}
+
+func TestVariablesAndFlags(t *testing.T) {
+	isolate(t)
+	values := map[string]string{
+		"meta-url": "sqlite:m.db", "storage": "-2@file://./o", "wal": "file://./w",
+		"listen": "localhost:1", "kafka-listen": "[::1]:2", "admin-listen": ":3", "kafka-advertise": "pico.example:4",
+		"no-admin": "true", "insecure-allow-remote": "1", "auto-create-topics": "FALSE",
+		"node-id": "5", "default-partitions": "6", "group-initial-rebalance-delay": "3s", "shutdown-timeout-sec": "7",
+		"max-request-size": "1000", "wal-cache-size": "256MiB", "block-cache-size": "1.5 gib",
+	}
+	want := serveCommand{
+		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w",
+		Listen: "localhost:1", KafkaListen: "[::1]:2", AdminListen: ":3", KafkaAdvertise: "pico.example:4",
+		NoAdmin: true, InsecureAllowRemote: true,
+		NodeID: 5, DefaultPartitions: 6, GroupInitialRebalanceDelay: 3 * time.Second, ShutdownTimeoutSec: 7,
+		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
+	}
+	setAll := func(value func(name string) string) {
+		for name := range values {
+			t.Setenv("PICO_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_")), value(name))
+		}
+	}
+	check := func(what string, got, want serveCommand) {
+		t.Helper()
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%s: (-want +got)\n%s", what, diff)
+		}
+	}
+
+	setAll(func(name string) string { return values[name] })
+	check("variables", parse(t), want)
+
+	setAll(func(string) string { return "wrong" })
+	var flags []string
+	for name, value := range values {
+		flags = append(flags, "--"+name+"="+value)
+	}
+	check("flags over variables", parse(t, flags...), want)
+
+	setAll(func(string) string { return "" })
+	defaults := serveCommand{
+		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
+		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, ShutdownTimeoutSec: 10,
+		MaxRequestSize: 32 << 20, WALCacheSize: engine.DefaultLogCacheBytes, BlockCacheSize: engine.DefaultBlockCacheBytes,
+	}
+	check("empty variables", parse(t), defaults)
+
+	defaults.Storage, defaults.AutoCreateTopics = "-2@file://./o", false
+	check("other spellings", parse(t, "--storage", "-2@file://./o", "--no-auto-create-topics"), defaults)
+}
+
+func TestBadValues(t *testing.T) {
+	isolate(t)
+	for _, flag := range []string{
+		"--listen=4437", "--listen=", "--listen=http://localhost:4437", "--kafka-listen=localhost:70000", "--admin-listen=localhost",
+		"--kafka-advertise=0.0.0.0:9092", "--kafka-advertise=pico:0", "--kafka-advertise=PLAINTEXT://pico:9092",
+		"--node-id=-1", "--node-id=one", "--default-partitions=0", "--default-partitions=10001",
+		"--group-initial-rebalance-delay=3000", "--group-initial-rebalance-delay=-1s", "--shutdown-timeout-sec=0",
+		"--max-request-size=1GiB", "--max-request-size=0", "--wal-cache-size=256", "--wal-cache-size=1,5GiB",
+		"--block-cache-size=-1", "--block-cache-size=lots", "--auto-create-topics=maybe", "--auth=required",
+	} {
+		name, _, _ := strings.Cut(flag, "=")
+		wantRefusal(t, ExitUsage, []string{flag}, name)
+	}
+	wantRefusal(t, ExitUsage, []string{"--storage", "--no-admin"}, "--storage")
+	t.Setenv("PICO_NODE_ID", "one\ntwo\x1b[2J")
+	wantRefusal(t, ExitUsage, nil, "PICO_NODE_ID")
+	wantNoFiles(t)
+}
+
+func TestHelpAndVersion(t *testing.T) {
+	isolate(t)
+	for args, want := range map[string]string{
+		"": `Usage: pico <command>`, "serve --help": `Kafka's\s+default\s+is\s+3s`, "version": `^pico \S+ go1\.`,
+	} {
+		p := launch(t, strings.Fields(args)...)
+		<-p.exited
+		if p.code != 0 || p.stderr.Len() != 0 || !regexp.MustCompile(want).MatchString(p.stdout.String()) {
+			t.Errorf("%q exited with %d: %s%s", args, p.code, &p.stdout, &p.stderr)
+		}
+	}
+	wantNoFiles(t)
+}

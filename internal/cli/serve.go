@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/pico/pico/internal/server"
+)
+
+const (
+	minCacheBytes = 1 << 20
+	// workingBytes is the room beside the caches for Kafka's frames, HTTP's bodies,
+	// a checkpoint and the runtime.
+	workingBytes = 224 << 20
+)
+
+type serveCommand struct {
+	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH or sqlite::memory:. Default: sqlite:./data/meta.db, or memory if --storage is."`
+	Storage string `group:"Data" placeholder:"URL" help:"Where records are kept: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or memory if --meta-url is."`
+	WAL     string `group:"Data" placeholder:"URL" help:"Another store for the write-ahead log. Default: the same as --storage."`
+
+	Listen              address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
+	KafkaListen         address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
+	AdminListen         address `group:"Network" default:"127.0.0.1:9090" help:"Address of /health and /ready."`
+	NoAdmin             bool    `group:"Network" default:"false" help:"Do not listen on the admin address."`
+	KafkaAdvertise      address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
+	InsecureAllowRemote bool    `group:"Network" default:"false" help:"Allow addresses beyond loopback. Whoever reaches them can read, write and delete everything."`
+
+	NodeID                     int32         `group:"Kafka" default:"1" help:"This node's id, which is Kafka's broker id."`
+	AutoCreateTopics           bool          `group:"Kafka" default:"true" negatable:"" help:"Create a topic when a Kafka client asks for it. On by default."`
+	DefaultPartitions          int           `group:"Kafka" default:"1" help:"Partitions of a topic made through Kafka that names no number."`
+	GroupInitialRebalanceDelay time.Duration `group:"Kafka" default:"0s" help:"How long a new consumer group waits for more members. Kafka's default is 3s."`
+
+	MaxRequestSize     size `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
+	WALCacheSize       size `group:"Limits" default:"128MiB" help:"Memory for the newest records. Writers wait when it is spent."`
+	BlockCacheSize     size `group:"Limits" default:"64MiB" help:"Memory for older records, read back from storage."`
+	ShutdownTimeoutSec int  `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
+}
+
+// Validate refuses the values that parse and cannot work.
+func (c *serveCommand) Validate() error {
+	const day = 24 * 60 * 60
+	for _, rule := range []struct {
+		holds bool
+		text  string
+	}{
+		// A value may begin with a hyphen, so a missing one swallows the next flag.
+		{!strings.HasPrefix(c.MetaURL, "--"), "--meta-url needs a URL"},
+		{!strings.HasPrefix(c.Storage, "--"), "--storage needs a URL"},
+		{!strings.HasPrefix(c.WAL, "--"), "--wal needs a URL"},
+		{c.Listen != "", "--listen needs HOST:PORT"},
+		{c.KafkaListen != "", "--kafka-listen needs HOST:PORT"},
+		{c.AdminListen != "" || c.NoAdmin, "--admin-listen needs HOST:PORT; to do without it, use --no-admin"},
+		{c.KafkaAdvertise == "" || c.KafkaAdvertise.reachable(), "--kafka-advertise needs a host and a port that clients can connect to"},
+		{c.NodeID >= 0, "--node-id cannot be negative"},
+		{
+			c.DefaultPartitions >= 1 && c.DefaultPartitions <= server.MaxPartitions,
+			fmt.Sprintf("--default-partitions must be from 1 to %d", server.MaxPartitions),
+		},
+		{c.GroupInitialRebalanceDelay >= 0, "--group-initial-rebalance-delay cannot be negative"},
+		{
+			c.MaxRequestSize >= 1 && c.MaxRequestSize <= server.MaxRequestBytes,
+			fmt.Sprintf("--max-request-size must be from 1 byte to %dMiB", server.MaxRequestBytes>>20),
+		},
+		{c.WALCacheSize >= minCacheBytes, "--wal-cache-size must be at least 1MiB"},
+		{c.BlockCacheSize >= minCacheBytes, "--block-cache-size must be at least 1MiB"},
+		{c.ShutdownTimeoutSec >= 1 && c.ShutdownTimeoutSec <= day, fmt.Sprintf("--shutdown-timeout-sec must be from 1 to %d", day)},
+	} {
+		if !rule.holds {
+			return errors.New(rule.text)
+		}
+	}
+	return nil
+}
+
+// Run serves until ctx ends.
+func (c *serveCommand) Run(ctx context.Context, process Process) error {
+	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
+	if err != nil {
+		return err
+	}
+	// A store in memory grows with its records, and under a limit the collector
+	// would run without pause.
+	if os.Getenv("GOMEMLIMIT") == "" && !data.InMemory() {
+		process.SetMemoryLimit(int64(c.WALCacheSize+c.BlockCacheSize) + workingBytes)
+	}
+	config := server.Config{
+		Data:                  data,
+		HTTPListen:            string(c.Listen),
+		KafkaListen:           string(c.KafkaListen),
+		KafkaAdvertise:        string(c.KafkaAdvertise),
+		AllowRemote:           c.InsecureAllowRemote,
+		NodeID:                c.NodeID,
+		AutoCreateTopics:      c.AutoCreateTopics,
+		DefaultPartitions:     c.DefaultPartitions,
+		InitialRebalanceDelay: c.GroupInitialRebalanceDelay,
+		MaxRequestBytes:       int64(c.MaxRequestSize),
+		LogCacheBytes:         int64(c.WALCacheSize),
+		BlockCacheBytes:       int64(c.BlockCacheSize),
+		ShutdownTimeout:       time.Duration(c.ShutdownTimeoutSec) * time.Second,
+		Logger:                slog.New(slog.NewTextHandler(process.Stderr, nil)),
+		OnReady:               func(places server.Places) { announce(process.Stderr, places) },
+	}
+	if !c.NoAdmin {
+		config.AdminListen = string(c.AdminListen)
+	}
+	return server.Run(ctx, config)
+}
+
+// announce writes once, so that a script that sees the first line has them all.
+func announce(w io.Writer, places server.Places) {
+	var text strings.Builder
+	text.WriteString("Pico is ready.\n")
+	for _, line := range []struct{ label, scheme, place string }{
+		{"kafka", "", places.Kafka},
+		{"http", "http://", places.HTTP},
+		{"admin", "http://", places.Admin},
+		{"storage", "", places.Storage},
+		{"log", "", places.Log},
+		{"metadata", "", places.Metadata},
+	} {
+		if line.place != "" {
+			fmt.Fprintf(&text, "  %-9s %s%s\n", line.label, line.scheme, line.place)
+		}
+	}
+	_, _ = io.WriteString(w, text.String()) // a node serves whether or not anyone is watching
+}

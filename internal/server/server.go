@@ -1,0 +1,166 @@
+// Package server wires a node together. It builds the parts in order, runs them,
+// and stops them in reverse. Its errors name the flags of pico serve.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/http"
+	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/kafka"
+)
+
+// The most that the settings of these names can be.
+const (
+	MaxPartitions   = topic.MaxPartitions
+	MaxRequestBytes = engine.MaxBatchBytes
+)
+
+// Config is a node's settings. It has no defaults: those belong to the flags.
+type Config struct {
+	Data Data
+
+	HTTPListen, KafkaListen string
+	AdminListen             string // empty: no admin listener
+	KafkaAdvertise          string
+	AllowRemote             bool
+
+	NodeID                int32
+	AutoCreateTopics      bool
+	DefaultPartitions     int
+	InitialRebalanceDelay time.Duration
+
+	MaxRequestBytes, LogCacheBytes, BlockCacheBytes int64
+	// ShutdownTimeout covers finishing requests, which may take half of it, and
+	// then the checkpoint.
+	ShutdownTimeout time.Duration
+
+	Logger *slog.Logger
+	// OnReady is called once, when the node has begun to serve.
+	OnReady func(Places)
+}
+
+// Places says where a node listens and keeps its data. One that it lacks is empty.
+type Places struct {
+	Kafka, HTTP, Admin     string
+	Storage, Log, Metadata string
+}
+
+type server struct {
+	config    Config
+	listeners listeners
+	readiness atomic.Pointer[func() error]
+}
+
+// Run runs a node until ctx ends, when it drains, checkpoints and returns nil, or
+// until the node cannot go on.
+func Run(ctx context.Context, config Config) error {
+	s := &server{config: config}
+	// Ports come before data, so that a taken one changes nothing.
+	defer s.listeners.close()
+	if err := s.listeners.bind(ctx, config); err != nil {
+		return err
+	}
+	s.notReady("starting")
+	defer s.startAdmin(ctx)()
+
+	n, err := openNode(ctx, config, s.notReady)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil // asked to stop, with nothing to drain
+		}
+		return err
+	}
+	deadline, serveErr := s.serve(ctx, n)
+	closing, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	defer cancel()
+	if closeErr := n.close(closing); serveErr == nil {
+		return closeErr
+	}
+	return serveErr
+}
+
+func (s *server) notReady(reason string) {
+	check := func() error { return errors.New(reason) }
+	s.readiness.Store(&check)
+}
+
+// startAdmin serves the probes from before the recovery until after the checkpoint.
+func (s *server) startAdmin(ctx context.Context) (stop func()) {
+	if s.listeners.admin == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err := http.ServeAdmin(ctx, s.listeners.admin, http.AdminConfig{
+			Ready:  func() error { return (*s.readiness.Load())() },
+			Logger: s.config.Logger,
+		})
+		if err != nil {
+			s.config.Logger.Error("the admin listener has stopped", "error", err)
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+// serve runs the front ends until there is a reason to stop, and drains them. It
+// returns the time by which the whole shutdown must be over.
+func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ error) {
+	config, drainTimeout := s.config, s.config.ShutdownTimeout/2
+	frontEnds, serving := errgroup.WithContext(ctx)
+	frontEnds.Go(func() error {
+		return kafka.Serve(serving, s.listeners.kafka, kafka.Config{
+			Broker: n.broker, Groups: n.groups, Advertise: config.KafkaAdvertise,
+			DrainTimeout: drainTimeout, Logger: config.Logger,
+		})
+	})
+	frontEnds.Go(func() error {
+		return http.Serve(serving, s.listeners.http, http.Config{
+			Broker: n.broker, MaxRequestBytes: config.MaxRequestBytes,
+			DrainTimeout: drainTimeout, Logger: config.Logger,
+		})
+	})
+	frontEnds.Go(func() error {
+		select {
+		case <-n.engine.Done():
+			return fmt.Errorf("the node has stopped: %w", n.engine.Err())
+		case <-serving.Done():
+			return nil
+		}
+	})
+	ready := n.broker.Ready
+	s.readiness.Store(&ready)
+	config.OnReady(s.places(n))
+
+	<-serving.Done()
+	deadline = time.Now().Add(config.ShutdownTimeout)
+	s.notReady("shutting down")
+	return deadline, frontEnds.Wait()
+}
+
+func (s *server) places(n *node) Places {
+	places := Places{
+		Kafka: s.listeners.kafka.Addr().String(), HTTP: s.listeners.http.Addr().String(),
+		Storage: n.store.Info().URL, Metadata: n.db.Location(),
+	}
+	if s.listeners.admin != nil {
+		places.Admin = s.listeners.admin.Addr().String()
+	}
+	if n.logStore != nil {
+		places.Log = n.logStore.Info().URL
+	}
+	return places
+}

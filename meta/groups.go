@@ -1,0 +1,113 @@
+package meta
+
+import (
+	"context"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/group/classic"
+)
+
+// Groups is the tables of consumer groups, for Pico's own server.
+func (db *DB) Groups() group.Store { return groups{db} }
+
+type groups struct{ db *DB }
+
+func (g groups) Load(ctx context.Context, id string) (snapshot classic.Snapshot, err error) {
+	err = g.db.snapshot(ctx, func(s *session) error {
+		err := s.row(`SELECT state, generation, protocol_type, protocol, leader FROM consumer_groups WHERE id = $1`, id).Scan(
+			(*string)(&snapshot.State), &snapshot.Generation, &snapshot.ProtocolType, &snapshot.Protocol, (*string)(&snapshot.Leader))
+		if err != nil || snapshot.State == classic.Empty {
+			return ifNoRow(err, group.ErrNoGroup)
+		}
+		snapshot.Members, err = loadMembers(s, id)
+		return err
+	})
+	return snapshot, err
+}
+
+func loadMembers(s *session, groupID string) ([]classic.Member, error) {
+	protocols := map[int][]classic.Protocol{}
+	err := s.each(func(row scanner) error {
+		var ordinal int
+		var p classic.Protocol
+		err := row.Scan(&ordinal, &p.Name, &p.Metadata)
+		protocols[ordinal] = append(protocols[ordinal], p)
+		return err
+	}, `SELECT ordinal, name, metadata FROM group_member_protocols WHERE group_id = $1 ORDER BY ordinal, preference`, groupID)
+	if err != nil {
+		return nil, err
+	}
+	return collect(s, func(row scanner, m *classic.Member) error {
+		var ordinal int
+		var sessionMillis, rebalanceMillis int64
+		err := row.Scan(&ordinal, (*string)(&m.ID), &m.InstanceID, &m.ClientID, &m.ClientHost, &sessionMillis, &rebalanceMillis, &m.Assignment)
+		m.SessionTimeout = time.Duration(sessionMillis) * time.Millisecond
+		m.RebalanceTimeout = time.Duration(rebalanceMillis) * time.Millisecond
+		m.Protocols = protocols[ordinal]
+		return err
+	}, `
+		SELECT ordinal, id, instance_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms, assignment
+		FROM group_members WHERE group_id = $1 ORDER BY ordinal`, groupID)
+}
+
+func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Change) error {
+	return g.db.write(ctx, func(s *session) error {
+		if err := checkLease(s, lease); err != nil {
+			return err
+		}
+		_, err := s.exec(`
+			INSERT INTO consumer_groups (id, shard, state, generation, protocol_type, protocol, leader, state_time)
+			VALUES ($1, $2, $3, 0, $4, $4, '', $5) ON CONFLICT (id) DO NOTHING`,
+			change.GroupID, lease.Shard, string(classic.Empty), []byte{}, change.Time.UnixMilli())
+		if err == nil && change.Snapshot != nil {
+			err = saveSnapshot(s, change)
+		}
+		if err != nil {
+			return err
+		}
+		return saveOffsets(s, change)
+	})
+}
+
+func saveSnapshot(s *session, change group.Change) error {
+	snapshot := change.Snapshot
+	changed, err := s.exec(`
+		UPDATE consumer_groups SET generation = $2, state = $3, protocol_type = $4, protocol = $5, leader = $6, state_time = $7
+		WHERE id = $1 AND generation <= $2`,
+		change.GroupID, snapshot.Generation, string(snapshot.State), []byte(snapshot.ProtocolType), []byte(snapshot.Protocol),
+		string(snapshot.Leader), change.Time.UnixMilli())
+	if err := orElse(changed, err, engine.ErrConflict); err != nil {
+		return err
+	}
+	if _, err := s.exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID); err != nil {
+		return err
+	}
+	for ordinal, m := range snapshot.Members {
+		if err := saveMember(s, change.GroupID, ordinal, m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func saveMember(s *session, groupID string, ordinal int, m classic.Member) error {
+	_, err := s.exec(`
+		INSERT INTO group_members
+			(group_id, ordinal, id, instance_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms, assignment)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		groupID, ordinal, string(m.ID), []byte(m.InstanceID), []byte(m.ClientID), []byte(m.ClientHost),
+		m.SessionTimeout.Milliseconds(), m.RebalanceTimeout.Milliseconds(), m.Assignment)
+	if err != nil {
+		return err
+	}
+	for preference, p := range m.Protocols {
+		_, err := s.exec(`INSERT INTO group_member_protocols (group_id, ordinal, preference, name, metadata) VALUES ($1, $2, $3, $4, $5)`,
+			groupID, ordinal, preference, []byte(p.Name), p.Metadata)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+-- +goose Up
+
+-- Each group as of its last generation. Times are Unix milliseconds. Here and
+-- below, names that a client chose are BYTEA, as they need not be text.
+CREATE TABLE consumer_groups (
+    id            TEXT    PRIMARY KEY,
+    shard         INTEGER NOT NULL,
+    state         TEXT    NOT NULL,
+    generation    INTEGER NOT NULL,
+    protocol_type BYTEA   NOT NULL,
+    protocol      BYTEA   NOT NULL,
+    leader        TEXT    NOT NULL,
+    state_time    BIGINT  NOT NULL
+);
+
+-- The oldest member has ordinal 0. Only a static member has an instance id.
+CREATE TABLE group_members (
+    group_id             TEXT    NOT NULL REFERENCES consumer_groups (id) ON DELETE CASCADE,
+    ordinal              INTEGER NOT NULL,
+    id                   TEXT    NOT NULL,
+    instance_id          BYTEA   NOT NULL,
+    client_id            BYTEA   NOT NULL,
+    client_host          BYTEA   NOT NULL,
+    session_timeout_ms   BIGINT  NOT NULL,
+    rebalance_timeout_ms BIGINT  NOT NULL,
+    assignment           BYTEA,
+    PRIMARY KEY (group_id, ordinal)
+);
+
+-- The protocols that each member offers. Its favourite has preference 0.
+CREATE TABLE group_member_protocols (
+    group_id   TEXT    NOT NULL,
+    ordinal    INTEGER NOT NULL,
+    preference INTEGER NOT NULL,
+    name       BYTEA   NOT NULL,
+    metadata   BYTEA,
+    PRIMARY KEY (group_id, ordinal, preference),
+    FOREIGN KEY (group_id, ordinal) REFERENCES group_members (group_id, ordinal) ON DELETE CASCADE
+);
+
+-- An offset goes with its stream, so a topic that is made again starts with none.
+CREATE TABLE group_offsets (
+    group_id         TEXT    NOT NULL REFERENCES consumer_groups (id) ON DELETE CASCADE,
+    stream           BIGINT  NOT NULL REFERENCES streams (number) ON DELETE CASCADE,
+    committed_offset BIGINT  NOT NULL,
+    leader_epoch     INTEGER NOT NULL,
+    metadata         BYTEA   NOT NULL,
+    commit_time      BIGINT  NOT NULL,
+    PRIMARY KEY (group_id, stream)
+);
+CREATE INDEX group_offsets_by_stream ON group_offsets (stream);

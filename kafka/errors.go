@@ -11,6 +11,8 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -44,6 +46,21 @@ var errorTable = []struct {
 	{broker.ErrInternalTopic, kerr.InvalidTopicException},
 	{broker.ErrBatchTooLarge, kerr.MessageTooLarge},
 	{broker.ErrNoTransaction, kerr.InvalidTxnState},
+
+	{group.ErrNotCoordinator, kerr.NotCoordinator},
+	{group.ErrInvalidID, kerr.InvalidGroupID},
+	{group.ErrNoGroup, kerr.GroupIDNotFound},
+	{group.ErrOverLimit, kerr.InvalidRequest},
+	{group.ErrMetadataTooLarge, kerr.OffsetMetadataTooLarge},
+
+	{classic.ErrUnknownMember, kerr.UnknownMemberID},
+	{classic.ErrMemberIDRequired, kerr.MemberIDRequired},
+	{classic.ErrFencedInstance, kerr.FencedInstanceID},
+	{classic.ErrIllegalGeneration, kerr.IllegalGeneration},
+	{classic.ErrRebalancing, kerr.RebalanceInProgress},
+	{classic.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
+	{classic.ErrInvalidSessionTimeout, kerr.InvalidSessionTimeout},
+	{classic.ErrGroupFull, kerr.GroupMaxSizeReached},
 }
 
 // tryAgain is the code on which every client repeats a request of that API.

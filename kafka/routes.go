@@ -29,7 +29,7 @@ func routes() []route {
 		handle(1, 6, inTurn((*conn).deleteTopics)),
 		handle(0, 5, inTurn((*conn).initProducerID)).upTo(maxSmallBytes),
 		handle(2, 4, inTurn((*conn).offsetForLeaderEpoch)),
-	})
+	}, groupRoutes())
 }
 
 // handler is the first phase of a request. It runs on the connection's reader,

@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 )
 
@@ -18,8 +17,7 @@ const (
 	maxResponseRecordBytes = 16 << 20
 	maxFetchWait           = 10 * time.Minute
 
-	firstZstdFetch = 10
-	readCommitted  = 1
+	readCommitted = 1
 )
 
 // fetcher is one Fetch request at work.
@@ -53,8 +51,8 @@ func (p *fetchPart) cut() bool {
 
 // fetch waits for records until parked ends, or the request's own wait does. From
 // v7 a client may ask for a session, which is declined, so that every request
-// lists all its partitions. From v9 leader epochs are checked, from v10 batches
-// may be zstd, and from v13 topics go by id.
+// lists all its partitions. From v9 leader epochs are checked, and from v13
+// topics go by id. Like Kafka 4, it sends zstd batches in every version.
 func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Response {
 	if req.SessionEpoch != 0 && req.SessionEpoch != -1 {
 		return &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}
@@ -193,16 +191,12 @@ func (f *fetcher) response() *fetchResponse {
 // describe fills in result, and returns the records that go with it.
 func (f *fetcher) describe(p *fetchPart, result *kmsg.FetchResponseTopicPartition) [][]byte {
 	result.Default()
-	records, err := p.page.Batches, p.err
-	if err == nil && f.req.Version < firstZstdFetch {
-		records, err = beforeZstd(records)
-	}
-	if err != nil {
-		result.HighWatermark, result.ErrorCode = -1, f.errorCode(kmsg.Fetch, err)
+	if p.err != nil {
+		result.HighWatermark, result.ErrorCode = -1, f.errorCode(kmsg.Fetch, p.err)
 		switch {
 		case result.ErrorCode == kerr.KafkaStorageError.Code && f.req.Version < 6:
 			result.ErrorCode = kerr.NotLeaderForPartition.Code // such clients predate that code
-		case errors.Is(err, engine.ErrNotFound) && f.req.Version >= 13:
+		case errors.Is(p.err, engine.ErrNotFound) && f.req.Version >= 13:
 			result.ErrorCode = kerr.UnknownTopicID.Code
 		}
 		return nil
@@ -211,25 +205,5 @@ func (f *fetcher) describe(p *fetchPart, result *kmsg.FetchResponseTopicPartitio
 	if f.req.IsolationLevel == readCommitted {
 		result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 	}
-	return records
-}
-
-// beforeZstd is the batches up to the first in zstd, or an error if that is next.
-func beforeZstd(pieces [][]byte) ([][]byte, error) {
-	for i, piece := range pieces {
-		for rest := piece; len(rest) > 0; {
-			b, after, err := batch.First(rest)
-			switch {
-			case err != nil:
-				return nil, errors.Join(engine.ErrDamaged, err)
-			case b.Codec() != batch.Zstd:
-				rest = after
-			case i == 0 && len(rest) == len(piece):
-				return nil, errZstdTooNew
-			default:
-				return append(pieces[:i:i], piece[:len(piece)-len(rest)]), nil
-			}
-		}
-	}
-	return pieces, nil
+	return p.page.Batches
 }

@@ -15,6 +15,9 @@ const (
 	coldUnitBytes = 1 << 20
 	// gatherTime is how long a Fetch that has records goes on starting reads.
 	gatherTime = 250 * time.Millisecond
+	// tailPatience is how long the store can hold up records from the tails. A read
+	// that is given up goes on into the engine's cache, for the next Fetch.
+	tailPatience = time.Second
 	// pinShare: a response takes at most 1/pinShare of the room that is free, so
 	// that slow clients make the others' responses smaller, long before any waits.
 	pinShare = 4
@@ -27,7 +30,11 @@ const (
 //
 // The request's own wait plays no part. It is for records that do not exist yet.
 func (f *fetcher) readCold() {
-	ctx, cancel := context.WithTimeout(f.open, storePatience)
+	patience := storePatience
+	if f.bytes > 0 {
+		patience = tailPatience
+	}
+	ctx, cancel := context.WithTimeout(f.open, patience)
 	defer cancel()
 	var wanted int
 	for _, p := range f.cold {
@@ -40,7 +47,12 @@ func (f *fetcher) readCold() {
 	began, used := time.Now(), 0
 	for waiting := f.cold; len(waiting) > 0 && ctx.Err() == nil; {
 		wave, squeezed := f.planWave(waiting, f.pinned-used)
-		inParallel(f.conn, wave, func(p *fetchPart) { p.page, p.err = p.partition.Read(ctx, p.read) })
+		inParallel(f.conn, wave, func(p *fetchPart) {
+			// Running out of a short patience says nothing against the store.
+			if page, err := p.partition.Read(ctx, p.read); err == nil || ctx.Err() == nil || f.bytes == 0 {
+				p.page, p.err = page, err
+			}
+		})
 		for _, p := range wave {
 			used += p.page.Bytes
 		}

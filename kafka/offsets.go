@@ -53,12 +53,17 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 	var queries []offsetQuery
 	for _, asked := range req.Topics {
 		t := c.findTopic(ctx, topicRef{name: asked.Topic})
-		results := make([]kmsg.ListOffsetsResponseTopicPartition, len(asked.Partitions))
-		for i, p := range asked.Partitions {
-			results[i] = kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}
+		results := make([]kmsg.ListOffsetsResponseTopicPartition, 0, len(asked.Partitions))
+		for _, p := range asked.Partitions {
+			key, i := topicPartition{asked.Topic, p.Partition}, len(results)
+			if mentions[key] == 0 {
+				continue
+			}
+			results = append(results, kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch})
 			partition, epoch, err := c.ledPartition(t, p.Partition, p.CurrentLeaderEpoch)
 			switch {
-			case mentions[topicPartition{asked.Topic, p.Partition}] > 1:
+			case mentions[key] > 1:
+				delete(mentions, key)
 				err = errDuplicatePartition
 			case p.Timestamp < lowestTimestamp(req.Version):
 				err = errUnknownTimestamp

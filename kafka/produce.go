@@ -28,7 +28,7 @@ const (
 
 var (
 	errAcks        = &refusal{kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1"}
-	errZstdTooNew  = &refusal{kerr.UnsupportedCompressionType, "zstd needs Produce v7 and Fetch v10"}
+	errZstdTooNew  = &refusal{kerr.UnsupportedCompressionType, "zstd needs Produce v7"}
 	errNoTxnID     = &refusal{kerr.InvalidRequest, "a transactional id cannot be empty"}
 	errHalfAnID    = &refusal{kerr.InvalidRequest, "give both a producer id and its epoch, or neither"}
 	errTransaction = &refusal{kerr.UnsupportedVersion, "transactions are not supported"}

@@ -1,0 +1,134 @@
+package kafka
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/pico/pico/internal/storetest"
+)
+
+// coldTopic has one batch in each partition, which only the store holds.
+func coldTopic(s *testServer, partitions int, b []byte) testTopic {
+	c := s.dial()
+	orders := c.createTopic("orders", int32(partitions))
+	c.produce(orders, slices.Repeat([][]byte{b}, partitions)...)
+	s.restart()
+	return orders
+}
+
+func (s *testServer) delayGets(delay time.Duration) {
+	s.store.SetHook(func(ctx context.Context, call storetest.Call, run func() error) error {
+		if call.Op == storetest.Get {
+			select {
+			case <-time.After(delay):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		return run()
+	})
+}
+
+func (s *testServer) wantNothingPinned() {
+	s.t.Helper()
+	synctest.Wait()
+	wantEqual(s.t, "all room for cold responses is free", s.coldResponses.TryAcquire(coldResponseBytes), true)
+	s.coldResponses.Release(coldResponseBytes)
+}
+
+func TestFetchWhileTheStoreStallsOrFails(t *testing.T) {
+	for version, want := range map[int16]*kerr.Error{5: kerr.NotLeaderForPartition, 12: kerr.KafkaStorageError} {
+		inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
+			orders := coldTopic(s, 1, batchOf("old"))
+			c, req := s.dial(), orders.fetchRequest(0)
+			req.Version = version
+			s.failStore(storetest.Get)
+			wantCode(t, c.fetch(req)[0].ErrorCode, want)
+
+			resume, began := s.stallStore(storetest.Get), time.Now()
+			wantCode(t, c.fetch(req)[0].ErrorCode, want)
+			wantEqual(t, "the wait", time.Since(began), storePatience)
+
+			resume()
+			c.wantStored(orders, "old")
+			s.wantNothingPinned()
+		})
+	}
+}
+
+func TestAStalledStoreHoldsUpTheTailsOnlyBriefly(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
+		orders := coldTopic(s, 2, batchOf("old"))
+		c := s.dial()
+		c.produce(orders, batchOf("new"), batchOf("new"))
+		s.stallStore(storetest.Get)
+		began := time.Now()
+		results := c.fetch(orders.fetchRequest(0, 1))
+		wantEqual(t, "values", [][]string{valuesOf(t, results[0]), valuesOf(t, results[1])}, [][]string{nil, {"new"}})
+		wantEqual(t, "the wait", time.Since(began), tailPatience)
+	})
+}
+
+func TestASlowStoreDeliversInParallelEvenWithNoWait(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
+		b := batchOf("old")
+		orders := coldTopic(s, parallelReads, b)
+		s.delayGets(2 * time.Second)
+		got := sizesOf(s.dial().fetch(orders.fetchRequest(make([]int64, parallelReads)...)))
+		wantEqual(t, "sizes", got, slices.Repeat([]int{len(b)}, parallelReads))
+	})
+}
+
+func TestOneFetchGathersManySmallColdPartitions(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
+		b := batchOf("old")
+		orders := coldTopic(s, 100, b)
+		wantEqual(t, "sizes", sizesOf(s.dial().fetch(orders.fetchRequest(make([]int64, 100)...))), slices.Repeat([]int{len(b)}, 100))
+		s.wantNothingPinned()
+	})
+}
+
+func TestBusyTailsDoNotStarveAColdPartition(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
+		b := batchOfSize(1000)
+		orders := coldTopic(s, 2, b)
+		c := s.dial()
+		for range 4 {
+			c.produce(orders, b, b)
+		}
+		req := orders.fetchRequest(0, 1)
+		req.MaxBytes = int32(4 * len(b))
+		wantEqual(t, "sizes", sizesOf(c.fetch(req)), []int{2 * len(b), 2 * len(b)})
+	})
+}
+
+func TestClientsThatDoNotReadPinBoundedMemoryAndAreDropped(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
+		b := batchOfSize(1<<20 - 100)
+		req := coldTopic(s, 16, b).fetchRequest(make([]int64, 16)...)
+		var deaf []*client
+		for range 10 {
+			deaf = append(deaf, s.dial())
+			deaf[len(deaf)-1].send(req)
+			synctest.Wait()
+		}
+		began, served := time.Now(), 0
+		for _, size := range sizesOf(s.dial().fetch(req)) {
+			served += size / len(b)
+		}
+		if served == 0 || served > 4 || time.Since(began) > 0 {
+			t.Fatalf("a client that reads got %d batches after %v, want a few at once", served, time.Since(began))
+		}
+
+		time.Sleep(transferTime(maxResponseRecordBytes))
+		s.wantNothingPinned()
+		for _, c := range deaf {
+			c.wantClosed()
+		}
+	})
+}

@@ -1,0 +1,94 @@
+package kafka
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/storetest"
+)
+
+// refuseFirstBatch has the store refuse sequence 0 of a producer that the
+// partition does not know, and then recover.
+func refuseFirstBatch(s *testServer, c *client) testTopic {
+	orders := c.createTopic("orders", 2)
+	s.failStore(storetest.Put)
+	wantCode(c.t, c.tryProduce(orders.produceRequest(batchOf("other"))).ErrorCode, kerr.RequestTimedOut)
+	wantCode(c.t, c.tryProduce(orders.produceRequest(sequenced(0, 0, "first"))).ErrorCode, kerr.NotEnoughReplicas)
+	s.store.SetHook(nil)
+	for s.node.Engine.Ready() != nil {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return orders
+}
+
+func TestALaterSequenceCannotOvertakeARefusedOne(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders := refuseFirstBatch(s, c)
+		second := orders.produceRequest(sequenced(0, 1, "second"), sequenced(0, 0, "another partition"))
+		c.send(second)
+		results := c.produced(second)
+		wantCode(t, results[0].ErrorCode, kerr.NotEnoughReplicas)
+		wantCode(t, results[1].ErrorCode, nil)
+
+		c.produce(orders, sequenced(0, 0, "first"))
+		c.produce(orders, sequenced(0, 1, "second"))
+		c.wantStored(orders, "other", "first", "second")
+	})
+}
+
+func TestAConnectionWhoseRefusedBatchNeverReturnsIsClosed(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders := refuseFirstBatch(s, c)
+		s.dial().produce(orders, sequenced(0, 0, "first"))
+		time.Sleep(maxHoldTime + time.Second)
+		wantCode(t, c.tryProduce(orders.produceRequest(sequenced(0, 1, "second"))).ErrorCode, kerr.NotEnoughReplicas)
+		c.wantClosed()
+		wantEqual(t, "offset", s.dial().produce(orders, sequenced(0, 1, "second")), 2)
+	})
+}
+
+func TestAConnectionWithTooManyRefusedBatchesIsAnsweredAndClosed(t *testing.T) {
+	c := startServer(t, setup{}).dial()
+	req := testTopic{name: "missing"}.produceRequest()
+	for i := range int32(maxHolds + 1) {
+		req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: i, Records: sequenced(0, 0, "a")})
+	}
+	wantCode(t, c.tryProduce(req).ErrorCode, kerr.UnknownTopicOrPartition)
+	c.wantClosed()
+}
+
+func TestSequenceGate(t *testing.T) {
+	type step struct {
+		epoch       int16
+		first, last int32
+		refusal     error // by the broker, if the gate lets it through
+		held        bool
+	}
+	down := engine.ErrUnavailable
+	for name, steps := range map[string][]step{
+		"a new epoch lifts the hold":   {{0, 5, 9, down, false}, {1, 0, 5, nil, false}, {1, 6, 7, nil, false}},
+		"an old epoch does not":        {{1, 5, 9, down, false}, {0, 5, 9, down, false}, {1, 10, 10, nil, true}},
+		"an earlier batch does not":    {{0, 5, 9, down, false}, {0, 0, 4, nil, false}, {0, 10, 10, nil, true}},
+		"a batch that covers it does":  {{0, 5, 9, down, false}, {0, 3, 6, nil, false}, {0, 7, 7, nil, false}},
+		"a second refusal keeps it":    {{0, 5, 9, down, false}, {0, 5, 9, down, false}, {0, 10, 10, nil, true}},
+		"a final refusal holds no one": {{0, 5, 9, engine.ErrInvalid, false}, {0, 10, 10, nil, false}},
+		"sequences wrap":               {{0, math.MaxInt32, 1, down, false}, {0, 2, 2, nil, true}, {0, math.MaxInt32, 1, nil, false}, {0, 2, 2, nil, false}},
+	} {
+		var gate sequenceGate
+		for i, s := range steps {
+			p := place{idempotent: true, epoch: s.epoch, first: s.first, last: s.last}
+			held := gate.check(p) != nil
+			if held != s.held {
+				t.Errorf("%s: step %d: held is %v", name, i, held)
+			}
+			if !held {
+				gate.record(p, s.refusal)
+			}
+		}
+	}
+}

@@ -29,7 +29,9 @@ const (
 // The node's database tells what it is in the middle of.
 const (
 	checkpointUnderWay = `SELECT count(*) > 0 FROM objects WHERE state = 'reserved'`
-	recoveryUnderWay   = `SELECT count(*) > 0 FROM logs WHERE state = 'fenced'`
+	latestLog          = `SELECT max(number) FROM logs`
+	// An earlier kill may have left a log fenced, so the node must have opened its own.
+	recoveryUnderWay = `SELECT count(*) > 0 FROM logs WHERE state = 'fenced' AND (` + latestLog + `) > ?`
 )
 
 // TestCrashes kills the node 50 times under load. A kill cannot drop the page
@@ -91,7 +93,7 @@ func (k *killer) start() {
 // really at that work when it died.
 func (k *killer) kill(aim moment) bool {
 	// Both are drawn for every kill, so that a seed always gives the same plan.
-	records, fraction := 1+k.random.IntN(1000), k.random.Float64()
+	records, fraction := 1+k.random.IntN(2000), k.random.Float64()
 	killWithin := func(limit time.Duration) {
 		time.Sleep(time.Duration(fraction * float64(limit)))
 		k.node.Crash()
@@ -106,10 +108,12 @@ func (k *killer) kill(aim moment) bool {
 	check(k.t, err)
 	defer database.Close()
 	if aim == whileRecovering {
+		var earlierLog int64
+		check(k.t, database.QueryRowContext(k.t.Context(), latestLog).Scan(&earlierLog))
 		k.node.Launch()
-		k.await(func() bool { return k.node.Ready() || k.ask(database, recoveryUnderWay) })
+		k.await(func() bool { return k.node.Ready() || k.ask(database, recoveryUnderWay, earlierLog) })
 		killWithin(k.startUp / 4)
-		return k.ask(database, recoveryUnderWay)
+		return k.ask(database, recoveryUnderWay, earlierLog)
 	}
 
 	if !k.node.Running() {
@@ -134,7 +138,7 @@ func (k *killer) await(come func() bool) {
 	})
 }
 
-func (k *killer) ask(database *sql.DB, query string) (answer bool) {
-	check(k.t, database.QueryRowContext(k.t.Context(), query).Scan(&answer))
+func (k *killer) ask(database *sql.DB, query string, args ...any) (answer bool) {
+	check(k.t, database.QueryRowContext(k.t.Context(), query, args...).Scan(&answer))
 	return answer
 }

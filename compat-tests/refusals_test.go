@@ -96,7 +96,7 @@ func expectRefusal(t *testing.T, node *harness.Node, words ...string) string {
 	node.Launch()
 	equal(t, "exit code", node.Wait(), 1)
 	line := node.Stdout() + node.Stderr()
-	t.Log(line)
+	t.Log(strings.TrimSpace(line))
 	equal(t, "number of lines", strings.Count(line, "\n"), 1)
 	for _, word := range words {
 		if !strings.Contains(line, word) {

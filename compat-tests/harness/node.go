@@ -10,6 +10,16 @@ import (
 	"testing"
 )
 
+// Pico returns a command that runs the binary, with neither the user's own
+// settings nor the user's AWS account.
+func Pico(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command(Binary(t), args...)
+	cmd.Env = append(environmentWithout("PICO_", "AWS_"),
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull)
+	return cmd
+}
+
 // Node is one `pico serve`, which keeps its addresses and its data over restarts.
 // Its fields may be changed between them.
 type Node struct {
@@ -48,14 +58,11 @@ func StartNode(t testing.TB, store Store, flags ...string) *Node {
 // Launch starts the node's process, and does not wait for it to serve.
 func (n *Node) Launch() {
 	n.t.Helper()
-	cmd := exec.Command(Binary(n.t), append([]string{
+	cmd := Pico(n.t, append([]string{
 		"serve", "--meta-url", "sqlite:" + n.Database, "--storage", n.Store.URL,
 		"--kafka-listen", n.Kafka, "--listen", n.HTTP, "--admin-listen", n.Admin,
 	}, n.Flags...)...)
-	// The node must find neither the user's settings nor the user's AWS account.
-	cmd.Env = slices.Concat(environmentWithout("PICO_", "AWS_"), n.Store.Env, []string{
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
-	})
+	cmd.Env = append(cmd.Env, n.Store.Env...)
 	if n.Process == nil {
 		n.t.Cleanup(func() { n.finish() })
 	} else if n.Running() {

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -68,9 +69,9 @@ func (m *groupMember) syncRequest(version int16, assignments ...string) *kmsg.Sy
 		Version: version, Group: "app", MemberID: m.id, InstanceID: m.instance, Generation: m.generation,
 		ProtocolType: new("connect"), Protocol: new("sessioned"),
 	}
-	for i := 0; i < len(assignments); i += 2 {
+	for pair := range slices.Chunk(assignments, 2) {
 		req.GroupAssignment = append(req.GroupAssignment,
-			kmsg.SyncGroupRequestGroupAssignment{MemberID: assignments[i], MemberAssignment: []byte(assignments[i+1])})
+			kmsg.SyncGroupRequestGroupAssignment{MemberID: pair[0], MemberAssignment: []byte(pair[1])})
 	}
 	return req
 }
@@ -99,9 +100,9 @@ func (c *client) wantCommit(req *kmsg.OffsetCommitRequest, want ...*kerr.Error) 
 	c.t.Helper()
 	results := ask[*kmsg.OffsetCommitResponse](c, req).Topics[0].Partitions
 	wantEqual(c.t, "the number of partitions", len(results), len(want))
-	for i, result := range results {
-		wantEqual(c.t, "the partition", result.Partition, req.Topics[0].Partitions[i].Partition)
-		wantCode(c.t, result.ErrorCode, want[i])
+	for i, code := range want {
+		wantEqual(c.t, "the partition", results[i].Partition, req.Topics[0].Partitions[i].Partition)
+		wantCode(c.t, results[i].ErrorCode, code)
 	}
 }
 

@@ -76,11 +76,11 @@ func TestMemberThatDiedInARestartDelaysNobody(t *testing.T) {
 func TestEmptyGroupLeavesMemory(t *testing.T) {
 	run(t, func(h *harness) {
 		m := h.stableMember()
-		time.Sleep(session - 1)
+		time.Sleep(session - time.Nanosecond)
 		if h.residents() != 1 {
 			h.Fatal("the member was evicted early")
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if h.residents() != 0 || h.world.snapshot.State != classic.Empty {
 			h.Fatalf("%d groups are in memory, and %+v is stored", h.residents(), h.world.snapshot)
 		}

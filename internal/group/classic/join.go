@@ -77,6 +77,9 @@ func (g *Group) checkJoin(req JoinRequest) error {
 	if req.SessionTimeout < g.config.MinSessionTimeout || req.SessionTimeout > g.config.MaxSessionTimeout {
 		return ErrInvalidSessionTimeout
 	}
+	if req.MemberID != "" && g.generation == 0 && g.Vacant() { // nobody has ever joined
+		return ErrUnknownMember
+	}
 	if req.ProtocolType == "" || g.state != Empty && req.ProtocolType != g.protocolType ||
 		!slices.ContainsFunc(req.Protocols, g.members.allSupport) {
 		return ErrInconsistentProtocol

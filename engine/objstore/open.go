@@ -65,6 +65,9 @@ func openDir(place location) (engine.Store, error) {
 
 // probe writes no data, so that a node whose disk is full can still start.
 func (s *dirStore) probe() error {
+	if err := s.files.MkdirAll("."); err != nil {
+		return err
+	}
 	file, name, err := s.createTemporary()
 	if err != nil {
 		return err

@@ -5,14 +5,15 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"runtime"
 
 	"github.com/gofrs/flock"
 )
 
-// Dir is the operating system's files under path, which need not exist yet.
-func Dir(path string) FS { return dir(path) }
+// Dir is the operating system's files under root, which need not exist yet.
+func Dir(root string) FS { return dir(root) }
 
 type dir string
 
@@ -37,22 +38,40 @@ func (d dir) Open(name string) (Reader, error) {
 	return readFile{f}, nil
 }
 
-func (d dir) MkdirAll(name string) error { return mkdirAll(d.path(name)) }
-
-// mkdirAll syncs the parent even of a folder that it finds, since whoever made
-// it may have died before doing so.
-func mkdirAll(path string) error {
-	parent := filepath.Dir(path)
-	err := os.Mkdir(path, 0o750)
-	if errors.Is(err, fs.ErrNotExist) && parent != path {
-		if err = mkdirAll(parent); err == nil {
-			err = os.Mkdir(path, 0o750)
+// MkdirAll syncs every level, even those that it finds, since whoever made one
+// may have died before doing so. It makes the root only when asked for that, so
+// that a volume that has gone is not replaced by an empty folder.
+func (d dir) MkdirAll(name string) error {
+	if name == "." {
+		return makeRoot(d.path(name))
+	}
+	parent := path.Dir(name)
+	if parent != "." {
+		if err := d.MkdirAll(parent); err != nil {
+			return err
 		}
 	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Mkdir(d.path(name), 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncDir(parent)
+	return d.SyncDir(parent)
+}
+
+// makeRoot leaves alone the folders above that exist, which need not be readable.
+func makeRoot(root string) error {
+	err := os.Mkdir(root, 0o750)
+	if parent := filepath.Dir(root); errors.Is(err, fs.ErrNotExist) && parent != root {
+		if err = makeRoot(parent); err == nil {
+			err = os.Mkdir(root, 0o750)
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(root))
 }
 
 func (d dir) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(d.path(name)) }
@@ -69,11 +88,11 @@ func (d dir) Remove(name string) error { return os.Remove(d.path(name)) }
 
 func (d dir) SyncDir(name string) error { return syncDir(d.path(name)) }
 
-func syncDir(path string) error {
+func syncDir(folder string) error {
 	if runtime.GOOS == "windows" {
 		return nil // it cannot sync a folder; NTFS journals the entries
 	}
-	f, err := os.Open(path)
+	f, err := os.Open(folder)
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,13 @@ func bypassCache(f *os.File) {
 }
 
 func syncData(f *os.File) error {
-	if err := unix.Fdatasync(int(f.Fd())); err != nil {
-		return &os.PathError{Op: "sync", Path: f.Name(), Err: err}
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return err
 	}
-	return nil
+	var syncErr error
+	if err := raw.Control(func(fd uintptr) { syncErr = unix.Fdatasync(int(fd)) }); err != nil {
+		return err
+	}
+	return os.NewSyscallError("sync "+f.Name(), syncErr)
 }

@@ -1,0 +1,215 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/internal/batch"
+)
+
+// MaxBatchBytes is the largest batch that can be appended.
+const MaxBatchBytes = 64 << 20
+
+var errMemorySpent = errors.New("no memory for the append until a checkpoint ends")
+
+// Append is one atomic addition to a stream.
+type Append struct {
+	// Batch is one Kafka record batch of version 2, such as [NewBatch] makes. The
+	// engine copies it, reads only its header, and sets its base offset and leader
+	// epoch. A batch with a producer id is appended at most once, and in sequence.
+	// It may be empty if Close is set.
+	Batch []byte
+	// KeepOffsets stores the batch unchanged, at its own base offset, which may
+	// leave a gap. Its sequence is remembered but not checked.
+	KeepOffsets bool
+	// Match, if set, is where the stream must end.
+	Match *int64
+	// Close closes the stream, after the batch.
+	Close bool
+	// More says that another append follows at once, so that the log may wait a
+	// millisecond to carry both in one write.
+	More bool
+}
+
+// Receipt says where a batch is.
+type Receipt struct {
+	// The batch has the offsets from Offset up to Next. With [ErrClosed] and
+	// [ErrMismatch] both are the stream's end.
+	Offset, Next int64
+	// Start is the stream's start.
+	Start int64
+	// Duplicate is set if an earlier append had already done this one's work.
+	Duplicate bool
+}
+
+// Pending is an append's answer, which may not be true yet.
+type Pending struct {
+	receipt Receipt
+	err     error
+	// settled is closed when all that the answer rests on is durable.
+	settled <-chan struct{}
+	tenure  *tenure
+}
+
+// Refused returns the error of an append that is already known not to be
+// written. It does not block.
+func (p Pending) Refused() error {
+	if p.settled == nil {
+		return p.err
+	}
+	return nil
+}
+
+// Wait returns once the append is durable and readable, or has been refused. If
+// ctx ends first, or the log does, it returns [ErrUnknownOutcome].
+func (p Pending) Wait(ctx context.Context) (Receipt, error) {
+	if p.settled == nil || isClosed(p.settled) {
+		return p.receipt, p.err
+	}
+	var cause error
+	select {
+	case <-p.settled:
+	case <-ctx.Done():
+		cause = errors.Join(ctx.Err(), p.tenure.troubles.lasting(logWork))
+	case <-p.tenure.ctx.Done():
+		cause = context.Cause(p.tenure.ctx)
+	}
+	if isClosed(p.settled) {
+		return p.receipt, p.err
+	}
+	// The cause is only quoted, or the error could also match one that means "not written".
+	return Receipt{}, fmt.Errorf("%w: %q", ErrUnknownOutcome, cause.Error())
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
+// Append is [Engine.Submit] followed by [Pending.Wait].
+func (e *Engine) Append(ctx context.Context, id StreamID, a Append) (Receipt, error) {
+	return e.Submit(ctx, id, a).Wait(ctx)
+}
+
+// Submit gives an append its place in the stream and in the log, and returns
+// without waiting for the write, so that a caller can have many in flight, in
+// order. It blocks only to load the stream, or while memory is spent.
+func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
+	if err := a.check(); err != nil {
+		return Pending{err: err}
+	}
+	t := e.current.Load()
+	cost := t.memory.cost(len(a.Batch))
+	// While the log is failing, a quick "not written" serves a client better than
+	// a long wait for "outcome unknown".
+	refusal := t.troubles.lasting(logWork)
+	if refusal == nil {
+		refusal = t.takeMemory(ctx, cost)
+	}
+	if refusal != nil {
+		return t.refuse(ctx, id, a, refusal)
+	}
+	a.Batch = bytes.Clone(a.Batch)
+	p, admitted := t.admit(ctx, id, a, cost)
+	if !admitted {
+		t.memory.give(cost)
+	}
+	return p
+}
+
+func (a Append) check() error {
+	if len(a.Batch) == 0 && a.Close {
+		return nil
+	}
+	b, rest, err := batch.First(a.Batch)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	case len(rest) > 0:
+		return fmt.Errorf("%w: it has more than one batch", ErrInvalid)
+	case len(b) > MaxBatchBytes:
+		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalid, len(b), MaxBatchBytes)
+	case b.NextOffset()-b.BaseOffset() <= 0 || a.KeepOffsets && b.NextOffset() <= b.BaseOffset():
+		return fmt.Errorf("%w: its batch has no offsets", ErrInvalid)
+	}
+	return nil
+}
+
+// refuse turns away an append that there is no room for. A repeat of one that
+// is in the log needs none, and "not written" would be untrue of it.
+func (t *tenure) refuse(ctx context.Context, id StreamID, a Append, refusal error) Pending {
+	if s := t.streams.get(id); s != nil && await(ctx, s.loaded) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if receipt, _ := s.judge(a); receipt.Duplicate && !s.dropped {
+			return Pending{receipt: receipt, settled: s.settled, tenure: t}
+		}
+	}
+	if err := t.ended(); err != nil {
+		refusal = err
+	}
+	return Pending{err: refusal}
+}
+
+// admit orders the append under the stream's lock.
+func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (p Pending, admitted bool) {
+	s, err := t.lockStream(ctx, id)
+	if err != nil {
+		return Pending{err: err}, false
+	}
+	defer s.mu.Unlock()
+	receipt, err := s.judge(a)
+	if err != nil || receipt.Duplicate {
+		// The verdict rests on appends that a crash could still undo.
+		return Pending{receipt: receipt, err: err, settled: s.settled, tenure: t}, false
+	}
+	if b := batch.Batch(a.Batch); len(b) > 0 {
+		if !a.KeepOffsets {
+			b.SetBaseOffset(s.admitted.End)
+			b.SetLeaderEpoch(t.leases[id.Shard()].Epoch)
+		}
+		receipt.Offset, receipt.Next = b.BaseOffset(), b.NextOffset()
+	}
+	var changes []state.Change
+	if a.Close {
+		changes = []state.Change{state.Close}
+	}
+	e, err := t.pipeline.join(s, addition{batch: a.Batch, changes: changes, end: receipt.Next, cost: cost, more: a.More})
+	if err != nil {
+		return Pending{err: err}, false
+	}
+	_ = s.admitted.Apply(a.Batch, changes, e.Time) // check has read the batch
+	s.settled = e.done
+	return Pending{receipt: receipt, settled: e.done, tenure: t}, true
+}
+
+// judge decides whether the append comes next.
+func (s *stream) judge(a Append) (Receipt, error) {
+	end, b := s.admitted.End, batch.Batch(a.Batch)
+	receipt := Receipt{Offset: end, Next: end, Start: s.visible.Start}
+	var outOfTurn error
+	if len(b) > 0 && !a.KeepOffsets {
+		var written *state.Written
+		if written, outOfTurn = s.admitted.Check(b); written != nil {
+			receipt.Offset, receipt.Next, receipt.Duplicate = written.Offset, written.Next, true
+			return receipt, nil
+		}
+	}
+	switch {
+	case s.admitted.Closed && len(b) > 0:
+		return receipt, ErrClosed
+	case outOfTurn != nil:
+		return receipt, outOfTurn
+	case a.Match != nil && *a.Match != end, a.KeepOffsets && len(b) > 0 && b.BaseOffset() < end:
+		return receipt, fmt.Errorf("%w: at %d", ErrMismatch, end)
+	}
+	receipt.Duplicate = s.admitted.Closed
+	return receipt, nil
+}

@@ -1,0 +1,211 @@
+package engine
+
+import "context"
+
+// StreamID names a stream. Numbers start at 1 and are never reused.
+type StreamID int64
+
+// Shards is the number of groups into which streams are divided for ownership.
+const Shards = 1024
+
+// Shard is the stream's shard. Streams that are created together spread evenly.
+func (id StreamID) Shard() int { return int(uint64(id) % Shards) }
+
+// Lease is the ownership of a shard. Epoch rises with each new owner.
+type Lease struct {
+	Shard int
+	Epoch int32
+}
+
+// Catalog is the engine's metadata. Package meta keeps it in SQL.
+//
+// It is safe for concurrent use. Each call is one transaction, durable when it
+// returns. After an error that a method does not name the outcome is unknown;
+// the engine then calls again with the same arguments, and repeating a call
+// that took effect is no error.
+type Catalog interface {
+	// Cluster reads the catalog's identity, and the markers it issued last.
+	Cluster(ctx context.Context) (Cluster, error)
+	// IssueMarker records a marker with the next number, and returns it.
+	// Repeating it records another.
+	IssueMarker(ctx context.Context, token string) (Marker, error)
+
+	// OpenLog records a live log, with the ID, Node, Location and Form of l and the
+	// next number. It owns no shard yet. It is not repeated.
+	OpenLog(ctx context.Context, l Log) (Log, error)
+	// Logs lists every log in number order.
+	Logs(ctx context.Context) ([]Log, error)
+	// Claim gives a log every free shard, each with a higher epoch, and returns all
+	// that it owns. It returns [ErrFenced] unless the log is live.
+	Claim(ctx context.Context, log int64) ([]Lease, error)
+	// Confirm raises a log's confirmed number. It returns [ErrFenced] unless the
+	// log is live.
+	Confirm(ctx context.Context, log int64, through int64) error
+	// Fence ends a live log's right to confirm, checkpoint, reserve and claim, kills
+	// the objects that it has reserved, and returns it as it then is. A log that
+	// is gone is returned as recovered.
+	Fence(ctx context.Context, log int64) (Log, error)
+
+	// Reserve records objects that a log is about to store. It returns [ErrFenced]
+	// unless the log is live.
+	Reserve(ctx context.Context, log int64, keys []string) error
+	// Commit makes all of c visible, or none of it. Its objects are already stored.
+	// It skips a stream that has been deleted, and never changes a stream's start.
+	//
+	// It returns [ErrFenced] unless c.By is live, and [ErrConflict] if c.Log is
+	// neither c.By nor fenced, its checkpoint is not c.From, an object is not
+	// reserved, or a stream is not at its Expected position.
+	Commit(ctx context.Context, c Checkpoint) error
+
+	// CreateStream adds an empty stream. Repeating it adds another.
+	CreateStream(ctx context.Context) (StreamID, error)
+	// DeleteStreams removes streams, with their extents.
+	DeleteStreams(ctx context.Context, ids []StreamID) error
+	// Streams reads those of the streams that exist, in any order, each from one
+	// snapshot.
+	Streams(ctx context.Context, ids []StreamID) ([]Stream, error)
+	// Trim raises a stream's start, which may pass its end, and never lowers it. It
+	// returns [ErrFenced] unless the lease is current, or [ErrNotFound].
+	Trim(ctx context.Context, lease Lease, id StreamID, start int64) error
+	// Extents lists a stream's extents in offset order.
+	Extents(ctx context.Context, q ExtentQuery) ([]Extent, error)
+
+	// DeadObjects lists up to limit keys of objects that nothing will use again.
+	DeadObjects(ctx context.Context, limit int) ([]string, error)
+	// Forget removes the rows of dead objects and recovered logs, once their keys
+	// have been deleted. It leaves any other row alone.
+	Forget(ctx context.Context, g Garbage) error
+}
+
+// Cluster is a catalog's identity.
+type Cluster struct {
+	ID string
+	// LastLog and LastStream are the highest numbers ever given out.
+	LastLog    int64
+	LastStream StreamID
+	// Markers is the newest markers, a few hundred at least, in number order.
+	Markers []Marker
+}
+
+// Marker is a key that the catalog allows in the store. One that it did not
+// issue shows that the catalog is a stale copy.
+type Marker struct {
+	Number int64
+	Token  string
+}
+
+// LogState is a step in a log's life, which goes one way.
+type LogState string
+
+// The states of a log, in order.
+const (
+	LogLive      LogState = "live"
+	LogFenced    LogState = "fenced"
+	LogRecovered LogState = "recovered"
+)
+
+// LogForm is how a log keeps its entries.
+type LogForm string
+
+// The forms of a log.
+const (
+	LogObjects  LogForm = "objects"
+	LogSegments LogForm = "segments"
+)
+
+// Log is the write-ahead log of one start of one node.
+type Log struct {
+	Number int64
+	// ID is random, and part of all the log's keys.
+	ID   string
+	Node int32
+	// Location is the URL of the log's store, or empty if it is with the data.
+	Location string
+	Form     LogForm
+	State    LogState
+	// Confirmed is the last entry that may have been acknowledged. A log of
+	// segments leaves it at 0.
+	Confirmed int64
+	// Checkpoint is the last entry that data objects have made redundant.
+	Checkpoint int64
+	// OwnedShards counts the shards that it owns.
+	OwnedShards int
+}
+
+// Position is a place in the order of all entries.
+type Position struct{ Log, Entry int64 }
+
+// Stream is a stream as of its last checkpoint.
+type Stream struct {
+	ID StreamID
+	// Start is the first offset that can be read, and End the next to be assigned.
+	Start, End int64
+	// State is the engine's own encoding of producers and closure.
+	State []byte
+	// Applied is the last entry that End and State include.
+	Applied Position
+}
+
+// Checkpoint moves entries of a log into data objects. One that touches very
+// many streams is committed in parts, to keep each transaction short: all but
+// the last have Through equal to From, and each stream's Applied position tells
+// a recovery which of them landed.
+type Checkpoint struct {
+	// Log has the entries. By is the live log of the node at work: the same one,
+	// or in a takeover a later one.
+	Log, By int64
+	// From is the log's checkpoint now, and Through is its next.
+	From, Through int64
+	// Final marks the log recovered, and frees its shards.
+	Final   bool
+	Objects []Object
+	Streams []StreamUpdate
+}
+
+// Object is a data object.
+type Object struct {
+	Key  string
+	Size int64
+	// TrailerSize is the length of its index and footer, which end it.
+	TrailerSize int64
+}
+
+// StreamUpdate is one stream's share of a [Checkpoint].
+type StreamUpdate struct {
+	ID StreamID
+	// Expected and ExpectedEnd are the stream's Applied and End now.
+	Expected    Position
+	ExpectedEnd int64
+	Applied     Position
+	End         int64
+	State       []byte
+	Extents     []Extent
+}
+
+// Extent says which object has the offsets from Start up to End of a stream.
+// From its start on, a stream's extents tile its offsets with no hole, however
+// few records lie in them.
+type Extent struct {
+	Start, End int64
+	// Bytes is the size of the batches.
+	Bytes int64
+	// MaxTimestamp is the largest among the records, and AppendTime is when the
+	// last was appended, both in Unix milliseconds.
+	MaxTimestamp, AppendTime int64
+	Object                   Object
+}
+
+// ExtentQuery selects up to Limit extents of a stream: those that end after From,
+// and whose MaxTimestamp is at least MinTimestamp.
+type ExtentQuery struct {
+	Stream       StreamID
+	From         int64
+	MinTimestamp int64
+	Limit        int
+}
+
+// Garbage is what has been deleted from the store.
+type Garbage struct {
+	Objects []string
+	Logs    []int64
+}

@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/pico/pico/engine/internal/wal"
+)
+
+const (
+	// maxSpanBytes is the most that a checkpoint takes in.
+	maxSpanBytes = 64 << 20
+	// partStreams is the most streams in one transaction. Confirmations and offset
+	// commits wait behind it, and a cold read loads an index of about this many runs.
+	partStreams = 2048
+)
+
+// A span is consecutive entries of one log, which one checkpoint takes.
+type span struct {
+	log int64
+	// from is the log's checkpoint before it.
+	from    int64
+	entries []*wal.Entry
+	bytes   int64
+	// final is set if the log ends with it.
+	final bool
+
+	// live and stored are set if the log is the tenure's own.
+	live   []*entry
+	stored wal.Range
+}
+
+func (s *span) add(e *wal.Entry, entryBytes int64) {
+	s.entries = append(s.entries, e)
+	s.bytes += entryBytes
+	for _, run := range e.Runs {
+		s.bytes += run.Length + appendOverhead*int64(len(run.Batches))
+	}
+}
+
+func (s *span) through() int64 { return s.from + int64(len(s.entries)) }
+
+func (s *span) next() *span { return &span{log: s.log, from: s.through()} }
+
+// spanBytes leaves room for the next span to fill while one is checkpointed.
+func (t *tenure) spanBytes() int64 { return min(maxSpanBytes, t.LogCacheBytes/2) }
+
+// checkpointSpans runs for the tenure's life, and ends it after the final span.
+func (t *tenure) checkpointSpans() error {
+	for {
+		select {
+		case s := <-t.pipeline.spans:
+			if err := t.checkpointOwn(s); err != nil {
+				return err
+			}
+		case <-t.ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (t *tenure) checkpointOwn(s *span) error {
+	if len(s.live) > 0 && !await(t.ctx, s.live[len(s.live)-1].done) {
+		return t.ctx.Err()
+	}
+	segment := s.stored.Segment
+	if segment != nil && !s.final {
+		if err := t.persist(t.ctx, backgroundWork, "start a segment", segment.CreateSuccessor); err != nil {
+			return err
+		}
+	}
+	if err := t.checkpoint(t.ctx, s); err != nil {
+		return err
+	}
+	if s.final {
+		return errFinished
+	}
+	if segment != nil {
+		segment.Release()
+	}
+	t.memory.checkpointed(s.live)
+	t.checkpoints.Add(-1)
+	notify(t.pipeline.wakeSealer)
+	t.litter.add(s.stored.Keys)
+	return nil
+}
+
+// checkpoint moves a span of durable entries into data objects. It uses only
+// those entries and the catalog, never a loaded stream, so that the owner and
+// whoever recovers its log compute the same thing.
+func (t *tenure) checkpoint(ctx context.Context, s *span) error {
+	runs := map[StreamID][]*wal.Run{}
+	for _, e := range s.entries {
+		for _, run := range e.Runs {
+			runs[StreamID(run.Stream)] = append(runs[StreamID(run.Stream)], run)
+		}
+	}
+	ids := slices.Sorted(maps.Keys(runs))
+	segment := s.stored.Segment
+	if len(ids) > partStreams || t.logLocation() != "" {
+		segment = nil
+	}
+	for last := false; !last; {
+		part := ids[:min(len(ids), partStreams)]
+		ids = ids[len(part):]
+		c := Checkpoint{Log: s.log, By: t.number, From: s.from, Through: s.from}
+		if last = len(ids) == 0; last {
+			c.Through, c.Final = s.through(), s.final
+		}
+		shares, err := t.foldStreams(ctx, s, part, runs)
+		if err != nil {
+			return err
+		}
+		if c.Objects, err = t.storeShares(ctx, shares, segment); err != nil {
+			return err
+		}
+		for _, share := range shares {
+			c.Streams = append(c.Streams, share.StreamUpdate)
+		}
+		if err := t.persist(ctx, backgroundWork, "commit a checkpoint", func() error { return t.Catalog.Commit(ctx, c) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A share is what a checkpoint does to one stream, with the runs to be stored.
+type share struct {
+	StreamUpdate
+	runs []*wal.Run
+}
+
+// foldStreams leaves out the streams that have been deleted, or that have had
+// the span already from a checkpoint that was cut short.
+func (t *tenure) foldStreams(ctx context.Context, s *span, ids []StreamID, runs map[StreamID][]*wal.Run) ([]*share, error) {
+	var rows []Stream
+	err := t.persist(ctx, backgroundWork, "read streams for a checkpoint", func() (err error) {
+		rows, err = t.Catalog.Streams(ctx, ids)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(rows, func(a, b Stream) int { return int(a.ID - b.ID) })
+	shares := make([]*share, 0, len(rows))
+	for _, row := range rows {
+		fresh := slices.DeleteFunc(runs[row.ID], func(r *wal.Run) bool {
+			return row.Applied.Log > s.log || row.Applied.Log == s.log && row.Applied.Entry >= r.Entry
+		})
+		if len(fresh) > 0 {
+			share, err := fold(row, s.log, fresh)
+			if err != nil {
+				return nil, err
+			}
+			shares = append(shares, share)
+		}
+	}
+	return shares, nil
+}
+
+// fold applies runs to a stream as the catalog has it.
+func fold(row Stream, log int64, runs []*wal.Run) (*share, error) {
+	current, err := decodeState(row)
+	if err != nil {
+		return nil, err
+	}
+	s := &share{StreamUpdate: StreamUpdate{ID: row.ID, Expected: row.Applied, ExpectedEnd: row.End}}
+	for _, run := range runs {
+		if run.Start != current.End {
+			return nil, fmt.Errorf("%w: stream %d ends at %d, and entry %d of log %d goes on from %d",
+				ErrDamaged, row.ID, current.End, run.Entry, log, run.Start)
+		}
+		for _, batches := range run.Batches {
+			if err = current.Apply(batches, nil, run.AppendTime); err != nil {
+				return nil, err
+			}
+		}
+		if err = current.Apply(nil, run.Changes, run.AppendTime); err != nil {
+			return nil, err
+		}
+		if run.Length > 0 && run.End > row.Start {
+			s.runs = append(s.runs, run)
+		}
+	}
+	last := runs[len(runs)-1]
+	current.Expire(last.AppendTime)
+	s.Applied, s.End, s.State = Position{log, last.Entry}, current.End, current.Encode()
+	return s, nil
+}

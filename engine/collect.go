@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/pico/pico/engine/internal/wal"
+)
+
+// deadObjectsPerRound bounds one round of deletes.
+const deadObjectsPerRound = 1000
+
+// litter is the keys of this tenure's log that checkpoints have made redundant.
+type litter struct {
+	signal chan struct{}
+
+	mu   sync.Mutex
+	keys []string
+}
+
+func (l *litter) add(keys []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.keys = append(l.keys, keys...)
+	notify(l.signal)
+}
+
+func (l *litter) take() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	keys := l.keys
+	l.keys = nil
+	return keys
+}
+
+// A round is garbage that was found together.
+type round struct {
+	entries []string
+	objects []string
+	logs    []Log
+}
+
+// collect deletes checkpointed entries, recovered logs and dead objects, each a
+// grace period after it found them. With none left it asks the store nothing.
+func (t *tenure) collect() error {
+	// A log whose store has gone for good must not be asked for without end.
+	unreachable := map[int64]bool{}
+	for {
+		r := round{entries: t.litter.take()}
+		if err := t.persist(t.ctx, backgroundWork, "look for garbage", func() error { return t.findGarbage(&r, unreachable) }); err != nil {
+			return err
+		}
+		if len(r.entries)+len(r.objects)+len(r.logs) == 0 {
+			if !await(t.ctx, t.litter.signal) {
+				return nil
+			}
+			continue
+		}
+		if !sleep(t.ctx, t.DeleteGrace) {
+			return nil
+		}
+		if err := t.deleteGarbage(r, unreachable); err != nil {
+			return err
+		}
+	}
+}
+
+func (t *tenure) findGarbage(r *round, unreachable map[int64]bool) error {
+	logs, err := t.Catalog.Logs(t.ctx)
+	if err != nil {
+		return err
+	}
+	r.logs = nil
+	for _, l := range logs {
+		if l.Number == t.number && l.State == LogFenced {
+			return ErrFenced
+		}
+		if l.State == LogRecovered && l.Number < t.number && !unreachable[l.Number] {
+			r.logs = append(r.logs, l)
+		}
+	}
+	r.objects, err = t.Catalog.DeadObjects(t.ctx, deadObjectsPerRound)
+	return err
+}
+
+func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
+	ctx := t.ctx
+	if err := t.persist(ctx, backgroundWork, "mark the storage", func() error { return t.mark(ctx) }); err != nil {
+		return err
+	}
+	gone := Garbage{Objects: r.objects}
+	for _, l := range r.logs {
+		if err := t.deleteLog(ctx, l); err == nil {
+			gone.Logs = append(gone.Logs, l.Number)
+		} else if ctx.Err() == nil {
+			unreachable[l.Number] = true
+			t.Logger.Warn("A recovered log could not be deleted, and is left until the next start", "log", l.Number, "error", err)
+		}
+	}
+	return t.persist(ctx, backgroundWork, "delete garbage", func() error {
+		if err := errors.Join(deleteKeys(ctx, t.LogStore, r.entries), deleteKeys(ctx, t.Store, r.objects)); err != nil {
+			return err
+		}
+		if len(gone.Objects)+len(gone.Logs) == 0 {
+			return nil
+		}
+		return t.Catalog.Forget(ctx, gone)
+	})
+}
+
+func (t *tenure) deleteLog(ctx context.Context, l Log) error {
+	id, err := wal.ParseID(l.ID)
+	if err != nil {
+		return err
+	}
+	store, _, err := t.storeAt(ctx, l.Location)
+	if err != nil {
+		return err
+	}
+	keys, err := listKeys(ctx, store, id.Prefix())
+	if err != nil {
+		return err
+	}
+	return deleteKeys(ctx, store, keys)
+}
+
+func deleteKeys(ctx context.Context, store Store, keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return store.Delete(ctx, keys)
+}

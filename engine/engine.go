@@ -1,0 +1,222 @@
+// Package engine keeps durable streams of record batches in an object store,
+// with their metadata in a catalog. It is a library, and needs no server.
+//
+// An append is acknowledged, and becomes readable, only once it is in the
+// write-ahead log, which all streams share. Checkpoints move the log's entries
+// into data objects. [Open] recovers whatever an earlier engine left, by the same
+// code whether that one crashed, is frozen, or still runs.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/pico/pico/engine/internal/cache"
+	"github.com/pico/pico/engine/vfs"
+)
+
+// The budgets of a [Config] that names none.
+const (
+	DefaultLogCacheBytes   = 128 << 20
+	DefaultBlockCacheBytes = 64 << 20
+)
+
+// lockFile is in each directory that an engine uses.
+const lockFile = "lock"
+
+// Config is what an engine is opened with. Only Store and Catalog are required.
+type Config struct {
+	// Store holds the data objects.
+	Store Store
+	// Catalog holds the metadata. It belongs to this one store.
+	Catalog Catalog
+	// LogStore holds the log, if that is not to be in Store.
+	LogStore Store
+	// OpenStore opens a store by its URL, to recover a log that an earlier engine
+	// kept in neither Store nor LogStore.
+	OpenStore func(ctx context.Context, url string) (Store, error)
+	// NodeID is recorded with the log.
+	NodeID int32
+	// LogCacheBytes bounds the recent appends in memory. When those that are not
+	// yet checkpointed fill it, writers wait.
+	LogCacheBytes int64
+	// BlockCacheBytes bounds what is cached from data objects.
+	BlockCacheBytes int64
+	// CheckpointInterval is the longest that an append waits for a checkpoint. The
+	// default is a minute.
+	CheckpointInterval time.Duration
+	// DeleteGrace is how long garbage stays in the store. The default is 10 seconds.
+	DeleteGrace time.Duration
+	// Logger hears of failures that the engine is riding out. The default is silent.
+	Logger *slog.Logger
+}
+
+func (c Config) withDefaults() Config {
+	if c.LogStore == nil || c.LogStore.Info().URL == c.Store.Info().URL {
+		c.LogStore = c.Store
+	}
+	c.LogCacheBytes = cmp.Or(c.LogCacheBytes, DefaultLogCacheBytes)
+	c.BlockCacheBytes = cmp.Or(c.BlockCacheBytes, DefaultBlockCacheBytes)
+	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, time.Minute)
+	c.DeleteGrace = cmp.Or(c.DeleteGrace, 10*time.Second)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	return c
+}
+
+// logLocation is [Log.Location] for this engine's logs. A log that is with the
+// data has none, so that the two can be moved together.
+func (c Config) logLocation() string {
+	if url := c.LogStore.Info().URL; url != c.Store.Info().URL {
+		return url
+	}
+	return ""
+}
+
+// Engine serves every stream of a catalog. It is safe for concurrent use.
+type Engine struct {
+	config    Config
+	clusterID string
+	locks     []io.Closer
+	cache     *cache.Cache
+	// current is the latest tenure. While the next one opens, it is one that has ended.
+	current atomic.Pointer[tenure]
+
+	closing atomic.Bool
+	stop    context.CancelFunc
+	done    chan struct{}
+	err     error
+}
+
+// Open starts an engine. It takes over every earlier log, so an engine that is
+// still running on the same catalog stops, having lost nothing. A directory
+// admits one engine at a time: a second gets [vfs.ErrLocked].
+func Open(ctx context.Context, config Config) (*Engine, error) {
+	if config.Store == nil || config.Catalog == nil {
+		return nil, errors.New("an engine needs a Store and a Catalog")
+	}
+	if config.LogCacheBytes < 0 || config.BlockCacheBytes < 0 {
+		return nil, errors.New("a cache's size cannot be negative")
+	}
+	config = config.withDefaults()
+	e := &Engine{config: config, cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	e.stop = stop
+	if err := e.open(ctx, life); err != nil {
+		e.release()
+		return nil, err
+	}
+	go e.supervise(life)
+	return e, nil
+}
+
+func (e *Engine) open(ctx, life context.Context) error {
+	stores := []Store{e.config.Store}
+	if e.config.logLocation() != "" {
+		stores = append(stores, e.config.LogStore)
+	}
+	for _, store := range stores {
+		if store.Info().Files != nil {
+			lock, err := lockDirectory(store)
+			if err != nil {
+				return err
+			}
+			e.locks = append(e.locks, lock)
+		}
+	}
+	cluster, err := e.config.Catalog.Cluster(ctx)
+	if err != nil {
+		return fmt.Errorf("read the catalog: %w", err)
+	}
+	e.clusterID = cluster.ID
+	return e.beginTenure(ctx, life)
+}
+
+func lockDirectory(store Store) (io.Closer, error) {
+	lock, err := store.Info().Files.Lock(lockFile)
+	switch {
+	case errors.Is(err, vfs.ErrLocked):
+		return nil, fmt.Errorf("%s is %w: stop that one, or use another directory", store.Info().URL, err)
+	case err != nil:
+		return nil, fmt.Errorf("lock %s: %w", store.Info().URL, err)
+	}
+	return lock, nil
+}
+
+func (e *Engine) release() {
+	e.stop()
+	e.cache.Close()
+	for _, lock := range e.locks {
+		_ = lock.Close() // the file is empty
+	}
+}
+
+// supervise follows a log that fails with a new one, which recovers it, until
+// the engine closes or has no right to go on.
+func (e *Engine) supervise(life context.Context) {
+	defer close(e.done)
+	defer e.release()
+	cause := e.current.Load().wait()
+	for delay := newBackoff(); !e.closing.Load(); {
+		if errors.Is(cause, ErrFenced) || errors.Is(cause, ErrForeignCatalog) {
+			e.err = cause
+			return
+		}
+		e.config.Logger.Error("The log cannot go on; opening a new one", "error", cause)
+		if !delay.sleep(life) {
+			return
+		}
+		if cause = e.beginTenure(life, life); cause == nil {
+			e.config.Logger.Info("A new log is open")
+			delay, cause = newBackoff(), e.current.Load().wait()
+		}
+	}
+}
+
+// Close refuses new appends, finishes those admitted, checkpoints them and frees
+// the shards. If ctx ends first it stops where it is, which loses nothing that
+// was acknowledged: the next [Open] recovers the log.
+func (e *Engine) Close(ctx context.Context) error {
+	var err error
+	if !e.closing.Swap(true) {
+		err = e.current.Load().finish(ctx)
+	}
+	e.stop()
+	<-e.done
+	return err
+}
+
+// Done is closed when the engine has stopped, through Close or by itself.
+func (e *Engine) Done() <-chan struct{} { return e.done }
+
+// Err says why the engine stopped by itself, and is nil if it has not. It
+// matches [ErrFenced] or [ErrForeignCatalog].
+func (e *Engine) Err() error {
+	select {
+	case <-e.done:
+		return e.err
+	default:
+		return nil
+	}
+}
+
+// Ready returns nil while the engine is healthy, and otherwise what is failing.
+func (e *Engine) Ready() error {
+	t := e.current.Load()
+	if err := t.ended(); err != nil {
+		return err
+	}
+	return t.troubles.lasting(anyWork)
+}
+
+// ClusterID is the id that the catalog and the store share.
+func (e *Engine) ClusterID() string { return e.clusterID }
+
+// Lease is this engine's ownership of a shard. Its epoch is the leader epoch of
+// the shard's streams.
+func (e *Engine) Lease(shard int) (Lease, error) { return e.current.Load().lease(shard) }

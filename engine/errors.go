@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/internal/state"
+)
+
+// Errors from calls on a stream. Each is defined by what the caller must do,
+// and after all but [ErrUnknownOutcome] an append is not written and never will be.
+var (
+	// ErrUnavailable means that the call could not be served now. Try again.
+	ErrUnavailable = errors.New("temporarily unavailable")
+	// ErrUnknownOutcome means that the append is in the log's hands, and may or
+	// may not become durable. Send it again; a producer's sequence makes that safe.
+	ErrUnknownOutcome = errors.New("outcome unknown")
+	// ErrNotOwner means that this engine has closed, or that another one has taken
+	// the stream over. Ask the owner.
+	ErrNotOwner = errors.New("this node does not own the stream")
+	// ErrNotFound means that the stream was never created, or has been deleted.
+	ErrNotFound = errors.New("no such stream")
+	// ErrOutOfRange means that an offset is before the stream's start or past its end.
+	ErrOutOfRange = errors.New("offset out of range")
+	// ErrInvalid means that the append is malformed or too large. Do not repeat it.
+	ErrInvalid = errors.New("invalid append")
+	// ErrClosed means that the stream has been closed, and takes no more records.
+	ErrClosed = errors.New("the stream is closed")
+	// ErrMismatch means that the stream does not end where the append required.
+	ErrMismatch = errors.New("the stream ends elsewhere")
+	// ErrSequence means that the batch is not its producer's next one.
+	ErrSequence = state.ErrSequence
+	// ErrStaleProducer means that the batch's producer has a newer epoch.
+	ErrStaleProducer = state.ErrStaleProducer
+	// ErrDamaged means that stored bytes are missing or fail their checksum. The
+	// error names the object, for an operator to restore.
+	ErrDamaged = object.ErrDamaged
+)
+
+// Errors from a [Catalog]. After either, nothing has changed.
+var (
+	// ErrFenced means that the log, or the lease, has been taken over.
+	ErrFenced = errors.New("taken over by another node")
+	// ErrConflict means that the catalog is not as the caller last read it.
+	ErrConflict = errors.New("the catalog has changed")
+)
+
+// ErrForeignCatalog means that the catalog is not the store's own, or is behind
+// it. The engine stops before it writes or deletes anything.
+var ErrForeignCatalog = errors.New("the database does not match the storage")

@@ -1,0 +1,180 @@
+// Package cache keeps recently read pieces of objects, within a size.
+//
+// It evicts by recency alone. A policy that admits by frequency would drop what
+// a scan has read ahead, since nobody has asked for that yet.
+package cache
+
+import (
+	"container/list"
+	"context"
+	"sync"
+)
+
+const (
+	// maxFetches bounds the GETs in flight, and so the memory that they fill.
+	maxFetches = 64
+	// itemBytes is the bookkeeping for an item.
+	itemBytes = 300
+)
+
+// Key names a piece of an object. Objects never change, so no item goes stale.
+type Key struct {
+	Object   string
+	Position int64
+}
+
+// Source says how to get a piece that is not cached.
+type Source struct {
+	Key  Key
+	Size int64
+	// Fetch runs in a goroutine of the cache's, once for all who wait.
+	Fetch func(context.Context) ([]byte, error)
+}
+
+// Cache is safe for concurrent use.
+type Cache struct {
+	ctx      context.Context // fetches outlive the readers that start them
+	cancel   context.CancelFunc
+	capacity int64
+	slots    chan struct{}
+	fetches  sync.WaitGroup
+
+	mu    sync.Mutex
+	items map[Key]*Item
+	// recency has the items that have arrived, the last used in front.
+	recency list.List
+	// used counts all items, and unasked those that only Prefetch has wanted.
+	used, unasked int64
+}
+
+// Item is a piece that has arrived or is on its way.
+type Item struct {
+	key     Key
+	size    int64
+	unasked bool
+	place   *list.Element
+
+	done chan struct{}
+	data []byte
+	err  error
+}
+
+// New makes a cache of capacity bytes.
+func New(capacity int64) *Cache {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Cache{
+		ctx: ctx, cancel: cancel, capacity: capacity,
+		slots: make(chan struct{}, maxFetches), items: map[Key]*Item{},
+	}
+}
+
+// Close ends the fetches in flight, and waits for them.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.fetches.Wait()
+}
+
+// Get returns the item for s, starting its fetch if need be.
+func (c *Cache) Get(s Source) *Item {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	item := c.items[s.Key]
+	if item == nil {
+		return c.start(s)
+	}
+	c.asked(item)
+	if item.place != nil {
+		c.recency.MoveToFront(item.place)
+	}
+	return item
+}
+
+// Prefetch is Get for a piece that may be wanted soon. It returns nil if such
+// pieces already fill half the cache.
+func (c *Cache) Prefetch(s Source) *Item {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	item := c.items[s.Key]
+	if item == nil && c.unasked+s.Size <= c.capacity/2 {
+		item = c.start(s)
+		item.unasked = true
+		c.unasked += item.size
+	}
+	return item
+}
+
+func (c *Cache) start(s Source) *Item {
+	item := &Item{key: s.Key, size: s.Size + itemBytes, done: make(chan struct{})}
+	if item.err = c.ctx.Err(); item.err != nil {
+		close(item.done)
+		return item
+	}
+	c.items[s.Key] = item
+	c.used += item.size
+	c.evict()
+	c.fetches.Go(func() {
+		c.slots <- struct{}{}
+		item.data, item.err = s.Fetch(c.ctx)
+		<-c.slots
+		c.arrived(item)
+	})
+	return item
+}
+
+func (c *Cache) arrived(item *Item) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if item.err != nil {
+		c.remove(item)
+	} else {
+		item.place = c.recency.PushFront(item)
+		c.evict()
+	}
+	close(item.done)
+}
+
+func (c *Cache) evict() {
+	for c.used > c.capacity && c.recency.Len() > 0 {
+		c.remove(c.recency.Remove(c.recency.Back()).(*Item))
+	}
+}
+
+func (c *Cache) remove(item *Item) {
+	c.asked(item)
+	c.used -= item.size
+	delete(c.items, item.key)
+}
+
+func (c *Cache) asked(item *Item) {
+	if item.unasked {
+		item.unasked = false
+		c.unasked -= item.size
+	}
+}
+
+// Wait returns the piece, which nobody may change.
+func (i *Item) Wait(ctx context.Context) ([]byte, error) {
+	if data := i.Peek(); data != nil {
+		return data, nil
+	}
+	select {
+	case <-i.done:
+		return i.data, i.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Peek returns the piece if it has arrived, and otherwise nil.
+func (i *Item) Peek() []byte {
+	select {
+	case <-i.done:
+		if i.err == nil {
+			return i.data
+		}
+	default:
+	}
+	return nil
+}

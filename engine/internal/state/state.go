@@ -1,0 +1,144 @@
+// Package state is what a stream knows besides its records: where it ends,
+// whether it is closed, and its idempotent producers.
+package state
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pico/pico/internal/batch"
+)
+
+// Refusals of a producer's batch.
+var (
+	ErrSequence      = errors.New("out of order sequence")
+	ErrStaleProducer = errors.New("stale producer epoch")
+)
+
+const (
+	// rememberedBatches is how many a producer may have in flight, and so repeat.
+	rememberedBatches = 5
+	// producerLife is how long a silent producer is remembered, as on Kafka.
+	producerLife = 24 * time.Hour
+)
+
+// Change is something other than records that an append does to a stream.
+type Change = byte
+
+// Close closes the stream.
+const Close Change = 1
+
+// State is a stream after some sequence of appends. The zero State is a new stream.
+type State struct {
+	End    int64
+	Closed bool
+
+	producers map[int64]*producer
+	// expireAt is the number of producers at which to look for expired ones.
+	expireAt int
+}
+
+type producer struct {
+	epoch int16
+	// lastSeen is by the server's clock, in Unix milliseconds. Records' own
+	// timestamps would expire a producer of old data at once.
+	lastSeen int64
+	// recent is its last batches, oldest first, and is never empty.
+	recent []Written
+}
+
+// Written is a batch that a producer has appended, from Offset up to Next.
+type Written struct {
+	firstSequence, lastSequence int32
+	Offset, Next                int64
+}
+
+// Check decides whether b may be appended next. If it has been already, it
+// returns where.
+func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
+	id, epoch, sequence := b.ProducerID(), b.ProducerEpoch(), b.BaseSequence()
+	if id < 0 {
+		return nil, nil
+	}
+	p := s.producers[id]
+	var expected int32
+	switch {
+	case p == nil && s.End > 0:
+		return nil, nil // it may have expired, so any sequence could be its next
+	case p == nil || epoch > p.epoch:
+		expected = 0
+	case epoch < p.epoch:
+		return nil, fmt.Errorf("%w: producer %d sent epoch %d, and is at %d", ErrStaleProducer, id, epoch, p.epoch)
+	default:
+		for _, w := range p.recent {
+			if w.firstSequence == sequence && w.lastSequence == b.LastSequence() {
+				return &Written{Offset: w.Offset, Next: w.Next}, nil
+			}
+		}
+		expected = (p.recent[len(p.recent)-1].lastSequence + 1) & math.MaxInt32
+	}
+	if sequence != expected {
+		return nil, fmt.Errorf("%w: producer %d sent %d, and its next is %d", ErrSequence, id, sequence, expected)
+	}
+	return nil, nil
+}
+
+// Apply takes in batches that have their offsets, and then changes, appended at
+// now. It is the only way that a state moves, on admission, in a checkpoint and
+// in recovery, and it refuses nothing that it can read.
+func (s *State) Apply(batches []byte, changes []Change, now int64) error {
+	for len(batches) > 0 {
+		b, rest, err := batch.First(batches)
+		if err != nil {
+			return err
+		}
+		batches, s.End = rest, b.NextOffset()
+		if b.ProducerID() >= 0 && !b.Control() {
+			s.remember(b, now)
+		}
+	}
+	for _, change := range changes {
+		if change != Close {
+			return fmt.Errorf("%w: a change of type %d needs a newer Pico", errors.ErrUnsupported, change)
+		}
+		s.Closed = true
+	}
+	return nil
+}
+
+func (s *State) remember(b batch.Batch, now int64) {
+	p := s.producers[b.ProducerID()]
+	if p == nil {
+		if s.producers == nil {
+			s.producers = map[int64]*producer{}
+		}
+		if len(s.producers) >= s.expireAt {
+			s.Expire(now)
+		}
+		p = &producer{}
+		s.producers[b.ProducerID()] = p
+	}
+	if p.epoch != b.ProducerEpoch() {
+		p.epoch, p.recent = b.ProducerEpoch(), p.recent[:0]
+	}
+	if len(p.recent) == rememberedBatches {
+		p.recent = append(p.recent[:0], p.recent[1:]...)
+	}
+	p.lastSeen = now
+	p.recent = append(p.recent, Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset()})
+}
+
+// Expire forgets the producers that have been silent for a day at now.
+func (s *State) Expire(now int64) {
+	maps.DeleteFunc(s.producers, func(_ int64, p *producer) bool {
+		return now-p.lastSeen >= producerLife.Milliseconds()
+	})
+	s.expireAt = 2 * len(s.producers)
+}
+
+// Closes reports whether the changes close their stream.
+func Closes(changes []Change) bool { return slices.Contains(changes, Close) }

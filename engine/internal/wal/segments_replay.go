@@ -1,0 +1,142 @@
+package wal
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"strconv"
+	"strings"
+
+	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/vfs"
+)
+
+// ReplaySegments yields a log's entries after checkpoint, up to its torn tail.
+// The caller holds the directory's lock. An error ends the sequence.
+func ReplaySegments(id ID, files vfs.FS, checkpoint int64) iter.Seq2[*Entry, error] {
+	return func(yield func(*Entry, error) bool) {
+		segments, err := openSegments(id, files, checkpoint+1)
+		defer func() {
+			for _, s := range segments {
+				_ = s.file.Close() // only read
+			}
+		}()
+		if err == nil {
+			err = replay(segments, func(e *Entry) bool { return e.Number <= checkpoint || yield(e, nil) })
+		}
+		if err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// foundSegment is a segment being read, with the position reached.
+type foundSegment struct {
+	id             ID
+	first          int64
+	file           vfs.Reader
+	position, size int64
+}
+
+// openSegments opens the segment that has entry from, and those after it. A
+// killed process leaves writes that can be read but are not yet durable, so it
+// syncs them before anything rests on them.
+func openSegments(id ID, files vfs.FS, from int64) ([]*foundSegment, error) {
+	names, err := files.ReadDir(id.folder())
+	if err != nil {
+		return nil, err
+	}
+	var firsts []int64
+	for _, name := range names {
+		digits, isSegment := strings.CutSuffix(name.Name(), segmentSuffix)
+		if first, err := strconv.ParseInt(digits, 10, 64); isSegment && err == nil {
+			if first <= from {
+				firsts = firsts[:0]
+			}
+			firsts = append(firsts, first)
+		}
+	}
+	if len(firsts) == 0 || firsts[0] > from {
+		return nil, fmt.Errorf("%w: %s is missing", object.ErrDamaged, segmentKey(id, from))
+	}
+	var segments []*foundSegment
+	for _, first := range firsts {
+		s := &foundSegment{id: id, first: first}
+		if s.file, err = files.Open(segmentKey(id, first)); err != nil {
+			return segments, err
+		}
+		segments = append(segments, s)
+		if err = s.file.Sync(); err != nil {
+			return segments, err
+		}
+		if s.size, err = s.file.Size(); err != nil {
+			return segments, err
+		}
+	}
+	return segments, files.SyncDir(id.folder())
+}
+
+func replay(segments []*foundSegment, yield func(*Entry) bool) error {
+	for number := segments[0].first; ; number++ {
+		if len(segments) > 1 && segments[1].first == number {
+			segments = segments[1:]
+		}
+		e, err := segments[0].read(number)
+		if errors.Is(err, object.ErrDamaged) {
+			return checkTail(segments, number, err)
+		}
+		if err != nil || !yield(e) {
+			return err
+		}
+	}
+}
+
+// read returns the entry at the segment's position, and moves past it.
+func (s *foundSegment) read(number int64) (*Entry, error) {
+	h, err := s.headerAt(s.position)
+	if err != nil {
+		return nil, err
+	}
+	if h.size < headerSize || h.size > s.size-s.position {
+		return nil, fmt.Errorf("%w: it is cut short", object.ErrDamaged)
+	}
+	frame := make([]byte, h.size)
+	if n, err := s.file.ReadAt(frame, s.position); n < len(frame) {
+		return nil, err
+	}
+	e, err := decode(s.id, number, frame)
+	if err == nil {
+		s.position += padded(h.size)
+	}
+	return e, err
+}
+
+func (s *foundSegment) headerAt(position int64) (header, error) {
+	var data [headerSize]byte
+	n, err := s.file.ReadAt(data[:], position)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return header{}, err
+	}
+	return decodeHeader(s.id, data[:n])
+}
+
+// checkTail returns nil if entry number, which could not be read, may never
+// have been synced: that is, if no frame after it says that it was.
+func checkTail(segments []*foundSegment, number int64, cause error) error {
+	for _, s := range segments {
+		for position := s.position; position < s.size; position += vfs.BlockSize {
+			h, err := s.headerAt(position)
+			switch {
+			case errors.Is(err, object.ErrDamaged):
+			case err != nil:
+				return err
+			case h.synced >= number:
+				at := segments[0]
+				return fmt.Errorf("%s: entry %d at byte %d was acknowledged, but %w",
+					segmentKey(at.id, at.first), number, at.position, cause)
+			}
+		}
+	}
+	return nil
+}

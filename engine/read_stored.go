@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+
+	"github.com/pico/pico/engine/internal/cache"
+	"github.com/pico/pico/engine/internal/object"
+)
+
+const (
+	// These bound the work of one read, whatever it asks for.
+	extentsPerRead = 32
+	runsPerRead    = 1024
+	maxAheadBytes  = 32 << 20
+)
+
+// readStored fills the page from data objects, which have the offsets before until.
+func (t *tenure) readStored(ctx context.Context, id StreamID, p *pager, until int64) error {
+	return t.twice(ctx, id, p.Next, func() error {
+		query := ExtentQuery{Stream: id, From: p.Next, MinTimestamp: math.MinInt64, Limit: extentsPerRead}
+		extents, err := t.Catalog.Extents(ctx, query)
+		if err != nil {
+			return err
+		}
+		if len(extents) == 0 {
+			return errHole(id, p.Next)
+		}
+		plan := readPlan{t: t, id: id, next: p.Next, until: until,
+			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
+		if err := plan.fetch(ctx, extents); err != nil && len(plan.runs) == 0 {
+			return err
+		}
+		for _, run := range plan.runs {
+			data, err := run.item.Wait(ctx)
+			if err == nil {
+				err = p.take(run.end, data)
+			}
+			if err != nil || p.full {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// twice gives a read that meets a hole, or damage, a second look. The stream may
+// have been trimmed or deleted under it, or the bytes harmed only on the way.
+// After a trim past from it returns nil, and the caller finds the new start.
+func (t *tenure) twice(ctx context.Context, id StreamID, from int64, read func() error) error {
+	err := read()
+	if errors.Is(err, ErrDamaged) {
+		var row Stream
+		if row, err = t.readStream(ctx, id); err != nil {
+			return err
+		}
+		if t.raiseStart(id, row.Start); row.Start > from {
+			return nil
+		}
+		err = read()
+	}
+	if err != nil && !errors.Is(err, ErrDamaged) {
+		return unavailable(err)
+	}
+	return err
+}
+
+// errHole is for offsets that nothing covers. Compaction leaves gaps inside runs,
+// never between them, so this cannot be one.
+func errHole(id StreamID, offset int64) error {
+	return fmt.Errorf("%w: no object has offset %d of stream %d", ErrDamaged, offset, id)
+}
+
+// A readPlan starts the GETs for a page, all at once, and then those of the
+// read-ahead.
+type readPlan struct {
+	t           *tenure
+	id          StreamID
+	next, until int64
+	// wanted and ahead are the bytes yet to be started.
+	wanted, ahead int64
+	started       int
+	runs          []plannedRun
+}
+
+type plannedRun struct {
+	item *cache.Item
+	end  int64
+}
+
+func (p *readPlan) fetch(ctx context.Context, extents []Extent) error {
+	for i, index := range p.fetchIndexes(extents) {
+		data := index.Peek()
+		if data == nil && p.wanted <= 0 {
+			return nil // read-ahead waits for nothing; the next read goes on from here
+		}
+		data, err := index.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		for run := range object.Index(data).Runs(int64(p.id), p.next) {
+			if run.Start > p.next || run.Start >= extents[i].End {
+				break
+			}
+			if !p.fetchRun(extents[i].Object, run) {
+				return nil
+			}
+		}
+		if p.next < extents[i].End {
+			return errHole(p.id, p.next)
+		}
+	}
+	return nil
+}
+
+// fetchIndexes starts those of the extents that may be needed. How much of the
+// first is still to be read is not known yet, so it counts for nothing.
+func (p *readPlan) fetchIndexes(extents []Extent) []*cache.Item {
+	items := []*cache.Item{p.t.cache.Get(p.t.indexSource(extents[0].Object))}
+	var covered int64
+	for _, x := range extents[1:] {
+		if x.Start >= p.until || covered >= p.wanted+p.ahead {
+			break
+		}
+		items = append(items, p.t.cache.Get(p.t.indexSource(x.Object)))
+		covered += x.Bytes
+	}
+	return items
+}
+
+// fetchRun reports whether the plan goes on.
+func (p *readPlan) fetchRun(in Object, run object.Run) bool {
+	source := p.t.runSource(in, run)
+	if p.wanted > 0 {
+		p.runs = append(p.runs, plannedRun{p.t.cache.Get(source), run.End})
+		// Of a run that the page begins inside, the share is taken to be by offsets.
+		p.wanted -= int64(float64(run.Length) * float64(run.End-p.next) / float64(run.End-run.Start))
+	} else {
+		if p.t.cache.Prefetch(source) == nil {
+			return false
+		}
+		p.ahead -= run.Length
+	}
+	p.next = run.End
+	p.started++
+	return p.next < p.until && p.started < runsPerRead && (p.wanted > 0 || p.ahead > 0)
+}
+
+func (t *tenure) indexSource(o Object) cache.Source {
+	return t.source(o, o.Size-o.TrailerSize, o.TrailerSize, func(trailer []byte) ([]byte, error) {
+		return object.ReadIndex(trailer, o.Size)
+	})
+}
+
+func (t *tenure) runSource(o Object, run object.Run) cache.Source {
+	return t.source(o, run.Position, run.Length, func(data []byte) ([]byte, error) {
+		if object.Checksum(data) != run.Checksum {
+			return nil, fmt.Errorf("%w: offsets %d to %d of stream %d fail their checksum", ErrDamaged, run.Start, run.End-1, run.Stream)
+		}
+		return data, nil
+	})
+}
+
+// source reads a range of an object, and verifies it on its way into the cache.
+func (t *tenure) source(o Object, position, length int64, verify func([]byte) ([]byte, error)) cache.Source {
+	store := t.Store
+	return cache.Source{Key: cache.Key{Object: o.Key, Position: position}, Size: length, Fetch: func(ctx context.Context) ([]byte, error) {
+		data, err := store.Get(ctx, o.Key, position, length)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			err = fmt.Errorf("%w: it is missing", ErrDamaged)
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			err = fmt.Errorf("%w: it is cut short", ErrDamaged)
+		case err == nil:
+			data, err = verify(data)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("object %s: %w", o.Key, err)
+		}
+		return data, nil
+	}}
+}

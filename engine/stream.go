@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/engine/internal/wal"
+)
+
+// StreamInfo is a stream as readers see it: only what is durable.
+type StreamInfo struct {
+	// Start is the first offset that can be read, and End is just past the last.
+	Start, End int64
+	Closed     bool
+}
+
+// A stream is one that is loaded. Locks are taken in the order: stream, then
+// the table or the pipeline.
+type stream struct {
+	id StreamID
+	// loaded is closed when the catalog has answered.
+	loaded chan struct{}
+
+	mu sync.Mutex
+	// dropped is set once the table no longer has this stream.
+	dropped bool
+	// used is cleared by each sweep, and set by each call.
+	used bool
+
+	// admitted includes the appends in flight, which settled waits for.
+	admitted state.State
+	settled  <-chan struct{}
+	// lastRun is the run that the next append may extend, while its entry is open.
+	lastRun *wal.Run
+
+	visible StreamInfo
+	// tail is the last durable runs, which end at visible.End. Whatever is before
+	// them has been checkpointed.
+	tail []*wal.Run
+	// runs counts those in flight and in the tail. It keeps the stream loaded, as
+	// the catalog does not know of them all.
+	runs     int
+	watchers map[*watcher]struct{}
+}
+
+type watcher struct{ signal chan<- struct{} }
+
+// publish makes a durable run readable.
+func (s *stream) publish(run *wal.Run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tail = append(s.tail, run)
+	s.visible.End = run.End
+	s.visible.Closed = s.visible.Closed || state.Closes(run.Changes)
+	s.wake()
+}
+
+// evictOldest forgets the first run of the tail.
+func (s *stream) evictOldest() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tail[0] = nil
+	s.tail = s.tail[1:]
+	if s.runs--; s.runs == 0 {
+		s.tail, s.lastRun = nil, nil
+	}
+}
+
+// tailStart is the first offset that can be read from memory.
+func (s *stream) tailStart() int64 {
+	if len(s.tail) == 0 {
+		return s.visible.End
+	}
+	return s.tail[0].Start
+}
+
+func (s *stream) wake() {
+	for w := range s.watchers {
+		notify(w.signal)
+	}
+}
+
+// CreateStream adds an empty stream.
+func (e *Engine) CreateStream(ctx context.Context) (StreamID, error) {
+	id, err := e.config.Catalog.CreateStream(ctx)
+	if err != nil {
+		return 0, unavailable(err)
+	}
+	return id, nil
+}
+
+// DeleteStreams deletes those of the streams that exist. After an error they may
+// or may not be gone.
+func (e *Engine) DeleteStreams(ctx context.Context, ids ...StreamID) error {
+	if err := e.config.Catalog.DeleteStreams(ctx, ids); err != nil {
+		return unavailable(err)
+	}
+	table := &e.current.Load().streams
+	for _, id := range ids {
+		if s := table.get(id); s != nil {
+			s.mu.Lock()
+			table.drop(s)
+			s.mu.Unlock()
+		}
+	}
+	return nil
+}
+
+// Stat describes a stream.
+func (e *Engine) Stat(ctx context.Context, id StreamID) (StreamInfo, error) {
+	return e.current.Load().stat(ctx, id)
+}
+
+func (t *tenure) stat(ctx context.Context, id StreamID) (StreamInfo, error) {
+	s, err := t.lockStream(ctx, id)
+	if err != nil {
+		return StreamInfo{}, err
+	}
+	defer s.mu.Unlock()
+	return s.visible, nil
+}
+
+// Watch sends on signal, without blocking, whenever the stream changes, is
+// deleted or changes owner, until stop is called. Signal needs room for one, and
+// may serve many streams. To miss nothing, watch first and then read.
+func (e *Engine) Watch(ctx context.Context, id StreamID, signal chan<- struct{}) (stop func(), err error) {
+	s, err := e.current.Load().lockStream(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer s.mu.Unlock()
+	if s.watchers == nil {
+		s.watchers = map[*watcher]struct{}{}
+	}
+	w := &watcher{signal}
+	s.watchers[w] = struct{}{}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.watchers, w)
+	}, nil
+}
+
+// Trim drops a stream's records before offset start, which may be its end.
+func (e *Engine) Trim(ctx context.Context, id StreamID, start int64) error {
+	t := e.current.Load()
+	info, err := t.stat(ctx, id)
+	if err != nil {
+		return err
+	}
+	if start < 0 || start > info.End {
+		return t.outOfRange(ctx, start, info)
+	}
+	switch err := t.Catalog.Trim(ctx, t.leases[id.Shard()], id, start); {
+	case errors.Is(err, ErrFenced):
+		return fmt.Errorf("%w: %w", ErrNotOwner, err)
+	case errors.Is(err, ErrNotFound):
+		return err
+	case err != nil:
+		return unavailable(err)
+	}
+	t.raiseStart(id, start)
+	return nil
+}
+
+// raiseStart tells a loaded stream what the catalog already has.
+func (t *tenure) raiseStart(id StreamID, start int64) {
+	if s := t.streams.get(id); s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.visible.Start = max(s.visible.Start, start)
+	}
+}
+
+// outOfRange refuses an offset. A consumer that hears this gives up its position,
+// and an owner that has been replaced unawares does not know the true end, so an
+// offset past the end is refused only after a look at the catalog.
+func (t *tenure) outOfRange(ctx context.Context, offset int64, info StreamInfo) error {
+	if offset > info.End {
+		if err := t.checkLive(ctx); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: %d is not from %d to %d", ErrOutOfRange, offset, info.Start, info.End)
+}

@@ -1,0 +1,190 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pico/pico/engine/internal/state"
+)
+
+const (
+	// A sweep drops what has not been used since the last one. It comes after
+	// sweepInterval, or sooner if sweepLoads streams have been loaded meanwhile.
+	sweepInterval = 30 * time.Second
+	sweepLoads    = 20_000
+)
+
+// streamTable is the streams that are loaded. Any other costs nothing.
+type streamTable struct {
+	// occupied is signalled by the first load, and crowded by too many.
+	occupied, crowded chan struct{}
+
+	mu    sync.RWMutex
+	byID  map[StreamID]*stream
+	loads int
+}
+
+func (table *streamTable) init() {
+	table.occupied, table.crowded = make(chan struct{}, 1), make(chan struct{}, 1)
+	table.byID = map[StreamID]*stream{}
+}
+
+func (table *streamTable) get(id StreamID) *stream {
+	table.mu.RLock()
+	defer table.mu.RUnlock()
+	return table.byID[id]
+}
+
+// add returns the stream, and whether it is new, so that the caller must load it.
+func (table *streamTable) add(id StreamID) (s *stream, added bool) {
+	if s = table.get(id); s != nil {
+		return s, false
+	}
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	if s = table.byID[id]; s != nil {
+		return s, false
+	}
+	s = &stream{id: id, loaded: make(chan struct{}), used: true}
+	table.byID[id] = s
+	notify(table.occupied)
+	if table.loads++; table.loads%sweepLoads == 0 {
+		notify(table.crowded)
+	}
+	return s, true
+}
+
+// drop removes s, which the caller has locked.
+func (table *streamTable) drop(s *stream) {
+	if s.dropped {
+		return
+	}
+	s.dropped = true
+	s.wake()
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	if delete(table.byID, s.id); len(table.byID) == 0 {
+		table.byID = map[StreamID]*stream{} // a map never shrinks
+	}
+}
+
+// each calls visit with each stream locked, and returns how many there were.
+func (table *streamTable) each(visit func(*stream)) int {
+	table.mu.RLock()
+	streams := slices.Collect(maps.Values(table.byID))
+	table.mu.RUnlock()
+	for _, s := range streams {
+		s.mu.Lock()
+		visit(s)
+		s.mu.Unlock()
+	}
+	return len(streams)
+}
+
+func (table *streamTable) wakeAll() { table.each((*stream).wake) }
+
+// lockStream returns a stream, loaded and locked.
+func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
+	for {
+		if _, err := t.lease(id.Shard()); err != nil {
+			return nil, err
+		}
+		s, added := t.streams.add(id)
+		if added {
+			if err := t.load(ctx, s); err != nil {
+				return nil, err
+			}
+		} else if !await(ctx, s.loaded) {
+			return nil, unavailable(ctx.Err())
+		}
+		s.mu.Lock()
+		// The tenure is checked under the lock, or a watcher could miss its end.
+		if !s.dropped && t.ctx.Err() == nil {
+			s.used = true
+			return s, nil
+		}
+		s.mu.Unlock()
+	}
+}
+
+// load fills s from the catalog, which has all of a stream that is not loaded.
+// If it fails, whoever else was waiting tries for itself.
+func (t *tenure) load(ctx context.Context, s *stream) error {
+	defer close(s.loaded)
+	row, err := t.readStream(ctx, s.id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.admitted, err = decodeState(row)
+	}
+	if err != nil {
+		t.streams.drop(s)
+		return err
+	}
+	s.visible = StreamInfo{Start: max(s.visible.Start, row.Start), End: row.End, Closed: s.admitted.Closed}
+	return nil
+}
+
+func (t *tenure) readStream(ctx context.Context, id StreamID) (Stream, error) {
+	rows, err := t.Catalog.Streams(ctx, []StreamID{id})
+	if err != nil {
+		return Stream{}, unavailable(err)
+	}
+	if len(rows) == 0 {
+		return Stream{}, ErrNotFound
+	}
+	if rows[0].Applied.Log > t.number {
+		t.end(ErrFenced) // only a successor can have written this
+		return Stream{}, t.ended()
+	}
+	return rows[0], nil
+}
+
+func decodeState(row Stream) (state.State, error) {
+	s, err := state.Decode(row.End, row.State)
+	if err != nil {
+		return s, fmt.Errorf("%w: the catalog's row of stream %d: %w", ErrDamaged, row.ID, err)
+	}
+	return s, nil
+}
+
+// sweep frees the memory of idle streams. With none loaded it has no timer.
+func (t *tenure) sweep() error {
+	for await(t.ctx, t.streams.occupied) {
+		for loaded := 1; loaded > 0; {
+			select {
+			case <-time.After(sweepInterval):
+			case <-t.streams.crowded:
+			case <-t.ctx.Done():
+				return nil
+			}
+			t.memory.evictOlder(time.Now().Add(-sweepInterval))
+			loaded = t.streams.each(func(s *stream) {
+				if !s.used && s.runs == 0 && len(s.watchers) == 0 {
+					t.streams.drop(s)
+				}
+				s.used = false
+			})
+		}
+	}
+	return nil
+}
+
+// await reports whether signal came before ctx ended. If both have, it did.
+func await(ctx context.Context, signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+	}
+	select {
+	case <-signal:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"slices"
+
+	"github.com/pico/pico/engine/internal/wal"
+)
+
+// takeOverEarlierLogs is the one path of recovery, after a crash as in a
+// failover. It trusts no clock: once a log is fenced in the catalog its writer
+// can acknowledge nothing more, so what it has stored by then is all that counts.
+func (t *tenure) takeOverEarlierLogs(ctx context.Context) error {
+	logs, err := t.Catalog.Logs(ctx)
+	if err != nil {
+		return fmt.Errorf("list the logs: %w", err)
+	}
+	// Newest first, so that the logs of failed starts do not pile up behind the
+	// one that made them fail.
+	for _, l := range slices.Backward(logs) {
+		if l.Number < t.number && l.State != LogRecovered {
+			if err := t.takeOver(ctx, l.Number); err != nil {
+				return fmt.Errorf("recover log %d: %w", l.Number, err)
+			}
+		}
+	}
+	return nil
+}
+
+// takeOver allows for rivals at the same work. One that is ahead makes a commit
+// conflict, or has entries deleted, and the log's row then shows it.
+func (t *tenure) takeOver(ctx context.Context, number int64) error {
+	const maxConflicts = 10
+	var previous Log
+	var failure error
+	for attempt := 0; ; attempt++ {
+		var old Log
+		err := t.persist(ctx, backgroundWork, "fence it", func() (err error) {
+			old, err = t.Catalog.Fence(ctx, number)
+			return err
+		})
+		if err != nil || old.State == LogRecovered {
+			return err
+		}
+		conflict := errors.Is(failure, ErrConflict) && attempt < maxConflicts
+		if failure != nil && !conflict && old.Checkpoint == previous.Checkpoint {
+			return failure
+		}
+		if previous, failure = old, t.recoverLog(ctx, old); failure == nil {
+			return nil
+		}
+	}
+}
+
+// recoverLog checkpoints a fenced log's entries, a budget at a time.
+func (t *tenure) recoverLog(ctx context.Context, old Log) error {
+	cluster, err := t.Catalog.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	s := &span{log: old.Number, from: old.Checkpoint}
+	for entry, err := range t.replay(ctx, old) {
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(entry.Runs, func(r *wal.Run) bool { return StreamID(r.Stream) > cluster.LastStream }) {
+			return fmt.Errorf("%w: the log has a stream that it never created, so it is an older backup; use the current database", ErrForeignCatalog)
+		}
+		if s.add(entry, 0); s.bytes >= t.spanBytes() {
+			if err := t.checkpoint(ctx, s); err != nil {
+				return err
+			}
+			s = s.next()
+		}
+	}
+	s.final = true
+	return t.checkpoint(ctx, s)
+}
+
+// replay reads a log where its row says that it is.
+func (t *tenure) replay(ctx context.Context, old Log) iter.Seq2[*wal.Entry, error] {
+	return func(yield func(*wal.Entry, error) bool) {
+		if old.OwnedShards == 0 {
+			return // it could admit nothing, and may have died before its head was written
+		}
+		entries, release, err := t.findLog(ctx, old)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer release()
+		entries(yield)
+	}
+}
+
+func (t *tenure) findLog(ctx context.Context, old Log) (entries iter.Seq2[*wal.Entry, error], release func(), err error) {
+	id, err := wal.ParseID(old.ID)
+	if err != nil {
+		return nil, nil, err
+	}
+	store, ours, err := t.storeAt(ctx, old.Location)
+	if err != nil {
+		return nil, nil, err
+	}
+	info := store.Info()
+	if _, err := store.Get(ctx, id.HeadKey(), 0, -1); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, fmt.Errorf("%w: %s is missing from %s, and that log may hold acknowledged records; put it back",
+			ErrDamaged, id.HeadKey(), info.URL)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	switch {
+	case old.Form == LogObjects:
+		return wal.ReplayObjects(ctx, id, store, old.Checkpoint, old.Confirmed), func() {}, nil
+	case old.Form != LogSegments || info.Files == nil:
+		return nil, nil, fmt.Errorf("%w: a log of %s cannot be read from %s; recover it where it was written",
+			errors.ErrUnsupported, old.Form, info.URL)
+	case ours:
+		return wal.ReplaySegments(id, info.Files, old.Checkpoint), func() {}, nil
+	}
+	lock, err := lockDirectory(store)
+	if err != nil {
+		return nil, nil, err
+	}
+	return wal.ReplaySegments(id, info.Files, old.Checkpoint), func() { _ = lock.Close() }, nil
+}
+
+// storeAt finds the store at a log's location, and says whether it is one of
+// this engine's own, which are already locked.
+func (t *tenure) storeAt(ctx context.Context, location string) (store Store, ours bool, err error) {
+	switch {
+	case location == "" || location == t.Store.Info().URL:
+		return t.Store, true, nil
+	case location == t.logLocation():
+		return t.LogStore, true, nil
+	case t.OpenStore == nil:
+		return nil, false, fmt.Errorf("the log is in %s, and there is no OpenStore to reach it", location)
+	}
+	if store, err = t.OpenStore(ctx, location); err != nil {
+		return nil, false, fmt.Errorf("the log is in %s: %w", location, err)
+	}
+	return store, false, nil
+}

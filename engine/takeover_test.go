@@ -1,0 +1,300 @@
+package engine_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/vfstest"
+)
+
+func TestAnOwnerThatWasTakenOverAcknowledgesNothing(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id, gate := r.start(), make(chan struct{})
+		r.put(id, plain("acknowledged"))
+		_, prefix := r.lastLog()
+		r.store.SetHook(func(_ context.Context, call storetest.Call, run func() error) error {
+			if call.Op == storetest.Put && strings.HasPrefix(call.Key, prefix) {
+				<-gate
+			}
+			return run()
+		})
+		old, late := r.Engine, r.submit(id, plain("lands after the takeover"))
+		r.open()
+		r.put(id, plain("new owner"))
+		close(gate)
+
+		_, err := late.Wait(r.Context())
+		r.wantError(err, engine.ErrUnknownOutcome)
+		<-old.Done()
+		r.wantError(old.Err(), engine.ErrFenced)
+		_, err = old.Read(r.Context(), id, engine.Read{})
+		r.wantError(err, engine.ErrNotOwner)
+		r.crashAndOpen()
+		r.want(id, "0:acknowledged", "1:new owner")
+	})
+}
+
+func TestAnOwnerThatWasTakenOverCannotCheckpointOrTrim(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		log, _ := r.lastLog()
+		_, err := r.catalog.Fence(r.Context(), log.Number)
+		r.must(err)
+		r.wantError(r.Trim(r.Context(), id, 1), engine.ErrNotOwner)
+		r.checkpoint()
+		r.wantError(r.Engine.Err(), engine.ErrFenced)
+		if row := r.row(id); row.Start != 0 || row.End != 0 {
+			r.Fatalf("it left %+v", row)
+		}
+	})
+}
+
+func TestAStaleOwnerNeverCallsAnOffsetOutOfRange(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.start()
+		_, err := r.read(id, 1)
+		r.wantError(err, engine.ErrOutOfRange)
+		old := r.Engine
+		r.open()
+		r.put(id, plain("a", "b"))
+		_, err = old.Read(r.Context(), id, engine.Read{From: 1})
+		r.wantError(err, engine.ErrNotOwner)
+	})
+}
+
+func TestRecoveryEndsAtTheFirstHolePastWhatWasConfirmed(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("confirmed"))
+		r.catalog.fail("Confirm")
+		r.failPuts("/00000000000000000003")
+		for _, value := range []string{"stored", "lost", "stored past the hole"} {
+			r.submit(id, plain(value))
+		}
+		r.crashAndOpen()
+		r.want(id, "0:confirmed", "1:stored")
+	})
+}
+
+func TestALostOrDamagedEntryIsAnErrorAndNotTheEndOfTheLog(t *testing.T) {
+	for name, harm := range map[string]func(r *rig, key string){
+		"missing": func(r *rig, key string) { r.must(r.store.Delete(r.Context(), []string{key})) },
+		"flipped": func(r *rig, key string) { r.flipBit(key, 150) },
+		"another's bytes": func(r *rig, key string) {
+			other, err := r.store.Get(r.Context(), strings.TrimSuffix(key, "2")+"1", 0, -1)
+			r.must(err)
+			r.must(r.store.Put(r.Context(), key, [][]byte{other}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, engine.LogObjects, func(r *rig) {
+				id := r.start()
+				r.put(id, plain("a"))
+				r.put(id, plain("b"))
+				_, prefix := r.lastLog()
+				key := prefix + "00000000000000000002"
+				saved, err := r.store.Get(r.Context(), key, 0, -1)
+				r.must(err)
+				r.crash(nil)
+				harm(r, key)
+				_, err = r.tryOpen()
+				r.wantError(err, engine.ErrDamaged, key)
+
+				r.must(r.store.Put(r.Context(), key, [][]byte{saved}))
+				r.open()
+				r.want(id, "0:a", "1:b")
+			})
+		})
+	}
+}
+
+func TestAMissingHeadIsAnErrorAndNotAnEmptyLog(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		r.start()
+		_, prefix := r.lastLog()
+		r.crash(nil)
+		r.must(r.store.Delete(r.Context(), []string{prefix + "head"}))
+		_, err := r.tryOpen()
+		r.wantError(err, engine.ErrDamaged, prefix+"head")
+	})
+}
+
+func TestAStartThatDiedBeforeItsHeadHarmsNoLaterOne(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		mend := r.failPuts("/head")
+		_, err := r.tryOpen()
+		r.wantError(err, errInjected)
+		mend()
+		r.put(r.start(), plain("x"))
+	})
+}
+
+func TestRecoveryLooksWhereTheLogsRowSays(t *testing.T) {
+	for name, elsewhere := range map[string]func() engine.Store{
+		"objects":  objstore.NewMemory,
+		"segments": func() engine.Store { return objstore.NewDir(vfstest.NewDisk(), "file:///elsewhere") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBothForms(t, func(r *rig) {
+				old := elsewhere()
+				r.config.LogStore = old
+				id, value := r.start(), filler(100<<10)
+				r.put(id, plain(value))
+				r.checkpoint()
+				r.put(id, plain("only in the log"))
+				r.crash(nil)
+
+				r.config.LogStore = nil
+				r.config.OpenStore = func(context.Context, string) (engine.Store, error) { return nil, errInjected }
+				_, err := r.tryOpen()
+				r.wantError(err, errInjected, old.Info().URL)
+
+				r.config.OpenStore = func(_ context.Context, url string) (engine.Store, error) {
+					if url != old.Info().URL {
+						return nil, errInjected
+					}
+					return old, nil
+				}
+				r.open()
+				r.want(id, "0:"+value, "1:only in the log")
+				pass(time.Minute)
+				for found := range old.List(r.Context(), "") {
+					r.Errorf("%s is left", found.Key)
+				}
+			})
+		})
+	}
+}
+
+// A slow takeover is overtaken at each of its steps by a rival, which finishes,
+// appends, and has the old log deleted.
+func TestRivalTakeovers(t *testing.T) {
+	for _, step := range []string{"Get", "Streams", "Reserve", "Commit"} {
+		t.Run(step, func(t *testing.T) {
+			withRig(t, engine.LogObjects, func(r *rig) {
+				id := r.start()
+				r.put(id, plain("a"))
+				r.put(id, plain("b"))
+				r.crash(nil)
+
+				var stalled atomic.Bool
+				gate := make(chan struct{})
+				stall := func(at string) {
+					if at == step && !stalled.Swap(true) {
+						<-gate
+					}
+				}
+				r.catalog.setHook(func(_ context.Context, method string, run func() error) error { stall(method); return run() })
+				r.store.SetHook(func(_ context.Context, call storetest.Call, run func() error) error {
+					if call.Op == storetest.Get && strings.HasSuffix(call.Key, "02") {
+						stall("Get")
+					}
+					return run()
+				})
+				slow := make(chan error)
+				go func() { _, err := r.tryOpen(); slow <- err }()
+				pass(time.Second)
+				r.open()
+				r.put(id, plain("c"))
+				pass(5 * time.Minute)
+				close(gate)
+				r.wantError(<-slow, engine.ErrFenced)
+				r.crashAndOpen()
+				r.want(id, "0:a", "1:b", "2:c")
+			})
+		})
+	}
+}
+
+func (r *rig) wantForeign(mention string) {
+	r.Helper()
+	before := r.keys("")
+	_, err := r.tryOpen()
+	r.wantError(err, engine.ErrForeignCatalog, mention)
+	if after := r.keys(""); !slices.Equal(before, after) {
+		r.Fatalf("the store went from %q to %q", before, after)
+	}
+}
+
+func TestACatalogThatIsNotTheStoresOwnIsRefused(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		r.put(r.start(), plain("x"))
+		r.must(r.Close(r.Context()))
+		own, ownStore := r.catalog, r.store
+
+		r.catalog = newCatalog(r.T)
+		r.wantForeign(r.ClusterID())
+
+		r.must(r.store.Delete(r.Context(), r.keys("markers/")))
+		r.wantForeign("data/")
+
+		r.catalog, r.store = own, storetest.NewFaulty(objstore.NewMemory())
+		r.wantForeign("is not in")
+		r.store = ownStore
+	})
+}
+
+// backUp copies a database, as a snapshot of its disk would.
+func (r *rig) backUp(folder string) (url string) {
+	r.Helper()
+	backup := filepath.Join(r.TempDir(), "backup")
+	r.must(os.CopyFS(backup, os.DirFS(folder)))
+	return "sqlite:" + filepath.Join(backup, "meta.db")
+}
+
+func TestARestoredCatalogIsRefused(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		folder := r.TempDir()
+		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
+		id := r.start()
+		backup := r.backUp(folder)
+		r.put(id, plain("checkpointed, and dropped from the log"))
+		pass(5 * time.Minute)
+		r.crash(nil)
+		r.catalog = openCatalog(r.T, backup)
+		r.wantForeign("older backup")
+	})
+}
+
+func TestACatalogThatLacksTheLogsStreamsIsRefused(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		folder := r.TempDir()
+		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
+		r.open()
+		backup := r.backUp(folder)
+		r.put(r.create(), plain("x"))
+		r.crash(nil)
+		r.catalog = openCatalog(r.T, backup)
+		_, err := r.tryOpen()
+		r.wantError(err, engine.ErrForeignCatalog)
+	})
+}
+
+func TestACopyOfTheCatalogInUseElsewhereStopsTheDeletes(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		folder := r.TempDir()
+		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
+		id := r.start()
+		r.put(id, plain("x"))
+		first, copied := r.Engine, openCatalog(r.T, r.backUp(folder))
+		r.catalog = copied
+		r.open()
+		abandon(r.Engine)
+
+		pass(5 * time.Minute)
+		r.wantError(first.Err(), engine.ErrForeignCatalog)
+		if deletes := r.store.Count(storetest.Delete, ""); deletes > 0 {
+			r.Fatalf("%d keys were deleted", deletes)
+		}
+	})
+}

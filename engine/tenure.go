@@ -1,0 +1,190 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pico/pico/engine/internal/cache"
+	"github.com/pico/pico/engine/internal/wal"
+)
+
+// A tenure is the life of one log: the shards that it owns, and everything in
+// memory that rests on that ownership. It is never repaired. When it ends all
+// of that is dropped, and the next tenure recovers from what is durable.
+type tenure struct {
+	Config
+	cache *cache.Cache
+
+	number int64
+	id     wal.ID
+	log    wal.Log
+	// leases has the shards that the log owns. It does not change.
+	leases map[int]Lease
+
+	ctx     context.Context // it is the tenure's life
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
+	// serving is set once recovery is over, and failures are ridden out, not returned.
+	serving  bool
+	troubles troubles
+
+	streams  streamTable
+	memory   *memory
+	pipeline *pipeline
+	litter   litter
+	// checkpoints counts the spans that are cut and not yet committed.
+	checkpoints atomic.Int32
+}
+
+// errFinished ends a tenure whose last checkpoint has committed.
+var errFinished = errors.New("the engine has closed")
+
+// beginTenure opens a log, recovers all earlier ones, and starts serving.
+func (e *Engine) beginTenure(ctx, life context.Context) error {
+	t := &tenure{Config: e.config, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
+	if err := t.open(ctx); err != nil {
+		if t.log != nil {
+			t.log.Close()
+		}
+		return err
+	}
+	t.ctx, t.end = context.WithCancelCause(life)
+	t.serving = true
+	t.streams.init()
+	t.litter.signal = make(chan struct{}, 1)
+	t.pipeline = newPipeline(t)
+	for _, work := range []func() error{t.pipeline.seal, t.pipeline.acknowledge, t.checkpointSpans, t.collect, t.sweep} {
+		t.start(work)
+	}
+	e.current.Store(t)
+	return nil
+}
+
+func (t *tenure) open(ctx context.Context) error {
+	if err := t.mark(ctx); err != nil {
+		return err
+	}
+	if err := t.openLog(ctx); err != nil {
+		return fmt.Errorf("open a log in %s: %w", t.LogStore.Info().URL, err)
+	}
+	if err := t.takeOverEarlierLogs(ctx); err != nil {
+		return err
+	}
+	return t.persist(ctx, backgroundWork, "claim the shards", func() error {
+		leases, err := t.Catalog.Claim(ctx, t.number)
+		t.leases = make(map[int]Lease, len(leases))
+		for _, lease := range leases {
+			t.leases[lease.Shard] = lease
+		}
+		return err
+	})
+}
+
+// openLog records the log before it writes the head, so that no key is ever
+// without a row. The log claims shards only after both, so one that has no head
+// by right has no entries either.
+func (t *tenure) openLog(ctx context.Context) error {
+	_, _ = rand.Read(t.id[:]) // it cannot fail
+	files := t.LogStore.Info().Files
+	row := Log{ID: t.id.String(), Node: t.NodeID, Location: t.logLocation(), Form: LogObjects}
+	if files != nil {
+		row.Form = LogSegments
+	}
+	row, err := t.Catalog.OpenLog(ctx, row)
+	if err != nil {
+		return err
+	}
+	t.number = row.Number
+	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s\n", row.Number, row.Node, row.Form)
+	if err := t.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head}); err != nil {
+		return err
+	}
+	if files != nil {
+		t.log, err = wal.NewSegments(t.id, files)
+		return err
+	}
+	t.log = wal.NewObjects(t.id, t.LogStore, func(ctx context.Context, through int64) error {
+		return t.Catalog.Confirm(ctx, t.number, through)
+	})
+	return nil
+}
+
+// start runs work until the tenure ends, which any error from it brings about.
+func (t *tenure) start(work func() error) {
+	t.workers.Go(func() {
+		if err := work(); err != nil {
+			t.end(err)
+		}
+	})
+}
+
+// wait returns why the tenure ended, once nothing of it is running.
+func (t *tenure) wait() error {
+	<-t.ctx.Done()
+	t.streams.wakeAll()
+	t.workers.Wait()
+	t.log.Close()
+	return context.Cause(t.ctx)
+}
+
+// finish ends the tenure with a last checkpoint.
+func (t *tenure) finish(ctx context.Context) error {
+	err := ctx.Err()
+	if err == nil {
+		t.pipeline.close()
+		select {
+		case <-t.ctx.Done():
+			err = context.Cause(t.ctx)
+		case <-ctx.Done():
+			err = errors.Join(ctx.Err(), t.troubles.lasting(anyWork))
+		}
+	}
+	if errors.Is(err, errFinished) || errors.Is(err, ErrFenced) {
+		return nil
+	}
+	return fmt.Errorf("stopped before the last checkpoint, so the next start will recover the log: %w", err)
+}
+
+// ended is nil while the tenure lasts, and then the error for its callers.
+func (t *tenure) ended() error {
+	if t.ctx.Err() == nil {
+		return nil
+	}
+	cause := context.Cause(t.ctx)
+	if errors.Is(cause, ErrFenced) || errors.Is(cause, errFinished) || errors.Is(cause, context.Canceled) {
+		return fmt.Errorf("%w: %w", ErrNotOwner, cause)
+	}
+	return unavailable(cause)
+}
+
+func (t *tenure) lease(shard int) (Lease, error) {
+	if err := t.ended(); err != nil {
+		return Lease{}, err
+	}
+	lease, owned := t.leases[shard]
+	if !owned {
+		return Lease{}, ErrNotOwner
+	}
+	return lease, nil
+}
+
+// checkLive asks the catalog whether the log still owns its shards.
+func (t *tenure) checkLive(ctx context.Context) error {
+	logs, err := t.Catalog.Logs(ctx)
+	if err != nil {
+		return unavailable(err)
+	}
+	for _, l := range logs {
+		if l.Number == t.number && l.State == LogLive {
+			return nil
+		}
+	}
+	t.end(ErrFenced)
+	return t.ended()
+}
+
+func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }

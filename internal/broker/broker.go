@@ -1,0 +1,108 @@
+// Package broker serves topics and partitions to every protocol. It maps names
+// to the engine's streams, checks each batch at the door, and is the one place
+// where a principal meets a topic.
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/topic"
+)
+
+// Errors of the broker's own. Those of packages engine, batch and topic pass
+// through it, and a failure of the catalog is [engine.ErrUnavailable].
+var (
+	// ErrNoTopic means that no topic has the name or id.
+	ErrNoTopic = errors.New("no such topic")
+	// ErrNoPartition means that the topic has no partition of that number.
+	ErrNoPartition = errors.New("no such partition")
+	// ErrTopicExists means that the name is taken.
+	ErrTopicExists = errors.New("the topic already exists")
+	// ErrInternalTopic means that clients cannot write to or delete the topic.
+	ErrInternalTopic = errors.New("the topic is internal")
+	// ErrBatchTooLarge means that a batch is over the topic's max.message.bytes.
+	ErrBatchTooLarge = errors.New("the batch is too large")
+	// ErrNoTransaction means that a transactional batch is in no open transaction.
+	ErrNoTransaction = errors.New("transactions are not supported")
+)
+
+// Principal is whoever makes a call.
+type Principal struct{ Name string }
+
+// Anonymous is the principal of a client that has shown no credential.
+func Anonymous() Principal { return Principal{Name: "ANONYMOUS"} }
+
+// Catalog is the broker's tables. Package meta keeps them in SQL.
+type Catalog interface {
+	// CreateTopic adds a topic and a stream for each partition, all or nothing. It
+	// returns [ErrTopicExists] if the name is taken.
+	CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*Topic, error)
+	// TopicByName and TopicByID return [ErrNoTopic] if there is none.
+	TopicByName(ctx context.Context, name string) (*Topic, error)
+	TopicByID(ctx context.Context, id topic.ID) (*Topic, error)
+	// Topics lists the first limit topics of one origin, oldest first.
+	Topics(ctx context.Context, origin topic.Origin, limit int) ([]*Topic, error)
+	// DeleteTopic removes a topic with its streams, or returns [ErrNoTopic].
+	DeleteTopic(ctx context.Context, id topic.ID) error
+	// ReserveProducerIDs returns the first of count ids that nobody else will get.
+	ReserveProducerIDs(ctx context.Context, count int64) (int64, error)
+}
+
+// Config is what a [Broker] is made from.
+type Config struct {
+	Engine  *engine.Engine
+	Catalog Catalog
+	NodeID  int32
+	// AutoCreateTopics lets a Kafka client create a topic by asking for it.
+	AutoCreateTopics bool
+	// DefaultPartitions is for a topic made through Kafka that names no number.
+	DefaultPartitions int
+}
+
+// Broker is safe for concurrent use.
+type Broker struct {
+	config      Config
+	byName      *otter.Cache[string, *Topic]
+	byID        *otter.Cache[topic.ID, *Topic]
+	producerIDs producerIDs
+}
+
+// New makes a broker, and the internal topic if the catalog lacks it.
+func New(ctx context.Context, config Config) (*Broker, error) {
+	b := &Broker{config: config, byName: newTopicCache[string](), byID: newTopicCache[topic.ID]()}
+	b.producerIDs.turn = make(chan struct{}, 1)
+	_, err := b.topicOrCreate(ctx, Anonymous(), topic.ConsumerOffsets, 1, topic.Configs{"cleanup.policy": "compact"})
+	if err != nil {
+		return nil, fmt.Errorf("create %s: %w", topic.ConsumerOffsets, err)
+	}
+	return b, nil
+}
+
+// NodeID is this node's id: Kafka's broker id.
+func (b *Broker) NodeID() int32 { return b.config.NodeID }
+
+// ClusterID is the id that the catalog and the store share.
+func (b *Broker) ClusterID() string { return b.config.Engine.ClusterID() }
+
+// DefaultPartitions is for a topic made through Kafka that names no number.
+func (b *Broker) DefaultPartitions() int { return b.config.DefaultPartitions }
+
+// Lease is this node's ownership of a shard, if it has it.
+func (b *Broker) Lease(shard int) (engine.Lease, error) { return b.config.Engine.Lease(shard) }
+
+// Ready returns nil while appends are being served, and otherwise why not.
+func (b *Broker) Ready() error { return b.config.Engine.Ready() }
+
+// catalogError keeps the catalog's answers, and turns its failures into a
+// reason to try again.
+func catalogError(err error) error {
+	if err == nil || errors.Is(err, ErrNoTopic) || errors.Is(err, ErrTopicExists) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", engine.ErrUnavailable, err)
+}

@@ -1,0 +1,104 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/topic"
+)
+
+// Partition is one principal's handle on one partition. Once its topic has been
+// deleted its calls return [engine.ErrNotFound].
+type Partition struct {
+	engine *engine.Engine
+	topic  *Topic
+	stream engine.StreamID
+}
+
+// Partition opens a partition of t.
+func (b *Broker) Partition(_ Principal, t *Topic, index int32) (Partition, error) {
+	if index < 0 || int(index) >= len(t.Streams) {
+		return Partition{}, fmt.Errorf("%w: %d, in a topic with %d", ErrNoPartition, index, len(t.Streams))
+	}
+	return Partition{engine: b.config.Engine, topic: t, stream: t.Streams[index]}, nil
+}
+
+// Stream is the partition's stream.
+func (p Partition) Stream() engine.StreamID { return p.stream }
+
+// LeaderEpoch is the partition's leader epoch, if this node is its leader.
+func (p Partition) LeaderEpoch() (int32, error) {
+	lease, err := p.engine.Lease(p.stream.Shard())
+	return lease.Epoch, err
+}
+
+// DecodeBudget is how many decompressed bytes one request may still cost.
+type DecodeBudget int
+
+// Produce checks a Kafka client's batch and submits it, as [engine.Engine.Submit]
+// does. It may correct the batch's header in place, and keeps no reference to it.
+func (p Partition) Produce(ctx context.Context, data []byte, budget *DecodeBudget, more bool) (engine.Pending, error) {
+	limit, _ := p.topic.Configs.Int(topic.MaxMessageBytes)
+	if err := p.checkWrite(len(data), limit); err != nil {
+		return engine.Pending{}, err
+	}
+	checked, decoded, err := batch.Validate(data, int(*budget))
+	*budget -= DecodeBudget(decoded)
+	if err != nil {
+		return engine.Pending{}, err
+	}
+	if checked.Transactional() {
+		return engine.Pending{}, ErrNoTransaction
+	}
+	return p.engine.Submit(ctx, p.stream, engine.Append{Batch: checked, More: more}), nil
+}
+
+// Append stores a batch that Pico itself has built, and waits until it is
+// durable. Only a max.message.bytes that the topic sets limits it.
+func (p Partition) Append(ctx context.Context, a engine.Append) (engine.Receipt, error) {
+	limit, set := p.topic.Configs.Int(topic.MaxMessageBytes)
+	if !set {
+		limit = engine.MaxBatchBytes
+	}
+	if err := p.checkWrite(len(a.Batch), limit); err != nil {
+		return engine.Receipt{}, err
+	}
+	return p.engine.Append(ctx, p.stream, a)
+}
+
+func (p Partition) checkWrite(size int, limit int64) error {
+	if p.topic.Internal() {
+		return ErrInternalTopic
+	}
+	if limit = min(limit, engine.MaxBatchBytes); int64(size) > limit {
+		return fmt.Errorf("%w: it has %d bytes, and the topic's limit is %d", ErrBatchTooLarge, size, limit)
+	}
+	return nil
+}
+
+// Stat is [engine.Engine.Stat] on the partition.
+func (p Partition) Stat(ctx context.Context) (engine.StreamInfo, error) {
+	return p.engine.Stat(ctx, p.stream)
+}
+
+// Read is [engine.Engine.Read] on the partition.
+func (p Partition) Read(ctx context.Context, r engine.Read) (engine.Page, error) {
+	return p.engine.Read(ctx, p.stream, r)
+}
+
+// Watch is [engine.Engine.Watch] on the partition.
+func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func(), err error) {
+	return p.engine.Watch(ctx, p.stream, signal)
+}
+
+// FindTime is [engine.Engine.FindTime] on the partition.
+func (p Partition) FindTime(ctx context.Context, timestamp int64) (engine.Found, error) {
+	return p.engine.FindTime(ctx, p.stream, timestamp)
+}
+
+// FindMaxTime is [engine.Engine.FindMaxTime] on the partition.
+func (p Partition) FindMaxTime(ctx context.Context) (engine.Found, error) {
+	return p.engine.FindMaxTime(ctx, p.stream)
+}

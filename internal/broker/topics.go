@@ -1,0 +1,135 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/topic"
+)
+
+const (
+	// MaxListedHTTPTopics is how many topics made over HTTP there can be before
+	// Kafka's list of all topics leaves them out. Each still answers by name.
+	MaxListedHTTPTopics = 10_000
+
+	topicCacheBytes = 8 << 20
+)
+
+// Topic is a topic as the catalog has it. It is shared, and never changes.
+type Topic struct {
+	topic.Spec
+	ID topic.ID
+	// Streams has each partition's stream.
+	Streams []engine.StreamID
+}
+
+func newTopicCache[K comparable]() *otter.Cache[K, *Topic] {
+	return otter.Must(&otter.Options[K, *Topic]{
+		MaximumWeight: topicCacheBytes,
+		Weigher: func(_ K, t *Topic) uint32 {
+			return uint32(400 + len(t.Name) + len(t.Path) + 8*len(t.Streams) + 100*len(t.Configs))
+		},
+	})
+}
+
+// cachedTopic shares one look-up among concurrent callers, so no single caller
+// may cancel it.
+func cachedTopic[K comparable](
+	ctx context.Context, cache *otter.Cache[K, *Topic], key K, load func(context.Context, K) (*Topic, error),
+) (*Topic, error) {
+	if t, ok := cache.GetIfPresent(key); ok {
+		return t, nil
+	}
+	t, err := cache.Get(context.WithoutCancel(ctx), key, otter.LoaderFunc[K, *Topic](load))
+	return t, catalogError(err)
+}
+
+// Topic finds a topic by name.
+func (b *Broker) Topic(ctx context.Context, _ Principal, name string) (*Topic, error) {
+	return cachedTopic(ctx, b.byName, name, b.config.Catalog.TopicByName)
+}
+
+// TopicByID finds a topic by id.
+func (b *Broker) TopicByID(ctx context.Context, _ Principal, id topic.ID) (*Topic, error) {
+	return cachedTopic(ctx, b.byID, id, b.config.Catalog.TopicByID)
+}
+
+// AutoCreateTopic is [Broker.Topic] for a Kafka client that would have a missing
+// topic created, which it is if the node allows that.
+func (b *Broker) AutoCreateTopic(ctx context.Context, who Principal, name string) (*Topic, error) {
+	if !b.config.AutoCreateTopics {
+		return b.Topic(ctx, who, name)
+	}
+	return b.topicOrCreate(ctx, who, name, b.config.DefaultPartitions, nil)
+}
+
+func (b *Broker) topicOrCreate(ctx context.Context, who Principal, name string, partitions int, configs topic.Configs) (*Topic, error) {
+	t, err := b.Topic(ctx, who, name)
+	if errors.Is(err, ErrNoTopic) {
+		t, err = b.CreateTopic(ctx, who, KafkaSpec(name, partitions, configs))
+	}
+	if errors.Is(err, ErrTopicExists) {
+		return b.Topic(ctx, who, name)
+	}
+	return t, err
+}
+
+// KafkaSpec describes a topic that a Kafka client creates.
+func KafkaSpec(name string, partitions int, configs topic.Configs) topic.Spec {
+	return topic.Spec{
+		Name: name, Path: "/" + name, Origin: topic.OriginKafka,
+		Partitions: partitions, ContentType: topic.DefaultContentType, Configs: configs,
+	}
+}
+
+// CreateTopic checks spec and creates the topic.
+func (b *Broker) CreateTopic(ctx context.Context, _ Principal, spec topic.Spec) (*Topic, error) {
+	if err := spec.Check(); err != nil {
+		return nil, err
+	}
+	var id topic.ID
+	_, _ = rand.Read(id[:]) // it cannot fail
+	id[0] &= 0x7f           // so that, like Kafka's, its base64 form never starts with a dash
+	t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
+	// A look-up from before the commit must not answer a caller from after it.
+	b.byName.Invalidate(spec.Name)
+	return t, catalogError(err)
+}
+
+// DeleteTopic deletes a topic. Its name is free at once.
+func (b *Broker) DeleteTopic(ctx context.Context, _ Principal, t *Topic) error {
+	if t.Internal() {
+		return ErrInternalTopic
+	}
+	// Were the caller to give up, the commit could land after the caches are cleared.
+	ctx = context.WithoutCancel(ctx)
+	err := b.config.Catalog.DeleteTopic(ctx, t.ID)
+	b.byName.Invalidate(t.Name)
+	b.byID.Invalidate(t.ID)
+	if err != nil {
+		return catalogError(err)
+	}
+	return b.config.Engine.DeleteStreams(ctx, t.Streams...)
+}
+
+// KafkaTopics is what a Kafka client gets when it asks for all topics: those
+// made through Kafka, and those made over HTTP that Kafka can spell, unless they
+// number more than [MaxListedHTTPTopics].
+func (b *Broker) KafkaTopics(ctx context.Context, _ Principal) ([]*Topic, error) {
+	topics, err := b.config.Catalog.Topics(ctx, topic.OriginKafka, math.MaxInt32)
+	if err != nil {
+		return nil, catalogError(err)
+	}
+	others, err := b.config.Catalog.Topics(ctx, topic.OriginHTTP, MaxListedHTTPTopics+1)
+	if err != nil || len(others) > MaxListedHTTPTopics {
+		return topics, catalogError(err)
+	}
+	others = slices.DeleteFunc(others, func(t *Topic) bool { return topic.CheckKafkaName(t.Name) != nil })
+	return append(topics, others...), nil
+}

@@ -1,0 +1,128 @@
+package meta
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/pico/pico/engine"
+)
+
+func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
+	return c.db.write(ctx, func(s *session) error {
+		done, err := checkLogs(s, cp)
+		if err != nil || done {
+			return err
+		}
+		moved, repeated, err := moveStreams(s, cp.Streams)
+		if err != nil {
+			return err
+		}
+		if !repeated {
+			if err := addExtents(s, cp, moved); err != nil {
+				return err
+			}
+		}
+		return moveLog(s, cp)
+	})
+}
+
+// checkLogs locks the rows that guard a checkpoint. It is done already if its
+// log stands where it would leave it: the entries decide all that it does, so it
+// is no matter whether a repeat or a rival took it there.
+func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
+	state, checkpoint, err := lockLog(s, c.Log)
+	if err != nil {
+		return false, err
+	}
+	if c.Final && state == engine.LogRecovered && checkpoint == c.Through {
+		return true, nil
+	}
+	if err := lockLiveLog(s, c.By); err != nil {
+		return false, err
+	}
+	switch {
+	case c.Log != c.By && state != engine.LogFenced:
+		return false, fmt.Errorf("%w: log %d is %s", engine.ErrConflict, c.Log, state)
+	case checkpoint == c.From:
+		return false, nil
+	case checkpoint == c.Through && !c.Final:
+		return true, nil
+	}
+	return false, fmt.Errorf("%w: log %d is checkpointed through %d, not %d", engine.ErrConflict, c.Log, checkpoint, c.From)
+}
+
+// moveStreams returns the updates that it made. If every stream that still
+// exists has had its update already, the commit is a repeat.
+func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.StreamUpdate, repeated bool, err error) {
+	for _, u := range updates {
+		changed, err := s.exec(`
+			UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5
+			WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`,
+			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry)
+		if err != nil {
+			return nil, false, err
+		}
+		if changed > 0 {
+			moved = append(moved, u)
+			continue
+		}
+		var at engine.Position
+		err = s.row(`SELECT applied_log, applied_entry FROM streams WHERE number = $1`, int64(u.ID)).Scan(&at.Log, &at.Entry)
+		switch {
+		case errors.Is(err, sql.ErrNoRows): // deleted
+		case err != nil:
+			return nil, false, err
+		case at != u.Applied:
+			return nil, false, fmt.Errorf("%w: stream %d is not where the checkpoint expects", engine.ErrConflict, u.ID)
+		default:
+			repeated = true
+		}
+	}
+	if repeated && len(moved) > 0 {
+		return nil, false, fmt.Errorf("%w: a rival has checkpointed some of the streams", engine.ErrConflict)
+	}
+	return moved, repeated, nil
+}
+
+func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) error {
+	numbers := make(map[string]int64, len(c.Objects))
+	for _, o := range c.Objects {
+		var number int64
+		err := s.row(`
+			UPDATE objects SET state = 'live', size = $3, trailer_size = $4
+			WHERE key = $1 AND log = $2 AND state <> 'dead' RETURNING number`,
+			o.Key, c.By, o.Size, o.TrailerSize).Scan(&number)
+		if err != nil {
+			return ifNoRow(err, fmt.Errorf("%w: %s is not reserved", engine.ErrConflict, o.Key))
+		}
+		numbers[o.Key] = number
+	}
+	for _, u := range updates {
+		for _, x := range u.Extents {
+			_, err := s.exec(`
+				INSERT INTO extents (stream, start_offset, end_offset, object, bytes, max_timestamp, append_time)
+				VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+				int64(u.ID), x.Start, x.End, numbers[x.Object.Key], x.Bytes, x.MaxTimestamp, x.AppendTime)
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func moveLog(s *session, c engine.Checkpoint) error {
+	if !c.Final {
+		_, err := s.exec(`UPDATE logs SET checkpoint = $2 WHERE number = $1`, c.Log, c.Through)
+		return err
+	}
+	if _, err := s.exec(`UPDATE logs SET checkpoint = $2, state = 'recovered' WHERE number = $1`, c.Log, c.Through); err != nil {
+		return err
+	}
+	if _, err := s.exec(`UPDATE shards SET owner = NULL WHERE owner = $1`, c.Log); err != nil {
+		return err
+	}
+	return endWriting(s, c.Log)
+}

@@ -1,0 +1,43 @@
+package meta
+
+import (
+	"context"
+
+	"github.com/pico/pico/engine"
+)
+
+const keptMarkers = 256
+
+// catalog is [engine.Catalog], whose comments are the contract of its methods.
+type catalog struct{ db *DB }
+
+func (c catalog) Cluster(ctx context.Context) (cluster engine.Cluster, err error) {
+	err = c.db.snapshot(ctx, func(s *session) error {
+		err := s.row(`
+			SELECT id, (SELECT last FROM counters WHERE name = 'log'), (SELECT last FROM counters WHERE name = 'stream')
+			FROM cluster`).Scan(&cluster.ID, &cluster.LastLog, &cluster.LastStream)
+		if err != nil {
+			return err
+		}
+		cluster.Markers, err = collect(s, func(row scanner, m *engine.Marker) error {
+			return row.Scan(&m.Number, &m.Token)
+		}, `SELECT number, token FROM markers ORDER BY number`)
+		return err
+	})
+	return cluster, err
+}
+
+func (c catalog) IssueMarker(ctx context.Context, token string) (engine.Marker, error) {
+	m := engine.Marker{Token: token}
+	err := c.db.write(ctx, func(s *session) (err error) {
+		if m.Number, err = nextNumbers(s, "marker", 1); err != nil {
+			return err
+		}
+		if _, err = s.exec(`INSERT INTO markers (number, token) VALUES ($1, $2)`, m.Number, token); err != nil {
+			return err
+		}
+		_, err = s.exec(`DELETE FROM markers WHERE number <= $1`, m.Number-keptMarkers)
+		return err
+	})
+	return m, err
+}

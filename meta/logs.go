@@ -1,0 +1,109 @@
+package meta
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/pico/pico/engine"
+)
+
+const selectLogs = `
+	SELECT number, id, node, location, form, state, checkpoint, confirmed,
+	       (SELECT count(*) FROM shards WHERE owner = logs.number)
+	FROM logs JOIN log_confirmations ON log = number`
+
+func scanLog(row scanner, l *engine.Log) error {
+	return row.Scan(&l.Number, &l.ID, &l.Node, &l.Location, &l.Form, &l.State, &l.Checkpoint, &l.Confirmed, &l.OwnedShards)
+}
+
+func (c catalog) OpenLog(ctx context.Context, l engine.Log) (engine.Log, error) {
+	opened := engine.Log{ID: l.ID, Node: l.Node, Location: l.Location, Form: l.Form, State: engine.LogLive}
+	err := c.db.write(ctx, func(s *session) (err error) {
+		if opened.Number, err = nextNumbers(s, "log", 1); err != nil {
+			return err
+		}
+		_, err = s.exec(`
+			INSERT INTO logs (number, id, node, location, form, state, checkpoint) VALUES ($1, $2, $3, $4, $5, 'live', 0)`,
+			opened.Number, l.ID, l.Node, l.Location, string(l.Form))
+		if err != nil {
+			return err
+		}
+		_, err = s.exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, opened.Number)
+		return err
+	})
+	return opened, err
+}
+
+func (c catalog) Logs(ctx context.Context) (logs []engine.Log, err error) {
+	err = c.db.read(ctx, func(s *session) error {
+		logs, err = collect(s, scanLog, selectLogs+` ORDER BY number`)
+		return err
+	})
+	return logs, err
+}
+
+// lockLog locks a log's row and reads it. A log that is gone was recovered.
+func lockLog(s *session, log int64) (state engine.LogState, checkpoint int64, err error) {
+	err = s.row(`UPDATE logs SET state = state WHERE number = $1 RETURNING state, checkpoint`, log).Scan(&state, &checkpoint)
+	if errors.Is(err, sql.ErrNoRows) {
+		return engine.LogRecovered, -1, nil
+	}
+	return state, checkpoint, err
+}
+
+func lockLiveLog(s *session, log int64) error {
+	state, _, err := lockLog(s, log)
+	if err == nil && state != engine.LogLive {
+		return engine.ErrFenced
+	}
+	return err
+}
+
+func (c catalog) Claim(ctx context.Context, log int64) (leases []engine.Lease, err error) {
+	err = c.db.write(ctx, func(s *session) error {
+		if err := lockLiveLog(s, log); err != nil {
+			return err
+		}
+		if _, err := s.exec(`UPDATE shards SET owner = $1, epoch = epoch + 1 WHERE owner IS NULL`, log); err != nil {
+			return err
+		}
+		leases, err = collect(s, func(row scanner, l *engine.Lease) error {
+			return row.Scan(&l.Shard, &l.Epoch)
+		}, `SELECT number, epoch FROM shards WHERE owner = $1 ORDER BY number`, log)
+		return err
+	})
+	return leases, err
+}
+
+func (c catalog) Confirm(ctx context.Context, log, through int64) error {
+	return c.db.write(ctx, func(s *session) error {
+		changed, err := s.exec(`
+			UPDATE log_confirmations SET confirmed = CASE WHEN confirmed < $2 THEN $2 ELSE confirmed END
+			WHERE log = $1 AND live`, log, through)
+		return orElse(changed, err, engine.ErrFenced)
+	})
+}
+
+func (c catalog) Fence(ctx context.Context, log int64) (engine.Log, error) {
+	fenced := engine.Log{Number: log, State: engine.LogRecovered}
+	err := c.db.write(ctx, func(s *session) error {
+		if _, err := s.exec(`UPDATE logs SET state = 'fenced' WHERE number = $1 AND state = 'live'`, log); err != nil {
+			return err
+		}
+		if err := endWriting(s, log); err != nil {
+			return err
+		}
+		return ifNoRow(scanLog(s.row(selectLogs+` WHERE number = $1`, log), &fenced), nil)
+	})
+	return fenced, err
+}
+
+// endWriting stops a log's confirmations, and kills what it has reserved.
+func endWriting(s *session, log int64) error {
+	if _, err := s.exec(`UPDATE log_confirmations SET live = FALSE WHERE log = $1`, log); err != nil {
+		return err
+	}
+	_, err := s.exec(`UPDATE objects SET state = 'dead' WHERE log = $1 AND state = 'reserved'`, log)
+	return err
+}

@@ -1,0 +1,137 @@
+// Package meta keeps Pico's metadata in SQL. It has all the queries, written so
+// that SQLite and Postgres both run them, with a file for each family of tables.
+package meta
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"embed"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"sync"
+
+	"github.com/pressly/goose/v3"
+
+	"github.com/pico/pico/engine"
+)
+
+// format is the newest version of the stored formats that this Pico knows.
+const format = 1
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// DB is an open database. It is safe for concurrent use.
+type DB struct {
+	location string
+	sql      *sql.DB
+	// lock keeps other processes out, if they could get in.
+	lock io.Closer
+	// In memory there is one connection, and these are one pool.
+	readers, writers *pool
+
+	writes chan *write
+	// closing ends the writer, which then closes closed.
+	closing, closed chan struct{}
+	close           func() error
+}
+
+// Open opens a database and brings its schema up to date. The URL is
+// sqlite:PATH, which is created if need be, or sqlite::memory:.
+func Open(ctx context.Context, url string) (*DB, error) {
+	scheme, path, _ := strings.Cut(strings.TrimSpace(url), ":")
+	switch strings.ToLower(scheme) {
+	case "sqlite":
+	case "postgres", "postgresql":
+		return nil, errors.New("this version of Pico cannot use Postgres; use sqlite:PATH")
+	default:
+		// The URL is not echoed, as it may hold a password.
+		return nil, errors.New("the database URL must be sqlite:PATH or sqlite::memory:") //nolint:revive,staticcheck // the colon is part of it
+	}
+	db, err := openSQLite(ctx, strings.TrimPrefix(path, "//"))
+	if err != nil {
+		return nil, err
+	}
+	db.writes, db.closing, db.closed = make(chan *write), make(chan struct{}), make(chan struct{})
+	db.close = sync.OnceValue(db.shut)
+	go db.commitWrites()
+	if err := db.prepare(ctx); err != nil {
+		_ = db.Close()
+		return nil, fmt.Errorf("open the database %s: %w", db.location, err)
+	}
+	return db, nil
+}
+
+func (db *DB) prepare(ctx context.Context) error {
+	if err := db.migrate(ctx); err != nil {
+		return err
+	}
+	var random [16]byte
+	_, _ = rand.Read(random[:]) // it cannot fail
+	random[0] &= 0x7f           // so that, like Kafka's, it never starts with a dash
+	return db.write(ctx, func(s *session) error {
+		_, err := s.exec(`INSERT INTO cluster (only_row, id, format) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
+			base64.RawURLEncoding.EncodeToString(random[:]), format)
+		if err != nil {
+			return err
+		}
+		var stored int
+		if err := s.row(`SELECT format FROM cluster`).Scan(&stored); err != nil {
+			return err
+		}
+		if stored > format {
+			return fmt.Errorf("its data is in format %d, and this Pico knows only %d; use a newer Pico", stored, format)
+		}
+		return nil
+	})
+}
+
+func (db *DB) migrate(ctx context.Context) error {
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectSQLite3, db.sql, files,
+		goose.WithTableName("migrations"), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	stored, known, err := provider.GetVersions(ctx)
+	switch {
+	case err != nil:
+		return err
+	case stored > known:
+		return fmt.Errorf("its schema is version %d, and this Pico knows only %d; use a newer Pico", stored, known)
+	case stored < known:
+		_, err = provider.Up(ctx)
+	}
+	return err
+}
+
+// Location says where the database is, with no secret: a path, or "memory".
+func (db *DB) Location() string { return db.location }
+
+// Catalog is the engine's tables.
+func (db *DB) Catalog() engine.Catalog { return catalog{db} }
+
+// Close waits for the calls under way, and fails later ones.
+func (db *DB) Close() error { return db.close() }
+
+func (db *DB) shut() error {
+	close(db.closing)
+	<-db.closed
+	db.readers.close()
+	if db.writers != db.readers {
+		db.writers.close()
+	}
+	err := db.sql.Close()
+	if db.lock != nil {
+		err = errors.Join(err, db.lock.Close())
+	}
+	return err
+}

@@ -1,0 +1,75 @@
+package meta
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	_ "modernc.org/sqlite" // the driver
+
+	"github.com/pico/pico/engine/vfs"
+)
+
+const (
+	sqliteReaders = 4
+	// The settings are in the DSN because a PRAGMA statement reaches only one connection.
+	sqliteSettings = "_pragma=foreign_keys(1)&_pragma=busy_timeout(10000)&_txlock=immediate"
+	sqliteDurable  = "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)"
+)
+
+func openSQLite(ctx context.Context, path string) (*DB, error) {
+	if strings.EqualFold(path, ":memory:") {
+		handle, err := sql.Open("sqlite", "file::memory:?"+sqliteSettings)
+		if err != nil {
+			return nil, err
+		}
+		handle.SetMaxOpenConns(1) // a second connection would be a second database
+		only := newPool(handle, 1)
+		return &DB{location: "memory", sql: handle, readers: only, writers: only}, nil
+	}
+	if path == "" {
+		return nil, errors.New("the database URL has no path; use one such as sqlite:./data/meta.db")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	folder := vfs.Dir(filepath.Dir(path))
+	if err := folder.MkdirAll("."); err != nil {
+		return nil, fmt.Errorf("create the database's folder: %w", err)
+	}
+	lock, err := folder.Lock(filepath.Base(path) + ".lock")
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("the database %s is %w: stop that one, or use another database", path, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("lock the database: %w", err)
+	}
+	handle, err := openSQLiteFile(ctx, path)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open the database %s: %w", path, err), lock.Close())
+	}
+	return &DB{location: path, sql: handle, lock: lock, readers: newPool(handle, sqliteReaders), writers: newPool(handle, 1)}, nil
+}
+
+// openSQLiteFile reads the settings back, since SQLite ignores one that it cannot honour.
+func openSQLiteFile(ctx context.Context, path string) (*sql.DB, error) {
+	location := url.URL{Path: filepath.ToSlash(path)}
+	handle, err := sql.Open("sqlite", "file:"+location.EscapedPath()+"?"+sqliteSettings+sqliteDurable)
+	if err != nil {
+		return nil, err
+	}
+	var journal string
+	var synchronous int
+	err = handle.QueryRowContext(ctx, `SELECT * FROM pragma_journal_mode, pragma_synchronous`).Scan(&journal, &synchronous)
+	if full := 2; err == nil && (journal != "wal" || synchronous != full) {
+		err = errors.New("its file system cannot keep a synced write-ahead log; put it on a local disk")
+	}
+	if err != nil {
+		return nil, errors.Join(err, handle.Close())
+	}
+	return handle, nil
+}

@@ -1,0 +1,158 @@
+package meta
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/pico/pico/engine"
+)
+
+// maxSharedWrites bounds the writes that share one commit.
+const maxSharedWrites = 256
+
+// read runs queries, each of which sees one snapshot.
+func (db *DB) read(ctx context.Context, work func(*session) error) error {
+	return db.readers.use(ctx, work)
+}
+
+// snapshot runs queries that all see the same snapshot.
+func (db *DB) snapshot(ctx context.Context, work func(*session) error) error {
+	return db.read(ctx, func(s *session) error { return s.transact(`BEGIN`, work) })
+}
+
+type write struct {
+	work func(*session) error
+	err  error
+	done chan struct{}
+}
+
+// write runs work as a transaction of its own would: all of it is durable when
+// write returns nil, and none of it happens if work fails. In fact the writes
+// that gather during one commit share the next, and so one sync.
+func (db *DB) write(ctx context.Context, work func(*session) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	w := &write{work: work, done: make(chan struct{})}
+	select {
+	case db.writes <- w:
+		<-w.done
+		return w.err
+	case <-db.closing:
+		return errClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (db *DB) commitWrites() {
+	defer close(db.closed)
+	for {
+		select {
+		case first := <-db.writes:
+			db.commit(db.gather(first))
+		case <-db.closing:
+			return
+		}
+	}
+}
+
+func (db *DB) gather(first *write) []*write {
+	writes := []*write{first}
+	for len(writes) < maxSharedWrites {
+		select {
+		case w := <-db.writes:
+			writes = append(writes, w)
+		default:
+			return writes
+		}
+	}
+	return writes
+}
+
+func (db *DB) commit(writes []*write) {
+	err := db.writers.use(context.Background(), func(s *session) error {
+		if len(writes) == 1 {
+			return s.transact(`BEGIN IMMEDIATE`, writes[0].work)
+		}
+		return s.transact(`BEGIN IMMEDIATE`, func(s *session) error {
+			for _, w := range writes {
+				if err := s.isolate(w); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+	for _, w := range writes {
+		// A refusal may rest on another write in the commit, so it falls with that too.
+		if err != nil {
+			w.err = err
+		}
+		close(w.done)
+	}
+}
+
+func (s *session) transact(begin string, work func(*session) error) error {
+	if _, err := s.exec(begin); err != nil {
+		return err
+	}
+	err := work(s)
+	if err == nil {
+		_, err = s.exec(`COMMIT`)
+	}
+	if err != nil {
+		_, _ = s.exec(`ROLLBACK`) // some errors have rolled back already
+	}
+	return err
+}
+
+// isolate runs w so that its failure undoes only its own changes. It returns an
+// error if the whole transaction is lost.
+func (s *session) isolate(w *write) error {
+	if _, err := s.exec(`SAVEPOINT one_write`); err != nil {
+		return err
+	}
+	if w.err = w.work(s); w.err != nil {
+		if _, err := s.exec(`ROLLBACK TO SAVEPOINT one_write`); err != nil {
+			// Only quoted: the others must not take this write's refusal for their own.
+			return errors.New("a write in the same commit failed: " + w.err.Error())
+		}
+	}
+	_, err := s.exec(`RELEASE SAVEPOINT one_write`)
+	return err
+}
+
+// checkLease locks a shard's row, and returns [engine.ErrFenced] unless the lease
+// is the current one and its log is live.
+func checkLease(s *session, lease engine.Lease) error {
+	changed, err := s.exec(`
+		UPDATE shards SET epoch = epoch
+		WHERE number = $1 AND epoch = $2 AND owner IN (SELECT number FROM logs WHERE state = 'live')`,
+		lease.Shard, lease.Epoch)
+	return orElse(changed, err, engine.ErrFenced)
+}
+
+// orElse turns the result of a statement that changed no row into an error.
+func orElse(changed int64, err, none error) error {
+	if err == nil && changed == 0 {
+		return none
+	}
+	return err
+}
+
+// ifNoRow turns the result of a query that found no row into an error.
+func ifNoRow(err, none error) error {
+	if errors.Is(err, sql.ErrNoRows) {
+		return none
+	}
+	return err
+}
+
+// nextNumbers gives out count numbers of a kind, and returns the first.
+func nextNumbers(s *session, kind string, count int64) (first int64, err error) {
+	var last int64
+	err = s.row(`UPDATE counters SET last = last + $2 WHERE name = $1 RETURNING last`, kind, count).Scan(&last)
+	return last - count + 1, err
+}

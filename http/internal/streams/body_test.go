@@ -32,7 +32,8 @@ func connect(t *testing.T, handle func(http.ResponseWriter, *http.Request) error
 	listener, result := make(pipeListener, 1), make(chan error, 1)
 	listener <- server
 	close(listener)
-	_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { result <- handle(w, r) }))
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { result <- handle(w, r) })
+	_ = (&http.Server{Handler: handler, ReadTimeout: SendTimeout}).Serve(listener)
 	return client, result
 }
 
@@ -48,6 +49,12 @@ func upload(t *testing.T, s *Service, length int) (net.Conn, <-chan error) {
 	return conn, result
 }
 
+func heldByAppends(s *Service) int64 {
+	s.appends.mu.Lock()
+	defer s.appends.mu.Unlock()
+	return appendBudgetBytes - s.appends.free
+}
+
 func TestTricklingSenderIsCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, began := New(nil, 32<<20), time.Now()
@@ -56,14 +63,14 @@ func TestTricklingSenderIsCutOff(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			fmt.Fprint(conn, "x")
 		}
-		if held := appendBudgetBytes - s.appends.free; held != firstBufferBytes {
+		if held := heldByAppends(s); held != firstBufferBytes {
 			t.Errorf("a length that is only claimed holds %d bytes", held)
 		}
 		if err := <-result; !errors.Is(err, ErrTooSlow) || time.Since(began) != SendTimeout {
 			t.Errorf("got %v after %s", err, time.Since(began))
 		}
-		if s.appends.free != appendBudgetBytes {
-			t.Errorf("only %d bytes are free again", s.appends.free)
+		if held := heldByAppends(s); held != 0 {
+			t.Errorf("%d bytes are still held", held)
 		}
 		_, _ = io.Copy(io.Discard, conn)
 		time.Sleep(time.Second) // net/http lingers before it closes

@@ -1,0 +1,44 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/broker"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestNodeThatIsTakenOverStops(t *testing.T) {
+	ctx, logger := t.Context(), slog.New(slog.DiscardHandler)
+	s := &server{config: Config{
+		Data: must(ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0",
+		NodeID: 1, ShutdownTimeout: time.Minute, Logger: logger, OnReady: func(Places) {},
+	}}
+	defer s.listeners.close()
+	if err := s.listeners.bind(ctx, s.config); err != nil {
+		t.Fatal(err)
+	}
+	n := must(openNode(ctx, s.config, s.notReady))
+	t.Cleanup(func() { _ = n.close(ctx) })
+	topic := must(n.broker.CreateTopic(ctx, broker.Anonymous(), broker.KafkaSpec("t", 1, nil)))
+
+	rival := must(engine.Open(ctx, engine.Config{Store: n.store, Catalog: n.db.Catalog(), NodeID: 1, Logger: logger}))
+	defer rival.Close(context.WithoutCancel(ctx))
+	// It is by trying to write that a node learns of its rival.
+	n.engine.Submit(ctx, topic.Streams[0], engine.Append{Batch: batch.Build([]batch.Record{{}}, batch.Options{})})
+
+	if _, err := s.serve(ctx, n); !errors.Is(err, engine.ErrFenced) {
+		t.Errorf("got %v, want the engine's error", err)
+	}
+}

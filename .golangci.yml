@@ -157,6 +157,7 @@ linters:
             - {pkg: github.com/pico/pico/, desc: "meta only implements the interfaces of engine, broker and group"}
           allow:
             - github.com/pico/pico/engine$
+            - github.com/pico/pico/engine/vfs$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/group
             - github.com/pico/pico/internal/topic$

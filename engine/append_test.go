@@ -329,7 +329,7 @@ func TestCloseFinishesWhatWasAdmitted(t *testing.T) {
 		mend()
 		r.must(<-closed)
 		_, err := outcome(p)
-		r.must(errors.Join(err, r.Engine.Err()))
+		r.must(errors.Join(err, r.Err()))
 		if log, _ := r.lastLog(); log.State != engine.LogRecovered || log.OwnedShards != 0 || r.row(id).End != 1 {
 			r.Fatalf("the log is left as %+v, and the stream as %+v", log, r.row(id))
 		}

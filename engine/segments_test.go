@@ -140,7 +140,7 @@ func TestAFailedSyncEndsTheLogAndTheEngineOpensAnother(t *testing.T) {
 		r.wantError(err, engine.ErrUnavailable)
 
 		pass(time.Second)
-		r.must(errors.Join(r.Ready(), r.Engine.Err()))
+		r.must(errors.Join(r.Ready(), r.Err()))
 		if lease, err := r.Lease(id.Shard()); err != nil || lease.Epoch != 1 {
 			r.Fatalf("got %+v, %v; want epoch 1", lease, err)
 		}

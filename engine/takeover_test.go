@@ -52,7 +52,7 @@ func TestAnOwnerThatWasTakenOverCannotCheckpointOrTrim(t *testing.T) {
 		r.must(err)
 		r.wantError(r.Trim(r.Context(), id, 1), engine.ErrNotOwner)
 		r.checkpoint()
-		r.wantError(r.Engine.Err(), engine.ErrFenced)
+		r.wantError(r.Err(), engine.ErrFenced)
 		if row := r.row(id); row.Start != 0 || row.End != 0 {
 			r.Fatalf("it left %+v", row)
 		}
@@ -168,8 +168,8 @@ func TestRecoveryLooksWhereTheLogsRowSays(t *testing.T) {
 				r.open()
 				r.want(id, "0:"+value, "1:only in the log")
 				pass(time.Minute)
-				for found := range old.List(r.Context(), "") {
-					r.Errorf("%s is left", found.Key)
+				for found, err := range old.List(r.Context(), "") {
+					r.Errorf("%s is left: %v", found.Key, err)
 				}
 			})
 		})

@@ -72,7 +72,7 @@ func (s *session) prepared(query string) (*sql.Stmt, error) {
 	if statement := s.statements[query]; statement != nil {
 		return statement, nil
 	}
-	statement, err := s.conn.PrepareContext(context.Background(), query) //nolint:sqlclosecheck // the pool closes it
+	statement, err := s.conn.PrepareContext(context.Background(), query)
 	if err == nil {
 		s.statements[query] = statement
 	}

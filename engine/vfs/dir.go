@@ -22,7 +22,7 @@ func (d dir) path(name string) string {
 }
 
 func (d dir) Create(name string) (Writer, error) {
-	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640) //nolint:gosec // a backup's group may read
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,58 @@
+package cache
+
+import (
+	"context"
+	"slices"
+	"testing"
+)
+
+// counter makes sources of 10,000 bytes with bookkeeping, and notes their fetches.
+type counter struct{ fetched []int64 }
+
+func (c *counter) source(position int64) Source {
+	return Source{Key: Key{"object", position}, Size: 10_000 - itemBytes, Fetch: func(context.Context) ([]byte, error) {
+		c.fetched = append(c.fetched, position)
+		return []byte{byte(position)}, nil
+	}}
+}
+
+func wait(t *testing.T, item *Item, want int64) {
+	t.Helper()
+	if data, err := item.Wait(t.Context()); err != nil || int64(data[0]) != want {
+		t.Fatalf("got %v, %v; want %d", data, err, want)
+	}
+}
+
+func TestTheLeastRecentlyUsedGoesFirst(t *testing.T) {
+	c, sources := New(30_000), &counter{}
+	defer c.Close()
+	for _, position := range []int64{1, 2, 3, 1, 4, 1, 3, 2} {
+		wait(t, c.Get(sources.source(position)), position)
+	}
+	if want := []int64{1, 2, 3, 4, 2}; !slices.Equal(sources.fetched, want) || c.used != 30_000 {
+		t.Fatalf("fetched %v and holds %d bytes; want %v", sources.fetched, c.used, want)
+	}
+}
+
+func TestReadAheadTakesAtMostHalf(t *testing.T) {
+	c, sources := New(40_000), &counter{}
+	defer c.Close()
+	wait(t, c.Prefetch(sources.source(1)), 1)
+	wait(t, c.Prefetch(sources.source(2)), 2)
+	if c.Prefetch(sources.source(3)) != nil {
+		t.Fatal("a third was let in")
+	}
+	wait(t, c.Get(sources.source(1)), 1)
+	wait(t, c.Prefetch(sources.source(3)), 3)
+	if want := []int64{1, 2, 3}; !slices.Equal(sources.fetched, want) {
+		t.Fatalf("fetched %v, want %v", sources.fetched, want)
+	}
+}
+
+func TestAPieceLargerThanTheCacheIsServedAndNotKept(t *testing.T) {
+	c := New(100)
+	defer c.Close()
+	if wait(t, c.Get((&counter{}).source(1)), 1); c.used != 0 {
+		t.Fatalf("it holds %d bytes", c.used)
+	}
+}

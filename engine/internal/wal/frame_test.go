@@ -1,0 +1,51 @@
+package wal
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/pico/pico/engine/internal/object"
+)
+
+func sampleFrame() (*Entry, []byte) {
+	e := &Entry{Number: 3, Time: 1234, Runs: []*Run{
+		{Run: object.Run{Stream: 1, Start: 2, End: 5, MaxTimestamp: -1, Length: 5}, Batches: [][]byte{[]byte("hello")}, Changes: []byte{}},
+		{Run: object.Run{Stream: 9, Start: 7, End: 7}, Batches: [][]byte{{}}, Changes: []byte{1}},
+	}}
+	return e, slices.Concat(encode(ID{1}, e, layOut(e, 0), 2)...)
+}
+
+func TestAFrameDecodesToItsEntry(t *testing.T) {
+	want, frame := sampleFrame()
+	if first := want.Runs[0]; string(frame[first.Position:][:first.Length]) != "hello" {
+		t.Fatalf("the run is not at position %d", first.Position)
+	}
+	for _, run := range want.Runs {
+		run.Position = 0
+	}
+	got, err := decode(ID{1}, 3, frame)
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Fatalf("%v\n%s", err, diff)
+	}
+}
+
+func TestOnlyTheWholeFrameOfThisEntryOfThisLogDecodes(t *testing.T) {
+	_, frame := sampleFrame()
+	wantDamaged := func(id ID, number int64, data []byte) {
+		t.Helper()
+		if _, err := decode(id, number, data); !errors.Is(err, object.ErrDamaged) {
+			t.Fatalf("log %s, entry %d, % x: got %v", id, number, data, err)
+		}
+	}
+	wantDamaged(ID{2}, 3, frame)
+	wantDamaged(ID{1}, 4, frame)
+	for i := range frame {
+		flipped := slices.Clone(frame)
+		flipped[i] ^= 1
+		wantDamaged(ID{1}, 3, flipped)
+		wantDamaged(ID{1}, 3, frame[:i])
+	}
+}

@@ -1,0 +1,106 @@
+package broker_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/topic"
+)
+
+var who = broker.Anonymous()
+
+func wantError(t *testing.T, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got error %v, want %v", err, want)
+	}
+}
+
+func TestARecreatedTopicIsANewOne(t *testing.T) {
+	b, ctx := brokertest.Start(t, brokertest.Options{}).Broker, t.Context()
+	old, err := b.AutoCreateTopic(ctx, who, "orders")
+	wantError(t, err, nil)
+	_, err = b.TopicByID(ctx, who, old.ID)
+	wantError(t, err, nil)
+	stale, err := b.Partition(who, old, 0)
+	wantError(t, err, nil)
+	_, err = stale.Append(ctx, engine.Append{Batch: engine.NewBatch(engine.Record{})})
+	wantError(t, err, nil)
+
+	wantError(t, b.DeleteTopic(ctx, who, old), nil)
+	fresh, err := b.AutoCreateTopic(ctx, who, "orders")
+	if wantError(t, err, nil); fresh.ID == old.ID || fresh.Streams[0] == old.Streams[0] {
+		t.Fatalf("%+v came back as %+v", old, fresh)
+	}
+	_, err = b.TopicByID(ctx, who, old.ID)
+	wantError(t, err, broker.ErrNoTopic)
+	_, err = stale.Append(ctx, engine.Append{Batch: engine.NewBatch(engine.Record{})})
+	wantError(t, err, engine.ErrNotFound)
+	wantError(t, b.DeleteTopic(ctx, who, old), broker.ErrNoTopic)
+}
+
+func TestClientsThatCreateATopicTogetherGetTheSameOne(t *testing.T) {
+	b := brokertest.Start(t, brokertest.Options{}).Broker
+	ids := make([]topic.ID, 50)
+	var clients sync.WaitGroup
+	for i := range ids {
+		clients.Go(func() {
+			if found, err := b.AutoCreateTopic(t.Context(), who, "orders"); err != nil {
+				t.Error(err)
+			} else {
+				ids[i] = found.ID
+			}
+		})
+	}
+	if clients.Wait(); len(slices.Compact(ids)) != 1 {
+		t.Fatalf("they got %x", ids)
+	}
+}
+
+func TestProducerIDsNeverRepeat(t *testing.T) {
+	node, last := brokertest.Start(t, brokertest.Options{}), int64(1<<48-1)
+	for range 2 {
+		for range 1500 {
+			id, err := node.Broker.NewProducerID(t.Context(), who)
+			if wantError(t, err, nil); id <= last {
+				t.Fatalf("%d came after %d", id, last)
+			}
+			last = id
+		}
+		node = node.Crash()
+	}
+}
+
+// crowdedCatalog has so many topics that were made over HTTP.
+type crowdedCatalog struct {
+	broker.Catalog
+	count int
+}
+
+func (c crowdedCatalog) Topics(ctx context.Context, origin topic.Origin, limit int) ([]*broker.Topic, error) {
+	if origin != topic.OriginHTTP {
+		return c.Catalog.Topics(ctx, origin, limit)
+	}
+	topics := []*broker.Topic{{Spec: topic.Spec{Name: "Kafka cannot spell this"}}}
+	for len(topics) < min(c.count, limit) {
+		topics = append(topics, &broker.Topic{Spec: topic.Spec{Name: fmt.Sprint(len(topics))}})
+	}
+	return topics, nil
+}
+
+func TestKafkasListOfAllTopicsLeavesOutACrowd(t *testing.T) {
+	for count, want := range map[int]int{broker.MaxListedHTTPTopics: broker.MaxListedHTTPTopics, 1_000_000: 1} {
+		b := brokertest.Start(t, brokertest.Options{Broker: func(c *broker.Config) { c.Catalog = crowdedCatalog{c.Catalog, count} }}).Broker
+		topics, err := b.KafkaTopics(t.Context(), who)
+		if wantError(t, err, nil); len(topics) != want || topics[0].Name != topic.ConsumerOffsets {
+			t.Fatalf("among %d it lists %d, want %d", count, len(topics), want)
+		}
+	}
+}

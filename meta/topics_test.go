@@ -1,0 +1,66 @@
+package meta_test
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/topic"
+)
+
+func TestATopicsLife(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		ctx, topics := c.Context(), c.db.Topics()
+		spec := topic.Spec{
+			Name: `it's.заказы`, Path: `/it's/заказы`, Origin: topic.OriginHTTP, Partitions: 3,
+			ContentType: "text/plain", Configs: topic.Configs{topic.RetentionMs: "9223372036854775807"},
+		}
+		want := &broker.Topic{Spec: spec, ID: topic.ID{1}, Streams: []engine.StreamID{1, 2, 3}}
+		equal(c, sure(topics.CreateTopic(ctx, want.ID, spec)), want)
+		c.is(errorOf(topics.CreateTopic(ctx, topic.ID{2}, spec)), broker.ErrTopicExists)
+		other := sure(topics.CreateTopic(ctx, topic.ID{3}, broker.KafkaSpec("other", 2, nil)))
+
+		equal(c, sure(topics.TopicByName(ctx, spec.Name)), want)
+		equal(c, sure(topics.TopicByID(ctx, want.ID)), want)
+		equal(c, sure(topics.Topics(ctx, topic.OriginHTTP, 1)), []*broker.Topic{want})
+		equal(c, sure(topics.Topics(ctx, topic.OriginKafka, 9)), []*broker.Topic{other})
+
+		c.is(topics.DeleteTopic(ctx, want.ID), nil)
+		c.is(topics.DeleteTopic(ctx, want.ID), broker.ErrNoTopic)
+		c.is(errorOf(topics.TopicByName(ctx, spec.Name)), broker.ErrNoTopic)
+		equal(c, sure(c.Streams(ctx, want.Streams)), nil)
+		equal(c, sure(topics.CreateTopic(ctx, topic.ID{4}, spec)).Streams, []engine.StreamID{6, 7, 8})
+	})
+}
+
+func TestARefusedWriteHarmsNoOtherInItsCommit(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		var writers sync.WaitGroup
+		var refused atomic.Int32
+		for i := range 200 {
+			writers.Go(func() {
+				_, err := c.db.Topics().CreateTopic(c.Context(), topic.ID{1, byte(i)}, broker.KafkaSpec(fmt.Sprint(i/2), 1, nil))
+				if errors.Is(err, broker.ErrTopicExists) {
+					refused.Add(1)
+				} else if err != nil {
+					c.Error(err)
+				}
+			})
+		}
+		writers.Wait()
+		equal(c, refused.Load(), 100)
+		equal(c, len(sure(c.db.Topics().Topics(c.Context(), topic.OriginKafka, 999))), 100)
+		equal(c, sure(c.Cluster(c.Context())).LastStream, 100) // the refused ones were undone
+	})
+}
+
+func TestProducerIDsStartClearOfKafkas(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		equal(c, sure(c.db.Topics().ReserveProducerIDs(c.Context(), 10)), 1<<48)
+		equal(c, sure(c.db.Topics().ReserveProducerIDs(c.Context(), 10)), 1<<48+10)
+	})
+}

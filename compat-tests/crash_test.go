@@ -104,8 +104,7 @@ func (k *killer) kill(aim moment) bool {
 		return !k.node.Ready()
 	}
 
-	database, err := sql.Open("sqlite", "file:"+k.node.Database+"?mode=ro&_pragma=busy_timeout(10000)")
-	check(k.t, err)
+	database := openDatabase(k.t, k.node)
 	defer database.Close()
 	if aim == whileRecovering {
 		var earlierLog int64
@@ -141,4 +140,11 @@ func (k *killer) await(come func() bool) {
 func (k *killer) ask(database *sql.DB, query string, args ...any) (answer bool) {
 	check(k.t, database.QueryRowContext(k.t.Context(), query, args...).Scan(&answer))
 	return answer
+}
+
+// openDatabase opens a node's database for reading, as an operator may at any time.
+func openDatabase(t *testing.T, node *harness.Node) *sql.DB {
+	database, err := sql.Open("sqlite", "file:"+node.Database+"?mode=ro&_pragma=busy_timeout(10000)")
+	check(t, err)
+	return database
 }

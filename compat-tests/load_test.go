@@ -172,6 +172,16 @@ func (l *load) awaitProgress(records int) {
 	})
 }
 
+// total returns the number of records acknowledged so far.
+func (l *load) total() (records int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, count := range l.acknowledged {
+		records += count
+	}
+	return records
+}
+
 // finish stops the load, and checks all that was noted against what is stored.
 // It returns the number of records.
 func (l *load) finish() (records int) {

@@ -25,11 +25,26 @@ func TestSIGTERMDrains(t *testing.T) {
 		for range 5 {
 			load.awaitProgress(500)
 			node.Stop()
+			// A drain answers every append that it admitted, and then checkpoints them all.
+			checkpointed := checkpointedRecords(t, node)
+			harness.Eventually(t, func() error {
+				if acknowledged := load.total(); acknowledged != checkpointed {
+					return fmt.Errorf("%d records are acknowledged, and %d checkpointed", acknowledged, checkpointed)
+				}
+				return nil
+			})
 			node.Start()
 		}
 		load.awaitProgress(1)
 		load.finish()
 	})
+}
+
+func checkpointedRecords(t *testing.T, node *harness.Node) (records int) {
+	database := openDatabase(t, node)
+	defer database.Close()
+	check(t, database.QueryRowContext(t.Context(), `SELECT sum(end_offset) FROM streams`).Scan(&records))
+	return records
 }
 
 func TestMinIOGoesAwayAndComesBack(t *testing.T) {
@@ -79,12 +94,12 @@ func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) 
 
 	// The first appends wait in the log, and time out. Later ones are refused.
 	acknowledged, refused := map[string]int64{}, map[string]bool{}
-	attempts := 0
+	prober, attempts := rawConnection(t, node), 0
 	node.Await(func() error {
 		breakStore()
 		attempts++
 		value := fmt.Sprint("kafka ", attempts)
-		answer := rawProduce(t, node, probeTopic, value, 500*time.Millisecond)
+		answer := rawProduce(t, prober, probeTopic, value, 500*time.Millisecond)
 		err := kerr.ErrorForCode(answer.ErrorCode)
 		switch {
 		case err == nil:
@@ -109,7 +124,7 @@ func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) 
 	mendStore()
 	load.awaitProgress(500)
 	equal(t, "status of /ready", request(t, http.MethodGet, node.Admin+"/ready", "").status, http.StatusOK)
-	last := rawProduce(t, node, probeTopic, "mended", 10*time.Second)
+	last := rawProduce(t, prober, probeTopic, "mended", 10*time.Second)
 	check(t, kerr.ErrorForCode(last.ErrorCode))
 	acknowledged["mended"] = last.BaseOffset
 	load.finish()

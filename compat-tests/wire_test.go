@@ -70,15 +70,12 @@ func rawFetch(t testing.TB, connection *kgo.Broker, topic string, offset int64) 
 
 // rawProduce sends one record to partition 0, with no producer id, and returns
 // the node's own answer.
-func rawProduce(t testing.TB, node *harness.Node, topic, value string, timeout time.Duration) kmsg.ProduceResponseTopicPartition {
+func rawProduce(t testing.TB, connection *kgo.Broker, topic, value string, timeout time.Duration) kmsg.ProduceResponseTopicPartition {
 	t.Helper()
-	// The client writes its own timeout into every Produce request.
-	client := newFranz(t, node, kgo.MaxVersions(kversion.V2_8_0()), kgo.ProduceRequestTimeout(timeout))
-	defer client.Close()
 	request := kmsg.NewPtrProduceRequest()
-	request.Acks = -1
+	request.Acks, request.TimeoutMillis = -1, int32(timeout.Milliseconds())
 	request.Topics = []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batchOf(value)}}}}
-	response, err := request.RequestWith(harness.Context(t), client)
+	response, err := request.RequestWith(harness.Context(t), connection)
 	check(t, err)
 	return response.Topics[0].Partitions[0]
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -41,8 +42,8 @@ type testTopic struct {
 // newTopic takes configs as names and values in turn.
 func newTopic(name string, partitions int32, configs ...string) kmsg.CreateTopicsRequestTopic {
 	asked := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: -1}
-	for i := 0; i < len(configs); i += 2 {
-		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: configs[i], Value: &configs[i+1]})
+	for pair := range slices.Chunk(configs, 2) {
+		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: pair[0], Value: &pair[1]})
 	}
 	return asked
 }

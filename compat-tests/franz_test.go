@@ -2,7 +2,9 @@ package compat
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -112,8 +114,8 @@ func franzProduce(t testing.TB, node *harness.Node, topic, codec string, records
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
 	}
-	// A small batch by itself would not shrink, and so be sent uncompressed.
-	client := newFranz(t, node, kgo.ProducerBatchCompression(compression[codec]), kgo.ManualFlushing())
+	var batched batchedRecords
+	client := newFranz(t, node, kgo.ProducerBatchCompression(compression[codec]), kgo.ManualFlushing(), kgo.WithHooks(&batched))
 	defer client.Close()
 	ctx := harness.Context(t)
 	acknowledged := make([]record, len(records))
@@ -125,10 +127,23 @@ func franzProduce(t testing.TB, node *harness.Node, topic, codec string, records
 		}
 		client.Produce(ctx, sent, func(sent *kgo.Record, err error) { acknowledged[i], failures[i] = fromFranz(sent), err })
 	}
+	// A flush that began before the topic's metadata came could send a small record
+	// alone, and uncompressed since it would not shrink.
+	harness.Eventually(t, func() error {
+		if count := int(batched.Load()); count < len(records) {
+			return fmt.Errorf("only %d of %d records have found their partition", count, len(records))
+		}
+		return nil
+	})
 	check(t, client.Flush(ctx))
 	check(t, errors.Join(failures...))
 	return acknowledged
 }
+
+// batchedRecords is a client's hook that counts the records that have joined a batch.
+type batchedRecords struct{ atomic.Int32 }
+
+func (b *batchedRecords) OnProduceRecordPartitioned(*kgo.Record, int32) { b.Add(1) }
 
 // franzConsume returns the whole of a topic of one partition.
 func franzConsume(t testing.TB, node *harness.Node, topic string) []record {

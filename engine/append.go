@@ -32,6 +32,9 @@ type Append struct {
 	// More says that another append follows at once, so that the log may wait a
 	// millisecond to carry both in one write.
 	More bool
+	// Log, if not 0, is [Pending.Log] of the caller's earlier appends. It keeps this
+	// one from overtaking any of them that a failed log has lost.
+	Log int64
 }
 
 // Receipt says where a batch is.
@@ -61,6 +64,14 @@ func (p Pending) Refused() error {
 		return p.err
 	}
 	return nil
+}
+
+// Log is the number of the log that the answer rests on, or 0.
+func (p Pending) Log() int64 {
+	if p.tenure == nil {
+		return 0
+	}
+	return p.tenure.number
 }
 
 // Wait returns once the append is durable and readable, or has been refused. If
@@ -106,6 +117,9 @@ func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 		return Pending{err: err}
 	}
 	t := e.current.Load()
+	if a.Log != 0 && a.Log != t.number {
+		return Pending{err: ErrLogChanged}
+	}
 	cost := t.memory.cost(len(a.Batch))
 	// While the log is failing, a quick "not written" serves a client better than
 	// a long wait for "outcome unknown".

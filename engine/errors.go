@@ -15,6 +15,9 @@ var (
 	// ErrUnknownOutcome means that the append is in the log's hands, and may or
 	// may not become durable. Send it again; a producer's sequence makes that safe.
 	ErrUnknownOutcome = errors.New("outcome unknown")
+	// ErrLogChanged means that the log named by [Append.Log] has ended, and may have
+	// lost appends that it never acknowledged. Send those again first.
+	ErrLogChanged = errors.New("the log has changed")
 	// ErrNotOwner means that this engine has closed, or that another one has taken
 	// the stream over. Ask the owner.
 	ErrNotOwner = errors.New("this node does not own the stream")

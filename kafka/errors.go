@@ -33,6 +33,7 @@ var errorTable = []struct {
 	{engine.ErrStaleProducer, kerr.InvalidProducerEpoch},
 
 	{batch.ErrCorrupt, kerr.CorruptMessage},
+	{batch.ErrTimestamp, kerr.InvalidTimestamp},
 	{batch.ErrInvalid, kerr.InvalidRecord},
 	{batch.ErrTooLarge, kerr.MessageTooLarge},
 

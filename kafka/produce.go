@@ -47,7 +47,11 @@ type submission struct {
 //
 // The request points into its frame, so the reply must not use it.
 func (c *conn) produce(ctx context.Context, req *kmsg.ProduceRequest) reply {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout(req.TimeoutMillis))
+	timeout := defaultRequestTimeout
+	if req.Acks == -1 { // Kafka ignores the others' timeout
+		timeout = requestTimeout(req.TimeoutMillis)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	response, submissions := c.submitAll(ctx, req)
 	silent := req.Acks == 0
 	return func(context.Context) kmsg.Response {
@@ -107,8 +111,10 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			place := placeOf(ref, p.Partition, first)
 			s := submission{err: c.gate.check(place)}
 			if s.err == nil {
-				s = c.submit(ctx, t, p, req.Version, &budget, more)
+				a := engine.Append{Batch: p.Records, More: more, Log: c.gate.requiredLog(place)}
+				s = c.submit(ctx, t, p.Partition, a, req.Version, &budget)
 				c.gate.record(place, s.err)
+				c.gate.follow(place, s)
 			}
 			submissions = append(submissions, s)
 		}
@@ -120,21 +126,19 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 	return response, submissions
 }
 
-func (c *conn) submit(
-	ctx context.Context, t foundTopic, asked kmsg.ProduceRequestTopicPartition, version int16, budget *broker.DecodeBudget, more bool,
-) submission {
-	p, err := c.partition(t, asked.Partition)
+func (c *conn) submit(ctx context.Context, t foundTopic, index int32, a engine.Append, version int16, budget *broker.DecodeBudget) submission {
+	p, err := c.partition(t, index)
 	if err != nil {
 		return submission{err: err}
 	}
 	if version < firstZstdProduce {
-		if first, _, err := batch.First(asked.Records); err == nil && first.Codec() == batch.Zstd {
+		if first, _, err := batch.First(a.Batch); err == nil && first.Codec() == batch.Zstd {
 			return submission{err: errZstdTooNew}
 		}
 	}
-	pending, err := p.Produce(ctx, asked.Records, budget, more)
+	pending, err := p.Produce(ctx, a, budget)
 	if err != nil {
-		c.complain(slog.LevelInfo, "refused a record batch", fmt.Errorf("partition %d of %s: %w", asked.Partition, t.Name, err))
+		c.complain(slog.LevelInfo, "refused a record batch", fmt.Errorf("partition %d of %s: %w", index, t.Name, err))
 		return submission{err: err}
 	}
 	return submission{pending: pending, err: pending.Refused()}

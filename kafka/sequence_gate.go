@@ -1,12 +1,14 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/topic"
 )
@@ -33,10 +35,14 @@ var (
 //
 // A client that loses its connection sends all its batches again in order. That
 // is the safe way out when the gate would grow too large, or waits for a batch
-// that has been written through another connection.
+// that has been written through another connection, or when the engine's log has
+// failed, and may have lost batches that it had admitted.
 type sequenceGate struct {
 	holds map[producerPartition]hold
 	stuck bool
+	// log has admitted all the connection's idempotent batches, unless it is 0.
+	log        int64
+	logChanged bool
 }
 
 type producerPartition struct {
@@ -96,11 +102,29 @@ func (g *sequenceGate) record(p place, refused error) {
 	}
 }
 
+// requiredLog is the only log that may admit the batch, or 0 for any.
+func (g *sequenceGate) requiredLog(p place) int64 {
+	if !p.idempotent {
+		return 0
+	}
+	return g.log
+}
+
+// follow notes which log an idempotent batch has met.
+func (g *sequenceGate) follow(p place, s submission) {
+	if p.idempotent {
+		g.log = cmp.Or(g.log, s.pending.Log())
+		g.logChanged = g.logChanged || errors.Is(s.err, engine.ErrLogChanged)
+	}
+}
+
 // spent returns why the connection must take no more requests, or nil.
 func (g *sequenceGate) spent() error {
 	switch {
 	case len(g.holds) > maxHolds:
 		return errTooManyHolds
+	case g.logChanged:
+		return engine.ErrLogChanged
 	case g.stuck:
 		return errHeldTooLong
 	default:

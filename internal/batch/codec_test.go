@@ -76,7 +76,6 @@ func producerStreams(plain []byte) []stream {
 	chunks := xerial(snappy.Encode(nil, head), snappy.Encode(nil, tail))
 	return []stream{
 		{"gzip", Gzip, gzipMember(plain)},
-		{"gzip in three members", Gzip, slices.Concat(gzipMember(head), gzipMember(tail), gzipMember(nil))},
 		{"bare snappy", Snappy, snappy.Encode(nil, plain)},
 		{"xerial snappy", Snappy, chunks},
 		{"xerial snappy with little-endian versions", Snappy, slices.Concat(chunks[:8], []byte{1, 0, 0, 0, 1, 0, 0, 0}, chunks[16:])},
@@ -123,6 +122,7 @@ func streamRefusals() []refusal {
 	block := snappy.Encode(nil, plain)
 	refusals := []refusal{
 		bad("gzip checksum", Gzip, flipped(gzipMember(plain), -5), "checksum"),
+		bad("gzip in two members", Gzip, slices.Concat(gzipMember(plain[:100]), gzipMember(plain[100:])), "first gzip member"),
 		bad("S2 block", Snappy, s2.EncodeBest(nil, plain), "corrupt"),
 		bad("S2 block in xerial", Snappy, xerial(s2.EncodeBest(nil, plain)), "corrupt"),
 		bad("snappy's own framing", Snappy, streamed(plain, func(w io.Writer) io.WriteCloser { return snappy.NewBufferedWriter(w) }), "corrupt"),

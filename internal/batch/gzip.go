@@ -8,13 +8,15 @@ import (
 	"github.com/klauspost/compress/gzip"
 )
 
-// decodeGzip reads one gzip member, or several in a row.
+// decodeGzip reads exactly one member. Kafka takes several in a row, but
+// librdkafka then skips the later ones' records, hangs or aborts.
 func (d *decoder) decodeGzip(input []byte) error {
 	d.input.Reset(input)
 	defer d.input.Reset(nil) // or the pool keeps the whole request alive
 	if err := d.gzip.Reset(&d.input); err != nil {
 		return err
 	}
+	d.gzip.Multistream(false)
 	for {
 		room := d.overflow[:]
 		atLimit := d.reserve(1) != nil
@@ -27,6 +29,9 @@ func (d *decoder) decodeGzip(input []byte) error {
 		}
 		d.advance(size)
 		if errors.Is(err, io.EOF) {
+			if d.input.Len() > 0 {
+				return errors.New("bytes follow the first gzip member")
+			}
 			return nil
 		}
 		if err != nil {

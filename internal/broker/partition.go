@@ -39,12 +39,12 @@ type DecodeBudget int
 
 // Produce checks a Kafka client's batch and submits it, as [engine.Engine.Submit]
 // does. It may correct the batch's header in place, and keeps no reference to it.
-func (p Partition) Produce(ctx context.Context, data []byte, budget *DecodeBudget, more bool) (engine.Pending, error) {
+func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeBudget) (engine.Pending, error) {
 	limit, _ := p.topic.Configs.Int(topic.MaxMessageBytes)
-	if err := p.checkWrite(len(data), limit); err != nil {
+	if err := p.checkWrite(len(a.Batch), limit); err != nil {
 		return engine.Pending{}, err
 	}
-	checked, decoded, err := batch.Validate(data, int(*budget))
+	checked, decoded, err := batch.Validate(a.Batch, int(*budget))
 	*budget -= DecodeBudget(decoded)
 	if err != nil {
 		return engine.Pending{}, err
@@ -52,7 +52,7 @@ func (p Partition) Produce(ctx context.Context, data []byte, budget *DecodeBudge
 	if checked.Transactional() {
 		return engine.Pending{}, ErrNoTransaction
 	}
-	return p.engine.Submit(ctx, p.stream, engine.Append{Batch: checked, More: more}), nil
+	return p.engine.Submit(ctx, p.stream, a), nil
 }
 
 // Append stores a batch that Pico itself has built, and waits until it is

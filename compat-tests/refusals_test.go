@@ -80,7 +80,7 @@ func TestRefusesATakenPort(t *testing.T) {
 	t.Parallel()
 	for _, flag := range []string{"--kafka-listen", "--listen", "--admin-listen"} {
 		t.Run(flag, func(t *testing.T) {
-			node := harness.NewNode(t, harness.Directory(t.TempDir()))
+			node := newNodeThatLeavesNothing(t)
 			address := map[string]string{"--kafka-listen": node.Kafka, "--listen": node.HTTP, "--admin-listen": node.Admin}[flag]
 			listener, err := net.Listen("tcp", address)
 			check(t, err)
@@ -88,6 +88,30 @@ func TestRefusesATakenPort(t *testing.T) {
 			expectRefusal(t, node, flag, address, "in use")
 		})
 	}
+}
+
+func TestRefusesAMalformedURL(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--meta-url", "--storage", "--wal"} {
+		t.Run(flag, func(t *testing.T) {
+			node := newNodeThatLeavesNothing(t)
+			node.Flags = []string{flag, "tape://drive"}
+			expectRefusal(t, node, flag, "use ")
+		})
+	}
+}
+
+// newNodeThatLeavesNothing fails the test if the node has made any file by its end.
+func newNodeThatLeavesNothing(t *testing.T) *harness.Node {
+	folder := t.TempDir()
+	t.Cleanup(func() {
+		if entries, err := os.ReadDir(folder); err != nil || len(entries) > 0 {
+			t.Errorf("the node has left %v (%v), want nothing", entries, err)
+		}
+	})
+	node := harness.NewNode(t, harness.Directory(filepath.Join(folder, "objects")))
+	node.Database = filepath.Join(folder, "data", "meta.db")
+	return node
 }
 
 // expectRefusal launches a node that must stop with one line, which has the given words.

@@ -49,6 +49,9 @@ func Open(ctx context.Context, url string) (engine.Store, error) {
 	}
 }
 
+// CheckURL returns the error that [Open] would for a malformed URL, and touches nothing.
+func CheckURL(url string) error { _, err := parseURL(url); return err }
+
 func openDir(place location) (engine.Store, error) {
 	root, err := filepath.Abs(place.path)
 	if err != nil {

@@ -3,8 +3,13 @@ package server
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"regexp"
 	"strings"
+
+	"github.com/pico/pico/engine/objstore"
 )
 
 // Where the data goes if nothing says otherwise.
@@ -16,6 +21,7 @@ const (
 var (
 	memoryStoreURL = regexp.MustCompile(`(?i)^(-?\d+@)?mem:`)
 	memoryMetaURL  = regexp.MustCompile(`(?i)^sqlite:(//)?:memory:$`)
+	sqliteMetaURL  = regexp.MustCompile(`(?is)^sqlite:(?://)?(.*)$`)
 )
 
 // Data is where a node keeps things: all in memory, or none.
@@ -24,8 +30,9 @@ type Data struct {
 	logURL              string // empty if the log is in the storage
 }
 
-// ChooseData fills in the URLs that are empty. It refuses to keep one part in
-// memory and another for good: a restart would lose what seemed safe.
+// ChooseData fills in the URLs that are empty, and checks them all, since opening
+// one makes files. It refuses to keep one part in memory and another for good: a
+// restart would lose what seemed safe.
 func ChooseData(metaURL, storageURL, logURL string) (Data, error) {
 	d := Data{strings.TrimSpace(metaURL), strings.TrimSpace(storageURL), strings.TrimSpace(logURL)}
 	defaultMeta, defaultStorage := DefaultMetaURL, DefaultStorageURL
@@ -33,6 +40,9 @@ func ChooseData(metaURL, storageURL, logURL string) (Data, error) {
 		defaultMeta, defaultStorage = "sqlite::memory:", "mem://"
 	}
 	d.metaURL, d.storageURL = cmp.Or(d.metaURL, defaultMeta), cmp.Or(d.storageURL, defaultStorage)
+	if err := d.checkURLs(); err != nil {
+		return Data{}, err
+	}
 
 	metaInMemory, logInMemory := memoryMetaURL.MatchString(d.metaURL), memoryStoreURL.MatchString(d.logURL)
 	switch {
@@ -50,6 +60,39 @@ func ChooseData(metaURL, storageURL, logURL string) (Data, error) {
 			"use a --storage and a --meta-url that last, or leave --wal out")
 	}
 	return d, nil
+}
+
+func (d Data) checkURLs() error {
+	if err := checkMetaURL(d.metaURL); err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	if err := objstore.CheckURL(d.storageURL); err != nil {
+		return fmt.Errorf("--storage: %w", err)
+	}
+	if d.logURL != "" {
+		if err := objstore.CheckURL(d.logURL); err != nil {
+			return fmt.Errorf("--wal: %w", err)
+		}
+	}
+	return nil
+}
+
+// checkMetaURL does not echo a URL of another kind, as it may hold a password.
+func checkMetaURL(url string) error {
+	if memoryMetaURL.MatchString(url) {
+		return nil
+	}
+	match := sqliteMetaURL.FindStringSubmatch(url)
+	if match == nil || match[1] == "" {
+		return errors.New("the database must be a SQLite file; use sqlite:PATH, such as " + DefaultMetaURL)
+	}
+	switch info, err := os.Stat(match[1]); {
+	case err == nil && info.IsDir():
+		return fmt.Errorf("%q is a directory; name a file, as in %s", match[1], DefaultMetaURL)
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%w; choose a path that this user can write to", err)
+	}
+	return nil
 }
 
 // InMemory reports whether the data ends with the process.

@@ -159,10 +159,9 @@ func (a Append) check() error {
 // refuse turns away an append that there is no room for. A repeat of one that
 // is in the log needs none, and "not written" would be untrue of it.
 func (t *tenure) refuse(ctx context.Context, id StreamID, a Append, refusal error) Pending {
-	if s := t.streams.get(id); s != nil && await(ctx, s.loaded) {
-		s.mu.Lock()
+	if s, err := t.lockStream(ctx, id); err == nil {
 		defer s.mu.Unlock()
-		if receipt, _ := s.judge(a); receipt.Duplicate && !s.dropped {
+		if receipt, _ := s.judge(a); receipt.Duplicate {
 			return Pending{receipt: receipt, settled: s.settled, tenure: t}
 		}
 	}

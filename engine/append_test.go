@@ -354,3 +354,17 @@ func TestProducersExpireByTheServersClock(t *testing.T) {
 		}
 	})
 }
+
+func TestAFailingLogStillKnowsARepeatOnAStreamThatIsNotLoaded(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id, other := r.start(), r.create()
+		r.put(id, sequenced(0, "durable, its answer lost"))
+		r.crashAndOpen()
+		r.failLog()
+		r.submit(other, plain("x"))
+		pass(3 * time.Second)
+		if receipt := r.put(id, sequenced(0, "durable, its answer lost")); !receipt.Duplicate {
+			r.Fatalf("got %+v", receipt)
+		}
+	})
+}

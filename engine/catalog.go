@@ -26,9 +26,10 @@ type Lease struct {
 type Catalog interface {
 	// Cluster reads the catalog's identity, and the markers it issued last.
 	Cluster(ctx context.Context) (Cluster, error)
-	// IssueMarker records a marker with the next number, and returns it.
+	// IssueMarker records a marker with the next number, and returns it. It may
+	// forget those that are hundreds older than stored, the newest in the store.
 	// Repeating it records another.
-	IssueMarker(ctx context.Context, token string) (Marker, error)
+	IssueMarker(ctx context.Context, token string, stored int64) (Marker, error)
 
 	// OpenLog records a live log, with the ID, Node, Location and Form of l and the
 	// next number. It owns no shard yet. It is not repeated.
@@ -83,7 +84,7 @@ type Cluster struct {
 	// LastLog and LastStream are the highest numbers ever given out.
 	LastLog    int64
 	LastStream StreamID
-	// Markers is the newest markers, a few hundred at least, in number order.
+	// Markers is those not yet forgotten, in number order.
 	Markers []Marker
 }
 

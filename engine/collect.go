@@ -86,9 +86,10 @@ func (t *tenure) findGarbage(r *round, unreachable map[int64]bool) error {
 
 func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
 	ctx := t.ctx
-	if err := t.persist(ctx, backgroundWork, "mark the storage", func() error { return t.mark(ctx) }); err != nil {
+	if err := t.persist(ctx, backgroundWork, "mark the storage", func() error { return t.markBeforeDeletes(&r) }); err != nil {
 		return err
 	}
+	t.pruneMarkers(ctx)
 	gone := Garbage{Objects: r.objects}
 	for _, l := range r.logs {
 		if err := t.deleteLog(ctx, l); err == nil {
@@ -107,6 +108,19 @@ func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
 		}
 		return t.Catalog.Forget(ctx, gone)
 	})
+}
+
+// markBeforeDeletes lets the round's segments go first if no marker can be left,
+// since they may be what fills the disk. An older catalog would miss them, and stop.
+func (t *tenure) markBeforeDeletes(r *round) error {
+	if err := t.checkMarkers(t.ctx); err != nil {
+		return err
+	}
+	err := t.leaveMarker(t.ctx)
+	if err != nil && t.LogStore.Info().Files != nil && deleteKeys(t.ctx, t.LogStore, r.entries) == nil {
+		r.entries = nil
+	}
+	return err
 }
 
 func (t *tenure) deleteLog(ctx context.Context, l Log) error {

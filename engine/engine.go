@@ -134,7 +134,14 @@ func (e *Engine) open(ctx, life context.Context) error {
 		return fmt.Errorf("read the catalog: %w", err)
 	}
 	e.clusterID = cluster.ID
-	return e.beginTenure(ctx, life)
+	t := e.newTenure()
+	if err := t.open(ctx); err != nil {
+		t.discard()
+		t.withdrawMarker(ctx)
+		return err
+	}
+	e.serve(life, t)
+	return nil
 }
 
 func lockDirectory(store Store) (io.Closer, error) {
@@ -161,21 +168,31 @@ func (e *Engine) release() {
 func (e *Engine) supervise(life context.Context) {
 	defer close(e.done)
 	defer e.release()
-	cause := e.current.Load().wait()
+	for e.replaceTenure(life, e.current.Load().wait()) {
+		e.config.Logger.Info("A new log is open")
+	}
+}
+
+// replaceTenure reports whether a new tenure serves.
+func (e *Engine) replaceTenure(life context.Context, cause error) bool {
+	t := e.newTenure()
+	t.patient = true
 	for delay := newBackoff(); !e.closing.Load(); {
 		if errors.Is(cause, ErrFenced) || errors.Is(cause, ErrForeignCatalog) {
 			e.err = cause
-			return
+			break
 		}
 		e.config.Logger.Error("The log cannot go on; opening a new one", "error", cause)
 		if !delay.sleep(life) {
-			return
+			break
 		}
-		if cause = e.beginTenure(life, life); cause == nil {
-			e.config.Logger.Info("A new log is open")
-			delay, cause = newBackoff(), e.current.Load().wait()
+		if cause = t.open(life); cause == nil {
+			e.serve(life, t)
+			return true
 		}
 	}
+	t.discard()
+	return false
 }
 
 // Close refuses new appends, finishes those admitted, checkpoints them and frees
@@ -183,7 +200,9 @@ func (e *Engine) supervise(life context.Context) {
 // was acknowledged: the next [Open] recovers the log.
 func (e *Engine) Close(ctx context.Context) error {
 	var err error
-	if !e.closing.Swap(true) {
+	if e.closing.Swap(true) {
+		await(ctx, e.done)
+	} else {
 		err = e.current.Load().finish(ctx)
 	}
 	e.stop()

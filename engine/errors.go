@@ -8,7 +8,7 @@ import (
 )
 
 // Errors from calls on a stream. Each is defined by what the caller must do,
-// and after all but [ErrUnknownOutcome] an append is not written and never will be.
+// and after all but [ErrUnknownOutcome] the call has written nothing and never will.
 var (
 	// ErrUnavailable means that the call could not be served now. Try again.
 	ErrUnavailable = errors.New("temporarily unavailable")

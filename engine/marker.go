@@ -20,41 +20,77 @@ func markerKey(cluster string, m Marker) string {
 	return fmt.Sprintf("%s%s/%020d-%s", markerPrefix, cluster, m.Number, m.Token)
 }
 
-// mark proves that the catalog is the store's own and is not behind it, and
-// leaves a marker that no older copy of the catalog will know. It comes before a
-// log opens, and before each round of deletes.
+// The markers prove that the catalog is the store's own and is not behind it.
+// Before a log opens, and before each round of deletes, a node checks those that
+// are there and leaves one that no older copy of the catalog will know.
+type markers struct {
+	cluster string
+	// found is what the last check listed, oldest first.
+	found []string
+	// issued is the node's latest, which a step that is repeated stores again.
+	issued Marker
+	stored bool
+}
+
 func (t *tenure) mark(ctx context.Context) error {
-	cluster, found, err := t.checkMarkers(ctx)
-	if err != nil {
+	if err := t.checkMarkers(ctx); err != nil {
 		return err
 	}
-	marker, err := t.Catalog.IssueMarker(ctx, rand.Text())
-	if err != nil {
-		return fmt.Errorf("issue a marker: %w", err)
+	return t.leaveMarker(ctx)
+}
+
+// leaveMarker follows a check.
+func (t *tenure) leaveMarker(ctx context.Context) error {
+	m := &t.markers
+	if m.stored || m.issued == (Marker{}) {
+		var newest Marker
+		if len(m.found) > 0 {
+			_, newest = parseMarker(m.found[len(m.found)-1])
+		}
+		issued, err := t.Catalog.IssueMarker(ctx, rand.Text(), newest.Number)
+		if err != nil {
+			return fmt.Errorf("issue a marker: %w", err)
+		}
+		m.issued, m.stored = issued, false
 	}
-	if err := t.Store.Put(ctx, markerKey(cluster.ID, marker), nil); err != nil {
+	if err := t.Store.Put(ctx, markerKey(m.cluster, m.issued), nil); err != nil {
 		return fmt.Errorf("write to %s: %w", t.Store.Info().URL, err)
 	}
-	if surplus := len(found) + 1 - keptMarkers; surplus > 0 {
-		slices.Sort(found)
-		_ = t.Store.Delete(ctx, found[:surplus]) // what is left goes next time
-	}
+	m.stored = true
 	return nil
+}
+
+// pruneMarkers follows leaveMarker. What it leaves goes next time.
+func (t *tenure) pruneMarkers(ctx context.Context) {
+	if surplus := len(t.markers.found) + 1 - keptMarkers; surplus > 0 {
+		_ = t.Store.Delete(ctx, t.markers.found[:surplus])
+	}
+}
+
+// withdrawMarker is for a start that has failed. It may have failed for being on
+// a backup that only the log could expose, and then its marker would lock the
+// true catalog out.
+func (t *tenure) withdrawMarker(ctx context.Context) {
+	if m := t.markers; m.stored && len(m.found) > 0 {
+		_ = t.Store.Delete(ctx, []string{markerKey(m.cluster, m.issued)}) // the start's own error matters more
+	}
 }
 
 // checkMarkers lists the store between two reads of the catalog: a marker is
 // issued before it is stored, and is stored before its log opens.
-func (t *tenure) checkMarkers(ctx context.Context) (cluster Cluster, keys []string, err error) {
+func (t *tenure) checkMarkers(ctx context.Context) error {
 	before, err := t.Catalog.Cluster(ctx)
 	if err != nil {
-		return Cluster{}, nil, fmt.Errorf("read the catalog: %w", err)
+		return fmt.Errorf("read the catalog: %w", err)
 	}
 	url := t.Store.Info().URL
-	if keys, err = listKeys(ctx, t.Store, markerPrefix); err != nil {
-		return Cluster{}, nil, fmt.Errorf("list %s: %w", url, err)
+	keys, err := listKeys(ctx, t.Store, markerPrefix)
+	if err != nil {
+		return fmt.Errorf("list %s: %w", url, err)
 	}
-	if cluster, err = t.Catalog.Cluster(ctx); err != nil {
-		return Cluster{}, nil, fmt.Errorf("read the catalog: %w", err)
+	cluster, err := t.Catalog.Cluster(ctx)
+	if err != nil {
+		return fmt.Errorf("read the catalog: %w", err)
 	}
 	switch {
 	case len(keys) == 0 && before.LastLog > 0:
@@ -63,23 +99,31 @@ func (t *tenure) checkMarkers(ctx context.Context) (cluster Cluster, keys []stri
 	case len(keys) == 0 && cluster.LastLog == 0:
 		err = t.checkUnused(ctx)
 	}
+	slices.Sort(keys)
 	for i := 0; i < len(keys) && err == nil; i++ {
-		err = checkMarker(cluster, keys[i], url)
+		err = checkMarker(cluster, keys[i], i == len(keys)-1, url)
 	}
-	return cluster, keys, err
+	t.markers.cluster, t.markers.found = cluster.ID, keys
+	return err
 }
 
-func checkMarker(cluster Cluster, key, url string) error {
-	owner, name, _ := strings.Cut(strings.TrimPrefix(key, markerPrefix), "/")
+// parseMarker gives number 0, which is never issued, to a key that is no marker.
+func parseMarker(key string) (cluster string, m Marker) {
+	cluster, name, _ := strings.Cut(strings.TrimPrefix(key, markerPrefix), "/")
+	digits, token, _ := strings.Cut(name, "-")
+	number, _ := strconv.ParseInt(digits, 10, 64)
+	return cluster, Marker{number, token}
+}
+
+func checkMarker(cluster Cluster, key string, newest bool, url string) error {
+	owner, m := parseMarker(key)
 	if owner != cluster.ID {
 		return fmt.Errorf("%w: %s holds cluster %q, and the database is of cluster %q; use that storage's own database, or an empty storage",
 			ErrForeignCatalog, url, owner, cluster.ID)
 	}
-	digits, token, _ := strings.Cut(name, "-")
-	number, err := strconv.ParseInt(digits, 10, 64)
 	// A PUT that was given up on can land after the catalog has forgotten its marker.
-	forgotten := err == nil && len(cluster.Markers) > 0 && number < cluster.Markers[0].Number
-	if !forgotten && !slices.Contains(cluster.Markers, Marker{number, token}) {
+	forgotten := !newest && m.Number > 0 && len(cluster.Markers) > 0 && m.Number < cluster.Markers[0].Number
+	if !forgotten && !slices.Contains(cluster.Markers, m) {
 		return fmt.Errorf("%w: it did not issue %q in %s, so it is an older backup, or a copy of it is in use elsewhere; use the current database",
 			ErrForeignCatalog, key, url)
 	}

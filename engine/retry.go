@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// startAttempts is how often a step is tried before the tenure serves, when
+	// startAttempts is how often a step is tried in Open, when
 	// someone is waiting to hear what is wrong.
 	startAttempts = 3
 	// lastingAfter is when a failure stops being a hiccup.
@@ -38,10 +38,10 @@ func (t *tenure) persist(ctx context.Context, kind workKind, what string, step f
 	defer t.troubles.clear(trouble)
 	for attempt, delay := 1, newBackoff(); err != nil; attempt++ {
 		err = fmt.Errorf("%s: %w", what, err)
-		if isFinal(err) || ctx.Err() != nil || !t.serving && attempt == startAttempts {
+		if isFinal(err) || ctx.Err() != nil || !t.patient && attempt == startAttempts {
 			return err
 		}
-		if t.troubles.note(trouble, err) && t.serving {
+		if t.troubles.note(trouble, err) && t.patient {
 			t.Logger.Warn("Storage is failing; retrying until it is back", "error", err)
 		}
 		if !delay.sleep(ctx) {
@@ -49,7 +49,7 @@ func (t *tenure) persist(ctx context.Context, kind workKind, what string, step f
 		}
 		err = step()
 	}
-	if t.troubles.clear(trouble) && t.serving {
+	if t.troubles.clear(trouble) && t.patient {
 		t.Logger.Info("Storage is back")
 	}
 	return nil

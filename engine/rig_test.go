@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -270,7 +271,7 @@ func (r *rig) failLog() (mend func()) {
 	if r.disk != nil {
 		r.disk.SetHook(func(op vfstest.Op, name string) error {
 			if op == vfstest.Write && strings.HasSuffix(name, ".seg") {
-				return errInjected
+				return fmt.Errorf("%w: %w", errInjected, syscall.ENOSPC)
 			}
 			return nil
 		})

@@ -27,8 +27,9 @@ type sealer struct {
 	// tokenAt is when the pacer, a bucket of one token, next allows an entry that
 	// is not full.
 	tokenAt time.Time
-	// witnessAt is when to write an empty entry, or zero.
+	// witnessAt is when to write an empty entry, or zero. It waits for lastDone.
 	witnessAt time.Time
+	lastDone  <-chan struct{}
 }
 
 // seal runs for the tenure's life, or until the pipeline closes.
@@ -47,8 +48,7 @@ func (p *pipeline) seal() error {
 			s.span.final = true
 			s.cut()
 			return nil
-		case len(s.span.entries) == 0:
-		case !now.Before(s.cutAt) || s.starved():
+		case len(s.span.entries) > 0 && (!now.Before(s.cutAt) || s.starved()):
 			s.cut()
 			continue
 		case !s.witnessAt.IsZero() && !now.Before(s.witnessAt) && due.IsZero():
@@ -105,22 +105,22 @@ func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 }
 
 func (s *sealer) send(e *entry, now time.Time) {
-	if len(s.span.entries) == 0 {
-		s.cutAt = now.Add(s.t.CheckpointInterval)
-	}
 	if !e.full() {
 		s.tokenAt = now.Add(s.interval)
 	}
 	if s.traits.NeedsWitness {
-		s.witnessAt = now.Add(witnessDelay)
+		s.witnessAt, s.lastDone = now.Add(witnessDelay), e.done
 	}
-	s.append(e)
+	s.append(e, now)
 	if s.span.bytes >= s.t.spanBytes() {
 		s.cut()
 	}
 }
 
-func (s *sealer) append(e *entry) {
+func (s *sealer) append(e *entry, now time.Time) {
+	if len(s.span.entries) == 0 {
+		s.cutAt = now.Add(s.t.CheckpointInterval)
+	}
 	e.Number = s.span.through() + 1
 	s.span.add(&e.Entry, s.traits.EntryBytes)
 	s.span.live = append(s.span.live, e)
@@ -130,12 +130,14 @@ func (s *sealer) append(e *entry) {
 // sendWitness follows the last entry with an empty one, once it is durable.
 // Without that, damage to it would look like a write that was never finished.
 func (s *sealer) sendWitness(now time.Time) {
-	if !isClosed(s.span.live[len(s.span.live)-1].done) {
+	if !isClosed(s.lastDone) {
 		s.witnessAt = now.Add(witnessDelay)
 		return
 	}
 	s.witnessAt = time.Time{}
-	s.append(newEntry())
+	if checkpointed := len(s.span.entries) == 0 && s.t.checkpoints.Load() == 0; !checkpointed {
+		s.append(newEntry(), now)
+	}
 }
 
 // starved reports whether writers wait for memory that no checkpoint under way
@@ -153,7 +155,7 @@ func (s *sealer) cut() {
 	case s.spans <- s.span:
 	case <-s.t.ctx.Done():
 	}
-	s.span = next
+	s.span, s.cutAt = next, time.Time{}
 }
 
 // earliest is the first of the times that is after now, or zero.

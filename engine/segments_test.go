@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -86,6 +87,39 @@ func TestDamageToASyncedFrameIsAnError(t *testing.T) {
 	}
 }
 
+func TestALaterSegmentVouchesForTheLastFrameOfOneThatWasCut(t *testing.T) {
+	withRig(t, engine.LogSegments, func(r *rig) {
+		r.config.LogCacheBytes = 1 << 20
+		id := r.start()
+		segment := r.segment()
+		r.catalog.fail("Reserve")
+		r.put(id, plain(filler(600<<10)))
+		pass(2 * time.Second)
+		r.crash(nil)
+		r.flipBit(segment, 5000)
+		_, err := r.tryOpen()
+		r.wantError(err, engine.ErrDamaged, segment)
+	})
+}
+
+func TestAConfirmationAcrossACutSyncsBothSegments(t *testing.T) {
+	withRig(t, engine.LogSegments, func(r *rig) {
+		r.config.LogCacheBytes = 32 << 20
+		id, value := r.start(), filler(9<<20)
+		r.catalog.fail("Reserve")
+		release := r.stallSyncs()
+		r.submit(id, plain("in the stalled sync"))
+		r.submit(id, plain(value))
+		r.submit(id, plain(value)) // this ends the segment
+		last := r.submit(id, plain(value))
+		release()
+		_, err := last.Wait(r.Context())
+		r.must(err)
+		r.crashAndOpen()
+		r.want(id, "0:in the stalled sync", "1:"+value, "2:"+value, "3:"+value)
+	})
+}
+
 func TestAMissingSegmentIsAnError(t *testing.T) {
 	withRig(t, engine.LogSegments, func(r *rig) {
 		id := r.start()
@@ -148,6 +182,83 @@ func TestAFailedSyncEndsTheLogAndTheEngineOpensAnother(t *testing.T) {
 		r.put(id, sequenced(2, "after"))
 		r.crashAndOpen()
 		r.want(id, "0:before", "1:in doubt", "2:after")
+	})
+}
+
+func TestASegmentThatCannotBeWrittenIsReplaced(t *testing.T) {
+	withRig(t, engine.LogSegments, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("before"))
+		segment := r.segment()
+		r.disk.SetHook(func(op vfstest.Op, name string) error {
+			if op == vfstest.Write && name == segment {
+				return syscall.EIO
+			}
+			return nil
+		})
+		r.wantUnanswered(r.submit(id, plain("lost")))
+		pass(time.Second)
+		r.put(id, plain("after"))
+		r.want(id, "0:before", "1:after")
+	})
+}
+
+func TestARecoveryThatKeepsFailingKeepsOneNewLog(t *testing.T) {
+	for name, fail := range map[string]func(*rig) (mend func()){
+		"head": func(r *rig) func() { return r.failPuts("/head") },
+		"data": func(r *rig) func() { return r.failPuts("data/") },
+		"damage": func(r *rig) func() {
+			segment := r.segment()
+			r.flipBit(segment, 150)
+			return func() { r.flipBit(segment, 150) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, engine.LogSegments, func(r *rig) {
+				id := r.start()
+				r.put(id, plain("a"))
+				r.put(id, plain("b"))
+				mend := fail(r)
+				var failed atomic.Bool
+				r.disk.SetHook(func(op vfstest.Op, _ string) error {
+					if op == vfstest.Write && !failed.Swap(true) {
+						return syscall.EIO
+					}
+					return nil
+				})
+				r.submit(id, plain("lost"))
+				pass(5 * time.Minute)
+				r.wantError(r.Ready(), engine.ErrUnavailable)
+				if last, _ := r.lastLog(); last.Number != 2 {
+					r.Fatalf("%d logs were opened", last.Number)
+				}
+				mend()
+				pass(2 * time.Second)
+				r.want(id, "0:a", "1:b")
+			})
+		})
+	}
+}
+
+func TestAFullDiskIsFreedOfCheckpointedSegments(t *testing.T) {
+	withRig(t, engine.LogSegments, func(r *rig) {
+		r.put(r.start(), plain("x"))
+		segment := r.segment()
+		r.checkpoint()
+		var freed atomic.Bool
+		r.disk.SetHook(func(op vfstest.Op, name string) error {
+			if op == vfstest.Remove && name == segment {
+				freed.Store(true)
+			}
+			if (op == vfstest.Write || op == vfstest.Create) && !freed.Load() {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		pass(time.Minute)
+		if err := r.Ready(); err != nil || !freed.Load() {
+			r.Fatalf("freed: %t; ready: %v", freed.Load(), err)
+		}
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // takeOverEarlierLogs is the one path of recovery, after a crash as in a
@@ -23,12 +24,31 @@ func (t *tenure) takeOverEarlierLogs(ctx context.Context) error {
 	// one that made them fail.
 	for _, l := range slices.Backward(logs) {
 		if l.Number < t.number && l.State != LogRecovered {
-			if err := t.takeOver(ctx, l.Number); err != nil {
+			err := t.checkUnlocked(ctx, l)
+			if err == nil {
+				err = t.takeOver(ctx, l.Number)
+			}
+			if err != nil {
 				return fmt.Errorf("recover log %d: %w", l.Number, err)
 			}
 		}
 	}
 	return nil
+}
+
+// checkUnlocked keeps a start that could not read a log, as its writer still has
+// the directory, from fencing it and so leaving nobody to serve.
+func (t *tenure) checkUnlocked(ctx context.Context, l Log) error {
+	if l.Form != LogSegments {
+		return nil
+	}
+	_, release, err := t.findLog(ctx, l)
+	if err == nil {
+		release()
+	} else if errors.Is(err, vfs.ErrLocked) {
+		return err
+	}
+	return nil // the takeover meets any other error, if it needs the log at all
 }
 
 // takeOver allows for rivals at the same work. One that is ahead makes a commit

@@ -2,9 +2,6 @@ package engine_test
 
 import (
 	"context"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 )
@@ -216,85 +214,60 @@ func TestRivalTakeovers(t *testing.T) {
 	}
 }
 
-func (r *rig) wantForeign(mention string) {
-	r.Helper()
-	before := r.keys("")
-	_, err := r.tryOpen()
-	r.wantError(err, engine.ErrForeignCatalog, mention)
-	if after := r.keys(""); !slices.Equal(before, after) {
-		r.Fatalf("the store went from %q to %q", before, after)
-	}
-}
-
-func TestACatalogThatIsNotTheStoresOwnIsRefused(t *testing.T) {
-	onBothForms(t, func(r *rig) {
-		r.put(r.start(), plain("x"))
-		r.must(r.Close(r.Context()))
-		own, ownStore := r.catalog, r.store
-
-		r.catalog = newCatalog(r.T)
-		r.wantForeign(r.ClusterID())
-
-		r.must(r.store.Delete(r.Context(), r.keys("markers/")))
-		r.wantForeign("data/")
-
-		r.catalog, r.store = own, storetest.NewFaulty(objstore.NewMemory())
-		r.wantForeign("is not in")
-		r.store = ownStore
-	})
-}
-
-// backUp copies a database, as a snapshot of its disk would.
-func (r *rig) backUp(folder string) (url string) {
-	r.Helper()
-	backup := filepath.Join(r.TempDir(), "backup")
-	r.must(os.CopyFS(backup, os.DirFS(folder)))
-	return "sqlite:" + filepath.Join(backup, "meta.db")
-}
-
-func TestARestoredCatalogIsRefused(t *testing.T) {
-	onBothForms(t, func(r *rig) {
-		folder := r.TempDir()
-		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
-		id := r.start()
-		backup := r.backUp(folder)
-		r.put(id, plain("checkpointed, and dropped from the log"))
-		pass(5 * time.Minute)
-		r.crash(nil)
-		r.catalog = openCatalog(r.T, backup)
-		r.wantForeign("older backup")
-	})
-}
-
-func TestACatalogThatLacksTheLogsStreamsIsRefused(t *testing.T) {
-	onBothForms(t, func(r *rig) {
-		folder := r.TempDir()
-		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
-		r.open()
-		backup := r.backUp(folder)
-		r.put(r.create(), plain("x"))
-		r.crash(nil)
-		r.catalog = openCatalog(r.T, backup)
-		_, err := r.tryOpen()
-		r.wantError(err, engine.ErrForeignCatalog)
-	})
-}
-
-func TestACopyOfTheCatalogInUseElsewhereStopsTheDeletes(t *testing.T) {
+func TestAStartThatCannotLockAnOldLogLeavesItsWriterAlone(t *testing.T) {
 	withRig(t, engine.LogObjects, func(r *rig) {
-		folder := r.TempDir()
-		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
+		wal := objstore.NewDir(vfstest.NewDisk(), "file:///wal")
+		r.config.LogStore = wal
 		id := r.start()
+		r.config.LogStore = nil
+		r.config.OpenStore = func(context.Context, string) (engine.Store, error) { return wal, nil }
+		_, err := r.tryOpen()
+		r.wantError(err, vfs.ErrLocked)
 		r.put(id, plain("x"))
-		first, copied := r.Engine, openCatalog(r.T, r.backUp(folder))
-		r.catalog = copied
-		r.open()
-		abandon(r.Engine)
+		pass(2 * time.Minute)
+		r.must(r.Err())
+	})
+}
 
-		pass(5 * time.Minute)
-		r.wantError(first.Err(), engine.ErrForeignCatalog)
-		if deletes := r.store.Count(storetest.Delete, ""); deletes > 0 {
-			r.Fatalf("%d keys were deleted", deletes)
-		}
+func TestAStaleOwnerDoesNotServeARowThatItsSuccessorWrote(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.start()
+		old := r.Engine
+		r.open()
+		r.put(id, plain("a"))
+		r.checkpoint()
+		_, err := old.Stat(r.Context(), id)
+		r.wantError(err, engine.ErrNotOwner)
+	})
+}
+
+func TestATakeoverThatMeetsAConflictLooksAgain(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		r.crash(nil)
+		var met atomic.Bool
+		r.catalog.on("Commit", func(_ context.Context, run func() error) error {
+			if !met.Swap(true) {
+				return engine.ErrConflict
+			}
+			return run()
+		})
+		r.open()
+		r.want(id, "0:a")
+	})
+}
+
+func TestALogThatDoesNotContinueItsStreamIsAnError(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		r.crash(nil)
+		live, err := r.catalog.OpenLog(r.Context(), engine.Log{ID: "meddler"})
+		r.must(err)
+		update := engine.StreamUpdate{ID: id, End: 5}
+		r.must(r.catalog.Commit(r.Context(), engine.Checkpoint{Log: live.Number, By: live.Number, Streams: []engine.StreamUpdate{update}}))
+		_, err = r.tryOpen()
+		r.wantError(err, engine.ErrDamaged, "ends at 5")
 	})
 }

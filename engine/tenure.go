@@ -28,9 +28,10 @@ type tenure struct {
 	ctx     context.Context // it is the tenure's life
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
-	// serving is set once recovery is over, and failures are ridden out, not returned.
-	serving  bool
+	// patient is set once nobody waits to hear of failures, so that they are ridden out.
+	patient  bool
 	troubles troubles
+	markers  markers
 
 	streams  streamTable
 	memory   *memory
@@ -43,17 +44,14 @@ type tenure struct {
 // errFinished ends a tenure whose last checkpoint has committed.
 var errFinished = errors.New("the engine has closed")
 
-// beginTenure opens a log, recovers all earlier ones, and starts serving.
-func (e *Engine) beginTenure(ctx, life context.Context) error {
-	t := &tenure{Config: e.config, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
-	if err := t.open(ctx); err != nil {
-		if t.log != nil {
-			t.log.Close()
-		}
-		return err
-	}
+func (e *Engine) newTenure() *tenure {
+	return &tenure{Config: e.config, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
+}
+
+// serve starts a tenure that has opened.
+func (e *Engine) serve(life context.Context, t *tenure) {
 	t.ctx, t.end = context.WithCancelCause(life)
-	t.serving = true
+	t.patient = true
 	t.streams.init()
 	t.litter.signal = make(chan struct{}, 1)
 	t.pipeline = newPipeline(t)
@@ -61,15 +59,18 @@ func (e *Engine) beginTenure(ctx, life context.Context) error {
 		t.start(work)
 	}
 	e.current.Store(t)
-	return nil
 }
 
+// open opens a log, recovers all earlier ones and claims the shards. Called again
+// after a failure it keeps its log, so that logs do not pile up.
 func (t *tenure) open(ctx context.Context) error {
-	if err := t.mark(ctx); err != nil {
-		return err
-	}
-	if err := t.openLog(ctx); err != nil {
-		return fmt.Errorf("open a log in %s: %w", t.LogStore.Info().URL, err)
+	if t.log == nil {
+		if err := t.mark(ctx); err != nil {
+			return err
+		}
+		if err := t.openLog(ctx); err != nil {
+			return fmt.Errorf("open a log in %s: %w", t.LogStore.Info().URL, err)
+		}
 	}
 	if err := t.takeOverEarlierLogs(ctx); err != nil {
 		return err
@@ -100,17 +101,26 @@ func (t *tenure) openLog(ctx context.Context) error {
 	}
 	t.number = row.Number
 	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s\n", row.Number, row.Node, row.Form)
-	if err := t.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head}); err != nil {
+	return t.persist(ctx, backgroundWork, "write its head", func() error {
+		err := t.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head})
+		switch {
+		case err != nil:
+		case files != nil:
+			t.log, err = wal.NewSegments(t.id, files)
+		default:
+			t.log = wal.NewObjects(t.id, t.LogStore, func(ctx context.Context, through int64) error {
+				return t.Catalog.Confirm(ctx, t.number, through)
+			})
+		}
 		return err
-	}
-	if files != nil {
-		t.log, err = wal.NewSegments(t.id, files)
-		return err
-	}
-	t.log = wal.NewObjects(t.id, t.LogStore, func(ctx context.Context, through int64) error {
-		return t.Catalog.Confirm(ctx, t.number, through)
 	})
-	return nil
+}
+
+// discard ends a tenure that never served.
+func (t *tenure) discard() {
+	if t.log != nil {
+		t.log.Close()
+	}
 }
 
 // start runs work until the tenure ends, which any error from it brings about.

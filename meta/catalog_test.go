@@ -98,14 +98,14 @@ func (c contract) checkpoint(log, by, number int64, ids ...engine.StreamID) engi
 	return cp
 }
 
-func TestMarkersAreNumberedAndTheNewestAreKept(t *testing.T) {
+func TestMarkersAreNumberedAndForgottenOnlyFarBelowOneThatIsStored(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		var issued []engine.Marker
 		for i := range int64(300) {
-			issued = append(issued, sure(c.IssueMarker(c.Context(), fmt.Sprint("t", i))))
+			issued = append(issued, sure(c.IssueMarker(c.Context(), fmt.Sprint("t", i), min(i, 290))))
 			equal(c, issued[i], engine.Marker{Number: i + 1, Token: fmt.Sprint("t", i)})
 		}
-		equal(c, sure(c.Cluster(c.Context())).Markers, issued[300-256:])
+		equal(c, sure(c.Cluster(c.Context())).Markers, issued[290-256:])
 	})
 }
 

@@ -27,7 +27,7 @@ func (c catalog) Cluster(ctx context.Context) (cluster engine.Cluster, err error
 	return cluster, err
 }
 
-func (c catalog) IssueMarker(ctx context.Context, token string) (engine.Marker, error) {
+func (c catalog) IssueMarker(ctx context.Context, token string, stored int64) (engine.Marker, error) {
 	m := engine.Marker{Token: token}
 	err := c.db.write(ctx, func(s *session) (err error) {
 		if m.Number, err = nextNumbers(s, "marker", 1); err != nil {
@@ -36,7 +36,7 @@ func (c catalog) IssueMarker(ctx context.Context, token string) (engine.Marker, 
 		if _, err = s.exec(`INSERT INTO markers (number, token) VALUES ($1, $2)`, m.Number, token); err != nil {
 			return err
 		}
-		_, err = s.exec(`DELETE FROM markers WHERE number <= $1`, m.Number-keptMarkers)
+		_, err = s.exec(`DELETE FROM markers WHERE number <= $1`, stored-keptMarkers)
 		return err
 	})
 	return m, err

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/pico/pico/engine/vfs"
 )
@@ -75,7 +76,11 @@ func (l *segmentLog) Begin(e *Entry) func(context.Context) error {
 		if err != nil {
 			return err
 		}
-		return file.WriteBlocks(frame(), position)
+		err = file.WriteBlocks(frame(), position)
+		if err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+			return fmt.Errorf("%w: %w", ErrEnded, err) // a bad block stays bad, and another file may do
+		}
+		return err
 	}
 }
 

@@ -28,7 +28,7 @@ func TestEveryCodecReads(t *testing.T) {
 	for _, codec := range codecs {
 		a.do("PUT /"+codec.String(), "").want(201)
 		budget := broker.DecodeBudget(1 << 20)
-		pending, err := a.partition(codec.String(), 0).Produce(t.Context(), batch.Build(records, batch.Options{Codec: codec}), &budget, false)
+		pending, err := a.partition(codec.String(), 0).Produce(t.Context(), engine.Append{Batch: batch.Build(records, batch.Options{Codec: codec})}, &budget)
 		if err == nil {
 			_, err = pending.Wait(t.Context())
 		}

@@ -19,13 +19,22 @@ const memoryTimeout = 10 * time.Second
 // and waiting for the others. So one request at a time may overdraw, and it never
 // waits again. The bound is therefore the limit plus the largest single request.
 type budget struct {
+	limit int64
+
 	mu        sync.Mutex
 	free      int64
 	overdrawn bool
 	released  chan struct{} // closed at the next release; nil while nobody waits
 }
 
-func newBudget(limitBytes int64) *budget { return &budget{free: limitBytes} }
+func newBudget(limitBytes int64) *budget { return &budget{limit: limitBytes, free: limitBytes} }
+
+// crowded reports whether more than half is taken.
+func (b *budget) crowded() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.free < b.limit/2
+}
 
 // claim is one request's share of a budget. It belongs to one goroutine.
 type claim struct {

@@ -16,6 +16,9 @@ const (
 	// stepBytes is how much is asked of the engine at a time, so that a read of a
 	// few records does not fetch a whole page.
 	stepBytes = 1 << 20
+	// crowdedPageBytes is the whole of a page while the budget is crowded, so that a
+	// few slow readers of large pages cannot hold up all the others.
+	crowdedPageBytes = 64 << 10
 )
 
 // PastEndError means that a read starts beyond the partition's end.
@@ -82,7 +85,14 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 	want.MaxBytes = min(want.MaxBytes, MaxPageBytes)
 	page := &Page{from: want.From, Next: want.From, room: want, claim: claim{budget: p.service.reads}}
 	for {
-		if err := p.extend(ctx, page); err != nil {
+		step := int64(stepBytes)
+		if p.service.reads.crowded() {
+			if len(page.batches) > 0 {
+				return page, nil
+			}
+			step = crowdedPageBytes
+		}
+		if err := p.extend(ctx, page, step); err != nil {
 			page.Release()
 			return nil, err
 		}
@@ -93,11 +103,11 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 }
 
 // extend adds one step to page.
-func (p Partition) extend(ctx context.Context, page *Page) error {
-	if err := page.claim.resize(ctx, page.storedBytes+page.decodedBytes+stepBytes); err != nil {
+func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
+	if err := page.claim.resize(ctx, page.storedBytes+page.decodedBytes+bytes); err != nil {
 		return err
 	}
-	step, err := p.handle.Read(ctx, engine.Read{From: page.Next, MaxBytes: stepBytes, AtLeastOne: true})
+	step, err := p.handle.Read(ctx, engine.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true})
 	page.StreamInfo = step.StreamInfo
 	switch outOfRange := errors.Is(err, engine.ErrOutOfRange); {
 	case outOfRange && page.Next < step.Start:

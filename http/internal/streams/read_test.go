@@ -1,0 +1,40 @@
+package streams
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/brokertest"
+)
+
+func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, service := t.Context(), New(brokertest.Start(t, brokertest.Options{}).Broker, 1<<20)
+		stream, _, err := service.Create(ctx, broker.Anonymous(), "/t", Settings{Partitions: 1})
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, err := stream.Partition(0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		records := slices.Values([]batch.Record{{Value: bytes.Repeat([]byte("x"), 32<<10)}})
+		for range 600 {
+			body := &Body{claim: claim{budget: service.appends}}
+			if _, err := p.Append(ctx, body, records); err != nil {
+				t.Fatal(err)
+			}
+			body.Release()
+		}
+		for reader := range 100 {
+			page, err := p.Read(ctx, Range{MaxRecords: 1000, MaxBytes: MaxPageBytes})
+			if err != nil || page.Next == 0 {
+				t.Fatalf("reader %d: %v", reader, err)
+			}
+		}
+	})
+}

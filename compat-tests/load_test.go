@@ -120,7 +120,7 @@ func (l *load) value(producer int, partition int32, sequence int64) []byte {
 	return append(head, l.noise[start:start+length]...)
 }
 
-// note checks a record's bytes, and adds it to a list.
+// note checks a record, and adds it to a list.
 func (l *load) note(list *[]sighting, r *kgo.Record) {
 	s := sighting{offset: r.Offset}
 	if len(r.Value) >= valueHeadBytes {
@@ -128,6 +128,10 @@ func (l *load) note(list *[]sighting, r *kgo.Record) {
 	}
 	if !bytes.Equal(r.Value, l.value(s.producer, r.Partition, s.sequence)) {
 		l.fail(fmt.Errorf("partition %d, offset %d: nobody sent these bytes here", r.Partition, r.Offset))
+	}
+	// The client would do without an id, and say nothing, if the node offered none.
+	if r.ProducerID < 0 {
+		l.fail(fmt.Errorf("partition %d, offset %d: the producer was not idempotent", r.Partition, r.Offset))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

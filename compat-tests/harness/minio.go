@@ -20,17 +20,18 @@ const (
 type MinIO struct {
 	*Process // the latest
 
-	t                  testing.TB
-	program, address   string
-	data, certificates string
-	client             *s3.Client
+	Data   string // its folder
+	Client *s3.Client
+
+	t                              testing.TB
+	program, address, certificates string
 }
 
 // StartMinIO starts a server with no buckets.
 func StartMinIO(t testing.TB) *MinIO {
 	t.Helper()
-	m := &MinIO{t: t, program: Program(t, "minio"), address: FreeAddress(t), data: t.TempDir(), certificates: t.TempDir()}
-	m.client = s3.New(s3.Options{
+	m := &MinIO{t: t, program: Program(t, "minio"), address: FreeAddress(t), Data: t.TempDir(), certificates: t.TempDir()}
+	m.Client = s3.New(s3.Options{
 		BaseEndpoint: aws.String("http://" + m.address),
 		Region:       minioRegion,
 		UsePathStyle: true,
@@ -44,14 +45,14 @@ func StartMinIO(t testing.TB) *MinIO {
 // Start starts the server again, and waits until it serves.
 func (m *MinIO) Start() {
 	m.t.Helper()
-	cmd := exec.Command(m.program, "server", "--address", m.address, "--certs-dir", m.certificates, "--quiet", m.data)
+	cmd := exec.Command(m.program, "server", "--address", m.address, "--certs-dir", m.certificates, "--quiet", m.Data)
 	cmd.Env = append(environmentWithout("MINIO_"),
 		"MINIO_ROOT_USER="+minioUser, "MINIO_ROOT_PASSWORD="+minioPassword,
 		"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off")
 	m.Process = Start(m.t, cmd)
 	ctx := Context(m.t)
 	m.Await(func() error {
-		_, err := m.client.ListBuckets(ctx, &s3.ListBucketsInput{})
+		_, err := m.Client.ListBuckets(ctx, &s3.ListBucketsInput{})
 		return err
 	})
 }
@@ -59,7 +60,7 @@ func (m *MinIO) Start() {
 // CreateBucket creates a bucket, and returns its store.
 func (m *MinIO) CreateBucket(name string) Store {
 	m.t.Helper()
-	if _, err := m.client.CreateBucket(Context(m.t), &s3.CreateBucketInput{Bucket: &name}); err != nil {
+	if _, err := m.Client.CreateBucket(Context(m.t), &s3.CreateBucketInput{Bucket: &name}); err != nil {
 		m.t.Fatal(err)
 	}
 	return m.Bucket(name)

@@ -129,14 +129,20 @@ func (p *Process) Kill() {
 
 // Usage is what a process has consumed since it started.
 type Usage struct {
-	CPU               time.Duration // user and system, on all cores
-	PeakResidentBytes int64
+	CPU                              time.Duration // user and system, on all cores
+	ResidentBytes, PeakResidentBytes int64
 }
 
 // Usage measures a running process. Where the system cannot, it skips the test.
 func (p *Process) Usage() Usage {
 	p.t.Helper()
 	return readUsage(p.t, p.cmd.Process.Pid)
+}
+
+// WrittenBytes is what a process that has exited sent to disks.
+func (p *Process) WrittenBytes() int64 {
+	p.t.Helper()
+	return writtenBytes(p.t, p.cmd.ProcessState)
 }
 
 // transcript is output that can be read while it is written.

@@ -31,9 +31,18 @@ func readUsage(t testing.TB, pid int) Usage {
 	}
 	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	var userTicks, systemTicks, peakKiB int64
-	if _, err := fmt.Sscan(afterName[11]+" "+afterName[12]+peak, &userTicks, &systemTicks, &peakKiB); err != nil {
+	var userTicks, systemTicks, pages, peakKiB int64
+	numbers := strings.Join([]string{afterName[11], afterName[12], afterName[21], peak}, " ")
+	if _, err := fmt.Sscan(numbers, &userTicks, &systemTicks, &pages, &peakKiB); err != nil {
 		t.Fatalf("usage of process %d: %v", pid, err)
 	}
-	return Usage{CPU: time.Duration(userTicks+systemTicks) * clockTick, PeakResidentBytes: peakKiB << 10}
+	return Usage{
+		CPU:           time.Duration(userTicks+systemTicks) * clockTick,
+		ResidentBytes: pages * int64(os.Getpagesize()), PeakResidentBytes: peakKiB << 10,
+	}
+}
+
+func writtenBytes(_ testing.TB, state *os.ProcessState) int64 {
+	const sectorBytes = 512
+	return state.SysUsage().(*syscall.Rusage).Oublock * sectorBytes
 }

@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"os"
 	"os/exec"
 	"testing"
 )
@@ -13,4 +14,10 @@ func readUsage(t testing.TB, _ int) Usage {
 	t.Helper()
 	t.Skip("needs Linux's /proc to measure a process")
 	return Usage{}
+}
+
+func writtenBytes(t testing.TB, _ *os.ProcessState) int64 {
+	t.Helper()
+	t.Skip("needs Linux to count a process's writes")
+	return 0
 }

@@ -1,0 +1,126 @@
+//go:build linux
+
+package benchmark
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+// A target is an empty topic on a broker.
+type target struct {
+	testing.TB
+	address, topic string
+	partitions     int
+	folder         string // under which the data is
+
+	node  *harness.Node // one of these is set
+	kafka *harness.Kafka
+}
+
+// target gives Pico a new process and directory for each turn. Kafka keeps its
+// process, which is warm, and has the topic deleted afterwards.
+func (t turn) target(partitions int) target {
+	if t.side == defaultKafka || t.side == syncingKafka {
+		return t.kafkaTarget(t.B, t.side, partitions)
+	}
+	folder := t.TempDir()
+	return picoTarget(t.B, harness.Directory(folder), folder, partitions)
+}
+
+func picoTarget(t testing.TB, store harness.Store, folder string, partitions int) target {
+	node := harness.StartNode(t, store)
+	on := target{TB: t, address: node.Kafka, topic: "benchmark", partitions: partitions, folder: folder, node: node}
+	on.create(nil)
+	return on
+}
+
+func (c *comparison) kafkaTarget(t testing.TB, s side, partitions int) target {
+	if c.kafka == nil {
+		c.startKafka(t)
+	}
+	on, configs := c.nextKafkaTopic(t, partitions), map[string]*string{}
+	if s == syncingKafka {
+		configs["flush.messages"] = new("1")
+	}
+	on.create(configs)
+	t.Cleanup(on.remove)
+	return on
+}
+
+func (c *comparison) nextKafkaTopic(t testing.TB, partitions int) target {
+	c.topics++
+	return target{
+		TB: t, address: c.kafka.Address, topic: fmt.Sprint("benchmark", c.topics),
+		partitions: partitions, folder: c.kafka.Data, kafka: c.kafka,
+	}
+}
+
+// startKafka also has the JVM compile the paths that the workloads take.
+func (c *comparison) startKafka(t testing.TB) {
+	c.kafka = harness.NewKafka(c.top, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0")
+	c.kafka.Start()
+	on := c.nextKafkaTopic(t, 12)
+	on.create(map[string]*string{"flush.messages": new("1000")})
+	written := on.produce(noise(), scaled(2*gibibyte))
+	written.add(on.produce(noise(), scaled(256*mebibyte), kgo.ProducerBatchMaxBytes(4<<10)))
+	for _, codec := range codecs {
+		written.add(on.produce(events(), scaled(128*mebibyte), kgo.ProducerBatchCompression(codec.option)))
+	}
+	on.readBack(written, kgo.ConsumerGroup("warm-up"))
+	on.remove()
+	settleDisk()
+}
+
+func (on target) process() *harness.Process {
+	if on.node != nil {
+		return on.node.Process
+	}
+	return on.kafka.Process
+}
+
+// create returns once every partition has a leader that answers.
+func (on target) create(configs map[string]*string) {
+	client := on.client()
+	defer client.Close()
+	admin := kadm.NewClient(client)
+	_, err := admin.CreateTopic(on.Context(), int32(on.partitions), 1, configs, on.topic)
+	check(on, err)
+	harness.Eventually(on, func() error {
+		ends, err := admin.ListEndOffsets(on.Context(), on.topic)
+		if len(ends[on.topic]) != on.partitions {
+			return errors.Join(errors.New("the topic has not appeared"), err)
+		}
+		return errors.Join(err, ends.Error())
+	})
+}
+
+// remove deletes a topic of Kafka's, and waits until its files are gone.
+func (on target) remove() {
+	client := on.client()
+	defer client.Close()
+	_, err := kadm.NewClient(client).DeleteTopic(client.Context(), on.topic)
+	check(on, err)
+	harness.Eventually(on, func() error {
+		left, err := filepath.Glob(filepath.Join(on.folder, on.topic+"-*"))
+		if len(left) > 0 {
+			return fmt.Errorf("%d partitions are still on the disk", len(left))
+		}
+		return err
+	})
+}
+
+// chill leaves none of the data in Pico's memory or the kernel's.
+func (on target) chill() {
+	if on.node != nil {
+		on.node.Restart()
+	}
+	evictFiles(on, on.folder)
+}

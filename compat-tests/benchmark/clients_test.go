@@ -1,0 +1,114 @@
+//go:build linux
+
+package benchmark
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+// client is franz-go at its defaults, which are idempotent and acks=all, but with
+// no compression.
+func (on target) client(options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(on.address), kgo.DefaultProduceTopic(on.topic), kgo.ProducerBatchCompression(kgo.NoCompression()),
+	}, options...)...)
+	check(on, err)
+	return client
+}
+
+// produce sends values as fast as the broker takes them.
+func (on target) produce(values *pool, records int, options ...kgo.Opt) tally {
+	client := on.client(options...)
+	defer client.Close()
+	var failure error // the client calls back from one goroutine at a time
+	spare := sync.Pool{New: func() any { return new(kgo.Record) }}
+	answered := func(r *kgo.Record, err error) {
+		if err != nil {
+			failure = err
+		}
+		spare.Put(r)
+	}
+	ctx := context.Background()
+	for i := range records {
+		r := spare.Get().(*kgo.Record)
+		*r = kgo.Record{Value: values.value(i)}
+		client.Produce(ctx, r, answered)
+	}
+	check(on, client.Flush(ctx))
+	check(on, failure)
+	return values.tally(records)
+}
+
+// pace sends a record at each step, whatever became of the others, and returns the
+// milliseconds from when each was due to its acknowledgement.
+func (on target) pace(records int, step time.Duration, options ...kgo.Opt) []float64 {
+	client := on.client(options...)
+	defer client.Close()
+	ctx, values := context.Background(), noise()
+	check(on, client.ProduceSync(ctx, &kgo.Record{Value: values.value(0)}).FirstErr()) // it connects
+	var failure error
+	latencies, began := make([]float64, records), time.Now()
+	for i := range records {
+		due := began.Add(time.Duration(i+1) * step)
+		sleepUntil(due)
+		client.Produce(ctx, &kgo.Record{Value: values.value(i + 1)}, func(_ *kgo.Record, err error) {
+			if latencies[i] = milliseconds(time.Since(due)); err != nil {
+				failure = err
+			}
+		})
+	}
+	check(on, client.Flush(ctx))
+	check(on, failure)
+	on.readBack(values.tally(records + 1))
+	return latencies
+}
+
+func (on target) consumer(options ...kgo.Opt) *kgo.Client {
+	return on.client(append(options, kgo.ConsumeTopics(on.topic), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))...)
+}
+
+// readBack reads the topic from its start, and fails unless it holds what was written.
+func (on target) readBack(written tally, options ...kgo.Opt) {
+	client := on.consumer(options...)
+	defer client.Close()
+	check(on, expect(client, written))
+}
+
+func expect(client *kgo.Client, written tally) error {
+	read, err := consume(client, written.records)
+	if err == nil && read != written {
+		err = fmt.Errorf("read %+v, and wrote %+v", read, written)
+	}
+	return err
+}
+
+func consume(client *kgo.Client, records int) (read tally, err error) {
+	for read.records < records && err == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
+		fetches := client.PollFetches(ctx)
+		cancel()
+		fetches.EachRecord(read.count)
+		err = fetches.Err()
+	}
+	return read, err
+}
+
+// rate is the MiB/s of values that work moves.
+func rate(records int, work func()) float64 {
+	return float64(records) * recordBytes / mebibyte / seconds(work)
+}
+
+func seconds(work func()) float64 {
+	began := time.Now()
+	work()
+	return time.Since(began).Seconds()
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

@@ -1,0 +1,144 @@
+//go:build linux
+
+package benchmark
+
+import (
+	"context"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+// start times a new broker's process up to the acknowledgement of a record in a
+// new topic. Formatting Kafka's folder is not counted.
+func (c *comparison) start(b *testing.B) {
+	c.interleave(b, []side{pico, defaultKafka}, func(t turn) {
+		on := target{TB: t.B, topic: "first"}
+		var launch func()
+		if t.side == pico {
+			harness.Binary(t.B)
+			on.node = harness.NewNode(t.B, harness.Directory(t.TempDir()))
+			on.address, launch = on.node.Kafka, on.node.Launch
+		} else {
+			on.kafka = harness.NewKafka(t.B)
+			on.address, launch = on.kafka.Address, on.kafka.Launch
+		}
+		t.report(startTime, 1000*seconds(func() {
+			launch()
+			on.process().Await(func() error {
+				conn, err := net.Dial("tcp", on.address)
+				if err == nil {
+					err = conn.Close()
+				}
+				return err
+			})
+			on.produce(noise(), 1, kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
+				kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }))
+		}))
+		time.Sleep(time.Duration(*scale * float64(3*time.Second)))
+		t.report(idleMemory, float64(on.process().Usage().ResidentBytes)/mebibyte)
+	})
+}
+
+func (c *comparison) produce(b *testing.B) {
+	records := scaled(4 * gibibyte)
+	c.interleave(b, []side{pico, defaultKafka, syncingKafka, bare}, func(t turn) {
+		if t.side == bare {
+			t.report(produceRate, syncedWriteRate(t.B, records))
+			return
+		}
+		on := t.target(12)
+		var written tally
+		before := on.process().Usage()
+		t.report(produceRate, rate(records, func() { written = on.produce(noise(), records) }))
+		producing, after := on.process(), on.process().Usage()
+		t.report(produceCPU, (after.CPU-before.CPU).Seconds()/(float64(records)*recordBytes/gibibyte))
+		on.chill()
+		if t.side == pico {
+			t.report(amplification, float64(producing.WrittenBytes())/float64(records*recordBytes))
+		}
+		t.report(coldRate, rate(records, func() { on.readBack(written) }))
+		t.report(loadedMemory, float64(max(after.PeakResidentBytes, on.process().Usage().PeakResidentBytes))/mebibyte)
+	})
+}
+
+// produceAndCheck reports the rate of the writing alone.
+func (t turn) produceAndCheck(m measure, partitions int, values *pool, records int, options ...kgo.Opt) {
+	on := t.target(partitions)
+	var written tally
+	t.report(m, rate(records, func() { written = on.produce(values, records, options...) }))
+	on.readBack(written)
+}
+
+func (c *comparison) manyPartitions(b *testing.B) {
+	c.interleave(b, []side{pico, defaultKafka}, func(t turn) { t.produceAndCheck(partitionsRate, 1000, noise(), scaled(4*gibibyte)) })
+}
+
+func (c *comparison) codecs(b *testing.B) {
+	for _, codec := range codecs {
+		b.Run(codec.name, func(b *testing.B) {
+			c.interleave(b, []side{pico, defaultKafka}, func(t turn) {
+				t.produceAndCheck(codecRate(codec.name), 12, events(), scaled(codec.bytes), kgo.ProducerBatchCompression(codec.option))
+			})
+		})
+	}
+}
+
+// tail times a producer and three groups, from the first record until each group has the last.
+func (c *comparison) tail(b *testing.B) {
+	records := scaled(2 * gibibyte)
+	c.interleave(b, []side{pico, defaultKafka}, func(t turn) {
+		on, written := t.target(12), noise().tally(records)
+		var readers errgroup.Group
+		var joined sync.WaitGroup
+		for _, group := range []string{"a", "b", "c"} {
+			joined.Add(1)
+			assigned := sync.OnceFunc(joined.Done)
+			client := on.consumer(kgo.ConsumerGroup(on.topic+group),
+				kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { assigned() }))
+			defer client.Close()
+			readers.Go(func() error {
+				defer assigned()
+				return expect(client, written)
+			})
+		}
+		joined.Wait()
+		t.report(tailRate, rate(records, func() {
+			on.produce(noise(), records)
+			check(t.B, readers.Wait())
+		}))
+	})
+}
+
+func (c *comparison) latency(b *testing.B) {
+	c.interleave(b, []side{pico, syncingKafka}, func(t turn) {
+		latencies := t.target(12).pace(scaled(10_000*recordBytes), time.Millisecond, kgo.ProducerLinger(0))
+		t.report(latencyMedian, percentile(latencies, 0.5))
+		t.report(latencyTail, percentile(latencies, 0.99))
+	})
+}
+
+// growth times writing and then reading cold, for a size and for a tenth of it.
+func (c *comparison) growth(b *testing.B) {
+	grow := func(m measure, partitions, records func(times int) int) func(*testing.B) {
+		return func(b *testing.B) {
+			c.interleave(b, []side{pico, tenth}, func(t turn) {
+				times := map[side]int{pico: 10, tenth: 1}[t.side]
+				on := t.target(partitions(times))
+				t.report(m, seconds(func() {
+					written := on.produce(noise(), records(times))
+					on.chill()
+					on.readBack(written)
+				}))
+			})
+		}
+	}
+	b.Run("data", grow(moreData, func(int) int { return 12 }, func(times int) int { return times * scaled(400*mebibyte) }))
+	b.Run("partitions", grow(morePartitions, func(times int) int { return times * 1000 }, func(times int) int { return times * scaled(128*mebibyte) }))
+}

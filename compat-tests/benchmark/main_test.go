@@ -1,0 +1,102 @@
+//go:build linux
+
+package benchmark
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"testing"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+var (
+	rounds = flag.Int("rounds", 3, "how many times each broker runs each workload")
+	scale  = flag.Float64("scale", 1, "multiplies the size and the length of every workload")
+)
+
+const (
+	mebibyte    = 1 << 20
+	gibibyte    = 1 << 30
+	recordBytes = 1 << 10
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.benchtime", "1x") // a run has a size of its own
+	// The clients share the cores with the broker, so they should take few.
+	debug.SetGCPercent(400)
+	harness.Main(m)
+}
+
+// BenchmarkCompare runs the workloads, and prints the table.
+func BenchmarkCompare(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	defer func() { c.results.print(os.Stdout) }()
+	for _, workload := range []struct {
+		name string
+		run  func(*testing.B)
+	}{
+		{"start", c.start},
+		{"produce", c.produce},
+		{"partitions", c.manyPartitions},
+		{"codecs", c.codecs},
+		{"tail", c.tail},
+		{"latency", c.latency},
+		{"java-untuned", c.javaUntuned},
+		{"java-tools", c.javaTools},
+		{"growth", c.growth},
+		{"minio", c.minio},
+		{"s3-quiet", c.s3Quiet},
+		{"s3-paced", c.s3Paced},
+		{"s3-cold", c.s3Cold},
+	} {
+		b.Run(workload.name, workload.run)
+	}
+}
+
+// A comparison is one whole run.
+type comparison struct {
+	top     *testing.B
+	kafka   *harness.Kafka // once a workload has needed it
+	topics  int
+	results results
+}
+
+// A turn is one side's part in one round.
+type turn struct {
+	*testing.B
+	*comparison
+	side side
+}
+
+// interleave gives each side a turn in every round, and lets another go first
+// each time. Before a turn the disk is brought to rest.
+func (c *comparison) interleave(b *testing.B, sides []side, run func(turn)) {
+	for round := range *rounds {
+		for i := range sides {
+			side := sides[(round+i)%len(sides)]
+			b.Run(fmt.Sprintf("%s-%d", side, round+1), func(b *testing.B) {
+				settleDisk()
+				run(turn{b, c, side})
+			})
+		}
+	}
+}
+
+func (t turn) report(m measure, value float64) {
+	t.results.add(m, t.side, value)
+	t.ReportMetric(0, "ns/op")
+	t.ReportMetric(value, m.name+"-"+m.unit)
+}
+
+// scaled is a number of records, in all of so many bytes.
+func scaled(bytes int) int { return max(1, int(*scale*float64(bytes)/recordBytes)) }
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,151 @@
+//go:build linux
+
+package benchmark
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+)
+
+// A side is who or what is measured.
+type side string
+
+const (
+	pico         side = "Pico"
+	defaultKafka side = "Kafka"
+	syncingKafka side = "syncing"
+	// bare is the disk or the store with no broker, and tenth is Pico with a tenth of the work.
+	bare  side = "bare"
+	tenth side = "tenth"
+)
+
+type measure struct{ name, unit string }
+
+var (
+	produceRate    = measure{"produce", "MiB/s"}
+	partitionsRate = measure{"partitions", "MiB/s"}
+	untunedRate    = measure{"untuned", "MiB/s"}
+	toolProduce    = measure{"tool-produce", "MiB/s"}
+	toolConsume    = measure{"tool-consume", "MiB/s"}
+	tailRate       = measure{"tail", "MiB/s"}
+	coldRate       = measure{"cold", "MiB/s"}
+	produceCPU     = measure{"cpu", "s/GiB"}
+	latencyMedian  = measure{"p50", "ms"}
+	latencyTail    = measure{"p99", "ms"}
+	loadedMemory   = measure{"loaded", "MiB"}
+	idleMemory     = measure{"idle", "MiB"}
+	startTime      = measure{"start", "ms"}
+	amplification  = measure{"written", "x"}
+	minioProduce   = measure{"minio-produce", "MiB/s"}
+	minioCold      = measure{"minio-cold", "MiB/s"}
+	quietMedian    = measure{"quiet-p50", "ms"}
+	pacedTail      = measure{"paced-p99", "ms"}
+	pacedPuts      = measure{"paced", "PUT/s"}
+	s3ColdRate     = measure{"s3-cold", "MiB/s"}
+	moreData       = measure{"data", "s"}
+	morePartitions = measure{"partitions", "s"}
+)
+
+func codecRate(codec string) measure { return measure{codec, "MiB/s"} }
+
+// A row compares Pico's median with a side's, or if it names none with the goal itself.
+type row struct {
+	title   string
+	measure measure
+	against side
+	goal    goal
+}
+
+type goal struct {
+	sign  string
+	limit float64
+}
+
+func atLeast(limit float64) goal { return goal{"≥", limit} }
+func atMost(limit float64) goal  { return goal{"≤", limit} }
+
+func (g goal) met(value float64) bool {
+	return value == g.limit || (value > g.limit) == (g.sign == "≥")
+}
+
+var rows = []row{
+	{"Produce 1 KiB records, 12 partitions", produceRate, defaultKafka, atLeast(1)},
+	{"The same", produceRate, syncingKafka, atLeast(1.5)},
+	{"The same, beside the disk's synced writes", produceRate, bare, atLeast(0.5)},
+	{"The same over 1,000 partitions", partitionsRate, defaultKafka, atLeast(1.5)},
+	{"JSON, gzip", codecRate("gzip"), defaultKafka, atLeast(1)},
+	{"JSON, snappy", codecRate("snappy"), defaultKafka, atLeast(1)},
+	{"JSON, lz4", codecRate("lz4"), defaultKafka, atLeast(1)},
+	{"JSON, zstd", codecRate("zstd"), defaultKafka, atLeast(1)},
+	{"Java producer, nothing tuned", untunedRate, syncingKafka, atLeast(1)},
+	{"Kafka's producer tool, large batches", toolProduce, defaultKafka, atLeast(1)},
+	{"The same", toolProduce, syncingKafka, atLeast(1.5)},
+	{"Kafka's consumer tool, cold", toolConsume, defaultKafka, atLeast(1)},
+	{"Consume at the tail, 3 groups", tailRate, defaultKafka, atLeast(1)},
+	{"Consume cold from the start", coldRate, defaultKafka, atLeast(1)},
+	{"Broker CPU per GiB produced", produceCPU, defaultKafka, atMost(0.8)},
+	{"Latency at 1,000 records a second, p50", latencyMedian, syncingKafka, atMost(1)},
+	{"The same, p99", latencyTail, syncingKafka, atMost(1)},
+	{"Peak resident memory under load", loadedMemory, defaultKafka, atMost(1.0 / 3)},
+	{"The same", loadedMemory, "", atMost(512)},
+	{"Resident memory, idle", idleMemory, "", atMost(40)},
+	{"Start to first acknowledgement", startTime, defaultKafka, atMost(0.05)},
+	{"Bytes written to disk per byte produced", amplification, "", atMost(1.2)},
+	{"MinIO: produce, beside its PUTs", minioProduce, bare, atLeast(0.4)},
+	{"MinIO: cold read, beside its GETs", minioCold, bare, atLeast(0.7)},
+	{"Modelled S3: quiet append, p50, beside its PUT", quietMedian, bare, atMost(1.15)},
+	{"Modelled S3: 20 MiB/s, 100 partitions, p99", pacedTail, "", atMost(300)},
+	{"The same, requests", pacedPuts, "", atMost(13)},
+	{"Modelled S3: one partition read cold", s3ColdRate, "", atLeast(100)},
+	{"Ten times the data", moreData, tenth, atMost(12)},
+	{"Ten times the partitions", morePartitions, tenth, atMost(12)},
+}
+
+type results map[measure]map[side][]float64
+
+func (r results) add(m measure, s side, value float64) {
+	if r[m] == nil {
+		r[m] = map[side][]float64{}
+	}
+	r[m][s] = append(r[m][s], value)
+}
+
+// print writes the rows that were measured, as Markdown.
+func (r results) print(w io.Writer) {
+	fmt.Fprint(w, "\n| Workload | Pico | Compared with | Ratio | Goal | |\n|---|---|---|---|---|---|\n")
+	for _, row := range rows {
+		ours, theirs := r[row.measure][pico], r[row.measure][row.against]
+		if len(ours) == 0 || row.against != "" && len(theirs) == 0 {
+			continue
+		}
+		value, other, ratio, verdict := percentile(ours, 0.5), "", "", "missed"
+		if row.against != "" {
+			value /= percentile(theirs, 0.5)
+			other, ratio = fmt.Sprintf("%s: %s", row.against, spread(theirs, "")), number(value)
+		}
+		if row.goal.met(value) {
+			verdict = "met"
+		}
+		fmt.Fprintf(w, "| %s | %s | %s | %s | %s %.3g | %s |\n",
+			row.title, spread(ours, " "+row.measure.unit), other, ratio, row.goal.sign, row.goal.limit, verdict)
+	}
+	fmt.Fprintln(w)
+}
+
+// spread is the median, with the least and the most.
+func spread(values []float64, unit string) string {
+	return fmt.Sprintf("%s%s (%s–%s)", number(percentile(values, 0.5)), unit, number(slices.Min(values)), number(slices.Max(values)))
+}
+
+func number(value float64) string {
+	if value >= 100 {
+		return strconv.FormatFloat(value, 'f', 0, 64)
+	}
+	return fmt.Sprintf("%#.3g", value)
+}
+
+func percentile(values []float64, share float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(share*float64(len(values)))]
+}

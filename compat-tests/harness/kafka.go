@@ -1,0 +1,81 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// Kafka is a real Apache Kafka: one process that is both broker and controller.
+type Kafka struct {
+	*Process // the latest
+
+	Address string // host:port
+	Data    string // its folder
+
+	t          testing.TB
+	properties string
+}
+
+// NewKafka formats a new cluster. Its settings are Kafka's defaults, but for
+// those that one broker needs and the name=value pairs that are given.
+func NewKafka(t testing.TB, settings ...string) *Kafka {
+	t.Helper()
+	k := &Kafka{t: t, Address: FreeAddress(t), Data: t.TempDir(), properties: filepath.Join(t.TempDir(), "server.properties")}
+	controller := FreeAddress(t)
+	lines := append([]string{
+		"process.roles=broker,controller",
+		"node.id=1",
+		"controller.quorum.voters=1@" + controller,
+		"controller.listener.names=CONTROLLER",
+		fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s", k.Address, controller),
+		"log.dirs=" + filepath.ToSlash(k.Data),
+		"offsets.topic.replication.factor=1",
+		"transaction.state.log.replication.factor=1",
+		"transaction.state.log.min.isr=1",
+		"share.coordinator.state.topic.replication.factor=1",
+		"share.coordinator.state.topic.min.isr=1",
+		"group.initial.rebalance.delay.ms=0",
+	}, settings...)
+	if err := os.WriteFile(k.properties, []byte(strings.Join(lines, "\n")), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	Run(t, KafkaTool(t, "kafka.tools.StorageTool", "format", "--cluster-id", "cGljby1jb21wYXQtdGVzdA", "--config", k.properties))
+	return k
+}
+
+// Launch starts the process with the heap and the collector of Kafka's own start
+// script, and does not wait for it to serve.
+func (k *Kafka) Launch() {
+	k.t.Helper()
+	k.Process = Start(k.t, exec.Command(Program(k.t, "java"),
+		"-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
+		"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+		"-cp", KafkaClassPath(k.t), "kafka.Kafka", k.properties))
+}
+
+// Start starts the process, and waits until it serves.
+func (k *Kafka) Start() {
+	k.t.Helper()
+	k.Launch()
+	k.Await(func() error {
+		if !strings.Contains(k.Stderr(), "Kafka Server started") {
+			return errors.New("the broker has not started")
+		}
+		return nil
+	})
+}
+
+// KafkaTool returns a command that runs the main class of one of Kafka's tools,
+// with the heap that its script would give it.
+func KafkaTool(t testing.TB, class string, args ...string) *exec.Cmd {
+	t.Helper()
+	return exec.Command(Program(t, "java"), append([]string{
+		"-Xmx512M", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", KafkaClassPath(t), class,
+	}, args...)...)
+}

@@ -35,6 +35,8 @@ type s3Store struct {
 	prefix string // empty, or ends in a slash
 	retry  retryPolicy
 	useMD5 bool // the store refuses CRC-32C
+
+	puts, gets hedger
 }
 
 func (s *s3Store) Info() engine.StoreInfo { return s.info }
@@ -43,7 +45,10 @@ func (s *s3Store) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err := checkKeys(ctx, key); err != nil {
 		return err
 	}
-	return s.put(ctx, key, parts)
+	_, err := hedged(ctx, &s.puts, totalSize(parts), func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, s.put(ctx, key, parts)
+	})
+	return err
 }
 
 func (s *s3Store) put(ctx context.Context, key string, parts [][]byte) error {
@@ -69,7 +74,7 @@ func (s *s3Store) Get(ctx context.Context, key string, offset, length int64) ([]
 	if err := checkGet(ctx, key, offset, length); err != nil {
 		return nil, err
 	}
-	return s.get(ctx, key, offset, length)
+	return hedged(ctx, &s.gets, length, func(ctx context.Context) ([]byte, error) { return s.get(ctx, key, offset, length) })
 }
 
 func (s *s3Store) get(ctx context.Context, key string, offset, length int64) ([]byte, error) {

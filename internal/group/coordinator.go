@@ -44,6 +44,7 @@ const (
 	DefaultMinSessionTimeout     = 6 * time.Second
 	DefaultMaxSessionTimeout     = 30 * time.Minute
 	DefaultMaxMembers            = 10_000
+	DefaultMaxStateBytes         = 128 << 20
 )
 
 const (
@@ -88,6 +89,10 @@ type Config struct {
 	MinSessionTimeout time.Duration
 	MaxSessionTimeout time.Duration
 	MaxMembers        int
+	// MaxStateBytes bounds the members, metadata and assignments of all groups in
+	// memory. The joins and syncs in their queues may hold as much again. A call that
+	// would pass either fails with [engine.ErrUnavailable].
+	MaxStateBytes int
 }
 
 // Coordinator serves the groups of the shards that this node owns. It is safe
@@ -99,6 +104,8 @@ type Coordinator struct {
 	classic classic.Config
 	tenures tenures
 	serving sync.WaitGroup
+
+	stateMemory, queueMemory budget
 
 	mutex  sync.Mutex
 	groups map[string]*resident
@@ -119,6 +126,8 @@ func New(config Config) *Coordinator {
 		},
 		groups: map[string]*resident{},
 	}
+	c.stateMemory.free = cmp.Or(config.MaxStateBytes, DefaultMaxStateBytes)
+	c.queueMemory.free = c.stateMemory.free
 	for shard := range engine.Shards {
 		if lease, err := c.broker.Lease(shard); err == nil {
 			c.tenures.start(lease)

@@ -32,7 +32,11 @@ func (c *Coordinator) Join(_ broker.Principal, id string, req classic.JoinReques
 	}
 	req.Protocols = protocols
 
-	c.submitForMember(id, call{fail: fail, run: func(t *turn) {
+	c.submitForMember(id, call{fail: fail, bytes: req.Bytes(), run: func(t *turn) {
+		if !c.grow(t.resident, t.machine.JoinGrowth(req)) {
+			fail(errNoMemory)
+			return
+		}
 		ticket := t.park(waiter{fail: fail, answer: func(r classic.Reply) { pending.settle(r.Join, r.Err) }})
 		t.apply(t.machine.Join(t.now, ticket, req, newNonce()))
 	}})
@@ -48,7 +52,11 @@ func (c *Coordinator) Sync(_ broker.Principal, id string, req classic.SyncReques
 	req.Assignments = assignments
 
 	pending := newPending[classic.SyncResult]()
-	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submitForMember(id, call{fail: pending.fail, bytes: req.Bytes(), run: func(t *turn) {
+		if !c.grow(t.resident, t.machine.SyncGrowth(req)) {
+			pending.fail(errNoMemory)
+			return
+		}
 		ticket := t.park(waiter{fail: pending.fail, answer: func(r classic.Reply) { pending.settle(r.Sync, r.Err) }})
 		t.apply(t.machine.Sync(t.now, ticket, req))
 	}})

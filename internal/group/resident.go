@@ -10,8 +10,9 @@ import (
 
 // call is a request in a group's queue. Exactly one of its functions is called.
 type call struct {
-	run  func(*turn)
-	fail func(error)
+	run   func(*turn)
+	fail  func(error)
+	bytes int // that it holds meanwhile
 }
 
 // waiter is a request that the machine has parked. Likewise, one function is called.
@@ -35,6 +36,7 @@ type resident struct {
 	lease      engine.Lease   // under which it was loaded
 	stored     bool           // the store has the group
 	deadline   time.Time      // the machine's next
+	charged    int            // to the memory for state
 	parked     map[classic.Ticket]waiter
 	lastTicket classic.Ticket
 }
@@ -52,13 +54,17 @@ func (c *Coordinator) submit(id string, next call) {
 		return
 	}
 	r := c.groups[id]
+	if r != nil && len(r.queue) >= queuedCallsPerMember*c.classic.MaxMembers {
+		next.fail(fmt.Errorf("%w: the group has %d calls waiting", engine.ErrUnavailable, len(r.queue)))
+		return
+	}
+	if !c.queueMemory.take(next.bytes) {
+		next.fail(errNoMemory)
+		return
+	}
 	if r == nil {
 		r = &resident{id: id, parked: map[classic.Ticket]waiter{}}
 		c.groups[id] = r
-	}
-	if len(r.queue) >= queuedCallsPerMember*c.classic.MaxMembers {
-		next.fail(fmt.Errorf("%w: the group has %d calls waiting", engine.ErrUnavailable, len(r.queue)))
-		return
 	}
 	r.queue = append(r.queue, next)
 	c.wake(r)
@@ -85,6 +91,9 @@ func (c *Coordinator) serve(r *resident) {
 			c.forget(r, calls, errClosed)
 		} else {
 			c.takeTurn(r, calls)
+		}
+		for _, each := range calls {
+			c.queueMemory.give(each.bytes)
 		}
 		c.mutex.Lock()
 	}
@@ -115,6 +124,7 @@ func (c *Coordinator) rest(r *resident) {
 func (c *Coordinator) forget(r *resident, calls []call, err error) {
 	c.tenures.interrupt(Shard(r.id))
 	r.machine = nil
+	c.settle(r, 0)
 	for _, each := range r.parked {
 		each.fail(err)
 	}

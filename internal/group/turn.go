@@ -17,6 +17,7 @@ import (
 type turn struct {
 	*resident
 	now      time.Time
+	stepped  bool // the machine has taken a step that can change its size
 	snapshot *classic.Snapshot
 	offsets  map[engine.StreamID]Offset
 
@@ -40,6 +41,9 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	// Only now, so that nobody is evicted whose heartbeat waited for a slow write.
 	if !r.deadline.IsZero() && !t.now.Before(r.deadline) {
 		t.apply(r.machine.Expire(t.now))
+	}
+	if t.stepped {
+		c.settle(r, r.machine.Bytes())
 	}
 
 	err := c.write(t)
@@ -75,6 +79,9 @@ func (c *Coordinator) load(r *resident) error {
 		return publicError(err)
 	default:
 		r.machine, r.stored = classic.Restore(c.classic, snapshot, c.tenures.start(lease)), true
+	}
+	if !c.grow(r, r.machine.Bytes()) {
+		return errNoMemory
 	}
 	r.lease, r.deadline = lease, time.Time{}
 	return nil
@@ -119,7 +126,7 @@ func (t *turn) park(w waiter) classic.Ticket {
 func (t *turn) apply(effects classic.Effects) {
 	t.snapshot = cmp.Or(effects.Save, t.snapshot)
 	t.replies = append(t.replies, effects.Replies...)
-	t.deadline = effects.Wake
+	t.deadline, t.stepped = effects.Wake, true
 }
 
 func (t *turn) sendReplies() {

@@ -1,0 +1,75 @@
+package classic
+
+// About what each costs in memory, besides its strings and bytes.
+const (
+	groupBytes    = 2048
+	memberBytes   = 512
+	protocolBytes = 96
+	idBytes       = 96 // as the key of a map
+)
+
+// Bytes is about how much memory the group holds. A vacant one, which can be
+// dropped, counts for nothing.
+func (g *Group) Bytes() int {
+	if g.Vacant() {
+		return 0
+	}
+	total := groupBytes + len(g.protocolType)
+	for id := range g.pending {
+		total += idBytes + len(id)
+	}
+	for _, m := range g.members.all {
+		total += m.bytes()
+	}
+	return total
+}
+
+// JoinGrowth is about how much the request would add to [Group.Bytes]. A member
+// that rejoins as it was adds nothing.
+func (g *Group) JoinGrowth(req JoinRequest) int {
+	m := g.members.byID[req.MemberID]
+	if req.InstanceID != "" {
+		m = g.members.byInstance[req.InstanceID]
+	}
+	switch {
+	case m != nil:
+		return m.updatedBy(req).bytes() - m.bytes()
+	case g.Vacant():
+		return groupBytes + req.Bytes()
+	default:
+		return req.Bytes()
+	}
+}
+
+// SyncGrowth is [Group.JoinGrowth] for a SyncGroup request.
+func (g *Group) SyncGrowth(req SyncRequest) (growth int) {
+	if g.state != CompletingRebalance || req.MemberID != g.leader {
+		return 0
+	}
+	for _, m := range g.members.all {
+		growth += len(req.Assignments[m.ID])
+	}
+	return growth
+}
+
+// Bytes is about how much memory the request holds.
+func (req JoinRequest) Bytes() int {
+	return len(req.ProtocolType) + Member{InstanceID: req.InstanceID}.updatedBy(req).bytes()
+}
+
+// Bytes is about how much memory the request holds.
+func (req SyncRequest) Bytes() (total int) {
+	for id, assignment := range req.Assignments {
+		total += idBytes + len(id) + len(assignment)
+	}
+	return total
+}
+
+// bytes leaves the id, which is short and which a request may not have yet, to memberBytes.
+func (m Member) bytes() int {
+	total := memberBytes + len(m.InstanceID) + len(m.ClientID) + len(m.ClientHost) + len(m.Assignment)
+	for _, p := range m.Protocols {
+		total += protocolBytes + len(p.Name) + len(p.Metadata)
+	}
+	return total
+}

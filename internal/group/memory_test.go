@@ -1,0 +1,93 @@
+package group
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/group/classic"
+)
+
+const testStateBytes = 100_000
+
+func (h *harness) restartWithMemory(bytes int) {
+	h.Close()
+	h.Coordinator = New(Config{Store: h.world, Broker: h.world, MaxStateBytes: bytes})
+}
+
+func (h *harness) joinWith(group string, id classic.MemberID, metadataBytes int) *Pending[classic.JoinResult] {
+	synctest.Wait()
+	req := joinRequest(id)
+	req.Protocols[0].Metadata = make([]byte, metadataBytes)
+	return h.Join(h.who, group, req)
+}
+
+func (h *harness) wantAllMemoryFree(bytes int) {
+	h.Helper()
+	if h.residents() != 0 || h.stateMemory.free != bytes || h.queueMemory.free != bytes {
+		h.Fatalf("%d bytes are free for state and %d for queues, want %d", h.stateMemory.free, h.queueMemory.free, bytes)
+	}
+}
+
+func TestGroupsShareOneBudgetForMetadata(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		m := succeed(h, h.joinWith(groupID, "", 60_000))
+		succeed(h, h.sync(m))
+		expect(h, h.joinWith(groupID, "", 60_000), engine.ErrUnavailable)
+		succeed(h, h.heartbeat(m))
+		expect(h, h.joinWith(groupID, m.MemberID, 99_000), engine.ErrUnavailable)
+		succeed(h, h.joinWith(groupID, m.MemberID, 60_000))
+
+		h.world.snapshot = nil // the store has room for one group
+		expect(h, h.joinWith("other", "", 60_000), engine.ErrUnavailable)
+		time.Sleep(2 * session)
+		h.wantAllMemoryFree(testStateBytes)
+		succeed(h, h.joinWith("other", "", 60_000))
+	})
+}
+
+func TestAssignmentsCountInTheBudget(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		m := succeed(h, h.joinWith(groupID, "", 30_000))
+		assign := func(bytes int) *Pending[classic.SyncResult] {
+			synctest.Wait()
+			return h.Sync(h.who, groupID, classic.SyncRequest{
+				Identity: classic.Identity{MemberID: m.MemberID}, Generation: m.Generation,
+				Assignments: map[classic.MemberID][]byte{m.MemberID: make([]byte, bytes)},
+			})
+		}
+		expect(h, assign(80_000), engine.ErrUnavailable)
+		succeed(h, assign(50_000))
+		succeed(h, assign(50_000))
+		expect(h, h.joinWith(groupID, "", 30_000), engine.ErrUnavailable)
+	})
+}
+
+func TestAStoredGroupIsLoadedOnlyWithinTheBudget(t *testing.T) {
+	run(t, func(h *harness) {
+		m := succeed(h, h.joinWith(groupID, "", testStateBytes))
+		succeed(h, h.sync(m))
+		h.restartWithMemory(testStateBytes)
+		expect(h, h.heartbeat(m), engine.ErrUnavailable)
+		h.wantAllMemoryFree(testStateBytes)
+		h.restartWithMemory(2 * testStateBytes)
+		succeed(h, h.heartbeat(m))
+	})
+}
+
+func TestQueuedCallsAreBoundedAndAFailedSaveFreesAll(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		h.world.set(faults{writeTime: time.Second, writeErr: errDatabase})
+		saving, queued := h.joinWith(groupID, "", 10), h.joinWith(groupID, "", 60_000)
+		if refused := h.joinWith(groupID, "", 60_000); !settled(refused) || settled(queued) {
+			h.Fatal("the queue did not take just what it has room for")
+		}
+		expect(h, saving, engine.ErrUnavailable)
+		expect(h, queued, engine.ErrUnavailable)
+		h.wantAllMemoryFree(testStateBytes)
+	})
+}

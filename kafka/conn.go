@@ -11,16 +11,11 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/pico/pico/internal/broker"
 )
 
 const (
-	// A connection's pipeline holds so many requests, with so many entries in all.
-	pipelineRequests = 256
-	pipelineEntries  = 1 << 16
-
 	// parallelReads is how many reads of the store one request has in flight.
 	parallelReads = 16
 
@@ -48,33 +43,21 @@ type conn struct {
 	open, listening      context.Context
 	abort, stopListening context.CancelFunc
 
-	calls chan *call
-	room  *semaphore.Weighted // for the entries of the calls
+	pipeline
 
 	// Only the reader, and so a handler's first phase, may use these.
 	frames  frameReader
 	barrier chan struct{} // of the last call that a Produce must not overtake
 	gate    sequenceGate
 
-	// clientID is from the header of the request whose reply is running. Only the
-	// writer, and so a reply, may use it.
+	// Only the writer, and so a reply, may use these. They are of the request whose
+	// reply is running.
 	clientID string
-}
-
-// call is an admitted request on its way from the reader to the writer.
-type call struct {
-	header
-	reply   reply
-	parked  bool
-	entries int64
-	done    chan struct{} // if set, closed once the reply has run
+	response charge
 }
 
 func (s *server) newConn(ctx context.Context, socket net.Conn) *conn {
-	c := &conn{
-		server: s, socket: socket, principal: broker.Anonymous(), advertised: s.advertise,
-		calls: make(chan *call, pipelineRequests), room: semaphore.NewWeighted(pipelineEntries),
-	}
+	c := &conn{server: s, socket: socket, principal: broker.Anonymous(), advertised: s.advertise}
 	if c.advertised == (address{}) {
 		c.advertised, _ = parseAddress(socket.LocalAddr().String())
 	}
@@ -86,6 +69,7 @@ func (s *server) newConn(ctx context.Context, socket net.Conn) *conn {
 
 // serve returns once the connection is closed. It drains when serving ends.
 func (c *conn) serve(serving context.Context) {
+	defer c.startPipeline()()
 	defer c.abort()
 	defer c.socket.Close()
 	defer context.AfterFunc(serving, c.stopListening)()
@@ -114,11 +98,7 @@ func (c *conn) read() {
 			}
 			return
 		}
-		// The frame has been given back by now, so a client that does not read its
-		// responses holds up nobody else.
-		if c.room.Acquire(c.open, next.entries) != nil {
-			return
-		}
+		c.bytes.Add(int64(next.weight.bytes))
 		c.calls <- next
 	}
 }
@@ -131,7 +111,7 @@ func (c *conn) write() {
 		if c.open.Err() == nil {
 			gone = c.answer(next, gone)
 		}
-		c.room.Release(next.entries)
+		c.retire(next)
 	}
 }
 
@@ -140,9 +120,12 @@ func (c *conn) answer(next *call, gone bool) (nowGone bool) {
 	ctx := c.open
 	if next.parked {
 		ctx = c.listening
+		c.parked.Store(true)
+		c.parkedTimer.Reset(stallTime)
 	}
 	c.clientID = next.clientID
 	response := next.reply(ctx)
+	c.parked.Store(false)
 	if next.done != nil {
 		close(next.done)
 	}

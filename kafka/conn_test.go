@@ -95,7 +95,7 @@ func TestThePipelineIsBoundedAndAClientThatNeverReadsIsDropped(t *testing.T) {
 				break
 			}
 		}
-		wantEqual(t, "requests taken: the pipeline's, the writer's and the reader's", sent, pipelineRequests+2)
+		wantEqual(t, "requests taken: the pipeline's, and the first bytes of one more", sent, pipelineRequests+1)
 		wantEqual(t, "dropped after", time.Since(began), transferTime(0))
 		wantEqual(t, "the log says why", strings.Contains(s.log.String(), "not reading"), true)
 	})

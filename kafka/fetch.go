@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -57,6 +58,7 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 	if req.SessionEpoch != 0 && req.SessionEpoch != -1 {
 		return &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}
 	}
+	mergeRepeats(req)
 	f := &fetcher{conn: c, req: req, maxBytes: min(max(int(req.MaxBytes), 0), maxResponseRecordBytes)}
 	wait := min(milliseconds(req.MaxWaitMillis), maxFetchWait)
 
@@ -77,12 +79,42 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 	return f.response()
 }
 
-func (f *fetcher) resolve(ctx context.Context) {
-	var count int
-	for _, asked := range f.req.Topics {
+// mergeRepeats leaves each partition once, as Kafka does: in the place of its first
+// mention, with the offset and limits of its last.
+func mergeRepeats(req *kmsg.FetchRequest) {
+	type key struct{ topic, partition int32 }
+	numbers := make(map[topicRef]int32, len(req.Topics))
+	places := make(map[key]*kmsg.FetchRequestTopicPartition, partitionsIn(req))
+	for i := range req.Topics {
+		t := &req.Topics[i]
+		ref := topicRef{name: t.Topic, id: t.TopicID}
+		number, seen := numbers[ref]
+		if !seen {
+			number, numbers[ref] = int32(i), int32(i)
+		}
+		kept := t.Partitions[:0]
+		for _, p := range t.Partitions {
+			if first := places[key{number, p.Partition}]; first != nil {
+				*first = p
+				continue
+			}
+			kept = append(kept, p)
+			places[key{number, p.Partition}] = &kept[len(kept)-1]
+		}
+		t.Partitions = kept
+	}
+	req.Topics = slices.DeleteFunc(req.Topics, func(t kmsg.FetchRequestTopic) bool { return len(t.Partitions) == 0 })
+}
+
+func partitionsIn(req *kmsg.FetchRequest) (count int) {
+	for _, asked := range req.Topics {
 		count += len(asked.Partitions)
 	}
-	f.parts = make([]fetchPart, 0, count)
+	return count
+}
+
+func (f *fetcher) resolve(ctx context.Context) {
+	f.parts = make([]fetchPart, 0, partitionsIn(f.req))
 	for _, asked := range f.req.Topics {
 		t := f.findTopic(ctx, topicRef{name: asked.Topic, id: asked.TopicID, byID: f.req.Version >= 13})
 		for _, p := range asked.Partitions {
@@ -154,6 +186,8 @@ func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 		select {
 		case <-changed:
 		case <-timer.C:
+			return
+		case <-f.heldUp:
 			return
 		case <-parked.Done():
 			return

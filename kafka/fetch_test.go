@@ -230,3 +230,23 @@ func TestSplicingEncodesAsKmsgDoesAndCopiesNoRecords(t *testing.T) {
 		}
 	})
 }
+
+func TestARepeatedPartitionIsFetchedOnceAtItsLastOffset(t *testing.T) {
+	atEveryVersion(t, kmsg.Fetch, func(t *testing.T, _ *testServer, c *client, version int16) {
+		orders, payments := c.createTopic("orders", 2), c.createTopic("payments", 1)
+		c.produce(orders, batchOf("a"), batchOf("x"))
+		c.produce(orders, batchOf("b"))
+		c.produce(payments, batchOf("paid"))
+		req := orders.fetchRequest(0, 0, 0)
+		req.Version, req.Topics[0].Partitions[2].Partition = version, 0
+		req.Topics = slices.Concat(req.Topics, payments.fetchRequest(0).Topics, orders.fetchRequest(1).Topics)
+
+		var got [][]string
+		for _, topic := range ask[*kmsg.FetchResponse](c, req).Topics {
+			for _, p := range topic.Partitions {
+				got = append(got, valuesOf(t, p))
+			}
+		}
+		wantEqual(t, "values", got, [][]string{{"b"}, {"x"}, {"paid"}})
+	})
+}

@@ -26,8 +26,8 @@ const (
 	// growth is how many times larger a buffer is than the bytes that earned it.
 	growth = 4
 
-	// While others wait for frame memory, a sender must fill 1/stallShare of its
-	// buffer in each stallTime, or lose it.
+	// While others wait for memory that it holds, a client must send or read
+	// 1/stallShare of its buffer in each stallTime, or lose it.
 	stallTime  = 2 * time.Second
 	stallShare = 16
 )

@@ -98,7 +98,7 @@ func TestAFrameThatIsCutOrStallsStoresNothing(t *testing.T) {
 		stalled.write(frame[:len(frame)-1])
 		stalled.wantClosed()
 		wantEqual(t, "dropped after", time.Since(began), transferTime(len(frame)))
-		time.Sleep(time.Hour)
+		time.Sleep(idleTime / 2)
 		idle.wantStored(orders)
 		wantEqual(t, "free frame memory", s.produceFrames.free, produceFrameBytes)
 	})
@@ -137,7 +137,7 @@ func TestAClaimedSizeTakesNoMemory(t *testing.T) {
 	})
 }
 
-func (b *frameBudget) taken() int {
+func (b *budget) taken() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return produceFrameBytes - b.free
@@ -244,6 +244,7 @@ func FuzzFrames(f *testing.F) {
 
 		wantEqual(t, "errors logged", log.String(), "")
 		wantEqual(t, "free frame memory", own.produceFrames.free+own.otherFrames.free, produceFrameBytes+otherFrameBytes)
+		wantEqual(t, "free call memory", own.produceCalls.free+own.otherCalls.free+own.responses.free, produceCallBytes+otherCallBytes+responseBytes)
 		for out := (scanner{rest: socket.output.Bytes()}); len(out.rest) > 0; {
 			if out.take(out.length()); out.err != nil {
 				t.Fatal("a response is cut")

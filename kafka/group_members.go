@@ -8,6 +8,9 @@ import (
 	"github.com/pico/pico/internal/group/classic"
 )
 
+// joinedMemberBytes is what a member takes in a response, besides its ids and metadata.
+const joinedMemberBytes = 16
+
 // joinGroup waits for the group's next generation. v1 adds the rebalance timeout,
 // which until then is the session timeout. From v4 a new member is sent back for a
 // second try with an id. v5 adds static members, v7 the protocol type in the
@@ -35,6 +38,9 @@ func (c *conn) joinGroup(ctx context.Context, req *kmsg.JoinGroupRequest) kmsg.R
 	response.Generation, response.LeaderID, response.SkipAssignment = joined.Generation, string(joined.Leader), joined.SkipAssignment
 	response.ProtocolType, response.Protocol = &joined.ProtocolType, &joined.Protocol
 	for _, m := range joined.Members {
+		if !c.reserve(joinedMemberBytes + len(m.MemberID) + len(m.InstanceID) + len(m.Metadata)) {
+			return nil
+		}
 		member := kmsg.JoinGroupResponseMember{MemberID: string(m.MemberID), ProtocolMetadata: m.Metadata}
 		if m.InstanceID != "" {
 			member.InstanceID = &m.InstanceID
@@ -60,6 +66,9 @@ func (c *conn) syncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) kmsg.R
 		Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation,
 		ProtocolType: req.ProtocolType, Protocol: req.Protocol, Assignments: assignments,
 	}).Wait(ctx)
+	if !c.reserve(len(synced.Assignment)) {
+		return nil
+	}
 
 	response.ErrorCode = c.errorCode(kmsg.SyncGroup, err)
 	if err == nil {

@@ -205,3 +205,12 @@ func TestGroupOutlivesACrash(t *testing.T) {
 		wantEqual(t, "the next generation", m.join(9).Generation, 2)
 	})
 }
+
+func TestAJoinPastTheMemoryForGroupsIsToldToRetry(t *testing.T) {
+	inBubble(t, setup{groups: func(c *group.Config) { c.MaxStateBytes = 10_000 }}, func(t *testing.T, _ *testServer, c *client) {
+		req := c.outsider().joinRequest(9)
+		req.Protocols[0].Metadata = make([]byte, 9000)
+		wantCode(t, ask[*kmsg.JoinGroupResponse](c, req).ErrorCode, kerr.CoordinatorNotAvailable)
+		c.soleMember(nil)
+	})
+}

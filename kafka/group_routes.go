@@ -7,8 +7,8 @@ const maxSyncBytes = 4 << 20
 func groupRoutes() []route {
 	return []route{
 		handle(0, 6, inTurn((*conn).findCoordinator)),
-		handle(0, 9, inTurn((*conn).joinGroup)).parks(),
-		handle(0, 5, inTurn((*conn).syncGroup)).upTo(maxSyncBytes).countedBy(countSync).parks(),
+		handle(0, 9, inTurn((*conn).joinGroup)).weighedBy(weighJoin).parks(),
+		handle(0, 5, inTurn((*conn).syncGroup)).upTo(maxSyncBytes).weighedBy(weighSync).parks(),
 		handle(0, 4, inTurn((*conn).heartbeat)).upTo(maxSmallBytes),
 		handle(0, 5, inTurn((*conn).leaveGroup)),
 		handle(2, 10, inTurn((*conn).offsetCommit)),
@@ -16,8 +16,32 @@ func groupRoutes() []route {
 	}
 }
 
-// countSync counts the entries of a SyncGroup request's body.
-func countSync(body []byte, version int16) (int, error) {
+// weighJoin lets all the members of a large group wait at once.
+func weighJoin(body []byte, version int16) (int, error) {
+	in := scanner{rest: body, flexible: version >= 6}
+	in.string() // group
+	in.take(4)  // session timeout
+	if version >= 1 {
+		in.take(4) // rebalance timeout
+	}
+	in.string() // member
+	if version >= 5 {
+		in.string() // instance
+	}
+	in.string() // protocol type
+	for range in.array() {
+		in.string()
+		in.take(in.length())
+		in.skipTags()
+	}
+	if version >= 8 {
+		in.string() // reason
+	}
+	in.skipTags()
+	return in.weight(len(body))
+}
+
+func weighSync(body []byte, version int16) (int, error) {
 	in := scanner{rest: body, flexible: version >= 4}
 	in.string() // group
 	in.take(4)  // generation
@@ -35,6 +59,5 @@ func countSync(body []byte, version int16) (int, error) {
 		in.skipTags()
 	}
 	in.skipTags()
-	// While it waits the request holds all its bytes, and they count too.
-	return max(in.entries, len(body)), in.err
+	return in.weight(len(body))
 }

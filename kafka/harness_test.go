@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -33,6 +34,7 @@ type setup struct {
 	// pipes connects clients in memory, as a test under synctest must. A write to
 	// a pipe blocks until the other end has read it.
 	pipes  bool
+	store  engine.Store // nil: one in memory
 	engine func(*engine.Config)
 	broker func(*broker.Config)
 	groups func(*group.Config)
@@ -54,7 +56,7 @@ type testServer struct {
 
 func startServer(t testing.TB, o setup) *testServer {
 	t.Helper()
-	s := &testServer{t: t, setup: o, store: storetest.NewFaulty(objstore.NewMemory())}
+	s := &testServer{t: t, setup: o, store: storetest.NewFaulty(cmp.Or(o.store, objstore.NewMemory()))}
 	s.run(brokertest.Start(t, brokertest.Options{Store: s.store, Engine: o.engine, Broker: o.broker}), "127.0.0.1:0")
 	return s
 }

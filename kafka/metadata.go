@@ -43,6 +43,9 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 			c.drop(fmt.Errorf("list the topics: %w", err))
 			return nil
 		}
+		if !c.reserve(describedBytes(topics...)) {
+			return nil
+		}
 		for _, t := range topics {
 			response.Topics = append(response.Topics, c.describeTopic(req, t))
 		}
@@ -51,6 +54,9 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 
 	for _, ref := range askedTopics(req) {
 		if t := c.findOrCreateTopic(ctx, req, ref); t.err == nil {
+			if !c.reserve(describedBytes(t.Topic)) {
+				return nil
+			}
 			response.Topics = append(response.Topics, c.describeTopic(req, t.Topic))
 		} else {
 			failed := kmsg.NewMetadataResponseTopic()
@@ -99,6 +105,15 @@ func (c *conn) findOrCreateTopic(ctx context.Context, req *kmsg.MetadataRequest,
 	}
 	t, err := c.broker.AutoCreateTopic(ctx, c.principal, ref.name)
 	return foundTopic{t, err}
+}
+
+// describedBytes is about what topics take in a response.
+func describedBytes(topics ...*broker.Topic) (total int) {
+	const each = 36 // for a topic or a partition
+	for _, t := range topics {
+		total += len(t.Name) + each*(1+len(t.Streams))
+	}
+	return total
 }
 
 // describeTopic shows the leader as each partition's only replica: the store

@@ -30,7 +30,8 @@ type (
 // offsetFetch reads committed offsets. From v2 null topics ask for all, and the
 // group has an error of its own. v5 adds leader epochs. v7 can ask for stable
 // offsets, which without transactions they all are. v8 asks about many groups, v9
-// adds a member that classic groups ignore, and v10 names topics by id.
+// adds a member that classic groups ignore, and v10 names topics by id. As on
+// Kafka, a partition or a group that is repeated is answered each time.
 func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
@@ -51,6 +52,9 @@ func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) km
 		}
 		if room -= fetchedBytes(topics); room < 0 {
 			topics, err = nil, errTooManyOffsets
+		}
+		if !c.reserve(fetchedBytes(topics)) {
+			return nil
 		}
 		response.Groups = append(response.Groups, kmsg.OffsetFetchResponseGroup{
 			Group: asked.Group, Topics: topics, ErrorCode: c.errorCode(kmsg.OffsetFetch, err),

@@ -130,6 +130,7 @@ func TestAnyProduceErrorHasBaseOffsetMinusOneAndStoresNothing(t *testing.T) {
 		"a cut batch":    {orders.produceRequest(batchOf("abc")[:65]), kerr.InvalidRecord},
 		"null records":   {orders.produceRequest(nil), kerr.InvalidRecord},
 		"a false count":  {orders.produceRequest(rewritten(t, batchOf("a"), func(b *kmsg.RecordBatch) { b.NumRecords, b.LastOffsetDelta = 2, 1 })), kerr.InvalidRecord},
+		"no append time": {orders.produceRequest(rewritten(t, batchOf("a"), func(b *kmsg.RecordBatch) { b.Attributes, b.MaxTimestamp = 0x08, -1 })), kerr.InvalidTimestamp},
 		"a bomb":         {orders.produceRequest(bomb), kerr.MessageTooLarge},
 		"too large":      {orders.produceRequest(batchOfSize(100_000)), kerr.MessageTooLarge},
 		"a transaction":  {orders.produceRequest(rewritten(t, sequenced(0, 0, "a"), func(b *kmsg.RecordBatch) { b.Attributes = 0x10 })), kerr.InvalidTxnState},
@@ -279,4 +280,15 @@ func TestInitProducerIDInEveryVersion(t *testing.T) {
 			wantEqual(t, "id and epoch", []int64{response.ProducerID, int64(response.ProducerEpoch)}, []int64{-1, -1})
 		}
 	}
+}
+
+func TestAcksOneIgnoresTheRequestsTimeout(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders := c.createTopic("orders", 1)
+		req := orders.produceRequest(batchOf("a"))
+		req.Acks, req.TimeoutMillis = 1, 1
+		time.AfterFunc(time.Second, s.stallStore(storetest.Put))
+		wantCode(t, c.tryProduce(req).ErrorCode, nil)
+		c.wantStored(orders, "a")
+	})
 }

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -29,22 +30,25 @@ func (c *conn) admitNext() (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	budget := c.otherFrames
-	if r.key == kmsg.Produce {
-		budget = c.produceFrames
-		if err := c.awaitBarrier(); err != nil {
-			return nil, err
-		}
+	if err := c.awaitTurn(r.key); err != nil {
+		return nil, err
 	}
-	f := frame{budget: budget}
+	f, next := frame{budget: c.otherFrames}, &call{account: &c.otherMemory}
+	if r.key == kmsg.Produce {
+		f.budget, next.account = c.produceFrames, &c.produceMemory
+	}
 	defer f.release()
 	data, err := c.frames.read(c.listening, &f, start.size)
 	if err != nil {
 		return nil, err
 	}
-	next, err := c.admit(r, data)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %s v%d: %w", errBadRequest, r.key.Name(), start.version, err)
+	defer func() {
+		if next.reply == nil { // after an error or a panic
+			next.account.settle(&next.weight)
+		}
+	}()
+	if err := c.admit(next, r, data); err != nil {
+		return nil, cmp.Or(c.listening.Err(), fmt.Errorf("%w: %s v%d: %w", errBadRequest, r.key.Name(), start.version, err))
 	}
 	if r.key != kmsg.Produce && !r.parked {
 		next.done = make(chan struct{})
@@ -68,46 +72,38 @@ func (c *conn) routeOf(start frameStart) (*route, error) {
 	return r, nil
 }
 
-func (c *conn) awaitBarrier() error {
-	if c.barrier == nil {
-		return nil
-	}
-	select {
-	case <-c.barrier:
-		c.barrier = nil
-		return nil
-	case <-c.listening.Done():
-		return c.listening.Err()
-	}
-}
-
-// admit keeps no reference to data.
-func (c *conn) admit(r *route, data []byte) (*call, error) {
+// admit fills in next. It keeps no reference to data.
+func (c *conn) admit(next *call, r *route, data []byte) error {
 	in := scanner{rest: data}
-	h := header{key: kmsg.Key(in.int16()), version: in.int16(), correlationID: in.int32()}
-	if !r.serves(h.version) {
-		h.version = 0 // the only one that a client from the future is sure to read
-		return &call{header: h, reply: c.unsupportedAPIVersions, entries: 1}, nil
+	next.header = header{key: kmsg.Key(in.int16()), version: in.int16(), correlationID: in.int32()}
+	if !r.serves(next.version) {
+		next.version = 0 // the only one that a client from the future is sure to read
+		next.reply = c.unsupportedAPIVersions
+		return nil
 	}
 	req := r.key.Request()
-	req.SetVersion(h.version)
-	h.clientID = string(in.string()) // never in the compact form
+	req.SetVersion(next.version)
+	clientID := in.string() // never in the compact form
 	in.flexible = req.IsFlexible()
 	in.skipTags()
 	if in.err != nil {
-		return nil, in.err
+		return in.err
 	}
 
 	body := in.rest
-	entries, err := r.count(body, h.version)
+	weight, err := r.weigh(body, next.version)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	if err := next.account.add(c.listening, &next.weight, len(clientID)+weight); err != nil {
+		return err
 	}
 	if r.key != kmsg.Produce {
 		body = bytes.Clone(body) // a request's byte fields point into it, and outlive the frame
 	}
 	if err := req.ReadFrom(body); err != nil {
-		return nil, err
+		return err
 	}
-	return &call{header: h, reply: r.admit(c, c.open, req), parked: r.parked, entries: int64(min(entries, pipelineEntries))}, nil
+	next.clientID, next.parked, next.reply = string(clientID), r.parked, r.admit(c, c.open, req)
+	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,7 +27,8 @@ func (c *conn) send(h header, response kmsg.Response) error {
 	defer responsePool.Put(scratch)
 
 	response.SetVersion(h.version)
-	encoded := appendInt32(append((*scratch)[:0], 0, 0, 0, 0), h.correlationID)
+	encoded := slices.Grow((*scratch)[:0], c.response.bytes)
+	encoded = appendInt32(append(encoded, 0, 0, 0, 0), h.correlationID)
 	// A client reads ApiVersions before it knows which headers the server can write.
 	if response.IsFlexible() && h.key != kmsg.ApiVersions {
 		encoded = append(encoded, noTags)
@@ -46,13 +49,23 @@ func (c *conn) send(h header, response kmsg.Response) error {
 		return fmt.Errorf("answer %s v%d: %w", h.key.Name(), h.version, errUnencodable)
 	}
 	binary.BigEndian.PutUint32(pieces[0], uint32(size))
-	if err := c.socket.SetWriteDeadline(time.Now().Add(transferTime(size))); err != nil {
-		return err
+	return c.transmit(pieces, size)
+}
+
+// transmit gives a client as long to read a frame as to send one.
+func (c *conn) transmit(pieces net.Buffers, size int) error {
+	for timeLeft := transferTime(size); ; timeLeft -= stallTime {
+		if err := c.socket.SetWriteDeadline(time.Now().Add(stallTime)); err != nil {
+			return err
+		}
+		n, err := pieces.WriteTo(c.socket)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if timeLeft <= stallTime || int(n) <= size/stallShare && c.inDemand() {
+			return fmt.Errorf("the client is not reading its responses: %w", err)
+		}
 	}
-	if _, err := pieces.WriteTo(c.socket); err != nil {
-		return fmt.Errorf("the client is not reading its responses: %w", err)
-	}
-	return nil
 }
 
 func totalBytes(pieces [][]byte) (total int) {

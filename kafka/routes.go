@@ -7,8 +7,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The largest request of each kind. Decoding can cost 96 times a request's
-// size, so only those whose entries are counted first are allowed much.
+// decodedPerByte is how many times its size a request can cost to decode.
+const decodedPerByte = 96
+
+// The largest request of each kind. Only those whose entries are counted before
+// they are decoded are allowed much.
 const (
 	maxProduceBytes = 100 << 20 // Kafka's socket.request.max.bytes
 	maxFetchBytes   = 4 << 20
@@ -20,8 +23,8 @@ const (
 func routes() []route {
 	return slices.Concat([]route{
 		// Unless Produce 0 is advertised, librdkafka will not compress.
-		handle(3, 13, (*conn).produce).advertisedFrom(0).upTo(maxProduceBytes).countedBy(countProduce),
-		handle(4, 18, inTurn((*conn).fetch)).upTo(maxFetchBytes).countedBy(countFetch).parks(),
+		handle(3, 13, (*conn).produce).advertisedFrom(0).upTo(maxProduceBytes).weighedBy(weighProduce),
+		handle(4, 18, inTurn((*conn).fetch)).upTo(maxFetchBytes).weighedBy(weighFetch).parks(),
 		handle(1, 11, inTurn((*conn).listOffsets)),
 		handle(0, 13, inTurn((*conn).metadata)),
 		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes),
@@ -55,7 +58,7 @@ type route struct {
 	minVersion, maxVersion int16
 	minAdvertised          int16
 	maxBytes               int
-	count                  func(body []byte, version int16) (entries int, err error)
+	weigh                  func(body []byte, version int16) (bytes int, err error)
 	parked                 bool
 	admit                  handler[kmsg.Request]
 }
@@ -67,7 +70,7 @@ func handle[R kmsg.Request](minVersion, maxVersion int16, admit handler[R]) rout
 		key:        kmsg.Key(none.Key()),
 		minVersion: minVersion, maxVersion: maxVersion, minAdvertised: minVersion,
 		maxBytes: maxRequestBytes,
-		count:    func(body []byte, _ int16) (int, error) { return len(body), nil },
+		weigh:    func(body []byte, _ int16) (int, error) { return decodedPerByte * len(body), nil },
 		admit: func(c *conn, ctx context.Context, req kmsg.Request) reply {
 			return admit(c, ctx, req.(R))
 		},
@@ -86,10 +89,10 @@ func (r route) upTo(bytes int) route {
 	return r
 }
 
-// countedBy has a request's entries counted, and perhaps refused, before it is
-// decoded. Without it, every byte is taken for an entry.
-func (r route) countedBy(count func(body []byte, version int16) (int, error)) route {
-	r.count = count
+// weighedBy estimates a request's memory from its entries, and perhaps refuses it,
+// before it is decoded. Without it, the worst is assumed.
+func (r route) weighedBy(weigh func(body []byte, version int16) (int, error)) route {
+	r.weigh = weigh
 	return r
 }
 

@@ -7,9 +7,13 @@ import (
 	"math"
 )
 
-// maxEntries bounds the topics, partitions and tagged fields of one Produce or
-// Fetch, each of which costs far more memory than its few bytes on the wire.
-const maxEntries = 100_000
+const (
+	// maxEntries bounds the topics, partitions and tagged fields of one request, each
+	// of which costs far more memory than its few bytes on the wire.
+	maxEntries = 100_000
+	// entryBytes is about what one costs: decoded, at work and in the response.
+	entryBytes = 512
+)
 
 var (
 	errMalformed      = errors.New("a length in it passes its end")
@@ -24,26 +28,25 @@ type scanner struct {
 	err      error
 }
 
-// countProduce counts the entries of a Produce request's body.
-func countProduce(body []byte, version int16) (int, error) {
-	in := scanner{rest: body, flexible: version >= 9}
+// weighProduce leaves out the records, which the engine copies within its own budget.
+func weighProduce(body []byte, version int16) (int, error) {
+	in, kept := scanner{rest: body, flexible: version >= 9}, len(body)
 	in.string()    // transactional id
 	in.take(2 + 4) // acks, timeout
 	for range in.array() {
 		in.skipTopic(version >= 13)
 		for range in.array() {
 			in.take(4) // partition
-			in.take(in.length())
+			kept -= len(in.take(in.length()))
 			in.skipTags()
 		}
 		in.skipTags()
 	}
 	in.skipTags()
-	return in.entries, in.err
+	return in.weight(kept)
 }
 
-// countFetch counts the entries of a Fetch request's body.
-func countFetch(body []byte, version int16) (int, error) {
+func weighFetch(body []byte, version int16) (int, error) {
 	in := scanner{rest: body, flexible: version >= 12}
 	since := func(first int16, size int) int {
 		if version < first {
@@ -73,8 +76,11 @@ func countFetch(body []byte, version int16) (int, error) {
 		in.string() // rack
 	}
 	in.skipTags()
-	return in.entries, in.err
+	return in.weight(len(body))
 }
+
+// weight is the memory of the entries that were scanned, and of the bytes kept.
+func (s *scanner) weight(kept int) (int, error) { return s.entries*entryBytes + kept, s.err }
 
 func (s *scanner) fail(err error) {
 	if s.err == nil {

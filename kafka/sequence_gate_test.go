@@ -1,15 +1,20 @@
 package kafka
 
 import (
+	"errors"
 	"math"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/vfstest"
 )
 
 // refuseFirstBatch has the store refuse sequence 0 of a producer that the
@@ -35,6 +40,50 @@ func TestALaterSequenceCannotOvertakeARefusedOne(t *testing.T) {
 		wantCode(t, results[0].ErrorCode, kerr.NotEnoughReplicas)
 		wantCode(t, results[1].ErrorCode, nil)
 
+		c.produce(orders, sequenced(0, 0, "first"))
+		c.produce(orders, sequenced(0, 1, "second"))
+		c.wantStored(orders, "other", "first", "second")
+	})
+}
+
+func TestALaterSequenceCannotOvertakeOneLostWithItsLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfstest.NewDisk()
+		s := startServer(t, setup{pipes: true, store: objstore.NewDir(disk, "file:///disk")})
+		c := s.dial()
+		orders := c.createTopic("orders", 2)
+		c.produce(orders, batchOf("other")) // so that an unknown producer may start anywhere
+
+		var failing atomic.Pointer[string]
+		fail := make(chan struct{})
+		disk.SetHook(func(op vfstest.Op, name string) error {
+			if op == vfstest.Sync && failing.CompareAndSwap(nil, &name) {
+				<-fail
+				return errors.New("the sync failed")
+			}
+			if file := failing.Load(); op == vfstest.Write && file != nil && *file == name {
+				return errors.New("the write failed")
+			}
+			return nil
+		})
+		syncing := orders.produceRequest(batchOf("in the failing sync"))
+		syncing.Topics[0].Partitions[0].Partition = 1
+		s.dial().sendUnheeded(syncing)
+		first, second := orders.produceRequest(sequenced(0, 0, "first")), orders.produceRequest(sequenced(0, 1, "second"))
+		c.sendUnheeded(first)
+		close(fail)
+		time.Sleep(time.Second)
+		if err := s.node.Engine.Ready(); err != nil {
+			t.Fatalf("there is no new log: %v", err)
+		}
+
+		c.send(second) // before the producer has heard of the first
+		wantCode(t, c.produced(first)[0].ErrorCode, kerr.RequestTimedOut)
+		wantCode(t, c.produced(second)[0].ErrorCode, kerr.NotEnoughReplicas)
+		c.wantClosed()
+
+		c = s.dial()
+		c.wantStored(orders, "other")
 		c.produce(orders, sequenced(0, 0, "first"))
 		c.produce(orders, sequenced(0, 1, "second"))
 		c.wantStored(orders, "other", "first", "second")

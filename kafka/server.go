@@ -26,11 +26,18 @@ import (
 const (
 	defaultDrainTimeout = 10 * time.Second
 	acceptRetryDelay    = 100 * time.Millisecond
+	maxConnections      = 50_000
 
 	// Produce frames wait when the engine's memory is spent. The other requests
 	// have a share of their own, so that consumers go on meanwhile.
 	produceFrameBytes = 48 << 20
 	otherFrameBytes   = 8 << 20
+	// The same holds for requests from when they are decoded until they are answered.
+	produceCallBytes = 64 << 20
+	otherCallBytes   = 128 << 20
+	// responseBytes bounds the responses whose size comes from what is stored, and
+	// not from their requests: lists of topics, offsets, members and assignments.
+	responseBytes = 64 << 20
 
 	// coldResponseBytes bounds the records that have been read from the store for
 	// Fetch responses and are not yet written.
@@ -66,7 +73,10 @@ type server struct {
 	logger       *slog.Logger
 	complaints   *rate.Limiter
 
-	produceFrames, otherFrames *frameBudget
+	connections                *semaphore.Weighted
+	produceFrames, otherFrames *budget
+	produceCalls, otherCalls   *budget
+	responses                  *budget
 	coldResponses              *semaphore.Weighted
 }
 
@@ -89,8 +99,12 @@ func newServer(config Config) (*server, error) {
 		drainTimeout:  cmp.Or(config.DrainTimeout, defaultDrainTimeout),
 		logger:        cmp.Or(config.Logger, slog.Default()),
 		complaints:    rate.NewLimiter(complaintsPerSecond, complaintBurst),
-		produceFrames: &frameBudget{free: produceFrameBytes},
-		otherFrames:   &frameBudget{free: otherFrameBytes},
+		connections:   semaphore.NewWeighted(maxConnections),
+		produceFrames: &budget{free: produceFrameBytes},
+		otherFrames:   &budget{free: otherFrameBytes},
+		produceCalls:  &budget{free: produceCallBytes},
+		otherCalls:    &budget{free: otherCallBytes},
+		responses:     &budget{free: responseBytes},
 		coldResponses: semaphore.NewWeighted(coldResponseBytes),
 	}
 	if config.Advertise != "" {
@@ -110,7 +124,14 @@ func (s *server) serve(ctx context.Context, listener net.Listener) error {
 
 	var connections sync.WaitGroup
 	err := s.accept(serving, listener, func(socket net.Conn) {
-		connections.Go(func() { s.newConn(open, socket).serve(serving) })
+		if !s.connections.TryAcquire(1) {
+			s.refuse(socket)
+			return
+		}
+		connections.Go(func() {
+			defer s.connections.Release(1)
+			s.newConn(open, socket).serve(serving)
+		})
 	})
 	drain()
 	defer time.AfterFunc(s.drainTimeout, abort).Stop()
@@ -137,6 +158,13 @@ func (s *server) accept(ctx context.Context, listener net.Listener, serve func(n
 			time.Sleep(acceptRetryDelay)
 		}
 	}
+}
+
+func (s *server) refuse(socket net.Conn) {
+	if s.complaints.Allow() {
+		s.logger.Warn("too many Kafka connections", "client", socket.RemoteAddr(), "limit", maxConnections)
+	}
+	_ = socket.Close()
 }
 
 // address is a node's address, as Kafka's responses carry it.

@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -20,7 +21,8 @@ func check(t testing.TB, err error) {
 // equal tells a nil slice from an empty one, as Kafka tells null from empty.
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("%s (-want +got):\n%s", what, diff)
+	// cmp only explains: it takes seconds over a megabyte of bytes.
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("%s (-want +got):\n%s", what, cmp.Diff(want, got))
 	}
 }

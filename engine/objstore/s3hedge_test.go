@@ -47,10 +47,10 @@ func TestALateRequestGetsASecondCopy(t *testing.T) {
 	const patience = 33 * time.Millisecond
 	failure, usual, stalled := errors.New("failure"), fate{after: usualDelay}, fate{after: time.Second}
 	for name, c := range map[string]struct {
-		bytes   int64
+		bytes int64
 		fates []fate
-		took    time.Duration
-		err     error
+		took  time.Duration
+		err   error
 	}{
 		"the second wins":       {0, []fate{stalled, usual}, patience + usualDelay, nil},
 		"the first wins":        {0, []fate{{after: 40 * time.Millisecond}, stalled}, 40 * time.Millisecond, nil},

@@ -24,6 +24,15 @@ func main() {
 		os.Exit(cli.ExitFailure)
 	}()
 	os.Exit(cli.Run(ctx, cli.Process{
-		Args: os.Args[1:], Stdout: os.Stdout, Stderr: os.Stderr, SetMemoryLimit: debug.SetMemoryLimit,
+		Args: os.Args[1:], Stdout: os.Stdout, Stderr: os.Stderr, LimitMemory: limitMemory,
 	}))
+}
+
+// limitMemory also collects early, which is cheap as records hold no pointers. A
+// heap that runs into its limit gives pages back, only to fault them in again.
+func limitMemory(bytes int64) {
+	debug.SetMemoryLimit(bytes)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 }

@@ -17,12 +17,17 @@ import (
 // pieceBytes is the size of the files and objects with which a bare store is measured.
 const pieceBytes = 8 * mebibyte
 
-// settleDisk writes back what earlier turns left dirty, at nobody's expense.
-func settleDisk() { unix.Sync() }
+// settleDisk writes back what earlier turns left dirty, at nobody's expense. Freed
+// blocks are discarded only after that.
+func settleDisk() {
+	unix.Sync()
+	time.Sleep(time.Duration(*scale * float64(time.Second)))
+	unix.Sync()
+}
 
 // evictFiles drops a folder's files from the page cache.
 func evictFiles(t testing.TB, folder string) {
-	settleDisk()
+	unix.Sync()
 	check(t, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			err = evictFile(path)

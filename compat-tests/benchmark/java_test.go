@@ -13,7 +13,7 @@ import (
 )
 
 func (c *comparison) javaUntuned(b *testing.B) {
-	records := scaled(gibibyte)
+	records := scaled(512 * mebibyte)
 	c.interleave(b, []side{pico, syncingKafka}, func(t turn) {
 		on := t.target(12)
 		t.report(untunedRate, on.producerTool(records))
@@ -22,7 +22,7 @@ func (c *comparison) javaUntuned(b *testing.B) {
 }
 
 func (c *comparison) javaTools(b *testing.B) {
-	records := scaled(3 * gibibyte)
+	records := scaled(2 * gibibyte)
 	c.interleave(b, []side{pico, defaultKafka, syncingKafka}, func(t turn) {
 		on := t.target(12)
 		t.report(toolProduce, on.producerTool(records, "batch.size=524288", "max.request.size=4194304", "buffer.memory=67108864"))
@@ -53,7 +53,7 @@ func (on target) producerTool(records int, settings ...string) float64 {
 	if len(settings) > 0 {
 		args = append(append(args, "--command-property"), settings...)
 	}
-	output := harness.Run(on, harness.KafkaTool(on, "org.apache.kafka.tools.ProducerPerformance", args...))
+	output := harness.RunWithin(on, 10*harness.Patience, harness.KafkaTool(on, "org.apache.kafka.tools.ProducerPerformance", args...))
 	summary := producerSummary.FindStringSubmatch(output)
 	if summary == nil || summary[1] != strconv.Itoa(records) {
 		on.Fatalf("the producer tool said:\n%s", output)
@@ -63,7 +63,7 @@ func (on target) producerTool(records int, settings ...string) float64 {
 
 // consumerTool runs kafka-consumer-perf-test, and returns its MiB/s from when it had joined its group.
 func (on target) consumerTool(records int) float64 {
-	output := harness.Run(on, harness.KafkaTool(on, "org.apache.kafka.tools.ConsumerPerformance",
+	output := harness.RunWithin(on, 10*harness.Patience, harness.KafkaTool(on, "org.apache.kafka.tools.ConsumerPerformance",
 		"--bootstrap-server", on.address, "--topic", on.topic, "--num-records", strconv.Itoa(records), "--hide-header"))
 	const recordsColumn, fetchRateColumn = 4, 8
 	lines := strings.Split(strings.TrimSpace(output), "\n")

@@ -57,8 +57,8 @@ func (c *comparison) produce(b *testing.B) {
 		var written tally
 		before := on.process().Usage()
 		t.report(produceRate, rate(records, func() { written = on.produce(noise(), records) }))
+		t.report(produceCPU, on.cpuPerGiB(before, records))
 		producing, after := on.process(), on.process().Usage()
-		t.report(produceCPU, (after.CPU-before.CPU).Seconds()/(float64(records)*recordBytes/gibibyte))
 		on.chill()
 		if t.side == pico {
 			t.report(amplification, float64(producing.WrittenBytes())/float64(records*recordBytes))
@@ -68,11 +68,17 @@ func (c *comparison) produce(b *testing.B) {
 	})
 }
 
+func (on target) cpuPerGiB(since harness.Usage, records int) float64 {
+	return (on.process().Usage().CPU - since.CPU).Seconds() / (float64(records) * recordBytes / gibibyte)
+}
+
 // produceAndCheck reports the rate of the writing alone.
 func (t turn) produceAndCheck(m measure, partitions int, values *pool, records int, options ...kgo.Opt) {
 	on := t.target(partitions)
 	var written tally
+	before := on.process().Usage()
 	t.report(m, rate(records, func() { written = on.produce(values, records, options...) }))
+	t.ReportMetric(on.cpuPerGiB(before, records), "cpu-s/GiB")
 	on.readBack(written)
 }
 

@@ -6,7 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"runtime/debug"
+	"runtime"
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
@@ -25,9 +25,11 @@ const (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.benchtime", "1x") // a run has a size of its own
-	// The clients share the cores with the broker, so they should take few.
-	debug.SetGCPercent(400)
+	// The clients share the cores with the broker, so they should take few. With a
+	// ballast their heap is collected rarely, and is not given back between turns.
+	ballast := make([]byte, 256*mebibyte)
 	harness.Main(m)
+	runtime.KeepAlive(ballast)
 }
 
 // BenchmarkCompare runs the workloads, and prints the table.

@@ -34,9 +34,15 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 // Run runs cmd to its end, and returns its standard output. It must succeed.
 func Run(t testing.TB, cmd *exec.Cmd) string {
 	t.Helper()
+	return RunWithin(t, Patience, cmd)
+}
+
+// RunWithin is [Run] for a command that may need longer than [Patience].
+func RunWithin(t testing.TB, patience time.Duration, cmd *exec.Cmd) string {
+	t.Helper()
 	p := launch(t, cmd)
 	defer p.Kill()
-	if code := p.Wait(); code != 0 {
+	if code := p.wait(patience); code != 0 {
 		t.Fatalf("%v: exit code %d\n%s%s", cmd, code, p.Stdout(), p.Stderr())
 	}
 	return p.Stdout()
@@ -104,10 +110,15 @@ func (p *Process) Await(check func() error) {
 // ended it.
 func (p *Process) Wait() int {
 	p.t.Helper()
+	return p.wait(Patience)
+}
+
+func (p *Process) wait(patience time.Duration) int {
+	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
-		p.t.Fatalf("%v is still running after %v:\n%s", p.cmd, Patience, p.lastWords())
+	case <-time.After(patience):
+		p.t.Fatalf("%v is still running after %v:\n%s", p.cmd, patience, p.lastWords())
 	}
 	return p.cmd.ProcessState.ExitCode()
 }

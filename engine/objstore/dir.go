@@ -28,6 +28,9 @@ const (
 	// trustedLengthBytes is the most that Get allocates without first checking
 	// that the file is so long.
 	trustedLengthBytes = 16 << 20
+	// A read of wholeBlocksBytes or more is widened to whole blocks, so that it can
+	// bypass the page cache. Memory of that size starts on a page.
+	wholeBlocksBytes = 48 << 10
 	// allFolders is the weight of dirStore.folders that excludes every Put.
 	allFolders = math.MaxInt64
 )
@@ -150,10 +153,14 @@ func readRange(file vfs.Reader, offset, length int64) ([]byte, error) {
 			return nil, err
 		}
 	}
-	data := make([]byte, length)
-	switch read, err := file.ReadAt(data, offset); {
-	case read == len(data):
-		return data, nil
+	var before, after int64
+	if length >= wholeBlocksBytes {
+		before, after = offset%vfs.BlockSize, -(offset+length)&(vfs.BlockSize-1)
+	}
+	data := make([]byte, before+length+after)
+	switch read, err := file.ReadAt(data, offset-before); {
+	case int64(read) >= before+length:
+		return data[before:][:length:length], nil
 	case errors.Is(err, io.EOF):
 		return nil, fmt.Errorf("the object has fewer than %d bytes: %w", offset+length, io.ErrUnexpectedEOF)
 	default:

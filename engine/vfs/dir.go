@@ -35,7 +35,7 @@ func (d dir) Open(name string) (Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readFile{f}, nil
+	return &readFile{File: f}, nil
 }
 
 // MkdirAll syncs every level, even those that it finds, since whoever made one
@@ -109,14 +109,4 @@ func (d dir) Lock(name string) (io.Closer, error) {
 		return nil, ErrLocked
 	}
 	return lock, nil
-}
-
-type readFile struct{ *os.File }
-
-func (f readFile) Size() (int64, error) {
-	info, err := f.Stat()
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
 }

@@ -12,6 +12,13 @@ func bypassCache(f *os.File) {
 	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_DIRECT)
 }
 
+// preferHugePages is for a buffer of zeros. A disk takes memory that is all in one
+// piece in fewer requests. The small pages that it has must go first.
+func preferHugePages(buffer []byte) {
+	_ = unix.Madvise(buffer, unix.MADV_HUGEPAGE)
+	_ = unix.Madvise(buffer, unix.MADV_DONTNEED)
+}
+
 func syncData(f *os.File) error {
 	raw, err := f.SyscallConn()
 	if err != nil {

@@ -7,3 +7,5 @@ import "os"
 func bypassCache(*os.File) {}
 
 func syncData(f *os.File) error { return f.Sync() }
+
+func preferHugePages([]byte) {}

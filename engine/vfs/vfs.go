@@ -45,6 +45,7 @@ type FS interface {
 
 // Reader is a file open for reading. It is safe for concurrent use.
 type Reader interface {
+	// ReadAt may bypass the page cache if it is given whole blocks of the file and of memory.
 	io.ReaderAt
 	io.Closer
 	// Size is the file's length in bytes.

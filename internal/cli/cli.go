@@ -22,8 +22,8 @@ const (
 type Process struct {
 	Args           []string
 	Stdout, Stderr io.Writer
-	// SetMemoryLimit is [runtime/debug.SetMemoryLimit].
-	SetMemoryLimit func(bytes int64) int64
+	// LimitMemory asks the garbage collector to stay under so many bytes.
+	LimitMemory func(bytes int64)
 }
 
 type commands struct {

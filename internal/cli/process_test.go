@@ -69,10 +69,7 @@ func launch(t *testing.T, args ...string) *pico {
 	p := &pico{t: t, signal: cancel, ready: make(chan struct{}), exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)
-		p.code = Run(ctx, Process{Args: args, Stdout: &p.stdout, Stderr: p, SetMemoryLimit: func(bytes int64) int64 {
-			p.memoryLimit = bytes
-			return 0
-		}})
+		p.code = Run(ctx, Process{Args: args, Stdout: &p.stdout, Stderr: p, LimitMemory: func(bytes int64) { p.memoryLimit = bytes }})
 	}()
 	t.Cleanup(func() {
 		cancel()

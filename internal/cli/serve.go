@@ -17,7 +17,7 @@ const (
 	minCacheBytes = 1 << 20
 	// workingBytes is the room beside the caches for Kafka's frames, HTTP's bodies,
 	// a checkpoint and the runtime.
-	workingBytes = 224 << 20
+	workingBytes = 136 << 20
 )
 
 type serveCommand struct {
@@ -88,7 +88,7 @@ func (c *serveCommand) Run(ctx context.Context, process Process) error {
 	// A store in memory grows with its records, and under a limit the collector
 	// would run without pause.
 	if os.Getenv("GOMEMLIMIT") == "" && !data.InMemory() {
-		process.SetMemoryLimit(int64(c.WALCacheSize+c.BlockCacheSize) + workingBytes)
+		process.LimitMemory(int64(c.WALCacheSize+c.BlockCacheSize) + workingBytes)
 	}
 	config := server.Config{
 		Data:                  data,

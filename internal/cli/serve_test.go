@@ -72,7 +72,7 @@ func TestMemoryLimit(t *testing.T) {
 			t.Errorf("%q set the limit to %d, want %d MiB", flags, p.memoryLimit, wantMiB)
 		}
 	}
-	check(416)
+	check(328)
 	check(254, "--wal-cache-size=20MiB", "--block-cache-size=10MiB")
 	check(0, "--meta-url=sqlite::memory:")
 	t.Setenv("GOMEMLIMIT", "1GiB")

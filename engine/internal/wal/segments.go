@@ -26,6 +26,9 @@ type segmentLog struct {
 	files  vfs.FS
 	synced atomic.Int64
 	next   int64
+	// lastWritten is closed once the last entry that has begun is written. A file
+	// system takes a file's writes one at a time, so mixing them only delays the first.
+	lastWritten chan struct{}
 
 	mu sync.Mutex
 	// open is the segments not yet released, oldest first. The last is current.
@@ -71,17 +74,35 @@ func (l *segmentLog) Begin(e *Entry) func(context.Context) error {
 	size := layOut(e, position)
 	s.size, l.next = position+padded(size), e.Number+1
 	frame := sync.OnceValue(func() [][]byte { return encode(l.id, e, size, l.synced.Load()) })
-	return func(context.Context) error {
-		file, err := s.writer()
-		if err != nil {
-			return err
+	turn, written := l.lastWritten, make(chan struct{})
+	l.lastWritten = written
+	return func(ctx context.Context) error {
+		parts := frame()
+		if turn != nil {
+			select {
+			case <-turn:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
-		err = file.WriteBlocks(frame(), position)
-		if err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
-			return fmt.Errorf("%w: %w", ErrEnded, err) // a bad block stays bad, and another file may do
+		err := s.write(parts, position)
+		if err == nil {
+			close(written)
 		}
 		return err
 	}
+}
+
+func (s *Segment) write(frame [][]byte, position int64) error {
+	file, err := s.writer()
+	if err != nil {
+		return err
+	}
+	err = file.WriteBlocks(frame, position)
+	if err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+		return fmt.Errorf("%w: %w", ErrEnded, err) // a bad block stays bad, and another file may do
+	}
+	return err
 }
 
 func (l *segmentLog) Confirm(_ context.Context, through int64) error {

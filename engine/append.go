@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/internal/batch"
 )
 
-// MaxBatchBytes is the largest batch that can be appended.
-const MaxBatchBytes = 64 << 20
+const (
+	// MaxBatchBytes is the largest batch that can be appended.
+	MaxBatchBytes = 64 << 20
+	// MaxLabelBytes bounds [Writer.Name] and [Append.Order].
+	MaxLabelBytes = 256
+)
 
 var errMemorySpent = errors.New("no memory for the append until a checkpoint ends")
 
@@ -27,6 +30,10 @@ type Append struct {
 	KeepOffsets bool
 	// Match, if set, is where the stream must end.
 	Match *int64
+	// Writer, if it has a name, makes the append happen at most once, and in sequence.
+	Writer Writer
+	// Order, unless empty, must sort after that of every earlier append.
+	Order string
 	// Close closes the stream, after the batch.
 	Close bool
 	// More says that another append follows at once, so that the log may wait a
@@ -37,15 +44,29 @@ type Append struct {
 	Log int64
 }
 
+// Writer is a producer that names itself, and numbers its appends to a stream from
+// 0 in each epoch. A higher epoch fences the lower ones. An append that is a little
+// ahead of its turn waits half a second for those before it.
+type Writer struct {
+	Name            string
+	Epoch, Sequence int64
+}
+
 // Receipt says where a batch is.
 type Receipt struct {
 	// The batch has the offsets from Offset up to Next. With [ErrClosed] and
-	// [ErrMismatch] both are the stream's end.
+	// [ErrMismatch], and for a repeat of any but a writer's last append, both are
+	// the stream's end.
 	Offset, Next int64
 	// Start is the stream's start.
 	Start int64
 	// Duplicate is set if an earlier append had already done this one's work.
 	Duplicate bool
+	// Closed is set if the stream takes no more records.
+	Closed bool
+	// Writer is the last append of [Append.Writer], or has sequence -1. It is also
+	// set with [ErrSequence] and [ErrStaleProducer].
+	Writer Writer
 }
 
 // Pending is an append's answer, which may not be true yet.
@@ -111,7 +132,8 @@ func (e *Engine) Append(ctx context.Context, id StreamID, a Append) (Receipt, er
 
 // Submit gives an append its place in the stream and in the log, and returns
 // without waiting for the write, so that a caller can have many in flight, in
-// order. It blocks only to load the stream, or while memory is spent.
+// order. It blocks only to load the stream, while memory is spent, or for a
+// [Writer]'s turn.
 func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 	if err := a.check(); err != nil {
 		return Pending{err: err}
@@ -120,7 +142,7 @@ func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 	if a.Log != 0 && a.Log != t.number {
 		return Pending{err: ErrLogChanged}
 	}
-	cost := t.memory.cost(len(a.Batch))
+	cost := t.memory.cost(len(a.Batch) + len(a.Writer.Name) + len(a.Order))
 	// While the log is failing, a quick "not written" serves a client better than
 	// a long wait for "outcome unknown".
 	refusal := t.troubles.lasting(logWork)
@@ -139,6 +161,9 @@ func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 }
 
 func (a Append) check() error {
+	if max(len(a.Writer.Name), len(a.Order)) > MaxLabelBytes || min(a.Writer.Epoch, a.Writer.Sequence) < 0 {
+		return fmt.Errorf("%w: a writer's name and an order may have %d bytes, and its numbers cannot be negative", ErrInvalid, MaxLabelBytes)
+	}
 	if len(a.Batch) == 0 && a.Close {
 		return nil
 	}
@@ -154,75 +179,4 @@ func (a Append) check() error {
 		return fmt.Errorf("%w: its batch has no offsets", ErrInvalid)
 	}
 	return nil
-}
-
-// refuse turns away an append that there is no room for. A repeat of one that
-// is in the log needs none, and "not written" would be untrue of it.
-func (t *tenure) refuse(ctx context.Context, id StreamID, a Append, refusal error) Pending {
-	if s, err := t.lockStream(ctx, id); err == nil {
-		defer s.mu.Unlock()
-		if receipt, _ := s.judge(a); receipt.Duplicate {
-			return Pending{receipt: receipt, settled: s.settled, tenure: t}
-		}
-	}
-	if err := t.ended(); err != nil {
-		refusal = err
-	}
-	return Pending{err: refusal}
-}
-
-// admit orders the append under the stream's lock.
-func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (p Pending, admitted bool) {
-	s, err := t.lockStream(ctx, id)
-	if err != nil {
-		return Pending{err: err}, false
-	}
-	defer s.mu.Unlock()
-	receipt, err := s.judge(a)
-	if err != nil || receipt.Duplicate {
-		// The verdict rests on appends that a crash could still undo.
-		return Pending{receipt: receipt, err: err, settled: s.settled, tenure: t}, false
-	}
-	if b := batch.Batch(a.Batch); len(b) > 0 {
-		if !a.KeepOffsets {
-			b.SetBaseOffset(s.admitted.End)
-			b.SetLeaderEpoch(t.leases[id.Shard()].Epoch)
-		}
-		receipt.Offset, receipt.Next = b.BaseOffset(), b.NextOffset()
-	}
-	var changes []state.Change
-	if a.Close {
-		changes = []state.Change{state.Close}
-	}
-	e, err := t.pipeline.join(s, addition{batch: a.Batch, changes: changes, end: receipt.Next, cost: cost, more: a.More})
-	if err != nil {
-		return Pending{err: err}, false
-	}
-	_ = s.admitted.Apply(a.Batch, changes, e.Time) // check has read the batch
-	s.settled = e.done
-	return Pending{receipt: receipt, settled: e.done, tenure: t}, true
-}
-
-// judge decides whether the append comes next.
-func (s *stream) judge(a Append) (Receipt, error) {
-	end, b := s.admitted.End, batch.Batch(a.Batch)
-	receipt := Receipt{Offset: end, Next: end, Start: s.visible.Start}
-	var outOfTurn error
-	if len(b) > 0 && !a.KeepOffsets {
-		var written *state.Written
-		if written, outOfTurn = s.admitted.Check(b); written != nil {
-			receipt.Offset, receipt.Next, receipt.Duplicate = written.Offset, written.Next, true
-			return receipt, nil
-		}
-	}
-	switch {
-	case s.admitted.Closed && len(b) > 0:
-		return receipt, ErrClosed
-	case outOfTurn != nil:
-		return receipt, outOfTurn
-	case a.Match != nil && *a.Match != end, a.KeepOffsets && len(b) > 0 && b.BaseOffset() < end:
-		return receipt, fmt.Errorf("%w: at %d", ErrMismatch, end)
-	}
-	receipt.Duplicate = s.admitted.Closed
-	return receipt, nil
 }

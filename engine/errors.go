@@ -31,6 +31,8 @@ var (
 	ErrClosed = errors.New("the stream is closed")
 	// ErrMismatch means that the stream does not end where the append required.
 	ErrMismatch = errors.New("the stream ends elsewhere")
+	// ErrOrder means that [Append.Order] does not sort after the stream's last.
+	ErrOrder = errors.New("the append is out of order")
 	// ErrSequence means that the batch is not its producer's next one.
 	ErrSequence = state.ErrSequence
 	// ErrStaleProducer means that the batch's producer has a newer epoch.

@@ -35,6 +35,8 @@ type stream struct {
 	settled  <-chan struct{}
 	// lastRun is the run that the next append may extend, while its entry is open.
 	lastRun *wal.Run
+	// writerMoved, unless nil, is closed when a writer's append is next admitted.
+	writerMoved chan struct{}
 
 	visible StreamInfo
 	// tail is the last durable runs, which end at visible.End. Whatever is before

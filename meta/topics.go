@@ -4,6 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
@@ -16,34 +19,85 @@ func (db *DB) Topics() broker.Catalog { return topics{db} }
 type topics struct{ db *DB }
 
 func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*broker.Topic, error) {
-	if len(spec.Configs) == 0 {
-		spec.Configs = topic.Configs{}
-	}
-	configs, err := json.Marshal(spec.Configs)
-	if err != nil {
-		return nil, err
-	}
-	t := &broker.Topic{Spec: spec, ID: id}
-	err = c.db.write(ctx, func(s *session) error {
+	t := &broker.Topic{Spec: spec, ID: id, Deadline: spec.Expiry.Deadline(time.Now())}
+	err := c.db.write(ctx, func(s *session) error {
 		first, err := nextNumbers(s, "stream", int64(spec.Partitions))
 		if err != nil {
 			return err
 		}
 		changed, err := s.exec(`
-			INSERT INTO topics (number, id, name, path, origin, content_type, configs) VALUES ($1, $2, $3, $4, $5, $6, $7)
-			ON CONFLICT (name) DO NOTHING`,
-			first, id[:], spec.Name, spec.Path, string(spec.Origin), spec.ContentType, string(configs))
-		err = orElse(changed, err, broker.ErrTopicExists)
-		for i := int64(0); i < int64(spec.Partitions) && err == nil; i++ {
-			_, err = s.exec(`INSERT INTO streams (number, topic, partition_index) VALUES ($1, $2, $3)`, first+i, first, i)
-			t.Streams = append(t.Streams, engine.StreamID(first+i))
+			INSERT INTO topics (number, id, name, path, origin, content_type, configs, expiry, expiry_ms, deadline)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (name) DO NOTHING`,
+			first, id[:], spec.Name, spec.Path, string(spec.Origin), spec.ContentType, encodeConfigs(t),
+			string(spec.Expiry.Kind), spec.Expiry.Millis, t.Deadline)
+		if err = orElse(changed, err, broker.ErrTopicExists); err != nil {
+			return err
 		}
-		return err
+		return addPartitions(s, t, first, first)
 	})
 	if err != nil {
 		return nil, err
 	}
 	return t, nil
+}
+
+// encodeConfigs also leaves t as it will be read back.
+func encodeConfigs(t *broker.Topic) string {
+	if t.Configs == nil {
+		t.Configs = topic.Configs{}
+	}
+	encoded, _ := json.Marshal(t.Configs) // a map of strings cannot fail
+	return string(encoded)
+}
+
+// addPartitions gives each partition that lacks one a stream, numbered from next.
+func addPartitions(s *session, t *broker.Topic, topicNumber, next int64) error {
+	for ; len(t.Streams) < t.Partitions; next++ {
+		_, err := s.exec(`INSERT INTO streams (number, topic, partition_index) VALUES ($1, $2, $3)`, next, topicNumber, len(t.Streams))
+		if err != nil {
+			return err
+		}
+		t.Streams = append(t.Streams, engine.StreamID(next))
+	}
+	return nil
+}
+
+func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (t *broker.Topic, err error) {
+	err = c.db.write(ctx, func(s *session) error {
+		var number int64
+		if err := s.row(`UPDATE topics SET configs = configs WHERE id = $1 RETURNING number`, id[:]).Scan(&number); err != nil {
+			return ifNoRow(err, broker.ErrNoTopic)
+		}
+		if t, err = first(findTopics(s, `id = $1`, id[:])); err != nil {
+			return err
+		}
+		if err := alter(&t.Spec); err != nil {
+			return err
+		}
+		if _, err := s.exec(`UPDATE topics SET configs = $2 WHERE number = $1`, number, encodeConfigs(t)); err != nil {
+			return err
+		}
+		next, err := nextNumbers(s, "stream", int64(t.Partitions-len(t.Streams)))
+		if err != nil {
+			return err
+		}
+		return addPartitions(s, t, number, next)
+	})
+	return t, err
+}
+
+func (c topics) RenewTopic(ctx context.Context, id topic.ID, deadline int64) error {
+	return c.db.write(ctx, func(s *session) error {
+		_, err := s.exec(`UPDATE topics SET deadline = $2 WHERE id = $1 AND deadline < $2`, id[:], deadline)
+		return err
+	})
+}
+
+func (c topics) ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error {
+	return c.db.write(ctx, func(s *session) error {
+		changed, err := s.exec(`DELETE FROM topics WHERE id = $1 AND expiry <> '' AND deadline <= $2`, id[:], now.UnixMilli())
+		return orElse(changed, err, broker.ErrNoTopic)
+	})
 }
 
 func (c topics) TopicByName(ctx context.Context, name string) (*broker.Topic, error) {
@@ -55,7 +109,13 @@ func (c topics) TopicByID(ctx context.Context, id topic.ID) (*broker.Topic, erro
 }
 
 func (c topics) Topics(ctx context.Context, origin topic.Origin, limit int) ([]*broker.Topic, error) {
-	return c.find(ctx, `origin = $1 ORDER BY number LIMIT $2`, string(origin), limit)
+	return c.find(ctx, `origin = $1 AND (expiry = '' OR deadline > $2) ORDER BY number LIMIT $3`, string(origin), time.Now().UnixMilli(), limit)
+}
+
+func (c topics) TopicsFrom(ctx context.Context, name string, limit int) ([]*broker.Topic, error) {
+	found, err := c.find(ctx, `name >= $1 AND (expiry = '' OR deadline > $2) ORDER BY name LIMIT $3`, name, time.Now().UnixMilli(), limit)
+	slices.SortFunc(found, func(a, b *broker.Topic) int { return strings.Compare(a.Name, b.Name) })
+	return found, err
 }
 
 func first(found []*broker.Topic, err error) (*broker.Topic, error) {
@@ -68,15 +128,25 @@ func first(found []*broker.Topic, err error) (*broker.Topic, error) {
 	return found[0], nil
 }
 
-// find reads the topics that meet a condition, with their partitions.
 func (c topics) find(ctx context.Context, condition string, args ...any) (found []*broker.Topic, err error) {
+	err = c.db.read(ctx, func(s *session) error {
+		found, err = findTopics(s, condition, args...)
+		return err
+	})
+	return found, err
+}
+
+// findTopics reads the topics that meet a condition, with their partitions.
+func findTopics(s *session, condition string, args ...any) (found []*broker.Topic, err error) {
 	visit := func(row scanner) error {
 		var (
 			t           broker.Topic
 			id, configs []byte
 			stream      int64
 		)
-		if err := row.Scan(&id, &t.Name, &t.Path, (*string)(&t.Origin), &t.ContentType, &configs, &stream); err != nil {
+		err := row.Scan(&id, &t.Name, &t.Path, (*string)(&t.Origin), &t.ContentType, &configs,
+			(*string)(&t.Expiry.Kind), &t.Expiry.Millis, &t.Deadline, &stream)
+		if err != nil {
 			return err
 		}
 		if copy(t.ID[:], id); len(found) == 0 || found[len(found)-1].ID != t.ID {
@@ -90,12 +160,10 @@ func (c topics) find(ctx context.Context, condition string, args ...any) (found 
 		last.Partitions++
 		return nil
 	}
-	err = c.db.read(ctx, func(s *session) error {
-		return s.each(visit, `
-			SELECT t.id, t.name, t.path, t.origin, t.content_type, t.configs, streams.number
-			FROM (SELECT * FROM topics WHERE `+condition+`) AS t JOIN streams ON topic = t.number
-			ORDER BY t.number, partition_index`, args...)
-	})
+	err = s.each(visit, `
+		SELECT t.id, t.name, t.path, t.origin, t.content_type, t.configs, t.expiry, t.expiry_ms, t.deadline, streams.number
+		FROM (SELECT * FROM topics WHERE `+condition+`) AS t JOIN streams ON topic = t.number
+		ORDER BY t.number, partition_index`, args...)
 	return found, err
 }
 

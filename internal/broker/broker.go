@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/maypok86/otter/v2"
 
@@ -45,8 +46,17 @@ type Catalog interface {
 	// TopicByName and TopicByID return [ErrNoTopic] if there is none.
 	TopicByName(ctx context.Context, name string) (*Topic, error)
 	TopicByID(ctx context.Context, id topic.ID) (*Topic, error)
-	// Topics lists the first limit topics of one origin, oldest first.
+	// Topics lists the first limit topics of one origin, oldest first, and TopicsFrom
+	// those from a name on, in the order of their bytes. Both skip what has expired.
 	Topics(ctx context.Context, origin topic.Origin, limit int) ([]*Topic, error)
+	TopicsFrom(ctx context.Context, name string, limit int) ([]*Topic, error)
+	// AlterTopic lets alter change a topic's configs and add to its partitions, in
+	// one transaction. It returns alter's error, or [ErrNoTopic].
+	AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (*Topic, error)
+	// RenewTopic raises a topic's deadline, and never lowers it.
+	RenewTopic(ctx context.Context, id topic.ID, deadline int64) error
+	// ExpireTopic is DeleteTopic for one whose deadline has come by now.
+	ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error
 	// DeleteTopic removes a topic with its streams, or returns [ErrNoTopic].
 	DeleteTopic(ctx context.Context, id topic.ID) error
 	// ReserveProducerIDs returns the first of count ids that nobody else will get.

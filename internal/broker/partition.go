@@ -12,17 +12,19 @@ import (
 // Partition is one principal's handle on one partition. Once its topic has been
 // deleted its calls return [engine.ErrNotFound].
 type Partition struct {
+	broker *Broker
 	engine *engine.Engine
+	who    Principal
 	topic  *Topic
 	stream engine.StreamID
 }
 
 // Partition opens a partition of t.
-func (b *Broker) Partition(_ Principal, t *Topic, index int32) (Partition, error) {
+func (b *Broker) Partition(who Principal, t *Topic, index int32) (Partition, error) {
 	if index < 0 || int(index) >= len(t.Streams) {
 		return Partition{}, fmt.Errorf("%w: %d, in a topic with %d", ErrNoPartition, index, len(t.Streams))
 	}
-	return Partition{engine: b.config.Engine, topic: t, stream: t.Streams[index]}, nil
+	return Partition{broker: b, engine: b.config.Engine, who: who, topic: t, stream: t.Streams[index]}, nil
 }
 
 // Stream is the partition's stream.
@@ -41,7 +43,7 @@ type DecodeBudget int
 // does. It may correct the batch's header in place, and keeps no reference to it.
 func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeBudget) (engine.Pending, error) {
 	limit, _ := p.topic.Configs.Int(topic.MaxMessageBytes)
-	if err := p.checkWrite(len(a.Batch), limit); err != nil {
+	if err := p.checkWrite(ctx, len(a.Batch), limit); err != nil {
 		return engine.Pending{}, err
 	}
 	checked, decoded, err := batch.Validate(a.Batch, int(*budget))
@@ -62,20 +64,28 @@ func (p Partition) Append(ctx context.Context, a engine.Append) (engine.Receipt,
 	if !set {
 		limit = engine.MaxBatchBytes
 	}
-	if err := p.checkWrite(len(a.Batch), limit); err != nil {
+	if err := p.checkWrite(ctx, len(a.Batch), limit); err != nil {
 		return engine.Receipt{}, err
 	}
 	return p.engine.Append(ctx, p.stream, a)
 }
 
-func (p Partition) checkWrite(size int, limit int64) error {
+func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error {
 	if p.topic.Internal() {
 		return ErrInternalTopic
 	}
 	if limit = min(limit, engine.MaxBatchBytes); int64(size) > limit {
 		return fmt.Errorf("%w: it has %d bytes, and the topic's limit is %d", ErrBatchTooLarge, size, limit)
 	}
-	return nil
+	return p.use(ctx)
+}
+
+// Trim is [engine.Engine.Trim] on the partition.
+func (p Partition) Trim(ctx context.Context, start int64) error {
+	if p.topic.Internal() {
+		return ErrInternalTopic
+	}
+	return p.engine.Trim(ctx, p.stream, start)
 }
 
 // Stat is [engine.Engine.Stat] on the partition.
@@ -85,6 +95,9 @@ func (p Partition) Stat(ctx context.Context) (engine.StreamInfo, error) {
 
 // Read is [engine.Engine.Read] on the partition.
 func (p Partition) Read(ctx context.Context, r engine.Read) (engine.Page, error) {
+	if err := p.use(ctx); err != nil {
+		return engine.Page{}, err
+	}
 	return p.engine.Read(ctx, p.stream, r)
 }
 

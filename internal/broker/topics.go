@@ -1,11 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/maypok86/otter/v2"
 
@@ -27,6 +30,8 @@ type Topic struct {
 	ID topic.ID
 	// Streams has each partition's stream.
 	Streams []engine.StreamID
+	// Deadline is when it expires, if it does, in Unix milliseconds.
+	Deadline int64
 }
 
 func newTopicCache[K comparable]() *otter.Cache[K, *Topic] {
@@ -52,12 +57,12 @@ func cachedTopic[K comparable](
 
 // Topic finds a topic by name.
 func (b *Broker) Topic(ctx context.Context, _ Principal, name string) (*Topic, error) {
-	return cachedTopic(ctx, b.byName, name, b.config.Catalog.TopicByName)
+	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byName, name, b.config.Catalog.TopicByName) })
 }
 
 // TopicByID finds a topic by id.
 func (b *Broker) TopicByID(ctx context.Context, _ Principal, id topic.ID) (*Topic, error) {
-	return cachedTopic(ctx, b.byID, id, b.config.Catalog.TopicByID)
+	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byID, id, b.config.Catalog.TopicByID) })
 }
 
 // AutoCreateTopic is [Broker.Topic] for a Kafka client that would have a missing
@@ -89,17 +94,47 @@ func KafkaSpec(name string, partitions int, configs topic.Configs) topic.Spec {
 }
 
 // CreateTopic checks spec and creates the topic.
-func (b *Broker) CreateTopic(ctx context.Context, _ Principal, spec topic.Spec) (*Topic, error) {
+func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec) (*Topic, error) {
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
 	var id topic.ID
 	_, _ = rand.Read(id[:]) // it cannot fail
 	id[0] &= 0x7f           // so that, like Kafka's, its base64 form never starts with a dash
-	t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
-	// A look-up from before the commit must not answer a caller from after it.
-	b.byName.Invalidate(spec.Name)
-	return t, catalogError(err)
+	for {
+		t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
+		// A look-up from before the commit must not answer a caller from after it.
+		b.byName.Invalidate(spec.Name)
+		if !errors.Is(err, ErrTopicExists) {
+			return t, catalogError(err)
+		}
+		if _, lookErr := b.Topic(ctx, who, spec.Name); !errors.Is(lookErr, ErrNoTopic) {
+			return nil, err // else the name's topic had expired
+		}
+	}
+}
+
+// AlterTopic lets alter change the topic's configs, and raise its number of partitions.
+func (b *Broker) AlterTopic(ctx context.Context, _ Principal, t *Topic, alter func(*topic.Spec)) (*Topic, error) {
+	if t.Internal() {
+		return nil, ErrInternalTopic
+	}
+	defer b.forget(t)
+	var refusal error
+	altered, err := b.config.Catalog.AlterTopic(context.WithoutCancel(ctx), t.ID, func(spec *topic.Spec) error {
+		had := spec.Partitions
+		alter(spec)
+		if refusal = spec.Check(); spec.Partitions < had {
+			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, had)
+		}
+		return refusal
+	})
+	return altered, cmp.Or(refusal, catalogError(err))
+}
+
+func (b *Broker) forget(t *Topic) {
+	b.byName.Invalidate(t.Name)
+	b.byID.Invalidate(t.ID)
 }
 
 // DeleteTopic deletes a topic. Its name is free at once.
@@ -107,15 +142,27 @@ func (b *Broker) DeleteTopic(ctx context.Context, _ Principal, t *Topic) error {
 	if t.Internal() {
 		return ErrInternalTopic
 	}
+	return b.remove(ctx, t, func(ctx context.Context) error { return b.config.Catalog.DeleteTopic(ctx, t.ID) })
+}
+
+func (b *Broker) remove(ctx context.Context, t *Topic, deleteRow func(context.Context) error) error {
 	// Were the caller to give up, the commit could land after the caches are cleared.
 	ctx = context.WithoutCancel(ctx)
-	err := b.config.Catalog.DeleteTopic(ctx, t.ID)
-	b.byName.Invalidate(t.Name)
-	b.byID.Invalidate(t.ID)
-	if err != nil {
+	err := deleteRow(ctx)
+	if b.forget(t); err != nil {
 		return catalogError(err)
 	}
 	return b.config.Engine.DeleteStreams(ctx, t.Streams...)
+}
+
+// ListTopics returns, in name order, up to limit topics whose names have the prefix
+// and sort after another, and whether more follow. It skips Pico's own.
+func (b *Broker) ListTopics(ctx context.Context, _ Principal, prefix, after string, limit int) (_ []*Topic, more bool, _ error) {
+	// The one named after, the internal one, and one to show that there are more.
+	const spare = 3
+	topics, err := b.config.Catalog.TopicsFrom(ctx, max(prefix, after), limit+spare)
+	topics = slices.DeleteFunc(topics, func(t *Topic) bool { return t.Name == after || t.Internal() || !strings.HasPrefix(t.Name, prefix) })
+	return topics[:min(limit, len(topics))], len(topics) > limit, catalogError(err)
 }
 
 // KafkaTopics is what a Kafka client gets when it asks for all topics: those

@@ -24,10 +24,13 @@ const (
 // ErrInvalidName means that no topic can have the name.
 var ErrInvalidName = errors.New("invalid topic name")
 
-// NameOfPath is the name of the topic at a decoded HTTP path. A slash and a dot
-// are one separator, so /orders/eu is orders.eu.
+// Dotted spells a path, or the start of one, as a name. A slash and a dot are one
+// separator, so /orders/eu is orders.eu.
+func Dotted(path string) string { return strings.ReplaceAll(strings.TrimPrefix(path, "/"), "/", ".") }
+
+// NameOfPath is the name of the topic at a decoded HTTP path.
 func NameOfPath(path string) (string, error) {
-	name := strings.ReplaceAll(strings.TrimPrefix(path, "/"), "/", ".")
+	name := Dotted(path)
 	switch {
 	case name == "":
 		return "", fmt.Errorf("%w: it is empty", ErrInvalidName)

@@ -37,6 +37,7 @@ type Spec struct {
 	Partitions  int
 	ContentType string
 	Configs     Configs
+	Expiry      Expiry
 }
 
 // Check returns the first thing that is wrong with s.

@@ -1,7 +1,8 @@
 -- +goose Up
 
 -- A topic has the number of its first stream. configs is a JSON object of the
--- Kafka configs that it overrides.
+-- Kafka configs that it overrides. Its expiry is '' for never, 'idle' after expiry_ms
+-- unused, or 'time' at expiry_ms; deadline is when that falls due, in Unix milliseconds.
 CREATE TABLE topics (
     number       BIGINT PRIMARY KEY,
     id           BYTEA  NOT NULL UNIQUE,
@@ -9,8 +10,12 @@ CREATE TABLE topics (
     path         TEXT   NOT NULL,
     origin       TEXT   NOT NULL,
     content_type TEXT   NOT NULL,
-    configs      TEXT   NOT NULL
+    configs      TEXT   NOT NULL,
+    expiry       TEXT   NOT NULL,
+    expiry_ms    BIGINT NOT NULL,
+    deadline     BIGINT NOT NULL
 );
+CREATE INDEX topics_by_deadline ON topics (deadline) WHERE expiry <> '';
 CREATE INDEX topics_by_origin ON topics (origin, number);
 
 ALTER TABLE streams ADD COLUMN topic BIGINT REFERENCES topics (number) ON DELETE CASCADE;

@@ -8,39 +8,44 @@ import (
 	"slices"
 )
 
-// An encoded state is a sequence of signed varints:
+// An encoded state is a sequence of signed varints. A text is its length, and then its bytes.
 //
-//	version, closed (0 or 1), number of producers
+//	version, closed (0 or 1), order, number of producers
 //	each producer, by id:  id, epoch, last seen, number of batches
 //	each batch:            first sequence, last sequence, offset, number of offsets
+//	number of writers
+//	each writer, by name:  name, last seen, epoch, sequence, offset, number of offsets
 //
-// An open stream with no producers, which most are, has no bytes at all.
+// A stream with none of these, which most are, has no bytes at all.
 const version = 1
 
 var errMalformed = errors.New("malformed stream state")
 
 // Encode returns all of s but its end.
 func (s *State) Encode() []byte {
-	out := []byte{}
-	if !s.Closed && len(s.producers) == 0 {
+	out := encoder{}
+	if !s.Closed && s.Order == "" && len(s.producers)+len(s.writers) == 0 {
 		return out
-	}
-	put := func(numbers ...int64) {
-		for _, n := range numbers {
-			out = binary.AppendVarint(out, n)
-		}
 	}
 	var closed int64
 	if s.Closed {
 		closed = 1
 	}
-	put(version, closed, int64(len(s.producers)))
+	out.put(version, closed)
+	out.putText(s.Order)
+	out.put(int64(len(s.producers)))
 	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
 		p := s.producers[id]
-		put(id, int64(p.epoch), p.lastSeen, int64(len(p.recent)))
+		out.put(id, int64(p.epoch), p.lastSeen, int64(len(p.recent)))
 		for _, w := range p.recent {
-			put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset)
+			out.put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset)
 		}
+	}
+	out.put(int64(len(s.writers)))
+	for _, name := range slices.Sorted(maps.Keys(s.writers)) {
+		out.putText(name)
+		out.put(s.writers[name].lastSeen)
+		out.putMark(s.writers[name].last)
 	}
 	return out
 }
@@ -51,33 +56,77 @@ func Decode(end int64, data []byte) (State, error) {
 	if len(data) == 0 {
 		return s, nil
 	}
-	intact := true
-	next := func() int64 {
-		n, size := binary.Varint(data)
-		data, intact = data[max(size, 0):], intact && size > 0
-		return n
-	}
-	if v := next(); intact && v != version {
+	in := decoder{rest: data}
+	if v := in.next(); !in.broken && v != version {
 		return State{}, fmt.Errorf("%w: stream state version %d needs a newer Pico", errors.ErrUnsupported, v)
 	}
-	s.Closed = next() == 1
-	s.producers = map[int64]*producer{}
-	for count := next(); count > 0 && intact; count-- {
-		id := next()
-		p := &producer{epoch: int16(next()), lastSeen: next()}
-		batches := next()
-		if batches < 1 || batches > rememberedBatches {
-			return State{}, errMalformed
-		}
-		for range batches {
-			w := Written{firstSequence: int32(next()), lastSequence: int32(next()), Offset: next()}
-			w.Next = w.Offset + next()
-			p.recent = append(p.recent, w)
-		}
-		s.producers[id] = p
+	s.Closed, s.Order = in.next() == 1, in.text()
+	s.producers, s.writers = map[int64]*producer{}, map[string]writer{}
+	for count := in.next(); count > 0 && !in.broken; count-- {
+		id := in.next()
+		s.producers[id] = in.producer()
 	}
-	if !intact || len(data) > 0 {
+	for count := in.next(); count > 0 && !in.broken; count-- {
+		name := in.text()
+		s.writers[name] = writer{lastSeen: in.next(), last: in.mark()}
+	}
+	if in.broken || len(in.rest) > 0 {
 		return State{}, errMalformed
 	}
 	return s, nil
+}
+
+type encoder []byte
+
+func (e *encoder) put(numbers ...int64) {
+	for _, n := range numbers {
+		*e = binary.AppendVarint(*e, n)
+	}
+}
+
+func (e *encoder) putText(text string) {
+	e.put(int64(len(text)))
+	*e = append(*e, text...)
+}
+
+func (e *encoder) putMark(m Mark) { e.put(m.Epoch, m.Sequence, m.Offset, m.Next-m.Offset) }
+
+type decoder struct {
+	rest   []byte
+	broken bool
+}
+
+func (d *decoder) next() int64 {
+	n, size := binary.Varint(d.rest)
+	d.rest, d.broken = d.rest[max(size, 0):], d.broken || size <= 0
+	return n
+}
+
+func (d *decoder) text() string {
+	length := d.next()
+	if length < 0 || length > int64(len(d.rest)) {
+		d.broken = true
+		return ""
+	}
+	text := string(d.rest[:length])
+	d.rest = d.rest[length:]
+	return text
+}
+
+func (d *decoder) mark() Mark {
+	m := Mark{Epoch: d.next(), Sequence: d.next(), Offset: d.next()}
+	m.Next = m.Offset + d.next()
+	return m
+}
+
+func (d *decoder) producer() *producer {
+	p := &producer{epoch: int16(d.next()), lastSeen: d.next()}
+	batches := d.next()
+	d.broken = d.broken || batches < 1 || batches > rememberedBatches
+	for ; batches > 0 && !d.broken; batches-- {
+		w := Written{firstSequence: int32(d.next()), lastSequence: int32(d.next()), Offset: d.next()}
+		w.Next = w.Offset + d.next()
+		p.recent = append(p.recent, w)
+	}
+	return p
 }

@@ -3,11 +3,11 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/pico/pico/internal/batch"
@@ -26,17 +26,14 @@ const (
 	producerLife = 24 * time.Hour
 )
 
-// Change is something other than records that an append does to a stream.
-type Change = byte
-
-// Close closes the stream.
-const Close Change = 1
-
 // State is a stream after some sequence of appends. The zero State is a new stream.
 type State struct {
 	End    int64
 	Closed bool
+	// Order is the last that an append gave.
+	Order string
 
+	writers   map[string]writer
 	producers map[int64]*producer
 	// expireAt is the number of producers at which to look for expired ones.
 	expireAt int
@@ -90,7 +87,7 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 // Apply takes in batches that have their offsets, and then changes, appended at
 // now. It is the only way that a state moves, on admission, in a checkpoint and
 // in recovery, and it refuses nothing that it can read.
-func (s *State) Apply(batches []byte, changes []Change, now int64) error {
+func (s *State) Apply(batches []byte, changes []byte, now int64) error {
 	for len(batches) > 0 {
 		b, rest, err := batch.First(batches)
 		if err != nil {
@@ -101,13 +98,12 @@ func (s *State) Apply(batches []byte, changes []Change, now int64) error {
 			s.remember(b, now)
 		}
 	}
-	for _, change := range changes {
-		if change != Close {
-			return fmt.Errorf("%w: a change of type %d needs a newer Pico", errors.ErrUnsupported, change)
+	return eachChange(changes, func(c Change) {
+		s.Closed, s.Order = s.Closed || c.Close, cmp.Or(c.Order, s.Order)
+		if c.Writer != "" {
+			s.rememberWriter(c.Writer, c.Mark, now)
 		}
-		s.Closed = true
-	}
-	return nil
+	})
 }
 
 func (s *State) remember(b batch.Batch, now int64) {
@@ -132,13 +128,11 @@ func (s *State) remember(b batch.Batch, now int64) {
 	p.recent = append(p.recent, Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset()})
 }
 
-// Expire forgets the producers that have been silent for a day at now.
+// Expire forgets the producers and writers that have been silent too long at now.
 func (s *State) Expire(now int64) {
+	s.expireWriters(now)
 	maps.DeleteFunc(s.producers, func(_ int64, p *producer) bool {
 		return now-p.lastSeen >= producerLife.Milliseconds()
 	})
 	s.expireAt = 2 * len(s.producers)
 }
-
-// Closes reports whether the changes close their stream.
-func Closes(changes []Change) bool { return slices.Contains(changes, Close) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/pico/pico/internal/batch"
@@ -74,7 +75,52 @@ func TestAStateThatIsCutShortOrNewerIsAnError(t *testing.T) {
 	if _, err := Decode(0, slices.Concat([]byte{4}, data[1:])); !errors.Is(err, errors.ErrUnsupported) {
 		t.Fatalf("version 2: got %v", err)
 	}
-	if err := s.Apply(nil, []Change{9}, 0); !errors.Is(err, errors.ErrUnsupported) {
+	if err := s.Apply(nil, []byte{18}, 0); !errors.Is(err, errors.ErrUnsupported) {
 		t.Fatalf("an unknown change: got %v", err)
+	}
+}
+
+func TestWritersSurviveACheckpoint(t *testing.T) {
+	var s State
+	mark := Mark{Epoch: 2, Sequence: 5, Offset: 7, Next: 9}
+	if err := s.Apply(nil, Change{Order: "b", Writer: "w", Mark: mark}.Encode(), 1000); err != nil {
+		t.Fatal(err)
+	}
+	data := s.Encode()
+	for size := 1; size < len(data); size++ {
+		if _, err := Decode(0, data[:size]); err == nil {
+			t.Fatalf("%d of %d bytes were accepted", size, len(data))
+		}
+	}
+	s, err := Decode(0, data)
+	if err != nil || s.Order != "b" {
+		t.Fatalf("got %+v, %v", s, err)
+	}
+	for _, c := range []struct {
+		epoch, sequence int64
+		duplicate       bool
+		want            error
+	}{
+		{2, 6, false, nil}, {2, 5, true, nil}, {2, 0, true, nil}, {2, 7, false, ErrSequence},
+		{3, 0, false, nil}, {3, 6, false, ErrSequence}, {1, 6, false, ErrStaleProducer},
+	} {
+		if last, duplicate, err := s.CheckWriter("w", c.epoch, c.sequence); last != mark || duplicate != c.duplicate || !errors.Is(err, c.want) {
+			t.Errorf("%+v: got %+v, %t, %v", c, last, duplicate, err)
+		}
+	}
+}
+
+func TestTheOldestWritersAreForgotten(t *testing.T) {
+	var s State
+	for i := range int64(2 * maxWriters) {
+		s.rememberWriter(strconv.FormatInt(i, 10), Mark{Next: i}, 0)
+	}
+	for name, want := range map[int]bool{0: false, maxWriters - 1: false, maxWriters: true, 2*maxWriters - 1: true} {
+		if _, known, _ := s.CheckWriter(strconv.Itoa(name), 0, 0); known != want {
+			t.Errorf("writer %d is known: %t", name, known)
+		}
+	}
+	if s.expireWriters(writerLife.Milliseconds()); len(s.writers) > 0 {
+		t.Errorf("%d writers outlived their time", len(s.writers))
 	}
 }

@@ -1,0 +1,60 @@
+package broker_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/topic"
+)
+
+func openExpiring(t *testing.T, b *broker.Broker, expiry topic.Expiry) broker.Partition {
+	t.Helper()
+	spec := broker.KafkaSpec("t", 1, nil)
+	spec.Expiry = expiry
+	created, err := b.CreateTopic(t.Context(), who, spec)
+	wantError(t, err, nil)
+	p, err := b.Partition(who, created, 0)
+	wantError(t, err, nil)
+	return p
+}
+
+func TestAnIdleTopicExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, ctx := brokertest.Start(t, brokertest.Options{}), t.Context()
+		p := openExpiring(t, node.Broker, topic.Expiry{Kind: topic.WhenIdle, Millis: 10_000})
+		for range 3 {
+			time.Sleep(9 * time.Second)
+			_, err := p.Append(ctx, engine.Append{Batch: engine.NewBatch(engine.Record{})})
+			wantError(t, err, nil)
+			time.Sleep(9 * time.Second)
+			_, err = p.Read(ctx, engine.Read{})
+			wantError(t, err, nil)
+		}
+		b := node.Crash().Broker
+		time.Sleep(9 * time.Second)
+		_, err := b.Topic(ctx, who, "t") // which is no use of it
+		wantError(t, err, nil)
+		time.Sleep(2 * time.Second)
+		_, err = b.Topic(ctx, who, "t")
+		wantError(t, err, broker.ErrNoTopic)
+	})
+}
+
+func TestUseDoesNotPutOffATimeOfExpiry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := brokertest.Start(t, brokertest.Options{}).Broker, t.Context()
+		p := openExpiring(t, b, topic.Expiry{Kind: topic.AtTime, Millis: time.Now().Add(time.Second).UnixMilli()})
+		for _, want := range []error{nil, engine.ErrNotFound} {
+			time.Sleep(999 * time.Millisecond)
+			_, err := p.Append(ctx, engine.Append{Batch: engine.NewBatch(engine.Record{})})
+			wantError(t, err, want)
+		}
+		if info, err := openExpiring(t, b, topic.Expiry{}).Stat(ctx); err != nil || info.End != 0 {
+			t.Fatalf("the name's next topic has %+v, %v", info, err)
+		}
+	})
+}

@@ -116,7 +116,17 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: the server does all the wiring}
           allow:
+            - github.com/pico/pico/internal/bench$
+            - github.com/pico/pico/internal/client$
             - github.com/pico/pico/internal/server$
+
+        clients:
+          list-mode: lax
+          files: ["${config-path}/internal/bench/**", "${config-path}/internal/client/**", "!$test"]
+          deny:
+            - {pkg: github.com/pico/pico/, desc: a client knows a node only by its protocols}
+          allow:
+            - github.com/pico/pico/internal/client$
 
         server:
           list-mode: lax
@@ -238,12 +248,17 @@ linters:
             - {pkg: github.com/pressly/goose, desc: all the SQL is in meta}
             - {pkg: modernc.org/sqlite, desc: all the SQL is in meta}
 
+        kafka-client:
+          list-mode: lax
+          files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/bench/**", "!$test"]
+          deny:
+            - {pkg: github.com/twmb/franz-go/pkg/kadm, desc: the Kafka client is for tests and pico bench}
+            - {pkg: github.com/twmb/franz-go/pkg/kgo, desc: the Kafka client is for tests and pico bench}
+
         for-tests:
           list-mode: lax
           files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/*test/**", "!$test"]
           deny:
-            - {pkg: github.com/twmb/franz-go/pkg/kadm, desc: the Kafka client is for tests}
-            - {pkg: github.com/twmb/franz-go/pkg/kgo, desc: the Kafka client is for tests}
             - {pkg: github.com/pico/pico/internal/brokertest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/storetest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/vfstest, desc: a helper for tests}

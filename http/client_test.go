@@ -26,27 +26,41 @@ type api struct {
 	node   *brokertest.Node
 	url    string
 	client *http.Client
+	// durable is the same node's other dialect.
+	durable *api
 	// stop ends the server's context and returns what Serve did.
 	stop func() error
 }
 
-func start(t *testing.T) *api { return serve(t, brokertest.Start(t, brokertest.Options{}), 32<<20) }
+func start(t *testing.T, options ...func(*picohttp.Config)) *api {
+	return serve(t, brokertest.Start(t, brokertest.Options{}), 32<<20, options...)
+}
 
-func serve(t *testing.T, node *brokertest.Node, maxRequestBytes int64) *api {
-	t.Helper()
+// afterCrash is the next node on the same data, which recovers it from the log.
+func (a *api) afterCrash() *api { return serve(a.t, a.node.Crash(), 32<<20) }
+
+func listen(t *testing.T) net.Listener {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
+	return listener
+}
+
+func serve(t *testing.T, node *brokertest.Node, maxRequestBytes int64, options ...func(*picohttp.Config)) *api {
+	t.Helper()
+	listeners, config := picohttp.Listeners{Pico: listen(t), DurableStreams: listen(t)}, picohttp.Config{
+		Broker: node.Broker, MaxRequestBytes: maxRequestBytes, DrainTimeout: time.Hour, LongPollTimeout: time.Hour, SSEMaxDuration: time.Hour,
+		Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+	}
+	for _, option := range options {
+		option(&config)
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
-	go func() {
-		done <- picohttp.Serve(ctx, listener, picohttp.Config{
-			Broker: node.Broker, MaxRequestBytes: maxRequestBytes, DrainTimeout: time.Minute,
-			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		})
-	}()
-	a := &api{t: t, node: node, url: "http://" + listener.Addr().String(), client: newClient(&http.Transport{})}
+	go func() { done <- picohttp.Serve(ctx, listeners, config) }()
+	a := &api{t: t, node: node, url: "http://" + listeners.Pico.Addr().String(), client: newClient(&http.Transport{})}
+	a.durable = &api{t: t, node: node, url: "http://" + listeners.DurableStreams.Addr().String(), client: a.client}
 	a.stop = sync.OnceValue(func() error {
 		cancel()
 		return <-done
@@ -89,21 +103,25 @@ func (a *api) do(request, body string, headers ...string) answer {
 	return a.send(request, strings.NewReader(body), headers...)
 }
 
-// send does not stop the test, so any goroutine may call it.
-func (a *api) send(request string, body io.Reader, headers ...string) answer {
-	a.t.Helper()
-	got := answer{t: a.t, request: request}
+// begin leaves the answer's body unread.
+func (a *api) begin(request string, body io.Reader, headers ...string) (*http.Response, error) {
 	method, target, _ := strings.Cut(request, " ")
 	r, err := http.NewRequestWithContext(a.t.Context(), method, a.url+target, body)
 	if err != nil {
-		a.t.Error(err)
-		return got
+		return nil, err
 	}
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
 		r.Header[name] = append(r.Header[name], value)
 	}
-	response, err := a.client.Do(r)
+	return a.client.Do(r)
+}
+
+// send does not stop the test, so any goroutine may call it.
+func (a *api) send(request string, body io.Reader, headers ...string) answer {
+	a.t.Helper()
+	got := answer{t: a.t, request: request}
+	response, err := a.begin(request, body, headers...)
 	if err != nil {
 		a.t.Error(err)
 		return got

@@ -8,9 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
-	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/brokertest"
 	"github.com/pico/pico/internal/storetest"
 )
@@ -80,11 +78,4 @@ func TestStoreFaultOnReadIsNeverAnEmptyPage(t *testing.T) {
 	a.do("GET /t", "").wantError(503, "unavailable", "")
 	store.SetHook(nil)
 	a.do("GET /t", "").want(200).wantValues(strings.Repeat("x", 100))
-}
-
-func TestAppendToClosedPartition(t *testing.T) {
-	a := start(t)
-	a.do("PUT /t", "").want(201)
-	a.store("t", engine.Append{Batch: batch.Build([]batch.Record{{Value: []byte("last")}}, batch.Options{}), Close: true})
-	a.do("POST /t", "late").wantError(409, "closed", "closed")
 }

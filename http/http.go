@@ -1,9 +1,10 @@
-// Package http serves Pico's streams and its probes over HTTP/1.1 and HTTP/2
-// without TLS. It only translates: topics and records belong to the broker.
+// Package http serves Pico's streams and its probes over HTTP/1.1 and HTTP/2,
+// with or without TLS. It only translates: topics and records belong to the broker.
 package http
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,7 +13,10 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pico/pico/http/internal/admin"
+	"github.com/pico/pico/http/internal/durable"
 	"github.com/pico/pico/http/internal/native"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/broker"
@@ -32,18 +36,40 @@ const (
 // Config is what [Serve] needs.
 type Config struct {
 	Broker *broker.Broker
+	// TLS, if set, is required of every client.
+	TLS *tls.Config
+	// CORSOrigins may use the API from a browser. "*" is all.
+	CORSOrigins []string
 	// MaxRequestBytes bounds the body of an append.
 	MaxRequestBytes int64
+	// LongPollTimeout and SSEMaxDuration are how long live reads last.
+	LongPollTimeout, SSEMaxDuration time.Duration
 	// DrainTimeout is how long requests may go on once the context has ended.
 	DrainTimeout time.Duration
 	Logger       *slog.Logger
 }
 
-// Serve answers the stream API on listener. When ctx ends it closes the listener,
-// finishes the requests that have begun, and returns nil.
-func Serve(ctx context.Context, listener net.Listener, config Config) error {
-	service := streams.New(config.Broker, config.MaxRequestBytes)
-	return serve(ctx, listener, native.New(service, config.Logger), config.DrainTimeout, config.Logger)
+// Listeners has one for each dialect, or nil.
+type Listeners struct{ Pico, DurableStreams net.Listener }
+
+// Serve answers the stream API. When ctx ends it closes the listeners, ends the
+// live reads, finishes the other requests that have begun, and returns nil.
+func Serve(ctx context.Context, listeners Listeners, config Config) error {
+	servers, ctx := errgroup.WithContext(ctx)
+	service := streams.New(ctx, streams.Config{
+		Broker: config.Broker, MaxRequestBytes: config.MaxRequestBytes, Logger: config.Logger,
+		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration,
+	})
+	start := func(listener net.Listener, dialect http.Handler) {
+		if listener != nil {
+			server := newServer(guardOrigins(config.CORSOrigins, service, dialect), config.Logger)
+			server.TLSConfig = config.TLS.Clone()
+			servers.Go(func() error { return serve(ctx, listener, server, config.DrainTimeout) })
+		}
+	}
+	start(listeners.Pico, native.New(service))
+	start(listeners.DurableStreams, durable.New(service))
+	return servers.Wait()
 }
 
 // AdminConfig is what [ServeAdmin] needs.
@@ -53,16 +79,21 @@ type AdminConfig struct {
 	Logger *slog.Logger
 }
 
-// ServeAdmin answers /health and /ready on listener, and ends as [Serve] does.
+// ServeAdmin answers /health, /ready and /openapi.yaml on listener, and ends as [Serve] does.
 func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) error {
-	return serve(ctx, listener, admin.New(config.Ready), adminDrainTimeout, config.Logger)
+	return serve(ctx, listener, newServer(admin.New(config.Ready, native.OpenAPI), config.Logger), adminDrainTimeout)
 }
 
-func serve(ctx context.Context, listener net.Listener, handler http.Handler, drainTimeout time.Duration, logger *slog.Logger) error {
-	server := newServer(handler, logger)
+func serve(ctx context.Context, listener net.Listener, server *http.Server, drainTimeout time.Duration) error {
 	defer server.Close()
 	stopped := make(chan error, 1)
-	go func() { stopped <- server.Serve(listener) }()
+	go func() {
+		if server.TLSConfig != nil {
+			stopped <- server.ServeTLS(listener, "", "")
+			return
+		}
+		stopped <- server.Serve(listener)
+	}()
 	select {
 	case err := <-stopped:
 		return fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err)
@@ -95,6 +126,7 @@ func newServer(handler http.Handler, logger *slog.Logger) *http.Server {
 		},
 	}
 	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
 	closeUnusedOnShutdown(server)
 	return server

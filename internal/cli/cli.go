@@ -3,43 +3,58 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
+	"syscall"
 	"unicode"
 
 	"github.com/alecthomas/kong"
 )
 
-// The exit codes other than success.
-const (
-	ExitFailure = 1
-	ExitUsage   = 2
-)
-
 // Process is what a command may use of the process that it runs in.
 type Process struct {
 	Args           []string
+	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// These say which of them a person is watching.
+	StdoutIsTerminal, StderrIsTerminal bool
 	// LimitMemory asks the garbage collector to stay under so many bytes.
 	LimitMemory func(bytes int64)
 }
 
 type commands struct {
-	Serve   serveCommand   `cmd:"" help:"Serve streams over Kafka's protocol and HTTP."`
+	globals
+
+	Serve serveCommand `cmd:"" help:"Serve streams over Kafka's protocol and HTTP."`
+
+	Create createCommand `cmd:"" help:"Create a stream."`
+	Append appendCommand `cmd:"" help:"Append each line of the input as a record."`
+	Read   readCommand   `cmd:"" help:"Print a stream's records."`
+	Tail   tailCommand   `cmd:"" help:"Print a stream's last records, and with -f those that follow."`
+	Head   headCommand   `cmd:"" help:"Describe a stream."`
+	Ls     listCommand   `cmd:"" help:"List streams."`
+	Trim   trimCommand   `cmd:"" help:"Drop a stream's oldest records."`
+	Close  closeCommand  `cmd:"" help:"Make a stream take no more records."`
+	Delete deleteCommand `cmd:"" help:"Delete a stream."`
+
+	Config  configCommand  `cmd:"" help:"Keep connection flags in named profiles."`
+	Bench   benchCommand   `cmd:"" help:"Measure throughput and latency."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
 // Run runs the command line and returns its exit code. The end of ctx asks a
-// server to stop, which is no failure.
+// command to stop, which for one that has no end of its own is no failure.
 func Run(ctx context.Context, process Process) int {
-	helped := false
-	parser := newParser(&commands{},
+	helped, parsed := false, &commands{}
+	parser := newParser(parsed,
 		kong.Writers(process.Stdout, process.Stderr),
 		kong.Exit(func(int) { helped = true }),
 		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.Bind(process),
+		kong.Bind(process, &parsed.globals),
 	)
 	args := process.Args
 	if len(args) == 0 {
@@ -53,21 +68,41 @@ func Run(ctx context.Context, process Process) int {
 		fmt.Fprintf(process.Stderr, "pico: %s (see --help)\n", oneLine(err))
 		return ExitUsage
 	}
-	if err := command.Run(); err != nil {
-		fmt.Fprintf(process.Stderr, "pico: %s\n", oneLine(err))
-		return ExitFailure
+	err = command.Run()
+	if err == nil || errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE) {
+		return 0
 	}
-	return 0
+	fmt.Fprintf(process.Stderr, "pico: %s\n", oneLine(err))
+	return exitCode(err)
 }
 
 func newParser(into *commands, options ...kong.Option) *kong.Kong {
 	return kong.Must(into, append(options,
 		kong.Name("pico"),
 		kong.Description("Durable streams on object storage, over Kafka's protocol and HTTP."),
-		kong.DefaultEnvars("PICO"),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+		kong.PostBuild(nameVariables),
 		kong.Resolvers(kong.ResolverFunc(defaultForEmptyVariable)),
 		kong.WithHyphenPrefixedParameters(true), // as in --storage -2@file://./objects
 	)...)
+}
+
+// nameVariables gives one to each flag of the server and of the connection. The
+// other flags belong to one run of one command.
+func nameVariables(k *kong.Kong) error {
+	flags := k.Model.Flags
+	for _, command := range k.Model.Children {
+		if command.Name == "serve" {
+			flags = slices.Concat(flags, command.Flags)
+		}
+	}
+	for _, flag := range flags {
+		if flag.Name != "help" {
+			flag.Envs = []string{"PICO_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))}
+			flag.Tag.Envs = flag.Envs
+		}
+	}
+	return nil
 }
 
 // defaultForEmptyVariable makes an empty variable count as unset, which is what

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/server"
@@ -34,13 +35,30 @@ func TestDocsListTheRealFlags(t *testing.T) {
 	// These two depend on each other, so the parser has no default for them.
 	late := map[string]string{"meta-url": server.DefaultMetaURL, "storage": server.DefaultStorageURL}
 	actual := map[string][2]string{}
-	for _, command := range newParser(&commands{}).Model.Children {
-		for _, flag := range command.Flags {
-			actual[flag.Name] = [2]string{strings.Join(flag.Envs, " "), flag.Default + late[flag.Name]}
-		}
+	for _, flag := range newParser(&commands{}).Model.Children[0].Flags {
+		actual[flag.Name] = [2]string{strings.Join(flag.Envs, " "), flag.Default + late[flag.Name]}
 	}
 	if diff := cmp.Diff(actual, documented); diff != "" {
 		t.Errorf("(-flags +docs)\n%s", diff)
+	}
+}
+
+func TestEachClientCommandHasExamplesAndDocs(t *testing.T) {
+	page, err := os.ReadFile("../../docs/commands.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	model := newParser(&commands{}).Model
+	flags := model.Flags
+	for _, command := range model.Children[1:] {
+		if flags = append(flags, command.Flags...); !strings.Contains(command.Detail, "  pico ") && command.Name != "version" {
+			t.Errorf("the help of %s has no example", command.Name)
+		}
+	}
+	for _, flag := range flags {
+		if !regexp.MustCompile("--" + flag.Name + "[` ]").Match(page) {
+			t.Errorf("the docs lack --%s", flag.Name)
+		}
 	}
 }
 
@@ -52,6 +70,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		"no-admin": "true", "insecure-allow-remote": "1", "auto-create-topics": "FALSE",
 		"node-id": "5", "default-partitions": "6", "group-initial-rebalance-delay": "3s", "shutdown-timeout-sec": "7",
 		"max-request-size": "1000", "wal-cache-size": "256MiB", "block-cache-size": "1.5 gib",
+		"cors-origin": "HTTPS://A.example:443/,http://localhost:3000", "long-poll-timeout-sec": "8", "sse-max-duration-sec": "9",
 	}
 	want := serveCommand{
 		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w",
@@ -59,6 +78,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		NoAdmin: true, InsecureAllowRemote: true,
 		NodeID: 5, DefaultPartitions: 6, GroupInitialRebalanceDelay: 3 * time.Second, ShutdownTimeoutSec: 7,
 		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
+		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,
 	}
 	setAll := func(value func(name string) string) {
 		for name := range values {
@@ -67,7 +87,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	}
 	check := func(what string, got, want serveCommand) {
 		t.Helper()
-		if diff := cmp.Diff(want, got); diff != "" {
+		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 			t.Errorf("%s: (-want +got)\n%s", what, diff)
 		}
 	}
@@ -85,7 +105,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	setAll(func(string) string { return "" })
 	defaults := serveCommand{
 		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
-		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, ShutdownTimeoutSec: 10,
+		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
 		MaxRequestSize: 32 << 20, WALCacheSize: engine.DefaultLogCacheBytes, BlockCacheSize: engine.DefaultBlockCacheBytes,
 	}
 	check("empty variables", parse(t), defaults)
@@ -103,6 +123,7 @@ func TestBadValues(t *testing.T) {
 		"--group-initial-rebalance-delay=3000", "--group-initial-rebalance-delay=-1s", "--shutdown-timeout-sec=0",
 		"--max-request-size=1GiB", "--max-request-size=0", "--wal-cache-size=256", "--wal-cache-size=1,5GiB",
 		"--block-cache-size=-1", "--block-cache-size=lots", "--auto-create-topics=maybe", "--auth=required",
+		"--cors-origin=example.com", "--cors-origin=https://*.example.com", "--protocol=kafka", "--tls-key=k.pem", "--long-poll-timeout-sec=0",
 	} {
 		name, _, _ := strings.Cut(flag, "=")
 		wantRefusal(t, ExitUsage, []string{flag}, name)

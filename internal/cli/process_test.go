@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -28,6 +29,7 @@ func isolate(t *testing.T) string {
 	directory := t.TempDir()
 	t.Chdir(directory)
 	for name, value := range map[string]string{
+		"PICO_CONFIG": filepath.Join(t.TempDir(), "config.json"), "PICO_ENDPOINT": "127.0.0.1:0",
 		"PICO_LISTEN": "127.0.0.1:0", "PICO_KAFKA_LISTEN": "127.0.0.1:0", "PICO_ADMIN_LISTEN": "127.0.0.1:0",
 		"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true",
 		"AWS_CONFIG_FILE": filepath.Join(directory, "none"), "AWS_SHARED_CREDENTIALS_FILE": filepath.Join(directory, "none"),
@@ -46,17 +48,32 @@ type pico struct {
 	banner      string
 	memoryLimit int64
 
-	exited chan struct{} // closed once these three are set
-	code   int
-	stdout strings.Builder
-	stderr strings.Builder
-
-	mu sync.Mutex // orders the writes to stderr
+	exited         chan struct{} // closed once code is set
+	code           int
+	stdout, stderr transcript
 }
 
+// transcript is output that can be read while it is written.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (tr *transcript) Write(data []byte) (int, error) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return tr.text.Write(data)
+}
+
+func (tr *transcript) String() string {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return tr.text.String()
+}
+
+func (tr *transcript) Len() int { return len(tr.String()) }
+
 func (p *pico) Write(data []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if strings.HasPrefix(string(data), "Pico is ready.\n") {
 		p.banner = string(data)
 		close(p.ready)
@@ -64,12 +81,17 @@ func (p *pico) Write(data []byte) (int, error) {
 	return p.stderr.Write(data)
 }
 
-func launch(t *testing.T, args ...string) *pico {
+func launch(t *testing.T, args ...string) *pico { return launchIn(t, Process{Args: args}) }
+
+// launchIn fills in what the process lacks.
+func launchIn(t *testing.T, process Process) *pico {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &pico{t: t, signal: cancel, ready: make(chan struct{}), exited: make(chan struct{})}
+	process.Stdout, process.Stderr = cmp.Or[io.Writer](process.Stdout, &p.stdout), p
+	process.LimitMemory = func(bytes int64) { p.memoryLimit = bytes }
 	go func() {
 		defer close(p.exited)
-		p.code = Run(ctx, Process{Args: args, Stdout: &p.stdout, Stderr: p, LimitMemory: func(bytes int64) { p.memoryLimit = bytes }})
+		p.code = Run(ctx, process)
 	}()
 	t.Cleanup(func() {
 		cancel()

@@ -32,6 +32,13 @@ type serveCommand struct {
 	KafkaAdvertise      address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
 	InsecureAllowRemote bool    `group:"Network" default:"false" help:"Allow addresses beyond loopback. Whoever reaches them can read, write and delete everything."`
 
+	DSListen           address  `group:"HTTP" name:"ds-listen" placeholder:"HOST:PORT" help:"Another address, which speaks Durable Streams."`
+	CORSOrigin         []origin `group:"HTTP" placeholder:"ORIGIN" help:"Let the web pages of an origin, such as https://example.com, use the API. * is all."`
+	TLSCertificate     string   `group:"HTTP" placeholder:"FILE" help:"Serve the HTTP API over TLS, with this PEM certificate chain."`
+	TLSKey             string   `group:"HTTP" placeholder:"FILE" help:"The certificate's PEM key."`
+	LongPollTimeoutSec int      `group:"HTTP" default:"25" help:"Seconds that a long poll waits for a record."`
+	SSEMaxDurationSec  int      `group:"HTTP" default:"55" help:"Seconds after which a stream of events ends, for its reader to resume."`
+
 	NodeID                     int32         `group:"Kafka" default:"1" help:"This node's id, which is Kafka's broker id."`
 	AutoCreateTopics           bool          `group:"Kafka" default:"true" negatable:"" help:"Create a topic when a Kafka client asks for it. On by default."`
 	DefaultPartitions          int           `group:"Kafka" default:"1" help:"Partitions of a topic made through Kafka that names no number."`
@@ -58,6 +65,9 @@ func (c *serveCommand) Validate() error {
 		{c.KafkaListen != "", "--kafka-listen needs HOST:PORT"},
 		{c.AdminListen != "" || c.NoAdmin, "--admin-listen needs HOST:PORT; to do without it, use --no-admin"},
 		{c.KafkaAdvertise == "" || c.KafkaAdvertise.reachable(), "--kafka-advertise needs a host and a port that clients can connect to"},
+		{(c.TLSCertificate == "") == (c.TLSKey == ""), "--tls-certificate and --tls-key go together"},
+		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= day, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", day)},
+		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
 		{c.NodeID >= 0, "--node-id cannot be negative"},
 		{
 			c.DefaultPartitions >= 1 && c.DefaultPartitions <= server.MaxPartitions,
@@ -80,7 +90,10 @@ func (c *serveCommand) Validate() error {
 }
 
 // Run serves until ctx ends.
-func (c *serveCommand) Run(ctx context.Context, process Process) error {
+func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) error {
+	if g.Protocol == durableStreams && c.DSListen != "" {
+		return usage("--ds-listen serves Durable Streams beside Pico's protocol, so it cannot go with --protocol ds")
+	}
 	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
 	if err != nil {
 		return err
@@ -96,6 +109,12 @@ func (c *serveCommand) Run(ctx context.Context, process Process) error {
 		KafkaListen:           string(c.KafkaListen),
 		KafkaAdvertise:        string(c.KafkaAdvertise),
 		AllowRemote:           c.InsecureAllowRemote,
+		DurableListen:         string(c.DSListen),
+		DurableOnly:           g.Protocol == durableStreams,
+		TLSCertificate:        c.TLSCertificate,
+		TLSKey:                c.TLSKey,
+		LongPollTimeout:       time.Duration(c.LongPollTimeoutSec) * time.Second,
+		SSEMaxDuration:        time.Duration(c.SSEMaxDurationSec) * time.Second,
 		NodeID:                c.NodeID,
 		AutoCreateTopics:      c.AutoCreateTopics,
 		DefaultPartitions:     c.DefaultPartitions,
@@ -107,6 +126,9 @@ func (c *serveCommand) Run(ctx context.Context, process Process) error {
 		Logger:                slog.New(slog.NewTextHandler(process.Stderr, nil)),
 		OnReady:               func(places server.Places) { announce(process.Stderr, places) },
 	}
+	for _, allowed := range c.CORSOrigin {
+		config.CORSOrigins = append(config.CORSOrigins, string(allowed))
+	}
 	if !c.NoAdmin {
 		config.AdminListen = string(c.AdminListen)
 	}
@@ -117,16 +139,17 @@ func (c *serveCommand) Run(ctx context.Context, process Process) error {
 func announce(w io.Writer, places server.Places) {
 	var text strings.Builder
 	text.WriteString("Pico is ready.\n")
-	for _, line := range []struct{ label, scheme, place string }{
-		{"kafka", "", places.Kafka},
-		{"http", "http://", places.HTTP},
-		{"admin", "http://", places.Admin},
-		{"storage", "", places.Storage},
-		{"log", "", places.Log},
-		{"metadata", "", places.Metadata},
+	for _, line := range []struct{ label, place string }{
+		{"kafka", places.Kafka},
+		{"http", places.HTTP},
+		{"ds", places.Durable},
+		{"admin", places.Admin},
+		{"storage", places.Storage},
+		{"log", places.Log},
+		{"metadata", places.Metadata},
 	} {
 		if line.place != "" {
-			fmt.Fprintf(&text, "  %-9s %s%s\n", line.label, line.scheme, line.place)
+			fmt.Fprintf(&text, "  %-9s %s\n", line.label, line.place)
 		}
 	}
 	_, _ = io.WriteString(w, text.String()) // a node serves whether or not anyone is watching

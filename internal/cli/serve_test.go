@@ -73,7 +73,7 @@ func TestMemoryLimit(t *testing.T) {
 		}
 	}
 	check(328)
-	check(254, "--wal-cache-size=20MiB", "--block-cache-size=10MiB")
+	check(166, "--wal-cache-size=20MiB", "--block-cache-size=10MiB")
 	check(0, "--meta-url=sqlite::memory:")
 	t.Setenv("GOMEMLIMIT", "1GiB")
 	check(0)

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"net"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -46,4 +47,41 @@ func (a address) reachable() bool {
 	host, port, _ := net.SplitHostPort(string(a))
 	number, _ := strconv.Atoi(port)
 	return host != "" && !net.ParseIP(host).IsUnspecified() && number != 0
+}
+
+// origin is a web page's scheme, host and port as a browser sends them, or "*".
+type origin string
+
+func (o *origin) UnmarshalText(text []byte) error {
+	typed := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(string(text)), "/"))
+	parsed, err := url.Parse(typed)
+	if typed != "*" && (err != nil || parsed.Host == "" || strings.Contains(typed, "*") || typed != parsed.Scheme+"://"+parsed.Host) {
+		return fmt.Errorf("%q is not an origin: write a scheme and a host, such as https://example.com, or *", text)
+	}
+	*o = origin(strings.TrimSuffix(typed, map[string]string{"http": ":80", "https": ":443"}[parsed.Scheme]))
+	return nil
+}
+
+// protocol is a dialect of the HTTP API, or empty if none was named.
+type protocol string
+
+const durableStreams protocol = "ds"
+
+func (p *protocol) UnmarshalText(text []byte) error {
+	*p = protocol(strings.ToLower(strings.TrimSpace(string(text))))
+	if *p != "" && *p != "pico" && *p != durableStreams {
+		return fmt.Errorf("%q is not a protocol: write pico or ds", text)
+	}
+	return nil
+}
+
+// streamPath is a stream's name, with the leading slash that it may be typed without.
+type streamPath string
+
+func (p *streamPath) UnmarshalText(text []byte) error {
+	*p = streamPath("/" + strings.TrimPrefix(string(text), "/"))
+	if *p == "/" || strings.HasPrefix(string(text), "-") || strings.Contains(string(text), "://") {
+		return fmt.Errorf("%q is not a stream's name: write a path such as /orders/eu, and give the server with --endpoint", text)
+	}
+	return nil
 }

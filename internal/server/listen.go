@@ -14,7 +14,7 @@ import (
 // freePortAttempts bounds the search for a port that is free on both loopbacks.
 const freePortAttempts = 5
 
-type listeners struct{ kafka, http, admin net.Listener }
+type listeners struct{ kafka, http, durable, admin net.Listener }
 
 func (l *listeners) bind(ctx context.Context, config Config) error {
 	for _, want := range []struct {
@@ -23,6 +23,7 @@ func (l *listeners) bind(ctx context.Context, config Config) error {
 	}{
 		{"--kafka-listen", config.KafkaListen, &l.kafka},
 		{"--listen", config.HTTPListen, &l.http},
+		{"--ds-listen", config.DurableListen, &l.durable},
 		{"--admin-listen", config.AdminListen, &l.admin},
 	} {
 		if want.address == "" {
@@ -40,7 +41,7 @@ func (l *listeners) bind(ctx context.Context, config Config) error {
 }
 
 func (l *listeners) close() {
-	for _, listener := range []net.Listener{l.kafka, l.http, l.admin} {
+	for _, listener := range []net.Listener{l.kafka, l.http, l.durable, l.admin} {
 		if listener != nil {
 			_ = listener.Close() // a front end that ran has closed it already
 		}

@@ -4,9 +4,11 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +35,14 @@ type Config struct {
 	KafkaAdvertise          string
 	AllowRemote             bool
 
+	// DurableListen speaks Durable Streams, and so does HTTPListen if DurableOnly.
+	DurableListen string
+	DurableOnly   bool
+	// TLSCertificate and TLSKey are PEM files, or empty.
+	TLSCertificate, TLSKey          string
+	CORSOrigins                     []string
+	LongPollTimeout, SSEMaxDuration time.Duration
+
 	NodeID                int32
 	AutoCreateTopics      bool
 	DefaultPartitions     int
@@ -50,13 +60,15 @@ type Config struct {
 
 // Places says where a node listens and keeps its data. One that it lacks is empty.
 type Places struct {
-	Kafka, HTTP, Admin     string
+	Kafka                  string // host:port
+	HTTP, Durable, Admin   string // URLs
 	Storage, Log, Metadata string
 }
 
 type server struct {
 	config    Config
 	listeners listeners
+	tls       *tls.Config
 	readiness atomic.Pointer[func() error]
 }
 
@@ -64,10 +76,20 @@ type server struct {
 // until the node cannot go on.
 func Run(ctx context.Context, config Config) error {
 	s := &server{config: config}
+	if config.TLSCertificate != "" {
+		certificate, err := tls.LoadX509KeyPair(config.TLSCertificate, config.TLSKey)
+		if err != nil {
+			return fmt.Errorf("--tls-certificate and --tls-key must be a certificate and its key, in PEM: %w", err)
+		}
+		s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	}
 	// Ports come before data, so that a taken one changes nothing.
 	defer s.listeners.close()
 	if err := s.listeners.bind(ctx, config); err != nil {
 		return err
+	}
+	if config.DurableOnly {
+		s.listeners.http, s.listeners.durable = nil, s.listeners.http
 	}
 	s.notReady("starting")
 	defer s.startAdmin(ctx)()
@@ -128,8 +150,9 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 		})
 	})
 	frontEnds.Go(func() error {
-		return http.Serve(serving, s.listeners.http, http.Config{
-			Broker: n.broker, MaxRequestBytes: config.MaxRequestBytes,
+		return http.Serve(serving, http.Listeners{Pico: s.listeners.http, DurableStreams: s.listeners.durable}, http.Config{
+			Broker: n.broker, TLS: s.tls, CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes,
+			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration,
 			DrainTimeout: drainTimeout, Logger: config.Logger,
 		})
 	})
@@ -153,14 +176,22 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 
 func (s *server) places(n *node) Places {
 	places := Places{
-		Kafka: s.listeners.kafka.Addr().String(), HTTP: s.listeners.http.Addr().String(),
+		Kafka: s.listeners.kafka.Addr().String(), HTTP: urlOf(s.listeners.http, s.tls),
+		Durable: urlOf(s.listeners.durable, s.tls), Admin: urlOf(s.listeners.admin, nil),
 		Storage: n.store.Info().URL, Metadata: n.db.Location(),
-	}
-	if s.listeners.admin != nil {
-		places.Admin = s.listeners.admin.Addr().String()
 	}
 	if n.logStore != nil {
 		places.Log = n.logStore.Info().URL
 	}
 	return places
+}
+
+func urlOf(listener net.Listener, security *tls.Config) string {
+	switch {
+	case listener == nil:
+		return ""
+	case security != nil:
+		return "https://" + listener.Addr().String()
+	}
+	return "http://" + listener.Addr().String()
 }

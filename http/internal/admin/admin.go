@@ -3,6 +3,7 @@ package admin
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 )
 
@@ -12,9 +13,14 @@ type probe struct {
 }
 
 // New returns the handler of /health, which says that the process is up, and of
-// /ready, which says what ready does.
-func New(ready func() error) http.Handler {
+// /ready, which says what ready does. It also serves the stream API's description,
+// for which the API's own address has no path to spare.
+func New(ready func() error, openAPI string) http.Handler {
 	mux := http.NewServeMux()
+	mux.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/yaml")
+		_, _ = io.WriteString(w, openAPI) // it fails only if the client has gone
+	})
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		answer(w, http.StatusOK, probe{Status: "ok"})
 	})

@@ -1,21 +1,40 @@
 package native
 
 import (
-	"bytes"
 	"iter"
+	"math"
 	"net/http"
+	"slices"
+	"strings"
 
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/batch"
 )
 
-// bodyForm turns a body into records that have key. They are views of the body,
-// and the sequence can be run again.
-type bodyForm func(body, key []byte) (iter.Seq[batch.Record], error)
+const (
+	binaryBatchType = "application/vnd.picomq.batch"
+	jsonBatchType   = binaryBatchType + "+json"
+)
+
+// bodyForm turns a body into records. The sequence can be run again.
+type bodyForm func(*streams.Body) (iter.Seq[batch.Record], error)
+
+func (h handler) post(w http.ResponseWriter, r request) error {
+	if r.Header[headerTrimSeq] != nil {
+		return h.trim(w, r)
+	}
+	return h.append(w, r)
+}
 
 // append checks all that it can before it reads the body, so that a client that
 // sent Expect: 100-continue is spared the upload.
-func (h *handler) append(w http.ResponseWriter, r request) error {
+func (h handler) append(w http.ResponseWriter, r request) error {
 	form, err := formOf(r)
+	if err != nil {
+		return err
+	}
+	conditions, err := conditionsOf(r)
 	if err != nil {
 		return err
 	}
@@ -23,16 +42,12 @@ func (h *handler) append(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	var key []byte
-	if given := r.Header[headerKey]; given != nil {
-		key = []byte(given[0])
-	}
-	partition, known, err := r.partition(stream)
-	if err == nil && !known {
-		partition, err = stream.PartitionFor(key)
-	}
-	if err != nil {
-		return err
+	var partition streams.Partition
+	byKeys := !r.knowsPartition(stream) && !conditions.Close && conditions.Match == nil
+	if !byKeys {
+		if partition, err = r.partition(stream); err != nil {
+			return err
+		}
 	}
 
 	body, err := h.service.ReadBody(w, r.Request)
@@ -40,50 +55,96 @@ func (h *handler) append(w http.ResponseWriter, r request) error {
 		return err
 	}
 	defer body.Release()
-	records, err := form(body.Data, key)
+	records := slices.Values([]batch.Record(nil))
+	if len(body.Data) > 0 || !conditions.Close {
+		records, err = form(body)
+	}
+	if err == nil && byKeys {
+		partition, err = stream.PartitionFor(records, conditions.Writer.Name)
+	}
 	if err != nil {
 		return err
 	}
-	receipt, err := partition.Append(r.Context(), body, records)
-	if err != nil {
+	receipt, err := partition.Append(r.Context(), body, records, conditions)
+	if words.DescribeAppend(w, conditions.Writer, receipt); err != nil {
 		return err
 	}
-	setNumber(w, headerPartition, int64(partition.Index))
-	setNumber(w, headerStartSeq, receipt.Offset)
-	setNumber(w, headerNextSeq, receipt.Next)
-	setNumber(w, headerTimestamp, receipt.Timestamp)
+	streams.SetNumber(w, headerPartition, int64(partition.Index))
+	streams.SetNumber(w, headerNextSeq, receipt.Next)
+	// Of a repeat no more is known than where a producer's last append is.
+	if receipt.Writer == conditions.Writer {
+		streams.SetNumber(w, headerStartSeq, receipt.Offset)
+	}
+	if !receipt.Duplicate {
+		streams.SetNumber(w, headerTimestamp, receipt.Timestamp)
+	}
 	return nil
+}
+
+func conditionsOf(r request) (a engine.Append, err error) {
+	if a.Writer, err = words.Writer(r.Header); err != nil {
+		return a, err
+	}
+	if a.Match, err = r.headerNumber(headerMatchSeq, 0, math.MaxInt64); err != nil {
+		return a, err
+	}
+	a.Close, err = r.closes()
+	return a, err
 }
 
 func formOf(r request) (bodyForm, error) {
 	lines, err := r.flag("lines")
-	if lines {
-		return recordPerLine, nil
+	if err != nil {
+		return nil, err
 	}
-	return oneRecord, err
-}
-
-func oneRecord(body, key []byte) (iter.Seq[batch.Record], error) {
-	return func(yield func(batch.Record) bool) { yield(batch.Record{Key: key, Value: body}) }, nil
-}
-
-// recordPerLine drops only what frames the lines: their ends, and the byte order
-// mark with which some editors begin a file. It refuses text that it would cut in
-// the wrong places.
-func recordPerLine(body, key []byte) (iter.Seq[batch.Record], error) {
-	if bytes.HasPrefix(body, []byte("\xff\xfe")) || bytes.HasPrefix(body, []byte("\xfe\xff")) {
-		return nil, badRequest("the body is UTF-16, which ?lines cannot split; save it as UTF-8")
+	var key []byte
+	if given := r.Header[headerKey]; given != nil {
+		key = []byte(given[0])
 	}
-	if bytes.IndexByte(body, '\n') < 0 && bytes.IndexByte(bytes.TrimRight(body, "\r"), '\r') >= 0 {
-		return nil, badRequest("the body's lines end in CR alone; ?lines needs LF or CRLF")
+	mediaType := streams.MediaType(r.Header.Get("Content-Type"))
+	isBatch := strings.HasPrefix(mediaType, "application/vnd.picomq.")
+	switch {
+	case isBatch && (lines || key != nil):
+		return nil, streams.BadRequest("a batch has its own records and keys, so it takes neither ?lines nor %s", headerKey)
+	case mediaType == binaryBatchType:
+		return func(body *streams.Body) (iter.Seq[batch.Record], error) { return binaryRecords(body.Data) }, nil
+	case mediaType == jsonBatchType:
+		return func(body *streams.Body) (iter.Seq[batch.Record], error) { return jsonRecords(r.Context(), body) }, nil
+	case isBatch:
+		return nil, streams.BadRequest("the media type %.100q is not supported; a batch is %s or %s", mediaType, jsonBatchType, binaryBatchType)
+	case lines:
+		return func(body *streams.Body) (iter.Seq[batch.Record], error) { return recordPerLine(body.Data, key) }, nil
 	}
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	return func(yield func(batch.Record) bool) {
-		for line := range bytes.SplitSeq(body, []byte("\n")) {
-			line = bytes.TrimSuffix(line, []byte("\r"))
-			if len(line) > 0 && !yield(batch.Record{Key: key, Value: line}) {
-				return
-			}
-		}
+	return func(body *streams.Body) (iter.Seq[batch.Record], error) {
+		return slices.Values([]batch.Record{{Key: key, Value: body.Data}}), nil
 	}, nil
+}
+
+func (h handler) trim(w http.ResponseWriter, r request) error {
+	others := slices.ContainsFunc([]string{headerKey, headerMatchSeq, words.Closed, words.ProducerID, words.ProducerEpoch, words.ProducerSeq},
+		func(name string) bool { return r.Header[name] != nil })
+	if others || r.has("lines") || hasBody(r.Request) {
+		return streams.BadRequest("%s goes alone, with no body and no other Pico- header", headerTrimSeq)
+	}
+	start, err := r.headerNumber(headerTrimSeq, 0, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	partition, err := h.openPartition(r)
+	if err != nil {
+		return err
+	}
+	info, err := partition.Trim(r.Context(), *start)
+	if err == nil {
+		describePartition(w, info)
+	}
+	return err
+}
+
+func (h handler) openPartition(r request) (streams.Partition, error) {
+	stream, err := h.open(r)
+	if err != nil {
+		return streams.Partition{}, err
+	}
+	return r.partition(stream)
 }

@@ -1,11 +1,13 @@
-// Package native is Pico's own HTTP dialect: its headers, parameters, formats and
-// errors. What a request does to a topic is in package streams.
+// Package native is Pico's own HTTP dialect: its headers, parameters and formats.
+// What a request does to a topic is in package streams.
 package native
 
 import (
+	_ "embed" // for the description
 	"fmt"
-	"log/slog"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/pico/pico/http/internal/streams"
@@ -14,84 +16,101 @@ import (
 
 // The dialect's headers, spelled as net/http keys them.
 const (
-	headerPartitions = "Pico-Partitions"
-	headerPartition  = "Pico-Partition"
-	headerKey        = "Pico-Key"
-	headerKafkaTopic = "Pico-Kafka-Topic"
-	headerStartSeq   = "Pico-Start-Seq"
-	headerNextSeq    = "Pico-Next-Seq"
-	headerTimestamp  = "Pico-Timestamp"
-	headerUpToDate   = "Pico-Up-To-Date"
+	headerPartitions     = "Pico-Partitions"
+	headerRetentionMs    = "Pico-Retention-Ms"
+	headerRetentionBytes = "Pico-Retention-Bytes"
+	headerKafkaTopic     = "Pico-Kafka-Topic"
+	headerPartition      = "Pico-Partition"
+	headerKey            = "Pico-Key"
+	headerMatchSeq       = "Pico-Match-Seq"
+	headerTrimSeq        = "Pico-Trim-Seq"
+	headerStartSeq       = "Pico-Start-Seq"
+	headerNextSeq        = "Pico-Next-Seq"
+	headerTimestamp      = "Pico-Timestamp"
+	headerCursor         = "Pico-Cursor"
+	headerLastEventID    = "Last-Event-Id"
+	headerIfNoneMatch    = "If-None-Match"
 )
 
-const allowedMethods = "GET, HEAD, POST, PUT, DELETE"
+var words = streams.Vocabulary{
+	ProducerID: "Pico-Producer-Id", ProducerEpoch: "Pico-Producer-Epoch", ProducerSeq: "Pico-Producer-Seq",
+	ExpectedSeq: "Pico-Expected-Seq", ReceivedSeq: "Pico-Received-Seq",
+	TTL: "Pico-Ttl", ExpiresAt: "Pico-Expires-At", Closed: "Pico-Closed", UpToDate: "Pico-Up-To-Date",
+}
+
+// OpenAPI describes the dialect.
+//
+//go:embed openapi.yaml
+var OpenAPI string
+
+const settingsPrefix = "/_streams/"
 
 // operation is what a method does, and all that a request may say to it.
 type operation struct {
-	serve      func(*handler, http.ResponseWriter, request) error
+	serve      func(handler, http.ResponseWriter, request) error
 	parameters []string
 	headers    []string
 }
 
-type handler struct {
-	service    *streams.Service
-	logger     *slog.Logger
-	operations map[string]operation
-	origins    *http.CrossOriginProtection
-}
+// A resource is a kind of path, with its operations by method.
+type resource map[string]operation
+
+var (
+	topicResource = resource{
+		http.MethodPut: {serve: handler.create, headers: []string{
+			headerPartitions, headerRetentionMs, headerRetentionBytes, words.TTL, words.ExpiresAt, words.Closed,
+		}},
+		http.MethodPost: {serve: handler.post, parameters: []string{"partition", "lines"}, headers: []string{
+			headerKey, headerMatchSeq, headerTrimSeq, words.Closed, words.ProducerID, words.ProducerEpoch, words.ProducerSeq,
+		}},
+		http.MethodGet: {
+			serve:      handler.read,
+			parameters: []string{"partition", "seq", "since", "count", "bytes", "format", "live", "cursor"},
+			headers:    []string{headerIfNoneMatch, headerLastEventID},
+		},
+		http.MethodHead:   {serve: handler.inspect, parameters: []string{"partition"}},
+		http.MethodDelete: {serve: handler.delete},
+	}
+	listResource     = resource{http.MethodGet: {serve: handler.list, parameters: []string{"prefix", "limit", "start_after"}}}
+	settingsResource = resource{http.MethodGet: {serve: handler.showSettings}, http.MethodPatch: {serve: handler.patchSettings}}
+)
+
+type handler struct{ service *streams.Service }
 
 // New returns the dialect's handler. It must not sit behind a [http.ServeMux],
 // which would clean and redirect the paths that name topics.
-func New(service *streams.Service, logger *slog.Logger) http.Handler {
-	readParameters := []string{"partition", "seq", "count", "bytes", "format"}
-	return &handler{
-		service: service, logger: logger, origins: http.NewCrossOriginProtection(),
-		operations: map[string]operation{
-			http.MethodPut:    {serve: (*handler).create, headers: []string{headerPartitions}},
-			http.MethodPost:   {serve: (*handler).append, parameters: []string{"partition", "lines"}, headers: []string{headerKey}},
-			http.MethodGet:    {serve: (*handler).read, parameters: readParameters},
-			http.MethodHead:   {serve: (*handler).inspect, parameters: []string{"partition"}},
-			http.MethodDelete: {serve: (*handler).delete},
-		},
-	}
-}
+func New(service *streams.Service) http.Handler { return handler{service} }
 
-func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := h.dispatch(w, r); err != nil {
-		h.fail(w, r, err)
+		h.service.Fail(w, r, err)
 	}
 }
 
-func (h *handler) dispatch(w http.ResponseWriter, r *http.Request) error {
-	// A page on any site can make its visitor's browser POST to loopback.
-	if h.origins.Check(r) != nil {
-		return errCrossOrigin
+func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
+	found, path := topicResource, r.URL.Path
+	switch {
+	case path == "/":
+		found = listResource
+	case strings.HasPrefix(path, settingsPrefix):
+		found, path = settingsResource, path[len(settingsPrefix)-1:]
+	case path == "/_groups", strings.HasPrefix(path, "/_groups/"):
+		return streams.BadRequest("the paths under /_groups are reserved")
 	}
-	if err := checkPath(r); err != nil {
-		return err
-	}
-	op, ok := h.operations[r.Method]
+	op, ok := found[r.Method]
 	if !ok {
-		w.Header().Set("Allow", allowedMethods)
-		return fmt.Errorf("%w: use one of %s", errMethod, allowedMethods)
+		allowed := strings.Join(slices.Sorted(maps.Keys(found)), ", ")
+		w.Header().Set("Allow", allowed)
+		return fmt.Errorf("%w: this path takes %s", streams.ErrMethod, allowed)
 	}
 	checked, err := newRequest(r, broker.Anonymous(), op)
 	if err != nil {
 		return err
 	}
+	checked.path = path
 	return op.serve(h, w, checked)
 }
 
-func checkPath(r *http.Request) error {
-	switch path := r.URL.Path; {
-	case path == "/" && r.Method == http.MethodGet:
-		return unsupported("listing topics")
-	case strings.HasPrefix(path, "/_streams/"), path == "/_groups", strings.HasPrefix(path, "/_groups/"):
-		return unsupported("the API under /_streams/ and /_groups, whose paths are reserved,")
-	}
-	return nil
-}
-
-func (h *handler) open(r request) (streams.Stream, error) {
-	return h.service.Open(r.Context(), r.who, r.URL.Path)
+func (h handler) open(r request) (streams.Stream, error) {
+	return h.service.Open(r.Context(), r.who, r.path)
 }

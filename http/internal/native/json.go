@@ -7,24 +7,25 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/batch"
 )
 
 // writeJSON streams a record. Package json would hold all of it in memory, where
 // escapes can make it six times its size, and cannot repeat a header's name.
 func writeJSON(w *bufio.Writer, record batch.Record) {
-	put(w, `{"seq":`)
+	streams.Put(w, `{"seq":`)
 	writeNumber(w, record.Offset)
-	put(w, `,"timestamp":`)
+	streams.Put(w, `,"timestamp":`)
 	writeNumber(w, record.Timestamp)
 	writeField(w, "key", record.Key)
-	put(w, `,"headers":`)
+	streams.Put(w, `,"headers":`)
 	if skipped := writeHeaders(w, record.Headers, true); skipped {
-		put(w, `,"headers_b64":`)
+		streams.Put(w, `,"headers_b64":`)
 		writeHeaders(w, record.Headers, false)
 	}
 	writeField(w, "body", record.Value)
-	put(w, "}")
+	streams.Put(w, "}")
 }
 
 func writeNumber(w *bufio.Writer, number int64) {
@@ -33,66 +34,45 @@ func writeNumber(w *bufio.Writer, number int64) {
 
 func writeField(w *bufio.Writer, name string, value []byte) {
 	text := utf8.Valid(value)
-	put(w, `,"`)
-	put(w, name)
+	streams.Put(w, `,"`)
+	streams.Put(w, name)
 	if !text {
-		put(w, "_b64")
+		streams.Put(w, "_b64")
 	}
-	put(w, `":`)
+	streams.Put(w, `":`)
 	writeValue(w, value, text)
 }
 
 // writeHeaders writes the headers whose values are text, or else the others.
 func writeHeaders(w *bufio.Writer, headers []batch.Header, text bool) (skipped bool) {
-	put(w, "{")
+	streams.Put(w, "{")
 	separator := ""
 	for _, header := range headers {
 		if utf8.Valid(header.Value) != text {
 			skipped = true
 			continue
 		}
-		put(w, separator)
-		writeString(w, []byte(strings.ToValidUTF8(header.Key, "\ufffd")))
-		put(w, ":")
+		streams.Put(w, separator)
+		streams.WriteJSONString(w, []byte(strings.ToValidUTF8(header.Key, "\ufffd")))
+		streams.Put(w, ":")
 		writeValue(w, header.Value, text)
 		separator = ","
 	}
-	put(w, "}")
+	streams.Put(w, "}")
 	return skipped
 }
 
 func writeValue(w *bufio.Writer, value []byte, text bool) {
 	switch {
 	case value == nil:
-		put(w, "null")
+		streams.Put(w, "null")
 	case text:
-		writeString(w, value)
+		streams.WriteJSONString(w, value)
 	default:
-		put(w, `"`)
+		streams.Put(w, `"`)
 		encoder := base64.NewEncoder(base64.StdEncoding, w)
 		_, _ = encoder.Write(value)
 		_ = encoder.Close()
-		put(w, `"`)
+		streams.Put(w, `"`)
 	}
-}
-
-// writeString quotes text, which is valid UTF-8.
-func writeString(w *bufio.Writer, text []byte) {
-	const hex = "0123456789abcdef"
-	put(w, `"`)
-	plainFrom := 0
-	for i, c := range text {
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		_, _ = w.Write(text[plainFrom:i])
-		plainFrom = i + 1
-		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
-			_, _ = w.Write(append(w.AvailableBuffer(), '\\', `"\nrt`[short]))
-		} else {
-			_, _ = w.Write(append(w.AvailableBuffer(), '\\', 'u', '0', '0', hex[c>>4], hex[c&0xf]))
-		}
-	}
-	_, _ = w.Write(text[plainFrom:])
-	put(w, `"`)
 }

@@ -2,118 +2,150 @@ package native
 
 import (
 	"bufio"
-	"cmp"
+	"fmt"
 	"math"
 	"net/http"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/batch"
 )
 
-const (
-	defaultPageBytes = 4 << 20
-	writeBufferBytes = 32 << 10
+var (
+	jsonFormat  = streams.Format{Name: "json", ContentType: "application/json", Open: "[", Between: ",\n", Close: "]\n", Record: writeJSON}
+	eventFormat = streams.Format{Open: "event: data\ndata: [", Between: ",", Close: "]\n", Record: writeJSON}
+
+	formats = map[string]streams.Format{
+		"":       jsonFormat,
+		"json":   jsonFormat,
+		"binary": {Name: "binary", ContentType: binaryBatchType, Head: writeBinaryHead, Record: writeBinary},
+		"raw":    {Name: "raw", Record: streams.WriteBody},
+		"lines":  {Name: "lines", ContentType: "text/plain; charset=utf-8", Record: writeLine},
+	}
 )
 
-// format is how a page is written. Its functions leave a failure in the writer.
-type format struct {
-	contentType          string // empty for the topic's own
-	open, between, close string
-	record               func(*bufio.Writer, batch.Record)
-}
-
-func formatOf(r request) (format, error) {
-	switch name := r.query["format"]; name {
-	case "", "json":
-		return format{contentType: "application/json", open: "[", between: ",\n", close: "]\n", record: writeJSON}, nil
-	case "raw":
-		return format{record: writeBody}, nil
-	case "lines":
-		return format{contentType: "text/plain; charset=utf-8", record: writeLine}, nil
-	default:
-		return format{}, badRequest("the format %.100q is not supported; use json, raw or lines", name)
-	}
-}
-
-func writeBody(w *bufio.Writer, record batch.Record) { _, _ = w.Write(record.Value) }
-
 func writeLine(w *bufio.Writer, record batch.Record) {
-	writeBody(w, record)
-	put(w, "\n")
+	streams.WriteBody(w, record)
+	streams.Put(w, "\n")
 }
 
-func put(w *bufio.Writer, text string) { _, _ = w.WriteString(text) }
-
-func (h *handler) read(w http.ResponseWriter, r request) error {
-	format, err := formatOf(r)
+func (h handler) read(w http.ResponseWriter, r request) error {
+	format, live, err := modeOf(r)
 	if err != nil {
 		return err
 	}
-	stream, err := h.open(r)
+	partition, err := h.openPartition(r)
 	if err != nil {
 		return err
 	}
-	partition, known, err := r.partition(stream)
+	want, fixed, err := rangeOf(r, partition)
 	if err != nil {
 		return err
 	}
-	if !known {
-		return badRequest("the topic has %d partitions; name one with ?partition=N, counting from 0", stream.Partitions)
+	read := partition.Read
+	if live == "long-poll" {
+		read = partition.Poll
 	}
-	page, err := readPage(r, partition)
+	page, err := read(r.Context(), want)
 	if err != nil {
 		return err
 	}
 	defer page.Release()
 
-	w.Header().Set("Content-Type", cmp.Or(format.contentType, stream.ContentType))
-	setNumber(w, headerNextSeq, page.Next)
-	if page.UpToDate() {
-		w.Header().Set(headerUpToDate, "true")
+	// An EventSource comes back after every response but a 204.
+	ended := page.Count == 0 && (live == "long-poll" || page.Final() && r.Header[headerLastEventID] != nil)
+	if live == "sse" && !ended {
+		partition.Follow(w, r.Request, page, want, writeEvents)
+		return nil
 	}
-	h.writePage(w, r, page, format)
+	streams.SetNumber(w, headerNextSeq, page.Next)
+	streams.SetNumber(w, headerCursor, streams.Cursor(r.word("cursor")))
+	if words.DescribePage(w, page); ended {
+		w.WriteHeader(http.StatusNoContent)
+		return nil
+	}
+	partition.Send(w, r.Request, page, format, fixed)
 	return nil
 }
 
-func readPage(r request, partition streams.Partition) (_ *streams.Page, err error) {
-	var want streams.Range
-	if want.MaxRecords, err = r.number("count", 1, math.MaxInt64); err != nil {
-		return nil, err
+// modeOf lets Accept choose what no parameter has.
+func modeOf(r request) (format streams.Format, live string, _ error) {
+	name, live, accepted := r.word("format"), r.word("live"), streams.MediaType(r.Header.Get("Accept"))
+	if live == "" && accepted == "text/event-stream" {
+		live = "sse"
 	}
-	if want.MaxBytes, err = r.number("bytes", 1, defaultPageBytes); err != nil {
-		return nil, err
+	if name == "" && accepted == binaryBatchType {
+		name = "binary"
 	}
-	if r.query["seq"] == "now" {
-		info, err := partition.Stat(r.Context())
-		if err != nil {
-			return nil, err
-		}
-		want.From = info.End
-	} else if want.From, err = r.number("seq", 0, 0); err != nil {
-		return nil, badRequest("%w; or it may be now", err)
+	format, known := formats[name]
+	switch {
+	case !known:
+		return format, "", streams.BadRequest("the format %.100q is not supported; use json, binary, raw or lines", name)
+	case live != "" && live != "long-poll" && live != "sse":
+		return format, "", streams.BadRequest("live must be long-poll or sse, not %.100q", live)
+	case live == "sse" && format.Name != "json":
+		return format, "", streams.BadRequest("live=sse sends JSON, so it cannot have format=%s", name)
+	case live != "sse" && r.Header[headerLastEventID] != nil:
+		return format, "", streams.BadRequest("Last-Event-ID is for live=sse")
 	}
-	return partition.Read(r.Context(), want)
+	return format, live, nil
 }
 
-// writePage breaks the response off if it cannot finish. The status has gone, and
-// a page that merely ended early would pass for a whole one.
-func (h *handler) writePage(w http.ResponseWriter, r request, page *streams.Page, format format) {
-	out := bufio.NewWriterSize(streams.PacedWriter(w), writeBufferBytes)
-	put(out, format.open)
-	separator := ""
-	for record, err := range page.Records() {
-		if err != nil {
-			h.logFailure(r.Request, err)
-			panic(http.ErrAbortHandler)
-		}
-		if _, err := out.WriteString(separator); err != nil {
-			break
-		}
-		format.record(out, record)
-		separator = format.between
+// rangeOf also reports whether the start is the same whenever the request is made.
+func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed bool, err error) {
+	if want.MaxRecords, err = r.number("count", 1); err != nil {
+		return want, false, err
 	}
-	put(out, format.close)
-	if out.Flush() != nil {
-		panic(http.ErrAbortHandler)
+	if want.MaxBytes, err = r.number("bytes", 1); err != nil {
+		return want, false, err
 	}
+	switch resumed := r.Header.Get(headerLastEventID); {
+	case r.has("seq") && r.has("since"):
+		err = streams.BadRequest("give seq or since, not both")
+	case resumed != "":
+		want.From, err = streams.ParseNumber("Last-Event-ID", resumed, 0, math.MaxInt64)
+	case r.has("since"):
+		var since time.Time
+		if since, err = parseSince(r.word("since")); err == nil {
+			want.From, err = partition.Since(r.Context(), since)
+		}
+	case r.word("seq") == "now":
+		info, err := partition.Stat(r.Context())
+		want.From = info.End
+		return want, false, err
+	default:
+		if want.From, err = r.number("seq", 0); err != nil {
+			err = streams.BadRequest("%w; or it may be now", err)
+		}
+		fixed = true
+	}
+	return want, fixed, err
+}
+
+func parseSince(text string) (time.Time, error) {
+	if millis, err := strconv.ParseInt(text, 10, 64); err == nil && millis >= 0 {
+		return time.UnixMilli(millis), nil
+	}
+	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+		return time.Now().Add(-ago), nil
+	}
+	// A plus sign that was not escaped has become a space.
+	when, err := streams.ParseTime(strings.ReplaceAll(text, " ", "+"))
+	if err != nil {
+		err = streams.BadRequest("since must be a time such as 2030-01-31T12:00:00Z, Unix milliseconds, or an age such as 15m, not %.100q", text)
+	}
+	return when, err
+}
+
+func writeEvents(w *bufio.Writer, page *streams.Page) error {
+	if page.Count > 0 {
+		if err := page.Write(w, eventFormat); err != nil {
+			return err
+		}
+		_, _ = fmt.Fprintf(w, "id: %d\n\n", page.Next)
+	}
+	_, err := fmt.Fprintf(w, "event: control\ndata: {\"next_seq\":%d,\"up_to_date\":%t,\"closed\":%t}\nid: %[1]d\n\n", page.Next, page.UpToDate(), page.Final())
+	return err
 }

@@ -1,64 +1,111 @@
 package native
 
 import (
+	"errors"
+	"math"
 	"net/http"
+	"strconv"
 
+	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/topic"
 )
 
-func (h *handler) create(w http.ResponseWriter, r request) error {
-	settings := streams.Settings{ContentType: r.Header.Get("Content-Type"), Partitions: 1}
-	if given := r.Header[headerPartitions]; given != nil {
-		partitions, err := parseNumber(headerPartitions, given[0], 1, topic.MaxPartitions)
-		if err != nil {
-			return err
-		}
-		settings.Partitions = int(partitions)
+// retentionHeaders has the config that each sets.
+var retentionHeaders = map[string]string{headerRetentionMs: topic.RetentionMs, headerRetentionBytes: topic.RetentionBytes}
+
+func (h handler) create(w http.ResponseWriter, r request) error {
+	settings, err := settingsOf(r)
+	if err != nil {
+		return err
 	}
-	stream, created, err := h.service.Create(r.Context(), r.who, r.URL.Path, settings)
+	stream, created, err := h.service.Create(r.Context(), r.who, r.path, settings)
+	if err == nil && created && settings.Closed {
+		err = stream.EachPartition(func(p streams.Partition) error {
+			_, err := p.Close(r.Context(), engine.Append{})
+			if errors.Is(err, engine.ErrNotFound) {
+				return nil // it has expired at birth, and was created all the same
+			}
+			return err
+		})
+	}
 	if err != nil {
 		return err
 	}
 	describe(w, stream)
-	if created {
+	if streams.SetFlag(w, words.Closed, settings.Closed); created {
 		w.WriteHeader(http.StatusCreated)
 	}
 	return nil
 }
 
+func settingsOf(r request) (streams.Settings, error) {
+	s := streams.Settings{ContentType: r.Header.Get("Content-Type"), Partitions: 1, Configs: topic.Configs{}}
+	partitions, err := r.headerNumber(headerPartitions, 1, topic.MaxPartitions)
+	if err != nil {
+		return s, err
+	}
+	if partitions != nil {
+		s.Partitions = int(*partitions)
+	}
+	for header, config := range retentionHeaders {
+		limit, err := r.headerNumber(header, -1, math.MaxInt64)
+		if err != nil {
+			return s, err
+		}
+		if limit != nil {
+			s.Configs[config] = strconv.FormatInt(*limit, 10)
+		}
+	}
+	if s.Expiry, err = words.Expiry(r.Header); err != nil {
+		return s, err
+	}
+	s.Closed, err = r.closes()
+	return s, err
+}
+
 // inspect leaves the offsets out if it cannot tell which partition is meant: this
 // is how a client learns how many there are.
-func (h *handler) inspect(w http.ResponseWriter, r request) error {
+func (h handler) inspect(w http.ResponseWriter, r request) error {
 	stream, err := h.open(r)
 	if err != nil {
 		return err
 	}
-	partition, known, err := r.partition(stream)
-	if err != nil {
-		return err
-	}
-	if known {
+	if r.knowsPartition(stream) {
+		partition, err := r.partition(stream)
+		if err != nil {
+			return err
+		}
 		info, err := partition.Stat(r.Context())
 		if err != nil {
 			return err
 		}
-		setNumber(w, headerStartSeq, info.Start)
-		setNumber(w, headerNextSeq, info.End)
+		describePartition(w, info)
 	}
 	describe(w, stream)
 	return nil
 }
 
 func describe(w http.ResponseWriter, stream streams.Stream) {
-	w.Header().Set("Content-Type", stream.ContentType)
-	setNumber(w, headerPartitions, int64(stream.Partitions))
-	if topic.CheckKafkaName(stream.Name) == nil {
-		w.Header().Set(headerKafkaTopic, stream.Name)
+	words.DescribeTopic(w, stream)
+	streams.SetNumber(w, headerPartitions, int64(stream.Partitions))
+	if name := kafkaName(stream); name != nil {
+		w.Header().Set(headerKafkaTopic, *name)
+	}
+	for header, config := range retentionHeaders {
+		if limit := setting(stream, config); limit != nil {
+			streams.SetNumber(w, header, *limit)
+		}
 	}
 }
 
-func (h *handler) delete(w http.ResponseWriter, r request) error {
+func describePartition(w http.ResponseWriter, info engine.StreamInfo) {
+	streams.SetNumber(w, headerStartSeq, info.Start)
+	streams.SetNumber(w, headerNextSeq, info.End)
+	streams.SetFlag(w, words.Closed, info.Closed)
+}
+
+func (h handler) delete(w http.ResponseWriter, r request) error {
 	stream, err := h.open(r)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package streams
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"time"
@@ -27,15 +28,21 @@ type Receipt struct {
 	Timestamp int64
 }
 
-// Append stores all the records or none, and waits until they are durable. They
-// come from body, whose claim on the budget pays for the batch too. It goes
-// through records twice: to learn their cost, and once that is paid to keep them.
-func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batch.Record]) (Receipt, error) {
+// Append stores all the records or none, on the conditions in a, and waits until
+// they are durable. There may be none if a closes. They come from body, whose claim
+// on the budget pays for the batch too. It goes through records twice: to learn their
+// cost, and once that is paid to keep them.
+//
+// With a refusal that rests on the partition's state, the receipt describes that.
+func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batch.Record], a engine.Append) (Receipt, error) {
 	count, cost, err := measureAppend(records)
-	if err != nil {
-		return Receipt{}, err
+	if err == nil && count == 0 && !a.Close {
+		err = BadRequest("the body has no records")
 	}
-	if err := body.claim.resize(ctx, int64(cap(body.Data))+cost); err != nil {
+	if err == nil {
+		err = body.Reserve(ctx, cost)
+	}
+	if err != nil {
 		return Receipt{}, err
 	}
 	now := time.Now().UnixMilli()
@@ -44,9 +51,25 @@ func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batc
 		record.Timestamp = now
 		stamped = append(stamped, record)
 	}
+	if count > 0 {
+		a.Batch = batch.Build(stamped, batch.Options{})
+	}
+	return p.submit(ctx, a, now)
+}
+
+// Close closes the partition, on the conditions in a.
+func (p Partition) Close(ctx context.Context, a engine.Append) (Receipt, error) {
+	a.Close = true
+	return p.submit(ctx, a, time.Now().UnixMilli())
+}
+
+func (p Partition) submit(ctx context.Context, a engine.Append, now int64) (Receipt, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	receipt, err := p.handle.Append(ctx, engine.Append{Batch: batch.Build(stamped, batch.Options{})})
+	receipt, err := p.handle.Append(ctx, a)
+	if errors.Is(err, engine.ErrClosed) || errors.Is(err, engine.ErrMismatch) {
+		err = EndError{err, receipt.Next}
+	}
 	return Receipt{Receipt: receipt, Timestamp: now}, err
 }
 
@@ -62,9 +85,6 @@ func measureAppend(records iter.Seq[batch.Record]) (count int, costBytes int64, 
 		if payload > engine.MaxBatchBytes {
 			return 0, 0, fmt.Errorf("%w: its keys and bodies may come to %d bytes; send less at a time", ErrTooLarge, engine.MaxBatchBytes)
 		}
-	}
-	if count == 0 {
-		return 0, 0, fmt.Errorf("%w: the body has no records", ErrBadRequest)
 	}
 	return count, batch.HeaderSize + costBytes + payload, nil
 }

@@ -1,11 +1,13 @@
 package streams
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -30,16 +32,27 @@ type Body struct {
 // Release gives the body's memory back to the budget.
 func (b *Body) Release() { b.claim.release() }
 
+// Reserve adds to what the body is charged, for work on it that takes memory.
+func (b *Body) Reserve(ctx context.Context, bytes int64) error {
+	return b.claim.resize(ctx, b.claim.held+bytes)
+}
+
 // ReadBody reads all of r's body. The caller releases it, unless there is an error.
 func (s *Service) ReadBody(w http.ResponseWriter, r *http.Request) (*Body, error) {
-	if r.ContentLength > s.maxRequestBytes {
+	if r.ContentLength > s.config.MaxRequestBytes {
 		return nil, s.bodyTooLarge()
+	}
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return nil, BadRequest("a body with Content-Encoding %.100q is not supported", encoding)
 	}
 	body := &Body{claim: claim{budget: s.appends}}
 	sender := &pacedBody{body: r.Body, control: http.NewResponseController(w)}
+	// The server's own deadline does for a small body, and moving one is not cheap.
+	sender.unpaced = r.ContentLength >= 0 && r.ContentLength < firstBufferBytes
 	if err := s.fill(body, sender, r); err != nil {
 		body.Release()
 		// The server must not wait for the rest.
+		sender.unpaced = false
 		sender.setDeadline(time.Now())
 		if r.ProtoMajor == 1 {
 			w.Header().Set("Connection", "close")
@@ -52,7 +65,7 @@ func (s *Service) ReadBody(w http.ResponseWriter, r *http.Request) (*Body, error
 
 func (s *Service) fill(body *Body, sender *pacedBody, r *http.Request) error {
 	// One byte more than can be right, to have room to see the end.
-	most := s.maxRequestBytes + 1
+	most := s.config.MaxRequestBytes + 1
 	if r.ContentLength >= 0 {
 		most = r.ContentLength + 1
 	}
@@ -82,7 +95,7 @@ func (s *Service) fill(body *Body, sender *pacedBody, r *http.Request) error {
 }
 
 func (s *Service) bodyTooLarge() error {
-	return fmt.Errorf("%w: a body may have %d bytes; send less at a time, or raise --max-request-size", ErrTooLarge, s.maxRequestBytes)
+	return fmt.Errorf("%w: a body may have %d bytes; send less at a time, or raise --max-request-size", ErrTooLarge, s.config.MaxRequestBytes)
 }
 
 // pacedBody holds a sender to the pace.
@@ -90,6 +103,7 @@ type pacedBody struct {
 	body    io.Reader
 	control *http.ResponseController
 	due     int // bytes that must arrive before the deadline moves
+	unpaced bool
 }
 
 func (p *pacedBody) Read(into []byte) (int, error) {
@@ -109,7 +123,9 @@ func (p *pacedBody) pause() {
 }
 
 func (p *pacedBody) setDeadline(deadline time.Time) {
-	_ = p.control.SetReadDeadline(deadline) // it fails only on a connection that is closed
+	if !p.unpaced {
+		_ = p.control.SetReadDeadline(deadline) // it fails only on a connection that is closed
+	}
 }
 
 // PacedWriter writes to w, and fails if the client does not keep the pace.

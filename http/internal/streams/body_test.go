@@ -57,7 +57,7 @@ func heldByAppends(s *Service) int64 {
 
 func TestTricklingSenderIsCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, began := New(nil, 32<<20), time.Now()
+		s, began := New(t.Context(), Config{MaxRequestBytes: 32 << 20}), time.Now()
 		conn, result := upload(t, s, 32<<20)
 		for range 3 {
 			time.Sleep(3 * time.Second)
@@ -79,7 +79,7 @@ func TestTricklingSenderIsCutOff(t *testing.T) {
 
 func TestSenderThatKeepsThePaceMayTakeLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		conn, result := upload(t, New(nil, 32<<20), 8*paceBytes)
+		conn, result := upload(t, New(t.Context(), Config{MaxRequestBytes: 32 << 20}), 8*paceBytes)
 		for range 8 {
 			time.Sleep(SendTimeout - time.Second)
 			_, _ = conn.Write(make([]byte, paceBytes))

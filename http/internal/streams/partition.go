@@ -1,36 +1,116 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
+	"iter"
 	"math"
 	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 )
+
+// parallelVisits lets that many partitions share a write of the log.
+const parallelVisits = 256
 
 // Partition is a handle on one partition of a [Stream].
 type Partition struct {
 	Index   int32
+	topic   *broker.Topic
 	handle  broker.Partition
 	service *Service
 }
 
 // Partition opens the partition of that number.
 func (s Stream) Partition(index int32) (Partition, error) {
-	handle, err := s.service.broker.Partition(s.who, s.Topic, index)
-	return Partition{Index: index, handle: handle, service: s.service}, err
+	handle, err := s.service.config.Broker.Partition(s.who, s.Topic, index)
+	return Partition{Index: index, topic: s.Topic, handle: handle, service: s.service}, err
 }
 
-// PartitionFor opens the partition where Kafka's Java producer puts key, or any
-// partition if key is nil.
-func (s Stream) PartitionFor(key []byte) (Partition, error) {
-	hash := rand.Uint32() //nolint:gosec // it only spreads load
-	if key != nil {
-		hash = murmur2(key)
+// Named opens the partition that a parameter names, or if it is empty the only one.
+func (s Stream) Named(text string) (Partition, error) {
+	if text == "" && s.Partitions > 1 {
+		return Partition{}, BadRequest("the topic has %d partitions; name one with ?partition=N, counting from 0", s.Partitions)
 	}
-	return s.Partition(int32(int(hash&math.MaxInt32) % s.Partitions))
+	index, err := ParseNumber("partition", cmp.Or(text, "0"), 0, int64(s.Partitions)-1)
+	if err != nil {
+		return Partition{}, err
+	}
+	return s.Partition(int32(index))
+}
+
+// EachPartition visits them side by side, and returns the first error.
+func (s Stream) EachPartition(visit func(Partition) error) error {
+	var visits errgroup.Group
+	visits.SetLimit(parallelVisits)
+	for index := range int32(s.Partitions) {
+		p, err := s.Partition(index)
+		if err != nil {
+			return errors.Join(err, visits.Wait())
+		}
+		visits.Go(func() error { return visit(p) })
+	}
+	return visits.Wait()
+}
+
+// PartitionFor opens the partition where Kafka's Java producer would put the
+// records that have keys. With none it goes by the writer's name, so that a repeat
+// meets its original, and with no writer it takes any.
+func (s Stream) PartitionFor(records iter.Seq[batch.Record], writer string) (Partition, error) {
+	place := func(hash uint32) int32 { return int32(int(hash&math.MaxInt32) % s.Partitions) }
+	index, first, count := place(rand.Uint32()), -1, 0 //nolint:gosec // it only spreads load
+	if writer != "" {
+		index = place(murmur2([]byte(writer)))
+	}
+	for record := range records {
+		if record.Key != nil {
+			own := place(murmur2(record.Key))
+			if first >= 0 && own != index {
+				return Partition{}, BadRequest("the keys of records %d and %d, counting from 0, belong in partitions %d and %d; "+
+					"send them apart, or name one with ?partition=N", first, count, index, own)
+			}
+			if first < 0 {
+				index, first = own, count
+			}
+		}
+		count++
+	}
+	return s.Partition(index)
+}
+
+// Trim drops the records before start, and says where the partition then starts and ends.
+func (p Partition) Trim(ctx context.Context, start int64) (engine.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	trimErr := p.handle.Trim(ctx, start)
+	info, err := p.handle.Stat(ctx)
+	if err == nil && errors.Is(trimErr, engine.ErrOutOfRange) {
+		return info, pastEnd(start, info.End)
+	}
+	return info, cmp.Or(trimErr, err)
+}
+
+// Since is the offset of the first record that is no older than a time, or else the end.
+func (p Partition) Since(ctx context.Context, when time.Time) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// The end comes first, so that a record that arrives meanwhile is not passed over.
+	info, err := p.handle.Stat(ctx)
+	if err != nil {
+		return 0, err
+	}
+	found, err := p.handle.FindTime(ctx, when.UnixMilli())
+	if found.Offset < 0 {
+		return info.End, err
+	}
+	return found.Offset, err
 }
 
 // Stat says where the partition starts and ends.

@@ -1,10 +1,12 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
@@ -12,29 +14,25 @@ import (
 
 const (
 	// MaxPageBytes bounds a page, as stored and as decoded, but for its first record.
-	MaxPageBytes = 16 << 20
+	MaxPageBytes     = 16 << 20
+	defaultPageBytes = 4 << 20
 	// stepBytes is how much is asked of the engine at a time, so that a read of a
 	// few records does not fetch a whole page.
 	stepBytes = 1 << 20
 	// crowdedPageBytes is the whole of a page while the budget is crowded, so that a
 	// few slow readers of large pages cannot hold up all the others.
 	crowdedPageBytes = 64 << 10
+	// A reader that asks for no more than skimRecords gets no read-ahead.
+	skimRecords = 100
 )
-
-// PastEndError means that a read starts beyond the partition's end.
-type PastEndError struct{ From, End int64 }
-
-func (e PastEndError) Error() string {
-	return fmt.Sprintf("%d is past the end of the stream, which is at %d", e.From, e.End)
-}
-
-func (PastEndError) Unwrap() error { return engine.ErrOutOfRange }
 
 // Range is what a client asks to read. A page that could have a record has at
 // least one, whatever its size.
 type Range struct {
-	From int64 // before the partition's start means from the start
-	// MaxBytes counts keys, headers and bodies.
+	// From before the partition's start means the start, or with Exact [ErrTrimmed].
+	From  int64
+	Exact bool
+	// MaxBytes counts keys, headers and bodies. Each has a default if it is 0.
 	MaxRecords, MaxBytes int64
 }
 
@@ -42,10 +40,10 @@ type Range struct {
 // a response's headers need, yet it holds them only in their stored form.
 type Page struct {
 	engine.StreamInfo
-	// Next is where the next page starts.
-	Next int64
+	// From is where the page starts, and Next where the next one does.
+	From, Next int64
+	Count      int
 
-	from    int64
 	batches []batch.Batch
 	claim   claim
 
@@ -58,6 +56,9 @@ type Page struct {
 // UpToDate reports whether the page reaches the partition's end.
 func (p *Page) UpToDate() bool { return p.Next >= p.End }
 
+// Final reports whether no record will ever follow the page.
+func (p *Page) Final() bool { return p.Closed && p.UpToDate() }
+
 // Release gives the page's memory back to the budget.
 func (p *Page) Release() { p.claim.release() }
 
@@ -66,7 +67,7 @@ func (p *Page) Records() iter.Seq2[batch.Record, error] {
 	return func(yield func(batch.Record, error) bool) {
 		for _, b := range p.batches {
 			for record, err := range b.Records() {
-				if err == nil && record.Offset < p.from {
+				if err == nil && record.Offset < p.From {
 					continue
 				}
 				if err == nil && record.Offset >= p.Next || !yield(record, err) || err != nil {
@@ -82,8 +83,8 @@ func (p *Page) Records() iter.Seq2[batch.Record, error] {
 func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	want.MaxBytes = min(want.MaxBytes, MaxPageBytes)
-	page := &Page{from: want.From, Next: want.From, room: want, claim: claim{budget: p.service.reads}}
+	want.MaxRecords, want.MaxBytes = cmp.Or(want.MaxRecords, math.MaxInt64), min(cmp.Or(want.MaxBytes, defaultPageBytes), MaxPageBytes)
+	page := &Page{From: want.From, Next: want.From, room: want, claim: claim{budget: p.service.reads}}
 	for {
 		step := int64(stepBytes)
 		if p.service.reads.crowded() {
@@ -104,43 +105,49 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 
 // extend adds one step to page.
 func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
-	if err := page.claim.resize(ctx, page.storedBytes+page.decodedBytes+bytes); err != nil {
-		return err
+	// The tail is in memory anyway, and crowds of live readers take little of it each.
+	read := engine.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true, TailOnly: true}
+	step, err := p.handle.Read(ctx, read)
+	if step.Cold {
+		if err := page.claim.resize(ctx, page.storedBytes+page.decodedBytes+bytes); err != nil {
+			return err
+		}
+		if read.TailOnly = false; page.room.MaxRecords > skimRecords {
+			read.Ahead = int(min(page.room.MaxBytes, 8*bytes))
+		}
+		step, err = p.handle.Read(ctx, read)
 	}
-	step, err := p.handle.Read(ctx, engine.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true})
 	page.StreamInfo = step.StreamInfo
 	switch outOfRange := errors.Is(err, engine.ErrOutOfRange); {
+	case outOfRange && page.Next < step.Start && page.room.Exact && len(page.batches) == 0:
+		return fmt.Errorf("%w: the stream now starts at %d", ErrTrimmed, step.Start)
+	case outOfRange && page.Next < step.Start && page.room.Exact:
+		page.full = true
+		return nil
 	case outOfRange && page.Next < step.Start:
 		page.Next, page.full = step.Start, len(page.batches) > 0
 		if !page.full {
-			page.from = step.Start
+			page.From = step.Start
 		}
 		return nil
 	case outOfRange:
-		return PastEndError{From: page.Next, End: step.End}
+		return pastEnd(page.Next, step.End)
 	case err != nil:
 		return err
 	}
-	select {
-	case p.service.measuring <- struct{}{}:
-	case <-ctx.Done():
-		return fmt.Errorf("%w: %w", engine.ErrUnavailable, ctx.Err())
-	}
-	err = page.addStep(step)
-	<-p.service.measuring
-	if err != nil {
+	if err := page.addStep(step, p.service.measuring); err != nil {
 		return err
 	}
 	return page.claim.resize(ctx, page.storedBytes+page.decodedBytes)
 }
 
-func (p *Page) addStep(step engine.Page) error {
+func (p *Page) addStep(step engine.Page, measuring chan struct{}) error {
 	p.storedBytes += int64(step.Bytes)
 	for _, piece := range step.Batches {
 		for len(piece) > 0 {
 			b, rest, err := batch.First(piece)
 			if err == nil {
-				err = p.addBatch(b)
+				err = p.addBatch(b, measuring)
 			}
 			if err != nil {
 				return fmt.Errorf("%w: decode the records from offset %d: %w", engine.ErrDamaged, p.Next, err)
@@ -157,9 +164,13 @@ func (p *Page) addStep(step engine.Page) error {
 
 // addBatch takes the records of b that fit. If one does not, the page is full and
 // the next starts there.
-func (p *Page) addBatch(b batch.Batch) error {
+func (p *Page) addBatch(b batch.Batch, measuring chan struct{}) error {
 	if b.Control() {
 		return nil
+	}
+	if b.Codec() != batch.None {
+		measuring <- struct{}{}
+		defer func() { <-measuring }()
 	}
 	var decoded int64
 	taken := false
@@ -169,7 +180,7 @@ func (p *Page) addBatch(b batch.Batch) error {
 		}
 		size := payloadBytes(record)
 		decoded += size + recordFramingBytes + int64(len(record.Headers))*headerStructBytes
-		if record.Offset < p.from || p.full {
+		if record.Offset < p.From || p.full {
 			continue
 		}
 		size = max(size, 1) // or a page of empty records would have no end
@@ -177,6 +188,7 @@ func (p *Page) addBatch(b batch.Batch) error {
 			p.Next, p.full = record.Offset, true
 			continue
 		}
+		p.Count++
 		p.room.MaxRecords--
 		p.room.MaxBytes -= size
 		taken = true

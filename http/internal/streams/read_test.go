@@ -6,6 +6,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
@@ -13,7 +14,7 @@ import (
 
 func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, service := t.Context(), New(brokertest.Start(t, brokertest.Options{}).Broker, 1<<20)
+		ctx, service := t.Context(), New(t.Context(), Config{Broker: brokertest.Start(t, brokertest.Options{}).Broker})
 		stream, _, err := service.Create(ctx, broker.Anonymous(), "/t", Settings{Partitions: 1})
 		if err != nil {
 			t.Fatal(err)
@@ -25,7 +26,7 @@ func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 		records := slices.Values([]batch.Record{{Value: bytes.Repeat([]byte("x"), 32<<10)}})
 		for range 600 {
 			body := &Body{claim: claim{budget: service.appends}}
-			if _, err := p.Append(ctx, body, records); err != nil {
+			if _, err := p.Append(ctx, body, records, engine.Append{}); err != nil {
 				t.Fatal(err)
 			}
 			body.Release()

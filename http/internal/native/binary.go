@@ -1,0 +1,149 @@
+package native
+
+import (
+	"bufio"
+	"encoding/binary"
+	"iter"
+	"math"
+	"unicode/utf8"
+
+	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/batch"
+)
+
+// The binary batch is big-endian: u8 version, u32 count, and for each record its
+// key, a u32 count of headers, each one's name and value, and its body. Each of
+// those is a 32-bit length and the bytes. A record that is read begins with its u64
+// seq and i64 timestamp.
+const (
+	binaryVersion = 1
+	nullLength    = math.MaxUint32
+	// maxRecordHeaders bounds a record's headers, which cost far more in memory than in a body.
+	maxRecordHeaders = 10_000
+)
+
+var be = binary.BigEndian
+
+// binaryRecords checks the whole batch before it returns any of it.
+func binaryRecords(body []byte) (iter.Seq[batch.Record], error) {
+	if err := scanBinary(body, func(batch.Record) bool { return true }); err != nil {
+		return nil, err
+	}
+	return func(yield func(batch.Record) bool) { _ = scanBinary(body, yield) }, nil
+}
+
+func scanBinary(body []byte, yield func(batch.Record) bool) error {
+	if len(body) == 0 || body[0] != binaryVersion {
+		return streams.BadRequest("a binary batch must begin with its version, the byte %d", binaryVersion)
+	}
+	in := binaryReader{body: body, at: 1}
+	count := in.uint32("the number of records")
+	if in.problem != "" {
+		return streams.BadRequest("the batch %s at byte %d", in.problem, in.at)
+	}
+	for i := range count {
+		record := in.record()
+		if in.problem != "" {
+			return streams.BadRequest("the batch %s at byte %d, in record %d of %d, counting from 0", in.problem, in.at, i, count)
+		}
+		if !yield(record) {
+			return nil
+		}
+	}
+	if in.at < len(body) {
+		return streams.BadRequest("the batch has %d more bytes at byte %d, after its %d records", len(body)-in.at, in.at, count)
+	}
+	return nil
+}
+
+// binaryReader stops at its first problem.
+type binaryReader struct {
+	body    []byte
+	at      int
+	problem string
+}
+
+func (r *binaryReader) record() (record batch.Record) {
+	record.Key = r.field("a key")
+	headers := r.uint32("the number of headers")
+	if headers > maxRecordHeaders {
+		r.problem = "has more than 10,000 headers"
+	}
+	for ; headers > 0 && r.problem == ""; headers-- {
+		name := r.field("a header's name")
+		if r.problem == "" && (name == nil || !utf8.Valid(name)) {
+			r.problem = "has a header's name that is not UTF-8"
+		}
+		record.Headers = append(record.Headers, batch.Header{Key: string(name), Value: r.field("a header's value")})
+	}
+	record.Value = r.field("a body")
+	return record
+}
+
+func (r *binaryReader) uint32(what string) uint32 {
+	if data := r.take(4, what); data != nil {
+		return be.Uint32(data)
+	}
+	return 0
+}
+
+func (r *binaryReader) field(what string) []byte {
+	if length := r.uint32(what); length != nullLength {
+		return r.take(int64(length), what)
+	}
+	return nil
+}
+
+func (r *binaryReader) take(length int64, what string) []byte {
+	if r.problem == "" && length > int64(len(r.body)-r.at) {
+		r.problem = "is cut short in " + what
+	}
+	if r.problem != "" {
+		return nil
+	}
+	r.at += int(length)
+	return r.body[r.at-int(length) : r.at]
+}
+
+func appendBinary(out []byte, record batch.Record) []byte {
+	field := func(data []byte) {
+		if data == nil {
+			out = be.AppendUint32(out, nullLength)
+			return
+		}
+		out = append(be.AppendUint32(out, uint32(len(data))), data...)
+	}
+	field(record.Key)
+	out = be.AppendUint32(out, uint32(len(record.Headers)))
+	for _, header := range record.Headers {
+		field([]byte(header.Key))
+		field(header.Value)
+	}
+	field(record.Value)
+	return out
+}
+
+func writeBinaryHead(w *bufio.Writer, page *streams.Page) {
+	_, _ = w.Write(be.AppendUint32(append(w.AvailableBuffer(), binaryVersion), uint32(page.Count)))
+}
+
+// writeBinary has a null only for a key, as readers take the other lengths to be unsigned.
+func writeBinary(w *bufio.Writer, record batch.Record) {
+	length := func(n uint32) { _, _ = w.Write(be.AppendUint32(w.AvailableBuffer(), n)) }
+	field := func(data []byte) {
+		length(uint32(len(data)))
+		_, _ = w.Write(data)
+	}
+	_, _ = w.Write(be.AppendUint64(be.AppendUint64(w.AvailableBuffer(), uint64(record.Offset)), uint64(record.Timestamp)))
+	if record.Key == nil {
+		length(nullLength)
+	} else {
+		field(record.Key)
+	}
+	length(uint32(len(record.Headers)))
+	for _, header := range record.Headers {
+		field([]byte(header.Key))
+		field(header.Value)
+	}
+	field(record.Value)
+}

@@ -1,0 +1,134 @@
+package streams
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/topic"
+)
+
+// Errors of this package's own. Those of the broker pass through it.
+var (
+	// ErrBadRequest means that the request is malformed.
+	ErrBadRequest = errors.New("bad request")
+	// ErrCrossOrigin means that a page of an origin that is not allowed asked for a change.
+	ErrCrossOrigin = errors.New("a web page from another origin may not change topics; see --cors-origin")
+	// ErrMethod means that the path does not take the method.
+	ErrMethod = errors.New("the method is not allowed")
+	// ErrTooLarge means that an append is over a limit.
+	ErrTooLarge = errors.New("the append is too large")
+	// ErrTooSlow means that the body did not arrive in time.
+	ErrTooSlow = errors.New("the body came too slowly")
+	// ErrConflict means that the request does not fit the topic's settings.
+	ErrConflict = errors.New("the topic exists with other settings")
+	// ErrTrimmed means that a read starts at records that are gone.
+	ErrTrimmed = errors.New("the records have been trimmed")
+	// ErrNotImplemented means that Pico lacks a part of a dialect.
+	ErrNotImplemented = errors.New("not implemented")
+)
+
+// refusal is a bad request whose message needs no preface.
+type refusal struct{ error }
+
+func (refusal) Is(target error) bool { return target == ErrBadRequest }
+
+// BadRequest makes an error that matches [ErrBadRequest].
+func BadRequest(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+
+// EndError is a refusal that is easier to act on for knowing where the partition ends.
+type EndError struct {
+	Cause error
+	End   int64
+}
+
+func (e EndError) Error() string { return e.Cause.Error() }
+func (e EndError) Unwrap() error { return e.Cause }
+
+func pastEnd(offset, end int64) error {
+	return EndError{BadRequest("%d is past the end of the stream, which is at %d", offset, end), end}
+}
+
+// errorTable is the one table of errors. The first row that matches wins, and an
+// unknown outcome comes first, since every other row says "not written".
+var errorTable = []struct {
+	cause  error
+	status int
+	code   string
+}{
+	{engine.ErrUnknownOutcome, http.StatusGatewayTimeout, "timeout"},
+	{engine.ErrDamaged, http.StatusInternalServerError, "durability"},
+	{engine.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
+	{engine.ErrNotOwner, http.StatusServiceUnavailable, "unavailable"},
+	{ErrBadRequest, http.StatusBadRequest, "bad_request"},
+	{topic.ErrInvalidName, http.StatusBadRequest, "bad_request"},
+	{topic.ErrInvalidPartitions, http.StatusBadRequest, "bad_request"},
+	{topic.ErrInvalidConfig, http.StatusBadRequest, "bad_request"},
+	{engine.ErrOutOfRange, http.StatusBadRequest, "bad_request"},
+	{engine.ErrInvalid, http.StatusBadRequest, "bad_request"},
+	{ErrCrossOrigin, http.StatusForbidden, "permission_denied"},
+	{broker.ErrInternalTopic, http.StatusForbidden, "permission_denied"},
+	{engine.ErrStaleProducer, http.StatusForbidden, "fenced"},
+	{broker.ErrNoTopic, http.StatusNotFound, "not_found"},
+	{engine.ErrNotFound, http.StatusNotFound, "not_found"},
+	{ErrMethod, http.StatusMethodNotAllowed, "method_not_allowed"},
+	{ErrTooSlow, http.StatusRequestTimeout, "too_slow"},
+	{ErrConflict, http.StatusConflict, "conflict"},
+	{engine.ErrOrder, http.StatusConflict, "conflict"},
+	{engine.ErrClosed, http.StatusConflict, "closed"},
+	{engine.ErrSequence, http.StatusConflict, "sequence_gap"},
+	{ErrTrimmed, http.StatusGone, "gone"},
+	{engine.ErrMismatch, http.StatusPreconditionFailed, "match_failed"},
+	{ErrTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
+	{broker.ErrBatchTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
+	{ErrNotImplemented, http.StatusNotImplemented, "not_implemented"},
+}
+
+type errorBody struct {
+	Error   string `json:"error"`
+	Message string `json:"message"`
+	NextSeq *int64 `json:"next_seq,omitempty"`
+}
+
+// Fail answers a request with an error.
+func (s *Service) Fail(w http.ResponseWriter, r *http.Request, err error) {
+	status, body := http.StatusInternalServerError, errorBody{Error: "internal", Message: err.Error()}
+	for _, row := range errorTable {
+		if errors.Is(err, row.cause) {
+			status, body.Error = row.status, row.code
+			break
+		}
+	}
+	if withEnd, ok := errors.AsType[EndError](err); ok {
+		body.NextSeq = &withEnd.End
+	}
+	switch status {
+	case http.StatusNotFound:
+		body.Message = "no such topic"
+		if r.Method != http.MethodDelete {
+			body.Message += "; create it with PUT " + strings.TrimPrefix(r.URL.EscapedPath(), "/_streams")
+		}
+	case http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		w.Header().Set("Retry-After", "1")
+	case http.StatusInternalServerError:
+		s.logFailure(r, err)
+	}
+	SendJSON(w, status, body)
+}
+
+func (s *Service) logFailure(r *http.Request, err error) {
+	s.config.Logger.Error("an HTTP request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+}
+
+// SendJSON answers with a small document.
+func SendJSON[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	encoder := json.NewEncoder(PacedWriter(w))
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(body) // it fails only if the client has gone
+}

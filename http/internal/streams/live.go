@@ -1,0 +1,97 @@
+package streams
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/pico/pico/engine"
+)
+
+// Poll is [Partition.Read], but waits for a record until the long poll's timeout.
+func (p Partition) Poll(ctx context.Context, want Range) (*Page, error) {
+	waiting, cancel := p.service.waitingFor(ctx, p.service.config.LongPollTimeout)
+	defer cancel()
+	return p.readNext(ctx, waiting, want)
+}
+
+// waitingFor is a context for waits alone: a read that has begun goes on without it.
+func (s *Service) waitingFor(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	waiting, cancel := context.WithTimeout(ctx, limit)
+	stop := context.AfterFunc(s.serving, cancel)
+	return waiting, func() {
+		stop()
+		cancel()
+	}
+}
+
+// readNext returns a page with no records only at a final end, or once waiting is over.
+func (p Partition) readNext(ctx, waiting context.Context, want Range) (*Page, error) {
+	for {
+		page, err := p.Read(ctx, want)
+		if err != nil || page.Count > 0 || page.Final() {
+			return page, err
+		}
+		page.Release()
+		if want.From = page.Next; !p.await(waiting, want.From) {
+			return page, nil
+		}
+	}
+}
+
+// await reports whether it is worth reading again from an offset. That read meets
+// any error for itself.
+func (p Partition) await(waiting context.Context, from int64) bool {
+	changed := make(chan struct{}, 1)
+	if stop, err := p.handle.Watch(waiting, changed); err == nil {
+		defer stop()
+		if info, err := p.handle.Stat(waiting); err == nil && info.End <= from && !info.Closed {
+			patience := time.NewTimer(p.handle.Patience(time.Hour))
+			defer patience.Stop()
+			select {
+			case <-changed:
+			case <-patience.C:
+			case <-waiting.Done():
+			}
+		}
+	}
+	return waiting.Err() == nil
+}
+
+// Follow answers with server-sent events, which write makes of each page from the
+// first, and releases them all. It ends at a final end, after the longest that such
+// a response may last, or at an error, which the client meets when it comes back.
+func (p Partition) Follow(w http.ResponseWriter, r *http.Request, page *Page, want Range, write func(*bufio.Writer, *Page) error) {
+	waiting, cancel := p.service.waitingFor(r.Context(), p.service.config.SSEMaxDuration)
+	defer cancel()
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-cache, no-store")
+	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
+	for {
+		if err := sendEvents(w, page, write); err != nil {
+			p.service.breakOff(r, err)
+		}
+		if want.From = page.Next; page.Final() || waiting.Err() != nil {
+			return
+		}
+		var err error
+		if page, err = p.readNext(r.Context(), waiting, want); errors.Is(err, engine.ErrDamaged) {
+			p.service.breakOff(r, err)
+		}
+		if err != nil || page.Count == 0 && !page.Final() {
+			return
+		}
+	}
+}
+
+func sendEvents(w http.ResponseWriter, page *Page, write func(*bufio.Writer, *Page) error) error {
+	defer page.Release()
+	control := http.NewResponseController(w)
+	if err := Buffered(PacedWriter(w), func(out *bufio.Writer) error { return write(out, page) }); err != nil {
+		return err
+	}
+	// The wait for the next record is not the client's fault.
+	return errors.Join(control.Flush(), control.SetWriteDeadline(time.Time{}))
+}

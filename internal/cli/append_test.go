@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+func TestInputAsPeopleBringIt(t *testing.T) {
+	serveClients(t)
+	long := strings.Repeat("я", 5_000_000)
+	const clean = "één\n 二 \n\x00\xff\n"
+	for i, c := range []struct{ flags, input, want string }{
+		{"", clean, clean},
+		{"", "één\r\n 二 \r\n\x00\xff", clean},
+		{"--batch 1", "\ufefféén\n\n\r\n 二 \n\x00\xff\r\n\n", clean},
+		{"", "", ""},
+		{"", "a\n" + long + "\r\nb", "a\n" + long + "\nb\n"},
+		{"--whole", "\ufeffa\r\n\nb", "\ufeffa\r\n\nb\n"},
+	} {
+		run(t, fmt.Sprint("create ", i), "").wantOutput("")
+		run(t, fmt.Sprint("append ", i, " ", c.flags), c.input).wantOutput("")
+		run(t, fmt.Sprint("read --bodies ", i), "").wantOutput(c.want)
+	}
+	run(t, "append 3", "\xff\xfea\x00\n\x00").wantFailure(ExitFailure, "UTF-16")
+	run(t, "append 3", "a\rb\r").wantFailure(ExitFailure, "CR alone")
+	run(t, "read 3", "").wantOutput("")
+}
+
+func TestAppendSendsWhenItsInputPauses(t *testing.T) {
+	serveClients(t)
+	run(t, "create t", "").wantOutput("")
+	input, typed := io.Pipe()
+	defer typed.Close()
+	appender := launchIn(t, Process{Args: []string{"append", "t"}, Stdin: input, StderrIsTerminal: true})
+	tail := launch(t, "tail", "t", "-f")
+	fmt.Fprint(typed, "one\ntw")
+	tail.await(&tail.stdout, "0\tone\n")
+	appender.await(&appender.stderr, "4 B") // its progress
+	fmt.Fprint(typed, "o\nunfinished")
+	tail.await(&tail.stdout, "1\ttwo\n")
+	appender.signal()
+	appender.wantFailure(exitInterrupted, "the first 2 records are stored")
+	tail.signal()
+	tail.wantOutput("0\tone\n1\ttwo\n")
+}
+
+// A proxy loses some requests, and the answers to others.
+func TestAppendRetriesInOrderAndWithoutDuplicates(t *testing.T) {
+	node, err := url.Parse(serveClients(t).place("http"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var posts atomic.Int32
+	onward := httputil.NewSingleHostReverseProxy(node)
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch count := posts.Add(1); {
+		case count%25 == 0:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		case count%7 == 0:
+			onward.ServeHTTP(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler)
+		default:
+			onward.ServeHTTP(w, r)
+		}
+	}))
+	defer proxy.Close()
+	var lines strings.Builder
+	for i := range 400 {
+		fmt.Fprintln(&lines, i)
+	}
+	run(t, "create t", "").wantOutput("")
+	run(t, "append t --batch 10 --endpoint "+proxy.URL, lines.String()).wantOutput("")
+	run(t, "read t --bodies", "").wantOutput(lines.String())
+}
+
+func TestAppendKeepsWhatCameBeforeAFaultOfItsInput(t *testing.T) {
+	serveClients(t)
+	run(t, "create t", "").wantOutput("")
+	input, typed := io.Pipe()
+	appender := launchIn(t, Process{Args: []string{"append", "t"}, Stdin: input})
+	fmt.Fprint(typed, "one\ncut")
+	typed.CloseWithError(errors.New("bad disk"))
+	appender.wantFailure(ExitFailure, "line 2 of the input: bad disk; the first 1 records are stored")
+	run(t, "read t --raw", "").wantOutput("one")
+}

@@ -1,0 +1,76 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"iter"
+	"net/http"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// These bound what a pipeline has in flight.
+const (
+	windowBatches = 16
+	windowBytes   = 32 << 20
+)
+
+// A flight is a batch on its way. Once done is closed, err is that of the first
+// batch up to it that failed.
+type flight struct {
+	done chan struct{}
+	err  error
+}
+
+// Pipeline appends the batches in order and once each, with several in flight, and
+// tells stored of each in order. After a batch has failed it calls stop, which must
+// end the sequence, and none of the later ones is stored. The failed one may be, if
+// the error is [Passing].
+func (c *Client) Pipeline(ctx context.Context, target Target, batches iter.Seq[Batch], retry Retry, stored func(Batch), stop func()) error {
+	var flights sync.WaitGroup
+	window, producer, last := semaphore.NewWeighted(windowBytes), Producer{ID: rand.Text()}, &flight{done: make(chan struct{})}
+	close(last.done)
+	for b := range batches {
+		share := b.share()
+		if err := window.Acquire(ctx, share); err != nil {
+			flights.Wait()
+			return errors.Join(last.err, err)
+		}
+		before, own, numbered := last, &flight{done: make(chan struct{})}, producer
+		last, producer.Seq = own, producer.Seq+1
+		flights.Go(func() {
+			defer window.Release(share)
+			defer close(own.done)
+			own.err = before.follow(ctx, retry, func() error { return c.Append(ctx, target, b, numbered) })
+			if own.err != nil {
+				stop()
+				return
+			}
+			stored(b)
+		})
+	}
+	flights.Wait()
+	return last.err
+}
+
+// follow sends the batch that comes after f. Only the oldest in flight is retried:
+// the node would refuse the others until that one is in.
+func (f *flight) follow(ctx context.Context, retry Retry, send func() error) error {
+	err := send()
+	if <-f.done; f.err != nil {
+		return f.err
+	}
+	if Passing(err) || Status(err) == http.StatusConflict {
+		err = retry.Do(ctx, send)
+	}
+	return err
+}
+
+func (b Batch) share() (bytes int64) {
+	for _, body := range b.Bodies {
+		bytes += int64(len(body))
+	}
+	return min(max(bytes, windowBytes/windowBatches), windowBytes)
+}

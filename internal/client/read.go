@@ -1,0 +1,134 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+)
+
+// Query asks for a page.
+type Query struct {
+	// From is a seq, an offset of Durable Streams, or "now". With none the page begins
+	// at Since, or else at the start.
+	From, Since string
+	// Count is the most records, or 0.
+	Count int64
+	// Wait makes it a long poll.
+	Wait bool
+	// JSON asks for each record as the node describes it, in place of its body.
+	JSON bool
+}
+
+// Record is one of a page. Durable Streams has no seqs, which are then -1, and
+// unless the stream is JSON it gives a page as one Unframed piece.
+type Record struct {
+	Seq      int64
+	Body     []byte
+	Unframed bool
+}
+
+// Page is the answer to a [Query].
+type Page struct {
+	Records []Record
+	// Next is the From of the next query.
+	Next             string
+	UpToDate, Closed bool
+}
+
+var errMalformedPage = errors.New("the server sent a malformed page")
+
+// Read returns one page.
+func (c *Client) Read(ctx context.Context, target Target, q Query) (Page, error) {
+	query, nextHeader, err := c.encodeQuery(q)
+	if err != nil {
+		return Page{}, err
+	}
+	got, err := c.do(ctx, call{method: http.MethodGet, target: target, query: query})
+	if err != nil {
+		return Page{}, err
+	}
+	page := Page{Next: got.header.Get(nextHeader), UpToDate: got.flag(c.prefix + "Up-To-Date"), Closed: got.flag(c.prefix + "Closed")}
+	switch {
+	case page.Next == "":
+		err = errDialect
+	case len(got.body) == 0:
+	case !c.config.Durable && !q.JSON:
+		page.Records, err = decodeBinary(got.body)
+	case isJSON(got.header.Get("Content-Type")):
+		page.Records, err = decodeArray(got.body)
+	default:
+		page.Records = []Record{{Seq: -1, Body: got.body, Unframed: true}}
+	}
+	return page, err
+}
+
+func (c *Client) encodeQuery(q Query) (_ url.Values, nextHeader string, _ error) {
+	query := url.Values{}
+	if q.Wait {
+		query.Set("live", "long-poll")
+	}
+	if c.config.Durable {
+		if q.Since != "" || q.Count > 0 {
+			return nil, "", c.onlyPico("reading by time or by count")
+		}
+		query.Set("offset", cmp.Or(q.From, "-1"))
+		return query, "Stream-Next-Offset", nil
+	}
+	if q.From != "" {
+		query.Set("seq", q.From)
+	} else if q.Since != "" {
+		query.Set("since", q.Since)
+	}
+	if q.Count > 0 {
+		query.Set("count", strconv.FormatInt(q.Count, 10))
+	}
+	if !q.JSON {
+		query.Set("format", "binary")
+	}
+	return query, "Pico-Next-Seq", nil
+}
+
+func decodeArray(body []byte) ([]Record, error) {
+	var elements []json.RawMessage
+	if json.Unmarshal(body, &elements) != nil {
+		return nil, errMalformedPage
+	}
+	records := make([]Record, len(elements))
+	for i, element := range elements {
+		records[i] = Record{Seq: -1, Body: element}
+	}
+	return records, nil
+}
+
+func decodeBinary(body []byte) (records []Record, _ error) {
+	intact := true
+	take := func(size uint32) []byte {
+		if intact = intact && uint64(size) <= uint64(len(body)); !intact {
+			return make([]byte, 8)
+		}
+		taken := body[:size]
+		body = body[size:]
+		return taken
+	}
+	number := func() uint32 { return be.Uint32(take(4)) }
+	intact = take(1)[0] == binaryVersion
+	for count := number(); count > 0 && intact; count-- {
+		seq := int64(be.Uint64(take(8)))
+		take(8) // the timestamp
+		if length := number(); length != noKey {
+			take(length)
+		}
+		for fields := 2 * uint64(number()); fields > 0 && intact; fields-- {
+			take(number())
+		}
+		records = append(records, Record{Seq: seq, Body: take(number())})
+	}
+	if !intact || len(body) > 0 {
+		return nil, errMalformedPage
+	}
+	return records, nil
+}

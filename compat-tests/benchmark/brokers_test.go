@@ -5,6 +5,7 @@ package benchmark
 import (
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"testing"
 
@@ -84,6 +85,16 @@ func (on target) process() *harness.Process {
 		return on.node.Process
 	}
 	return on.kafka.Process
+}
+
+func awaitListener(process *harness.Process, address string) {
+	process.Await(func() error {
+		conn, err := net.Dial("tcp", address)
+		if err == nil {
+			err = conn.Close()
+		}
+		return err
+	})
 }
 
 // create returns once every partition has a leader that answers.

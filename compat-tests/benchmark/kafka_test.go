@@ -4,7 +4,6 @@ package benchmark
 
 import (
 	"context"
-	"net"
 	"sync"
 	"testing"
 	"time"
@@ -31,13 +30,7 @@ func (c *comparison) start(b *testing.B) {
 		}
 		t.report(startTime, 1000*seconds(func() {
 			launch()
-			on.process().Await(func() error {
-				conn, err := net.Dial("tcp", on.address)
-				if err == nil {
-					err = conn.Close()
-				}
-				return err
-			})
+			awaitListener(on.process(), on.address)
 			on.produce(noise(), 1, kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 				kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }))
 		}))

@@ -24,6 +24,9 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	if address := os.Getenv(discardVariable); address != "" {
+		panic(serveDiscarding(address))
+	}
 	_ = flag.Set("test.benchtime", "1x") // a run has a size of its own
 	// The clients share the cores with the broker, so they should take few. With a
 	// ballast their heap is collected rarely, and is not given back between turns.
@@ -49,6 +52,9 @@ func BenchmarkCompare(b *testing.B) {
 		{"java-untuned", c.javaUntuned},
 		{"java-tools", c.javaTools},
 		{"growth", c.growth},
+		{"http-appends", c.httpAppends},
+		{"http-batches", c.httpBatches},
+		{"http-readers", c.httpReaders},
 		{"minio", c.minio},
 		{"s3-quiet", c.s3Quiet},
 		{"s3-paced", c.s3Paced},

@@ -19,6 +19,9 @@ const (
 	// bare is the disk or the store with no broker, and tenth is Pico with a tenth of the work.
 	bare  side = "bare"
 	tenth side = "tenth"
+	// discarding is a Go server that drops each body, and overKafka is Pico by its other protocol.
+	discarding side = "discard"
+	overKafka  side = "Pico-by-Kafka"
 )
 
 type measure struct{ name, unit string }
@@ -38,6 +41,9 @@ var (
 	idleMemory     = measure{"idle", "MiB"}
 	startTime      = measure{"start", "ms"}
 	amplification  = measure{"written", "x"}
+	httpAppendRate = measure{"http-appends", "appends/s"}
+	httpBatchRate  = measure{"http-batches", "MiB/s"}
+	readerMemory   = measure{"reader", "KiB"}
 	minioProduce   = measure{"minio-produce", "MiB/s"}
 	minioCold      = measure{"minio-cold", "MiB/s"}
 	quietMedian    = measure{"quiet-p50", "ms"}
@@ -93,6 +99,9 @@ var rows = []row{
 	{"Resident memory, idle", idleMemory, "", atMost(40)},
 	{"Start to first acknowledgement", startTime, defaultKafka, atMost(0.05)},
 	{"Bytes written to disk per byte produced", amplification, "", atMost(1.2)},
+	{"HTTP/2: single appends of 1 KiB", httpAppendRate, discarding, atLeast(0.5)},
+	{"HTTP: binary batches", httpBatchRate, overKafka, atLeast(0.7)},
+	{"HTTP: memory for each of 10,000 SSE readers", readerMemory, "", atMost(64)},
 	{"MinIO: produce, beside its PUTs", minioProduce, bare, atLeast(0.4)},
 	{"MinIO: cold read, beside its GETs", minioCold, bare, atLeast(0.7)},
 	{"Modelled S3: quiet append, p50, beside its PUT", quietMedian, bare, atMost(1.15)},

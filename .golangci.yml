@@ -118,6 +118,7 @@ linters:
           allow:
             - github.com/pico/pico/internal/bench$
             - github.com/pico/pico/internal/client$
+            - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/server$
 
         clients:
@@ -158,6 +159,7 @@ linters:
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/group
+            - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/topic$
 
         meta:
@@ -225,6 +227,7 @@ linters:
             - ${config-path}/engine/internal/state/**
             - ${config-path}/internal/batch/**
             - ${config-path}/internal/group/classic/**
+            - ${config-path}/internal/lines/**
             - ${config-path}/internal/topic/**
             - "!$test"
           deny:

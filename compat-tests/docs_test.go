@@ -13,7 +13,7 @@ var (
 	consoleBlock = regexp.MustCompile("(?s)```console(\n.*?)```")
 	// An example is a command, which may go on after a backslash, and its output.
 	example      = regexp.MustCompile(`(?m)^\$ ((?:.*\\\n)*.*)\n((?:(?:[^$\n].*)?\n)*)`)
-	usualHeaders = regexp.MustCompile(`(?m)^(Cache-Control|Content-.*|Cross-Origin-.*|Date|Etag|Pico-Cursor|X-.*): .*\r\n`)
+	usualHeaders = regexp.MustCompile(`(?m)^(Cache-Control|Content-.*|Cross-Origin-.*|Date|Etag|Pico-Cursor|Pico-Stream-Id|X-.*): .*\r\n`)
 )
 
 // TestDocsExamples runs each page's examples in order, on a new node. In the

@@ -76,6 +76,7 @@ func TestStoreFaultOnReadIsNeverAnEmptyPage(t *testing.T) {
 		return run()
 	})
 	a.do("GET /t", "").wantError(503, "unavailable", "")
+	a.do("GET /t?live=sse", "").want(200, "Content-Type: text/event-stream").wantBody(": unavailable\nretry: 1000\n\n")
 	store.SetHook(nil)
 	a.do("GET /t", "").want(200).wantValues(strings.Repeat("x", 100))
 }

@@ -156,10 +156,12 @@ func TestSince(t *testing.T) {
 	}, batch.Options{})})
 	a.do("POST /t", "c").want(200)
 	for since, want := range map[string]string{
-		"0": "abc", "1001": "bc", "1970-01-01T00:00:02Z": "bc", "1970-01-01t01:00:02.001+01:00": "c", "24h": "c", "2200-01-01T00:00:00Z": "",
+		"0": "abc", "1970-01-01": "abc", "100000000000": "c", "1970-01-01T00:00:02Z": "bc", "1970-01-01t01:00:02.001+01:00": "c", "24h": "c", "2200-01-01T00:00:00Z": "",
 	} {
 		a.do("GET /t?format=raw&since="+since, "").want(200, "Pico-Next-Seq: 3").wantBody(want)
 	}
-	a.do("GET /t?since=yesterday", "").wantError(400, "bad_request", "since must be")
+	for _, since := range []string{"yesterday", "2030", "1798208592"} {
+		a.do("GET /t?since="+since, "").wantError(400, "bad_request", "since must be")
+	}
 	a.do("GET /t?since=0&seq=0", "").wantError(400, "bad_request", "not both")
 }

@@ -3,8 +3,10 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"sync/atomic"
 	"time"
@@ -62,6 +64,10 @@ func (c *appendCommand) Run(ctx context.Context, process Process, g *globals) er
 		if err != nil {
 			return err
 		}
+		// The node's own choice would move if the stream got more partitions.
+		if c.Partition == nil && !node.Durable() && (c.Key == nil || info.Partitions == 1) {
+			c.Partition = new(rand.IntN(info.Partitions)) //nolint:gosec // it only spreads load
+		}
 		var progress atomic.Int64
 		stop := startProgress(process, total, progress.Load, func(done int64) string { return humanize.IBytes(uint64(done)) })
 		done, err := c.send(ctx, process, node, c.template(info), input, &progress)
@@ -102,7 +108,7 @@ func (c *appendCommand) send(
 			}
 		}
 	}
-	retry := client.Retry{For: c.RetryFor, Notify: func(err error) { process.say("pico: %s; trying again", oneLine(err)) }}
+	retry := client.Retry{For: c.RetryFor, Abandon: ctx.Done(), Notify: func(err error) { process.say("pico: %s; trying again", oneLine(err)) }}
 	err := node.Pipeline(context.WithoutCancel(ctx), c.target(), batches, retry, func(b client.Batch) {
 		for _, body := range b.Bodies {
 			done.Records, done.Bytes = done.Records+1, done.Bytes+int64(len(body))
@@ -138,13 +144,13 @@ func (c *appendCommand) read(ctx context.Context, input io.Reader) <-chan chunk 
 
 // report says how far it got, also after a failure.
 func (c *appendCommand) report(process Process, done appended, err error) error {
-	switch {
-	case client.Passing(err):
-		err = fmt.Errorf("%w; the first %d records are stored, and some that follow them may be", err, done.Records)
+	switch records := english.Plural(int(done.Records), "record", ""); {
+	case errors.Is(err, client.ErrUncertain):
+		err = fmt.Errorf("%w; stored at least %s", err, records)
 	case err != nil:
-		err = fmt.Errorf("%w; the first %d records are stored, and no others", err, done.Records)
+		err = fmt.Errorf("%w; stored exactly %s", err, records)
 	case !c.JSON:
-		process.say("Appended %s to %s.", english.Plural(int(done.Records), "record", ""), c.Stream)
+		process.say("Appended %s to %s.", records, c.Stream)
 	}
 	if c.JSON {
 		return cmp.Or(err, printJSON(process, done))

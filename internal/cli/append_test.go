@@ -47,7 +47,7 @@ func TestAppendSendsWhenItsInputPauses(t *testing.T) {
 	fmt.Fprint(typed, "o\nunfinished")
 	tail.await(&tail.stdout, "1\ttwo\n")
 	appender.signal()
-	appender.wantFailure(exitInterrupted, "the first 2 records are stored")
+	appender.wantFailure(exitInterrupted, "stored exactly 2 records")
 	tail.signal()
 	tail.wantOutput("0\tone\n1\ttwo\n")
 }
@@ -81,6 +81,24 @@ func TestAppendRetriesInOrderAndWithoutDuplicates(t *testing.T) {
 	run(t, "read t --bodies", "").wantOutput(lines.String())
 }
 
+func TestAppendOutlastsNewPartitionsButNotAnInterrupt(t *testing.T) {
+	node := serveClients(t)
+	run(t, "create t", "").wantOutput("")
+	input, typed := io.Pipe()
+	defer typed.Close()
+	appender, tail := launchIn(t, Process{Args: strings.Fields("append t --retry-for 1h"), Stdin: input}), launch(t, "tail", "t", "-f", "-p", "0")
+	for _, line := range []string{"one\n", "two\n"} {
+		fmt.Fprint(typed, line)
+		tail.await(&tail.stdout, line)
+		wantCall(t, http.MethodPatch, node.place("http")+"/_streams/t", `{"partitions":100}`, http.StatusOK, "")
+	}
+	node.stop()
+	fmt.Fprint(typed, "three\n")
+	appender.await(&appender.stderr, "trying again")
+	appender.signal()
+	appender.wantFailure(exitInterrupted, "stored at least")
+}
+
 func TestAppendKeepsWhatCameBeforeAFaultOfItsInput(t *testing.T) {
 	serveClients(t)
 	run(t, "create t", "").wantOutput("")
@@ -88,6 +106,6 @@ func TestAppendKeepsWhatCameBeforeAFaultOfItsInput(t *testing.T) {
 	appender := launchIn(t, Process{Args: []string{"append", "t"}, Stdin: input})
 	fmt.Fprint(typed, "one\ncut")
 	typed.CloseWithError(errors.New("bad disk"))
-	appender.wantFailure(ExitFailure, "line 2 of the input: bad disk; the first 1 records are stored")
+	appender.wantFailure(ExitFailure, "line 2 of the input: bad disk; stored exactly 1 record")
 	run(t, "read t --raw", "").wantOutput("one")
 }

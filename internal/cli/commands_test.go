@@ -92,7 +92,7 @@ func TestExitCodes(t *testing.T) {
 	run(t, "read t --from x", "").wantFailure(ExitUsage, "seq must be")
 	run(t, "read http://localhost/t", "").wantFailure(ExitUsage, "--endpoint")
 	run(t, "append t missing.txt", "").wantFailure(ExitFailure, "missing.txt")
-	run(t, "append t --batch 1", "a\n"+strings.Repeat("x", 101)+"\nb\n").wantFailure(ExitFailure, "the first 1 records are stored, and no others")
+	run(t, "append t --batch 1", "a\n"+strings.Repeat("x", 101)+"\nb\n").wantFailure(ExitFailure, "stored exactly 1 record")
 	run(t, "close t", "").wantOutput("")
 	run(t, "append t", "late").wantFailure(exitConflict, "closed")
 	run(t, "read t --raw", "").wantOutput("a")
@@ -115,6 +115,31 @@ func TestDurableStreamsByCommand(t *testing.T) {
 	run(t, ds+" ls", "").wantFailure(ExitUsage, "no listing")
 	run(t, "--protocol ds head json", "").wantFailure(ExitFailure, "--protocol")
 	run(t, "--endpoint "+node.place("ds")+" head json", "").wantFailure(ExitFailure, "--protocol")
+}
+
+// gatedOutput holds up its writer until the test takes what is written.
+type gatedOutput chan string
+
+func (g gatedOutput) Write(data []byte) (int, error) {
+	g <- string(data)
+	<-g
+	return len(data), nil
+}
+
+func TestTailSaysWhatItHasMissed(t *testing.T) {
+	serveClients(t)
+	run(t, "create t", "").wantOutput("")
+	run(t, "append t", "a").wantOutput("")
+	output := make(gatedOutput)
+	tail := launchIn(t, Process{Args: strings.Fields("tail t -f"), Stdout: output})
+	for _, meanwhile := range [][]string{{"append t", "trim t --seq 3"}, {"delete t", "create t", "append t", "append t"}} {
+		<-output
+		for _, line := range meanwhile {
+			run(t, line, "b\nc\nd").wantOutput("")
+		}
+		output <- ""
+	}
+	tail.wantFailure(exitNotFound, "from 1 to 2 were dropped before they were read\npico: /t: it was deleted")
 }
 
 func TestRecordsCannotSteerATerminal(t *testing.T) {
@@ -151,6 +176,10 @@ func TestProfiles(t *testing.T) {
 	run(t, "ls", "").wantFailure(exitUnavailable, "127.0.0.1:0")
 	run(t, "--profile second create t", "").wantOutput("")
 	run(t, "config get --json", "").wantOutput(`{"name":"first","in_use":true,"endpoint":"127.0.0.1:0","protocol":"pico","http2":false,"has_token":true}` + "\n")
+	run(t, "config set first --endpoint localhost:0", "").wantOutput("")
+	if shown := run(t, "config get --json", "").stdout.String(); !strings.Contains(shown, `"has_token":false`) {
+		t.Errorf("the token went with the profile to another node: %s", shown)
+	}
 	run(t, "config use second", "").wantOutput("")
 	run(t, "config rm first", "").wantOutput("")
 	run(t, "config use first", "").wantFailure(exitNotFound, "no such profile")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -45,7 +46,11 @@ func (c *configSet) Run(g *globals) (err error) {
 		if len(p.Profiles) == 0 {
 			p.Current = c.Name
 		}
-		p.Profiles[c.Name] = given.over(p.Profiles[c.Name])
+		saved := p.Profiles[c.Name]
+		if given.Endpoint != "" && given.Endpoint != saved.Endpoint {
+			saved.Token = "" // it is another node's
+		}
+		p.Profiles[c.Name] = given.over(saved)
 		return nil
 	})
 }
@@ -80,6 +85,9 @@ func (c *configGet) Run(process Process, g *globals) error {
 		return err
 	}
 	name := cmp.Or(c.Name, g.Profile, file.Current)
+	if name == "" {
+		return fmt.Errorf("%w: none is in use", errNoProfile)
+	}
 	if _, err := file.find(name); err != nil {
 		return err
 	}

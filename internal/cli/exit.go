@@ -21,6 +21,7 @@ const (
 
 var (
 	errInterrupted = errors.New("interrupted")
+	errRecreated   = errors.New("it was deleted while it was being read, and is now a new stream")
 	errOutput      = errors.New("write the output")
 )
 
@@ -34,9 +35,9 @@ func exitCode(err error) int {
 	switch status := client.Status(err); {
 	case errors.Is(err, errInterrupted), errors.Is(err, context.Canceled):
 		return exitInterrupted
-	case misused, errors.Is(err, client.ErrNotInProtocol), status == http.StatusBadRequest:
+	case misused, errors.Is(err, client.ErrNotInProtocol), status == http.StatusBadRequest, status == http.StatusMethodNotAllowed:
 		return ExitUsage
-	case status == http.StatusNotFound, errors.Is(err, errNoProfile):
+	case status == http.StatusNotFound, errors.Is(err, errNoProfile), errors.Is(err, errRecreated):
 		return exitNotFound
 	case status == http.StatusConflict:
 		return exitConflict

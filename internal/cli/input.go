@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/pico/pico/internal/lines"
 	"github.com/pico/pico/internal/server"
 )
 
@@ -40,13 +41,14 @@ func readLines(input io.Reader, perChunk int, emit func(chunk) bool) {
 	for number, size := 1, 0; ; number++ {
 		line, err := readLine(in)
 		if number == 1 {
-			line, err = bytes.TrimPrefix(line, []byte("\ufeff")), cmp.Or(checkFirstLine(line), err)
+			first, refusal := lines.Begin(line)
+			line, err = first, cmp.Or(refusal, err)
 		}
 		if err != nil && !errors.Is(err, io.EOF) {
 			emit(chunk{err: fmt.Errorf("line %d of the input: %w", number, err)})
 			return
 		}
-		if line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")); len(line) > 0 {
+		if line = lines.Record(line); len(line) > 0 {
 			c.bodies, size = append(c.bodies, line), size+len(line)
 		}
 		buffered, _ := in.Peek(in.Buffered())
@@ -72,15 +74,4 @@ func readLine(in *bufio.Reader) (line []byte, _ error) {
 			return line, err
 		}
 	}
-}
-
-// checkFirstLine refuses text that would be cut in the wrong places.
-func checkFirstLine(line []byte) error {
-	if bytes.HasPrefix(line, []byte("\xff\xfe")) || bytes.HasPrefix(line, []byte("\xfe\xff")) {
-		return errors.New("it is UTF-16; save it as UTF-8, or send it as one record with --whole")
-	}
-	if !bytes.HasSuffix(line, []byte("\n")) && bytes.IndexByte(bytes.TrimRight(line, "\r"), '\r') >= 0 {
-		return errors.New("its lines end in CR alone; they need LF or CRLF")
-	}
-	return nil
 }

@@ -123,13 +123,16 @@ type reader struct {
 
 func (r *reader) run(ctx context.Context) error {
 	retry := client.Retry{For: r.retryFor, Notify: func(err error) { r.process.say("pico: %s; trying again", oneLine(err)) }}
-	for {
+	for streamID := ""; ; {
 		var page client.Page
 		err := retry.Do(ctx, func() (err error) {
 			page, err = r.node.Read(ctx, r.target, r.query)
 			return err
 		})
-		if err == nil {
+		if err == nil && streamID != "" {
+			err = r.checkGoesOn(page, streamID)
+		}
+		if streamID = page.StreamID; err == nil {
 			err = r.print(page.Records)
 		}
 		if err != nil {
@@ -146,6 +149,17 @@ func (r *reader) run(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// checkGoesOn sees that a page follows the last, or says why not.
+func (r *reader) checkGoesOn(page client.Page, streamID string) error {
+	if page.StreamID != streamID {
+		return errRecreated
+	}
+	if from, _ := strconv.ParseInt(r.query.From, 10, 64); page.Start != nil && *page.Start > from {
+		r.process.say("pico: the records from %d to %d were dropped before they were read", from, *page.Start-1)
+	}
+	return nil
 }
 
 type printer struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"iter"
 	"net/http"
 	"sync"
@@ -17,6 +18,9 @@ const (
 	windowBytes   = 32 << 20
 )
 
+// ErrUncertain means that some attempt at a batch may have stored it, and so let later ones in.
+var ErrUncertain = errors.New("more may have been stored than was acknowledged")
+
 // A flight is a batch on its way. Once done is closed, err is that of the first
 // batch up to it that failed.
 type flight struct {
@@ -26,8 +30,8 @@ type flight struct {
 
 // Pipeline appends the batches in order and once each, with several in flight, and
 // tells stored of each in order. After a batch has failed it calls stop, which must
-// end the sequence, and none of the later ones is stored. The failed one may be, if
-// the error is [Passing].
+// end the sequence, and neither it nor a later one is stored, unless the error
+// matches [ErrUncertain].
 func (c *Client) Pipeline(ctx context.Context, target Target, batches iter.Seq[Batch], retry Retry, stored func(Batch), stop func()) error {
 	var flights sync.WaitGroup
 	window, producer, last := semaphore.NewWeighted(windowBytes), Producer{ID: rand.Text()}, &flight{done: make(chan struct{})}
@@ -58,12 +62,21 @@ func (c *Client) Pipeline(ctx context.Context, target Target, batches iter.Seq[B
 // follow sends the batch that comes after f. Only the oldest in flight is retried:
 // the node would refuse the others until that one is in.
 func (f *flight) follow(ctx context.Context, retry Retry, send func() error) error {
-	err := send()
+	uncertain := false
+	try := func() error {
+		err := send()
+		uncertain = uncertain || errors.Is(err, ErrUnreachable) || Status(err) >= 500 && Status(err) != http.StatusServiceUnavailable
+		return err
+	}
+	err := try()
 	if <-f.done; f.err != nil {
 		return f.err
 	}
 	if Passing(err) || Status(err) == http.StatusConflict {
-		err = retry.Do(ctx, send)
+		err = retry.Do(ctx, try)
+	}
+	if err != nil && uncertain {
+		return fmt.Errorf("%w; %w", err, ErrUncertain)
 	}
 	return err
 }

@@ -37,6 +37,10 @@ type Page struct {
 	// Next is the From of the next query.
 	Next             string
 	UpToDate, Closed bool
+	// StreamID changes when the stream is deleted and made again, and Start is its
+	// first seq. Durable Streams has neither.
+	StreamID string
+	Start    *int64
 }
 
 var errMalformedPage = errors.New("the server sent a malformed page")
@@ -52,6 +56,7 @@ func (c *Client) Read(ctx context.Context, target Target, q Query) (Page, error)
 		return Page{}, err
 	}
 	page := Page{Next: got.header.Get(nextHeader), UpToDate: got.flag(c.prefix + "Up-To-Date"), Closed: got.flag(c.prefix + "Closed")}
+	page.StreamID, page.Start = got.header.Get("Pico-Stream-Id"), got.number("Pico-Start-Seq")
 	switch {
 	case page.Next == "":
 		err = errDialect

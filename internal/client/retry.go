@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 )
@@ -26,6 +27,8 @@ type Retry struct {
 	For time.Duration
 	// Notify, if set, hears the first failure of each outage.
 	Notify func(error)
+	// Abandon, once closed, ends the repeating and leaves a request in flight alone.
+	Abandon <-chan struct{}
 }
 
 // Do repeats a request, which must be safe to repeat, while its failure is [Passing].
@@ -46,6 +49,8 @@ func (r Retry) Do(ctx context.Context, request func() error) error {
 		}
 		select {
 		case <-time.After(delay):
+		case <-r.Abandon:
+			return fmt.Errorf("%w, while waiting after this: %w", context.Canceled, err)
 		case <-ctx.Done():
 			return err
 		}

@@ -113,7 +113,7 @@ paths:
           in: query
           description: Where to start. Not with since.
           schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {type: string, const: now}]}
-        - {name: since, in: query, description: "RFC 3339, Unix milliseconds, or an age such as 15m.", schema: {type: string}}
+        - {name: since, in: query, description: "RFC 3339, a date, Unix milliseconds, or an age such as 15m.", schema: {type: string}}
         - {name: count, in: query, schema: {$ref: "#/components/schemas/Count"}}
         - {name: bytes, in: query, description: A page has at most 16 MiB., schema: {$ref: "#/components/schemas/Count"}}
         - {name: format, in: query, schema: {type: string, enum: [json, binary, raw, lines], default: json}}
@@ -126,6 +126,8 @@ paths:
           description: Records. Events have none of these headers.
           headers:
             Pico-Next-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
+            Pico-Start-Seq: {description: Where the partition starts., schema: {$ref: "#/components/schemas/Seq"}}
+            Pico-Stream-Id: {description: Differs once the stream has been deleted and made again., schema: {type: string}}
             Pico-Up-To-Date: {$ref: "#/components/headers/Flag"}
             Pico-Closed: {$ref: "#/components/headers/Flag"}
             Pico-Cursor: {schema: {type: string}}

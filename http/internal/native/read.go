@@ -2,13 +2,16 @@ package native
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/batch"
 )
@@ -36,6 +39,17 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
+	err = h.readAs(w, r, format, live)
+	// An EventSource gives up for good at any status of error.
+	if live == "sse" && errors.Is(err, engine.ErrUnavailable) {
+		streams.SetEventHeaders(w)
+		_, _ = io.WriteString(w, ": unavailable\nretry: 1000\n\n") // it fails only if the client has gone
+		return nil
+	}
+	return err
+}
+
+func (h handler) readAs(w http.ResponseWriter, r request, format streams.Format, live string) error {
 	partition, err := h.openPartition(r)
 	if err != nil {
 		return err
@@ -60,6 +74,8 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 		partition.Follow(w, r.Request, page, want, writeEvents)
 		return nil
 	}
+	w.Header().Set(headerStreamID, partition.TopicID())
+	streams.SetNumber(w, headerStartSeq, page.Start)
 	streams.SetNumber(w, headerNextSeq, page.Next)
 	streams.SetNumber(w, headerCursor, streams.Cursor(r.word("cursor")))
 	if words.DescribePage(w, page); ended {
@@ -125,8 +141,12 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 }
 
 func parseSince(text string) (time.Time, error) {
-	if millis, err := strconv.ParseInt(text, 10, 64); err == nil && millis >= 0 {
+	const leastMillis = 1e11 // less is more likely seconds, or a year
+	if millis, err := strconv.ParseInt(text, 10, 64); err == nil && (millis == 0 || millis >= leastMillis) {
 		return time.UnixMilli(millis), nil
+	}
+	if day, err := time.Parse(time.DateOnly, text); err == nil {
+		return day, nil
 	}
 	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
 		return time.Now().Add(-ago), nil
@@ -134,7 +154,7 @@ func parseSince(text string) (time.Time, error) {
 	// A plus sign that was not escaped has become a space.
 	when, err := streams.ParseTime(strings.ReplaceAll(text, " ", "+"))
 	if err != nil {
-		err = streams.BadRequest("since must be a time such as 2030-01-31T12:00:00Z, Unix milliseconds, or an age such as 15m, not %.100q", text)
+		err = streams.BadRequest("since must be a time such as 2030-01-31T12:00:00Z, a date, Unix milliseconds, or an age such as 15m or 24h, not %.100q", text)
 	}
 	return when, err
 }

@@ -9,8 +9,14 @@ import (
 	"github.com/pico/pico/engine"
 )
 
-// memoryTimeout is how long a request waits for the budget before it is refused.
-const memoryTimeout = 10 * time.Second
+const (
+	// memoryTimeout is how long a request waits for the budget before it is refused.
+	memoryTimeout = 10 * time.Second
+	// A claim over smallClaimBytes leaves one part in reservedShare free, so that a
+	// few slow clients with large records cannot hold up all the others.
+	smallClaimBytes = 2 << 20
+	reservedShare   = 4
+)
 
 // budget bounds the memory of requests that learn their size as they go.
 //
@@ -66,8 +72,12 @@ func (c *claim) tryResize(bytes int64) <-chan struct{} {
 	b := c.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	available := b.free
+	if bytes > smallClaimBytes {
+		available = max(0, available-b.limit/reservedShare)
+	}
 	switch more := bytes - c.held; {
-	case more <= b.free:
+	case more <= available:
 		wake := more < 0 || c.overdraws
 		b.free, c.held = b.free-more, bytes
 		if c.overdraws {

@@ -66,3 +66,13 @@ func TestWaitForMemoryEnds(t *testing.T) {
 		}
 	})
 }
+
+func TestLargeClaimsLeaveRoomForSmallOnes(t *testing.T) {
+	b := newBudget(32 << 20)
+	for range 10 {
+		(&claim{budget: b}).tryResize(8 << 20)
+	}
+	if (&claim{budget: b}).tryResize(crowdedPageBytes) != nil {
+		t.Error("a small claim must wait")
+	}
+}

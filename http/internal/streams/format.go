@@ -71,7 +71,7 @@ func (p *Page) Write(out *bufio.Writer, format Format) error {
 // start at a fixed offset gets no entity tag.
 func (p Partition) Send(w http.ResponseWriter, r *http.Request, page *Page, format Format, fixed bool) {
 	if fixed {
-		tag := fmt.Sprintf(`"%x:%d:%d:%d:%d:%t:%t:%s"`, p.topic.ID, p.Index, page.From, page.Next, page.Count, page.UpToDate(), page.Final(), format.Name)
+		tag := fmt.Sprintf(`"%s:%d:%d:%d:%d:%t:%t:%s"`, p.TopicID(), p.Index, page.From, page.Next, page.Count, page.UpToDate(), page.Final(), format.Name)
 		w.Header().Set("Etag", tag)
 		w.Header().Set("Cache-Control", "private, no-cache")
 		if hasTag(r, tag) {

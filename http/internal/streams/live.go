@@ -66,9 +66,7 @@ func (p Partition) await(waiting context.Context, from int64) bool {
 func (p Partition) Follow(w http.ResponseWriter, r *http.Request, page *Page, want Range, write func(*bufio.Writer, *Page) error) {
 	waiting, cancel := p.service.waitingFor(r.Context(), p.service.config.SSEMaxDuration)
 	defer cancel()
-	w.Header().Set("Content-Type", "text/event-stream")
-	w.Header().Set("Cache-Control", "no-cache, no-store")
-	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
+	SetEventHeaders(w)
 	for {
 		if err := sendEvents(w, page, write); err != nil {
 			p.service.breakOff(r, err)
@@ -84,6 +82,13 @@ func (p Partition) Follow(w http.ResponseWriter, r *http.Request, page *Page, wa
 			return
 		}
 	}
+}
+
+// SetEventHeaders begins a response of server-sent events.
+func SetEventHeaders(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-cache, no-store")
+	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
 }
 
 func sendEvents(w http.ResponseWriter, page *Page, write func(*bufio.Writer, *Page) error) error {

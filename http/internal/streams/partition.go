@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"iter"
 	"math"
@@ -33,6 +34,9 @@ func (s Stream) Partition(index int32) (Partition, error) {
 	handle, err := s.service.config.Broker.Partition(s.who, s.Topic, index)
 	return Partition{Index: index, topic: s.Topic, handle: handle, service: s.service}, err
 }
+
+// TopicID tells the partition's topic from any other that has had its name.
+func (p Partition) TopicID() string { return hex.EncodeToString(p.topic.ID[:]) }
 
 // Named opens the partition that a parameter names, or if it is empty the only one.
 func (s Stream) Named(text string) (Partition, error) {

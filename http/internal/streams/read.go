@@ -59,8 +59,11 @@ func (p *Page) UpToDate() bool { return p.Next >= p.End }
 // Final reports whether no record will ever follow the page.
 func (p *Page) Final() bool { return p.Closed && p.UpToDate() }
 
-// Release gives the page's memory back to the budget.
-func (p *Page) Release() { p.claim.release() }
+// Release drops the page's records, and gives their memory back to the budget.
+func (p *Page) Release() {
+	p.batches = nil
+	p.claim.release()
+}
 
 // Records decodes the page. An error ends the sequence.
 func (p *Page) Records() iter.Seq2[batch.Record, error] {

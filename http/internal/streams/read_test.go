@@ -36,6 +36,11 @@ func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 			if err != nil || page.Next == 0 {
 				t.Fatalf("reader %d: %v", reader, err)
 			}
+			defer func() {
+				if page.Release(); page.batches != nil {
+					t.Error("a reader that goes on to follow would keep its first page")
+				}
+			}()
 		}
 	})
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"math"
 
 	"github.com/pico/pico/engine/internal/cache"
@@ -17,6 +15,9 @@ const (
 	extentsPerRead = 32
 	runsPerRead    = 1024
 	maxAheadBytes  = 32 << 20
+	// maxJoinBytes is the most that one GET reads ahead. A request costs a bucket
+	// much, in time and in money, and a directory nothing.
+	maxJoinBytes = 4 << 20
 )
 
 // readStored fills the page from data objects, which have the offsets before until.
@@ -32,6 +33,9 @@ func (t *tenure) readStored(ctx context.Context, id StreamID, p *pager, until in
 		}
 		plan := readPlan{t: t, id: id, next: p.Next, until: until,
 			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
+		if t.Store.Info().Files == nil {
+			plan.joinBytes = min(plan.ahead, maxJoinBytes)
+		}
 		if err := plan.fetch(ctx, extents); err != nil && len(plan.runs) == 0 {
 			return err
 		}
@@ -83,6 +87,7 @@ type readPlan struct {
 	next, until int64
 	// wanted and ahead are the bytes yet to be started.
 	wanted, ahead int64
+	joinBytes     int64
 	started       int
 	runs          []plannedRun
 }
@@ -106,7 +111,7 @@ func (p *readPlan) fetch(ctx context.Context, extents []Extent) error {
 			if run.Start > p.next || run.Start >= extents[i].End {
 				break
 			}
-			if !p.fetchRun(extents[i].Object, run) {
+			if !p.fetchRun(extents[i], data, run) {
 				return nil
 			}
 		}
@@ -133,14 +138,13 @@ func (p *readPlan) fetchIndexes(extents []Extent) []*cache.Item {
 }
 
 // fetchRun reports whether the plan goes on.
-func (p *readPlan) fetchRun(in Object, run object.Run) bool {
-	source := p.t.runSource(in, run)
+func (p *readPlan) fetchRun(x Extent, index object.Index, run object.Run) bool {
 	if p.wanted > 0 {
-		p.runs = append(p.runs, plannedRun{p.t.cache.Get(source), run.End})
+		p.runs = append(p.runs, plannedRun{p.t.cache.Get(p.t.runSource(x.Object, run)), run.End})
 		// Of a run that the page begins inside, the share is taken to be by offsets.
 		p.wanted -= int64(float64(run.Length) * float64(run.End-p.next) / float64(run.End-run.Start))
 	} else {
-		if p.t.cache.Prefetch(source) == nil {
+		if !p.readAhead(x, index, run) {
 			return false
 		}
 		p.ahead -= run.Length
@@ -150,37 +154,18 @@ func (p *readPlan) fetchRun(in Object, run object.Run) bool {
 	return p.next < p.until && p.started < runsPerRead && (p.wanted > 0 || p.ahead > 0)
 }
 
-func (t *tenure) indexSource(o Object) cache.Source {
-	return t.source(o, o.Size-o.TrailerSize, o.TrailerSize, func(trailer []byte) ([]byte, error) {
-		return object.ReadIndex(trailer, o.Size)
-	})
-}
-
-func (t *tenure) runSource(o Object, run object.Run) cache.Source {
-	return t.source(o, run.Position, run.Length, func(data []byte) ([]byte, error) {
-		if object.Checksum(data) != run.Checksum {
-			return nil, fmt.Errorf("%w: offsets %d to %d of stream %d fail their checksum", ErrDamaged, run.Start, run.End-1, run.Stream)
+// readAhead starts a run together with those that lie right after it, unless they
+// must wait for the reader to make room.
+func (p *readPlan) readAhead(x Extent, index object.Index, first object.Run) bool {
+	if p.t.cache.Has(cache.Key{Object: x.Object.Key, Position: first.Position}) {
+		return true
+	}
+	runs, size := []object.Run{first}, first.Length
+	for run := range index.Runs(first.Stream, first.End) {
+		if run.Start >= min(x.End, p.until) || run.Position != first.Position+size || size >= p.joinBytes {
+			break
 		}
-		return data, nil
-	})
-}
-
-// source reads a range of an object, and verifies it on its way into the cache.
-func (t *tenure) source(o Object, position, length int64, verify func([]byte) ([]byte, error)) cache.Source {
-	store := t.Store
-	return cache.Source{Key: cache.Key{Object: o.Key, Position: position}, Size: length, Fetch: func(ctx context.Context) ([]byte, error) {
-		data, err := store.Get(ctx, o.Key, position, length)
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-			err = fmt.Errorf("%w: it is missing", ErrDamaged)
-		case errors.Is(err, io.ErrUnexpectedEOF):
-			err = fmt.Errorf("%w: it is cut short", ErrDamaged)
-		case err == nil:
-			data, err = verify(data)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("object %s: %w", o.Key, err)
-		}
-		return data, nil
-	}}
+		runs, size = append(runs, run), size+run.Length
+	}
+	return size-runs[len(runs)-1].Length <= p.ahead && p.t.cache.Prefetch(p.t.runSources(x.Object, runs)...)
 }

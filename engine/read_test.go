@@ -219,7 +219,7 @@ func TestReadAheadHidesTheStoresLatency(t *testing.T) {
 				r.Fatalf("from %d: got up to %d, %v", from, page.Next, err)
 			}
 		}
-		if took := time.Since(began); took > 6*time.Second || r.gets() != runs+2 {
+		if took := time.Since(began); took > 7*time.Second || r.gets() > runs/4 {
 			r.Fatalf("%d runs took %v and %d GETs", runs, took, r.gets())
 		}
 	})

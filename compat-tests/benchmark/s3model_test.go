@@ -4,6 +4,8 @@ package benchmark
 
 import (
 	"fmt"
+	"io"
+	"log"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -39,7 +41,9 @@ func startModelledS3(t testing.TB) *modelledS3 {
 	backend := s3mem.New()
 	check(t, backend.CreateBucket("pico"))
 	s := &modelledS3{bucket: gofakes3.New(backend).Server()}
-	server := httptest.NewServer(s)
+	server := httptest.NewUnstartedServer(s)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0) // of each request whose second copy has won
+	server.Start()
 	t.Cleanup(server.Close)
 	s.Store = harness.Store{URL: "s3://pico?endpoint=" + server.URL, Env: []string{"AWS_ACCESS_KEY_ID=model", "AWS_SECRET_ACCESS_KEY=model"}}
 	return s

@@ -7,6 +7,7 @@ package cache
 import (
 	"container/list"
 	"context"
+	"slices"
 	"sync"
 )
 
@@ -91,18 +92,31 @@ func (c *Cache) Get(s Source) *Item {
 	return item
 }
 
-// Prefetch is Get for a piece that may be wanted soon. It returns nil if such
-// pieces already fill half the cache.
-func (c *Cache) Prefetch(s Source) *Item {
+// Has reports whether a piece has arrived or is on its way.
+func (c *Cache) Has(key Key) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	item := c.items[s.Key]
-	if item == nil && c.unasked+s.Size <= c.capacity/2 {
-		item = c.start(s)
+	return c.items[key] != nil
+}
+
+// Prefetch is Get for pieces that may be wanted soon. It starts none, and reports
+// false, if such pieces would then fill over half the cache.
+func (c *Cache) Prefetch(sources ...Source) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	sources = slices.DeleteFunc(sources, func(s Source) bool { return c.items[s.Key] != nil })
+	unasked := c.unasked
+	for _, s := range sources {
+		if unasked += s.Size; unasked > c.capacity/2 {
+			return false
+		}
+	}
+	for _, s := range sources {
+		item := c.start(s)
 		item.unasked = true
 		c.unasked += item.size
 	}
-	return item
+	return true
 }
 
 func (c *Cache) start(s Source) *Item {

@@ -37,16 +37,18 @@ func TestTheLeastRecentlyUsedGoesFirst(t *testing.T) {
 func TestReadAheadTakesAtMostHalf(t *testing.T) {
 	c, sources := New(40_000), &counter{}
 	defer c.Close()
-	wait(t, c.Prefetch(sources.source(1)), 1)
-	wait(t, c.Prefetch(sources.source(2)), 2)
-	if c.Prefetch(sources.source(3)) != nil {
-		t.Fatal("a third was let in")
+	prefetch := func(want bool, pieces ...Source) {
+		t.Helper()
+		if last := pieces[len(pieces)-1].Key; c.Prefetch(pieces...) != want || c.Has(last) != want {
+			t.Fatalf("%v was let in: %t", last, !want)
+		}
 	}
+	prefetch(true, sources.source(1))
+	prefetch(false, sources.source(2), sources.source(3))
+	prefetch(true, sources.source(1), sources.source(2))
+	prefetch(false, sources.source(3))
 	wait(t, c.Get(sources.source(1)), 1)
-	wait(t, c.Prefetch(sources.source(3)), 3)
-	if want := []int64{1, 2, 3}; !slices.Equal(sources.fetched, want) {
-		t.Fatalf("fetched %v, want %v", sources.fetched, want)
-	}
+	prefetch(true, sources.source(3))
 }
 
 func TestAPieceLargerThanTheCacheIsServedAndNotKept(t *testing.T) {

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync/atomic"
+
+	"github.com/pico/pico/engine/internal/cache"
+	"github.com/pico/pico/engine/internal/object"
+)
+
+// Whatever is read from a data object is verified here, on its way into the cache.
+
+func (t *tenure) indexSource(o Object) cache.Source {
+	store, position := t.Store, o.Size-o.TrailerSize
+	return cache.Source{Key: cache.Key{Object: o.Key, Position: position}, Size: o.TrailerSize, Fetch: func(ctx context.Context) ([]byte, error) {
+		return readIndex(ctx, store, o)
+	}}
+}
+
+func (t *tenure) runSource(o Object, run object.Run) cache.Source {
+	return t.runSources(o, []object.Run{run})[0]
+}
+
+// runSources share one GET, for runs that lie end to end.
+func (t *tenure) runSources(o Object, runs []object.Run) []cache.Source {
+	store, from, last := t.Store, runs[0].Position, runs[len(runs)-1]
+	var (
+		begun atomic.Bool
+		all   []byte
+		err   error
+	)
+	done := make(chan struct{})
+	sources := make([]cache.Source, len(runs))
+	for i, run := range runs {
+		sources[i] = cache.Source{Key: cache.Key{Object: o.Key, Position: run.Position}, Size: run.Length, Fetch: func(ctx context.Context) ([]byte, error) {
+			if !begun.Swap(true) {
+				all, err = readRange(ctx, store, o, from, last.Position+last.Length-from)
+				close(done)
+			}
+			if <-done; err != nil {
+				return nil, err
+			}
+			return cutRun(o, run, all, from)
+		}}
+	}
+	return sources
+}
+
+// cutRun takes a run from what was read at a position. It shares no memory with
+// other runs, so that it frees what it is counted for.
+func cutRun(o Object, run object.Run, read []byte, position int64) ([]byte, error) {
+	data := read[run.Position-position:][:run.Length]
+	if len(data) < len(read) {
+		data = bytes.Clone(data)
+	}
+	if object.Checksum(data) != run.Checksum {
+		return nil, inObject(o, fmt.Errorf("%w: offsets %d to %d of stream %d fail their checksum", ErrDamaged, run.Start, run.End-1, run.Stream))
+	}
+	return data, nil
+}
+
+func readIndex(ctx context.Context, store Store, o Object) (object.Index, error) {
+	trailer, err := readRange(ctx, store, o, o.Size-o.TrailerSize, o.TrailerSize)
+	if err != nil {
+		return nil, err
+	}
+	index, err := object.ReadIndex(trailer, o.Size)
+	return index, inObject(o, err)
+}
+
+func readRange(ctx context.Context, store Store, o Object, position, length int64) ([]byte, error) {
+	data, err := store.Get(ctx, o.Key, position, length)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = fmt.Errorf("%w: it is missing", ErrDamaged)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		err = fmt.Errorf("%w: it is cut short", ErrDamaged)
+	}
+	return data, inObject(o, err)
+}
+
+func inObject(o Object, err error) error {
+	if err != nil {
+		return fmt.Errorf("object %s: %w", o.Key, err)
+	}
+	return nil
+}

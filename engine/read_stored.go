@@ -33,8 +33,10 @@ func (t *tenure) readStored(ctx context.Context, id StreamID, p *pager, until in
 		}
 		plan := readPlan{t: t, id: id, next: p.Next, until: until,
 			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
-		if t.Store.Info().Files == nil {
+		if plan.enough = plan.wanted / 2; t.Store.Info().Files == nil {
 			plan.joinBytes = min(plan.ahead, maxJoinBytes)
+		} else {
+			plan.ahead = min(plan.ahead, plan.wanted) // a disk is near, and one page hides it
 		}
 		if err := plan.fetch(ctx, extents); err != nil && len(plan.runs) == 0 {
 			return err
@@ -87,9 +89,11 @@ type readPlan struct {
 	next, until int64
 	// wanted and ahead are the bytes yet to be started.
 	wanted, ahead int64
-	joinBytes     int64
-	started       int
-	runs          []plannedRun
+	// With no more than enough wanted, the page ends rather than cut a run.
+	enough    int64
+	joinBytes int64
+	started   int
+	runs      []plannedRun
 }
 
 type plannedRun struct {
@@ -139,6 +143,9 @@ func (p *readPlan) fetchIndexes(extents []Extent) []*cache.Item {
 
 // fetchRun reports whether the plan goes on.
 func (p *readPlan) fetchRun(x Extent, index object.Index, run object.Run) bool {
+	if p.wanted <= p.enough && p.wanted < run.Length {
+		p.wanted = 0
+	}
 	if p.wanted > 0 {
 		p.runs = append(p.runs, plannedRun{p.t.cache.Get(p.t.runSource(x.Object, run)), run.End})
 		// Of a run that the page begins inside, the share is taken to be by offsets.

@@ -1,7 +1,7 @@
 // Package cache keeps recently read pieces of objects, within a size.
 //
-// It evicts by recency alone. A policy that admits by frequency would drop what
-// a scan has read ahead, since nobody has asked for that yet.
+// It evicts by recency, and spares what has just been read ahead: nobody has asked
+// for that yet, and it would only be fetched again.
 package cache
 
 import (
@@ -9,6 +9,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 )
 
 const (
@@ -16,6 +17,8 @@ const (
 	maxFetches = 64
 	// itemBytes is the bookkeeping for an item.
 	itemBytes = 300
+	// aheadLife is how long a piece that was read ahead waits for its reader.
+	aheadLife = 5 * time.Second
 )
 
 // Key names a piece of an object. Objects never change, so no item goes stale.
@@ -42,8 +45,9 @@ type Cache struct {
 
 	mu    sync.Mutex
 	items map[Key]*Item
-	// recency has the items that have arrived, the last used in front.
-	recency list.List
+	// These have the items that have arrived, the last in front. Until one is asked
+	// for it is in ahead, and then in recency.
+	recency, ahead list.List
 	// used counts all items, and unasked those that only Prefetch has wanted.
 	used, unasked int64
 }
@@ -54,6 +58,7 @@ type Item struct {
 	size    int64
 	unasked bool
 	place   *list.Element
+	arrival time.Time
 
 	done chan struct{}
 	data []byte
@@ -85,11 +90,19 @@ func (c *Cache) Get(s Source) *Item {
 	if item == nil {
 		return c.start(s)
 	}
-	c.asked(item)
 	if item.place != nil {
-		c.recency.MoveToFront(item.place)
+		c.listOf(item).Remove(item.place)
+		item.place = c.recency.PushFront(item)
 	}
+	c.asked(item)
 	return item
+}
+
+func (c *Cache) listOf(item *Item) *list.List {
+	if item.unasked {
+		return &c.ahead
+	}
+	return &c.recency
 }
 
 // Has reports whether a piece has arrived or is on its way.
@@ -105,6 +118,7 @@ func (c *Cache) Prefetch(sources ...Source) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	sources = slices.DeleteFunc(sources, func(s Source) bool { return c.items[s.Key] != nil })
+	c.evict()
 	unasked := c.unasked
 	for _, s := range sources {
 		if unasked += s.Size; unasked > c.capacity/2 {
@@ -143,13 +157,18 @@ func (c *Cache) arrived(item *Item) {
 	if item.err != nil {
 		c.remove(item)
 	} else {
-		item.place = c.recency.PushFront(item)
+		item.place, item.arrival = c.listOf(item).PushFront(item), time.Now()
 		c.evict()
 	}
 	close(item.done)
 }
 
 func (c *Cache) evict() {
+	for c.ahead.Len() > 0 && time.Since(c.ahead.Back().Value.(*Item).arrival) > aheadLife {
+		item := c.ahead.Remove(c.ahead.Back()).(*Item)
+		c.asked(item)
+		item.place = c.recency.PushBack(item)
+	}
 	for c.used > c.capacity && c.recency.Len() > 0 {
 		c.remove(c.recency.Remove(c.recency.Back()).(*Item))
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // counter makes sources of 10,000 bytes with bookkeeping, and notes their fetches.
@@ -57,4 +59,22 @@ func TestAPieceLargerThanTheCacheIsServedAndNotKept(t *testing.T) {
 	if wait(t, c.Get((&counter{}).source(1)), 1); c.used != 0 {
 		t.Fatalf("it holds %d bytes", c.used)
 	}
+}
+
+func TestWhatIsReadAheadIsSparedForAWhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, sources := New(40_000), &counter{}
+		defer c.Close()
+		c.Prefetch(sources.source(1))
+		for round, want := range []bool{true, false} {
+			synctest.Wait()
+			for i := range int64(5) {
+				wait(t, c.Get(sources.source(10*int64(round+1)+i)), 10*int64(round+1)+i)
+			}
+			if c.Has(sources.source(1).Key) != want {
+				t.Fatalf("in round %d it is there: %t", round, !want)
+			}
+			time.Sleep(2 * aheadLife)
+		}
+	})
 }

@@ -42,7 +42,7 @@ func Build(records []Record, o Options) Batch {
 	if o.Codec == None {
 		b = l.appendRecords(make([]byte, HeaderSize, HeaderSize+l.size))
 	} else {
-		b = compress(l, o.Codec)
+		b = compress(o.Codec, func(input []byte) []byte { return l.appendRecords(slices.Grow(input, l.size)) })
 	}
 	producer := Producer{ID: absent, Epoch: absent, Sequence: absent}
 	if o.Producer != nil {
@@ -163,9 +163,9 @@ type encoder struct {
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
 // compress returns room for a header, and then the compressed records.
-func compress(l layout, codec Codec) []byte {
+func compress(codec Codec, appendRecords func([]byte) []byte) []byte {
 	e, _ := encoders.Get().(*encoder)
-	e.input = l.appendRecords(slices.Grow(e.input[:0], l.size))
+	e.input = appendRecords(e.input[:0])
 	e.output = append(e.output[:0], make([]byte, HeaderSize)...)
 	switch codec {
 	case Gzip:
@@ -180,7 +180,7 @@ func compress(l layout, codec Codec) []byte {
 		panic("batch: cannot write " + codec.String())
 	}
 	compressed := bytes.Clone(e.output)
-	if l.size <= ordinarySize {
+	if len(e.input) <= ordinarySize {
 		encoders.Put(e)
 	}
 	return compressed

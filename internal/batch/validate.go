@@ -23,6 +23,15 @@ const smallestLength = 14
 // disagree or are below -1, a transaction with no producer, and an lz4 frame whose
 // own size or checksum is wrong.
 func Validate(data []byte, limit int) (b Batch, decodedBytes int, err error) {
+	return validate(data, limit, false)
+}
+
+// ValidateKeyed is [Validate] for a compacted topic, where every record needs a key.
+func ValidateKeyed(data []byte, limit int) (b Batch, decodedBytes int, err error) {
+	return validate(data, limit, true)
+}
+
+func validate(data []byte, limit int, keyed bool) (b Batch, decodedBytes int, err error) {
 	if err := checkFraming(data); err != nil {
 		return nil, 0, err
 	}
@@ -40,7 +49,7 @@ func Validate(data []byte, limit int) (b Batch, decodedBytes int, err error) {
 		}
 		records, decodedBytes = d.output, d.spent
 	}
-	maxTimestamp, err := b.checkRecords(records)
+	maxTimestamp, err := b.checkRecords(records, keyed)
 	if err != nil {
 		return nil, decodedBytes, err
 	}
@@ -102,7 +111,7 @@ func (b Batch) checkHeader() error {
 }
 
 // checkRecords walks the decoded records and returns their largest timestamp.
-func (b Batch) checkRecords(data []byte) (maxTimestamp int64, err error) {
+func (b Batch) checkRecords(data []byte, keyed bool) (maxTimestamp int64, err error) {
 	var raw rawRecord
 	count, baseTimestamp := b.Count(), b.int64At(baseTimestampAt)
 	maxTimestamp = absent
@@ -113,6 +122,11 @@ func (b Batch) checkRecords(data []byte) (maxTimestamp int64, err error) {
 		}
 		if raw.offsetDelta != int64(i) {
 			return 0, recordError(i, count, fmt.Errorf("%w: offset delta %d is not %d", ErrInvalid, raw.offsetDelta, i))
+		}
+		if keyed {
+			if key, _ := field(data, raw.keyAt); key == nil {
+				return 0, recordError(i, count, fmt.Errorf("%w: a compacted topic takes no record without a key", ErrInvalid))
+			}
 		}
 		maxTimestamp = max(maxTimestamp, baseTimestamp+raw.timestampDelta)
 	}

@@ -1,0 +1,60 @@
+package batch
+
+// MaxHorizon is a delete horizon so late that it never comes, and from which every
+// real timestamp can still be counted.
+const MaxHorizon = 1 << 60
+
+// DeleteHorizon is when compaction may drop the batch's tombstones, or -1. As in
+// Kafka it takes the place of the base timestamp.
+func (b Batch) DeleteHorizon() int64 {
+	if b.attributes()&deleteHorizonFlag == 0 {
+		return absent
+	}
+	return b.int64At(baseTimestampAt)
+}
+
+// Filter returns a new batch with the records that keep accepts, and a delete horizon
+// unless that is -1. It covers the same offsets, for the same producer, in the same
+// codec. With no record left it is a bare header.
+func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
+	l := layout{keepOffsets: true, baseOffset: b.BaseOffset(), baseTimestamp: horizon, maxTimestamp: absent, records: make([]Record, 1)}
+	var encoded []byte
+	var count int32
+	for r, err := range b.Records() {
+		if err != nil {
+			return nil, err
+		}
+		if !keep(r) {
+			continue
+		}
+		if count++; count == 1 && horizon == absent {
+			l.baseTimestamp = r.Timestamp
+		}
+		l.records[0], l.maxTimestamp = r, max(l.maxTimestamp, r.Timestamp)
+		encoded = l.appendRecords(encoded)
+	}
+	codec, attributes := b.Codec(), b.attributes()&^(codecMask|deleteHorizonFlag)
+	// A horizon can lengthen the records, and past the limit they could not be read back.
+	if count == 0 || len(encoded) > MaxDecodedSize {
+		codec = None
+	}
+	if count == 0 {
+		l.baseTimestamp = absent
+	} else if horizon != absent {
+		attributes |= deleteHorizonFlag
+	}
+	var out Batch
+	if codec == None {
+		out = append(make([]byte, HeaderSize, HeaderSize+len(encoded)), encoded...)
+	} else {
+		out = compress(codec, func(input []byte) []byte { return append(input, encoded...) })
+	}
+	copy(out, b[:HeaderSize])
+	out.putInt32(lengthAt, int32(len(out)-lengthEnd))
+	out.setAttributes(attributes | uint16(codec))
+	out.putInt64(baseTimestampAt, l.baseTimestamp)
+	out.putInt64(maxTimestampAt, l.maxTimestamp)
+	out.putInt32(countAt, count)
+	out.updateChecksum()
+	return out, nil
+}

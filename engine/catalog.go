@@ -24,6 +24,8 @@ type Lease struct {
 // the engine then calls again with the same arguments, and repeating a call
 // that took effect is no error.
 type Catalog interface {
+	UpkeepCatalog
+
 	// Cluster reads the catalog's identity, and the markers it issued last.
 	Cluster(ctx context.Context) (Cluster, error)
 	// IssueMarker records a marker with the next number, and returns it. It may
@@ -60,11 +62,13 @@ type Catalog interface {
 
 	// CreateStream adds an empty stream. Repeating it adds another.
 	CreateStream(ctx context.Context) (StreamID, error)
-	// DeleteStreams removes streams, with their extents.
+	// DeleteStreams removes streams, and leaves their extents to Tidy.
 	DeleteStreams(ctx context.Context, ids []StreamID) error
 	// Streams reads those of the streams that exist, in any order, each from one
 	// snapshot.
 	Streams(ctx context.Context, ids []StreamID) ([]Stream, error)
+	// StreamsFrom lists up to limit streams in number order, from a number on.
+	StreamsFrom(ctx context.Context, from StreamID, limit int) ([]Stream, error)
 	// Trim raises a stream's start, which may pass its end, and never lowers it. It
 	// returns [ErrFenced] unless the lease is current, or [ErrNotFound].
 	Trim(ctx context.Context, lease Lease, id StreamID, start int64) error
@@ -145,6 +149,7 @@ type Stream struct {
 	State []byte
 	// Applied is the last entry that End and State include.
 	Applied Position
+	Policy  Policy
 }
 
 // Checkpoint moves entries of a log into data objects. One that touches very
@@ -158,9 +163,12 @@ type Checkpoint struct {
 	// From is the log's checkpoint now, and Through is its next.
 	From, Through int64
 	// Final marks the log recovered, and frees its shards.
-	Final   bool
-	Objects []Object
-	Streams []StreamUpdate
+	Final bool
+	// Generation is that of the objects, which are Spoiled if they hold more than the extents.
+	Generation int64
+	Spoiled    bool
+	Objects    []Object
+	Streams    []StreamUpdate
 }
 
 // Object is a data object.
@@ -169,6 +177,8 @@ type Object struct {
 	Size int64
 	// TrailerSize is the length of its index and footer, which end it.
 	TrailerSize int64
+	// Settled is set if its extents are not worth merging.
+	Settled bool
 }
 
 // StreamUpdate is one stream's share of a [Checkpoint].
@@ -193,7 +203,16 @@ type Extent struct {
 	// MaxTimestamp is the largest among the records, and AppendTime is when the
 	// last was appended, both in Unix milliseconds.
 	MaxTimestamp, AppendTime int64
-	Object                   Object
+	// On its way into the catalog, Object needs only its key.
+	Object Object
+}
+
+// time is the age by which retention goes: as in Kafka, the records' own if they have one.
+func (x Extent) time() int64 {
+	if x.MaxTimestamp < 0 {
+		return x.AppendTime
+	}
+	return min(x.MaxTimestamp, Never-1)
 }
 
 // ExtentQuery selects up to Limit extents of a stream: those that end after From,

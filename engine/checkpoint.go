@@ -23,7 +23,8 @@ type span struct {
 	// from is the log's checkpoint before it.
 	from    int64
 	entries []*wal.Entry
-	bytes   int64
+	// bytes is its share of the budget, of which runBytes is records.
+	bytes, runBytes int64
 	// final is set if the log ends with it.
 	final bool
 
@@ -37,6 +38,7 @@ func (s *span) add(e *wal.Entry, entryBytes int64) {
 	s.bytes += entryBytes
 	for _, run := range e.Runs {
 		s.bytes += run.Length + appendOverhead*int64(len(run.Batches))
+		s.runBytes += run.Length
 	}
 }
 
@@ -106,6 +108,9 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 		part := ids[:min(len(ids), partStreams)]
 		ids = ids[len(part):]
 		c := Checkpoint{Log: s.log, By: t.number, From: s.from, Through: s.from}
+		if len(s.entries) > 0 {
+			c.Generation = s.entries[len(s.entries)-1].Time
+		}
 		if last = len(ids) == 0; last {
 			c.Through, c.Final = s.through(), s.final
 		}
@@ -116,9 +121,12 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 		if c.Objects, err = t.storeShares(ctx, shares, segment); err != nil {
 			return err
 		}
+		var stored int64
 		for _, share := range shares {
-			c.Streams = append(c.Streams, share.StreamUpdate)
+			c.Streams, stored = append(c.Streams, share.StreamUpdate), stored+share.bytes
 		}
+		// An adopted segment still has the runs that were trimmed or deleted.
+		c.Spoiled = segment != nil && stored < s.runBytes
 		if err := t.persist(ctx, backgroundWork, "commit a checkpoint", func() error { return t.Catalog.Commit(ctx, c) }); err != nil {
 			return err
 		}
@@ -129,7 +137,8 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 // A share is what a checkpoint does to one stream, with the runs to be stored.
 type share struct {
 	StreamUpdate
-	runs []*wal.Run
+	runs  []*wal.Run
+	bytes int64
 }
 
 // foldStreams leaves out the streams that have been deleted, or that have had
@@ -181,7 +190,7 @@ func fold(row Stream, log int64, runs []*wal.Run) (*share, error) {
 			return nil, err
 		}
 		if run.Length > 0 && run.End > row.Start {
-			s.runs = append(s.runs, run)
+			s.runs, s.bytes = append(s.runs, run), s.bytes+run.Length
 		}
 	}
 	last := runs[len(runs)-1]

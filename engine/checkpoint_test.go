@@ -77,16 +77,16 @@ func TestACheckpointSkipsDeletedStreamsAndTrimmedRuns(t *testing.T) {
 
 func TestAStreamStaysLoadedUntilItIsCheckpointedAndThenCostsNothing(t *testing.T) {
 	onBothForms(t, func(r *rig) {
-		r.config.CheckpointInterval = time.Hour
+		r.config.CheckpointInterval, r.config.UpkeepInterval = time.Hour, time.Hour
 		id := r.start()
 		r.put(id, plain("a"))
 		pass(30 * time.Minute)
 		r.put(id, plain("b"))
 		r.want(id, "0:a", "1:b")
 
-		pass(time.Hour)
+		pass(3 * 24 * time.Hour) // past the last search for orphans
 		var calls atomic.Int32
-		r.catalog.setHook(func(_ context.Context, _ string, run func() error) error { calls.Add(1); return run() })
+		r.catalog.on("Streams", func(_ context.Context, run func() error) error { calls.Add(1); return run() })
 		r.store.SetHook(func(_ context.Context, _ storetest.Call, run func() error) error { calls.Add(1); return run() })
 		if pass(24 * time.Hour); calls.Load() != 0 {
 			r.Fatalf("an idle day made %d calls", calls.Load())

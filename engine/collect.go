@@ -2,43 +2,50 @@ package engine
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/pico/pico/engine/internal/wal"
 )
 
-// deadObjectsPerRound bounds one round of deletes.
-const deadObjectsPerRound = 1000
+const (
+	deadObjectsPerRound = 20_000
+	// deletesPerStep is one request to a bucket, and one transaction.
+	deletesPerStep = 1000
+)
 
-// litter is the keys of this tenure's log that checkpoints have made redundant.
+// litter is the garbage that has no row: entries of logs, and orphaned data objects.
 type litter struct {
+	// signal also says that objects may have died.
 	signal chan struct{}
+	// lastDeleted is when the last round ended, in Unix milliseconds.
+	lastDeleted atomic.Int64
 
-	mu   sync.Mutex
-	keys []string
+	mu    sync.Mutex
+	found round
 }
 
-func (l *litter) add(keys []string) {
+func (l *litter) add(entries []string, orphans ...string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.keys = append(l.keys, keys...)
+	l.found.entries, l.found.orphans = append(l.found.entries, entries...), append(l.found.orphans, orphans...)
 	notify(l.signal)
 }
 
-func (l *litter) take() []string {
+func (l *litter) take() (r round) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	keys := l.keys
-	l.keys = nil
-	return keys
+	r, l.found = l.found, round{}
+	return r
 }
 
 // A round is garbage that was found together.
 type round struct {
-	entries []string
-	objects []string
-	logs    []Log
+	entries          []string
+	objects, orphans []string
+	logs             []Log
 }
 
 // collect deletes checkpointed entries, recovered logs and dead objects, each a
@@ -47,11 +54,11 @@ func (t *tenure) collect() error {
 	// A log whose store has gone for good must not be asked for without end.
 	unreachable := map[int64]bool{}
 	for {
-		r := round{entries: t.litter.take()}
+		r := t.litter.take()
 		if err := t.persist(t.ctx, backgroundWork, "look for garbage", func() error { return t.findGarbage(&r, unreachable) }); err != nil {
 			return err
 		}
-		if len(r.entries)+len(r.objects)+len(r.logs) == 0 {
+		if len(r.entries)+len(r.objects)+len(r.orphans)+len(r.logs) == 0 {
 			if !await(t.ctx, t.litter.signal) {
 				return nil
 			}
@@ -90,7 +97,8 @@ func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
 		return err
 	}
 	t.pruneMarkers(ctx)
-	gone := Garbage{Objects: r.objects}
+	defer func() { t.litter.lastDeleted.Store(time.Now().UnixMilli()) }()
+	var gone Garbage
 	for _, l := range r.logs {
 		if err := t.deleteLog(ctx, l); err == nil {
 			gone.Logs = append(gone.Logs, l.Number)
@@ -99,15 +107,21 @@ func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
 			t.Logger.Warn("A recovered log could not be deleted, and is left until the next start", "log", l.Number, "error", err)
 		}
 	}
-	return t.persist(ctx, backgroundWork, "delete garbage", func() error {
-		if err := errors.Join(deleteKeys(ctx, t.LogStore, r.entries), deleteKeys(ctx, t.Store, r.objects)); err != nil {
-			return err
+	err := t.persist(ctx, backgroundWork, "delete garbage", func() error { return t.forget(gone, t.LogStore, r.entries) })
+	for keys := range slices.Chunk(append(r.objects, r.orphans...), deletesPerStep) {
+		if err == nil {
+			err = t.persist(ctx, backgroundWork, "delete garbage", func() error { return t.forget(Garbage{Objects: keys}, t.Store, keys) })
 		}
-		if len(gone.Objects)+len(gone.Logs) == 0 {
-			return nil
-		}
-		return t.Catalog.Forget(ctx, gone)
-	})
+	}
+	return err
+}
+
+// forget deletes keys, and then the rows that are gone.
+func (t *tenure) forget(gone Garbage, store Store, keys []string) error {
+	if err := deleteKeys(t.ctx, store, keys); err != nil || len(gone.Objects)+len(gone.Logs) == 0 {
+		return err
+	}
+	return t.Catalog.Forget(t.ctx, gone)
 }
 
 // markBeforeDeletes lets the round's segments go first if no marker can be left,

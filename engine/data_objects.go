@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,49 +25,83 @@ const (
 // A draft is a data object being laid out.
 type draft struct {
 	Object
-	parts  [][]byte
-	runs   []object.Run
-	shares []*share // of each run
+	parts [][]byte
+	runs  []object.Run
+}
+
+func newDraft(settled bool) *draft {
+	return &draft{Object: Object{Key: dataPrefix + rand.Text(), Settled: settled}}
+}
+
+// add puts a run at the end. If it follows the last in its stream, the two may be joined.
+func (d *draft) add(run object.Run, follows bool, data ...[]byte) {
+	if last := len(d.runs) - 1; follows && d.runs[last].Length+run.Length <= object.RunBytes {
+		d.runs[last].Extend(run)
+	} else {
+		run.Position = d.Size
+		d.runs = append(d.runs, run)
+	}
+	d.parts, d.Size = append(d.parts, data...), d.Size+run.Length
+}
+
+// extent covers consecutive runs of a stream. Of its object it has only the key.
+func (d *draft) extent(runs []object.Run) Extent {
+	x := Extent{Start: runs[0].Start, MaxTimestamp: runs[0].MaxTimestamp, Object: Object{Key: d.Key}}
+	for _, run := range runs {
+		x.End, x.Bytes, x.AppendTime = run.End, x.Bytes+run.Length, run.AppendTime
+		x.MaxTimestamp = max(x.MaxTimestamp, run.MaxTimestamp)
+	}
+	return x
+}
+
+// finish returns the trailer, which now counts in the size.
+func (d *draft) finish() []byte {
+	trailer := object.Trailer(d.runs, d.Size)
+	d.TrailerSize = int64(len(trailer))
+	d.Size += d.TrailerSize
+	return trailer
 }
 
 // storeShares puts the shares' runs in data objects, and gives the shares their
 // extents. The runs are in segment, if that is set and may become an object.
 func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.Segment) ([]Object, error) {
-	name := dataPrefix + rand.Text()
-	key := func(i int) string { return fmt.Sprintf("%s-%d", name, i) }
-	if d := inPlace(shares, segment); d != nil {
-		trailer := d.finish(key(0))
-		if err := t.reserve(ctx, []*draft{d}); err != nil {
+	if d, extents := inPlace(shares, segment); d != nil {
+		if err := t.reserve(ctx, backgroundWork, []*draft{d}); err != nil {
 			return nil, err
 		}
-		err := segment.Adopt(trailer, d.Key)
+		err := segment.Adopt(d.finish(), d.Key)
 		if err == nil {
-			d.addExtents()
+			for s, x := range extents {
+				s.Extents = []Extent{x}
+			}
 			return []Object{d.Object}, nil
 		}
 		t.Logger.Debug("Repacking a segment that could not be adopted", "error", err)
+		// With no extent it is dead at once, in case the link was made.
+		objects, err := t.storeDrafts(ctx, backgroundWork, repack(shares))
+		return append(objects, d.Object), err
 	}
-	drafts := repack(shares)
-	objects := make([]Object, len(drafts))
-	for i, d := range drafts {
-		d.parts = append(d.parts, d.finish(key(i)))
-		d.addExtents()
-		objects[i] = d.Object
-	}
-	if err := t.reserve(ctx, drafts); err != nil {
+	return t.storeDrafts(ctx, backgroundWork, repack(shares))
+}
+
+func (t *tenure) storeDrafts(ctx context.Context, kind workKind, drafts []*draft) ([]Object, error) {
+	if err := t.reserve(ctx, kind, drafts); err != nil {
 		return nil, err
 	}
+	objects := make([]Object, len(drafts))
 	uploads, ctx := errgroup.WithContext(ctx)
 	uploads.SetLimit(maxUploads)
-	for _, d := range drafts {
+	for i, d := range drafts {
+		d.parts = append(d.parts, d.finish())
+		objects[i] = d.Object
 		uploads.Go(func() error {
-			return t.persist(ctx, backgroundWork, "store a data object", func() error { return t.Store.Put(ctx, d.Key, d.parts) })
+			return t.persist(ctx, kind, "store a data object", func() error { return t.Store.Put(ctx, d.Key, d.parts) })
 		})
 	}
 	return objects, uploads.Wait()
 }
 
-func (t *tenure) reserve(ctx context.Context, drafts []*draft) error {
+func (t *tenure) reserve(ctx context.Context, kind workKind, drafts []*draft) error {
 	if len(drafts) == 0 {
 		return nil
 	}
@@ -76,70 +109,55 @@ func (t *tenure) reserve(ctx context.Context, drafts []*draft) error {
 	for i, d := range drafts {
 		keys[i] = d.Key
 	}
-	return t.persist(ctx, backgroundWork, "reserve data objects", func() error { return t.Catalog.Reserve(ctx, t.number, keys) })
+	return t.persist(ctx, kind, "reserve data objects", func() error { return t.Catalog.Reserve(ctx, t.number, keys) })
 }
 
 // inPlace lays out a segment as a data object, if that is worth doing: its bytes
 // are then written only once.
-func inPlace(shares []*share, segment *wal.Segment) *draft {
+func inPlace(shares []*share, segment *wal.Segment) (*draft, map[*share]Extent) {
 	if segment == nil {
-		return nil
+		return nil, nil
 	}
-	d := &draft{Object: Object{Size: segment.Size()}}
+	d, extents := newDraft(false), map[*share]Extent{}
 	var used int64
+	var large int
 	for _, s := range shares {
+		first := len(d.runs)
 		for _, run := range s.runs {
-			d.runs, d.shares = append(d.runs, run.Run), append(d.shares, s)
-			used += run.Length
+			d.runs = append(d.runs, run.Run)
+		}
+		if len(s.runs) > 0 {
+			extents[s], used = d.extent(d.runs[first:]), used+s.bytes
+		}
+		if s.bytes >= largeBytes {
+			large++
 		}
 	}
+	d.Size, d.Settled = segment.Size(), 2*large >= len(extents)
 	if used < adoptRunBytes*int64(len(d.runs)) || (d.Size-used)*adoptSlack > d.Size {
-		return nil
+		return nil, nil
 	}
-	return d
+	return d, extents
 }
 
-// repack lays out the runs stream by stream, joining small ones.
-func repack(shares []*share) []*draft {
-	var drafts []*draft
-	var d *draft
+// repack lays out the runs stream by stream, joining small ones. The streams with
+// little go apart from the others, so that they can be merged without them.
+func repack(shares []*share) (drafts []*draft) {
+	filling := map[bool]*draft{}
 	for _, s := range shares {
-		var joined *object.Run
-		for _, run := range s.runs {
-			if joined == nil || joined.Length+run.Length > object.RunBytes {
-				if d == nil || d.Size >= objectBytes {
-					d = &draft{}
-					drafts = append(drafts, d)
-				}
-				d.runs = append(d.runs, object.Run{Stream: run.Stream, Start: run.Start, MaxTimestamp: run.MaxTimestamp, Position: d.Size})
-				d.shares = append(d.shares, s)
-				joined = &d.runs[len(d.runs)-1]
+		large := s.bytes >= largeBytes
+		for runs := s.runs; len(runs) > 0; {
+			d := filling[large]
+			if d == nil || d.Size >= objectBytes {
+				d = newDraft(large)
+				filling[large], drafts = d, append(drafts, d)
 			}
-			joined.Extend(run.Run)
-			d.parts = append(d.parts, run.Batches...)
-			d.Size += run.Length
+			first := len(d.runs)
+			for ; len(runs) > 0 && (d.Size < objectBytes || !large); runs = runs[1:] {
+				d.add(runs[0].Run, len(d.runs) > first, runs[0].Batches...)
+			}
+			s.Extents = append(s.Extents, d.extent(d.runs[first:]))
 		}
 	}
 	return drafts
-}
-
-// finish names the object and returns its trailer.
-func (d *draft) finish(key string) []byte {
-	trailer := object.Trailer(d.runs, d.Size)
-	d.Key, d.TrailerSize = key, int64(len(trailer))
-	d.Size += d.TrailerSize
-	return trailer
-}
-
-// addExtents gives each stream in the object one extent.
-func (d *draft) addExtents() {
-	for i, run := range d.runs {
-		s := d.shares[i]
-		if i == 0 || d.shares[i-1] != s {
-			s.Extents = append(s.Extents, Extent{Start: run.Start, MaxTimestamp: run.MaxTimestamp, Object: d.Object})
-		}
-		x := &s.Extents[len(s.Extents)-1]
-		x.End, x.Bytes, x.AppendTime = run.End, x.Bytes+run.Length, run.AppendTime
-		x.MaxTimestamp = max(x.MaxTimestamp, run.MaxTimestamp)
-	}
 }

@@ -48,11 +48,21 @@ type Config struct {
 	LogCacheBytes int64
 	// BlockCacheBytes bounds what is cached from data objects.
 	BlockCacheBytes int64
-	// CheckpointInterval is the longest that an append waits for a checkpoint. The
-	// default is a minute.
+	// KeyMapBytes bounds the keys that a pass of compaction holds. The default is 32 MiB.
+	KeyMapBytes int64
+	// UpkeepInterval is how often upkeep looks for work. The default is a minute.
+	UpkeepInterval time.Duration
+	// PurgeAfter is how long deleted records may stay in an object that has others
+	// which are live. The default is a day.
+	PurgeAfter time.Duration
+	// CheckpointInterval is the longest that an append waits for a checkpoint, and so
+	// to be seen by upkeep. The default is a minute, or UpkeepInterval if that is less.
 	CheckpointInterval time.Duration
 	// DeleteGrace is how long garbage stays in the store. The default is 10 seconds.
 	DeleteGrace time.Duration
+	// AbandonLog names a log that [Open] has reported in a [LostLogError]. Whatever
+	// cannot be read of it is then given up, acknowledged or not.
+	AbandonLog int64
 	// Logger hears of failures that the engine is riding out. The default is silent.
 	Logger *slog.Logger
 }
@@ -63,7 +73,9 @@ func (c Config) withDefaults() Config {
 	}
 	c.LogCacheBytes = cmp.Or(c.LogCacheBytes, DefaultLogCacheBytes)
 	c.BlockCacheBytes = cmp.Or(c.BlockCacheBytes, DefaultBlockCacheBytes)
-	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, time.Minute)
+	c.KeyMapBytes = cmp.Or(c.KeyMapBytes, 32<<20)
+	c.UpkeepInterval, c.PurgeAfter = cmp.Or(c.UpkeepInterval, time.Minute), cmp.Or(c.PurgeAfter, 24*time.Hour)
+	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, min(c.UpkeepInterval, time.Minute))
 	c.DeleteGrace = cmp.Or(c.DeleteGrace, 10*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	return c
@@ -100,8 +112,9 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 	if config.Store == nil || config.Catalog == nil {
 		return nil, errors.New("an engine needs a Store and a Catalog")
 	}
-	if config.LogCacheBytes < 0 || config.BlockCacheBytes < 0 {
-		return nil, errors.New("a cache's size cannot be negative")
+	if min(config.LogCacheBytes, config.BlockCacheBytes, config.KeyMapBytes) < 0 ||
+		min(config.UpkeepInterval, config.PurgeAfter, config.CheckpointInterval, config.DeleteGrace) < 0 {
+		return nil, errors.New("a size or a duration cannot be negative")
 	}
 	config = config.withDefaults()
 	e := &Engine{config: config, cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}

@@ -53,3 +53,13 @@ var (
 // ErrForeignCatalog means that the catalog is not the store's own, or is behind
 // it. The engine stops before it writes or deletes anything.
 var ErrForeignCatalog = errors.New("the database does not match the storage")
+
+// LostLogError means that a log which may hold acknowledged records cannot be read
+// to its end. Put it back, or give it up with [Config.AbandonLog].
+type LostLogError struct {
+	Log int64
+	Err error
+}
+
+func (e *LostLogError) Error() string { return e.Err.Error() }
+func (e *LostLogError) Unwrap() error { return e.Err }

@@ -62,7 +62,7 @@ func (t *tenure) search(ctx context.Context, id StreamID, initial timeSearch) (F
 			search.start, search.found = start, Found{-1, -1, -1}
 			err := t.searchStored(ctx, id, &search, tailStart)
 			if err == nil {
-				err = search.inTail(tail)
+				err = search.inTail(tail, tailStart)
 			}
 			complete = err == nil
 			return err
@@ -131,7 +131,8 @@ func (t *tenure) searchExtent(ctx context.Context, id StreamID, s *timeSearch, x
 	return nil
 }
 
-func (s *timeSearch) inTail(tail []*wal.Run) error {
+func (s *timeSearch) inTail(tail []*wal.Run, from int64) error {
+	s.start = max(s.start, from)
 	for _, run := range tail {
 		if s.enters(run.Start, run.End, run.MaxTimestamp) {
 			if err := s.inBatches(run.Batches...); err != nil {

@@ -24,6 +24,7 @@ type workKind int
 const (
 	backgroundWork workKind = 1 << iota
 	logWork                 // appends wait for it
+	upkeepWork              // nobody waits for it
 	anyWork        = backgroundWork | logWork
 )
 

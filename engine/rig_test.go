@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -38,6 +39,9 @@ type rig struct {
 
 func withRig(t *testing.T, form engine.LogForm, test func(*rig)) {
 	t.Helper()
+	// Two collections empty the pools, whose zstd coders have channels of this bubble.
+	defer runtime.GC()
+	defer runtime.GC()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, catalog: newCatalog(t)}
 		if form == engine.LogSegments {
@@ -361,4 +365,24 @@ func (c *hookedCatalog) Streams(ctx context.Context, ids []engine.StreamID) (row
 		return err
 	})
 	return rows, err
+}
+
+func (c *hookedCatalog) Tend(ctx context.Context, log int64, done []engine.Tending) error {
+	return c.do(ctx, "Tend", func() error { return c.Catalog.Tend(ctx, log, done) })
+}
+
+func (c *hookedCatalog) Tidy(ctx context.Context, from engine.StreamID) (next engine.StreamID, err error) {
+	err = c.do(ctx, "Tidy", func() (err error) {
+		next, err = c.Catalog.Tidy(ctx, from)
+		return err
+	})
+	return next, err
+}
+
+func (c *hookedCatalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err error) {
+	err = c.do(ctx, "Swap", func() (err error) {
+		made, err = c.Catalog.Swap(ctx, r)
+		return err
+	})
+	return made, err
 }

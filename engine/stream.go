@@ -42,6 +42,8 @@ type stream struct {
 	// tail is the last durable runs, which end at visible.End. Whatever is before
 	// them has been checkpointed.
 	tail []*wal.Run
+	// compacted is where the store has fewer records than the tail, and so answers instead.
+	compacted int64
 	// runs counts those in flight and in the tail. It keeps the stream loaded, as
 	// the catalog does not know of them all.
 	runs     int
@@ -76,7 +78,16 @@ func (s *stream) tailStart() int64 {
 	if len(s.tail) == 0 {
 		return s.visible.End
 	}
-	return s.tail[0].Start
+	return max(s.tail[0].Start, s.compacted)
+}
+
+// bypassTail tells a loaded stream that it is compacted before an offset.
+func (t *tenure) bypassTail(id StreamID, offset int64) {
+	if s := t.streams.get(id); s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.compacted = max(s.compacted, offset)
+	}
 }
 
 func (s *stream) wake() {

@@ -12,6 +12,8 @@ import (
 	"github.com/pico/pico/engine/vfs"
 )
 
+var errNoLogStore = errors.New("cannot open the log's store")
+
 // takeOverEarlierLogs is the one path of recovery, after a crash as in a
 // failover. It trusts no clock: once a log is fenced in the catalog its writer
 // can acknowledge nothing more, so what it has stored by then is all that counts.
@@ -84,6 +86,14 @@ func (t *tenure) recoverLog(ctx context.Context, old Log) error {
 	}
 	s := &span{log: old.Number, from: old.Checkpoint}
 	for entry, err := range t.replay(ctx, old) {
+		lost := errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoLogStore)
+		if lost && old.Number == t.AbandonLog && ctx.Err() == nil {
+			t.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.through(), "error", err)
+			break
+		}
+		if lost {
+			return &LostLogError{Log: old.Number, Err: err}
+		}
 		if err != nil {
 			return err
 		}
@@ -161,7 +171,7 @@ func (t *tenure) storeAt(ctx context.Context, location string) (store Store, our
 		return nil, false, fmt.Errorf("the log is in %s, and there is no OpenStore to reach it", location)
 	}
 	if store, err = t.OpenStore(ctx, location); err != nil {
-		return nil, false, fmt.Errorf("the log is in %s: %w", location, err)
+		return nil, false, fmt.Errorf("%w, %s: %w", errNoLogStore, location, err)
 	}
 	return store, false, nil
 }

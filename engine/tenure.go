@@ -55,7 +55,7 @@ func (e *Engine) serve(life context.Context, t *tenure) {
 	t.streams.init()
 	t.litter.signal = make(chan struct{}, 1)
 	t.pipeline = newPipeline(t)
-	for _, work := range []func() error{t.pipeline.seal, t.pipeline.acknowledge, t.checkpointSpans, t.collect, t.sweep} {
+	for _, work := range []func() error{t.pipeline.seal, t.pipeline.acknowledge, t.checkpointSpans, t.collect, t.sweep, t.lightUpkeep, t.heavyUpkeep} {
 		t.start(work)
 	}
 	e.current.Store(t)

@@ -45,6 +45,7 @@ var errorTable = []struct {
 	{broker.ErrNoPartition, kerr.UnknownTopicOrPartition},
 	{broker.ErrTopicExists, kerr.TopicAlreadyExists},
 	{broker.ErrInternalTopic, kerr.InvalidTopicException},
+	{broker.ErrCompacted, kerr.PolicyViolation},
 	{broker.ErrBatchTooLarge, kerr.MessageTooLarge},
 	{broker.ErrNoTransaction, kerr.InvalidTxnState},
 
@@ -69,7 +70,7 @@ func tryAgain(key kmsg.Key) *kerr.Error {
 	switch key {
 	case kmsg.Produce:
 		return kerr.NotEnoughReplicas // which also tells that nothing was written
-	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch:
+	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords:
 		return kerr.KafkaStorageError
 	case kmsg.Metadata:
 		return kerr.LeaderNotAvailable

@@ -62,7 +62,7 @@ func TestFranzGoReadsBackWhatItWroteInEveryCodec(t *testing.T) {
 func TestFranzGoAdministersTopics(t *testing.T) {
 	s := startServer(t, setup{})
 	admin, ctx := kadm.NewClient(s.franz()), patiently(t)
-	if _, err := admin.CreateTopic(ctx, 3, 3, map[string]*string{"cleanup.policy": new("compact")}, "orders"); err != nil {
+	if _, err := admin.CreateTopic(ctx, 3, 3, map[string]*string{"cleanup.policy": new("delete")}, "orders"); err != nil {
 		t.Fatal(err)
 	}
 	s.dial().produce(testTopic{name: "orders"}, batchOf("a", "b"))

@@ -30,6 +30,7 @@ func routes() []route {
 		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes),
 		handle(2, 7, inTurn((*conn).createTopics)),
 		handle(1, 6, inTurn((*conn).deleteTopics)),
+		handle(0, 2, inTurn((*conn).deleteRecords)),
 		handle(0, 5, inTurn((*conn).initProducerID)).upTo(maxSmallBytes),
 		handle(2, 4, inTurn((*conn).offsetForLeaderEpoch)),
 	}, groupRoutes())

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/pico/pico/engine"
 )
@@ -21,6 +23,9 @@ func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
 		}
 		if !repeated {
 			if err := addExtents(s, cp, moved); err != nil {
+				return err
+			}
+			if err := schedule(s, moved); err != nil {
 				return err
 			}
 		}
@@ -58,9 +63,9 @@ func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
 func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.StreamUpdate, repeated bool, err error) {
 	for _, u := range updates {
 		changed, err := s.exec(`
-			UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5
+			UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9
 			WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`,
-			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry)
+			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents))
 		if err != nil {
 			return nil, false, err
 		}
@@ -87,27 +92,37 @@ func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.Stre
 }
 
 func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) error {
-	numbers := make(map[string]int64, len(c.Objects))
-	for _, o := range c.Objects {
-		var number int64
-		err := s.row(`
-			UPDATE objects SET state = 'live', size = $3, trailer_size = $4
-			WHERE key = $1 AND log = $2 AND state <> 'dead' RETURNING number`,
-			o.Key, c.By, o.Size, o.TrailerSize).Scan(&number)
-		if err != nil {
-			return ifNoRow(err, fmt.Errorf("%w: %s is not reserved", engine.ErrConflict, o.Key))
-		}
-		numbers[o.Key] = number
-	}
+	var added []streamExtent
 	for _, u := range updates {
 		for _, x := range u.Extents {
-			_, err := s.exec(`
-				INSERT INTO extents (stream, start_offset, end_offset, object, bytes, max_timestamp, append_time)
-				VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-				int64(u.ID), x.Start, x.End, numbers[x.Object.Key], x.Bytes, x.MaxTimestamp, x.AppendTime)
-			if err != nil {
-				return err
+			added = append(added, streamExtent{u.ID, x})
+		}
+	}
+	return publish(s, birth{log: c.By, generation: c.Generation, spoiled: c.Spoiled || len(updates) < len(c.Streams)}, c.Objects, added)
+}
+
+// schedule makes streams due, and has their extents folded once they have added many.
+// A visit that comes too soon does no harm, so streams share a statement and its time.
+func schedule(s *session, updates []engine.StreamUpdate) error {
+	const (
+		dueQuery = `UPDATE streams SET due = $65 + coalesce(patience, $66) WHERE number IN (` + numberList + `)
+			AND (patience IS NOT NULL OR length(state) > 0) AND (due IS NULL OR due > $65 + coalesce(patience, $66))`
+		foldQuery = `INSERT INTO untidy_streams SELECT number FROM streams WHERE number IN (` + numberList + `)
+			AND loose >= $65 ON CONFLICT DO NOTHING`
+	)
+	for chunk := range slices.Chunk(updates, listLength) {
+		oldest := time.Now().UnixMilli()
+		for _, u := range chunk {
+			if len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
+				oldest = min(oldest, u.Extents[0].MaxTimestamp)
 			}
+		}
+		ids := padded(chunk, func(u engine.StreamUpdate) int64 { return int64(u.ID) })
+		if _, err := s.exec(dueQuery, append(ids, oldest, longestPatience)...); err != nil {
+			return err
+		}
+		if _, err := s.exec(foldQuery, append(ids, foldAfter)...); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -64,10 +64,13 @@ func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Chan
 		if err == nil && change.Snapshot != nil {
 			err = saveSnapshot(s, change)
 		}
-		if err != nil {
-			return err
+		if err == nil {
+			err = saveOffsets(s, change)
 		}
-		return saveOffsets(s, change)
+		if err == nil && !change.ExpireBefore.IsZero() {
+			err = expireOffsets(s, change.GroupID, change.ExpireBefore.UnixMilli())
+		}
+		return err
 	})
 }
 

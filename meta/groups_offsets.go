@@ -3,10 +3,11 @@ package meta
 import (
 	"context"
 	"slices"
-	"strconv"
+	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/group/classic"
 )
 
 func saveOffsets(s *session, change group.Change) error {
@@ -26,15 +27,10 @@ func saveOffsets(s *session, change group.Change) error {
 }
 
 func (g groups) Offsets(ctx context.Context, id string, streams []engine.StreamID) (offsets []group.Offset, err error) {
-	// The group's id follows the list of streams, which is padded to one length.
-	args := append(make([]any, streamsPerQuery), id)
-	query := `SELECT stream, committed_offset, leader_epoch, metadata FROM group_offsets
-		WHERE stream IN (` + placeholders(streamsPerQuery) + `) AND group_id = $` + strconv.Itoa(len(args))
+	const query = `SELECT stream, committed_offset, leader_epoch, metadata FROM group_offsets WHERE stream IN (` + numberList + `) AND group_id = $65`
 	err = g.db.snapshot(ctx, func(s *session) error {
-		for chunk := range slices.Chunk(streams, streamsPerQuery) {
-			for i := range streamsPerQuery {
-				args[i] = int64(chunk[min(i, len(chunk)-1)])
-			}
+		for chunk := range slices.Chunk(streams, listLength) {
+			args := append(padded(chunk, streamNumber), id)
 			found, err := collect(s, func(row scanner, o *group.Offset) error {
 				return row.Scan((*int64)(&o.Stream), &o.Offset, &o.LeaderEpoch, &o.Metadata)
 			}, query, args...)
@@ -62,4 +58,25 @@ func (g groups) AllOffsets(ctx context.Context, id string) (offsets []group.Part
 		return err
 	})
 	return offsets, err
+}
+
+func (g groups) Unchanged(ctx context.Context, since time.Time) ([]string, error) {
+	return list(ctx, g.db, scanText, `SELECT id FROM consumer_groups WHERE state_time <= $1`, since.UnixMilli())
+}
+
+// expireOffsets moves an empty group's time up to that of its oldest offset, which
+// changes no expiry and keeps it out of Unchanged until then.
+func expireOffsets(s *session, id string, before int64) error {
+	changed, err := s.exec(`UPDATE consumer_groups SET state = state WHERE id = $1 AND state = $2 AND state_time <= $3`, id, string(classic.Empty), before)
+	if err != nil || changed == 0 {
+		return err
+	}
+	if _, err := s.exec(`DELETE FROM group_offsets WHERE group_id = $1 AND commit_time <= $2`, id, before); err != nil {
+		return err
+	}
+	if _, err := s.exec(`DELETE FROM consumer_groups WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM group_offsets WHERE group_id = $1)`, id); err != nil {
+		return err
+	}
+	_, err = s.exec(`UPDATE consumer_groups SET state_time = (SELECT min(commit_time) FROM group_offsets WHERE group_id = $1) WHERE id = $1`, id)
+	return err
 }

@@ -35,12 +35,8 @@ func (c catalog) OpenLog(ctx context.Context, l engine.Log) (engine.Log, error) 
 	return opened, err
 }
 
-func (c catalog) Logs(ctx context.Context) (logs []engine.Log, err error) {
-	err = c.db.read(ctx, func(s *session) error {
-		logs, err = collect(s, scanLog, selectLogs+` ORDER BY number`)
-		return err
-	})
-	return logs, err
+func (c catalog) Logs(ctx context.Context) ([]engine.Log, error) {
+	return list(ctx, c.db, scanLog, selectLogs+` ORDER BY number`)
 }
 
 // lockLog locks a log's row and reads it. A log that is gone was recovered.

@@ -6,25 +6,18 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"embed"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"strings"
 	"sync"
-
-	"github.com/pressly/goose/v3"
 
 	"github.com/pico/pico/engine"
 )
 
 // format is the newest version of the stored formats that this Pico knows.
 const format = 1
-
-//go:embed migrations/*.sql
-var migrations embed.FS
 
 // DB is an open database. It is safe for concurrent use.
 type DB struct {
@@ -43,7 +36,13 @@ type DB struct {
 
 // Open opens a database and brings its schema up to date. The URL is
 // sqlite:PATH, which is created if need be, or sqlite::memory:.
-func Open(ctx context.Context, url string) (*DB, error) {
+func Open(ctx context.Context, url string) (*DB, error) { return open(ctx, url, false) }
+
+// OpenReadOnly opens a database that exists, with this Pico's schema, and that another
+// process may have open. Every write to it fails.
+func OpenReadOnly(ctx context.Context, url string) (*DB, error) { return open(ctx, url, true) }
+
+func open(ctx context.Context, url string, readOnly bool) (*DB, error) {
 	scheme, path, _ := strings.Cut(strings.TrimSpace(url), ":")
 	switch strings.ToLower(scheme) {
 	case "sqlite":
@@ -53,14 +52,18 @@ func Open(ctx context.Context, url string) (*DB, error) {
 		// The URL is not echoed, as it may hold a password.
 		return nil, errors.New("the database URL must be sqlite:PATH or sqlite::memory:") //nolint:revive,staticcheck // the colon is part of it
 	}
-	db, err := openSQLite(ctx, strings.TrimPrefix(path, "//"))
+	connect, prepare := openSQLite, (*DB).prepare
+	if readOnly {
+		connect, prepare = openSQLiteReadOnly, (*DB).checkVersions
+	}
+	db, err := connect(ctx, strings.TrimPrefix(path, "//"))
 	if err != nil {
 		return nil, err
 	}
 	db.writes, db.closing, db.closed = make(chan *write), make(chan struct{}), make(chan struct{})
 	db.close = sync.OnceValue(db.shut)
 	go db.commitWrites()
-	if err := db.prepare(ctx); err != nil {
+	if err := prepare(db, ctx); err != nil {
 		_ = db.Close()
 		return nil, fmt.Errorf("open the database %s: %w", db.location, err)
 	}
@@ -80,35 +83,15 @@ func (db *DB) prepare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		var stored int
-		if err := s.row(`SELECT format FROM cluster`).Scan(&stored); err != nil {
-			return err
-		}
-		if stored > format {
-			return fmt.Errorf("its data is in format %d, and this Pico knows only %d; use a newer Pico", stored, format)
-		}
-		return nil
+		return checkFormat(s)
 	})
 }
 
-func (db *DB) migrate(ctx context.Context) error {
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
-	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, db.sql, files,
-		goose.WithTableName("migrations"), goose.WithDisableGlobalRegistry(true))
-	if err != nil {
-		return err
-	}
-	stored, known, err := provider.GetVersions(ctx)
-	switch {
-	case err != nil:
-		return err
-	case stored > known:
-		return fmt.Errorf("its schema is version %d, and this Pico knows only %d; use a newer Pico", stored, known)
-	case stored < known:
-		_, err = provider.Up(ctx)
+func checkFormat(s *session) error {
+	var stored int
+	err := s.row(`SELECT format FROM cluster`).Scan(&stored)
+	if stored > format {
+		return fmt.Errorf("its data is in format %d, and this Pico knows only %d; use a newer Pico", stored, format)
 	}
 	return err
 }

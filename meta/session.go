@@ -141,3 +141,31 @@ func collect[T any](s *session, scan func(scanner, *T) error, query string, args
 	}
 	return all, nil
 }
+
+// list is [collect] as a read of its own.
+func list[T any](ctx context.Context, db *DB, scan func(scanner, *T) error, query string, args ...any) (all []T, err error) {
+	err = db.read(ctx, func(s *session) error {
+		all, err = collect(s, scan, query, args...)
+		return err
+	})
+	return all, err
+}
+
+func scanText(row scanner, text *string) error { return row.Scan(text) }
+
+// A query's list of numbers has one length, so that one prepared statement serves.
+const (
+	listLength = 64
+	numberList = `$1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26,
+		$27, $28, $29, $30, $31, $32, $33, $34, $35, $36, $37, $38, $39, $40, $41, $42, $43, $44, $45, $46, $47, $48, $49, $50,
+		$51, $52, $53, $54, $55, $56, $57, $58, $59, $60, $61, $62, $63, $64`
+)
+
+// padded is the arguments of [numberList], with the last item repeated to fill it.
+func padded[T any](items []T, number func(T) int64) []any {
+	args := make([]any, listLength)
+	for i := range args {
+		args[i] = number(items[min(i, len(items)-1)])
+	}
+	return args
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -55,10 +56,29 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 	return &DB{location: path, sql: handle, lock: lock, readers: newPool(handle, sqliteReaders), writers: newPool(handle, 1)}, nil
 }
 
+func openSQLiteReadOnly(_ context.Context, path string) (*DB, error) {
+	path, err := filepath.Abs(path)
+	if err == nil {
+		_, err = os.Stat(path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("find the database: %w", err)
+	}
+	handle, err := sql.Open("sqlite", sqliteFileURL(path)+"&_pragma=query_only(1)")
+	if err != nil {
+		return nil, err
+	}
+	readers := newPool(handle, sqliteReaders)
+	return &DB{location: path, sql: handle, readers: readers, writers: readers}, nil
+}
+
+func sqliteFileURL(path string) string {
+	return "file:" + (&url.URL{Path: filepath.ToSlash(path)}).EscapedPath() + "?" + sqliteSettings
+}
+
 // openSQLiteFile reads the settings back, since SQLite ignores one that it cannot honour.
 func openSQLiteFile(ctx context.Context, path string) (*sql.DB, error) {
-	location := url.URL{Path: filepath.ToSlash(path)}
-	handle, err := sql.Open("sqlite", "file:"+location.EscapedPath()+"?"+sqliteSettings+sqliteDurable)
+	handle, err := sql.Open("sqlite", sqliteFileURL(path)+sqliteDurable)
 	if err != nil {
 		return nil, err
 	}

@@ -52,8 +52,10 @@ func encodeConfigs(t *broker.Topic) string {
 
 // addPartitions gives each partition that lacks one a stream, numbered from next.
 func addPartitions(s *session, t *broker.Topic, topicNumber, next int64) error {
+	policy := encodePolicy(t.Policy())
 	for ; len(t.Streams) < t.Partitions; next++ {
-		_, err := s.exec(`INSERT INTO streams (number, topic, partition_index) VALUES ($1, $2, $3)`, next, topicNumber, len(t.Streams))
+		_, err := s.exec(`INSERT INTO streams (number, topic, partition_index, policy, patience, compacted) VALUES ($1, $2, $3, $4, $5, $6)`,
+			next, topicNumber, len(t.Streams), policy.text, policy.patience, policy.compacted)
 		if err != nil {
 			return err
 		}
@@ -77,6 +79,9 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		if _, err := s.exec(`UPDATE topics SET configs = $2 WHERE number = $1`, number, encodeConfigs(t)); err != nil {
 			return err
 		}
+		if _, err := setPolicy(s, `topic = $1`, number, t.Policy()); err != nil {
+			return err
+		}
 		next, err := nextNumbers(s, "stream", int64(t.Partitions-len(t.Streams)))
 		if err != nil {
 			return err
@@ -95,9 +100,16 @@ func (c topics) RenewTopic(ctx context.Context, id topic.ID, deadline int64) err
 
 func (c topics) ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error {
 	return c.db.write(ctx, func(s *session) error {
-		changed, err := s.exec(`DELETE FROM topics WHERE id = $1 AND expiry <> '' AND deadline <= $2`, id[:], now.UnixMilli())
-		return orElse(changed, err, broker.ErrNoTopic)
+		return deleteTopic(s, `id = $1 AND expiry <> '' AND deadline <= $2`, id[:], now.UnixMilli())
 	})
+}
+
+func (c topics) ExpiredTopics(ctx context.Context, now time.Time, limit int) ([]*broker.Topic, error) {
+	return c.find(ctx, `expiry <> '' AND deadline <= $1 ORDER BY deadline LIMIT $2`, now.UnixMilli(), limit)
+}
+
+func (c topics) TopicOfStream(ctx context.Context, id engine.StreamID) (*broker.Topic, error) {
+	return first(c.find(ctx, `number = (SELECT topic FROM streams WHERE number = $1)`, int64(id)))
 }
 
 func (c topics) TopicByName(ctx context.Context, name string) (*broker.Topic, error) {
@@ -168,10 +180,15 @@ func findTopics(s *session, condition string, args ...any) (found []*broker.Topi
 }
 
 func (c topics) DeleteTopic(ctx context.Context, id topic.ID) error {
-	return c.db.write(ctx, func(s *session) error {
-		changed, err := s.exec(`DELETE FROM topics WHERE id = $1`, id[:])
-		return orElse(changed, err, broker.ErrNoTopic)
-	})
+	return c.db.write(ctx, func(s *session) error { return deleteTopic(s, `id = $1`, id[:]) })
+}
+
+func deleteTopic(s *session, condition string, args ...any) error {
+	if err := markUntidy(s, `topic = (SELECT number FROM topics WHERE `+condition+`) AND end_offset > 0`, args...); err != nil {
+		return err
+	}
+	changed, err := s.exec(`DELETE FROM topics WHERE `+condition, args...)
+	return orElse(changed, err, broker.ErrNoTopic)
 }
 
 func (c topics) ReserveProducerIDs(ctx context.Context, count int64) (first int64, err error) {

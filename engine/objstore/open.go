@@ -32,16 +32,23 @@ import (
 // S3 credentials, and a region or endpoint that the URL omits, come from the AWS
 // SDK's usual chain. The region falls back to us-east-1, and pathStyle defaults
 // to true if there is an endpoint.
-func Open(ctx context.Context, url string) (engine.Store, error) {
+func Open(ctx context.Context, url string) (engine.Store, error) { return openURL(ctx, url, true) }
+
+// OpenToRead is [Open] for a store that will only be read. It writes nothing.
+func OpenToRead(ctx context.Context, url string) (engine.Store, error) {
+	return openURL(ctx, url, false)
+}
+
+func openURL(ctx context.Context, url string, writes bool) (engine.Store, error) {
 	place, err := parseURL(url)
 	if err != nil {
 		return nil, err
 	}
 	switch place.scheme {
 	case schemeS3:
-		return openS3(ctx, place)
+		return openS3(ctx, place, writes)
 	case schemeFile:
-		return openDir(place)
+		return openDir(place, writes)
 	default:
 		store := newMemory()
 		store.info.BatchInterval = place.batchInterval
@@ -52,13 +59,16 @@ func Open(ctx context.Context, url string) (engine.Store, error) {
 // CheckURL returns the error that [Open] would for a malformed URL, and touches nothing.
 func CheckURL(url string) error { _, err := parseURL(url); return err }
 
-func openDir(place location) (engine.Store, error) {
+func openDir(place location, writes bool) (engine.Store, error) {
 	root, err := filepath.Abs(place.path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot resolve directory %q (%w): give an absolute path", place.path, err)
 	}
 	store := newDir(vfs.Dir(root), fileURL(root))
 	store.info.BatchInterval = place.batchInterval
+	if !writes {
+		return store, store.checkRoot()
+	}
 	if err := store.probe(); err != nil {
 		return nil, explainDir(root, err)
 	}

@@ -35,7 +35,7 @@ const (
 
 var errWrongBytes = errors.New("an object did not read back as written")
 
-func openS3(ctx context.Context, place location) (engine.Store, error) {
+func openS3(ctx context.Context, place location, writes bool) (engine.Store, error) {
 	settings, err := config.LoadDefaultConfig(ctx, config.WithRegion(place.region),
 		config.WithHTTPClient(httpClient()), config.WithLogger(logging.Nop{}))
 	if err != nil {
@@ -58,7 +58,7 @@ func openS3(ctx context.Context, place location) (engine.Store, error) {
 		retry:  defaultRetryPolicy(),
 	}
 	store.retry.attempts = probeAttempts
-	if action, err := store.probe(ctx); err != nil {
+	if action, err := store.probe(ctx, writes); err != nil {
 		return nil, cmp.Or(ctx.Err(), place.explain(action, err))
 	}
 	store.retry = defaultRetryPolicy()
@@ -112,8 +112,8 @@ func checkCredentials(ctx context.Context, provider aws.CredentialsProvider) err
 
 // probe does once each thing that the engine will do. If one fails, it also
 // returns the permission that this needs.
-func (s *s3Store) probe(ctx context.Context) (action string, _ error) {
-	if _, err := s.listPage(ctx, temporaryFolder+"/", nil); err != nil {
+func (s *s3Store) probe(ctx context.Context, writes bool) (action string, _ error) {
+	if _, err := s.listPage(ctx, temporaryFolder+"/", nil); err != nil || !writes {
 		return "s3:ListBucket", err
 	}
 	key, content := temporaryName(), []byte("probe")

@@ -26,6 +26,8 @@ var (
 	ErrTopicExists = errors.New("the topic already exists")
 	// ErrInternalTopic means that clients cannot write to or delete the topic.
 	ErrInternalTopic = errors.New("the topic is internal")
+	// ErrCompacted means that the topic's records go only by compaction, and cannot be trimmed.
+	ErrCompacted = errors.New("the topic's cleanup.policy does not include delete")
 	// ErrBatchTooLarge means that a batch is over the topic's max.message.bytes.
 	ErrBatchTooLarge = errors.New("the batch is too large")
 	// ErrNoTransaction means that a transactional batch is in no open transaction.
@@ -57,6 +59,10 @@ type Catalog interface {
 	RenewTopic(ctx context.Context, id topic.ID, deadline int64) error
 	// ExpireTopic is DeleteTopic for one whose deadline has come by now.
 	ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error
+	// ExpiredTopics lists up to limit of those.
+	ExpiredTopics(ctx context.Context, now time.Time, limit int) ([]*Topic, error)
+	// TopicOfStream finds the topic that has a stream, or returns [ErrNoTopic].
+	TopicOfStream(ctx context.Context, id engine.StreamID) (*Topic, error)
 	// DeleteTopic removes a topic with its streams, or returns [ErrNoTopic].
 	DeleteTopic(ctx context.Context, id topic.ID) error
 	// ReserveProducerIDs returns the first of count ids that nobody else will get.
@@ -72,6 +78,8 @@ type Config struct {
 	AutoCreateTopics bool
 	// DefaultPartitions is for a topic made through Kafka that names no number.
 	DefaultPartitions int
+	// DefaultRetention, unless it is 0, becomes the retention.ms of a new topic that names none.
+	DefaultRetention time.Duration
 }
 
 // Broker is safe for concurrent use.

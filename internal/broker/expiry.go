@@ -1,9 +1,12 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/topic"
@@ -21,9 +24,32 @@ func (b *Broker) unexpired(ctx context.Context, find func() (*Topic, error)) (*T
 		if err != nil || !t.expired(now) {
 			return t, err
 		}
-		err = b.remove(ctx, t, func(ctx context.Context) error { return b.config.Catalog.ExpireTopic(ctx, t.ID, now) })
-		if err != nil && !errors.Is(err, ErrNoTopic) {
+		if err := b.expire(ctx, t, now); err != nil {
 			return nil, err
+		}
+	}
+}
+
+// expire leaves a topic that has been renewed meanwhile.
+func (b *Broker) expire(ctx context.Context, t *Topic, now time.Time) error {
+	err := b.remove(ctx, t, func(ctx context.Context) error { return b.config.Catalog.ExpireTopic(ctx, t.ID, now) })
+	if errors.Is(err, ErrNoTopic) {
+		return nil
+	}
+	return err
+}
+
+// ExpireTopics deletes those that have expired with nobody asking for them.
+func (b *Broker) ExpireTopics(ctx context.Context) error {
+	const atOnce = 64 // they share a commit
+	for now := time.Now(); ; {
+		topics, err := b.config.Catalog.ExpiredTopics(ctx, now, atOnce)
+		var expiries errgroup.Group
+		for _, t := range topics {
+			expiries.Go(func() error { return b.expire(ctx, t, now) })
+		}
+		if err := cmp.Or(err, expiries.Wait()); err != nil || len(topics) < atOnce {
+			return err
 		}
 	}
 }

@@ -46,7 +46,11 @@ func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeB
 	if err := p.checkWrite(ctx, len(a.Batch), limit); err != nil {
 		return engine.Pending{}, err
 	}
-	checked, decoded, err := batch.Validate(a.Batch, int(*budget))
+	validate := batch.Validate
+	if p.topic.Configs.Compacts() {
+		validate = batch.ValidateKeyed
+	}
+	checked, decoded, err := validate(a.Batch, int(*budget))
 	*budget -= DecodeBudget(decoded)
 	if err != nil {
 		return engine.Pending{}, err
@@ -67,6 +71,11 @@ func (p Partition) Append(ctx context.Context, a engine.Append) (engine.Receipt,
 	if err := p.checkWrite(ctx, len(a.Batch), limit); err != nil {
 		return engine.Receipt{}, err
 	}
+	if len(a.Batch) > 0 && p.topic.Configs.Compacts() {
+		if _, _, err := batch.ValidateKeyed(a.Batch, batch.MaxDecodedSize); err != nil {
+			return engine.Receipt{}, err
+		}
+	}
 	return p.engine.Append(ctx, p.stream, a)
 }
 
@@ -84,6 +93,9 @@ func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error 
 func (p Partition) Trim(ctx context.Context, start int64) error {
 	if p.topic.Internal() {
 		return ErrInternalTopic
+	}
+	if configs := p.topic.Configs; configs.Compacts() && !configs.Deletes() {
+		return ErrCompacted
 	}
 	return p.engine.Trim(ctx, p.stream, start)
 }

@@ -6,8 +6,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/maypok86/otter/v2"
@@ -97,6 +99,11 @@ func KafkaSpec(name string, partitions int, configs topic.Configs) topic.Spec {
 func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec) (*Topic, error) {
 	if err := spec.Check(); err != nil {
 		return nil, err
+	}
+	if _, set := spec.Configs[topic.RetentionMs]; !set && b.config.DefaultRetention > 0 {
+		configs := topic.Configs{topic.RetentionMs: strconv.FormatInt(b.config.DefaultRetention.Milliseconds(), 10)}
+		maps.Copy(configs, spec.Configs)
+		spec.Configs = configs
 	}
 	var id topic.ID
 	_, _ = rand.Read(id[:]) // it cannot fail

@@ -105,6 +105,9 @@ func (w *world) Offsets(_ context.Context, _ string, streams []engine.StreamID) 
 	return found, w.loadErr
 }
 
+// Unchanged finds none: expiry is tested on the real tables.
+func (*world) Unchanged(context.Context, time.Time) ([]string, error) { return nil, nil }
+
 func (w *world) AllOffsets(context.Context, string) (found []PartitionOffset, _ error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()

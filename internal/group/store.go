@@ -31,6 +31,9 @@ type Store interface {
 	Offsets(ctx context.Context, id string, streams []engine.StreamID) ([]Offset, error)
 	// AllOffsets reads all of the group's offsets, by topic name and partition.
 	AllOffsets(ctx context.Context, id string) ([]PartitionOffset, error)
+	// Unchanged lists the groups whose state is as it was at a time, and which may
+	// have offsets that are as old.
+	Unchanged(ctx context.Context, since time.Time) ([]string, error)
 }
 
 // Change is what one turn did to a group.
@@ -39,6 +42,9 @@ type Change struct {
 	Time     time.Time
 	Snapshot *classic.Snapshot // if set, it replaces the stored one
 	Offsets  []Offset          // at most one for a stream, in stream order
+	// ExpireBefore, if set and the group has been empty since then, drops the offsets
+	// that are as old, and the group if that leaves none.
+	ExpireBefore time.Time
 }
 
 // Offset is a group's position in a partition. It belongs to the partition's

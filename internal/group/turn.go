@@ -16,10 +16,11 @@ import (
 // turn gathers what some calls on a group change, and the answers that wait.
 type turn struct {
 	*resident
-	now      time.Time
-	stepped  bool // the machine has taken a step that can change its size
-	snapshot *classic.Snapshot
-	offsets  map[engine.StreamID]Offset
+	now          time.Time
+	stepped      bool // the machine has taken a step that can change its size
+	snapshot     *classic.Snapshot
+	offsets      map[engine.StreamID]Offset
+	expireBefore time.Time
 
 	replies    []classic.Reply // sent once the snapshot, if any, is saved
 	afterWrite []func(error)   // told how the write went
@@ -88,12 +89,12 @@ func (c *Coordinator) load(r *resident) error {
 }
 
 func (c *Coordinator) write(t *turn) error {
-	if t.snapshot == nil && len(t.offsets) == 0 {
+	if t.snapshot == nil && len(t.offsets) == 0 && t.expireBefore.IsZero() {
 		return nil
 	}
 	byStream := func(a, b Offset) int { return cmp.Compare(a.Stream, b.Stream) }
 	change := Change{
-		GroupID: t.id, Time: t.now, Snapshot: t.snapshot,
+		GroupID: t.id, Time: t.now, Snapshot: t.snapshot, ExpireBefore: t.expireBefore,
 		Offsets: slices.SortedFunc(maps.Values(t.offsets), byStream),
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)

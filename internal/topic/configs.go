@@ -93,6 +93,24 @@ func (c Configs) Int(name string) (value int64, set bool) {
 	return value, set
 }
 
+// Float is [Configs.Value] for a config that is a number.
+func (c Configs) Float(name string) float64 {
+	text, _ := c.Value(name)
+	value, _ := strconv.ParseFloat(text, 64) // Check has passed it
+	return value
+}
+
+// Deletes reports whether the cleanup policy applies retention.
+func (c Configs) Deletes() bool { return c.cleansBy("delete") }
+
+// Compacts reports whether the cleanup policy compacts by key.
+func (c Configs) Compacts() bool { return c.cleansBy("compact") }
+
+func (c Configs) cleansBy(method string) bool {
+	policy, _ := c.Value("cleanup.policy")
+	return strings.Contains(policy, method) // Check has passed it
+}
+
 // Check returns the first config, in name order, that Kafka would refuse.
 func (c Configs) Check() error {
 	for _, name := range slices.Sorted(maps.Keys(c)) {
@@ -107,6 +125,10 @@ func (c Configs) Check() error {
 		if err := s.check(value); err != nil {
 			return fmt.Errorf("%w: %s=%.100q: %w", ErrInvalidConfig, name, value, err)
 		}
+	}
+	least, _ := c.Int("min.compaction.lag.ms")
+	if most, _ := c.Int("max.compaction.lag.ms"); least > most {
+		return fmt.Errorf("%w: min.compaction.lag.ms is more than max.compaction.lag.ms", ErrInvalidConfig)
 	}
 	return nil
 }

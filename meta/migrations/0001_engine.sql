@@ -1,5 +1,3 @@
--- +goose Up
-
 -- One row. format is the version of the stored formats that nodes may write.
 CREATE TABLE cluster (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
@@ -48,36 +46,65 @@ WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHER
 INSERT INTO shards (number, epoch) SELECT n, -1 FROM numbers;
 
 -- Each stream as of its last checkpoint, which took in applied_entry of applied_log.
+-- Here and below, times are Unix milliseconds.
 CREATE TABLE streams (
-    number        BIGINT PRIMARY KEY,
-    start_offset  BIGINT NOT NULL DEFAULT 0,
-    end_offset    BIGINT NOT NULL DEFAULT 0,
-    applied_log   BIGINT NOT NULL DEFAULT 0,
-    applied_entry BIGINT NOT NULL DEFAULT 0,
-    state         BYTEA
-);
+    number         BIGINT  PRIMARY KEY,
+    start_offset   BIGINT  NOT NULL DEFAULT 0,
+    end_offset     BIGINT  NOT NULL DEFAULT 0,
+    applied_log    BIGINT  NOT NULL DEFAULT 0,
+    applied_entry  BIGINT  NOT NULL DEFAULT 0,
+    state          BYTEA,
+    -- The policy is JSON, or '' to keep everything. The next two follow from it:
+    -- patience is how long new records can leave upkeep with nothing to do.
+    policy         TEXT    NOT NULL DEFAULT '',
+    patience       BIGINT,
+    compacted      BOOLEAN NOT NULL DEFAULT FALSE,
+    -- When upkeep must look at the stream, and how far its compaction has come.
+    due            BIGINT,
+    clean_offset   BIGINT  NOT NULL DEFAULT 0,
+    dirty_since    BIGINT  NOT NULL DEFAULT 0,
+    tombstones_due BIGINT  NOT NULL DEFAULT 0,
+    -- Extents added since the last were folded.
+    loose          BIGINT  NOT NULL DEFAULT 0
+) /* clustered */;
+CREATE INDEX streams_due ON streams (compacted, due, number) WHERE due IS NOT NULL;
 
--- Data objects, and the log that reserved each before storing it.
+-- Streams, deleted ones too, that may have extents to drop or to fold.
+CREATE TABLE untidy_streams (number BIGINT PRIMARY KEY) /* clustered */;
+
+-- Data objects, and the log that reserved each before storing it. extents and
+-- live_bytes count what is still used, and spoiled_at is since when some is not.
 CREATE TABLE objects (
-    number       BIGINT PRIMARY KEY,
-    key          TEXT   NOT NULL UNIQUE,
-    state        TEXT   NOT NULL CHECK (state IN ('reserved', 'live', 'dead')),
-    log          BIGINT NOT NULL,
-    size         BIGINT NOT NULL DEFAULT 0,
-    trailer_size BIGINT NOT NULL DEFAULT 0
-);
+    number       BIGINT  PRIMARY KEY,
+    key          TEXT    NOT NULL UNIQUE,
+    state        TEXT    NOT NULL CHECK (state IN ('reserved', 'live', 'dead')),
+    log          BIGINT  NOT NULL,
+    size         BIGINT  NOT NULL DEFAULT 0,
+    trailer_size BIGINT  NOT NULL DEFAULT 0,
+    generation   BIGINT  NOT NULL DEFAULT 0,
+    settled      BOOLEAN NOT NULL DEFAULT FALSE,
+    first_stream BIGINT  NOT NULL DEFAULT 0,
+    last_stream  BIGINT  NOT NULL DEFAULT 0,
+    extents      BIGINT  NOT NULL DEFAULT 0,
+    live_bytes   BIGINT  NOT NULL DEFAULT 0,
+    spoiled_at   BIGINT,
+    held_until   BIGINT  NOT NULL DEFAULT 0
+) /* clustered */;
 CREATE INDEX objects_reserved ON objects (log) WHERE state = 'reserved';
 CREATE INDEX objects_dead ON objects (number) WHERE state = 'dead';
+CREATE INDEX objects_unsettled ON objects (generation) WHERE state = 'live' AND NOT settled;
+CREATE INDEX objects_spoiled ON objects (number) WHERE state = 'live' AND spoiled_at IS NOT NULL;
 
--- Which object has which offsets of a stream. Times are Unix milliseconds.
+-- Which object has which offsets of a stream. A row with no object stands for many
+-- extents, which are in folded. Rows outlast their stream until it has been tidied.
 CREATE TABLE extents (
-    stream        BIGINT NOT NULL REFERENCES streams (number) ON DELETE CASCADE,
-    start_offset  BIGINT NOT NULL,
+    stream        BIGINT NOT NULL,
     end_offset    BIGINT NOT NULL,
-    object        BIGINT NOT NULL REFERENCES objects (number),
+    start_offset  BIGINT NOT NULL,
+    object        BIGINT,
     bytes         BIGINT NOT NULL,
     max_timestamp BIGINT NOT NULL,
     append_time   BIGINT NOT NULL,
+    folded        BYTEA,
     PRIMARY KEY (stream, end_offset)
-);
-CREATE INDEX extents_by_object ON extents (object);
+) /* clustered */;

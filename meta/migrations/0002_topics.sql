@@ -1,5 +1,3 @@
--- +goose Up
-
 -- A topic has the number of its first stream. configs is a JSON object of the
 -- Kafka configs that it overrides. Its expiry is '' for never, 'idle' after expiry_ms
 -- unused, or 'time' at expiry_ms; deadline is when that falls due, in Unix milliseconds.
@@ -14,7 +12,7 @@ CREATE TABLE topics (
     expiry       TEXT   NOT NULL,
     expiry_ms    BIGINT NOT NULL,
     deadline     BIGINT NOT NULL
-);
+) /* clustered */;
 CREATE INDEX topics_by_deadline ON topics (deadline) WHERE expiry <> '';
 CREATE INDEX topics_by_origin ON topics (origin, number);
 

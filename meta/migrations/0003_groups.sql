@@ -1,5 +1,3 @@
--- +goose Up
-
 -- Each group as of its last generation. Times are Unix milliseconds. Here and
 -- below, names that a client chose are BYTEA, as they need not be text.
 CREATE TABLE consumer_groups (
@@ -12,6 +10,7 @@ CREATE TABLE consumer_groups (
     leader        TEXT    NOT NULL,
     state_time    BIGINT  NOT NULL
 );
+CREATE INDEX consumer_groups_by_time ON consumer_groups (state_time);
 
 -- The oldest member has ordinal 0. Only a static member has an instance id.
 CREATE TABLE group_members (

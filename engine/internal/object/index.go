@@ -69,3 +69,24 @@ func (x Index) Runs(stream, from int64) iter.Seq[Run] {
 		}
 	}
 }
+
+// NextStream is the first stream that has a run, from a number on.
+func (x Index) NextStream(from int64) (stream int64, found bool) {
+	count := len(x) / runSize
+	streamAt := func(i int) int64 { return int64(be.Uint64(x[i*runSize:])) }
+	if i := sort.Search(count, func(i int) bool { return streamAt(i) >= from }); i < count {
+		return streamAt(i), true
+	}
+	return 0, false
+}
+
+// All yields every run, in order.
+func (x Index) All() iter.Seq[Run] {
+	return func(yield func(Run) bool) {
+		for i := range len(x) / runSize {
+			if !yield(x.at(i)) {
+				return
+			}
+		}
+	}
+}

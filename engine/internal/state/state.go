@@ -136,3 +136,15 @@ func (s *State) Expire(now int64) {
 	})
 	s.expireAt = 2 * len(s.producers)
 }
+
+// Expiry is when [State.Expire] will have forgotten them all. With none, it never comes.
+func (s *State) Expiry() int64 {
+	var last int64
+	for _, p := range s.producers {
+		last = max(last, p.lastSeen+producerLife.Milliseconds())
+	}
+	for _, w := range s.writers {
+		last = max(last, w.lastSeen+writerLife.Milliseconds())
+	}
+	return cmp.Or(last, math.MaxInt64)
+}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/topic"
 )
@@ -69,6 +70,7 @@ var errorTable = []struct {
 	{topic.ErrInvalidPartitions, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidConfig, http.StatusBadRequest, "bad_request"},
 	{engine.ErrOutOfRange, http.StatusBadRequest, "bad_request"},
+	{batch.ErrInvalid, http.StatusBadRequest, "bad_request"},
 	{engine.ErrInvalid, http.StatusBadRequest, "bad_request"},
 	{ErrCrossOrigin, http.StatusForbidden, "permission_denied"},
 	{broker.ErrInternalTopic, http.StatusForbidden, "permission_denied"},
@@ -78,6 +80,7 @@ var errorTable = []struct {
 	{ErrMethod, http.StatusMethodNotAllowed, "method_not_allowed"},
 	{ErrTooSlow, http.StatusRequestTimeout, "too_slow"},
 	{ErrConflict, http.StatusConflict, "conflict"},
+	{broker.ErrCompacted, http.StatusConflict, "conflict"},
 	{engine.ErrOrder, http.StatusConflict, "conflict"},
 	{engine.ErrClosed, http.StatusConflict, "closed"},
 	{engine.ErrSequence, http.StatusConflict, "sequence_gap"},

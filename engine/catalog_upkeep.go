@@ -1,0 +1,122 @@
+package engine
+
+import "context"
+
+// UpkeepCatalog is the part of a [Catalog] that finds upkeep's work, by indexes, and
+// records it. Times are Unix milliseconds. A call that names a log returns
+// [ErrFenced] unless that is live.
+//
+// The catalog counts each live object's extents. With none left the object is dead.
+// Once it holds any bytes that no reader can reach, it is spoiled.
+type UpkeepCatalog interface {
+	// SetPolicy also makes the stream due. It returns [ErrNotFound] if there is none.
+	SetPolicy(ctx context.Context, id StreamID, p Policy) error
+	// Chores lists streams that are due, in order of Due and ID. A checkpoint makes a
+	// stream due no later than its policy, or the expiry of its producers, needs.
+	Chores(ctx context.Context, q ChoreQuery) ([]Chore, error)
+	// Tend records what was decided for some chores. It skips a stream whose policy
+	// has changed since, and leaves the state and due time of one that has had a checkpoint.
+	Tend(ctx context.Context, log int64, done []Tending) error
+	// Tidy drops some extents of streams that were trimmed or deleted, and may
+	// rearrange those of long streams. It goes through the streams from one on, and
+	// returns where to go on, or 0 at the end.
+	Tidy(ctx context.Context, from StreamID) (StreamID, error)
+
+	// Generations lists those that have unsettled objects which are not held, oldest first.
+	Generations(ctx context.Context, now int64) ([]Generation, error)
+	// Unsettled lists those objects, for the generations from first to last.
+	Unsettled(ctx context.Context, first, last, now int64) ([]LiveObject, error)
+	// Spoiled lists objects that are not held, in order of Number.
+	Spoiled(ctx context.Context, q SpoiledQuery) ([]LiveObject, error)
+	// LiveObjects lists up to limit, in order of Number, from a number on.
+	LiveObjects(ctx context.Context, from int64, limit int) ([]LiveObject, error)
+	// Swap makes those of r's swaps whose old extents are all as it says, and reports
+	// how many. Repeating it makes none.
+	Swap(ctx context.Context, r Rewrite) (made int, err error)
+	// Unknown returns those of the keys that no object has, in any state.
+	Unknown(ctx context.Context, keys []string) ([]string, error)
+}
+
+// ChoreQuery selects up to Limit streams that are due by a time, and come after a chore.
+type ChoreQuery struct {
+	Compacted    bool
+	By, AfterDue int64
+	AfterID      StreamID
+	Limit        int
+}
+
+// Chore is a stream that is due.
+type Chore struct {
+	Stream
+	Due int64
+	// Bytes is the size of its extents, or less while some are partly trimmed. It may
+	// be 0 unless its policy has no patience.
+	Bytes    int64
+	Cleaning Cleaning
+}
+
+// Cleaning is how far a stream's compaction has come.
+type Cleaning struct {
+	// Offset is the first dirty one. DirtySince is the time of that record, or 0.
+	Offset, DirtySince int64
+	// TombstonesDue is when the first tombstone that was kept may go, or 0.
+	TombstonesDue int64
+}
+
+// Tending is the outcome of a chore.
+type Tending struct {
+	Of Chore
+	// Start raises the stream's.
+	Start    int64
+	State    []byte
+	Cleaning Cleaning
+	// Due may be [Never].
+	Due int64
+}
+
+// Generation is the objects that one checkpoint or merge made.
+type Generation struct {
+	// Time names it: that of the newest entry in it.
+	Time               int64
+	Extents, LiveBytes int64
+}
+
+// LiveObject is an object with what the catalog counts of it.
+type LiveObject struct {
+	Object
+	Number, Generation int64
+	// The streams that it had at first are within these.
+	FirstStream, LastStream StreamID
+	Extents, LiveBytes      int64
+	Spoiled                 bool
+}
+
+// SpoiledQuery selects up to Limit objects, from the number From on, that were
+// spoiled by a time, or by SparseBy if less than half of them is live.
+type SpoiledQuery struct {
+	By, SparseBy, Now int64
+	From              int64
+	Limit             int
+}
+
+// Rewrite is one step of a merge or a compaction.
+type Rewrite struct {
+	Log        int64
+	Generation int64
+	// Objects are reserved and stored.
+	Objects []Object
+	Swaps   []Swap
+	// Joined are keys of live objects that join the generation as they are.
+	Joined []string
+	// Held are keys of live objects to leave alone until HeldUntil.
+	Held      []string
+	HeldUntil int64
+}
+
+// Swap replaces consecutive extents of a stream. New ends where they do, and
+// starts where they do or at the stream's start.
+type Swap struct {
+	Stream StreamID
+	Old    []Extent
+	New    Extent
+}

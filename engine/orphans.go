@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"regexp"
+	"time"
+)
+
+// An orphan is a key that nothing accounts for. Every key has a row before it is
+// stored, so it can only be a PUT that landed after its key had been collected.
+
+var (
+	dataKey  = regexp.MustCompile(`^` + dataPrefix + `[A-Z2-7]{26}$`)
+	entryKey = regexp.MustCompile(`^(logs/[0-9a-f]{32}/)\d{20}$`)
+)
+
+// orphanSchedule goes by the clock, so that restarts neither skip a search nor add one.
+type orphanSchedule struct{ last time.Time }
+
+// due is true once in each period of PurgeAfter, if something has lately been
+// collected. So an idle engine soon asks the store nothing.
+func (s *orphanSchedule) due(t *tenure) bool {
+	now, last := time.Now(), s.last
+	s.last = now
+	return now.Truncate(t.PurgeAfter).After(last) && now.Sub(time.UnixMilli(t.litter.lastDeleted.Load()))/2 < t.PurgeAfter
+}
+
+func (t *tenure) findOrphans() error {
+	var objects, entries []string
+	err := t.step("look for orphans", func(ctx context.Context) (err error) {
+		if objects, err = orphanedObjects(ctx, t.Store, t.Catalog); err == nil {
+			entries, err = orphanedEntries(ctx, t.LogStore)
+		}
+		return err
+	})
+	if err == nil && len(objects)+len(entries) > 0 {
+		t.Logger.Info("Deleting orphans", "objects", len(objects), "entries", len(entries))
+		t.litter.add(entries, objects...)
+	}
+	return err
+}
+
+// orphanedObjects asks the catalog only after it has listed a key.
+func orphanedObjects(ctx context.Context, store Store, catalog Catalog) (orphans []string, _ error) {
+	const keysPerQuery = 1000
+	var keys []string
+	lookUp := func() error {
+		unknown, err := catalog.Unknown(ctx, keys)
+		orphans, keys = append(orphans, unknown...), keys[:0]
+		return err
+	}
+	for found, err := range store.List(ctx, dataPrefix) {
+		if err == nil && dataKey.MatchString(found.Key) {
+			if keys = append(keys, found.Key); len(keys) == keysPerQuery {
+				err = lookUp()
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	err := lookUp()
+	return orphans, err
+}
+
+// orphanedEntries goes by a log's head and not by its row, since only the data's
+// store is known to be this catalog's alone. A head is stored before any entry.
+func orphanedEntries(ctx context.Context, store Store) (orphans []string, _ error) {
+	keys, err := listKeys(ctx, store, "logs/")
+	headless := map[string]bool{}
+	for _, key := range keys {
+		match := entryKey.FindStringSubmatch(key)
+		if match == nil {
+			continue
+		}
+		if _, asked := headless[match[1]]; !asked {
+			_, err := store.Get(ctx, match[1]+"head", 0, -1)
+			if headless[match[1]] = errors.Is(err, fs.ErrNotExist); err != nil && !headless[match[1]] {
+				return nil, err
+			}
+		}
+		if headless[match[1]] {
+			orphans = append(orphans, key)
+		}
+	}
+	return orphans, err
+}

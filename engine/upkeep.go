@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Upkeep is two loops that wake each interval, and ask the catalog what is due.
+//
+// The light one only moves rows: it applies retention, and drops the extents of
+// what was trimmed or deleted. The heavy one moves bytes: it purges, merges and
+// compacts. It may take long, and retention must not wait for it.
+//
+// Each step is one conditional transaction, so either loop can be killed anywhere,
+// and can lose a race with the other. Neither deletes anything: they leave objects
+// dead, for the collector.
+
+const (
+	// patienceIntervals is how long what is seldom worth doing waits: compacting a
+	// few records, or another try at an object that could not be read.
+	patienceIntervals = 60
+	choresPerStep     = 256
+)
+
+func (t *tenure) lightUpkeep() error {
+	return t.eachInterval(func(now int64) error {
+		if err := t.tendStreams(now); err != nil {
+			return err
+		}
+		return t.tidy()
+	})
+}
+
+func (t *tenure) heavyUpkeep() error {
+	orphans := orphanSchedule{last: time.Now()}
+	return t.eachInterval(func(now int64) error {
+		for _, task := range []func(int64) error{t.purge, t.mergeGenerations, t.compactStreams} {
+			if err := task(now); err != nil {
+				return err
+			}
+		}
+		if orphans.due(t) {
+			return t.findOrphans()
+		}
+		return nil
+	})
+}
+
+// eachInterval ends the tenure only if that has no right to go on. After any other
+// failure the next round starts afresh.
+func (t *tenure) eachInterval(round func(now int64) error) error {
+	for tick := time.Tick(t.UpkeepInterval); ; {
+		select {
+		case <-tick:
+		case <-t.ctx.Done():
+			return nil
+		}
+		switch err := round(time.Now().UnixMilli()); {
+		case errors.Is(err, ErrFenced):
+			return err
+		case err != nil && t.ctx.Err() == nil:
+			t.Logger.Error("A round of upkeep failed", "error", err)
+		}
+	}
+}
+
+// step repeats a call of upkeep's, which is no reason to call the node unready.
+func (t *tenure) step(what string, call func(context.Context) error) error {
+	return t.persist(t.ctx, upkeepWork, what, func() error { return call(t.ctx) })
+}
+
+// ask is step for a call with an answer.
+func ask[T any](t *tenure, what string, call func(context.Context) (T, error)) (answer T, err error) {
+	err = t.step(what, func(ctx context.Context) (err error) {
+		answer, err = call(ctx)
+		return err
+	})
+	return answer, err
+}
+
+// A pacer has upkeep rest for as long as it has worked, so that clients always get
+// half of whatever the two share: a core, the disk, or the catalog's one writer.
+type pacer struct {
+	t     *tenure
+	since time.Time
+}
+
+func (t *tenure) newPacer() *pacer { return &pacer{t, time.Now()} }
+
+func (p *pacer) rest() {
+	sleep(p.t.ctx, time.Since(p.since))
+	p.since = time.Now()
+}
+
+func (t *tenure) patienceMs() int64 { return patienceIntervals * t.UpkeepInterval.Milliseconds() }
+
+func (t *tenure) tidy() (err error) {
+	for from, pace := StreamID(1), t.newPacer(); from != 0 && err == nil; pace.rest() {
+		from, err = ask(t, "drop unused extents", func(ctx context.Context) (StreamID, error) { return t.Catalog.Tidy(ctx, from) })
+		notify(t.litter.signal)
+	}
+	return err
+}

@@ -1,0 +1,81 @@
+package meta
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+
+	"github.com/pico/pico/engine"
+)
+
+// longestPatience is a day, after which a stream's producers may have expired.
+const longestPatience = 24 * 60 * 60 * 1000
+
+// policyColumns is a policy as a stream's row has it.
+type policyColumns struct {
+	text      string
+	patience  sql.NullInt64
+	compacted bool
+}
+
+func encodePolicy(p engine.Policy) policyColumns {
+	if p == (engine.Policy{}) {
+		return policyColumns{}
+	}
+	text, _ := json.Marshal(p) // its ratio has been checked, and nothing else could fail
+	return policyColumns{string(text), sql.NullInt64{Int64: min(p.Patience(), longestPatience), Valid: true}, p.Compaction != nil}
+}
+
+// setPolicy is for the streams that meet a condition on one number. It makes them due.
+func setPolicy(s *session, condition string, number int64, p engine.Policy) (changed int64, _ error) {
+	columns := encodePolicy(p)
+	return s.exec(`
+		UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition, number, columns.text, columns.patience, columns.compacted)
+}
+
+func (c catalog) SetPolicy(ctx context.Context, id engine.StreamID, p engine.Policy) error {
+	return c.db.write(ctx, func(s *session) error {
+		changed, err := setPolicy(s, `number = $1`, int64(id), p)
+		return orElse(changed, err, engine.ErrNotFound)
+	})
+}
+
+func (c catalog) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine.Chore, error) {
+	return list(ctx, c.db, func(row scanner, c *engine.Chore) error {
+		return scanStream(row, &c.Stream, &c.Due, &c.Cleaning.Offset, &c.Cleaning.DirtySince, &c.Cleaning.TombstonesDue, &c.Bytes)
+	}, `
+		SELECT `+streamColumns+`, due, clean_offset, dirty_since, tombstones_due, CASE WHEN patience = 0 THEN (
+			SELECT coalesce(sum(bytes), 0) FROM extents WHERE stream = streams.number AND extents.start_offset >= streams.start_offset
+		) ELSE 0 END
+		FROM streams WHERE compacted = $1 AND due IS NOT NULL AND due <= $2 AND (due, number) > ($3, $4)
+		ORDER BY due, number LIMIT $5`, q.Compacted, q.By, q.AfterDue, int64(q.AfterID), q.Limit)
+}
+
+func (c catalog) Tend(ctx context.Context, log int64, done []engine.Tending) error {
+	return c.db.write(ctx, func(s *session) error {
+		err := lockLiveLog(s, log)
+		for i := 0; i < len(done) && err == nil; i++ {
+			err = tend(s, done[i])
+		}
+		return err
+	})
+}
+
+func tend(s *session, d engine.Tending) error {
+	id, policy := int64(d.Of.ID), encodePolicy(d.Of.Policy).text
+	if trims := d.Start > d.Of.Start; trims || d.Cleaning != d.Of.Cleaning {
+		_, err := s.exec(`
+			UPDATE streams SET start_offset = CASE WHEN start_offset < $3 THEN $3 ELSE start_offset END,
+				clean_offset = $4, dirty_since = $5, tombstones_due = $6
+			WHERE number = $1 AND policy = $2`, id, policy, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue)
+		if err == nil && trims {
+			err = markUntidy(s, `number = $1`, id)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, err := s.exec(`UPDATE streams SET state = $5, due = $6 WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4`,
+		id, policy, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, sql.NullInt64{Int64: d.Due, Valid: d.Due != engine.Never})
+	return err
+}

@@ -1,0 +1,12 @@
+package meta
+
+import "context"
+
+// ExtentRows counts them, which no caller can.
+func (db *DB) ExtentRows() (count int) {
+	err := db.read(context.Background(), func(s *session) error { return s.row(`SELECT count(*) FROM extents`).Scan(&count) })
+	if err != nil {
+		panic(err)
+	}
+	return count
+}

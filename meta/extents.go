@@ -1,0 +1,163 @@
+package meta
+
+import (
+	"context"
+	"database/sql"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pico/pico/engine"
+)
+
+// An extent knows its object by number. Its Object is filled in only for a reader.
+type extent struct {
+	engine.Extent
+	object int64
+}
+
+// An extentRow is one extent, or many that are folded.
+type extentRow []extent
+
+func (r extentRow) end() int64 { return r[len(r)-1].End }
+
+const extentColumns = `start_offset, end_offset, object, bytes, max_timestamp, append_time, folded`
+
+// scanExtents scans [extentColumns], and any that follow them into more.
+func scanExtents(row scanner, into *extentRow, more ...any) (err error) {
+	var x extent
+	var object sql.NullInt64
+	var folded []byte
+	if err := row.Scan(append([]any{&x.Start, &x.End, &object, &x.Bytes, &x.MaxTimestamp, &x.AppendTime, &folded}, more...)...); err != nil {
+		return err
+	}
+	if x.object, *into = object.Int64, nil; object.Valid {
+		*into = extentRow{x}
+		return nil
+	}
+	*into, err = unfold(x.Start, x.End, folded)
+	return err
+}
+
+func scanOnlyExtents(row scanner, into *extentRow) error { return scanExtents(row, into) }
+
+// extentRows reads up to limit rows of a stream that end after an offset.
+func extentRows(s *session, id engine.StreamID, after int64, limit int) ([]extentRow, error) {
+	return collect(s, scanOnlyExtents,
+		`SELECT `+extentColumns+` FROM extents WHERE stream = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, int64(id), after, limit)
+}
+
+// replaceRows removes a stream's consecutive rows, and makes a row of each of kept.
+func replaceRows(s *session, id engine.StreamID, rows []extentRow, kept ...extentRow) error {
+	_, err := s.exec(`DELETE FROM extents WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`, int64(id), rows[0].end(), rows[len(rows)-1].end())
+	for i := 0; i < len(kept) && err == nil; i++ {
+		err = putExtents(s, id, kept[i])
+	}
+	return err
+}
+
+// putExtents makes one row of consecutive extents, if there are any.
+func putExtents(s *session, id engine.StreamID, extents extentRow) error {
+	if len(extents) == 0 {
+		return nil
+	}
+	all, object := extents[0], sql.NullInt64{Int64: extents[0].object, Valid: len(extents) == 1}
+	var folded []byte
+	if len(extents) > 1 {
+		folded = fold(extents)
+	}
+	for _, x := range extents[1:] {
+		all.End, all.Bytes, all.MaxTimestamp, all.AppendTime = x.End, all.Bytes+x.Bytes, max(all.MaxTimestamp, x.MaxTimestamp), x.AppendTime
+	}
+	_, err := s.exec(`INSERT INTO extents (stream, `+extentColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+		int64(id), all.Start, all.End, object, all.Bytes, all.MaxTimestamp, all.AppendTime, folded)
+	return err
+}
+
+// foldedFields are stored as signed varints, each less that of the extent before.
+func (x *extent) foldedFields() [5]*int64 {
+	return [...]*int64{&x.End, &x.object, &x.Bytes, &x.MaxTimestamp, &x.AppendTime}
+}
+
+func fold(extents extentRow) (folded []byte) {
+	var last extent
+	for _, x := range extents {
+		before := last.foldedFields()
+		for i, field := range x.foldedFields() {
+			folded = binary.AppendVarint(folded, *field-*before[i])
+		}
+		last = x
+	}
+	return folded
+}
+
+func unfold(start, end int64, folded []byte) (extents extentRow, _ error) {
+	var x extent
+	for next := start; len(folded) > 0; next = x.End {
+		for _, field := range x.foldedFields() {
+			difference, size := binary.Varint(folded)
+			if size <= 0 {
+				return nil, errBadFold(start)
+			}
+			*field, folded = *field+difference, folded[size:]
+		}
+		x.Start = next
+		extents = append(extents, x)
+	}
+	if len(extents) == 0 || extents.end() != end {
+		return nil, errBadFold(start)
+	}
+	return extents, nil
+}
+
+func errBadFold(start int64) error {
+	return fmt.Errorf("%w: the catalog's folded extents from offset %d are malformed", engine.ErrDamaged, start)
+}
+
+var errEnough = errors.New("no more rows are needed")
+
+func (c catalog) Extents(ctx context.Context, q engine.ExtentQuery) (extents []engine.Extent, err error) {
+	err = c.db.read(ctx, func(s *session) error {
+		var found []extent
+		err := s.each(func(scanned scanner) error {
+			var row extentRow
+			var o engine.Object
+			if err := scanExtents(scanned, &row, &o.Key, &o.Size, &o.TrailerSize, &o.Settled); err != nil {
+				return err
+			}
+			row[0].Object = o
+			found = append(found, slices.DeleteFunc(row, func(x extent) bool { return x.End <= q.From || x.MaxTimestamp < q.MinTimestamp })...)
+			if len(found) >= q.Limit {
+				return errEnough
+			}
+			return nil
+		}, `
+			SELECT `+extentColumns+`, coalesce(key, ''), coalesce(size, 0), coalesce(trailer_size, 0), coalesce(settled, FALSE)
+			FROM extents LEFT JOIN objects ON objects.number = object
+			WHERE stream = $1 AND end_offset > $2 AND max_timestamp >= $3 ORDER BY end_offset LIMIT $4`,
+			int64(q.Stream), q.From, q.MinTimestamp, q.Limit+1) // the first row may have no extent that is wanted
+		if err != nil && !errors.Is(err, errEnough) {
+			return err
+		}
+		extents = make([]engine.Extent, min(len(found), q.Limit))
+		for i := range extents {
+			if err := found[i].findObject(s); err != nil {
+				return err
+			}
+			extents[i] = found[i].Extent
+		}
+		return nil
+	})
+	return extents, err
+}
+
+// findObject reads what the join could not. The object may have been collected
+// since, which a second look at the extents will show.
+func (x *extent) findObject(s *session) error {
+	if o := &x.Object; o.Key == "" {
+		err := s.row(`SELECT key, size, trailer_size, settled FROM objects WHERE number = $1`, x.object).Scan(&o.Key, &o.Size, &o.TrailerSize, &o.Settled)
+		return ifNoRow(err, fmt.Errorf("%w: the catalog has no object %d, for the offsets from %d", engine.ErrDamaged, x.object, x.Start))
+	}
+	return nil
+}

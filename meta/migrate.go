@@ -1,0 +1,66 @@
+package meta
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"fmt"
+	"strings"
+
+	"github.com/pressly/goose/v3"
+)
+
+//go:embed migrations/*.sql
+var migrationFiles embed.FS
+
+// migrations are numbered in the order of their names. A table that is marked as
+// clustered is one tree in SQLite, where it would be two.
+func migrations() (all []*goose.Migration) {
+	files, _ := migrationFiles.ReadDir("migrations") // they are embedded
+	for i, file := range files {
+		text, _ := migrationFiles.ReadFile("migrations/" + file.Name())
+		all = append(all, goose.NewGoMigration(int64(i+1), &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, strings.ReplaceAll(string(text), "/* clustered */", "WITHOUT ROWID"))
+			return err
+		}}, nil))
+	}
+	return all
+}
+
+func (db *DB) migrate(ctx context.Context) error {
+	provider, err := goose.NewProvider(goose.DialectSQLite3, db.sql, nil,
+		goose.WithGoMigrations(migrations()...), goose.WithTableName("migrations"), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	stored, known, err := provider.GetVersions(ctx)
+	switch {
+	case err != nil:
+		return err
+	case stored > known:
+		return errNewerSchema(stored, known)
+	case stored < known:
+		_, err = provider.Up(ctx)
+	}
+	return err
+}
+
+func errNewerSchema(stored, known int64) error {
+	return fmt.Errorf("its schema is version %d, and this Pico knows only %d; use a newer Pico", stored, known)
+}
+
+// checkVersions is for a database that cannot be migrated.
+func (db *DB) checkVersions(ctx context.Context) error {
+	return db.read(ctx, func(s *session) error {
+		var stored int64
+		switch err, known := s.row(`SELECT max(version_id) FROM migrations`).Scan(&stored), int64(len(migrations())); {
+		case err != nil:
+			return fmt.Errorf("it is not Pico's: %w", err)
+		case stored > known:
+			return errNewerSchema(stored, known)
+		case stored < known:
+			return fmt.Errorf("its schema is version %d; let pico serve bring it to %d first", stored, known)
+		}
+		return checkFormat(s)
+	})
+}

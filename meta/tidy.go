@@ -1,0 +1,124 @@
+package meta
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/pico/pico/engine"
+)
+
+const (
+	// One transaction tidies up to tidyStreams, and stops after about tidyExtents.
+	tidyStreams, tidyExtents = 256, 2048
+	// A stream is folded after adding foldAfter extents. A row takes from fewestFolded to mostFolded.
+	foldAfter, fewestFolded, mostFolded = 256, 16, 128
+)
+
+// markUntidy is for the streams that meet a condition.
+func markUntidy(s *session, condition string, args ...any) error {
+	_, err := s.exec(`INSERT INTO untidy_streams SELECT number FROM streams WHERE `+condition+` ON CONFLICT DO NOTHING`, args...)
+	return err
+}
+
+// An untidy stream that has been deleted starts and ends at [engine.Never].
+type untidy struct {
+	id                engine.StreamID
+	start, end, loose int64
+}
+
+func (c catalog) Tidy(ctx context.Context, from engine.StreamID) (next engine.StreamID, err error) {
+	// An idle node should not take the writer.
+	waiting, err := list(ctx, c.db, func(row scanner, n *int64) error { return row.Scan(n) }, `SELECT number FROM untidy_streams WHERE number >= $1 LIMIT 1`, int64(from))
+	if err != nil || len(waiting) == 0 {
+		return 0, err
+	}
+	err = c.db.write(ctx, func(s *session) error {
+		streams, err := collect(s, func(row scanner, u *untidy) error { return row.Scan((*int64)(&u.id), &u.start, &u.end, &u.loose) }, `
+			SELECT u.number, coalesce(start_offset, $3), coalesce(end_offset, $3), coalesce(loose, 0)
+			FROM untidy_streams AS u LEFT JOIN streams ON streams.number = u.number
+			WHERE u.number >= $1 ORDER BY u.number LIMIT $2`, int64(from), tidyStreams, int64(engine.Never))
+		t := &tidier{s: s, lost: ledger{}, budget: tidyExtents}
+		for i := 0; i < len(streams) && t.budget > 0 && err == nil; i++ {
+			var done bool
+			if done, err = t.tidy(streams[i]); errors.Is(err, engine.ErrDamaged) {
+				done, err = true, nil // its readers and pico fsck say so, and the others must go on
+			}
+			if next = streams[i].id; done {
+				next++
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return t.lost.settle(s)
+	})
+	return next, err
+}
+
+type tidier struct {
+	s      *session
+	lost   ledger
+	budget int
+}
+
+// tidy reports false if the budget ended first.
+func (t *tidier) tidy(u untidy) (done bool, err error) {
+	if done, err = t.dropTrimmed(u); done && err == nil && u.loose >= foldAfter {
+		done, err = t.fold(u.id)
+	}
+	// A start can pass the checkpointed end, and then extents to drop are yet to come.
+	if done && err == nil && u.start <= u.end {
+		_, err = t.s.exec(`DELETE FROM untidy_streams WHERE number = $1`, int64(u.id))
+	}
+	return done, err
+}
+
+func (t *tidier) dropTrimmed(u untidy) (done bool, _ error) {
+	const rowsAtOnce = 8
+	for t.budget > 0 {
+		rows, err := extentRows(t.s, u.id, -1, rowsAtOnce)
+		if rows = slices.DeleteFunc(rows, func(r extentRow) bool { return r[0].Start >= u.start }); err != nil || len(rows) == 0 {
+			return true, err
+		}
+		all := slices.Concat(rows...)
+		gone := len(all)
+		if kept := slices.IndexFunc(all, func(x extent) bool { return x.End > u.start }); kept >= 0 {
+			if gone = kept; all[kept].Start < u.start {
+				t.lost.spoil(all[kept])
+			}
+		}
+		if gone > 0 {
+			t.lost.release(all[:gone]...)
+			t.budget -= gone
+			err = replaceRows(t.s, u.id, rows, all[gone:])
+		}
+		if err != nil || gone < len(all) || len(rows) < rowsAtOnce {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+// fold leaves the extents that a merge will replace.
+func (t *tidier) fold(id engine.StreamID) (done bool, _ error) {
+	rows, err := collect(t.s, scanOnlyExtents, `
+		SELECT `+extentColumns+` FROM extents JOIN objects ON objects.number = object
+		WHERE stream = $1 AND settled ORDER BY end_offset LIMIT $2`, int64(id), tidyExtents)
+	more, folded := len(rows) == tidyExtents, false
+	for t.budget -= len(rows); len(rows) > 0 && err == nil; {
+		count := 1
+		for count < min(len(rows), mostFolded) && rows[count][0].Start == rows[count-1].end() {
+			count++
+		}
+		if count >= fewestFolded {
+			folded, err = true, replaceRows(t.s, id, rows[:count], slices.Concat(rows[:count]...))
+		}
+		rows = rows[count:]
+	}
+	if err != nil || more && folded {
+		return false, err
+	}
+	_, err = t.s.exec(`UPDATE streams SET loose = 0 WHERE number = $1`, int64(id))
+	return true, err
+}

@@ -1,0 +1,108 @@
+package meta_test
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/pico/pico/engine"
+)
+
+func (c contract) tidy() {
+	for from := engine.StreamID(1); from != 0; {
+		from = sure(c.Tidy(c.Context(), from))
+	}
+}
+
+// longStream has an extent of ten offsets in each of so many settled objects.
+func (c contract) longStream(extents int64) (log int64, id engine.StreamID, lease engine.Lease) {
+	log, id = c.openLog("a"), sure(c.CreateStream(c.Context()))
+	for number := range extents {
+		cp := c.checkpoint(log, log, number+1, id)
+		cp.Objects[0].Settled = true
+		c.is(c.Commit(c.Context(), cp), nil)
+	}
+	return log, id, sure(c.Claim(c.Context(), log))[id.Shard()]
+}
+
+func (c contract) allExtents(id engine.StreamID) []engine.Extent {
+	return sure(c.Extents(c.Context(), engine.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 1000}))
+}
+
+func (c contract) rewrite(log int64, id engine.StreamID, old ...engine.Extent) (engine.Rewrite, engine.Extent) {
+	o := engine.Object{Key: fmt.Sprint("data/new", old[0].Start, len(old)), Size: 20, TrailerSize: 10}
+	c.is(c.Reserve(c.Context(), log, []string{o.Key}), nil)
+	x := engine.Extent{Start: old[0].Start, End: old[len(old)-1].End, Bytes: 10, Object: o}
+	return engine.Rewrite{Log: log, Objects: []engine.Object{o}, Swaps: []engine.Swap{{Stream: id, Old: old, New: x}}}, x
+}
+
+func (c contract) dead() int { return len(sure(c.DeadObjects(c.Context(), 1000))) }
+
+func TestFoldedExtentsAreReadSwappedAndTrimmedLikeAnyOthers(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		log, id, lease := c.longStream(300)
+		want := c.allExtents(id)
+		c.tidy()
+		equal(c, c.db.ExtentRows(), 3)
+		equal(c, c.allExtents(id), want)
+		equal(c, sure(c.Extents(c.Context(), engine.ExtentQuery{Stream: id, From: 1275, Limit: 2})), want[127:129])
+		equal(c, sure(c.Extents(c.Context(), engine.ExtentQuery{Stream: id, MinTimestamp: 20_000, Limit: 1})), want[199:200])
+
+		r, x := c.rewrite(log, id, want[126:130]...)
+		equal(c, sure(c.Swap(c.Context(), r)), 1)
+		want = slices.Concat(want[:126], []engine.Extent{x}, want[130:])
+		equal(c, c.allExtents(id), want)
+		equal(c, c.dead(), 4)
+
+		c.is(c.Trim(c.Context(), lease, id, 55), nil)
+		c.tidy()
+		equal(c, c.allExtents(id), want[5:])
+		spoiled := sure(c.Spoiled(c.Context(), engine.SpoiledQuery{By: engine.Never, Limit: 9}))
+		equal(c, len(spoiled), 1)
+		equal(c, spoiled[0].Object, want[5].Object)
+
+		c.is(c.DeleteStreams(c.Context(), []engine.StreamID{id}), nil)
+		c.tidy()
+		equal(c, c.dead(), 301)
+		equal(c, c.db.ExtentRows(), 0)
+	})
+}
+
+func TestASwapComparesTheExactExtentsThatItRead(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		log, id, _ := c.longStream(3)
+		old := c.allExtents(id)
+		first, x := c.rewrite(log, id, old[1])
+		late, _ := c.rewrite(log, id, old...)
+		for _, want := range []int{1, 0} {
+			equal(c, sure(c.Swap(c.Context(), first)), want)
+		}
+		equal(c, sure(c.Swap(c.Context(), late)), 0)
+		equal(c, c.allExtents(id), []engine.Extent{old[0], x, old[2]})
+		equal(c, sure(c.DeadObjects(c.Context(), 9)), []string{old[1].Object.Key, late.Objects[0].Key})
+
+		fenced, _ := c.rewrite(log, id, old[2])
+		sure(c.Fence(c.Context(), log))
+		c.is(errorOf(c.Swap(c.Context(), fenced)), engine.ErrFenced)
+		c.is(c.Tend(c.Context(), log, nil), engine.ErrFenced)
+	})
+}
+
+func TestATendingLeavesAStreamDueIfACheckpointCameBetween(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		log, id, _ := c.longStream(1)
+		due := func() []engine.Chore {
+			return sure(c.Chores(c.Context(), engine.ChoreQuery{By: engine.Never, AfterDue: -1, Limit: 9}))
+		}
+		c.is(c.SetPolicy(c.Context(), id, engine.Policy{RetentionBytes: new(int64(1))}), nil)
+		stale := due()[0]
+		c.is(c.Commit(c.Context(), c.checkpoint(log, log, 2, id)), nil)
+		c.is(c.Tend(c.Context(), log, []engine.Tending{{Of: stale, Start: 10, Due: engine.Never}}), nil)
+		fresh := due()[0]
+		equal(c, fresh.State, []byte{0, 2})
+		equal(c, []int64{fresh.Start, fresh.Bytes}, []int64{10, 90})
+		c.is(c.Tend(c.Context(), log, []engine.Tending{{Of: fresh, Due: engine.Never}}), nil)
+		equal(c, due(), nil)
+	})
+}

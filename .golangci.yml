@@ -116,6 +116,7 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: the server does all the wiring}
           allow:
+            - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/bench$
             - github.com/pico/pico/internal/client$
             - github.com/pico/pico/internal/lines$

@@ -41,6 +41,9 @@ type commands struct {
 	Close  closeCommand  `cmd:"" help:"Make a stream take no more records."`
 	Delete deleteCommand `cmd:"" help:"Delete a stream."`
 
+	Fsck    fsckCommand    `cmd:"" help:"Check the database against the storage, and every checksum."`
+	Inspect inspectCommand `cmd:"" help:"Print what a stored file holds."`
+
 	Config  configCommand  `cmd:"" help:"Keep connection flags in named profiles."`
 	Bench   benchCommand   `cmd:"" help:"Measure throughput and latency."`
 	Version versionCommand `cmd:"" help:"Print the version."`

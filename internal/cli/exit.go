@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/client"
 )
 
@@ -16,6 +17,7 @@ const (
 	exitNotFound    = 3
 	exitConflict    = 4
 	exitUnavailable = 5
+	exitDamaged     = 6
 	exitInterrupted = 130
 )
 
@@ -41,6 +43,8 @@ func exitCode(err error) int {
 		return exitNotFound
 	case status == http.StatusConflict:
 		return exitConflict
+	case errors.Is(err, engine.ErrDamaged):
+		return exitDamaged
 	case client.Passing(err):
 		return exitUnavailable
 	}

@@ -71,6 +71,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		"node-id": "5", "default-partitions": "6", "group-initial-rebalance-delay": "3s", "shutdown-timeout-sec": "7",
 		"max-request-size": "1000", "wal-cache-size": "256MiB", "block-cache-size": "1.5 gib",
 		"cors-origin": "HTTPS://A.example:443/,http://localhost:3000", "long-poll-timeout-sec": "8", "sse-max-duration-sec": "9",
+		"upkeep-interval": "1s", "purge-after": "1h", "delete-grace": "1ms", "offsets-retention": "1m", "key-map-size": "1MiB",
 	}
 	want := serveCommand{
 		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w",
@@ -79,6 +80,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		NodeID: 5, DefaultPartitions: 6, GroupInitialRebalanceDelay: 3 * time.Second, ShutdownTimeoutSec: 7,
 		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
 		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,
+		UpkeepInterval: time.Second, PurgeAfter: time.Hour, DeleteGrace: time.Millisecond, OffsetsRetention: time.Minute, KeyMapSize: 1 << 20,
 	}
 	setAll := func(value func(name string) string) {
 		for name := range values {
@@ -105,7 +107,8 @@ func TestVariablesAndFlags(t *testing.T) {
 	setAll(func(string) string { return "" })
 	defaults := serveCommand{
 		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
-		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
+		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour, KeyMapSize: 32 << 20,
+		ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
 		MaxRequestSize: 32 << 20, WALCacheSize: engine.DefaultLogCacheBytes, BlockCacheSize: engine.DefaultBlockCacheBytes,
 	}
 	check("empty variables", parse(t), defaults)
@@ -124,6 +127,7 @@ func TestBadValues(t *testing.T) {
 		"--max-request-size=1GiB", "--max-request-size=0", "--wal-cache-size=256", "--wal-cache-size=1,5GiB",
 		"--block-cache-size=-1", "--block-cache-size=lots", "--auto-create-topics=maybe", "--auth=required",
 		"--cors-origin=example.com", "--cors-origin=https://*.example.com", "--protocol=kafka", "--tls-key=k.pem", "--long-poll-timeout-sec=0",
+		"--upkeep-interval=0s", "--upkeep-interval=5", "--delete-grace=-1s", "--purge-after=0s", "--default-retention=7d",
 	} {
 		name, _, _ := strings.Cut(flag, "=")
 		wantRefusal(t, ExitUsage, []string{flag}, name)

@@ -16,7 +16,7 @@ import (
 const (
 	minCacheBytes = 1 << 20
 	// workingBytes is the room beside the caches for Kafka's frames, HTTP's bodies,
-	// a checkpoint and the runtime.
+	// a checkpoint, upkeep and the runtime.
 	workingBytes = 136 << 20
 )
 
@@ -44,6 +44,14 @@ type serveCommand struct {
 	DefaultPartitions          int           `group:"Kafka" default:"1" help:"Partitions of a topic made through Kafka that names no number."`
 	GroupInitialRebalanceDelay time.Duration `group:"Kafka" default:"0s" help:"How long a new consumer group waits for more members. Kafka's default is 3s."`
 
+	DefaultRetention time.Duration `group:"Upkeep" default:"0s" help:"The retention of a new topic that names none, such as 168h. 0s keeps everything."`
+	OffsetsRetention time.Duration `group:"Upkeep" default:"168h" help:"How long an empty group keeps its offsets."`
+	UpkeepInterval   time.Duration `group:"Upkeep" default:"1m" help:"How often to look for work: retention, expiry, merging and compaction."`
+	PurgeAfter       time.Duration `group:"Upkeep" default:"24h" help:"How long deleted records may stay in an object that has live ones too."`
+	DeleteGrace      time.Duration `group:"Upkeep" default:"10s" help:"How long an unused object stays, for the reads that have begun."`
+	KeyMapSize       size          `group:"Upkeep" default:"32MiB" help:"Memory for the keys of a pass of compaction. More keys take more passes."`
+	AbandonLog       int64         `group:"Upkeep" placeholder:"N" help:"Give up what cannot be read of this log, acknowledged records too. Only for a start that has been refused for it."`
+
 	MaxRequestSize     size `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
 	WALCacheSize       size `group:"Limits" default:"128MiB" help:"Memory for the newest records. Writers wait when it is spent."`
 	BlockCacheSize     size `group:"Limits" default:"64MiB" help:"Memory for older records, read back from storage."`
@@ -68,6 +76,12 @@ func (c *serveCommand) Validate() error {
 		{(c.TLSCertificate == "") == (c.TLSKey == ""), "--tls-certificate and --tls-key go together"},
 		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= day, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", day)},
 		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
+		{c.DefaultRetention == 0 || c.DefaultRetention >= time.Millisecond, "--default-retention must be 0s, or at least 1ms"},
+		{c.OffsetsRetention >= time.Millisecond, "--offsets-retention must be at least 1ms"},
+		{c.UpkeepInterval >= 10*time.Millisecond && c.UpkeepInterval <= 365*24*time.Hour, "--upkeep-interval must be from 10ms to a year"},
+		{c.PurgeAfter >= time.Millisecond, "--purge-after must be at least 1ms"},
+		{c.DeleteGrace >= time.Millisecond, "--delete-grace must be at least 1ms"},
+		{c.KeyMapSize >= 1<<10, "--key-map-size must be at least 1KiB"},
 		{c.NodeID >= 0, "--node-id cannot be negative"},
 		{
 			c.DefaultPartitions >= 1 && c.DefaultPartitions <= server.MaxPartitions,
@@ -122,6 +136,13 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 		MaxRequestBytes:       int64(c.MaxRequestSize),
 		LogCacheBytes:         int64(c.WALCacheSize),
 		BlockCacheBytes:       int64(c.BlockCacheSize),
+		KeyMapBytes:           int64(c.KeyMapSize),
+		UpkeepInterval:        c.UpkeepInterval,
+		DeleteGrace:           c.DeleteGrace,
+		PurgeAfter:            c.PurgeAfter,
+		DefaultRetention:      c.DefaultRetention,
+		OffsetsRetention:      c.OffsetsRetention,
+		AbandonLog:            c.AbandonLog,
 		ShutdownTimeout:       time.Duration(c.ShutdownTimeoutSec) * time.Second,
 		Logger:                slog.New(slog.NewTextHandler(process.Stderr, nil)),
 		OnReady:               func(places server.Places) { announce(process.Stderr, places) },

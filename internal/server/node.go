@@ -54,14 +54,15 @@ func (n *node) open(ctx context.Context, config Config, doing func(step string))
 	n.engine, err = engine.Open(ctx, engine.Config{
 		Store: n.store, LogStore: n.logStore, OpenStore: objstore.Open, Catalog: n.db.Catalog(),
 		NodeID: config.NodeID, LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
-		Logger: config.Logger,
+		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
+		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Logger: config.Logger,
 	})
 	if err != nil {
 		return n.blameFlags(err)
 	}
 	n.broker, err = broker.New(ctx, broker.Config{
 		Engine: n.engine, Catalog: n.db.Topics(), NodeID: config.NodeID,
-		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions,
+		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
 	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
@@ -75,7 +76,9 @@ func (n *node) open(ctx context.Context, config Config, doing func(step string))
 
 // blameFlags adds what the engine cannot know: the flags that led to its error.
 func (n *node) blameFlags(err error) error {
-	switch {
+	switch lost, isLost := errors.AsType[*engine.LostLogError](err); {
+	case isLost:
+		return fmt.Errorf("%w; if it is lost for good, --abandon-log %d goes on without its records", err, lost.Log)
 	case errors.Is(err, engine.ErrForeignCatalog):
 		return fmt.Errorf("--meta-url and --storage: %w", err)
 	case errors.Is(err, vfs.ErrLocked) && n.logStore != nil:

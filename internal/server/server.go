@@ -48,7 +48,11 @@ type Config struct {
 	DefaultPartitions     int
 	InitialRebalanceDelay time.Duration
 
-	MaxRequestBytes, LogCacheBytes, BlockCacheBytes int64
+	UpkeepInterval, DeleteGrace, PurgeAfter time.Duration
+	DefaultRetention, OffsetsRetention      time.Duration
+	AbandonLog                              int64
+
+	MaxRequestBytes, LogCacheBytes, BlockCacheBytes, KeyMapBytes int64
 	// ShutdownTimeout covers finishing requests, which may take half of it, and
 	// then the checkpoint.
 	ShutdownTimeout time.Duration
@@ -163,6 +167,10 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 		case <-serving.Done():
 			return nil
 		}
+	})
+	frontEnds.Go(func() error {
+		n.expire(serving, config)
+		return nil
 	})
 	ready := n.broker.Ready
 	s.readiness.Store(&ready)

@@ -1,0 +1,72 @@
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+func TestEachClientReadsACompactedTopicToItsEnd(t *testing.T) {
+	t.Parallel()
+	harness.OnEachStore(t, func(t *testing.T, store harness.Store) {
+		const topic = "compacted"
+		node := harness.StartNode(t, store, "--upkeep-interval=20ms", "--delete-grace=10ms")
+		_, err := newAdmin(t, node).CreateTopic(harness.Context(t), 1, 1, map[string]*string{
+			"cleanup.policy": new("compact"), "delete.retention.ms": new("100"), "max.compaction.lag.ms": new("1"),
+		}, topic)
+		check(t, err)
+		keyless := newFranz(t, node).ProduceSync(harness.Context(t), &kgo.Record{Topic: topic}).FirstErr()
+		equal(t, "a record with no key is refused", errors.Is(keyless, kerr.InvalidRecord), true)
+
+		// Each batch keeps its middle record, and the last is left empty.
+		var want []record
+		for i, codec := range codecs {
+			one := func(n int, key string) record {
+				return record{Offset: int64(3*i + n), Timestamp: int64(1000 * (3*i + n + 1)), Key: []byte(key), Value: []byte(compressible(n))}
+			}
+			want = append(want, franzProduce(t, node, topic, codec, []record{one(0, "gone"), one(1, codec), one(2, "gone")})[1])
+		}
+		check(t, newFranz(t, node).ProduceSync(harness.Context(t), &kgo.Record{Topic: topic, Key: []byte("gone")}).FirstErr())
+		harness.Eventually(t, func() error {
+			if held := kcat(t, node, "", "-C", "-t", topic, "-e", "-f", "%k "); held != strings.Join(codecs, " ")+" " {
+				return fmt.Errorf("it holds %s", held)
+			}
+			return nil
+		})
+		equal(t, "Java", javaConsume(t, node, topic), want)
+		harness.Run(t, fsck(t, node))
+	})
+}
+
+func fsck(t *testing.T, node *harness.Node) *exec.Cmd {
+	cmd := harness.Pico(t, "fsck", "--meta-url", "sqlite:"+node.Database, "--storage", node.Store.URL)
+	cmd.Env = append(cmd.Env, node.Store.Env...)
+	return cmd
+}
+
+func TestALostLogIsGivenUpOnlyByName(t *testing.T) {
+	t.Parallel()
+	logs := filepath.Join(t.TempDir(), "wal")
+	node := harness.StartNode(t, harness.Directory(t.TempDir()), "--wal", logs)
+	curl(t, node, "/t", "-X", "PUT")
+	curl(t, node, "/t", "-d", "checkpointed")
+	node.Restart()
+	curl(t, node, "/t", "-d", "lost")
+	node.Crash()
+	check(t, os.RemoveAll(logs))
+	node.Launch()
+	equal(t, "exit code", node.Wait(), 6)
+	equal(t, "the refusal names the flag", strings.Contains(node.Stderr(), "--abandon-log 2 "), true)
+	node.Flags = append(node.Flags, "--abandon-log", "2")
+	node.Start()
+	equal(t, "records", curl(t, node, "/t?format=lines"), "checkpointed\n")
+}

@@ -1,0 +1,51 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/meta"
+)
+
+// Fault is an [engine.Fault], with the partition that its stream is, if any.
+type Fault struct {
+	engine.Fault
+	Topic     string
+	Partition int
+}
+
+// Check is [engine.Check] on a node's data.
+func Check(ctx context.Context, data Data, found func(Fault), progress func(done, total int64)) (engine.CheckSummary, error) {
+	if data.InMemory() {
+		return engine.CheckSummary{}, errors.New("what a node has in memory cannot be checked from outside it")
+	}
+	db, err := meta.OpenReadOnly(ctx, data.metaURL)
+	if err != nil {
+		return engine.CheckSummary{}, fmt.Errorf("--meta-url: %w", err)
+	}
+	defer db.Close()
+	store, err := objstore.OpenToRead(ctx, data.storageURL)
+	if err != nil {
+		return engine.CheckSummary{}, fmt.Errorf("--storage: %w", err)
+	}
+	return engine.Check(ctx, engine.CheckConfig{Store: store, Catalog: db.Catalog(), Progress: progress, Found: func(f engine.Fault) {
+		fault := Fault{Fault: f}
+		if t, err := db.Topics().TopicOfStream(ctx, f.Stream); err == nil { // else its number must do
+			fault.Topic, fault.Partition = t.Name, slices.Index(t.Streams, f.Stream)
+		}
+		found(fault)
+	}})
+}
+
+// ReadObject reads one object of a store, whole.
+func ReadObject(ctx context.Context, storageURL, key string) ([]byte, error) {
+	store, err := objstore.OpenToRead(ctx, storageURL)
+	if err != nil {
+		return nil, fmt.Errorf("--storage: %w", err)
+	}
+	return store.Get(ctx, key, 0, -1)
+}

@@ -1,0 +1,22 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// expire is the upkeep of what the engine does not know: topics and groups.
+func (n *node) expire(ctx context.Context, config Config) {
+	for tick := time.Tick(config.UpkeepInterval); ; {
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
+		err := errors.Join(n.broker.ExpireTopics(ctx), n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention)))
+		if err != nil && ctx.Err() == nil {
+			config.Logger.Warn("Expiry failed, and will be tried again", "error", err)
+		}
+	}
+}

@@ -34,7 +34,7 @@ func (t *tenure) readStored(ctx context.Context, id StreamID, p *pager, until in
 		plan := readPlan{t: t, id: id, next: p.Next, until: until,
 			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
 		if plan.enough = plan.wanted / 2; t.Store.Info().Files == nil {
-			plan.joinBytes = min(plan.ahead, maxJoinBytes)
+			plan.joinBytes = min(plan.ahead, maxJoinBytes, t.BlockCacheBytes/8)
 		} else {
 			plan.ahead = min(plan.ahead, plan.wanted) // a disk is near, and one page hides it
 		}
@@ -164,7 +164,10 @@ func (p *readPlan) fetchRun(x Extent, index object.Index, run object.Run) bool {
 // readAhead starts a run together with those that lie right after it, unless they
 // must wait for the reader to make room.
 func (p *readPlan) readAhead(x Extent, index object.Index, first object.Run) bool {
-	if p.t.cache.Has(cache.Key{Object: x.Object.Key, Position: first.Position}) {
+	if p.ahead <= 0 {
+		return false
+	}
+	if p.t.cache.Renew(cache.Key{Object: x.Object.Key, Position: first.Position}) {
 		return true
 	}
 	runs, size := []object.Run{first}, first.Length

@@ -225,6 +225,26 @@ func TestReadAheadHidesTheStoresLatency(t *testing.T) {
 	})
 }
 
+func TestASlowReaderFetchesEachRunOnce(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		const runs = 60
+		r.config.BlockCacheBytes = 16 << 20
+		id := r.start()
+		for range runs {
+			r.put(id, plain(filler(600<<10)))
+		}
+		r.restart()
+		for from := range int64(runs) {
+			_, err := r.Read(r.Context(), id, engine.Read{From: from, MaxBytes: 1, AtLeastOne: true, Ahead: 8 << 20})
+			r.must(err)
+			pass(time.Second)
+		}
+		if r.gets() > runs/3+3 {
+			r.Fatalf("%d runs took %d GETs", runs, r.gets())
+		}
+	})
+}
+
 func TestTheTailIsReadFromMemoryWhileItFitsTheBudget(t *testing.T) {
 	onBothForms(t, func(r *rig) {
 		r.config.LogCacheBytes, r.config.BlockCacheBytes = 4<<20, 1<<20

@@ -25,6 +25,9 @@ const (
 	// from load gets little more of it. savedHedges can be spent at once.
 	hedgeShare  = 10
 	savedHedges = 10
+	// One that is refused asks again once it is stalledFactor times as late, and may
+	// then spend as many again: jitter must not use up what a stall needs.
+	stalledFactor = 2
 )
 
 // A hedger sends a second copy of a request that is late. S3 stalls a few in
@@ -61,15 +64,18 @@ func hedged[T any](ctx context.Context, h *hedger, bytes int64, send func(contex
 	}
 	go run()
 	var late <-chan time.Time
-	if patience, known := h.patience(); known {
-		late = time.After(max(time.Duration(float64(patience)*weight), leastPatience))
+	patience, known := h.patience()
+	if patience = max(time.Duration(float64(patience)*weight), leastPatience); known {
+		late = time.After(patience)
 	}
-	for running := 1; ; {
+	for running, saved := 1, savedHedges; ; {
 		select {
 		case <-late:
-			if h.spend() {
+			if h.spend(saved) {
 				running++
 				go run()
+			} else if saved == savedHedges {
+				late, saved = time.After((stalledFactor-1)*patience), 2*savedHedges
 			}
 		case o := <-outcomes:
 			if running--; o.err == nil || running == 0 {
@@ -100,10 +106,10 @@ func (h *hedger) patience() (_ time.Duration, known bool) {
 	return time.Duration(lateFactor * float64(recent[len(recent)*9/10])), true
 }
 
-func (h *hedger) spend() bool {
+func (h *hedger) spend(saved int) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.debt+hedgeShare > savedHedges*hedgeShare {
+	if h.debt+hedgeShare > saved*hedgeShare {
 		return false
 	}
 	h.debt += hedgeShare

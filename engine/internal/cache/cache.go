@@ -17,7 +17,7 @@ const (
 	maxFetches = 64
 	// itemBytes is the bookkeeping for an item.
 	itemBytes = 300
-	// aheadLife is how long a piece that was read ahead waits for its reader.
+	// aheadLife is how long a piece that was read ahead waits for a sign of its reader.
 	aheadLife = 5 * time.Second
 )
 
@@ -105,11 +105,16 @@ func (c *Cache) listOf(item *Item) *list.List {
 	return &c.recency
 }
 
-// Has reports whether a piece has arrived or is on its way.
-func (c *Cache) Has(key Key) bool {
+// Renew reports whether a piece has arrived or is on its way, and keeps it for longer.
+func (c *Cache) Renew(key Key) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.items[key] != nil
+	item := c.items[key]
+	if item != nil && item.place != nil {
+		item.arrival = time.Now()
+		c.listOf(item).MoveToFront(item.place)
+	}
+	return item != nil
 }
 
 // Prefetch is Get for pieces that may be wanted soon. It starts none, and reports

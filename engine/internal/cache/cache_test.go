@@ -41,7 +41,7 @@ func TestReadAheadTakesAtMostHalf(t *testing.T) {
 	defer c.Close()
 	prefetch := func(want bool, pieces ...Source) {
 		t.Helper()
-		if last := pieces[len(pieces)-1].Key; c.Prefetch(pieces...) != want || c.Has(last) != want {
+		if last := pieces[len(pieces)-1].Key; c.Prefetch(pieces...) != want || c.Renew(last) != want {
 			t.Fatalf("%v was let in: %t", last, !want)
 		}
 	}
@@ -71,7 +71,7 @@ func TestWhatIsReadAheadIsSparedForAWhile(t *testing.T) {
 			for i := range int64(5) {
 				wait(t, c.Get(sources.source(10*int64(round+1)+i)), 10*int64(round+1)+i)
 			}
-			if c.Has(sources.source(1).Key) != want {
+			if c.Renew(sources.source(1).Key) != want {
 				t.Fatalf("in round %d it is there: %t", round, !want)
 			}
 			time.Sleep(2 * aheadLife)

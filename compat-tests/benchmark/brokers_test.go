@@ -28,16 +28,16 @@ type target struct {
 
 // target gives Pico a new process and directory for each turn. Kafka keeps its
 // process, which is warm, and has the topic deleted afterwards.
-func (t turn) target(partitions int) target {
+func (t turn) target(partitions int, picoFlags ...string) target {
 	if t.side == defaultKafka || t.side == syncingKafka {
 		return t.kafkaTarget(t.B, t.side, partitions)
 	}
 	folder := t.TempDir()
-	return picoTarget(t.B, harness.Directory(folder), folder, partitions)
+	return picoTarget(t.B, harness.Directory(folder), folder, partitions, picoFlags...)
 }
 
-func picoTarget(t testing.TB, store harness.Store, folder string, partitions int) target {
-	node := harness.StartNode(t, store)
+func picoTarget(t testing.TB, store harness.Store, folder string, partitions int, flags ...string) target {
+	node := harness.StartNode(t, store, flags...)
 	on := target{TB: t, address: node.Kafka, topic: "benchmark", partitions: partitions, folder: folder, node: node}
 	on.create(nil)
 	return on

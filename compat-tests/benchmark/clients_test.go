@@ -4,7 +4,9 @@ package benchmark
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -49,6 +51,11 @@ func (on target) produce(values *pool, records int, options ...kgo.Opt) tally {
 // pace sends a record at each step, whatever became of the others, and returns the
 // milliseconds from when each was due to its acknowledgement.
 func (on target) pace(records int, step time.Duration, options ...kgo.Opt) []float64 {
+	defer on.readBack(noise().tally(records + 1))
+	return on.paceUnread(records, step, options...)
+}
+
+func (on target) paceUnread(records int, step time.Duration, options ...kgo.Opt) []float64 {
 	client := on.client(options...)
 	defer client.Close()
 	ctx, values := context.Background(), noise()
@@ -66,7 +73,6 @@ func (on target) pace(records int, step time.Duration, options ...kgo.Opt) []flo
 	}
 	check(on, client.Flush(ctx))
 	check(on, failure)
-	on.readBack(values.tally(records + 1))
 	return latencies
 }
 
@@ -90,12 +96,25 @@ func expect(client *kgo.Client, written tally) error {
 }
 
 func consume(client *kgo.Client, records int) (read tally, err error) {
+	next, ends := map[int32]int64{}, map[int32]int64{}
 	for read.records < records && err == nil {
 		ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
 		fetches := client.PollFetches(ctx)
 		cancel()
-		fetches.EachRecord(read.count)
 		err = fetches.Err()
+		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+			offset := next[p.Partition]
+			for _, r := range p.Records {
+				if read.count(r); r.Offset != offset {
+					err = fmt.Errorf("partition %d gave offset %d in place of %d", p.Partition, r.Offset, offset)
+				}
+				offset++
+			}
+			next[p.Partition], ends[p.Partition] = offset, max(offset, p.HighWatermark)
+		})
+	}
+	if err == nil && !maps.Equal(next, ends) {
+		err = errors.New("the topic has more records than were written")
 	}
 	return read, err
 }

@@ -48,6 +48,7 @@ func (c *comparison) produce(b *testing.B) {
 		}
 		on := t.target(12)
 		var written tally
+		on.process().ResetPeak()
 		before := on.process().Usage()
 		t.report(produceRate, rate(records, func() { written = on.produce(noise(), records) }))
 		t.report(produceCPU, on.cpuPerGiB(before, records))
@@ -66,8 +67,7 @@ func (on target) cpuPerGiB(since harness.Usage, records int) float64 {
 }
 
 // produceAndCheck reports the rate of the writing alone.
-func (t turn) produceAndCheck(m measure, partitions int, values *pool, records int, options ...kgo.Opt) {
-	on := t.target(partitions)
+func (t turn) produceAndCheck(m measure, on target, values *pool, records int, options ...kgo.Opt) {
 	var written tally
 	before := on.process().Usage()
 	t.report(m, rate(records, func() { written = on.produce(values, records, options...) }))
@@ -75,15 +75,44 @@ func (t turn) produceAndCheck(m measure, partitions int, values *pool, records i
 	on.readBack(written)
 }
 
+// manyProducers lets Kafka work on several requests at once, as it does not for one
+// connection. It reads back from whatever caches a broker has.
+func (c *comparison) manyProducers(b *testing.B) {
+	const producers = 4
+	each := scaled(2 * gibibyte / producers)
+	c.interleave(b, []side{pico, defaultKafka, syncingKafka}, func(t turn) {
+		on, written := t.target(12), tally{}
+		t.report(producersRate, rate(producers*each, func() {
+			var all sync.WaitGroup
+			for range producers {
+				written.add(noise().tally(each))
+				all.Go(func() { on.produce(noise(), each) })
+			}
+			all.Wait()
+		}))
+		t.report(warmRate, rate(producers*each, func() { on.readBack(written) }))
+	})
+}
+
+// manyPartitions hurries Pico's upkeep, so that its merging is inside the measurement.
 func (c *comparison) manyPartitions(b *testing.B) {
-	c.interleave(b, []side{pico, defaultKafka}, func(t turn) { t.produceAndCheck(partitionsRate, 1000, noise(), scaled(4*gibibyte)) })
+	records := scaled(3 * gibibyte)
+	c.interleave(b, []side{pico, defaultKafka}, func(t turn) {
+		on := t.target(1000, "--upkeep-interval=2s")
+		if t.produceAndCheck(partitionsRate, on, noise(), records); t.side == pico {
+			awaitRest(on.node)
+			t.report(mergingMemory, float64(on.node.Usage().PeakResidentBytes)/mebibyte)
+			on.node.Stop()
+			t.report(mergedAmplification, float64(on.node.WrittenBytes())/float64(records*recordBytes))
+		}
+	})
 }
 
 func (c *comparison) codecs(b *testing.B) {
 	for _, codec := range codecs {
 		b.Run(codec.name, func(b *testing.B) {
 			c.interleave(b, []side{pico, defaultKafka}, func(t turn) {
-				t.produceAndCheck(codecRate(codec.name), 12, events(), scaled(codec.bytes), kgo.ProducerBatchCompression(codec.option))
+				t.produceAndCheck(codecRate(codec.name), t.target(12), events(), scaled(codec.bytes), kgo.ProducerBatchCompression(codec.option))
 			})
 		})
 	}
@@ -130,11 +159,10 @@ func (c *comparison) growth(b *testing.B) {
 			c.interleave(b, []side{pico, tenth}, func(t turn) {
 				times := map[side]int{pico: 10, tenth: 1}[t.side]
 				on := t.target(partitions(times))
-				t.report(m, seconds(func() {
-					written := on.produce(noise(), records(times))
-					on.chill()
-					on.readBack(written)
-				}))
+				var written tally
+				writing := seconds(func() { written = on.produce(noise(), records(times)) })
+				on.chill()
+				t.report(m, writing+seconds(func() { on.readBack(written) }))
 			})
 		}
 	}

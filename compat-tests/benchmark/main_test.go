@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pico/pico/compat-tests/harness"
 )
 
@@ -35,16 +37,13 @@ func TestMain(m *testing.M) {
 	runtime.KeepAlive(ballast)
 }
 
-// BenchmarkCompare runs the workloads, and prints the table.
+// BenchmarkCompare measures speed, mostly beside Kafka.
 func BenchmarkCompare(b *testing.B) {
 	c := &comparison{top: b, results: results{}}
-	defer func() { c.results.print(os.Stdout) }()
-	for _, workload := range []struct {
-		name string
-		run  func(*testing.B)
-	}{
+	c.run([]workload{
 		{"start", c.start},
 		{"produce", c.produce},
+		{"producers", c.manyProducers},
 		{"partitions", c.manyPartitions},
 		{"codecs", c.codecs},
 		{"tail", c.tail},
@@ -59,8 +58,38 @@ func BenchmarkCompare(b *testing.B) {
 		{"s3-quiet", c.s3Quiet},
 		{"s3-paced", c.s3Paced},
 		{"s3-cold", c.s3Cold},
-	} {
-		b.Run(workload.name, workload.run)
+	})
+}
+
+// BenchmarkEndure measures very many streams, and long runs.
+func BenchmarkEndure(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	c.run([]workload{
+		{"million", c.million},
+		{"kafka-most", c.kafkaMost},
+		{"slow-streams", c.slowStreams},
+		{"metadata", c.metadata},
+		{"soak", c.soak},
+	})
+}
+
+type workload struct {
+	name string
+	run  func(*testing.B)
+}
+
+// run ends by printing the table, unless a workload has failed its checks.
+func (c *comparison) run(workloads []workload) {
+	var disk unix.Statfs_t
+	if check(c.top, unix.Statfs(os.TempDir(), &disk)); disk.Type == unix.TMPFS_MAGIC && *scale >= 0.1 {
+		c.top.Fatal("the temporary folder is in memory, where a sync costs nothing; set TMPDIR to one on a disk")
+	}
+	noise()
+	for _, w := range workloads {
+		c.top.Run(w.name, w.run)
+	}
+	if !c.top.Failed() {
+		c.results.print(os.Stdout)
 	}
 }
 
@@ -82,7 +111,14 @@ type turn struct {
 // interleave gives each side a turn in every round, and lets another go first
 // each time. Before a turn the disk is brought to rest.
 func (c *comparison) interleave(b *testing.B, sides []side, run func(turn)) {
-	for round := range *rounds {
+	c.takeTurns(b, *rounds, sides, run)
+}
+
+// once is for a workload that is too long to repeat.
+func (c *comparison) once(b *testing.B, sides []side, run func(turn)) { c.takeTurns(b, 1, sides, run) }
+
+func (c *comparison) takeTurns(b *testing.B, rounds int, sides []side, run func(turn)) {
+	for round := range rounds {
 		for i := range sides {
 			side := sides[(round+i)%len(sides)]
 			b.Run(fmt.Sprintf("%s-%d", side, round+1), func(b *testing.B) {

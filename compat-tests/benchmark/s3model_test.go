@@ -11,7 +11,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,7 +27,8 @@ import (
 // published to: see modelledDelay.
 type modelledS3 struct {
 	harness.Store
-	bucket http.Handler
+	bucket   http.Handler
+	dataGets atomic.Int64
 
 	mu   sync.Mutex
 	puts []put
@@ -73,6 +76,9 @@ func (s *modelledS3) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.bucket.ServeHTTP(w, r) // its short answer is buffered until this returns
 		time.Sleep(time.Until(began.Add(delay)))
 		return
+	}
+	if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/data/") {
+		s.dataGets.Add(1)
 	}
 	time.Sleep(time.Until(began.Add(delay)))
 	s.bucket.ServeHTTP(w, r)

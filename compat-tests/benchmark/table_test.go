@@ -5,6 +5,7 @@ package benchmark
 import (
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 )
@@ -22,37 +23,66 @@ const (
 	// discarding is a Go server that drops each body, and overKafka is Pico by its other protocol.
 	discarding side = "discard"
 	overKafka  side = "Pico-by-Kafka"
+	// These are Pico too: among 1,000 streams, with no upkeep, and in the middle third of a run.
+	thousand side = "thousand"
+	noUpkeep side = "no-upkeep"
+	earlier  side = "earlier"
 )
 
 type measure struct{ name, unit string }
 
 var (
-	produceRate    = measure{"produce", "MiB/s"}
-	partitionsRate = measure{"partitions", "MiB/s"}
-	untunedRate    = measure{"untuned", "MiB/s"}
-	toolProduce    = measure{"tool-produce", "MiB/s"}
-	toolConsume    = measure{"tool-consume", "MiB/s"}
-	tailRate       = measure{"tail", "MiB/s"}
-	coldRate       = measure{"cold", "MiB/s"}
-	produceCPU     = measure{"cpu", "s/GiB"}
-	latencyMedian  = measure{"p50", "ms"}
-	latencyTail    = measure{"p99", "ms"}
-	loadedMemory   = measure{"loaded", "MiB"}
-	idleMemory     = measure{"idle", "MiB"}
-	startTime      = measure{"start", "ms"}
-	amplification  = measure{"written", "x"}
-	httpAppendRate = measure{"http-appends", "appends/s"}
-	httpBatchRate  = measure{"http-batches", "MiB/s"}
-	readerMemory   = measure{"reader", "KiB"}
-	minioProduce   = measure{"minio-produce", "MiB/s"}
-	minioCold      = measure{"minio-cold", "MiB/s"}
-	quietMedian    = measure{"quiet-p50", "ms"}
-	pacedTail      = measure{"paced-p99", "ms"}
-	pacedPuts      = measure{"paced", "PUT/s"}
-	s3ColdRate     = measure{"s3-cold", "MiB/s"}
-	moreData       = measure{"data", "s"}
-	morePartitions = measure{"partitions", "s"}
+	produceRate         = measure{"produce", "MiB/s"}
+	partitionsRate      = measure{"partitions", "MiB/s"}
+	producersRate       = measure{"producers", "MiB/s"}
+	warmRate            = measure{"warm", "MiB/s"}
+	mergingMemory       = measure{"merging", "MiB"}
+	mergedAmplification = measure{"merged", "x"}
+	untunedRate         = measure{"untuned", "MiB/s"}
+	toolProduce         = measure{"tool-produce", "MiB/s"}
+	toolConsume         = measure{"tool-consume", "MiB/s"}
+	tailRate            = measure{"tail", "MiB/s"}
+	coldRate            = measure{"cold", "MiB/s"}
+	produceCPU          = measure{"cpu", "s/GiB"}
+	latencyMedian       = measure{"p50", "ms"}
+	latencyTail         = measure{"p99", "ms"}
+	loadedMemory        = measure{"loaded", "MiB"}
+	idleMemory          = measure{"idle", "MiB"}
+	startTime           = measure{"start", "ms"}
+	amplification       = measure{"written", "x"}
+	httpAppendRate      = measure{"http-appends", "appends/s"}
+	httpBatchRate       = measure{"http-batches", "MiB/s"}
+	readerMemory        = measure{"reader", "KiB"}
+	minioProduce        = measure{"minio-produce", "MiB/s"}
+	minioCold           = measure{"minio-cold", "MiB/s"}
+	quietMedian         = measure{"quiet-p50", "ms"}
+	pacedTail           = measure{"paced-p99", "ms"}
+	pacedPuts           = measure{"paced", "PUT/s"}
+	s3ColdRate          = measure{"s3-cold", "MiB/s"}
+	moreData            = measure{"data", "s"}
+	morePartitions      = measure{"partitions", "s"}
+
+	creationRate   = measure{"creation", "streams/s"}
+	creationMemory = measure{"creation", "MiB"}
+	restartTime    = measure{"restart", "ms"}
+	restartMemory  = measure{"restart", "MiB"}
+	firstRead      = measure{"first-read", "ms"}
+	firstListing   = measure{"first-listing", "ms"}
+	idleCPU        = measure{"idle", "%"}
+	idleEvents     = measure{"idle", "events"}
+	commitTail     = measure{"commit-p99", "ms"}
+	slowTail       = measure{"slow-p99", "ms"}
+	slowMemory     = measure{"slow", "MiB"}
+	slowGets       = measure{"slow", "GETs"}
+	soakStore      = measure{"store", "MiB"}
+	soakDatabase   = measure{"database", "MiB"}
+	soakMemory     = measure{"memory", "MiB"}
+	soakFiles      = measure{"open", "files"}
+	soakTail       = measure{"soak-p99", "ms"}
 )
+
+func metadataRows(partitions int) measure { return measure{strconv.Itoa(partitions), "rows/GiB"} }
+func metadataSize(partitions int) measure { return measure{strconv.Itoa(partitions), "KiB/GiB"} }
 
 func codecRate(codec string) measure { return measure{codec, "MiB/s"} }
 
@@ -72,15 +102,24 @@ type goal struct {
 func atLeast(limit float64) goal { return goal{"≥", limit} }
 func atMost(limit float64) goal  { return goal{"≤", limit} }
 
-func (g goal) met(value float64) bool {
-	return value == g.limit || (value > g.limit) == (g.sign == "≥")
+// judge gives two cells of the table, which are empty for a row with no goal.
+func (g goal) judge(value float64) string {
+	switch {
+	case g.sign == "":
+		return "|"
+	case g.sign == "≥" && value >= g.limit, g.sign == "≤" && value <= g.limit:
+		return fmt.Sprintf("%s %.4g | met", g.sign, g.limit)
+	}
+	return fmt.Sprintf("%s %.4g | **missed**", g.sign, g.limit)
 }
 
 var rows = []row{
 	{"Produce 1 KiB records, 12 partitions", produceRate, defaultKafka, atLeast(1)},
 	{"The same", produceRate, syncingKafka, atLeast(1.5)},
 	{"The same, beside the disk's synced writes", produceRate, bare, atLeast(0.5)},
-	{"The same over 1,000 partitions", partitionsRate, defaultKafka, atLeast(1.5)},
+	{"The same from 4 producers", producersRate, defaultKafka, atLeast(1)},
+	{"The same", producersRate, syncingKafka, atLeast(1.5)},
+	{"One producer, 1,000 partitions, merging meanwhile", partitionsRate, defaultKafka, atLeast(1.5)},
 	{"JSON, gzip", codecRate("gzip"), defaultKafka, atLeast(1)},
 	{"JSON, snappy", codecRate("snappy"), defaultKafka, atLeast(1)},
 	{"JSON, lz4", codecRate("lz4"), defaultKafka, atLeast(1)},
@@ -91,14 +130,17 @@ var rows = []row{
 	{"Kafka's consumer tool, cold", toolConsume, defaultKafka, atLeast(1)},
 	{"Consume at the tail, 3 groups", tailRate, defaultKafka, atLeast(1)},
 	{"Consume cold from the start", coldRate, defaultKafka, atLeast(1)},
+	{"Consume 2 GiB just written", warmRate, defaultKafka, goal{}},
 	{"Broker CPU per GiB produced", produceCPU, defaultKafka, atMost(0.8)},
 	{"Latency at 1,000 records a second, p50", latencyMedian, syncingKafka, atMost(1)},
 	{"The same, p99", latencyTail, syncingKafka, atMost(1)},
-	{"Peak resident memory under load", loadedMemory, defaultKafka, atMost(1.0 / 3)},
+	{"Peak resident memory under load", loadedMemory, defaultKafka, atMost(0.333)},
 	{"The same", loadedMemory, "", atMost(512)},
+	{"The same, 1,000 partitions", mergingMemory, "", atMost(512)},
 	{"Resident memory, idle", idleMemory, "", atMost(40)},
 	{"Start to first acknowledgement", startTime, defaultKafka, atMost(0.05)},
 	{"Bytes written to disk per byte produced", amplification, "", atMost(1.2)},
+	{"The same, 1,000 partitions, once merged", mergedAmplification, "", goal{}},
 	{"HTTP/2: single appends of 1 KiB", httpAppendRate, discarding, atLeast(0.5)},
 	{"HTTP: binary batches", httpBatchRate, overKafka, atLeast(0.7)},
 	{"HTTP: memory for each of 10,000 SSE readers", readerMemory, "", atMost(64)},
@@ -110,6 +152,29 @@ var rows = []row{
 	{"Modelled S3: one partition read cold", s3ColdRate, "", atLeast(100)},
 	{"Ten times the data", moreData, tenth, atMost(12)},
 	{"Ten times the partitions", morePartitions, tenth, atMost(12)},
+
+	{"Create 1,000,000 topics, with a record each", creationRate, "", atLeast(5000)},
+	{"The same, beside Kafka's partitions", creationRate, defaultKafka, goal{}},
+	{"The same, peak memory", creationMemory, "", goal{}},
+	{"Among them: start to ready", restartTime, "", atMost(1000)},
+	{"Among them: memory when ready", restartMemory, "", atMost(64)},
+	{"Among them: the first read", firstRead, thousand, atMost(2)},
+	{"Among them: the first page of a listing", firstListing, thousand, atMost(2)},
+	{"Among them: idle CPU, of one core", idleCPU, "", atMost(0.1)},
+	{"Among them: idle use of the store", idleEvents, "", atMost(0)},
+	{"100,000 slow streams: peak memory", slowMemory, "", atMost(512)},
+	{"The same, offset commit p99", commitTail, "", atMost(250)},
+	{"The same, produce p99", slowTail, "", goal{}},
+	{"The same, one stream read cold after merging", slowGets, "", atMost(8)},
+	{"Metadata, 12 partitions", metadataRows(12), "", goal{}},
+	{"The same", metadataSize(12), "", goal{}},
+	{"Metadata, 1,000 partitions", metadataRows(1000), "", goal{}},
+	{"The same", metadataSize(1000), "", goal{}},
+	{"30 minutes with retention: the store", soakStore, earlier, atMost(1.1)},
+	{"The same, the database", soakDatabase, earlier, atMost(1.1)},
+	{"The same, resident memory", soakMemory, earlier, atMost(1.1)},
+	{"The same, open files", soakFiles, earlier, atMost(1.1)},
+	{"The same, produce p99", soakTail, noUpkeep, atMost(1.5)},
 }
 
 type results map[measure]map[side][]float64
@@ -129,22 +194,21 @@ func (r results) print(w io.Writer) {
 		if len(ours) == 0 || row.against != "" && len(theirs) == 0 {
 			continue
 		}
-		value, other, ratio, verdict := percentile(ours, 0.5), "", "", "missed"
+		value, other, ratio := percentile(ours, 0.5), "", ""
 		if row.against != "" {
 			value /= percentile(theirs, 0.5)
 			other, ratio = fmt.Sprintf("%s: %s", row.against, spread(theirs, "")), number(value)
 		}
-		if row.goal.met(value) {
-			verdict = "met"
-		}
-		fmt.Fprintf(w, "| %s | %s | %s | %s | %s %.3g | %s |\n",
-			row.title, spread(ours, " "+row.measure.unit), other, ratio, row.goal.sign, row.goal.limit, verdict)
+		fmt.Fprintf(w, "| %s | %s | %s | %s | %s |\n", row.title, spread(ours, " "+row.measure.unit), other, ratio, row.goal.judge(value))
 	}
 	fmt.Fprintln(w)
 }
 
 // spread is the median, with the least and the most.
 func spread(values []float64, unit string) string {
+	if slices.Min(values) == slices.Max(values) {
+		return number(values[0]) + unit
+	}
 	return fmt.Sprintf("%s%s (%s–%s)", number(percentile(values, 0.5)), unit, number(slices.Min(values)), number(slices.Max(values)))
 }
 
@@ -156,5 +220,6 @@ func number(value float64) string {
 }
 
 func percentile(values []float64, share float64) float64 {
-	return slices.Sorted(slices.Values(values))[int(share*float64(len(values)))]
+	sorted, place := slices.Sorted(slices.Values(values)), share*float64(len(values)-1)
+	return (sorted[int(math.Floor(place))] + sorted[int(math.Ceil(place))]) / 2
 }

@@ -142,6 +142,7 @@ func (p *Process) Kill() {
 type Usage struct {
 	CPU                              time.Duration // user and system, on all cores
 	ResidentBytes, PeakResidentBytes int64
+	OpenFiles                        int
 }
 
 // Usage measures a running process. Where the system cannot, it skips the test.

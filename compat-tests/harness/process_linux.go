@@ -29,6 +29,10 @@ func readUsage(t testing.TB, pid int) Usage {
 	if err != nil {
 		t.Fatal(err)
 	}
+	files, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	if err != nil {
+		t.Fatal(err)
+	}
 	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
 	var userTicks, systemTicks, pages, peakKiB int64
@@ -38,11 +42,19 @@ func readUsage(t testing.TB, pid int) Usage {
 	}
 	return Usage{
 		CPU:           time.Duration(userTicks+systemTicks) * clockTick,
-		ResidentBytes: pages * int64(os.Getpagesize()), PeakResidentBytes: peakKiB << 10,
+		ResidentBytes: pages * int64(os.Getpagesize()), PeakResidentBytes: peakKiB << 10, OpenFiles: len(files),
 	}
 }
 
 func writtenBytes(_ testing.TB, state *os.ProcessState) int64 {
 	const sectorBytes = 512
 	return state.SysUsage().(*syscall.Rusage).Oublock * sectorBytes
+}
+
+// ResetPeak makes the peak of resident memory count from now.
+func (p *Process) ResetPeak() {
+	p.t.Helper()
+	if err := os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", p.cmd.Process.Pid), []byte("5"), 0o200); err != nil {
+		p.t.Fatal(err)
+	}
 }

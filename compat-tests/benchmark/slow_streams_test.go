@@ -1,0 +1,113 @@
+//go:build linux
+
+package benchmark
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	slowPeriod     = 5 * time.Second
+	slowPartitions = 1000 // in each topic, and in each request
+	slowBytes      = 100
+	commitStep     = 50 * time.Millisecond
+)
+
+// slowStreams runs on the modelled S3, where confirmations of the log share the
+// database with checkpoints, upkeep and the commits.
+func (c *comparison) slowStreams(b *testing.B) {
+	topics, periods := scaled(100*recordBytes), scaled(120*recordBytes)
+	c.once(b, []side{pico}, func(t turn) {
+		on, model := t.modelledTarget(1)
+		client := on.client()
+		defer client.Close()
+		var load errgroup.Group
+		began := time.Now().Add(time.Duration(topics) * 50 * time.Millisecond)
+		lateness := make([]float64, topics*periods)
+		for number := range topics {
+			created, err := kadm.NewClient(client).CreateTopic(t.Context(), slowPartitions, 1, nil, fmt.Sprint("slow", number))
+			check(t.B, err)
+			load.Go(func() error {
+				for period := range periods {
+					due := began.Add(time.Duration(period*topics+number) * slowPeriod / time.Duration(topics))
+					time.Sleep(time.Until(due))
+					if err := produceToEach(client, created, period); err != nil {
+						return err
+					}
+					lateness[period*topics+number] = milliseconds(time.Since(due))
+				}
+				return nil
+			})
+		}
+		commits := on.commitEach(began, int(time.Duration(periods)*slowPeriod/commitStep))
+		check(t.B, load.Wait())
+		t.report(commitTail, percentile(commits, 0.99))
+		t.report(slowTail, percentile(lateness, 0.99))
+		t.report(slowMemory, float64(on.node.Usage().PeakResidentBytes)/mebibyte)
+
+		settle(on.node)
+		for range 5 {
+			on.node.Restart()
+			before := model.dataGets.Load()
+			body, err := dial(t.B, on.node.HTTP).call(fmt.Sprintf("GET /slow%d?format=raw&partition=%d", rand.IntN(topics), rand.IntN(slowPartitions)), "")
+			if check(t.B, err); body != string(noise().bytes[:periods*slowBytes]) {
+				t.Fatalf("a stream holds %d bytes that are not what was written", len(body))
+			}
+			t.report(slowGets, float64(model.dataGets.Load()-before))
+		}
+	})
+}
+
+// produceToEach builds its own request, as a client would go through all its partitions for each.
+func produceToEach(client *kgo.Client, topic kadm.CreateTopicResponse, sequence int) error {
+	record := kmsg.Record{Value: noise().bytes[sequence*slowBytes:][:slowBytes]}
+	record.Length = int32(len(record.AppendTo(nil)) - 1)
+	now := time.Now().UnixMilli()
+	batch := (&kmsg.RecordBatch{
+		Magic: 2, FirstTimestamp: now, MaxTimestamp: now, ProducerID: 1, FirstSequence: int32(sequence), NumRecords: 1, Records: record.AppendTo(nil),
+	}).AppendTo(nil)
+	const lengthAt, lengthEnd, checksumAt, checksumEnd = 8, 12, 17, 21
+	binary.BigEndian.PutUint32(batch[lengthAt:], uint32(len(batch)-lengthEnd))
+	binary.BigEndian.PutUint32(batch[checksumAt:], crc32.Checksum(batch[checksumEnd:], castagnoli))
+	request := &kmsg.ProduceRequest{Topics: []kmsg.ProduceRequestTopic{{Topic: topic.Topic, TopicID: topic.ID}}}
+	for partition := range int32(slowPartitions) {
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: batch})
+	}
+	response, err := request.RequestWith(context.Background(), client.SeedBrokers()[0])
+	for i := 0; err == nil && i < slowPartitions; i++ {
+		err = kerr.ErrorForCode(response.Topics[0].Partitions[i].ErrorCode)
+	}
+	return err
+}
+
+// commitEach commits an offset at each step, and returns the milliseconds from when each was due.
+func (on target) commitEach(began time.Time, count int) []float64 {
+	client := on.client()
+	defer client.Close()
+	var commits errgroup.Group
+	latencies := make([]float64, count)
+	for i := range count {
+		due := began.Add(time.Duration(i) * commitStep)
+		time.Sleep(time.Until(due))
+		commits.Go(func() error {
+			defer func() { latencies[i] = milliseconds(time.Since(due)) }()
+			var offsets kadm.Offsets
+			offsets.AddOffset(on.topic, 0, int64(i), -1)
+			return kadm.NewClient(client).CommitAllOffsets(on.Context(), "group", offsets)
+		})
+	}
+	check(on, commits.Wait())
+	return latencies
+}

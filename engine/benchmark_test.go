@@ -58,6 +58,9 @@ func BenchmarkAppend(b *testing.B) {
 				e.must(err)
 				window[i%len(window)] = e.Submit(b.Context(), e.streams[i%c.streams], a)
 			}
+			for _, p := range window {
+				e.must(errorOf(p.Wait(b.Context())))
+			}
 		})
 	}
 }

@@ -164,6 +164,9 @@ type Checkpoint struct {
 	From, Through int64
 	// Final marks the log recovered, and frees its shards.
 	Final bool
+	// Abandoned goes with Final if entries were given up. A stream of the log's that
+	// had been trimmed into them then ends at its start.
+	Abandoned bool
 	// Generation is that of the objects, which are Spoiled if they hold more than the extents.
 	Generation int64
 	Spoiled    bool

@@ -15,7 +15,8 @@ type UpkeepCatalog interface {
 	// stream due no later than its policy, or the expiry of its producers, needs.
 	Chores(ctx context.Context, q ChoreQuery) ([]Chore, error)
 	// Tend records what was decided for some chores. It skips a stream whose policy
-	// has changed since, and leaves the state and due time of one that has had a checkpoint.
+	// has changed since. It leaves the start of one that has been trimmed since, and the
+	// state and due time of one that has been trimmed or had a checkpoint.
 	Tend(ctx context.Context, log int64, done []Tending) error
 	// Tidy drops some extents of streams that were trimmed or deleted, and may
 	// rearrange those of long streams. It goes through the streams from one on, and
@@ -106,6 +107,8 @@ type Rewrite struct {
 	// Objects are reserved and stored.
 	Objects []Object
 	Swaps   []Swap
+	// Under, if set, is the policy that a stream must still have for its swaps.
+	Under *Policy
 	// Joined are keys of live objects that join the generation as they are.
 	Joined []string
 	// Held are keys of live objects to leave alone until HeldUntil.

@@ -33,7 +33,7 @@ type CheckConfig struct {
 // CheckSummary is what [Check] went through.
 type CheckSummary struct {
 	Objects, Bytes, Streams, Extents, Faults int64
-	// Orphans are objects that the catalog does not know, which upkeep will delete.
+	// Orphans are objects that the catalog does not know.
 	Orphans []string
 }
 
@@ -125,7 +125,7 @@ func (c *checker) examine(o LiveObject) (faults []Fault, lost, _ error) {
 	var bytes int64
 	for id, found := index.NextStream(0); found; id, found = index.NextStream(id + 1) {
 		own, err := c.t.piecesIn(&Stream{ID: StreamID(id)}, map[string]object.Index{o.Key: index})
-		if err != nil {
+		if err != nil && !errors.Is(err, ErrDamaged) { // that one is found with its stream
 			return nil, nil, err
 		}
 		for _, p := range own {

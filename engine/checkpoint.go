@@ -25,8 +25,8 @@ type span struct {
 	entries []*wal.Entry
 	// bytes is its share of the budget, of which runBytes is records.
 	bytes, runBytes int64
-	// final is set if the log ends with it.
-	final bool
+	// final is set if the log ends with it, and abandoned if the rest was given up.
+	final, abandoned bool
 
 	// live and stored are set if the log is the tenure's own.
 	live   []*entry
@@ -112,7 +112,7 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 			c.Generation = s.entries[len(s.entries)-1].Time
 		}
 		if last = len(ids) == 0; last {
-			c.Through, c.Final = s.through(), s.final
+			c.Through, c.Final, c.Abandoned = s.through(), s.final, s.abandoned
 		}
 		shares, err := t.foldStreams(ctx, s, part, runs)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/pico/pico/internal/batch"
 )
@@ -44,14 +45,18 @@ type pass struct {
 var errEnough = errors.New("the scan has gone far enough")
 
 func (p *pass) run(takeDirty bool) error {
-	p.clean, p.TombstonesDue, p.latest = p.Offset, 0, map[keyHash]int64{}
+	p.clean, p.latest = p.Offset, map[keyHash]int64{}
 	if takeDirty {
 		p.DirtySince = 0
 		if err := p.scan(p.Offset, p.stream.End, p.mapKeys); err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
 	}
-	w := &rewriter{t: p.t, pace: p.pace, generation: p.now, settles: true}
+	if p.Offset == p.clean && cmp.Or(p.TombstonesDue, Never) > p.now {
+		return nil
+	}
+	p.TombstonesDue = 0
+	w := &rewriter{t: p.t, pace: p.pace, generation: p.now, compacting: &p.stream.Policy}
 	err := p.scan(p.stream.Start, p.Offset, func(load []*piece) error { return p.rewrite(w, load) })
 	if err = cmp.Or(err, w.commit()); err == nil && w.lost {
 		return ErrConflict
@@ -122,7 +127,7 @@ func (p *pass) mapKeys(load []*piece) error {
 				continue
 			}
 			if p.rule.MinLagMs > 0 && later(b.MaxTimestamp(), p.rule.MinLagMs) > p.now {
-				p.DirtySince = b.MaxTimestamp()
+				p.DirtySince = min(b.MaxTimestamp(), p.now)
 				return errEnough
 			}
 			if err := p.mapBatch(b, room); err != nil {
@@ -157,6 +162,9 @@ func (p *pass) mapBatch(b batch.Batch, room int) error {
 
 // rewrite moves the pieces that change, and with them the small ones, to be joined.
 func (p *pass) rewrite(w *rewriter, load []*piece) error {
+	if w.lost {
+		return ErrConflict
+	}
 	changed, anyChanged := make([]bool, len(load)), false
 	for i, in := range load {
 		var err error
@@ -178,6 +186,9 @@ func (p *pass) rewrite(w *rewriter, load []*piece) error {
 // filterBatch returns b itself if it has nothing to drop or to mark.
 func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
 	horizon := b.DeleteHorizon()
+	if b.BaseOffset() >= p.clean {
+		horizon = -1 // it is a producer's own, or from a pass that was cut short
+	}
 	expired := horizon >= 0 && horizon <= p.now
 	keep := func(r batch.Record) bool {
 		switch {
@@ -198,7 +209,7 @@ func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
 	}
 	if tombstones && compactable(b) && b.NextOffset() <= p.Offset {
 		if horizon < 0 {
-			horizon = min(later(p.now, p.rule.TombstoneMs), batch.MaxHorizon)
+			horizon = min(later(time.Now().UnixMilli(), p.rule.TombstoneMs), batch.MaxHorizon)
 		}
 		p.TombstonesDue = min(cmp.Or(p.TombstonesDue, Never), horizon)
 	}

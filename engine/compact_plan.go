@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"errors"
+	"maps"
 )
 
 // maxGatherBytes is enough dirty records to be worth a pass, whatever a policy says.
@@ -11,12 +12,16 @@ const maxGatherBytes = 16 << 20
 // compactStreams tends the compacted streams that are due.
 func (t *tenure) compactStreams(now int64) error {
 	pace := t.newPacer()
+	maps.DeleteFunc(t.heldStreams, func(_ StreamID, until int64) bool { return until <= now })
 	return t.eachChore(true, now, func(chores []Chore) error {
 		var idle []Tending
 		for _, c := range chores {
 			done := t.retain(c, now)
 			due, err := t.planPass(&done, now)
-			switch {
+			switch held := t.heldStreams[c.ID]; {
+			case held > now:
+				done.Due = min(done.Due, held)
+				idle = append(idle, done)
 			case err != nil:
 				idle = append(idle, t.putOff(done, now, err))
 			case due > now && (c.Cleaning.TombstonesDue == 0 || c.Cleaning.TombstonesDue > now):
@@ -84,7 +89,7 @@ func (t *tenure) compact(done Tending, takeDirty bool, now int64, pace *pacer) e
 		case errors.Is(err, ErrFenced) || t.ctx.Err() != nil:
 			return err
 		case !errors.Is(err, ErrConflict):
-			next = t.putOff(done, now, err)
+			next, t.heldStreams[stream.ID] = t.putOff(done, now, err), now+t.patienceMs()
 		}
 		if err := t.tend([]Tending{next}); err != nil {
 			return err

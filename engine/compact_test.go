@@ -173,3 +173,29 @@ func TestATombstoneOutlastsWhatItHidesWhenAPassIsCutShort(t *testing.T) {
 		}
 	})
 }
+
+func TestCompactionThatWasSwitchedOffMeanwhileRemovesNothing(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.startCompacted(engine.Compaction{})
+		r.put(id, keyed(batch.None, "a=1", "a=2"))
+		r.catalog.on("Swap", func(ctx context.Context, run func() error) error {
+			r.must(r.SetPolicy(ctx, id, engine.Policy{}))
+			return run()
+		})
+		pass(5 * time.Minute)
+		r.want(id, "0:1", "1:2")
+	})
+}
+
+func TestARecordFromTheFutureHoldsCompactionUpOnlyWhileItIsThere(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.startCompacted(engine.Compaction{MinLagMs: 1000})
+		r.put(id, aged(-1000*time.Hour, "future"))
+		r.put(id, keyed(batch.None, "a=1", "a=2"))
+		pass(5 * time.Minute)
+		r.want(id, "0:future", "1:1", "2:2")
+		r.must(r.Trim(r.Context(), id, 1))
+		pass(5 * time.Minute)
+		r.want(id, "2:2")
+	})
+}

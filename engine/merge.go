@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"slices"
 
@@ -68,7 +69,11 @@ func (m *merger) sweep() error {
 	var pieces []*piece
 	for i := range rows {
 		found, err := m.t.piecesIn(&rows[i], holders[rows[i].ID])
-		if err != nil {
+		if errors.Is(err, ErrDamaged) {
+			for key := range holders[rows[i].ID] {
+				m.unreadable[key] = err
+			}
+		} else if err != nil {
 			return err
 		}
 		pieces = append(pieces, found...)

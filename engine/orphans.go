@@ -16,7 +16,7 @@ var (
 	entryKey = regexp.MustCompile(`^(logs/[0-9a-f]{32}/)\d{20}$`)
 )
 
-// orphanSchedule goes by the clock, so that restarts neither skip a search nor add one.
+// orphanSchedule goes by the clock, so that a restart does not put a search off.
 type orphanSchedule struct{ last time.Time }
 
 // due is true once in each period of PurgeAfter, if something has lately been
@@ -31,7 +31,7 @@ func (t *tenure) findOrphans() error {
 	var objects, entries []string
 	err := t.step("look for orphans", func(ctx context.Context) (err error) {
 		if objects, err = orphanedObjects(ctx, t.Store, t.Catalog); err == nil {
-			entries, err = orphanedEntries(ctx, t.LogStore)
+			entries, err = orphanedEntries(ctx, t.LogStore, t.Catalog)
 		}
 		return err
 	})
@@ -65,11 +65,18 @@ func orphanedObjects(ctx context.Context, store Store, catalog Catalog) (orphans
 	return orphans, err
 }
 
-// orphanedEntries goes by a log's head and not by its row, since only the data's
-// store is known to be this catalog's alone. A head is stored before any entry.
-func orphanedEntries(ctx context.Context, store Store) (orphans []string, _ error) {
+// orphanedEntries takes only those of a log that has no head either, since only the
+// data's store is known to be this catalog's alone. A head is stored before any entry.
+func orphanedEntries(ctx context.Context, store Store, catalog Catalog) (orphans []string, _ error) {
 	keys, err := listKeys(ctx, store, "logs/")
+	if err != nil {
+		return nil, err
+	}
+	logs, err := catalog.Logs(ctx)
 	headless := map[string]bool{}
+	for _, l := range logs {
+		headless["logs/"+l.ID+"/"] = false
+	}
 	for _, key := range keys {
 		match := entryKey.FindStringSubmatch(key)
 		if match == nil {

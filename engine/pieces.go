@@ -92,7 +92,7 @@ func (t *tenure) piecesIn(stream *Stream, indexes map[string]object.Index) (piec
 			if err != nil {
 				return nil, err
 			}
-			if index, ours := indexes[x.Object.Key]; ours && x.Start >= from {
+			if index, ours := indexes[x.Object.Key]; ours {
 				pieces = append(pieces, newPiece(stream, x, index))
 			}
 		}

@@ -17,8 +17,9 @@ type rewriter struct {
 	t          *tenure
 	pace       *pacer
 	generation int64
-	// settles is set if the objects are never to be merged, however small.
-	settles bool
+	// compacting is the policy that lets records go, if any do. The objects are then
+	// never merged, however small: the next pass will take them.
+	compacting *Policy
 
 	moves []*move
 	bytes int64
@@ -64,14 +65,14 @@ func (w *rewriter) commit() error {
 	if len(w.moves) == 0 {
 		return nil
 	}
-	t, r := w.t, Rewrite{Log: w.t.number, Generation: w.generation}
+	t, r := w.t, Rewrite{Log: w.t.number, Generation: w.generation, Under: w.compacting}
 	type kind struct {
 		settled bool
 		class   int
 	}
 	drafts := map[kind]*draft{}
 	for _, m := range w.moves {
-		k := kind{w.settles || m.bytes >= largeBytes, m.pieces[0].stream.Policy.class()}
+		k := kind{w.compacting != nil || m.bytes >= largeBytes, m.pieces[0].stream.Policy.class()}
 		if drafts[k] == nil {
 			drafts[k] = newDraft(k.settled)
 		}

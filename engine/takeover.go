@@ -89,6 +89,7 @@ func (t *tenure) recoverLog(ctx context.Context, old Log) error {
 		lost := errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoLogStore)
 		if lost && old.Number == t.AbandonLog && ctx.Err() == nil {
 			t.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.through(), "error", err)
+			s.abandoned = true
 			break
 		}
 		if lost {

@@ -37,6 +37,8 @@ type tenure struct {
 	memory   *memory
 	pipeline *pipeline
 	litter   litter
+	// heldStreams is until when each is not compacted, for its damage. It is the heavy loop's.
+	heldStreams map[StreamID]int64
 	// checkpoints counts the spans that are cut and not yet committed.
 	checkpoints atomic.Int32
 }

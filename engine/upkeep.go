@@ -24,26 +24,18 @@ const (
 )
 
 func (t *tenure) lightUpkeep() error {
-	return t.eachInterval(func(now int64) error {
-		if err := t.tendStreams(now); err != nil {
-			return err
-		}
-		return t.tidy()
-	})
+	return t.eachInterval(func(now int64) error { return errors.Join(t.tendStreams(now), t.tidy()) })
 }
 
 func (t *tenure) heavyUpkeep() error {
+	t.heldStreams = map[StreamID]int64{}
 	orphans := orphanSchedule{last: time.Now()}
 	return t.eachInterval(func(now int64) error {
-		for _, task := range []func(int64) error{t.purge, t.mergeGenerations, t.compactStreams} {
-			if err := task(now); err != nil {
-				return err
-			}
-		}
+		err := errors.Join(t.purge(now), t.mergeGenerations(now), t.compactStreams(now))
 		if orphans.due(t) {
-			return t.findOrphans()
+			err = errors.Join(err, t.findOrphans())
 		}
-		return nil
+		return err
 	})
 }
 

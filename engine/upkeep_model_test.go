@@ -36,7 +36,9 @@ type plainLog struct {
 	id      engine.StreamID
 	policy  engine.Policy
 	records []engine.Record
-	trimmed int64
+	// batchSizes is by first offset.
+	batchSizes map[int64]int
+	trimmed    int64
 }
 
 func TestUpkeepRemovesAllThatItMayAndNothingElse(t *testing.T) {
@@ -103,8 +105,13 @@ func runUpkeepModel(r *rig, seed uint64, crashes int) {
 		}
 	}
 	r.wantSound()
+	live := 0
 	for _, l := range logs {
-		r.eventually(fmt.Sprintf("stream %d is not at its least", l.id), func() bool { return l.isLeast(l.check(r)) })
+		r.eventually(fmt.Sprintf("stream %d is not at its least", l.id), func() bool { return l.isLeast(r) })
+		live += len(l.check(r))
+	}
+	r.eventually("the store keeps records that are gone", func() bool { return r.storedRecords() == live })
+	for _, l := range logs {
 		r.must(r.DeleteStreams(r.Context(), l.id))
 	}
 	r.eventually("objects are left", func() bool { return len(r.keys("data/")) == 0 })
@@ -141,7 +148,10 @@ func (l *plainLog) append(r *rig, random *rand.Rand) {
 		record.Offset += first
 		l.records = append(l.records, record)
 	}
-	a.Match = &first
+	if l.batchSizes == nil {
+		l.batchSizes = map[int64]int{}
+	}
+	a.Match, l.batchSizes[first] = &first, len(a.Batch)
 	if err := r.retry(func(ctx context.Context) error { return errorOf(r.Append(ctx, l.id, a)) }); !errors.Is(err, engine.ErrMismatch) {
 		r.must(err)
 	}
@@ -210,16 +220,45 @@ func (l *plainLog) isLatest(r engine.Record) bool { return !hasKey(l.records[r.O
 
 func (l *plainLog) mayStartAt(start int64) bool {
 	if l.policy.RetentionBytes != nil {
-		return start < int64(len(l.records)) // how much is left depends on the codecs
+		return l.bytesFrom(start) >= modelRetentionBytes
 	}
-	// In a compacted stream the record before the start may have gone for its key.
-	last := l.records[start-1]
-	return l.policy.RetentionMs != nil && (time.Now().UnixMilli()-last.Timestamp > modelRetentionMs || l.policy.Compaction != nil)
+	return l.policy.RetentionMs != nil && !slices.ContainsFunc(l.records[l.trimmed:start], func(r engine.Record) bool {
+		compactable := l.policy.Compaction != nil && (r.Value == nil || !l.isLatest(r))
+		return !compactable && time.Now().UnixMilli()-r.Timestamp <= modelRetentionMs
+	})
 }
 
-func (l *plainLog) isLeast(held []engine.Record) bool {
-	if l.policy.RetentionMs != nil {
-		return len(held) == 0
+// bytesFrom is the size of the batches that begin at an offset or later.
+func (l *plainLog) bytesFrom(offset int64) (bytes int) {
+	for first, size := range l.batchSizes {
+		if first >= offset {
+			bytes += size
+		}
 	}
-	return l.policy.Compaction == nil || !slices.ContainsFunc(held, func(r engine.Record) bool { return r.Value == nil || !l.isLatest(r) })
+	return bytes
+}
+
+func (l *plainLog) isLeast(r *rig) bool {
+	switch held := l.check(r); {
+	case l.policy.RetentionMs != nil:
+		return len(held) == 0
+	case l.policy.RetentionBytes != nil:
+		extents := r.extents(l.id)
+		return len(extents) == 0 || l.bytesFrom(extents[0].End) < modelRetentionBytes
+	default:
+		return l.policy.Compaction == nil || !slices.ContainsFunc(held, func(r engine.Record) bool { return r.Value == nil || !l.isLatest(r) })
+	}
+}
+
+// storedRecords counts those in all the data objects, whether or not they can be read.
+func (r *rig) storedRecords() (count int) {
+	for _, key := range r.keys("data/") {
+		file, _ := r.store.Get(r.Context(), key, 0, -1) // it may have gone
+		for run := range engine.Describe(file) {
+			for range run.Page.Records(0) {
+				count++
+			}
+		}
+	}
+	return count
 }

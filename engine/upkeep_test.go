@@ -115,6 +115,41 @@ func TestRetentionThatWasRaisedMeanwhileRemovesNothing(t *testing.T) {
 	})
 }
 
+// afterChores lets something happen once, between the finding of a chore and its doing.
+type afterChores struct {
+	engine.Catalog
+	happen func()
+}
+
+func (c *afterChores) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine.Chore, error) {
+	chores, err := c.Catalog.Chores(ctx, q)
+	if len(chores) > 0 && c.happen != nil {
+		c.happen()
+		c.happen = nil
+	}
+	return chores, err
+}
+
+func TestRetentionBySizeDoesNotCountWhatWasTrimmedMeanwhile(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id, catalog := r.start(), &afterChores{Catalog: r.catalog.Catalog}
+		for range 6 {
+			r.put(id, plain(filler(600<<10)))
+			r.checkpoint()
+		}
+		r.must(r.Close(r.Context()))
+		r.catalog.Catalog, catalog.happen = catalog, func() {
+			r.must(r.Trim(r.Context(), id, 4))
+			r.must(errorOf(catalog.Tidy(r.Context(), 1)))
+		}
+		r.open()
+		r.must(r.SetPolicy(r.Context(), id, engine.Policy{RetentionBytes: new(int64(2200 << 10))}))
+		if pass(5 * time.Minute); r.row(id).Start != 4 {
+			r.Fatalf("it starts at %d", r.row(id).Start)
+		}
+	})
+}
+
 func TestDeletedRecordsLeaveAnObjectThatOthersKeepAlive(t *testing.T) {
 	onBothForms(t, func(r *rig) {
 		r.config.PurgeAfter = time.Hour
@@ -124,19 +159,20 @@ func TestDeletedRecordsLeaveAnObjectThatOthersKeepAlive(t *testing.T) {
 			r.put(forever, plain(large))
 		}
 		r.put(deleted, plain("secret 1"+large))
+		r.put(trimmed, plain("secret 4"+large))
 		r.put(trimmed, plain("secret 2", "kept"+large))
 		r.put(early, plain("secret 3"))
 		r.must(r.DeleteStreams(r.Context(), early))
 		r.checkpoint()
 		r.must(r.DeleteStreams(r.Context(), deleted))
-		r.must(r.Trim(r.Context(), trimmed, 1))
+		r.must(r.Trim(r.Context(), trimmed, 2))
 		if pass(58 * time.Minute); !r.stores("secret") {
 			r.Fatal("the object was rewritten before it had to be")
 		}
 		if pass(5 * time.Minute); r.stores("secret") {
 			r.Fatal("a deleted record is still stored")
 		}
-		r.want(trimmed, "1:kept"+large)
+		r.want(trimmed, "2:kept"+large)
 		r.want(forever, "0:"+large, "1:"+large, "2:"+large, "3:"+large)
 		r.wantSound()
 	})
@@ -272,6 +308,9 @@ func TestAnAbandonedLogKeepsWhatCanBeRead(t *testing.T) {
 		for _, value := range []string{"read", "lost", "beyond"} {
 			r.put(id, plain(value))
 		}
+		trimmed := r.create()
+		r.put(trimmed, plain("a", "b"))
+		r.must(r.Trim(r.Context(), trimmed, 2))
 		log, prefix := r.lastLog()
 		r.crash(nil)
 		r.must(r.store.Delete(r.Context(), r.keys(prefix)[1:2]))
@@ -285,5 +324,8 @@ func TestAnAbandonedLogKeepsWhatCanBeRead(t *testing.T) {
 		r.open()
 		r.put(id, plain("next"))
 		r.want(id, "0:read", "1:next")
+		r.put(trimmed, plain("c"))
+		r.restart()
+		r.want(trimmed, "2:c")
 	})
 }

@@ -136,6 +136,14 @@ func moveLog(s *session, c engine.Checkpoint) error {
 	if _, err := s.exec(`UPDATE logs SET checkpoint = $2, state = 'recovered' WHERE number = $1`, c.Log, c.Through); err != nil {
 		return err
 	}
+	if c.Abandoned {
+		_, err := s.exec(`
+			UPDATE streams SET end_offset = start_offset WHERE number IN (SELECT number FROM untidy_streams) AND start_offset > end_offset
+				AND number % $2 IN (SELECT number FROM shards WHERE owner = $1)`, c.Log, engine.Shards)
+		if err != nil {
+			return err
+		}
+	}
 	if _, err := s.exec(`UPDATE shards SET owner = NULL WHERE owner = $1`, c.Log); err != nil {
 		return err
 	}

@@ -65,9 +65,9 @@ func tend(s *session, d engine.Tending) error {
 	id, policy := int64(d.Of.ID), encodePolicy(d.Of.Policy).text
 	if trims := d.Start > d.Of.Start; trims || d.Cleaning != d.Of.Cleaning {
 		_, err := s.exec(`
-			UPDATE streams SET start_offset = CASE WHEN start_offset < $3 THEN $3 ELSE start_offset END,
+			UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
 				clean_offset = $4, dirty_since = $5, tombstones_due = $6
-			WHERE number = $1 AND policy = $2`, id, policy, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue)
+			WHERE number = $1 AND policy = $2`, id, policy, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start)
 		if err == nil && trims {
 			err = markUntidy(s, `number = $1`, id)
 		}
@@ -75,7 +75,9 @@ func tend(s *session, d engine.Tending) error {
 			return err
 		}
 	}
-	_, err := s.exec(`UPDATE streams SET state = $5, due = $6 WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4`,
-		id, policy, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, sql.NullInt64{Int64: d.Due, Valid: d.Due != engine.Never})
+	_, err := s.exec(`
+		UPDATE streams SET state = $5, due = $6
+		WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`,
+		id, policy, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, sql.NullInt64{Int64: d.Due, Valid: d.Due != engine.Never}, max(d.Start, d.Of.Start))
 	return err
 }

@@ -12,7 +12,7 @@ func (c catalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err erro
 		if err := lockLiveLog(s, r.Log); err != nil {
 			return err
 		}
-		w := swapper{s: s, lost: ledger{}, numbers: map[string]int64{}}
+		w := swapper{s: s, under: r.Under, lost: ledger{}, numbers: map[string]int64{}}
 		var added []streamExtent
 		for _, swap := range r.Swaps {
 			taken, err := w.take(swap)
@@ -37,14 +37,21 @@ func (c catalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err erro
 }
 
 type swapper struct {
-	s    *session
-	lost ledger
+	s     *session
+	under *engine.Policy
+	lost  ledger
 	// numbers has those of the objects that have been looked up, by key.
 	numbers map[string]int64
 }
 
 // take removes a swap's old extents, if they are exactly as it says.
 func (w swapper) take(swap engine.Swap) (taken bool, _ error) {
+	if w.under != nil {
+		changed, err := w.s.exec(`UPDATE streams SET policy = policy WHERE number = $1 AND policy = $2`, int64(swap.Stream), encodePolicy(*w.under).text)
+		if err != nil || changed == 0 {
+			return false, err
+		}
+	}
 	from, until := swap.Old[0].Start, swap.Old[len(swap.Old)-1].End
 	rows, err := extentRows(w.s, swap.Stream, from, len(swap.Old))
 	if err != nil {

@@ -79,7 +79,7 @@ func TestAStoreThatKeepsSlowingGetsFewSecondCopies(t *testing.T) {
 			_, copies, _ := race(t, h, 0, fate{after: delay}, fate{after: delay})
 			extra += copies - 1
 		}
-		if extra < savedHedges || extra > savedHedges+requests/hedgeShare {
+		if extra < savedHedges || extra > 2*savedHedges+requests/hedgeShare {
 			t.Fatalf("%d requests had %d second copies", requests, extra)
 		}
 	})

@@ -69,7 +69,7 @@ func (c *fsckCommand) Run(ctx context.Context, process Process) error {
 		}))
 	} else {
 		for _, key := range summary.Orphans {
-			process.say("%s is an orphan: nothing uses it, and upkeep will delete it.", key)
+			process.say("%s is an orphan: nothing uses it.", key)
 		}
 		process.say("Checked %s of %s, and %s.", english.Plural(int(summary.Objects), "object", ""),
 			humanize.IBytes(uint64(summary.Bytes)), english.Plural(int(summary.Streams), "stream", ""))

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -10,7 +11,7 @@ import (
 // whose members all died unnoticed becomes empty now.
 func (c *Coordinator) ExpireOffsets(ctx context.Context, before time.Time) error {
 	ids, err := c.store.Unchanged(ctx, before)
-	for i := 0; i < len(ids) && err == nil; i++ {
+	for i := 0; i < len(ids) && ctx.Err() == nil; i++ {
 		c.mutex.Lock()
 		inUse := c.groups[ids[i]] != nil
 		c.mutex.Unlock()
@@ -24,7 +25,8 @@ func (c *Coordinator) ExpireOffsets(ctx context.Context, before time.Time) error
 			}
 			t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
 		}})
-		_, err = pending.Wait(ctx)
+		_, failure := pending.Wait(ctx)
+		err = cmp.Or(err, failure)
 	}
 	return err
 }

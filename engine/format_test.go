@@ -107,7 +107,10 @@ func TestGoldenFilesAreReadAndReproduced(t *testing.T) {
 			if err != nil || run.Err != nil {
 				t.Fatal(path, err, run.Err)
 			}
-			for r := range run.Page.Records(0) {
+			for r, err := range run.Page.Records(0) {
+				if err != nil {
+					t.Fatal(path, err)
+				}
 				got = append(got, fmt.Sprintf("%d@%d %d %q %q %q", run.Stream, r.Offset, r.Timestamp, r.Key, r.Value, r.Headers))
 			}
 		}

@@ -144,7 +144,8 @@ func (l *plainLog) append(r *rig, random *rand.Rand) {
 		}
 	}
 	a := keyed(batch.Codec(random.IntN(5)*random.IntN(2)), pairs...)
-	for record := range (engine.Page{Batches: [][]byte{a.Batch}}).Records(0) {
+	for record, err := range (engine.Page{Batches: [][]byte{a.Batch}}).Records(0) {
+		r.must(err)
 		record.Offset += first
 		l.records = append(l.records, record)
 	}
@@ -254,8 +255,10 @@ func (l *plainLog) isLeast(r *rig) bool {
 func (r *rig) storedRecords() (count int) {
 	for _, key := range r.keys("data/") {
 		file, _ := r.store.Get(r.Context(), key, 0, -1) // it may have gone
-		for run := range engine.Describe(file) {
-			for range run.Page.Records(0) {
+		for run, err := range engine.Describe(file) {
+			r.must(err)
+			for _, err := range run.Page.Records(0) {
+				r.must(err)
 				count++
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -67,18 +68,21 @@ func sizeOf(folder string) (size float64) {
 // larger run has enough extents to be folded.
 func (c *comparison) metadata(b *testing.B) {
 	for partitions, gibibytes := range map[int]int{12: 17, 1000: 4} {
-		c.once(b, []side{pico}, func(t turn) {
-			on, records := t.target(partitions), scaled(gibibytes*gibibyte)
-			on.node.Restart()
-			_, empty := weighDatabase(t.B, on.node)
-			on.produce(noise(), records)
-			settle(on.node)
-			rows, bytes := weighDatabase(t.B, on.node)
-			stored := float64(records) * recordBytes / gibibyte
-			t.report(metadataRows(partitions), rows/stored)
-			t.report(metadataSize(partitions), (bytes-empty)/1024/stored)
+		b.Run(strconv.Itoa(partitions), func(b *testing.B) {
+			c.once(b, []side{pico}, func(t turn) { t.weighMetadata(partitions, scaled(gibibytes*gibibyte)) })
 		})
 	}
+}
+
+func (t turn) weighMetadata(partitions, records int) {
+	on := t.target(partitions)
+	_, empty := weighDatabase(t.B, on.node)
+	on.produce(noise(), records)
+	settle(on.node)
+	rows, bytes := weighDatabase(t.B, on.node)
+	stored := float64(records) * recordBytes / gibibyte
+	t.report(metadataRows(partitions), rows/stored)
+	t.report(metadataSize(partitions), (bytes-empty)/1024/stored)
 }
 
 // weighDatabase counts the rows of extents and objects, and the bytes of all the pages in use.

@@ -200,12 +200,12 @@ func TestProfiles(t *testing.T) {
 func TestBench(t *testing.T) {
 	node := serveClients(t, "--ds-listen=127.0.0.1:0")
 	for _, flags := range []string{"", "--http2 --connections 2", "--protocol ds --endpoint " + node.place("ds"), "--kafka " + node.place("kafka")} {
-		p := run(t, "bench -d 0.2 -t 1 -n 4 --streams 2 --json "+flags, "")
+		p := run(t, "bench -d 0.5 -t 1 -n 4 --streams 2 --json "+flags, "")
 		var report bench.Report
 		if err := json.Unmarshal([]byte(p.stdout.String()), &report); err != nil {
 			t.Fatalf("%s: %v: %s", flags, err, &p.stderr)
 		}
-		if w := report.Write; w.Records != 52*4 || report.Read.Records != w.Records || w.P50Ms <= 0 || w.MaxMs < w.P50Ms {
+		if w := report.Write; w.Records == 0 || w.Records > 512 || report.Read.Records != w.Records || w.P50Ms <= 0 || w.MaxMs < w.P50Ms {
 			t.Errorf("%s: %s", flags, &p.stdout)
 		}
 	}

@@ -40,10 +40,10 @@ func TestFsckAndInspect(t *testing.T) {
 	node := serve(t)
 	t.Setenv("PICO_ENDPOINT", node.place("http"))
 	run(t, "create a/b --partitions 2", "").wantOutput("")
-	run(t, "append a/b -p 1 -k k", "one\n\x1btwo").wantOutput("")
+	run(t, "append a/b -p 1 -k k", "one\n\x1btwo\n").wantOutput("")
 	run(t, "fsck", "").wantOutput("") // beside the node
 	segments, _ := filepath.Glob("objects/logs/*/*.seg")
-	wantPrinted(t, run(t, "inspect --records "+segments[0], ""), 0, "entry 1, stream 3, offsets 0 up to 1", `1	"k"	"\x1btwo"`)
+	wantPrinted(t, run(t, "inspect --records "+segments[0], ""), 0, "entry 1, stream 3, offsets 0 up to 2", `1	"k"	"\x1btwo"`)
 	node.stop()
 
 	object := dataObjects(t)[0]

@@ -51,6 +51,6 @@ func TestOpenAPIAgreesWithTheServer(t *testing.T) {
 	settings, err := filepath.Abs("testdata/schemathesis.toml")
 	check(t, err)
 	cmd := exec.Command(schemathesis, "--config-file", settings, "run", "http://"+node.Admin+"/openapi.yaml", "--url", "http://"+node.HTTP)
-	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), "NO_PROXY=127.0.0.1")
+	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), "NO_PROXY=127.0.0.1", "PYTHONHASHSEED=0") // or the seed would not fix the requests
 	t.Log(harness.RunWithin(t, 5*harness.Patience, cmd))
 }

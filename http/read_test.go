@@ -72,7 +72,7 @@ func TestPages(t *testing.T) {
 		t.Errorf("no next_seq in %s", past.body)
 	}
 	for query, mention := range map[string]string{
-		"seq=-1": "seq", "seq=": "seq", "seq=1.5": "now", "count=0": "count", "bytes=1MiB": "bytes",
+		"seq=-1": "seq", "seq=": "seq", "partition=": "partition", "format=": "format", "live=": "live", "seq=1.5": "now", "count=0": "count", "bytes=1MiB": "bytes",
 		"seq=1&seq=2": "more than once", "seq=%zz": "malformed",
 	} {
 		a.do("GET /t?"+query, "").wantError(400, "bad_request", mention)

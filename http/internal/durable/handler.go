@@ -89,7 +89,8 @@ func checkSupport(r *http.Request) error {
 
 // partitionOf takes a parameter that the protocol lacks, for a topic with several.
 func partitionOf(r *http.Request, stream streams.Stream) (streams.Partition, error) {
-	return stream.Named(r.URL.Query().Get("partition"))
+	query := r.URL.Query()
+	return stream.Named(query.Get("partition"), query.Has("partition"))
 }
 
 // closes ignores any value but true, as the protocol requires.

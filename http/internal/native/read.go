@@ -99,7 +99,9 @@ func modeOf(r request) (format streams.Format, live string, _ error) {
 	switch {
 	case !known:
 		return format, "", streams.BadRequest("the format %.100q is not supported; use json, binary, raw or lines", name)
-	case live != "" && live != "long-poll" && live != "sse":
+	case r.has("format") && r.word("format") == "":
+		return format, "", streams.BadRequest("format must be json, binary, raw or lines")
+	case r.has("live") && r.word("live") == "", live != "" && live != "long-poll" && live != "sse":
 		return format, "", streams.BadRequest("live must be long-poll or sse, not %.100q", live)
 	case live == "sse" && format.Name != "json":
 		return format, "", streams.BadRequest("live=sse sends JSON, so it cannot have format=%s", name)
@@ -117,11 +119,11 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 	if want.MaxBytes, err = r.number("bytes", 1); err != nil {
 		return want, false, err
 	}
-	switch resumed := r.Header.Get(headerLastEventID); {
+	switch {
 	case r.has("seq") && r.has("since"):
 		err = streams.BadRequest("give seq or since, not both")
-	case resumed != "":
-		want.From, err = streams.ParseNumber("Last-Event-ID", resumed, 0, math.MaxInt64)
+	case r.Header[headerLastEventID] != nil:
+		want.From, err = streams.ParseNumber("Last-Event-ID", r.Header.Get(headerLastEventID), 0, math.MaxInt64)
 	case r.has("since"):
 		var since time.Time
 		if since, err = parseSince(r.word("since")); err == nil {

@@ -142,5 +142,5 @@ func (r request) knowsPartition(stream streams.Stream) bool {
 }
 
 func (r request) partition(stream streams.Stream) (streams.Partition, error) {
-	return stream.Named(r.word("partition"))
+	return stream.Named(r.word("partition"), r.has("partition"))
 }

@@ -38,12 +38,15 @@ func (s Stream) Partition(index int32) (Partition, error) {
 // TopicID tells the partition's topic from any other that has had its name.
 func (p Partition) TopicID() string { return hex.EncodeToString(p.topic.ID[:]) }
 
-// Named opens the partition that a parameter names, or if it is empty the only one.
-func (s Stream) Named(text string) (Partition, error) {
-	if text == "" && s.Partitions > 1 {
+// Named opens the partition that a parameter names, or if none is given the only one.
+func (s Stream) Named(text string, given bool) (Partition, error) {
+	if !given && s.Partitions == 1 {
+		return s.Partition(0)
+	}
+	if !given {
 		return Partition{}, BadRequest("the topic has %d partitions; name one with ?partition=N, counting from 0", s.Partitions)
 	}
-	index, err := ParseNumber("partition", cmp.Or(text, "0"), 0, int64(s.Partitions)-1)
+	index, err := ParseNumber("partition", text, 0, int64(s.Partitions)-1)
 	if err != nil {
 		return Partition{}, err
 	}

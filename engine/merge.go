@@ -91,7 +91,7 @@ func (m *merger) sweep() error {
 
 func (m *merger) move(p *piece) error {
 	if p.err == nil {
-		_, p.err = p.dropTrimmed()
+		p.err = p.dropTrimmed()
 	}
 	if p.err != nil {
 		m.unreadable[p.Object.Key] = cmp.Or(m.unreadable[p.Object.Key], p.err)

@@ -216,10 +216,10 @@ func (p *piece) filter(change func(batch.Batch) (batch.Batch, error)) (changed b
 }
 
 // dropTrimmed removes the records before the stream's start.
-func (p *piece) dropTrimmed() (changed bool, _ error) {
+func (p *piece) dropTrimmed() error {
 	start := p.stream.Start
 	if p.Start >= start {
-		return false, nil
+		return nil
 	}
 	_, err := p.filter(func(b batch.Batch) (batch.Batch, error) {
 		if b.BaseOffset() >= start {
@@ -227,5 +227,5 @@ func (p *piece) dropTrimmed() (changed bool, _ error) {
 		}
 		return b.Filter(func(r batch.Record) bool { return r.Offset >= start }, b.DeleteHorizon())
 	})
-	return true, err
+	return err
 }

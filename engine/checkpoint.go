@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/engine/internal/wal"
 )
@@ -15,6 +18,9 @@ const (
 	// partStreams is the most streams in one transaction. Confirmations and offset
 	// commits wait behind it, and a cold read loads an index of about this many runs.
 	partStreams = 2048
+	// parallelParts is how many are being stored at once. One at a time, the store's
+	// latency would make a checkpoint slower than the appends that it takes in.
+	parallelParts = 4
 )
 
 // A span is consecutive entries of one log, which one checkpoint takes.
@@ -104,34 +110,55 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 	if len(ids) > partStreams || t.logLocation() != "" {
 		segment = nil
 	}
-	for last := false; !last; {
-		part := ids[:min(len(ids), partStreams)]
-		ids = ids[len(part):]
-		c := Checkpoint{Log: s.log, By: t.number, From: s.from, Through: s.from}
-		if len(s.entries) > 0 {
-			c.Generation = s.entries[len(s.entries)-1].Time
-		}
-		if last = len(ids) == 0; last {
-			c.Through, c.Final, c.Abandoned = s.through(), s.final, s.abandoned
-		}
-		shares, err := t.foldStreams(ctx, s, part, runs)
-		if err != nil {
-			return err
-		}
-		if c.Objects, err = t.storeShares(ctx, shares, segment); err != nil {
-			return err
-		}
-		var stored int64
-		for _, share := range shares {
-			c.Streams, stored = append(c.Streams, share.StreamUpdate), stored+share.bytes
-		}
-		// An adopted segment still has the runs that were trimmed or deleted.
-		c.Spoiled = segment != nil && stored < s.runBytes
-		if err := t.persist(ctx, backgroundWork, "commit a checkpoint", func() error { return t.Catalog.Commit(ctx, c) }); err != nil {
-			return err
-		}
+	// Only the last part moves the log, so it waits for the others.
+	parts, partsCtx := errgroup.WithContext(ctx)
+	parts.SetLimit(parallelParts)
+	var committing sync.Mutex
+	for ; len(ids) > partStreams; ids = ids[partStreams:] {
+		part := ids[:partStreams]
+		parts.Go(func() error {
+			c, err := t.storePart(partsCtx, s, part, runs, nil)
+			if err != nil {
+				return err
+			}
+			committing.Lock() // or they would share one long transaction
+			defer committing.Unlock()
+			return t.commit(partsCtx, c)
+		})
 	}
-	return nil
+	if err := parts.Wait(); err != nil {
+		return err
+	}
+	c, err := t.storePart(ctx, s, ids, runs, segment)
+	if err != nil {
+		return err
+	}
+	c.Through, c.Final, c.Abandoned = s.through(), s.final, s.abandoned
+	return t.commit(ctx, c)
+}
+
+// storePart stores some streams' share of a span, and returns what the catalog must learn.
+func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs map[StreamID][]*wal.Run, segment *wal.Segment) (Checkpoint, error) {
+	c := Checkpoint{Log: s.log, By: t.number, From: s.from, Through: s.from}
+	if len(s.entries) > 0 {
+		c.Generation = s.entries[len(s.entries)-1].Time
+	}
+	shares, err := t.foldStreams(ctx, s, ids, runs)
+	if err != nil {
+		return c, err
+	}
+	c.Objects, err = t.storeShares(ctx, shares, segment)
+	var stored int64
+	for _, share := range shares {
+		c.Streams, stored = append(c.Streams, share.StreamUpdate), stored+share.bytes
+	}
+	// An adopted segment still has the runs that were trimmed or deleted.
+	c.Spoiled = segment != nil && stored < s.runBytes
+	return c, err
+}
+
+func (t *tenure) commit(ctx context.Context, c Checkpoint) error {
+	return t.persist(ctx, backgroundWork, "commit a checkpoint", func() error { return t.Catalog.Commit(ctx, c) })
 }
 
 // A share is what a checkpoint does to one stream, with the runs to be stored.

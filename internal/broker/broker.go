@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -88,6 +89,8 @@ type Broker struct {
 	byName      *otter.Cache[string, *Topic]
 	byID        *otter.Cache[topic.ID, *Topic]
 	producerIDs producerIDs
+	// changes counts the times that a topic has been dropped from the caches.
+	changes atomic.Int64
 }
 
 // New makes a broker, and the internal topic if the catalog lacks it.

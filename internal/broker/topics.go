@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/maypok86/otter/v2"
 
@@ -105,13 +107,13 @@ func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec
 		maps.Copy(configs, spec.Configs)
 		spec.Configs = configs
 	}
-	var id topic.ID
-	_, _ = rand.Read(id[:]) // it cannot fail
-	id[0] &= 0x7f           // so that, like Kafka's, its base64 form never starts with a dash
-	for {
+	for id := newTopicID(); ; {
+		changes := b.changes.Load()
 		t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
 		// A look-up from before the commit must not answer a caller from after it.
-		b.byName.Invalidate(spec.Name)
+		if b.byName.Invalidate(spec.Name); err == nil {
+			b.remember(t, changes)
+		}
 		if !errors.Is(err, ErrTopicExists) {
 			return t, catalogError(err)
 		}
@@ -139,7 +141,21 @@ func (b *Broker) AlterTopic(ctx context.Context, _ Principal, t *Topic, alter fu
 	return altered, cmp.Or(refusal, catalogError(err))
 }
 
+// newTopicID begins with the time, so that the catalog's index of ids grows at one end.
+// So too, like Kafka's, its base64 form never starts with a dash.
+func newTopicID() (id topic.ID) {
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16)
+	_, _ = rand.Read(id[6:]) // it cannot fail
+	return id
+}
+
+// remember caches a new topic, unless any has been changed since the count was taken.
+func (b *Broker) remember(t *Topic, changes int64) {
+	b.byName.ComputeIfAbsent(t.Name, func() (_ *Topic, cancel bool) { return t, b.changes.Load() != changes })
+}
+
 func (b *Broker) forget(t *Topic) {
+	b.changes.Add(1)
 	b.byName.Invalidate(t.Name)
 	b.byID.Invalidate(t.ID)
 }

@@ -89,8 +89,8 @@ type Broker struct {
 	byName      *otter.Cache[string, *Topic]
 	byID        *otter.Cache[topic.ID, *Topic]
 	producerIDs producerIDs
-	// changes counts the times that a topic has been dropped from the caches.
-	changes atomic.Int64
+	// forgotten rises before a topic is dropped from the caches, and changes after.
+	forgotten, changes atomic.Int64
 }
 
 // New makes a broker, and the internal topic if the catalog lacks it.

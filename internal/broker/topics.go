@@ -108,12 +108,13 @@ func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec
 		spec.Configs = configs
 	}
 	for id := newTopicID(); ; {
-		changes := b.changes.Load()
+		forgotten := b.forgotten.Load()
 		t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
 		// A look-up from before the commit must not answer a caller from after it.
 		if b.byName.Invalidate(spec.Name); err == nil {
-			b.remember(t, changes)
+			b.remember(t, forgotten)
 		}
+		b.changes.Add(1)
 		if !errors.Is(err, ErrTopicExists) {
 			return t, catalogError(err)
 		}
@@ -149,16 +150,21 @@ func newTopicID() (id topic.ID) {
 	return id
 }
 
-// remember caches a new topic, unless any has been changed since the count was taken.
-func (b *Broker) remember(t *Topic, changes int64) {
-	b.byName.ComputeIfAbsent(t.Name, func() (_ *Topic, cancel bool) { return t, b.changes.Load() != changes })
+// remember caches a new topic, unless any has been forgotten since the count was taken.
+func (b *Broker) remember(t *Topic, forgotten int64) {
+	b.byName.ComputeIfAbsent(t.Name, func() (_ *Topic, cancel bool) { return t, b.forgotten.Load() != forgotten })
 }
 
 func (b *Broker) forget(t *Topic) {
-	b.changes.Add(1)
+	b.forgotten.Add(1)
 	b.byName.Invalidate(t.Name)
 	b.byID.Invalidate(t.ID)
+	b.changes.Add(1)
 }
+
+// Changes rises after a topic is created, altered or deleted. What is looked up after
+// a call stays true for as long as it returns the same.
+func (b *Broker) Changes() int64 { return b.changes.Load() }
 
 // DeleteTopic deletes a topic. Its name is free at once.
 func (b *Broker) DeleteTopic(ctx context.Context, _ Principal, t *Topic) error {

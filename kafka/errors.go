@@ -52,6 +52,8 @@ var errorTable = []struct {
 	{group.ErrNotCoordinator, kerr.NotCoordinator},
 	{group.ErrInvalidID, kerr.InvalidGroupID},
 	{group.ErrNoGroup, kerr.GroupIDNotFound},
+	{group.ErrNotEmpty, kerr.NonEmptyGroup},
+	{group.ErrSubscribed, kerr.GroupSubscribedToTopic},
 	{group.ErrOverLimit, kerr.InvalidRequest},
 	{group.ErrMetadataTooLarge, kerr.OffsetMetadataTooLarge},
 

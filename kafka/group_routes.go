@@ -13,6 +13,10 @@ func groupRoutes() []route {
 		handle(0, 5, inTurn((*conn).leaveGroup)),
 		handle(2, 10, inTurn((*conn).offsetCommit)),
 		handle(1, 10, inTurn((*conn).offsetFetch)),
+		handle(0, 0, inTurn((*conn).offsetDelete)),
+		handle(0, 5, inTurn((*conn).listGroups)).upTo(maxSmallBytes),
+		handle(0, 6, inTurn((*conn).describeGroups)),
+		handle(0, 2, inTurn((*conn).deleteGroups)),
 	}
 }
 

@@ -54,13 +54,16 @@ func loadMembers(s *session, groupID string) ([]classic.Member, error) {
 
 func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Change) error {
 	return g.db.write(ctx, func(s *session) error {
-		if err := checkLease(s, lease); err != nil {
-			return err
+		err := checkLease(s, lease)
+		if err == nil && change.Delete {
+			_, err = s.exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
 		}
-		_, err := s.exec(`
-			INSERT INTO consumer_groups (id, shard, state, generation, protocol_type, protocol, leader, state_time)
-			VALUES ($1, $2, $3, 0, $4, $4, '', $5) ON CONFLICT (id) DO NOTHING`,
-			change.GroupID, lease.Shard, string(classic.Empty), []byte{}, change.Time.UnixMilli())
+		if err == nil && change.Keeps() {
+			_, err = s.exec(`
+				INSERT INTO consumer_groups (id, shard, type, state, generation, protocol_type, protocol, leader, state_time)
+				VALUES ($1, $2, $3, $4, 0, $5, $5, '', $6) ON CONFLICT (id) DO NOTHING`,
+				change.GroupID, lease.Shard, string(group.Classic), string(classic.Empty), []byte{}, change.Time.UnixMilli())
+		}
 		if err == nil && change.Snapshot != nil {
 			err = saveSnapshot(s, change)
 		}

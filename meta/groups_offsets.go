@@ -3,7 +3,6 @@ package meta
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group"
@@ -11,6 +10,11 @@ import (
 )
 
 func saveOffsets(s *session, change group.Change) error {
+	for _, stream := range change.DropOffsets {
+		if _, err := s.exec(`DELETE FROM group_offsets WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(stream)); err != nil {
+			return err
+		}
+	}
 	for _, o := range change.Offsets {
 		_, err := s.exec(`
 			INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
@@ -58,10 +62,6 @@ func (g groups) AllOffsets(ctx context.Context, id string) (offsets []group.Part
 		return err
 	})
 	return offsets, err
-}
-
-func (g groups) Unchanged(ctx context.Context, since time.Time) ([]string, error) {
-	return list(ctx, g.db, scanText, `SELECT id FROM consumer_groups WHERE state_time <= $1`, since.UnixMilli())
 }
 
 // expireOffsets moves an empty group's time up to that of its oldest offset, which

@@ -9,24 +9,33 @@ import (
 // ExpireOffsets drops the offsets that were committed before a time, in the groups
 // that have been empty since then, and those groups once they have none. A group
 // whose members all died unnoticed becomes empty now.
-func (c *Coordinator) ExpireOffsets(ctx context.Context, before time.Time) error {
-	ids, err := c.store.Unchanged(ctx, before)
-	for i := 0; i < len(ids) && ctx.Err() == nil; i++ {
-		c.mutex.Lock()
-		inUse := c.groups[ids[i]] != nil
-		c.mutex.Unlock()
-		if inUse {
-			continue
+func (c *Coordinator) ExpireOffsets(ctx context.Context, before time.Time) (failure error) {
+	for from := (Age{}); ; {
+		page, err := c.store.Unchanged(ctx, before, from, pageLength+1)
+		for i := 0; i < min(len(page), pageLength) && ctx.Err() == nil; i++ {
+			failure = cmp.Or(failure, c.expireOffsetsOf(ctx, page[i].ID, before))
 		}
-		pending := newPending[struct{}]()
-		c.submit(ids[i], call{fail: pending.fail, run: func(t *turn) {
-			if t.machine.Vacant() {
-				t.expireBefore = before
-			}
-			t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
-		}})
-		_, failure := pending.Wait(ctx)
-		err = cmp.Or(err, failure)
+		if len(page) <= pageLength {
+			return cmp.Or(failure, err)
+		}
+		from = page[pageLength]
 	}
+}
+
+func (c *Coordinator) expireOffsetsOf(ctx context.Context, id string, before time.Time) error {
+	c.mutex.Lock()
+	inUse := c.groups[id] != nil
+	c.mutex.Unlock()
+	if inUse {
+		return nil
+	}
+	pending := newPending[struct{}]()
+	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+		if t.stored && t.machine.Vacant() {
+			t.expireBefore = before
+		}
+		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
+	}})
+	_, err := pending.Wait(ctx)
 	return err
 }

@@ -105,8 +105,10 @@ func (w *world) Offsets(_ context.Context, _ string, streams []engine.StreamID) 
 	return found, w.loadErr
 }
 
-// Unchanged finds none: expiry is tested on the real tables.
-func (*world) Unchanged(context.Context, time.Time) ([]string, error) { return nil, nil }
+// List and Unchanged find none: listings are tested on the real tables.
+func (*world) List(context.Context, string, int) ([]Listed, error) { return nil, nil }
+
+func (*world) Unchanged(context.Context, time.Time, Age, int) ([]Age, error) { return nil, nil }
 
 func (w *world) AllOffsets(context.Context, string) (found []PartitionOffset, _ error) {
 	w.mutex.Lock()

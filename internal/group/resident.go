@@ -2,6 +2,7 @@ package group
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/pico/pico/engine"
@@ -30,6 +31,9 @@ type resident struct {
 	serving bool // it has a goroutine
 	woken   bool // it is owed another turn
 	timer   *time.Timer
+
+	// summary is for listings. It is nil if the store is to answer them.
+	summary atomic.Pointer[Summary]
 
 	// The rest belongs to whichever goroutine is serving.
 	machine    *classic.Group // nil until it is loaded
@@ -124,6 +128,7 @@ func (c *Coordinator) rest(r *resident) {
 func (c *Coordinator) forget(r *resident, calls []call, err error) {
 	c.tenures.interrupt(Shard(r.id))
 	r.machine = nil
+	r.summary.Store(nil)
 	c.settle(r, 0)
 	for _, each := range r.parked {
 		each.fail(err)

@@ -19,7 +19,7 @@ type Store interface {
 	Load(ctx context.Context, id string) (classic.Snapshot, error)
 
 	// Write makes all of the change durable, or none of it, and creates the group
-	// if need be. It skips the offsets of streams that have been deleted.
+	// if there is a state or an offset to keep. It skips the offsets of streams that have been deleted.
 	//
 	// It returns [engine.ErrFenced] unless the lease is current, and
 	// [engine.ErrConflict] if the generation would fall; after either, nothing has
@@ -31,21 +31,40 @@ type Store interface {
 	Offsets(ctx context.Context, id string, streams []engine.StreamID) ([]Offset, error)
 	// AllOffsets reads all of the group's offsets, by topic name and partition.
 	AllOffsets(ctx context.Context, id string) ([]PartitionOffset, error)
-	// Unchanged lists the groups whose state is as it was at a time, and which may
-	// have offsets that are as old.
-	Unchanged(ctx context.Context, since time.Time) ([]string, error)
+	// List returns up to limit groups, in the order of their ids, from one on.
+	List(ctx context.Context, from string, limit int) ([]Listed, error)
+	// Unchanged lists up to limit groups whose state is as it was at a time, and which
+	// may have offsets that are as old. It goes from one on, the oldest first.
+	Unchanged(ctx context.Context, since time.Time, from Age, limit int) ([]Age, error)
 }
 
-// Change is what one turn did to a group.
+// Listed is a group as it was last written.
+type Listed struct {
+	Summary
+	LongestSession time.Duration // of its members
+}
+
+// Age is a group, and the Unix time since which its state has been as it is.
+type Age struct {
+	Millis int64
+	ID     string
+}
+
+// Change is what one turn did to a group, in the order in which it is done.
 type Change struct {
-	GroupID  string
-	Time     time.Time
-	Snapshot *classic.Snapshot // if set, it replaces the stored one
-	Offsets  []Offset          // at most one for a stream, in stream order
+	GroupID     string
+	Time        time.Time
+	Delete      bool              // the group, with its offsets
+	Snapshot    *classic.Snapshot // if set, it replaces the stored one
+	DropOffsets []engine.StreamID
+	Offsets     []Offset // at most one for a stream, in stream order
 	// ExpireBefore, if set and the group has been empty since then, drops the offsets
 	// that are as old, and the group if that leaves none.
 	ExpireBefore time.Time
 }
+
+// Keeps reports whether the change leaves something to store.
+func (c Change) Keeps() bool { return c.Snapshot != nil || len(c.Offsets) > 0 }
 
 // Offset is a group's position in a partition. It belongs to the partition's
 // stream, so a topic that is deleted and made again has none.

@@ -18,11 +18,14 @@ type turn struct {
 	*resident
 	now          time.Time
 	stepped      bool // the machine has taken a step that can change its size
+	deleted      bool
 	snapshot     *classic.Snapshot
 	offsets      map[engine.StreamID]Offset
+	dropped      []engine.StreamID
 	expireBefore time.Time
 
 	replies    []classic.Reply // sent once the snapshot, if any, is saved
+	afterSave  []func(error)   // likewise, or told why it was not
 	afterWrite []func(error)   // told how the write went
 }
 
@@ -48,10 +51,16 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	}
 
 	err := c.write(t)
-	if err != nil && t.snapshot != nil || errors.Is(err, ErrNotCoordinator) {
+	var lost error
+	if err != nil && t.changesState() || errors.Is(err, ErrNotCoordinator) {
+		lost = err
 		c.forget(r, nil, err)
 	} else {
+		t.publish()
 		t.sendReplies()
+	}
+	for _, report := range t.afterSave {
+		report(lost)
 	}
 	for _, report := range t.afterWrite {
 		report(err)
@@ -89,27 +98,41 @@ func (c *Coordinator) load(r *resident) error {
 }
 
 func (c *Coordinator) write(t *turn) error {
-	if t.snapshot == nil && len(t.offsets) == 0 && t.expireBefore.IsZero() {
+	if !t.changesState() && len(t.offsets)+len(t.dropped) == 0 && t.expireBefore.IsZero() {
 		return nil
 	}
 	byStream := func(a, b Offset) int { return cmp.Compare(a.Stream, b.Stream) }
 	change := Change{
-		GroupID: t.id, Time: t.now, Snapshot: t.snapshot, ExpireBefore: t.expireBefore,
+		GroupID: t.id, Time: t.now, Delete: t.deleted, Snapshot: t.snapshot, DropOffsets: t.dropped, ExpireBefore: t.expireBefore,
 		Offsets: slices.SortedFunc(maps.Values(t.offsets), byStream),
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	if err := c.store.Write(ctx, t.lease, change); err != nil {
-		if len(t.parked) == 0 && len(t.afterWrite) == 0 { // no caller will report it
+		if len(t.parked)+len(t.afterSave)+len(t.afterWrite) == 0 { // no caller will report it
 			c.logger.Warn("cannot save a group", "group", t.id, "error", err)
 		}
 		return publicError(err)
 	}
-	t.stored = true
+	t.stored = t.stored || change.Keeps()
 	if s := t.snapshot; s != nil && s.State != classic.CompletingRebalance {
 		c.logger.Info("group changed", "group", t.id, "state", s.State, "generation", s.Generation, "members", len(s.Members))
 	}
 	return nil
+}
+
+func (t *turn) changesState() bool { return t.deleted || t.snapshot != nil }
+
+// tell answers a call once the state that the answer rests on is durable. Unlike
+// what waits for the write, it does not fail with a commit that shares its turn.
+func tell[T any](t *turn, pending *Pending[T], result T, err error) {
+	t.afterSave = append(t.afterSave, func(lost error) {
+		if lost != nil {
+			pending.fail(lost)
+		} else {
+			pending.settle(result, err)
+		}
+	})
 }
 
 // exists reports whether the group has ever had a member or a commit.

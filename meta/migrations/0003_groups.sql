@@ -3,6 +3,7 @@
 CREATE TABLE consumer_groups (
     id            TEXT    PRIMARY KEY,
     shard         INTEGER NOT NULL,
+    type          TEXT    NOT NULL,
     state         TEXT    NOT NULL,
     generation    INTEGER NOT NULL,
     protocol_type BYTEA   NOT NULL,
@@ -10,7 +11,7 @@ CREATE TABLE consumer_groups (
     leader        TEXT    NOT NULL,
     state_time    BIGINT  NOT NULL
 );
-CREATE INDEX consumer_groups_by_time ON consumer_groups (state_time);
+CREATE INDEX consumer_groups_by_time ON consumer_groups (state_time, id);
 
 -- The oldest member has ordinal 0. Only a static member has an instance id.
 CREATE TABLE group_members (

@@ -113,6 +113,12 @@ func (g *Group) Vacant() bool {
 	return g.state == Empty && len(g.pending) == 0
 }
 
+// State is the group's phase.
+func (g *Group) State() State { return g.state }
+
+// ProtocolType is that of the group's members, or of its last ones.
+func (g *Group) ProtocolType() string { return g.protocolType }
+
 // Expire acts on every deadline that has passed by now.
 func (g *Group) Expire(now time.Time) Effects {
 	for id, deadline := range g.pending {

@@ -172,7 +172,7 @@ func (g *Group) joinResult(m *member) JoinResult {
 	if m.ID == g.leader {
 		for _, other := range g.members.all {
 			who := Identity{MemberID: other.ID, InstanceID: other.InstanceID}
-			result.Members = append(result.Members, Subscription{Identity: who, Metadata: other.metadata(g.protocol)})
+			result.Members = append(result.Members, Subscription{Identity: who, Metadata: other.Metadata(g.protocol)})
 		}
 	}
 	return result

@@ -33,6 +33,13 @@ type Member struct {
 	Assignment       []byte
 }
 
+// Metadata is what the member says in a protocol or, if it does not offer that one,
+// in its favourite.
+func (m Member) Metadata(protocol string) []byte {
+	i := slices.IndexFunc(m.Protocols, func(p Protocol) bool { return p.Name == protocol })
+	return m.Protocols[max(i, 0)].Metadata
+}
+
 type member struct {
 	Member
 	joining  Ticket    // its parked JoinGroup, if any
@@ -55,11 +62,6 @@ func (m *member) renewSession(now time.Time) {
 	if !m.newcomer {
 		m.deadline = now.Add(m.SessionTimeout)
 	}
-}
-
-func (m *member) metadata(protocol string) []byte {
-	i := slices.IndexFunc(m.Protocols, func(p Protocol) bool { return p.Name == protocol })
-	return m.Protocols[i].Metadata
 }
 
 func (m *member) offers(protocols []Protocol) bool {

@@ -2,8 +2,8 @@ package classic
 
 import "time"
 
-// Snapshot is what outlives a restart of a group. Its state is never
-// PreparingRebalance.
+// Snapshot is what outlives a restart of a group. One that is to be saved is
+// never in PreparingRebalance.
 type Snapshot struct {
 	State        State
 	Generation   int32
@@ -29,13 +29,16 @@ func Restore(config Config, snapshot Snapshot, since time.Time) *Group {
 	return g
 }
 
-func (g *Group) save() {
-	snapshot := &Snapshot{
+func (g *Group) save() { g.effects.Save = new(g.Describe()) }
+
+// Describe returns the group as it is now.
+func (g *Group) Describe() Snapshot {
+	snapshot := Snapshot{
 		State: g.state, Generation: g.generation, Leader: g.leader,
 		ProtocolType: g.protocolType, Protocol: g.protocol,
 	}
 	for _, m := range g.members.all {
 		snapshot.Members = append(snapshot.Members, m.Member)
 	}
-	g.effects.Save = snapshot
+	return snapshot
 }

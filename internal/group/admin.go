@@ -1,0 +1,83 @@
+package group
+
+import (
+	"errors"
+
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
+)
+
+var (
+	// ErrNotEmpty means that the group's members stand in the way.
+	ErrNotEmpty = errors.New("the group has members")
+	// ErrSubscribed means that a member of the group reads the offset's topic.
+	ErrSubscribed = errors.New("the group is subscribed to the topic")
+)
+
+// Describe returns a classic group as it is now. Its slices are shared, and never change.
+func (c *Coordinator) Describe(_ broker.Principal, id string) *Pending[classic.Snapshot] {
+	pending := newPending[classic.Snapshot]()
+	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+		if !t.exists() {
+			pending.fail(ErrNoGroup)
+			return
+		}
+		tell(t, pending, t.machine.Describe(), nil)
+	}})
+	return pending
+}
+
+// Delete removes a group that has no members, with its offsets.
+func (c *Coordinator) Delete(_ broker.Principal, id string) *Pending[struct{}] {
+	pending := newPending[struct{}]()
+	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+		switch {
+		case !t.exists():
+			tell(t, pending, struct{}{}, ErrNoGroup)
+		case t.machine.State() != classic.Empty:
+			tell(t, pending, struct{}{}, ErrNotEmpty)
+		default:
+			t.machine, t.stored, t.deleted, t.snapshot, t.stepped = classic.New(c.classic), false, true, nil, true
+			clear(t.offsets)
+			tell(t, pending, struct{}{}, nil)
+		}
+	}})
+	return pending
+}
+
+// DeleteOffsets removes the group's offsets in some partitions. Unless the whole
+// call fails, the result has an error or nil for each.
+func (c *Coordinator) DeleteOffsets(_ broker.Principal, id string, partitions []PartitionOffset) *Pending[[]error] {
+	pending := newPending[[]error]()
+	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+		subscribed, err := t.subscribed()
+		if err != nil {
+			pending.fail(err)
+			return
+		}
+		errs := make([]error, len(partitions))
+		for i, p := range partitions {
+			if subscribed(p.Topic) {
+				errs[i] = ErrSubscribed
+				continue
+			}
+			delete(t.offsets, p.Stream)
+			t.dropped = append(t.dropped, p.Stream)
+		}
+		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(errs, err) })
+	}})
+	return pending
+}
+
+// subscribed returns a test of whether some member reads a topic.
+func (t *turn) subscribed() (func(topic string) bool, error) {
+	if !t.exists() {
+		return nil, ErrNoGroup
+	}
+	group := t.machine.Describe()
+	if len(group.Members) > 0 && group.ProtocolType != consumer.ProtocolType {
+		return nil, ErrNotEmpty
+	}
+	return consumer.SubscribedIn(group), nil
+}

@@ -1,0 +1,97 @@
+package group_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/group/classic"
+)
+
+// evenShards is a node that owns every other shard.
+type evenShards struct{ *broker.Broker }
+
+func (b evenShards) Lease(shard int) (engine.Lease, error) {
+	if shard%2 == 1 {
+		return engine.Lease{}, engine.ErrNotOwner
+	}
+	return b.Broker.Lease(shard)
+}
+
+// storeGroups writes more groups than fit in two pages, each with one member.
+func storeGroups(t *testing.T, node *brokertest.Node, state classic.State) (ids []string) {
+	snapshot := &classic.Snapshot{State: state, Generation: 1}
+	if state != classic.Empty {
+		snapshot.Members = []classic.Member{{ID: "m", SessionTimeout: time.Minute}}
+	}
+	for i := range 2100 {
+		ids = append(ids, fmt.Sprint("g", i))
+		lease, err := node.Broker.Lease(group.Shard(ids[i]))
+		if err == nil {
+			err = node.DB.Groups().Write(t.Context(), lease, group.Change{GroupID: ids[i], Time: time.Now(), Snapshot: snapshot})
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	return ids
+}
+
+func listStates(t *testing.T, c *group.Coordinator) map[string]string {
+	states := map[string]string{}
+	err := c.List(t.Context(), broker.Anonymous(), func(g group.Summary) bool {
+		states[g.ID] += g.State
+		return true
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return states
+}
+
+func TestListingLoadsNothingAndShowsOnlyOwnedShards(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := brokertest.Start(t, brokertest.Options{})
+		ids := storeGroups(t, node, classic.Stable)
+		c := group.New(group.Config{Store: neverLoads{node.DB.Groups(), t}, Broker: evenShards{node.Broker}})
+		defer c.Close()
+		for _, state := range []string{"Stable", "Empty"} {
+			states := listStates(t, c)
+			for _, id := range ids {
+				if want := []string{state, ""}[group.Shard(id)%2]; states[id] != want {
+					t.Fatalf("%s is listed as %q, want %q", id, states[id], want)
+				}
+			}
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+type neverLoads struct {
+	group.Store
+	t *testing.T
+}
+
+func (s neverLoads) Load(ctx context.Context, id string) (classic.Snapshot, error) {
+	s.t.Errorf("%s was loaded", id)
+	return s.Store.Load(ctx, id)
+}
+
+func TestExpiryReachesEveryPage(t *testing.T) {
+	node := brokertest.Start(t, brokertest.Options{})
+	storeGroups(t, node, classic.Empty)
+	c := group.New(group.Config{Store: node.DB.Groups(), Broker: node.Broker})
+	defer c.Close()
+	if err := c.ExpireOffsets(t.Context(), time.Now()); err != nil {
+		t.Fatal(err)
+	}
+	if left := listStates(t, c); len(left) > 0 {
+		t.Fatalf("%d groups are left", len(left))
+	}
+}

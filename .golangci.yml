@@ -47,7 +47,7 @@ linters:
       - path: _test\.go$
         linters: [unparam]
       # Only the pure packages are kept from the clock.
-      - path-except: ^(internal/(batch|topic|group/classic)|engine/internal/(object|state))/
+      - path-except: ^(internal/(batch|topic|group/(classic|consumer))|engine/internal/(object|state))/
         linters: [forbidigo]
       - path: _test\.go$
         linters: [forbidigo]
@@ -228,6 +228,7 @@ linters:
             - ${config-path}/engine/internal/state/**
             - ${config-path}/internal/batch/**
             - ${config-path}/internal/group/classic/**
+            - ${config-path}/internal/group/consumer/**
             - ${config-path}/internal/lines/**
             - ${config-path}/internal/topic/**
             - "!$test"
@@ -241,6 +242,7 @@ linters:
             - github.com/pico/pico/engine/internal/object$
             - github.com/pico/pico/engine/internal/state$
             - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/group/classic$
             - github.com/pico/pico/internal/topic$
 
         sql:

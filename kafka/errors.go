@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -52,6 +53,7 @@ var errorTable = []struct {
 	{group.ErrNotCoordinator, kerr.NotCoordinator},
 	{group.ErrInvalidID, kerr.InvalidGroupID},
 	{group.ErrNoGroup, kerr.GroupIDNotFound},
+	{group.ErrOtherType, kerr.GroupIDNotFound},
 	{group.ErrNotEmpty, kerr.NonEmptyGroup},
 	{group.ErrSubscribed, kerr.GroupSubscribedToTopic},
 	{group.ErrOverLimit, kerr.InvalidRequest},
@@ -65,6 +67,14 @@ var errorTable = []struct {
 	{classic.ErrInconsistentProtocol, kerr.InconsistentGroupProtocol},
 	{classic.ErrInvalidSessionTimeout, kerr.InvalidSessionTimeout},
 	{classic.ErrGroupFull, kerr.GroupMaxSizeReached},
+
+	{consumer.ErrFencedEpoch, kerr.FencedMemberEpoch},
+	{consumer.ErrStaleEpoch, kerr.StaleMemberEpoch},
+	{consumer.ErrUnreleasedInstance, kerr.UnreleasedInstanceID},
+	{consumer.ErrUnknownAssignor, kerr.UnsupportedAssignor},
+	{consumer.ErrInvalidPattern, kerr.InvalidRegularExpression},
+	{consumer.ErrOldVersion, kerr.UnsupportedVersion},
+	{consumer.ErrCannotUpgrade, kerr.GroupIDNotFound},
 }
 
 // tryAgain is the code on which every client repeats a request of that API.

@@ -17,6 +17,8 @@ func groupRoutes() []route {
 		handle(0, 5, inTurn((*conn).listGroups)).upTo(maxSmallBytes),
 		handle(0, 6, inTurn((*conn).describeGroups)),
 		handle(0, 2, inTurn((*conn).deleteGroups)),
+		handle(0, 1, inTurn((*conn).consumerGroupHeartbeat)),
+		handle(0, 1, inTurn((*conn).consumerGroupDescribe)),
 	}
 }
 

@@ -13,13 +13,16 @@ import (
 
 // offsetCommit stores a group's offsets. v2 to v4 carry a retention time, which is
 // ignored. v6 adds leader epochs and v7 static members. From v9 a group that does
-// not exist has an error of its own, and v10 names topics by id.
+// not exist has an error of its own, and the generation can be a member epoch. v10
+// names topics by id.
 func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) kmsg.Response {
 	response, offsets, codes := c.resolveCommit(ctx, req)
 	if len(offsets) == 0 {
 		return response
 	}
-	commit := group.Commit{Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: offsets}
+	commit := group.Commit{
+		Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, KnowsEpochs: req.Version >= 9, Offsets: offsets,
+	}
 	errs, err := c.groups.CommitOffsets(c.principal, req.Group, commit).Wait(ctx)
 	if errors.Is(err, group.ErrNoGroup) && req.Version < 9 {
 		err = classic.ErrIllegalGeneration
@@ -37,7 +40,7 @@ func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) 
 // resolveCommit answers for the partitions that do not exist. It returns the
 // others' offsets, and where in the response their error codes go.
 func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) (
-	response *kmsg.OffsetCommitResponse, offsets []group.Offset, codes []*int16,
+	response *kmsg.OffsetCommitResponse, offsets []group.PartitionOffset, codes []*int16,
 ) {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
@@ -52,8 +55,9 @@ func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest)
 				continue
 			}
 			codes = append(codes, &results[i].ErrorCode)
-			offsets = append(offsets, group.Offset{
-				Stream: partition.Stream(), Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata),
+			offsets = append(offsets, group.PartitionOffset{
+				Offset: group.Offset{Stream: partition.Stream(), Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)},
+				Topic:  t.Name, TopicID: t.ID, Partition: p.Partition,
 			})
 		}
 		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: results})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group/classic"
 )
 
 const (
@@ -30,7 +31,7 @@ type (
 // offsetFetch reads committed offsets. From v2 null topics ask for all, and the
 // group has an error of its own. v5 adds leader epochs. v7 can ask for stable
 // offsets, which without transactions they all are. v8 asks about many groups, v9
-// adds a member that classic groups ignore, and v10 names topics by id. As on
+// adds a member that only consumer groups check, and v10 names topics by id. As on
 // Kafka, a partition or a group that is repeated is answered each time.
 func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
@@ -43,8 +44,11 @@ func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) km
 	for _, asked := range req.Groups {
 		var topics []fetchedTopic
 		var err error
+		if req.Version >= 9 && (asked.MemberID != nil || asked.MemberEpoch >= 0) {
+			_, err = c.groups.AdmitFetch(c.principal, asked.Group, classic.MemberID(emptyIfNull(asked.MemberID)), asked.MemberEpoch).Wait(ctx)
+		}
 		switch {
-		case room < 0:
+		case room < 0 || err != nil:
 		case asked.Topics == nil:
 			topics, err = c.allOffsets(ctx, asked.Group)
 		default:

@@ -7,6 +7,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
 )
 
 // Groups is the tables of consumer groups, for Pico's own server.
@@ -14,17 +15,32 @@ func (db *DB) Groups() group.Store { return groups{db} }
 
 type groups struct{ db *DB }
 
-func (g groups) Load(ctx context.Context, id string) (snapshot classic.Snapshot, err error) {
+func (g groups) Load(ctx context.Context, id string) (found group.Snapshot, err error) {
 	err = g.db.snapshot(ctx, func(s *session) error {
-		err := s.row(`SELECT state, generation, protocol_type, protocol, leader FROM consumer_groups WHERE id = $1`, id).Scan(
-			(*string)(&snapshot.State), &snapshot.Generation, &snapshot.ProtocolType, &snapshot.Protocol, (*string)(&snapshot.Leader))
-		if err != nil || snapshot.State == classic.Empty {
+		var row classic.Snapshot
+		var assignmentEpoch int32
+		var topicsHash int64
+		err := s.row(`
+			SELECT type, state, generation, protocol_type, protocol, leader, assignment_epoch, topics_hash
+			FROM consumer_groups WHERE id = $1`, id).Scan((*string)(&found.Type), (*string)(&row.State), &row.Generation,
+			&row.ProtocolType, &row.Protocol, (*string)(&row.Leader), &assignmentEpoch, &topicsHash)
+		switch {
+		case err != nil:
 			return ifNoRow(err, group.ErrNoGroup)
+		case found.Type == group.Consumer:
+			found.Consumer.Header = consumer.Header{
+				State: consumer.State(row.State), Epoch: row.Generation, AssignmentEpoch: assignmentEpoch,
+				Assignor: consumer.Assignor(row.Protocol), TopicsHash: uint64(topicsHash),
+			}
+			found.Consumer.Members, err = loadConsumers(s, id)
+		default:
+			if found.Classic = row; row.State != classic.Empty {
+				found.Classic.Members, err = loadMembers(s, id)
+			}
 		}
-		snapshot.Members, err = loadMembers(s, id)
 		return err
 	})
-	return snapshot, err
+	return found, err
 }
 
 func loadMembers(s *session, groupID string) ([]classic.Member, error) {
@@ -64,8 +80,14 @@ func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Chan
 				VALUES ($1, $2, $3, $4, 0, $5, $5, '', $6) ON CONFLICT (id) DO NOTHING`,
 				change.GroupID, lease.Shard, string(group.Classic), string(classic.Empty), []byte{}, change.Time.UnixMilli())
 		}
+		if err == nil && change.Convert {
+			err = resetGroup(s, change.GroupID)
+		}
 		if err == nil && change.Snapshot != nil {
 			err = saveSnapshot(s, change)
+		}
+		if err == nil && change.Update != nil {
+			err = saveConsumerUpdate(s, change)
 		}
 		if err == nil {
 			err = saveOffsets(s, change)
@@ -75,6 +97,18 @@ func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Chan
 		}
 		return err
 	})
+}
+
+func resetGroup(s *session, id string) error {
+	_, err := s.exec(`UPDATE consumer_groups SET type = $2, generation = 0, assignment_epoch = 0, topics_hash = 0 WHERE id = $1`,
+		id, string(group.Classic))
+	if err == nil {
+		_, err = s.exec(`DELETE FROM group_members WHERE group_id = $1`, id)
+	}
+	if err == nil {
+		_, err = s.exec(`DELETE FROM consumers WHERE group_id = $1`, id)
+	}
+	return err
 }
 
 func saveSnapshot(s *session, change group.Change) error {

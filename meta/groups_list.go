@@ -15,7 +15,8 @@ func (g groups) List(ctx context.Context, from string, limit int) ([]group.Liste
 		return err
 	}, `
 		SELECT id, type, state, protocol_type, coalesce(
-			(SELECT max(session_timeout_ms) FROM group_members WHERE group_id = consumer_groups.id), 0)
+			(SELECT max(session_timeout_ms) FROM group_members WHERE group_id = consumer_groups.id),
+			(SELECT max(session_timeout_ms) FROM consumers WHERE group_id = consumer_groups.id), 0)
 		FROM consumer_groups WHERE id >= $1 ORDER BY id LIMIT $2`, from, limit)
 }
 

@@ -61,7 +61,7 @@ func (g *groupTables) wantGroup(id string, want classic.Snapshot) {
 	g.t.Helper()
 	got, err := g.Load(g.t.Context(), id)
 	g.check(err, nil)
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+	if diff := cmp.Diff(group.Snapshot{Type: group.Classic, Classic: want}, got, cmpopts.EquateEmpty()); diff != "" {
 		g.t.Fatal(diff)
 	}
 }

@@ -15,15 +15,18 @@ var (
 	ErrSubscribed = errors.New("the group is subscribed to the topic")
 )
 
-// Describe returns a classic group as it is now. Its slices are shared, and never change.
-func (c *Coordinator) Describe(_ broker.Principal, id string) *Pending[classic.Snapshot] {
-	pending := newPending[classic.Snapshot]()
+// Describe returns a group as it is now. Its slices are shared, and never change.
+func (c *Coordinator) Describe(_ broker.Principal, id string) *Pending[Snapshot] {
+	pending := newPending[Snapshot]()
 	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
-		if !t.exists() {
-			pending.fail(ErrNoGroup)
-			return
+		switch {
+		case !t.exists():
+			tell(t, pending, Snapshot{}, ErrNoGroup)
+		case t.consumer != nil:
+			tell(t, pending, Snapshot{Type: Consumer, Consumer: t.consumer.Describe()}, nil)
+		default:
+			tell(t, pending, Snapshot{Type: Classic, Classic: t.classic.Describe()}, nil)
 		}
-		tell(t, pending, t.machine.Describe(), nil)
 	}})
 	return pending
 }
@@ -35,10 +38,11 @@ func (c *Coordinator) Delete(_ broker.Principal, id string) *Pending[struct{}] {
 		switch {
 		case !t.exists():
 			tell(t, pending, struct{}{}, ErrNoGroup)
-		case t.machine.State() != classic.Empty:
+		case !t.vacant() && (t.consumer != nil || t.classic.State() != classic.Empty):
 			tell(t, pending, struct{}{}, ErrNotEmpty)
 		default:
-			t.machine, t.stored, t.deleted, t.snapshot, t.stepped = classic.New(c.classic), false, true, nil, true
+			t.classic, t.consumer, t.snapshot = classic.New(c.classic), nil, nil
+			t.stored, t.deleted, t.stepped = false, true, true
 			clear(t.offsets)
 			tell(t, pending, struct{}{}, nil)
 		}
@@ -48,10 +52,10 @@ func (c *Coordinator) Delete(_ broker.Principal, id string) *Pending[struct{}] {
 
 // DeleteOffsets removes the group's offsets in some partitions. Unless the whole
 // call fails, the result has an error or nil for each.
-func (c *Coordinator) DeleteOffsets(_ broker.Principal, id string, partitions []PartitionOffset) *Pending[[]error] {
+func (c *Coordinator) DeleteOffsets(who broker.Principal, id string, partitions []PartitionOffset) *Pending[[]error] {
 	pending := newPending[[]error]()
 	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
-		subscribed, err := t.subscribed()
+		subscribed, err := c.subscribed(t, who)
 		if err != nil {
 			pending.fail(err)
 			return
@@ -71,11 +75,15 @@ func (c *Coordinator) DeleteOffsets(_ broker.Principal, id string, partitions []
 }
 
 // subscribed returns a test of whether some member reads a topic.
-func (t *turn) subscribed() (func(topic string) bool, error) {
+func (c *Coordinator) subscribed(t *turn, who broker.Principal) (func(topic string) bool, error) {
 	if !t.exists() {
 		return nil, ErrNoGroup
 	}
-	group := t.machine.Describe()
+	if t.consumer != nil {
+		err := c.refreshTopics(t, who, t.consumer)
+		return t.consumer.Subscribed(), err
+	}
+	group := t.classic.Describe()
 	if len(group.Members) > 0 && group.ProtocolType != consumer.ProtocolType {
 		return nil, ErrNotEmpty
 	}

@@ -17,8 +17,11 @@
 // the next call loads it again. Between turns a group with members costs one
 // timer, and any other group costs nothing.
 //
-// Besides this package's errors and those of package classic, a call can fail
-// with [engine.ErrUnavailable]. A commit that fails so may still have taken effect.
+// A group has one of two machines, package classic's or package consumer's, and
+// changes from one to the other with the protocol of its members.
+//
+// Besides this package's errors and those of the machines, a call can fail with
+// [engine.ErrUnavailable]. A commit that fails so may still have taken effect.
 package group
 
 import (
@@ -63,6 +66,8 @@ var (
 	ErrInvalidID = errors.New("invalid group id")
 	// ErrNoGroup means that the group has never had a member or a commit.
 	ErrNoGroup = errors.New("no such group")
+	// ErrOtherType means that the call is for a consumer group, and the group is classic.
+	ErrOtherType = errors.New("the group is not a consumer group")
 	// ErrOverLimit means that a request has too many protocols, or too long a name.
 	ErrOverLimit = errors.New("the request is over a limit")
 	// ErrMetadataTooLarge means that an offset's metadata is over [MaxMetadataBytes].
@@ -71,9 +76,12 @@ var (
 	errClosed = fmt.Errorf("%w: the coordinator has closed", ErrNotCoordinator)
 )
 
-// Broker says which shards this node owns. A [*broker.Broker] is one.
+// Broker says which shards this node owns, and which topics there are. A [*broker.Broker] is one.
 type Broker interface {
 	Lease(shard int) (engine.Lease, error)
+	Changes() int64
+	Topic(ctx context.Context, who broker.Principal, name string) (*broker.Topic, error)
+	KafkaTopics(ctx context.Context, who broker.Principal) ([]*broker.Topic, error)
 }
 
 // Config is what a [Coordinator] is made from.
@@ -104,6 +112,8 @@ type Coordinator struct {
 	classic classic.Config
 	tenures tenures
 	serving sync.WaitGroup
+
+	allTopics topicList
 
 	stateMemory, queueMemory budget
 
@@ -165,11 +175,14 @@ func checkID(id string) error {
 	switch {
 	case len(id) > MaxIDBytes:
 		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidID, len(id), MaxIDBytes)
-	case !utf8.ValidString(id) || strings.Contains(id, "\x00"):
+	case !isText(id):
 		return fmt.Errorf("%w: %q is not UTF-8 text", ErrInvalidID, id)
 	}
 	return nil
 }
+
+// isText reports whether every database can store s as text.
+func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
 
 // Pending is the answer to a call that has taken its place in line.
 type Pending[T any] struct {

@@ -31,7 +31,7 @@ func (c *Coordinator) expireOffsetsOf(ctx context.Context, id string, before tim
 	}
 	pending := newPending[struct{}]()
 	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
-		if t.stored && t.machine.Vacant() {
+		if t.stored && t.vacant() {
 			t.expireBefore = before
 		}
 		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })

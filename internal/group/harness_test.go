@@ -22,6 +22,7 @@ var errDatabase = errors.New("the database is away")
 
 // world is the store and the broker of one group, with faults on demand.
 type world struct {
+	Broker   // nil: a classic group asks for no topics
 	mutex    sync.Mutex
 	snapshot *classic.Snapshot
 	offsets  map[engine.StreamID]Offset
@@ -52,17 +53,17 @@ func (w *world) Lease(shard int) (engine.Lease, error) {
 	return engine.Lease{Shard: shard, Epoch: w.epoch}, w.leaseErr
 }
 
-func (w *world) Load(context.Context, string) (classic.Snapshot, error) {
+func (w *world) Load(context.Context, string) (Snapshot, error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	w.loads++
 	switch {
 	case w.loadErr != nil:
-		return classic.Snapshot{}, w.loadErr
+		return Snapshot{}, w.loadErr
 	case w.snapshot == nil:
-		return classic.Snapshot{}, ErrNoGroup
+		return Snapshot{}, ErrNoGroup
 	}
-	return *w.snapshot, nil
+	return Snapshot{Type: Classic, Classic: *w.snapshot}, nil
 }
 
 func (w *world) Write(ctx context.Context, lease engine.Lease, change Change) error {
@@ -176,7 +177,11 @@ func (h *harness) heartbeat(m classic.JoinResult) *Pending[struct{}] {
 }
 
 func (h *harness) commit(m classic.JoinResult, offsets ...Offset) *Pending[[]error] {
-	return h.CommitOffsets(h.who, groupID, Commit{classic.Identity{MemberID: m.MemberID}, m.Generation, offsets})
+	commit := Commit{Identity: classic.Identity{MemberID: m.MemberID}, Generation: m.Generation}
+	for _, offset := range offsets {
+		commit.Offsets = append(commit.Offsets, PartitionOffset{Offset: offset})
+	}
+	return h.CommitOffsets(h.who, groupID, commit)
 }
 
 func outsider() classic.JoinResult { return classic.JoinResult{Generation: -1} }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
 )
 
 // pageLength is how many groups a listing reads from the store at once.
@@ -87,9 +88,12 @@ func (l Listed) after(silence time.Duration) Summary {
 
 // publish shows listings what the turn has made of the group.
 func (t *turn) publish() {
-	if t.machine.Vacant() { // the store has all that there is to tell
+	switch {
+	case t.vacant():
 		t.summary.Store(nil)
-		return
+	case t.consumer != nil:
+		t.summary.Store(&Summary{ID: t.id, Type: Consumer, State: string(t.consumer.State()), ProtocolType: consumer.ProtocolType})
+	default:
+		t.summary.Store(&Summary{ID: t.id, Type: Classic, State: string(t.classic.State()), ProtocolType: t.classic.ProtocolType()})
 	}
-	t.summary.Store(&Summary{ID: t.id, Type: Classic, State: string(t.machine.State()), ProtocolType: t.machine.ProtocolType()})
 }

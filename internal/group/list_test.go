@@ -78,7 +78,7 @@ type neverLoads struct {
 	t *testing.T
 }
 
-func (s neverLoads) Load(ctx context.Context, id string) (classic.Snapshot, error) {
+func (s neverLoads) Load(ctx context.Context, id string) (group.Snapshot, error) {
 	s.t.Errorf("%s was loaded", id)
 	return s.Store.Load(ctx, id)
 }

@@ -19,7 +19,7 @@ const (
 
 // Join takes a JoinGroup request, which waits for the group's next generation.
 // With [classic.ErrMemberIDRequired], the result has the id to join with.
-func (c *Coordinator) Join(_ broker.Principal, id string, req classic.JoinRequest) *Pending[classic.JoinResult] {
+func (c *Coordinator) Join(who broker.Principal, id string, req classic.JoinRequest) *Pending[classic.JoinResult] {
 	pending := newPending[classic.JoinResult]()
 	fail := func(err error) { pending.settle(classic.JoinResult{MemberID: req.MemberID}, err) }
 	if err := checkLimits(req); err != nil {
@@ -33,12 +33,25 @@ func (c *Coordinator) Join(_ broker.Principal, id string, req classic.JoinReques
 	req.Protocols = protocols
 
 	c.submitForMember(id, call{fail: fail, bytes: req.Bytes(), run: func(t *turn) {
-		if !c.grow(t.resident, t.machine.JoinGrowth(req)) {
+		g := t.classic
+		switch {
+		case t.consumer != nil && !t.consumer.Vacant():
+			result, err := c.joinConsumers(t, who, req)
+			tell(t, pending, result, err)
+			return
+		case t.consumer != nil:
+			g = classic.New(c.classic)
+		}
+		if !c.grow(t.resident, g.JoinGrowth(req)) {
 			fail(errNoMemory)
 			return
 		}
 		ticket := t.park(waiter{fail: fail, answer: func(r classic.Reply) { pending.settle(r.Join, r.Err) }})
-		t.apply(t.machine.Join(t.now, ticket, req, newNonce()))
+		effects := g.Join(t.now, ticket, req, newNonce())
+		if t.consumer != nil && !g.Vacant() {
+			t.downgrade(g, classic.Snapshot{State: classic.Empty})
+		}
+		t.apply(effects)
 	}})
 	return pending
 }
@@ -53,12 +66,17 @@ func (c *Coordinator) Sync(_ broker.Principal, id string, req classic.SyncReques
 
 	pending := newPending[classic.SyncResult]()
 	c.submitForMember(id, call{fail: pending.fail, bytes: req.Bytes(), run: func(t *turn) {
-		if !c.grow(t.resident, t.machine.SyncGrowth(req)) {
+		if t.consumer != nil {
+			result, err := t.consumer.Sync(t.now, req)
+			tell(t, pending, result, err)
+			return
+		}
+		if !c.grow(t.resident, t.classic.SyncGrowth(req)) {
 			pending.fail(errNoMemory)
 			return
 		}
 		ticket := t.park(waiter{fail: pending.fail, answer: func(r classic.Reply) { pending.settle(r.Sync, r.Err) }})
-		t.apply(t.machine.Sync(t.now, ticket, req))
+		t.apply(t.classic.Sync(t.now, ticket, req))
 	}})
 	return pending
 }
@@ -67,18 +85,28 @@ func (c *Coordinator) Sync(_ broker.Principal, id string, req classic.SyncReques
 func (c *Coordinator) Heartbeat(_ broker.Principal, id string, member classic.Identity, generation int32) *Pending[struct{}] {
 	pending := newPending[struct{}]()
 	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
-		pending.settle(struct{}{}, t.machine.Heartbeat(t.now, member, generation))
+		if t.consumer != nil {
+			pending.settle(struct{}{}, t.consumer.ClassicHeartbeat(t.now, member, generation))
+			return
+		}
+		pending.settle(struct{}{}, t.classic.Heartbeat(t.now, member, generation))
 	}})
 	return pending
 }
 
 // Leave removes members. The result has an error or nil for each.
-func (c *Coordinator) Leave(_ broker.Principal, id string, members []classic.Identity) *Pending[[]error] {
+func (c *Coordinator) Leave(who broker.Principal, id string, members []classic.Identity) *Pending[[]error] {
 	pending := newPending[[]error]()
 	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
-		errs, effects := t.machine.Leave(t.now, members)
+		if t.consumer != nil {
+			_ = c.refreshTopics(t, who, t.consumer) // it only saves an epoch
+			tell(t, pending, t.consumer.Leave(members), nil)
+			c.downgradeIfDue(t)
+			return
+		}
+		errs, effects := t.classic.Leave(t.now, members)
 		t.apply(effects)
-		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(errs, err) })
+		tell(t, pending, errs, nil)
 	}})
 	return pending
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
 )
 
 // MaxMetadataBytes bounds the metadata of one offset.
@@ -14,10 +15,12 @@ const MaxMetadataBytes = 4096
 // Commit is a request to commit offsets.
 type Commit struct {
 	classic.Identity
-	// Generation is negative from a client that is not a member.
+	// Generation is the member's generation or epoch, or negative from a client that is not one.
 	Generation int32
+	// KnowsEpochs says that the client can be a member of the consumer protocol.
+	KnowsEpochs bool
 	// Offsets may name a stream twice, and then the last one counts.
-	Offsets []Offset
+	Offsets []PartitionOffset
 }
 
 // CommitOffsets stores offsets, and answers once they are durable. Unless the
@@ -25,11 +28,7 @@ type Commit struct {
 func (c *Coordinator) CommitOffsets(_ broker.Principal, id string, commit Commit) *Pending[[]error] {
 	pending := newPending[[]error]()
 	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
-		if commit.Generation >= 0 && !t.exists() {
-			pending.fail(ErrNoGroup)
-			return
-		}
-		if err := t.machine.AdmitCommit(t.now, commit.Identity, commit.Generation); err != nil {
+		if err := t.admit(commit); err != nil {
 			pending.fail(err)
 			return
 		}
@@ -39,9 +38,39 @@ func (c *Coordinator) CommitOffsets(_ broker.Principal, id string, commit Commit
 				errs[i] = ErrMetadataTooLarge
 				continue
 			}
-			t.offsets[offset.Stream] = offset
+			t.offsets[offset.Stream] = offset.Offset
 		}
 		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(errs, err) })
+	}})
+	return pending
+}
+
+func (t *turn) admit(commit Commit) error {
+	if commit.Generation >= 0 && !t.exists() {
+		return ErrNoGroup
+	}
+	if t.consumer == nil {
+		return t.classic.AdmitCommit(t.now, commit.Identity, commit.Generation)
+	}
+	partitions := make([]consumer.Partition, 0, len(commit.Offsets))
+	for _, o := range commit.Offsets {
+		if len(o.Metadata) <= MaxMetadataBytes {
+			partitions = append(partitions, consumer.Partition{TopicID: o.TopicID, Index: o.Partition})
+		}
+	}
+	return t.consumer.AdmitCommit(commit.MemberID, commit.Generation, commit.KnowsEpochs, partitions)
+}
+
+// AdmitFetch checks a client that is about to read offsets as a member. Only a consumer
+// group ever refuses.
+func (c *Coordinator) AdmitFetch(_ broker.Principal, id string, member classic.MemberID, epoch int32) *Pending[struct{}] {
+	pending := newPending[struct{}]()
+	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+		var err error
+		if t.consumer != nil {
+			err = t.consumer.AdmitFetch(member, epoch)
+		}
+		pending.settle(struct{}{}, err)
 	}})
 	return pending
 }

@@ -28,7 +28,7 @@ func TestCommitsKeepTheirOrderAndShareAWrite(t *testing.T) {
 
 func TestFetchLoadsNoGroup(t *testing.T) {
 	run(t, func(h *harness) {
-		succeed(h, h.CommitOffsets(h.who, "", Commit{Generation: -1, Offsets: []Offset{{Stream: 1}}}))
+		succeed(h, h.CommitOffsets(h.who, "", Commit{Generation: -1, Offsets: []PartitionOffset{{Offset: Offset{Stream: 1}}}}))
 		synctest.Wait()
 		got, err := h.FetchAllOffsets(h.Context(), h.who, "")
 		if err != nil || len(got) != 1 || h.world.loads != 1 || h.residents() != 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
 )
 
 // call is a request in a group's queue. Exactly one of its functions is called.
@@ -36,13 +37,29 @@ type resident struct {
 	summary atomic.Pointer[Summary]
 
 	// The rest belongs to whichever goroutine is serving.
-	machine    *classic.Group // nil until it is loaded
-	lease      engine.Lease   // under which it was loaded
-	stored     bool           // the store has the group
-	deadline   time.Time      // the machine's next
-	charged    int            // to the memory for state
+	classic    *classic.Group // one of these two is set, once it is loaded
+	consumer   *consumer.Group
+	topics     freshness    // of the consumer group's
+	lease      engine.Lease // under which it was loaded
+	stored     bool         // the store has the group
+	deadline   time.Time    // the machine's next
+	charged    int          // to the memory for state
 	parked     map[classic.Ticket]waiter
 	lastTicket classic.Ticket
+}
+
+func (r *resident) loaded() bool { return r.classic != nil || r.consumer != nil }
+
+// vacant reports whether memory holds nothing of the group that the store lacks.
+func (r *resident) vacant() bool {
+	return (r.classic == nil || r.classic.Vacant()) && (r.consumer == nil || r.consumer.Vacant())
+}
+
+func (r *resident) bytes() int {
+	if r.consumer != nil {
+		return r.consumer.Bytes()
+	}
+	return r.classic.Bytes()
 }
 
 // submit puts a call in its group's queue, or fails it.
@@ -110,7 +127,7 @@ func (c *Coordinator) rest(r *resident) {
 	if r.timer != nil {
 		r.timer.Stop()
 	}
-	if r.machine == nil || r.machine.Vacant() {
+	if r.vacant() {
 		delete(c.groups, r.id)
 		return
 	}
@@ -127,7 +144,7 @@ func (c *Coordinator) rest(r *resident) {
 // with calls.
 func (c *Coordinator) forget(r *resident, calls []call, err error) {
 	c.tenures.interrupt(Shard(r.id))
-	r.machine = nil
+	r.classic, r.consumer = nil, nil
 	r.summary.Store(nil)
 	c.settle(r, 0)
 	for _, each := range r.parked {

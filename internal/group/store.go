@@ -6,6 +6,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -15,8 +16,8 @@ import (
 // string can hold any bytes, and comes back as it was written.
 type Store interface {
 	// Load reads a group as of one moment, or returns [ErrNoGroup]. A group that
-	// has only offsets is empty, at generation 0.
-	Load(ctx context.Context, id string) (classic.Snapshot, error)
+	// has only offsets is classic and empty, at generation 0.
+	Load(ctx context.Context, id string) (Snapshot, error)
 
 	// Write makes all of the change durable, or none of it, and creates the group
 	// if there is a state or an offset to keep. It skips the offsets of streams that have been deleted.
@@ -38,6 +39,13 @@ type Store interface {
 	Unchanged(ctx context.Context, since time.Time, from Age, limit int) ([]Age, error)
 }
 
+// Snapshot is a group as of one moment, in the field of its type.
+type Snapshot struct {
+	Type     Type
+	Classic  classic.Snapshot
+	Consumer consumer.Snapshot
+}
+
 // Listed is a group as it was last written.
 type Listed struct {
 	Summary
@@ -52,10 +60,13 @@ type Age struct {
 
 // Change is what one turn did to a group, in the order in which it is done.
 type Change struct {
-	GroupID     string
-	Time        time.Time
-	Delete      bool              // the group, with its offsets
+	GroupID string
+	Time    time.Time
+	Delete  bool // the group, with its offsets
+	// Convert drops the members and the generation of a group that has changed its type.
+	Convert     bool
 	Snapshot    *classic.Snapshot // if set, it replaces the stored one
+	Update      *consumer.Update  // never set along with Snapshot
 	DropOffsets []engine.StreamID
 	Offsets     []Offset // at most one for a stream, in stream order
 	// ExpireBefore, if set and the group has been empty since then, drops the offsets
@@ -64,7 +75,7 @@ type Change struct {
 }
 
 // Keeps reports whether the change leaves something to store.
-func (c Change) Keeps() bool { return c.Snapshot != nil || len(c.Offsets) > 0 }
+func (c Change) Keeps() bool { return c.Snapshot != nil || c.Update != nil || len(c.Offsets) > 0 }
 
 // Offset is a group's position in a partition. It belongs to the partition's
 // stream, so a topic that is deleted and made again has none.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
 )
 
 // turn gathers what some calls on a group change, and the answers that wait.
@@ -19,7 +20,9 @@ type turn struct {
 	now          time.Time
 	stepped      bool // the machine has taken a step that can change its size
 	deleted      bool
+	converted    bool
 	snapshot     *classic.Snapshot
+	update       *consumer.Update
 	offsets      map[engine.StreamID]Offset
 	dropped      []engine.StreamID
 	expireBefore time.Time
@@ -37,17 +40,21 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	t := &turn{resident: r, now: time.Now(), offsets: map[engine.StreamID]Offset{}}
 	// A group that has just been loaded may hold members that are long gone.
 	if r.deadline.IsZero() {
-		t.apply(r.machine.Expire(t.now))
+		c.expire(t)
 	}
 	for _, each := range calls {
 		each.run(t)
 	}
 	// Only now, so that nobody is evicted whose heartbeat waited for a slow write.
 	if !r.deadline.IsZero() && !t.now.Before(r.deadline) {
-		t.apply(r.machine.Expire(t.now))
+		c.expire(t)
+	}
+	if r.consumer != nil {
+		effects := r.consumer.Effects()
+		t.update, t.deadline, t.stepped = effects.Save, effects.Wake, true
 	}
 	if t.stepped {
-		c.settle(r, r.machine.Bytes())
+		c.settle(r, r.bytes())
 	}
 
 	err := c.write(t)
@@ -67,13 +74,22 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	}
 }
 
+func (c *Coordinator) expire(t *turn) {
+	if t.consumer == nil {
+		t.apply(t.classic.Expire(t.now))
+		return
+	}
+	t.consumer.Expire(t.now)
+	c.downgradeIfDue(t)
+}
+
 // load sees that r holds the group as it is under the current lease.
 func (c *Coordinator) load(r *resident) error {
 	lease, err := c.broker.Lease(Shard(r.id))
 	if err != nil {
 		return publicError(err)
 	}
-	if r.machine != nil {
+	if r.loaded() {
 		if r.lease == lease {
 			return nil
 		}
@@ -84,16 +100,18 @@ func (c *Coordinator) load(r *resident) error {
 	snapshot, err := c.store.Load(ctx, r.id)
 	switch {
 	case errors.Is(err, ErrNoGroup):
-		r.machine, r.stored = classic.New(c.classic), false
+		r.classic, r.stored = classic.New(c.classic), false
 	case err != nil:
 		return publicError(err)
+	case snapshot.Type == Consumer:
+		r.consumer, r.stored = consumer.Restore(c.classic, snapshot.Consumer, c.tenures.start(lease)), true
 	default:
-		r.machine, r.stored = classic.Restore(c.classic, snapshot, c.tenures.start(lease)), true
+		r.classic, r.stored = classic.Restore(c.classic, snapshot.Classic, c.tenures.start(lease)), true
 	}
-	if !c.grow(r, r.machine.Bytes()) {
+	if !c.grow(r, r.bytes()) {
 		return errNoMemory
 	}
-	r.lease, r.deadline = lease, time.Time{}
+	r.lease, r.deadline, r.topics = lease, time.Time{}, freshness{}
 	return nil
 }
 
@@ -103,8 +121,8 @@ func (c *Coordinator) write(t *turn) error {
 	}
 	byStream := func(a, b Offset) int { return cmp.Compare(a.Stream, b.Stream) }
 	change := Change{
-		GroupID: t.id, Time: t.now, Delete: t.deleted, Snapshot: t.snapshot, DropOffsets: t.dropped, ExpireBefore: t.expireBefore,
-		Offsets: slices.SortedFunc(maps.Values(t.offsets), byStream),
+		GroupID: t.id, Time: t.now, Delete: t.deleted, Convert: t.converted, Snapshot: t.snapshot, Update: t.update,
+		DropOffsets: t.dropped, Offsets: slices.SortedFunc(maps.Values(t.offsets), byStream), ExpireBefore: t.expireBefore,
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
@@ -118,10 +136,13 @@ func (c *Coordinator) write(t *turn) error {
 	if s := t.snapshot; s != nil && s.State != classic.CompletingRebalance {
 		c.logger.Info("group changed", "group", t.id, "state", s.State, "generation", s.Generation, "members", len(s.Members))
 	}
+	if u := t.update; u != nil && (u.State == consumer.Stable || u.State == consumer.Empty) {
+		c.logger.Info("group changed", "group", t.id, "state", u.State, "epoch", u.Epoch)
+	}
 	return nil
 }
 
-func (t *turn) changesState() bool { return t.deleted || t.snapshot != nil }
+func (t *turn) changesState() bool { return t.deleted || t.snapshot != nil || t.update != nil }
 
 // tell answers a call once the state that the answer rests on is durable. Unlike
 // what waits for the write, it does not fail with a commit that shares its turn.
@@ -137,7 +158,7 @@ func tell[T any](t *turn, pending *Pending[T], result T, err error) {
 
 // exists reports whether the group has ever had a member or a commit.
 func (t *turn) exists() bool {
-	return t.stored || t.snapshot != nil || len(t.offsets) > 0 || !t.machine.Vacant()
+	return t.stored || t.consumer != nil || t.snapshot != nil || len(t.offsets) > 0 || !t.vacant()
 }
 
 // park returns the ticket under which the machine is to answer a request.

@@ -143,6 +143,16 @@ func (g *Group) Expire(now time.Time) Effects {
 	return g.finish()
 }
 
+// Abandon tells the parked requests to join again, as another machine is taking over
+// the group. It is this one's last step.
+func (g *Group) Abandon() Effects {
+	for _, m := range g.members.all {
+		g.answer(&m.joining, Reply{Join: JoinResult{MemberID: m.ID}, Err: ErrRebalancing})
+		g.answer(&m.syncing, Reply{Err: ErrRebalancing})
+	}
+	return g.finish()
+}
+
 func due(deadline, now time.Time) bool {
 	return !deadline.IsZero() && !now.Before(deadline)
 }

@@ -53,7 +53,7 @@ type Subscription struct {
 // Join takes a JoinGroup request. If the client needs a member id, that id ends
 // in nonce, which must never have been used before.
 func (g *Group) Join(now time.Time, ticket Ticket, req JoinRequest, nonce string) Effects {
-	req.Protocols = distinct(req.Protocols)
+	req.Protocols = Distinct(req.Protocols)
 	_, pending := g.pending[req.MemberID]
 	err := g.checkJoin(req)
 	switch {
@@ -194,8 +194,8 @@ func newMemberID(req JoinRequest, nonce string) MemberID {
 	return MemberID(prefix + "-" + nonce)
 }
 
-// distinct keeps the first protocol of each name.
-func distinct(protocols []Protocol) (kept []Protocol) {
+// Distinct keeps the first protocol of each name.
+func Distinct(protocols []Protocol) (kept []Protocol) {
 	seen := map[string]bool{}
 	for _, p := range protocols {
 		if !seen[p.Name] {

@@ -103,9 +103,10 @@ func describedClassicGroup(g classic.Snapshot) kmsg.DescribeGroupsResponseGroup 
 	for _, m := range g.Members {
 		member := kmsg.DescribeGroupsResponseGroupMember{
 			MemberID: string(m.ID), InstanceID: nullIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: javaHost(m.ClientHost),
+			MemberAssignment: m.Assignment,
 		}
 		if g.State == classic.Stable {
-			described.Protocol, member.ProtocolMetadata, member.MemberAssignment = g.Protocol, m.Metadata(g.Protocol), m.Assignment
+			described.Protocol, member.ProtocolMetadata = g.Protocol, m.Metadata(g.Protocol)
 		}
 		described.Members = append(described.Members, member)
 	}
@@ -121,7 +122,7 @@ func (c *conn) describedConsumerGroup(ctx context.Context, g consumer.Snapshot) 
 			MemberID: string(m.ID), InstanceID: nullIfEmpty(m.InstanceID), RackID: nullIfEmpty(m.RackID), MemberEpoch: m.Epoch,
 			ClientID: m.ClientID, ClientHost: javaHost(m.ClientHost), MemberType: consumerMemberType,
 			SubscribedTopics: m.Subscription.Names, SubscribedTopicRegex: &m.Subscription.Pattern,
-			Assignment: c.describedAssignment(ctx, m.Assigned), TargetAssignment: c.describedAssignment(ctx, m.Target),
+			Assignment: c.describedAssignment(ctx, m.Holdings()), TargetAssignment: c.describedAssignment(ctx, m.Target),
 		}
 		if m.Classic() {
 			member.MemberType = classicMemberType
@@ -154,7 +155,7 @@ func classicGroupBytes(g classic.Snapshot) int {
 func consumerGroupBytes(g consumer.Snapshot) (total int) {
 	for _, m := range g.Members {
 		total += describedMemberBytes + len(m.ID) + len(m.InstanceID) + len(m.RackID) + len(m.ClientID) +
-			len(m.Subscription.Pattern) + assignmentBytes(m.Assigned) + assignmentBytes(m.Target)
+			len(m.Subscription.Pattern) + assignmentBytes(m.Holdings()) + assignmentBytes(m.Target)
 		for _, name := range m.Subscription.Names {
 			total += len(name) + 1
 		}

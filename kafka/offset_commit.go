@@ -60,7 +60,9 @@ func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest)
 				Topic:  t.Name, TopicID: t.ID, Partition: p.Partition,
 			})
 		}
-		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: results})
+		if len(results) > 0 {
+			response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: results})
+		}
 	}
 	return response, offsets, codes
 }

@@ -26,7 +26,9 @@ func (c *conn) offsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) 
 				partitions = append(partitions, group.PartitionOffset{Offset: group.Offset{Stream: partition.Stream()}, Topic: t.Name})
 			}
 		}
-		response.Topics = append(response.Topics, kmsg.OffsetDeleteResponseTopic{Topic: asked.Topic, Partitions: results})
+		if len(results) > 0 {
+			response.Topics = append(response.Topics, kmsg.OffsetDeleteResponseTopic{Topic: asked.Topic, Partitions: results})
+		}
 	}
 	errs, err := c.groups.DeleteOffsets(c.principal, req.Group, partitions).Wait(ctx)
 	if response.ErrorCode = c.errorCode(kmsg.OffsetDelete, err); err != nil {

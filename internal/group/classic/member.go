@@ -30,7 +30,7 @@ type Member struct {
 	SessionTimeout   time.Duration
 	RebalanceTimeout time.Duration
 	Protocols        []Protocol // most preferred first, with distinct names
-	Assignment       []byte
+	Assignment       []byte     // until the leader has assigned, that of the generation before
 }
 
 // Metadata is what the member says in a protocol or, if it does not offer that one,

@@ -27,6 +27,9 @@ func (g *Group) rebalance(now time.Time) {
 				g.answer(&m.syncing, Reply{Err: ErrRebalancing})
 				m.renewSession(now)
 			}
+			if g.state == CompletingRebalance {
+				m.Assignment = nil // it is two generations old
+			}
 		}
 		g.deadline = now.Add(g.members.rebalanceTimeout())
 	case PreparingRebalance:
@@ -82,7 +85,7 @@ func (g *Group) startGeneration(now time.Time) {
 		g.deadline = now.Add(g.members.rebalanceTimeout())
 	}
 	for _, m := range g.members.all {
-		m.newcomer, m.owesSync, m.Assignment = false, true, nil
+		m.newcomer, m.owesSync = false, true
 		m.renewSession(now)
 		g.answer(&m.joining, Reply{Join: g.joinResult(m)})
 	}

@@ -47,7 +47,7 @@ func (g *Group) SyncGrowth(req SyncRequest) (growth int) {
 		return 0
 	}
 	for _, m := range g.members.all {
-		growth += len(req.Assignments[m.ID])
+		growth += len(req.Assignments[m.ID]) - len(m.Assignment)
 	}
 	return growth
 }

@@ -24,7 +24,7 @@ func Restore(config Config, snapshot Snapshot, since time.Time) *Group {
 		g.members.add(&member{Member: m, deadline: since.Add(m.SessionTimeout)})
 	}
 	if g.state == CompletingRebalance {
-		g.rebalance(since)
+		g.state, g.deadline = PreparingRebalance, since.Add(g.members.rebalanceTimeout())
 	}
 	return g
 }

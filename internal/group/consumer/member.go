@@ -42,6 +42,9 @@ type Member struct {
 // Classic reports whether the member speaks the classic protocol.
 func (m *Member) Classic() bool { return len(m.Protocols) > 0 }
 
+// Holdings is what the member may still be reading.
+func (m *Member) Holdings() Assignment { return m.Assigned.union(m.Revoking) }
+
 func (m *Member) equal(other Member) bool {
 	return m.ID == other.ID && m.InstanceID == other.InstanceID && m.RackID == other.RackID &&
 		m.ClientID == other.ClientID && m.ClientHost == other.ClientHost &&

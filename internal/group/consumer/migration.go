@@ -26,7 +26,7 @@ func ReadUpgrade(group classic.Snapshot) (Upgrade, error) {
 	u := Upgrade{group: group}
 	for _, m := range group.Members {
 		o, ok := readOffer(m.Metadata(group.Protocol))
-		// Until the leader has assigned, a cooperative member reads what it said it owned.
+		// A cooperative member that has no assignment may still read what it said it owned.
 		if ok && len(m.Assignment) > 0 {
 			o.owned, ok = readAssignment(m.Assignment)
 		}
@@ -116,7 +116,7 @@ func (g *Group) Downgrade() (_ classic.Snapshot, due bool) {
 			ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, ClientHost: m.ClientHost,
 			SessionTimeout: m.SessionTimeout, RebalanceTimeout: m.RebalanceTimeout, Protocols: m.Protocols,
 		}
-		next.Assignment = m.Assigned.union(m.Revoking).encode(next.Metadata(protocol))
+		next.Assignment = m.Holdings().encode(next.Metadata(protocol))
 		group.Members = append(group.Members, next)
 	}
 	return group, true

@@ -41,7 +41,7 @@ func (r *roster) index(m *member) {
 	if m.InstanceID != "" {
 		r.byInstance[m.InstanceID] = m
 	}
-	for p := range m.holdings {
+	for _, p := range m.Holdings() {
 		r.held[p.key()] = true
 	}
 	r.count(m, 1)
@@ -50,7 +50,7 @@ func (r *roster) index(m *member) {
 func (r *roster) unindex(m *member) {
 	delete(r.members, m.ID)
 	delete(r.byInstance, m.InstanceID)
-	for p := range m.holdings {
+	for _, p := range m.Holdings() {
 		delete(r.held, p.key())
 	}
 	r.count(m, -1)
@@ -68,16 +68,6 @@ func (r *roster) count(m *member, sign int) {
 	}
 	r.votes.add(m.Assignor, sign)
 	r.bytes += sign * m.bytes()
-}
-
-func (m *Member) holdings(yield func(Partition) bool) {
-	for _, some := range []Assignment{m.Assigned, m.Revoking} {
-		for _, p := range some {
-			if !yield(p) {
-				return
-			}
-		}
-	}
 }
 
 func (r *roster) find(who classic.Identity) (*member, error) {

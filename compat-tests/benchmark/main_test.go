@@ -51,6 +51,7 @@ func BenchmarkCompare(b *testing.B) {
 		{"java-untuned", c.javaUntuned},
 		{"java-tools", c.javaTools},
 		{"growth", c.growth},
+		{"groups", c.groups},
 		{"http-appends", c.httpAppends},
 		{"http-batches", c.httpBatches},
 		{"http-readers", c.httpReaders},

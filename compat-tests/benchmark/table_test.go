@@ -60,6 +60,8 @@ var (
 	pacedPuts           = measure{"paced", "PUT/s"}
 	s3ColdRate          = measure{"s3-cold", "MiB/s"}
 	moreData            = measure{"data", "s"}
+	classicSettling     = measure{"classic", "s"}
+	consumerSettling    = measure{"consumer", "s"}
 	morePartitions      = measure{"partitions", "s"}
 
 	creationRate   = measure{"creation", "streams/s"}
@@ -141,6 +143,8 @@ var rows = []row{
 	{"Start to first acknowledgement", startTime, defaultKafka, atMost(0.05)},
 	{"Bytes written to disk per byte produced", amplification, "", atMost(1.2)},
 	{"The same, 1,000 partitions, once merged", mergedAmplification, "", goal{}},
+	{"200 members settle over 1,000 partitions, classic protocol", classicSettling, defaultKafka, atMost(1)},
+	{"The same, consumer protocol", consumerSettling, defaultKafka, atMost(1)},
 	{"HTTP/2: single appends of 1 KiB", httpAppendRate, discarding, atLeast(0.5)},
 	{"HTTP: binary batches", httpBatchRate, overKafka, atLeast(0.7)},
 	{"HTTP: memory for each of 10,000 SSE readers", readerMemory, "", atMost(64)},

@@ -77,6 +77,38 @@ func TestConsumersRebalance(t *testing.T) {
 	})
 }
 
+func TestMembersVoteForAnAssignor(t *testing.T) {
+	scenario(t, func(s *side) {
+		for i, assignor := range []*string{nil, new("range"), new("uniform"), new("uniform"), new("range"), new("range")} {
+			c := s.consumer(1, s.name("g"), string(rune('a'+i)))
+			c.send(but(c.everything(), func(r *heartbeat) { r.ServerAssignor = assignor }))
+			s.describeConsumers(1, c.group)
+		}
+	})
+}
+
+func TestRebalanceTimeouts(t *testing.T) {
+	scenario(t, func(s *side) {
+		orders, group := s.topic("orders", 2), s.name("g")
+		slow, other := s.consumer(1, group, "a", orders).beat(), s.consumer(1, group, "b", orders).beat()
+		slow.send(but(slow.everything(), func(r *heartbeat) { r.RebalanceTimeoutMillis = 50 }))
+		s.await("an eviction", func() bool {
+			return len(peek(s, 1, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group}}).Groups[0].Members) == 1
+		})
+		other.beat()
+		slow.beat()
+
+		hasty := func(r *kmsg.JoinGroupRequest) { r.RebalanceTimeoutMillis = 300 }
+		a, b := s.member(s.name("classic")), s.member(s.name("classic"))
+		a.joined(ask(s, 3, but(a.joining(), hasty)))
+		peek(s, 3, a.syncing())
+		b.joined(ask(s, 3, but(b.joining(), hasty))) // a does not rejoin
+		a.heartbeat(4)
+		s.await("an eviction", func() bool { return b.state() == "Empty" }) // and b does not sync
+		b.heartbeat(4)
+	})
+}
+
 func TestStaticConsumers(t *testing.T) {
 	atEachVersion(t, kmsg.ConsumerGroupHeartbeat, func(s *side, version int16) {
 		orders, group := s.topic("orders", 4), s.name("g")
@@ -167,6 +199,7 @@ func TestConsumerPatterns(t *testing.T) {
 		}{{prefix + "eu", 1}, {prefix + "(?i)EU.*", 3}, {prefix + "e|" + prefix + "eu2", 2}, {`\Q` + s.name("eu"), 1}, {prefix + ".*", 7}} {
 			awaitPartitions(test.partitions, by(test.pattern), s.consumer(1, s.name(string(rune('g'+i))), "a"))
 		}
+		awaitPartitions(1, by("__consumer_offsets"), s.consumer(1, s.name("internal"), "a"))
 		c := s.consumer(1, s.name("both"), "a", named)
 		for _, pattern := range []string{"(", "a)(b", "(?=a)", `(a)\1`, "a{1001}"} {
 			c.send(but(c.everything(), by(pattern)))

@@ -86,6 +86,9 @@ func (c *Coordinator) topicsOf(t *turn, who broker.Principal, s consumer.Subscri
 	}
 	t.topics.changes = min(t.topics.changes, changes)
 	for _, each := range all {
+		if ctx.Err() != nil {
+			return nil, publicError(ctx.Err())
+		}
 		if _, named := slices.BinarySearch(s.Names, each.Name); !named && matches(each.Name) {
 			topics = append(topics, each)
 		}

@@ -22,7 +22,7 @@ const partitionsPerMember = 5
 func (c *comparison) groups(b *testing.B) {
 	members := max(2, int(*scale*200))
 	c.interleave(b, []side{pico, defaultKafka}, func(t turn) {
-		on := t.target(members*partitionsPerMember)
+		on := t.target(members * partitionsPerMember)
 		t.report(classicSettling, on.settle("classic", members))
 		t.report(consumerSettling, on.settle("consumer", members, kgo.ServerSideBalancer()))
 	})

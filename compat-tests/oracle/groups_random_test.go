@@ -115,7 +115,7 @@ func TestRandomConsumerGroup(t *testing.T) {
 				c.send(pick(random, c.everything(), c.silence())) // and the answer is lost
 			case choice == 7:
 				c.topics = namesOf(q.someTopics()...)
-			case choice == 8 && !(mixed && c == consumers[0]):
+			case choice == 8 && (!mixed || c != consumers[0]):
 				c.quit(pick[int32](random, -1, -2))
 			case choice == 9:
 				c.generation, c.owned = pick(random, 0, max(c.generation-1, 0), c.generation+1), nil

@@ -122,7 +122,7 @@ func (s *script) request(t *testing.T, d *datadriven.TestData) (string, error) {
 
 func (s *script) partition(text string) Partition {
 	name, number, _ := strings.Cut(text, ":")
-	index, _ := strconv.Atoi(number)
+	index, _ := strconv.ParseInt(number, 10, 32)
 	return s.known[name].partition(int32(index))
 }
 

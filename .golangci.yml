@@ -47,7 +47,7 @@ linters:
       - path: _test\.go$
         linters: [unparam]
       # Only the pure packages are kept from the clock.
-      - path-except: ^(internal/(batch|topic|group/(classic|consumer))|engine/internal/(object|state))/
+      - path-except: ^(internal/(batch|config|topic|group/(classic|consumer))|engine/internal/(object|state))/
         linters: [forbidigo]
       - path: _test\.go$
         linters: [forbidigo]
@@ -146,6 +146,7 @@ linters:
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/group
+            - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
             - github.com/pico/pico/kafka/
 
@@ -161,6 +162,7 @@ linters:
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/group
             - github.com/pico/pico/internal/lines$
+            - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
 
         meta:
@@ -173,6 +175,7 @@ linters:
             - github.com/pico/pico/engine/vfs$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/group
+            - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
             - github.com/pico/pico/meta/
 
@@ -186,6 +189,7 @@ linters:
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/group/
+            - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
 
         broker:
@@ -196,6 +200,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
 
         engine:
@@ -242,6 +247,7 @@ linters:
             - github.com/pico/pico/engine/internal/object$
             - github.com/pico/pico/engine/internal/state$
             - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/group/classic$
             - github.com/pico/pico/internal/topic$
 

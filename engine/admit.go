@@ -137,7 +137,7 @@ func (s *stream) judgeProducer(a Append, receipt *Receipt) error {
 	}
 	written, err := s.admitted.Check(a.Batch)
 	if written != nil {
-		receipt.Offset, receipt.Next, receipt.Duplicate = written.Offset, written.Next, true
+		receipt.Offset, receipt.Next, receipt.Timestamp, receipt.Duplicate = written.Offset, written.Next, written.MaxTimestamp, true
 	}
 	return err
 }

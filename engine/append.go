@@ -60,6 +60,8 @@ type Receipt struct {
 	Offset, Next int64
 	// Start is the stream's start.
 	Start int64
+	// Timestamp is the largest of the batch that an idempotent producer has repeated.
+	Timestamp int64
 	// Duplicate is set if an earlier append had already done this one's work.
 	Duplicate bool
 	// Closed is set if the stream takes no more records.

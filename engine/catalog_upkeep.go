@@ -36,6 +36,14 @@ type UpkeepCatalog interface {
 	Swap(ctx context.Context, r Rewrite) (made int, err error)
 	// Unknown returns those of the keys that no object has, in any state.
 	Unknown(ctx context.Context, keys []string) ([]string, error)
+	// Sizes measures those of the streams that exist, each as of one moment.
+	Sizes(ctx context.Context, ids []StreamID) ([]StreamSize, error)
+}
+
+// StreamSize has the bytes of a stream's extents that end after its start.
+type StreamSize struct {
+	ID                StreamID
+	Start, End, Bytes int64
 }
 
 // ChoreQuery selects up to Limit streams that are due by a time, and come after a chore.

@@ -50,7 +50,7 @@ type stream struct {
 	watchers map[*watcher]struct{}
 }
 
-type watcher struct{ signal chan<- struct{} }
+type watcher struct{ changed func() }
 
 // publish makes a durable run readable.
 func (s *stream) publish(run *wal.Run) {
@@ -92,7 +92,7 @@ func (t *tenure) bypassTail(id StreamID, offset int64) {
 
 func (s *stream) wake() {
 	for w := range s.watchers {
-		notify(w.signal)
+		w.changed()
 	}
 }
 
@@ -140,6 +140,12 @@ func (t *tenure) stat(ctx context.Context, id StreamID) (StreamInfo, error) {
 // deleted or changes owner, until stop is called. Signal needs room for one, and
 // may serve many streams. To miss nothing, watch first and then read.
 func (e *Engine) Watch(ctx context.Context, id StreamID, signal chan<- struct{}) (stop func(), err error) {
+	return e.OnChange(ctx, id, func() { notify(signal) })
+}
+
+// OnChange is [Engine.Watch] for a caller that must know which of many streams it
+// was. Changed must not block, nor call the engine.
+func (e *Engine) OnChange(ctx context.Context, id StreamID, changed func()) (stop func(), err error) {
 	s, err := e.current.Load().lockStream(ctx, id)
 	if err != nil {
 		return nil, err
@@ -148,7 +154,7 @@ func (e *Engine) Watch(ctx context.Context, id StreamID, signal chan<- struct{})
 	if s.watchers == nil {
 		s.watchers = map[*watcher]struct{}{}
 	}
-	w := &watcher{signal}
+	w := &watcher{changed}
 	s.watchers[w] = struct{}{}
 	return func() {
 		s.mu.Lock()
@@ -185,6 +191,7 @@ func (t *tenure) raiseStart(id StreamID, start int64) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.visible.Start = max(s.visible.Start, start)
+		s.wake()
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/config"
 )
 
 // unsized hides a reader's length, so that the client sends it in chunks.
@@ -130,7 +130,7 @@ func TestOtherLimits(t *testing.T) {
 	a.do("POST /t?lines", strings.Repeat("x\n", 3000), "Pico-Key: "+strings.Repeat("k", 30_000)).wantError(413, "too_large", "keys and bodies")
 	a.do("POST /t", strings.Repeat("x", 2<<20)).want(200, "Pico-Start-Seq: 0") // over Kafka's default limit
 
-	spec := broker.KafkaSpec("small", 1, topic.Configs{topic.MaxMessageBytes: "1000"})
+	spec := broker.KafkaSpec("small", 1, config.Values{config.MaxMessageBytes: "1000"})
 	if _, err := a.node.Broker.CreateTopic(t.Context(), broker.Anonymous(), spec); err != nil {
 		t.Fatal(err)
 	}

@@ -13,7 +13,13 @@ import (
 // softwareName is what Kafka accepts as a client's name or version.
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
-// apiVersions lists the route table. From v3 the client names its software.
+var features = []struct {
+	name  string
+	level int16
+}{{"group.version", 1}}
+
+// apiVersions lists the route table, and from v3 the features.
+// From v3 the client also names its software.
 func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) kmsg.Response {
 	response := kmsg.NewPtrApiVersionsResponse()
 	named := softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)
@@ -25,6 +31,16 @@ func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) kmsg
 		response.ApiKeys = append(response.ApiKeys, c.routes[i].advertisement())
 	}
 	slices.SortFunc(response.ApiKeys, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
+	response.FinalizedFeaturesEpoch = 0
+	for _, f := range features {
+		// Before v4 clients fail on a range that starts at 0, so Kafka leaves those out.
+		if req.Version >= 4 {
+			response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MaxVersion: f.level})
+		}
+		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{
+			Name: f.name, MinVersionLevel: f.level, MaxVersionLevel: f.level,
+		})
+	}
 	return response
 }
 

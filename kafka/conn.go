@@ -51,9 +51,10 @@ type conn struct {
 	gate    sequenceGate
 
 	// Only the writer, and so a reply, may use these. They are of the request whose
-	// reply is running.
+	// reply is running, but for the session.
 	clientID string
 	response charge
+	session  *fetchSession
 }
 
 func (s *server) newConn(ctx context.Context, socket net.Conn) *conn {
@@ -106,6 +107,7 @@ func (c *conn) read() {
 // write takes calls until the reader has ended. A client that has closed its
 // socket may have left requests in it, so a failed write only ends the writing.
 func (c *conn) write() {
+	defer c.endSession()
 	var gone bool
 	for next := range c.calls {
 		if c.open.Err() == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -40,7 +41,7 @@ var errorTable = []struct {
 
 	{topic.ErrInvalidName, kerr.InvalidTopicException},
 	{topic.ErrInvalidPartitions, kerr.InvalidPartitions},
-	{topic.ErrInvalidConfig, kerr.InvalidConfig},
+	{config.ErrInvalid, kerr.InvalidConfig},
 
 	{broker.ErrNoTopic, kerr.UnknownTopicOrPartition},
 	{broker.ErrNoPartition, kerr.UnknownTopicOrPartition},
@@ -82,11 +83,11 @@ func tryAgain(key kmsg.Key) *kerr.Error {
 	switch key {
 	case kmsg.Produce:
 		return kerr.NotEnoughReplicas // which also tells that nothing was written
-	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords:
+	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords, kmsg.DescribeLogDirs, kmsg.DescribeProducers:
 		return kerr.KafkaStorageError
 	case kmsg.Metadata:
 		return kerr.LeaderNotAvailable
-	case kmsg.CreateTopics, kmsg.DeleteTopics:
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.ElectLeaders:
 		return kerr.RequestTimedOut // which also tells that it may have been done
 	default:
 		return kerr.CoordinatorNotAvailable

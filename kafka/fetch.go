@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,11 +20,11 @@ const (
 	readCommitted = 1
 )
 
-// fetcher is one Fetch request at work.
+// fetcher is one Fetch request at work, on its session's active partitions.
 type fetcher struct {
 	*conn
+	*fetchSession
 	req      *kmsg.FetchRequest
-	parts    []fetchPart // in the request's order
 	maxBytes int
 
 	// What the last pass over the partitions found.
@@ -36,38 +35,57 @@ type fetcher struct {
 	pinned int // what it holds of the server's coldResponses
 }
 
-// fetchPart is one partition of a Fetch.
+// fetchPart is one partition of a session.
 type fetchPart struct {
+	partitionRef
+	// What the client last asked for, and was last told.
+	from        int64
+	maxBytes    int
+	leaderEpoch int32
+	told        engine.StreamInfo
+
+	active, forgotten bool
+	woken             bool // guarded by the session's mutex
+	stopWatching      func()
+
+	// These are of the Fetch at work.
 	partition broker.Partition
 	read      engine.Read // the last that was tried
-	maxBytes  int
 	page      engine.Page
 	err       error
 }
 
 // cut reports whether records follow those of the page.
-func (p *fetchPart) cut() bool {
-	return p.err == nil && max(p.page.Next, p.read.From) < p.page.End
+func (p *fetchPart) cut() bool { return p.err == nil && max(p.page.Next, p.from) < p.page.End }
+
+func (p *fetchPart) unwatch() {
+	if p.stopWatching != nil {
+		p.stopWatching()
+		p.stopWatching = nil
+	}
 }
 
 // fetch waits for records until parked ends, or the request's own wait does. From
-// v7 a client may ask for a session, which is declined, so that every request
-// lists all its partitions. From v9 leader epochs are checked, and from v13
-// topics go by id. Like Kafka 4, it sends zstd batches in every version.
+// v7 a client may ask for a session. From v9 leader epochs are checked, and from
+// v13 topics go by id. Like Kafka 4, it sends zstd batches in every version.
 func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Response {
-	if req.SessionEpoch != 0 && req.SessionEpoch != -1 {
-		return &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}
+	session, refused := c.sessionOf(req)
+	if refused != nil {
+		return &kmsg.FetchResponse{ErrorCode: refused.Code}
 	}
-	mergeRepeats(req)
-	f := &fetcher{conn: c, req: req, maxBytes: min(max(int(req.MaxBytes), 0), maxResponseRecordBytes)}
+	if session.id == 0 {
+		defer session.close()
+	} else {
+		defer session.rest()
+	}
+	f := &fetcher{conn: c, fetchSession: session, req: req, maxBytes: min(max(int(req.MaxBytes), 0), maxResponseRecordBytes)}
 	wait := min(milliseconds(req.MaxWaitMillis), maxFetchWait)
 
 	// A client that has only closed its side, or whose node is draining, still
 	// gets the records that are there.
 	ctx, cancel := context.WithTimeout(c.open, storePatience)
 	defer cancel()
-	f.resolve(ctx)
-	f.readTails(ctx)
+	f.look(ctx, session.id != 0)
 	if wait > 0 && !f.ready() {
 		f.poll(parked, wait)
 	}
@@ -79,51 +97,19 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 	return f.response()
 }
 
-// mergeRepeats leaves each partition once, as Kafka does: in the place of its first
-// mention, with the offset and limits of its last.
-func mergeRepeats(req *kmsg.FetchRequest) {
-	type key struct{ topic, partition int32 }
-	numbers := make(map[topicRef]int32, len(req.Topics))
-	places := make(map[key]*kmsg.FetchRequestTopicPartition, partitionsIn(req))
-	for i := range req.Topics {
-		t := &req.Topics[i]
-		ref := topicRef{name: t.Topic, id: t.TopicID}
-		number, seen := numbers[ref]
-		if !seen {
-			number, numbers[ref] = int32(i), int32(i)
+// look reads the active partitions as they are now. If watchful, it misses no later change.
+func (f *fetcher) look(ctx context.Context, watchful bool) {
+	f.wake()
+	var t foundTopic
+	for i, p := range f.active {
+		if i == 0 || p.topicRef != f.active[i-1].topicRef {
+			t = f.findTopic(ctx, p.topicRef)
 		}
-		kept := t.Partitions[:0]
-		for _, p := range t.Partitions {
-			if first := places[key{number, p.Partition}]; first != nil {
-				*first = p
-				continue
-			}
-			kept = append(kept, p)
-			places[key{number, p.Partition}] = &kept[len(kept)-1]
-		}
-		t.Partitions = kept
-	}
-	req.Topics = slices.DeleteFunc(req.Topics, func(t kmsg.FetchRequestTopic) bool { return len(t.Partitions) == 0 })
-}
-
-func partitionsIn(req *kmsg.FetchRequest) (count int) {
-	for _, asked := range req.Topics {
-		count += len(asked.Partitions)
-	}
-	return count
-}
-
-func (f *fetcher) resolve(ctx context.Context) {
-	f.parts = make([]fetchPart, 0, partitionsIn(f.req))
-	for _, asked := range f.req.Topics {
-		t := f.findTopic(ctx, topicRef{name: asked.Topic, id: asked.TopicID, byID: f.req.Version >= 13})
-		for _, p := range asked.Partitions {
-			partition, _, err := f.ledPartition(t, p.Partition, p.CurrentLeaderEpoch)
-			f.parts = append(f.parts, fetchPart{
-				partition: partition, err: err, read: engine.Read{From: p.FetchOffset}, maxBytes: max(int(p.PartitionMaxBytes), 0),
-			})
+		if p.partition, _, p.err = f.ledPartition(t, p.index, p.leaderEpoch); watchful {
+			f.watch(ctx, p)
 		}
 	}
+	f.readTails(ctx)
 }
 
 // ready reports whether there is no reason to wait. Like Kafka, it does not make
@@ -136,11 +122,10 @@ func (f *fetcher) ready() bool {
 func (f *fetcher) readTails(ctx context.Context) {
 	f.bytes, f.cold, f.urgent = 0, nil, false
 	left := f.maxBytes
-	for i := range f.parts {
-		p := &f.parts[i]
-		if p.err == nil {
+	for _, p := range f.active {
+		if p.page = (engine.Page{}); p.err == nil {
 			first := f.bytes == 0 && len(f.cold) == 0
-			p.read = engine.Read{From: p.read.From, MaxBytes: max(min(p.maxBytes, left), 0), AtLeastOne: first, TailOnly: true}
+			p.read = engine.Read{From: p.from, MaxBytes: max(min(p.maxBytes, left), 0), AtLeastOne: first, TailOnly: true}
 			p.page, p.err = p.partition.Read(ctx, p.read)
 		}
 		switch {
@@ -167,24 +152,12 @@ func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	ctx, cancel := context.WithTimeout(f.open, wait+storePatience)
 	defer cancel()
 
-	changed := make(chan struct{}, 1)
-	stops := make([]func(), 0, len(f.parts))
-	defer func() {
-		for _, stop := range stops {
-			stop()
-		}
-	}()
-	for i := range f.parts {
-		stop, err := f.parts[i].partition.Watch(ctx, changed)
-		if f.parts[i].err = err; err != nil {
-			return
-		}
-		stops = append(stops, stop)
+	if f.id == 0 {
+		f.look(ctx, true)
 	}
-
-	for f.readTails(ctx); !f.ready(); f.readTails(ctx) {
+	for ; !f.ready(); f.look(ctx, true) {
 		select {
-		case <-changed:
+		case <-f.changed:
 		case <-timer.C:
 			return
 		case <-f.heldUp:
@@ -195,49 +168,48 @@ func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	}
 }
 
-// response takes over what the fetcher has pinned.
+// response takes over what the fetcher has pinned. In a session it leaves out the
+// partitions of which there is nothing new to say.
 func (f *fetcher) response() *fetchResponse {
-	response := &fetchResponse{
-		FetchResponse: kmsg.FetchResponse{Topics: make([]kmsg.FetchResponseTopic, len(f.req.Topics))},
-		records:       make([][][]byte, 0, len(f.parts)),
-	}
-	results := make([]kmsg.FetchResponseTopicPartition, len(f.parts))
+	response := &fetchResponse{FetchResponse: kmsg.FetchResponse{SessionID: f.id}, records: make([][][]byte, 0, len(f.active))}
 	var sent int
-	for i, asked := range f.req.Topics {
-		own := results[len(response.records):][:len(asked.Partitions)]
-		response.Topics[i] = kmsg.FetchResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: own}
-		for j := range own {
-			p := &f.parts[len(response.records)]
-			records := f.describe(p, &own[j])
-			own[j].Partition = asked.Partitions[j].Partition
-			// A large first batch from the store can leave less room than the tails took.
-			if sent > 0 && sent+p.page.Bytes > f.maxBytes {
-				records = nil
-			}
-			sent += totalBytes(records)
-			response.records = append(response.records, records)
+	var last *fetchPart
+	for _, p := range f.active {
+		// A large first batch from the store can leave less room than the tails took.
+		if sent > 0 && sent+p.page.Bytes > f.maxBytes {
+			p.page.Batches, p.page.Bytes = nil, 0
 		}
+		if p.err == nil && p.page.Bytes == 0 && p.page.StreamInfo == p.told {
+			continue
+		}
+		if last == nil || p.topicRef != last.topicRef {
+			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: p.name, TopicID: p.topicRef.id})
+		}
+		t := &response.Topics[len(response.Topics)-1]
+		t.Partitions, response.records = append(t.Partitions, f.describe(p)), append(response.records, p.page.Batches)
+		sent, last = sent+p.page.Bytes, p
 	}
 	response.budget, response.pinned, f.pinned = f.coldResponses, f.pinned, 0
 	return response
 }
 
-// describe fills in result, and returns the records that go with it.
-func (f *fetcher) describe(p *fetchPart, result *kmsg.FetchResponseTopicPartition) [][]byte {
+// describe notes what it tells the client.
+func (f *fetcher) describe(p *fetchPart) (result kmsg.FetchResponseTopicPartition) {
 	result.Default()
+	result.Partition, p.told = p.index, p.page.StreamInfo
 	if p.err != nil {
-		result.HighWatermark, result.ErrorCode = -1, f.errorCode(kmsg.Fetch, p.err)
+		result.HighWatermark, result.ErrorCode, p.told.End = -1, f.errorCode(kmsg.Fetch, p.err), -1
 		switch {
 		case result.ErrorCode == kerr.KafkaStorageError.Code && f.req.Version < 6:
 			result.ErrorCode = kerr.NotLeaderForPartition.Code // such clients predate that code
-		case errors.Is(p.err, engine.ErrNotFound) && f.req.Version >= 13:
+		case errors.Is(p.err, engine.ErrNotFound) && f.byID:
 			result.ErrorCode = kerr.UnknownTopicID.Code
 		}
-		return nil
+		return result
 	}
 	result.HighWatermark, result.LastStableOffset, result.LogStartOffset = p.page.End, p.page.End, p.page.Start
 	if f.req.IsolationLevel == readCommitted {
 		result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 	}
-	return p.page.Batches
+	return result
 }

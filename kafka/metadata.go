@@ -116,24 +116,26 @@ func describedBytes(topics ...*broker.Topic) (total int) {
 	return total
 }
 
-// describeTopic shows the leader as each partition's only replica: the store
-// does the replicating.
 func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.MetadataResponseTopic {
 	described := kmsg.NewMetadataResponseTopic()
 	described.Topic, described.TopicID, described.IsInternal = &t.Name, t.ID, t.Internal()
 	if req.IncludeTopicAuthorizedOperations {
 		described.AuthorizedOperations = topicOperations
 	}
-	replicas := []int32{c.broker.NodeID()}
 	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Streams))
 	for i := range described.Partitions {
-		p := &described.Partitions[i]
-		p.Default()
-		p.Partition, p.Leader, p.Replicas, p.ISR = int32(i), replicas[0], replicas, replicas
-		var err error
-		if _, p.LeaderEpoch, err = c.ledPartition(foundTopic{Topic: t}, p.Partition, noEpoch); err != nil {
-			p.ErrorCode, p.Leader = kerr.LeaderNotAvailable.Code, -1
-		}
+		described.Partitions[i] = c.describePartition(t, int32(i))
 	}
 	return described
+}
+
+// describePartition shows the leader as the only replica: the store does the replicating.
+func (c *conn) describePartition(t *broker.Topic, index int32) kmsg.MetadataResponseTopicPartition {
+	replicas := []int32{c.broker.NodeID()}
+	p := kmsg.MetadataResponseTopicPartition{Partition: index, Leader: replicas[0], Replicas: replicas, ISR: replicas}
+	var err error
+	if _, p.LeaderEpoch, err = c.ledPartition(foundTopic{Topic: t}, index, noEpoch); err != nil {
+		p.ErrorCode, p.Leader = kerr.LeaderNotAvailable.Code, -1
+	}
+	return p
 }

@@ -1,9 +1,12 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,17 +30,16 @@ const (
 )
 
 var (
-	errAcks        = &refusal{kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1"}
-	errZstdTooNew  = &refusal{kerr.UnsupportedCompressionType, "zstd needs Produce v7"}
-	errNoTxnID     = &refusal{kerr.InvalidRequest, "a transactional id cannot be empty"}
-	errHalfAnID    = &refusal{kerr.InvalidRequest, "give both a producer id and its epoch, or neither"}
-	errTransaction = &refusal{kerr.UnsupportedVersion, "transactions are not supported"}
+	errAcks       = &refusal{kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1"}
+	errZstdTooNew = &refusal{kerr.UnsupportedCompressionType, "zstd needs Produce v7"}
 )
 
 // submission is one partition's batch: refused, or in the engine's hands.
 type submission struct {
-	pending engine.Pending
+	pending broker.Produced
 	err     error
+	// start is the partition's, if Kafka would give it with err, and else -1.
+	start int64
 }
 
 // produce admits every batch before it waits for any, so that one write can
@@ -59,6 +61,7 @@ func (c *conn) produce(ctx context.Context, req *kmsg.ProduceRequest) reply {
 		// Even with acks=0 this waits, so that the next request sees the records.
 		err := c.awaitAll(ctx, response, submissions)
 		if !silent {
+			response.Topics = joinRepeats(response.Topics)
 			return response
 		}
 		if err != nil {
@@ -109,7 +112,7 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			// Whether it is a batch at all is for the broker to say.
 			first, _, _ := batch.First(p.Records)
 			place := placeOf(ref, p.Partition, first)
-			s := submission{err: c.gate.check(place)}
+			s := submission{err: c.gate.check(place), start: -1}
 			if s.err == nil {
 				a := engine.Append{Batch: p.Records, More: more, Log: c.gate.requiredLog(place)}
 				s = c.submit(ctx, t, p.Partition, a, req.Version, &budget)
@@ -129,66 +132,81 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 func (c *conn) submit(ctx context.Context, t foundTopic, index int32, a engine.Append, version int16, budget *broker.DecodeBudget) submission {
 	p, err := c.partition(t, index)
 	if err != nil {
-		return submission{err: err}
+		return submission{err: err, start: -1}
 	}
 	if version < firstZstdProduce {
 		if first, _, err := batch.First(a.Batch); err == nil && first.Codec() == batch.Zstd {
-			return submission{err: errZstdTooNew}
+			return submission{err: errZstdTooNew, start: -1}
 		}
 	}
 	pending, err := p.Produce(ctx, a, budget)
 	if err != nil {
 		c.complain(slog.LevelInfo, "refused a record batch", fmt.Errorf("partition %d of %s: %w", index, t.Name, err))
-		return submission{err: err}
+		return submission{err: err, start: startBeside(ctx, p, err)}
 	}
-	return submission{pending: pending, err: pending.Refused()}
+	return submission{pending: pending, err: pending.Refused(), start: -1}
+}
+
+// startBeside is the start that Kafka reports with a refusal: only once it has read the records.
+func startBeside(ctx context.Context, p broker.Partition, refusal error) int64 {
+	if _, read := errors.AsType[*batch.RecordFaults](refusal); read {
+		if info, err := p.Stat(ctx); err == nil {
+			return info.Start
+		}
+	}
+	return -1
 }
 
 // awaitAll fills in the response, and returns one of the errors in it.
 func (c *conn) awaitAll(ctx context.Context, response *kmsg.ProduceResponse, submissions []submission) (failure error) {
 	for _, t := range response.Topics {
 		for i := range t.Partitions {
-			result, err := &t.Partitions[i], submissions[i].err
-			var receipt engine.Receipt
-			if err == nil {
-				receipt, err = submissions[i].pending.Wait(ctx)
-			}
-			if err == nil {
-				result.BaseOffset, result.LogStartOffset = receipt.Offset, receipt.Start
-				continue
-			}
-			// With any other offset, the Java client can take an error for success.
-			result.BaseOffset = -1
-			result.ErrorCode, result.ErrorMessage = c.errorCode(kmsg.Produce, err), errorMessage(err)
-			failure = err
+			failure = cmp.Or(c.await(ctx, submissions[i], &t.Partitions[i]), failure)
 		}
 		submissions = submissions[len(t.Partitions):]
 	}
 	return failure
 }
 
-// initProducerID serves idempotent producers. From v3 one can show the id that it
-// had, and gets a new one all the same, as on Kafka.
-func (c *conn) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
-	defer cancel()
-	var id int64
-	var err error
-	switch {
-	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
-		err = errHalfAnID
-	case req.TransactionalID == nil:
-		id, err = c.broker.NewProducerID(ctx, c.principal)
-	case *req.TransactionalID == "":
-		err = errNoTxnID
-	default:
-		err = errTransaction
-		c.complain(slog.LevelInfo, "refused a transactional producer", err)
+func (c *conn) await(ctx context.Context, s submission, result *kmsg.ProduceResponseTopicPartition) error {
+	receipt, err := engine.Receipt{}, s.err
+	if err == nil {
+		receipt, err = s.pending.Wait(ctx)
 	}
-	response := kmsg.NewPtrInitProducerIDResponse()
-	response.ProducerID, response.ProducerEpoch = id, 0
-	if err != nil {
-		response.ErrorCode, response.ProducerID, response.ProducerEpoch = c.errorCode(kmsg.InitProducerID, err), -1, -1
+	if err == nil {
+		result.BaseOffset, result.LogStartOffset, result.LogAppendTime = receipt.Offset, receipt.Start, s.pending.AppendTime
+		if receipt.Duplicate {
+			result.LogAppendTime = receipt.Timestamp // as on Kafka, whichever kind the topic has
+		}
+		return nil
 	}
-	return response
+	// With any other offset, the Java client can take an error for success.
+	result.BaseOffset, result.LogStartOffset = -1, s.start
+	result.ErrorCode, result.ErrorMessage = c.errorCode(kmsg.Produce, err), errorMessage(err)
+	if errors.Is(err, engine.ErrSequence) || errors.Is(err, engine.ErrStaleProducer) {
+		result.LogStartOffset = receipt.Start
+	}
+	if faults, ok := errors.AsType[*batch.RecordFaults](err); ok {
+		for i, index := range faults.Indexes {
+			result.ErrorRecords = append(result.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{
+				RelativeOffset: index, ErrorMessage: errorMessage(faults.Errs[i]),
+			})
+		}
+	}
+	return err
+}
+
+// joinRepeats lists each topic once, and none that has no partition.
+func joinRepeats(topics []kmsg.ProduceResponseTopic) []kmsg.ProduceResponseTopic {
+	joined, places := topics[:0], map[topicRef]int{}
+	for _, t := range topics {
+		ref := topicRef{name: t.Topic, id: t.TopicID}
+		if place, seen := places[ref]; seen {
+			joined[place].Partitions = append(joined[place].Partitions, t.Partitions...)
+		} else if len(t.Partitions) > 0 {
+			t.Partitions = slices.Clip(t.Partitions)
+			places[ref], joined = len(joined), append(joined, t)
+		}
+	}
+	return joined
 }

@@ -28,12 +28,28 @@ func routes() []route {
 		handle(1, 11, inTurn((*conn).listOffsets)),
 		handle(0, 13, inTurn((*conn).metadata)),
 		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes),
-		handle(2, 7, inTurn((*conn).createTopics)),
-		handle(1, 6, inTurn((*conn).deleteTopics)),
-		handle(0, 2, inTurn((*conn).deleteRecords)),
 		handle(0, 5, inTurn((*conn).initProducerID)).upTo(maxSmallBytes),
 		handle(2, 4, inTurn((*conn).offsetForLeaderEpoch)),
-	}, groupRoutes())
+	}, adminRoutes(), groupRoutes())
+}
+
+func adminRoutes() []route {
+	return []route{
+		handle(2, 7, inTurn((*conn).createTopics)),
+		handle(1, 6, inTurn((*conn).deleteTopics)),
+		handle(0, 3, inTurn((*conn).createPartitions)),
+		handle(0, 2, inTurn((*conn).deleteRecords)),
+		handle(1, 4, inTurn((*conn).describeConfigs)),
+		handle(0, 2, inTurn((*conn).alterConfigs)),
+		handle(0, 1, inTurn((*conn).incrementalAlterConfigs)),
+		handle(0, 1, inTurn((*conn).listConfigResources)).upTo(maxSmallBytes),
+		handle(0, 2, inTurn((*conn).describeCluster)).upTo(maxSmallBytes),
+		handle(0, 0, inTurn((*conn).describeTopicPartitions)),
+		handle(1, 4, inTurn((*conn).describeLogDirs)),
+		handle(0, 0, inTurn((*conn).describeProducers)),
+		handle(0, 2, inTurn((*conn).electLeaders)),
+		handle(0, 0, inTurn((*conn).listPartitionReassignments)),
+	}
 }
 
 // handler is the first phase of a request. It runs on the connection's reader,

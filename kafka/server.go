@@ -78,6 +78,7 @@ type server struct {
 	produceCalls, otherCalls   *budget
 	responses                  *budget
 	coldResponses              *semaphore.Weighted
+	sessionPartitions          *semaphore.Weighted
 }
 
 // Serve answers Kafka clients on listener, and closes it. When ctx ends it stops
@@ -106,6 +107,8 @@ func newServer(config Config) (*server, error) {
 		otherCalls:    &budget{free: otherCallBytes},
 		responses:     &budget{free: responseBytes},
 		coldResponses: semaphore.NewWeighted(coldResponseBytes),
+
+		sessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
 	}
 	if config.Advertise != "" {
 		var ok bool

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -74,15 +75,12 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		if err != nil {
 			return err
 		}
-		result.TopicID = created.ID
+		result.TopicID, spec = created.ID, created.Spec
 	}
 	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), 1
-	for _, name := range topic.ConfigNames() {
-		value, set := spec.Configs.Value(name)
-		source := kmsg.ConfigSourceDefaultConfig
-		if set {
-			source = kmsg.ConfigSourceDynamicTopicConfig
-		}
+	view := c.broker.TopicConfigs(spec.Configs)
+	for _, name := range view.Table.Names() {
+		value, source := view.Lookup(name)
 		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: &value, Source: int8(source)})
 	}
 	return nil
@@ -92,12 +90,12 @@ func (c *conn) specOf(asked kmsg.CreateTopicsRequestTopic) (topic.Spec, error) {
 	if err := checkReplicas(asked); err != nil {
 		return topic.Spec{}, err
 	}
-	configs := make(topic.Configs, len(asked.Configs))
-	for _, config := range asked.Configs {
-		if config.Value == nil {
-			return topic.Spec{}, fmt.Errorf("%w: %.100q has a null value", topic.ErrInvalidConfig, config.Name)
+	configs := make(config.Values, len(asked.Configs))
+	for _, set := range asked.Configs {
+		if set.Value == nil {
+			return topic.Spec{}, fmt.Errorf("%w: %.100q has a null value", config.ErrInvalid, set.Name)
 		}
-		configs[config.Name] = *config.Value
+		configs[set.Name] = *set.Value
 	}
 	spec := broker.KafkaSpec(asked.Topic, c.partitionsOf(asked), configs)
 	return spec, spec.Check()

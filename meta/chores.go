@@ -27,15 +27,14 @@ func encodePolicy(p engine.Policy) policyColumns {
 }
 
 // setPolicy is for the streams that meet a condition on one number. It makes them due.
-func setPolicy(s *session, condition string, number int64, p engine.Policy) (changed int64, _ error) {
-	columns := encodePolicy(p)
+func setPolicy(s *session, condition string, number int64, columns policyColumns) (changed int64, _ error) {
 	return s.exec(`
 		UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition, number, columns.text, columns.patience, columns.compacted)
 }
 
 func (c catalog) SetPolicy(ctx context.Context, id engine.StreamID, p engine.Policy) error {
 	return c.db.write(ctx, func(s *session) error {
-		changed, err := setPolicy(s, `number = $1`, int64(id), p)
+		changed, err := setPolicy(s, `number = $1`, int64(id), encodePolicy(p))
 		return orElse(changed, err, engine.ErrNotFound)
 	})
 }

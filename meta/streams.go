@@ -90,3 +90,19 @@ func (c catalog) Trim(ctx context.Context, lease engine.Lease, id engine.StreamI
 		return markUntidy(s, `number = $1`, int64(id))
 	})
 }
+
+func (c catalog) Sizes(ctx context.Context, ids []engine.StreamID) (sizes []engine.StreamSize, _ error) {
+	for chunk := range slices.Chunk(ids, listLength) {
+		found, err := list(ctx, c.db, func(row scanner, s *engine.StreamSize) error {
+			return row.Scan((*int64)(&s.ID), &s.Start, &s.End, &s.Bytes)
+		}, `
+			SELECT number, start_offset, end_offset, (
+				SELECT coalesce(sum(bytes), 0) FROM extents WHERE stream = streams.number AND extents.end_offset > streams.start_offset
+			) FROM streams WHERE number IN (`+numberList+`)`, padded(chunk, streamNumber)...)
+		if err != nil {
+			return nil, err
+		}
+		sizes = append(sizes, found...)
+	}
+	return sizes, nil
+}

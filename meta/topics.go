@@ -2,7 +2,6 @@ package meta
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,12 +27,16 @@ func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (
 		changed, err := s.exec(`
 			INSERT INTO topics (number, id, name, path, origin, content_type, configs, expiry, expiry_ms, deadline)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (name) DO NOTHING`,
-			first, id[:], spec.Name, spec.Path, string(spec.Origin), spec.ContentType, encodeConfigs(t),
+			first, id[:], spec.Name, spec.Path, string(spec.Origin), spec.ContentType, encodeConfigs(t.Configs),
 			string(spec.Expiry.Kind), spec.Expiry.Millis, t.Deadline)
 		if err = orElse(changed, err, broker.ErrTopicExists); err != nil {
 			return err
 		}
-		return addPartitions(s, t, first, first)
+		policy, err := policyOf(s, t.Configs)
+		if err != nil {
+			return err
+		}
+		return addPartitions(s, t, policy, first, first)
 	})
 	if err != nil {
 		return nil, err
@@ -41,18 +44,8 @@ func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (
 	return t, nil
 }
 
-// encodeConfigs also leaves t as it will be read back.
-func encodeConfigs(t *broker.Topic) string {
-	if t.Configs == nil {
-		t.Configs = topic.Configs{}
-	}
-	encoded, _ := json.Marshal(t.Configs) // a map of strings cannot fail
-	return string(encoded)
-}
-
 // addPartitions gives each partition that lacks one a stream, numbered from next.
-func addPartitions(s *session, t *broker.Topic, topicNumber, next int64) error {
-	policy := encodePolicy(t.Policy())
+func addPartitions(s *session, t *broker.Topic, policy policyColumns, topicNumber, next int64) error {
 	for ; len(t.Streams) < t.Partitions; next++ {
 		_, err := s.exec(`INSERT INTO streams (number, topic, partition_index, policy, patience, compacted) VALUES ($1, $2, $3, $4, $5, $6)`,
 			next, topicNumber, len(t.Streams), policy.text, policy.patience, policy.compacted)
@@ -76,17 +69,21 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		if err := alter(&t.Spec); err != nil {
 			return err
 		}
-		if _, err := s.exec(`UPDATE topics SET configs = $2 WHERE number = $1`, number, encodeConfigs(t)); err != nil {
-			return err
-		}
-		if _, err := setPolicy(s, `topic = $1`, number, t.Policy()); err != nil {
+		if _, err := s.exec(`UPDATE topics SET configs = $2 WHERE number = $1`, number, encodeConfigs(t.Configs)); err != nil {
 			return err
 		}
 		next, err := nextNumbers(s, "stream", int64(t.Partitions-len(t.Streams)))
 		if err != nil {
 			return err
 		}
-		return addPartitions(s, t, number, next)
+		policy, err := policyOf(s, t.Configs)
+		if err != nil {
+			return err
+		}
+		if _, err := setPolicy(s, `topic = $1`, number, policy); err != nil {
+			return err
+		}
+		return addPartitions(s, t, policy, number, next)
 	})
 	return t, err
 }
@@ -152,9 +149,10 @@ func (c topics) find(ctx context.Context, condition string, args ...any) (found 
 func findTopics(s *session, condition string, args ...any) (found []*broker.Topic, err error) {
 	visit := func(row scanner) error {
 		var (
-			t           broker.Topic
-			id, configs []byte
-			stream      int64
+			t       broker.Topic
+			id      []byte
+			configs string
+			stream  int64
 		)
 		err := row.Scan(&id, &t.Name, &t.Path, (*string)(&t.Origin), &t.ContentType, &configs,
 			(*string)(&t.Expiry.Kind), &t.Expiry.Millis, &t.Deadline, &stream)
@@ -162,8 +160,8 @@ func findTopics(s *session, condition string, args ...any) (found []*broker.Topi
 			return err
 		}
 		if copy(t.ID[:], id); len(found) == 0 || found[len(found)-1].ID != t.ID {
-			if err := json.Unmarshal(configs, &t.Configs); err != nil {
-				return fmt.Errorf("the configs of topic %q: %w", t.Name, err)
+			if t.Configs, err = decodeConfigs(configs); err != nil {
+				return fmt.Errorf("topic %q: %w", t.Name, err)
 			}
 			found = append(found, &t)
 		}

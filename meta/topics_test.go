@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -17,7 +18,7 @@ func TestATopicsLife(t *testing.T) {
 		ctx, topics := c.Context(), c.db.Topics()
 		spec := topic.Spec{
 			Name: `it's.заказы`, Path: `/it's/заказы`, Origin: topic.OriginHTTP, Partitions: 3,
-			ContentType: "text/plain", Configs: topic.Configs{topic.RetentionMs: "9223372036854775807"},
+			ContentType: "text/plain", Configs: config.Values{config.RetentionMs: "9223372036854775807"},
 		}
 		want := &broker.Topic{Spec: spec, ID: topic.ID{1}, Streams: []engine.StreamID{1, 2, 3}}
 		equal(c, sure(topics.CreateTopic(ctx, want.ID, spec)), want)

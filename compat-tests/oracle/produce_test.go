@@ -81,7 +81,9 @@ func TestSpoiledBatches(t *testing.T) {
 				func(d *draft) { d.from(5, 0, -1) },
 				func(d *draft) { d.records[0].Key, d.records[1].Value = nil, nil },
 				func(d *draft) { d.records[0].Key, d.records[1].Value = []byte{}, []byte{} },
-				func(d *draft) { d.records[0].Headers = []kmsg.Header{{Key: "a"}, {Key: "a", Value: []byte{}}, {Value: []byte("b")}} },
+				func(d *draft) {
+					d.records[0].Headers = []kmsg.Header{{Key: "a"}, {Key: "a", Value: []byte{}}, {Value: []byte("b")}}
+				},
 			} {
 				s.produce(orders, 0, newBatch(1, 2).in(codec).with(spoil))
 			}

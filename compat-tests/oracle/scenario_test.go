@@ -35,6 +35,11 @@ type step struct {
 // scenario runs a script on both brokers, and compares what they answer.
 func scenario(t *testing.T, script func(*side)) {
 	t.Parallel()
+	alone(t, script)
+}
+
+// alone is a scenario that runs while no other does.
+func alone(t *testing.T, script func(*side)) {
 	startBrokers(t)
 	kafka, pico := &side{TB: t, address: brokers.kafka}, &side{TB: t, address: brokers.pico}
 	defer compareSteps(t, kafka, pico) // even if the script gives up, as that may have a cause here
@@ -64,14 +69,22 @@ func withEachSeed(t *testing.T, script func(s *side, random *rand.Rand)) {
 }
 
 func versionsOf(t testing.TB, key kmsg.Key) (versions []int16) {
-	i := slices.IndexFunc(brokers.advertised, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == key.Int16() })
-	if i < 0 {
+	api := advertisement(key.Int16())
+	if api == nil {
 		t.Fatalf("Pico does not advertise %s", key.Name())
 	}
-	for version := brokers.advertised[i].MinVersion; version <= brokers.advertised[i].MaxVersion; version++ {
+	for version := api.MinVersion; version <= api.MaxVersion; version++ {
 		versions = append(versions, version)
 	}
 	return versions
+}
+
+// advertisement is Pico's, or nil.
+func advertisement(key int16) *kmsg.ApiVersionsResponseApiKey {
+	if i := slices.IndexFunc(brokers.advertised, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == key }); i >= 0 {
+		return &brokers.advertised[i]
+	}
+	return nil
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }

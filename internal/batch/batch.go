@@ -121,6 +121,14 @@ func (b Batch) LastSequence() int32 {
 // Transactional reports whether the batch belongs to a transaction.
 func (b Batch) Transactional() bool { return b.attributes()&transactionalFlag != 0 }
 
+// AppendTime is the timestamp that a broker gave to all the records, or -1.
+func (b Batch) AppendTime() int64 {
+	if b.attributes()&logAppendTimeFlag == 0 {
+		return absent
+	}
+	return b.MaxTimestamp()
+}
+
 // Control reports whether the batch holds a transaction's marker and no data.
 func (b Batch) Control() bool { return b.attributes()&controlFlag != 0 }
 

@@ -43,14 +43,7 @@ func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
 	} else if horizon != absent {
 		attributes |= deleteHorizonFlag
 	}
-	var out Batch
-	if codec == None {
-		out = append(make([]byte, HeaderSize, HeaderSize+len(encoded)), encoded...)
-	} else {
-		out = compress(codec, func(input []byte) []byte { return append(input, encoded...) })
-	}
-	copy(out, b[:HeaderSize])
-	out.putInt32(lengthAt, int32(len(out)-lengthEnd))
+	out := b.around(encoded, codec)
 	out.setAttributes(attributes | uint16(codec))
 	out.putInt64(baseTimestampAt, l.baseTimestamp)
 	out.putInt64(maxTimestampAt, l.maxTimestamp)

@@ -23,15 +23,11 @@ const smallestLength = 14
 // disagree or are below -1, a transaction with no producer, and an lz4 frame whose
 // own size or checksum is wrong.
 func Validate(data []byte, limit int) (b Batch, decodedBytes int, err error) {
-	return validate(data, limit, false)
+	return Rules{}.Admit(data, limit)
 }
 
-// ValidateKeyed is [Validate] for a compacted topic, where every record needs a key.
-func ValidateKeyed(data []byte, limit int) (b Batch, decodedBytes int, err error) {
-	return validate(data, limit, true)
-}
-
-func validate(data []byte, limit int, keyed bool) (b Batch, decodedBytes int, err error) {
+// Admit is [Validate] under a topic's rules. If they change the codec, b is a new batch.
+func (r Rules) Admit(data []byte, limit int) (b Batch, decodedBytes int, err error) {
 	if err := checkFraming(data); err != nil {
 		return nil, 0, err
 	}
@@ -49,16 +45,14 @@ func validate(data []byte, limit int, keyed bool) (b Batch, decodedBytes int, er
 		}
 		records, decodedBytes = d.output, d.spent
 	}
-	maxTimestamp, err := b.checkRecords(records, keyed)
+	maxTimestamp, err := b.checkRecords(records, &r)
 	if err != nil {
 		return nil, decodedBytes, err
 	}
-	if maxTimestamp != b.MaxTimestamp() || b.attributes()&logAppendTimeFlag != 0 {
-		b.putInt64(maxTimestampAt, maxTimestamp)
-		b.setAttributes(b.attributes() & (codecMask | transactionalFlag | deleteHorizonFlag))
-		b.updateChecksum()
+	if r.Codec != nil && *r.Codec != None && len(records) > MaxDecodedSize {
+		return nil, decodedBytes, fmt.Errorf("%w: compressed, its %d bytes could not be read back", ErrTooLarge, len(records))
 	}
-	return b, decodedBytes, nil
+	return r.conform(b, records, maxTimestamp), decodedBytes, nil
 }
 
 // checkFraming checks that data is one whole batch. The order of the cases is
@@ -111,7 +105,8 @@ func (b Batch) checkHeader() error {
 }
 
 // checkRecords walks the decoded records and returns their largest timestamp.
-func (b Batch) checkRecords(data []byte, keyed bool) (maxTimestamp int64, err error) {
+func (b Batch) checkRecords(data []byte, r *Rules) (maxTimestamp int64, err error) {
+	var faults *RecordFaults
 	var raw rawRecord
 	count, baseTimestamp := b.Count(), b.int64At(baseTimestampAt)
 	maxTimestamp = absent
@@ -123,15 +118,27 @@ func (b Batch) checkRecords(data []byte, keyed bool) (maxTimestamp int64, err er
 		if raw.offsetDelta != int64(i) {
 			return 0, recordError(i, count, fmt.Errorf("%w: offset delta %d is not %d", ErrInvalid, raw.offsetDelta, i))
 		}
-		if keyed {
-			if key, _ := field(data, raw.keyAt); key == nil {
-				return 0, recordError(i, count, fmt.Errorf("%w: a compacted topic takes no record without a key", ErrInvalid))
-			}
+		timestamp := baseTimestamp + raw.timestampDelta
+		switch maxTimestamp = max(maxTimestamp, timestamp); {
+		case r.Keyed && !raw.hasKey(data):
+			faults = faults.add(i, errNoKey)
+		case !r.allows(timestamp):
+			faults = faults.add(i, r.timestampError(timestamp))
 		}
-		maxTimestamp = max(maxTimestamp, baseTimestamp+raw.timestampDelta)
+		if faults != nil && len(faults.Indexes) == maxFaults {
+			return 0, faults
+		}
 	}
 	if at != len(data) {
 		return 0, surplusError(len(data)-at, count)
 	}
+	if faults != nil {
+		return 0, faults
+	}
 	return maxTimestamp, nil
+}
+
+func (r *rawRecord) hasKey(data []byte) bool {
+	key, _ := field(data, r.keyAt)
+	return key != nil
 }

@@ -7,12 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -66,6 +68,12 @@ type Catalog interface {
 	TopicOfStream(ctx context.Context, id engine.StreamID) (*Topic, error)
 	// DeleteTopic removes a topic with its streams, or returns [ErrNoTopic].
 	DeleteTopic(ctx context.Context, id topic.ID) error
+	// Configs reads what a scope overrides, and Configured lists those of a kind that override any.
+	Configs(ctx context.Context, scope Scope) (config.Values, error)
+	Configured(ctx context.Context, source config.Source) ([]string, error)
+	// AlterConfigs stores what alter makes of a scope's configs, or returns its error. The
+	// same transaction gives every stream the [Policy] that follows from the cluster's.
+	AlterConfigs(ctx context.Context, scope Scope, alter func(config.Values) (config.Values, error)) error
 	// ReserveProducerIDs returns the first of count ids that nobody else will get.
 	ReserveProducerIDs(ctx context.Context, count int64) (int64, error)
 }
@@ -81,6 +89,8 @@ type Config struct {
 	DefaultPartitions int
 	// DefaultRetention, unless it is 0, becomes the retention.ms of a new topic that names none.
 	DefaultRetention time.Duration
+	// Flags is the node's flags under the names of Kafka's broker configs, to be shown.
+	Flags config.Values
 }
 
 // Broker is safe for concurrent use.
@@ -91,13 +101,20 @@ type Broker struct {
 	producerIDs producerIDs
 	// forgotten rises before a topic is dropped from the caches, and changes after.
 	forgotten, changes atomic.Int64
+
+	// defaults has one layer: the cluster's configs.
+	defaults        atomic.Pointer[[]config.Layer]
+	loadingDefaults sync.Mutex
 }
 
 // New makes a broker, and the internal topic if the catalog lacks it.
-func New(ctx context.Context, config Config) (*Broker, error) {
-	b := &Broker{config: config, byName: newTopicCache[string](), byID: newTopicCache[topic.ID]()}
+func New(ctx context.Context, c Config) (*Broker, error) {
+	b := &Broker{config: c, byName: newTopicCache[string](), byID: newTopicCache[topic.ID]()}
 	b.producerIDs.turn = make(chan struct{}, 1)
-	_, err := b.topicOrCreate(ctx, Anonymous(), topic.ConsumerOffsets, 1, topic.Configs{"cleanup.policy": "compact"})
+	if err := b.loadDefaults(ctx); err != nil {
+		return nil, err
+	}
+	_, err := b.topicOrCreate(ctx, Anonymous(), topic.ConsumerOffsets, 1, config.Values{config.CleanupPolicy: "compact"})
 	if err != nil {
 		return nil, fmt.Errorf("create %s: %w", topic.ConsumerOffsets, err)
 	}

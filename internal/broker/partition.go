@@ -1,11 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -39,54 +41,76 @@ func (p Partition) LeaderEpoch() (int32, error) {
 // DecodeBudget is how many decompressed bytes one request may still cost.
 type DecodeBudget int
 
-// Produce checks a Kafka client's batch and submits it, as [engine.Engine.Submit]
-// does. It may correct the batch's header in place, and keeps no reference to it.
-func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeBudget) (engine.Pending, error) {
-	limit, _ := p.topic.Configs.Int(topic.MaxMessageBytes)
-	if err := p.checkWrite(ctx, len(a.Batch), limit); err != nil {
-		return engine.Pending{}, err
-	}
-	validate := batch.Validate
-	if p.topic.Configs.Compacts() {
-		validate = batch.ValidateKeyed
-	}
-	checked, decoded, err := validate(a.Batch, int(*budget))
-	*budget -= DecodeBudget(decoded)
-	if err != nil {
-		return engine.Pending{}, err
-	}
-	if checked.Transactional() {
-		return engine.Pending{}, ErrNoTransaction
-	}
-	return p.engine.Submit(ctx, p.stream, a), nil
+// Produced is a batch that has been handed to the engine.
+type Produced struct {
+	engine.Pending
+	// AppendTime is the timestamp that the topic gave to its records, or -1.
+	AppendTime int64
 }
 
-// Append stores a batch that Pico itself has built, and waits until it is
-// durable. Only a max.message.bytes that the topic sets limits it.
-func (p Partition) Append(ctx context.Context, a engine.Append) (engine.Receipt, error) {
-	limit, set := p.topic.Configs.Int(topic.MaxMessageBytes)
-	if !set {
-		limit = engine.MaxBatchBytes
+// Produce checks a Kafka client's batch and submits it, as [engine.Engine.Submit]
+// does. It may correct the batch's header in place, and keeps no reference to it.
+func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeBudget) (Produced, error) {
+	configs := p.configs()
+	checked, err := p.admit(ctx, a.Batch, rules(configs), configs.Int(config.MaxMessageBytes), budget)
+	if err != nil {
+		return Produced{}, err
 	}
-	if err := p.checkWrite(ctx, len(a.Batch), limit); err != nil {
+	if checked.Transactional() {
+		return Produced{}, ErrNoTransaction
+	}
+	a.Batch = checked
+	return Produced{p.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
+}
+
+// Append stores a batch that Pico itself has built and stamped, and waits until it is
+// durable. Only a max.message.bytes that someone has set limits it.
+func (p Partition) Append(ctx context.Context, a engine.Append) (_ engine.Receipt, err error) {
+	configs, limit := p.configs(), int64(engine.MaxBatchBytes)
+	if _, source := configs.Lookup(config.MaxMessageBytes); source != config.FromDefault {
+		limit = configs.Int(config.MaxMessageBytes)
+	}
+	if r := rules(configs); len(a.Batch) > 0 && (r.Keyed || r.Codec != nil || r.AppendTime != 0) {
+		if r.Latest = 0; r.AppendTime != 0 {
+			r.AppendTime = batch.Batch(a.Batch).MaxTimestamp()
+		}
+		a.Batch, err = p.admit(ctx, a.Batch, r, limit, new(DecodeBudget(batch.MaxDecodedSize)))
+	} else {
+		err = p.checkWrite(ctx, len(a.Batch), limit)
+	}
+	if err != nil {
 		return engine.Receipt{}, err
 	}
-	if len(a.Batch) > 0 && p.topic.Configs.Compacts() {
-		if _, _, err := batch.ValidateKeyed(a.Batch, batch.MaxDecodedSize); err != nil {
-			return engine.Receipt{}, err
-		}
-	}
 	return p.engine.Append(ctx, p.stream, a)
+}
+
+func (p Partition) configs() config.View { return p.broker.TopicConfigs(p.topic.Configs) }
+
+// admit returns the batch as it is to be stored. Like Kafka, it holds both forms to the limit.
+func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit int64, budget *DecodeBudget) (batch.Batch, error) {
+	if err := p.checkWrite(ctx, len(data), limit); err != nil {
+		return nil, err
+	}
+	checked, decoded, err := r.Admit(data, int(*budget))
+	*budget -= DecodeBudget(decoded)
+	return checked, cmp.Or(err, checkSize(len(checked), limit))
 }
 
 func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error {
 	if p.topic.Internal() {
 		return ErrInternalTopic
 	}
+	if err := checkSize(size, limit); err != nil {
+		return err
+	}
+	return p.use(ctx)
+}
+
+func checkSize(size int, limit int64) error {
 	if limit = min(limit, engine.MaxBatchBytes); int64(size) > limit {
 		return fmt.Errorf("%w: it has %d bytes, and the topic's limit is %d", ErrBatchTooLarge, size, limit)
 	}
-	return p.use(ctx)
+	return nil
 }
 
 // Trim is [engine.Engine.Trim] on the partition.
@@ -94,7 +118,7 @@ func (p Partition) Trim(ctx context.Context, start int64) error {
 	if p.topic.Internal() {
 		return ErrInternalTopic
 	}
-	if configs := p.topic.Configs; configs.Compacts() && !configs.Deletes() {
+	if configs := p.configs(); configs.Compacts() && !configs.Deletes() {
 		return ErrCompacted
 	}
 	return p.engine.Trim(ctx, p.stream, start)
@@ -116,6 +140,24 @@ func (p Partition) Read(ctx context.Context, r engine.Read) (engine.Page, error)
 // Watch is [engine.Engine.Watch] on the partition.
 func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func(), err error) {
 	return p.engine.Watch(ctx, p.stream, signal)
+}
+
+// OnChange is [engine.Engine.OnChange] on the partition.
+func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), err error) {
+	return p.engine.OnChange(ctx, p.stream, changed)
+}
+
+// Expires reports whether the topic does, so that each read of it matters.
+func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
+
+// Producers is [engine.Engine.Producers] on the partition.
+func (p Partition) Producers(ctx context.Context) ([]engine.Producer, error) {
+	return p.engine.Producers(ctx, p.stream)
+}
+
+// Sizes is [engine.Engine.Sizes].
+func (b *Broker) Sizes(ctx context.Context, _ Principal, streams []engine.StreamID) (map[engine.StreamID]int64, error) {
+	return b.config.Engine.Sizes(ctx, streams)
 }
 
 // FindTime is [engine.Engine.FindTime] on the partition.

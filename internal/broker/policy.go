@@ -1,31 +1,48 @@
 package broker
 
 import (
+	"math"
+	"time"
+
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/config"
 )
 
-// Policy is what the topic's configs ask of its streams' upkeep.
-func (t *Topic) Policy() (p engine.Policy) {
-	number := func(name string) int64 {
-		value, _ := t.Configs.Int(name)
-		return value
-	}
-	if t.Configs.Deletes() {
-		if ms := number(topic.RetentionMs); ms >= 0 && ms < engine.Never {
+// Policy is what a topic's configs, over the cluster's, ask of its streams' upkeep.
+func Policy(own, cluster config.Values) (p engine.Policy) {
+	c := config.OfTopic(own, []config.Layer{{Source: config.FromCluster, Values: cluster}})
+	if c.Deletes() {
+		if ms := c.Int(config.RetentionMs); ms >= 0 && ms < engine.Never {
 			p.RetentionMs = &ms
 		}
-		if bytes := number(topic.RetentionBytes); bytes >= 0 {
+		if bytes := c.Int(config.RetentionBytes); bytes >= 0 {
 			p.RetentionBytes = &bytes
 		}
 	}
-	if t.Configs.Compacts() {
+	if c.Compacts() {
 		// Kafka never compacts its active segment, so these two say how much gathers first.
 		p.Compaction = &engine.Compaction{
-			GatherBytes: number("segment.bytes"), GatherMs: number("segment.ms"),
-			TombstoneMs: number("delete.retention.ms"), DirtyRatio: t.Configs.Float("min.cleanable.dirty.ratio"),
-			MinLagMs: number("min.compaction.lag.ms"), MaxLagMs: number("max.compaction.lag.ms"),
+			GatherBytes: c.Int(config.SegmentBytes), GatherMs: c.Int(config.SegmentMs),
+			TombstoneMs: c.Int(config.DeleteRetentionMs), DirtyRatio: c.Float(config.DirtyRatio),
+			MinLagMs: c.Int(config.MinCompactionLagMs), MaxLagMs: c.Int(config.MaxCompactionLagMs),
 		}
 	}
 	return p
+}
+
+var codecs = map[string]*batch.Codec{
+	"uncompressed": new(batch.None), "gzip": new(batch.Gzip), "snappy": new(batch.Snappy), "lz4": new(batch.LZ4), "zstd": new(batch.Zstd),
+}
+
+// rules is what a topic's configs ask of a batch that arrives now.
+func rules(c config.View) batch.Rules {
+	codec, _ := c.Lookup(config.CompressionType)
+	r, now := batch.Rules{Keyed: c.Compacts(), Codec: codecs[codec]}, time.Now().UnixMilli()
+	if kind, _ := c.Lookup(config.TimestampType); kind == "LogAppendTime" {
+		r.AppendTime = now
+	} else {
+		r.Earliest, r.Latest = now-c.Int(config.TimestampBeforeMs), now+min(c.Int(config.TimestampAfterMs), math.MaxInt64-now)
+	}
+	return r
 }

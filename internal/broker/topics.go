@@ -17,6 +17,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -78,7 +79,7 @@ func (b *Broker) AutoCreateTopic(ctx context.Context, who Principal, name string
 	return b.topicOrCreate(ctx, who, name, b.config.DefaultPartitions, nil)
 }
 
-func (b *Broker) topicOrCreate(ctx context.Context, who Principal, name string, partitions int, configs topic.Configs) (*Topic, error) {
+func (b *Broker) topicOrCreate(ctx context.Context, who Principal, name string, partitions int, configs config.Values) (*Topic, error) {
 	t, err := b.Topic(ctx, who, name)
 	if errors.Is(err, ErrNoTopic) {
 		t, err = b.CreateTopic(ctx, who, KafkaSpec(name, partitions, configs))
@@ -90,7 +91,7 @@ func (b *Broker) topicOrCreate(ctx context.Context, who Principal, name string, 
 }
 
 // KafkaSpec describes a topic that a Kafka client creates.
-func KafkaSpec(name string, partitions int, configs topic.Configs) topic.Spec {
+func KafkaSpec(name string, partitions int, configs config.Values) topic.Spec {
 	return topic.Spec{
 		Name: name, Path: "/" + name, Origin: topic.OriginKafka,
 		Partitions: partitions, ContentType: topic.DefaultContentType, Configs: configs,
@@ -102,8 +103,8 @@ func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
-	if _, set := spec.Configs[topic.RetentionMs]; !set && b.config.DefaultRetention > 0 {
-		configs := topic.Configs{topic.RetentionMs: strconv.FormatInt(b.config.DefaultRetention.Milliseconds(), 10)}
+	if _, set := spec.Configs[config.RetentionMs]; !set && b.config.DefaultRetention > 0 {
+		configs := config.Values{config.RetentionMs: strconv.FormatInt(b.config.DefaultRetention.Milliseconds(), 10)}
 		maps.Copy(configs, spec.Configs)
 		spec.Configs = configs
 	}
@@ -125,20 +126,22 @@ func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec
 }
 
 // AlterTopic lets alter change the topic's configs, and raise its number of partitions.
-func (b *Broker) AlterTopic(ctx context.Context, _ Principal, t *Topic, alter func(*topic.Spec)) (*Topic, error) {
-	if t.Internal() {
-		return nil, ErrInternalTopic
-	}
-	defer b.forget(t)
+// With dryRun it only checks the outcome. Alter must not change the configs in place.
+func (b *Broker) AlterTopic(ctx context.Context, _ Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
 	var refusal error
-	altered, err := b.config.Catalog.AlterTopic(context.WithoutCancel(ctx), t.ID, func(spec *topic.Spec) error {
+	checked := func(spec *topic.Spec) error {
 		had := spec.Partitions
-		alter(spec)
-		if refusal = spec.Check(); spec.Partitions < had {
+		if refusal = alter(spec); refusal == nil && spec.Partitions < had {
 			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, had)
 		}
+		refusal = cmp.Or(refusal, spec.Check())
 		return refusal
-	})
+	}
+	if dryRun {
+		return t, checked(new(t.Spec))
+	}
+	defer b.forget(t)
+	altered, err := b.config.Catalog.AlterTopic(context.WithoutCancel(ctx), t.ID, checked)
 	return altered, cmp.Or(refusal, catalogError(err))
 }
 
@@ -162,7 +165,8 @@ func (b *Broker) forget(t *Topic) {
 	b.changes.Add(1)
 }
 
-// Changes rises after a topic is created, altered or deleted. What is looked up after
+// Changes rises after a topic is created, altered or deleted, or any configs are.
+// What is looked up after
 // a call stays true for as long as it returns the same.
 func (b *Broker) Changes() int64 { return b.changes.Load() }
 

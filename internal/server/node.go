@@ -63,6 +63,7 @@ func (n *node) open(ctx context.Context, config Config, doing func(step string))
 	n.broker, err = broker.New(ctx, broker.Config{
 		Engine: n.engine, Catalog: n.db.Topics(), NodeID: config.NodeID,
 		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
+		Flags: config.asKafkaConfigs(),
 	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)

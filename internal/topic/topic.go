@@ -3,6 +3,8 @@ package topic
 import (
 	"errors"
 	"fmt"
+
+	"github.com/pico/pico/internal/config"
 )
 
 // MaxPartitions bounds the partitions of one topic.
@@ -36,7 +38,7 @@ type Spec struct {
 	Origin      Origin
 	Partitions  int
 	ContentType string
-	Configs     Configs
+	Configs     config.Values
 	Expiry      Expiry
 }
 
@@ -53,7 +55,7 @@ func (s Spec) Check() error {
 	if s.Partitions < 1 || s.Partitions > MaxPartitions {
 		return fmt.Errorf("%w: %d is not from 1 to %d", ErrInvalidPartitions, s.Partitions, MaxPartitions)
 	}
-	return s.Configs.Check()
+	return config.CheckTopic(s.Configs)
 }
 
 // Internal reports whether the topic is Pico's own, which clients can only read.

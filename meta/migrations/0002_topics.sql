@@ -22,3 +22,11 @@ CREATE UNIQUE INDEX streams_by_topic ON streams (topic, partition_index);
 
 -- Producer ids start at 2^48, clear of any that came from Kafka.
 INSERT INTO counters (name, last) VALUES ('producer', 281474976710655);
+
+-- The Kafka configs that the cluster, a node or a group overrides, as a JSON object.
+CREATE TABLE configs (
+    kind    TEXT  NOT NULL CHECK (kind IN ('cluster', 'node', 'group')),
+    name    BYTEA NOT NULL,
+    configs TEXT  NOT NULL,
+    PRIMARY KEY (kind, name)
+) /* clustered */;

@@ -12,7 +12,7 @@ import (
 //
 //	version, closed (0 or 1), order, number of producers
 //	each producer, by id:  id, epoch, last seen, number of batches
-//	each batch:            first sequence, last sequence, offset, number of offsets
+//	each batch:            first sequence, last sequence, offset, number of offsets, largest timestamp less last seen
 //	number of writers
 //	each writer, by name:  name, last seen, epoch, sequence, offset, number of offsets
 //
@@ -38,7 +38,7 @@ func (s *State) Encode() []byte {
 		p := s.producers[id]
 		out.put(id, int64(p.epoch), p.lastSeen, int64(len(p.recent)))
 		for _, w := range p.recent {
-			out.put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset)
+			out.put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset, w.MaxTimestamp-p.lastSeen)
 		}
 	}
 	out.put(int64(len(s.writers)))
@@ -126,6 +126,7 @@ func (d *decoder) producer() *producer {
 	for ; batches > 0 && !d.broken; batches-- {
 		w := Written{firstSequence: int32(d.next()), lastSequence: int32(d.next()), Offset: d.next()}
 		w.Next = w.Offset + d.next()
+		w.MaxTimestamp = p.lastSeen + d.next()
 		p.recent = append(p.recent, w)
 	}
 	return p

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/pico/pico/internal/batch"
@@ -51,7 +52,7 @@ type producer struct {
 // Written is a batch that a producer has appended, from Offset up to Next.
 type Written struct {
 	firstSequence, lastSequence int32
-	Offset, Next                int64
+	Offset, Next, MaxTimestamp  int64
 }
 
 // Check decides whether b may be appended next. If it has been already, it
@@ -73,7 +74,7 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 	default:
 		for _, w := range p.recent {
 			if w.firstSequence == sequence && w.lastSequence == b.LastSequence() {
-				return &Written{Offset: w.Offset, Next: w.Next}, nil
+				return new(w), nil
 			}
 		}
 		expected = (p.recent[len(p.recent)-1].lastSequence + 1) & math.MaxInt32
@@ -125,7 +126,25 @@ func (s *State) remember(b batch.Batch, now int64) {
 		p.recent = append(p.recent[:0], p.recent[1:]...)
 	}
 	p.lastSeen = now
-	p.recent = append(p.recent, Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset()})
+	p.recent = append(p.recent, Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset(), b.MaxTimestamp()})
+}
+
+// Producer is the last batch of one.
+type Producer struct {
+	ID            int64
+	Epoch         int16
+	LastSequence  int32
+	LastTimestamp int64
+}
+
+// Producers lists them by id.
+func (s *State) Producers() (all []Producer) {
+	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
+		p := s.producers[id]
+		last := p.recent[len(p.recent)-1]
+		all = append(all, Producer{id, p.epoch, last.lastSequence, last.MaxTimestamp})
+	}
+	return all
 }
 
 // Expire forgets the producers and writers that have been silent too long at now.

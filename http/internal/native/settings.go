@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -31,9 +32,9 @@ func kafkaName(stream streams.Stream) *string {
 }
 
 // setting is nil unless the topic sets the config.
-func setting(stream streams.Stream, config string) *int64 {
-	if value, set := stream.Configs.Int(config); set {
-		return &value
+func setting(stream streams.Stream, name string) *int64 {
+	if _, set := stream.Configs[name]; set {
+		return new(config.OfTopic(stream.Configs, nil).Int(name))
 	}
 	return nil
 }
@@ -49,7 +50,7 @@ func (h handler) showSettings(w http.ResponseWriter, r request) error {
 func sendSettings(w http.ResponseWriter, stream streams.Stream) {
 	streams.SendJSON(w, http.StatusOK, settingsBody{
 		KafkaTopic: kafkaName(stream), Partitions: stream.Partitions,
-		RetentionMs: setting(stream, topic.RetentionMs), RetentionBytes: setting(stream, topic.RetentionBytes),
+		RetentionMs: setting(stream, config.RetentionMs), RetentionBytes: setting(stream, config.RetentionBytes),
 	})
 }
 
@@ -98,7 +99,7 @@ func parseEdits(body []byte, stream streams.Stream) (edits []func(*topic.Spec), 
 }
 
 func parseEdit(name string, value json.RawMessage, stream streams.Stream) (func(*topic.Spec), error) {
-	config := topic.RetentionBytes
+	limited := config.RetentionBytes
 	switch strings.ToLower(name) {
 	case "kafkatopic":
 		// It is taken as it stands, so that what GET gave can be sent back.
@@ -111,14 +112,14 @@ func parseEdit(name string, value json.RawMessage, stream streams.Stream) (func(
 		count, err := streams.ParseNumber(name, string(value), 1, topic.MaxPartitions)
 		return func(spec *topic.Spec) { spec.Partitions = int(count) }, err
 	case "retentionms":
-		config = topic.RetentionMs
+		limited = config.RetentionMs
 	case "retentionbytes":
 	default:
 		return nil, streams.BadRequest("there is no setting %.100q; there are partitions, retentionMs and retentionBytes", name)
 	}
 	if string(value) == "null" {
-		return func(spec *topic.Spec) { delete(spec.Configs, config) }, nil
+		return func(spec *topic.Spec) { delete(spec.Configs, limited) }, nil
 	}
 	limit, err := streams.ParseNumber(name, string(value), -1, math.MaxInt64)
-	return func(spec *topic.Spec) { spec.Configs[config] = strconv.FormatInt(limit, 10) }, err
+	return func(spec *topic.Spec) { spec.Configs[limited] = strconv.FormatInt(limit, 10) }, err
 }

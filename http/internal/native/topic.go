@@ -8,11 +8,12 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
 // retentionHeaders has the config that each sets.
-var retentionHeaders = map[string]string{headerRetentionMs: topic.RetentionMs, headerRetentionBytes: topic.RetentionBytes}
+var retentionHeaders = map[string]string{headerRetentionMs: config.RetentionMs, headerRetentionBytes: config.RetentionBytes}
 
 func (h handler) create(w http.ResponseWriter, r request) error {
 	settings, err := settingsOf(r)
@@ -40,7 +41,7 @@ func (h handler) create(w http.ResponseWriter, r request) error {
 }
 
 func settingsOf(r request) (streams.Settings, error) {
-	s := streams.Settings{ContentType: r.Header.Get("Content-Type"), Partitions: 1, Configs: topic.Configs{}}
+	s := streams.Settings{ContentType: r.Header.Get("Content-Type"), Partitions: 1, Configs: config.Values{}}
 	partitions, err := r.headerNumber(headerPartitions, 1, topic.MaxPartitions)
 	if err != nil {
 		return s, err

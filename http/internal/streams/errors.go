@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -68,7 +69,7 @@ var errorTable = []struct {
 	{ErrBadRequest, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidName, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidPartitions, http.StatusBadRequest, "bad_request"},
-	{topic.ErrInvalidConfig, http.StatusBadRequest, "bad_request"},
+	{config.ErrInvalid, http.StatusBadRequest, "bad_request"},
 	{engine.ErrOutOfRange, http.StatusBadRequest, "bad_request"},
 	{batch.ErrInvalid, http.StatusBadRequest, "bad_request"},
 	{engine.ErrInvalid, http.StatusBadRequest, "bad_request"},

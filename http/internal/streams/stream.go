@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -45,7 +46,7 @@ type Settings struct {
 	ContentType string
 	Partitions  int
 	// Configs must hold for a topic that exists. It may have others.
-	Configs topic.Configs
+	Configs config.Values
 	Expiry  topic.Expiry
 	// Closed must hold for a topic that exists. Closing a new one is up to the caller.
 	Closed bool
@@ -83,7 +84,7 @@ func (s *Service) Create(ctx context.Context, who broker.Principal, path string,
 
 func (s Stream) compare(ctx context.Context, want Settings) error {
 	for name, value := range want.Configs {
-		if has, _ := s.Configs.Value(name); has != value {
+		if has := s.service.config.Broker.TopicConfigs(s.Configs).Text(name); has != value {
 			return fmt.Errorf("%w: its %s is %s", ErrConflict, name, has)
 		}
 	}
@@ -122,7 +123,16 @@ func MediaType(contentType string) string {
 
 // Alter is [broker.Broker.AlterTopic].
 func (s Stream) Alter(ctx context.Context, alter func(*topic.Spec)) (_ Stream, err error) {
-	s.Topic, err = s.service.config.Broker.AlterTopic(ctx, s.who, s.Topic, alter)
+	if s.Internal() {
+		return s, broker.ErrInternalTopic
+	}
+	s.Topic, err = s.service.config.Broker.AlterTopic(ctx, s.who, s.Topic, false, func(spec *topic.Spec) error {
+		if spec.Configs == nil {
+			spec.Configs = config.Values{}
+		}
+		alter(spec)
+		return nil
+	})
 	return s, err
 }
 

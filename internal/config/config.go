@@ -1,0 +1,141 @@
+// Package config has Kafka's settings for topics, brokers and groups: a table of each,
+// with their types, defaults and limits, and where a value comes from.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// maxValueBytes keeps a stored value encodable in every version of the protocol.
+const maxValueBytes = 32<<10 - 1
+
+// ErrInvalid means that a config is unknown, or cannot have its value.
+var ErrInvalid = errors.New("invalid config")
+
+// Values is the settings that something overrides, under Kafka's names, as they were given.
+type Values map[string]string
+
+// Source is where a value comes from, numbered as Kafka's protocol numbers it.
+type Source int8
+
+// The sources.
+const (
+	FromTopic   Source = 1
+	FromNode    Source = 2
+	FromCluster Source = 3
+	FromFlag    Source = 4
+	FromDefault Source = 5
+	FromGroup   Source = 8
+)
+
+// A Setting is one row of a table.
+type Setting struct {
+	Default string
+	Kind
+	// Broker is the broker's setting from which a topic's or a group's takes its default.
+	Broker string
+	// Fixed is set on a broker's setting that only a flag can change, if anything.
+	Fixed bool
+}
+
+// A Table has settings by their names.
+type Table map[string]Setting
+
+// Names lists them in order.
+func (t Table) Names() []string { return slices.Sorted(maps.Keys(t)) }
+
+// Check returns the first of the values, in name order, that Kafka would refuse.
+func (t Table) Check(values Values) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		setting, known := t[name]
+		switch {
+		case !known:
+			return fmt.Errorf("%w: unknown name %.100q", ErrInvalid, name)
+		case setting.Fixed:
+			return fmt.Errorf("%w: %s cannot be changed while Pico runs", ErrInvalid, name)
+		case len(values[name]) > maxValueBytes:
+			return fmt.Errorf("%w: %s is longer than %d bytes", ErrInvalid, name, maxValueBytes)
+		}
+		if _, err := setting.parse(strings.TrimSpace(values[name])); err != nil {
+			return fmt.Errorf("%w: %s=%.100q: %w", ErrInvalid, name, values[name], err)
+		}
+	}
+	return nil
+}
+
+// A Layer is the values from one source.
+type Layer struct {
+	Source Source
+	Values Values
+}
+
+// A View is the settings of one topic, broker or group, whose values have been checked.
+type View struct {
+	Table Table
+	Own   Layer
+	// Brokers has the brokers' values, strongest first.
+	Brokers []Layer
+}
+
+// A Synonym is a value that a setting has, or would have without the stronger ones.
+type Synonym struct {
+	Name, Value string
+	Source      Source
+}
+
+// Lookup returns a setting's value as it was given, and where from.
+func (v View) Lookup(name string) (string, Source) {
+	if value, set := v.Own.Values[name]; set {
+		return strings.TrimSpace(value), v.Own.Source
+	}
+	setting := v.Table[name]
+	for _, layer := range v.Brokers {
+		if value, set := layer.Values[setting.Broker]; set {
+			return strings.TrimSpace(value), layer.Source
+		}
+	}
+	return setting.Default, FromDefault
+}
+
+// Text is a setting's value as Kafka shows it.
+func (v View) Text(name string) string {
+	value, _ := v.Lookup(name)
+	shown, _ := v.Table[name].parse(value)
+	return shown
+}
+
+// Int is the value of a setting that is a whole number.
+func (v View) Int(name string) int64 {
+	text, _ := v.Lookup(name)
+	value, _ := strconv.ParseInt(text, 10, 64)
+	return value
+}
+
+// Float is the value of a setting that is a number.
+func (v View) Float(name string) float64 {
+	text, _ := v.Lookup(name)
+	value, _ := strconv.ParseFloat(text, 64)
+	return value
+}
+
+// Synonyms lists a setting's values, strongest first.
+func (v View) Synonyms(name string) (synonyms []Synonym) {
+	if value, set := v.Own.Values[name]; set {
+		synonyms = append(synonyms, Synonym{name, value, v.Own.Source})
+	}
+	setting := v.Table[name]
+	for _, layer := range v.Brokers {
+		if value, set := layer.Values[setting.Broker]; set {
+			synonyms = append(synonyms, Synonym{setting.Broker, value, layer.Source})
+		}
+	}
+	if setting.Broker != "" && !unsetByDefault[setting.Broker] {
+		synonyms = append(synonyms, Synonym{setting.Broker, setting.Default, FromDefault})
+	}
+	return synonyms
+}

@@ -1,0 +1,130 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Type is that of a setting's values, numbered as Kafka's protocol numbers it.
+type Type int8
+
+const (
+	booleanType Type = 1
+	stringType  Type = 2
+	intType     Type = 3
+	longType    Type = 5
+	doubleType  Type = 6
+	listType    Type = 7
+)
+
+// Kind is the values that a setting can have.
+type Kind struct {
+	Type Type
+	// parse returns a value as Kafka shows it, or says what it must be.
+	parse func(value string) (shown string, _ error)
+}
+
+const (
+	maxInt  = math.MaxInt32
+	maxLong = math.MaxInt64
+	forever = "9223372036854775807"
+)
+
+var (
+	text    = Kind{stringType, func(value string) (string, error) { return value, nil }}
+	boolean = Kind{booleanType, func(value string) (string, error) { return oneOf("true", "false").parse(strings.ToLower(value)) }}
+	anyList = listWhere(func([]string) error { return nil })
+	ratio   = number(0, 1)
+)
+
+func intFrom(least int64) Kind { return whole(intType, least, maxInt) }
+
+func longFrom(least int64) Kind { return whole(longType, least, maxLong) }
+
+func whole(t Type, least, most int64) Kind {
+	return Kind{t, func(value string) (string, error) {
+		n, err := strconv.ParseInt(value, 10, 64)
+		if err != nil || n < least || n > most {
+			return "", fmt.Errorf("it must be a whole number from %d to %d", least, most)
+		}
+		return strconv.FormatInt(n, 10), nil
+	}}
+}
+
+func (k Kind) except(refused string) Kind {
+	return Kind{k.Type, func(value string) (string, error) {
+		shown, err := k.parse(value)
+		if shown == refused {
+			return "", fmt.Errorf("it cannot be %s", refused)
+		}
+		return shown, err
+	}}
+}
+
+func number(least, most float64) Kind {
+	return Kind{doubleType, func(value string) (string, error) {
+		n, err := strconv.ParseFloat(value, 64)
+		if err != nil || math.IsNaN(n) || n < least || n > most {
+			return "", fmt.Errorf("it must be a number from %g to %g", least, most)
+		}
+		shown := strings.Replace(strconv.FormatFloat(n, 'G', -1, 64), "E+", "E", 1)
+		if !strings.ContainsAny(shown, ".E") {
+			shown += ".0"
+		}
+		return shown, nil
+	}}
+}
+
+func oneOf(choices ...string) Kind {
+	return Kind{stringType, func(value string) (string, error) {
+		if !slices.Contains(choices, value) {
+			return "", fmt.Errorf("it must be one of %s", strings.Join(choices, ", "))
+		}
+		return value, nil
+	}}
+}
+
+func matching(pattern, description string) Kind {
+	form := regexp.MustCompile("^(" + pattern + ")$")
+	return Kind{stringType, func(value string) (string, error) {
+		if !form.MatchString(value) {
+			return "", errors.New("it must be " + description)
+		}
+		return value, nil
+	}}
+}
+
+func listOf(item Kind) Kind {
+	return listWhere(func(items []string) (err error) {
+		for i := 0; i < len(items) && err == nil; i++ {
+			_, err = item.parse(items[i])
+		}
+		return err
+	})
+}
+
+func listWhere(check func(items []string) error) Kind {
+	return Kind{listType, func(value string) (string, error) {
+		items := itemsOf(value)
+		return strings.Join(items, ","), check(items)
+	}}
+}
+
+// itemsOf has each item of a list once.
+func itemsOf(list string) (items []string) {
+	if strings.TrimSpace(list) == "" {
+		return nil
+	}
+	seen := map[string]bool{}
+	for item := range strings.SplitSeq(list, ",") {
+		if item = strings.TrimSpace(item); !seen[item] {
+			items, seen[item] = append(items, item), true
+		}
+	}
+	return items
+}

@@ -1,0 +1,157 @@
+package kafka
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/topic"
+)
+
+// describedConfigBytes is about what a config takes in a response, besides its values.
+const describedConfigBytes = 256
+
+var (
+	errResourceType = &refusal{kerr.InvalidRequest, "only topics, brokers and groups have configs"}
+	errOtherBroker  = &refusal{kerr.InvalidRequest, "a broker is named by this node's id, or by the empty name for all"}
+	errGroupName    = &refusal{kerr.InvalidRequest, "a group needs a name of 1 to 1024 bytes"}
+)
+
+// A resource is whatever has configs.
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+// scopeOf is for any resource but a topic.
+func (c *conn) scopeOf(r resource) (broker.Scope, error) {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeGroupConfig:
+		if r.name == "" || len(r.name) > group.MaxIDBytes {
+			return broker.Scope{}, errGroupName
+		}
+		return broker.Scope{Source: config.FromGroup, Name: r.name}, nil
+	case kmsg.ConfigResourceTypeBroker:
+		if r.name == "" {
+			return broker.Cluster(), nil
+		}
+		if id, err := strconv.Atoi(r.name); err != nil || id != int(c.broker.NodeID()) {
+			return broker.Scope{}, errOtherBroker
+		}
+		return c.broker.Node(), nil
+	default:
+		return broker.Scope{}, errResourceType
+	}
+}
+
+// describeConfigs answers a resource each time that it is named. From v3 a config has a type.
+func (c *conn) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	response := kmsg.NewPtrDescribeConfigsResponse()
+	for _, asked := range req.Resources {
+		view, names, err := c.configsOf(ctx, resource{asked.ResourceType, asked.ResourceName})
+		result := kmsg.DescribeConfigsResponseResource{
+			ResourceType: asked.ResourceType, ResourceName: asked.ResourceName,
+			ErrorCode: c.errorCode(kmsg.DescribeConfigs, err), ErrorMessage: errorMessage(err),
+		}
+		for _, name := range names {
+			if err != nil || len(asked.ConfigNames) > 0 && !slices.Contains(asked.ConfigNames, name) {
+				continue
+			}
+			described := describeConfig(view, name, req.IncludeSynonyms)
+			if result.Configs = append(result.Configs, described); !c.reserve(describedConfigBytes + 2*len(*described.Value)) {
+				return nil
+			}
+		}
+		response.Resources = append(response.Resources, result)
+	}
+	return response
+}
+
+// configsOf also names those to show: for all brokers together, only the ones that are set.
+func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, names []string, err error) {
+	if r.kind == kmsg.ConfigResourceTypeTopic {
+		if err := topic.CheckKafkaName(r.name); err != nil {
+			return view, nil, err
+		}
+		t := c.findTopic(ctx, topicRef{name: r.name})
+		if t.err != nil {
+			return view, nil, t.err
+		}
+		return c.broker.TopicConfigs(t.Configs), config.Topics.Names(), nil
+	}
+	scope, err := c.scopeOf(r)
+	if err == nil {
+		view, err = c.broker.Configs(ctx, c.principal, scope)
+	}
+	return view, slices.DeleteFunc(view.Table.Names(), func(name string) bool {
+		_, set := view.Own.Values[name]
+		return !set && scope == broker.Cluster()
+	}), err
+}
+
+func describeConfig(view config.View, name string, withSynonyms bool) kmsg.DescribeConfigsResponseResourceConfig {
+	_, source := view.Lookup(name)
+	described := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: name, Value: new(view.Text(name)), Source: kmsg.ConfigSource(source),
+		ReadOnly: view.Table[name].Fixed, ConfigType: kmsg.ConfigType(view.Table[name].Type),
+	}
+	if withSynonyms {
+		for _, s := range view.Synonyms(name) {
+			described.ConfigSynonyms = append(described.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
+				Name: s.Name, Value: &s.Value, Source: kmsg.ConfigSource(s.Source),
+			})
+		}
+	}
+	return described
+}
+
+// listConfigResources lists only subscriptions to client metrics in v0, and there are none.
+func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	kinds := slices.Compact(slices.Sorted(slices.Values(req.ResourceTypes)))
+	if req.Version > 0 && len(kinds) == 0 {
+		kinds = []int8{int8(kmsg.ConfigResourceTypeTopic), int8(kmsg.ConfigResourceTypeBroker), int8(kmsg.ConfigResourceTypeGroupConfig)}
+	}
+	response := kmsg.NewPtrListConfigResourcesResponse()
+	for _, kind := range kinds {
+		names, err := c.resourcesOf(ctx, kmsg.ConfigResourceType(kind))
+		if err != nil {
+			return &kmsg.ListConfigResourcesResponse{ErrorCode: c.errorCode(kmsg.ListConfigResources, err)}
+		}
+		for _, name := range names {
+			if !c.reserve(len(name)) {
+				return nil
+			}
+			response.ConfigResources = append(response.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: kind})
+		}
+	}
+	return response
+}
+
+func (c *conn) resourcesOf(ctx context.Context, kind kmsg.ConfigResourceType) (names []string, _ error) {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
+		topics, err := c.broker.KafkaTopics(ctx, c.principal)
+		for _, t := range topics {
+			names = append(names, t.Name)
+		}
+		return names, err
+	case kmsg.ConfigResourceTypeBroker:
+		return []string{c.broker.Node().Name}, nil
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return c.broker.ConfiguredGroups(ctx, c.principal)
+	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+		return nil, nil
+	default:
+		return nil, &refusal{kerr.UnsupportedVersion, errResourceType.message}
+	}
+}

@@ -1,0 +1,115 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/config"
+	"github.com/pico/pico/internal/topic"
+)
+
+var (
+	errDuplicateResource = &refusal{kerr.InvalidRequest, "the request names this resource more than once"}
+	errDuplicateConfig   = &refusal{kerr.InvalidRequest, "the request names a config more than once"}
+	errNullConfig        = &refusal{kerr.InvalidRequest, "a config's value cannot be null"}
+	errOperation         = &refusal{kerr.InvalidRequest, "unknown operation on a config"}
+)
+
+// alterConfigs replaces all that each resource overrides. Its versions differ only in their encoding.
+func (c *conn) alterConfigs(ctx context.Context, req *kmsg.AlterConfigsRequest) kmsg.Response {
+	resources := make([]kmsg.IncrementalAlterConfigsRequestResource, len(req.Resources))
+	for i, asked := range req.Resources {
+		resources[i].ResourceType, resources[i].ResourceName = asked.ResourceType, asked.ResourceName
+		for _, set := range asked.Configs {
+			resources[i].Configs = append(resources[i].Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: set.Name, Value: set.Value})
+		}
+	}
+	response := kmsg.NewPtrAlterConfigsResponse()
+	for _, result := range c.alterResources(ctx, resources, alteration{replace: true, dryRun: req.ValidateOnly}) {
+		response.Resources = append(response.Resources, kmsg.AlterConfigsResponseResource(result))
+	}
+	return response
+}
+
+// incrementalAlterConfigs edits single configs. Its versions differ only in their encoding.
+func (c *conn) incrementalAlterConfigs(ctx context.Context, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+	return &kmsg.IncrementalAlterConfigsResponse{Resources: c.alterResources(ctx, req.Resources, alteration{dryRun: req.ValidateOnly})}
+}
+
+// An alteration is what happens to a resource: whole, or not at all.
+type alteration struct {
+	edits           []config.Edit
+	replace, dryRun bool
+}
+
+func (a alteration) apply(table config.Table, values config.Values) (config.Values, error) {
+	if a.replace {
+		values = nil
+	}
+	return table.Edit(values, a.edits)
+}
+
+func (c *conn) alterResources(
+	ctx context.Context, resources []kmsg.IncrementalAlterConfigsRequestResource, a alteration,
+) (results []kmsg.IncrementalAlterConfigsResponseResource) {
+	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
+	defer cancel()
+	mentions := map[resource]int{}
+	for _, asked := range resources {
+		mentions[resource{asked.ResourceType, asked.ResourceName}]++
+	}
+	for _, asked := range resources {
+		r := resource{asked.ResourceType, asked.ResourceName}
+		var err error
+		if a.edits, err = editsOf(asked.Configs); mentions[r] > 1 {
+			err = errDuplicateResource
+		} else if err == nil {
+			err = c.alterResource(ctx, r, a)
+		}
+		results = append(results, kmsg.IncrementalAlterConfigsResponseResource{
+			ResourceType: r.kind, ResourceName: r.name, ErrorCode: c.errorCode(kmsg.AlterConfigs, err), ErrorMessage: errorMessage(err),
+		})
+	}
+	return results
+}
+
+func editsOf(configs []kmsg.IncrementalAlterConfigsRequestResourceConfig) (edits []config.Edit, _ error) {
+	named := map[string]bool{}
+	for _, asked := range configs {
+		operation := config.Operation(asked.Op)
+		switch {
+		case named[asked.Name]:
+			return nil, errDuplicateConfig
+		case operation < config.Set || operation > config.Subtract:
+			return nil, errOperation
+		case asked.Value == nil && operation != config.Delete:
+			return nil, errNullConfig
+		}
+		named[asked.Name] = true
+		edits = append(edits, config.Edit{Name: asked.Name, Value: emptyIfNull(asked.Value), Operation: operation})
+	}
+	return edits, nil
+}
+
+func (c *conn) alterResource(ctx context.Context, r resource, a alteration) error {
+	if r.kind != kmsg.ConfigResourceTypeTopic {
+		scope, err := c.scopeOf(r)
+		if err != nil {
+			return err
+		}
+		return c.broker.AlterConfigs(ctx, c.principal, scope, a.dryRun, func(values config.Values) (config.Values, error) {
+			return a.apply(scope.Table(), values)
+		})
+	}
+	t := c.findTopic(ctx, topicRef{name: r.name})
+	if t.err != nil {
+		return t.err
+	}
+	_, err := c.broker.AlterTopic(ctx, c.principal, t.Topic, a.dryRun, func(spec *topic.Spec) (err error) {
+		spec.Configs, err = a.apply(config.Topics, spec.Configs)
+		return err
+	})
+	return err
+}

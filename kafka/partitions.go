@@ -1,0 +1,103 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/topic"
+)
+
+var (
+	errNewAssignment = &refusal{kerr.InvalidReplicaAssignment, "an assignment must give replicas to each new partition"}
+	errNoElection    = &refusal{kerr.ElectionNotNeeded, "the partition's leader is its only replica"}
+	errElectionType  = &refusal{kerr.InvalidRequest, "an election is preferred or unclean"}
+)
+
+// createPartitions answers each name once. Its versions differ only in their encoding.
+func (c *conn) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), storePatience))
+	defer cancel()
+	mentions := map[string]int{}
+	for _, asked := range req.Topics {
+		mentions[asked.Topic]++
+	}
+	response := kmsg.NewPtrCreatePartitionsResponse()
+	for _, asked := range req.Topics {
+		var err error = errDuplicateTopic
+		switch mentions[asked.Topic] {
+		case 0:
+			continue
+		case 1:
+			err = c.growTopic(ctx, asked, req.ValidateOnly)
+		}
+		delete(mentions, asked.Topic)
+		response.Topics = append(response.Topics, kmsg.CreatePartitionsResponseTopic{
+			Topic: asked.Topic, ErrorCode: c.errorCode(kmsg.CreatePartitions, err), ErrorMessage: errorMessage(err),
+		})
+	}
+	return response
+}
+
+func (c *conn) growTopic(ctx context.Context, asked kmsg.CreatePartitionsRequestTopic, dryRun bool) error {
+	t := c.findTopic(ctx, topicRef{name: asked.Topic})
+	if t.err != nil {
+		return t.err
+	}
+	unassigned := func(a kmsg.CreatePartitionsRequestTopicAssignment) bool { return len(a.Replicas) == 0 }
+	_, err := c.broker.AlterTopic(ctx, c.principal, t.Topic, dryRun, func(spec *topic.Spec) error {
+		switch added := int(asked.Count) - spec.Partitions; {
+		case added <= 0:
+			return fmt.Errorf("%w: the topic has %d already", topic.ErrInvalidPartitions, spec.Partitions)
+		case asked.Assignment != nil && (len(asked.Assignment) != added || slices.ContainsFunc(asked.Assignment, unassigned)):
+			return errNewAssignment
+		}
+		spec.Partitions = int(asked.Count)
+		return nil
+	})
+	return err
+}
+
+// electLeaders finds no election needed, as a partition has one replica. For null topics
+// Kafka lists each topic with those of its partitions that needed one. v1 adds unclean elections.
+func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	const uncleanElection = 1
+	response := kmsg.NewPtrElectLeadersResponse()
+	if req.ElectionType != 0 && req.ElectionType != uncleanElection {
+		response.ErrorCode = errElectionType.code.Code
+	} else if req.Topics == nil {
+		names, err := c.resourcesOf(ctx, kmsg.ConfigResourceTypeTopic)
+		for _, name := range names {
+			if response.Topics = append(response.Topics, kmsg.ElectLeadersResponseTopic{Topic: name}); !c.reserve(len(name)) {
+				return nil
+			}
+		}
+		response.ErrorCode = c.errorCode(kmsg.ElectLeaders, err)
+	}
+	for _, asked := range req.Topics {
+		t, result := c.findTopic(ctx, topicRef{name: asked.Topic}), kmsg.ElectLeadersResponseTopic{Topic: asked.Topic}
+		for _, index := range asked.Partitions {
+			_, err := c.partition(t, index)
+			if response.ErrorCode != 0 {
+				err = errElectionType
+			} else if err == nil {
+				err = errNoElection
+			}
+			result.Partitions = append(result.Partitions, kmsg.ElectLeadersResponseTopicPartition{
+				Partition: index, ErrorCode: c.errorCode(kmsg.ElectLeaders, err), ErrorMessage: errorMessage(err),
+			})
+		}
+		response.Topics = append(response.Topics, result)
+	}
+	return response
+}
+
+// listPartitionReassignments lists none: a partition's data never moves.
+func (*conn) listPartitionReassignments(context.Context, *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
+	return kmsg.NewPtrListPartitionReassignmentsResponse()
+}

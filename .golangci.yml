@@ -232,6 +232,7 @@ linters:
             - ${config-path}/engine/internal/object/**
             - ${config-path}/engine/internal/state/**
             - ${config-path}/internal/batch/**
+            - ${config-path}/internal/config/**
             - ${config-path}/internal/group/classic/**
             - ${config-path}/internal/group/consumer/**
             - ${config-path}/internal/lines/**

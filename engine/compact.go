@@ -194,10 +194,10 @@ func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
 		switch {
 		case r.Offset < p.stream.Start:
 			return false
-		case r.Key == nil || r.Offset >= p.Offset || !compactable(b):
+		case r.Offset >= p.Offset || !compactable(b):
 			return true
 		}
-		return p.latest[hashKey(r.Key)] <= r.Offset && (r.Value != nil || !expired || r.Offset >= p.clean)
+		return r.Key != nil && p.latest[hashKey(r.Key)] <= r.Offset && (r.Value != nil || !expired || r.Offset >= p.clean)
 	}
 	drops, tombstones := false, false
 	for r, err := range b.Records() {

@@ -55,7 +55,7 @@ func TestCompactionChangesNothingOfWhatItKeeps(t *testing.T) {
 			r.put(id, keyed(codec, "a=", "c"))
 			before := r.allRecords(id)
 			pass(3 * time.Minute)
-			if diff := cmp.Diff([]engine.Record{before[1], before[2], before[5], before[6]}, r.allRecords(id)); diff != "" {
+			if diff := cmp.Diff([]engine.Record{before[1], before[5], before[6]}, r.allRecords(id)); diff != "" {
 				r.Fatalf("%v: (-want +got)\n%s", codec, diff)
 			}
 			if page, _ := r.read(id, 0); batch.Batch(page.Batches[0]).Codec() != codec {
@@ -63,9 +63,9 @@ func TestCompactionChangesNothingOfWhatItKeeps(t *testing.T) {
 			}
 			r.restart()
 			pass(55 * time.Minute)
-			r.want(id, "1:1", "2:no key", "5:", "6:")
+			r.want(id, "1:1", "5:", "6:")
 			pass(5 * time.Minute)
-			r.want(id, "1:1", "2:no key", "5:")
+			r.want(id, "1:1", "5:")
 			r.wantSound()
 		})
 	}

@@ -21,7 +21,7 @@ type Policy struct {
 }
 
 // Compaction says when a stream's dirty records, those that no pass has seen, are
-// worth a pass. A record with no key is always kept.
+// worth a pass. As on Kafka, a pass drops any record with no key.
 type Compaction struct {
 	// TombstoneMs is how long a record with no value outlasts its first pass.
 	TombstoneMs int64 `json:"tombstone_ms"`

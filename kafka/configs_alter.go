@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,6 +15,7 @@ var (
 	errDuplicateResource = &refusal{kerr.InvalidRequest, "the request names this resource more than once"}
 	errDuplicateConfig   = &refusal{kerr.InvalidRequest, "the request names a config more than once"}
 	errNullConfig        = &refusal{kerr.InvalidRequest, "a config's value cannot be null"}
+	errNoTopicName       = &refusal{kerr.InvalidRequest, "the defaults of topics are the configs of all brokers"}
 	errOperation         = &refusal{kerr.InvalidRequest, "unknown operation on a config"}
 )
 
@@ -99,9 +101,19 @@ func (c *conn) alterResource(ctx context.Context, r resource, a alteration) erro
 		if err != nil {
 			return err
 		}
-		return c.broker.AlterConfigs(ctx, c.principal, scope, a.dryRun, func(values config.Values) (config.Values, error) {
+		err = c.broker.AlterConfigs(ctx, c.principal, scope, a.dryRun, func(values config.Values) (config.Values, error) {
 			return a.apply(scope.Table(), values)
 		})
+		if r.kind == kmsg.ConfigResourceTypeBroker && errors.Is(err, config.ErrInvalid) {
+			return &refusal{kerr.InvalidRequest, err.Error()}
+		}
+		return err
+	}
+	if r.name == "" {
+		return errNoTopicName
+	}
+	if err := topic.CheckKafkaName(r.name); err != nil {
+		return err
 	}
 	t := c.findTopic(ctx, topicRef{name: r.name})
 	if t.err != nil {

@@ -5,9 +5,12 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/pico/pico/internal/config"
 )
 
 func TestTheDocsListTheRouteTable(t *testing.T) {
@@ -23,4 +26,17 @@ func TestTheDocsListTheRouteTable(t *testing.T) {
 		want = append(want, fmt.Sprintf("| %d | %s | %d-%d | %s |", r.key, r.key.Name(), r.minVersion, r.maxVersion, size))
 	}
 	wantEqual(t, "the table of APIs", got, want)
+}
+
+func TestTheDocsNameEveryTopicConfig(t *testing.T) {
+	page, err := os.ReadFile("../docs/kafka.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, section, _ := strings.Cut(string(page), "## Configs")
+	for _, name := range config.Topics.Names() {
+		if !strings.Contains(section, "`"+name+"`") {
+			t.Errorf("the docs do not say whether %s acts", name)
+		}
+	}
 }

@@ -45,6 +45,7 @@ type fetchPart struct {
 	told        engine.StreamInfo
 
 	active, forgotten bool
+	known             bool // its topic has been found
 	woken             bool // guarded by the session's mutex
 	stopWatching      func()
 
@@ -105,7 +106,8 @@ func (f *fetcher) look(ctx context.Context, watchful bool) {
 		if i == 0 || p.topicRef != f.active[i-1].topicRef {
 			t = f.findTopic(ctx, p.topicRef)
 		}
-		if p.partition, _, p.err = f.ledPartition(t, p.index, p.leaderEpoch); watchful {
+		p.known = p.known || t.err == nil
+		if p.partition, _, p.err = f.ledPartition(t, p.index, max(p.leaderEpoch, noEpoch)); watchful {
 			f.watch(ctx, p)
 		}
 	}
@@ -202,8 +204,14 @@ func (f *fetcher) describe(p *fetchPart) (result kmsg.FetchResponseTopicPartitio
 		switch {
 		case result.ErrorCode == kerr.KafkaStorageError.Code && f.req.Version < 6:
 			result.ErrorCode = kerr.NotLeaderForPartition.Code // such clients predate that code
-		case errors.Is(p.err, engine.ErrNotFound) && f.byID:
+		case errors.Is(p.err, engine.ErrNotFound) && f.byID, errors.Is(p.err, errUnknownTopicID):
 			result.ErrorCode = kerr.UnknownTopicID.Code
+			if p.known {
+				result.ErrorCode = kerr.UnknownTopicOrPartition.Code // Kafka's session remembers the name
+			}
+		}
+		if result.ErrorCode == kerr.UnknownTopicID.Code || result.ErrorCode == kerr.UnknownTopicOrPartition.Code {
+			result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 		}
 		return result
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
 	"pgregory.net/rapid"
 
 	"github.com/pico/pico/engine"
@@ -149,12 +150,36 @@ func TestReadingATopicWithGapsReachesItsEnd(t *testing.T) {
 	})
 }
 
-func TestFetchSessionsAreDeclined(t *testing.T) {
-	c := startServer(t, setup{}).dial()
-	req := c.createTopic("orders", 2).fetchRequest(0, 0)
-	req.SessionEpoch = 0
-	response := ask[*kmsg.FetchResponse](c, req)
-	wantEqual(t, "session and partitions", []int{int(response.SessionID), len(response.Topics[0].Partitions)}, []int{0, 2})
+func TestSessionsAreDeclinedWhileThereIsNoRoom(t *testing.T) {
+	inBubble(t, setup{server: func(s *server) { s.sessionPartitions = semaphore.NewWeighted(3) }}, func(t *testing.T, s *testServer, c *client) {
+		req, other := c.createTopic("orders", 2).fetchRequest(0, 0), s.dial()
+		req.SessionEpoch = openingEpoch
+		opens := func(c *client) bool {
+			response := ask[*kmsg.FetchResponse](c, req)
+			wantEqual(t, "partitions", len(response.Topics[0].Partitions), 2)
+			return response.SessionID != 0
+		}
+		wantEqual(t, "sessions", []bool{opens(c), opens(c), opens(other)}, []bool{true, true, false})
+		c.socket.Close()
+		synctest.Wait()
+		wantEqual(t, "a session once the first has gone", opens(other), true)
+	})
+}
+
+func TestASessionTellsOnlyOfWhatHasChanged(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders := c.createTopic("orders", 1000)
+		req := orders.fetchRequest(make([]int64, 1000)...)
+		req.SessionEpoch = openingEpoch
+		req.SessionID, req.Topics = ask[*kmsg.FetchResponse](c, req).SessionID, nil
+		req.SessionEpoch, req.MinBytes, req.MaxWaitMillis = 1, 1, 3_600_000
+		c.send(req)
+		time.Sleep(9 * time.Minute) // an idle stream would have been unloaded
+		s.dial().produce(orders, batchOf("a"))
+		results := c.fetched(req)
+		wantEqual(t, "partitions", len(results), 1)
+		wantEqual(t, "values", valuesOf(t, results[0]), []string{"a"})
+	})
 }
 
 func TestFetchWithAnUnknownSessionID(t *testing.T) {
@@ -185,7 +210,7 @@ func TestALongPollEndsWithEnoughBytesOrAtItsTime(t *testing.T) {
 
 func TestALongPollEndsWhenItsTopicIsDeleted(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
-		for version, want := range map[int16]*kerr.Error{12: kerr.UnknownTopicOrPartition, 13: kerr.UnknownTopicID} {
+		for _, version := range []int16{12, 13} {
 			orders := c.createTopic("orders", 1)
 			req := orders.fetchRequest(0)
 			req.Version, req.MaxWaitMillis = version, 60_000
@@ -193,7 +218,7 @@ func TestALongPollEndsWhenItsTopicIsDeleted(t *testing.T) {
 			c.send(req)
 			synctest.Wait()
 			ask[*kmsg.DeleteTopicsResponse](s.dial(), orders.deleteRequest())
-			wantCode(t, c.fetched(req)[0].ErrorCode, want)
+			wantCode(t, c.fetched(req)[0].ErrorCode, kerr.UnknownTopicOrPartition)
 			wantEqual(t, "the wait", time.Since(began), 0)
 		}
 	})

@@ -56,7 +56,7 @@ func TestAPatternFollowsTopicsThatAppearAndGrow(t *testing.T) {
 
 		found, err := s.broker.Topic(t.Context(), broker.Anonymous(), "orders")
 		if err == nil {
-			_, err = s.broker.AlterTopic(t.Context(), broker.Anonymous(), found, func(spec *topic.Spec) { spec.Partitions = 4 })
+			_, err = s.broker.AlterTopic(t.Context(), broker.Anonymous(), found, false, func(spec *topic.Spec) error { spec.Partitions = 4; return nil })
 		}
 		if err != nil {
 			t.Fatal(err)

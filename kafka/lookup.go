@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -29,6 +30,11 @@ type topicRef struct {
 	name string
 	id   topic.ID
 	byID bool
+}
+
+type topicPartition struct {
+	topic     string
+	partition int32
 }
 
 // foundTopic is a topic, or the error for each of its partitions.
@@ -81,3 +87,19 @@ func (c *conn) ledPartition(t foundTopic, index, believedEpoch int32) (broker.Pa
 }
 
 func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
+
+// joinRepeats lists each topic of a response once, and none that has no partition.
+func joinRepeats[T, P any, K comparable](topics []T, parts func(*T) (K, *[]P)) []T {
+	joined, places := topics[:0], map[K]int{}
+	for i := range topics {
+		key, partitions := parts(&topics[i])
+		if place, seen := places[key]; seen {
+			_, earlier := parts(&joined[place])
+			*earlier = append(*earlier, *partitions...)
+		} else if len(*partitions) > 0 {
+			*partitions = slices.Clip(*partitions)
+			places[key], joined = len(joined), append(joined, topics[i])
+		}
+	}
+	return joined
+}

@@ -20,8 +20,6 @@ const (
 	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
 )
 
-var errTopicIDTooEarly = &refusal{kerr.InvalidRequest, "before Metadata v12 a topic is asked for by name"}
-
 // metadata describes the node and topics. All topics are asked for with null, or
 // in v0 with an empty list. Before v4 a client cannot decline to have a missing
 // topic created, and from v12 it can ask by id.
@@ -29,6 +27,14 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
 	response := kmsg.NewPtrMetadataResponse()
+	if req.Version < 12 && slices.ContainsFunc(req.Topics, func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || t.TopicID != topic.ID{} }) {
+		for _, asked := range req.Topics {
+			refused := kmsg.NewMetadataResponseTopic()
+			refused.ErrorCode, refused.Topic, refused.TopicID = kerr.InvalidRequest.Code, new(emptyIfNull(asked.Topic)), asked.TopicID
+			response.Topics = append(response.Topics, refused)
+		}
+		return response
+	}
 	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: c.broker.NodeID(), Host: c.advertised.host, Port: c.advertised.port}}
 	response.ClusterID = new(c.broker.ClusterID())
 	response.ControllerID = c.broker.NodeID()
@@ -61,8 +67,10 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 		} else {
 			failed := kmsg.NewMetadataResponseTopic()
 			failed.ErrorCode, failed.TopicID = c.errorCode(kmsg.Metadata, t.err), ref.id
-			if !ref.byID || req.Version < 12 {
-				failed.Topic = &ref.name
+			if !ref.byID {
+				if failed.Topic = &ref.name; req.IncludeTopicAuthorizedOperations {
+					failed.AuthorizedOperations = topicOperations
+				}
 			}
 			response.Topics = append(response.Topics, failed)
 		}
@@ -92,9 +100,6 @@ func askedTopics(req *kmsg.MetadataRequest) []topicRef {
 
 func (c *conn) findOrCreateTopic(ctx context.Context, req *kmsg.MetadataRequest, ref topicRef) foundTopic {
 	if ref.byID {
-		if req.Version < 12 {
-			return foundTopic{err: errTopicIDTooEarly}
-		}
 		return c.findTopic(ctx, ref)
 	}
 	if err := topic.CheckKafkaName(ref.name); err != nil {

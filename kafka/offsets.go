@@ -38,10 +38,6 @@ type offsetQuery struct {
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
-	type topicPartition struct {
-		topic     string
-		partition int32
-	}
 	mentions := map[topicPartition]int{}
 	for _, asked := range req.Topics {
 		for _, p := range asked.Partitions {
@@ -80,6 +76,9 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 		if q.result.ErrorCode = c.errorCode(kmsg.ListOffsets, err); err == nil {
 			q.result.Offset, q.result.Timestamp, q.result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
 		}
+	})
+	response.Topics = joinRepeats(response.Topics, func(t *kmsg.ListOffsetsResponseTopic) (string, *[]kmsg.ListOffsetsResponseTopicPartition) {
+		return t.Topic, &t.Partitions
 	})
 	return response
 }

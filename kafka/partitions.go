@@ -69,7 +69,9 @@ func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) 
 	const uncleanElection = 1
 	response := kmsg.NewPtrElectLeadersResponse()
 	if req.ElectionType != 0 && req.ElectionType != uncleanElection {
-		response.ErrorCode = errElectionType.code.Code
+		if req.Topics == nil || len(req.Topics) > 0 {
+			response.ErrorCode = errElectionType.code.Code
+		}
 	} else if req.Topics == nil {
 		names, err := c.resourcesOf(ctx, kmsg.ConfigResourceTypeTopic)
 		for _, name := range names {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -61,7 +60,9 @@ func (c *conn) produce(ctx context.Context, req *kmsg.ProduceRequest) reply {
 		// Even with acks=0 this waits, so that the next request sees the records.
 		err := c.awaitAll(ctx, response, submissions)
 		if !silent {
-			response.Topics = joinRepeats(response.Topics)
+			response.Topics = joinRepeats(response.Topics, func(t *kmsg.ProduceResponseTopic) (topicRef, *[]kmsg.ProduceResponseTopicPartition) {
+				return topicRef{name: t.Topic, id: t.TopicID}, &t.Partitions
+			})
 			return response
 		}
 		if err != nil {
@@ -149,7 +150,7 @@ func (c *conn) submit(ctx context.Context, t foundTopic, index int32, a engine.A
 
 // startBeside is the start that Kafka reports with a refusal: only once it has read the records.
 func startBeside(ctx context.Context, p broker.Partition, refusal error) int64 {
-	if _, read := errors.AsType[*batch.RecordFaults](refusal); read {
+	if errors.Is(refusal, batch.ErrInvalid) && !errors.Is(refusal, batch.ErrNotOneBatch) {
 		if info, err := p.Stat(ctx); err == nil {
 			return info.Start
 		}
@@ -194,19 +195,4 @@ func (c *conn) await(ctx context.Context, s submission, result *kmsg.ProduceResp
 		}
 	}
 	return err
-}
-
-// joinRepeats lists each topic once, and none that has no partition.
-func joinRepeats(topics []kmsg.ProduceResponseTopic) []kmsg.ProduceResponseTopic {
-	joined, places := topics[:0], map[topicRef]int{}
-	for _, t := range topics {
-		ref := topicRef{name: t.Topic, id: t.TopicID}
-		if place, seen := places[ref]; seen {
-			joined[place].Partitions = append(joined[place].Partitions, t.Partitions...)
-		} else if len(t.Partitions) > 0 {
-			t.Partitions = slices.Clip(t.Partitions)
-			places[ref], joined = len(joined), append(joined, t)
-		}
-	}
-	return joined
 }

@@ -40,7 +40,7 @@ func (c *conn) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) 
 	response := kmsg.NewPtrCreateTopicsResponse()
 	for _, asked := range req.Topics {
 		result := kmsg.NewCreateTopicsResponseTopic()
-		result.Topic = asked.Topic
+		result.Topic, result.Configs = asked.Topic, []kmsg.CreateTopicsResponseTopicConfig{}
 		var err error
 		switch {
 		case mentions[asked.Topic] == 0:
@@ -70,7 +70,9 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 	if err != nil {
 		return err
 	}
-	if !validateOnly {
+	if validateOnly {
+		result.TopicID = topic.ID{1} // Kafka gives one that it does not keep
+	} else {
 		created, err := c.broker.CreateTopic(ctx, c.principal, spec)
 		if err != nil {
 			return err
@@ -165,8 +167,13 @@ func (c *conn) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) 
 			err = errDuplicateTopic
 		default:
 			t := c.findTopic(ctx, ref)
-			if err = t.err; err == nil {
-				result.Topic, result.TopicID = &t.Name, t.ID
+			if err = t.err; err != nil {
+				break
+			}
+			result.Topic, result.TopicID = &t.Name, t.ID
+			if byName, byID := (topicRef{name: t.Name}), (topicRef{id: t.ID, byID: true}); mentions[byName] == 1 && mentions[byID] == 1 {
+				err, mentions[byName], mentions[byID] = errDuplicateTopic, 0, 0
+			} else {
 				err = c.broker.DeleteTopic(ctx, c.principal, t.Topic)
 			}
 		}

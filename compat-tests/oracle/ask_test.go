@@ -124,7 +124,7 @@ func (s *side) receive(c *connection, req kmsg.Request) (response kmsg.Response,
 		_, err = io.ReadFull(c, frame)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		s.Fatalf("%s did not answer %s", s.address, kmsg.NameForKey(req.Key()))
+		s.Fatalf("%s did not answer %s %+v", s.address, kmsg.NameForKey(req.Key()), req)
 	} else if err != nil {
 		return response, false
 	}

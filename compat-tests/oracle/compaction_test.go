@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"testing"
 )
@@ -23,35 +24,39 @@ func TestCompaction(t *testing.T) {
 			}
 			s.produce(table, 0, b)
 		}
-		s.produce(table, 0, newBatch(5000)) // so much later that Kafka starts a segment
+		// A record that is so much later makes Kafka start a segment, and clean the others.
+		s.produce(table, 0, newBatch(5000))
 		ask(s, 1, editing(ofTopic, table.name, "cleanup.policy=compact"))
+		s.awaitCompaction(table, len(latest)+1)
 
-		want := 1
-		for _, stays := range latest {
-			if stays {
-				want++
-			}
-		}
-		type kept struct {
-			Record storedRecord
-			Offset int64
-			Codec  int16
-		}
-		var records []kept
-		s.await(fmt.Sprint(want, " records"), func() bool {
-			records = nil
-			for offset := int64(0); offset <= 60; {
-				for _, b := range decodeBatches(s, peek(s, 12, fetchOf(table.at(0, offset))).Topics[0].Partitions[0].RecordBatches) {
-					for _, r := range b.Records {
-						records = append(records, kept{r, r.Offset, b.Attributes & codecBits})
-					}
-					offset = b.Offset + int64(b.LastOffsetDelta) + 1
-				}
-			}
-			return len(records) <= want
-		})
-		note(s, "kept", records)
+		// Tombstones go in the second pass.
+		maps.DeleteFunc(latest, func(_ string, stays bool) bool { return !stays })
+		s.produce(table, 0, newBatch(10_000).with(func(d *draft) { d.records[0].Key = []byte("last") }))
+		note(s, "kept", s.awaitCompaction(table, len(latest)+2))
 		ask(s, 7, table.offsetsAt(0, -1))
 		ask(s, 7, table.offsetsAt(0, -2))
 	})
+}
+
+type keptRecord struct {
+	Record storedRecord
+	Offset int64
+	Codec  int16
+}
+
+func (s *side) awaitCompaction(t topic, most int) (records []keptRecord) {
+	s.await(fmt.Sprint(most, " records"), func() bool {
+		records = nil
+		for offset, end := int64(0), int64(1); offset < end; {
+			fetched := peek(s, 12, fetchOf(t.at(0, offset))).Topics[0].Partitions[0]
+			for _, b := range decodeBatches(s, fetched.RecordBatches) {
+				for _, r := range b.Records {
+					records = append(records, keptRecord{r, r.Offset, b.Attributes & codecBits})
+				}
+				offset, end = b.Offset+int64(b.LastOffsetDelta)+1, fetched.HighWatermark
+			}
+		}
+		return len(records) <= most
+	})
+	return records
 }

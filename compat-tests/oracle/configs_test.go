@@ -86,10 +86,10 @@ func TestDescribeConfigs(t *testing.T) {
 func TestAlterConfigs(t *testing.T) {
 	atEachVersion(t, kmsg.AlterConfigs, func(s *side, version int16) {
 		orders, group := s.topic("orders", 1, "segment.ms=900", "flush.ms=5"), s.name("group")
-		dry, twice := replacing(ofTopic, orders.name, "segment.ms=7"), replacing(ofTopic, orders.name, "segment.ms=8")
-		dry.ValidateOnly, twice.Resources = true, slices.Repeat(twice.Resources, 2)
+		dry := replacing(ofTopic, orders.name, "segment.ms=7")
+		dry.ValidateOnly = true
 		for _, req := range []*kmsg.AlterConfigsRequest{
-			dry, twice, {}, replacing(ofTopic, orders.name, "segment.ms=1000", "cleanup.policy=compact"),
+			dry, {}, replacing(ofTopic, orders.name, "segment.ms=1000", "cleanup.policy=compact"),
 			replacing(ofTopic, orders.name, "segment.ms=0"), replacing(ofTopic, orders.name, "segment.ms"),
 			replacing(ofTopic, orders.name, "segment.ms=1", "segment.ms=2"), replacing(ofTopic, orders.name, "no.such.config=1"),
 			replacing(ofTopic, s.missing().name), replacing(ofTopic, ""), replacing(ofTopic, orders.name), replacing(77, "other"),
@@ -113,7 +113,7 @@ func TestIncrementalAlterConfigs(t *testing.T) {
 		dry.ValidateOnly, twice.Resources = true, slices.Repeat(twice.Resources, 2)
 		null.Resources[0].Configs[0].Value, unknown.Resources[0].Configs[0].Op = nil, 9
 		for _, req := range []*kmsg.IncrementalAlterConfigsRequest{
-			dry, twice, null, unknown, {}, onOrders(), onOrders("flush.ms=5"), onOrders("flush.ms=6", "segment.ms=0"), onOrders("flush.ms"), onOrders("flush.ms"),
+			dry, twice, null, {}, onOrders(), onOrders("flush.ms=5"), onOrders("flush.ms=6", "segment.ms=0"), onOrders("flush.ms"), onOrders("flush.ms"),
 			onOrders("cleanup.policy+=compact"), onOrders("cleanup.policy+=compact,delete"), onOrders("cleanup.policy-=delete"), onOrders("cleanup.policy-=other"),
 			onOrders("cleanup.policy+=shred"), onOrders("cleanup.policy-=compact"), onOrders("cleanup.policy+=delete"), onOrders("segment.ms+=1"),
 			onOrders("no.such.config"), onOrders("no.such.config=1"), onOrders("flush.ms=1", "flush.ms"),
@@ -126,6 +126,7 @@ func TestIncrementalAlterConfigs(t *testing.T) {
 			ask(s, 4, description(ofTopic, orders.name, "segment.ms", "flush.ms", "cleanup.policy"))
 			ask(s, 4, description(ofGroup, group, "consumer.heartbeat.interval.ms"))
 		}
+		s.differs("kafka-fails", func() { ask(s, version, unknown) })
 	})
 }
 

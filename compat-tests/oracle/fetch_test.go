@@ -21,14 +21,18 @@ func TestFetch(t *testing.T) {
 		ask(s, version, fetchOf(orders.at(0, 0), other.at(0, 0), orders.at(1, 1), orders.at(2, 0), orders.at(0, 4)))
 		ask(s, version, fetchOf(orders.at(3, 0), orders.at(-1, 0), s.missing().at(0, 0), orders.at(1, 0)))
 		ask(s, version, fetchOf(topic{name: "a/b"}.at(0, 0)))
-		for _, limits := range [][2]int32{{1, 1}, {0, 0}, {1000, 1}, {1, 1000}, {103, 1000}, {178, 1000}, {1000, 178}, {260, 180}} {
+		within := func(all, each int32) {
 			req := fetchOf(orders.at(2, 0), orders.at(0, 0), orders.at(1, 0))
-			req.MaxBytes = limits[0]
+			req.MaxBytes = all
 			for _, t := range req.Topics {
-				t.Partitions[0].PartitionMaxBytes = limits[1]
+				t.Partitions[0].PartitionMaxBytes = each
 			}
 			ask(s, version, req)
 		}
+		for _, limits := range [][2]int32{{1, 1}, {0, 0}, {1000, 1}, {1, 1000}, {103, 1000}, {178, 1000}, {1000, 178}} {
+			within(limits[0], limits[1])
+		}
+		s.differs("whole-batches", func() { within(250, 175) })
 		for _, epoch := range []int32{0, 1, -2} {
 			req := fetchOf(orders.at(0, 4))
 			req.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch

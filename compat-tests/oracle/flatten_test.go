@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // symbols numbers the ids that a broker has made up, as they first appear.
@@ -18,14 +20,14 @@ var (
 	// These hold addresses and paths.
 	placeFields = []string{"Host", "Port", "Dir"}
 	// These tell an element of a list from the others.
-	keyFields = []string{"ApiKey", "ResourceType", "ResourceName", "Name", "Key", "Group", "TransactionalID", "Topic", "Partition", "Offset"}
+	keyFields = []string{"ApiKey", "ResourceType", "ResourceName", "Name", "Key", "Group", "TransactionalID", "Topic", "TopicID", "Partition", "Offset"}
 )
 
 // A flattener turns a value into its leaves, by their paths.
 type flattener struct {
 	s      *side
 	fields map[string]string
-	// masked hides ids, so that sorting by its output numbers none.
+	// masked hides new ids, so that sorting by its output numbers none.
 	masked bool
 }
 
@@ -49,11 +51,26 @@ func (f flattener) add(path, field string, v reflect.Value) {
 		}
 	case field == "RecordBatches":
 		f.add(path, "", reflect.ValueOf(decodeBatches(f.s, v.Bytes())))
+	case v.Type() == reflect.TypeFor[[]kmsg.FetchResponseTopic]():
+		f.addList(path, reflect.ValueOf(joinTopics(v.Interface().([]kmsg.FetchResponseTopic))))
 	case kind == reflect.Slice && v.Type().Elem().Kind() == reflect.Struct:
 		f.addList(path, v)
 	default:
 		f.fields[path] = f.leaf(field, v)
 	}
+}
+
+// joinTopics undoes the order of a Fetch's partitions, by which a topic may come in pieces.
+func joinTopics(pieces []kmsg.FetchResponseTopic) (topics []kmsg.FetchResponseTopic) {
+	for _, piece := range pieces {
+		i := slices.IndexFunc(topics, func(t kmsg.FetchResponseTopic) bool { return t.Topic == piece.Topic && t.TopicID == piece.TopicID })
+		if i < 0 {
+			topics = append(topics, piece)
+		} else {
+			topics[i].Partitions = slices.Concat(topics[i].Partitions, piece.Partitions)
+		}
+	}
+	return topics
 }
 
 func (f flattener) addList(path string, list reflect.Value) {
@@ -67,7 +84,7 @@ func (f flattener) addList(path string, list reflect.Value) {
 		masked.add("", "", list.Index(i))
 		var keys []string
 		for _, name := range keyFields {
-			if key := masked.fields["."+name]; key != "" && key != "null" && key != `""` {
+			if key := masked.fields["."+name]; key != "" && key != "null" && key != `""` && (name != "TopicID" || keys == nil) {
 				keys = append(keys, strings.Trim(key, `"`))
 			}
 		}
@@ -118,8 +135,8 @@ func (f flattener) leaf(field string, v reflect.Value) string {
 }
 
 func (f flattener) symbol(id string) string {
-	if f.masked {
-		return "an id"
+	if f.masked && f.s.ids[id] == 0 {
+		return "a new id"
 	}
 	if f.s.ids == nil {
 		f.s.ids = symbols{}

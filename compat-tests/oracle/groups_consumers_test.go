@@ -318,3 +318,17 @@ func TestMigrationOfEachKindOfGroup(t *testing.T) {
 		s.inspect(gone.group)
 	})
 }
+
+func TestGroupConfigsTimeConsumers(t *testing.T) {
+	scenario(t, func(s *side) {
+		group, orders := s.name("group"), s.topic("orders", 1)
+		req := &kmsg.ConsumerGroupHeartbeatRequest{
+			Group: group, MemberID: "chosen-a", RebalanceTimeoutMillis: patienceMs,
+			SubscribedTopicNames: []string{orders.name}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+		}
+		for _, edit := range []string{"consumer.heartbeat.interval.ms=7000", "consumer.heartbeat.interval.ms=9000", "consumer.heartbeat.interval.ms"} {
+			ask(s, 1, editing(ofGroup, group, edit))
+			req.MemberEpoch = ask(s, 1, req).MemberEpoch
+		}
+	})
+}

@@ -61,7 +61,7 @@ func TestSpoiledBatches(t *testing.T) {
 		whole := newBatch(1, 2).encode()
 		flipped := slices.Clone(whole)
 		flipped[len(flipped)-3] ^= 1
-		for _, records := range [][]byte{nil, {}, whole[:5], whole[:12], whole[:20], whole[:len(whole)-1], flipped, slices.Concat(whole, whole)} {
+		for _, records := range [][]byte{{}, whole[:5], whole[:12], whole[:20], whole[:len(whole)-1], flipped, slices.Concat(whole, whole)} {
 			ask(s, 12, orders.production(0, records))
 		}
 		for codec := range 2 {

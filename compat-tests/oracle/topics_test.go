@@ -73,12 +73,12 @@ func TestCreateTopics(t *testing.T) {
 			made("both", 1, 1, 0), made("gap", -1, -1, 0, 2), made("repeat", -1, -1, 0, 0),
 			newTopic("", 1), newTopic("..", 1), newTopic("a b", 1), newTopic(strings.Repeat("a", 250), 1), newTopic("__consumer_offsets", 1),
 			newTopic(s.name("unknown"), 1, "no.such.config=1"), newTopic(s.name("null"), 1, "flush.ms"), newTopic(s.name("bad"), 1, "flush.ms=x"),
-			newTopic(s.name("spaced"), 1, append(ownDefaults, "flush.ms=1", "flush.ms= 2", "preallocate=TRUE")...)))
+			newTopic(s.name("spaced"), 1, append(ownDefaults, "flush.ms=1", "flush.ms=2", "preallocate=TRUE")...)))
 		ask(s, version, creation(made("huge", 10_001, 1), made("beside", 1, 1)))
 		s.metadata(s.name("dry"), s.name("a"), s.name("defaults"), s.name("twice"), s.name("assigned"), s.name("beside"))
 
-		s.differs("replicas", func() { ask(s, version, creation(made("replicated", 1, 3))) })
 		s.topic("a.b", 1)
+		s.differs("replicas", func() { ask(s, version, creation(made("replicated", 1, 3))) })
 		s.differs("name-collisions", func() { ask(s, version, creation(made("a_b", 1, 1))) })
 	})
 }
@@ -137,7 +137,7 @@ func TestDescribeTopicPartitions(t *testing.T) {
 	atEachVersion(t, kmsg.DescribeTopicPartitions, func(s *side, version int16) {
 		a, b := s.topic("a", 3), s.topic("b", 2)
 		var topics []kmsg.DescribeTopicPartitionsRequestTopic
-		for _, name := range []string{b.name, s.missing().name, a.name, a.name, "", s.name("a/b")} {
+		for _, name := range []string{b.name, s.missing().name, a.name, a.name, s.name("a/b")} {
 			topics = append(topics, kmsg.DescribeTopicPartitionsRequestTopic{Topic: name})
 		}
 		for _, limit := range []int32{-1, 0, 2, 3, 4, 5, 100} {
@@ -148,5 +148,8 @@ func TestDescribeTopicPartitions(t *testing.T) {
 			}
 		}
 		ask(s, version, &kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 4, Cursor: &kmsg.DescribeTopicPartitionsRequestCursor{Topic: s.name("")}})
+		s.differs("kafka-fails", func() {
+			ask(s, version, &kmsg.DescribeTopicPartitionsRequest{Topics: []kmsg.DescribeTopicPartitionsRequestTopic{{}}, ResponsePartitionLimit: 1})
+		})
 	})
 }

@@ -26,3 +26,6 @@ var (
 	// Kafka lets these escape as UNKNOWN_SERVER_ERROR.
 	ErrCompression = fmt.Errorf("%w: cannot decompress", ErrInvalid)
 )
+
+// ErrNotOneBatch is the [ErrInvalid] of bytes that are not exactly one batch of version 2.
+var ErrNotOneBatch = fmt.Errorf("%w: not one batch", ErrInvalid)

@@ -59,7 +59,7 @@ func (r Rules) Admit(data []byte, limit int) (b Batch, decodedBytes int, err err
 // Kafka's, and decides between the two errors.
 func checkFraming(data []byte) error {
 	if len(data) < lengthEnd {
-		return fmt.Errorf("%w: %d bytes hold no batch", ErrInvalid, len(data))
+		return fmt.Errorf("%w: %d bytes hold no batch", ErrNotOneBatch, len(data))
 	}
 	switch size := declaredSize(data); {
 	case size < lengthEnd+smallestLength:
@@ -67,13 +67,13 @@ func checkFraming(data []byte) error {
 	case len(data) > magicAt && data[magicAt] > magic:
 		return fmt.Errorf("%w: unknown format version %d", ErrCorrupt, data[magicAt])
 	case size > int64(len(data)):
-		return fmt.Errorf("%w: it claims %d bytes and %d are there", ErrInvalid, size, len(data))
+		return fmt.Errorf("%w: it claims %d bytes and %d are there", ErrNotOneBatch, size, len(data))
 	case data[magicAt] != magic:
-		return fmt.Errorf("%w: format version %d is older than %d", ErrInvalid, data[magicAt], magic)
+		return fmt.Errorf("%w: format version %d is older than %d", ErrNotOneBatch, data[magicAt], magic)
 	case size < HeaderSize:
 		return fmt.Errorf("%w: %d bytes are too few for a header", ErrCorrupt, size)
 	case size < int64(len(data)):
-		return fmt.Errorf("%w: %d bytes follow it, and only one batch is allowed", ErrInvalid, int64(len(data))-size)
+		return fmt.Errorf("%w: %d bytes follow it, and only one batch is allowed", ErrNotOneBatch, int64(len(data))-size)
 	}
 	return nil
 }

@@ -72,7 +72,9 @@ var topicDefaults = func() Table {
 }()
 
 // unsetByDefault has those that Kafka leaves null, and so does not list as a synonym.
-var unsetByDefault = map[string]bool{"log.flush.interval.ms": true, "log.retention.ms": true, "log.roll.jitter.ms": true, "log.roll.ms": true}
+var unsetByDefault = map[string]bool{
+	"log.flush.interval.ms": true, "log.retention.ms": true, "log.roll.jitter.ms": true, "log.roll.ms": true, NodeID: true,
+}
 
 // CheckNode is [Table.Check] for the configs of a single broker.
 func CheckNode(values Values) error {

@@ -126,6 +126,9 @@ func (v View) Float(name string) float64 {
 // Synonyms lists a setting's values, strongest first.
 func (v View) Synonyms(name string) (synonyms []Synonym) {
 	if value, set := v.Own.Values[name]; set {
+		if v.Own.Source == FromTopic {
+			value = v.Text(name)
+		}
 		synonyms = append(synonyms, Synonym{name, value, v.Own.Source})
 	}
 	setting := v.Table[name]
@@ -134,7 +137,7 @@ func (v View) Synonyms(name string) (synonyms []Synonym) {
 			synonyms = append(synonyms, Synonym{setting.Broker, value, layer.Source})
 		}
 	}
-	if setting.Broker != "" && !unsetByDefault[setting.Broker] {
+	if setting.Broker != "" && !unsetByDefault[setting.Broker] && v.Own.Source != FromCluster {
 		synonyms = append(synonyms, Synonym{setting.Broker, setting.Default, FromDefault})
 	}
 	return synonyms

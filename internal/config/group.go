@@ -36,7 +36,7 @@ var Groups = Table{
 	"streams.heartbeat.interval.ms":             setting("5000", heartbeatInterval, "group.streams.heartbeat.interval.ms"),
 	"streams.initial.rebalance.delay.ms":        setting("3000", intFrom(0), "group.streams.initial.rebalance.delay.ms"),
 	"streams.num.standby.replicas":              setting("0", whole(intType, 0, 2), "group.streams.num.standby.replicas"),
-	"streams.rack.aware.assignment.tags":        setting("", anyList, "group.streams.rack.aware.assignment.tags"),
+	"streams.rack.aware.assignment.tags":        setting("", distinctNames, "group.streams.rack.aware.assignment.tags"),
 	"streams.session.timeout.ms":                setting("45000", sessionTimeout, "group.streams.session.timeout.ms"),
 }
 

@@ -115,6 +115,15 @@ func listWhere(check func(items []string) error) Kind {
 	}}
 }
 
+// distinctNames is stricter than other lists, which let an item repeat.
+var distinctNames = Kind{listType, func(value string) (string, error) {
+	items := itemsOf(value)
+	if slices.Contains(items, "") || len(items) > 0 && len(items) <= strings.Count(value, ",") {
+		return "", errors.New("no item can be empty or repeated")
+	}
+	return strings.Join(items, ","), nil
+}}
+
 // itemsOf has each item of a list once.
 func itemsOf(list string) (items []string) {
 	if strings.TrimSpace(list) == "" {

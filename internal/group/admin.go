@@ -80,7 +80,7 @@ func (c *Coordinator) subscribed(t *turn, who broker.Principal) (func(topic stri
 		return nil, ErrNoGroup
 	}
 	if t.consumer != nil {
-		err := c.refreshTopics(t, who, t.consumer)
+		err := c.refresh(t, who, t.consumer)
 		return t.consumer.Subscribed(), err
 	}
 	group := t.classic.Describe()

@@ -5,14 +5,9 @@ import (
 	"time"
 
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
-)
-
-// Kafka's defaults for members of the consumer protocol.
-const (
-	consumerSessionTimeout    = 45 * time.Second
-	consumerHeartbeatInterval = 5 * time.Second
 )
 
 // maxMemberIDBytes bounds an id that a client chose, which has to fit in a database index.
@@ -67,7 +62,7 @@ func (c *Coordinator) consumerHeartbeat(t *turn, who broker.Principal, req consu
 		err = ErrNoGroup
 	}
 	if err == nil {
-		err = c.refreshTopics(t, who, g)
+		err = c.refresh(t, who, g)
 	}
 	if err != nil {
 		return Beat{}, err
@@ -80,18 +75,22 @@ func (c *Coordinator) consumerHeartbeat(t *turn, who broker.Principal, req consu
 	if t.stepped = true; !c.grow(t.resident, g.HeartbeatGrowth(req)) {
 		return Beat{}, errNoMemory
 	}
-	req.SessionTimeout = consumerSessionTimeout
+	req.SessionTimeout = t.timing(config.SessionTimeoutMs)
 	if beat.HeartbeatResult, err = g.Heartbeat(t.now, req); err != nil {
 		return Beat{}, err
 	}
 	if req.Epoch >= consumer.JoinEpoch {
-		beat.Interval = consumerHeartbeatInterval
+		beat.Interval = t.timing(config.HeartbeatIntervalMs)
 	}
 	if t.consumer == nil {
 		t.upgrade(g)
 	}
 	c.downgradeIfDue(t)
 	return beat, nil
+}
+
+func (t *turn) timing(name string) time.Duration {
+	return time.Duration(config.OfGroup(t.configs).Int(name)) * time.Millisecond
 }
 
 // joinConsumers takes a JoinGroup request for a consumer group that has members.
@@ -102,7 +101,7 @@ func (c *Coordinator) joinConsumers(t *turn, who broker.Principal, asked classic
 	}
 	req, err := t.consumer.ReadJoin(asked)
 	if err == nil {
-		err = c.refreshTopics(t, who, t.consumer)
+		err = c.refresh(t, who, t.consumer)
 	}
 	if err == nil && !t.consumer.Knows(req.Subscription) {
 		req.Topics, err = c.topicsOf(t, who, req.Subscription)

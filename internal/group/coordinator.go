@@ -38,6 +38,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
 )
 
@@ -80,6 +81,7 @@ var (
 type Broker interface {
 	Lease(shard int) (engine.Lease, error)
 	Changes() int64
+	GroupConfigs(ctx context.Context, id string) (config.Values, error)
 	Topic(ctx context.Context, who broker.Principal, name string) (*broker.Topic, error)
 	KafkaTopics(ctx context.Context, who broker.Principal) ([]*broker.Topic, error)
 }

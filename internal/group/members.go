@@ -99,7 +99,7 @@ func (c *Coordinator) Leave(who broker.Principal, id string, members []classic.I
 	pending := newPending[[]error]()
 	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
 		if t.consumer != nil {
-			_ = c.refreshTopics(t, who, t.consumer) // it only saves an epoch
+			_ = c.refresh(t, who, t.consumer) // it only saves an epoch
 			tell(t, pending, t.consumer.Leave(members), nil)
 			c.downgradeIfDue(t)
 			return

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 )
@@ -39,11 +40,12 @@ type resident struct {
 	// The rest belongs to whichever goroutine is serving.
 	classic    *classic.Group // one of these two is set, once it is loaded
 	consumer   *consumer.Group
-	topics     freshness    // of the consumer group's
-	lease      engine.Lease // under which it was loaded
-	stored     bool         // the store has the group
-	deadline   time.Time    // the machine's next
-	charged    int          // to the memory for state
+	topics     freshness     // of the consumer group's
+	configs    config.Values // as fresh as those
+	lease      engine.Lease  // under which it was loaded
+	stored     bool          // the store has the group
+	deadline   time.Time     // the machine's next
+	charged    int           // to the memory for state
 	parked     map[classic.Ticket]waiter
 	lastTicket classic.Ticket
 }

@@ -30,21 +30,35 @@ type freshness struct {
 	until   time.Time // they will do until then, whatever changes
 }
 
-// refreshTopics brings g's topics up to date. It fails only if g has none to go on with.
-func (c *Coordinator) refreshTopics(t *turn, who broker.Principal, g *consumer.Group) error {
+// refresh brings g's topics and configs up to date. It fails only if g has none to go on with.
+func (c *Coordinator) refresh(t *turn, who broker.Principal, g *consumer.Group) error {
 	was, changes := t.topics, c.broker.Changes()
 	if was.known && (was.changes == changes || t.now.Before(was.until)) {
 		return nil
 	}
 	t.topics = freshness{known: true, changes: changes}
+	err := c.lookUp(t, who, g)
+	if err != nil {
+		t.topics, t.topics.until = was, time.Now().Add(refreshInterval)
+	}
+	if was.known {
+		return nil
+	}
+	return err
+}
+
+func (c *Coordinator) lookUp(t *turn, who broker.Principal, g *consumer.Group) error {
+	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	defer cancel()
+	configs, err := c.broker.GroupConfigs(ctx, t.id)
+	if err != nil {
+		return publicError(err)
+	}
+	t.configs = configs
 	names, patterned := 0, false
 	for _, s := range g.Subscriptions() {
 		topics, err := c.topicsOf(t, who, s)
 		if err != nil {
-			t.topics, t.topics.until = was, time.Now().Add(refreshInterval)
-			if was.known {
-				return nil
-			}
 			return err
 		}
 		g.SetTopics(s, topics)

@@ -44,7 +44,7 @@ func TestCheck(t *testing.T) {
 		"first at 7, used stream":   {history{produced(2, 0, 0, 1)}, produced(1, 0, 7, 1), nil, nil},
 		"next":                      {history{produced(1, 0, 0, 3)}, produced(1, 0, 3, 1), nil, nil},
 		"gap":                       {history{produced(1, 0, 0, 3)}, produced(1, 0, 4, 1), ErrSequence, nil},
-		"repeat":                    {history{produced(2, 0, 0, 1), produced(1, 0, 0, 3)}, produced(1, 0, 0, 3), nil, &Written{Offset: 1, Next: 4}},
+		"repeat":                    {history{produced(2, 0, 0, 1), produced(1, 0, 0, 3)}, produced(1, 0, 0, 3), nil, &Written{lastSequence: 2, Offset: 1, Next: 4}},
 		"overlap":                   {history{produced(1, 0, 0, 3)}, produced(1, 0, 0, 2), ErrSequence, nil},
 		"new epoch at 0":            {history{produced(1, 0, 0, 1)}, produced(1, 1, 0, 1), nil, nil},
 		"new epoch goes on":         {history{produced(1, 0, 0, 1)}, produced(1, 1, 1, 1), ErrSequence, nil},

@@ -42,7 +42,7 @@ func RunWithin(t testing.TB, patience time.Duration, cmd *exec.Cmd) string {
 	t.Helper()
 	p := launch(t, cmd)
 	defer p.Kill()
-	if code := p.wait(patience); code != 0 {
+	if code := p.WaitWithin(patience); code != 0 {
 		t.Fatalf("%v: exit code %d\n%s%s", cmd, code, p.Stdout(), p.Stderr())
 	}
 	return p.Stdout()
@@ -110,10 +110,11 @@ func (p *Process) Await(check func() error) {
 // ended it.
 func (p *Process) Wait() int {
 	p.t.Helper()
-	return p.wait(Patience)
+	return p.WaitWithin(Patience)
 }
 
-func (p *Process) wait(patience time.Duration) int {
+// WaitWithin is [Process.Wait] for a process that may need longer than [Patience].
+func (p *Process) WaitWithin(patience time.Duration) int {
 	p.t.Helper()
 	select {
 	case <-p.exited:

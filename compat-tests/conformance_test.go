@@ -22,8 +22,7 @@ runConformanceTests({ baseUrl: %q })
 
 func TestDurableStreamsConformance(t *testing.T) {
 	javaScript := harness.Program(t, "node")
-	modules := filepath.Join(harness.Fetch(t, "package.json", []byte(conformancePackage),
-		"npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"), "node_modules")
+	modules := harness.NodeModules(t, []byte(conformancePackage))
 	node := harness.StartNode(t, harness.Directory(t.TempDir()), "--protocol=ds", "--cors-origin=*", "--long-poll-timeout-sec=1")
 	folder := t.TempDir()
 	check(t, os.Symlink(modules, filepath.Join(folder, "node_modules")))

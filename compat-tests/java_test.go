@@ -10,29 +10,6 @@ import (
 	"github.com/pico/pico/compat-tests/harness"
 )
 
-func TestJavaCreatesAndDeletesTopics(t *testing.T) {
-	t.Parallel()
-	harness.OnEachStore(t, func(t *testing.T, store harness.Store) {
-		node := harness.StartNode(t, store)
-		const want = `create:orders:3 done
-describe:orders 3 partitions
-create:orders:3 TopicExistsException
-create:a/b:1 InvalidTopicException
-create:none:0 InvalidPartitionsException
-delete:orders done
-describe:orders UnknownTopicOrPartitionException
-delete:orders UnknownTopicOrPartitionException
-create:orders:2 done
-describe:orders 2 partitions
-`
-		args := []string{"admin"}
-		for line := range strings.Lines(want) {
-			args = append(args, strings.Fields(line)[0])
-		}
-		equal(t, "answers", harness.Run(t, java(t, node, args...)), want)
-	})
-}
-
 func TestJavaProducerCreatesItsTopic(t *testing.T) {
 	t.Parallel()
 	harness.OnEachStore(t, func(t *testing.T, store harness.Store) {

@@ -11,11 +11,6 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-func startNode(t testing.TB) *harness.Node {
-	t.Helper()
-	return harness.StartNode(t, harness.Directory(t.TempDir()))
-}
-
 func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {

@@ -53,3 +53,10 @@ func fill(folder, manifestName string, manifest []byte, cmd *exec.Cmd) (err erro
 	}
 	return nil
 }
+
+// NodeModules returns the node_modules folder of what a package.json names.
+func NodeModules(t testing.TB, packageJSON []byte) string {
+	t.Helper()
+	project := Fetch(t, "package.json", packageJSON, "npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
+	return filepath.Join(project, "node_modules")
+}

@@ -7,10 +7,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
-import org.apache.kafka.clients.admin.Admin;
-import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -28,7 +25,6 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
  * Client BROKER produce TOPIC CODEC     writes the records on standard input, and prints each with its offset
  * Client BROKER consume TOPIC           prints partition 0, from its start to its end
  * Client BROKER member TOPIC GROUP      consumes in a group until standard input ends
- * Client BROKER admin STEP...           each step is create:TOPIC:PARTITIONS, describe:TOPIC or delete:TOPIC
  * </pre>
  *
  * A record is a line of JSON, with bytes in base64.
@@ -47,7 +43,6 @@ public final class Client {
             case "produce" -> produce(config, args[2], args[3]);
             case "consume" -> consume(config, args[2]);
             case "member" -> member(config, args[2], args[3]);
-            case "admin" -> admin(config, List.of(args).subList(2, args.length));
             default -> throw new IllegalArgumentException("no such command: " + args[1]);
         }
     }
@@ -108,31 +103,6 @@ public final class Client {
                 consumer.poll(POLL).forEach(record -> System.out.println("read " + record.partition() + " " + record.offset()));
             }
         }
-    }
-
-    private static void admin(Map<String, Object> config, List<String> steps) throws InterruptedException {
-        try (Admin admin = Admin.create(config)) {
-            for (String step : steps) {
-                try {
-                    System.out.println(step + " " + adminStep(admin, step.split(":")));
-                } catch (ExecutionException e) {
-                    System.out.println(step + " " + e.getCause().getClass().getSimpleName());
-                }
-            }
-        }
-    }
-
-    private static String adminStep(Admin admin, String[] step) throws ExecutionException, InterruptedException {
-        String topic = step[1];
-        switch (step[0]) {
-            case "create" -> admin.createTopics(List.of(new NewTopic(topic, Integer.parseInt(step[2]), (short) 1))).all().get();
-            case "delete" -> admin.deleteTopics(List.of(topic)).all().get();
-            case "describe" -> {
-                return admin.describeTopics(List.of(topic)).allTopicNames().get().get(topic).partitions().size() + " partitions";
-            }
-            default -> throw new IllegalArgumentException("no such step: " + step[0]);
-        }
-        return "done";
     }
 
     private static KafkaConsumer<byte[], byte[]> consumer(Map<String, Object> config) {

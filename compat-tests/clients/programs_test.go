@@ -1,0 +1,58 @@
+package clients
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+// The files that pin versions.
+const (
+	java2Pom     = "testdata/java/pom.xml"
+	requirements = "testdata/python/requirements.txt"
+	nodePackage  = "testdata/node/package.json"
+)
+
+const javaDriver = "testdata/java/Driver.java"
+
+func java(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	return harness.Java(t, javaDriver, args...)
+}
+
+func java2(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	return harness.JavaWith(t, harness.ClassPath(t, readFile(t, java2Pom)), javaDriver, args...)
+}
+
+func python(client string) program {
+	return func(t testing.TB, args ...string) *exec.Cmd {
+		t.Helper()
+		interpreter := harness.Program(t, "python3")
+		// A wheel suits one version of Python, so each gets a folder of its own.
+		manifest := fmt.Appendf(readFile(t, requirements), "# %s", harness.Run(t, exec.Command(interpreter, "--version")))
+		folder := harness.Fetch(t, "requirements.txt", manifest,
+			"python3", "-m", "pip", "install", "--disable-pip-version-check", "--target=packages", "--requirement=requirements.txt")
+		cmd := exec.Command(interpreter, append([]string{"-B", "-u", "testdata/python/drive_" + client + ".py"}, args...)...)
+		cmd.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(folder, "packages"))
+		return cmd
+	}
+}
+
+func kafkaJS(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command(harness.Program(t, "node"), append([]string{"testdata/node/driver.js"}, args...)...)
+	cmd.Env = append(os.Environ(), "NODE_PATH="+harness.NodeModules(t, readFile(t, nodePackage)))
+	return cmd
+}
+
+func readFile(t testing.TB, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	check(t, err)
+	return content
+}

@@ -16,7 +16,7 @@ type call string
 
 // Each comment has the fields of the request, and then those of the answer.
 const (
-	produce call = "produce" // Topic, Codec, Records, for partition 0
+	produce call = "produce" // Topic, Codec, Records; the topic has one partition
 	consume call = "consume" // Topic, Count: the first Records of partition 0
 
 	listBrokers    call = "listBrokers"    // : Names, as host:port

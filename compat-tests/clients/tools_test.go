@@ -132,10 +132,11 @@ func TestToolsForLogDirs(t *testing.T) {
 	t.Parallel()
 	k := newTools(t)
 	const valueBytes, framingBytes = 10_000, 100
-	newTopic(t, k.node, "orders", 2)
+	newTopic(t, k.node, "orders", 1)
+	newTopic(t, k.node, "empty", 1)
 	witness(t, k.node).do(request{Call: produce, Topic: "orders", Codec: "none", Records: []record{{Value: make([]byte, valueBytes)}}})
 
-	output := k.run(logDirsTool, "--describe --topic-list orders")
+	output := k.run(logDirsTool, "--describe --topic-list orders,empty")
 	var report struct {
 		Brokers []struct {
 			LogDirs []struct {
@@ -151,8 +152,8 @@ func TestToolsForLogDirs(t *testing.T) {
 	for _, p := range report.Brokers[0].LogDirs[0].Partitions {
 		sizes[p.Partition] = p.Size
 	}
-	if size := sizes["orders-0"]; len(sizes) != 2 || size < valueBytes || size > valueBytes+framingBytes || sizes["orders-1"] != 0 {
-		t.Errorf("with %d bytes in partition 0, the sizes are %v", valueBytes, sizes)
+	if size := sizes["orders-0"]; len(sizes) != 2 || size < valueBytes || size > valueBytes+framingBytes || sizes["empty-0"] != 0 {
+		t.Errorf("with %d bytes in orders, the sizes are %v", valueBytes, sizes)
 	}
 }
 

@@ -53,13 +53,19 @@ func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (
 	}
 	receipt.Closed, receipt.Writer = a.Close, a.Writer
 	mark := state.Mark{Epoch: a.Writer.Epoch, Sequence: a.Writer.Sequence, Offset: receipt.Offset, Next: receipt.Next}
-	changes := state.Change{Close: a.Close, Order: a.Order, Writer: a.Writer.Name, Mark: mark}.Encode()
+	change := state.Change{Close: a.Close, Order: a.Order, Writer: a.Writer.Name, Mark: mark}
+	if a.ending != nil {
+		change.Producer, change.Ended = a.ending.ProducerID, a.ending.Number
+	}
+	changes := change.Encode()
 	e, err := t.pipeline.join(s, addition{batch: a.Batch, changes: changes, end: receipt.Next, cost: cost, more: a.More})
 	if err != nil {
 		return Pending{err: err}, false
 	}
 	_ = s.admitted.Apply(a.Batch, changes, e.Time) // check has read the batch
-	s.settled = e.done
+	if s.settled = e.done; len(a.Batch) > 0 && batch.Batch(a.Batch).Transactional() {
+		s.ledger.note(&s.admitted)
+	}
 	if a.Writer.Name != "" && s.writerMoved != nil {
 		close(s.writerMoved)
 		s.writerMoved = nil
@@ -105,6 +111,10 @@ func (s *stream) early(w Writer) bool {
 func (s *stream) judge(a Append) (Receipt, error) {
 	end, b, closed := s.admitted.End, batch.Batch(a.Batch), s.admitted.Closed
 	receipt := Receipt{Offset: end, Next: end, Start: s.visible.Start, Closed: closed}
+	if a.ending != nil {
+		receipt.Duplicate = !s.needs(a.ending)
+		return receipt, nil
+	}
 	outOfTurn := s.judgeProducer(a, &receipt)
 	switch {
 	case receipt.Duplicate:
@@ -139,5 +149,8 @@ func (s *stream) judgeProducer(a Append, receipt *Receipt) error {
 	if written != nil {
 		receipt.Offset, receipt.Next, receipt.Timestamp, receipt.Duplicate = written.Offset, written.Next, written.MaxTimestamp, true
 	}
-	return err
+	if written != nil || err != nil {
+		return err
+	}
+	return s.admitted.CheckTransaction(a.Batch, a.Transaction)
 }

@@ -42,6 +42,11 @@ type Append struct {
 	// Log, if not 0, is [Pending.Log] of the caller's earlier appends. It keeps this
 	// one from overtaking any of them that a failed log has lost.
 	Log int64
+	// Transaction, if not 0, lets a transactional batch begin the one of that number in the
+	// stream. The caller has seen to it that the stream will get its [Ending].
+	Transaction int64
+
+	ending *Ending // set if Batch is its marker
 }
 
 // Writer is a producer that names itself, and numbers its appends to a stream from
@@ -140,6 +145,10 @@ func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 	if err := a.check(); err != nil {
 		return Pending{err: err}
 	}
+	return e.submit(ctx, id, a)
+}
+
+func (e *Engine) submit(ctx context.Context, id StreamID, a Append) Pending {
 	t := e.current.Load()
 	if a.Log != 0 && a.Log != t.number {
 		return Pending{err: ErrLogChanged}
@@ -175,6 +184,8 @@ func (a Append) check() error {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	case len(rest) > 0:
 		return fmt.Errorf("%w: it has more than one batch", ErrInvalid)
+	case b.Control() && !a.KeepOffsets:
+		return fmt.Errorf("%w: only EndTransaction writes markers", ErrInvalid)
 	case len(b) > MaxBatchBytes:
 		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalid, len(b), MaxBatchBytes)
 	case b.NextOffset()-b.BaseOffset() <= 0 || a.KeepOffsets && b.NextOffset() <= b.BaseOffset():

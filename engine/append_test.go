@@ -250,7 +250,7 @@ func TestClosingIsAsDurableAsRecords(t *testing.T) {
 			between()
 			_, err := r.Append(r.Context(), id, plain("y"))
 			r.wantError(err, engine.ErrClosed)
-			if info, _ := r.Stat(r.Context(), id); info != (engine.StreamInfo{End: 1, Closed: true}) {
+			if info, _ := r.Stat(r.Context(), id); info != (engine.StreamInfo{End: 1, Stable: 1, Closed: true}) {
 				r.Fatalf("got %+v", info)
 			}
 		}

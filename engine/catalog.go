@@ -74,6 +74,8 @@ type Catalog interface {
 	Trim(ctx context.Context, lease Lease, id StreamID, start int64) error
 	// Extents lists a stream's extents in offset order.
 	Extents(ctx context.Context, q ExtentQuery) ([]Extent, error)
+	// Aborted lists a stream's aborted transactions as of one moment, or returns [ErrNotFound].
+	Aborted(ctx context.Context, q AbortedQuery) (AbortedList, error)
 
 	// DeadObjects lists up to limit keys of objects that nothing will use again.
 	DeadObjects(ctx context.Context, limit int) ([]string, error)
@@ -194,6 +196,7 @@ type StreamUpdate struct {
 	End         int64
 	State       []byte
 	Extents     []Extent
+	Aborted     []Aborted
 }
 
 // Extent says which object has the offsets from Start up to End of a stream.
@@ -225,6 +228,19 @@ type ExtentQuery struct {
 	From         int64
 	MinTimestamp int64
 	Limit        int
+}
+
+// AbortedQuery selects the transactions that begin before Until, and end at From or later.
+type AbortedQuery struct {
+	Stream      StreamID
+	From, Until int64
+}
+
+// AbortedList has them in the order of their markers. Those that ended before the stream's
+// Start, or before its [Cleaning] offset, Clean, may have been forgotten.
+type AbortedList struct {
+	Aborted      []Aborted
+	Start, Clean int64
 }
 
 // Garbage is what has been deleted from the store.

@@ -223,5 +223,6 @@ func fold(row Stream, log int64, runs []*wal.Run) (*share, error) {
 	last := runs[len(runs)-1]
 	current.Expire(last.AppendTime)
 	s.Applied, s.End, s.State = Position{log, last.Entry}, current.End, current.Encode()
+	s.Aborted = slices.DeleteFunc(takeAborted(&current), func(a Aborted) bool { return a.Marker < row.Start })
 	return s, nil
 }

@@ -2,10 +2,10 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/pico/pico/internal/batch"
 )
@@ -28,6 +28,9 @@ func hashKey(key []byte) keyHash {
 // A tombstone that a pass keeps gets a delete horizon, in its batch. It is dropped
 // after that, and only below where an earlier pass has ended, since a pass that was
 // cut short may have left the records that it hides.
+//
+// It stops at the first open transaction. Aborted records are dropped, and hide nothing.
+// A marker is treated as a tombstone once its transaction has no records left.
 type pass struct {
 	t      *tenure
 	pace   *pacer
@@ -40,15 +43,26 @@ type pass struct {
 
 	latest   map[keyHash]int64
 	keysFull bool
+
+	stable int64
+	// aborted has the transactions in the load at hand.
+	aborted []Aborted
+	// remains has the transactions that the rewrite is in, by producer, if they had any
+	// records. It says whether they still do.
+	remains map[int64]bool
 }
 
 var errEnough = errors.New("the scan has gone far enough")
 
 func (p *pass) run(takeDirty bool) error {
-	p.clean, p.latest = p.Offset, map[keyHash]int64{}
+	p.clean, p.latest, p.remains = p.Offset, map[keyHash]int64{}, map[int64]bool{}
+	var err error
+	if p.stable, err = stableEnd(*p.stream); err != nil {
+		return err
+	}
 	if takeDirty {
 		p.DirtySince = 0
-		if err := p.scan(p.Offset, p.stream.End, p.mapKeys); err != nil && !errors.Is(err, errEnough) {
+		if err := p.scan(p.Offset, p.stable, p.mapKeys); err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
 	}
@@ -57,7 +71,7 @@ func (p *pass) run(takeDirty bool) error {
 	}
 	p.TombstonesDue = 0
 	w := &rewriter{t: p.t, pace: p.pace, generation: p.now, compacting: &p.stream.Policy}
-	err := p.scan(p.stream.Start, p.Offset, func(load []*piece) error { return p.rewrite(w, load) })
+	err = p.scan(p.stream.Start, p.Offset, func(load []*piece) error { return p.rewrite(w, load) })
 	if err = cmp.Or(err, w.commit()); err == nil && w.lost {
 		return ErrConflict
 	}
@@ -108,12 +122,21 @@ func (p *pass) load(pieces []*piece) error {
 			return loaded.err
 		}
 	}
-	return nil
+	q := AbortedQuery{Stream: p.stream.ID, From: pieces[0].Start, Until: pieces[len(pieces)-1].End}
+	found, err := ask(p.t, "list aborted transactions", func(ctx context.Context) (AbortedList, error) {
+		found, err := p.t.Catalog.Aborted(ctx, q)
+		if errors.Is(err, ErrNotFound) {
+			err = fmt.Errorf("%w: the stream has been deleted", ErrConflict)
+		}
+		return found, err
+	})
+	p.aborted = found.Aborted
+	return err
 }
 
-// compactable leaves out what belongs to transactions, which is neither dropped nor
-// a reason to drop anything: an aborted record must never erase a committed one.
-func compactable(b batch.Batch) bool { return !b.Control() && !b.Transactional() }
+func (p *pass) isAborted(b batch.Batch) bool {
+	return covered(p.aborted, b.ProducerID(), b.BaseOffset())
+}
 
 // mapKeys moves Offset past each record that it takes.
 func (p *pass) mapKeys(load []*piece) error {
@@ -125,6 +148,10 @@ func (p *pass) mapKeys(load []*piece) error {
 			}
 			if b.NextOffset() <= p.Offset {
 				continue
+			}
+			if b.NextOffset() > p.stable {
+				p.Offset = p.stable
+				return errEnough
 			}
 			if p.rule.MinLagMs > 0 && later(b.MaxTimestamp(), p.rule.MinLagMs) > p.now {
 				p.DirtySince = min(b.MaxTimestamp(), p.now)
@@ -140,7 +167,7 @@ func (p *pass) mapKeys(load []*piece) error {
 }
 
 func (p *pass) mapBatch(b batch.Batch, room int) error {
-	if !compactable(b) {
+	if b.Control() || p.isAborted(b) {
 		return nil
 	}
 	for r, err := range b.Records() {
@@ -168,7 +195,7 @@ func (p *pass) rewrite(w *rewriter, load []*piece) error {
 	changed, anyChanged := make([]bool, len(load)), false
 	for i, in := range load {
 		var err error
-		if changed[i], err = in.filter(p.filterBatch); err != nil {
+		if changed[i], err = in.filter(p.stable, p.filterBatch); err != nil {
 			return err
 		}
 		anyChanged = anyChanged || changed[i]
@@ -181,40 +208,4 @@ func (p *pass) rewrite(w *rewriter, load []*piece) error {
 		}
 	}
 	return nil
-}
-
-// filterBatch returns b itself if it has nothing to drop or to mark.
-func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
-	horizon := b.DeleteHorizon()
-	if b.BaseOffset() >= p.clean {
-		horizon = -1 // it is a producer's own, or from a pass that was cut short
-	}
-	expired := horizon >= 0 && horizon <= p.now
-	keep := func(r batch.Record) bool {
-		switch {
-		case r.Offset < p.stream.Start:
-			return false
-		case r.Offset >= p.Offset || !compactable(b):
-			return true
-		}
-		return r.Key != nil && p.latest[hashKey(r.Key)] <= r.Offset && (r.Value != nil || !expired || r.Offset >= p.clean)
-	}
-	drops, tombstones := false, false
-	for r, err := range b.Records() {
-		if err != nil {
-			return nil, err
-		}
-		kept := keep(r)
-		drops, tombstones = drops || !kept, tombstones || kept && r.Key != nil && r.Value == nil
-	}
-	if tombstones && compactable(b) && b.NextOffset() <= p.Offset {
-		if horizon < 0 {
-			horizon = min(later(time.Now().UnixMilli(), p.rule.TombstoneMs), batch.MaxHorizon)
-		}
-		p.TombstonesDue = min(cmp.Or(p.TombstonesDue, Never), horizon)
-	}
-	if !drops && horizon == b.DeleteHorizon() {
-		return b, nil
-	}
-	return b.Filter(keep, horizon)
 }

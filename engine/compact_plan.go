@@ -42,9 +42,13 @@ func (t *tenure) compactStreams(now int64) error {
 func (t *tenure) planPass(done *Tending, now int64) (due int64, _ error) {
 	c, rule, cleaning := done.Of, done.Of.Policy.Compaction, &done.Cleaning
 	cleaning.Offset = max(cleaning.Offset, c.Start)
+	stable, err := stableEnd(c.Stream)
+	if err != nil {
+		return 0, err
+	}
 	var dirty, young int64
 	ripens := int64(Never)
-	for x, err := range t.extentsOf(c.ID, cleaning.Offset, c.End, 64) {
+	for x, err := range t.extentsOf(c.ID, cleaning.Offset, stable, 64) {
 		if err != nil {
 			return 0, err
 		}

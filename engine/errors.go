@@ -37,6 +37,9 @@ var (
 	ErrSequence = state.ErrSequence
 	// ErrStaleProducer means that the batch's producer has a newer epoch.
 	ErrStaleProducer = state.ErrStaleProducer
+	// ErrTransaction means that a transactional batch is in no open transaction, or that
+	// another kind of batch is in one.
+	ErrTransaction = state.ErrTransaction
 	// ErrDamaged means that stored bytes are missing or fail their checksum. The
 	// error names the object, for an operator to restore.
 	ErrDamaged = object.ErrDamaged
@@ -63,3 +66,11 @@ type LostLogError struct {
 
 func (e *LostLogError) Error() string { return e.Err.Error() }
 func (e *LostLogError) Unwrap() error { return e.Err }
+
+// unavailableUnlessGone is for a failure of a catalog's call on one stream.
+func unavailableUnlessGone(err error) error {
+	if err == nil || errors.Is(err, ErrNotFound) {
+		return err
+	}
+	return unavailable(err)
+}

@@ -43,6 +43,10 @@ type Producer struct {
 	LastSequence int32
 	// LastTimestamp is the largest in the batch.
 	LastTimestamp int64
+	// OpenFrom is the first offset of its open transaction, or -1.
+	OpenFrom int64
+	// Ended is set if it has ended a transaction in the stream.
+	Ended bool
 }
 
 // Producers lists a stream's, by id. It counts appends that are not yet durable.

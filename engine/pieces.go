@@ -188,7 +188,8 @@ func (t *tenure) indexOf(o Object) (object.Index, error) {
 
 // filter replaces each batch by what change makes of it, and drops those left with no
 // record. It reports whether anything is different.
-func (p *piece) filter(change func(batch.Batch) (batch.Batch, error)) (changed bool, _ error) {
+// An empty batch that ends at stable stays, so that a reader of committed records gets that far.
+func (p *piece) filter(stable int64, change func(batch.Batch) (batch.Batch, error)) (changed bool, _ error) {
 	for i := range p.runs {
 		run, kept := &p.runs[i], make([]byte, 0, len(p.data[i]))
 		run.MaxTimestamp = math.MinInt64
@@ -201,7 +202,7 @@ func (p *piece) filter(change func(batch.Batch) (batch.Batch, error)) (changed b
 				return false, inObject(p.Object, fmt.Errorf("%w: stream %d, after offset %d: %w", ErrDamaged, run.Stream, run.Start, err))
 			}
 			switch changed = changed || &after[0] != &b[0]; {
-			case after.Count() > 0:
+			case after.Count() > 0 || after.NextOffset() == stable:
 				kept, run.End = append(kept, after...), after.NextOffset()
 				run.MaxTimestamp = max(run.MaxTimestamp, after.MaxTimestamp())
 			case after.NextOffset() == p.End:
@@ -221,7 +222,7 @@ func (p *piece) dropTrimmed() error {
 	if p.Start >= start {
 		return nil
 	}
-	_, err := p.filter(func(b batch.Batch) (batch.Batch, error) {
+	_, err := p.filter(-1, func(b batch.Batch) (batch.Batch, error) {
 		if b.BaseOffset() >= start {
 			return b, nil
 		}

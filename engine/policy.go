@@ -54,11 +54,7 @@ func (e *Engine) SetPolicy(ctx context.Context, id StreamID, p Policy) error {
 	if p.RetentionMs != nil && *p.RetentionMs < 0 || p.RetentionBytes != nil && *p.RetentionBytes < 0 {
 		return errors.New("a retention cannot be negative")
 	}
-	err := e.config.Catalog.SetPolicy(ctx, id, p)
-	if err != nil && !errors.Is(err, ErrNotFound) {
-		return unavailable(err)
-	}
-	return err
+	return unavailableUnlessGone(e.config.Catalog.SetPolicy(ctx, id, p))
 }
 
 // period numbers the quarters of the retention time. Extents are joined only within

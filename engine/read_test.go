@@ -62,7 +62,7 @@ func TestOffsetsOutsideTheStream(t *testing.T) {
 		r.warmAndCold(func() {
 			for _, from := range []int64{-1, 1, 4} {
 				page, err := r.read(id, from)
-				if r.wantError(err, engine.ErrOutOfRange); page.StreamInfo != (engine.StreamInfo{Start: 2, End: 3}) {
+				if r.wantError(err, engine.ErrOutOfRange); page.StreamInfo != (engine.StreamInfo{Start: 2, End: 3, Stable: 3}) {
 					r.Fatalf("got %+v", page.StreamInfo)
 				}
 			}

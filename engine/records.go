@@ -35,7 +35,7 @@ func NewBatch(records ...Record) []byte {
 }
 
 // Records decodes the page's records from offset from on, since its first batch
-// may begin earlier. Their bytes must not be changed. An error ends the sequence.
+// may begin earlier, and skips [Page.Aborted]. Their bytes must not be changed. An error ends the sequence.
 func (p Page) Records(from int64) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		for b, err := range batchesIn(p.Batches) {
@@ -43,7 +43,7 @@ func (p Page) Records(from int64) iter.Seq2[Record, error] {
 				yield(Record{}, err)
 				return
 			}
-			if b.Control() {
+			if b.Control() || p.IsAborted(b.ProducerID(), b.BaseOffset()) {
 				continue
 			}
 			for r, err := range b.Records() {

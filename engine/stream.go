@@ -14,7 +14,9 @@ import (
 type StreamInfo struct {
 	// Start is the first offset that can be read, and End is just past the last.
 	Start, End int64
-	Closed     bool
+	// Stable is where the first open transaction begins, or End.
+	Stable int64
+	Closed bool
 }
 
 // A stream is one that is loaded. Locks are taken in the order: stream, then
@@ -39,6 +41,7 @@ type stream struct {
 	writerMoved chan struct{}
 
 	visible StreamInfo
+	ledger  ledger
 	// tail is the last durable runs, which end at visible.End. Whatever is before
 	// them has been checkpointed.
 	tail []*wal.Run
@@ -59,6 +62,7 @@ func (s *stream) publish(run *wal.Run) {
 	s.tail = append(s.tail, run)
 	s.visible.End = run.End
 	s.visible.Closed = s.visible.Closed || state.Closes(run.Changes)
+	s.stabilize()
 	s.wake()
 }
 
@@ -66,10 +70,10 @@ func (s *stream) publish(run *wal.Run) {
 func (s *stream) evictOldest() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tail[0] = nil
+	s.ledger.aborted, s.tail[0] = s.ledger.since(s.tail[0].End), nil
 	s.tail = s.tail[1:]
 	if s.runs--; s.runs == 0 {
-		s.tail, s.lastRun = nil, nil
+		s.tail, s.lastRun, s.ledger.steps, s.ledger.aborted = nil, nil, nil, nil
 	}
 }
 
@@ -191,6 +195,7 @@ func (t *tenure) raiseStart(id StreamID, start int64) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.visible.Start = max(s.visible.Start, start)
+		s.stabilize()
 		s.wake()
 	}
 }

@@ -126,6 +126,8 @@ func (t *tenure) load(ctx context.Context, s *stream) error {
 		return err
 	}
 	s.visible = StreamInfo{Start: max(s.visible.Start, row.Start), End: row.End, Closed: s.admitted.Closed}
+	s.ledger.firstOpen = s.admitted.FirstOpen()
+	s.stabilize()
 	return nil
 }
 

@@ -16,7 +16,7 @@ var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$
 var features = []struct {
 	name  string
 	level int16
-}{{"group.version", 1}}
+}{{"group.version", 1}, {"transaction.version", 2}}
 
 // apiVersions lists the route table, and from v3 the features.
 // From v3 the client also names its software.

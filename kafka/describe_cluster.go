@@ -100,3 +100,8 @@ func (c *conn) loggedTopics(ctx context.Context, req *kmsg.DescribeLogDirsReques
 	slices.Sort(wanted)
 	return topics, slices.Compact(wanted), nil
 }
+
+// describeACLs answers as Kafka does with no authorizer. MirrorMaker asks, and fails on any other error.
+func (*conn) describeACLs(context.Context, *kmsg.DescribeACLsRequest) kmsg.Response {
+	return &kmsg.DescribeACLsResponse{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new("this node checks no permissions")}
+}

@@ -118,9 +118,13 @@ func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 
 func activeProducers(producers []engine.Producer) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
 	for _, p := range producers {
+		coordinatorEpoch := int32(-1)
+		if p.Ended {
+			coordinatorEpoch = 0 // as in every marker
+		}
 		active = append(active, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
 			ProducerID: p.ID, ProducerEpoch: int32(p.Epoch), LastSequence: p.LastSequence, LastTimestamp: p.LastTimestamp,
-			CoordinatorEpoch: -1, CurrentTxnStartOffset: -1,
+			CoordinatorEpoch: coordinatorEpoch, CurrentTxnStartOffset: p.OpenFrom,
 		})
 	}
 	return active

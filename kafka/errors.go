@@ -16,6 +16,7 @@ import (
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/txn"
 )
 
 // errorTable is the only place where Pico's errors become Kafka's. The first row
@@ -33,6 +34,7 @@ var errorTable = []struct {
 	{engine.ErrClosed, kerr.PolicyViolation},
 	{engine.ErrSequence, kerr.OutOfOrderSequenceNumber},
 	{engine.ErrStaleProducer, kerr.InvalidProducerEpoch},
+	{engine.ErrTransaction, kerr.InvalidTxnState},
 
 	{batch.ErrCorrupt, kerr.CorruptMessage},
 	{batch.ErrTimestamp, kerr.InvalidTimestamp},
@@ -49,7 +51,16 @@ var errorTable = []struct {
 	{broker.ErrInternalTopic, kerr.InvalidTopicException},
 	{broker.ErrCompacted, kerr.PolicyViolation},
 	{broker.ErrBatchTooLarge, kerr.MessageTooLarge},
-	{broker.ErrNoTransaction, kerr.InvalidTxnState},
+
+	{txn.ErrInvalidID, kerr.InvalidRequest},
+	{txn.ErrTimeout, kerr.InvalidTransactionTimeout},
+	{txn.ErrUnknownID, kerr.TransactionalIDNotFound},
+	{txn.ErrOtherProducer, kerr.InvalidProducerIDMapping},
+	{txn.ErrFenced, kerr.ProducerFenced},
+	{txn.ErrEnding, kerr.ConcurrentTransactions},
+	{txn.ErrState, kerr.InvalidTxnState},
+	{txn.ErrNotIncluded, kerr.TransactionAbortable},
+	{txn.ErrTooLarge, kerr.PolicyViolation},
 
 	{group.ErrNotCoordinator, kerr.NotCoordinator},
 	{group.ErrInvalidID, kerr.InvalidGroupID},
@@ -87,7 +98,8 @@ func tryAgain(key kmsg.Key) *kerr.Error {
 		return kerr.KafkaStorageError
 	case kmsg.Metadata:
 		return kerr.LeaderNotAvailable
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.ElectLeaders:
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.ElectLeaders,
+		kmsg.WriteTxnMarkers:
 		return kerr.RequestTimedOut // which also tells that it may have been done
 	default:
 		return kerr.CoordinatorNotAvailable

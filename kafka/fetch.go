@@ -57,7 +57,15 @@ type fetchPart struct {
 }
 
 // cut reports whether records follow those of the page.
-func (p *fetchPart) cut() bool { return p.err == nil && max(p.page.Next, p.from) < p.page.End }
+func (p *fetchPart) cut() bool { return p.err == nil && max(p.page.Next, p.from) < p.end() }
+
+// end is how far the client can read.
+func (p *fetchPart) end() int64 {
+	if p.read.Committed {
+		return p.page.Stable
+	}
+	return p.page.End
+}
 
 func (p *fetchPart) unwatch() {
 	if p.stopWatching != nil {
@@ -127,7 +135,9 @@ func (f *fetcher) readTails(ctx context.Context) {
 	for _, p := range f.active {
 		if p.page = (engine.Page{}); p.err == nil {
 			first := f.bytes == 0 && len(f.cold) == 0
-			p.read = engine.Read{From: p.from, MaxBytes: max(min(p.maxBytes, left), 0), AtLeastOne: first, TailOnly: true}
+			p.read = engine.Read{
+				From: p.from, MaxBytes: max(min(p.maxBytes, left), 0), AtLeastOne: first, TailOnly: true, Committed: f.req.IsolationLevel == readCommitted,
+			}
 			p.page, p.err = p.partition.Read(ctx, p.read)
 		}
 		switch {
@@ -179,7 +189,7 @@ func (f *fetcher) response() *fetchResponse {
 	for _, p := range f.active {
 		// A large first batch from the store can leave less room than the tails took.
 		if sent > 0 && sent+p.page.Bytes > f.maxBytes {
-			p.page.Batches, p.page.Bytes = nil, 0
+			p.page.Batches, p.page.Bytes, p.page.Aborted = nil, 0, nil
 		}
 		if p.err == nil && p.page.Bytes == 0 && p.page.StreamInfo == p.told {
 			continue
@@ -215,9 +225,12 @@ func (f *fetcher) describe(p *fetchPart) (result kmsg.FetchResponseTopicPartitio
 		}
 		return result
 	}
-	result.HighWatermark, result.LastStableOffset, result.LogStartOffset = p.page.End, p.page.End, p.page.Start
-	if f.req.IsolationLevel == readCommitted {
-		result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+	result.HighWatermark, result.LastStableOffset, result.LogStartOffset = p.page.End, p.page.Stable, p.page.Start
+	if p.read.Committed {
+		result.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(p.page.Aborted))
+		for i, a := range p.page.Aborted {
+			result.AbortedTransactions[i].ProducerID, result.AbortedTransactions[i].FirstOffset = a.ProducerID, a.First
+		}
 	}
 	return result
 }

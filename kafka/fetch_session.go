@@ -189,7 +189,7 @@ func (s *fetchSession) rest() {
 		if p.page.Bytes > 0 {
 			served = append(served, p)
 		}
-		p.active = p.err != nil || p.from < p.page.End || p.partition.Expires()
+		p.active = p.err != nil || p.from < p.end() || p.partition.Expires()
 		leaves := !p.active || p.page.Bytes > 0
 		p.page = engine.Page{}
 		return leaves

@@ -234,7 +234,7 @@ func FuzzFrames(f *testing.F) {
 
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var log logBuffer
-		own, err := newServer(Config{Broker: s.broker, Groups: s.groups, Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))})
+		own, err := newServer(Config{Broker: s.broker, Groups: s.groups, Transactions: s.transactions, Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -2,14 +2,12 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -152,14 +150,4 @@ func TestConsumerCarriesOnAcrossARestart(t *testing.T) {
 	second := s.groupConsumer()
 	wantConsumed(t, s.dial().produceRound(orders, 3), second.consume(4))
 	wantEqual(t, "the generation after an empty one", second.generation(), 3)
-}
-
-func TestTransactionalProducerFailsAtOnce(t *testing.T) {
-	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
-		start := time.Now()
-		err := s.franz(kgo.TransactionalID("payments")).BeginTransaction()
-		if !errors.Is(err, kerr.TransactionalIDAuthorizationFailed) || time.Since(start) > 0 {
-			t.Fatalf("got %v after %v", err, time.Since(start))
-		}
-	})
 }

@@ -13,14 +13,10 @@ const (
 	transactionKey = 1
 )
 
-var (
-	// On any other code librdkafka goes on asking, for ever if it has no timeout.
-	errNoTransactionalIDs = &refusal{kerr.TransactionalIDAuthorizationFailed, "transactions are not supported, so no transactional id is allowed"}
-	errUnknownKeyType     = &refusal{kerr.InvalidRequest, "only consumer groups have a coordinator"}
-)
+var errUnknownKeyType = &refusal{kerr.InvalidRequest, "only consumer groups and transactions have a coordinator"}
 
-// findCoordinator names the node that coordinates a group. v1 adds other kinds of
-// key and an error message, v4 asks for many keys at once, and v6 adds the keys
+// findCoordinator names the node that coordinates a group. v1 adds transactional
+// ids and an error message, v4 asks for many keys at once, and v6 adds the keys
 // of share groups.
 func (c *conn) findCoordinator(_ context.Context, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	response := kmsg.NewPtrFindCoordinatorResponse()
@@ -37,14 +33,9 @@ func (c *conn) findCoordinator(_ context.Context, req *kmsg.FindCoordinatorReque
 
 func (c *conn) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-	refuse := func(err error) {
-		found.ErrorCode, found.ErrorMessage = c.errorCode(kmsg.FindCoordinator, err), errorMessage(err)
-	}
 	switch {
-	case keyType == transactionKey:
-		refuse(errNoTransactionalIDs)
-	case keyType != groupKey:
-		refuse(errUnknownKeyType)
+	case keyType != groupKey && keyType != transactionKey:
+		found.ErrorCode, found.ErrorMessage = errUnknownKeyType.code.Code, errorMessage(errUnknownKeyType)
 	case c.groups.Locate(c.principal, key) != nil:
 		found.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	default:

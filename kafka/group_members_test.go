@@ -29,7 +29,7 @@ func TestFindCoordinator(t *testing.T) {
 		}
 		want(groupKey, nil, brokertest.NodeID, "127.0.0.1", 9092)
 		if version >= 1 {
-			want(transactionKey, kerr.TransactionalIDAuthorizationFailed, -1, "", -1)
+			want(transactionKey, nil, brokertest.NodeID, "127.0.0.1", 9092)
 			want(2, kerr.InvalidRequest, -1, "", -1)
 		}
 		s.node.Crash()

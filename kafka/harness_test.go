@@ -24,6 +24,7 @@ import (
 	"github.com/pico/pico/internal/brokertest"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/txn"
 )
 
 // hangTime turns a hang into a failure. No test waits for it to pass.
@@ -48,6 +49,7 @@ type testServer struct {
 	setup    setup
 	node     *brokertest.Node
 	store    *storetest.Faulty
+	hooks    *hookedTransactions
 	listener net.Listener
 	log      logBuffer
 	// stop drains the server, and waits for it.
@@ -69,6 +71,8 @@ func (s *testServer) run(node *brokertest.Node, address string) {
 		s.setup.groups(&groupConfig)
 	}
 	config := Config{Broker: node.Broker, Groups: group.New(groupConfig), Logger: logger}
+	s.hooks = &hookedTransactions{node.DB.Transactions(), make(chan func(), 1), make(chan struct{}, 1)}
+	config.Transactions = txn.New(txn.Config{Store: s.hooks, Broker: node.Broker, Logger: logger})
 
 	var err error
 	if s.setup.pipes {
@@ -92,6 +96,7 @@ func (s *testServer) run(node *brokertest.Node, address string) {
 		if err := <-served; err != nil {
 			s.t.Errorf("serve: %v", err)
 		}
+		config.Transactions.Close()
 		config.Groups.Close()
 	})
 	s.t.Cleanup(s.stop)

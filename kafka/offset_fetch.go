@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 )
 
@@ -30,7 +31,7 @@ type (
 
 // offsetFetch reads committed offsets. From v2 null topics ask for all, and the
 // group has an error of its own. v5 adds leader epochs. v7 can ask for stable
-// offsets, which without transactions they all are. v8 asks about many groups, v9
+// offsets, in which no transaction is pending. v8 asks about many groups, v9
 // adds a member that only consumer groups check, and v10 names topics by id. As on
 // Kafka, a partition or a group that is repeated is answered each time.
 func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) kmsg.Response {
@@ -50,9 +51,9 @@ func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) km
 		switch {
 		case room < 0 || err != nil:
 		case asked.Topics == nil:
-			topics, err = c.allOffsets(ctx, asked.Group)
+			topics, err = c.allOffsets(ctx, asked.Group, req.RequireStable)
 		default:
-			topics, err = c.askedOffsets(ctx, asked, req.Version >= 10)
+			topics, err = c.askedOffsets(ctx, asked, req.Version >= 10, req.RequireStable)
 		}
 		if room -= fetchedBytes(topics); room < 0 {
 			topics, err = nil, errTooManyOffsets
@@ -70,7 +71,7 @@ func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) km
 	return response
 }
 
-func (c *conn) allOffsets(ctx context.Context, groupID string) ([]fetchedTopic, error) {
+func (c *conn) allOffsets(ctx context.Context, groupID string, stable bool) ([]fetchedTopic, error) {
 	offsets, err := c.groups.FetchAllOffsets(ctx, c.principal, groupID)
 	var topics []fetchedTopic
 	for i, o := range offsets {
@@ -78,9 +79,7 @@ func (c *conn) allOffsets(ctx context.Context, groupID string) ([]fetchedTopic, 
 			topics = append(topics, fetchedTopic{Topic: o.Topic, TopicID: o.TopicID})
 		}
 		last := &topics[len(topics)-1]
-		last.Partitions = append(last.Partitions, fetchedOffset{
-			Partition: o.Partition, Offset: o.Offset.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata,
-		})
+		last.Partitions = append(last.Partitions, offsetAnswer(o.Partition, o.Offset, stable))
 	}
 	return topics, err
 }
@@ -88,7 +87,7 @@ func (c *conn) allOffsets(ctx context.Context, groupID string) ([]fetchedTopic, 
 // askedOffsets, like Kafka, finds no offset and no fault in a name or a partition
 // that does not exist. But a failure to look must fail the whole group: a consumer
 // that is told of no offset resets its position.
-func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, byID bool) ([]fetchedTopic, error) {
+func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, byID, stable bool) ([]fetchedTopic, error) {
 	var topics []fetchedTopic
 	wanted := map[engine.StreamID][]*fetchedOffset{}
 	for _, askedTopic := range asked.Topics {
@@ -113,10 +112,19 @@ func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 	}
 	for _, o := range offsets {
 		for _, result := range wanted[o.Stream] {
-			result.Offset, result.LeaderEpoch, result.Metadata = o.Offset, o.LeaderEpoch, &o.Metadata
+			*result = offsetAnswer(result.Partition, o, stable)
 		}
 	}
 	return topics, nil
+}
+
+func offsetAnswer(partition int32, o group.Offset, stable bool) fetchedOffset {
+	if stable && o.Pending {
+		unstable := noOffset(partition)
+		unstable.ErrorCode = kerr.UnstableOffsetCommit.Code
+		return unstable
+	}
+	return fetchedOffset{Partition: partition, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata}
 }
 
 func noOffset(partition int32) fetchedOffset {

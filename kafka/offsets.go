@@ -30,11 +30,12 @@ type offsetQuery struct {
 	partition broker.Partition
 	epoch     int32
 	timestamp int64
+	committed bool
 	result    *kmsg.ListOffsetsResponseTopicPartition
 }
 
 // listOffsets finds an offset in each partition. From v4 it checks and gives
-// leader epochs. With no transactions, both isolation levels see the same.
+// leader epochs. From v2 it can keep to what is below the last stable offset.
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
@@ -64,7 +65,7 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 			case p.Timestamp < lowestTimestamp(req.Version):
 				err = errUnknownTimestamp
 			case err == nil:
-				queries = append(queries, offsetQuery{partition, epoch, p.Timestamp, &results[i]})
+				queries = append(queries, offsetQuery{partition, epoch, p.Timestamp, req.IsolationLevel == readCommitted, &results[i]})
 			}
 			results[i].ErrorCode = c.errorCode(kmsg.ListOffsets, err)
 		}
@@ -101,20 +102,28 @@ func lowestTimestamp(version int16) int64 {
 // find answers as Kafka does for a topic with no tiered storage: every record is
 // read in the same way, wherever it is.
 func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
-	switch q.timestamp {
-	case latestOffset:
-		info, err := q.partition.Stat(ctx)
-		return engine.Found{Offset: info.End, Timestamp: -1, LeaderEpoch: q.epoch}, err
-	case earliestOffset, earliestLocalOffset:
-		info, err := q.partition.Stat(ctx)
-		return engine.Found{Offset: info.Start, Timestamp: -1, LeaderEpoch: q.epoch}, err
-	case maxTimestampOffset:
-		return q.partition.FindMaxTime(ctx)
-	case latestTieredOffset, earliestPendingTier:
-		return engine.Found{Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}, nil
-	default:
-		return q.partition.FindTime(ctx, q.timestamp)
+	none := engine.Found{Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}
+	info, err := q.partition.Stat(ctx)
+	if q.committed {
+		info.End = info.Stable
 	}
+	var found engine.Found
+	switch {
+	case err != nil || q.timestamp == latestTieredOffset || q.timestamp == earliestPendingTier:
+		return none, err
+	case q.timestamp == latestOffset:
+		return engine.Found{Offset: info.End, Timestamp: -1, LeaderEpoch: q.epoch}, nil
+	case q.timestamp == earliestOffset || q.timestamp == earliestLocalOffset:
+		return engine.Found{Offset: info.Start, Timestamp: -1, LeaderEpoch: q.epoch}, nil
+	case q.timestamp == maxTimestampOffset:
+		found, err = q.partition.FindMaxTime(ctx)
+	default:
+		found, err = q.partition.FindTime(ctx, q.timestamp)
+	}
+	if q.committed && found.Offset >= info.Stable {
+		return none, err
+	}
+	return found, err
 }
 
 // offsetForLeaderEpoch tells a consumer whether records that it has read were

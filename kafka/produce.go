@@ -25,7 +25,7 @@ const (
 	decodeBytes = 128 << 20
 	decodeRatio = 16
 
-	firstZstdProduce = 7
+	firstZstdProduce, firstProduceByID = 7, 13
 )
 
 var (
@@ -95,10 +95,11 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	results := make([]kmsg.ProduceResponseTopicPartition, count)
 	submissions := make([]submission, 0, count)
+	enlisted := c.enlist(ctx, req)
 	anotherFollows := c.frames.nextIs(kmsg.Produce)
 
 	for i, asked := range req.Topics {
-		ref := topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= 13}
+		ref := topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= firstProduceByID}
 		t := foundTopic{err: errAcks}
 		if -1 <= req.Acks && req.Acks <= 1 {
 			t = c.findTopic(ctx, ref)
@@ -116,7 +117,7 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			s := submission{err: c.gate.check(place), start: -1}
 			if s.err == nil {
 				a := engine.Append{Batch: p.Records, More: more, Log: c.gate.requiredLog(place)}
-				s = c.submit(ctx, t, p.Partition, a, req.Version, &budget)
+				s = c.submit(ctx, t, p.Partition, a, req.Version, enlisted, &budget)
 				c.gate.record(place, s.err)
 				c.gate.follow(place, s)
 			}
@@ -130,15 +131,19 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 	return response, submissions
 }
 
-func (c *conn) submit(ctx context.Context, t foundTopic, index int32, a engine.Append, version int16, budget *broker.DecodeBudget) submission {
+func (c *conn) submit(
+	ctx context.Context, t foundTopic, index int32, a engine.Append, version int16, enlisted *enlistment, budget *broker.DecodeBudget,
+) submission {
 	p, err := c.partition(t, index)
 	if err != nil {
 		return submission{err: err, start: -1}
 	}
-	if version < firstZstdProduce {
-		if first, _, err := batch.First(a.Batch); err == nil && first.Codec() == batch.Zstd {
-			return submission{err: errZstdTooNew, start: -1}
-		}
+	first, _, _ := batch.First(a.Batch)
+	if version < firstZstdProduce && first != nil && first.Codec() == batch.Zstd {
+		return submission{err: errZstdTooNew, start: -1}
+	}
+	if a.Transaction, err = enlisted.numberFor(p.Stream(), first, version); err != nil {
+		return submission{err: err, start: -1}
 	}
 	pending, err := p.Produce(ctx, a, budget)
 	if err != nil {
@@ -184,7 +189,7 @@ func (c *conn) await(ctx context.Context, s submission, result *kmsg.ProduceResp
 	// With any other offset, the Java client can take an error for success.
 	result.BaseOffset, result.LogStartOffset = -1, s.start
 	result.ErrorCode, result.ErrorMessage = c.errorCode(kmsg.Produce, err), errorMessage(err)
-	if errors.Is(err, engine.ErrSequence) || errors.Is(err, engine.ErrStaleProducer) {
+	if errors.Is(err, engine.ErrSequence) || errors.Is(err, engine.ErrStaleProducer) || errors.Is(err, engine.ErrTransaction) {
 		result.LogStartOffset = receipt.Start
 	}
 	if faults, ok := errors.AsType[*batch.RecordFaults](err); ok {

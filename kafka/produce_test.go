@@ -133,7 +133,7 @@ func TestAnyProduceErrorHasBaseOffsetMinusOneAndStoresNothing(t *testing.T) {
 		"no append time": {orders.produceRequest(rewritten(t, batchOf("a"), func(b *kmsg.RecordBatch) { b.Attributes, b.MaxTimestamp = 0x08, -1 })), kerr.InvalidTimestamp},
 		"a bomb":         {orders.produceRequest(bomb), kerr.MessageTooLarge},
 		"too large":      {orders.produceRequest(batchOfSize(100_000)), kerr.MessageTooLarge},
-		"a transaction":  {orders.produceRequest(rewritten(t, sequenced(0, 0, "a"), func(b *kmsg.RecordBatch) { b.Attributes = 0x10 })), kerr.InvalidTxnState},
+		"a transaction":  {orders.produceRequest(rewritten(t, sequenced(0, 0, "a"), func(b *kmsg.RecordBatch) { b.Attributes = 0x10 })), kerr.TransactionalIDAuthorizationFailed},
 		"an early zstd":  {with(func(r *kmsg.ProduceRequest) { r.Version = 6 }), kerr.UnsupportedCompressionType},
 		"acks of 2":      {with(func(r *kmsg.ProduceRequest) { r.Acks = 2 }), kerr.InvalidRequiredAcks},
 		"no such topic":  {with(func(r *kmsg.ProduceRequest) { r.Topics[0].Topic = "missing" }), kerr.UnknownTopicOrPartition},
@@ -273,7 +273,7 @@ func TestInitProducerIDInEveryVersion(t *testing.T) {
 		}
 		seen[response.ProducerID] = true
 
-		for id, want := range map[string]*kerr.Error{"": kerr.InvalidRequest, "transfers": kerr.UnsupportedVersion} {
+		for id, want := range map[string]*kerr.Error{"": kerr.InvalidRequest, "transfers": kerr.InvalidTransactionTimeout} {
 			req.TransactionalID = &id
 			response = ask[*kmsg.InitProducerIDResponse](c, req)
 			wantCode(t, response.ErrorCode, want)

@@ -28,9 +28,8 @@ func routes() []route {
 		handle(1, 11, inTurn((*conn).listOffsets)),
 		handle(0, 13, inTurn((*conn).metadata)),
 		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes),
-		handle(0, 5, inTurn((*conn).initProducerID)).upTo(maxSmallBytes),
 		handle(2, 4, inTurn((*conn).offsetForLeaderEpoch)),
-	}, adminRoutes(), groupRoutes())
+	}, adminRoutes(), groupRoutes(), transactionRoutes())
 }
 
 func adminRoutes() []route {
@@ -47,6 +46,7 @@ func adminRoutes() []route {
 		handle(0, 0, inTurn((*conn).describeTopicPartitions)),
 		handle(1, 4, inTurn((*conn).describeLogDirs)),
 		handle(0, 0, inTurn((*conn).describeProducers)),
+		handle(1, 3, inTurn((*conn).describeACLs)).upTo(maxSmallBytes),
 		handle(0, 2, inTurn((*conn).electLeaders)),
 		handle(0, 0, inTurn((*conn).listPartitionReassignments)),
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/txn"
 )
 
 const (
@@ -50,8 +51,9 @@ const (
 
 // Config is what [Serve] serves.
 type Config struct {
-	Broker *broker.Broker
-	Groups *group.Coordinator
+	Broker       *broker.Broker
+	Groups       *group.Coordinator
+	Transactions *txn.Coordinator
 	// Advertise is the host:port that clients are told to connect to. If it is
 	// empty, each is told the address that it reached.
 	Advertise string
@@ -64,10 +66,11 @@ type Config struct {
 
 // server is what the connections share.
 type server struct {
-	broker    *broker.Broker
-	groups    *group.Coordinator
-	routes    []route
-	advertise address // zero: each connection's own
+	broker       *broker.Broker
+	groups       *group.Coordinator
+	transactions *txn.Coordinator
+	routes       []route
+	advertise    address // zero: each connection's own
 
 	drainTimeout time.Duration
 	logger       *slog.Logger
@@ -96,6 +99,7 @@ func newServer(config Config) (*server, error) {
 	s := &server{
 		broker:        config.Broker,
 		groups:        config.Groups,
+		transactions:  config.Transactions,
 		routes:        routes(),
 		drainTimeout:  cmp.Or(config.DrainTimeout, defaultDrainTimeout),
 		logger:        cmp.Or(config.Logger, slog.Default()),

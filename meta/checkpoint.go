@@ -25,6 +25,9 @@ func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
 			if err := addExtents(s, cp, moved); err != nil {
 				return err
 			}
+			if err := addAborted(s, moved); err != nil {
+				return err
+			}
 			if err := schedule(s, moved); err != nil {
 				return err
 			}

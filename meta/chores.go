@@ -67,6 +67,9 @@ func tend(s *session, d engine.Tending) error {
 			UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
 				clean_offset = $4, dirty_since = $5, tombstones_due = $6
 			WHERE number = $1 AND policy = $2`, id, policy, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start)
+		if err == nil && d.Cleaning.Offset > max(d.Of.Cleaning.Offset, d.Of.Start) {
+			_, err = s.exec(`DELETE FROM aborted WHERE stream = $1 AND marker_offset < (SELECT clean_offset FROM streams WHERE number = $1)`, id)
+		}
 		if err == nil && trims {
 			err = markUntidy(s, `number = $1`, id)
 		}

@@ -75,10 +75,7 @@ func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Chan
 			_, err = s.exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
 		}
 		if err == nil && change.Keeps() {
-			_, err = s.exec(`
-				INSERT INTO consumer_groups (id, shard, type, state, generation, protocol_type, protocol, leader, state_time)
-				VALUES ($1, $2, $3, $4, 0, $5, $5, '', $6) ON CONFLICT (id) DO NOTHING`,
-				change.GroupID, lease.Shard, string(group.Classic), string(classic.Empty), []byte{}, change.Time.UnixMilli())
+			err = createGroup(s, lease, change.GroupID, change.Time)
 		}
 		if err == nil && change.Convert {
 			err = resetGroup(s, change.GroupID)
@@ -97,6 +94,14 @@ func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Chan
 		}
 		return err
 	})
+}
+
+func createGroup(s *session, lease engine.Lease, id string, now time.Time) error {
+	_, err := s.exec(`
+		INSERT INTO consumer_groups (id, shard, type, state, generation, protocol_type, protocol, leader, state_time)
+		VALUES ($1, $2, $3, $4, 0, $5, $5, '', $6) ON CONFLICT (id) DO NOTHING`,
+		id, lease.Shard, string(group.Classic), string(classic.Empty), []byte{}, now.UnixMilli())
+	return err
 }
 
 func resetGroup(s *session, id string) error {

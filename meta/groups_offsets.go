@@ -9,39 +9,57 @@ import (
 	"github.com/pico/pico/internal/group/classic"
 )
 
+const replacingOffset = `ON CONFLICT (group_id, stream) DO UPDATE SET committed_offset = excluded.committed_offset,
+	leader_epoch = excluded.leader_epoch, metadata = excluded.metadata, commit_time = excluded.commit_time`
+
 func saveOffsets(s *session, change group.Change) error {
-	for _, stream := range change.DropOffsets {
-		if _, err := s.exec(`DELETE FROM group_offsets WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(stream)); err != nil {
-			return err
+	if len(change.DropOffsets)+len(change.Offsets) == 0 {
+		return nil
+	}
+	pending, err := pendingIn(s, change.GroupID)
+	for i := 0; i < len(change.DropOffsets) && err == nil; i++ {
+		stream := change.DropOffsets[i]
+		_, err = s.exec(`DELETE FROM group_offsets WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(stream))
+		if err == nil && pending[stream] {
+			_, err = s.exec(`DELETE FROM pending_offsets WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(stream))
 		}
 	}
-	for _, o := range change.Offsets {
-		_, err := s.exec(`
+	for i := 0; i < len(change.Offsets) && err == nil; i++ {
+		o := change.Offsets[i]
+		_, err = s.exec(`
 			INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
-			SELECT $1, number, $3, $4, $5, $6 FROM streams WHERE number = $2
-			ON CONFLICT (group_id, stream) DO UPDATE SET
-				committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch,
-				metadata = excluded.metadata, commit_time = excluded.commit_time`,
+			SELECT $1, number, $3, $4, $5, $6 FROM streams WHERE number = $2 `+replacingOffset,
 			change.GroupID, int64(o.Stream), o.Offset, o.LeaderEpoch, []byte(o.Metadata), change.Time.UnixMilli())
-		if err != nil {
-			return err
+		if err == nil && pending[o.Stream] {
+			_, err = s.exec(`UPDATE pending_offsets SET overtaken = TRUE WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(o.Stream))
 		}
 	}
-	return nil
+	return err
 }
 
 func (g groups) Offsets(ctx context.Context, id string, streams []engine.StreamID) (offsets []group.Offset, err error) {
 	const query = `SELECT stream, committed_offset, leader_epoch, metadata FROM group_offsets WHERE stream IN (` + numberList + `) AND group_id = $65`
 	err = g.db.snapshot(ctx, func(s *session) error {
+		pending, err := pendingIn(s, id)
+		if err != nil {
+			return err
+		}
 		for chunk := range slices.Chunk(streams, listLength) {
-			args := append(padded(chunk, streamNumber), id)
 			found, err := collect(s, func(row scanner, o *group.Offset) error {
-				return row.Scan((*int64)(&o.Stream), &o.Offset, &o.LeaderEpoch, &o.Metadata)
-			}, query, args...)
+				err := row.Scan((*int64)(&o.Stream), &o.Offset, &o.LeaderEpoch, &o.Metadata)
+				o.Pending = pending[o.Stream]
+				delete(pending, o.Stream)
+				return err
+			}, query, append(padded(chunk, streamNumber), id)...)
 			if err != nil {
 				return err
 			}
 			offsets = append(offsets, found...)
+			for _, stream := range chunk {
+				if pending[stream] {
+					offsets = append(offsets, group.Offset{Stream: stream, Offset: -1, LeaderEpoch: -1, Pending: true})
+				}
+			}
 		}
 		return nil
 	})
@@ -52,11 +70,12 @@ func (g groups) AllOffsets(ctx context.Context, id string) (offsets []group.Part
 	err = g.db.read(ctx, func(s *session) error {
 		offsets, err = collect(s, func(row scanner, o *group.PartitionOffset) error {
 			var topicID []byte
-			err := row.Scan(&o.Topic, &topicID, &o.Partition, (*int64)(&o.Stream), &o.Offset.Offset, &o.LeaderEpoch, &o.Metadata)
+			err := row.Scan(&o.Topic, &topicID, &o.Partition, (*int64)(&o.Stream), &o.Offset.Offset, &o.LeaderEpoch, &o.Metadata, &o.Pending)
 			copy(o.TopicID[:], topicID)
 			return err
 		}, `
-			SELECT topics.name, topics.id, partition_index, stream, committed_offset, leader_epoch, metadata
+			SELECT topics.name, topics.id, partition_index, stream, committed_offset, leader_epoch, metadata,
+				EXISTS (SELECT 1 FROM pending_offsets AS p WHERE p.group_id = $1 AND p.stream = group_offsets.stream)
 			FROM group_offsets JOIN streams ON streams.number = stream JOIN topics ON topics.number = topic
 			WHERE group_id = $1 ORDER BY topics.name, partition_index`, id)
 		return err
@@ -65,9 +84,12 @@ func (g groups) AllOffsets(ctx context.Context, id string) (offsets []group.Part
 }
 
 // expireOffsets moves an empty group's time up to that of its oldest offset, which
-// changes no expiry and keeps it out of Unchanged until then.
+// changes no expiry and keeps it out of Unchanged until then. It leaves a group that is
+// in a transaction.
 func expireOffsets(s *session, id string, before int64) error {
-	changed, err := s.exec(`UPDATE consumer_groups SET state = state WHERE id = $1 AND state = $2 AND state_time <= $3`, id, string(classic.Empty), before)
+	changed, err := s.exec(`
+		UPDATE consumer_groups SET state = state
+		WHERE id = $1 AND state = $2 AND state_time <= $3 AND NOT EXISTS (SELECT 1 FROM pending_offsets WHERE group_id = $1)`, id, string(classic.Empty), before)
 	if err != nil || changed == 0 {
 		return err
 	}

@@ -67,6 +67,9 @@ func (t *tidier) tidy(u untidy) (done bool, err error) {
 	if done, err = t.dropTrimmed(u); done && err == nil && u.loose >= foldAfter {
 		done, err = t.fold(u.id)
 	}
+	if done && err == nil {
+		_, err = t.s.exec(`DELETE FROM aborted WHERE stream = $1 AND marker_offset < $2`, int64(u.id), u.start)
+	}
 	// A start can pass the checkpointed end, and then extents to drop are yet to come.
 	if done && err == nil && u.start <= u.end {
 		_, err = t.s.exec(`DELETE FROM untidy_streams WHERE number = $1`, int64(u.id))

@@ -52,6 +52,7 @@ func BenchmarkCompare(b *testing.B) {
 		{"java-tools", c.javaTools},
 		{"growth", c.growth},
 		{"groups", c.groups},
+		{"transactions", c.transactions},
 		{"http-appends", c.httpAppends},
 		{"http-batches", c.httpBatches},
 		{"http-readers", c.httpReaders},

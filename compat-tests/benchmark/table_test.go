@@ -86,6 +86,8 @@ var (
 func metadataRows(partitions int) measure { return measure{strconv.Itoa(partitions), "rows/GiB"} }
 func metadataSize(partitions int) measure { return measure{strconv.Itoa(partitions), "KiB/GiB"} }
 
+func commitRate(producers int) measure { return measure{strconv.Itoa(producers), "commits/s"} }
+
 func codecRate(codec string) measure { return measure{codec, "MiB/s"} }
 
 // A row compares Pico's median with a side's, or if it names none with the goal itself.
@@ -145,6 +147,8 @@ var rows = []row{
 	{"The same, 1,000 partitions, once merged", mergedAmplification, "", goal{}},
 	{"200 members settle over 1,000 partitions, classic protocol", classicSettling, defaultKafka, atMost(1)},
 	{"The same, consumer protocol", consumerSettling, defaultKafka, atMost(1)},
+	{"Transactions of three records, one producer", commitRate(1), syncingKafka, atLeast(1)},
+	{"The same, 16 producers", commitRate(16), syncingKafka, atLeast(1)},
 	{"HTTP/2: single appends of 1 KiB", httpAppendRate, discarding, atLeast(0.5)},
 	{"HTTP: binary batches", httpBatchRate, overKafka, atLeast(0.7)},
 	{"HTTP: memory for each of 10,000 SSE readers", readerMemory, "", atMost(64)},

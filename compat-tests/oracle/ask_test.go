@@ -156,6 +156,10 @@ func (s *side) wakeCoordinators() {
 		return peek(s, 0, &kmsg.FindCoordinatorRequest{CoordinatorKey: "any"}).ErrorCode == 0 &&
 			peek(s, 2, &kmsg.OffsetFetchRequest{Group: "any"}).ErrorCode == 0
 	})
+	s.await("a transaction coordinator", func() bool {
+		return peek(s, 1, &kmsg.FindCoordinatorRequest{CoordinatorKey: "any", CoordinatorType: 1}).ErrorCode == 0 &&
+			peek(s, 0, &kmsg.InitProducerIDRequest{TransactionalID: new("any"), TransactionTimeoutMillis: 1}).ErrorCode == 0
+	})
 	s.await("producer ids", func() bool { return peek(s, 0, kmsg.NewPtrInitProducerIDRequest()).ErrorCode == 0 })
 	peek(s, 4, &kmsg.CreateTopicsRequest{TimeoutMillis: patienceMs, Topics: []kmsg.CreateTopicsRequestTopic{newTopic(barrierTopic, 1)}})
 }

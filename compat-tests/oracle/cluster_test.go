@@ -15,7 +15,7 @@ func TestApiVersions(t *testing.T) {
 			for i, api := range r.ApiKeys {
 				r.ApiKeys[i].MaxVersion = min(api.MaxVersion, advertisement(api.ApiKey).MaxVersion)
 			}
-			shared := []string{"group.version"}
+			shared := []string{"group.version", "transaction.version"}
 			r.SupportedFeatures = only(r.SupportedFeatures, func(f kmsg.ApiVersionsResponseSupportedFeature) bool { return slices.Contains(shared, f.Name) })
 			r.FinalizedFeatures = only(r.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool { return slices.Contains(shared, f.Name) })
 			r.FinalizedFeaturesEpoch = min(r.FinalizedFeaturesEpoch, 0)

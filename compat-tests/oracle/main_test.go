@@ -25,7 +25,7 @@ var (
 var kafkaSettings = []string{
 	"controller.quorum.append.linger.ms=0", "offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1",
 	"log.cleaner.backoff.ms=100", "log.initial.task.delay.ms=0", "log.retention.check.interval.ms=200",
-	"group.consumer.assignment.interval.ms=0",
+	"group.consumer.assignment.interval.ms=0", "transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
 }
 
 var (

@@ -16,9 +16,10 @@ import (
 
 // Producer identifies an idempotent producer, and its number for a batch's first record.
 type Producer struct {
-	ID       int64
-	Epoch    int16
-	Sequence int32
+	ID            int64
+	Epoch         int16
+	Sequence      int32
+	Transactional bool
 }
 
 // Options says how to build a batch. The zero value is a plain uncompressed one.
@@ -52,7 +53,9 @@ func Build(records []Record, o Options) Batch {
 	b.putInt32(lengthAt, int32(len(b)-lengthEnd))
 	b.SetLeaderEpoch(absent)
 	b[magicAt] = magic
-	b.setAttributes(uint16(o.Codec))
+	if b.setAttributes(uint16(o.Codec)); producer.Transactional {
+		b.setAttributes(uint16(o.Codec) | transactionalFlag)
+	}
 	b.putInt32(lastOffsetDeltaAt, int32(l.lastOffsetDelta))
 	b.putInt64(baseTimestampAt, l.baseTimestamp)
 	b.putInt64(maxTimestampAt, l.maxTimestamp)

@@ -33,8 +33,6 @@ var (
 	ErrCompacted = errors.New("the topic's cleanup.policy does not include delete")
 	// ErrBatchTooLarge means that a batch is over the topic's max.message.bytes.
 	ErrBatchTooLarge = errors.New("the batch is too large")
-	// ErrNoTransaction means that a transactional batch is in no open transaction.
-	ErrNoTransaction = errors.New("transactions are not supported")
 )
 
 // Principal is whoever makes a call.
@@ -132,6 +130,17 @@ func (b *Broker) DefaultPartitions() int { return b.config.DefaultPartitions }
 
 // Lease is this node's ownership of a shard, if it has it.
 func (b *Broker) Lease(shard int) (engine.Lease, error) { return b.config.Engine.Lease(shard) }
+
+// EndTransaction is [engine.Engine.EndTransaction], for the transaction coordinator.
+func (b *Broker) EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []engine.Pending {
+	return b.config.Engine.EndTransaction(ctx, streams, end)
+}
+
+// TopicOfStream finds the topic that has a stream.
+func (b *Broker) TopicOfStream(ctx context.Context, _ Principal, stream engine.StreamID) (*Topic, error) {
+	t, err := b.config.Catalog.TopicOfStream(ctx, stream)
+	return t, catalogError(err)
+}
 
 // Ready returns nil while appends are being served, and otherwise why not.
 func (b *Broker) Ready() error { return b.config.Engine.Ready() }

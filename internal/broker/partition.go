@@ -56,9 +56,6 @@ func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeB
 	if err != nil {
 		return Produced{}, err
 	}
-	if checked.Transactional() {
-		return Produced{}, ErrNoTransaction
-	}
 	a.Batch = checked
 	return Produced{p.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
 }
@@ -153,6 +150,11 @@ func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
 // Producers is [engine.Engine.Producers] on the partition.
 func (p Partition) Producers(ctx context.Context) ([]engine.Producer, error) {
 	return p.engine.Producers(ctx, p.stream)
+}
+
+// InTransaction is [engine.Engine.InTransaction] on the partition.
+func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
+	return p.engine.InTransaction(ctx, p.stream, producerID, epoch)
 }
 
 // Sizes is [engine.Engine.Sizes].

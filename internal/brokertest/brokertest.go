@@ -72,7 +72,7 @@ func start(t testing.TB, db *meta.DB, o Options) *Node {
 	}
 	n := &Node{Engine: e, DB: db, Store: o.Store, t: t, options: o}
 	// The test may have left the store broken, so the end asks nothing of it.
-	t.Cleanup(n.halt)
+	t.Cleanup(n.Halt)
 
 	brokerConfig := broker.Config{
 		Engine: e, Catalog: db.Topics(), NodeID: engineConfig.NodeID, AutoCreateTopics: true, DefaultPartitions: 1,
@@ -101,11 +101,12 @@ func (n *Node) Restart() *Node {
 // Crash is [Node.Restart] with no checkpoint: the next node recovers from the log.
 func (n *Node) Crash() *Node {
 	n.t.Helper()
-	n.halt()
+	n.Halt()
 	return start(n.t, n.DB, n.options)
 }
 
-func (n *Node) halt() {
+// Halt stops n dead.
+func (n *Node) Halt() {
 	if n.stopped {
 		return
 	}

@@ -72,6 +72,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		"max-request-size": "1000", "wal-cache-size": "256MiB", "block-cache-size": "1.5 gib",
 		"cors-origin": "HTTPS://A.example:443/,http://localhost:3000", "long-poll-timeout-sec": "8", "sse-max-duration-sec": "9",
 		"upkeep-interval": "1s", "purge-after": "1h", "delete-grace": "1ms", "offsets-retention": "1m", "key-map-size": "1MiB",
+		"transaction-max-timeout": "15m", "transactional-id-retention": "2h",
 	}
 	want := serveCommand{
 		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w",
@@ -81,6 +82,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
 		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,
 		UpkeepInterval: time.Second, PurgeAfter: time.Hour, DeleteGrace: time.Millisecond, OffsetsRetention: time.Minute, KeyMapSize: 1 << 20,
+		TransactionMaxTimeout: 15 * time.Minute, TransactionalIDRetention: 2 * time.Hour,
 	}
 	setAll := func(value func(name string) string) {
 		for name := range values {
@@ -108,6 +110,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	defaults := serveCommand{
 		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
 		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour, KeyMapSize: 32 << 20,
+		TransactionMaxTimeout: time.Hour, TransactionalIDRetention: 168 * time.Hour,
 		ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
 		MaxRequestSize: 32 << 20, WALCacheSize: engine.DefaultLogCacheBytes, BlockCacheSize: engine.DefaultBlockCacheBytes,
 	}

@@ -43,6 +43,8 @@ type serveCommand struct {
 	AutoCreateTopics           bool          `group:"Kafka" default:"true" negatable:"" help:"Create a topic when a Kafka client asks for it. On by default."`
 	DefaultPartitions          int           `group:"Kafka" default:"1" help:"Partitions of a topic made through Kafka that names no number."`
 	GroupInitialRebalanceDelay time.Duration `group:"Kafka" default:"0s" help:"How long a new consumer group waits for more members. Kafka's default is 3s."`
+	TransactionMaxTimeout      time.Duration `group:"Kafka" default:"1h" help:"The longest transaction.timeout.ms that a producer may ask for."`
+	TransactionalIDRetention   time.Duration `group:"Kafka" default:"168h" help:"How long an unused transactional id is remembered."`
 
 	DefaultRetention time.Duration `group:"Upkeep" default:"0s" help:"The retention of a new topic that names none, such as 168h. 0s keeps everything."`
 	OffsetsRetention time.Duration `group:"Upkeep" default:"168h" help:"How long an empty group keeps its offsets."`
@@ -88,6 +90,8 @@ func (c *serveCommand) Validate() error {
 			fmt.Sprintf("--default-partitions must be from 1 to %d", server.MaxPartitions),
 		},
 		{c.GroupInitialRebalanceDelay >= 0, "--group-initial-rebalance-delay cannot be negative"},
+		{c.TransactionMaxTimeout >= time.Millisecond && c.TransactionMaxTimeout <= 24*24*time.Hour, "--transaction-max-timeout must be from 1ms to 576h"},
+		{c.TransactionalIDRetention >= time.Millisecond, "--transactional-id-retention must be at least 1ms"},
 		{
 			c.MaxRequestSize >= 1 && c.MaxRequestSize <= server.MaxRequestBytes,
 			fmt.Sprintf("--max-request-size must be from 1 byte to %dMiB", server.MaxRequestBytes>>20),
@@ -145,7 +149,11 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 		AbandonLog:            c.AbandonLog,
 		ShutdownTimeout:       time.Duration(c.ShutdownTimeoutSec) * time.Second,
 		Logger:                slog.New(slog.NewTextHandler(process.Stderr, nil)),
-		OnReady:               func(places server.Places) { announce(process.Stderr, places) },
+
+		TransactionMaxTimeout:    c.TransactionMaxTimeout,
+		TransactionalIDRetention: c.TransactionalIDRetention,
+
+		OnReady: func(places server.Places) { announce(process.Stderr, places) },
 	}
 	for _, allowed := range c.CORSOrigin {
 		config.CORSOrigins = append(config.CORSOrigins, string(allowed))

@@ -14,6 +14,7 @@ const (
 	NodeID                  = "node.id"
 	NumPartitions           = "num.partitions"
 	OffsetsRetentionMinutes = "offsets.retention.minutes"
+	TransactionMaxTimeoutMs = "transaction.max.timeout.ms"
 )
 
 // Brokers has those of Kafka's broker configs that say something true of Pico, and those
@@ -28,6 +29,7 @@ var Brokers = func() Table {
 		NodeID:                         fixed("1", intFrom(0)),
 		NumPartitions:                  fixed("1", intFrom(1)),
 		OffsetsRetentionMinutes:        fixed("10080", intFrom(0)),
+		TransactionMaxTimeoutMs:        fixed("3600000", intFrom(1)),
 		"connections.max.idle.ms":      fixed("600000", longFrom(0)),
 		"default.replication.factor":   fixed("1", intFrom(1)),
 		"delete.topic.enable":          fixed("true", boolean),

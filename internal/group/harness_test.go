@@ -216,3 +216,6 @@ func settled[T any](p *Pending[T]) bool {
 		return false
 	}
 }
+
+// Stage is tested with the real tables, through package kafka.
+func (*world) Stage(context.Context, engine.Lease, Staged) error { return errors.ErrUnsupported }

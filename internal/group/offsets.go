@@ -21,6 +21,8 @@ type Commit struct {
 	KnowsEpochs bool
 	// Offsets may name a stream twice, and then the last one counts.
 	Offsets []PartitionOffset
+	// In, if set, is the transaction with which they take effect.
+	In *Transaction
 }
 
 // CommitOffsets stores offsets, and answers once they are durable. Unless the
@@ -28,19 +30,31 @@ type Commit struct {
 func (c *Coordinator) CommitOffsets(_ broker.Principal, id string, commit Commit) *Pending[[]error] {
 	pending := newPending[[]error]()
 	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
-		if err := t.admit(commit); err != nil {
+		admit := t.admit
+		if commit.In != nil {
+			admit = t.admitStaged
+		}
+		if err := admit(commit); err != nil {
 			pending.fail(err)
 			return
 		}
-		errs := make([]error, len(commit.Offsets))
+		errs, offsets := make([]error, len(commit.Offsets)), make([]Offset, 0, len(commit.Offsets))
 		for i, offset := range commit.Offsets {
 			if len(offset.Metadata) > MaxMetadataBytes {
 				errs[i] = ErrMetadataTooLarge
-				continue
+			} else {
+				offsets = append(offsets, offset.Offset)
 			}
-			t.offsets[offset.Stream] = offset.Offset
 		}
-		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(errs, err) })
+		report := func(err error) { pending.settle(errs, err) }
+		if commit.In != nil {
+			t.stagings = append(t.stagings, &staging{Staged: Staged{*commit.In, id, t.now, offsets}, report: report})
+			return
+		}
+		for _, offset := range offsets {
+			t.offsets[offset.Stream] = offset
+		}
+		t.afterWrite = append(t.afterWrite, report)
 	}})
 	return pending
 }

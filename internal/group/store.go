@@ -28,7 +28,12 @@ type Store interface {
 	// take effect after a later one.
 	Write(ctx context.Context, lease engine.Lease, change Change) error
 
-	// Offsets reads the group's offsets in those of the streams where it has one.
+	// Stage keeps offsets for their transaction's commit to publish, unless a later commit
+	// comes first, and creates the group. It returns [ErrTransactionEnded] unless that is open,
+	// and otherwise fails as Write does.
+	Stage(ctx context.Context, lease engine.Lease, staged Staged) error
+
+	// Offsets reads the group's offsets in those of the streams where it has one, or one pending.
 	Offsets(ctx context.Context, id string, streams []engine.StreamID) ([]Offset, error)
 	// AllOffsets reads all of the group's offsets, by topic name and partition.
 	AllOffsets(ctx context.Context, id string) ([]PartitionOffset, error)
@@ -77,6 +82,14 @@ type Change struct {
 // Keeps reports whether the change leaves something to store.
 func (c Change) Keeps() bool { return c.Snapshot != nil || c.Update != nil || len(c.Offsets) > 0 }
 
+// Staged is the offsets of one commit in a transaction.
+type Staged struct {
+	Transaction
+	GroupID string
+	Time    time.Time
+	Offsets []Offset
+}
+
 // Offset is a group's position in a partition. It belongs to the partition's
 // stream, so a topic that is deleted and made again has none.
 type Offset struct {
@@ -84,6 +97,8 @@ type Offset struct {
 	Offset      int64
 	LeaderEpoch int32 // -1 if unknown
 	Metadata    string
+	// Pending is set on reading if an open transaction has another. Offset is then -1 if there is none yet.
+	Pending bool
 }
 
 // PartitionOffset is an offset, and the partition that its stream is.

@@ -26,6 +26,7 @@ type turn struct {
 	offsets      map[engine.StreamID]Offset
 	dropped      []engine.StreamID
 	expireBefore time.Time
+	stagings     []*staging
 
 	replies    []classic.Reply // sent once the snapshot, if any, is saved
 	afterSave  []func(error)   // likewise, or told why it was not
@@ -58,6 +59,7 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	}
 
 	err := c.write(t)
+	c.stage(t)
 	var lost error
 	if err != nil && t.changesState() || errors.Is(err, ErrNotCoordinator) {
 		lost = err

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// expire is the upkeep of what the engine does not know: topics and groups.
+// expire is the upkeep of what the engine does not know: topics, groups and transactional ids.
 func (n *node) expire(ctx context.Context, config Config) {
 	for tick := time.Tick(config.UpkeepInterval); ; {
 		select {
@@ -14,7 +14,9 @@ func (n *node) expire(ctx context.Context, config Config) {
 		case <-ctx.Done():
 			return
 		}
-		err := errors.Join(n.broker.ExpireTopics(ctx), n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention)))
+		err := errors.Join(
+			n.broker.ExpireTopics(ctx), n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention)),
+			n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
 		if err != nil && ctx.Err() == nil {
 			config.Logger.Warn("Expiry failed, and will be tried again", "error", err)
 		}

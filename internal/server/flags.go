@@ -15,6 +15,7 @@ func (c Config) asKafkaConfigs() config.Values {
 		config.NumPartitions:           strconv.Itoa(c.DefaultPartitions),
 		config.OffsetsRetentionMinutes: strconv.FormatInt(int64(c.OffsetsRetention/time.Minute), 10),
 		config.InitialRebalanceDelayMs: strconv.FormatInt(c.InitialRebalanceDelay.Milliseconds(), 10),
+		config.TransactionMaxTimeoutMs: strconv.FormatInt(c.TransactionMaxTimeout.Milliseconds(), 10),
 	}
 	maps.DeleteFunc(values, func(name, value string) bool { return value == config.Brokers[name].Default })
 	id := strconv.Itoa(int(c.NodeID))

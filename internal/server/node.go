@@ -10,17 +10,19 @@ import (
 	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/txn"
 	"github.com/pico/pico/meta"
 )
 
 // node is everything behind the front ends, in the order in which it is opened.
 type node struct {
-	store    engine.Store
-	logStore engine.Store // nil if the log is in store
-	db       *meta.DB
-	engine   *engine.Engine
-	broker   *broker.Broker
-	groups   *group.Coordinator
+	store        engine.Store
+	logStore     engine.Store // nil if the log is in store
+	db           *meta.DB
+	engine       *engine.Engine
+	broker       *broker.Broker
+	groups       *group.Coordinator
+	transactions *txn.Coordinator
 }
 
 // openNode tells doing of each step that may take long.
@@ -72,6 +74,7 @@ func (n *node) open(ctx context.Context, config Config, doing func(step string))
 		Store: n.db.Groups(), Broker: n.broker, Logger: config.Logger,
 		InitialRebalanceDelay: config.InitialRebalanceDelay,
 	})
+	n.transactions = txn.New(txn.Config{Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout})
 	return nil
 }
 
@@ -94,6 +97,7 @@ func (n *node) blameFlags(err error) error {
 func (n *node) close(ctx context.Context) error {
 	var engineErr, dbErr error
 	if n.groups != nil {
+		n.transactions.Close()
 		n.groups.Close()
 	}
 	if n.engine != nil {

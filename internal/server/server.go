@@ -48,6 +48,8 @@ type Config struct {
 	DefaultPartitions     int
 	InitialRebalanceDelay time.Duration
 
+	TransactionMaxTimeout, TransactionalIDRetention time.Duration
+
 	UpkeepInterval, DeleteGrace, PurgeAfter time.Duration
 	DefaultRetention, OffsetsRetention      time.Duration
 	AbandonLog                              int64
@@ -149,7 +151,7 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	frontEnds, serving := errgroup.WithContext(ctx)
 	frontEnds.Go(func() error {
 		return kafka.Serve(serving, s.listeners.kafka, kafka.Config{
-			Broker: n.broker, Groups: n.groups, Advertise: config.KafkaAdvertise,
+			Broker: n.broker, Groups: n.groups, Transactions: n.transactions, Advertise: config.KafkaAdvertise,
 			DrainTimeout: drainTimeout, Logger: config.Logger,
 		})
 	})

@@ -108,3 +108,14 @@ CREATE TABLE extents (
     folded        BYTEA,
     PRIMARY KEY (stream, end_offset)
 ) /* clustered */;
+
+-- Aborted transactions: a producer's records from first_offset up to marker_offset. None that
+-- was open after that had begun before stable_offset. A row goes once its records have.
+CREATE TABLE aborted (
+    stream        BIGINT NOT NULL,
+    marker_offset BIGINT NOT NULL,
+    first_offset  BIGINT NOT NULL,
+    stable_offset BIGINT NOT NULL,
+    producer_id   BIGINT NOT NULL,
+    PRIMARY KEY (stream, marker_offset)
+) /* clustered */;

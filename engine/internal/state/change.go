@@ -13,6 +13,8 @@ type Change struct {
 	// Writer, unless empty, has made the append Mark.
 	Writer string
 	Mark   Mark
+	// Ended, unless it is 0, is the number of the transaction that Producer's marker ends.
+	Producer, Ended int64
 }
 
 // A run's changes are items end to end, each a type and its fields.
@@ -20,6 +22,7 @@ const (
 	closeItem  = 1 // no fields
 	orderItem  = 2 // the order
 	writerItem = 3 // the name, epoch, sequence, offset and number of offsets
+	endedItem  = 4 // the producer id and the transaction's number
 )
 
 // Encode returns nil for no change.
@@ -37,6 +40,9 @@ func (c Change) Encode() []byte {
 		out.putText(c.Writer)
 		out.putMark(c.Mark)
 	}
+	if c.Ended != 0 {
+		out.put(endedItem, c.Producer, c.Ended)
+	}
 	return out
 }
 
@@ -51,6 +57,8 @@ func eachChange(changes []byte, visit func(Change)) error {
 			c.Order = in.text()
 		case writerItem:
 			c.Writer, c.Mark = in.text(), in.mark()
+		case endedItem:
+			c.Producer, c.Ended = in.next(), in.next()
 		default:
 			return fmt.Errorf("%w: a change of type %d needs a newer Pico", errors.ErrUnsupported, item)
 		}

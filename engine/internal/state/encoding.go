@@ -11,7 +11,7 @@ import (
 // An encoded state is a sequence of signed varints. A text is its length, and then its bytes.
 //
 //	version, closed (0 or 1), order, number of producers
-//	each producer, by id:  id, epoch, last seen, number of batches
+//	each producer, by id:  id, epoch, last seen, first open offset, last marker, its number, number of batches
 //	each batch:            first sequence, last sequence, offset, number of offsets, largest timestamp less last seen
 //	number of writers
 //	each writer, by name:  name, last seen, epoch, sequence, offset, number of offsets
@@ -36,7 +36,11 @@ func (s *State) Encode() []byte {
 	out.put(int64(len(s.producers)))
 	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
 		p := s.producers[id]
-		out.put(id, int64(p.epoch), p.lastSeen, int64(len(p.recent)))
+		first, open := s.open[id]
+		if !open {
+			first = none
+		}
+		out.put(id, int64(p.epoch), p.lastSeen, first, p.lastMarker, p.ended, int64(len(p.recent)))
 		for _, w := range p.recent {
 			out.put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset, w.MaxTimestamp-p.lastSeen)
 		}
@@ -64,7 +68,10 @@ func Decode(end int64, data []byte) (State, error) {
 	s.producers, s.writers = map[int64]*producer{}, map[string]writer{}
 	for count := in.next(); count > 0 && !in.broken; count-- {
 		id := in.next()
-		s.producers[id] = in.producer()
+		p, firstOpen := in.producer()
+		if s.producers[id] = p; firstOpen != none {
+			s.begin(id, firstOpen)
+		}
 	}
 	for count := in.next(); count > 0 && !in.broken; count-- {
 		name := in.text()
@@ -119,15 +126,16 @@ func (d *decoder) mark() Mark {
 	return m
 }
 
-func (d *decoder) producer() *producer {
-	p := &producer{epoch: int16(d.next()), lastSeen: d.next()}
+func (d *decoder) producer() (p *producer, firstOpen int64) {
+	p = &producer{epoch: int16(d.next()), lastSeen: d.next()}
+	firstOpen, p.lastMarker, p.ended = d.next(), d.next(), d.next()
 	batches := d.next()
-	d.broken = d.broken || batches < 1 || batches > rememberedBatches
+	d.broken = d.broken || batches < 0 || batches > rememberedBatches
 	for ; batches > 0 && !d.broken; batches-- {
 		w := Written{firstSequence: int32(d.next()), lastSequence: int32(d.next()), Offset: d.next()}
 		w.Next = w.Offset + d.next()
 		w.MaxTimestamp = p.lastSeen + d.next()
 		p.recent = append(p.recent, w)
 	}
-	return p
+	return p, firstOpen
 }

@@ -1,5 +1,5 @@
 // Package state is what a stream knows besides its records: where it ends,
-// whether it is closed, and its idempotent producers.
+// whether it is closed, its idempotent producers, and their open transactions.
 package state
 
 import (
@@ -38,6 +38,9 @@ type State struct {
 	producers map[int64]*producer
 	// expireAt is the number of producers at which to look for expired ones.
 	expireAt int
+	// open has the first offset of each producer's open transaction.
+	open    map[int64]int64
+	aborted []Aborted
 }
 
 type producer struct {
@@ -45,8 +48,10 @@ type producer struct {
 	// lastSeen is by the server's clock, in Unix milliseconds. Records' own
 	// timestamps would expire a producer of old data at once.
 	lastSeen int64
-	// recent is its last batches, oldest first, and is never empty.
+	// recent is its last batches in this epoch, oldest first.
 	recent []Written
+	// lastMarker is an offset, or none, and ended is that transaction's number.
+	lastMarker, ended int64
 }
 
 // Written is a batch that a producer has appended, from Offset up to Next.
@@ -71,7 +76,7 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 		expected = 0
 	case epoch < p.epoch:
 		return nil, fmt.Errorf("%w: producer %d sent epoch %d, and is at %d", ErrStaleProducer, id, epoch, p.epoch)
-	default:
+	case len(p.recent) > 0:
 		for _, w := range p.recent {
 			if w.firstSequence == sequence && w.lastSequence == b.LastSequence() {
 				return new(w), nil
@@ -95,7 +100,7 @@ func (s *State) Apply(batches []byte, changes []byte, now int64) error {
 			return err
 		}
 		batches, s.End = rest, b.NextOffset()
-		if b.ProducerID() >= 0 && !b.Control() {
+		if b.ProducerID() >= 0 {
 			s.remember(b, now)
 		}
 	}
@@ -103,6 +108,9 @@ func (s *State) Apply(batches []byte, changes []byte, now int64) error {
 		s.Closed, s.Order = s.Closed || c.Close, cmp.Or(c.Order, s.Order)
 		if c.Writer != "" {
 			s.rememberWriter(c.Writer, c.Mark, now)
+		}
+		if p := s.producers[c.Producer]; p != nil {
+			p.ended = max(p.ended, c.Ended)
 		}
 	})
 }
@@ -116,16 +124,21 @@ func (s *State) remember(b batch.Batch, now int64) {
 		if len(s.producers) >= s.expireAt {
 			s.Expire(now)
 		}
-		p = &producer{}
+		p = &producer{epoch: b.ProducerEpoch(), lastMarker: none}
 		s.producers[b.ProducerID()] = p
 	}
-	if p.epoch != b.ProducerEpoch() {
+	if p.epoch < b.ProducerEpoch() || p.epoch > b.ProducerEpoch() && !b.Control() {
 		p.epoch, p.recent = b.ProducerEpoch(), p.recent[:0]
+	}
+	if p.lastSeen = now; b.Transactional() {
+		s.applyTransactional(b, p)
+	}
+	if b.Control() {
+		return
 	}
 	if len(p.recent) == rememberedBatches {
 		p.recent = append(p.recent[:0], p.recent[1:]...)
 	}
-	p.lastSeen = now
 	p.recent = append(p.recent, Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset(), b.MaxTimestamp()})
 }
 
@@ -135,14 +148,26 @@ type Producer struct {
 	Epoch         int16
 	LastSequence  int32
 	LastTimestamp int64
+	OpenFrom      int64
+	Ended         bool
 }
 
 // Producers lists them by id.
 func (s *State) Producers() (all []Producer) {
 	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
 		p := s.producers[id]
-		last := p.recent[len(p.recent)-1]
-		all = append(all, Producer{id, p.epoch, last.lastSequence, last.MaxTimestamp})
+		last := Written{lastSequence: none, Offset: none}
+		if len(p.recent) > 0 {
+			last = p.recent[len(p.recent)-1]
+		}
+		if p.lastMarker > last.Offset {
+			last.MaxTimestamp = p.lastSeen
+		}
+		first, open := s.open[id]
+		if !open {
+			first = none
+		}
+		all = append(all, Producer{id, p.epoch, last.lastSequence, last.MaxTimestamp, first, p.lastMarker != none})
 	}
 	return all
 }
@@ -150,17 +175,20 @@ func (s *State) Producers() (all []Producer) {
 // Expire forgets the producers and writers that have been silent too long at now.
 func (s *State) Expire(now int64) {
 	s.expireWriters(now)
-	maps.DeleteFunc(s.producers, func(_ int64, p *producer) bool {
-		return now-p.lastSeen >= producerLife.Milliseconds()
+	maps.DeleteFunc(s.producers, func(id int64, p *producer) bool {
+		_, open := s.open[id]
+		return !open && now-p.lastSeen >= producerLife.Milliseconds()
 	})
 	s.expireAt = 2 * len(s.producers)
 }
 
-// Expiry is when [State.Expire] will have forgotten them all. With none, it never comes.
+// Expiry is when [State.Expire] will have forgotten all that it can. With none, it never comes.
 func (s *State) Expiry() int64 {
 	var last int64
-	for _, p := range s.producers {
-		last = max(last, p.lastSeen+producerLife.Milliseconds())
+	for id, p := range s.producers {
+		if _, open := s.open[id]; !open {
+			last = max(last, p.lastSeen+producerLife.Milliseconds())
+		}
 	}
 	for _, w := range s.writers {
 		last = max(last, w.lastSeen+writerLife.Milliseconds())

@@ -47,7 +47,7 @@ func (p Partition) await(waiting context.Context, from int64) bool {
 	changed := make(chan struct{}, 1)
 	if stop, err := p.handle.Watch(waiting, changed); err == nil {
 		defer stop()
-		if info, err := p.handle.Stat(waiting); err == nil && info.End <= from && !info.Closed {
+		if info, err := p.handle.Stat(waiting); err == nil && info.Stable <= from && (!info.Closed || info.End > from) {
 			patience := time.NewTimer(p.handle.Patience(time.Hour))
 			defer patience.Stop()
 			select {

@@ -53,11 +53,11 @@ type Page struct {
 	decodedBytes int64 // of the largest batch, since they are decoded one at a time
 }
 
-// UpToDate reports whether the page reaches the partition's end.
-func (p *Page) UpToDate() bool { return p.Next >= p.End }
+// UpToDate reports whether the page reaches the partition's end, or an open transaction.
+func (p *Page) UpToDate() bool { return p.Next >= p.Stable }
 
 // Final reports whether no record will ever follow the page.
-func (p *Page) Final() bool { return p.Closed && p.UpToDate() }
+func (p *Page) Final() bool { return p.Closed && p.Next >= p.End }
 
 // Release drops the page's records, and gives their memory back to the budget.
 func (p *Page) Release() {
@@ -109,7 +109,7 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 // extend adds one step to page.
 func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
 	// The tail is in memory anyway, and crowds of live readers take little of it each.
-	read := engine.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true, TailOnly: true}
+	read := engine.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true, TailOnly: true, Committed: true}
 	step, err := p.handle.Read(ctx, read)
 	if step.Cold {
 		if err := page.claim.resize(ctx, page.storedBytes+page.decodedBytes+bytes); err != nil {
@@ -149,7 +149,7 @@ func (p *Page) addStep(step engine.Page, measuring chan struct{}) error {
 	for _, piece := range step.Batches {
 		for len(piece) > 0 {
 			b, rest, err := batch.First(piece)
-			if err == nil {
+			if err == nil && !b.Control() && !step.IsAborted(b.ProducerID(), b.BaseOffset()) {
 				err = p.addBatch(b, measuring)
 			}
 			if err != nil {
@@ -168,9 +168,6 @@ func (p *Page) addStep(step engine.Page, measuring chan struct{}) error {
 // addBatch takes the records of b that fit. If one does not, the page is full and
 // the next starts there.
 func (p *Page) addBatch(b batch.Batch, measuring chan struct{}) error {
-	if b.Control() {
-		return nil
-	}
 	if b.Codec() != batch.None {
 		measuring <- struct{}{}
 		defer func() { <-measuring }()

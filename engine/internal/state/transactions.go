@@ -1,0 +1,90 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/pico/pico/internal/batch"
+)
+
+// ErrTransaction refuses a batch that is on the wrong side of a transaction's bounds.
+var ErrTransaction = errors.New("the batch does not fit its producer's transaction")
+
+// none stands for an offset that there is not.
+const none = -1
+
+// Aborted is a transaction that has records from First on, and its marker at Marker.
+// No transaction that was open after that had begun before Stable.
+type Aborted struct {
+	ProducerID, First, Marker, Stable int64
+}
+
+// FirstOpen is where the oldest open transaction begins, or [math.MaxInt64].
+func (s *State) FirstOpen() int64 {
+	first := int64(math.MaxInt64)
+	for _, offset := range s.open {
+		first = min(first, offset)
+	}
+	return first
+}
+
+// Open reports where a producer's open transaction begins, and its epoch.
+func (s *State) Open(producerID int64) (first int64, epoch int16, open bool) {
+	if first, open = s.open[producerID]; open {
+		epoch = s.producers[producerID].epoch
+	}
+	return first, epoch, open
+}
+
+// Ended is the number of the last of a producer's transactions that has its marker here, or 0.
+func (s *State) Ended(producerID int64) int64 {
+	if p := s.producers[producerID]; p != nil {
+		return p.ended
+	}
+	return 0
+}
+
+// TakeAborted returns the transactions that have been aborted since it was last called.
+func (s *State) TakeAborted() (aborted []Aborted) {
+	aborted, s.aborted = s.aborted, nil
+	return aborted
+}
+
+// CheckTransaction decides whether b may be appended next. It may begin the transaction of
+// that number, unless its marker has come.
+func (s *State) CheckTransaction(b batch.Batch, number int64) error {
+	id := b.ProducerID()
+	_, epoch, open := s.Open(id)
+	switch {
+	case !b.Transactional() && open:
+		return fmt.Errorf("%w: producer %d has one open, and the batch is not transactional", ErrTransaction, id)
+	case !b.Transactional(), open && epoch == b.ProducerEpoch():
+		return nil
+	case number <= s.Ended(id):
+		return fmt.Errorf("%w: producer %d has none open in this partition", ErrTransaction, id)
+	}
+	return nil
+}
+
+func (s *State) applyTransactional(b batch.Batch, p *producer) {
+	id := b.ProducerID()
+	first, open := s.open[id]
+	switch {
+	case b.Control():
+		delete(s.open, id)
+		p.lastMarker = b.BaseOffset()
+		if open && b.Aborts() {
+			s.aborted = append(s.aborted, Aborted{id, first, b.BaseOffset(), min(s.FirstOpen(), b.NextOffset())})
+		}
+	case !open:
+		s.begin(id, b.BaseOffset())
+	}
+}
+
+func (s *State) begin(producerID, offset int64) {
+	if s.open == nil {
+		s.open = map[int64]int64{}
+	}
+	s.open[producerID] = offset
+}

@@ -1,0 +1,277 @@
+package engine_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
+)
+
+// A transactor is a producer that numbers its own transactions, all in one epoch.
+type transactor struct {
+	*rig
+	stream     engine.StreamID
+	id, number int64
+	sequence   int32
+}
+
+func (r *rig) transactor(stream engine.StreamID, id int64) *transactor {
+	return &transactor{rig: r, stream: stream, id: id, number: 1}
+}
+
+// appending takes records as [keyed] does.
+func (p *transactor) appending(pairs ...string) engine.Append {
+	var all []batch.Record
+	for r := range batch.Batch(keyed(batch.None, pairs...).Batch).Records() {
+		all = append(all, r)
+	}
+	producer := &batch.Producer{ID: p.id, Sequence: p.sequence, Transactional: true}
+	return engine.Append{Batch: batch.Build(all, batch.Options{Producer: producer}), Transaction: p.number}
+}
+
+func (p *transactor) write(pairs ...string) *transactor {
+	p.Helper()
+	p.put(p.stream, p.appending(pairs...))
+	p.sequence += int32(len(pairs))
+	return p
+}
+
+func (p *transactor) mark(number int64, commit bool) engine.Pending {
+	return p.EndTransaction(p.Context(), []engine.StreamID{p.stream}, engine.Ending{ProducerID: p.id, Number: number, Commit: commit})[0]
+}
+
+func (p *transactor) end(commit bool) *transactor {
+	p.Helper()
+	p.must(errorOf(p.mark(p.number, commit).Wait(p.Context())))
+	p.number++
+	return p
+}
+
+// committed reads as a Kafka consumer does: it takes a producer to be aborted from where a
+// listed transaction begins until it meets an abort marker, and knows only what one page says.
+func (r *rig) committed(id engine.StreamID, from int64, pageBytes int) (all []string, _ error) {
+	for {
+		page, err := r.Read(r.Context(), id, engine.Read{From: from, MaxBytes: pageBytes, AtLeastOne: true, Committed: true})
+		if err != nil || from >= page.Stable {
+			return all, err
+		}
+		var byMarkers, byRanges []string
+		listed, aborting := slices.Clone(page.Aborted), map[int64]bool{}
+		for data := slices.Concat(page.Batches...); len(data) > 0; {
+			var b batch.Batch
+			b, data, _ = batch.First(data)
+			listed = slices.DeleteFunc(listed, func(a engine.Aborted) bool {
+				aborting[a.ProducerID] = aborting[a.ProducerID] || a.First < b.NextOffset()
+				return a.First < b.NextOffset()
+			})
+			aborting[b.ProducerID()] = aborting[b.ProducerID()] && !b.Aborts()
+			for record := range b.Records() {
+				if record.Offset >= from && !b.Control() && !aborting[b.ProducerID()] {
+					byMarkers = append(byMarkers, fmt.Sprintf("%d:%s=%s", record.Offset, record.Key, record.Value))
+				}
+			}
+		}
+		for record := range page.Records(from) {
+			byRanges = append(byRanges, fmt.Sprintf("%d:%s=%s", record.Offset, record.Key, record.Value))
+		}
+		if !slices.Equal(byMarkers, byRanges) {
+			return nil, fmt.Errorf("from %d a consumer sees %q, and Records gives %q", from, byMarkers, byRanges)
+		}
+		all, from = append(all, byMarkers...), page.Next
+	}
+}
+
+func (r *rig) wantCommitted(id engine.StreamID, want ...string) {
+	r.Helper()
+	info, err := r.Stat(r.Context(), id)
+	r.must(err)
+	for _, pageBytes := range []int{1, 1 << 20} {
+		if got, err := r.committed(id, info.Start, pageBytes); err != nil || !slices.Equal(got, want) {
+			r.Fatalf("in pages of %d bytes, got %q, %v; want %q", pageBytes, got, err, want)
+		}
+	}
+}
+
+func (r *rig) markers(id engine.StreamID) (count int) {
+	r.Helper()
+	page, err := r.read(id, 0)
+	r.must(err)
+	for data := slices.Concat(page.Batches...); len(data) > 0; {
+		var b batch.Batch
+		if b, data, _ = batch.First(data); b.Control() {
+			count += int(b.Count())
+		}
+	}
+	return count
+}
+
+func (c *hookedCatalog) Aborted(ctx context.Context, q engine.AbortedQuery) (found engine.AbortedList, err error) {
+	err = c.do(ctx, "Aborted", func() (err error) {
+		found, err = c.Catalog.Aborted(ctx, q)
+		return err
+	})
+	return found, err
+}
+
+func TestCommittedReadsAreTheSameFromTheTailTheLogAndTheStore(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id := r.start()
+		a, b, open := r.transactor(id, 1), r.transactor(id, 2), r.transactor(id, 3)
+		a.write("a=lost")
+		b.write("b=1").end(true).write("b=lost").end(false)
+		a.write("a=lost").end(false).write("a=1").end(true)
+		open.write("c=1")
+		b.write("b=2").end(true)
+		for _, then := range []func(){func() {}, r.crashAndOpen, r.restart, func() { pass(time.Hour) }} {
+			then()
+			r.wantCommitted(id, "1:b=1", "7:a=1")
+		}
+		pass(48 * time.Hour) // a producer that has a transaction open does not expire
+		r.must(r.Trim(r.Context(), id, 5))
+		pass(time.Hour)
+		r.wantCommitted(id, "7:a=1")
+		open.end(true)
+		r.wantCommitted(id, "7:a=1", "9:c=1", "10:b=2")
+	})
+}
+
+func TestATransactionStaysOpenForReadersUntilItsMarkerIsDurable(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.start()
+		p := r.transactor(id, 1).write("a=1")
+		r.failLog()
+		first, repeat := p.mark(1, true), p.mark(1, true)
+		r.wantUnanswered(first)
+		r.wantUnanswered(repeat)
+		r.wantCommitted(id)
+		r.crashAndOpen()
+		r.wantCommitted(id)
+		p.end(true)
+		r.wantCommitted(id, "0:a=1")
+	})
+}
+
+func TestABatchCannotBeginATransactionWhoseMarkerHasCome(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id := r.start()
+		p := r.transactor(id, 1)
+		checked := p.appending("a=late")
+		p.end(false)
+		for range 2 {
+			r.wantError(errorOf(r.Append(r.Context(), id, checked)), engine.ErrTransaction)
+			r.crashAndOpen()
+		}
+		checked.Transaction = 0
+		r.wantError(errorOf(r.Append(r.Context(), id, checked)), engine.ErrTransaction)
+		p.write("a=1").end(true)
+		r.wantCommitted(id, "1:a=1")
+	})
+}
+
+func TestALateMarkerCannotEndTheNextTransaction(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id := r.start()
+		p := r.transactor(id, 1).write("a=1").end(true).write("a=lost")
+		for range 2 {
+			r.must(errorOf(p.mark(1, true).Wait(r.Context())))
+			r.crashAndOpen()
+		}
+		p.end(false)
+		r.wantCommitted(id, "0:a=1")
+	})
+}
+
+func TestAClosedStreamStillEndsItsTransactions(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.start()
+		p := r.transactor(id, 1).write("a=1")
+		r.put(id, engine.Append{Close: true})
+		p.end(true).end(false)
+		if info, _ := r.Stat(r.Context(), id); info != (engine.StreamInfo{End: 2, Stable: 2, Closed: true}) {
+			r.Fatalf("got %+v", info)
+		}
+	})
+}
+
+func TestCompactionStopsAtAnOpenTransactionAndAbortedRecordsHideNothing(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.startCompacted(engine.Compaction{TombstoneMs: time.Hour.Milliseconds()})
+		p := r.transactor(id, 1).write("a=0", "a=1", "b=1").end(true).write("a=lost").end(false).write("b=open")
+		r.put(id, keyed(batch.None, "c=1", "c=2"))
+		pass(5 * time.Minute)
+		r.want(id, "1:1", "2:1", "6:open", "7:1", "8:2")
+		p.end(false)
+		pass(5 * time.Minute)
+		r.want(id, "1:1", "2:1", "8:2")
+		r.wantCommitted(id, "1:a=1", "2:b=1", "8:c=2")
+	})
+}
+
+func TestAMarkerOutlastsItsRecordsByTheTombstonesTime(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.startCompacted(engine.Compaction{TombstoneMs: time.Hour.Milliseconds()})
+		wantMarkers := func(after time.Duration, want int) {
+			r.Helper()
+			if pass(after); r.markers(id) != want {
+				r.Fatalf("%d markers, want %d", r.markers(id), want)
+			}
+		}
+		p := r.transactor(id, 1).write("a=lost").end(false).write("a=1").end(true)
+		wantMarkers(55*time.Minute, 2)
+		wantMarkers(10*time.Minute, 1)
+		r.wantCommitted(id, "2:a=1") // if the aborted one were still listed, this would be skipped
+		wantMarkers(24*time.Hour, 1)
+		p.write("a=2").end(true)
+		wantMarkers(55*time.Minute, 2)
+		wantMarkers(10*time.Minute, 1)
+		r.wantCommitted(id, "4:a=2")
+		if found, err := r.catalog.Aborted(r.Context(), engine.AbortedQuery{Stream: id, Until: engine.Never}); err != nil || len(found.Aborted) > 0 {
+			r.Fatalf("the catalog still has %+v, %v", found, err)
+		}
+	})
+}
+
+func TestAReadThatUpkeepOvertakesShowsNothingAborted(t *testing.T) {
+	for name, overtake := range map[string]func(*rig, engine.StreamID){
+		"compaction": func(r *rig, id engine.StreamID) {
+			r.must(r.SetPolicy(r.Context(), id, engine.Policy{Compaction: &engine.Compaction{}}))
+		},
+		"trim": func(r *rig, id engine.StreamID) { r.must(r.Trim(r.Context(), id, 2)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, engine.LogObjects, func(r *rig) {
+				id := r.start()
+				r.transactor(id, 1).write("a=lost").end(false).write("b=1").end(true)
+				r.restart()
+				r.catalog.on("Aborted", func(_ context.Context, run func() error) error {
+					r.catalog.setHook(nil)
+					overtake(r, id)
+					pass(10 * time.Minute)
+					return run()
+				})
+				got, err := r.committed(id, 0, 1<<20)
+				if name == "trim" {
+					r.wantError(err, engine.ErrOutOfRange)
+				} else if err != nil || !slices.Equal(got, []string{"2:b=1"}) {
+					r.Fatalf("got %q, %v", got, err)
+				}
+			})
+		})
+	}
+}
+
+func TestTheLastBatchBeforeAnOpenTransactionStays(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.startCompacted(engine.Compaction{})
+		r.transactor(id, 1).write("a=lost").end(false).write("a=open")
+		pass(10 * time.Minute)
+		page, err := r.Read(r.Context(), id, engine.Read{MaxBytes: 1 << 20, Committed: true})
+		if r.must(err); page.Bytes != batch.HeaderSize || batch.Batch(page.Batches[0]).NextOffset() != page.Stable {
+			r.Fatalf("got %+v", page)
+		}
+	})
+}

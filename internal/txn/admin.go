@@ -1,0 +1,71 @@
+package txn
+
+import (
+	"context"
+	"iter"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+)
+
+// Describe reads an id as it is now.
+func (c *Coordinator) Describe(ctx context.Context, _ broker.Principal, id string) (Transaction, error) {
+	if err := checkID(id); err != nil {
+		return Transaction{}, err
+	}
+	t, err := c.store.Load(ctx, id)
+	if err == nil && t.State == "" {
+		return t, ErrUnknownID
+	}
+	return t, unavailable(err)
+}
+
+// List goes through all ids, and leaves out their parts. An error ends the sequence.
+func (c *Coordinator) List(ctx context.Context, _ broker.Principal) iter.Seq2[Transaction, error] {
+	return func(yield func(Transaction, error) bool) {
+		for after := ""; ; {
+			page, err := c.store.List(ctx, after, pageLength)
+			if err != nil {
+				yield(Transaction{}, unavailable(err))
+				return
+			}
+			for _, t := range page {
+				if after = t.ID; !yield(t, nil) {
+					return
+				}
+			}
+			if len(page) < pageLength {
+				return
+			}
+		}
+	}
+}
+
+// ForceAbort is an operator's abort of the transaction that a producer has open in a stream,
+// from the offset first. If a coordinator knows of it, it is aborted in all its partitions and its
+// producer is fenced, or else it could still commit without these records. One that has
+// already been decided ends as it was to.
+func (c *Coordinator) ForceAbort(ctx context.Context, who broker.Principal, p Producer, stream engine.StreamID, first int64) error {
+	ids, err := c.store.OfProducer(ctx, p.ID)
+	if err != nil {
+		return unavailable(err)
+	}
+	for _, id := range ids {
+		step := func(t *Transaction, m moment) error {
+			switch {
+			case !t.Has(stream):
+				return nil
+			case t.State.Decided():
+				return ErrEnding
+			}
+			return t.decide(m, PrepareAbort, true)
+		}
+		for t := (Transaction{State: PrepareAbort, Parts: Parts{Streams: []engine.StreamID{stream}}}); t.Has(stream); {
+			if t, err = c.change(ctx, who, id, step); err != nil {
+				return err
+			}
+		}
+	}
+	_, err = c.broker.EndTransaction(ctx, []engine.StreamID{stream}, engine.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0].Wait(ctx)
+	return err
+}

@@ -1,0 +1,155 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group/consumer"
+	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/txn"
+)
+
+// listedTransactionBytes is about what one takes in a response, besides its id and partitions.
+const listedTransactionBytes = 48
+
+// transactionStates has Kafka's, of which Pico never shows the last two.
+var transactionStates = []txn.State{
+	txn.Empty, txn.Ongoing, txn.PrepareCommit, txn.PrepareAbort, txn.CompleteCommit, txn.CompleteAbort, "PrepareEpochFence", "Dead",
+}
+
+var errForcedCommit = &refusal{kerr.InvalidRequest, "only a transaction's coordinator can commit it"}
+
+// describeTransactions lists the partitions that are in each, or still await its marker.
+func (c *conn) describeTransactions(ctx context.Context, req *kmsg.DescribeTransactionsRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	response := kmsg.NewPtrDescribeTransactionsResponse()
+	for _, id := range req.TransactionalIDs {
+		t, err := c.transactions.Describe(ctx, c.principal, id)
+		result := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id}
+		if err == nil {
+			result.Topics, err = c.partitionsIn(ctx, t.Parts)
+		}
+		if result.ErrorCode = c.errorCode(kmsg.DescribeTransactions, err); err == nil {
+			result.State, result.TimeoutMillis, result.StartTimestamp = string(t.State), int32(t.Timeout.Milliseconds()), t.Began
+			result.ProducerID, result.ProducerEpoch = t.Producer.ID, t.Epoch
+		}
+		if !c.reserve(listedTransactionBytes*(1+len(result.Topics)) + 4*len(t.Streams)) {
+			return nil
+		}
+		response.TransactionStates = append(response.TransactionStates, result)
+	}
+	return response
+}
+
+// partitionsIn leaves out those that have been deleted.
+func (c *conn) partitionsIn(ctx context.Context, parts txn.Parts) (topics []kmsg.DescribeTransactionsResponseTransactionStateTopic, _ error) {
+	if parts.Offsets {
+		topics = append(topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic.ConsumerOffsets, Partitions: []int32{0}})
+	}
+	listed := map[engine.StreamID]bool{}
+	for _, stream := range parts.Streams {
+		if listed[stream] {
+			continue
+		}
+		t, err := c.broker.TopicOfStream(ctx, c.principal, stream)
+		if errors.Is(err, broker.ErrNoTopic) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		described := kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: t.Name}
+		for index, each := range t.Streams {
+			if _, listed[each] = slices.BinarySearch(parts.Streams, each); listed[each] {
+				described.Partitions = append(described.Partitions, int32(index))
+			}
+		}
+		topics = append(topics, described)
+	}
+	return topics, nil
+}
+
+// listTransactions filters by state and producer id, from v1 by age, and from v2 by a pattern.
+func (c *conn) listTransactions(ctx context.Context, req *kmsg.ListTransactionsRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
+	defer cancel()
+	response := kmsg.NewPtrListTransactionsResponse()
+	matches := func(string) bool { return true }
+	if pattern := emptyIfNull(req.TransactionalIDPattern); pattern != "" {
+		var err error
+		if matches, err = consumer.Matcher(pattern); err != nil {
+			return &kmsg.ListTransactionsResponse{ErrorCode: c.errorCode(kmsg.ListTransactions, err)}
+		}
+	}
+	states := slices.Compact(slices.Sorted(slices.Values(req.StateFilters)))
+	for _, state := range states {
+		if !slices.Contains(transactionStates, txn.State(state)) {
+			response.UnknownStateFilters = append(response.UnknownStateFilters, state)
+		}
+	}
+	slices.Sort(req.ProducerIDFilters)
+	for t, err := range c.transactions.List(ctx, c.principal) {
+		if err != nil {
+			return &kmsg.ListTransactionsResponse{ErrorCode: c.errorCode(kmsg.ListTransactions, err)}
+		}
+		_, inState := slices.BinarySearch(states, string(t.State))
+		_, ofProducer := slices.BinarySearch(req.ProducerIDFilters, t.Producer.ID)
+		young := req.DurationFilterMillis >= 0 && time.Now().UnixMilli()-t.Began <= req.DurationFilterMillis
+		if len(states) > 0 && !inState || len(req.ProducerIDFilters) > 0 && !ofProducer || young || !matches(t.ID) {
+			continue
+		}
+		if !c.reserve(listedTransactionBytes + len(t.ID)) {
+			return nil
+		}
+		response.TransactionStates = append(response.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
+			TransactionalID: t.ID, ProducerID: t.Producer.ID, TransactionState: string(t.State),
+		})
+	}
+	return response
+}
+
+// writeTxnMarkers serves the tools that abort a transaction. What v2 adds is only for Kafka's brokers.
+func (c *conn) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
+	defer cancel()
+	response := kmsg.NewPtrWriteTxnMarkersResponse()
+	for _, marker := range req.Markers {
+		result := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
+		for _, asked := range marker.Topics {
+			t, results := c.findTopic(ctx, topicRef{name: asked.Topic}), kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: asked.Topic}
+			for _, index := range asked.Partitions {
+				p, err := c.partition(t, index)
+				if err == nil {
+					err = c.forceAbort(ctx, p, marker)
+				}
+				results.Partitions = append(results.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{
+					Partition: index, ErrorCode: c.errorCode(kmsg.WriteTxnMarkers, err),
+				})
+			}
+			result.Topics = append(result.Topics, results)
+		}
+		response.Markers = append(response.Markers, result)
+	}
+	return response
+}
+
+func (c *conn) forceAbort(ctx context.Context, p broker.Partition, marker kmsg.WriteTxnMarkersRequestMarker) error {
+	if marker.Committed {
+		return errForcedCommit
+	}
+	producers, err := p.Producers(ctx)
+	switch i := slices.IndexFunc(producers, func(p engine.Producer) bool { return p.ID == marker.ProducerID }); {
+	case i >= 0 && marker.ProducerEpoch < producers[i].Epoch:
+		return engine.ErrStaleProducer
+	case i >= 0 && producers[i].OpenFrom >= 0:
+		return c.transactions.ForceAbort(ctx, c.principal, txn.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, p.Stream(), producers[i].OpenFrom)
+	}
+	return err
+}

@@ -1,0 +1,69 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/group/consumer"
+	"github.com/pico/pico/internal/txn"
+)
+
+// txnOffsetCommit stores offsets that take effect with their transaction. v3 names the member,
+// v4 knows TRANSACTION_ABORTABLE, and v5 needs no AddOffsetsToTxn.
+func (c *conn) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
+	plain := kmsg.NewPtrOffsetCommitRequest()
+	for _, t := range req.Topics {
+		asked := kmsg.OffsetCommitRequestTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			asked.Partitions = append(asked.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+				Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: p.Metadata,
+			})
+		}
+		plain.Topics = append(plain.Topics, asked)
+	}
+	results, offsets, codes := c.resolveCommit(ctx, plain)
+	if len(offsets) > 0 {
+		errs, err := c.stageOffsets(ctx, req, offsets)
+		if err != nil {
+			errs = make([]error, len(offsets))
+		}
+		groupCode := c.errorCode(kmsg.TxnOffsetCommit, produceRefusal(err, req.Version >= 4))
+		for i, code := range codes {
+			*code = cmp.Or(groupCode, c.errorCode(kmsg.TxnOffsetCommit, errs[i]))
+		}
+	}
+	response := kmsg.NewPtrTxnOffsetCommitResponse()
+	for _, t := range results.Topics {
+		result := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			result.Partitions = append(result.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, result)
+	}
+	return response
+}
+
+func (c *conn) stageOffsets(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []group.PartitionOffset) ([]error, error) {
+	patient, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	open, err := c.include(patient, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.Parts{Offsets: true}, req.Version >= 5)
+	if err != nil || !open.Offsets {
+		return nil, cmp.Or(err, txn.ErrNotIncluded)
+	}
+	errs, err := c.groups.CommitOffsets(c.principal, req.Group, group.Commit{
+		Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: offsets,
+		In: &group.Transaction{ID: open.ID, ProducerID: open.Producer.ID, Number: open.Number},
+	}).Wait(ctx)
+	switch {
+	case errors.Is(err, group.ErrNoGroup), errors.Is(err, consumer.ErrStaleEpoch):
+		err = classic.ErrIllegalGeneration
+	case errors.Is(err, group.ErrTransactionEnded):
+		err = txn.ErrNotIncluded
+	}
+	return errs, err
+}

@@ -1,0 +1,86 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/txn"
+)
+
+// The versions of Produce that know TRANSACTION_ABORTABLE, and that add their own partitions.
+const firstAbortableProduce, firstAddingProduce = 11, 12
+
+var errNoTxnID = &refusal{kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id"}
+
+// An enlistment is what the coordinator has said of the batches of a Produce that are their
+// transaction's first in their partitions. Later ones need no check but the engine's.
+type enlistment struct {
+	producer txn.Producer
+	first    map[engine.StreamID]bool
+	open     txn.Transaction
+	err      error
+}
+
+// enlist asks once for the whole request. It returns nil if that names no transaction.
+func (c *conn) enlist(ctx context.Context, req *kmsg.ProduceRequest) *enlistment {
+	if req.TransactionID == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	e, parts := &enlistment{first: map[engine.StreamID]bool{}}, txn.Parts{}
+	for _, asked := range req.Topics {
+		t := c.findTopic(ctx, topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= firstProduceByID})
+		for _, each := range asked.Partitions {
+			b, _, _ := batch.First(each.Records)
+			p, err := c.partition(t, each.Partition)
+			if err != nil || b == nil || !b.Transactional() || t.Internal() || len(e.first) > 0 && producerOf(b) != e.producer {
+				continue
+			}
+			if open, _ := p.InTransaction(ctx, b.ProducerID(), b.ProducerEpoch()); !open {
+				e.producer, e.first[p.Stream()], parts.Streams = producerOf(b), true, append(parts.Streams, p.Stream())
+			}
+		}
+	}
+	if len(e.first) > 0 {
+		e.open, e.err = c.include(ctx, *req.TransactionID, e.producer, parts, req.Version >= firstAddingProduce)
+	}
+	return e
+}
+
+func producerOf(b batch.Batch) txn.Producer {
+	return txn.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}
+}
+
+// numberFor returns the transaction that a batch may begin in a stream, or 0.
+func (e *enlistment) numberFor(stream engine.StreamID, b batch.Batch, version int16) (int64, error) {
+	switch {
+	case b == nil || !b.Transactional():
+		return 0, nil
+	case e == nil:
+		return 0, errNoTxnID
+	case !e.first[stream] || producerOf(b) != e.producer:
+		return 0, nil
+	case e.err == nil && e.open.Has(stream):
+		return e.open.Number, nil
+	case e.err == nil:
+		return 0, produceRefusal(txn.ErrNotIncluded, version >= firstAbortableProduce)
+	}
+	return 0, produceRefusal(e.err, version >= firstAbortableProduce)
+}
+
+// produceRefusal is how Kafka passes on a coordinator's refusal of records or offsets.
+func produceRefusal(err error, knowsAbortable bool) error {
+	switch {
+	case errors.Is(err, txn.ErrFenced):
+		return &refusal{kerr.InvalidProducerEpoch, err.Error()}
+	case errors.Is(err, txn.ErrNotIncluded) && !knowsAbortable:
+		return &refusal{kerr.InvalidTxnState, err.Error()}
+	}
+	return err
+}

@@ -1,0 +1,39 @@
+package meta
+
+import (
+	"context"
+
+	"github.com/pico/pico/engine"
+)
+
+func addAborted(s *session, updates []engine.StreamUpdate) error {
+	for _, u := range updates {
+		for _, a := range u.Aborted {
+			_, err := s.exec(`INSERT INTO aborted (stream, marker_offset, first_offset, stable_offset, producer_id) VALUES ($1, $2, $3, $4, $5)`,
+				int64(u.ID), a.Marker, a.First, a.Stable, a.ProducerID)
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Aborted stops at the first marker that left nothing open before the query's end.
+func (c catalog) Aborted(ctx context.Context, q engine.AbortedQuery) (found engine.AbortedList, err error) {
+	err = c.db.snapshot(ctx, func(s *session) error {
+		err := s.row(`SELECT start_offset, clean_offset FROM streams WHERE number = $1`, int64(q.Stream)).Scan(&found.Start, &found.Clean)
+		if err != nil {
+			return ifNoRow(err, engine.ErrNotFound)
+		}
+		found.Aborted, err = collect(s, func(row scanner, a *engine.Aborted) error {
+			return row.Scan(&a.ProducerID, &a.First, &a.Marker, &a.Stable)
+		}, `
+			SELECT producer_id, first_offset, marker_offset, stable_offset FROM aborted
+			WHERE stream = $1 AND first_offset < $3 AND marker_offset BETWEEN $2 AND coalesce((
+				SELECT marker_offset FROM aborted WHERE stream = $1 AND marker_offset >= $3 - 1 AND stable_offset >= $3 ORDER BY marker_offset LIMIT 1
+			), $4) ORDER BY marker_offset`, int64(q.Stream), q.From, q.Until, int64(engine.Never))
+		return err
+	})
+	return found, err
+}

@@ -96,7 +96,7 @@ linters:
 
     # Imports point one way:
     #
-    #   cmd -> cli -> server -> kafka, http -> group -> broker -> engine
+    #   cmd -> cli -> server -> kafka, http -> group, txn -> broker -> cluster -> engine
     #
     # Each layer's rule denies the whole module, then allows what lies below it.
     # The longer match wins, and a final $ leaves a package's subfolders out.
@@ -117,6 +117,7 @@ linters:
             - {pkg: github.com/pico/pico/, desc: the server does all the wiring}
           allow:
             - github.com/pico/pico/engine$
+            - github.com/pico/pico/internal/adminapi$
             - github.com/pico/pico/internal/bench$
             - github.com/pico/pico/internal/client$
             - github.com/pico/pico/internal/lines$
@@ -128,6 +129,7 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: a client knows a node only by its protocols}
           allow:
+            - github.com/pico/pico/internal/adminapi$
             - github.com/pico/pico/internal/client$
 
         server:
@@ -145,9 +147,11 @@ linters:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/broker$
+            - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/internal/txn$
             - github.com/pico/pico/kafka/
 
         http:
@@ -158,8 +162,10 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/http/
+            - github.com/pico/pico/internal/adminapi$
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/broker$
+            - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group
             - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/config$
@@ -169,25 +175,28 @@ linters:
           list-mode: lax
           files: ["${config-path}/meta/**", "!$test"]
           deny:
-            - {pkg: github.com/pico/pico/, desc: "meta only implements the interfaces of engine, broker and group"}
+            - {pkg: github.com/pico/pico/, desc: "meta only implements the interfaces of those above it"}
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/engine/vfs$
             - github.com/pico/pico/internal/broker$
+            - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/internal/txn$
             - github.com/pico/pico/meta/
 
         coordinators:
           list-mode: lax
-          files: ["${config-path}/internal/group/**", "!$test"]
+          files: ["${config-path}/internal/group/**", "${config-path}/internal/txn/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: a coordinator knows only the broker and what is below it}
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/broker$
+            - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group/
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
@@ -196,12 +205,21 @@ linters:
           list-mode: lax
           files: ["${config-path}/internal/broker/**", "!$test"]
           deny:
-            - {pkg: github.com/pico/pico/, desc: the broker knows only the engine and the pure packages}
+            - {pkg: github.com/pico/pico/, desc: the broker knows only what is below it}
           allow:
+            - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
+
+        cluster:
+          list-mode: lax
+          files: ["${config-path}/internal/cluster/**", "!$test"]
+          deny:
+            - {pkg: github.com/pico/pico/, desc: the cluster knows only the engine}
+          allow:
+            - github.com/pico/pico/engine$
 
         engine:
           list-mode: lax
@@ -254,7 +272,7 @@ linters:
 
         sql:
           list-mode: lax
-          files: [$all, "!${config-path}/meta/**", "!$test"]
+          files: [$all, "!${config-path}/meta/**", "!${config-path}/compat-tests/**", "!${config-path}/internal/pgtest/**", "!$test"]
           deny:
             - {pkg: database/sql, desc: all the SQL is in meta}
             - {pkg: github.com/jackc/, desc: all the SQL is in meta}
@@ -273,6 +291,7 @@ linters:
           files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/*test/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/internal/brokertest, desc: a helper for tests}
+            - {pkg: github.com/pico/pico/internal/pgtest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/storetest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/vfstest, desc: a helper for tests}
 

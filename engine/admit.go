@@ -32,13 +32,24 @@ func (t *tenure) refuse(ctx context.Context, id StreamID, a Append, refusal erro
 	return Pending{err: refusal}
 }
 
-// admit orders the append under the stream's lock.
 func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (p Pending, admitted bool) {
 	s, err := t.lockInTurn(ctx, id, a.Writer)
 	if err != nil {
 		return Pending{err: err}, false
 	}
-	defer s.mu.Unlock()
+	p, admitted = t.order(s, a, cost)
+	s.mu.Unlock()
+	// These two would be untrue if the stream had gone on elsewhere.
+	if t.Shared && (errors.Is(p.err, ErrMismatch) || errors.Is(p.err, ErrSequence)) {
+		if err := t.checkLive(ctx); err != nil {
+			return Pending{err: err}, false
+		}
+	}
+	return p, admitted
+}
+
+// order gives the append its place. The caller has locked s.
+func (t *tenure) order(s *stream, a Append, cost int64) (_ Pending, admitted bool) {
 	receipt, err := s.judge(a)
 	if err != nil || receipt.Duplicate {
 		// The verdict rests on appends that a crash could still undo.
@@ -47,7 +58,7 @@ func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (
 	if b := batch.Batch(a.Batch); len(b) > 0 {
 		if !a.KeepOffsets {
 			b.SetBaseOffset(s.admitted.End)
-			b.SetLeaderEpoch(t.leases[id.Shard()].Epoch)
+			b.SetLeaderEpoch(s.epoch)
 		}
 		receipt.Offset, receipt.Next = b.BaseOffset(), b.NextOffset()
 	}

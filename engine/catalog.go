@@ -8,6 +8,9 @@ type StreamID int64
 // Shards is the number of groups into which streams are divided for ownership.
 const Shards = 1024
 
+// StewardShard is the one whose owner also does the work that belongs to no shard.
+const StewardShard = 0
+
 // Shard is the stream's shard. Streams that are created together spread evenly.
 func (id StreamID) Shard() int { return int(uint64(id) % Shards) }
 
@@ -38,9 +41,11 @@ type Catalog interface {
 	OpenLog(ctx context.Context, l Log) (Log, error)
 	// Logs lists every log in number order.
 	Logs(ctx context.Context) ([]Log, error)
-	// Claim gives a log every free shard, each with a higher epoch, and returns all
-	// that it owns. It returns [ErrFenced] unless the log is live.
-	Claim(ctx context.Context, log int64) ([]Lease, error)
+	// Claim gives a log those of the shards that are free, each with a higher epoch, and
+	// returns all that it owns. It returns [ErrFenced] unless the log is live.
+	Claim(ctx context.Context, log int64, shards []int) ([]Lease, error)
+	// Free takes those of the shards from a log that it owns, or returns [ErrFenced].
+	Free(ctx context.Context, log int64, shards []int) error
 	// Confirm raises a log's confirmed number. It returns [ErrFenced] unless the
 	// log is live.
 	Confirm(ctx context.Context, log int64, through int64) error
@@ -77,11 +82,16 @@ type Catalog interface {
 	// Aborted lists a stream's aborted transactions as of one moment, or returns [ErrNotFound].
 	Aborted(ctx context.Context, q AbortedQuery) (AbortedList, error)
 
-	// DeadObjects lists up to limit keys of objects that nothing will use again.
-	DeadObjects(ctx context.Context, limit int) ([]string, error)
+	// DeadObjects lists up to limit keys of a log's objects that nothing will use again.
+	DeadObjects(ctx context.Context, log int64, limit int) ([]string, error)
 	// Forget removes the rows of dead objects and recovered logs, once their keys
 	// have been deleted. It leaves any other row alone.
 	Forget(ctx context.Context, g Garbage) error
+
+	// Restore forgets all logs, objects and extents, frees the shards with epochs higher than any
+	// since a backup can be, and records r. It may take many transactions, and changes each
+	// stream in one. Nothing else may be using the catalog.
+	Restore(ctx context.Context, r Restoration) error
 }
 
 // Cluster is a catalog's identity.
@@ -139,7 +149,7 @@ type Log struct {
 	OwnedShards int
 }
 
-// Position is a place in the order of all entries.
+// Position names an entry.
 type Position struct{ Log, Entry int64 }
 
 // Stream is a stream as of its last checkpoint.
@@ -247,4 +257,23 @@ type AbortedList struct {
 type Garbage struct {
 	Objects []string
 	Logs    []int64
+}
+
+// Restoration is a catalog's content, as read from its store.
+type Restoration struct {
+	// No stream or marker may be given a number up to these.
+	LastStream StreamID
+	LastMarker int64
+	// Objects lack their numbers.
+	Objects []LiveObject
+	Streams []RestoredStream
+}
+
+// RestoredStream has all its extents, and the aborted transactions that the catalog lacks.
+type RestoredStream struct {
+	ID         StreamID
+	Start, End int64
+	State      []byte
+	Extents    []Extent
+	Aborted    []Aborted
 }

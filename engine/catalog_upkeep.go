@@ -1,10 +1,16 @@
 package engine
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // UpkeepCatalog is the part of a [Catalog] that finds upkeep's work, by indexes, and
-// records it. Times are Unix milliseconds. A call that names a log returns
+// records it. Times are Unix milliseconds. A write that names a log returns
 // [ErrFenced] unless that is live.
+//
+// A log's streams are those of the shards that it owns, and its objects are those whose first
+// stream is its own. A call that names a log lists, tends and tidies only these.
 //
 // The catalog counts each live object's extents. With none left the object is dead.
 // Once it holds any bytes that no reader can reach, it is spoiled.
@@ -21,23 +27,31 @@ type UpkeepCatalog interface {
 	// Tidy drops some extents of streams that were trimmed or deleted, and may
 	// rearrange those of long streams. It goes through the streams from one on, and
 	// returns where to go on, or 0 at the end.
-	Tidy(ctx context.Context, from StreamID) (StreamID, error)
+	Tidy(ctx context.Context, log int64, from StreamID) (StreamID, error)
 
 	// Generations lists those that have unsettled objects which are not held, oldest first.
-	Generations(ctx context.Context, now int64) ([]Generation, error)
+	Generations(ctx context.Context, log, now int64) ([]Generation, error)
 	// Unsettled lists those objects, for the generations from first to last.
-	Unsettled(ctx context.Context, first, last, now int64) ([]LiveObject, error)
+	Unsettled(ctx context.Context, log, first, last, now int64) ([]LiveObject, error)
 	// Spoiled lists objects that are not held, in order of Number.
 	Spoiled(ctx context.Context, q SpoiledQuery) ([]LiveObject, error)
 	// LiveObjects lists up to limit, in order of Number, from a number on.
 	LiveObjects(ctx context.Context, from int64, limit int) ([]LiveObject, error)
-	// Swap makes those of r's swaps whose old extents are all as it says, and reports
-	// how many. Repeating it makes none.
+	// ExtentsIn lists each stream's extents that overlap any of its ranges, in offset order.
+	ExtentsIn(ctx context.Context, ranges []Range) (map[StreamID][]Extent, error)
+	// Swap makes those of r's swaps whose stream exists and whose old extents are all as it
+	// says, and reports how many. Repeating it makes none.
 	Swap(ctx context.Context, r Rewrite) (made int, err error)
 	// Unknown returns those of the keys that no object has, in any state.
 	Unknown(ctx context.Context, keys []string) ([]string, error)
 	// Sizes measures those of the streams that exist, each as of one moment.
 	Sizes(ctx context.Context, ids []StreamID) ([]StreamSize, error)
+}
+
+// Range is a stream's offsets from one up to another.
+type Range struct {
+	Stream      StreamID
+	From, Until int64
 }
 
 // StreamSize has the bytes of a stream's extents that end after its start.
@@ -48,6 +62,7 @@ type StreamSize struct {
 
 // ChoreQuery selects up to Limit streams that are due by a time, and come after a chore.
 type ChoreQuery struct {
+	Log          int64
 	Compacted    bool
 	By, AfterDue int64
 	AfterID      StreamID
@@ -100,9 +115,16 @@ type LiveObject struct {
 	Spoiled                 bool
 }
 
+// Count takes in one of its extents.
+func (o *LiveObject) Count(id StreamID, x Extent) {
+	o.FirstStream, o.LastStream = min(cmp.Or(o.FirstStream, id), id), max(o.LastStream, id)
+	o.Extents, o.LiveBytes = o.Extents+1, o.LiveBytes+x.Bytes
+}
+
 // SpoiledQuery selects up to Limit objects, from the number From on, that were
 // spoiled by a time, or by SparseBy if less than half of them is live.
 type SpoiledQuery struct {
+	Log               int64
 	By, SparseBy, Now int64
 	From              int64
 	Limit             int
@@ -115,7 +137,7 @@ type Rewrite struct {
 	// Objects are reserved and stored.
 	Objects []Object
 	Swaps   []Swap
-	// Under, if set, is the policy that a stream must still have for its swaps.
+	// Under, if set, is the policy that a stream must still have for its swaps. It must be the log's too.
 	Under *Policy
 	// Joined are keys of live objects that join the generation as they are.
 	Joined []string

@@ -121,16 +121,18 @@ func (c *checker) examine(o LiveObject) (faults []Fault, lost, _ error) {
 	if surplus, _ := c.Store.Get(ctx, o.Key, o.Size, -1); len(surplus) > 0 {
 		faults = append(faults, Fault{Object: o.Key, Err: inObject(o.Object, fmt.Errorf("it has %d bytes too many", len(surplus)))})
 	}
-	var pieces []*piece
-	var bytes int64
+	var streams []Stream
+	holders := map[StreamID]map[string]object.Index{}
 	for id, found := index.NextStream(0); found; id, found = index.NextStream(id + 1) {
-		own, err := c.t.piecesIn(&Stream{ID: StreamID(id)}, map[string]object.Index{o.Key: index})
-		if err != nil && !errors.Is(err, ErrDamaged) { // that one is found with its stream
-			return nil, nil, err
-		}
-		for _, p := range own {
-			pieces, bytes = append(pieces, p), bytes+p.Bytes
-		}
+		streams, holders[StreamID(id)] = append(streams, Stream{ID: StreamID(id)}), map[string]object.Index{o.Key: index}
+	}
+	pieces, err := c.t.piecesIn(streams, holders)
+	if err != nil {
+		return nil, nil, err
+	}
+	var bytes int64
+	for _, p := range pieces {
+		bytes += p.Bytes
 	}
 	if count := int64(len(pieces)); count != o.Extents || bytes != o.LiveBytes {
 		err := fmt.Errorf("the catalog counts %d extents of %d bytes in it, and its index leads to %d of %d", o.Extents, o.LiveBytes, count, bytes)

@@ -66,3 +66,7 @@ func (c noExtents) Extents(ctx context.Context, q engine.ExtentQuery) ([]engine.
 	}
 	return c.Catalog.Extents(ctx, q)
 }
+
+func (c noExtents) ExtentsIn(ctx context.Context, ranges []engine.Range) (map[engine.StreamID][]engine.Extent, error) {
+	return c.Catalog.ExtentsIn(ctx, slices.DeleteFunc(ranges, func(r engine.Range) bool { return r.Stream == c.of }))
+}

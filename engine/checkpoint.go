@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/wal"
 )
 
@@ -37,7 +40,12 @@ type span struct {
 	// live and stored are set if the log is the tenure's own.
 	live   []*entry
 	stored wal.Range
+	// flushed, unless nil, is closed once it has committed.
+	flushed chan struct{}
 }
+
+// idle reports whether the span has nothing to commit.
+func (s *span) idle() bool { return len(s.entries) == 0 && !s.final }
 
 func (s *span) add(e *wal.Entry, entryBytes int64) {
 	s.entries = append(s.entries, e)
@@ -79,7 +87,9 @@ func (t *tenure) checkpointOwn(s *span) error {
 			return err
 		}
 	}
-	if err := t.checkpoint(t.ctx, s); err != nil {
+	if err := t.checkpoint(t.ctx, s); errors.Is(err, ErrDamaged) {
+		return cmp.Or(t.checkLive(t.ctx), err) // a successor may have moved the streams on
+	} else if err != nil {
 		return err
 	}
 	if s.final {
@@ -91,7 +101,9 @@ func (t *tenure) checkpointOwn(s *span) error {
 	t.memory.checkpointed(s.live)
 	t.checkpoints.Add(-1)
 	notify(t.pipeline.wakeSealer)
-	t.litter.add(s.stored.Keys)
+	if t.litter.add(s.stored.Keys); s.flushed != nil {
+		close(s.flushed)
+	}
 	return nil
 }
 
@@ -99,6 +111,9 @@ func (t *tenure) checkpointOwn(s *span) error {
 // those entries and the catalog, never a loaded stream, so that the owner and
 // whoever recovers its log compute the same thing.
 func (t *tenure) checkpoint(ctx context.Context, s *span) error {
+	if s.idle() {
+		return nil
+	}
 	runs := map[StreamID][]*wal.Run{}
 	for _, e := range s.entries {
 		for _, run := range e.Runs {
@@ -183,7 +198,7 @@ func (t *tenure) foldStreams(ctx context.Context, s *span, ids []StreamID, runs 
 	shares := make([]*share, 0, len(rows))
 	for _, row := range rows {
 		fresh := slices.DeleteFunc(runs[row.ID], func(r *wal.Run) bool {
-			return row.Applied.Log > s.log || row.Applied.Log == s.log && row.Applied.Entry >= r.Entry
+			return row.Applied.Log == s.log && row.Applied.Entry >= r.Entry
 		})
 		if len(fresh) > 0 {
 			share, err := fold(row, s.log, fresh)
@@ -208,12 +223,7 @@ func fold(row Stream, log int64, runs []*wal.Run) (*share, error) {
 			return nil, fmt.Errorf("%w: stream %d ends at %d, and entry %d of log %d goes on from %d",
 				ErrDamaged, row.ID, current.End, run.Entry, log, run.Start)
 		}
-		for _, batches := range run.Batches {
-			if err = current.Apply(batches, nil, run.AppendTime); err != nil {
-				return nil, err
-			}
-		}
-		if err = current.Apply(nil, run.Changes, run.AppendTime); err != nil {
+		if err := applyRun(&current, run); err != nil {
 			return nil, err
 		}
 		if run.Length > 0 && run.End > row.Start {
@@ -225,4 +235,13 @@ func fold(row Stream, log int64, runs []*wal.Run) (*share, error) {
 	s.Applied, s.End, s.State = Position{log, last.Entry}, current.End, current.Encode()
 	s.Aborted = slices.DeleteFunc(takeAborted(&current), func(a Aborted) bool { return a.Marker < row.Start })
 	return s, nil
+}
+
+func applyRun(s *state.State, run *wal.Run) error {
+	for _, batches := range run.Batches {
+		if err := s.Apply(batches, nil, run.AppendTime); err != nil {
+			return err
+		}
+	}
+	return s.Apply(nil, run.Changes, run.AppendTime)
 }

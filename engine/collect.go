@@ -83,11 +83,11 @@ func (t *tenure) findGarbage(r *round, unreachable map[int64]bool) error {
 		if l.Number == t.number && l.State == LogFenced {
 			return ErrFenced
 		}
-		if l.State == LogRecovered && l.Number < t.number && !unreachable[l.Number] {
+		if l.State == LogRecovered && l.Number != t.number && t.isSteward() && !unreachable[l.Number] {
 			r.logs = append(r.logs, l)
 		}
 	}
-	r.objects, err = t.Catalog.DeadObjects(t.ctx, deadObjectsPerRound)
+	r.objects, err = t.Catalog.DeadObjects(t.ctx, t.number, deadObjectsPerRound)
 	return err
 }
 

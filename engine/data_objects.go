@@ -45,8 +45,10 @@ func (d *draft) add(run object.Run, follows bool, data ...[]byte) {
 }
 
 // extent covers consecutive runs of a stream. Of its object it has only the key.
-func (d *draft) extent(runs []object.Run) Extent {
-	x := Extent{Start: runs[0].Start, MaxTimestamp: runs[0].MaxTimestamp, Object: Object{Key: d.Key}}
+func (d *draft) extent(runs []object.Run) Extent { return extentOf(Object{Key: d.Key}, runs) }
+
+func extentOf(o Object, runs []object.Run) Extent {
+	x := Extent{Start: runs[0].Start, MaxTimestamp: runs[0].MaxTimestamp, Object: o}
 	for _, run := range runs {
 		x.End, x.Bytes, x.AppendTime = run.End, x.Bytes+run.Length, run.AppendTime
 		x.MaxTimestamp = max(x.MaxTimestamp, run.MaxTimestamp)

@@ -4,7 +4,8 @@
 // An append is acknowledged, and becomes readable, only once it is in the
 // write-ahead log, which all streams share. Checkpoints move the log's entries
 // into data objects. [Open] recovers whatever an earlier engine left, by the same
-// code whether that one crashed, is frozen, or still runs.
+// code whether that one crashed, is frozen, or still runs. With [Config.Shared],
+// several engines divide the streams among them.
 package engine
 
 import (
@@ -43,6 +44,10 @@ type Config struct {
 	OpenStore func(ctx context.Context, url string) (Store, error)
 	// NodeID is recorded with the log.
 	NodeID int32
+	// Shared lets engines with different NodeIDs run side by side. Each then starts with no shard,
+	// and its caller decides what to claim, to release and to take over. One that is taken
+	// over goes on with a new log.
+	Shared bool
 	// LogCacheBytes bounds the recent appends in memory. When those that are not
 	// yet checkpointed fill it, writers wait.
 	LogCacheBytes int64
@@ -90,11 +95,12 @@ func (c Config) logLocation() string {
 	return ""
 }
 
-// Engine serves every stream of a catalog. It is safe for concurrent use.
+// Engine serves the streams of the shards that it owns: all, unless it is [Config.Shared].
+// It is safe for concurrent use.
 type Engine struct {
 	config    Config
 	clusterID string
-	locks     []io.Closer
+	unlock    func()
 	cache     *cache.Cache
 	// current is the latest tenure. While the next one opens, it is one that has ended.
 	current atomic.Pointer[tenure]
@@ -117,7 +123,11 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 		return nil, errors.New("a size or a duration cannot be negative")
 	}
 	config = config.withDefaults()
-	e := &Engine{config: config, cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
+	unlock, err := lockStores(config)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{config: config, unlock: unlock, cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	e.stop = stop
 	if err := e.open(ctx, life); err != nil {
@@ -129,19 +139,6 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 }
 
 func (e *Engine) open(ctx, life context.Context) error {
-	stores := []Store{e.config.Store}
-	if e.config.logLocation() != "" {
-		stores = append(stores, e.config.LogStore)
-	}
-	for _, store := range stores {
-		if store.Info().Files != nil {
-			lock, err := lockDirectory(store)
-			if err != nil {
-				return err
-			}
-			e.locks = append(e.locks, lock)
-		}
-	}
 	cluster, err := e.config.Catalog.Cluster(ctx)
 	if err != nil {
 		return fmt.Errorf("read the catalog: %w", err)
@@ -155,6 +152,30 @@ func (e *Engine) open(ctx, life context.Context) error {
 	}
 	e.serve(life, t)
 	return nil
+}
+
+// lockStores locks those that are directories.
+func lockStores(c Config) (unlock func(), _ error) {
+	stores, locks := []Store{c.Store}, []io.Closer(nil)
+	if c.logLocation() != "" {
+		stores = append(stores, c.LogStore)
+	}
+	unlock = func() {
+		for _, lock := range locks {
+			_ = lock.Close() // the file is empty
+		}
+	}
+	for _, store := range stores {
+		if store.Info().Files != nil {
+			lock, err := lockDirectory(store)
+			if err != nil {
+				unlock()
+				return nil, err
+			}
+			locks = append(locks, lock)
+		}
+	}
+	return unlock, nil
 }
 
 func lockDirectory(store Store) (io.Closer, error) {
@@ -171,9 +192,7 @@ func lockDirectory(store Store) (io.Closer, error) {
 func (e *Engine) release() {
 	e.stop()
 	e.cache.Close()
-	for _, lock := range e.locks {
-		_ = lock.Close() // the file is empty
-	}
+	e.unlock()
 }
 
 // supervise follows a log that fails with a new one, which recovers it, until
@@ -188,12 +207,16 @@ func (e *Engine) supervise(life context.Context) {
 
 // replaceTenure reports whether a new tenure serves.
 func (e *Engine) replaceTenure(life context.Context, cause error) bool {
-	t := e.newTenure()
-	t.patient = true
+	t := e.nextTenure()
 	for delay := newBackoff(); !e.closing.Load(); {
-		if errors.Is(cause, ErrFenced) || errors.Is(cause, ErrForeignCatalog) {
+		fenced := errors.Is(cause, ErrFenced)
+		if fenced && !e.config.Shared || errors.Is(cause, ErrForeignCatalog) {
 			e.err = cause
 			break
+		}
+		if fenced {
+			t.discard()
+			t = e.nextTenure()
 		}
 		e.config.Logger.Error("The log cannot go on; opening a new one", "error", cause)
 		if !delay.sleep(life) {
@@ -248,7 +271,3 @@ func (e *Engine) Ready() error {
 
 // ClusterID is the id that the catalog and the store share.
 func (e *Engine) ClusterID() string { return e.clusterID }
-
-// Lease is this engine's ownership of a shard. Its epoch is the leader epoch of
-// the shard's streams.
-func (e *Engine) Lease(shard int) (Lease, error) { return e.current.Load().lease(shard) }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/state"
@@ -56,6 +57,9 @@ var (
 // ErrForeignCatalog means that the catalog is not the store's own, or is behind
 // it. The engine stops before it writes or deletes anything.
 var ErrForeignCatalog = errors.New("the database does not match the storage")
+
+// ErrOldCatalog is an [ErrForeignCatalog] that is behind its store, which [Restore] can mend.
+var ErrOldCatalog = fmt.Errorf("%w", ErrForeignCatalog)
 
 // LostLogError means that a log which may hold acknowledged records cannot be read
 // to its end. Put it back, or give it up with [Config.AbandonLog].

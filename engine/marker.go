@@ -100,6 +100,7 @@ func (t *tenure) checkMarkers(ctx context.Context) error {
 		err = t.checkUnused(ctx)
 	}
 	slices.Sort(keys)
+	cluster.Markers = append(before.Markers, cluster.Markers...) // other nodes may have left very many meanwhile
 	for i := 0; i < len(keys) && err == nil; i++ {
 		err = checkMarker(cluster, keys[i], i == len(keys)-1, url)
 	}
@@ -118,16 +119,20 @@ func parseMarker(key string) (cluster string, m Marker) {
 func checkMarker(cluster Cluster, key string, newest bool, url string) error {
 	owner, m := parseMarker(key)
 	if owner != cluster.ID {
-		return fmt.Errorf("%w: %s holds cluster %q, and the database is of cluster %q; use that storage's own database, or an empty storage",
-			ErrForeignCatalog, url, owner, cluster.ID)
+		return errOtherCluster(url, owner, cluster.ID)
 	}
 	// A PUT that was given up on can land after the catalog has forgotten its marker.
 	forgotten := !newest && m.Number > 0 && len(cluster.Markers) > 0 && m.Number < cluster.Markers[0].Number
 	if !forgotten && !slices.Contains(cluster.Markers, m) {
 		return fmt.Errorf("%w: it did not issue %q in %s, so it is an older backup, or a copy of it is in use elsewhere; use the current database",
-			ErrForeignCatalog, key, url)
+			ErrOldCatalog, key, url)
 	}
 	return nil
+}
+
+func errOtherCluster(url, owner, cluster string) error {
+	return fmt.Errorf("%w: %s holds cluster %q, and the database is of cluster %q; use that storage's own database, or an empty storage",
+		ErrForeignCatalog, url, owner, cluster)
 }
 
 // checkUnused refuses a store that has no marker, yet has keys where Pico keeps

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"slices"
 
@@ -66,17 +65,9 @@ func (m *merger) sweep() error {
 		return err
 	}
 	slices.SortFunc(rows, func(a, b Stream) int { return cmp.Compare(a.ID, b.ID) })
-	var pieces []*piece
-	for i := range rows {
-		found, err := m.t.piecesIn(&rows[i], holders[rows[i].ID])
-		if errors.Is(err, ErrDamaged) {
-			for key := range holders[rows[i].ID] {
-				m.unreadable[key] = err
-			}
-		} else if err != nil {
-			return err
-		}
-		pieces = append(pieces, found...)
+	pieces, err := m.t.piecesIn(rows, holders)
+	if err != nil {
+		return err
 	}
 	for load := range inLoads(pieces) {
 		m.t.loadPieces(load)

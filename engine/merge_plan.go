@@ -53,7 +53,7 @@ func (r mergeRule) choose(generations []Generation) (best []Generation) {
 // of those that it has merged, so that it ends.
 func (t *tenure) mergeGenerations(now int64) error {
 	for merged := map[int64]bool{}; ; {
-		generations, err := ask(t, "list generations", func(ctx context.Context) ([]Generation, error) { return t.Catalog.Generations(ctx, now) })
+		generations, err := ask(t, "list generations", func(ctx context.Context) ([]Generation, error) { return t.Catalog.Generations(ctx, t.number, now) })
 		if err != nil || len(generations) == 0 {
 			return err
 		}
@@ -69,7 +69,9 @@ func (t *tenure) mergeGenerations(now int64) error {
 			merged[g.Time] = true
 		}
 		first, last := chosen[0].Time, chosen[len(chosen)-1].Time
-		objects, err := ask(t, "list objects", func(ctx context.Context) ([]LiveObject, error) { return t.Catalog.Unsettled(ctx, first, last, now) })
+		objects, err := ask(t, "list objects", func(ctx context.Context) ([]LiveObject, error) {
+			return t.Catalog.Unsettled(ctx, t.number, first, last, now)
+		})
 		if err != nil {
 			return err
 		}
@@ -100,7 +102,7 @@ func setApart(objects []LiveObject) (rest []LiveObject, apart []string) {
 // those that hold little else. Even those wait a little, as they may be about to die.
 func (t *tenure) purge(now int64) error {
 	q := SpoiledQuery{
-		By: now - t.PurgeAfter.Milliseconds(), SparseBy: now - restIntervals*t.UpkeepInterval.Milliseconds(), Now: now, Limit: maxFanIn,
+		Log: t.number, By: now - t.PurgeAfter.Milliseconds(), SparseBy: now - restIntervals*t.UpkeepInterval.Milliseconds(), Now: now, Limit: maxFanIn,
 	}
 	for {
 		objects, err := ask(t, "list spoiled objects", func(ctx context.Context) ([]LiveObject, error) { return t.Catalog.Spoiled(ctx, q) })

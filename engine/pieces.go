@@ -74,30 +74,38 @@ func (t *tenure) extentsOf(id StreamID, from, until int64, pageSize int) iter.Se
 	}
 }
 
-// piecesIn finds which of a stream's extents are in some objects, whose indexes are by key.
-func (t *tenure) piecesIn(stream *Stream, indexes map[string]object.Index) (pieces []*piece, _ error) {
+// piecesIn finds which of the streams' extents are in some objects, whose indexes are by stream and key.
+func (t *tenure) piecesIn(streams []Stream, holders map[StreamID]map[string]object.Index) (pieces []*piece, _ error) {
+	var ranges []Range
+	for _, stream := range streams {
+		ranges = append(ranges, rangesIn(stream, holders[stream.ID])...)
+	}
+	extents, err := ask(t, "list extents", func(ctx context.Context) (map[StreamID][]Extent, error) { return t.Catalog.ExtentsIn(ctx, ranges) })
+	for i, stream := range streams {
+		for _, x := range extents[stream.ID] {
+			if index, ours := holders[stream.ID][x.Object.Key]; ours {
+				pieces = append(pieces, newPiece(&streams[i], x, index))
+			}
+		}
+	}
+	return pieces, err
+}
+
+// rangesIn is what objects have of a stream. Between two it may have any number of extents elsewhere.
+func rangesIn(stream Stream, indexes map[string]object.Index) (ranges []Range) {
 	var runs []object.Run
 	for _, index := range indexes {
 		runs = slices.AppendSeq(runs, index.Runs(int64(stream.ID), stream.Start))
 	}
 	slices.SortFunc(runs, func(a, b object.Run) int { return cmp.Compare(a.Start, b.Start) })
-	// Between two stretches of runs the stream may have any number of extents elsewhere.
-	for len(runs) > 0 {
-		from, until, count := runs[0].Start, runs[0].End, 1
-		for ; count < len(runs) && runs[count].Start <= until; count++ {
-			until = max(until, runs[count].End)
-		}
-		runs = runs[count:]
-		for x, err := range t.extentsOf(stream.ID, max(from, stream.Start), until, count) {
-			if err != nil {
-				return nil, err
-			}
-			if index, ours := indexes[x.Object.Key]; ours {
-				pieces = append(pieces, newPiece(stream, x, index))
-			}
+	for _, run := range runs {
+		if last := len(ranges) - 1; last >= 0 && run.Start <= ranges[last].Until {
+			ranges[last].Until = max(ranges[last].Until, run.End)
+		} else {
+			ranges = append(ranges, Range{stream.ID, max(run.Start, stream.Start), run.End})
 		}
 	}
-	return pieces, nil
+	return ranges
 }
 
 // inLoads cuts pieces into as many as are read at a time.
@@ -222,7 +230,8 @@ func (p *piece) dropTrimmed() error {
 	if p.Start >= start {
 		return nil
 	}
-	_, err := p.filter(-1, func(b batch.Batch) (batch.Batch, error) {
+	stable, _ := stableEnd(*p.stream) // whoever uses a damaged row is told
+	_, err := p.filter(stable, func(b batch.Batch) (batch.Batch, error) {
 		if b.BaseOffset() >= start {
 			return b, nil
 		}

@@ -37,6 +37,8 @@ type pipeline struct {
 	// inFlight is the entries sealed and not yet acknowledged.
 	inFlight []*entry
 	closed   bool
+	// flushed, unless nil, is awaited by callers who want all that is waiting checkpointed.
+	flushed chan struct{}
 }
 
 // An entry is a [wal.Entry] with those who wait for it.
@@ -121,6 +123,17 @@ func (p *pipeline) close() {
 	defer p.mu.Unlock()
 	p.closed = true
 	notify(p.wakeSealer)
+}
+
+// flush returns what is closed once all appends so far are checkpointed.
+func (p *pipeline) flush() <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.flushed == nil {
+		p.flushed = make(chan struct{})
+	}
+	notify(p.wakeSealer)
+	return p.flushed
 }
 
 // write starts the write of an entry that has its number.

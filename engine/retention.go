@@ -7,7 +7,7 @@ import (
 
 // eachChore calls visit with pages of the streams that are due by now.
 func (t *tenure) eachChore(compacted bool, now int64, visit func([]Chore) error) error {
-	q := ChoreQuery{Compacted: compacted, By: now, AfterDue: math.MinInt64, Limit: choresPerStep}
+	q := ChoreQuery{Log: t.number, Compacted: compacted, By: now, AfterDue: math.MinInt64, Limit: choresPerStep}
 	for {
 		chores, err := ask(t, "find streams that are due", func(ctx context.Context) ([]Chore, error) { return t.Catalog.Chores(ctx, q) })
 		if err != nil || len(chores) == 0 {

@@ -66,13 +66,14 @@ func (w *rewriter) commit() error {
 		return nil
 	}
 	t, r := w.t, Rewrite{Log: w.t.number, Generation: w.generation, Under: w.compacting}
+	// Streams that have moved away go apart, so that their owners come to merge them.
 	type kind struct {
-		settled bool
-		class   int
+		settled, owned bool
+		class          int
 	}
 	drafts := map[kind]*draft{}
 	for _, m := range w.moves {
-		k := kind{w.compacting != nil || m.bytes >= largeBytes, m.pieces[0].stream.Policy.class()}
+		k := kind{w.compacting != nil || m.bytes >= largeBytes, t.owns(m.pieces[0].stream.ID), m.pieces[0].stream.Policy.class()}
 		if drafts[k] == nil {
 			drafts[k] = newDraft(k.settled)
 		}

@@ -371,9 +371,9 @@ func (c *hookedCatalog) Tend(ctx context.Context, log int64, done []engine.Tendi
 	return c.do(ctx, "Tend", func() error { return c.Catalog.Tend(ctx, log, done) })
 }
 
-func (c *hookedCatalog) Tidy(ctx context.Context, from engine.StreamID) (next engine.StreamID, err error) {
+func (c *hookedCatalog) Tidy(ctx context.Context, log int64, from engine.StreamID) (next engine.StreamID, err error) {
 	err = c.do(ctx, "Tidy", func() (err error) {
-		next, err = c.Catalog.Tidy(ctx, from)
+		next, err = c.Catalog.Tidy(ctx, log, from)
 		return err
 	})
 	return next, err

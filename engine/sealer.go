@@ -30,6 +30,9 @@ type sealer struct {
 	// witnessAt is when to write an empty entry, or zero. It waits for lastDone.
 	witnessAt time.Time
 	lastDone  <-chan struct{}
+	// flushing is the flush in hand, and unflushed how many entries must leave before its cut.
+	flushing  chan struct{}
+	unflushed int
 }
 
 // seal runs for the tenure's life, or until the pipeline closes.
@@ -38,6 +41,11 @@ func (p *pipeline) seal() error {
 	s := &sealer{pipeline: p, traits: t.log.Traits(), interval: t.LogStore.Info().BatchInterval, span: &span{log: t.number}}
 	timer := time.NewTimer(time.Hour)
 	for t.ctx.Err() == nil {
+		if s.flushIsDue() {
+			s.span.flushed, s.flushing = s.flushing, nil
+			s.cut()
+			continue
+		}
 		now := time.Now()
 		e, due, drained := s.next(now)
 		switch {
@@ -69,6 +77,16 @@ func (p *pipeline) seal() error {
 	return nil
 }
 
+// flushIsDue takes up a flush that has been asked for, and reports whether its entries have left.
+func (s *sealer) flushIsDue() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.flushing == nil {
+		s.flushing, s.flushed, s.unflushed = s.flushed, nil, len(s.waiting)
+	}
+	return s.flushing != nil && s.unflushed == 0
+}
+
 // next takes the oldest waiting entry if it may leave now. Otherwise it says when
 // that will be, if it is a matter of time.
 func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
@@ -80,7 +98,7 @@ func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 	e = s.waiting[0]
 	limit := maxInFlight
 	switch {
-	case e.full() || s.closed:
+	case e.full() || s.closed || s.flushing != nil:
 	case s.interval > 0:
 		// Beside the wait for a token a linger is nothing, and it saves a whole
 		// interval for requests that were sent together.
@@ -100,7 +118,7 @@ func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 		return nil, due, false
 	}
 	s.waiting[0] = nil
-	s.waiting = s.waiting[1:]
+	s.waiting, s.unflushed = s.waiting[1:], s.unflushed-1
 	return e, time.Time{}, false
 }
 
@@ -148,7 +166,9 @@ func (s *sealer) starved() bool {
 
 // cut hands the span to the checkpointer, and waits if that is too far behind.
 func (s *sealer) cut() {
-	s.span.stored = s.t.log.Cut()
+	if !s.span.idle() {
+		s.span.stored = s.t.log.Cut()
+	}
 	next := s.span.next()
 	s.t.checkpoints.Add(1)
 	select {

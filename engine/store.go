@@ -18,7 +18,8 @@ type Store interface {
 	// Put stores the parts, end to end, as one object. Once it returns nil the
 	// object is durable and can be read and listed; no reader ever sees part of
 	// it. The engine may put the same bytes under one key again, even at the same
-	// time. Put does not change the parts, and the engine never does either.
+	// time, and so may the store: a late copy can bring back an object that has been
+	// deleted. Put does not change the parts, and the engine never does either.
 	Put(ctx context.Context, key string, parts [][]byte) error
 
 	// Get returns length bytes of an object from offset on, or with a negative

@@ -23,6 +23,8 @@ type StreamInfo struct {
 // the table or the pipeline.
 type stream struct {
 	id StreamID
+	// epoch is its shard's. What it holds is true only in that one.
+	epoch int32
 	// loaded is closed when the catalog has answered.
 	loaded chan struct{}
 
@@ -128,11 +130,7 @@ func (e *Engine) DeleteStreams(ctx context.Context, ids ...StreamID) error {
 
 // Stat describes a stream.
 func (e *Engine) Stat(ctx context.Context, id StreamID) (StreamInfo, error) {
-	return e.current.Load().stat(ctx, id)
-}
-
-func (t *tenure) stat(ctx context.Context, id StreamID) (StreamInfo, error) {
-	s, err := t.lockStream(ctx, id)
+	s, err := e.current.Load().lockStream(ctx, id)
 	if err != nil {
 		return StreamInfo{}, err
 	}
@@ -170,14 +168,15 @@ func (e *Engine) OnChange(ctx context.Context, id StreamID, changed func()) (sto
 // Trim drops a stream's records before offset start, which may be its end.
 func (e *Engine) Trim(ctx context.Context, id StreamID, start int64) error {
 	t := e.current.Load()
-	info, err := t.stat(ctx, id)
+	s, err := t.lockStream(ctx, id)
 	if err != nil {
 		return err
 	}
-	if start < 0 || start > info.End {
+	info := s.visible
+	if s.mu.Unlock(); start < 0 || start > info.End {
 		return t.outOfRange(ctx, start, info)
 	}
-	switch err := t.Catalog.Trim(ctx, t.leases[id.Shard()], id, start); {
+	switch err := t.Catalog.Trim(ctx, Lease{id.Shard(), s.epoch}, id, start); {
 	case errors.Is(err, ErrFenced):
 		return fmt.Errorf("%w: %w", ErrNotOwner, err)
 	case errors.Is(err, ErrNotFound):

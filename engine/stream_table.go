@@ -40,7 +40,7 @@ func (table *streamTable) get(id StreamID) *stream {
 }
 
 // add returns the stream, and whether it is new, so that the caller must load it.
-func (table *streamTable) add(id StreamID) (s *stream, added bool) {
+func (table *streamTable) add(id StreamID, epoch int32) (s *stream, added bool) {
 	if s = table.get(id); s != nil {
 		return s, false
 	}
@@ -49,7 +49,7 @@ func (table *streamTable) add(id StreamID) (s *stream, added bool) {
 	if s = table.byID[id]; s != nil {
 		return s, false
 	}
-	s = &stream{id: id, loaded: make(chan struct{}), used: true}
+	s = &stream{id: id, epoch: epoch, loaded: make(chan struct{}), used: true}
 	table.byID[id] = s
 	notify(table.occupied)
 	if table.loads++; table.loads%sweepLoads == 0 {
@@ -90,10 +90,11 @@ func (table *streamTable) wakeAll() { table.each((*stream).wake) }
 // lockStream returns a stream, loaded and locked.
 func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 	for {
-		if _, err := t.lease(id.Shard()); err != nil {
+		lease, err := t.lease(id.Shard())
+		if err != nil {
 			return nil, err
 		}
-		s, added := t.streams.add(id)
+		s, added := t.streams.add(id, lease.Epoch)
 		if added {
 			if err := t.load(ctx, s); err != nil {
 				return nil, err
@@ -102,7 +103,11 @@ func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 			return nil, unavailable(ctx.Err())
 		}
 		s.mu.Lock()
-		// The tenure is checked under the lock, or a watcher could miss its end.
+		// The lease is checked under the lock, or a watcher could miss its end, and an
+		// append the last checkpoint.
+		if t.epochs.Load()[id.Shard()] != s.epoch {
+			t.streams.drop(s)
+		}
 		if !s.dropped && t.ctx.Err() == nil {
 			s.used = true
 			return s, nil
@@ -139,7 +144,7 @@ func (t *tenure) readStream(ctx context.Context, id StreamID) (Stream, error) {
 	if len(rows) == 0 {
 		return Stream{}, ErrNotFound
 	}
-	if rows[0].Applied.Log > t.number {
+	if !t.Shared && rows[0].Applied.Log > t.number {
 		t.end(ErrFenced) // only a successor can have written this
 		return Stream{}, t.ended()
 	}

@@ -25,7 +25,7 @@ func (t *tenure) takeOverEarlierLogs(ctx context.Context) error {
 	// Newest first, so that the logs of failed starts do not pile up behind the
 	// one that made them fail.
 	for _, l := range slices.Backward(logs) {
-		if l.Number < t.number && l.State != LogRecovered {
+		if l.Number < t.number && l.State != LogRecovered && t.succeeds(l) {
 			err := t.checkUnlocked(ctx, l)
 			if err == nil {
 				err = t.takeOver(ctx, l.Number)
@@ -36,6 +36,12 @@ func (t *tenure) takeOverEarlierLogs(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// succeeds reports whether an earlier log is the tenure's to take over as it opens. Only a node's
+// first log takes all of the node's, or two processes with one id would fence each other for ever.
+func (t *tenure) succeeds(l Log) bool {
+	return !t.Shared || l.Number == t.predecessor || t.predecessor == 0 && l.Node == t.NodeID
 }
 
 // checkUnlocked keeps a start that could not read a log, as its writer still has
@@ -80,10 +86,7 @@ func (t *tenure) takeOver(ctx context.Context, number int64) error {
 
 // recoverLog checkpoints a fenced log's entries, a budget at a time.
 func (t *tenure) recoverLog(ctx context.Context, old Log) error {
-	cluster, err := t.Catalog.Cluster(ctx)
-	if err != nil {
-		return err
-	}
+	var lastStream StreamID
 	s := &span{log: old.Number, from: old.Checkpoint}
 	for entry, err := range t.replay(ctx, old) {
 		lost := errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoLogStore)
@@ -98,8 +101,8 @@ func (t *tenure) recoverLog(ctx context.Context, old Log) error {
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(entry.Runs, func(r *wal.Run) bool { return StreamID(r.Stream) > cluster.LastStream }) {
-			return fmt.Errorf("%w: the log has a stream that it never created, so it is an older backup; use the current database", ErrForeignCatalog)
+		if lastStream, err = t.checkCreated(ctx, entry, lastStream); err != nil {
+			return err
 		}
 		if s.add(entry, 0); s.bytes >= t.spanBytes() {
 			if err := t.checkpoint(ctx, s); err != nil {
@@ -112,11 +115,25 @@ func (t *tenure) recoverLog(ctx context.Context, old Log) error {
 	return t.checkpoint(ctx, s)
 }
 
+// checkCreated refuses an entry with a stream that is newer than the catalog. It asks again only
+// if one is past the last that it knew of, which it returns.
+func (t *tenure) checkCreated(ctx context.Context, entry *wal.Entry, last StreamID) (StreamID, error) {
+	isNewer := func(r *wal.Run) bool { return StreamID(r.Stream) > last }
+	if !slices.ContainsFunc(entry.Runs, isNewer) {
+		return last, nil
+	}
+	cluster, err := t.Catalog.Cluster(ctx)
+	if last = cluster.LastStream; err == nil && slices.ContainsFunc(entry.Runs, isNewer) {
+		err = fmt.Errorf("%w: the log has a stream that it never created, so it is an older backup; use the current database", ErrOldCatalog)
+	}
+	return last, err
+}
+
 // replay reads a log where its row says that it is.
 func (t *tenure) replay(ctx context.Context, old Log) iter.Seq2[*wal.Entry, error] {
 	return func(yield func(*wal.Entry, error) bool) {
 		if old.OwnedShards == 0 {
-			return // it could admit nothing, and may have died before its head was written
+			return // all that it admitted is checkpointed, and it may have died before its head was written
 		}
 		entries, release, err := t.findLog(ctx, old)
 		if err != nil {

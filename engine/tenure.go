@@ -17,13 +17,16 @@ import (
 // of that is dropped, and the next tenure recovers from what is durable.
 type tenure struct {
 	Config
-	cache *cache.Cache
+	clusterID string
+	cache     *cache.Cache
 
 	number int64
 	id     wal.ID
 	log    wal.Log
-	// leases has the shards that the log owns. It does not change.
-	leases map[int]Lease
+	// predecessor is the engine's last log, or 0 for its first.
+	predecessor int64
+	epochs      atomic.Pointer[epochs]
+	reassigning sync.Mutex
 
 	ctx     context.Context // it is the tenure's life
 	end     context.CancelCauseFunc
@@ -47,7 +50,16 @@ type tenure struct {
 var errFinished = errors.New("the engine has closed")
 
 func (e *Engine) newTenure() *tenure {
-	return &tenure{Config: e.config, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
+	t := &tenure{Config: e.config, clusterID: e.clusterID, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
+	t.litter.signal = make(chan struct{}, 1)
+	t.epochs.Store(epochsOf(nil))
+	return t
+}
+
+func (e *Engine) nextTenure() *tenure {
+	t := e.newTenure()
+	t.patient, t.predecessor = true, e.Log()
+	return t
 }
 
 // serve starts a tenure that has opened.
@@ -55,7 +67,6 @@ func (e *Engine) serve(life context.Context, t *tenure) {
 	t.ctx, t.end = context.WithCancelCause(life)
 	t.patient = true
 	t.streams.init()
-	t.litter.signal = make(chan struct{}, 1)
 	t.pipeline = newPipeline(t)
 	for _, work := range []func() error{t.pipeline.seal, t.pipeline.acknowledge, t.checkpointSpans, t.collect, t.sweep, t.lightUpkeep, t.heavyUpkeep} {
 		t.start(work)
@@ -63,7 +74,7 @@ func (e *Engine) serve(life context.Context, t *tenure) {
 	e.current.Store(t)
 }
 
-// open opens a log, recovers all earlier ones and claims the shards. Called again
+// open opens a log, recovers earlier ones and, if alone, claims the shards. Called again
 // after a failure it keeps its log, so that logs do not pile up.
 func (t *tenure) open(ctx context.Context) error {
 	if t.log == nil {
@@ -74,17 +85,10 @@ func (t *tenure) open(ctx context.Context) error {
 			return fmt.Errorf("open a log in %s: %w", t.LogStore.Info().URL, err)
 		}
 	}
-	if err := t.takeOverEarlierLogs(ctx); err != nil {
+	if err := t.takeOverEarlierLogs(ctx); err != nil || t.Shared {
 		return err
 	}
-	return t.persist(ctx, backgroundWork, "claim the shards", func() error {
-		leases, err := t.Catalog.Claim(ctx, t.number)
-		t.leases = make(map[int]Lease, len(leases))
-		for _, lease := range leases {
-			t.leases[lease.Shard] = lease
-		}
-		return err
-	})
+	return t.claim(ctx, AllShards())
 }
 
 // openLog records the log before it writes the head, so that no key is ever
@@ -102,7 +106,7 @@ func (t *tenure) openLog(ctx context.Context) error {
 		return err
 	}
 	t.number = row.Number
-	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s\n", row.Number, row.Node, row.Form)
+	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s, of cluster %s\n", row.Number, row.Node, row.Form, t.clusterID)
 	return t.persist(ctx, backgroundWork, "write its head", func() error {
 		err := t.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head})
 		switch {
@@ -171,32 +175,6 @@ func (t *tenure) ended() error {
 		return fmt.Errorf("%w: %w", ErrNotOwner, cause)
 	}
 	return unavailable(cause)
-}
-
-func (t *tenure) lease(shard int) (Lease, error) {
-	if err := t.ended(); err != nil {
-		return Lease{}, err
-	}
-	lease, owned := t.leases[shard]
-	if !owned {
-		return Lease{}, ErrNotOwner
-	}
-	return lease, nil
-}
-
-// checkLive asks the catalog whether the log still owns its shards.
-func (t *tenure) checkLive(ctx context.Context) error {
-	logs, err := t.Catalog.Logs(ctx)
-	if err != nil {
-		return unavailable(err)
-	}
-	for _, l := range logs {
-		if l.Number == t.number && l.State == LogLive {
-			return nil
-		}
-	}
-	t.end(ErrFenced)
-	return t.ended()
 }
 
 func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }

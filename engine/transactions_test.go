@@ -275,3 +275,22 @@ func TestTheLastBatchBeforeAnOpenTransactionStays(t *testing.T) {
 		}
 	})
 }
+
+func TestATrimKeepsTheLastBatchBeforeAnOpenTransaction(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		r.config = engine.Config{PurgeAfter: time.Minute}
+		id := r.startCompacted(engine.Compaction{})
+		r.put(id, keyed(batch.None, "x=1"))
+		r.put(id, keyed(batch.None, "y=1"))
+		r.transactor(id, 1).write("a=lost").end(false).write("a=open")
+		pass(10 * time.Minute)
+		for _, when := range []string{"before", "after"} {
+			page, err := r.Read(r.Context(), id, engine.Read{From: 2, MaxBytes: 1 << 20, Committed: true})
+			if r.must(err); page.Bytes == 0 {
+				r.Fatalf("%s the trim, a consumer at 2 cannot reach %d: %+v", when, page.Stable, page)
+			}
+			r.must(r.Trim(r.Context(), id, 1))
+			pass(10 * time.Minute)
+		}
+	})
+}

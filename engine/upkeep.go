@@ -32,7 +32,7 @@ func (t *tenure) heavyUpkeep() error {
 	orphans := orphanSchedule{last: time.Now()}
 	return t.eachInterval(func(now int64) error {
 		err := errors.Join(t.purge(now), t.mergeGenerations(now), t.compactStreams(now))
-		if orphans.due(t) {
+		if orphans.due(t) && t.isSteward() {
 			err = errors.Join(err, t.findOrphans())
 		}
 		return err
@@ -89,7 +89,7 @@ func (t *tenure) patienceMs() int64 { return patienceIntervals * t.UpkeepInterva
 
 func (t *tenure) tidy() (err error) {
 	for from, pace := StreamID(1), t.newPacer(); from != 0 && err == nil; pace.rest() {
-		from, err = ask(t, "drop unused extents", func(ctx context.Context) (StreamID, error) { return t.Catalog.Tidy(ctx, from) })
+		from, err = ask(t, "drop unused extents", func(ctx context.Context) (StreamID, error) { return t.Catalog.Tidy(ctx, t.number, from) })
 		notify(t.litter.signal)
 	}
 	return err

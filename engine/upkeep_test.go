@@ -140,7 +140,7 @@ func TestRetentionBySizeDoesNotCountWhatWasTrimmedMeanwhile(t *testing.T) {
 		r.must(r.Close(r.Context()))
 		r.catalog.Catalog, catalog.happen = catalog, func() {
 			r.must(r.Trim(r.Context(), id, 4))
-			r.must(errorOf(catalog.Tidy(r.Context(), 1)))
+			r.must(errorOf(catalog.Tidy(r.Context(), r.Log(), 1)))
 		}
 		r.open()
 		r.must(r.SetPolicy(r.Context(), id, engine.Policy{RetentionBytes: new(int64(2200 << 10))}))
@@ -186,7 +186,7 @@ func TestATrimDuringARewriteIsPurgedInItsTurn(t *testing.T) {
 		r.must(r.Trim(r.Context(), id, 1)) // past the checkpointed end
 		r.catalog.on("Swap", func(ctx context.Context, run func() error) error {
 			r.must(r.Trim(ctx, id, 2))
-			_, err := r.catalog.Catalog.Tidy(ctx, 1)
+			_, err := r.catalog.Catalog.Tidy(ctx, r.Log(), 1)
 			r.must(err)
 			return run()
 		})

@@ -44,6 +44,8 @@ type Config struct {
 	MaxRequestBytes int64
 	// LongPollTimeout and SSEMaxDuration are how long live reads last.
 	LongPollTimeout, SSEMaxDuration time.Duration
+	// Redirect answers 307 for a partition of another node, instead of passing the request on.
+	Redirect bool
 	// DrainTimeout is how long requests may go on once the context has ended.
 	DrainTimeout time.Duration
 	Logger       *slog.Logger
@@ -58,7 +60,7 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 	servers, ctx := errgroup.WithContext(ctx)
 	service := streams.New(ctx, streams.Config{
 		Broker: config.Broker, MaxRequestBytes: config.MaxRequestBytes, Logger: config.Logger,
-		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration,
+		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect, TLS: config.TLS,
 	})
 	start := func(listener net.Listener, dialect http.Handler) {
 		if listener != nil {
@@ -75,13 +77,15 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 // AdminConfig is what [ServeAdmin] needs.
 type AdminConfig struct {
 	// Ready returns nil while the node is serving, and otherwise why not.
-	Ready  func() error
+	Ready func() error
+	// Broker returns nil until the node has one.
+	Broker func() *broker.Broker
 	Logger *slog.Logger
 }
 
-// ServeAdmin answers /health, /ready and /openapi.yaml on listener, and ends as [Serve] does.
+// ServeAdmin answers the probes and the admin API on listener, and ends as [Serve] does.
 func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) error {
-	return serve(ctx, listener, newServer(admin.New(config.Ready, native.OpenAPI), config.Logger), adminDrainTimeout)
+	return serve(ctx, listener, newServer(admin.New(config.Ready, config.Broker, native.OpenAPI), config.Logger), adminDrainTimeout)
 }
 
 func serve(ctx context.Context, listener net.Listener, server *http.Server, drainTimeout time.Duration) error {

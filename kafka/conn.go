@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -39,6 +40,7 @@ type conn struct {
 	principal broker.Principal
 	// advertised is where this client is told to find the node.
 	advertised address
+	internal   bool
 
 	open, listening      context.Context
 	abort, stopListening context.CancelFunc
@@ -58,9 +60,10 @@ type conn struct {
 }
 
 func (s *server) newConn(ctx context.Context, socket net.Conn) *conn {
-	c := &conn{server: s, socket: socket, principal: broker.Anonymous(), advertised: s.advertise}
-	if c.advertised == (address{}) {
-		c.advertised, _ = parseAddress(socket.LocalAddr().String())
+	reached, known := parseAddress(socket.LocalAddr().String())
+	c := &conn{server: s, socket: socket, principal: broker.Anonymous(), advertised: cmp.Or(s.advertise, reached)}
+	if known && reached.port == s.internalPort {
+		c.internal, c.advertised = true, cmp.Or(s.internalAdvertise, reached)
 	}
 	c.open, c.abort = context.WithCancel(ctx)
 	c.listening, c.stopListening = context.WithCancel(c.open)

@@ -37,15 +37,17 @@ func (c *conn) describeCluster(_ context.Context, req *kmsg.DescribeClusterReque
 		return response
 	}
 	response.ClusterID, response.ControllerID = c.broker.ClusterID(), c.broker.NodeID()
-	response.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: c.broker.NodeID(), Host: c.advertised.host, Port: c.advertised.port}}
+	for _, e := range c.endpoints() {
+		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.node, Host: e.host, Port: e.port})
+	}
 	if req.IncludeClusterAuthorizedOperations {
 		response.ClusterAuthorizedOperations = clusterOperations
 	}
 	return response
 }
 
-// describeLogDirs gives the bytes of each partition's batches, and passes over what does not
-// exist. v4 adds the size of the disk, which a store need not have.
+// describeLogDirs gives the bytes of each partition's batches, and passes over what this node
+// does not lead. v4 adds the size of the disk, which a store need not have.
 func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
 	defer cancel()
@@ -55,7 +57,7 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 		return nil
 	}
 	var sizes map[engine.StreamID]int64
-	if err == nil {
+	if wanted = slices.DeleteFunc(wanted, func(id engine.StreamID) bool { return !c.broker.Cluster().Owns(id.Shard()) }); err == nil {
 		sizes, err = c.broker.Sizes(ctx, c.principal, wanted)
 	}
 	for _, t := range topics {

@@ -17,7 +17,8 @@ const (
 	maxResponseRecordBytes = 16 << 20
 	maxFetchWait           = 10 * time.Minute
 
-	readCommitted = 1
+	readCommitted       = 1
+	firstReferringFetch = 16
 )
 
 // fetcher is one Fetch request at work, on its session's active partitions.
@@ -186,6 +187,7 @@ func (f *fetcher) response() *fetchResponse {
 	response := &fetchResponse{FetchResponse: kmsg.FetchResponse{SessionID: f.id}, records: make([][][]byte, 0, len(f.active))}
 	var sent int
 	var last *fetchPart
+	moved := referral{conn: f.conn}
 	for _, p := range f.active {
 		// A large first batch from the store can leave less room than the tails took.
 		if sent > 0 && sent+p.page.Bytes > f.maxBytes {
@@ -198,9 +200,14 @@ func (f *fetcher) response() *fetchResponse {
 			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: p.name, TopicID: p.topicRef.id})
 		}
 		t := &response.Topics[len(response.Topics)-1]
-		t.Partitions, response.records = append(t.Partitions, f.describe(p)), append(response.records, p.page.Batches)
+		result := f.describe(p)
+		if p.err != nil && f.req.Version >= firstReferringFetch {
+			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = moved.leaderAfter(f.open, p.err, p.partition.Stream())
+		}
+		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Batches)
 		sent, last = sent+p.page.Bytes, p
 	}
+	response.leaders = moved.endpoints
 	response.budget, response.pinned, f.pinned = f.coldResponses, f.pinned, 0
 	return response
 }

@@ -14,6 +14,8 @@ type fetchResponse struct {
 	kmsg.FetchResponse
 	// records has the batches of each partition, in the response's order.
 	records [][][]byte
+	// leaders has those that its partitions name.
+	leaders []endpoint
 
 	budget *semaphore.Weighted
 	pinned int
@@ -27,7 +29,7 @@ func (r *fetchResponse) release() {
 }
 
 // splice appends all but the records to dst. The pieces are that, cut where the
-// records belong, with the records between. It writes no tagged field.
+// records belong, with the records between. Its only tagged fields are those of a referral.
 func (r *fetchResponse) splice(dst []byte) (encoded []byte, pieces net.Buffers) {
 	dst = appendInt32(dst, r.ThrottleMillis)
 	if r.Version >= 7 {
@@ -44,12 +46,12 @@ func (r *fetchResponse) splice(dst []byte) (encoded []byte, pieces net.Buffers) 
 				pieces = append(append(pieces, dst[cutAt:]), records[j]...)
 				cutAt = len(dst)
 			}
-			dst = r.appendTags(dst)
+			dst = r.appendLeader(dst, &t.Partitions[j])
 		}
 		records = records[len(t.Partitions):]
 		dst = r.appendTags(dst)
 	}
-	if dst = r.appendTags(dst); cutAt < len(dst) {
+	if dst = r.appendEndpoints(dst); cutAt < len(dst) {
 		pieces = append(pieces, dst[cutAt:])
 	}
 	return dst, pieces
@@ -85,6 +87,33 @@ func (r *fetchResponse) appendPartition(dst []byte, p *kmsg.FetchResponseTopicPa
 		dst = appendInt32(dst, p.PreferredReadReplica)
 	}
 	return dst
+}
+
+// appendLeader appends a partition's tags.
+func (r *fetchResponse) appendLeader(dst []byte, p *kmsg.FetchResponseTopicPartition) []byte {
+	const currentLeaderTag = 1
+	if len(r.leaders) == 0 || p.CurrentLeader.LeaderID < 0 {
+		return r.appendTags(dst)
+	}
+	return appendOnlyTag(dst, currentLeaderTag, r.appendTags(appendInt32(appendInt32(nil, p.CurrentLeader.LeaderID), p.CurrentLeader.LeaderEpoch)))
+}
+
+// appendEndpoints appends the response's tags.
+func (r *fetchResponse) appendEndpoints(dst []byte) []byte {
+	const endpointsTag, noRack = 0, -1
+	if len(r.leaders) == 0 {
+		return r.appendTags(dst)
+	}
+	field := r.appendLength(nil, len(r.leaders))
+	for _, e := range r.leaders {
+		field = append(r.appendLength(appendInt32(field, e.node), len(e.host)), e.host...)
+		field = r.appendTags(r.appendLength(appendInt32(field, e.port), noRack))
+	}
+	return appendOnlyTag(dst, endpointsTag, field)
+}
+
+func appendOnlyTag(dst []byte, tag byte, field []byte) []byte {
+	return append(binary.AppendUvarint(append(dst, 1, tag), uint64(len(field))), field...)
 }
 
 // appendLength takes -1 for null.

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/topic"
 )
 
 // The epochs of a Fetch that lists all its partitions.
@@ -38,6 +39,8 @@ type fetchSession struct {
 	active []*fetchPart
 	// counted is its share of maxSessionPartitions.
 	counted int
+	// overlong is set by a name that no topic can have, which would take more memory than is counted.
+	overlong bool
 
 	changed chan struct{}
 	mutex   sync.Mutex
@@ -85,6 +88,9 @@ func (c *conn) sessionOf(req *kmsg.FetchRequest) (*fetchSession, *kerr.Error) {
 
 // makeRoom counts s against the limit, at its present size.
 func (c *conn) makeRoom(s *fetchSession) bool {
+	if s.overlong {
+		return false
+	}
 	if growth := int64(len(s.parts) - s.counted); growth < 0 {
 		c.sessionPartitions.Release(-growth)
 	} else if !c.sessionPartitions.TryAcquire(growth) {
@@ -112,6 +118,7 @@ func (s *fetchSession) close() {
 // and limit of its last, as Kafka does.
 func (s *fetchSession) add(topics []kmsg.FetchRequestTopic) {
 	for _, t := range topics {
+		s.overlong = s.overlong || len(t.Topic) > topic.MaxNameBytes
 		for _, asked := range t.Partitions {
 			ref := partitionRef{topicRef{t.Topic, t.TopicID, s.byID}, asked.Partition}
 			p := s.parts[ref]

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -273,5 +274,15 @@ func TestARepeatedPartitionIsFetchedOnceAtItsLastOffset(t *testing.T) {
 			}
 		}
 		wantEqual(t, "values", got, [][]string{{"b"}, {"x"}, {"paid"}})
+	})
+}
+
+func TestASessionKeepsNoNameThatATopicCannotHave(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, _ *testServer, c *client) {
+		req := c.createTopic("orders", 1).fetchRequest(0)
+		req.SessionEpoch = openingEpoch
+		req.SessionID = ask[*kmsg.FetchResponse](c, req).SessionID
+		req.SessionEpoch, req.Topics[0].Topic = 1, strings.Repeat("x", 32000)
+		wantCode(t, ask[*kmsg.FetchResponse](c, req).ErrorCode, kerr.FetchSessionIDNotFound)
 	})
 }

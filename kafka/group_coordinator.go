@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 
+	"github.com/pico/pico/internal/cluster"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -18,7 +19,8 @@ var errUnknownKeyType = &refusal{kerr.InvalidRequest, "only consumer groups and 
 // findCoordinator names the node that coordinates a group. v1 adds transactional
 // ids and an error message, v4 asks for many keys at once, and v6 adds the keys
 // of share groups.
-func (c *conn) findCoordinator(_ context.Context, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+func (c *conn) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+	c.broker.Cluster().Settle(ctx)
 	response := kmsg.NewPtrFindCoordinatorResponse()
 	if req.Version < 4 {
 		found := c.coordinatorOf(req.CoordinatorType, req.CoordinatorKey)
@@ -33,13 +35,14 @@ func (c *conn) findCoordinator(_ context.Context, req *kmsg.FindCoordinatorReque
 
 func (c *conn) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-	switch {
+	switch owner, served := c.broker.Cluster().Owner(cluster.ShardOf(key)); {
 	case keyType != groupKey && keyType != transactionKey:
 		found.ErrorCode, found.ErrorMessage = errUnknownKeyType.code.Code, errorMessage(errUnknownKeyType)
-	case c.groups.Locate(c.principal, key) != nil:
+	case !served:
 		found.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	default:
-		found.NodeID, found.Host, found.Port = c.broker.NodeID(), c.advertised.host, c.advertised.port
+		at := c.endpointOf(owner.Node)
+		found.NodeID, found.Host, found.Port = at.node, at.host, at.port
 	}
 	return found
 }

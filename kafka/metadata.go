@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -20,7 +21,7 @@ const (
 	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
 )
 
-// metadata describes the node and topics. All topics are asked for with null, or
+// metadata describes the nodes and topics. All topics are asked for with null, or
 // in v0 with an empty list. Before v4 a client cannot decline to have a missing
 // topic created, and from v12 it can ask by id.
 func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Response {
@@ -35,9 +36,11 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 		}
 		return response
 	}
-	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: c.broker.NodeID(), Host: c.advertised.host, Port: c.advertised.port}}
+	c.broker.Cluster().Settle(ctx)
+	c.listNodes(response)
+	defer c.listNodes(response) // one that is named as a leader may come meanwhile
 	response.ClusterID = new(c.broker.ClusterID())
-	response.ControllerID = c.broker.NodeID()
+	response.ControllerID = c.broker.NodeID() // any node can make any change
 	if req.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = clusterOperations
 	}
@@ -136,11 +139,22 @@ func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.Me
 
 // describePartition shows the leader as the only replica: the store does the replicating.
 func (c *conn) describePartition(t *broker.Topic, index int32) kmsg.MetadataResponseTopicPartition {
-	replicas := []int32{c.broker.NodeID()}
-	p := kmsg.MetadataResponseTopicPartition{Partition: index, Leader: replicas[0], Replicas: replicas, ISR: replicas}
-	var err error
-	if _, p.LeaderEpoch, err = c.ledPartition(foundTopic{Topic: t}, index, noEpoch); err != nil {
-		p.ErrorCode, p.Leader = kerr.LeaderNotAvailable.Code, -1
+	owner, found := c.broker.Cluster().Owner(t.Streams[index].Shard())
+	if !found {
+		replicas := []int32{c.broker.NodeID()}
+		return kmsg.MetadataResponseTopicPartition{
+			ErrorCode: kerr.LeaderNotAvailable.Code, Partition: index, Leader: cluster.NoNode, LeaderEpoch: noEpoch, Replicas: replicas, ISR: replicas,
+		}
 	}
-	return p
+	replicas := []int32{owner.ID}
+	return kmsg.MetadataResponseTopicPartition{Partition: index, Leader: owner.ID, LeaderEpoch: owner.Epoch, Replicas: replicas, ISR: replicas}
+}
+
+// listNodes adds those that the response lacks.
+func (c *conn) listNodes(response *kmsg.MetadataResponse) {
+	for _, e := range c.endpoints() {
+		if !slices.ContainsFunc(response.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == e.node }) {
+			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: e.node, Host: e.host, Port: e.port})
+		}
+	}
 }

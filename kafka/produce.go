@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +37,8 @@ type submission struct {
 	pending broker.Produced
 	err     error
 	// start is the partition's, if Kafka would give it with err, and else -1.
-	start int64
+	start  int64
+	stream engine.StreamID
 }
 
 // produce admits every batch before it waits for any, so that one write can
@@ -95,15 +95,17 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	results := make([]kmsg.ProduceResponseTopicPartition, count)
 	submissions := make([]submission, 0, count)
-	enlisted := c.enlist(ctx, req)
+	topics := make([]foundTopic, len(req.Topics))
+	for i, asked := range req.Topics {
+		if topics[i].err = errAcks; -1 <= req.Acks && req.Acks <= 1 {
+			topics[i] = c.findTopic(ctx, producedTo(req, asked))
+		}
+	}
+	enlisted := c.enlist(ctx, req, topics)
 	anotherFollows := c.frames.nextIs(kmsg.Produce)
 
 	for i, asked := range req.Topics {
-		ref := topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= firstProduceByID}
-		t := foundTopic{err: errAcks}
-		if -1 <= req.Acks && req.Acks <= 1 {
-			t = c.findTopic(ctx, ref)
-		}
+		ref, t := producedTo(req, asked), topics[i]
 		own := results[len(submissions):][:len(asked.Partitions)]
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: own}
 		for j, p := range asked.Partitions {
@@ -114,12 +116,15 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			// Whether it is a batch at all is for the broker to say.
 			first, _, _ := batch.First(p.Records)
 			place := placeOf(ref, p.Partition, first)
-			s := submission{err: c.gate.check(place), start: -1}
+			s := submission{err: c.passGate(ctx, t, place), start: -1}
 			if s.err == nil {
 				a := engine.Append{Batch: p.Records, More: more, Log: c.gate.requiredLog(place)}
 				s = c.submit(ctx, t, p.Partition, a, req.Version, enlisted, &budget)
 				c.gate.record(place, s.err)
 				c.gate.follow(place, s)
+			}
+			if found, err := c.partition(t, p.Partition); err == nil {
+				s.stream = found.Stream()
 			}
 			submissions = append(submissions, s)
 		}
@@ -129,6 +134,27 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 		c.stopListening()
 	}
 	return response, submissions
+}
+
+func producedTo(req *kmsg.ProduceRequest, asked kmsg.ProduceRequestTopic) topicRef {
+	return topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= firstProduceByID}
+}
+
+// passGate allows for a partition that has been on another node, where the awaited batch may have gone.
+func (c *conn) passGate(ctx context.Context, t foundTopic, at place) error {
+	if !c.gate.blocks(at) || c.broker.Cluster().Alone() {
+		return c.gate.check(at)
+	}
+	p, err := c.partition(t, at.partition)
+	if err == nil {
+		var producers []engine.Producer
+		producers, err = p.Producers(ctx)
+		c.gate.learn(at, producers)
+	}
+	if errors.Is(err, engine.ErrNotOwner) {
+		return err
+	}
+	return c.gate.check(at)
 }
 
 func (c *conn) submit(
@@ -165,11 +191,18 @@ func startBeside(ctx context.Context, p broker.Partition, refusal error) int64 {
 
 // awaitAll fills in the response, and returns one of the errors in it.
 func (c *conn) awaitAll(ctx context.Context, response *kmsg.ProduceResponse, submissions []submission) (failure error) {
+	moved := referral{conn: c}
 	for _, t := range response.Topics {
 		for i := range t.Partitions {
-			failure = cmp.Or(c.await(ctx, submissions[i], &t.Partitions[i]), failure)
+			if err, leader := c.await(ctx, submissions[i], &t.Partitions[i]), &t.Partitions[i].CurrentLeader; err != nil {
+				leader.LeaderID, leader.LeaderEpoch = moved.leaderAfter(ctx, err, submissions[i].stream)
+				failure = err
+			}
 		}
 		submissions = submissions[len(t.Partitions):]
+	}
+	for _, e := range moved.endpoints {
+		response.Brokers = append(response.Brokers, kmsg.ProduceResponseBroker{NodeID: e.node, Host: e.host, Port: e.port})
 	}
 	return failure
 }

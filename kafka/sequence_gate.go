@@ -75,14 +75,29 @@ func placeOf(ref topicRef, partition int32, b batch.Batch) place {
 	return place{producerPartition{ref, partition, b.ProducerID()}, true, b.ProducerEpoch(), b.BaseSequence(), b.LastSequence()}
 }
 
-// check refuses a batch that would overtake a refused one.
-func (g *sequenceGate) check(p place) error {
+// blocks reports whether a batch would overtake a refused one.
+func (g *sequenceGate) blocks(p place) bool {
 	h, held := g.holds[p.producerPartition]
-	if !held || !p.idempotent || p.epoch != h.epoch || !follows(p.first, h.sequence) {
+	return held && p.idempotent && p.epoch == h.epoch && follows(p.first, h.sequence)
+}
+
+// check refuses such a batch.
+func (g *sequenceGate) check(p place) error {
+	if !g.blocks(p) {
 		return nil
 	}
-	g.stuck = g.stuck || time.Since(h.since) > maxHoldTime
+	g.stuck = g.stuck || time.Since(g.holds[p.producerPartition].since) > maxHoldTime
 	return errHeldBack
+}
+
+// learn ends a hold whose batch the partition has had some other way.
+func (g *sequenceGate) learn(p place, producers []engine.Producer) {
+	h := g.holds[p.producerPartition]
+	for _, known := range producers {
+		if known.ID == p.producer && known.Epoch == h.epoch && known.LastSequence >= 0 && !follows(h.sequence, known.LastSequence) {
+			delete(g.holds, p.producerPartition)
+		}
+	}
 }
 
 // record notes what came of a batch that check let through.
@@ -140,5 +155,5 @@ func follows(a, b int32) bool {
 
 func retriable(err error) bool {
 	listed := listedError(err)
-	return listed == nil || listed.Retriable
+	return listed == nil || listed.Retriable || errors.Is(listed, kerr.ConcurrentTransactions)
 }

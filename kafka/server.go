@@ -57,6 +57,10 @@ type Config struct {
 	// Advertise is the host:port that clients are told to connect to. If it is
 	// empty, each is told the address that it reached.
 	Advertise string
+	// Clients that come to InternalPort are told InternalAdvertise instead, and likewise
+	// of the other nodes.
+	InternalPort      int
+	InternalAdvertise string
 	// DrainTimeout is how long admitted requests may take once the server is
 	// stopping. Zero means 10 seconds.
 	DrainTimeout time.Duration
@@ -70,7 +74,9 @@ type server struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	routes       []route
-	advertise    address // zero: each connection's own
+	// An address that is zero is each connection's own.
+	advertise, internalAdvertise address
+	internalPort                 int32
 
 	drainTimeout time.Duration
 	logger       *slog.Logger
@@ -100,6 +106,7 @@ func newServer(config Config) (*server, error) {
 		broker:        config.Broker,
 		groups:        config.Groups,
 		transactions:  config.Transactions,
+		internalPort:  int32(config.InternalPort),
 		routes:        routes(),
 		drainTimeout:  cmp.Or(config.DrainTimeout, defaultDrainTimeout),
 		logger:        cmp.Or(config.Logger, slog.Default()),
@@ -114,10 +121,10 @@ func newServer(config Config) (*server, error) {
 
 		sessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
 	}
-	if config.Advertise != "" {
+	for into, text := range map[*address]string{&s.advertise: config.Advertise, &s.internalAdvertise: config.InternalAdvertise} {
 		var ok bool
-		if s.advertise, ok = parseAddress(config.Advertise); !ok {
-			return nil, fmt.Errorf("the advertised Kafka address %q is not a host:port, such as pico.example.com:9092", config.Advertise)
+		if *into, ok = parseAddress(text); !ok && text != "" {
+			return nil, fmt.Errorf("the advertised Kafka address %q is not a host:port, such as pico.example.com:9092", text)
 		}
 	}
 	return s, nil

@@ -150,6 +150,8 @@ func (c *conn) forceAbort(ctx context.Context, p broker.Partition, marker kmsg.W
 		return engine.ErrStaleProducer
 	case i >= 0 && producers[i].OpenFrom >= 0:
 		return c.transactions.ForceAbort(ctx, c.principal, txn.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, p.Stream(), producers[i].OpenFrom)
+	case i >= 0: // its marker may still be in flight
+		_, err = c.broker.EndTransaction(ctx, []engine.StreamID{p.Stream()}, engine.Ending{ProducerID: marker.ProducerID, First: -1})[0].Wait(ctx)
 	}
 	return err
 }

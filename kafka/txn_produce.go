@@ -27,15 +27,15 @@ type enlistment struct {
 }
 
 // enlist asks once for the whole request. It returns nil if that names no transaction.
-func (c *conn) enlist(ctx context.Context, req *kmsg.ProduceRequest) *enlistment {
+func (c *conn) enlist(ctx context.Context, req *kmsg.ProduceRequest, topics []foundTopic) *enlistment {
 	if req.TransactionID == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
 	e, parts := &enlistment{first: map[engine.StreamID]bool{}}, txn.Parts{}
-	for _, asked := range req.Topics {
-		t := c.findTopic(ctx, topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= firstProduceByID})
+	for i, asked := range req.Topics {
+		t := topics[i]
 		for _, each := range asked.Partitions {
 			b, _, _ := batch.First(each.Records)
 			p, err := c.partition(t, each.Partition)

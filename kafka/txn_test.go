@@ -36,9 +36,9 @@ func (h *hookedTransactions) Load(ctx context.Context, id string) (txn.Transacti
 	return t, err
 }
 
-func (h *hookedTransactions) StrikeOff(ctx context.Context, id string, number int64, streams []engine.StreamID) error {
+func (h *hookedTransactions) StrikeOff(ctx context.Context, id string, number int64, streams []engine.StreamID) (bool, error) {
 	if len(h.stuck) > 0 {
-		return errors.New("injected fault")
+		return false, errors.New("injected fault")
 	}
 	return h.Store.StrikeOff(ctx, id, number, streams)
 }

@@ -2,21 +2,20 @@ package meta
 
 import (
 	"context"
+	"slices"
 
 	"github.com/pico/pico/engine"
 )
 
 func addAborted(s *session, updates []engine.StreamUpdate) error {
+	var rows [][]any
 	for _, u := range updates {
 		for _, a := range u.Aborted {
-			_, err := s.exec(`INSERT INTO aborted (stream, marker_offset, first_offset, stable_offset, producer_id) VALUES ($1, $2, $3, $4, $5)`,
-				int64(u.ID), a.Marker, a.First, a.Stable, a.ProducerID)
-			if err != nil {
-				return err
-			}
+			rows = append(rows, []any{int64(u.ID), a.Marker, a.First, a.Stable, a.ProducerID})
 		}
 	}
-	return nil
+	return execEach(s, rows, `
+		INSERT INTO aborted (stream, marker_offset, first_offset, stable_offset, producer_id) SELECT $1, $2, $3, $4, $5 /* FROM each */`, slices.Clip)
 }
 
 // Aborted stops at the first marker that left nothing open before the query's end.

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta"
 )
 
@@ -24,14 +25,19 @@ type contract struct {
 
 func onEachDatabase(t *testing.T, test func(contract)) {
 	t.Helper()
-	for name, url := range map[string]string{
-		"sqlite": "sqlite:" + filepath.Join(t.TempDir(), "meta.db"),
-		"memory": "sqlite::memory:",
-	} {
+	for name, url := range databases() {
 		t.Run(name, func(t *testing.T) {
-			db := openURL(t, url)
+			db := openURL(t, url(t))
 			test(contract{t, db.Catalog(), db})
 		})
+	}
+}
+
+func databases() map[string]func(testing.TB) string {
+	return map[string]func(testing.TB) string{
+		"sqlite":   func(t testing.TB) string { return "sqlite:" + filepath.Join(t.TempDir(), "meta.db") },
+		"memory":   func(testing.TB) string { return "sqlite::memory:" },
+		"postgres": pgtest.URL,
 	}
 }
 
@@ -117,34 +123,34 @@ func TestALogsLife(t *testing.T) {
 		want.Number, want.State = 1, engine.LogLive
 		equal(c, got, want)
 
-		leases := sure(c.Claim(ctx, 1))
+		leases := sure(c.Claim(ctx, 1, engine.AllShards()))
 		equal(c, len(leases), engine.Shards)
 		equal(c, leases[5], engine.Lease{Shard: 5, Epoch: 0})
-		equal(c, sure(c.Claim(ctx, 1)), leases)
+		equal(c, sure(c.Claim(ctx, 1, engine.AllShards())), leases)
 		c.is(errors.Join(c.Confirm(ctx, 1, 7), c.Confirm(ctx, 1, 6)), nil)
 		c.is(errors.Join(c.Reserve(ctx, 1, []string{"k"}), c.Reserve(ctx, 1, []string{"k"})), nil)
-		equal(c, sure(c.DeadObjects(ctx, 10)), nil)
+		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), nil)
 
 		next := c.openLog("b")
 		want.State, want.Confirmed, want.OwnedShards = engine.LogFenced, 7, engine.Shards
 		equal(c, sure(c.Fence(ctx, 1)), want)
 		equal(c, sure(c.Fence(ctx, 1)), want)
-		equal(c, sure(c.DeadObjects(ctx, 10)), []string{"k"})
+		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), []string{"k"})
 		c.is(c.Confirm(ctx, 1, 8), engine.ErrFenced)
 		c.is(c.Reserve(ctx, 1, []string{"l"}), engine.ErrFenced)
-		c.is(errorOf(c.Claim(ctx, 1)), engine.ErrFenced)
-		equal(c, sure(c.Claim(ctx, next)), nil) // a shard is free only after recovery
+		c.is(errorOf(c.Claim(ctx, 1, engine.AllShards())), engine.ErrFenced)
+		equal(c, sure(c.Claim(ctx, next, engine.AllShards())), nil) // a shard is free only after recovery
 
 		c.is(c.Forget(ctx, engine.Garbage{Logs: []int64{1, next}}), nil)
 		equal(c, len(sure(c.Logs(ctx))), 2)
 		final := engine.Checkpoint{Log: 1, By: next, Through: 7, Final: true}
 		c.is(errors.Join(c.Commit(ctx, final), c.Commit(ctx, final)), nil)
-		equal(c, sure(c.Claim(ctx, next))[5], engine.Lease{Shard: 5, Epoch: 1})
+		equal(c, sure(c.Claim(ctx, next, engine.AllShards()))[5], engine.Lease{Shard: 5, Epoch: 1})
 		equal(c, sure(c.Fence(ctx, 1)).State, engine.LogRecovered)
 
 		c.is(c.Forget(ctx, engine.Garbage{Logs: []int64{1}, Objects: []string{"k"}}), nil)
 		equal(c, len(sure(c.Logs(ctx))), 1)
-		equal(c, sure(c.DeadObjects(ctx, 10)), nil)
+		equal(c, sure(c.DeadObjects(ctx, next, 10)), nil)
 		equal(c, sure(c.Fence(ctx, 1)).State, engine.LogRecovered)
 		equal(c, sure(c.Cluster(ctx)).LastLog, 2)
 	})
@@ -154,7 +160,7 @@ func TestCommitRecordsEverythingOnce(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, log := c.Context(), c.openLog("a")
 		id, deleted := sure(c.CreateStream(ctx)), sure(c.CreateStream(ctx))
-		lease := sure(c.Claim(ctx, log))[id.Shard()]
+		lease := sure(c.Claim(ctx, log, engine.AllShards()))[id.Shard()]
 		cp := c.checkpoint(log, log, 1, id, deleted)
 		c.is(errors.Join(c.Trim(ctx, lease, id, 4), c.Trim(ctx, lease, id, 2), c.DeleteStreams(ctx, []engine.StreamID{deleted})), nil)
 		part := cp
@@ -170,7 +176,7 @@ func TestCommitRecordsEverythingOnce(t *testing.T) {
 		}
 		c.is(c.Forget(ctx, engine.Garbage{Objects: []string{cp.Objects[0].Key}}), nil)
 		sure(c.Fence(ctx, log))
-		equal(c, sure(c.DeadObjects(ctx, 10)), nil)
+		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), nil)
 		equal(c, c.extents(id), cp.Streams[0].Extents)
 	})
 }
@@ -226,11 +232,11 @@ func TestTrimNeedsTheCurrentLease(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, log := c.Context(), c.openLog("a")
 		id := sure(c.CreateStream(ctx))
-		lease := sure(c.Claim(ctx, log))[id.Shard()]
+		lease := sure(c.Claim(ctx, log, engine.AllShards()))[id.Shard()]
 		c.is(c.Trim(ctx, lease, id+engine.Shards, 1), engine.ErrNotFound)
 		c.is(c.Commit(ctx, engine.Checkpoint{Log: log, By: log, Final: true}), nil)
 		c.is(c.Trim(ctx, lease, id, 1), engine.ErrFenced)
-		sure(c.Claim(ctx, c.openLog("b")))
+		sure(c.Claim(ctx, c.openLog("b"), engine.AllShards()))
 		c.is(c.Trim(ctx, lease, id, 1), engine.ErrFenced)
 		equal(c, c.stream(id).Start, 0)
 	})

@@ -2,10 +2,7 @@ package meta
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pico/pico/engine"
@@ -47,10 +44,12 @@ func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
 	if c.Final && state == engine.LogRecovered && checkpoint == c.Through {
 		return true, nil
 	}
-	if err := lockLiveLog(s, c.By); err != nil {
-		return false, err
+	if c.Log != c.By || state != engine.LogLive {
+		err = lockLiveLog(s, c.By)
 	}
 	switch {
+	case err != nil:
+		return false, err
 	case c.Log != c.By && state != engine.LogFenced:
 		return false, fmt.Errorf("%w: log %d is %s", engine.ErrConflict, c.Log, state)
 	case checkpoint == c.From:
@@ -63,32 +62,38 @@ func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
 
 // moveStreams returns the updates that it made. If every stream that still
 // exists has had its update already, the commit is a repeat.
-func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.StreamUpdate, repeated bool, err error) {
-	for _, u := range updates {
-		changed, err := s.exec(`
-			UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9
-			WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`,
-			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents))
-		if err != nil {
-			return nil, false, err
-		}
-		if changed > 0 {
-			moved = append(moved, u)
-			continue
-		}
+func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.StreamUpdate, repeated bool, _ error) {
+	ids := mapped(updates, func(u engine.StreamUpdate) engine.StreamID { return u.ID })
+	if err := lockStreams(s, ids); err != nil {
+		return nil, false, err
+	}
+	changed, err := s.execAll(overEach(s, updates, `
+		UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9 /* FROM each */
+		WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`, func(u engine.StreamUpdate) []any {
+		return []any{int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents)}
+	}))
+	if err != nil || int(changed) == len(updates) {
+		return updates, false, err
+	}
+	positions := map[engine.StreamID]engine.Position{}
+	err = s.eachOfAll(func(row scanner) error {
+		var id engine.StreamID
 		var at engine.Position
-		err = s.row(`SELECT applied_log, applied_entry FROM streams WHERE number = $1`, int64(u.ID)).Scan(&at.Log, &at.Entry)
-		switch {
-		case errors.Is(err, sql.ErrNoRows): // deleted
-		case err != nil:
-			return nil, false, err
-		case at != u.Applied:
+		err := row.Scan((*int64)(&id), &at.Log, &at.Entry)
+		positions[id] = at
+		return err
+	}, overList(s, ids, `SELECT number, applied_log, applied_entry FROM streams WHERE number IN (...)`))
+	if err != nil {
+		return nil, false, err
+	}
+	for _, u := range updates {
+		if at, exists := positions[u.ID]; at == u.Applied {
+			moved = append(moved, u)
+		} else if exists {
 			return nil, false, fmt.Errorf("%w: stream %d is not where the checkpoint expects", engine.ErrConflict, u.ID)
-		default:
-			repeated = true
 		}
 	}
-	if repeated && len(moved) > 0 {
+	if repeated = int(changed) < len(moved); repeated && changed > 0 {
 		return nil, false, fmt.Errorf("%w: a rival has checkpointed some of the streams", engine.ErrConflict)
 	}
 	return moved, repeated, nil
@@ -107,28 +112,19 @@ func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) 
 // schedule makes streams due, and has their extents folded once they have added many.
 // A visit that comes too soon does no harm, so streams share a statement and its time.
 func schedule(s *session, updates []engine.StreamUpdate) error {
-	const (
-		dueQuery = `UPDATE streams SET due = $65 + coalesce(patience, $66) WHERE number IN (` + numberList + `)
-			AND (patience IS NOT NULL OR length(state) > 0) AND (due IS NULL OR due > $65 + coalesce(patience, $66))`
-		foldQuery = `INSERT INTO untidy_streams SELECT number FROM streams WHERE number IN (` + numberList + `)
-			AND loose >= $65 ON CONFLICT DO NOTHING`
-	)
-	for chunk := range slices.Chunk(updates, listLength) {
-		oldest := time.Now().UnixMilli()
-		for _, u := range chunk {
-			if len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
-				oldest = min(oldest, u.Extents[0].MaxTimestamp)
-			}
-		}
-		ids := padded(chunk, func(u engine.StreamUpdate) int64 { return int64(u.ID) })
-		if _, err := s.exec(dueQuery, append(ids, oldest, longestPatience)...); err != nil {
-			return err
-		}
-		if _, err := s.exec(foldQuery, append(ids, foldAfter)...); err != nil {
-			return err
+	ids, oldest := make([]engine.StreamID, len(updates)), time.Now().UnixMilli()
+	for i, u := range updates {
+		if ids[i] = u.ID; len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
+			oldest = min(oldest, u.Extents[0].MaxTimestamp)
 		}
 	}
-	return nil
+	err := execList(s, ids, `
+		UPDATE streams SET due = $1 + coalesce(patience, $2) WHERE number IN (...)
+			AND (patience IS NOT NULL OR length(state) > 0) AND (due IS NULL OR due > $1 + coalesce(patience, $2))`, oldest, longestPatience)
+	if err != nil {
+		return err
+	}
+	return execList(s, ids, markingUntidy(`number IN (...) AND loose >= $1`), foldAfter)
 }
 
 func moveLog(s *session, c engine.Checkpoint) error {
@@ -147,8 +143,9 @@ func moveLog(s *session, c engine.Checkpoint) error {
 			return err
 		}
 	}
-	if _, err := s.exec(`UPDATE shards SET owner = NULL WHERE owner = $1`, c.Log); err != nil {
+	if err := endWriting(s, c.Log); err != nil {
 		return err
 	}
-	return endWriting(s, c.Log)
+	_, err := s.exec(`UPDATE shards SET owner = NULL WHERE owner = $1`, c.Log)
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"slices"
 
 	"github.com/pico/pico/engine"
 )
@@ -28,6 +29,9 @@ func encodePolicy(p engine.Policy) policyColumns {
 
 // setPolicy is for the streams that meet a condition on one number. It makes them due.
 func setPolicy(s *session, condition string, number int64, columns policyColumns) (changed int64, _ error) {
+	if err := s.lock(`SELECT FROM streams WHERE `+condition+` ORDER BY number`, number); err != nil {
+		return 0, err
+	}
 	return s.exec(`
 		UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition, number, columns.text, columns.patience, columns.compacted)
 }
@@ -46,40 +50,63 @@ func (c catalog) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine.Chor
 		SELECT `+streamColumns+`, due, clean_offset, dirty_since, tombstones_due, CASE WHEN patience = 0 THEN (
 			SELECT coalesce(sum(bytes), 0) FROM extents WHERE stream = streams.number AND extents.start_offset >= streams.start_offset
 		) ELSE 0 END
-		FROM streams WHERE compacted = $1 AND due IS NOT NULL AND due <= $2 AND (due, number) > ($3, $4)
-		ORDER BY due, number LIMIT $5`, q.Compacted, q.By, q.AfterDue, int64(q.AfterID), q.Limit)
+		FROM streams WHERE compacted = $1 AND due IS NOT NULL AND due <= $2 AND (due, number) > ($3, $4) AND `+ownerOf("streams.number")+` = $6
+		ORDER BY due, number LIMIT $5`, q.Compacted, q.By, q.AfterDue, int64(q.AfterID), q.Limit, q.Log)
 }
 
 func (c catalog) Tend(ctx context.Context, log int64, done []engine.Tending) error {
 	return c.db.write(ctx, func(s *session) error {
-		err := lockLiveLog(s, log)
-		for i := 0; i < len(done) && err == nil; i++ {
-			err = tend(s, done[i])
+		if err := lockLiveLog(s, log); err != nil || len(done) == 0 {
+			return err
 		}
-		return err
-	})
-}
-
-func tend(s *session, d engine.Tending) error {
-	id, policy := int64(d.Of.ID), encodePolicy(d.Of.Policy).text
-	if trims := d.Start > d.Of.Start; trims || d.Cleaning != d.Of.Cleaning {
-		_, err := s.exec(`
-			UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
-				clean_offset = $4, dirty_since = $5, tombstones_due = $6
-			WHERE number = $1 AND policy = $2`, id, policy, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start)
-		if err == nil && d.Cleaning.Offset > max(d.Of.Cleaning.Offset, d.Of.Start) {
-			_, err = s.exec(`DELETE FROM aborted WHERE stream = $1 AND marker_offset < (SELECT clean_offset FROM streams WHERE number = $1)`, id)
+		owned, err := ownedShards(s, log)
+		own := slices.DeleteFunc(slices.Clone(done), func(d engine.Tending) bool { return !owned[d.Of.ID.Shard()] })
+		if err == nil {
+			err = lockStreams(s, mapped(own, func(d engine.Tending) engine.StreamID { return d.Of.ID }))
 		}
-		if err == nil && trims {
-			err = markUntidy(s, `number = $1`, id)
+		if err == nil {
+			err = advance(s, own)
 		}
 		if err != nil {
 			return err
 		}
+		return execEach(s, own, `
+			UPDATE streams SET state = $5, due = $6 /* FROM each */
+			WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`, func(d engine.Tending) []any {
+			due := sql.NullInt64{Int64: d.Due, Valid: d.Due != engine.Never}
+			return []any{int64(d.Of.ID), encodePolicy(d.Of.Policy).text, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, due, max(d.Start, d.Of.Start)}
+		})
+	})
+}
+
+// advance records how far retention and compaction have come.
+func advance(s *session, done []engine.Tending) error {
+	var advanced []engine.Tending
+	var trimmed, cleaned []engine.StreamID
+	for _, d := range done {
+		if d.Start > d.Of.Start || d.Cleaning != d.Of.Cleaning {
+			advanced = append(advanced, d)
+		}
+		if d.Start > d.Of.Start {
+			trimmed = append(trimmed, d.Of.ID)
+		}
+		if d.Cleaning.Offset > max(d.Of.Cleaning.Offset, d.Of.Start) {
+			cleaned = append(cleaned, d.Of.ID)
+		}
 	}
-	_, err := s.exec(`
-		UPDATE streams SET state = $5, due = $6
-		WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`,
-		id, policy, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, sql.NullInt64{Int64: d.Due, Valid: d.Due != engine.Never}, max(d.Start, d.Of.Start))
-	return err
+	err := execEach(s, advanced, `
+		UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
+			clean_offset = $4, dirty_since = $5, tombstones_due = $6 /* FROM each */
+		WHERE number = $1 AND policy = $2`, func(d engine.Tending) []any {
+		return []any{int64(d.Of.ID), encodePolicy(d.Of.Policy).text, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start}
+	})
+	if err == nil {
+		err = execEach(s, cleaned, `
+			DELETE FROM aborted /* USING each */ WHERE stream = $1 AND marker_offset < (SELECT clean_offset FROM streams WHERE number = $1)`,
+			func(id engine.StreamID) []any { return only(int64(id)) })
+	}
+	if err != nil {
+		return err
+	}
+	return execList(s, trimmed, markingUntidy(`number IN (...)`))
 }

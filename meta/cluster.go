@@ -2,6 +2,7 @@ package meta
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/pico/pico/engine"
 )
@@ -40,4 +41,19 @@ func (c catalog) IssueMarker(ctx context.Context, token string, stored int64) (e
 		return err
 	})
 	return m, err
+}
+
+// NameCluster gives a database that has never been used the cluster's id, and refuses one that has another.
+func (db *DB) NameCluster(ctx context.Context, id string) error {
+	return db.write(ctx, func(s *session) error {
+		markers, err := nextNumbers(s, "marker", 0)
+		if err != nil {
+			return err
+		}
+		var has string
+		if err := s.row(`UPDATE cluster SET id = CASE WHEN $2 THEN $1 ELSE id END RETURNING id`, id, markers == 1).Scan(&has); err != nil || has == id {
+			return err
+		}
+		return fmt.Errorf("the database is of cluster %q; name that one, or use another database", has)
+	})
 }

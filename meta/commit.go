@@ -4,12 +4,13 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-
-	"github.com/pico/pico/engine"
 )
 
-// maxSharedWrites bounds the writes that share one commit.
-const maxSharedWrites = 256
+const (
+	// maxSharedWrites bounds the writes that share one commit.
+	maxSharedWrites = 256
+	maxRaces        = 5
+)
 
 // read runs queries, each of which sees one snapshot.
 func (db *DB) read(ctx context.Context, work func(*session) error) error {
@@ -18,7 +19,11 @@ func (db *DB) read(ctx context.Context, work func(*session) error) error {
 
 // snapshot runs queries that all see the same snapshot.
 func (db *DB) snapshot(ctx context.Context, work func(*session) error) error {
-	return db.read(ctx, func(s *session) error { return s.transact(`BEGIN`, work) })
+	begin := `BEGIN`
+	if db.postgres != nil {
+		begin = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
+	}
+	return db.read(ctx, func(s *session) error { return s.transact(begin, work) })
 }
 
 type write struct {
@@ -28,9 +33,21 @@ type write struct {
 }
 
 // write runs work as a transaction of its own would: all of it is durable when
-// write returns nil, and none of it happens if work fails. In fact the writes
+// write returns nil, and none of it happens if work fails. On SQLite the writes
 // that gather during one commit share the next, and so one sync.
+//
+// On Postgres writes run side by side, and work may be run again. Each first locks the rows
+// that guard it, in the order: log, shard, transaction, group, topic, streams, objects.
 func (db *DB) write(ctx context.Context, work func(*session) error) error {
+	if db.postgres != nil {
+		return db.writers.use(ctx, func(s *session) error {
+			for races := 0; ; races++ {
+				if err := s.transact(`BEGIN`, work); !lostRace(err) || races == maxRaces {
+					return err
+				}
+			}
+		})
+	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -122,16 +139,6 @@ func (s *session) isolate(w *write) error {
 	}
 	_, err := s.exec(`RELEASE SAVEPOINT one_write`)
 	return err
-}
-
-// checkLease locks a shard's row, and returns [engine.ErrFenced] unless the lease
-// is the current one and its log is live.
-func checkLease(s *session, lease engine.Lease) error {
-	changed, err := s.exec(`
-		UPDATE shards SET epoch = epoch
-		WHERE number = $1 AND epoch = $2 AND owner IN (SELECT number FROM logs WHERE state = 'live')`,
-		lease.Shard, lease.Epoch)
-	return orElse(changed, err, engine.ErrFenced)
 }
 
 // orElse turns the result of a statement that changed no row into an error.

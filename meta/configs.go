@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/config"
@@ -48,7 +49,7 @@ func (c topics) Configs(ctx context.Context, scope broker.Scope) (values config.
 }
 
 func (c topics) Configured(ctx context.Context, source config.Source) ([]string, error) {
-	return list(ctx, c.db, scanText, `SELECT name FROM configs WHERE kind = $1 ORDER BY name`, scopeKinds[source])
+	return list(ctx, c.db, scanValue[string], `SELECT name FROM configs WHERE kind = $1 ORDER BY name`, scopeKinds[source])
 }
 
 func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func(config.Values) (config.Values, error)) error {
@@ -72,7 +73,10 @@ func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func
 		if err == nil && scope == broker.Cluster() {
 			err = changeDefaults(s, before, after)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return noteChange(s, broker.Change{})
 	})
 }
 
@@ -104,8 +108,12 @@ func changeDefaults(s *session, before, after config.Values) error {
 		}
 		return nil
 	}, `SELECT number, configs FROM topics`)
-	for i := 0; i < len(changes) && err == nil; i++ {
-		_, err = setPolicy(s, `topic = $1`, changes[i].topic, changes[i].policy)
+	const perStatement = 10_000
+	for chunk := range slices.Chunk(changes, perStatement) {
+		if err == nil {
+			err = execEach(s, chunk, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 /* FROM each */ WHERE topic = $1`,
+				func(c change) []any { return []any{c.topic, c.policy.text, c.policy.patience, c.policy.compacted} })
+		}
 	}
 	return err
 }

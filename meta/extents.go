@@ -48,31 +48,37 @@ func extentRows(s *session, id engine.StreamID, after int64, limit int) ([]exten
 		`SELECT `+extentColumns+` FROM extents WHERE stream = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, int64(id), after, limit)
 }
 
-// replaceRows removes a stream's consecutive rows, and makes a row of each of kept.
-func replaceRows(s *session, id engine.StreamID, rows []extentRow, kept ...extentRow) error {
+// replaceRows removes a stream's consecutive rows, and makes one of kept, unless that is empty.
+func replaceRows(s *session, id engine.StreamID, rows []extentRow, kept extentRow) error {
 	_, err := s.exec(`DELETE FROM extents WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`, int64(id), rows[0].end(), rows[len(rows)-1].end())
-	for i := 0; i < len(kept) && err == nil; i++ {
-		err = putExtents(s, id, kept[i])
+	if err != nil || len(kept) == 0 {
+		return err
 	}
-	return err
+	return putRows(s, []streamRow{{id, kept}})
 }
 
-// putExtents makes one row of consecutive extents, if there are any.
-func putExtents(s *session, id engine.StreamID, extents extentRow) error {
-	if len(extents) == 0 {
-		return nil
-	}
-	all, object := extents[0], sql.NullInt64{Int64: extents[0].object, Valid: len(extents) == 1}
-	var folded []byte
-	if len(extents) > 1 {
-		folded = fold(extents)
-	}
-	for _, x := range extents[1:] {
-		all.End, all.Bytes, all.MaxTimestamp, all.AppendTime = x.End, all.Bytes+x.Bytes, max(all.MaxTimestamp, x.MaxTimestamp), x.AppendTime
-	}
-	_, err := s.exec(`INSERT INTO extents (stream, `+extentColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-		int64(id), all.Start, all.End, object, all.Bytes, all.MaxTimestamp, all.AppendTime, folded)
-	return err
+type rowKey struct {
+	stream engine.StreamID
+	end    int64
+}
+
+type streamRow struct {
+	stream  engine.StreamID
+	extents extentRow
+}
+
+func putRows(s *session, rows []streamRow) error {
+	return execEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) SELECT $1, $2, $3, $4, $5, $6, $7, $8 /* FROM each */`, func(r streamRow) []any {
+		all, object := r.extents[0], sql.NullInt64{Int64: r.extents[0].object, Valid: len(r.extents) == 1}
+		var folded []byte
+		if len(r.extents) > 1 {
+			folded = fold(r.extents)
+		}
+		for _, x := range r.extents[1:] {
+			all.End, all.Bytes, all.MaxTimestamp, all.AppendTime = x.End, all.Bytes+x.Bytes, max(all.MaxTimestamp, x.MaxTimestamp), x.AppendTime
+		}
+		return []any{int64(r.stream), all.Start, all.End, object, all.Bytes, all.MaxTimestamp, all.AppendTime, folded}
+	})
 }
 
 // foldedFields are stored as signed varints, each less that of the extent before.

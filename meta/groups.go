@@ -2,6 +2,7 @@ package meta
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/pico/pico/engine"
@@ -71,6 +72,9 @@ func loadMembers(s *session, groupID string) ([]classic.Member, error) {
 func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Change) error {
 	return g.db.write(ctx, func(s *session) error {
 		err := checkLease(s, lease)
+		if err == nil {
+			err = lockGroup(s, change.GroupID)
+		}
 		if err == nil && change.Delete {
 			_, err = s.exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
 		}
@@ -94,6 +98,11 @@ func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Chan
 		}
 		return err
 	})
+}
+
+// lockGroup guards its offsets, which a transaction's commit writes from any node.
+func lockGroup(s *session, id string) error {
+	return s.lock(`SELECT FROM consumer_groups WHERE id = $1`, id)
 }
 
 func createGroup(s *session, lease engine.Lease, id string, now time.Time) error {
@@ -129,30 +138,27 @@ func saveSnapshot(s *session, change group.Change) error {
 	if _, err := s.exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID); err != nil {
 		return err
 	}
-	for ordinal, m := range snapshot.Members {
-		if err := saveMember(s, change.GroupID, ordinal, m); err != nil {
-			return err
-		}
-	}
-	return nil
+	return saveMembers(s, change.GroupID, snapshot.Members)
 }
 
-func saveMember(s *session, groupID string, ordinal int, m classic.Member) error {
-	_, err := s.exec(`
+func saveMembers(s *session, groupID string, members []classic.Member) error {
+	var rows, protocols [][]any
+	for ordinal, m := range members {
+		rows = append(rows, []any{
+			groupID, ordinal, string(m.ID), []byte(m.InstanceID), []byte(m.ClientID), []byte(m.ClientHost),
+			m.SessionTimeout.Milliseconds(), m.RebalanceTimeout.Milliseconds(), m.Assignment,
+		})
+		for preference, p := range m.Protocols {
+			protocols = append(protocols, []any{groupID, ordinal, preference, []byte(p.Name), p.Metadata})
+		}
+	}
+	err := execEach(s, rows, `
 		INSERT INTO group_members
 			(group_id, ordinal, id, instance_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms, assignment)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
-		groupID, ordinal, string(m.ID), []byte(m.InstanceID), []byte(m.ClientID), []byte(m.ClientHost),
-		m.SessionTimeout.Milliseconds(), m.RebalanceTimeout.Milliseconds(), m.Assignment)
+		SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 /* FROM each */`, slices.Clip)
 	if err != nil {
 		return err
 	}
-	for preference, p := range m.Protocols {
-		_, err := s.exec(`INSERT INTO group_member_protocols (group_id, ordinal, preference, name, metadata) VALUES ($1, $2, $3, $4, $5)`,
-			groupID, ordinal, preference, []byte(p.Name), p.Metadata)
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return execEach(s, protocols, `
+		INSERT INTO group_member_protocols (group_id, ordinal, preference, name, metadata) SELECT $1, $2, $3, $4, $5 /* FROM each */`, slices.Clip)
 }

@@ -88,7 +88,7 @@ func savePartitions(s *session, groupID string, id classic.MemberID, role string
 	return nil
 }
 
-func jsonArray[T string | int32](items []T) string {
+func jsonArray[T string | int32 | engine.StreamID](items []T) string {
 	encoded, _ := json.Marshal(append([]T{}, items...)) // it cannot fail
 	return string(encoded)
 }

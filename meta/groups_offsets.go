@@ -17,51 +17,45 @@ func saveOffsets(s *session, change group.Change) error {
 		return nil
 	}
 	pending, err := pendingIn(s, change.GroupID)
-	for i := 0; i < len(change.DropOffsets) && err == nil; i++ {
-		stream := change.DropOffsets[i]
-		_, err = s.exec(`DELETE FROM group_offsets WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(stream))
-		if err == nil && pending[stream] {
-			_, err = s.exec(`DELETE FROM pending_offsets WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(stream))
-		}
+	if err == nil {
+		err = execList(s, change.DropOffsets, `DELETE FROM group_offsets WHERE group_id = $1 AND stream IN (...)`, change.GroupID)
 	}
-	for i := 0; i < len(change.Offsets) && err == nil; i++ {
-		o := change.Offsets[i]
-		_, err = s.exec(`
+	if err == nil {
+		err = execEach(s, change.Offsets, `
 			INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
-			SELECT $1, number, $3, $4, $5, $6 FROM streams WHERE number = $2 `+replacingOffset,
-			change.GroupID, int64(o.Stream), o.Offset, o.LeaderEpoch, []byte(o.Metadata), change.Time.UnixMilli())
-		if err == nil && pending[o.Stream] {
-			_, err = s.exec(`UPDATE pending_offsets SET overtaken = TRUE WHERE group_id = $1 AND stream = $2`, change.GroupID, int64(o.Stream))
-		}
+			SELECT $1, number, $3, $4, $5, $6 FROM streams /* , each */ WHERE number = $2 `+replacingOffset, func(o group.Offset) []any {
+			return []any{change.GroupID, int64(o.Stream), o.Offset, o.LeaderEpoch, []byte(o.Metadata), change.Time.UnixMilli()}
+		})
 	}
-	return err
+	if err != nil || len(pending) == 0 {
+		return err
+	}
+	if err := execList(s, change.DropOffsets, `DELETE FROM pending_offsets WHERE group_id = $1 AND stream IN (...)`, change.GroupID); err != nil {
+		return err
+	}
+	return execList(s, mapped(change.Offsets, func(o group.Offset) engine.StreamID { return o.Stream }),
+		`UPDATE pending_offsets SET overtaken = TRUE WHERE group_id = $1 AND stream IN (...)`, change.GroupID)
 }
 
 func (g groups) Offsets(ctx context.Context, id string, streams []engine.StreamID) (offsets []group.Offset, err error) {
-	const query = `SELECT stream, committed_offset, leader_epoch, metadata FROM group_offsets WHERE stream IN (` + numberList + `) AND group_id = $65`
 	err = g.db.snapshot(ctx, func(s *session) error {
 		pending, err := pendingIn(s, id)
 		if err != nil {
 			return err
 		}
-		for chunk := range slices.Chunk(streams, listLength) {
-			found, err := collect(s, func(row scanner, o *group.Offset) error {
-				err := row.Scan((*int64)(&o.Stream), &o.Offset, &o.LeaderEpoch, &o.Metadata)
-				o.Pending = pending[o.Stream]
-				delete(pending, o.Stream)
-				return err
-			}, query, append(padded(chunk, streamNumber), id)...)
-			if err != nil {
-				return err
-			}
-			offsets = append(offsets, found...)
-			for _, stream := range chunk {
-				if pending[stream] {
-					offsets = append(offsets, group.Offset{Stream: stream, Offset: -1, LeaderEpoch: -1, Pending: true})
-				}
+		err = s.eachOfAll(appendTo(&offsets, func(row scanner, o *group.Offset) error {
+			err := row.Scan((*int64)(&o.Stream), &o.Offset, &o.LeaderEpoch, &o.Metadata)
+			o.Pending = pending[o.Stream]
+			delete(pending, o.Stream)
+			return err
+		}), overList(s, slices.Compact(slices.Sorted(slices.Values(streams))),
+			`SELECT stream, committed_offset, leader_epoch, metadata FROM group_offsets WHERE group_id = $1 AND stream IN (...)`, id))
+		for _, stream := range streams {
+			if pending[stream] {
+				offsets = append(offsets, group.Offset{Stream: stream, Offset: -1, LeaderEpoch: -1, Pending: true})
 			}
 		}
-		return nil
+		return err
 	})
 	return offsets, err
 }

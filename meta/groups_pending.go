@@ -2,6 +2,8 @@ package meta
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group"
@@ -19,23 +21,33 @@ func (g groups) Stage(ctx context.Context, lease engine.Lease, staged group.Stag
 		if err := orElse(open, err, group.ErrTransactionEnded); err != nil {
 			return err
 		}
-		err = createGroup(s, lease, staged.GroupID, staged.Time)
-		for i := 0; i < len(staged.Offsets) && err == nil; i++ {
-			o := staged.Offsets[i]
-			_, err = s.exec(`
-				INSERT INTO pending_offsets (group_id, stream, transaction_id, place, overtaken, committed_offset, leader_epoch, metadata, commit_time)
-				SELECT $1, number, $3, (SELECT coalesce(max(place), 0) + 1 FROM pending_offsets WHERE group_id = $1 AND stream = $2), FALSE, $4, $5, $6, $7
-				FROM streams WHERE number = $2
-				ON CONFLICT (group_id, stream, transaction_id) DO UPDATE SET place = excluded.place, overtaken = FALSE,
-					committed_offset = $4, leader_epoch = $5, metadata = $6, commit_time = $7`,
-				staged.GroupID, int64(o.Stream), id, o.Offset, o.LeaderEpoch, []byte(o.Metadata), staged.Time.UnixMilli())
+		if err := createGroup(s, lease, staged.GroupID, staged.Time); err != nil {
+			return err
 		}
-		return err
+		if err := lockGroup(s, staged.GroupID); err != nil {
+			return err
+		}
+		last := map[engine.StreamID]group.Offset{}
+		for _, o := range staged.Offsets {
+			last[o.Stream] = o
+		}
+		return execEach(s, slices.Collect(maps.Values(last)), `
+			INSERT INTO pending_offsets (group_id, stream, transaction_id, place, overtaken, committed_offset, leader_epoch, metadata, commit_time)
+			SELECT $1, number, $3, (SELECT coalesce(max(place), 0) + 1 FROM pending_offsets WHERE group_id = $1 AND stream = $2), FALSE, $4, $5, $6, $7
+			FROM streams /* , each */ WHERE number = $2
+			ON CONFLICT (group_id, stream, transaction_id) DO UPDATE SET place = excluded.place, overtaken = FALSE, commit_time = excluded.commit_time,
+				committed_offset = excluded.committed_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata`, func(o group.Offset) []any {
+			return []any{staged.GroupID, int64(o.Stream), id, o.Offset, o.LeaderEpoch, []byte(o.Metadata), staged.Time.UnixMilli()}
+		})
 	})
 }
 
 // settlePending ends the wait of a transaction's offsets.
 func settlePending(s *session, id string, commit bool) error {
+	err := s.lock(`SELECT FROM consumer_groups WHERE id IN (SELECT group_id FROM pending_offsets WHERE transaction_id = $1) ORDER BY id`, []byte(id))
+	if err != nil {
+		return err
+	}
 	statements := []string{`
 		INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
 		SELECT group_id, stream, committed_offset, leader_epoch, metadata, commit_time FROM pending_offsets WHERE transaction_id = $1 AND NOT overtaken

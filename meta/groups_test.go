@@ -2,7 +2,6 @@ package meta_test
 
 import (
 	"errors"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -26,18 +25,11 @@ type groupTables struct {
 	lease engine.Lease
 }
 
-func openGroupTables(t *testing.T) *groupTables {
-	g := &groupTables{t: t}
-	var err error
-	g.db, err = meta.Open(t.Context(), "sqlite:"+filepath.Join(t.TempDir(), "meta.db"))
-	g.check(err, nil)
-	t.Cleanup(func() { g.check(g.db.Close(), nil) })
-	log, err := g.db.Catalog().OpenLog(t.Context(), engine.Log{ID: "log"})
-	g.check(err, nil)
-	leases, err := g.db.Catalog().Claim(t.Context(), log.Number)
-	g.check(err, nil)
-	g.Store, g.log, g.lease = g.db.Groups(), log.Number, leases[0]
-	return g
+func onGroupTables(t *testing.T, test func(*testing.T, *groupTables)) {
+	onEachDatabase(t, func(c contract) {
+		log := c.openLog("log")
+		test(c.T, &groupTables{Store: c.db.Groups(), t: c.T, db: c.db, log: log, lease: sure(c.Claim(c.Context(), log, []int{0}))[0]})
+	})
 }
 
 func (g *groupTables) check(err, want error) {
@@ -76,85 +68,89 @@ func (g *groupTables) wantAllOffsets(id string, want ...group.PartitionOffset) {
 }
 
 func TestGroupComesBackAsItWasWritten(t *testing.T) {
-	g := openGroupTables(t)
-	_, err := g.Load(t.Context(), "007")
-	g.check(err, group.ErrNoGroup)
+	onGroupTables(t, func(t *testing.T, g *groupTables) {
+		_, err := g.Load(t.Context(), "007")
+		g.check(err, group.ErrNoGroup)
 
-	const binary = "\x00\xff"
-	stable := classic.Snapshot{
-		State: classic.Stable, Generation: 7, ProtocolType: "type" + binary, Protocol: "010", Leader: "a",
-		Members: []classic.Member{
-			{
-				ID: "z", InstanceID: "instance" + binary, ClientID: "client" + binary, ClientHost: "::1",
-				SessionTimeout: 45 * time.Second, RebalanceTimeout: 5 * time.Minute, Assignment: []byte(binary),
-				Protocols: []classic.Protocol{{Name: "z" + binary, Metadata: []byte(binary)}, {Name: "010"}},
+		const binary = "\x00\xff"
+		stable := classic.Snapshot{
+			State: classic.Stable, Generation: 7, ProtocolType: "type" + binary, Protocol: "010", Leader: "a",
+			Members: []classic.Member{
+				{
+					ID: "z", InstanceID: "instance" + binary, ClientID: "client" + binary, ClientHost: "::1",
+					SessionTimeout: 45 * time.Second, RebalanceTimeout: 5 * time.Minute, Assignment: []byte(binary),
+					Protocols: []classic.Protocol{{Name: "z" + binary, Metadata: []byte(binary)}, {Name: "010"}},
+				},
+				{ID: "a", Protocols: []classic.Protocol{{Name: "010", Metadata: []byte{}}}},
 			},
-			{ID: "a", Protocols: []classic.Protocol{{Name: "010", Metadata: []byte{}}}},
-		},
-	}
-	g.check(g.write("007", &stable), nil)
-	g.check(g.write("7", &classic.Snapshot{State: classic.Empty, Generation: 1}), nil)
-	g.check(g.write("007", nil), nil)
-	g.wantGroup("007", stable)
+		}
+		g.check(g.write("007", &stable), nil)
+		g.check(g.write("7", &classic.Snapshot{State: classic.Empty, Generation: 1}), nil)
+		g.check(g.write("007", nil), nil)
+		g.wantGroup("007", stable)
 
-	stable.Members = stable.Members[1:]
-	g.check(g.write("007", &stable), nil)
-	g.wantGroup("007", stable)
+		stable.Members = stable.Members[1:]
+		g.check(g.write("007", &stable), nil)
+		g.wantGroup("007", stable)
+	})
 }
 
 func TestRefusedGroupWriteChangesNothing(t *testing.T) {
-	g := openGroupTables(t)
-	offset := group.Offset{Stream: g.createTopic(1, "orders", 1).Streams[0]}
-	saved := classic.Snapshot{State: classic.Empty, Generation: 5}
-	g.check(g.write("g", &saved), nil)
+	onGroupTables(t, func(t *testing.T, g *groupTables) {
+		offset := group.Offset{Stream: g.createTopic(1, "orders", 1).Streams[0]}
+		saved := classic.Snapshot{State: classic.Empty, Generation: 5}
+		g.check(g.write("g", &saved), nil)
 
-	g.check(g.write("g", &classic.Snapshot{State: classic.Empty, Generation: 4}, offset), engine.ErrConflict)
-	next := &classic.Snapshot{State: classic.Empty, Generation: 6}
-	g.lease.Epoch--
-	g.check(g.write("g", next, offset), engine.ErrFenced)
-	g.lease.Epoch++
-	_, err := g.db.Catalog().Fence(t.Context(), g.log)
-	g.check(err, nil)
-	g.check(g.write("g", nil, offset), engine.ErrFenced)
+		g.check(g.write("g", &classic.Snapshot{State: classic.Empty, Generation: 4}, offset), engine.ErrConflict)
+		next := &classic.Snapshot{State: classic.Empty, Generation: 6}
+		g.lease.Epoch--
+		g.check(g.write("g", next, offset), engine.ErrFenced)
+		g.lease.Epoch++
+		_, err := g.db.Catalog().Fence(t.Context(), g.log)
+		g.check(err, nil)
+		g.check(g.write("g", nil, offset), engine.ErrFenced)
 
-	g.wantGroup("g", saved)
-	g.wantAllOffsets("g")
+		g.wantGroup("g", saved)
+		g.wantAllOffsets("g")
+	})
 }
 
 func TestGroupOffsetsAreReadByStream(t *testing.T) {
-	g := openGroupTables(t)
-	streams := g.createTopic(1, "orders", 200).Streams
-	var want []group.Offset
-	for i, stream := range streams[:150] {
-		want = append(want, group.Offset{Stream: stream, Offset: 1<<40 + int64(i), LeaderEpoch: -1, Metadata: "\x00\xff"})
-	}
-	g.check(g.write("g", nil, group.Offset{Stream: streams[10], Offset: 1 << 50, LeaderEpoch: 3}), nil)
-	g.check(g.write("g", nil, want...), nil)
-	g.check(g.write("other", nil, group.Offset{Stream: streams[199]}), nil)
-	g.wantGroup("g", classic.Snapshot{State: classic.Empty})
+	onGroupTables(t, func(t *testing.T, g *groupTables) {
+		streams := g.createTopic(1, "orders", 200).Streams
+		var want []group.Offset
+		for i, stream := range streams[:150] {
+			want = append(want, group.Offset{Stream: stream, Offset: 1<<40 + int64(i), LeaderEpoch: -1, Metadata: "\x00\xff"})
+		}
+		g.check(g.write("g", nil, group.Offset{Stream: streams[10], Offset: 1 << 50, LeaderEpoch: 3}), nil)
+		g.check(g.write("g", nil, want...), nil)
+		g.check(g.write("other", nil, group.Offset{Stream: streams[199]}), nil)
+		g.wantGroup("g", classic.Snapshot{State: classic.Empty})
 
-	got, err := g.Offsets(t.Context(), "g", streams[10:])
-	g.check(err, nil)
-	byStream := cmpopts.SortSlices(func(a, b group.Offset) bool { return a.Stream < b.Stream })
-	if diff := cmp.Diff(want[10:], got, byStream); diff != "" {
-		t.Fatal(diff)
-	}
+		got, err := g.Offsets(t.Context(), "g", streams[10:])
+		g.check(err, nil)
+		byStream := cmpopts.SortSlices(func(a, b group.Offset) bool { return a.Stream < b.Stream })
+		if diff := cmp.Diff(want[10:], got, byStream); diff != "" {
+			t.Fatal(diff)
+		}
+	})
 }
 
 func TestGroupOffsetsGoWithTheirTopic(t *testing.T) {
-	g := openGroupTables(t)
-	payments, orders := g.createTopic(1, "payments", 1), g.createTopic(2, "orders", 2)
-	paid := group.PartitionOffset{Offset: group.Offset{Stream: payments.Streams[0], Offset: 5}, Topic: "payments", TopicID: payments.ID}
-	ordered := group.PartitionOffset{Offset: group.Offset{Stream: orders.Streams[1], Offset: 9}, Topic: "orders", TopicID: orders.ID, Partition: 1}
-	g.check(g.write("", nil, paid.Offset, ordered.Offset), nil)
-	g.wantAllOffsets("", ordered, paid)
+	onGroupTables(t, func(t *testing.T, g *groupTables) {
+		payments, orders := g.createTopic(1, "payments", 1), g.createTopic(2, "orders", 2)
+		paid := group.PartitionOffset{Offset: group.Offset{Stream: payments.Streams[0], Offset: 5}, Topic: "payments", TopicID: payments.ID}
+		ordered := group.PartitionOffset{Offset: group.Offset{Stream: orders.Streams[1], Offset: 9}, Topic: "orders", TopicID: orders.ID, Partition: 1}
+		g.check(g.write("", nil, paid.Offset, ordered.Offset), nil)
+		g.wantAllOffsets("", ordered, paid)
 
-	g.check(g.db.Topics().DeleteTopic(t.Context(), orders.ID), nil)
-	g.createTopic(3, "orders", 2)
-	paid.Offset.Offset++
-	g.check(g.write("", nil, paid.Offset, ordered.Offset), nil) // it raced with the deletion
-	g.wantAllOffsets("", paid)
-	if left, err := g.Offsets(t.Context(), "", orders.Streams); err != nil || len(left) > 0 {
-		t.Fatalf("got %v, %v", left, err)
-	}
+		g.check(g.db.Topics().DeleteTopic(t.Context(), orders.ID), nil)
+		g.createTopic(3, "orders", 2)
+		paid.Offset.Offset++
+		g.check(g.write("", nil, paid.Offset, ordered.Offset), nil) // it raced with the deletion
+		g.wantAllOffsets("", paid)
+		if left, err := g.Offsets(t.Context(), "", orders.Streams); err != nil || len(left) > 0 {
+			t.Fatalf("got %v, %v", left, err)
+		}
+	})
 }

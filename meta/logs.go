@@ -29,8 +29,10 @@ func (c catalog) OpenLog(ctx context.Context, l engine.Log) (engine.Log, error) 
 		if err != nil {
 			return err
 		}
-		_, err = s.exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, opened.Number)
-		return err
+		if _, err = s.exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, opened.Number); err != nil {
+			return err
+		}
+		return changeLayout(s)
 	})
 	return opened, err
 }
@@ -56,24 +58,13 @@ func lockLiveLog(s *session, log int64) error {
 	return err
 }
 
-func (c catalog) Claim(ctx context.Context, log int64) (leases []engine.Lease, err error) {
-	err = c.db.write(ctx, func(s *session) error {
-		if err := lockLiveLog(s, log); err != nil {
-			return err
-		}
-		if _, err := s.exec(`UPDATE shards SET owner = $1, epoch = epoch + 1 WHERE owner IS NULL`, log); err != nil {
-			return err
-		}
-		leases, err = collect(s, func(row scanner, l *engine.Lease) error {
-			return row.Scan(&l.Shard, &l.Epoch)
-		}, `SELECT number, epoch FROM shards WHERE owner = $1 ORDER BY number`, log)
-		return err
-	})
-	return leases, err
-}
-
+// Confirm is one statement, so Postgres needs no more than that.
 func (c catalog) Confirm(ctx context.Context, log, through int64) error {
-	return c.db.write(ctx, func(s *session) error {
+	run := c.db.write
+	if c.db.postgres != nil {
+		run = c.db.confirmers.use
+	}
+	return run(ctx, func(s *session) error {
 		changed, err := s.exec(`
 			UPDATE log_confirmations SET confirmed = CASE WHEN confirmed < $2 THEN $2 ELSE confirmed END
 			WHERE log = $1 AND live`, log, through)
@@ -84,7 +75,7 @@ func (c catalog) Confirm(ctx context.Context, log, through int64) error {
 func (c catalog) Fence(ctx context.Context, log int64) (engine.Log, error) {
 	fenced := engine.Log{Number: log, State: engine.LogRecovered}
 	err := c.db.write(ctx, func(s *session) error {
-		if _, err := s.exec(`UPDATE logs SET state = 'fenced' WHERE number = $1 AND state = 'live'`, log); err != nil {
+		if _, err := s.exec(`UPDATE logs SET state = CASE WHEN state = 'live' THEN 'fenced' ELSE state END WHERE number = $1`, log); err != nil {
 			return err
 		}
 		if err := endWriting(s, log); err != nil {
@@ -100,6 +91,8 @@ func endWriting(s *session, log int64) error {
 	if _, err := s.exec(`UPDATE log_confirmations SET live = FALSE WHERE log = $1`, log); err != nil {
 		return err
 	}
-	_, err := s.exec(`UPDATE objects SET state = 'dead' WHERE log = $1 AND state = 'reserved'`, log)
-	return err
+	if _, err := s.exec(`UPDATE objects SET state = 'dead' WHERE log = $1 AND state = 'reserved'`, log); err != nil {
+		return err
+	}
+	return changeLayout(s)
 }

@@ -10,8 +10,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/pico/pico/engine"
 )
@@ -25,8 +31,14 @@ type DB struct {
 	sql      *sql.DB
 	// lock keeps other processes out, if they could get in.
 	lock io.Closer
-	// In memory there is one connection, and these are one pool.
+	// In memory there is one connection, and on Postgres many, and then these are one pool.
 	readers, writers *pool
+
+	// postgres is nil for SQLite. Confirmations and heartbeats have a connection each, so that
+	// they wait for nothing else.
+	postgres             *pgx.ConnConfig
+	confirmers, watchers *pool
+	lastBeat             atomic.Pointer[beat]
 
 	writes chan *write
 	// closing ends the writer, which then closes closed.
@@ -35,30 +47,50 @@ type DB struct {
 }
 
 // Open opens a database and brings its schema up to date. The URL is
-// sqlite:PATH, which is created if need be, or sqlite::memory:.
+// sqlite:PATH, which is created if need be, sqlite::memory: or postgres://....
 func Open(ctx context.Context, url string) (*DB, error) { return open(ctx, url, false) }
 
 // OpenReadOnly opens a database that exists, with this Pico's schema, and that another
 // process may have open. Every write to it fails.
 func OpenReadOnly(ctx context.Context, url string) (*DB, error) { return open(ctx, url, true) }
 
-func open(ctx context.Context, url string, readOnly bool) (*DB, error) {
-	scheme, path, _ := strings.Cut(strings.TrimSpace(url), ":")
-	switch strings.ToLower(scheme) {
-	case "sqlite":
-	case "postgres", "postgresql":
-		return nil, errors.New("this version of Pico cannot use Postgres; use sqlite:PATH")
+// CheckURL returns the error that [Open] would for a URL that cannot work, and makes no file.
+// It does not echo the URL, as that may hold a password.
+func CheckURL(url string) error {
+	if IsPostgres(url) {
+		_, err := parsePostgres(url)
+		return err
+	}
+	path := sqlitePath(url)
+	if path == "" {
+		return errors.New("the database must be a SQLite file or Postgres; use sqlite:PATH, such as sqlite:./data/meta.db, or postgres://HOST/DATABASE")
+	}
+	switch info, err := os.Stat(path); {
+	case strings.EqualFold(path, inMemory):
+	case err == nil && info.IsDir():
+		return fmt.Errorf("%q is a directory; name a file, as in sqlite:./data/meta.db", path)
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%w; choose a path that this user can write to", err)
+	}
+	return nil
+}
+
+func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
+	switch err = CheckURL(url); {
+	case err != nil:
+	case IsPostgres(url):
+		db, err = openPostgres(ctx, url, readOnly)
+	case readOnly:
+		db, err = openSQLiteReadOnly(sqlitePath(url))
 	default:
-		// The URL is not echoed, as it may hold a password.
-		return nil, errors.New("the database URL must be sqlite:PATH or sqlite::memory:") //nolint:revive,staticcheck // the colon is part of it
+		db, err = openSQLite(ctx, sqlitePath(url))
 	}
-	connect, prepare := openSQLite, (*DB).prepare
-	if readOnly {
-		connect, prepare = openSQLiteReadOnly, (*DB).checkVersions
-	}
-	db, err := connect(ctx, strings.TrimPrefix(path, "//"))
 	if err != nil {
 		return nil, err
+	}
+	prepare := (*DB).prepare
+	if readOnly {
+		prepare = (*DB).checkVersions
 	}
 	db.writes, db.closing, db.closed = make(chan *write), make(chan struct{}), make(chan struct{})
 	db.close = sync.OnceValue(db.shut)
@@ -96,7 +128,7 @@ func checkFormat(s *session) error {
 	return err
 }
 
-// Location says where the database is, with no secret: a path, or "memory".
+// Location says where the database is, with no secret: a path, a URL or "memory".
 func (db *DB) Location() string { return db.location }
 
 // Catalog is the engine's tables.
@@ -108,9 +140,10 @@ func (db *DB) Close() error { return db.close() }
 func (db *DB) shut() error {
 	close(db.closing)
 	<-db.closed
-	db.readers.close()
-	if db.writers != db.readers {
-		db.writers.close()
+	for _, p := range slices.Compact([]*pool{db.readers, db.writers, db.confirmers, db.watchers}) {
+		if p != nil {
+			p.close()
+		}
 	}
 	err := db.sql.Close()
 	if db.lock != nil {

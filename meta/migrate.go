@@ -14,13 +14,17 @@ import (
 var migrationFiles embed.FS
 
 // migrations are numbered in the order of their names. A table that is marked as
-// clustered is one tree in SQLite, where it would be two.
-func migrations() (all []*goose.Migration) {
+// clustered is one tree in SQLite, where it would be two. Text sorts by its bytes in both.
+func migrations(dialect goose.Dialect) (all []*goose.Migration) {
+	spelling := strings.NewReplacer("/* clustered */", "WITHOUT ROWID")
+	if dialect == goose.DialectPostgres {
+		spelling = strings.NewReplacer(" TEXT ", ` TEXT COLLATE "C" `)
+	}
 	files, _ := migrationFiles.ReadDir("migrations") // they are embedded
 	for i, file := range files {
 		text, _ := migrationFiles.ReadFile("migrations/" + file.Name())
 		all = append(all, goose.NewGoMigration(int64(i+1), &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
-			_, err := tx.ExecContext(ctx, strings.ReplaceAll(string(text), "/* clustered */", "WITHOUT ROWID"))
+			_, err := tx.ExecContext(ctx, spelling.Replace(string(text)))
 			return err
 		}}, nil))
 	}
@@ -28,8 +32,15 @@ func migrations() (all []*goose.Migration) {
 }
 
 func (db *DB) migrate(ctx context.Context) error {
-	provider, err := goose.NewProvider(goose.DialectSQLite3, db.sql, nil,
-		goose.WithGoMigrations(migrations()...), goose.WithTableName("migrations"), goose.WithDisableGlobalRegistry(true))
+	if db.postgres == nil {
+		return db.migrateAs(ctx, goose.DialectSQLite3)
+	}
+	return withSchemaLock(ctx, db.sql, func() error { return db.migrateAs(ctx, goose.DialectPostgres) })
+}
+
+func (db *DB) migrateAs(ctx context.Context, dialect goose.Dialect) error {
+	provider, err := goose.NewProvider(dialect, db.sql, nil,
+		goose.WithGoMigrations(migrations(dialect)...), goose.WithTableName("migrations"), goose.WithDisableGlobalRegistry(true))
 	if err != nil {
 		return err
 	}
@@ -53,7 +64,7 @@ func errNewerSchema(stored, known int64) error {
 func (db *DB) checkVersions(ctx context.Context) error {
 	return db.read(ctx, func(s *session) error {
 		var stored int64
-		switch err, known := s.row(`SELECT max(version_id) FROM migrations`).Scan(&stored), int64(len(migrations())); {
+		switch err, known := s.row(`SELECT max(version_id) FROM migrations`).Scan(&stored), int64(len(migrations(goose.DialectSQLite3))); {
 		case err != nil:
 			return fmt.Errorf("it is not Pico's: %w", err)
 		case stored > known:

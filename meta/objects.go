@@ -3,10 +3,8 @@ package meta
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -18,34 +16,53 @@ func (c catalog) Reserve(ctx context.Context, log int64, keys []string) error {
 		if err := lockLiveLog(s, log); err != nil {
 			return err
 		}
-		first, err := nextNumbers(s, "object", int64(len(keys)))
-		for i := 0; i < len(keys) && err == nil; i++ {
-			_, err = s.exec(`
-				INSERT INTO objects (number, key, state, log) VALUES ($1, $2, 'reserved', $3) ON CONFLICT (key) DO NOTHING`,
-				first+int64(i), keys[i], log)
-		}
-		return err
+		return addObjects(s, log, keys)
 	})
 }
 
-func (c catalog) DeadObjects(ctx context.Context, limit int) ([]string, error) {
-	return list(ctx, c.db, scanText, `SELECT key FROM objects WHERE state = 'dead' ORDER BY number LIMIT $1`, limit)
+func addObjects(s *session, log int64, keys []string) error {
+	next, err := nextNumbers(s, "object", int64(len(keys)))
+	if err != nil {
+		return err
+	}
+	return execEach(s, keys, `
+		INSERT INTO objects (number, key, state, log) SELECT $1, $2, 'reserved', $3 /* FROM each */ WHERE TRUE ON CONFLICT (key) DO NOTHING`,
+		func(key string) []any {
+			next++
+			return []any{next - 1, key, log}
+		})
+}
+
+// keptBy is the condition that an object is of the log in $1.
+func keptBy() string { return ownerOf("first_stream") + ` = $1` }
+
+func (c catalog) DeadObjects(ctx context.Context, log int64, limit int) ([]string, error) {
+	return list(ctx, c.db, scanValue[string], `SELECT key FROM objects WHERE state = 'dead' AND `+keptBy()+` ORDER BY number LIMIT $2`, log, limit)
 }
 
 func (c catalog) Forget(ctx context.Context, g engine.Garbage) error {
 	return c.db.write(ctx, func(s *session) error {
-		for _, key := range g.Objects {
-			if _, err := s.exec(`DELETE FROM objects WHERE key = $1 AND state = 'dead'`, key); err != nil {
-				return err
-			}
+		if err := execList(s, g.Logs, `DELETE FROM logs WHERE number IN (...) AND state = 'recovered'`); err != nil {
+			return err
 		}
-		for _, log := range g.Logs {
-			if _, err := s.exec(`DELETE FROM logs WHERE number = $1 AND state = 'recovered'`, log); err != nil {
-				return err
-			}
-		}
-		return nil
+		return execEach(s, g.Objects, `DELETE FROM objects /* USING each */ WHERE key = $1 AND state = 'dead'`, only)
 	})
+}
+
+// objectNumbers has those of the keys that any object has.
+func objectNumbers(s *session, keys []string) (map[string]int64, error) {
+	numbers, distinct := map[string]int64{}, slices.Compact(slices.Sorted(slices.Values(keys)))
+	return numbers, s.eachOfAll(scanNumberInto(numbers), overEach(s, distinct, `SELECT key, number FROM objects /* , each */ WHERE key = $1`, only))
+}
+
+func scanNumberInto(numbers map[string]int64) func(scanner) error {
+	return func(row scanner) error {
+		var key string
+		var number int64
+		err := row.Scan(&key, &number)
+		numbers[key] = number
+		return err
+	}
 }
 
 // A streamExtent is one that is on its way into the catalog.
@@ -65,41 +82,44 @@ type birth struct {
 func publish(s *session, b birth, objects []engine.Object, extents []streamExtent) error {
 	counts := make(map[string]*engine.LiveObject, len(objects))
 	for _, o := range objects {
-		counts[o.Key] = &engine.LiveObject{FirstStream: math.MaxInt64}
+		counts[o.Key] = &engine.LiveObject{Object: o, Generation: b.generation}
 	}
 	for _, x := range extents {
 		c := counts[x.Object.Key]
 		if c == nil {
 			return fmt.Errorf("%w: an extent is in %s, which is not among the objects", engine.ErrConflict, x.Object.Key)
 		}
-		c.FirstStream, c.LastStream = min(c.FirstStream, x.stream), max(c.LastStream, x.stream)
-		c.Extents, c.LiveBytes = c.Extents+1, c.LiveBytes+x.Bytes
+		c.Count(x.stream, x.Extent)
+		c.Spoiled = b.spoiled && c.LiveBytes < c.Size-c.TrailerSize
 	}
-	for _, o := range objects {
-		c, state := counts[o.Key], "live"
-		if c.Extents == 0 {
-			state = "dead"
-		}
-		err := s.row(`
-			UPDATE objects SET state = $3, size = $4, trailer_size = $5, generation = $6, settled = $7,
-				first_stream = $8, last_stream = $9, extents = $10, live_bytes = $11, spoiled_at = $12
-			WHERE key = $1 AND log = $2 AND state = 'reserved' RETURNING number`,
-			o.Key, b.log, state, o.Size, o.TrailerSize, b.generation, o.Settled, int64(c.FirstStream), int64(c.LastStream), c.Extents, c.LiveBytes,
-			sql.NullInt64{Int64: time.Now().UnixMilli(), Valid: b.spoiled && c.LiveBytes < o.Size-o.TrailerSize}).Scan(&c.Number)
-		var missing error // with no extents it may be a repeat
-		if c.Extents > 0 {
-			missing = fmt.Errorf("%w: %s is not reserved", engine.ErrConflict, o.Key)
-		}
-		if err := ifNoRow(err, missing); err != nil {
-			return err
+	numbers, err := makeLive(s, b.log, mapped(objects, func(o engine.Object) engine.LiveObject { return *counts[o.Key] }))
+	if err != nil {
+		return err
+	}
+	return putExtents(s, extents, numbers)
+}
+
+// makeLive returns the numbers of those that the log had reserved.
+func makeLive(s *session, log int64, objects []engine.LiveObject) (map[string]int64, error) {
+	numbers := map[string]int64{}
+	return numbers, s.eachOfAll(scanNumberInto(numbers), overEach(s, objects, `
+		UPDATE objects SET state = CASE WHEN $9 = 0 THEN 'dead' ELSE 'live' END, size = $3, trailer_size = $4, generation = $5, settled = $6,
+			first_stream = $7, last_stream = $8, extents = $9, live_bytes = $10, spoiled_at = $11 /* FROM each */
+		WHERE key = $1 AND log = $2 AND state = 'reserved' RETURNING key, number`, func(o engine.LiveObject) []any {
+		spoiledAt := sql.NullInt64{Int64: time.Now().UnixMilli(), Valid: o.Spoiled}
+		return []any{o.Key, log, o.Size, o.TrailerSize, o.Generation, o.Settled, int64(o.FirstStream), int64(o.LastStream), o.Extents, o.LiveBytes, spoiledAt}
+	}))
+}
+
+// putExtents gives each a row. Their objects' numbers are by key.
+func putExtents(s *session, extents []streamExtent, numbers map[string]int64) error {
+	rows := make([]streamRow, len(extents))
+	for i, x := range extents {
+		if rows[i] = (streamRow{x.stream, extentRow{{x.Extent, numbers[x.Object.Key]}}}); numbers[x.Object.Key] == 0 {
+			return fmt.Errorf("%w: %s is not reserved", engine.ErrConflict, x.Object.Key)
 		}
 	}
-	for _, x := range extents {
-		if err := putExtents(s, x.stream, []extent{{x.Extent, counts[x.Object.Key].Number}}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return putRows(s, rows)
 }
 
 // A ledger gathers what objects lose in a transaction, by their numbers.
@@ -120,16 +140,12 @@ func (l ledger) spoil(x extent) {
 }
 
 func (l ledger) settle(s *session) error {
-	for _, number := range slices.Sorted(maps.Keys(l)) {
-		_, err := s.exec(`
-			UPDATE objects SET extents = extents - $2, live_bytes = live_bytes - $3, spoiled_at = coalesce(spoiled_at, $4),
-				state = CASE WHEN extents = $2 THEN 'dead' ELSE state END
-			WHERE number = $1`, number, l[number].extents, l[number].bytes, time.Now().UnixMilli())
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return execEach(s, slices.Sorted(maps.Keys(l)), `
+		UPDATE objects SET extents = extents - $2, live_bytes = live_bytes - $3, spoiled_at = coalesce(spoiled_at, $4),
+			state = CASE WHEN extents = $2 THEN 'dead' ELSE state END /* FROM each */
+		WHERE number = $1`, func(number int64) []any {
+		return []any{number, l[number].extents, l[number].bytes, time.Now().UnixMilli()}
+	})
 }
 
 func (c catalog) liveObjects(ctx context.Context, condition string, args ...any) ([]engine.LiveObject, error) {
@@ -144,34 +160,30 @@ func (c catalog) LiveObjects(ctx context.Context, from int64, limit int) ([]engi
 	return c.liveObjects(ctx, `number >= $1 ORDER BY number LIMIT $2`, from, limit)
 }
 
-func (c catalog) Unsettled(ctx context.Context, first, last, now int64) ([]engine.LiveObject, error) {
-	return c.liveObjects(ctx, `NOT settled AND generation BETWEEN $1 AND $2 AND held_until <= $3`, first, last, now)
+func (c catalog) Unsettled(ctx context.Context, log, first, last, now int64) ([]engine.LiveObject, error) {
+	return c.liveObjects(ctx, `NOT settled AND generation BETWEEN $2 AND $3 AND held_until <= $4 AND `+keptBy(), log, first, last, now)
 }
 
 func (c catalog) Spoiled(ctx context.Context, q engine.SpoiledQuery) ([]engine.LiveObject, error) {
 	return c.liveObjects(ctx, `number IN (
-		SELECT number FROM objects WHERE state = 'live' AND spoiled_at IS NOT NULL AND number >= $1 AND held_until <= $2
-			AND (spoiled_at <= $3 OR spoiled_at <= $4 AND 2 * live_bytes < size - trailer_size)
-		ORDER BY number LIMIT $5) ORDER BY number`, q.From, q.Now, q.By, q.SparseBy, q.Limit)
+		SELECT number FROM objects WHERE state = 'live' AND spoiled_at IS NOT NULL AND number >= $2 AND held_until <= $3
+			AND (spoiled_at <= $4 OR spoiled_at <= $5 AND 2 * live_bytes < size - trailer_size) AND `+keptBy()+`
+		ORDER BY number LIMIT $6) ORDER BY number`, q.Log, q.From, q.Now, q.By, q.SparseBy, q.Limit)
 }
 
-func (c catalog) Generations(ctx context.Context, now int64) ([]engine.Generation, error) {
+func (c catalog) Generations(ctx context.Context, log, now int64) ([]engine.Generation, error) {
 	return list(ctx, c.db, func(row scanner, g *engine.Generation) error { return row.Scan(&g.Time, &g.Extents, &g.LiveBytes) }, `
 		SELECT generation, sum(extents), sum(live_bytes) FROM objects
-		WHERE state = 'live' AND NOT settled AND held_until <= $1 GROUP BY generation ORDER BY generation`, now)
+		WHERE state = 'live' AND NOT settled AND held_until <= $2 AND `+keptBy()+` GROUP BY generation ORDER BY generation`, log, now)
 }
 
 func (c catalog) Unknown(ctx context.Context, keys []string) (unknown []string, err error) {
 	err = c.db.read(ctx, func(s *session) error {
-		for _, key := range keys {
-			switch err := s.row(`SELECT 1 FROM objects WHERE key = $1`, key).Scan(new(int)); {
-			case errors.Is(err, sql.ErrNoRows):
-				unknown = append(unknown, key)
-			case err != nil:
-				return err
-			}
+		numbers, err := objectNumbers(s, keys)
+		if err == nil {
+			unknown = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return numbers[key] != 0 })
 		}
-		return nil
+		return err
 	})
 	return unknown, err
 }

@@ -42,9 +42,10 @@ func TestUnusableURLs(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantRefusal(t, "sqlite:"+text, "not a database")
-	wantRefusal(t, "sqlite:", "no path")
+	wantRefusal(t, "sqlite:", "sqlite:PATH")
 	wantRefusal(t, "mysql://me:secret@localhost/db", "sqlite:PATH")
-	wantRefusal(t, "postgres://me:secret@localhost/db", "Postgres")
+	wantRefusal(t, "postgres://me:sec%ret:secret@127.0.0.1/db", "malformed")
+	wantRefusal(t, "postgres://me:secret@127.0.0.1/db?pool_max_conns=0", "pool_max_conns")
 }
 
 func TestADatabaseFromANewerPicoIsRefused(t *testing.T) {

@@ -16,24 +16,30 @@ import (
 )
 
 const (
+	inMemory      = ":memory:"
 	sqliteReaders = 4
 	// The settings are in the DSN because a PRAGMA statement reaches only one connection.
 	sqliteSettings = "_pragma=foreign_keys(1)&_pragma=busy_timeout(10000)&_txlock=immediate"
 	sqliteDurable  = "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)"
 )
 
+// sqlitePath is empty for a URL of another kind.
+func sqlitePath(url string) string {
+	if scheme, path, _ := strings.Cut(strings.TrimSpace(url), ":"); strings.EqualFold(scheme, "sqlite") {
+		return strings.TrimPrefix(path, "//")
+	}
+	return ""
+}
+
 func openSQLite(ctx context.Context, path string) (*DB, error) {
-	if strings.EqualFold(path, ":memory:") {
+	if strings.EqualFold(path, inMemory) {
 		handle, err := sql.Open("sqlite", "file::memory:?"+sqliteSettings)
 		if err != nil {
 			return nil, err
 		}
 		handle.SetMaxOpenConns(1) // a second connection would be a second database
-		only := newPool(handle, 1)
+		only := newPool(handle, 1, false)
 		return &DB{location: "memory", sql: handle, readers: only, writers: only}, nil
-	}
-	if path == "" {
-		return nil, errors.New("the database URL has no path; use one such as sqlite:./data/meta.db")
 	}
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -53,10 +59,10 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open the database %s: %w", path, err), lock.Close())
 	}
-	return &DB{location: path, sql: handle, lock: lock, readers: newPool(handle, sqliteReaders), writers: newPool(handle, 1)}, nil
+	return &DB{location: path, sql: handle, lock: lock, readers: newPool(handle, sqliteReaders, false), writers: newPool(handle, 1, false)}, nil
 }
 
-func openSQLiteReadOnly(_ context.Context, path string) (*DB, error) {
+func openSQLiteReadOnly(path string) (*DB, error) {
 	path, err := filepath.Abs(path)
 	if err == nil {
 		_, err = os.Stat(path)
@@ -68,7 +74,7 @@ func openSQLiteReadOnly(_ context.Context, path string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	readers := newPool(handle, sqliteReaders)
+	readers := newPool(handle, sqliteReaders, false)
 	return &DB{location: path, sql: handle, readers: readers, writers: readers}, nil
 }
 

@@ -25,7 +25,13 @@ func scanStream(row scanner, st *engine.Stream, more ...any) error {
 
 func scanOnlyStream(row scanner, st *engine.Stream) error { return scanStream(row, st) }
 
-func streamNumber(id engine.StreamID) int64 { return int64(id) }
+// lockStreams guards their rows, and their extents.
+func lockStreams(s *session, ids []engine.StreamID) error {
+	if !s.postgres {
+		return nil
+	}
+	return execList(s, ids, `SELECT FROM streams WHERE number IN (...) ORDER BY number FOR NO KEY UPDATE`)
+}
 
 func (c catalog) CreateStream(ctx context.Context) (engine.StreamID, error) {
 	var number int64
@@ -40,16 +46,13 @@ func (c catalog) CreateStream(ctx context.Context) (engine.StreamID, error) {
 
 func (c catalog) DeleteStreams(ctx context.Context, ids []engine.StreamID) error {
 	return c.db.write(ctx, func(s *session) error {
-		for chunk := range slices.Chunk(ids, listLength) {
-			args := padded(chunk, streamNumber)
-			if err := markUntidy(s, `number IN (`+numberList+`) AND end_offset > 0`, args...); err != nil {
-				return err
-			}
-			if _, err := s.exec(`DELETE FROM streams WHERE number IN (`+numberList+`)`, args...); err != nil {
-				return err
-			}
+		if err := lockStreams(s, ids); err != nil {
+			return err
 		}
-		return nil
+		if err := execList(s, ids, markingUntidy(`number IN (...) AND end_offset > 0`)); err != nil {
+			return err
+		}
+		return execList(s, ids, `DELETE FROM streams WHERE number IN (...)`)
 	})
 }
 
@@ -58,14 +61,7 @@ func (c catalog) Streams(ctx context.Context, ids []engine.StreamID) (streams []
 		return list(ctx, c.db, scanOnlyStream, `SELECT `+streamColumns+` FROM streams WHERE number = $1`, int64(ids[0]))
 	}
 	err = c.db.read(ctx, func(s *session) error {
-		for chunk := range slices.Chunk(ids, listLength) {
-			found, err := collect(s, scanOnlyStream, `SELECT `+streamColumns+` FROM streams WHERE number IN (`+numberList+`)`, padded(chunk, streamNumber)...)
-			if err != nil {
-				return err
-			}
-			streams = append(streams, found...)
-		}
-		return nil
+		return s.eachOfAll(appendTo(&streams, scanOnlyStream), overList(s, ids, `SELECT `+streamColumns+` FROM streams WHERE number IN (...)`))
 	})
 	return streams, err
 }
@@ -87,22 +83,25 @@ func (c catalog) Trim(ctx context.Context, lease engine.Lease, id engine.StreamI
 		if err := orElse(changed, err, engine.ErrNotFound); err != nil {
 			return err
 		}
-		return markUntidy(s, `number = $1`, int64(id))
+		_, err = s.exec(markingUntidy(`number = $1`), int64(id))
+		return err
 	})
 }
 
 func (c catalog) Sizes(ctx context.Context, ids []engine.StreamID) (sizes []engine.StreamSize, _ error) {
-	for chunk := range slices.Chunk(ids, listLength) {
-		found, err := list(ctx, c.db, func(row scanner, s *engine.StreamSize) error {
-			return row.Scan((*int64)(&s.ID), &s.Start, &s.End, &s.Bytes)
-		}, `
-			SELECT number, start_offset, end_offset, (
-				SELECT coalesce(sum(bytes), 0) FROM extents WHERE stream = streams.number AND extents.end_offset > streams.start_offset
-			) FROM streams WHERE number IN (`+numberList+`)`, padded(chunk, streamNumber)...)
+	const perQuery = 1024
+	for chunk := range slices.Chunk(ids, perQuery) {
+		err := c.db.read(ctx, func(s *session) error {
+			return s.eachOfAll(appendTo(&sizes, func(row scanner, s *engine.StreamSize) error {
+				return row.Scan((*int64)(&s.ID), &s.Start, &s.End, &s.Bytes)
+			}), overList(s, chunk, `
+				SELECT number, start_offset, end_offset, (
+					SELECT coalesce(sum(bytes), 0) FROM extents WHERE stream = streams.number AND extents.end_offset > streams.start_offset
+				) FROM streams WHERE number IN (...)`))
+		})
 		if err != nil {
 			return nil, err
 		}
-		sizes = append(sizes, found...)
 	}
 	return sizes, nil
 }

@@ -2,6 +2,7 @@ package meta
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/pico/pico/engine"
@@ -12,16 +13,18 @@ func (c catalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err erro
 		if err := lockLiveLog(s, r.Log); err != nil {
 			return err
 		}
-		w := swapper{s: s, under: r.Under, lost: ledger{}, numbers: map[string]int64{}}
+		w, err := newSwapper(s, r)
+		if err != nil {
+			return err
+		}
 		var added []streamExtent
 		for _, swap := range r.Swaps {
-			taken, err := w.take(swap)
-			if err != nil {
-				return err
-			}
-			if taken {
+			if w.take(swap) {
 				added = append(added, streamExtent{swap.Stream, swap.New})
 			}
+		}
+		if err := w.save(s); err != nil {
+			return err
 		}
 		made = len(added)
 		// An object of a rewrite has no slack, so it is spoiled only by a swap that failed.
@@ -36,68 +39,119 @@ func (c catalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err erro
 	return made, err
 }
 
+// A swapper reads all the rows that a rewrite touches, changes them in memory, and saves the difference.
 type swapper struct {
-	s     *session
-	under *engine.Policy
-	lost  ledger
-	// numbers has those of the objects that have been looked up, by key.
+	// starts has the streams that may be swapped, and numbers the old objects by key.
+	starts  map[engine.StreamID]int64
 	numbers map[string]int64
+	rows    map[engine.StreamID][]extentRow
+
+	removed []rowKey
+	// remains has what is left of folded rows.
+	remains map[rowKey]extentRow
+	untidy  []engine.StreamID
+	lost    ledger
+}
+
+func newSwapper(s *session, r engine.Rewrite) (w *swapper, err error) {
+	w = &swapper{remains: map[rowKey]extentRow{}, lost: ledger{}}
+	var ranges []engine.Range
+	var keys []string
+	for _, swap := range r.Swaps {
+		ranges = append(ranges, engine.Range{Stream: swap.Stream, From: swap.Old[0].Start, Until: swap.Old[len(swap.Old)-1].End})
+		for _, x := range swap.Old {
+			keys = append(keys, x.Object.Key)
+		}
+	}
+	if w.starts, err = lockSwapped(s, r); err != nil {
+		return nil, err
+	}
+	if w.numbers, err = objectNumbers(s, keys); err != nil {
+		return nil, err
+	}
+	w.rows, err = rowsIn(s, ranges)
+	return w, err
+}
+
+// lockSwapped returns the starts of the streams that the rewrite may change.
+func lockSwapped(s *session, r engine.Rewrite) (map[engine.StreamID]int64, error) {
+	ids := mapped(r.Swaps, func(swap engine.Swap) engine.StreamID { return swap.Stream })
+	if err := lockStreams(s, ids); err != nil {
+		return nil, err
+	}
+	const query = `SELECT number, start_offset FROM streams WHERE number IN (...)`
+	queries := overList(s, ids, query)
+	if r.Under != nil {
+		queries = overList(s, ids, query+` AND policy = $1 AND `+ownerOf("streams.number")+` = $2`, encodePolicy(*r.Under).text, r.Log)
+	}
+	starts := map[engine.StreamID]int64{}
+	return starts, s.eachOfAll(func(row scanner) error {
+		var id, start int64
+		err := row.Scan(&id, &start)
+		starts[engine.StreamID(id)] = start
+		return err
+	}, queries)
 }
 
 // take removes a swap's old extents, if they are exactly as it says.
-func (w swapper) take(swap engine.Swap) (taken bool, _ error) {
-	if w.under != nil {
-		changed, err := w.s.exec(`UPDATE streams SET policy = policy WHERE number = $1 AND policy = $2`, int64(swap.Stream), encodePolicy(*w.under).text)
-		if err != nil || changed == 0 {
-			return false, err
-		}
-	}
+func (w *swapper) take(swap engine.Swap) (taken bool) {
 	from, until := swap.Old[0].Start, swap.Old[len(swap.Old)-1].End
-	rows, err := extentRows(w.s, swap.Stream, from, len(swap.Old))
-	if err != nil {
-		return false, err
+	overlaps := func(r extentRow) bool { return r.end() > from && r[0].Start < until }
+	rows := w.rows[swap.Stream]
+	first := slices.IndexFunc(rows, overlaps)
+	start, allowed := w.starts[swap.Stream]
+	if !allowed || first < 0 {
+		return false
 	}
-	rows = slices.DeleteFunc(rows, func(r extentRow) bool { return r[0].Start >= until })
-	all := slices.Concat(rows...)
-	first := slices.IndexFunc(all, func(x extent) bool { return x.Start == from })
-	if first < 0 || len(all)-first < len(swap.Old) {
-		return false, nil
+	last := first + 1
+	for last < len(rows) && overlaps(rows[last]) {
+		last++
 	}
-	old := all[first:][:len(swap.Old)]
-	for i, want := range swap.Old {
-		number, err := w.numberOf(want.Object.Key)
-		if err != nil || old[i].object != number || old[i].Start != want.Start || old[i].End != want.End {
-			return false, err
-		}
+	all := slices.Concat(rows[first:last]...)
+	at := slices.IndexFunc(all, func(x extent) bool { return x.Start == from })
+	if at < 0 || !slices.EqualFunc(all[at:min(at+len(swap.Old), len(all))], swap.Old, func(x extent, want engine.Extent) bool {
+		return x.object == w.numbers[want.Object.Key] && x.Start == want.Start && x.End == want.End
+	}) {
+		return false
 	}
-	w.lost.release(old...)
-	if err := replaceRows(w.s, swap.Stream, rows, all[:first], all[first+len(old):]); err != nil {
-		return false, err
-	}
+	w.lost.release(all[at:][:len(swap.Old)]...)
+	w.replace(swap.Stream, first, last, all[:at], all[at+len(swap.Old):])
 	// After a trim that the rewrite did not see, the new object is spoiled in its turn.
-	return true, markUntidy(w.s, `number = $1 AND start_offset > $2`, int64(swap.Stream), swap.New.Start)
+	if start > swap.New.Start {
+		w.untidy = append(w.untidy, swap.Stream)
+	}
+	return true
 }
 
-// numberOf is 0 for an object that is gone.
-func (w swapper) numberOf(key string) (number int64, err error) {
-	number, known := w.numbers[key]
-	if !known {
-		err = ifNoRow(w.s.row(`SELECT number FROM objects WHERE key = $1`, key).Scan(&number), nil)
-		w.numbers[key] = number
+func (w *swapper) replace(id engine.StreamID, first, last int, kept ...extentRow) {
+	for _, row := range w.rows[id][first:last] {
+		key := rowKey{id, row.end()}
+		w.removed = append(w.removed, key)
+		delete(w.remains, key)
 	}
-	return number, err
+	kept = slices.DeleteFunc(kept, func(r extentRow) bool { return len(r) == 0 })
+	for _, row := range kept {
+		w.remains[rowKey{id, row.end()}] = row
+	}
+	w.rows[id] = slices.Replace(w.rows[id], first, last, kept...)
+}
+
+func (w *swapper) save(s *session) error {
+	err := execEach(s, w.removed, `DELETE FROM extents /* USING each */ WHERE stream = $1 AND end_offset = $2`,
+		func(key rowKey) []any { return []any{int64(key.stream), key.end} })
+	if err != nil {
+		return err
+	}
+	if err := putRows(s, mapped(slices.Collect(maps.Keys(w.remains)), func(key rowKey) streamRow { return streamRow{key.stream, w.remains[key]} })); err != nil {
+		return err
+	}
+	return execList(s, w.untidy, markingUntidy(`number IN (...)`))
 }
 
 func refile(s *session, r engine.Rewrite) error {
-	for _, key := range r.Joined {
-		if _, err := s.exec(`UPDATE objects SET generation = $2 WHERE key = $1`, key, r.Generation); err != nil {
-			return err
-		}
+	err := execEach(s, r.Joined, `UPDATE objects SET generation = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.Generation} })
+	if err != nil {
+		return err
 	}
-	for _, key := range r.Held {
-		if _, err := s.exec(`UPDATE objects SET held_until = $2 WHERE key = $1`, key, r.HeldUntil); err != nil {
-			return err
-		}
-	}
-	return nil
+	return execEach(s, r.Held, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.HeldUntil} })
 }

@@ -15,10 +15,9 @@ const (
 	foldAfter, fewestFolded, mostFolded = 256, 16, 128
 )
 
-// markUntidy is for the streams that meet a condition.
-func markUntidy(s *session, condition string, args ...any) error {
-	_, err := s.exec(`INSERT INTO untidy_streams SELECT number FROM streams WHERE `+condition+` ON CONFLICT DO NOTHING`, args...)
-	return err
+// markingUntidy is the statement that marks the streams that meet a condition, and are locked.
+func markingUntidy(condition string) string {
+	return `INSERT INTO untidy_streams SELECT number FROM streams WHERE ` + condition + ` ON CONFLICT DO NOTHING`
 }
 
 // An untidy stream that has been deleted starts and ends at [engine.Never].
@@ -27,17 +26,17 @@ type untidy struct {
 	start, end, loose int64
 }
 
-func (c catalog) Tidy(ctx context.Context, from engine.StreamID) (next engine.StreamID, err error) {
+// Tidy has no row to lock of a deleted stream, but then only its shard's owner touches that.
+func (c catalog) Tidy(ctx context.Context, log int64, from engine.StreamID) (next engine.StreamID, err error) {
 	// An idle node should not take the writer.
-	waiting, err := list(ctx, c.db, func(row scanner, n *int64) error { return row.Scan(n) }, `SELECT number FROM untidy_streams WHERE number >= $1 LIMIT 1`, int64(from))
+	waiting, err := list(ctx, c.db, scanValue[int64],
+		`SELECT number FROM untidy_streams AS u WHERE number >= $1 AND `+ownerOf("u.number")+` = $2 ORDER BY number LIMIT $3`, int64(from), log, tidyStreams)
 	if err != nil || len(waiting) == 0 {
 		return 0, err
 	}
 	err = c.db.write(ctx, func(s *session) error {
-		streams, err := collect(s, func(row scanner, u *untidy) error { return row.Scan((*int64)(&u.id), &u.start, &u.end, &u.loose) }, `
-			SELECT u.number, coalesce(start_offset, $3), coalesce(end_offset, $3), coalesce(loose, 0)
-			FROM untidy_streams AS u LEFT JOIN streams ON streams.number = u.number
-			WHERE u.number >= $1 ORDER BY u.number LIMIT $2`, int64(from), tidyStreams, int64(engine.Never))
+		next = engine.StreamID(waiting[len(waiting)-1] + 1)
+		streams, err := lockUntidy(s, log, mapped(waiting, func(number int64) engine.StreamID { return engine.StreamID(number) }))
 		t := &tidier{s: s, lost: ledger{}, budget: tidyExtents}
 		for i := 0; i < len(streams) && t.budget > 0 && err == nil; i++ {
 			var done bool
@@ -54,6 +53,21 @@ func (c catalog) Tidy(ctx context.Context, from engine.StreamID) (next engine.St
 		return t.lost.settle(s)
 	})
 	return next, err
+}
+
+// lockUntidy reads those of the streams that are still untidy, and the log's.
+func lockUntidy(s *session, log int64, ids []engine.StreamID) (streams []untidy, _ error) {
+	if err := lockLiveLog(s, log); err != nil {
+		return nil, err
+	}
+	if err := lockStreams(s, ids); err != nil {
+		return nil, err
+	}
+	err := s.eachOfAll(appendTo(&streams, func(row scanner, u *untidy) error { return row.Scan((*int64)(&u.id), &u.start, &u.end, &u.loose) }), overList(s, ids, `
+		SELECT u.number, coalesce(start_offset, $2), coalesce(end_offset, $2), coalesce(loose, 0)
+		FROM untidy_streams AS u LEFT JOIN streams ON streams.number = u.number
+		WHERE u.number IN (...) AND `+ownerOf("u.number")+` = $1 ORDER BY u.number`, log, int64(engine.Never)))
+	return streams, err
 }
 
 type tidier struct {

@@ -21,7 +21,7 @@ func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (
 	t := &broker.Topic{Spec: spec, ID: id, Deadline: spec.Expiry.Deadline(time.Now())}
 	err := c.db.write(ctx, func(s *session) error {
 		first, err := nextNumbers(s, "stream", int64(spec.Partitions))
-		if err != nil {
+		if t.Streams = nil; err != nil {
 			return err
 		}
 		changed, err := s.exec(`
@@ -46,15 +46,15 @@ func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (
 
 // addPartitions gives each partition that lacks one a stream, numbered from next.
 func addPartitions(s *session, t *broker.Topic, policy policyColumns, topicNumber, next int64) error {
-	for ; len(t.Streams) < t.Partitions; next++ {
-		_, err := s.exec(`INSERT INTO streams (number, topic, partition_index, policy, patience, compacted) VALUES ($1, $2, $3, $4, $5, $6)`,
-			next, topicNumber, len(t.Streams), policy.text, policy.patience, policy.compacted)
-		if err != nil {
-			return err
-		}
-		t.Streams = append(t.Streams, engine.StreamID(next))
+	var added []int
+	for had := len(t.Streams); len(t.Streams) < t.Partitions; {
+		added, t.Streams = append(added, len(t.Streams)), append(t.Streams, engine.StreamID(next+int64(len(t.Streams)-had)))
 	}
-	return nil
+	return execEach(s, added, `
+		INSERT INTO streams (number, topic, partition_index, policy, patience, compacted) SELECT $1, $2, $3, $4, $5, $6 /* FROM each */`,
+		func(index int) []any {
+			return []any{int64(t.Streams[index]), topicNumber, index, policy.text, policy.patience, policy.compacted}
+		})
 }
 
 func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (t *broker.Topic, err error) {
@@ -83,7 +83,10 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		if _, err := setPolicy(s, `topic = $1`, number, policy); err != nil {
 			return err
 		}
-		return addPartitions(s, t, policy, number, next)
+		if err := addPartitions(s, t, policy, number, next); err != nil {
+			return err
+		}
+		return noteChange(s, broker.Change{TopicID: id, Topic: t.Name})
 	})
 	return t, err
 }
@@ -182,11 +185,23 @@ func (c topics) DeleteTopic(ctx context.Context, id topic.ID) error {
 }
 
 func deleteTopic(s *session, condition string, args ...any) error {
-	if err := markUntidy(s, `topic = (SELECT number FROM topics WHERE `+condition+`) AND end_offset > 0`, args...); err != nil {
+	if err := s.lock(`SELECT FROM topics WHERE `+condition, args...); err != nil {
 		return err
 	}
-	changed, err := s.exec(`DELETE FROM topics WHERE `+condition, args...)
-	return orElse(changed, err, broker.ErrNoTopic)
+	t, err := first(findTopics(s, condition, args...))
+	if err == nil {
+		err = lockStreams(s, t.Streams)
+	}
+	if err == nil {
+		_, err = s.exec(markingUntidy(`topic = (SELECT number FROM topics WHERE id = $1) AND end_offset > 0`), t.ID[:])
+	}
+	if err == nil {
+		_, err = s.exec(`DELETE FROM topics WHERE id = $1`, t.ID[:])
+	}
+	if err != nil {
+		return err
+	}
+	return noteChange(s, broker.Change{TopicID: t.ID, Topic: t.Name, Deleted: t.Streams})
 }
 
 func (c topics) ReserveProducerIDs(ctx context.Context, count int64) (first int64, err error) {

@@ -36,6 +36,16 @@ func loadTransaction(s *session, id string) (txn.Transaction, error) {
 	return t, err
 }
 
+// lockTransaction writes, so that no answer rests on an earlier commit that is on the primary alone.
+func lockTransaction(s *session, id string) (txn.Transaction, error) {
+	if s.postgres {
+		if locked, err := s.exec(`UPDATE transactions SET number = number WHERE id = $1`, []byte(id)); err != nil || locked == 0 {
+			return txn.Transaction{ID: id}, err
+		}
+	}
+	return loadTransaction(s, id)
+}
+
 func (c transactions) Load(ctx context.Context, id string) (t txn.Transaction, err error) {
 	err = c.db.snapshot(ctx, func(s *session) (err error) {
 		t, err = loadTransaction(s, id)
@@ -46,23 +56,20 @@ func (c transactions) Load(ctx context.Context, id string) (t txn.Transaction, e
 
 func (c transactions) Update(ctx context.Context, id string, step func(*txn.Transaction) error) (after txn.Transaction, err error) {
 	err = c.db.write(ctx, func(s *session) error {
-		before, err := loadTransaction(s, id)
+		before, err := lockTransaction(s, id)
 		if after = before; err == nil {
 			err = step(&after)
 		}
 		if err != nil || reflect.DeepEqual(before, after) {
 			return err
 		}
-		if err := saveTransaction(s, after); err != nil {
+		if err := saveTransaction(s, after, before.State == ""); err != nil {
 			return err
 		}
-		for _, stream := range after.Streams {
-			if before.Has(stream) {
-				continue
-			}
-			if _, err := s.exec(`INSERT INTO transaction_streams (id, stream) VALUES ($1, $2)`, []byte(id), int64(stream)); err != nil {
-				return err
-			}
+		err = execEach(s, slices.DeleteFunc(slices.Clone(after.Streams), before.Has), `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
+			func(stream engine.StreamID) []any { return []any{[]byte(id), int64(stream)} })
+		if err != nil {
+			return err
 		}
 		if before.Offsets && !after.Offsets {
 			return settlePending(s, id, after.State == txn.PrepareCommit || after.State == txn.CompleteCommit)
@@ -72,36 +79,34 @@ func (c transactions) Update(ctx context.Context, id string, step func(*txn.Tran
 	return after, err
 }
 
-func saveTransaction(s *session, t txn.Transaction) error {
+// saveTransaction had no row to lock for a new id, and so fails if another has come first.
+func saveTransaction(s *session, t txn.Transaction, isNew bool) error {
+	query := `
+		UPDATE transactions SET producer_id = $2, epoch = $3, previous_id = $4, previous_epoch = $5, marking_id = $6, marking_epoch = $7,
+			timeout_ms = $8, state = $9, number = $10, has_offsets = $11, began = $12, changed = $13, busy = $14, due = $15 WHERE id = $1`
+	if isNew {
+		query = `INSERT INTO transactions (` + transactionColumns + `, busy, due) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`
+	}
 	due, busy := t.Due()
-	_, err := s.exec(`
-		INSERT INTO transactions (`+transactionColumns+`, busy, due) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
-		ON CONFLICT (id) DO UPDATE SET producer_id = $2, epoch = $3, previous_id = $4, previous_epoch = $5, marking_id = $6,
-			marking_epoch = $7, timeout_ms = $8, state = $9, number = $10, has_offsets = $11, began = $12, changed = $13, busy = $14, due = $15`,
-		[]byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
+	_, err := s.exec(query, []byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
 		t.Timeout.Milliseconds(), string(t.State), t.Number, t.Offsets, t.Began, t.Changed, busy, due)
 	return err
 }
 
-func (c transactions) StrikeOff(ctx context.Context, id string, number int64, streams []engine.StreamID) error {
-	return c.db.write(ctx, func(s *session) error {
-		t, err := loadTransaction(s, id)
-		if err != nil || t.Number != number || !t.State.Decided() {
+func (c transactions) StrikeOff(ctx context.Context, id string, number int64, streams []engine.StreamID) (complete bool, err error) {
+	err = c.db.write(ctx, func(s *session) error {
+		t, err := lockTransaction(s, id)
+		if complete = t.Number != number || !t.State.Decided(); err != nil || complete {
 			return err
 		}
-		left := int64(len(t.Streams))
-		for chunk := range slices.Chunk(streams, listLength) {
-			struck, err := s.exec(`DELETE FROM transaction_streams WHERE stream IN (`+numberList+`) AND id = $65`, append(padded(chunk, streamNumber), []byte(id))...)
-			if left -= struck; err != nil {
-				return err
-			}
-		}
-		if left > 0 {
-			return nil
+		struck, err := s.execAll(overList(s, streams, `DELETE FROM transaction_streams WHERE id = $1 AND stream IN (...)`, []byte(id)))
+		if complete = int(struck) == len(t.Streams); err != nil || !complete {
+			return err
 		}
 		t.State = t.State.Completed()
-		return saveTransaction(s, t)
+		return saveTransaction(s, t, false)
 	})
+	return complete && err == nil, err
 }
 
 func (c transactions) Busy(ctx context.Context, after txn.Deadline, limit int) ([]txn.Deadline, error) {
@@ -114,13 +119,13 @@ func (c transactions) List(ctx context.Context, after string, limit int) ([]txn.
 }
 
 func (c transactions) OfProducer(ctx context.Context, producerID int64) ([]string, error) {
-	return list(ctx, c.db, scanText, `SELECT id FROM transactions WHERE busy = TRUE AND (producer_id = $1 OR marking_id = $1)`, producerID)
+	return list(ctx, c.db, scanValue[string], `SELECT id FROM transactions WHERE busy = TRUE AND (producer_id = $1 OR marking_id = $1)`, producerID)
 }
 
 func (c transactions) Expire(ctx context.Context, usedBy int64, limit int) (count int, _ error) {
 	const idle = `SELECT id FROM transactions WHERE busy = FALSE AND due <= $1 LIMIT $2`
 	// An idle node should not take the writer.
-	if found, err := list(ctx, c.db, scanText, idle, usedBy, 1); len(found) == 0 {
+	if found, err := list(ctx, c.db, scanValue[string], idle, usedBy, 1); len(found) == 0 {
 		return 0, err
 	}
 	err := c.db.write(ctx, func(s *session) error {

@@ -1,6 +1,7 @@
 package meta_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -9,9 +10,11 @@ import (
 	"github.com/pico/pico/engine"
 )
 
+const firstLog = 1
+
 func (c contract) tidy() {
 	for from := engine.StreamID(1); from != 0; {
-		from = sure(c.Tidy(c.Context(), from))
+		from = sure(c.Tidy(c.Context(), firstLog, from))
 	}
 }
 
@@ -23,7 +26,7 @@ func (c contract) longStream(extents int64) (log int64, id engine.StreamID, leas
 		cp.Objects[0].Settled = true
 		c.is(c.Commit(c.Context(), cp), nil)
 	}
-	return log, id, sure(c.Claim(c.Context(), log))[id.Shard()]
+	return log, id, sure(c.Claim(c.Context(), log, engine.AllShards()))[id.Shard()]
 }
 
 func (c contract) allExtents(id engine.StreamID) []engine.Extent {
@@ -37,7 +40,7 @@ func (c contract) rewrite(log int64, id engine.StreamID, old ...engine.Extent) (
 	return engine.Rewrite{Log: log, Objects: []engine.Object{o}, Swaps: []engine.Swap{{Stream: id, Old: old, New: x}}}, x
 }
 
-func (c contract) dead() int { return len(sure(c.DeadObjects(c.Context(), 1000))) }
+func (c contract) dead() int { return len(sure(c.DeadObjects(c.Context(), firstLog, 1000))) }
 
 func TestFoldedExtentsAreReadSwappedAndTrimmedLikeAnyOthers(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
@@ -58,7 +61,7 @@ func TestFoldedExtentsAreReadSwappedAndTrimmedLikeAnyOthers(t *testing.T) {
 		c.is(c.Trim(c.Context(), lease, id, 55), nil)
 		c.tidy()
 		equal(c, c.allExtents(id), want[5:])
-		spoiled := sure(c.Spoiled(c.Context(), engine.SpoiledQuery{By: engine.Never, Limit: 9}))
+		spoiled := sure(c.Spoiled(c.Context(), engine.SpoiledQuery{Log: firstLog, By: engine.Never, Limit: 9}))
 		equal(c, len(spoiled), 1)
 		equal(c, spoiled[0].Object, want[5].Object)
 
@@ -80,7 +83,7 @@ func TestASwapComparesTheExactExtentsThatItRead(t *testing.T) {
 		}
 		equal(c, sure(c.Swap(c.Context(), late)), 0)
 		equal(c, c.allExtents(id), []engine.Extent{old[0], x, old[2]})
-		equal(c, sure(c.DeadObjects(c.Context(), 9)), []string{old[1].Object.Key, late.Objects[0].Key})
+		equal(c, sure(c.DeadObjects(c.Context(), firstLog, 9)), []string{old[1].Object.Key, late.Objects[0].Key})
 
 		fenced, _ := c.rewrite(log, id, old[2])
 		sure(c.Fence(c.Context(), log))
@@ -93,7 +96,7 @@ func TestATendingLeavesAStreamDueIfACheckpointCameBetween(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		log, id, _ := c.longStream(1)
 		due := func() []engine.Chore {
-			return sure(c.Chores(c.Context(), engine.ChoreQuery{By: engine.Never, AfterDue: -1, Limit: 9}))
+			return sure(c.Chores(c.Context(), engine.ChoreQuery{Log: firstLog, By: engine.Never, AfterDue: -1, Limit: 9}))
 		}
 		c.is(c.SetPolicy(c.Context(), id, engine.Policy{RetentionBytes: new(int64(1))}), nil)
 		stale := due()[0]
@@ -104,5 +107,52 @@ func TestATendingLeavesAStreamDueIfACheckpointCameBetween(t *testing.T) {
 		equal(c, []int64{fresh.Start, fresh.Bytes}, []int64{10, 90})
 		c.is(c.Tend(c.Context(), log, []engine.Tending{{Of: fresh, Due: engine.Never}}), nil)
 		equal(c, due(), nil)
+	})
+}
+
+func TestSwapsMayShareAFoldedRow(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		log, id, _ := c.longStream(300)
+		want := c.allExtents(id)
+		c.tidy()
+		r, first := c.rewrite(log, id, want[3:5]...)
+		other, second := c.rewrite(log, id, want[9:12]...)
+		r.Objects, r.Swaps = append(r.Objects, other.Objects...), append(r.Swaps, other.Swaps...)
+		equal(c, sure(c.Swap(c.Context(), r)), 2)
+		want = slices.Concat(want[:3], []engine.Extent{first}, want[5:9], []engine.Extent{second}, want[12:])
+		equal(c, c.allExtents(id), want)
+		ranges := []engine.Range{{Stream: id, From: 15, Until: 41}, {Stream: id, From: 45, Until: 50}, {Stream: id, From: 2990, Until: 9999}}
+		equal(c, sure(c.ExtentsIn(c.Context(), ranges))[id], slices.Concat(want[1:4], want[len(want)-1:]))
+	})
+}
+
+func TestUpkeepGoesWithTheShard(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		ctx := c.Context()
+		old, id, lease := c.longStream(3)
+		policy, extents, next := engine.Policy{Compaction: &engine.Compaction{}}, c.allExtents(id), c.openLog("b")
+		c.is(errors.Join(c.SetPolicy(ctx, id, policy), c.Trim(ctx, lease, id, 10)), nil)
+		due := func(log int64) []engine.Chore {
+			return sure(c.Chores(ctx, engine.ChoreQuery{Log: log, Compacted: true, By: engine.Never, AfterDue: -1, Limit: 9}))
+		}
+		chore := due(old)[0]
+		equal(c, due(next), nil)
+
+		equal(c, sure(c.Claim(ctx, next, []int{id.Shard()})), nil)
+		c.is(errors.Join(c.Free(ctx, next, []int{id.Shard()}), c.Trim(ctx, lease, id, 10)), nil) // it was not its to free
+		c.is(c.Free(ctx, old, []int{id.Shard()}), nil)
+		equal(c, sure(c.Claim(ctx, next, []int{id.Shard()})), []engine.Lease{{Shard: id.Shard(), Epoch: lease.Epoch + 1}})
+
+		compaction, _ := c.rewrite(old, id, extents[2])
+		compaction.Under = &policy
+		equal(c, sure(c.Swap(ctx, compaction)), 0)
+		c.is(c.Tend(ctx, old, []engine.Tending{{Of: chore, Start: 20, Due: engine.Never}}), nil)
+		c.is(c.Trim(ctx, lease, id, 20), engine.ErrFenced)
+		c.tidy()
+		equal(c, c.allExtents(id), extents)
+		equal(c, due(old), nil)
+		equal(c, due(next), []engine.Chore{chore})
+		sure(c.Tidy(ctx, next, 1))
+		equal(c, sure(c.DeadObjects(ctx, next, 9)), []string{extents[0].Object.Key})
 	})
 }

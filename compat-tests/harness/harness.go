@@ -2,10 +2,11 @@
 // it is tested with, on loopback and in temporary folders. Whatever it starts
 // for a test ends with that test.
 //
-// A package that uses it calls [Main] from its TestMain. Two variables change
+// A package that uses it calls [Main] from its TestMain. Three variables change
 // what it does:
 //
 //	PICO_REQUIRE_PROGRAMS=1  a missing program fails the test instead of skipping it
+//	PICO_TEST_POSTGRES=1     give each node a Postgres, in place of SQLite
 //	PICO_BINARY=PATH         run that binary instead of building one
 package harness
 

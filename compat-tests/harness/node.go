@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -15,7 +16,7 @@ import (
 func Pico(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(Binary(t), args...)
-	cmd.Env = append(environmentWithout("PICO_", "AWS_"),
+	cmd.Env = append(environmentWithout("PICO_", "AWS_", "PG"),
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull)
 	return cmd
 }
@@ -27,6 +28,7 @@ type Node struct {
 
 	Store              Store
 	Database           string // the SQLite file
+	MetaURL            string // if not that file's
 	Kafka, HTTP, Admin string // host:port
 	Flags              []string
 
@@ -35,6 +37,15 @@ type Node struct {
 
 // NewNode describes a node with a new database and free ports.
 func NewNode(t testing.TB, store Store, flags ...string) *Node {
+	t.Helper()
+	n := newNode(t, store, flags)
+	if os.Getenv("PICO_TEST_POSTGRES") == "1" {
+		n.MetaURL = StartPostgres(t).URL("pico")
+	}
+	return n
+}
+
+func newNode(t testing.TB, store Store, flags []string) *Node {
 	t.Helper()
 	return &Node{
 		Store:    store,
@@ -55,14 +66,18 @@ func StartNode(t testing.TB, store Store, flags ...string) *Node {
 	return n
 }
 
+// Command returns one of Pico's that works on the node's database and storage.
+func (n *Node) Command(name string, args ...string) *exec.Cmd {
+	n.t.Helper()
+	cmd := Pico(n.t, append([]string{name, "--meta-url", cmp.Or(n.MetaURL, "sqlite:"+n.Database), "--storage", n.Store.URL}, args...)...)
+	cmd.Env = append(cmd.Env, n.Store.Env...)
+	return cmd
+}
+
 // Launch starts the node's process, and does not wait for it to serve.
 func (n *Node) Launch() {
 	n.t.Helper()
-	cmd := Pico(n.t, append([]string{
-		"serve", "--meta-url", "sqlite:" + n.Database, "--storage", n.Store.URL,
-		"--kafka-listen", n.Kafka, "--listen", n.HTTP, "--admin-listen", n.Admin,
-	}, n.Flags...)...)
-	cmd.Env = append(cmd.Env, n.Store.Env...)
+	cmd := n.Command("serve", append([]string{"--kafka-listen", n.Kafka, "--listen", n.HTTP, "--admin-listen", n.Admin}, n.Flags...)...)
 	if n.Process == nil {
 		n.t.Cleanup(func() { n.finish() })
 	} else if n.Running() {
@@ -75,6 +90,12 @@ func (n *Node) Launch() {
 func (n *Node) Start() {
 	n.t.Helper()
 	n.Launch()
+	n.AwaitReady()
+}
+
+// AwaitReady waits until the latest process serves.
+func (n *Node) AwaitReady() {
+	n.t.Helper()
 	n.Await(func() error {
 		if !n.Ready() {
 			return errors.New("the node is not ready")

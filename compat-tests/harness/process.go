@@ -20,6 +20,7 @@ type Process struct {
 	cmd            *exec.Cmd
 	stdout, stderr transcript
 	exited         chan struct{}
+	frozen         bool
 }
 
 // Start starts cmd and collects its output. The process is killed when the test
@@ -137,6 +138,13 @@ func (p *Process) Terminate() int {
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill() // it may have exited already
 	<-p.exited
+}
+
+// Freeze stops the process where it is, or lets it go on.
+func (p *Process) Freeze(frozen bool) {
+	p.t.Helper()
+	freeze(p.t, p.cmd.Process, frozen)
+	p.frozen = frozen
 }
 
 // Usage is what a process has consumed since it started.

@@ -21,3 +21,7 @@ func writtenBytes(t testing.TB, _ *os.ProcessState) int64 {
 	t.Skip("needs Linux to count a process's writes")
 	return 0
 }
+
+func avoidRoot(*exec.Cmd) {}
+
+func freeze(t testing.TB, _ *os.Process, _ bool) { t.Skip("needs Linux, to freeze a process") }

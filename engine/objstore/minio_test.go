@@ -54,7 +54,7 @@ func TestMinIO(t *testing.T) {
 	address := startMinIO(t)
 	query := "?endpoint=http://" + address
 	t.Run("contract", func(t *testing.T) {
-		storetest.Contract(t, func(t *testing.T) engine.Store { return open(t, "s3://bucket/"+rand.Text()+query) })
+		storetest.Contract(t, func(t *testing.T) engine.Store { return unhedged(open(t, "s3://bucket/"+rand.Text()+query)) })
 	})
 	t.Run("refusals", func(t *testing.T) {
 		wantRefusal(t, "s3://other"+query, "does not exist")

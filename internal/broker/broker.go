@@ -4,6 +4,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
@@ -72,6 +74,8 @@ type Catalog interface {
 	// AlterConfigs stores what alter makes of a scope's configs, or returns its error. The
 	// same transaction gives every stream the [Policy] that follows from the cluster's.
 	AlterConfigs(ctx context.Context, scope Scope, alter func(config.Values) (config.Values, error)) error
+	// Changes lists up to limit of those after a number, in order. Old ones are forgotten.
+	Changes(ctx context.Context, after int64, limit int) ([]Change, error)
 	// ReserveProducerIDs returns the first of count ids that nobody else will get.
 	ReserveProducerIDs(ctx context.Context, count int64) (int64, error)
 }
@@ -80,7 +84,7 @@ type Catalog interface {
 type Config struct {
 	Engine  *engine.Engine
 	Catalog Catalog
-	NodeID  int32
+	Cluster *cluster.Member
 	// AutoCreateTopics lets a Kafka client create a topic by asking for it.
 	AutoCreateTopics bool
 	// DefaultPartitions is for a topic made through Kafka that names no number.
@@ -120,7 +124,10 @@ func New(ctx context.Context, c Config) (*Broker, error) {
 }
 
 // NodeID is this node's id: Kafka's broker id.
-func (b *Broker) NodeID() int32 { return b.config.NodeID }
+func (b *Broker) NodeID() int32 { return b.config.Cluster.ID() }
+
+// Cluster knows the other nodes, and which serves what.
+func (b *Broker) Cluster() *cluster.Member { return b.config.Cluster }
 
 // ClusterID is the id that the catalog and the store share.
 func (b *Broker) ClusterID() string { return b.config.Engine.ClusterID() }
@@ -143,7 +150,7 @@ func (b *Broker) TopicOfStream(ctx context.Context, _ Principal, stream engine.S
 }
 
 // Ready returns nil while appends are being served, and otherwise why not.
-func (b *Broker) Ready() error { return b.config.Engine.Ready() }
+func (b *Broker) Ready() error { return cmp.Or(b.config.Engine.Ready(), b.config.Cluster.Ready()) }
 
 // catalogError keeps the catalog's answers, and turns its failures into a
 // reason to try again.

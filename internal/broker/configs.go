@@ -85,7 +85,9 @@ func (b *Broker) AlterConfigs(ctx context.Context, _ Principal, scope Scope, dry
 	if scope == Cluster() {
 		err = cmp.Or(err, b.loadDefaults(ctx))
 	}
-	b.changes.Add(1)
+	if b.changes.Add(1); err == nil {
+		b.Cluster().Spread(ctx)
+	}
 	return cmp.Or(refusal, catalogError(err))
 }
 

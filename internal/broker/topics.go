@@ -140,8 +140,10 @@ func (b *Broker) AlterTopic(ctx context.Context, _ Principal, t *Topic, dryRun b
 	if dryRun {
 		return t, checked(new(t.Spec))
 	}
-	defer b.forget(t)
 	altered, err := b.config.Catalog.AlterTopic(context.WithoutCancel(ctx), t.ID, checked)
+	if b.forget(t); err == nil {
+		b.Cluster().Spread(ctx)
+	}
 	return altered, cmp.Or(refusal, catalogError(err))
 }
 
@@ -165,16 +167,12 @@ func (b *Broker) forget(t *Topic) {
 	b.changes.Add(1)
 }
 
-// Changes rises after a topic is created, altered or deleted, or any configs are.
-// What is looked up after
-// a call stays true for as long as it returns the same.
-func (b *Broker) Changes() int64 { return b.changes.Load() }
-
-// DeleteTopic deletes a topic. Its name is free at once.
+// DeleteTopic deletes a topic. Its name is free at once, on every node.
 func (b *Broker) DeleteTopic(ctx context.Context, _ Principal, t *Topic) error {
 	if t.Internal() {
 		return ErrInternalTopic
 	}
+	defer b.Cluster().Spread(ctx)
 	return b.remove(ctx, t, func(ctx context.Context) error { return b.config.Catalog.DeleteTopic(ctx, t.ID) })
 }
 

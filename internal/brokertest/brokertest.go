@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/meta"
 )
 
@@ -74,8 +75,12 @@ func start(t testing.TB, db *meta.DB, o Options) *Node {
 	// The test may have left the store broken, so the end asks nothing of it.
 	t.Cleanup(n.Halt)
 
+	alone, err := cluster.Join(context.Background(), e, cluster.Config{Self: cluster.Node{ID: engineConfig.NodeID, Slots: 1}})
+	if err != nil {
+		t.Fatalf("join the cluster: %v", err)
+	}
 	brokerConfig := broker.Config{
-		Engine: e, Catalog: db.Topics(), NodeID: engineConfig.NodeID, AutoCreateTopics: true, DefaultPartitions: 1,
+		Engine: e, Catalog: db.Topics(), Cluster: alone, AutoCreateTopics: true, DefaultPartitions: 1,
 	}
 	if o.Broker != nil {
 		o.Broker(&brokerConfig)

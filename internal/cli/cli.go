@@ -41,6 +41,8 @@ type commands struct {
 	Close  closeCommand  `cmd:"" help:"Make a stream take no more records."`
 	Delete deleteCommand `cmd:"" help:"Delete a stream."`
 
+	Admin   adminCommand   `cmd:"" help:"Look at the cluster, and move shards."`
+	Restore restoreCommand `cmd:"" help:"Bring a database from a backup up to date with the storage."`
 	Fsck    fsckCommand    `cmd:"" help:"Check the database against the storage, and every checksum."`
 	Inspect inspectCommand `cmd:"" help:"Print what a stored file holds."`
 

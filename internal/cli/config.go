@@ -39,6 +39,9 @@ func (c *configSet) Run(g *globals) (err error) {
 			return err
 		}
 	}
+	if _, err := given.adminConfig(); err != nil {
+		return err
+	}
 	if _, err := given.clientConfig(); err != nil {
 		return err
 	}
@@ -57,19 +60,20 @@ func (c *configSet) Run(g *globals) (err error) {
 
 // shownProfile is a profile with its defaults, and without its secret.
 type shownProfile struct {
-	Name     string   `json:"name"`
-	InUse    bool     `json:"in_use"`
-	Endpoint string   `json:"endpoint"`
-	Protocol protocol `json:"protocol"`
-	HTTP2    bool     `json:"http2"`
-	HasToken bool     `json:"has_token"`
-	TLSCA    string   `json:"tls_ca,omitempty"`
+	Name          string   `json:"name"`
+	InUse         bool     `json:"in_use"`
+	Endpoint      string   `json:"endpoint"`
+	AdminEndpoint string   `json:"admin_endpoint,omitempty"`
+	Protocol      protocol `json:"protocol"`
+	HTTP2         bool     `json:"http2"`
+	HasToken      bool     `json:"has_token"`
+	TLSCA         string   `json:"tls_ca,omitempty"`
 }
 
 func (p profiles) show(name string) shownProfile {
 	c := p.Profiles[name]
 	return shownProfile{
-		Name: name, InUse: name == p.Current, Endpoint: cmp.Or(c.Endpoint, defaultEndpoint), Protocol: cmp.Or(c.Protocol, "pico"),
+		Name: name, InUse: name == p.Current, Endpoint: cmp.Or(c.Endpoint, defaultEndpoint), AdminEndpoint: c.AdminEndpoint, Protocol: cmp.Or(c.Protocol, "pico"),
 		HTTP2: c.HTTP2 != nil && *c.HTTP2, HasToken: c.Token != "", TLSCA: c.TLSCA,
 	}
 }
@@ -95,10 +99,10 @@ func (c *configGet) Run(process Process, g *globals) error {
 	if c.JSON {
 		return printJSON(process, p)
 	}
-	return printTable(process, [][]string{
-		{"name", p.Name}, {"endpoint", p.Endpoint}, {"protocol", string(p.Protocol)},
+	return printTable(process, slices.DeleteFunc([][]string{
+		{"name", p.Name}, {"endpoint", p.Endpoint}, {"admin_endpoint", p.AdminEndpoint}, {"protocol", string(p.Protocol)},
 		{"http2", shown(&p.HTTP2)}, {"has_token", shown(&p.HasToken)}, {"tls_ca", cmp.Or(p.TLSCA, "-")},
-	})
+	}, func(row []string) bool { return row[1] == "" }))
 }
 
 type configList struct{ jsonFlag }

@@ -12,15 +12,19 @@ import (
 	"github.com/pico/pico/internal/client"
 )
 
-const defaultEndpoint = "http://127.0.0.1:4437"
+const (
+	defaultEndpoint      = "http://127.0.0.1:4437"
+	defaultAdminEndpoint = "http://127.0.0.1:9090"
+)
 
 // connection is how to reach a node: as flags, and as a profile keeps them.
 type connection struct {
-	Endpoint string   `json:"endpoint,omitempty" group:"Connection" placeholder:"URL" help:"The node's HTTP API. Default: http://127.0.0.1:4437."`
-	Protocol protocol `json:"protocol,omitempty" group:"Connection" placeholder:"pico|ds" help:"What it speaks: Pico's own protocol, the default, or Durable Streams."`
-	HTTP2    *bool    `json:"http2,omitempty" group:"Connection" name:"http2" help:"Use HTTP/2 even without TLS."`
-	Token    string   `json:"token,omitempty" group:"Connection" placeholder:"TOKEN" help:"Send this as a bearer token."`
-	TLSCA    string   `json:"tls_ca,omitempty" group:"Connection" name:"tls-ca" placeholder:"FILE" help:"Trust the PEM certificates in this file, not the system's."`
+	Endpoint      string   `json:"endpoint,omitempty" group:"Connection" placeholder:"URL" help:"The node's HTTP API. Default: http://127.0.0.1:4437."`
+	AdminEndpoint string   `json:"admin_endpoint,omitempty" group:"Connection" placeholder:"URL" help:"The node's admin API. Default: http://127.0.0.1:9090."`
+	Protocol      protocol `json:"protocol,omitempty" group:"Connection" placeholder:"pico|ds" help:"What it speaks: Pico's own protocol, the default, or Durable Streams."`
+	HTTP2         *bool    `json:"http2,omitempty" group:"Connection" name:"http2" help:"Use HTTP/2 even without TLS."`
+	Token         string   `json:"token,omitempty" group:"Connection" placeholder:"TOKEN" help:"Send this as a bearer token."`
+	TLSCA         string   `json:"tls_ca,omitempty" group:"Connection" name:"tls-ca" placeholder:"FILE" help:"Trust the PEM certificates in this file, not the system's."`
 }
 
 type globals struct {
@@ -31,37 +35,62 @@ type globals struct {
 // over fills in what c lacks.
 func (c connection) over(saved connection) connection {
 	return connection{
-		Endpoint: cmp.Or(c.Endpoint, saved.Endpoint), Protocol: cmp.Or(c.Protocol, saved.Protocol),
+		Endpoint: cmp.Or(c.Endpoint, saved.Endpoint), AdminEndpoint: cmp.Or(c.AdminEndpoint, saved.AdminEndpoint), Protocol: cmp.Or(c.Protocol, saved.Protocol),
 		HTTP2: cmp.Or(c.HTTP2, saved.HTTP2), Token: cmp.Or(c.Token, saved.Token), TLSCA: cmp.Or(c.TLSCA, saved.TLSCA),
 	}
 }
 
 func (g *globals) clientConfig() (client.Config, error) {
-	file, err := loadProfiles()
+	c, err := g.withProfile(func(c connection) string { return c.Endpoint })
 	if err != nil {
 		return client.Config{}, err
+	}
+	return c.clientConfig()
+}
+
+func (g *globals) adminConfig() (client.Config, error) {
+	c, err := g.withProfile(func(c connection) string { return c.AdminEndpoint })
+	if err != nil {
+		return client.Config{}, err
+	}
+	return c.adminConfig()
+}
+
+// withProfile is for a command that goes to one of the endpoints.
+func (g *globals) withProfile(endpoint func(connection) string) (connection, error) {
+	file, err := loadProfiles()
+	if err != nil {
+		return connection{}, err
 	}
 	var saved connection
 	if name := cmp.Or(g.Profile, file.Current); name != "" {
 		if saved, err = file.find(name); err != nil {
-			return client.Config{}, err
+			return connection{}, err
 		}
 	}
 	// The profile in use is of one node, whose token must not go to another.
-	if g.Profile == "" && g.Endpoint != "" && g.Endpoint != saved.Endpoint {
+	if g.Profile == "" && endpoint(g.connection) != "" && endpoint(g.connection) != endpoint(saved) {
 		saved = connection{}
 	}
-	return g.over(saved).clientConfig()
+	return g.over(saved), nil
 }
 
 func (c connection) clientConfig() (client.Config, error) {
-	typed := cmp.Or(strings.TrimSpace(c.Endpoint), defaultEndpoint)
+	return c.configFor("--endpoint", c.Endpoint, defaultEndpoint)
+}
+
+func (c connection) adminConfig() (client.Config, error) {
+	return c.configFor("--admin-endpoint", c.AdminEndpoint, defaultAdminEndpoint)
+}
+
+func (c connection) configFor(flag, typed, byDefault string) (client.Config, error) {
+	typed = cmp.Or(strings.TrimSpace(typed), byDefault)
 	if !strings.Contains(typed, "://") {
 		typed = "http://" + typed
 	}
 	endpoint, err := url.Parse(typed)
 	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil || endpoint.RawQuery != "" {
-		return client.Config{}, usage("--endpoint must be a URL such as %s, with no user or query", defaultEndpoint)
+		return client.Config{}, usage("%s must be a URL such as %s, with no user or query", flag, byDefault)
 	}
 	config := client.Config{
 		Endpoint: *endpoint, Durable: c.Protocol == durableStreams, HTTP2: c.HTTP2 != nil && *c.HTTP2, Token: strings.TrimSpace(c.Token),

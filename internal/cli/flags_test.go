@@ -72,6 +72,8 @@ func TestVariablesAndFlags(t *testing.T) {
 		"max-request-size": "1000", "wal-cache-size": "256MiB", "block-cache-size": "1.5 gib",
 		"cors-origin": "HTTPS://A.example:443/,http://localhost:3000", "long-poll-timeout-sec": "8", "sse-max-duration-sec": "9",
 		"upkeep-interval": "1s", "purge-after": "1h", "delete-grace": "1ms", "offsets-retention": "1m", "key-map-size": "1MiB",
+		"cluster-id": "eu-1", "slots": "4", "http-address": "HTTPS://Pico.example/", "routing": "Redirect", "heartbeat-interval-sec": "2", "node-timeout-sec": "6",
+		"kafka-internal-listen": ":5", "kafka-internal-advertise": "pico:5",
 		"transaction-max-timeout": "15m", "transactional-id-retention": "2h",
 	}
 	want := serveCommand{
@@ -82,6 +84,8 @@ func TestVariablesAndFlags(t *testing.T) {
 		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
 		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,
 		UpkeepInterval: time.Second, PurgeAfter: time.Hour, DeleteGrace: time.Millisecond, OffsetsRetention: time.Minute, KeyMapSize: 1 << 20,
+		ClusterID: "eu-1", Slots: 4, HTTPAddress: baseURL{"https", "pico.example"}, Routing: redirect, HeartbeatIntervalSec: 2, NodeTimeoutSec: 6,
+		KafkaInternalListen: ":5", KafkaInternalAdvertise: "pico:5",
 		TransactionMaxTimeout: 15 * time.Minute, TransactionalIDRetention: 2 * time.Hour,
 	}
 	setAll := func(value func(name string) string) {
@@ -110,6 +114,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	defaults := serveCommand{
 		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
 		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour, KeyMapSize: 32 << 20,
+		Slots: 1, Routing: "proxy", HeartbeatIntervalSec: 1, NodeTimeoutSec: 5,
 		TransactionMaxTimeout: time.Hour, TransactionalIDRetention: 168 * time.Hour,
 		ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
 		MaxRequestSize: 32 << 20, WALCacheSize: engine.DefaultLogCacheBytes, BlockCacheSize: engine.DefaultBlockCacheBytes,
@@ -130,6 +135,8 @@ func TestBadValues(t *testing.T) {
 		"--max-request-size=1GiB", "--max-request-size=0", "--wal-cache-size=256", "--wal-cache-size=1,5GiB",
 		"--block-cache-size=-1", "--block-cache-size=lots", "--auto-create-topics=maybe", "--auth=required",
 		"--cors-origin=example.com", "--cors-origin=https://*.example.com", "--protocol=kafka", "--tls-key=k.pem", "--long-poll-timeout-sec=0",
+		"--slots=-1", "--cluster-id=a/b", "--routing=both", "--node-timeout-sec=2", "--kafka-internal-advertise=pico:1",
+		"--http-address=0.0.0.0:4437", "--http-address=ftp://pico", "--http-address=http://pico/path", "--http-address=me@pico",
 		"--upkeep-interval=0s", "--upkeep-interval=5", "--delete-grace=-1s", "--purge-after=0s", "--default-retention=7d",
 	} {
 		name, _, _ := strings.Cut(flag, "=")

@@ -83,14 +83,21 @@ func (c *fsckCommand) Run(ctx context.Context, process Process) error {
 func (c *fsckCommand) print(process Process, f server.Fault) error {
 	shown, place := shownFault{Error: oneLine(f.Err), Object: f.Object, Stream: f.Stream, Topic: f.Topic}, ""
 	if f.Stream != 0 {
-		shown.StartSeq, shown.NextSeq, place = &f.Start, &f.End, fmt.Sprint("stream ", f.Stream)
-		if f.Topic != "" {
-			shown.Partition, place = &f.Partition, fmt.Sprintf("topic %q, partition %d", f.Topic, f.Partition)
-		}
-		place += fmt.Sprintf(", offsets %d to %d: ", f.Start, f.End-1)
+		shown.StartSeq, shown.NextSeq, place = &f.Start, &f.End, nameOffsets(f.Stream, f.Topic, f.Partition, f.Start, f.End)+": "
+	}
+	if f.Topic != "" {
+		shown.Partition = &f.Partition
 	}
 	if c.JSON {
 		return printJSON(process, shown)
 	}
 	return printText(process, place+shown.Error+"\n")
+}
+
+func nameOffsets(stream engine.StreamID, topic string, partition int, start, end int64) string {
+	place := fmt.Sprint("stream ", stream)
+	if topic != "" {
+		place = fmt.Sprintf("topic %q, partition %d", topic, partition)
+	}
+	return fmt.Sprintf("%s, offsets %d to %d", place, start, end-1)
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -20,17 +22,21 @@ const (
 	workingBytes = 136 << 20
 )
 
-type serveCommand struct {
-	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH or sqlite::memory:. Default: sqlite:./data/meta.db, or memory if --storage is."`
-	Storage string `group:"Data" placeholder:"URL" help:"Where records are kept: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or memory if --meta-url is."`
-	WAL     string `group:"Data" placeholder:"URL" help:"Another store for the write-ahead log. Default: the same as --storage."`
+var clusterID = regexp.MustCompile(`^(\w[\w-]{0,63})?$`)
 
-	Listen              address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
-	KafkaListen         address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
-	AdminListen         address `group:"Network" default:"127.0.0.1:9090" help:"Address of /health and /ready."`
-	NoAdmin             bool    `group:"Network" default:"false" help:"Do not listen on the admin address."`
-	KafkaAdvertise      address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
-	InsecureAllowRemote bool    `group:"Network" default:"false" help:"Allow addresses beyond loopback. Whoever reaches them can read, write and delete everything."`
+type serveCommand struct {
+	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or memory if --storage is."`
+	Storage string `group:"Data" placeholder:"URL" help:"Where records are kept: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or memory if --meta-url is."`
+	WAL     string `group:"Data" placeholder:"URL" help:"Another store for the write-ahead log, which may also be postgres://.... Default: the same as --storage."`
+
+	Listen                 address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
+	KafkaListen            address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
+	AdminListen            address `group:"Network" default:"127.0.0.1:9090" help:"Address of /health, /ready and the admin API."`
+	NoAdmin                bool    `group:"Network" default:"false" help:"Do not listen on the admin address."`
+	KafkaAdvertise         address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
+	KafkaInternalListen    address `group:"Network" placeholder:"HOST:PORT" help:"Another address for Kafka clients, on a network where the nodes have other names."`
+	KafkaInternalAdvertise address `group:"Network" placeholder:"HOST:PORT" help:"What those clients are told to connect to."`
+	InsecureAllowRemote    bool    `group:"Network" default:"false" help:"Allow addresses beyond loopback. Whoever reaches them can read, write and delete everything."`
 
 	DSListen           address  `group:"HTTP" name:"ds-listen" placeholder:"HOST:PORT" help:"Another address, which speaks Durable Streams."`
 	CORSOrigin         []origin `group:"HTTP" placeholder:"ORIGIN" help:"Let the web pages of an origin, such as https://example.com, use the API. * is all."`
@@ -39,7 +45,14 @@ type serveCommand struct {
 	LongPollTimeoutSec int      `group:"HTTP" default:"25" help:"Seconds that a long poll waits for a record."`
 	SSEMaxDurationSec  int      `group:"HTTP" default:"55" help:"Seconds after which a stream of events ends, for its reader to resume."`
 
-	NodeID                     int32         `group:"Kafka" default:"1" help:"This node's id, which is Kafka's broker id."`
+	NodeID               int32   `group:"Cluster" default:"1" help:"This node's id, which is Kafka's broker id. Each node needs its own."`
+	ClusterID            string  `group:"Cluster" placeholder:"ID" help:"The id that a new database gets, and that any other must have. Default: a random one."`
+	Slots                int     `group:"Cluster" default:"1" help:"This node's weight: it gets shards in proportion."`
+	HTTPAddress          baseURL `group:"Cluster" placeholder:"URL" help:"Where other nodes, and clients that they redirect, find the HTTP API. Default: the bound address."`
+	Routing              routing `group:"Cluster" default:"proxy" help:"What to do with an HTTP request for another node's partition: proxy, or redirect with 307."`
+	HeartbeatIntervalSec int     `group:"Cluster" default:"1" help:"Seconds between this node's heartbeats."`
+	NodeTimeoutSec       int     `group:"Cluster" default:"5" help:"Seconds of silence after which a node is taken over."`
+
 	AutoCreateTopics           bool          `group:"Kafka" default:"true" negatable:"" help:"Create a topic when a Kafka client asks for it. On by default."`
 	DefaultPartitions          int           `group:"Kafka" default:"1" help:"Partitions of a topic made through Kafka that names no number."`
 	GroupInitialRebalanceDelay time.Duration `group:"Kafka" default:"0s" help:"How long a new consumer group waits for more members. Kafka's default is 3s."`
@@ -75,6 +88,14 @@ func (c *serveCommand) Validate() error {
 		{c.KafkaListen != "", "--kafka-listen needs HOST:PORT"},
 		{c.AdminListen != "" || c.NoAdmin, "--admin-listen needs HOST:PORT; to do without it, use --no-admin"},
 		{c.KafkaAdvertise == "" || c.KafkaAdvertise.reachable(), "--kafka-advertise needs a host and a port that clients can connect to"},
+		{
+			c.KafkaInternalAdvertise == "" || c.KafkaInternalAdvertise.reachable() && c.KafkaInternalListen != "",
+			"--kafka-internal-advertise needs a host and a port that clients can connect to, and --kafka-internal-listen",
+		},
+		{clusterID.MatchString(c.ClusterID), "--cluster-id may have up to 64 letters, digits, - and _"},
+		{c.Slots >= 0 && c.Slots <= server.MaxSlots, fmt.Sprintf("--slots must be from 0 to %d", server.MaxSlots)},
+		{c.HeartbeatIntervalSec >= 1 && c.HeartbeatIntervalSec <= day, fmt.Sprintf("--heartbeat-interval-sec must be from 1 to %d", day)},
+		{c.NodeTimeoutSec >= 3*c.HeartbeatIntervalSec && c.NodeTimeoutSec <= 3*day, "--node-timeout-sec must be at least three times --heartbeat-interval-sec, and at most three days"},
 		{(c.TLSCertificate == "") == (c.TLSKey == ""), "--tls-certificate and --tls-key go together"},
 		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= day, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", day)},
 		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
@@ -150,6 +171,15 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 		ShutdownTimeout:       time.Duration(c.ShutdownTimeoutSec) * time.Second,
 		Logger:                slog.New(slog.NewTextHandler(process.Stderr, nil)),
 
+		InternalKafkaListen:    string(c.KafkaInternalListen),
+		InternalKafkaAdvertise: string(c.KafkaInternalAdvertise),
+		ClusterID:              c.ClusterID,
+		HTTPAddress:            url.URL{Scheme: c.HTTPAddress.Scheme, Host: c.HTTPAddress.Host},
+		Slots:                  c.Slots,
+		Redirect:               c.Routing == redirect,
+		HeartbeatInterval:      time.Duration(c.HeartbeatIntervalSec) * time.Second,
+		NodeTimeout:            time.Duration(c.NodeTimeoutSec) * time.Second,
+
 		TransactionMaxTimeout:    c.TransactionMaxTimeout,
 		TransactionalIDRetention: c.TransactionalIDRetention,
 
@@ -170,6 +200,7 @@ func announce(w io.Writer, places server.Places) {
 	text.WriteString("Pico is ready.\n")
 	for _, line := range []struct{ label, place string }{
 		{"kafka", places.Kafka},
+		{"internal", places.InternalKafka},
 		{"http", places.HTTP},
 		{"ds", places.Durable},
 		{"admin", places.Admin},

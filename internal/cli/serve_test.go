@@ -91,7 +91,7 @@ func TestRefusalsThatTouchNoData(t *testing.T) {
 		wantRefusal(t, ExitFailure, []string{"--storage", url, "--wal=file://./log"}, "pico: --storage")
 		wantRefusal(t, ExitFailure, []string{"--wal", url}, "pico: --wal")
 	}
-	for _, url := range []string{"meta.db", "postgres://localhost/pico", "sqlite:", "sqlite://"} {
+	for _, url := range []string{"meta.db", "mysql://localhost/pico", "sqlite:", "sqlite://"} {
 		wantRefusal(t, ExitFailure, []string{"--meta-url", url}, "pico: --meta-url", "sqlite:PATH")
 	}
 	wantRefusal(t, ExitFailure, []string{"--meta-url=sqlite:" + t.TempDir()}, "pico: --meta-url", "is a directory")

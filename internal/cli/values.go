@@ -62,6 +62,35 @@ func (o *origin) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// baseURL is a host, perhaps with a port, and with a scheme if one was typed.
+type baseURL struct{ Scheme, Host string }
+
+func (b *baseURL) UnmarshalText(text []byte) error {
+	typed := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(string(text)), "/"))
+	scheme, host, found := strings.Cut(typed, "://")
+	if !found {
+		scheme, host = "", typed
+	}
+	parsed, err := url.Parse("http://" + host)
+	if err != nil || parsed.Host != host || found && (host == "" || scheme != "http" && scheme != "https") || net.ParseIP(parsed.Hostname()).IsUnspecified() {
+		return fmt.Errorf("%q is not an address that others can connect to: write a URL with no path, such as http://10.0.0.1:4437", text)
+	}
+	*b = baseURL{scheme, host}
+	return nil
+}
+
+// routing is what a node does with an HTTP request that is another's to answer.
+type routing string
+
+const redirect routing = "redirect"
+
+func (r *routing) UnmarshalText(text []byte) error {
+	if *r = routing(strings.ToLower(strings.TrimSpace(string(text)))); *r != "proxy" && *r != redirect {
+		return fmt.Errorf("%q is not a way of routing: write proxy or redirect", text)
+	}
+	return nil
+}
+
 // protocol is a dialect of the HTTP API, or empty if none was named.
 type protocol string
 

@@ -24,6 +24,7 @@ const (
 	// waits in a long poll.
 	requestTimeout  = 2 * time.Minute
 	idleConnections = 1024
+	maxRedirects    = 5
 	maxErrorBytes   = 4 << 10
 )
 
@@ -103,6 +104,7 @@ type call struct {
 	query  url.Values
 	header http.Header
 	body   []byte
+	admin  bool
 }
 
 type answer struct {
@@ -124,19 +126,35 @@ func (c *Client) do(ctx context.Context, call call) (answer, error) {
 	if c.config.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.config.Token)
 	}
-	response, err := c.transport.RoundTrip(request)
+	response, err := c.roundTrip(request)
 	if err != nil {
 		return answer{}, c.unreachable(err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return answer{header: response.Header}, refusalOf(response)
+		return answer{header: response.Header}, refusalOf(response, call.admin)
 	}
 	body, err := io.ReadAll(response.Body)
 	if err != nil {
 		return answer{}, c.unreachable(err)
 	}
 	return answer{response.StatusCode, response.Header, body}, nil
+}
+
+// roundTrip follows a node's redirects, with the token too, but never from TLS to none.
+func (c *Client) roundTrip(request *http.Request) (*http.Response, error) {
+	follower := http.Client{Transport: c.transport, CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+		if next.Response.StatusCode != http.StatusTemporaryRedirect || len(earlier) > maxRedirects || next.URL.Scheme != request.URL.Scheme {
+			return http.ErrUseLastResponse
+		}
+		next.Header = request.Header
+		return nil
+	}}
+	response, err := follower.Do(request)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err
+	}
+	return response, err
 }
 
 func (c *Client) urlOf(call call) string {
@@ -152,12 +170,12 @@ func (c *Client) unreachable(cause error) error {
 	return fmt.Errorf("%w from %s (%w)", ErrUnreachable, c.config.Endpoint.Redacted(), cause)
 }
 
-func refusalOf(response *http.Response) error {
+func refusalOf(response *http.Response, admin bool) error {
 	var refusal Refusal
 	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&refusal) != nil || refusal.Message == "" {
 		refusal.Message = "the server answered " + response.Status
 	}
-	if refusal.Status = response.StatusCode; refusal.Status == http.StatusNotFound {
+	if refusal.Status = response.StatusCode; refusal.Status == http.StatusNotFound && !admin {
 		refusal.Message = "no such stream"
 	}
 	return &refusal

@@ -29,7 +29,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"log/slog"
 	"strings"
 	"sync"
@@ -38,6 +37,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
 )
@@ -140,11 +140,7 @@ func New(config Config) *Coordinator {
 	}
 	c.stateMemory.free = cmp.Or(config.MaxStateBytes, DefaultMaxStateBytes)
 	c.queueMemory.free = c.stateMemory.free
-	for shard := range engine.Shards {
-		if lease, err := c.broker.Lease(shard); err == nil {
-			c.tenures.start(lease)
-		}
-	}
+	c.Review()
 	return c
 }
 
@@ -160,15 +156,23 @@ func (c *Coordinator) Close() {
 	c.serving.Wait()
 }
 
-// Shard is the shard of a group: the CRC-32 (IEEE) of its id, modulo
-// [engine.Shards]. All nodes must agree on it, so it can never change.
-func Shard(id string) int {
-	return int(crc32.ChecksumIEEE([]byte(id)) % engine.Shards)
+// Review follows a change in the node's shards. The members of a group that has gone are told so.
+func (c *Coordinator) Review() {
+	for shard := range engine.Shards {
+		if lease, err := c.broker.Lease(shard); err == nil {
+			c.tenures.start(lease)
+		}
+	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for _, r := range c.groups {
+		c.wake(r)
+	}
 }
 
 // Locate returns nil if this node coordinates the group.
 func (c *Coordinator) Locate(_ broker.Principal, id string) error {
-	_, err := c.broker.Lease(Shard(id))
+	_, err := c.broker.Lease(cluster.ShardOf(id))
 	return publicError(err)
 }
 

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
 )
 
 func TestShardNeverChanges(t *testing.T) {
 	// 0xCBF43926 is the published check value of CRC-32.
-	if got, want := Shard("123456789"), 0xCBF43926%1024; got != want {
+	if got, want := cluster.ShardOf("123456789"), 0xCBF43926%1024; got != want {
 		t.Errorf("got shard %d, want %d", got, want)
 	}
 }

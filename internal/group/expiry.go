@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"time"
+
+	"github.com/pico/pico/internal/broker"
 )
 
 // ExpireOffsets drops the offsets that were committed before a time, in the groups
@@ -26,7 +28,7 @@ func (c *Coordinator) expireOffsetsOf(ctx context.Context, id string, before tim
 	c.mutex.Lock()
 	inUse := c.groups[id] != nil
 	c.mutex.Unlock()
-	if inUse {
+	if inUse || c.Locate(broker.Principal{}, id) != nil {
 		return nil
 	}
 	pending := newPending[struct{}]()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 )
@@ -26,7 +27,7 @@ func TestOffsetsExpireOnlyInAGroupThatHasBeenEmpty(t *testing.T) {
 		must(err)
 		store := node.DB.Groups()
 		write := func(id string, snapshot *classic.Snapshot, partition int) {
-			lease, err := node.Broker.Lease(group.Shard(id))
+			lease, err := node.Broker.Lease(cluster.ShardOf(id))
 			must(err)
 			must(store.Write(ctx, lease, group.Change{GroupID: id, Time: time.Now(), Snapshot: snapshot, Offsets: []group.Offset{{Stream: topic.Streams[partition]}}}))
 		}

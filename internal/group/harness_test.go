@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
 )
 
@@ -75,7 +76,7 @@ func (w *world) Write(ctx context.Context, lease engine.Lease, change Change) er
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if f.takenOver || lease != (engine.Lease{Shard: Shard(change.GroupID), Epoch: f.epoch}) {
+	if f.takenOver || lease != (engine.Lease{Shard: cluster.ShardOf(change.GroupID), Epoch: f.epoch}) {
 		return engine.ErrFenced
 	}
 	if f.writeErr != nil && !f.writeLands {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 )
@@ -37,7 +38,7 @@ func (c *Coordinator) List(ctx context.Context, _ broker.Principal, visit func(S
 		return err
 	}
 	for id, summary := range inMemory {
-		if _, err := c.broker.Lease(Shard(id)); err == nil && !visit(summary) {
+		if _, err := c.broker.Lease(cluster.ShardOf(id)); err == nil && !visit(summary) {
 			return nil
 		}
 	}
@@ -48,7 +49,7 @@ func (c *Coordinator) List(ctx context.Context, _ broker.Principal, visit func(S
 		}
 		for _, stored := range page[:min(len(page), pageLength)] {
 			_, visited := inMemory[stored.ID]
-			lease, err := c.broker.Lease(Shard(stored.ID))
+			lease, err := c.broker.Lease(cluster.ShardOf(stored.ID))
 			if err == nil && !visited && !visit(stored.after(time.Since(c.tenures.start(lease)))) {
 				return nil
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 )
@@ -32,7 +33,7 @@ func storeGroups(t *testing.T, node *brokertest.Node, state classic.State) (ids 
 	}
 	for i := range 2100 {
 		ids = append(ids, fmt.Sprint("g", i))
-		lease, err := node.Broker.Lease(group.Shard(ids[i]))
+		lease, err := node.Broker.Lease(cluster.ShardOf(ids[i]))
 		if err == nil {
 			err = node.DB.Groups().Write(t.Context(), lease, group.Change{GroupID: ids[i], Time: time.Now(), Snapshot: snapshot})
 		}
@@ -64,7 +65,7 @@ func TestListingLoadsNothingAndShowsOnlyOwnedShards(t *testing.T) {
 		for _, state := range []string{"Stable", "Empty"} {
 			states := listStates(t, c)
 			for _, id := range ids {
-				if want := []string{state, ""}[group.Shard(id)%2]; states[id] != want {
+				if want := []string{state, ""}[cluster.ShardOf(id)%2]; states[id] != want {
 					t.Fatalf("%s is listed as %q, want %q", id, states[id], want)
 				}
 			}

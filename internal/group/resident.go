@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -145,7 +146,7 @@ func (c *Coordinator) rest(r *resident) {
 // forget discards what memory holds of r, and fails its parked requests along
 // with calls.
 func (c *Coordinator) forget(r *resident, calls []call, err error) {
-	c.tenures.interrupt(Shard(r.id))
+	c.tenures.interrupt(cluster.ShardOf(r.id))
 	r.classic, r.consumer = nil, nil
 	r.summary.Store(nil)
 	c.settle(r, 0)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 )
@@ -87,7 +88,7 @@ func (c *Coordinator) expire(t *turn) {
 
 // load sees that r holds the group as it is under the current lease.
 func (c *Coordinator) load(r *resident) error {
-	lease, err := c.broker.Lease(Shard(r.id))
+	lease, err := c.broker.Lease(cluster.ShardOf(r.id))
 	if err != nil {
 		return publicError(err)
 	}

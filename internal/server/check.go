@@ -34,11 +34,17 @@ func Check(ctx context.Context, data Data, found func(Fault), progress func(done
 	}
 	return engine.Check(ctx, engine.CheckConfig{Store: store, Catalog: db.Catalog(), Progress: progress, Found: func(f engine.Fault) {
 		fault := Fault{Fault: f}
-		if t, err := db.Topics().TopicOfStream(ctx, f.Stream); err == nil { // else its number must do
-			fault.Topic, fault.Partition = t.Name, slices.Index(t.Streams, f.Stream)
-		}
+		fault.Topic, fault.Partition = partitionOf(ctx, db, f.Stream)
 		found(fault)
 	}})
+}
+
+// partitionOf gives no topic for a stream whose number must do.
+func partitionOf(ctx context.Context, db *meta.DB, id engine.StreamID) (topic string, partition int) {
+	if t, err := db.Topics().TopicOfStream(ctx, id); err == nil {
+		return t.Name, slices.Index(t.Streams, id)
+	}
+	return "", 0
 }
 
 // ReadObject reads one object of a store, whole.

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"regexp"
 	"strings"
 
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/meta"
 )
 
 // Where the data goes if nothing says otherwise.
@@ -21,7 +20,6 @@ const (
 var (
 	memoryStoreURL = regexp.MustCompile(`(?i)^(-?\d+@)?mem:`)
 	memoryMetaURL  = regexp.MustCompile(`(?i)^sqlite:(//)?:memory:$`)
-	sqliteMetaURL  = regexp.MustCompile(`(?is)^sqlite:(?://)?(.*)$`)
 )
 
 // Data is where a node keeps things: all in memory, or none.
@@ -63,34 +61,23 @@ func ChooseData(metaURL, storageURL, logURL string) (Data, error) {
 }
 
 func (d Data) checkURLs() error {
-	if err := checkMetaURL(d.metaURL); err != nil {
+	if err := meta.CheckURL(d.metaURL); err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
+	}
+	if meta.IsPostgres(d.storageURL) {
+		return errors.New("--storage: Postgres can hold the log, with --wal, but not the records; use s3://BUCKET/PREFIX or file://DIRECTORY")
 	}
 	if err := objstore.CheckURL(d.storageURL); err != nil {
 		return fmt.Errorf("--storage: %w", err)
 	}
+	checkLogURL := objstore.CheckURL
+	if meta.IsPostgres(d.logURL) {
+		checkLogURL = meta.CheckURL
+	}
 	if d.logURL != "" {
-		if err := objstore.CheckURL(d.logURL); err != nil {
+		if err := checkLogURL(d.logURL); err != nil {
 			return fmt.Errorf("--wal: %w", err)
 		}
-	}
-	return nil
-}
-
-// checkMetaURL does not echo a URL of another kind, as it may hold a password.
-func checkMetaURL(url string) error {
-	if memoryMetaURL.MatchString(url) {
-		return nil
-	}
-	match := sqliteMetaURL.FindStringSubmatch(url)
-	if match == nil || match[1] == "" {
-		return errors.New("the database must be a SQLite file; use sqlite:PATH, such as " + DefaultMetaURL)
-	}
-	switch info, err := os.Stat(match[1]); {
-	case err == nil && info.IsDir():
-		return fmt.Errorf("%q is a directory; name a file, as in %s", match[1], DefaultMetaURL)
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%w; choose a path that this user can write to", err)
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/pico/pico/engine"
 )
 
 // expire is the upkeep of what the engine does not know: topics, groups and transactional ids.
@@ -14,9 +16,10 @@ func (n *node) expire(ctx context.Context, config Config) {
 		case <-ctx.Done():
 			return
 		}
-		err := errors.Join(
-			n.broker.ExpireTopics(ctx), n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention)),
-			n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
+		err := n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention))
+		if n.member.Owns(engine.StewardShard) {
+			err = errors.Join(err, n.broker.ExpireTopics(ctx), n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
+		}
 		if err != nil && ctx.Err() == nil {
 			config.Logger.Warn("Expiry failed, and will be tried again", "error", err)
 		}

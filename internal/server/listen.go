@@ -14,7 +14,7 @@ import (
 // freePortAttempts bounds the search for a port that is free on both loopbacks.
 const freePortAttempts = 5
 
-type listeners struct{ kafka, http, durable, admin net.Listener }
+type listeners struct{ kafka, internalKafka, http, durable, admin net.Listener }
 
 func (l *listeners) bind(ctx context.Context, config Config) error {
 	for _, want := range []struct {
@@ -22,6 +22,7 @@ func (l *listeners) bind(ctx context.Context, config Config) error {
 		listener      *net.Listener
 	}{
 		{"--kafka-listen", config.KafkaListen, &l.kafka},
+		{"--kafka-internal-listen", config.InternalKafkaListen, &l.internalKafka},
 		{"--listen", config.HTTPListen, &l.http},
 		{"--ds-listen", config.DurableListen, &l.durable},
 		{"--admin-listen", config.AdminListen, &l.admin},
@@ -40,8 +41,16 @@ func (l *listeners) bind(ctx context.Context, config Config) error {
 	return nil
 }
 
+// allKafka accepts from both, if there are two.
+func (l *listeners) allKafka() net.Listener {
+	if l.internalKafka == nil {
+		return l.kafka
+	}
+	return join(l.kafka, l.internalKafka)
+}
+
 func (l *listeners) close() {
-	for _, listener := range []net.Listener{l.kafka, l.http, l.durable, l.admin} {
+	for _, listener := range []net.Listener{l.kafka, l.internalKafka, l.http, l.durable, l.admin} {
 		if listener != nil {
 			_ = listener.Close() // a front end that ran has closed it already
 		}

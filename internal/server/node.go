@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/txn"
 	"github.com/pico/pico/meta"
@@ -16,19 +16,19 @@ import (
 
 // node is everything behind the front ends, in the order in which it is opened.
 type node struct {
-	store        engine.Store
-	logStore     engine.Store // nil if the log is in store
+	stores       stores
 	db           *meta.DB
 	engine       *engine.Engine
+	member       *cluster.Member
 	broker       *broker.Broker
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 }
 
 // openNode tells doing of each step that may take long.
-func openNode(ctx context.Context, config Config, doing func(step string)) (*node, error) {
+func openNode(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (*node, error) {
 	n := &node{}
-	if err := n.open(ctx, config, doing); err != nil {
+	if err := n.open(ctx, config, addresses, doing); err != nil {
 		// Nothing has been served, so there is no checkpoint to wait for.
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
@@ -38,32 +38,43 @@ func openNode(ctx context.Context, config Config, doing func(step string)) (*nod
 	return n, nil
 }
 
-func (n *node) open(ctx context.Context, config Config, doing func(step string)) (err error) {
+func (n *node) open(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
 	doing("opening the storage")
-	if n.store, err = objstore.Open(ctx, config.Data.storageURL); err != nil {
-		return fmt.Errorf("--storage: %w", err)
-	}
-	if url := config.Data.logURL; url != "" {
-		if n.logStore, err = objstore.Open(ctx, url); err != nil {
-			return fmt.Errorf("--wal: %w", err)
-		}
+	if err := n.stores.open(ctx, config.Data); err != nil {
+		return err
 	}
 	doing("opening the metadata database")
 	if n.db, err = meta.Open(ctx, config.Data.metaURL); err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
+	if config.ClusterID != "" {
+		if err := n.db.NameCluster(ctx, config.ClusterID); err != nil {
+			return fmt.Errorf("--cluster-id: %w", err)
+		}
+	}
+	membership := cluster.Config{
+		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Sole: n.stores.sole()},
+		Store: n.db.Nodes(), Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
+	}
+	if err := cluster.Admit(ctx, membership); err != nil {
+		return err
+	}
 	doing("recovering the log")
 	n.engine, err = engine.Open(ctx, engine.Config{
-		Store: n.store, LogStore: n.logStore, OpenStore: objstore.Open, Catalog: n.db.Catalog(),
-		NodeID: config.NodeID, LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
+		Store: n.stores.data, LogStore: n.stores.log, OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
+		NodeID: config.NodeID, Shared: membership.Store != nil, LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
 		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Logger: config.Logger,
 	})
 	if err != nil {
 		return n.blameFlags(err)
 	}
+	doing("joining the cluster")
+	if n.member, err = cluster.Join(ctx, n.engine, membership); err != nil {
+		return err
+	}
 	n.broker, err = broker.New(ctx, broker.Config{
-		Engine: n.engine, Catalog: n.db.Topics(), NodeID: config.NodeID,
+		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.member,
 		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
 		Flags: config.asKafkaConfigs(),
 	})
@@ -75,6 +86,10 @@ func (n *node) open(ctx context.Context, config Config, doing func(step string))
 		InitialRebalanceDelay: config.InitialRebalanceDelay,
 	})
 	n.transactions = txn.New(txn.Config{Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout})
+	n.member.Start(cluster.Follower{CatchUp: n.broker.CatchUp, Created: n.broker.NoteCreated, Heard: n.transactions.Hear, Moved: func() {
+		n.groups.Review()
+		n.transactions.Wake()
+	}})
 	return nil
 }
 
@@ -83,9 +98,11 @@ func (n *node) blameFlags(err error) error {
 	switch lost, isLost := errors.AsType[*engine.LostLogError](err); {
 	case isLost:
 		return fmt.Errorf("%w; if it is lost for good, --abandon-log %d goes on without its records", err, lost.Log)
+	case errors.Is(err, engine.ErrOldCatalog):
+		return fmt.Errorf("--meta-url and --storage: %w, or if that is lost, stop every node and run pico restore", err)
 	case errors.Is(err, engine.ErrForeignCatalog):
 		return fmt.Errorf("--meta-url and --storage: %w", err)
-	case errors.Is(err, vfs.ErrLocked) && n.logStore != nil:
+	case errors.Is(err, vfs.ErrLocked) && n.stores.log != nil:
 		return fmt.Errorf("--storage or --wal: %w", err)
 	case errors.Is(err, vfs.ErrLocked):
 		return fmt.Errorf("--storage: %w", err)
@@ -103,7 +120,10 @@ func (n *node) close(ctx context.Context) error {
 	if n.engine != nil {
 		engineErr = n.engine.Close(ctx)
 	}
-	if n.db != nil {
+	if n.member != nil {
+		n.member.Close(ctx, engineErr == nil)
+	}
+	if n.stores.close(); n.db != nil {
 		dbErr = n.db.Close()
 	}
 	if engineErr != nil {

@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
+	"net/url"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +16,8 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/topic"
 	"github.com/pico/pico/kafka"
 )
@@ -24,7 +26,11 @@ import (
 const (
 	MaxPartitions   = topic.MaxPartitions
 	MaxRequestBytes = engine.MaxBatchBytes
+	MaxSlots        = cluster.MaxSlots
 )
+
+// referralTime is how long a node that has handed over goes on telling clients where to turn.
+const referralTime = 500 * time.Millisecond
 
 // Config is a node's settings. It has no defaults: those belong to the flags.
 type Config struct {
@@ -34,6 +40,15 @@ type Config struct {
 	AdminListen             string // empty: no admin listener
 	KafkaAdvertise          string
 	AllowRemote             bool
+	// InternalKafkaListen, unless empty, is for clients on another network.
+	InternalKafkaListen, InternalKafkaAdvertise string
+
+	// ClusterID and HTTPAddress may be empty, and so may that one's scheme.
+	ClusterID                      string
+	HTTPAddress                    url.URL
+	Slots                          int
+	Redirect                       bool
+	HeartbeatInterval, NodeTimeout time.Duration
 
 	// DurableListen speaks Durable Streams, and so does HTTPListen if DurableOnly.
 	DurableListen string
@@ -55,8 +70,8 @@ type Config struct {
 	AbandonLog                              int64
 
 	MaxRequestBytes, LogCacheBytes, BlockCacheBytes, KeyMapBytes int64
-	// ShutdownTimeout covers finishing requests, which may take half of it, and
-	// then the checkpoint.
+	// ShutdownTimeout covers handing over and finishing requests, each of which may take half
+	// of it, and then the checkpoint.
 	ShutdownTimeout time.Duration
 
 	Logger *slog.Logger
@@ -64,18 +79,12 @@ type Config struct {
 	OnReady func(Places)
 }
 
-// Places says where a node listens and keeps its data. One that it lacks is empty.
-type Places struct {
-	Kafka                  string // host:port
-	HTTP, Durable, Admin   string // URLs
-	Storage, Log, Metadata string
-}
-
 type server struct {
 	config    Config
 	listeners listeners
 	tls       *tls.Config
 	readiness atomic.Pointer[func() error]
+	broker    atomic.Pointer[broker.Broker]
 }
 
 // Run runs a node until ctx ends, when it drains, checkpoints and returns nil, or
@@ -100,7 +109,7 @@ func Run(ctx context.Context, config Config) error {
 	s.notReady("starting")
 	defer s.startAdmin(ctx)()
 
-	n, err := openNode(ctx, config, s.notReady)
+	n, err := openNode(ctx, config, s.addresses(), s.notReady)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil // asked to stop, with nothing to drain
@@ -110,6 +119,9 @@ func Run(ctx context.Context, config Config) error {
 	deadline, serveErr := s.serve(ctx, n)
 	closing, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
+	if errors.Is(serveErr, engine.ErrForeignCatalog) {
+		cancel() // it must write nothing more
+	}
 	if closeErr := n.close(closing); serveErr == nil {
 		return closeErr
 	}
@@ -132,7 +144,7 @@ func (s *server) startAdmin(ctx context.Context) (stop func()) {
 		defer close(done)
 		err := http.ServeAdmin(ctx, s.listeners.admin, http.AdminConfig{
 			Ready:  func() error { return (*s.readiness.Load())() },
-			Logger: s.config.Logger,
+			Broker: s.broker.Load, Logger: s.config.Logger,
 		})
 		if err != nil {
 			s.config.Logger.Error("the admin listener has stopped", "error", err)
@@ -144,64 +156,64 @@ func (s *server) startAdmin(ctx context.Context) (stop func()) {
 	}
 }
 
-// serve runs the front ends until there is a reason to stop, and drains them. It
-// returns the time by which the whole shutdown must be over.
+// serve runs the front ends until there is a reason to stop, hands the shards over, and drains them.
+// It returns the time by which the whole shutdown must be over.
 func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ error) {
-	config, drainTimeout := s.config, s.config.ShutdownTimeout/2
-	frontEnds, serving := errgroup.WithContext(ctx)
-	frontEnds.Go(func() error {
-		return kafka.Serve(serving, s.listeners.kafka, kafka.Config{
-			Broker: n.broker, Groups: n.groups, Transactions: n.transactions, Advertise: config.KafkaAdvertise,
-			DrainTimeout: drainTimeout, Logger: config.Logger,
-		})
-	})
-	frontEnds.Go(func() error {
-		return http.Serve(serving, http.Listeners{Pico: s.listeners.http, DurableStreams: s.listeners.durable}, http.Config{
-			Broker: n.broker, TLS: s.tls, CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes,
-			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration,
-			DrainTimeout: drainTimeout, Logger: config.Logger,
-		})
-	})
-	frontEnds.Go(func() error {
-		select {
-		case <-n.engine.Done():
-			return fmt.Errorf("the node has stopped: %w", n.engine.Err())
-		case <-serving.Done():
-			return nil
-		}
-	})
-	frontEnds.Go(func() error {
-		n.expire(serving, config)
-		return nil
-	})
+	open, drain := context.WithCancel(context.WithoutCancel(ctx))
+	defer drain()
+	frontEnds, serving := errgroup.WithContext(open)
+	for _, run := range s.frontEnds(serving, n) {
+		frontEnds.Go(run)
+	}
+	s.broker.Store(n.broker)
+	joining, cancel := context.WithTimeout(ctx, s.config.NodeTimeout)
+	n.member.AwaitShare(joining)
+	cancel()
 	ready := n.broker.Ready
 	s.readiness.Store(&ready)
-	config.OnReady(s.places(n))
+	s.config.OnReady(s.places(n))
 
-	<-serving.Done()
-	deadline = time.Now().Add(config.ShutdownTimeout)
+	select {
+	case <-ctx.Done():
+	case <-serving.Done():
+	}
+	deadline = time.Now().Add(s.config.ShutdownTimeout)
 	s.notReady("shutting down")
+	leaving, cancel := context.WithTimeout(serving, s.config.ShutdownTimeout/2)
+	defer cancel()
+	if n.member.Leave(leaving) && leaving.Err() == nil {
+		time.Sleep(referralTime)
+	}
+	drain()
 	return deadline, frontEnds.Wait()
 }
 
-func (s *server) places(n *node) Places {
-	places := Places{
-		Kafka: s.listeners.kafka.Addr().String(), HTTP: urlOf(s.listeners.http, s.tls),
-		Durable: urlOf(s.listeners.durable, s.tls), Admin: urlOf(s.listeners.admin, nil),
-		Storage: n.store.Info().URL, Metadata: n.db.Location(),
-	}
-	if n.logStore != nil {
-		places.Log = n.logStore.Info().URL
-	}
-	return places
-}
-
-func urlOf(listener net.Listener, security *tls.Config) string {
-	switch {
-	case listener == nil:
-		return ""
-	case security != nil:
-		return "https://" + listener.Addr().String()
-	}
-	return "http://" + listener.Addr().String()
+// frontEnds each run until ctx ends, or the node cannot go on.
+func (s *server) frontEnds(ctx context.Context, n *node) []func() error {
+	config, drainTimeout := s.config, s.config.ShutdownTimeout/2
+	return []func() error{func() error {
+		return kafka.Serve(ctx, s.listeners.allKafka(), kafka.Config{
+			Broker: n.broker, Groups: n.groups, Transactions: n.transactions, Advertise: config.KafkaAdvertise,
+			InternalPort: portOf(s.listeners.internalKafka), InternalAdvertise: config.InternalKafkaAdvertise,
+			DrainTimeout: drainTimeout, Logger: config.Logger,
+		})
+	}, func() error {
+		return http.Serve(ctx, http.Listeners{Pico: s.listeners.http, DurableStreams: s.listeners.durable}, http.Config{
+			Broker: n.broker, TLS: s.tls, CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes,
+			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect,
+			DrainTimeout: drainTimeout, Logger: config.Logger,
+		})
+	}, func() error {
+		select {
+		case <-n.engine.Done():
+			return fmt.Errorf("the node has stopped: %w", n.blameFlags(n.engine.Err()))
+		case <-n.member.Done():
+			return fmt.Errorf("the node has stopped: %w", n.blameFlags(n.member.Err()))
+		case <-ctx.Done():
+			return nil
+		}
+	}, func() error {
+		n.expire(ctx, config)
+		return nil
+	}}
 }

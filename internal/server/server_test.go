@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 )
 
 func must[T any](value T, err error) T {
@@ -29,11 +30,11 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 	if err := s.listeners.bind(ctx, s.config); err != nil {
 		t.Fatal(err)
 	}
-	n := must(openNode(ctx, s.config, s.notReady))
+	n := must(openNode(ctx, s.config, cluster.Addresses{}, s.notReady))
 	t.Cleanup(func() { _ = n.close(ctx) })
 	topic := must(n.broker.CreateTopic(ctx, broker.Anonymous(), broker.KafkaSpec("t", 1, nil)))
 
-	rival := must(engine.Open(ctx, engine.Config{Store: n.store, Catalog: n.db.Catalog(), NodeID: 1, Logger: logger}))
+	rival := must(engine.Open(ctx, engine.Config{Store: n.stores.data, Catalog: n.db.Catalog(), NodeID: 1, Logger: logger}))
 	defer rival.Close(context.WithoutCancel(ctx))
 	// It is by trying to write that a node learns of its rival.
 	n.engine.Submit(ctx, topic.Streams[0], engine.Append{Batch: batch.Build([]batch.Record{{}}, batch.Options{})})

@@ -20,7 +20,7 @@ func (c *Coordinator) Describe(ctx context.Context, _ broker.Principal, id strin
 	return t, unavailable(err)
 }
 
-// List goes through all ids, and leaves out their parts. An error ends the sequence.
+// List goes through the ids that this node coordinates, and leaves out their parts. An error ends the sequence.
 func (c *Coordinator) List(ctx context.Context, _ broker.Principal) iter.Seq2[Transaction, error] {
 	return func(yield func(Transaction, error) bool) {
 		for after := ""; ; {
@@ -30,7 +30,7 @@ func (c *Coordinator) List(ctx context.Context, _ broker.Principal) iter.Seq2[Tr
 				return
 			}
 			for _, t := range page {
-				if after = t.ID; !yield(t, nil) {
+				if after = t.ID; c.coordinates(t.ID) && !yield(t, nil) {
 					return
 				}
 			}

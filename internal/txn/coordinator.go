@@ -5,6 +5,9 @@
 // partitions into a queue of markers. So whatever crashes, a transaction is either still
 // open, and will time out, or is decided, and will get all its markers.
 //
+// Any node can take any step. Each partition's owner writes its marker, when it is told or finds
+// the transaction decided.
+//
 // A marker is struck off once it is durable, and a producer's next transaction waits until
 // all are. Markers carry the transaction's number, so writing one again, however late, does nothing.
 //
@@ -23,6 +26,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 )
 
 const (
@@ -57,6 +61,7 @@ var (
 
 // Broker gives out producer ids, and writes markers. A [*broker.Broker] is one.
 type Broker interface {
+	Cluster() *cluster.Member
 	NewProducerID(ctx context.Context, who broker.Principal) (int64, error)
 	EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []engine.Pending
 }
@@ -74,6 +79,7 @@ type Config struct {
 type Coordinator struct {
 	store      Store
 	broker     Broker
+	cluster    *cluster.Member
 	logger     *slog.Logger
 	maxTimeout time.Duration
 
@@ -85,15 +91,25 @@ type Coordinator struct {
 	busy chan struct{}
 
 	mutex sync.Mutex
-	// finishing has the ids whose markers are being written. Each is closed when that ends.
-	finishing map[string]chan struct{}
+	// finishing has the transactions whose markers this node is writing. The last of an id's
+	// closes its channel in latest.
+	finishing map[attempt]bool
+	latest    map[string]chan struct{}
+	expecting map[string]map[chan struct{}]bool
+}
+
+type attempt struct {
+	id     string
+	number int64
 }
 
 // New starts a coordinator, which at once finishes whatever was decided before a crash.
 func New(config Config) *Coordinator {
 	c := &Coordinator{
-		store: config.Store, broker: config.Broker, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		maxTimeout: cmp.Or(config.MaxTimeout, DefaultMaxTimeout), busy: make(chan struct{}, 1), finishing: map[string]chan struct{}{},
+		store: config.Store, broker: config.Broker, cluster: config.Broker.Cluster(),
+		logger:     cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		maxTimeout: cmp.Or(config.MaxTimeout, DefaultMaxTimeout), busy: make(chan struct{}, 1),
+		finishing: map[attempt]bool{}, latest: map[string]chan struct{}{}, expecting: map[string]map[chan struct{}]bool{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.working.Go(c.sweep)
@@ -167,9 +183,11 @@ func (c *Coordinator) change(ctx context.Context, who broker.Principal, id strin
 	if err := checkID(id); err != nil {
 		return Transaction{}, err
 	}
-	defer c.wakeSweeper()
-	for m, tried := (moment{spareID: -1}), false; ; {
-		if !c.awaitFinish(ctx, id) {
+	defer c.Wake()
+	completion, stop := c.expect(id)
+	defer stop()
+	for m, tries := (moment{spareID: -1}), 0; ; {
+		if !c.awaitOwn(ctx, id) {
 			return Transaction{}, ErrEnding
 		}
 		var found Transaction
@@ -181,7 +199,7 @@ func (c *Coordinator) change(ctx context.Context, who broker.Principal, id strin
 		})
 		switch {
 		case err == nil:
-			c.startFinish(t)
+			c.startFinish(t, true)
 			return t, nil
 		case !errors.Is(err, refusal):
 			return t, unavailable(err)
@@ -189,14 +207,25 @@ func (c *Coordinator) change(ctx context.Context, who broker.Principal, id strin
 			if m.spareID, err = c.broker.NewProducerID(ctx, who); err != nil {
 				return t, err
 			}
-		case errors.Is(err, ErrEnding) && !tried:
-			c.startFinish(found)
-			tried = true
+		case errors.Is(err, ErrEnding) && c.cluster.Alone() && tries == 0:
+			c.startFinish(found, false)
+			tries++
+		case errors.Is(err, ErrEnding) && !c.cluster.Alone():
+			select {
+			case <-completion:
+			case <-time.After(othersPatience):
+				c.startFinish(found, true)
+			case <-ctx.Done():
+				return t, err
+			}
 		default:
 			return t, err
 		}
 	}
 }
+
+// coordinates reports whether this is the node that lists the id, and times its transactions out.
+func (c *Coordinator) coordinates(id string) bool { return c.cluster.Owns(cluster.ShardOf(id)) }
 
 func checkID(id string) error {
 	if id == "" || len(id) > MaxIDBytes {

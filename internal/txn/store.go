@@ -17,7 +17,7 @@ type Store interface {
 	Update(ctx context.Context, id string, step func(*Transaction) error) (Transaction, error)
 	// StrikeOff removes streams whose markers are durable from the decided transaction of
 	// that number, if it is still there. With none left, the transaction is complete.
-	StrikeOff(ctx context.Context, id string, number int64, streams []engine.StreamID) error
+	StrikeOff(ctx context.Context, id string, number int64, streams []engine.StreamID) (complete bool, err error)
 
 	// Busy lists up to limit that are open or decided, by [Transaction.Due], after one.
 	Busy(ctx context.Context, after Deadline, limit int) ([]Deadline, error)

@@ -90,10 +90,13 @@ func (t *Transaction) Has(stream engine.StreamID) bool {
 // Due is when the transaction times out or needs its markers. If it is neither open nor
 // decided, busy is false and it is when the id was last used.
 func (t *Transaction) Due() (at int64, busy bool) {
-	if t.State == Ongoing {
+	switch {
+	case t.State == Ongoing:
 		return t.Began + t.Timeout.Milliseconds(), true
+	case t.State.Decided():
+		return 0, true // whatever a node's clock says
 	}
-	return t.Changed, t.State.Decided()
+	return t.Changed, false
 }
 
 // initialize fences every earlier producer. One that shows the id and epoch that it had

@@ -13,18 +13,23 @@ import (
 const (
 	// sweepInterval is how late a timeout can be noticed.
 	sweepInterval = 500 * time.Millisecond
-	pageLength    = 256
+	// idleSweepInterval is for what a node that has failed has left to this one.
+	idleSweepInterval = 2 * time.Second
+	pageLength        = 256
 )
 
-func (c *Coordinator) wakeSweeper() {
+// Wake has the coordinator look for transactions that need it.
+func (c *Coordinator) Wake() { notify(c.busy) }
+
+func notify(signal chan<- struct{}) {
 	select {
-	case c.busy <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
 
 // sweep times transactions out, and takes up the markers that a crash or a failure has left.
-// While no transaction is busy it has no timer.
+// While no transaction is busy, a node that is alone has no timer.
 func (c *Coordinator) sweep() {
 	for failing := false; ; {
 		busy, err := c.sweepOnce()
@@ -32,10 +37,15 @@ func (c *Coordinator) sweep() {
 			c.logger.Warn("Cannot look after the open transactions; retrying", "error", err)
 		}
 		if failing = err != nil; busy || failing {
-			c.wakeSweeper()
+			c.Wake()
+		}
+		var othersMayBeBusy <-chan time.Time
+		if !c.cluster.Alone() {
+			othersMayBeBusy = time.After(idleSweepInterval)
 		}
 		select {
 		case <-c.busy:
+		case <-othersMayBeBusy:
 		case <-c.ctx.Done():
 			return
 		}
@@ -70,8 +80,10 @@ func (c *Coordinator) sweepOnce() (busy bool, _ error) {
 
 func (c *Coordinator) tend(ctx context.Context, id string) error {
 	t, err := c.store.Load(ctx, id)
-	if due, _ := t.Due(); err != nil || t.State != Ongoing || due > time.Now().UnixMilli() {
-		c.startFinish(t)
+	if due, _ := t.Due(); err != nil || t.State != Ongoing || due > time.Now().UnixMilli() || !c.coordinates(id) {
+		if err == nil {
+			c.startFinish(t, false)
+		}
 		return err
 	}
 	after, err := c.change(ctx, broker.Principal{}, id, (*Transaction).timeOut)

@@ -83,6 +83,14 @@ func ReadIndex(tail []byte, objectSize int64) (Index, error) {
 	return index, nil
 }
 
+// TrailerSize is what an object's last bytes say, unchecked, or 0.
+func TrailerSize(tail []byte) int64 {
+	if len(tail) < footerSize {
+		return 0
+	}
+	return int64(be.Uint32(tail[len(tail)-footerSize+4:]))
+}
+
 func decodeTrailer(tail []byte, objectSize int64) ([]section, error) {
 	if len(tail) < footerSize || string(tail[len(tail)-len(magic):]) != magic {
 		return nil, fmt.Errorf("%w: it has no footer", ErrDamaged)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+
+	"github.com/pico/pico/internal/broker"
 )
 
 type probe struct {
@@ -13,10 +15,11 @@ type probe struct {
 }
 
 // New returns the handler of /health, which says that the process is up, and of
-// /ready, which says what ready does. It also serves the stream API's description,
+// /ready, which says what ready does. It also serves the admin API, and the stream API's description,
 // for which the API's own address has no path to spare.
-func New(ready func() error, openAPI string) http.Handler {
+func New(ready func() error, serving func() *broker.Broker, openAPI string) http.Handler {
 	mux := http.NewServeMux()
+	addRoutes(mux, serving)
 	mux.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = io.WriteString(w, openAPI) // it fails only if the client has gone
@@ -31,10 +34,10 @@ func New(ready func() error, openAPI string) http.Handler {
 		}
 		answer(w, http.StatusOK, probe{Status: "ready"})
 	})
-	return mux
+	return http.NewCrossOriginProtection().Handler(mux)
 }
 
-func answer(w http.ResponseWriter, status int, body probe) {
+func answer[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone

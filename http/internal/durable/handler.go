@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 )
 
 // The dialect's headers, spelled as net/http keys them.
@@ -55,9 +56,9 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 	case http.MethodPost:
 		serve = h.append
 	case http.MethodGet:
-		serve = read
+		serve = atOwner(read)
 	case http.MethodHead:
-		serve = inspect
+		serve = atOwner(inspect)
 	case http.MethodDelete:
 		serve = remove
 	default:
@@ -69,6 +70,22 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return serve(w, r, stream)
+}
+
+// routed is r, for the owner of its partition. Body may be nil.
+func routed(r *http.Request, body *streams.Body) streams.Request {
+	return streams.Request{Request: r, Dialect: func(a cluster.Addresses) string { return a.Durable }, Body: body}
+}
+
+// atOwner is for a request with no body.
+func atOwner(serve func(http.ResponseWriter, *http.Request, streams.Stream) error) func(http.ResponseWriter, *http.Request, streams.Stream) error {
+	return func(w http.ResponseWriter, r *http.Request, stream streams.Stream) error {
+		partition, err := partitionOf(r, stream)
+		if err != nil {
+			return err
+		}
+		return partition.Serve(w, routed(r, nil), func() error { return serve(w, r, stream) })
+	}
 }
 
 // checkSupport refuses what would otherwise be taken for a plain request.

@@ -3,10 +3,12 @@ package durable
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 )
 
@@ -25,13 +27,33 @@ func (h handler) create(w http.ResponseWriter, r *http.Request) (err error) {
 		return err
 	}
 	stream, created, err := h.service.Create(r.Context(), broker.Anonymous(), r.URL.Path, settings)
-	if err != nil {
+	compared := !errors.Is(err, engine.ErrNotOwner)
+	if err != nil && compared {
 		return err
 	}
 	partition, err := stream.Partition(0)
 	if err != nil {
 		return err
 	}
+	if created {
+		w.Header().Set("Location", location(r))
+	}
+	request := routed(r, body)
+	request.Created = created
+	return partition.Serve(w, request, func() error {
+		if !compared {
+			return engine.ErrUnavailable // the partition has come here since
+		}
+		err := fill(w, r, partition, body, records, settings)
+		if words.DescribeTopic(w, stream); err == nil && created {
+			w.WriteHeader(http.StatusCreated)
+		}
+		return err
+	})
+}
+
+// fill gives a new stream the content that its request has.
+func fill(w http.ResponseWriter, r *http.Request, partition streams.Partition, body *streams.Body, records iter.Seq[batch.Record], settings streams.Settings) error {
 	info, err := partition.Stat(r.Context())
 	// A stream that is there and empty may be from this same request, cut off by a crash.
 	if err == nil && !info.Closed && info.End == 0 && (settings.Closed || !isEmpty(records)) {
@@ -45,12 +67,8 @@ func (h handler) create(w http.ResponseWriter, r *http.Request) (err error) {
 	if err != nil && !errors.Is(err, engine.ErrNotFound) {
 		return err
 	}
-	words.DescribeTopic(w, stream)
 	w.Header().Set(headerNextOffset, formatOffset(info.End))
-	if streams.SetFlag(w, words.Closed, info.Closed); created {
-		w.Header().Set("Location", location(r))
-		w.WriteHeader(http.StatusCreated)
-	}
+	streams.SetFlag(w, words.Closed, info.Closed)
 	return nil
 }
 
@@ -76,6 +94,10 @@ func (h handler) append(w http.ResponseWriter, r *http.Request, stream streams.S
 		return err
 	}
 	defer body.Release()
+	return partition.Serve(w, routed(r, body), func() error { return store(w, r, stream, partition, body, writer) })
+}
+
+func store(w http.ResponseWriter, r *http.Request, stream streams.Stream, partition streams.Partition, body *streams.Body, writer engine.Writer) error {
 	if len(body.Data) > 0 {
 		if err := checkContentType(w, r, stream, partition); err != nil {
 			return err

@@ -65,6 +65,10 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
+	return partition.Serve(w, r.routed(body), func() error { return store(w, r, partition, body, records, conditions) })
+}
+
+func store(w http.ResponseWriter, r request, partition streams.Partition, body *streams.Body, records iter.Seq[batch.Record], conditions engine.Append) error {
 	receipt, err := partition.Append(r.Context(), body, records, conditions)
 	if words.DescribeAppend(w, conditions.Writer, receipt); err != nil {
 		return err
@@ -134,11 +138,13 @@ func (h handler) trim(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	info, err := partition.Trim(r.Context(), *start)
-	if err == nil {
-		describePartition(w, info)
-	}
-	return err
+	return partition.Serve(w, r.routed(nil), func() error {
+		info, err := partition.Trim(r.Context(), *start)
+		if err == nil {
+			describePartition(w, info)
+		}
+		return err
+	})
 }
 
 func (h handler) openPartition(r request) (streams.Partition, error) {

@@ -8,12 +8,17 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/topic"
 )
 
-const maxListed = 1000
+const (
+	maxListed       = 1000
+	parallelLookUps = 16
+)
 
 type listBody struct {
 	Streams []listed `json:"streams"`
@@ -45,14 +50,20 @@ func (h handler) list(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	body := listBody{Streams: make([]listed, 0, len(found)), HasMore: more}
-	for _, stream := range found {
-		// One that was deleted just now stays, or a page could have no name to go on from.
-		entry, err := describeListed(r.Context(), stream)
-		if err != nil && !errors.Is(err, engine.ErrNotFound) {
+	body := listBody{Streams: make([]listed, len(found)), HasMore: more}
+	var lookUps errgroup.Group
+	lookUps.SetLimit(parallelLookUps)
+	for i, stream := range found {
+		lookUps.Go(func() (err error) {
+			// One that was deleted just now stays, or a page could have no name to go on from.
+			if body.Streams[i], err = describeListed(r.Context(), stream); errors.Is(err, engine.ErrNotFound) {
+				return nil
+			}
 			return err
-		}
-		body.Streams = append(body.Streams, entry)
+		})
+	}
+	if err := lookUps.Wait(); err != nil {
+		return err
 	}
 	streams.SendJSON(w, http.StatusOK, body)
 	return nil
@@ -73,7 +84,7 @@ func describeListed(ctx context.Context, stream streams.Stream) (listed, error) 
 	if err != nil {
 		return entry, err
 	}
-	info, err := partition.Stat(ctx)
+	info, err := partition.StatAnywhere(ctx)
 	entry.StartSeq, entry.NextSeq, entry.Closed = &info.Start, &info.End, &info.Closed
 	return entry, err
 }

@@ -39,7 +39,10 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	err = h.readAs(w, r, format, live)
+	partition, err := h.openPartition(r)
+	if err == nil {
+		err = partition.Serve(w, r.routed(nil), func() error { return readAs(w, r, partition, format, live) })
+	}
 	// An EventSource gives up for good at any status of error.
 	if live == "sse" && errors.Is(err, engine.ErrUnavailable) {
 		streams.SetEventHeaders(w)
@@ -49,11 +52,7 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 	return err
 }
 
-func (h handler) readAs(w http.ResponseWriter, r request, format streams.Format, live string) error {
-	partition, err := h.openPartition(r)
-	if err != nil {
-		return err
-	}
+func readAs(w http.ResponseWriter, r request, partition streams.Partition, format streams.Format, live string) error {
 	want, fixed, err := rangeOf(r, partition)
 	if err != nil {
 		return err

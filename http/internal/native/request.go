@@ -141,6 +141,11 @@ func (r request) knowsPartition(stream streams.Stream) bool {
 	return r.has("partition") || stream.Partitions == 1
 }
 
+// routed is the request, for the owner of its partition. Body may be nil.
+func (r request) routed(body *streams.Body) streams.Request {
+	return streams.Request{Request: r.Request, Dialect: streams.Native, Body: body}
+}
+
 func (r request) partition(stream streams.Stream) (streams.Partition, error) {
 	return stream.Named(r.word("partition"), r.has("partition"))
 }

@@ -23,7 +23,7 @@ func (h handler) create(w http.ResponseWriter, r request) error {
 	stream, created, err := h.service.Create(r.Context(), r.who, r.path, settings)
 	if err == nil && created && settings.Closed {
 		err = stream.EachPartition(func(p streams.Partition) error {
-			_, err := p.Close(r.Context(), engine.Append{})
+			err := p.CloseAnywhere(r.Context())
 			if errors.Is(err, engine.ErrNotFound) {
 				return nil // it has expired at birth, and was created all the same
 			}
@@ -77,7 +77,7 @@ func (h handler) inspect(w http.ResponseWriter, r request) error {
 		if err != nil {
 			return err
 		}
-		info, err := partition.Stat(r.Context())
+		info, err := partition.StatAnywhere(r.Context())
 		if err != nil {
 			return err
 		}

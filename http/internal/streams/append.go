@@ -57,12 +57,6 @@ func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batc
 	return p.submit(ctx, a, now)
 }
 
-// Close closes the partition, on the conditions in a.
-func (p Partition) Close(ctx context.Context, a engine.Append) (Receipt, error) {
-	a.Close = true
-	return p.submit(ctx, a, time.Now().UnixMilli())
-}
-
 func (p Partition) submit(ctx context.Context, a engine.Append, now int64) (Receipt, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

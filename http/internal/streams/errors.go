@@ -66,6 +66,7 @@ var errorTable = []struct {
 	{engine.ErrDamaged, http.StatusInternalServerError, "durability"},
 	{engine.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
 	{engine.ErrNotOwner, http.StatusServiceUnavailable, "unavailable"},
+	{errMisdirected, http.StatusMisdirectedRequest, "unavailable"},
 	{ErrBadRequest, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidName, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidPartitions, http.StatusBadRequest, "bad_request"},

@@ -5,7 +5,10 @@ package streams
 
 import (
 	"context"
+	"crypto/tls"
+	"log"
 	"log/slog"
+	"net/http"
 	"runtime"
 	"time"
 
@@ -27,7 +30,11 @@ type Config struct {
 	MaxRequestBytes int64
 	// LongPollTimeout and SSEMaxDuration are how long live reads last.
 	LongPollTimeout, SSEMaxDuration time.Duration
-	Logger                          *slog.Logger
+	// Redirect sends a client to a partition's owner, instead of passing its request on.
+	Redirect bool
+	// TLS is the node's own, or nil.
+	TLS    *tls.Config
+	Logger *slog.Logger
 }
 
 // Service is safe for concurrent use, and dialects that share one share its budgets.
@@ -40,12 +47,18 @@ type Service struct {
 	// measuring bounds the batches that are decompressed while their size, and so
 	// their charge to the budget, is still unknown.
 	measuring chan struct{}
+
+	peers *http.Transport
+	// quiet is for the errors of a proxied body, which its client sees.
+	quiet *log.Logger
 }
 
 // New makes a service whose live reads end with serving.
 func New(serving context.Context, config Config) *Service {
+	peers := newPeers(config.TLS)
+	context.AfterFunc(serving, peers.CloseIdleConnections)
 	return &Service{
-		config: config, serving: serving,
+		config: config, serving: serving, peers: peers, quiet: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 		appends: newBudget(appendBudgetBytes), reads: newBudget(readBudgetBytes),
 		measuring: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxMeasuring)),
 	}

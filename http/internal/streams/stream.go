@@ -95,7 +95,7 @@ func (s Stream) compare(ctx context.Context, want Settings) error {
 		return fmt.Errorf("%w: its expiry differs", ErrConflict)
 	}
 	return s.EachPartition(func(p Partition) error {
-		info, err := p.Stat(ctx)
+		info, err := p.StatAnywhere(ctx)
 		if err == nil && info.Closed != want.Closed {
 			err = fmt.Errorf("%w: it is %s", ErrConflict, map[bool]string{true: "closed", false: "open"}[info.Closed])
 		}

@@ -1,0 +1,113 @@
+package harness
+
+import (
+	"context"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Postgres is a real server, which keeps its address and its data over restarts.
+type Postgres struct {
+	*Process // the latest
+
+	Address string // host:port
+
+	t              testing.TB
+	programs, data string
+	settings       []string
+}
+
+// StartPostgres starts a server with an empty database, pico, and the name=value settings that are given.
+func StartPostgres(t testing.TB, settings ...string) *Postgres {
+	t.Helper()
+	p := &Postgres{t: t, Address: FreeAddress(t), settings: settings}
+	if debians, _ := filepath.Glob("/usr/lib/postgresql/*/bin"); len(debians) > 0 {
+		p.programs = debians[len(debians)-1]
+	} else {
+		p.programs = filepath.Dir(Program(t, "postgres"))
+	}
+	// The test's own folders are closed to other users.
+	folder, err := os.MkdirTemp("", "pico-postgres-")
+	if err == nil {
+		t.Cleanup(func() { _ = os.RemoveAll(folder) })
+		err = os.Chmod(folder, 0o777|os.ModeSticky)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.data = filepath.Join(folder, "data")
+	Run(t, p.Command("initdb", "--no-sync", "--auth=trust", "--username=pico", "--encoding=UTF8", "--locale=C", p.data))
+	p.Start()
+	p.Exec("postgres", `CREATE DATABASE pico`)
+	return p
+}
+
+// Command returns one that runs a program of Postgres's, which must not be as root.
+func (p *Postgres) Command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(p.programs, program), args...)
+	cmd.Dir, cmd.Env = filepath.Dir(p.data), environmentWithout("PG")
+	avoidRoot(cmd)
+	return cmd
+}
+
+// URL names one of the server's databases.
+func (p *Postgres) URL(database string) string {
+	return "postgres://pico@" + p.Address + "/" + database + "?sslmode=disable"
+}
+
+// Start starts the server again, and waits until it serves.
+func (p *Postgres) Start() {
+	p.t.Helper()
+	host, port, _ := net.SplitHostPort(p.Address)
+	args := []string{"-D", p.data, "-h", host, "-p", port, "-k", ""}
+	for _, setting := range p.settings {
+		args = append(args, "-c", setting)
+	}
+	process := Start(p.t, p.Command("postgres", args...))
+	p.Process = process
+	p.t.Cleanup(func() { stopPostgres(process) })
+	p.Await(func() error {
+		conn, err := pgx.Connect(p.t.Context(), p.URL("postgres"))
+		if err == nil {
+			err = conn.Close(p.t.Context())
+		}
+		return err
+	})
+}
+
+// Crash ends all the server's processes at once, so that its next start must recover.
+func (p *Postgres) Crash() { stopPostgres(p.Process) }
+
+func stopPostgres(p *Process) {
+	_ = p.cmd.Process.Signal(syscall.SIGQUIT) // it may have exited already
+	p.Wait()
+}
+
+// Connect returns a connection that ends with the test.
+func (p *Postgres) Connect(database string) *pgx.Conn {
+	p.t.Helper()
+	conn, err := pgx.Connect(Context(p.t), p.URL(database))
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	p.t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
+// Exec runs statements, one by one.
+func (p *Postgres) Exec(database string, statements ...string) {
+	p.t.Helper()
+	conn := p.Connect(database)
+	defer conn.Close(p.t.Context())
+	for _, statement := range statements {
+		if _, err := conn.Exec(Context(p.t), statement); err != nil {
+			p.t.Fatal(err)
+		}
+	}
+}

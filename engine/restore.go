@@ -1,0 +1,168 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// AsidePrefix begins the keys of what [Restore] has set aside. No engine reads or deletes them.
+const AsidePrefix = "set-aside/"
+
+// RestoreConfig is what [Restore] works on. LogStore is as in [Config].
+type RestoreConfig struct {
+	Store, LogStore Store
+	Catalog         Catalog
+	// Lost, if set, is told of each loss.
+	Lost func(Loss)
+}
+
+// LossKind says what has become of some records.
+type LossKind string
+
+// The kinds of loss.
+const (
+	// LossGone is records that are nowhere in the store, most likely as they have been deleted.
+	LossGone LossKind = "gone"
+	// LossUnknown is a stream that is newer than the catalog. Its records are set aside.
+	LossUnknown LossKind = "unknown"
+	// LossDetached is records that do not follow on from their stream. They are set aside.
+	LossDetached LossKind = "detached"
+	// LossAborted is a transaction that was still open. Only its producer's records are lost.
+	LossAborted LossKind = "aborted"
+)
+
+// Loss is the offsets from Start up to End of a stream.
+type Loss struct {
+	Kind       LossKind
+	Stream     StreamID
+	Start, End int64
+}
+
+// RestoreSummary counts what [Restore] has done.
+type RestoreSummary struct {
+	// Streams have grown by Offsets in all.
+	Streams, Offsets int64
+	SetAside, Losses int64
+}
+
+// Restore brings a catalog that is an older backup up to date with its store. Each stream that it
+// knows gets back all that data objects and logs have of it. Whatever else they have is kept under
+// [AsidePrefix]. No engine may be running. If it is cut short none will start, and it can be run again.
+//
+// Of what is not in records, such as a [Writer]'s sequence or a stream's closure, it regains only
+// what is still in a log.
+func Restore(ctx context.Context, c RestoreConfig) (RestoreSummary, error) {
+	config := Config{Store: c.Store, LogStore: c.LogStore, Catalog: c.Catalog}.withDefaults()
+	unlock, err := lockStores(config)
+	if err != nil {
+		return RestoreSummary{}, err
+	}
+	defer unlock()
+	r := &restorer{t: &tenure{Config: config, ctx: ctx}, lost: c.Lost, stored: map[StreamID][]stretch{}, logged: map[StreamID][]loggedRun{}}
+	for _, step := range []func() error{r.bar, r.scanObjects, r.scanLogs, r.rebuild, r.setAside, r.commit} {
+		if err := step(); err != nil {
+			return r.summary, err
+		}
+	}
+	return r.summary, nil
+}
+
+type restorer struct {
+	t       *tenure
+	lost    func(Loss)
+	summary RestoreSummary
+	cluster Cluster
+
+	// What the stores have.
+	markers, logKeys []string
+	objects          []*foundObject
+	stored           map[StreamID][]stretch
+	logged           map[StreamID][]loggedRun
+
+	Restoration
+	// detached has the runs of logs that no stream takes.
+	detached []*share
+}
+
+func (r *restorer) report(kind LossKind, id StreamID, start, end int64) {
+	if r.summary.Losses++; r.lost != nil {
+		r.lost(Loss{kind, id, start, end})
+	}
+}
+
+// bar leaves a marker that no catalog has issued, so that no engine starts on one that is half rebuilt.
+func (r *restorer) bar() (err error) {
+	ctx, store := r.t.ctx, r.t.Store
+	if r.cluster, err = r.t.Catalog.Cluster(ctx); err != nil {
+		return fmt.Errorf("read the catalog: %w", err)
+	}
+	if r.markers, err = listKeys(ctx, store, markerPrefix); err != nil {
+		return fmt.Errorf("list %s: %w", store.Info().URL, err)
+	}
+	if len(r.markers) == 0 {
+		return fmt.Errorf("%w: %s holds no cluster's data", ErrForeignCatalog, store.Info().URL)
+	}
+	for _, key := range r.markers {
+		owner, m := parseMarker(key)
+		if owner != r.cluster.ID {
+			return errOtherCluster(store.Info().URL, owner, r.cluster.ID)
+		}
+		r.LastMarker = max(r.LastMarker, m.Number+1)
+	}
+	key := markerKey(r.cluster.ID, Marker{r.LastMarker, "restoring"})
+	r.markers = append(r.markers, key)
+	return store.Put(ctx, key, nil)
+}
+
+// setAside copies each object that has records which the catalog will not lead to, and never did.
+func (r *restorer) setAside() error {
+	ctx, store := r.t.ctx, r.t.Store
+	for _, o := range r.objects {
+		if o.Extents > 0 && !o.hasUnknown {
+			continue
+		}
+		data, err := store.Get(ctx, o.Key, 0, -1)
+		if err == nil {
+			err = store.Put(ctx, AsidePrefix+o.Key, [][]byte{data})
+		}
+		if err != nil {
+			return fmt.Errorf("set %s aside: %w", o.Key, err)
+		}
+		r.summary.SetAside++
+	}
+	slices.SortFunc(r.detached, func(a, b *share) int { return int(a.ID - b.ID) })
+	for _, d := range repack(r.detached) {
+		if err := store.Put(ctx, AsidePrefix+d.Key, append(d.parts, d.finish())); err != nil {
+			return fmt.Errorf("set the logs' other records aside: %w", err)
+		}
+		r.summary.SetAside++
+	}
+	return nil
+}
+
+// commit deletes only what has a copy, and lifts the bar last.
+func (r *restorer) commit() error {
+	ctx, store := r.t.ctx, r.t.Store
+	var unused []string
+	for _, o := range r.objects {
+		if o.Extents == 0 {
+			unused = append(unused, o.Key)
+			continue
+		}
+		o.Settled, o.Spoiled = o.LiveBytes/o.Extents >= largeBytes, o.LiveBytes < o.runBytes
+		r.Objects = append(r.Objects, o.LiveObject)
+	}
+	if err := r.t.Catalog.Restore(ctx, r.Restoration); err != nil {
+		return fmt.Errorf("rewrite the catalog: %w", err)
+	}
+	if err := errors.Join(deleteKeys(ctx, store, unused), deleteKeys(ctx, r.t.LogStore, r.logKeys)); err != nil {
+		return err
+	}
+	r.t.markers.cluster = r.cluster.ID
+	if err := r.t.leaveMarker(ctx); err != nil {
+		return err
+	}
+	return store.Delete(ctx, r.markers)
+}

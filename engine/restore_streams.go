@@ -1,0 +1,274 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/batch"
+)
+
+// A rebuilt stream is one of the catalog's, with what the stores have of it.
+type rebuilt struct {
+	row     Stream
+	extents []stretch
+	state   state.State
+	// epoch is that of the last batch that is newer than the row.
+	epoch int32
+	// tail has what is in no object yet.
+	tail share
+}
+
+func (r *restorer) rebuild() error {
+	for from := StreamID(0); ; {
+		rows, err := r.t.Catalog.StreamsFrom(r.t.ctx, from, swapsPerStep)
+		if err != nil {
+			return err
+		}
+		if len(rows) == 0 {
+			break
+		}
+		if err := r.rebuildPage(rows); err != nil {
+			return err
+		}
+		from = rows[len(rows)-1].ID + 1
+	}
+	// What is left is of streams that were deleted before the backup, or created after it.
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.stored)), maps.Keys(r.logged))
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		if id > r.cluster.LastStream {
+			r.report(LossUnknown, id, 0, max(endOf(r.stored[id]), r.detach(id, r.logged[id])))
+		}
+	}
+	return nil
+}
+
+// detach returns where the runs end.
+func (r *restorer) detach(id StreamID, runs []loggedRun) (end int64) {
+	slices.SortStableFunc(runs, func(a, b loggedRun) int { return cmp.Compare(a.Start, b.Start) })
+	for _, run := range runs {
+		if run.Length > 0 {
+			r.detached, end = append(r.detached, &share{StreamUpdate: StreamUpdate{ID: id}, runs: []*wal.Run{run.Run}}), max(end, run.End)
+		}
+	}
+	return end
+}
+
+func (r *restorer) rebuildPage(rows []Stream) (err error) {
+	streams := make([]*rebuilt, len(rows))
+	for i, row := range rows {
+		s := &rebuilt{row: row, tail: share{StreamUpdate: StreamUpdate{ID: row.ID}}}
+		if s.state, err = decodeState(row); err != nil {
+			return err
+		}
+		if s.extents, err = r.tile(row, r.stored[row.ID]); err != nil {
+			return err
+		}
+		streams[i] = s
+	}
+	if err := r.replay(streams); err != nil {
+		return err
+	}
+	var tails []*share
+	for _, s := range streams {
+		if err := r.extend(s); err != nil {
+			return err
+		}
+		tails = append(tails, &s.tail)
+		delete(r.stored, s.row.ID)
+		delete(r.logged, s.row.ID)
+	}
+	added := map[string]*foundObject{}
+	for _, d := range repack(tails) {
+		if err := r.t.Store.Put(r.t.ctx, d.Key, append(d.parts, d.finish())); err != nil {
+			return err
+		}
+		added[d.Key] = &foundObject{LiveObject: LiveObject{Object: d.Object, Generation: time.Now().UnixMilli()}}
+		r.objects = append(r.objects, added[d.Key])
+	}
+	for _, s := range streams {
+		for _, x := range s.tail.Extents {
+			s.extents = append(s.extents, stretch{x, added[x.Object.Key]})
+		}
+		r.record(s)
+	}
+	return nil
+}
+
+// tile chooses extents from the stream's end backwards. Stretches overlap where an object was
+// rewritten and not yet deleted, so at each offset it takes the one that leads furthest back.
+func (r *restorer) tile(row Stream, all []stretch) (chosen []stretch, _ error) {
+	slices.SortFunc(all, func(a, b stretch) int {
+		return cmp.Or(cmp.Compare(a.End, b.End), cmp.Compare(a.Start, b.Start), cmp.Compare(a.Bytes, b.Bytes))
+	})
+	best, reach := map[int64]stretch{}, map[int64]int64{} // by end
+	for _, s := range all {
+		first, linked := reach[s.Start]
+		if !linked {
+			first = s.Start
+		}
+		if known, seen := reach[s.End]; !seen || first < known {
+			best[s.End], reach[s.End] = s, first
+		}
+	}
+	if endOf(all) < row.End {
+		return nil, nil // these are only remnants, in objects that other streams keep
+	}
+	for end := endOf(all); end > row.Start; end = chosen[len(chosen)-1].Start {
+		s, found := best[end]
+		if !found {
+			var err error
+			if s, found, err = r.cut(row.ID, all, end); err != nil {
+				return nil, err
+			}
+		}
+		if !found {
+			break
+		}
+		chosen = append(chosen, s)
+	}
+	slices.Reverse(chosen)
+	return chosen, nil
+}
+
+// cut finds a stretch that has a run ending at an offset. It was two extents, of which the second has moved.
+func (r *restorer) cut(id StreamID, all []stretch, end int64) (_ stretch, found bool, _ error) {
+	for _, s := range all {
+		if s.Start >= end || s.End <= end {
+			continue
+		}
+		index, err := readIndex(r.t.ctx, r.t.Store, s.in.Object)
+		if err != nil {
+			return s, false, err
+		}
+		if p := newPiece(&Stream{ID: id}, Extent{Start: s.Start, End: end}, index); p.err == nil {
+			return stretch{extentOf(s.in.Object, p.runs), s.in}, true, nil
+		}
+	}
+	return stretch{}, false, nil
+}
+
+// replay has the streams' producers and transactions take in the batches that are newer than their rows.
+func (r *restorer) replay(streams []*rebuilt) error {
+	var pieces []*piece
+	byID, indexes := map[StreamID]*rebuilt{}, map[string]object.Index{}
+	for _, s := range streams {
+		byID[s.row.ID] = s
+		for _, x := range s.extents {
+			if x.End <= s.row.End {
+				continue
+			}
+			if indexes[x.Object.Key] == nil {
+				index, err := readIndex(r.t.ctx, r.t.Store, x.Object)
+				if err != nil {
+					return err
+				}
+				indexes[x.Object.Key] = index
+			}
+			pieces = append(pieces, newPiece(&s.row, x.Extent, indexes[x.Object.Key]))
+		}
+	}
+	for load := range inLoads(pieces) {
+		r.t.loadPieces(load)
+		for _, p := range load {
+			if p.err != nil && !errors.Is(p.err, ErrDamaged) { // damage is for pico fsck to name
+				return p.err
+			}
+			byID[p.stream.ID].takeIn(p)
+		}
+	}
+	return r.t.ctx.Err()
+}
+
+func (s *rebuilt) takeIn(p *piece) {
+	for i, data := range p.data {
+		for b, rest, err := batch.First(data); err == nil; b, rest, err = batch.First(rest) {
+			if b.BaseOffset() >= s.row.End {
+				s.epoch, _ = b.LeaderEpoch(), s.state.Apply(b, nil, p.runs[i].AppendTime) // it has just been read
+			}
+		}
+	}
+	s.state.End = p.End
+}
+
+// extend adds what the logs have, and then aborts the transactions that are still open.
+func (r *restorer) extend(s *rebuilt) error {
+	taken, detached := s.follow(r.logged[s.row.ID])
+	if end := r.detach(s.row.ID, detached); end > 0 {
+		r.report(LossDetached, s.row.ID, detached[0].Start, end)
+	}
+	for _, run := range taken {
+		if err := s.add(run.Run); err != nil {
+			return err
+		}
+	}
+	s.state.End = max(s.state.End, s.row.Start)
+	for _, p := range s.state.Producers() {
+		if now, end := time.Now().UnixMilli(), s.state.End; p.OpenFrom >= 0 {
+			r.report(LossAborted, s.row.ID, p.OpenFrom, end)
+			marker := batch.Marker(p.ID, p.Epoch, false, now)
+			marker.SetBaseOffset(end)
+			run := object.Run{
+				Stream: int64(s.row.ID), Start: end, End: end + 1, MaxTimestamp: now, AppendTime: now, Length: int64(len(marker)), Checksum: object.Checksum(marker),
+			}
+			if err := s.add(&wal.Run{Run: run, Batches: [][]byte{marker}}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// follow picks the runs that go on from the stream's end. Where owners disagree the later is
+// right: what a log stored after it was fenced was never acknowledged.
+func (s *rebuilt) follow(runs []loggedRun) (taken, detached []loggedRun) {
+	slices.SortStableFunc(runs, func(a, b loggedRun) int { return cmp.Compare(a.epoch, b.epoch) })
+	for _, run := range runs {
+		if run.Start < s.state.End || run.epoch < s.epoch {
+			continue
+		}
+		taken = slices.DeleteFunc(taken, func(t loggedRun) bool { return t.epoch < run.epoch && t.End > run.Start && run.Length > 0 })
+		end := s.state.End
+		if len(taken) > 0 {
+			end = taken[len(taken)-1].End
+		}
+		if run.Start == end || len(taken)+len(s.extents) == 0 {
+			taken = append(taken, run)
+		} else if run.Start > end {
+			detached = append(detached, run)
+		}
+	}
+	return taken, detached
+}
+
+func (s *rebuilt) add(run *wal.Run) error {
+	if run.Length > 0 {
+		s.tail.runs, s.tail.bytes = append(s.tail.runs, run), s.tail.bytes+run.Length
+	}
+	return applyRun(&s.state, run)
+}
+
+func (r *restorer) record(s *rebuilt) {
+	restored := RestoredStream{ID: s.row.ID, Start: s.state.End, End: s.state.End}
+	if len(s.extents) > 0 {
+		restored.Start = max(s.row.Start, s.extents[0].Start)
+	}
+	for _, x := range s.extents {
+		x.in.Count(s.row.ID, x.Extent)
+		restored.Extents = append(restored.Extents, x.Extent)
+	}
+	if restored.Start > s.row.Start {
+		r.report(LossGone, s.row.ID, s.row.Start, restored.Start)
+	}
+	if regained := restored.End - max(s.row.End, restored.Start); regained > 0 {
+		r.summary.Streams, r.summary.Offsets = r.summary.Streams+1, r.summary.Offsets+regained
+	}
+	restored.Aborted, restored.State = takeAborted(&s.state), s.state.Encode()
+	r.Streams = append(r.Streams, restored)
+}

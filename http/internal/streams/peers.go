@@ -1,0 +1,93 @@
+package streams
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/cluster"
+)
+
+// Native is the [Dialect] in which nodes ask each other about partitions, as any client could.
+func Native(a cluster.Addresses) string { return a.HTTP }
+
+// newPeers trusts the system's authorities, and the node's own certificates, which all may share.
+func newPeers(own *tls.Config) *http.Transport {
+	const spareConnections, dialTimeout = 512, 2 * time.Second
+	peers := &http.Transport{
+		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, TLSHandshakeTimeout: SendTimeout,
+		MaxIdleConnsPerHost: spareConnections, IdleConnTimeout: time.Minute, DisableCompression: true,
+	}
+	if own == nil {
+		return peers
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	for _, chain := range own.Certificates {
+		for _, encoded := range chain.Certificate {
+			if certificate, err := x509.ParseCertificate(encoded); err == nil {
+				roots.AddCert(certificate)
+			}
+		}
+	}
+	peers.TLSClientConfig = &tls.Config{RootCAs: roots}
+	return peers
+}
+
+// StatAnywhere is [Partition.Stat] on whichever node owns it, but for Stable.
+func (p Partition) StatAnywhere(ctx context.Context) (info engine.StreamInfo, err error) {
+	err = p.atOwner(ctx, func() (err error) {
+		info, err = p.Stat(ctx)
+		return err
+	}, func(ctx context.Context, owner cluster.Owner) error {
+		answer, err := p.ask(ctx, owner, http.MethodHead, http.Header{})
+		info.Start, _ = strconv.ParseInt(answer.Get("Pico-Start-Seq"), 10, 64)
+		info.End, _ = strconv.ParseInt(answer.Get("Pico-Next-Seq"), 10, 64)
+		info.Closed = answer.Get("Pico-Closed") == "true"
+		return err
+	})
+	return info, err
+}
+
+// CloseAnywhere closes the partition, on whichever node owns it.
+func (p Partition) CloseAnywhere(ctx context.Context) error {
+	return p.atOwner(ctx, func() error {
+		_, err := p.submit(ctx, engine.Append{Close: true}, time.Now().UnixMilli())
+		return err
+	}, func(ctx context.Context, owner cluster.Owner) error {
+		_, err := p.ask(ctx, owner, http.MethodPost, http.Header{"Pico-Closed": {"true"}})
+		return err
+	})
+}
+
+func (p Partition) ask(ctx context.Context, owner cluster.Owner, method string, header http.Header) (http.Header, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	target, err := p.urlAt(owner, Native, &url.URL{Path: p.topic.Path})
+	if err != nil {
+		return nil, err
+	}
+	header.Set("Via", via)
+	answer, err := p.service.peers.RoundTrip((&http.Request{Method: method, URL: target, Header: header}).WithContext(ctx))
+	if err != nil {
+		return nil, peerError(method, err)
+	}
+	switch _ = answer.Body.Close(); answer.StatusCode {
+	case http.StatusOK:
+		return answer.Header, nil
+	case http.StatusMisdirectedRequest:
+		return nil, errMisdirected
+	case http.StatusNotFound:
+		return nil, engine.ErrNotFound
+	}
+	return nil, peerError(method, fmt.Errorf("node %d says %s", owner.ID, answer.Status))
+}

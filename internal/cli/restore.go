@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/server"
+)
+
+var lossTexts = map[engine.LossKind]string{
+	engine.LossGone:     "no longer in the storage",
+	engine.LossUnknown:  "of a topic or partition that is newer than the database; set aside",
+	engine.LossDetached: "in a log, after a gap; set aside",
+	engine.LossAborted:  "a transaction that was still open; aborted",
+}
+
+type restoreCommand struct {
+	MetaURL string `env:"PICO_META_URL" placeholder:"URL" help:"The database that has been restored from a backup."`
+	Storage string `env:"PICO_STORAGE" placeholder:"URL" help:"Where records are kept, as for pico serve."`
+	WAL     string `env:"PICO_WAL" placeholder:"URL" help:"Where the logs were kept, as for pico serve."`
+	jsonFlag
+}
+
+func (*restoreCommand) Help() string {
+	return `Stop every node first. It takes back the newer records of the topics that the database knows,
+sets all others aside, and prints what is lost. It can be run again.
+
+  pico restore --meta-url postgres://pico@db/pico --storage s3://my-bucket/pico`
+}
+
+type shownLoss struct {
+	Loss      engine.LossKind `json:"loss"`
+	Stream    engine.StreamID `json:"stream"`
+	Topic     string          `json:"topic,omitempty"`
+	Partition *int            `json:"partition,omitempty"`
+	StartSeq  int64           `json:"start_seq"`
+	NextSeq   int64           `json:"next_seq"`
+}
+
+type shownRestore struct {
+	Streams  int64 `json:"streams"`
+	Offsets  int64 `json:"offsets"`
+	SetAside int64 `json:"set_aside"`
+	Losses   int64 `json:"losses"`
+}
+
+func (c *restoreCommand) Run(ctx context.Context, process Process) error {
+	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
+	if err != nil {
+		return err
+	}
+	var outputErr error
+	summary, err := server.Restore(ctx, data, func(l server.Loss) { outputErr = cmp.Or(outputErr, c.print(process, l)) })
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return cmp.Or(outputErr, printJSON(process, shownRestore(summary)))
+	}
+	process.say("Took back %s of %s, and set %s aside under %s.", english.Plural(int(summary.Offsets), "offset", ""),
+		english.Plural(int(summary.Streams), "partition", ""), english.Plural(int(summary.SetAside), "object", ""), engine.AsidePrefix)
+	process.say("Topics, configs and groups' offsets are as in the backup. Restart transactional producers.")
+	return outputErr
+}
+
+func (c *restoreCommand) print(process Process, l server.Loss) error {
+	shown := shownLoss{Loss: l.Kind, Stream: l.Stream, Topic: l.Topic, StartSeq: l.Start, NextSeq: l.End}
+	if l.Topic != "" {
+		shown.Partition = &l.Partition
+	}
+	if c.JSON {
+		return printJSON(process, shown)
+	}
+	return printText(process, fmt.Sprintf("%s: %s\n", nameOffsets(l.Stream, l.Topic, l.Partition, l.Start, l.End), lossTexts[l.Kind]))
+}

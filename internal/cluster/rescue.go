@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pico/pico/engine"
+)
+
+// startPatience is how long a node may take to recover its last log before its first heartbeat.
+// Its new one has no shard meanwhile.
+const startPatience = 10 * time.Minute
+
+// rescue takes over the logs that no running node answers for. Each falls to one node at once,
+// and to all of them a timeout later.
+func (m *Member) rescue() {
+	since := map[int64]time.Time{}
+	m.eachSighting("take over a log", func(s *sighting) (failure error) {
+		earlier := since
+		since = map[int64]time.Time{}
+		for _, l := range s.Logs {
+			wait, forsaken := m.patienceWith(s, l)
+			if !forsaken || l.Number == m.engine.Log() {
+				continue
+			}
+			if since[l.Number] = earlier[l.Number]; since[l.Number].IsZero() {
+				since[l.Number] = s.began
+			}
+			if m.rescuerOf(s, l) != m.ID() {
+				wait += m.config.Timeout
+			}
+			if s.began.Sub(since[l.Number]) >= wait {
+				failure = errors.Join(failure, m.takeOver(l))
+			}
+		}
+		return failure
+	})
+}
+
+// patienceWith is how long to leave a log alone, if it is forsaken.
+func (m *Member) patienceWith(s *sighting, l engine.Log) (_ time.Duration, forsaken bool) {
+	switch n, found := s.Node(l.Node); {
+	case n.Log == l.Number && n.Silence >= m.config.Timeout && s.steady:
+		return 0, true
+	case n.Log == l.Number && l.State == engine.LogLive:
+		return 0, false
+	case (!found || n.Log < l.Number) && l.State == engine.LogLive && l.OwnedShards == 0:
+		return startPatience, true
+	}
+	return m.config.Timeout, true // its node's next log is most likely at work on it
+}
+
+func (m *Member) rescuerOf(s *sighting, l engine.Log) int32 {
+	able := slices.DeleteFunc(slices.Clone(s.Nodes), func(n Node) bool { return !s.isStaying(n) || n.Silence >= m.config.Timeout })
+	if len(able) == 0 {
+		return m.ID()
+	}
+	return able[l.Number%int64(len(able))].ID
+}
+
+func (m *Member) takeOver(l engine.Log) error {
+	defer m.announce()
+	began := time.Now()
+	if m.lastRescued != l.Number {
+		m.lastRescued = l.Number
+		m.config.Logger.Warn("Taking over the log of a node that has gone", "node", l.Node, "log", l.Number)
+	}
+	err := m.engine.TakeOver(m.ctx, l.Number)
+	if lost, isLost := errors.AsType[*engine.LostLogError](err); isLost {
+		return fmt.Errorf("log %d of node %d: %w; if it is lost for good, start a node with --abandon-log %[1]d", lost.Log, l.Node, err)
+	} else if err != nil {
+		return fmt.Errorf("log %d of node %d: %w", l.Number, l.Node, err)
+	}
+	m.config.Logger.Info("Took over a log", "node", l.Node, "log", l.Number, "took", time.Since(began).Round(time.Millisecond))
+	return nil
+}

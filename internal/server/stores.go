@@ -1,0 +1,69 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/meta"
+)
+
+// stores is a node's, and those of other logs that it has had to reach.
+type stores struct {
+	data engine.Store
+	log  engine.Store // nil if the log is with the data
+
+	mutex sync.Mutex
+	// tables has those in Postgres, by the URL that was asked for.
+	tables map[string]*meta.Store
+}
+
+func (s *stores) open(ctx context.Context, data Data) (err error) {
+	if s.data, err = objstore.Open(ctx, data.storageURL); err != nil {
+		return fmt.Errorf("--storage: %w", err)
+	}
+	if data.logURL != "" {
+		if s.log, err = s.openLog(ctx, data.logURL); err != nil {
+			return fmt.Errorf("--wal: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *stores) openLog(ctx context.Context, url string) (engine.Store, error) {
+	if !meta.IsPostgres(url) {
+		return objstore.Open(ctx, url)
+	}
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.tables[url] == nil {
+		table, err := meta.OpenStore(ctx, url)
+		if err != nil {
+			return nil, err
+		}
+		if s.tables == nil {
+			s.tables = map[string]*meta.Store{}
+		}
+		s.tables[url] = table
+	}
+	return s.tables[url], nil
+}
+
+// sole is why no other node could use these, or empty.
+func (s *stores) sole() string {
+	switch {
+	case s.data.Info().Files != nil:
+		return "its --storage is a directory, which one process locks"
+	case s.log != nil && s.log.Info().Files != nil:
+		return "its --wal is a directory, where no other node could recover it"
+	}
+	return ""
+}
+
+func (s *stores) close() {
+	for _, table := range s.tables {
+		_ = table.Close() // all that it acknowledged is committed
+	}
+}

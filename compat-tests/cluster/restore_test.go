@@ -1,0 +1,113 @@
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+func keysOf(t *testing.T, m *harness.MinIO) (keys []string) {
+	t.Helper()
+	for pages := s3.NewListObjectsV2Paginator(m.Client, &s3.ListObjectsV2Input{Bucket: new("pico")}); pages.HasMorePages(); {
+		page, err := pages.NextPage(harness.Context(t))
+		check(t, err)
+		for _, o := range page.Contents {
+			keys = append(keys, *o.Key)
+		}
+	}
+	return keys
+}
+
+// outliveBackup writes a topic that the backup lacks, and waits until no older database would know the store.
+func outliveBackup(t *testing.T, m *harness.MinIO, node *harness.Node) {
+	before := keysOf(t, m)
+	call(t, 201, node.HTTP, "PUT /newer", "")
+	call(t, 200, node.HTTP, "POST /newer", "of a newer topic")
+	until(t, "there is a newer marker", func() bool {
+		return slices.ContainsFunc(keysOf(t, m), func(key string) bool { return strings.Contains(key, "/markers/") && !slices.Contains(before, key) })
+	})
+}
+
+// wantRestored takes a node whose database is the backup.
+func wantRestored(t *testing.T, m *harness.MinIO, node *harness.Node) {
+	t.Helper()
+	before := keysOf(t, m)
+	node.Launch()
+	wantRefusal(t, node.Process, "pico restore")
+	equal(t, "the keys after a refused start", keysOf(t, m), before)
+
+	if report := harness.Run(t, node.Command("restore")); !strings.Contains(report, "offsets 0 to 0: of a topic or partition that is newer than the database; set aside") {
+		t.Fatalf("the report is:\n%s", report)
+	}
+	var aside string
+	for _, key := range keysOf(t, m) {
+		if name, found := strings.CutPrefix(key, "streams/set-aside/"); found {
+			inspect := harness.Pico(t, "inspect", "--records", "--storage", node.Store.URL, "set-aside/"+name)
+			inspect.Env = append(inspect.Env, node.Store.Env...)
+			aside += harness.Run(t, inspect)
+		}
+	}
+	if !strings.Contains(aside, "of a newer topic") {
+		t.Fatalf("what is set aside is:\n%s", aside)
+	}
+	node.Start()
+	call(t, 404, node.HTTP, "GET /newer", "")
+	harness.Run(t, node.Command("fsck"))
+}
+
+func TestRestoreOfPostgres(t *testing.T) {
+	t.Parallel()
+	c, l := startLoaded(t, false)
+	dump := harness.Run(t, c.Postgres.Command("pg_dump", c.Postgres.URL("pico")))
+	outliveBackup(t, c.MinIO, c.Nodes[0])
+	l.awaitProgress()
+	wantRefusal(t, harness.Start(t, c.Nodes[0].Command("restore")), "is running on this database")
+	l.finish(c)
+
+	// The backup takes the database's place under the running nodes, whose last records are only in their logs.
+	c.Postgres.Exec("postgres", `CREATE DATABASE backup`)
+	restore := c.Postgres.Command("psql", "--quiet", "--set=ON_ERROR_STOP=1", c.Postgres.URL("backup"))
+	restore.Stdin = strings.NewReader(dump)
+	harness.Run(t, restore)
+	for partition := range partitions {
+		l.ask(fmt.Sprintf("POST /%s?partition=%d", loadTopic, partition), "last")
+	}
+	want := readAll(t, c.Seeds(), "last")
+	c.Postgres.Exec("postgres", `DROP DATABASE pico WITH (FORCE)`, `ALTER DATABASE backup RENAME TO pico`)
+	for _, n := range c.Nodes {
+		wantRefusal(t, n.Process, "older backup")
+	}
+
+	wantRestored(t, c.MinIO, c.Nodes[0])
+	c.Nodes[1].Start()
+	equal(t, "the records", readAll(t, c.Seeds(), "last"), want)
+}
+
+func TestRestoreOfSQLite(t *testing.T) {
+	t.Parallel()
+	m := harness.StartMinIO(t)
+	node := harness.NewNode(t, m.CreateBucket("pico"), "--upkeep-interval=100ms", "--delete-grace=100ms")
+	node.MetaURL = ""
+	node.Start()
+	call(t, 201, node.HTTP, "PUT /known", "")
+	call(t, 200, node.HTTP, "POST /known", "before")
+	node.Stop()
+	backup := filepath.Join(t.TempDir(), "backup")
+	check(t, os.CopyFS(backup, os.DirFS(filepath.Dir(node.Database))))
+	node.Start()
+	call(t, 200, node.HTTP, "POST /known", "after")
+	outliveBackup(t, m, node)
+	call(t, 200, node.HTTP, "POST /known", "last")
+	node.Crash()
+
+	node.Database = filepath.Join(backup, filepath.Base(node.Database))
+	wantRestored(t, m, node)
+	equal(t, "the records", call(t, 200, node.HTTP, "GET /known?format=lines", "").body, "before\nafter\nlast\n")
+}

@@ -1,0 +1,72 @@
+package frameworks
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+func TestMain(m *testing.M) {
+	// As a process of its own, franz-go can be killed like the other clients.
+	if len(os.Args) > 1 && os.Args[1] == franzCommand {
+		if err := runFranz(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	harness.Main(m)
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	check(t, differs(what, got, want))
+}
+
+// differs is [equal] for what has yet to come true.
+func differs[T any](what string, got, want T) error {
+	if cmp.Equal(got, want) {
+		return nil
+	}
+	return fmt.Errorf("%s (-want +got):\n%.4000s", what, cmp.Diff(want, got))
+}
+
+func readFile(t testing.TB, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	check(t, err)
+	return content
+}
+
+// wholeLines leaves out a last line that is still being written.
+func wholeLines(text string) []string {
+	lines := strings.Split(text, "\n")
+	return lines[:len(lines)-1]
+}
+
+// frameworkJars returns the class path of Streams, Connect and MirrorMaker.
+func frameworkJars(t testing.TB) string {
+	t.Helper()
+	return harness.ClassPath(t, readFile(t, "testdata/pom.xml"))
+}
+
+// propertiesFile returns the path of a new file of name=value pairs.
+func propertiesFile(t testing.TB, settings ...string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "settings.properties")
+	check(t, os.WriteFile(path, []byte(strings.Join(settings, "\n")), 0o644))
+	return path
+}

@@ -29,7 +29,6 @@ type client struct {
 	lacksOffsets bool // it commits offsets only as a member of the group
 }
 
-// The versions are those that package clients pins.
 var bankClients = []client{
 	{name: "franz-go", kip890: true, lacksOffsets: true, command: func(t testing.TB, args ...string) *exec.Cmd {
 		self, err := os.Executable()
@@ -40,10 +39,10 @@ var bankClients = []client{
 		return harness.Java(t, "testdata/Teller.java", args...)
 	}},
 	{name: "java-2", command: func(t testing.TB, args ...string) *exec.Cmd {
-		return harness.JavaWith(t, harness.ClassPath(t, readFile(t, "../clients/testdata/java/pom.xml")), "testdata/Teller.java", args...)
+		return harness.JavaWith(t, classPath(t, java2Pom), "testdata/Teller.java", args...)
 	}},
 	{name: "librdkafka", command: func(t testing.TB, args ...string) *exec.Cmd {
-		return harness.Python(t, readFile(t, "../clients/testdata/python/requirements.txt"), "testdata/teller.py", args...)
+		return harness.Python(t, readFile(t, requirements), "testdata/teller.py", args...)
 	}},
 }
 

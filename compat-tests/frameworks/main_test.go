@@ -57,10 +57,17 @@ func wholeLines(text string) []string {
 	return lines[:len(lines)-1]
 }
 
-// frameworkJars returns the class path of Streams, Connect and MirrorMaker.
-func frameworkJars(t testing.TB) string {
+// The files that pin versions. The bank's clients are those of package clients.
+const (
+	streamsPom   = "testdata/streams-pom.xml"
+	connectPom   = "testdata/connect-pom.xml"
+	java2Pom     = "../clients/testdata/java/pom.xml"
+	requirements = "../clients/testdata/python/requirements.txt"
+)
+
+func classPath(t testing.TB, pom string) string {
 	t.Helper()
-	return harness.ClassPath(t, readFile(t, "testdata/pom.xml"))
+	return harness.ClassPath(t, readFile(t, pom))
 }
 
 // propertiesFile returns the path of a new file of name=value pairs.

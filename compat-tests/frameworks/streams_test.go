@@ -74,7 +74,7 @@ type shop struct {
 
 func (s *shop) start() {
 	s.t.Helper()
-	cmd := harness.JavaWith(s.t, frameworkJars(s.t), "testdata/Shop.java", s.cluster.bootstrap, s.state)
+	cmd := harness.JavaWith(s.t, classPath(s.t, streamsPom), "testdata/Shop.java", s.cluster.bootstrap, s.state)
 	// A JVM that is killed leaves its copy of RocksDB behind.
 	cmd.Env = append(os.Environ(), "ROCKSDB_SHAREDLIB_DIR="+s.t.TempDir())
 	s.app = harness.Start(s.t, cmd)

@@ -1,14 +1,14 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The jars of Kafka Streams, Kafka Connect and MirrorMaker. Nothing is built from this. -->
+<!-- The jars of Kafka Connect and MirrorMaker, which must be of one release. Nothing is built from this. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>pico</groupId>
-  <artifactId>frameworks</artifactId>
+  <artifactId>connect</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
 
   <properties>
-    <kafka.version>4.4.0</kafka.version>
+    <kafka.version>4.3.1</kafka.version>
   </properties>
 
   <dependencies>
@@ -19,23 +19,18 @@
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka-streams</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
       <artifactId>connect-runtime</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-file</artifactId>
-      <version>4.3.1</version>
+      <version>${kafka.version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror</artifactId>
-      <version>4.3.2</version>
+      <version>${kafka.version}</version>
     </dependency>
     <!-- Prints their logs, for a failed test to show. -->
     <dependency>

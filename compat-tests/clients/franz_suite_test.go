@@ -43,9 +43,9 @@ var franzSuite = map[string]string{
 	"TestPauseIssueOct2023":             "",
 	"TestPing":                          "",
 	"TestPooling":                       "",
+	"TestTxnEtl":                        "",
 	"TestUnknownGroupOffsetFetchPinned": "",
 
-	"TestTxnEtl":                         "transactions",
 	"TestOAuthAuth":                      "SASL",
 	"TestSCRAMAuth":                      "SASL",
 	"TestSCRAMAuthBadCredentials":        "SASL",

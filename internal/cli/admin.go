@@ -15,6 +15,7 @@ const (
 )
 
 type adminCommand struct {
+	Ready    readyCommand     `cmd:"" help:"Succeed if the node serves appends."`
 	Cluster  clusterCommand   `cmd:"" help:"Describe the cluster."`
 	Nodes    nodesCommand     `cmd:"" help:"List the nodes."`
 	Stream   placementCommand `cmd:"" help:"Show which node has each partition of a stream."`
@@ -49,6 +50,22 @@ func row(cells ...any) (texts []string) {
 		texts = append(texts, fmt.Sprint(cell))
 	}
 	return texts
+}
+
+type readyCommand struct{}
+
+func (*readyCommand) Help() string {
+	return "A health check for where there is no curl. It is about this node only, and exits with 0, or with 5 and the reason.\n\n  pico admin ready"
+}
+
+func (*readyCommand) Run(ctx context.Context, g *globals) error {
+	config, err := g.adminConfig()
+	if err != nil {
+		return err
+	}
+	node := client.New(config)
+	defer node.Disconnect()
+	return node.Ready(ctx)
 }
 
 type clusterCommand struct{ jsonFlag }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/pico/pico/internal/adminapi"
@@ -13,6 +14,32 @@ import (
 // These calls are for a client whose endpoint is a node's admin address.
 
 var errNotAdmin = errors.New("the endpoint is not a node's admin address; check --admin-endpoint")
+
+// Ready returns nil if the node serves appends. Any other answer is [Passing], and has the reason.
+func (c *Client) Ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.urlOf(call{target: Target{Path: "/ready"}}), nil)
+	if err != nil {
+		return err
+	}
+	if c.config.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.config.Token)
+	}
+	response, err := c.roundTrip(request)
+	if err != nil {
+		return c.unreachable(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusOK {
+		return nil
+	}
+	var probe struct{ Reason string }
+	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&probe) != nil || probe.Reason == "" {
+		probe.Reason = "the server answered " + response.Status + "; check --admin-endpoint"
+	}
+	return &Refusal{Status: http.StatusServiceUnavailable, Message: "not ready: " + probe.Reason}
+}
 
 // Cluster describes the cluster.
 func (c *Client) Cluster(ctx context.Context) (adminapi.Cluster, error) {

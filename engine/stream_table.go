@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -96,7 +97,8 @@ func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 		}
 		s, added := t.streams.add(id, lease.Epoch)
 		if added {
-			if err := t.load(ctx, s); err != nil {
+			row, err := t.readStream(ctx, id)
+			if err := t.fillStream(s, row, err); err != nil {
 				return nil, err
 			}
 		} else if !await(ctx, s.loaded) {
@@ -116,11 +118,44 @@ func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 	}
 }
 
-// load fills s from the catalog, which has all of a stream that is not loaded.
-// If it fails, whoever else was waiting tries for itself.
-func (t *tenure) load(ctx context.Context, s *stream) error {
+// Load readies many streams with one call to the catalog, for a caller that is about to use them
+// all. Whatever fails is met by that use.
+func (e *Engine) Load(ctx context.Context, ids []StreamID) {
+	t := e.current.Load()
+	var missing []*stream
+	for _, id := range ids {
+		if lease, err := t.lease(id.Shard()); err == nil && id > 0 {
+			if s, added := t.streams.add(id, lease.Epoch); added {
+				missing = append(missing, s)
+			}
+		}
+	}
+	if len(missing) == 0 {
+		return
+	}
+	wanted := make([]StreamID, len(missing))
+	for i, s := range missing {
+		wanted[i] = s.id
+	}
+	rows, _ := t.readRows(ctx, wanted)
+	byID := make(map[StreamID]Stream, len(rows))
+	for _, row := range rows {
+		byID[row.ID] = row
+	}
+	for _, s := range missing {
+		row, found := byID[s.id]
+		var err error
+		if !found {
+			err = ErrNotFound
+		}
+		_ = t.fillStream(s, row, err)
+	}
+}
+
+// fillStream ends a load from the catalog, which has all of a stream that is not loaded.
+// If that has failed, whoever else was waiting tries for itself.
+func (t *tenure) fillStream(s *stream, row Stream, err error) error {
 	defer close(s.loaded)
-	row, err := t.readStream(ctx, s.id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil {
@@ -137,18 +172,23 @@ func (t *tenure) load(ctx context.Context, s *stream) error {
 }
 
 func (t *tenure) readStream(ctx context.Context, id StreamID) (Stream, error) {
-	rows, err := t.Catalog.Streams(ctx, []StreamID{id})
-	if err != nil {
-		return Stream{}, unavailable(err)
-	}
+	rows, err := t.readRows(ctx, []StreamID{id})
 	if len(rows) == 0 {
-		return Stream{}, ErrNotFound
-	}
-	if !t.Shared && rows[0].Applied.Log > t.number {
-		t.end(ErrFenced) // only a successor can have written this
-		return Stream{}, t.ended()
+		return Stream{}, cmp.Or(err, ErrNotFound)
 	}
 	return rows[0], nil
+}
+
+func (t *tenure) readRows(ctx context.Context, ids []StreamID) ([]Stream, error) {
+	rows, err := t.Catalog.Streams(ctx, ids)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	if !t.Shared && slices.ContainsFunc(rows, func(row Stream) bool { return row.Applied.Log > t.number }) {
+		t.end(ErrFenced) // only a successor can have written this
+		return nil, t.ended()
+	}
+	return rows, nil
 }
 
 func decodeState(row Stream) (state.State, error) {

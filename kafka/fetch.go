@@ -111,12 +111,18 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 func (f *fetcher) look(ctx context.Context, watchful bool) {
 	f.wake()
 	var t foundTopic
+	var unread []engine.StreamID
 	for i, p := range f.active {
 		if i == 0 || p.topicRef != f.active[i-1].topicRef {
 			t = f.findTopic(ctx, p.topicRef)
 		}
 		p.known = p.known || t.err == nil
-		if p.partition, _, p.err = f.ledPartition(t, p.index, max(p.leaderEpoch, noEpoch)); watchful {
+		if p.partition, _, p.err = f.ledPartition(t, p.index, max(p.leaderEpoch, noEpoch)); p.err == nil && p.told.End < 0 {
+			unread = append(unread, p.partition.Stream())
+		}
+	}
+	if f.broker.Load(ctx, unread); watchful {
+		for _, p := range f.active {
 			f.watch(ctx, p)
 		}
 	}

@@ -95,12 +95,17 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	results := make([]kmsg.ProduceResponseTopicPartition, count)
 	submissions := make([]submission, 0, count)
-	topics := make([]foundTopic, len(req.Topics))
+	topics, streams := make([]foundTopic, len(req.Topics)), make([]engine.StreamID, 0, count)
 	for i, asked := range req.Topics {
 		if topics[i].err = errAcks; -1 <= req.Acks && req.Acks <= 1 {
 			topics[i] = c.findTopic(ctx, producedTo(req, asked))
 		}
+		for _, p := range asked.Partitions {
+			found, _ := c.partition(topics[i], p.Partition) // submit meets the error
+			streams = append(streams, found.Stream())
+		}
 	}
+	c.broker.Load(ctx, streams)
 	enlisted := c.enlist(ctx, req, topics)
 	anotherFollows := c.frames.nextIs(kmsg.Produce)
 
@@ -123,9 +128,7 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 				c.gate.record(place, s.err)
 				c.gate.follow(place, s)
 			}
-			if found, err := c.partition(t, p.Partition); err == nil {
-				s.stream = found.Stream()
-			}
+			s.stream = streams[len(submissions)]
 			submissions = append(submissions, s)
 		}
 	}

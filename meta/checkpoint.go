@@ -25,7 +25,7 @@ func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
 			if err := addAborted(s, moved); err != nil {
 				return err
 			}
-			if err := schedule(s, moved); err != nil {
+			if err := execList(s, idsOf(moved), markingUntidy(`number IN (...) AND loose >= $1`), foldAfter); err != nil {
 				return err
 			}
 		}
@@ -60,17 +60,22 @@ func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
 	return false, fmt.Errorf("%w: log %d is checkpointed through %d, not %d", engine.ErrConflict, c.Log, checkpoint, c.From)
 }
 
-// moveStreams returns the updates that it made. If every stream that still
+// moveStreams also makes them due, and returns the updates that it made. If every stream that still
 // exists has had its update already, the commit is a repeat.
 func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.StreamUpdate, repeated bool, _ error) {
-	ids := mapped(updates, func(u engine.StreamUpdate) engine.StreamID { return u.ID })
-	if err := lockStreams(s, ids); err != nil {
-		return nil, false, err
-	}
+	now := time.Now().UnixMilli()
 	changed, err := s.execAll(overEach(s, updates, `
-		UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9 /* FROM each */
+		UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9,
+			due = CASE WHEN (patience IS NOT NULL OR length($5) > 0) AND (due IS NULL OR due > $10 + coalesce(patience, $11))
+				THEN $10 + coalesce(patience, $11) ELSE due END /* FROM each */
 		WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`, func(u engine.StreamUpdate) []any {
-		return []any{int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents)}
+		oldest := now
+		if len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
+			oldest = min(now, u.Extents[0].MaxTimestamp)
+		}
+		return []any{
+			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents), oldest, longestPatience,
+		}
 	}))
 	if err != nil || int(changed) == len(updates) {
 		return updates, false, err
@@ -82,7 +87,7 @@ func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.Stre
 		err := row.Scan((*int64)(&id), &at.Log, &at.Entry)
 		positions[id] = at
 		return err
-	}, overList(s, ids, `SELECT number, applied_log, applied_entry FROM streams WHERE number IN (...)`))
+	}, overList(s, idsOf(updates), `SELECT number, applied_log, applied_entry FROM streams WHERE number IN (...)`))
 	if err != nil {
 		return nil, false, err
 	}
@@ -109,22 +114,8 @@ func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) 
 	return publish(s, birth{log: c.By, generation: c.Generation, spoiled: c.Spoiled || len(updates) < len(c.Streams)}, c.Objects, added)
 }
 
-// schedule makes streams due, and has their extents folded once they have added many.
-// A visit that comes too soon does no harm, so streams share a statement and its time.
-func schedule(s *session, updates []engine.StreamUpdate) error {
-	ids, oldest := make([]engine.StreamID, len(updates)), time.Now().UnixMilli()
-	for i, u := range updates {
-		if ids[i] = u.ID; len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
-			oldest = min(oldest, u.Extents[0].MaxTimestamp)
-		}
-	}
-	err := execList(s, ids, `
-		UPDATE streams SET due = $1 + coalesce(patience, $2) WHERE number IN (...)
-			AND (patience IS NOT NULL OR length(state) > 0) AND (due IS NULL OR due > $1 + coalesce(patience, $2))`, oldest, longestPatience)
-	if err != nil {
-		return err
-	}
-	return execList(s, ids, markingUntidy(`number IN (...) AND loose >= $1`), foldAfter)
+func idsOf(updates []engine.StreamUpdate) []engine.StreamID {
+	return mapped(updates, func(u engine.StreamUpdate) engine.StreamID { return u.ID })
 }
 
 func moveLog(s *session, c engine.Checkpoint) error {

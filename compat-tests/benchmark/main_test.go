@@ -75,6 +75,17 @@ func BenchmarkEndure(b *testing.B) {
 	})
 }
 
+// BenchmarkCluster measures three nodes on Postgres and MinIO.
+func BenchmarkCluster(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	c.run([]workload{
+		{"failover", c.failover},
+		{"statements", c.statements},
+		{"idle", c.idleCluster},
+		{"postgres-log", c.postgresLog},
+	})
+}
+
 type workload struct {
 	name string
 	run  func(*testing.B)

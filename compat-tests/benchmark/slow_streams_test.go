@@ -37,13 +37,13 @@ func (c *comparison) slowStreams(b *testing.B) {
 		began := time.Now().Add(time.Duration(topics) * 50 * time.Millisecond)
 		lateness := make([]float64, topics*periods)
 		for number := range topics {
-			created, err := kadm.NewClient(client).CreateTopic(t.Context(), slowPartitions, 1, nil, fmt.Sprint("slow", number))
-			check(t.B, err)
+			created := createSlow(t.B, client, number)
+			partitions := created.Partitions.Numbers()
 			load.Go(func() error {
 				for period := range periods {
 					due := began.Add(time.Duration(period*topics+number) * slowPeriod / time.Duration(topics))
 					time.Sleep(time.Until(due))
-					if err := produceToEach(client, created, period); err != nil {
+					if err := produceToEach(client.SeedBrokers()[0], created, partitions, period); err != nil {
 						return err
 					}
 					lateness[period*topics+number] = milliseconds(time.Since(due))
@@ -70,8 +70,25 @@ func (c *comparison) slowStreams(b *testing.B) {
 	})
 }
 
+func createSlow(t testing.TB, client *kgo.Client, number int) kadm.TopicDetail {
+	_, err := kadm.NewClient(client).CreateTopic(t.Context(), slowPartitions, 1, nil, fmt.Sprint("slow", number))
+	check(t, err)
+	return describeSlow(t, client, number)
+}
+
+func describeSlow(t testing.TB, client *kgo.Client, number int) kadm.TopicDetail {
+	name := fmt.Sprint("slow", number)
+	metadata, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}}).RequestWith(t.Context(), client.SeedBrokers()[0])
+	check(t, err)
+	topic := kadm.TopicDetail{Topic: name, ID: metadata.Topics[0].TopicID, Partitions: kadm.PartitionDetails{}}
+	for _, p := range metadata.Topics[0].Partitions {
+		topic.Partitions[p.Partition] = kadm.PartitionDetail{Partition: p.Partition, Leader: p.Leader}
+	}
+	return topic
+}
+
 // produceToEach builds its own request, as a client would go through all its partitions for each.
-func produceToEach(client *kgo.Client, topic kadm.CreateTopicResponse, sequence int) error {
+func produceToEach(leader *kgo.Broker, topic kadm.TopicDetail, partitions []int32, sequence int) error {
 	record := kmsg.Record{Value: noise().bytes[sequence*slowBytes:][:slowBytes]}
 	record.Length = int32(len(record.AppendTo(nil)) - 1)
 	now := time.Now().UnixMilli()
@@ -82,11 +99,11 @@ func produceToEach(client *kgo.Client, topic kadm.CreateTopicResponse, sequence 
 	binary.BigEndian.PutUint32(batch[lengthAt:], uint32(len(batch)-lengthEnd))
 	binary.BigEndian.PutUint32(batch[checksumAt:], crc32.Checksum(batch[checksumEnd:], castagnoli))
 	request := &kmsg.ProduceRequest{Topics: []kmsg.ProduceRequestTopic{{Topic: topic.Topic, TopicID: topic.ID}}}
-	for partition := range int32(slowPartitions) {
+	for _, partition := range partitions {
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: batch})
 	}
-	response, err := request.RequestWith(context.Background(), client.SeedBrokers()[0])
-	for i := 0; err == nil && i < slowPartitions; i++ {
+	response, err := request.RequestWith(context.Background(), leader)
+	for i := 0; err == nil && i < len(partitions); i++ {
 		err = kerr.ErrorForCode(response.Topics[0].Partitions[i].ErrorCode)
 	}
 	return err

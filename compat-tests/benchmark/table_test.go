@@ -81,7 +81,21 @@ var (
 	soakMemory     = measure{"memory", "MiB"}
 	soakFiles      = measure{"open", "files"}
 	soakTail       = measure{"soak-p99", "ms"}
+
+	confirmationShare = measure{"confirmations", "per-write"}
+	idleStatements    = measure{"idle", "statements/s"}
+	postgresMedian    = measure{"postgres-p50", "ms"}
+	postgresTail      = measure{"postgres-p99", "ms"}
+	clusterCommits    = measure{"cluster", "commits/s"}
 )
+
+func afterCrash(streams int) measure { return measure{fmt.Sprint("crash-", streams), "s"} }
+func afterStop(streams int) measure  { return measure{fmt.Sprint("stop-", streams), "s"} }
+
+func clusterRate(partitions int) measure { return measure{fmt.Sprint("cluster-", partitions), "MiB/s"} }
+func otherStatements(partitions int) measure {
+	return measure{strconv.Itoa(partitions), "statements/GiB"}
+}
 
 func metadataRows(partitions int) measure { return measure{strconv.Itoa(partitions), "rows/GiB"} }
 func metadataSize(partitions int) measure { return measure{strconv.Itoa(partitions), "KiB/GiB"} }
@@ -183,6 +197,20 @@ var rows = []row{
 	{"The same, resident memory", soakMemory, earlier, atMost(1.1)},
 	{"The same, open files", soakFiles, earlier, atMost(1.1)},
 	{"The same, produce p99", soakTail, noUpkeep, atMost(1.5)},
+
+	{"Writes resume after a crash, 100 streams", afterCrash(100), "", atMost(nodeTimeoutSec + 2)},
+	{"The same, 100,000 streams", afterCrash(100_000), "", atMost(nodeTimeoutSec + 2)},
+	{"Writes resume after a clean stop, 100 streams", afterStop(100), "", atMost(1)},
+	{"The same, 100,000 streams", afterStop(100_000), "", atMost(1)},
+	{"Three nodes: produce, 12 partitions", clusterRate(12), "", goal{}},
+	{"The same, 1,000 partitions", clusterRate(1000), "", goal{}},
+	{"Confirmations in Postgres", confirmationShare, "", atMost(1)},
+	{"All other statements, 12 partitions", otherStatements(12), "", atMost(500)},
+	{"The same, 1,000 partitions", otherStatements(1000), "", atMost(500)},
+	{"The same, idle, with 100,000 streams", idleStatements, thousand, atMost(1.1)},
+	{"Log in Postgres: latency at 1,000 records a second, p50", postgresMedian, "", goal{}},
+	{"The same, p99", postgresTail, "", goal{}},
+	{"The same, transactions of one producer", clusterCommits, "", goal{}},
 }
 
 type results map[measure]map[side][]float64

@@ -17,9 +17,9 @@ import (
 func (c *comparison) transactions(b *testing.B) {
 	c.interleave(b, []side{pico, syncingKafka}, func(t turn) {
 		on := t.target(12)
-		on.transact(4, scaled(500*recordBytes)) // warms Kafka's coordinator
+		on.transact(4, scaled(200*recordBytes)) // warms Kafka's coordinator
 		for _, producers := range []int{1, 16} {
-			on, each := t.target(12), scaled(4000*recordBytes/min(producers, 4))
+			on, each := t.target(12), scaled(1000*recordBytes/min(producers, 4))
 			t.report(commitRate(producers), float64(producers*each)/on.transact(producers, each))
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
@@ -155,6 +156,16 @@ func (p Partition) Producers(ctx context.Context) ([]engine.Producer, error) {
 // InTransaction is [engine.Engine.InTransaction] on the partition.
 func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
 	return p.engine.InTransaction(ctx, p.stream, producerID, epoch)
+}
+
+// Load is [engine.Engine.Load], unless the streams are so few that it would save nothing.
+func (b *Broker) Load(ctx context.Context, streams []engine.StreamID) {
+	const fewest, most = 4, 2048
+	for chunk := range slices.Chunk(streams, most) {
+		if len(chunk) >= fewest {
+			b.config.Engine.Load(ctx, chunk)
+		}
+	}
 }
 
 // Sizes is [engine.Engine.Sizes].

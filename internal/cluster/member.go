@@ -52,8 +52,8 @@ type Member struct {
 	seen   atomic.Int64
 	// unsettled is since when some shard has been known to have no owner.
 	unsettled atomic.Pointer[time.Time]
-	// lastRescued is the rescuing loop's own.
-	lastRescued int64
+	// lastAttempted is the log whose takeover was last announced.
+	lastAttempted int64
 	// poll asks for a survey now, and unsent has the sender look at hints.
 	poll, unsent chan struct{}
 

@@ -16,13 +16,13 @@ const startPatience = 10 * time.Minute
 // rescue takes over the logs that no running node answers for. Each falls to one node at once,
 // and to all of them a timeout later.
 func (m *Member) rescue() {
-	since := map[int64]time.Time{}
+	since, rescued := map[int64]time.Time{}, int64(0)
 	m.eachSighting("take over a log", func(s *sighting) (failure error) {
 		earlier := since
 		since = map[int64]time.Time{}
 		for _, l := range s.Logs {
 			wait, forsaken := m.patienceWith(s, l)
-			if !forsaken || l.Number == m.engine.Log() {
+			if !forsaken || l.Number == m.engine.Log() || l.Number == rescued {
 				continue
 			}
 			if since[l.Number] = earlier[l.Number]; since[l.Number].IsZero() {
@@ -31,8 +31,13 @@ func (m *Member) rescue() {
 			if m.rescuerOf(s, l) != m.ID() {
 				wait += m.config.Timeout
 			}
-			if s.began.Sub(since[l.Number]) >= wait {
-				failure = errors.Join(failure, m.takeOver(l))
+			if s.began.Sub(since[l.Number]) < wait {
+				continue
+			}
+			if err := m.takeOver(l); err == nil {
+				rescued = l.Number // the next sighting may be from before that
+			} else {
+				failure = errors.Join(failure, err)
 			}
 		}
 		return failure
@@ -63,8 +68,8 @@ func (m *Member) rescuerOf(s *sighting, l engine.Log) int32 {
 func (m *Member) takeOver(l engine.Log) error {
 	defer m.announce()
 	began := time.Now()
-	if m.lastRescued != l.Number {
-		m.lastRescued = l.Number
+	if m.lastAttempted != l.Number {
+		m.lastAttempted = l.Number
 		m.config.Logger.Warn("Taking over the log of a node that has gone", "node", l.Node, "log", l.Number)
 	}
 	err := m.engine.TakeOver(m.ctx, l.Number)

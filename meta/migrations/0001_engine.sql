@@ -66,7 +66,7 @@ CREATE TABLE streams (
     tombstones_due BIGINT  NOT NULL DEFAULT 0,
     -- Extents added since the last were folded.
     loose          BIGINT  NOT NULL DEFAULT 0
-) /* clustered */;
+) /* clustered */ /* roomy */;
 CREATE INDEX streams_due ON streams (compacted, due, number) WHERE due IS NOT NULL;
 
 -- Streams, deleted ones too, that may have extents to drop or to fold.

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -23,7 +25,7 @@ func runFranz(args []string) error {
 
 func franzWrite(bootstrap, id string) error {
 	ctx := context.Background()
-	client, err := newFranz(bootstrap, kgo.TransactionalID(id))
+	client, err := newFranz(bootstrap, kgo.TransactionalID(id), kgo.Dialer(dialPatiently))
 	if err != nil {
 		return err
 	}
@@ -60,6 +62,18 @@ func franzWrite(bootstrap, id string) error {
 		fmt.Println("ok")
 	}
 	return input.Err()
+}
+
+// dialPatiently waits for a broker that is down. Otherwise franz-go soon gives up on a
+// commit, and cannot tell how it ended.
+func dialPatiently(ctx context.Context, network, address string) (net.Conn, error) {
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil || ctx.Err() != nil {
+			return conn, err
+		}
+		time.Sleep(franzBackoff)
+	}
 }
 
 func franzRead(bootstrap string) error {

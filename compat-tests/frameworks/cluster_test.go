@@ -33,15 +33,17 @@ func oneNode(t testing.TB) cluster {
 	}}
 }
 
+const franzBackoff = 100 * time.Millisecond
+
 // newFranz returns a client that is quick to find a broker that is back, and
 // writes each record to the partition that it names.
 func newFranz(bootstrap string, options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(strings.Split(bootstrap, ",")...),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.MetadataMinAge(100 * time.Millisecond),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
-		kgo.RequestRetries(int(harness.Patience / (100 * time.Millisecond))),
+		kgo.MetadataMinAge(franzBackoff),
+		kgo.RetryBackoffFn(func(int) time.Duration { return franzBackoff }),
+		kgo.RequestRetries(int(harness.Patience / franzBackoff)),
 	}, options...)...)
 }
 

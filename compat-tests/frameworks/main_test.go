@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -38,10 +39,20 @@ func equal[T any](t testing.TB, what string, got, want T) {
 
 // differs is [equal] for what has yet to come true.
 func differs[T any](what string, got, want T) error {
-	if cmp.Equal(got, want) {
+	if reflect.DeepEqual(got, want) {
 		return nil
 	}
-	return fmt.Errorf("%s (-want +got):\n%.4000s", what, cmp.Diff(want, got))
+	return difference{what: what, got: got, want: want}
+}
+
+// difference is explained only when it is shown, since cmp is too slow to call in a loop.
+type difference struct {
+	what      string
+	got, want any
+}
+
+func (d difference) Error() string {
+	return fmt.Sprintf("%s (-want +got):\n%.4000s", d.what, cmp.Diff(d.want, d.got))
 }
 
 func readFile(t testing.TB, path string) []byte {

@@ -3,6 +3,7 @@ package frameworks
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -78,6 +79,11 @@ func (s *shop) start() {
 	// A JVM that is killed leaves its copy of RocksDB behind.
 	cmd.Env = append(os.Environ(), "ROCKSDB_SHAREDLIB_DIR="+s.t.TempDir())
 	s.app = harness.Start(s.t, cmd)
+	for _, state := range []string{"REBALANCING", "RUNNING"} {
+		s.app.Await(func() error {
+			return differs("the application has been "+state, strings.Contains(s.app.Stderr(), "The shop is "+state), true)
+		})
+	}
 }
 
 // killAgainAndAgain goes on until some kill has cut a transaction short.

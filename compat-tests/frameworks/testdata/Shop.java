@@ -43,6 +43,7 @@ public final class Shop {
         config.put("heartbeat.interval.ms", 500);
 
         var streams = new KafkaStreams(topology(), config);
+        streams.setStateListener((state, before) -> System.err.println("The shop is " + state));
         streams.setGlobalStateRestoreListener(new RestorePrinter());
         // A thread that is replaced would hide the error that ended it.
         streams.setUncaughtExceptionHandler(error -> {

@@ -32,7 +32,6 @@ func startSeaweedFS(t *testing.T) string {
 	check(t, os.WriteFile(filepath.Join(folder, "s3.json"), []byte(identities), 0o600))
 	args := []string{
 		"-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false",
-		"-master.peers=none", // or it waits for an election
 		"-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0", "-filer.localSocket=filer.sock",
 		"-s3", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-s3.config=s3.json", "-s3.localSocket=s3.sock",
 	}
@@ -84,6 +83,7 @@ func freePorts(t *testing.T, count int) (ports []int) {
 	return ports
 }
 
+// TestSeaweedFS is slow to begin: a new server holds writes for its first 15 s.
 func TestSeaweedFS(t *testing.T) {
 	query := "?endpoint=" + startSeaweedFS(t)
 	t.Run("contract", func(t *testing.T) {

@@ -9,8 +9,9 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// appendOverhead is what an append costs in memory beyond its batch.
-const appendOverhead = 256
+// appendOverhead is what an append costs in memory beyond its batch, and streamOverhead what a
+// loaded stream does.
+const appendOverhead, streamOverhead = 256, 1 << 10
 
 // memory is the budget of appends held in memory. Those that are not yet
 // checkpointed have first claim on it, and make writers wait. Checkpointed ones
@@ -82,9 +83,10 @@ func (m *memory) checkpointed(entries []*entry) {
 	m.give(total)
 }
 
-// makeRoom evicts checkpointed entries until all fit the budget.
-func (m *memory) makeRoom() {
-	m.evictWhile(func(keptEntry) bool { return m.keptBytes+m.taken.Load() > m.capacity })
+// makeRoom evicts checkpointed entries until all fit the budget, beside the streams that are loaded.
+func (m *memory) makeRoom(streams int) {
+	room := m.capacity - min(int64(streams)*streamOverhead, m.capacity/4*3)
+	m.evictWhile(func(keptEntry) bool { return m.keptBytes+m.taken.Load() > room })
 }
 
 func (m *memory) evictOlder(than time.Time) {

@@ -175,7 +175,7 @@ func (p *pipeline) acknowledge() error {
 			close(e.done)
 		}
 		p.retire(len(written))
-		t.memory.makeRoom()
+		t.memory.makeRoom(t.streams.count())
 	}
 	return nil
 }

@@ -40,6 +40,12 @@ func (table *streamTable) get(id StreamID) *stream {
 	return table.byID[id]
 }
 
+func (table *streamTable) count() int {
+	table.mu.RLock()
+	defer table.mu.RUnlock()
+	return len(table.byID)
+}
+
 // add returns the stream, and whether it is new, so that the caller must load it.
 func (table *streamTable) add(id StreamID, epoch int32) (s *stream, added bool) {
 	if s = table.get(id); s != nil {

@@ -9,7 +9,7 @@ import (
 )
 
 func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
-	return c.db.write(ctx, func(s *session) error {
+	return c.db.writeMany(ctx, func(s *session) error {
 		done, err := checkLogs(s, cp)
 		if err != nil || done {
 			return err

@@ -55,7 +55,7 @@ func (c catalog) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine.Chor
 }
 
 func (c catalog) Tend(ctx context.Context, log int64, done []engine.Tending) error {
-	return c.db.write(ctx, func(s *session) error {
+	return c.db.writeMany(ctx, func(s *session) error {
 		if err := lockLiveLog(s, log); err != nil || len(done) == 0 {
 			return err
 		}

@@ -39,6 +39,16 @@ type write struct {
 // On Postgres writes run side by side, and work may be run again. Each first locks the rows
 // that guard it, in the order: log, shard, transaction, group, topic, streams, objects.
 func (db *DB) write(ctx context.Context, work func(*session) error) error {
+	return db.writeIn(ctx, db.writes, work)
+}
+
+// writeMany is write for work on thousands of rows. On SQLite it has a commit to itself, and
+// the other writes go between any two, so that none of those waits for more than one.
+func (db *DB) writeMany(ctx context.Context, work func(*session) error) error {
+	return db.writeIn(ctx, db.longWrites, work)
+}
+
+func (db *DB) writeIn(ctx context.Context, queue chan<- *write, work func(*session) error) error {
 	if db.postgres != nil {
 		return db.writers.use(ctx, func(s *session) error {
 			for races := 0; ; races++ {
@@ -53,7 +63,7 @@ func (db *DB) write(ctx context.Context, work func(*session) error) error {
 	}
 	w := &write{work: work, done: make(chan struct{})}
 	select {
-	case db.writes <- w:
+	case queue <- w:
 		<-w.done
 		return w.err
 	case <-db.closing:
@@ -69,14 +79,18 @@ func (db *DB) commitWrites() {
 		select {
 		case first := <-db.writes:
 			db.commit(db.gather(first))
+		case long := <-db.longWrites:
+			db.commit([]*write{long})
+			if waiting := db.gather(); len(waiting) > 0 {
+				db.commit(waiting)
+			}
 		case <-db.closing:
 			return
 		}
 	}
 }
 
-func (db *DB) gather(first *write) []*write {
-	writes := []*write{first}
+func (db *DB) gather(writes ...*write) []*write {
 	for len(writes) < maxSharedWrites {
 		select {
 		case w := <-db.writes:

@@ -40,7 +40,7 @@ type DB struct {
 	confirmers, watchers *pool
 	lastBeat             atomic.Pointer[beat]
 
-	writes chan *write
+	writes, longWrites chan *write
 	// closing ends the writer, which then closes closed.
 	closing, closed chan struct{}
 	close           func() error
@@ -92,7 +92,8 @@ func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 	if readOnly {
 		prepare = (*DB).checkVersions
 	}
-	db.writes, db.closing, db.closed = make(chan *write), make(chan struct{}), make(chan struct{})
+	db.writes, db.longWrites = make(chan *write), make(chan *write)
+	db.closing, db.closed = make(chan struct{}), make(chan struct{})
 	db.close = sync.OnceValue(db.shut)
 	go db.commitWrites()
 	if err := prepare(db, ctx); err != nil {

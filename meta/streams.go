@@ -60,6 +60,7 @@ func (c catalog) Streams(ctx context.Context, ids []engine.StreamID) (streams []
 	if len(ids) == 1 {
 		return list(ctx, c.db, scanOnlyStream, `SELECT `+streamColumns+` FROM streams WHERE number = $1`, int64(ids[0]))
 	}
+	streams = make([]engine.Stream, 0, len(ids))
 	err = c.db.read(ctx, func(s *session) error {
 		return s.eachOfAll(appendTo(&streams, scanOnlyStream), overList(s, ids, `SELECT `+streamColumns+` FROM streams WHERE number IN (...)`))
 	})

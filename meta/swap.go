@@ -9,7 +9,7 @@ import (
 )
 
 func (c catalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err error) {
-	err = c.db.write(ctx, func(s *session) error {
+	err = c.db.writeMany(ctx, func(s *session) error {
 		if err := lockLiveLog(s, r.Log); err != nil {
 			return err
 		}

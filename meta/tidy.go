@@ -34,7 +34,7 @@ func (c catalog) Tidy(ctx context.Context, log int64, from engine.StreamID) (nex
 	if err != nil || len(waiting) == 0 {
 		return 0, err
 	}
-	err = c.db.write(ctx, func(s *session) error {
+	err = c.db.writeMany(ctx, func(s *session) error {
 		next = engine.StreamID(waiting[len(waiting)-1] + 1)
 		streams, err := lockUntidy(s, log, mapped(waiting, func(number int64) engine.StreamID { return engine.StreamID(number) }))
 		t := &tidier{s: s, lost: ledger{}, budget: tidyExtents}

@@ -164,6 +164,7 @@ func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs ma
 	}
 	c.Objects, err = t.storeShares(ctx, shares, segment)
 	var stored int64
+	c.Streams = make([]StreamUpdate, 0, len(shares))
 	for _, share := range shares {
 		c.Streams, stored = append(c.Streams, share.StreamUpdate), stored+share.bytes
 	}

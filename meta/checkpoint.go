@@ -105,7 +105,7 @@ func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.Stre
 }
 
 func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) error {
-	var added []streamExtent
+	added := make([]streamExtent, 0, len(updates))
 	for _, u := range updates {
 		for _, x := range u.Extents {
 			added = append(added, streamExtent{u.ID, x})

@@ -147,7 +147,7 @@ func (c *Client) roundTrip(request *http.Request) (*http.Response, error) {
 		if next.Response.StatusCode != http.StatusTemporaryRedirect || len(earlier) > maxRedirects || next.URL.Scheme != request.URL.Scheme {
 			return http.ErrUseLastResponse
 		}
-		next.Header = request.Header
+		next.Header = request.Header //nolint:gosec // the node that names the next has the token already
 		return nil
 	}}
 	response, err := follower.Do(request)

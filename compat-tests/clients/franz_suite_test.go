@@ -61,16 +61,24 @@ var franzSuite = map[string]string{
 // TestFranzSuite runs those tests from the module cache.
 func TestFranzSuite(t *testing.T) {
 	t.Parallel()
+	t.Run("one node", func(t *testing.T) { runFranzSuite(t, startNode(t).Kafka) })
+	t.Run("cluster", func(t *testing.T) {
+		c := harness.NewCluster(t)
+		c.Start(3, "--wal", c.Postgres.URL("pico"))
+		runFranzSuite(t, c.Seeds()...)
+	})
+}
+
+func runFranzSuite(t *testing.T, seeds ...string) {
 	var expected []string
 	for name, leftOut := range franzSuite {
 		if leftOut == "" {
 			expected = append(expected, name)
 		}
 	}
-	node := startNode(t)
 	cmd := exec.Command("go", "test", "-json", "-count=1", "-vet=off", "-timeout=4m", "-parallel=8",
 		"-run", "^("+strings.Join(expected, "|")+")$", "github.com/twmb/franz-go/pkg/kgo")
-	cmd.Env = append(os.Environ(), "KGO_SEEDS="+node.Kafka, "KGO_TEST_RF=1", "KGO_TEST_RECORDS=50000", "KGO_LOG_LEVEL=none")
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+strings.Join(seeds, ","), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=50000", "KGO_LOG_LEVEL=none")
 	process := harness.Start(t, cmd)
 	code := process.WaitWithin(5 * harness.Patience)
 

@@ -33,6 +33,21 @@ func oneNode(t testing.TB) cluster {
 	}}
 }
 
+// threeNodes kills each in turn, and starts it again once the others have taken over.
+func threeNodes(t testing.TB) cluster {
+	t.Helper()
+	c, crashes := harness.NewCluster(t), 0
+	c.Start(3, "--upkeep-interval=250ms", "--node-timeout-sec=3", "--wal", c.Postgres.URL("pico"))
+	return cluster{bootstrap: strings.Join(c.Seeds(), ","), crash: func() {
+		t.Helper()
+		node := c.Nodes[crashes%len(c.Nodes)]
+		crashes++
+		node.Crash()
+		c.AwaitSettled()
+		node.Start()
+	}}
+}
+
 const franzBackoff = 100 * time.Millisecond
 
 // newFranz returns a client that is quick to find a broker that is back, and

@@ -22,6 +22,11 @@ func TestStreamsIsExactThroughKills(t *testing.T) {
 	testStreams(t, oneNode(t))
 }
 
+func TestStreamsIsExactOnACluster(t *testing.T) {
+	t.Parallel()
+	testStreams(t, threeNodes(t))
+}
+
 // testStreams runs testdata/Shop.java. That joins orders with the payments made within 10 s
 // of them into sales, repartitions those by customer, and tallies them in all and by minute.
 func testStreams(t *testing.T, c cluster) {

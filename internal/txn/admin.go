@@ -44,7 +44,7 @@ func (c *Coordinator) List(ctx context.Context, _ broker.Principal) iter.Seq2[Tr
 // ForceAbort is an operator's abort of the transaction that a producer has open in a stream,
 // from the offset first. If a coordinator knows of it, it is aborted in all its partitions and its
 // producer is fenced, or else it could still commit without these records. One that has
-// already been decided ends as it was to.
+// already been decided ends as it was to, and if that is a commit it returns [ErrState].
 func (c *Coordinator) ForceAbort(ctx context.Context, who broker.Principal, p Producer, stream engine.StreamID, first int64) error {
 	ids, err := c.store.OfProducer(ctx, p.ID)
 	if err != nil {
@@ -55,6 +55,8 @@ func (c *Coordinator) ForceAbort(ctx context.Context, who broker.Principal, p Pr
 			switch {
 			case !t.Has(stream):
 				return nil
+			case t.State == PrepareCommit:
+				return ErrState
 			case t.State.Decided():
 				return ErrEnding
 			}

@@ -114,6 +114,9 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 	if s.idle() {
 		return nil
 	}
+	if s.runBytes > 0 {
+		t.hasStored.Store(true)
+	}
 	runs := map[StreamID][]*wal.Run{}
 	for _, e := range s.entries {
 		for _, run := range e.Runs {

@@ -142,6 +142,11 @@ func (t *tenure) deleteLog(ctx context.Context, l Log) error {
 	if err != nil {
 		return err
 	}
+	if l.Location != "" {
+		if err := t.Store.Delete(ctx, []string{id.PointerKey()}); err != nil {
+			return err
+		}
+	}
 	store, _, err := t.storeAt(ctx, l.Location)
 	if err != nil {
 		return err

@@ -2,18 +2,23 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // AsidePrefix begins the keys of what [Restore] has set aside. No engine reads or deletes them.
 const AsidePrefix = "set-aside/"
 
-// RestoreConfig is what [Restore] works on. LogStore is as in [Config].
+// RestoreConfig is what [Restore] works on. LogStore and OpenStore are as in [Config].
 type RestoreConfig struct {
 	Store, LogStore Store
+	OpenStore       func(ctx context.Context, url string) (Store, error)
 	Catalog         Catalog
+	// Quiet is how long the logs must stay as they are, to show that no engine is writing.
+	Quiet time.Duration
+	// AbandonLogs gives up those whose stores cannot be reached.
+	AbandonLogs bool
 	// Lost, if set, is told of each loss.
 	Lost func(Loss)
 }
@@ -27,17 +32,20 @@ const (
 	LossGone LossKind = "gone"
 	// LossUnknown is a stream that is newer than the catalog. Its records are set aside.
 	LossUnknown LossKind = "unknown"
-	// LossDetached is records that do not follow on from their stream. They are set aside.
+	// LossDetached is records that a gap parts from the rest of their stream. They are set aside.
 	LossDetached LossKind = "detached"
 	// LossAborted is a transaction that was still open. Only its producer's records are lost.
 	LossAborted LossKind = "aborted"
+	// LossLog is a log that is not in its store. What it held is not known.
+	LossLog LossKind = "log"
 )
 
-// Loss is the offsets from Start up to End of a stream.
+// Loss is the offsets from Start up to End of a stream, or the log at a Location.
 type Loss struct {
 	Kind       LossKind
 	Stream     StreamID
 	Start, End int64
+	Location   string
 }
 
 // RestoreSummary counts what [Restore] has done.
@@ -54,14 +62,14 @@ type RestoreSummary struct {
 // Of what is not in records, such as a [Writer]'s sequence or a stream's closure, it regains only
 // what is still in a log.
 func Restore(ctx context.Context, c RestoreConfig) (RestoreSummary, error) {
-	config := Config{Store: c.Store, LogStore: c.LogStore, Catalog: c.Catalog}.withDefaults()
+	config := Config{Store: c.Store, LogStore: c.LogStore, OpenStore: c.OpenStore, Catalog: c.Catalog}.withDefaults()
 	unlock, err := lockStores(config)
 	if err != nil {
 		return RestoreSummary{}, err
 	}
 	defer unlock()
-	r := &restorer{t: &tenure{Config: config, ctx: ctx}, lost: c.Lost, stored: map[StreamID][]stretch{}, logged: map[StreamID][]loggedRun{}}
-	for _, step := range []func() error{r.bar, r.scanObjects, r.scanLogs, r.rebuild, r.setAside, r.commit} {
+	r := &restorer{t: &tenure{Config: config, ctx: ctx}, config: c, stored: map[StreamID][]stretch{}, logged: map[StreamID][]loggedRun{}}
+	for _, step := range []func() error{r.checkMarkers, r.findLogs, r.scanObjects, r.scanLogs, r.bar, r.rebuild, r.setAside, r.commit} {
 		if err := step(); err != nil {
 			return r.summary, err
 		}
@@ -71,15 +79,16 @@ func Restore(ctx context.Context, c RestoreConfig) (RestoreSummary, error) {
 
 type restorer struct {
 	t       *tenure
-	lost    func(Loss)
+	config  RestoreConfig
 	summary RestoreSummary
 	cluster Cluster
 
 	// What the stores have.
-	markers, logKeys []string
-	objects          []*foundObject
-	stored           map[StreamID][]stretch
-	logged           map[StreamID][]loggedRun
+	markers []string
+	logs    []foundLog
+	objects []*foundObject
+	stored  map[StreamID][]stretch
+	logged  map[StreamID][]loggedRun
 
 	Restoration
 	// detached has the runs of logs that no stream takes.
@@ -87,13 +96,16 @@ type restorer struct {
 }
 
 func (r *restorer) report(kind LossKind, id StreamID, start, end int64) {
-	if r.summary.Losses++; r.lost != nil {
-		r.lost(Loss{kind, id, start, end})
+	r.lose(Loss{Kind: kind, Stream: id, Start: start, End: end})
+}
+
+func (r *restorer) lose(l Loss) {
+	if r.summary.Losses++; r.config.Lost != nil {
+		r.config.Lost(l)
 	}
 }
 
-// bar leaves a marker that no catalog has issued, so that no engine starts on one that is half rebuilt.
-func (r *restorer) bar() (err error) {
+func (r *restorer) checkMarkers() (err error) {
 	ctx, store := r.t.ctx, r.t.Store
 	if r.cluster, err = r.t.Catalog.Cluster(ctx); err != nil {
 		return fmt.Errorf("read the catalog: %w", err)
@@ -111,16 +123,22 @@ func (r *restorer) bar() (err error) {
 		}
 		r.LastMarker = max(r.LastMarker, m.Number+1)
 	}
-	key := markerKey(r.cluster.ID, Marker{r.LastMarker, "restoring"})
-	r.markers = append(r.markers, key)
-	return store.Put(ctx, key, nil)
+	return nil
 }
 
-// setAside copies each object that has records which the catalog will not lead to, and never did.
+// bar is the first write. It leaves a marker that no catalog has issued, so that no engine starts
+// on one that is half rebuilt.
+func (r *restorer) bar() error {
+	key := markerKey(r.cluster.ID, Marker{r.LastMarker, "restoring"})
+	r.markers = append(r.markers, key)
+	return r.t.Store.Put(r.t.ctx, key, nil)
+}
+
+// setAside copies each object that has records which the catalog will not lead to, other than old copies.
 func (r *restorer) setAside() error {
 	ctx, store := r.t.ctx, r.t.Store
 	for _, o := range r.objects {
-		if o.Extents > 0 && !o.hasUnknown {
+		if o.Extents > 0 && !o.hasStrays {
 			continue
 		}
 		data, err := store.Get(ctx, o.Key, 0, -1)
@@ -157,8 +175,14 @@ func (r *restorer) commit() error {
 	if err := r.t.Catalog.Restore(ctx, r.Restoration); err != nil {
 		return fmt.Errorf("rewrite the catalog: %w", err)
 	}
-	if err := errors.Join(deleteKeys(ctx, store, unused), deleteKeys(ctx, r.t.LogStore, r.logKeys)); err != nil {
+	if err := deleteKeys(ctx, store, unused); err != nil {
 		return err
+	}
+	// The heads stay. Should an engine be running after all, another restore finds what it writes.
+	for _, l := range r.logs {
+		if err := deleteKeys(ctx, l.store, l.entries); err != nil {
+			return err
+		}
 	}
 	r.t.markers.cluster = r.cluster.ID
 	if err := r.t.leaveMarker(ctx); err != nil {

@@ -81,7 +81,6 @@ func (r *restorer) rebuildPage(rows []Stream) (err error) {
 			return err
 		}
 		tails = append(tails, &s.tail)
-		delete(r.stored, s.row.ID)
 		delete(r.logged, s.row.ID)
 	}
 	added := map[string]*foundObject{}
@@ -238,9 +237,12 @@ func (s *rebuilt) follow(runs []loggedRun) (taken, detached []loggedRun) {
 		if len(taken) > 0 {
 			end = taken[len(taken)-1].End
 		}
-		if run.Start == end || len(taken)+len(s.extents) == 0 {
+		switch {
+		case run.Start == end:
 			taken = append(taken, run)
-		} else if run.Start > end {
+		case len(taken) == 0 && !run.afterHole: // what lay between was trimmed
+			taken, s.extents = append(taken, run), nil
+		case run.Start > end:
 			detached = append(detached, run)
 		}
 	}
@@ -254,6 +256,23 @@ func (s *rebuilt) add(run *wal.Run) error {
 	return applyRun(&s.state, run)
 }
 
+// reportBefore accounts for the offsets before a stream's new start. What objects still have of
+// them was trimmed, or lies before one that is lost, and only an operator can tell which.
+func (r *restorer) reportBefore(row Stream, start int64) {
+	first, end := start, row.Start
+	for _, s := range r.stored[row.ID] {
+		if s.End > row.Start && s.Start < start {
+			s.in.hasStrays, first, end = true, min(first, max(s.Start, row.Start)), max(end, min(s.End, start))
+		}
+	}
+	end = max(first, end)
+	for _, l := range []Loss{{Kind: LossGone, Start: row.Start, End: first}, {Kind: LossDetached, Start: first, End: end}, {Kind: LossGone, Start: end, End: start}} {
+		if l.Start < l.End {
+			r.report(l.Kind, row.ID, l.Start, l.End)
+		}
+	}
+}
+
 func (r *restorer) record(s *rebuilt) {
 	restored := RestoredStream{ID: s.row.ID, Start: s.state.End, End: s.state.End}
 	if len(s.extents) > 0 {
@@ -263,9 +282,8 @@ func (r *restorer) record(s *rebuilt) {
 		x.in.Count(s.row.ID, x.Extent)
 		restored.Extents = append(restored.Extents, x.Extent)
 	}
-	if restored.Start > s.row.Start {
-		r.report(LossGone, s.row.ID, s.row.Start, restored.Start)
-	}
+	r.reportBefore(s.row, restored.Start)
+	delete(r.stored, s.row.ID)
 	if regained := restored.End - max(s.row.End, restored.Start); regained > 0 {
 		r.summary.Streams, r.summary.Offsets = r.summary.Streams+1, r.summary.Offsets+regained
 	}

@@ -132,8 +132,11 @@ func (t *tenure) checkCreated(ctx context.Context, entry *wal.Entry, last Stream
 // replay reads a log where its row says that it is.
 func (t *tenure) replay(ctx context.Context, old Log) iter.Seq2[*wal.Entry, error] {
 	return func(yield func(*wal.Entry, error) bool) {
-		if old.OwnedShards == 0 {
-			return // all that it admitted is checkpointed, and it may have died before its head was written
+		if old.OwnedShards == 0 { // all that it admitted is checkpointed, and it may have died before its head was written
+			if t.hasEntries(ctx, old) {
+				yield(nil, fmt.Errorf("%w: the log has records of shards that it never gave out, so it is an older backup; use the current database", ErrOldCatalog))
+			}
+			return
 		}
 		entries, release, err := t.findLog(ctx, old)
 		if err != nil {
@@ -143,6 +146,21 @@ func (t *tenure) replay(ctx context.Context, old Log) iter.Seq2[*wal.Entry, erro
 		defer release()
 		entries(yield)
 	}
+}
+
+// hasEntries reports whether any records can be read past a log's checkpoint.
+func (t *tenure) hasEntries(ctx context.Context, old Log) bool {
+	entries, release, err := t.findLog(ctx, old)
+	if err != nil {
+		return false
+	}
+	defer release()
+	for entry, err := range entries {
+		if err != nil || len(entry.Runs) > 0 {
+			return err == nil
+		}
+	}
+	return false
 }
 
 func (t *tenure) findLog(ctx context.Context, old Log) (entries iter.Seq2[*wal.Entry, error], release func(), err error) {

@@ -17,8 +17,7 @@ import (
 // of that is dropped, and the next tenure recovers from what is durable.
 type tenure struct {
 	Config
-	clusterID string
-	cache     *cache.Cache
+	cache *cache.Cache
 
 	number int64
 	id     wal.ID
@@ -44,13 +43,15 @@ type tenure struct {
 	heldStreams map[StreamID]int64
 	// checkpoints counts the spans that are cut and not yet committed.
 	checkpoints atomic.Int32
+	// hasStored is set once it has had records to checkpoint.
+	hasStored atomic.Bool
 }
 
 // errFinished ends a tenure whose last checkpoint has committed.
 var errFinished = errors.New("the engine has closed")
 
 func (e *Engine) newTenure() *tenure {
-	t := &tenure{Config: e.config, clusterID: e.clusterID, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
+	t := &tenure{Config: e.config, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
 	t.litter.signal = make(chan struct{}, 1)
 	t.epochs.Store(epochsOf(nil))
 	return t
@@ -106,9 +107,12 @@ func (t *tenure) openLog(ctx context.Context) error {
 		return err
 	}
 	t.number = row.Number
-	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s, of cluster %s\n", row.Number, row.Node, row.Form, t.clusterID)
+	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s\n", row.Number, row.Node, row.Form)
 	return t.persist(ctx, backgroundWork, "write its head", func() error {
 		err := t.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head})
+		if err == nil && row.Location != "" { // for a restore, which cannot go by the row
+			err = t.Store.Put(ctx, t.id.PointerKey(), [][]byte{[]byte(row.Location)})
+		}
 		switch {
 		case err != nil:
 		case files != nil:
@@ -157,6 +161,13 @@ func (t *tenure) finish(ctx context.Context) error {
 			err = context.Cause(t.ctx)
 		case <-ctx.Done():
 			err = errors.Join(ctx.Err(), t.troubles.lasting(anyWork))
+		}
+	}
+	if errors.Is(err, errFinished) && t.hasStored.Load() {
+		// A backup that has the log too would not know that it lacks the last objects.
+		t.workers.Wait()
+		if t.mark(ctx) == nil {
+			t.pruneMarkers(ctx)
 		}
 	}
 	if errors.Is(err, errFinished) || errors.Is(err, ErrFenced) {

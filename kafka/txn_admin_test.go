@@ -4,6 +4,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/broker"
@@ -23,9 +24,9 @@ func TestAnOperatorCannotAbortACommitThatAwaitsItsMarkers(t *testing.T) {
 		}
 		wantEqual(t, "the state before", p.state(), txn.PrepareCommit)
 
-		ask[*kmsg.WriteTxnMarkersResponse](s.dial(), &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{
+		wantCode(t, ask[*kmsg.WriteTxnMarkersResponse](s.dial(), &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: p.ID, ProducerEpoch: p.Epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: orders.name, Partitions: []int32{0}}},
-		}}})
+		}}}).Markers[0].Topics[0].Partitions[0].ErrorCode, kerr.InvalidTxnState)
 		s.wantSettled(orders, "a", "b")
 		wantEqual(t, "the state after", p.state(), txn.CompleteCommit)
 	})

@@ -36,6 +36,10 @@ func (db *DB) migrate(ctx context.Context) error {
 	if db.postgres == nil {
 		return db.migrateAs(ctx, goose.DialectSQLite3)
 	}
+	var stored int
+	if db.sql.QueryRowContext(ctx, `SELECT max(version_id) FROM migrations`).Scan(&stored) == nil && stored == len(migrations(goose.DialectPostgres)) {
+		return nil // with no lock, which a frozen node could have
+	}
 	return withSchemaLock(ctx, db.sql, func() error { return db.migrateAs(ctx, goose.DialectPostgres) })
 }
 

@@ -39,14 +39,17 @@ func OpenStore(ctx context.Context, url string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = withSchemaLock(ctx, handle, func() error {
-		var exists bool
-		err := handle.QueryRowContext(ctx, `SELECT to_regclass('log_store') IS NOT NULL`).Scan(&exists)
-		if err == nil && !exists {
-			_, err = handle.ExecContext(ctx, storeSchema)
-		}
-		return err
-	})
+	exists := func() (found bool) {
+		return handle.QueryRowContext(ctx, `SELECT to_regclass('log_store') IS NOT NULL`).Scan(&found) == nil && found
+	}
+	if !exists() {
+		err = withSchemaLock(ctx, handle, func() (err error) {
+			if !exists() {
+				_, err = handle.ExecContext(ctx, storeSchema)
+			}
+			return err
+		})
+	}
 	if err != nil {
 		_ = handle.Close() // it has no connection
 		return nil, fmt.Errorf("create the log's table in %s: %w", place, err)

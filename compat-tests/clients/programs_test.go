@@ -1,10 +1,8 @@
 package clients
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
@@ -32,14 +30,7 @@ func java2(t testing.TB, args ...string) *exec.Cmd {
 func python(client string) program {
 	return func(t testing.TB, args ...string) *exec.Cmd {
 		t.Helper()
-		interpreter := harness.Program(t, "python3")
-		// A wheel suits one version of Python, so each gets a folder of its own.
-		manifest := fmt.Appendf(readFile(t, requirements), "# %s", harness.Run(t, exec.Command(interpreter, "--version")))
-		folder := harness.Fetch(t, "requirements.txt", manifest,
-			"python3", "-m", "pip", "install", "--disable-pip-version-check", "--target=packages", "--requirement=requirements.txt")
-		cmd := exec.Command(interpreter, append([]string{"-B", "-u", "testdata/python/drive_" + client + ".py"}, args...)...)
-		cmd.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(folder, "packages"))
-		return cmd
+		return harness.Python(t, readFile(t, requirements), "testdata/python/drive_"+client+".py", args...)
 	}
 }
 

@@ -43,7 +43,7 @@ func wantRestored(t *testing.T, m *harness.MinIO, node *harness.Node) {
 	wantRefusal(t, node.Process, "pico restore")
 	equal(t, "the keys after a refused start", keysOf(t, m), before)
 
-	if report := harness.Run(t, node.Command("restore")); !strings.Contains(report, "offsets 0 to 0: of a topic or partition that is newer than the database; set aside") {
+	if report := harness.Run(t, node.Command("restore", "--node-timeout-sec=1")); !strings.Contains(report, "offsets 0 to 0: of a topic or partition that is newer than the database; set aside") {
 		t.Fatalf("the report is:\n%s", report)
 	}
 	var aside string
@@ -68,7 +68,7 @@ func TestRestoreOfPostgres(t *testing.T) {
 	dump := harness.Run(t, c.Postgres.Command("pg_dump", c.Postgres.URL("pico")))
 	outliveBackup(t, c.MinIO, c.Nodes[0])
 	l.awaitProgress()
-	wantRefusal(t, harness.Start(t, c.Nodes[0].Command("restore")), "is running on this database")
+	wantRefusal(t, harness.Start(t, c.Nodes[0].Command("restore", "--node-timeout-sec=3")), "is running on this database")
 	l.finish(c)
 
 	// The backup takes the database's place under the running nodes, whose last records are only in their logs.

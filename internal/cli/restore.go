@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -14,14 +15,16 @@ import (
 var lossTexts = map[engine.LossKind]string{
 	engine.LossGone:     "no longer in the storage",
 	engine.LossUnknown:  "of a topic or partition that is newer than the database; set aside",
-	engine.LossDetached: "in a log, after a gap; set aside",
+	engine.LossDetached: "parted from the rest by a gap; set aside",
 	engine.LossAborted:  "a transaction that was still open; aborted",
 }
 
 type restoreCommand struct {
-	MetaURL string `env:"PICO_META_URL" placeholder:"URL" help:"The database that has been restored from a backup."`
-	Storage string `env:"PICO_STORAGE" placeholder:"URL" help:"Where records are kept, as for pico serve."`
-	WAL     string `env:"PICO_WAL" placeholder:"URL" help:"Where the logs were kept, as for pico serve."`
+	MetaURL        string `env:"PICO_META_URL" placeholder:"URL" help:"The database that has been restored from a backup."`
+	Storage        string `env:"PICO_STORAGE" placeholder:"URL" help:"Where records are kept, as for pico serve."`
+	WAL            string `env:"PICO_WAL" placeholder:"URL" help:"Where the logs were kept, if reaching that takes a password."`
+	NodeTimeoutSec int    `env:"PICO_NODE_TIMEOUT_SEC" default:"5" help:"Seconds to watch for a node that is still running."`
+	AbandonLogs    bool   `help:"Go on without the logs whose store cannot be reached."`
 	jsonFlag
 }
 
@@ -34,6 +37,7 @@ sets all others aside, and prints what is lost. It can be run again.
 
 type shownLoss struct {
 	Loss      engine.LossKind `json:"loss"`
+	Location  string          `json:"location,omitempty"`
 	Stream    engine.StreamID `json:"stream"`
 	Topic     string          `json:"topic,omitempty"`
 	Partition *int            `json:"partition,omitempty"`
@@ -49,12 +53,18 @@ type shownRestore struct {
 }
 
 func (c *restoreCommand) Run(ctx context.Context, process Process) error {
+	if c.NodeTimeoutSec < 1 {
+		return usage("--node-timeout-sec must be at least 1")
+	}
 	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
 	if err != nil {
 		return err
 	}
 	var outputErr error
-	summary, err := server.Restore(ctx, data, func(l server.Loss) { outputErr = cmp.Or(outputErr, c.print(process, l)) })
+	summary, err := server.Restore(ctx, server.RestoreConfig{
+		Data: data, NodeTimeout: time.Duration(c.NodeTimeoutSec) * time.Second, AbandonLogs: c.AbandonLogs,
+		Lost: func(l server.Loss) { outputErr = cmp.Or(outputErr, c.print(process, l)) },
+	})
 	if err != nil {
 		return err
 	}
@@ -68,12 +78,15 @@ func (c *restoreCommand) Run(ctx context.Context, process Process) error {
 }
 
 func (c *restoreCommand) print(process Process, l server.Loss) error {
-	shown := shownLoss{Loss: l.Kind, Stream: l.Stream, Topic: l.Topic, StartSeq: l.Start, NextSeq: l.End}
+	shown := shownLoss{Loss: l.Kind, Location: l.Location, Stream: l.Stream, Topic: l.Topic, StartSeq: l.Start, NextSeq: l.End}
 	if l.Topic != "" {
 		shown.Partition = &l.Partition
 	}
 	if c.JSON {
 		return printJSON(process, shown)
+	}
+	if l.Kind == engine.LossLog {
+		return printText(process, tame("a log is missing from "+l.Location+", with any records that only it had\n"))
 	}
 	return printText(process, fmt.Sprintf("%s: %s\n", nameOffsets(l.Stream, l.Topic, l.Partition, l.Start, l.End), lossTexts[l.Kind]))
 }

@@ -110,7 +110,12 @@ func (v *View) weights() []int {
 
 // isPlaced reports whether the placement was made for the nodes as they are.
 func (v *View) isPlaced() bool {
-	return slices.EqualFunc(v.Nodes, v.weights(), func(n Node, weight int) bool { return n.PlacedSlots == weight })
+	// A transfer can have given a shard to a node with no weight, which has gone since.
+	stranded := slices.ContainsFunc(v.Nodes, v.isStaying) && slices.ContainsFunc(v.Shards, func(s Shard) bool {
+		target, _ := v.Node(s.Target)
+		return !v.isStaying(target)
+	})
+	return !stranded && slices.EqualFunc(v.Nodes, v.weights(), func(n Node, weight int) bool { return n.PlacedSlots == weight })
 }
 
 // place renews the placement of a view that is the caller's own.

@@ -47,6 +47,7 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 	if n.db, err = meta.Open(ctx, config.Data.metaURL); err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
+	n.stores.fullURLs = map[string]string{n.db.Location(): config.Data.metaURL}
 	if config.ClusterID != "" {
 		if err := n.db.NameCluster(ctx, config.ClusterID); err != nil {
 			return fmt.Errorf("--cluster-id: %w", err)
@@ -58,6 +59,11 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 	}
 	if err := cluster.Admit(ctx, membership); err != nil {
 		return err
+	}
+	if membership.Store != nil {
+		if err := n.stores.checkReach(ctx, n.db.Catalog(), config); err != nil {
+			return err
+		}
 	}
 	doing("recovering the log")
 	n.engine, err = engine.Open(ctx, engine.Config{

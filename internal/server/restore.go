@@ -12,8 +12,14 @@ import (
 	"github.com/pico/pico/meta"
 )
 
-// quietBeforeRestore is the silence after which a node counts as stopped.
-const quietBeforeRestore = 3 * time.Second
+// RestoreConfig is what [Restore] works on.
+type RestoreConfig struct {
+	Data Data
+	// NodeTimeout is the silence after which a node counts as stopped.
+	NodeTimeout time.Duration
+	AbandonLogs bool
+	Lost        func(Loss)
+}
 
 // Loss is an [engine.Loss], with the partition that its stream is, if any.
 type Loss struct {
@@ -23,7 +29,8 @@ type Loss struct {
 }
 
 // Restore is [engine.Restore] on a cluster's data.
-func Restore(ctx context.Context, data Data, lost func(Loss)) (none engine.RestoreSummary, _ error) {
+func Restore(ctx context.Context, config RestoreConfig) (none engine.RestoreSummary, _ error) {
+	data := config.Data
 	if data.InMemory() {
 		return none, errors.New("what a node has in memory cannot be restored")
 	}
@@ -37,28 +44,36 @@ func Restore(ctx context.Context, data Data, lost func(Loss)) (none engine.Resto
 		return none, fmt.Errorf("--meta-url: %w", err)
 	}
 	defer db.Close()
-	if err := checkStopped(ctx, db.Nodes()); err != nil {
+	if err := checkStopped(ctx, db.Nodes(), config.NodeTimeout); err != nil {
 		return none, err
 	}
-	return engine.Restore(ctx, engine.RestoreConfig{Store: s.data, LogStore: s.log, Catalog: db.Catalog(), Lost: func(l engine.Loss) {
-		loss := Loss{Loss: l}
-		loss.Topic, loss.Partition = partitionOf(ctx, db, l.Stream)
-		lost(loss)
-	}})
+	s.fullURLs = map[string]string{db.Location(): data.metaURL}
+	summary, err := engine.Restore(ctx, engine.RestoreConfig{
+		Store: s.data, LogStore: s.log, OpenStore: s.openLog, Catalog: db.Catalog(), Quiet: config.NodeTimeout, AbandonLogs: config.AbandonLogs,
+		Lost: func(l engine.Loss) {
+			loss := Loss{Loss: l}
+			loss.Topic, loss.Partition = partitionOf(ctx, db, l.Stream)
+			config.Lost(loss)
+		},
+	})
+	if _, unreachable := errors.AsType[*engine.LostLogError](err); unreachable {
+		err = fmt.Errorf("%w; name it with --wal, or if it is lost for good add --abandon-logs", err)
+	}
+	return summary, err
 }
 
 // checkStopped looks twice, since a backup may be only seconds old.
-func checkStopped(ctx context.Context, nodes cluster.Store) error {
+func checkStopped(ctx context.Context, nodes cluster.Store, timeout time.Duration) error {
 	for looks := 0; nodes != nil; looks++ {
 		survey, err := nodes.Survey(ctx)
-		running := slices.IndexFunc(survey.Nodes, func(n cluster.Node) bool { return n.State != cluster.Left && n.Silence < quietBeforeRestore })
+		running := slices.IndexFunc(survey.Nodes, func(n cluster.Node) bool { return n.State != cluster.Left && n.Silence < timeout })
 		if err != nil || running < 0 {
 			return err
 		}
 		if looks > 0 {
 			return fmt.Errorf("node %d is running on this database; stop every node first", survey.Nodes[running].ID)
 		}
-		time.Sleep(quietBeforeRestore)
+		time.Sleep(timeout)
 	}
 	return nil
 }

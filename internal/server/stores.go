@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -14,6 +15,9 @@ import (
 type stores struct {
 	data engine.Store
 	log  engine.Store // nil if the log is with the data
+
+	// fullURLs has the password that a log's location lacks, by that.
+	fullURLs map[string]string
 
 	mutex sync.Mutex
 	// tables has those in Postgres, by the URL that was asked for.
@@ -39,7 +43,7 @@ func (s *stores) openLog(ctx context.Context, url string) (engine.Store, error) 
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.tables[url] == nil {
-		table, err := meta.OpenStore(ctx, url)
+		table, err := meta.OpenStore(ctx, cmp.Or(s.fullURLs[url], url))
 		if err != nil {
 			return nil, err
 		}
@@ -49,6 +53,21 @@ func (s *stores) openLog(ctx context.Context, url string) (engine.Store, error) 
 		s.tables[url] = table
 	}
 	return s.tables[url], nil
+}
+
+// checkReach refuses a node that could not take over another's log, when that came to be needed.
+func (s *stores) checkReach(ctx context.Context, catalog engine.Catalog, config Config) error {
+	logs, err := catalog.Logs(ctx)
+	for _, l := range logs {
+		own := l.Location == "" || s.log != nil && l.Location == s.log.Info().URL
+		if own || l.Node == config.NodeID || l.Number == config.AbandonLog || l.OwnedShards == 0 || l.Form != engine.LogObjects {
+			continue
+		}
+		if _, err := s.openLog(ctx, l.Location); err != nil {
+			return fmt.Errorf("node %d has log %d in a store that this one cannot open: %w; use the same --wal", l.Node, l.Number, err)
+		}
+	}
+	return err
 }
 
 // sole is why no other node could use these, or empty.

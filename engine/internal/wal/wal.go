@@ -39,6 +39,9 @@ func (id ID) Prefix() string { return id.folder() + "/" }
 // HeadKey is the object that marks where the log lives.
 func (id ID) HeadKey() string { return id.Prefix() + "head" }
 
+// PointerKey is the object in the data's store that has the URL of a log which is kept elsewhere.
+func (id ID) PointerKey() string { return id.Prefix() + "elsewhere" }
+
 // Entry is what one write makes durable, for all of a node's streams together.
 type Entry struct {
 	Number int64

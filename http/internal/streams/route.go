@@ -85,16 +85,18 @@ func (p Partition) atOwner(ctx context.Context, local func() error, remote func(
 			if err = local(); !errors.Is(err, engine.ErrNotOwner) {
 				return err
 			}
-		} else {
-			serving, stop := members.WhileServing(ctx, owner.Node)
-			err = remote(serving, owner)
-			if stop(); !errors.Is(err, errMisdirected) {
-				return err
-			}
+		} else if err = whileServing(ctx, members, owner, remote); !errors.Is(err, errMisdirected) {
+			return err
 		}
 		owner, found = members.NextOwner(ctx, shard, owner)
 	}
 	return fmt.Errorf("%w: the partition is between owners", engine.ErrUnavailable)
+}
+
+func whileServing(ctx context.Context, members *cluster.Member, owner cluster.Owner, call func(context.Context, cluster.Owner) error) error {
+	ctx, stop := members.WhileServing(ctx, owner.Node)
+	defer stop() // a proxy panics when its client hangs up
+	return call(ctx, owner)
 }
 
 // urlAt names the partition, as the owner might choose another.
@@ -128,7 +130,10 @@ func (s *Service) proxy(ctx context.Context, w http.ResponseWriter, r Request, t
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL = target
 			p.Out.Header.Add("Via", via)
-			p.Out.Header.Del("Expect")
+			// With either of the last two, the transport would send an append twice.
+			for _, name := range []string{"Expect", "Idempotency-Key", "X-Idempotency-Key"} {
+				p.Out.Header.Del(name)
+			}
 		},
 		ModifyResponse: func(answer *http.Response) error {
 			if answer.StatusCode == http.StatusMisdirectedRequest {

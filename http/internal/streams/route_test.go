@@ -1,0 +1,37 @@
+package streams
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync/atomic"
+	"testing"
+
+	"github.com/pico/pico/engine"
+)
+
+func TestAnAppendThatReachedItsOwnerIsNeverCalledNotWritten(t *testing.T) {
+	var appends atomic.Int32
+	var owner *httptest.Server
+	owner = httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if appends.Add(1) == 2 { // it stores the record, and dies
+			_ = owner.Listener.Close()
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	defer owner.Close()
+	s := New(t.Context(), Config{})
+	target, _ := url.Parse(owner.URL)
+	var err error
+	for range 2 {
+		r := httptest.NewRequest(http.MethodPost, "/orders", nil)
+		r.Header.Set("Idempotency-Key", "1")
+		err = s.proxy(t.Context(), httptest.NewRecorder(), Request{Request: r, Body: &Body{Data: []byte("a")}}, target)
+	}
+	if !errors.Is(err, engine.ErrUnknownOutcome) {
+		t.Fatalf("got %v", err)
+	}
+}

@@ -3,6 +3,7 @@ package kafka
 import (
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,6 +28,7 @@ func TestAnOperatorCannotAbortACommitThatAwaitsItsMarkers(t *testing.T) {
 		wantCode(t, ask[*kmsg.WriteTxnMarkersResponse](s.dial(), &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: p.ID, ProducerEpoch: p.Epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: orders.name, Partitions: []int32{0}}},
 		}}}).Markers[0].Topics[0].Partitions[0].ErrorCode, kerr.InvalidTxnState)
+		time.Sleep(time.Second) // for the sweeper
 		s.wantSettled(orders, "a", "b")
 		wantEqual(t, "the state after", p.state(), txn.CompleteCommit)
 	})

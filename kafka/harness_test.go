@@ -51,7 +51,9 @@ type testServer struct {
 	store    *storetest.Faulty
 	hooks    *hookedTransactions
 	listener net.Listener
-	log      logBuffer
+	// listening guards that against the clients that dial across a restart.
+	listening sync.Mutex
+	log       logBuffer
 	// stop drains the server, and waits for it.
 	stop func()
 }
@@ -74,6 +76,8 @@ func (s *testServer) run(node *brokertest.Node, address string) {
 	s.hooks = &hookedTransactions{node.DB.Transactions(), make(chan func(), 1), make(chan struct{}, 1)}
 	config.Transactions = txn.New(txn.Config{Store: s.hooks, Broker: node.Broker, Logger: logger})
 
+	s.listening.Lock()
+	defer s.listening.Unlock()
 	var err error
 	if s.setup.pipes {
 		s.listener, config.Advertise = newPipeListener(), "127.0.0.1:9092"
@@ -117,10 +121,13 @@ func (s *testServer) crash() {
 }
 
 func (s *testServer) dialSocket(ctx context.Context, _, _ string) (net.Conn, error) {
-	if pipes, ok := s.listener.(*pipeListener); ok {
+	s.listening.Lock()
+	listener := s.listener
+	s.listening.Unlock()
+	if pipes, ok := listener.(*pipeListener); ok {
 		return pipes.dial()
 	}
-	return new(net.Dialer).DialContext(ctx, "tcp", s.listener.Addr().String())
+	return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
 }
 
 // franz makes a real client. Over loopback it outlives a restart.

@@ -29,6 +29,7 @@ func TestDurableStreamsConformance(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(folder, "suite.test.mjs"), fmt.Appendf(nil, conformanceFile, "http://"+node.HTTP), 0o644))
 
 	vitest := exec.Command(javaScript, filepath.Join(modules, "vitest", "vitest.mjs"), "run", "--no-cache",
+		fmt.Sprint("--testTimeout=", harness.Patience.Milliseconds()), // its own 5 s would measure the machine
 		"--testNamePattern", "^(?!Fork)", "--reporter=dot", "--reporter=json", "--outputFile=report.json")
 	vitest.Dir = folder
 	harness.RunWithin(t, 5*harness.Patience, vitest)

@@ -96,7 +96,7 @@ linters:
 
     # Imports point one way:
     #
-    #   cmd -> cli -> server -> kafka, http -> group, txn -> broker -> cluster -> engine
+    #   cmd -> cli -> server -> kafka, http -> group, txn -> broker -> cluster, auth -> engine
     #
     # Each layer's rule denies the whole module, then allows what lies below it.
     # The longer match wins, and a final $ leaves a package's subfolders out.
@@ -118,6 +118,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/adminapi$
+            - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/bench$
             - github.com/pico/pico/internal/client$
             - github.com/pico/pico/internal/lines$
@@ -146,6 +147,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group
@@ -164,6 +166,7 @@ linters:
             - github.com/pico/pico/http/
             - github.com/pico/pico/internal/adminapi$
             - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group
@@ -179,6 +182,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/engine/vfs$
+            - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group
@@ -195,6 +199,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group/
@@ -207,17 +212,18 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: the broker knows only what is below it}
           allow:
+            - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
 
-        cluster:
+        cluster-and-auth:
           list-mode: lax
-          files: ["${config-path}/internal/cluster/**", "!$test"]
+          files: ["${config-path}/internal/cluster/**", "${config-path}/internal/auth/**", "!$test"]
           deny:
-            - {pkg: github.com/pico/pico/, desc: the cluster knows only the engine}
+            - {pkg: github.com/pico/pico/, desc: these know only the engine}
           allow:
             - github.com/pico/pico/engine$
 

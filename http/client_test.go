@@ -186,11 +186,11 @@ func (a answer) wantValues(want ...string) {
 // partition opens a partition as another front end would.
 func (a *api) partition(name string, index int32) broker.Partition {
 	a.t.Helper()
-	found, err := a.node.Broker.Topic(a.t.Context(), broker.Anonymous(), name)
+	found, err := a.node.Broker.Topic(a.t.Context(), auth.Trusted(), auth.Describe, name)
 	if err != nil {
 		a.t.Fatal(err)
 	}
-	partition, err := a.node.Broker.Partition(broker.Anonymous(), found, index)
+	partition, err := a.node.Broker.Partition(auth.Trusted(), found, index)
 	if err != nil {
 		a.t.Fatal(err)
 	}

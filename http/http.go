@@ -3,6 +3,7 @@
 package http
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -19,6 +20,7 @@ import (
 	"github.com/pico/pico/http/internal/durable"
 	"github.com/pico/pico/http/internal/native"
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 )
 
@@ -36,8 +38,12 @@ const (
 // Config is what [Serve] needs.
 type Config struct {
 	Broker *broker.Broker
-	// TLS, if set, is required of every client.
+	// TLS, if set, is required of every client. It has GetCertificate.
 	TLS *tls.Config
+	// AllowedHosts are names that the node answers to even with auth off. "*" is all.
+	AllowedHosts []string
+	// MaxConnections is how many there can be at once, and how many reads. Zero means 50,000.
+	MaxConnections int
 	// CORSOrigins may use the API from a browser. "*" is all.
 	CORSOrigins []string
 	// MaxRequestBytes bounds the body of an append.
@@ -62,10 +68,12 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 		Broker: config.Broker, MaxRequestBytes: config.MaxRequestBytes, Logger: config.Logger,
 		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect, TLS: config.TLS,
 	})
+	hosts := hostRule{open: !config.Broker.Guard().Required(), allowed: config.AllowedHosts}
+	clients := &crowd{limit: int64(cmp.Or(config.MaxConnections, defaultMaxConnections))}
 	start := func(listener net.Listener, dialect http.Handler) {
 		if listener != nil {
-			server := newServer(guardOrigins(config.CORSOrigins, service, dialect), config.Logger)
-			server.TLSConfig = config.TLS.Clone()
+			server := newServer(guardOrigins(config.CORSOrigins, hosts, service, clients.bound(service, service.Admit(dialect))), config.TLS, config.Logger)
+			clients.count(server)
 			servers.Go(func() error { return serve(ctx, listener, server, config.DrainTimeout) })
 		}
 	}
@@ -80,12 +88,21 @@ type AdminConfig struct {
 	Ready func() error
 	// Broker returns nil until the node has one.
 	Broker func() *broker.Broker
-	Logger *slog.Logger
+	// TLS and AllowedHosts are as in [Config].
+	TLS          *tls.Config
+	AllowedHosts []string
+	Logger       *slog.Logger
 }
 
 // ServeAdmin answers the probes and the admin API on listener, and ends as [Serve] does.
 func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) error {
-	return serve(ctx, listener, newServer(admin.New(config.Ready, config.Broker, native.OpenAPI), config.Logger), adminDrainTimeout)
+	handler := admin.New(admin.Config{
+		Ready: config.Ready, Broker: config.Broker, OpenAPI: native.OpenAPI,
+		RefusesHost: func(guard *auth.Guard, r *http.Request) bool {
+			return hostRule{open: !guard.Required(), allowed: config.AllowedHosts}.refuses(r)
+		},
+	})
+	return serve(ctx, listener, newServer(handler, config.TLS, config.Logger), adminDrainTimeout)
 }
 
 func serve(ctx context.Context, listener net.Listener, server *http.Server, drainTimeout time.Duration) error {
@@ -112,9 +129,9 @@ func serve(ctx context.Context, listener net.Listener, server *http.Server, drai
 	return nil
 }
 
-func newServer(handler http.Handler, logger *slog.Logger) *http.Server {
+func newServer(handler http.Handler, security *tls.Config, logger *slog.Logger) *http.Server {
 	server := &http.Server{
-		Handler: inert(handler),
+		Handler: inert(handler), TLSConfig: security.Clone(),
 		// These cover the headers, and a body that no handler reads.
 		ReadHeaderTimeout: streams.SendTimeout,
 		ReadTimeout:       streams.SendTimeout,

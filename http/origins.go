@@ -12,7 +12,7 @@ const anyOrigin = "*"
 
 // guardOrigins lets the pages of some origins use next, and keeps all others from
 // changing anything: any site can make its visitor's browser POST to loopback.
-func guardOrigins(allowed []string, service *streams.Service, next http.Handler) http.Handler {
+func guardOrigins(allowed []string, hosts hostRule, service *streams.Service, next http.Handler) http.Handler {
 	protection, all := http.NewCrossOriginProtection(), slices.Contains(allowed, anyOrigin)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header, origin := w.Header(), r.Header.Get("Origin")
@@ -30,6 +30,8 @@ func guardOrigins(allowed []string, service *streams.Service, next http.Handler)
 			header.Set("Access-Control-Expose-Headers", "*")
 		}
 		switch preflight := r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != ""; {
+		case hosts.refuses(r):
+			service.Fail(w, r, streams.ErrHost)
 		case preflight && welcome:
 			header.Set("Access-Control-Allow-Methods", "DELETE, GET, HEAD, PATCH, POST, PUT")
 			header.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))

@@ -8,10 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/topic"
 )
 
 // describedConfigBytes is about what a config takes in a response, besides its values.
@@ -78,10 +78,7 @@ func (c *conn) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsReq
 // configsOf also names those to show: for all brokers together, only the ones that are set.
 func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, names []string, err error) {
 	if r.kind == kmsg.ConfigResourceTypeTopic {
-		if err := topic.CheckKafkaName(r.name); err != nil {
-			return view, nil, err
-		}
-		t := c.findTopic(ctx, topicRef{name: r.name})
+		t := c.findValidTopic(ctx, auth.DescribeConfigs, r.name)
 		if t.err != nil {
 			return view, nil, t.err
 		}
@@ -117,13 +114,17 @@ func describeConfig(view config.View, name string, withSynonyms bool) kmsg.Descr
 func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
+	who, err := c.principal.OverCluster(auth.DescribeConfigs)
+	if err != nil {
+		return &kmsg.ListConfigResourcesResponse{ErrorCode: c.errorCode(kmsg.ListConfigResources, err)}
+	}
 	kinds := slices.Compact(slices.Sorted(slices.Values(req.ResourceTypes)))
 	if req.Version > 0 && len(kinds) == 0 {
 		kinds = []int8{int8(kmsg.ConfigResourceTypeTopic), int8(kmsg.ConfigResourceTypeBroker), int8(kmsg.ConfigResourceTypeGroupConfig)}
 	}
 	response := kmsg.NewPtrListConfigResourcesResponse()
 	for _, kind := range kinds {
-		names, err := c.resourcesOf(ctx, kmsg.ConfigResourceType(kind))
+		names, err := c.resourcesOf(ctx, who, kmsg.ConfigResourceType(kind))
 		if err != nil {
 			return &kmsg.ListConfigResourcesResponse{ErrorCode: c.errorCode(kmsg.ListConfigResources, err)}
 		}
@@ -137,10 +138,10 @@ func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigReso
 	return response
 }
 
-func (c *conn) resourcesOf(ctx context.Context, kind kmsg.ConfigResourceType) (names []string, _ error) {
+func (c *conn) resourcesOf(ctx context.Context, who auth.Principal, kind kmsg.ConfigResourceType) (names []string, _ error) {
 	switch kind {
 	case kmsg.ConfigResourceTypeTopic:
-		topics, err := c.broker.KafkaTopics(ctx, c.principal)
+		topics, err := c.broker.KafkaTopics(ctx, who)
 		for _, t := range topics {
 			names = append(names, t.Name)
 		}
@@ -148,7 +149,7 @@ func (c *conn) resourcesOf(ctx context.Context, kind kmsg.ConfigResourceType) (n
 	case kmsg.ConfigResourceTypeBroker:
 		return []string{c.broker.Node().Name}, nil
 	case kmsg.ConfigResourceTypeGroupConfig:
-		return c.broker.ConfiguredGroups(ctx, c.principal)
+		return c.broker.ConfiguredGroups(ctx, who)
 	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
 		return nil, nil
 	default:

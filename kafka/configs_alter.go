@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
@@ -112,10 +113,7 @@ func (c *conn) alterResource(ctx context.Context, r resource, a alteration) erro
 	if r.name == "" {
 		return errNoTopicName
 	}
-	if err := topic.CheckKafkaName(r.name); err != nil {
-		return err
-	}
-	t := c.findTopic(ctx, topicRef{name: r.name})
+	t := c.findValidTopic(ctx, auth.AlterConfigs, r.name)
 	if t.err != nil {
 		return t.err
 	}

@@ -3,17 +3,19 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"os"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 )
 
 const (
@@ -36,8 +38,12 @@ const (
 // Once it is no longer open, whatever is left is dropped.
 type conn struct {
 	*server
-	socket    net.Conn
-	principal broker.Principal
+	// socket is wire, or TLS over it.
+	socket, wire net.Conn
+	// principal is set once, before the first request that needs it is admitted.
+	principal auth.Principal
+	// mutedUntil is when a client that is over its quota is next read from, in Unix nanoseconds.
+	mutedUntil atomic.Int64
 	// advertised is where this client is told to find the node.
 	advertised address
 	internal   bool
@@ -48,9 +54,11 @@ type conn struct {
 	pipeline
 
 	// Only the reader, and so a handler's first phase, may use these.
-	frames  frameReader
-	barrier chan struct{} // of the last call that a Produce must not overtake
-	gate    sequenceGate
+	frames    frameReader
+	barrier   chan struct{} // of the last call that a Produce must not overtake
+	gate      sequenceGate
+	login     login
+	admitting header // of the request whose first phase is running
 
 	// Only the writer, and so a reply, may use these. They are of the request whose
 	// reply is running, but for the session.
@@ -61,13 +69,17 @@ type conn struct {
 
 func (s *server) newConn(ctx context.Context, socket net.Conn) *conn {
 	reached, known := parseAddress(socket.LocalAddr().String())
-	c := &conn{server: s, socket: socket, principal: broker.Anonymous(), advertised: cmp.Or(s.advertise, reached)}
+	c := &conn{server: s, socket: socket, wire: socket, advertised: cmp.Or(s.advertise, reached)}
+	security := s.tls
 	if known && reached.port == s.internalPort {
-		c.internal, c.advertised = true, cmp.Or(s.internalAdvertise, reached)
+		c.internal, c.advertised, security = true, cmp.Or(s.internalAdvertise, reached), s.internalTLS
+	}
+	if security != nil {
+		c.socket = tls.Server(socket, security)
 	}
 	c.open, c.abort = context.WithCancel(ctx)
 	c.listening, c.stopListening = context.WithCancel(c.open)
-	c.frames.socket = socket
+	c.frames.socket = c.socket
 	return c
 }
 
@@ -75,9 +87,9 @@ func (s *server) newConn(ctx context.Context, socket net.Conn) *conn {
 func (c *conn) serve(serving context.Context) {
 	defer c.startPipeline()()
 	defer c.abort()
-	defer c.socket.Close()
+	defer c.wire.Close()
 	defer context.AfterFunc(serving, c.stopListening)()
-	context.AfterFunc(c.open, func() { _ = c.socket.Close() })
+	context.AfterFunc(c.open, func() { _ = c.wire.Close() })
 	interrupted := make(chan struct{})
 	context.AfterFunc(c.listening, func() {
 		_ = c.socket.SetReadDeadline(time.Now())
@@ -86,6 +98,7 @@ func (c *conn) serve(serving context.Context) {
 
 	go c.read()
 	c.write()
+	c.login.release()
 	<-interrupted
 	c.linger()
 }
@@ -94,6 +107,12 @@ func (c *conn) read() {
 	defer close(c.calls)
 	defer c.stopListening()
 	defer c.contain()
+	if err := c.greet(); err != nil {
+		if !errors.Is(err, io.EOF) && c.listening.Err() == nil {
+			c.complain(slog.LevelInfo, "closing a Kafka connection", err)
+		}
+		return
+	}
 	for c.listening.Err() == nil {
 		next, err := c.admitNext()
 		if err != nil {

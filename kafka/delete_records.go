@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 )
 
@@ -29,7 +30,7 @@ func (c *conn) deleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequest
 	}
 	var deletions []deletion
 	for _, asked := range req.Topics {
-		t, results := c.findTopic(ctx, topicRef{name: asked.Topic}), make([]kmsg.DeleteRecordsResponseTopicPartition, 0, len(asked.Partitions))
+		t, results := c.findTopic(ctx, auth.Delete, topicRef{name: asked.Topic}), make([]kmsg.DeleteRecordsResponseTopicPartition, 0, len(asked.Partitions))
 		for _, p := range asked.Partitions {
 			key := topicPartition{asked.Topic, p.Partition}
 			before, first := lastOffsets[key]

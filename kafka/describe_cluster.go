@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 )
 
@@ -41,7 +42,7 @@ func (c *conn) describeCluster(_ context.Context, req *kmsg.DescribeClusterReque
 		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.node, Host: e.host, Port: e.port})
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		response.ClusterAuthorizedOperations = clusterOperations
+		response.ClusterAuthorizedOperations = c.operationsOn(auth.Cluster())
 	}
 	return response
 }
@@ -51,8 +52,12 @@ func (c *conn) describeCluster(_ context.Context, req *kmsg.DescribeClusterReque
 func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
 	defer cancel()
+	who, err := c.principal.OverCluster(auth.Describe)
+	if err != nil {
+		return &kmsg.DescribeLogDirsResponse{ErrorCode: c.errorCode(kmsg.DescribeLogDirs, err)}
+	}
 	dir := kmsg.NewDescribeLogDirsResponseDir()
-	topics, wanted, err := c.loggedTopics(ctx, req)
+	topics, wanted, err := c.loggedTopics(ctx, who, req)
 	if !c.reserve(describedBytes(topics...)) {
 		return nil
 	}
@@ -76,9 +81,9 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 }
 
 // loggedTopics has each topic once, and the streams of the partitions that are asked for.
-func (c *conn) loggedTopics(ctx context.Context, req *kmsg.DescribeLogDirsRequest) (topics []*broker.Topic, wanted []engine.StreamID, err error) {
+func (c *conn) loggedTopics(ctx context.Context, who auth.Principal, req *kmsg.DescribeLogDirsRequest) (topics []*broker.Topic, wanted []engine.StreamID, err error) {
 	if req.Topics == nil {
-		topics, err = c.broker.KafkaTopics(ctx, c.principal)
+		topics, err = c.broker.KafkaTopics(ctx, who)
 		for _, t := range topics {
 			wanted = append(wanted, t.Streams...)
 		}
@@ -86,7 +91,7 @@ func (c *conn) loggedTopics(ctx context.Context, req *kmsg.DescribeLogDirsReques
 	}
 	listed := map[string]bool{}
 	for _, asked := range req.Topics {
-		t := c.findTopic(ctx, topicRef{name: asked.Topic})
+		t := c.findTopicAs(ctx, who, auth.Describe, topicRef{name: asked.Topic})
 		if t.err != nil && listedError(t.err) == nil {
 			return nil, nil, t.err
 		}
@@ -101,9 +106,4 @@ func (c *conn) loggedTopics(ctx context.Context, req *kmsg.DescribeLogDirsReques
 	}
 	slices.Sort(wanted)
 	return topics, slices.Compact(wanted), nil
-}
-
-// describeACLs answers as Kafka does with no authorizer. MirrorMaker asks, and fails on any other error.
-func (*conn) describeACLs(context.Context, *kmsg.DescribeACLsRequest) kmsg.Response {
-	return &kmsg.DescribeACLsResponse{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new("this node checks no permissions")}
 }

@@ -2,13 +2,16 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -40,7 +43,7 @@ func (c *conn) describeTopicPartitions(ctx context.Context, req *kmsg.DescribeTo
 	}
 	if len(names) == 0 {
 		var err error
-		if names, err = c.resourcesOf(ctx, kmsg.ConfigResourceTypeTopic); err != nil {
+		if names, err = c.resourcesOf(ctx, c.principal, kmsg.ConfigResourceTypeTopic); err != nil {
 			c.drop(fmt.Errorf("list the topics: %w", err)) // as for Metadata
 			return nil
 		}
@@ -67,10 +70,9 @@ func (c *conn) describeTopicPartitions(ctx context.Context, req *kmsg.DescribeTo
 }
 
 func (c *conn) describePage(ctx context.Context, name string, from, count int32) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
-	page.Topic, page.AuthorizedOperations = &name, topicOperations
-	t := foundTopic{err: topic.CheckKafkaName(name)}
-	if t.err == nil {
-		t = c.findTopic(ctx, topicRef{name: name})
+	t := c.findValidTopic(ctx, auth.Describe, name)
+	if page.Topic, page.AuthorizedOperations = &name, math.MinInt32; !errors.Is(t.err, auth.ErrDenied) {
+		page.AuthorizedOperations = c.operationsOn(auth.Topic(name))
 	}
 	if page.ErrorCode = c.errorCode(kmsg.Metadata, t.err); t.err != nil {
 		return page, false
@@ -94,7 +96,7 @@ func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 	for _, asked := range req.Topics {
 		t := foundTopic{err: topic.CheckKafkaName(asked.Topic)}
 		if t.err == nil {
-			t = c.findTopic(ctx, topicRef{name: asked.Topic})
+			t = c.findTopic(ctx, auth.Read, topicRef{name: asked.Topic})
 		}
 		result := kmsg.DescribeProducersResponseTopic{Topic: asked.Topic}
 		for _, index := range asked.Partitions {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/config"
@@ -52,6 +53,15 @@ var errorTable = []struct {
 	{broker.ErrCompacted, kerr.PolicyViolation},
 	{broker.ErrBatchTooLarge, kerr.MessageTooLarge},
 
+	{auth.ErrUnauthenticated, kerr.SaslAuthenticationFailed},
+	{auth.ErrOff, kerr.SecurityDisabled},
+	{auth.ErrInvalid, kerr.InvalidRequest},
+	{auth.ErrFull, kerr.PolicyViolation},
+	{auth.ErrNotFound, kerr.ResourceNotFound},
+	{auth.ErrMechanism, kerr.UnsupportedSaslMechanism},
+	{auth.ErrUnacceptable, kerr.UnacceptableCredential},
+	{auth.ErrRepeated, kerr.DuplicateResource},
+
 	{txn.ErrInvalidID, kerr.InvalidRequest},
 	{txn.ErrTimeout, kerr.InvalidTransactionTimeout},
 	{txn.ErrUnknownID, kerr.TransactionalIDNotFound},
@@ -89,6 +99,12 @@ var errorTable = []struct {
 	{consumer.ErrCannotUpgrade, kerr.GroupIDNotFound},
 }
 
+// denials has the code for an [auth.Denied], by what was asked for.
+var denials = map[auth.Kind]*kerr.Error{
+	auth.KindTopic: kerr.TopicAuthorizationFailed, auth.KindGroup: kerr.GroupAuthorizationFailed,
+	auth.KindCluster: kerr.ClusterAuthorizationFailed, auth.KindTransactionalID: kerr.TransactionalIDAuthorizationFailed,
+}
+
 // tryAgain is the code on which every client repeats a request of that API.
 func tryAgain(key kmsg.Key) *kerr.Error {
 	switch key {
@@ -99,7 +115,7 @@ func tryAgain(key kmsg.Key) *kerr.Error {
 	case kmsg.Metadata:
 		return kerr.LeaderNotAvailable
 	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.ElectLeaders,
-		kmsg.WriteTxnMarkers:
+		kmsg.WriteTxnMarkers, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
 		return kerr.RequestTimedOut // which also tells that it may have been done
 	default:
 		return kerr.CoordinatorNotAvailable
@@ -119,6 +135,9 @@ func listedError(err error) *kerr.Error {
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return refused.code
 	}
+	if denied, ok := errors.AsType[*auth.Denied](err); ok {
+		return denials[denied.Kind]
+	}
 	// Stored bytes that cannot be decoded are not the client's doing.
 	if errors.Is(err, engine.ErrDamaged) {
 		return nil
@@ -136,6 +155,9 @@ func listedError(err error) *kerr.Error {
 func (c *conn) errorCode(key kmsg.Key, err error) int16 {
 	if err == nil {
 		return 0
+	}
+	if errors.Is(err, auth.ErrDenied) && c.denials.Allow() {
+		c.logger.Info("refused a Kafka request", "client", c.socket.RemoteAddr(), "api", key.Name(), "error", err)
 	}
 	if listed := listedError(err); listed != nil {
 		return listed.Code

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 )
 
@@ -88,7 +89,7 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 	} else {
 		defer session.rest()
 	}
-	f := &fetcher{conn: c, fetchSession: session, req: req, maxBytes: min(max(int(req.MaxBytes), 0), maxResponseRecordBytes)}
+	f := &fetcher{conn: c, fetchSession: session, req: req, maxBytes: min(max(int(req.MaxBytes), 0), c.fetchAllowance())}
 	wait := min(milliseconds(req.MaxWaitMillis), maxFetchWait)
 
 	// A client that has only closed its side, or whose node is draining, still
@@ -114,7 +115,7 @@ func (f *fetcher) look(ctx context.Context, watchful bool) {
 	var unread []engine.StreamID
 	for i, p := range f.active {
 		if i == 0 || p.topicRef != f.active[i-1].topicRef {
-			t = f.findTopic(ctx, p.topicRef)
+			t = f.findTopic(ctx, auth.Read, p.topicRef)
 		}
 		p.known = p.known || t.err == nil
 		if p.partition, _, p.err = f.ledPartition(t, p.index, max(p.leaderEpoch, noEpoch)); p.err == nil && p.told.End < 0 {
@@ -213,7 +214,7 @@ func (f *fetcher) response() *fetchResponse {
 		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Batches)
 		sent, last = sent+p.page.Bytes, p
 	}
-	response.leaders = moved.endpoints
+	response.leaders, response.ThrottleMillis = moved.endpoints, f.throttle(auth.ConsumerByteRate, f.clientID, sent)
 	response.budget, response.pinned, f.pinned = f.coldResponses, f.pinned, 0
 	return response
 }
@@ -233,7 +234,7 @@ func (f *fetcher) describe(p *fetchPart) (result kmsg.FetchResponseTopicPartitio
 				result.ErrorCode = kerr.UnknownTopicOrPartition.Code // Kafka's session remembers the name
 			}
 		}
-		if result.ErrorCode == kerr.UnknownTopicID.Code || result.ErrorCode == kerr.UnknownTopicOrPartition.Code {
+		if result.ErrorCode == kerr.UnknownTopicID.Code || result.ErrorCode == kerr.UnknownTopicOrPartition.Code || errors.Is(p.err, auth.ErrDenied) {
 			result.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 		}
 		return result

@@ -66,7 +66,7 @@ func (r *frameReader) peek(ctx context.Context) (frameStart, error) {
 	}
 	size := binary.BigEndian.Uint32(r.ahead)
 	if size < minFrameBytes || size > maxProduceBytes {
-		return frameStart{}, fmt.Errorf("%w: %q is not the size of a Kafka request, which is at most %d bytes; this port takes neither HTTP nor TLS",
+		return frameStart{}, fmt.Errorf("%w: %q is not the size of a Kafka request, which is at most %d bytes; this port takes no HTTP, and TLS only with --tls-certificate",
 			errBadRequest, r.ahead[:sizeBytes], maxProduceBytes)
 	}
 	if err := r.await(ctx, startBytes); err != nil {
@@ -74,6 +74,14 @@ func (r *frameReader) peek(ctx context.Context) (frameStart, error) {
 	}
 	in := scanner{rest: r.ahead[sizeBytes:]}
 	return frameStart{size: int(size), key: kmsg.Key(in.int16()), version: in.int16()}, nil
+}
+
+// peekSize is peek for a frame with no header.
+func (r *frameReader) peekSize(ctx context.Context) (int, error) {
+	if err := r.await(ctx, sizeBytes); err != nil {
+		return 0, err
+	}
+	return int(binary.BigEndian.Uint32(r.ahead)), nil
 }
 
 // nextIs reports whether a frame of that API has already begun to arrive.

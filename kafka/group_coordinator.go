@@ -3,16 +3,15 @@ package kafka
 import (
 	"context"
 
-	"github.com/pico/pico/internal/cluster"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/cluster"
 )
 
-// The kinds of key in FindCoordinator.
-const (
-	groupKey       = 0
-	transactionKey = 1
-)
+// keyKinds has what each type of key in FindCoordinator names.
+var keyKinds = map[int8]auth.Kind{0: auth.KindGroup, 1: auth.KindTransactionalID}
 
 var errUnknownKeyType = &refusal{kerr.InvalidRequest, "only consumer groups and transactions have a coordinator"}
 
@@ -35,9 +34,12 @@ func (c *conn) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorReq
 
 func (c *conn) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
+	denied := c.principal.Check(auth.Describe, auth.Resource{Kind: keyKinds[keyType], Name: key})
 	switch owner, served := c.broker.Cluster().Owner(cluster.ShardOf(key)); {
-	case keyType != groupKey && keyType != transactionKey:
+	case keyKinds[keyType] == 0:
 		found.ErrorCode, found.ErrorMessage = errUnknownKeyType.code.Code, errorMessage(errUnknownKeyType)
+	case denied != nil:
+		found.ErrorCode = c.errorCode(kmsg.FindCoordinator, denied)
 	case !served:
 		found.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	default:

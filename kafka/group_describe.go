@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -19,10 +20,6 @@ const (
 	describedMemberBytes = 256
 	// maxDescribedBytes bounds a response. A small request can name a large group many times.
 	maxDescribedBytes = 64 << 20
-
-	// groupOperations has a bit for each thing that can be done to a group.
-	groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
 )
 
 // The types of member in ConsumerGroupDescribe.
@@ -53,7 +50,7 @@ func (c *conn) describeGroups(ctx context.Context, req *kmsg.DescribeGroupsReque
 			}
 		}
 		described.Group, described.ErrorCode, described.ErrorMessage = id, c.errorCode(kmsg.DescribeGroups, err), errorMessage(err)
-		described.AuthorizedOperations = operationsOnGroup(req.IncludeAuthorizedOperations && err == nil)
+		described.AuthorizedOperations = c.operationsOnGroup(id, req.IncludeAuthorizedOperations && err == nil)
 		response.Groups = append(response.Groups, described)
 	}
 	return response
@@ -65,8 +62,11 @@ func (c *conn) consumerGroupDescribe(ctx context.Context, req *kmsg.ConsumerGrou
 	for _, id := range req.Groups {
 		found, err := c.describe(ctx, id, group.Consumer, room)
 		var described kmsg.ConsumerGroupDescribeResponseGroup
+		if err == nil {
+			err = c.checkAssigned(found.Consumer)
+		}
 		switch {
-		case id == "":
+		case id == "" && !errors.Is(err, auth.ErrDenied):
 			err = group.ErrInvalidID
 		case err == nil:
 			bytes := consumerGroupBytes(found.Consumer)
@@ -76,10 +76,24 @@ func (c *conn) consumerGroupDescribe(ctx context.Context, req *kmsg.ConsumerGrou
 			described = c.describedConsumerGroup(ctx, found.Consumer)
 		}
 		described.Group, described.ErrorCode, described.ErrorMessage = id, c.errorCode(kmsg.ConsumerGroupDescribe, err), errorMessage(err)
-		described.AuthorizedOperations = operationsOnGroup(req.IncludeAuthorizedOperations && err == nil)
+		described.AuthorizedOperations = c.operationsOnGroup(id, req.IncludeAuthorizedOperations && err == nil)
 		response.Groups = append(response.Groups, described)
 	}
 	return response
+}
+
+// checkAssigned refuses to describe a group whose members have topics that the client may not see.
+func (c *conn) checkAssigned(g consumer.Snapshot) error {
+	for _, m := range g.Members {
+		for _, assigned := range []consumer.Assignment{m.Holdings(), m.Target} {
+			for partitions := range assigned.ByTopic {
+				if err := c.principal.Check(auth.Describe, auth.Topic(partitions[0].Topic)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // describe says that there is no such group in Kafka's words, which its tools print.
@@ -136,7 +150,7 @@ func (c *conn) describedConsumerGroup(ctx context.Context, g consumer.Snapshot) 
 func (c *conn) describedAssignment(ctx context.Context, a consumer.Assignment) (described kmsg.Assignment) {
 	for partitions := range a.ByTopic {
 		first := partitions[0]
-		if !errors.Is(c.findTopic(ctx, topicRef{id: first.TopicID, byID: true}).err, errUnknownTopicID) {
+		if !errors.Is(c.findTopic(ctx, auth.Describe, topicRef{id: first.TopicID, byID: true}).err, errUnknownTopicID) {
 			described.TopicPartitions = append(described.TopicPartitions,
 				kmsg.AssignmentTopicPartition{TopicID: first.TopicID, Topic: first.Topic, Partitions: partitions.Indexes()})
 		}
@@ -163,11 +177,11 @@ func consumerGroupBytes(g consumer.Snapshot) (total int) {
 	return total
 }
 
-func operationsOnGroup(asked bool) int32 {
+func (c *conn) operationsOnGroup(id string, asked bool) int32 {
 	if !asked {
 		return math.MinInt32
 	}
-	return groupOperations
+	return c.operationsOn(auth.Group(id))
 }
 
 // javaHost is an address as Java prints it, and so as tools expect it.

@@ -1,12 +1,14 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/consumer"
 )
 
@@ -25,7 +27,7 @@ func (c *conn) consumerGroupHeartbeat(ctx context.Context, req *kmsg.ConsumerGro
 		response.ErrorCode, response.ErrorMessage = c.errorCode(kmsg.ConsumerGroupHeartbeat, err), errorMessage(err)
 		return response
 	}
-	if err := checkConsumerHeartbeat(req); err != nil {
+	if err := cmp.Or(c.principal.Check(auth.Read, auth.Group(req.Group)), checkConsumerHeartbeat(req)); err != nil {
 		return refuse(err)
 	}
 	beat, err := c.groups.ConsumerHeartbeat(c.principal, req.Group, c.consumerHeartbeatOf(req)).Wait(ctx)

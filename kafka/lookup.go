@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/topic"
 )
@@ -43,16 +45,29 @@ type foundTopic struct {
 	err error
 }
 
-// findTopic does not find a topic whose name Kafka cannot spell.
-func (c *conn) findTopic(ctx context.Context, ref topicRef) foundTopic {
+// findTopic finds one for an operation of the client's, unless Kafka cannot spell its name.
+func (c *conn) findTopic(ctx context.Context, operation auth.Operation, ref topicRef) foundTopic {
+	return c.findTopicAs(ctx, c.principal, operation, ref)
+}
+
+// findValidTopic is findTopic for the APIs that have an error for such a name.
+func (c *conn) findValidTopic(ctx context.Context, operation auth.Operation, name string) foundTopic {
+	t := c.findTopic(ctx, operation, topicRef{name: name})
+	if errors.Is(t.err, broker.ErrNoTopic) {
+		t.err = cmp.Or(topic.CheckKafkaName(name), t.err)
+	}
+	return t
+}
+
+func (c *conn) findTopicAs(ctx context.Context, who auth.Principal, operation auth.Operation, ref topicRef) foundTopic {
 	if !ref.byID {
 		if topic.CheckKafkaName(ref.name) != nil {
-			return foundTopic{err: broker.ErrNoTopic}
+			return foundTopic{err: cmp.Or(who.Check(operation, auth.Topic(ref.name)), broker.ErrNoTopic)}
 		}
-		t, err := c.broker.Topic(ctx, c.principal, ref.name)
+		t, err := c.broker.Topic(ctx, who, operation, ref.name)
 		return foundTopic{t, err}
 	}
-	t, err := c.broker.TopicByID(ctx, c.principal, ref.id)
+	t, err := c.broker.TopicByID(ctx, who, operation, ref.id)
 	if errors.Is(err, broker.ErrNoTopic) || err == nil && topic.CheckKafkaName(t.Name) != nil {
 		return foundTopic{err: errUnknownTopicID}
 	}
@@ -84,6 +99,19 @@ func (c *conn) ledPartition(t foundTopic, index, believedEpoch int32) (broker.Pa
 	default:
 		return p, noEpoch, errUnknownLeaderEpoch
 	}
+}
+
+// operationsOn has a bit for each thing that the client may do to a resource.
+func (c *conn) operationsOn(r auth.Resource) (bits int32) {
+	if r == auth.Cluster() && !c.principal.May(auth.Describe, r) {
+		return 0
+	}
+	for _, operation := range r.Kind.Operations() {
+		if c.principal.May(operation, r) {
+			bits |= 1 << operation
+		}
+	}
+	return bits
 }
 
 func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millisecond }

@@ -2,23 +2,17 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/topic"
-)
-
-// What Kafka says that anyone may do, when it has no authorizer.
-const (
-	sharedOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-	topicOperations   = sharedOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
-	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
 )
 
 // metadata describes the nodes and topics. All topics are asked for with null, or
@@ -42,7 +36,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 	response.ClusterID = new(c.broker.ClusterID())
 	response.ControllerID = c.broker.NodeID() // any node can make any change
 	if req.IncludeClusterAuthorizedOperations {
-		response.AuthorizedOperations = clusterOperations
+		response.AuthorizedOperations = c.operationsOn(auth.Cluster())
 	}
 
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
@@ -71,8 +65,8 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 			failed := kmsg.NewMetadataResponseTopic()
 			failed.ErrorCode, failed.TopicID = c.errorCode(kmsg.Metadata, t.err), ref.id
 			if !ref.byID {
-				if failed.Topic = &ref.name; req.IncludeTopicAuthorizedOperations {
-					failed.AuthorizedOperations = topicOperations
+				if failed.Topic = &ref.name; req.IncludeTopicAuthorizedOperations && !errors.Is(t.err, auth.ErrDenied) {
+					failed.AuthorizedOperations = c.operationsOn(auth.Topic(ref.name))
 				}
 			}
 			response.Topics = append(response.Topics, failed)
@@ -103,13 +97,10 @@ func askedTopics(req *kmsg.MetadataRequest) []topicRef {
 
 func (c *conn) findOrCreateTopic(ctx context.Context, req *kmsg.MetadataRequest, ref topicRef) foundTopic {
 	if ref.byID {
-		return c.findTopic(ctx, ref)
+		return c.findTopic(ctx, auth.Describe, ref)
 	}
-	if err := topic.CheckKafkaName(ref.name); err != nil {
-		return foundTopic{err: err}
-	}
-	if req.Version >= 4 && !req.AllowAutoTopicCreation {
-		return c.findTopic(ctx, ref)
+	if req.Version >= 4 && !req.AllowAutoTopicCreation || topic.CheckKafkaName(ref.name) != nil {
+		return c.findValidTopic(ctx, auth.Describe, ref.name)
 	}
 	t, err := c.broker.AutoCreateTopic(ctx, c.principal, ref.name)
 	return foundTopic{t, err}
@@ -128,7 +119,7 @@ func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.Me
 	described := kmsg.NewMetadataResponseTopic()
 	described.Topic, described.TopicID, described.IsInternal = &t.Name, t.ID, t.Internal()
 	if req.IncludeTopicAuthorizedOperations {
-		described.AuthorizedOperations = topicOperations
+		described.AuthorizedOperations = c.operationsOn(auth.Topic(t.Name))
 	}
 	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Streams))
 	for i := range described.Partitions {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 )
@@ -16,7 +17,7 @@ import (
 // not exist has an error of its own, and the generation can be a member epoch. v10
 // names topics by id.
 func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) kmsg.Response {
-	response, offsets, codes := c.resolveCommit(ctx, req)
+	response, offsets, codes := c.resolveCommit(ctx, req, c.principal.Check(auth.Read, auth.Group(req.Group)))
 	if len(offsets) == 0 {
 		return response
 	}
@@ -37,16 +38,19 @@ func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) 
 	return response
 }
 
-// resolveCommit answers for the partitions that do not exist. It returns the
-// others' offsets, and where in the response their error codes go.
-func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) (
+// resolveCommit answers for the partitions that cannot be found, or for all if the request is
+// denied. It returns the others' offsets, and where in the response their error codes go.
+func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest, denied error) (
 	response *kmsg.OffsetCommitResponse, offsets []group.PartitionOffset, codes []*int16,
 ) {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
 	response = kmsg.NewPtrOffsetCommitResponse()
 	for _, asked := range req.Topics {
-		t := c.findTopic(ctx, topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= 10})
+		t := foundTopic{err: denied}
+		if denied == nil {
+			t = c.findTopic(ctx, auth.Read, topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= 10})
+		}
 		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			partition, err := c.partition(t, p.Partition)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group"
 )
 
@@ -16,7 +17,7 @@ func (c *conn) offsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) 
 	var partitions []group.PartitionOffset
 	var codes []*int16
 	for _, asked := range req.Topics {
-		t := c.findTopic(ctx, topicRef{name: asked.Topic})
+		t := c.findTopic(ctx, auth.Read, topicRef{name: asked.Topic})
 		results := make([]kmsg.OffsetDeleteResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			partition, err := c.partition(t, p.Partition)

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
@@ -91,14 +92,14 @@ func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 	var topics []fetchedTopic
 	wanted := map[engine.StreamID][]*fetchedOffset{}
 	for _, askedTopic := range asked.Topics {
-		t := c.findTopic(ctx, topicRef{name: askedTopic.Topic, id: askedTopic.TopicID, byID: byID})
+		t := c.findTopic(ctx, auth.Describe, topicRef{name: askedTopic.Topic, id: askedTopic.TopicID, byID: byID})
 		results := make([]fetchedOffset, len(askedTopic.Partitions))
 		for i, index := range askedTopic.Partitions {
 			results[i] = noOffset(index)
 			switch p, err := c.partition(t, index); {
 			case err == nil:
 				wanted[p.Stream()] = append(wanted[p.Stream()], &results[i])
-			case errors.Is(err, errUnknownTopicID):
+			case errors.Is(err, errUnknownTopicID), errors.Is(err, auth.ErrDenied):
 				results[i].ErrorCode = c.errorCode(kmsg.OffsetFetch, err)
 			case !errors.Is(err, broker.ErrNoTopic) && !errors.Is(err, broker.ErrNoPartition):
 				return nil, err

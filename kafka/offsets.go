@@ -2,11 +2,13 @@ package kafka
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 )
 
@@ -49,7 +51,7 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 	response := kmsg.NewPtrListOffsetsResponse()
 	var queries []offsetQuery
 	for _, asked := range req.Topics {
-		t := c.findTopic(ctx, topicRef{name: asked.Topic})
+		t := c.findTopic(ctx, auth.Describe, topicRef{name: asked.Topic})
 		results := make([]kmsg.ListOffsetsResponseTopicPartition, 0, len(asked.Partitions))
 		for _, p := range asked.Partitions {
 			key, i := topicPartition{asked.Topic, p.Partition}, len(results)
@@ -59,6 +61,7 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 			results = append(results, kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch})
 			partition, epoch, err := c.ledPartition(t, p.Partition, p.CurrentLeaderEpoch)
 			switch {
+			case errors.Is(err, auth.ErrDenied):
 			case mentions[key] > 1:
 				delete(mentions, key)
 				err = errDuplicatePartition
@@ -132,9 +135,10 @@ func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
 func (c *conn) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
+	who, _ := c.principal.OverCluster(auth.ClusterAction)
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, asked := range req.Topics {
-		t := c.findTopic(ctx, topicRef{name: asked.Topic})
+		t := c.findTopicAs(ctx, who, auth.Describe, topicRef{name: asked.Topic})
 		results := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			results[i] = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: noEpoch, EndOffset: -1}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -43,7 +45,7 @@ func (c *conn) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsR
 }
 
 func (c *conn) growTopic(ctx context.Context, asked kmsg.CreatePartitionsRequestTopic, dryRun bool) error {
-	t := c.findTopic(ctx, topicRef{name: asked.Topic})
+	t := c.findTopic(ctx, auth.Alter, topicRef{name: asked.Topic})
 	if t.err != nil {
 		return t.err
 	}
@@ -68,12 +70,12 @@ func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) 
 	defer cancel()
 	const uncleanElection = 1
 	response := kmsg.NewPtrElectLeadersResponse()
-	if req.ElectionType != 0 && req.ElectionType != uncleanElection {
-		if req.Topics == nil || len(req.Topics) > 0 {
-			response.ErrorCode = errElectionType.code.Code
-		}
-	} else if req.Topics == nil {
-		names, err := c.resourcesOf(ctx, kmsg.ConfigResourceTypeTopic)
+	who, refused := c.principal.OverCluster(auth.Alter)
+	if refused == nil && req.ElectionType != 0 && req.ElectionType != uncleanElection && (req.Topics == nil || len(req.Topics) > 0) {
+		refused = errElectionType
+	}
+	if response.ErrorCode = c.errorCode(kmsg.ElectLeaders, refused); refused == nil && req.Topics == nil {
+		names, err := c.resourcesOf(ctx, who, kmsg.ConfigResourceTypeTopic)
 		for _, name := range names {
 			if response.Topics = append(response.Topics, kmsg.ElectLeadersResponseTopic{Topic: name}); !c.reserve(len(name)) {
 				return nil
@@ -82,14 +84,10 @@ func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) 
 		response.ErrorCode = c.errorCode(kmsg.ElectLeaders, err)
 	}
 	for _, asked := range req.Topics {
-		t, result := c.findTopic(ctx, topicRef{name: asked.Topic}), kmsg.ElectLeadersResponseTopic{Topic: asked.Topic}
+		t, result := c.findTopicAs(ctx, who, auth.Describe, topicRef{name: asked.Topic}), kmsg.ElectLeadersResponseTopic{Topic: asked.Topic}
 		for _, index := range asked.Partitions {
 			_, err := c.partition(t, index)
-			if response.ErrorCode != 0 {
-				err = errElectionType
-			} else if err == nil {
-				err = errNoElection
-			}
+			err = cmp.Or(refused, err, error(errNoElection))
 			result.Partitions = append(result.Partitions, kmsg.ElectLeadersResponseTopicPartition{
 				Partition: index, ErrorCode: c.errorCode(kmsg.ElectLeaders, err), ErrorMessage: errorMessage(err),
 			})
@@ -100,6 +98,7 @@ func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) 
 }
 
 // listPartitionReassignments lists none: a partition's data never moves.
-func (*conn) listPartitionReassignments(context.Context, *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
-	return kmsg.NewPtrListPartitionReassignmentsResponse()
+func (c *conn) listPartitionReassignments(context.Context, *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
+	err := c.principal.Check(auth.Describe, auth.Cluster())
+	return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.errorCode(kmsg.ListPartitionReassignments, err), ErrorMessage: errorMessage(err)}
 }

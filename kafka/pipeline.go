@@ -68,6 +68,7 @@ func (c *conn) startPipeline() (stop func()) {
 // awaitTurn counts a request that has begun to arrive, and waits until it may be read.
 func (c *conn) awaitTurn(key kmsg.Key) error {
 	c.requests.Add(1)
+	c.awaitUnmuted()
 	for c.requests.Load() > pipelineRequests || c.bytes.Load() >= pipelineBytes || key == kmsg.Produce && c.barrier != nil {
 		select {
 		case <-c.answered:

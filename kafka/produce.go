@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 )
@@ -54,6 +55,7 @@ func (c *conn) produce(ctx context.Context, req *kmsg.ProduceRequest) reply {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	response, submissions := c.submitAll(ctx, req)
+	response.ThrottleMillis = c.throttle(auth.ProducerByteRate, c.admitting.clientID, c.admitting.size)
 	silent := req.Acks == 0
 	return func(context.Context) kmsg.Response {
 		defer cancel()
@@ -96,9 +98,13 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 	results := make([]kmsg.ProduceResponseTopicPartition, count)
 	submissions := make([]submission, 0, count)
 	topics, streams := make([]foundTopic, len(req.Topics)), make([]engine.StreamID, 0, count)
+	refused := c.checkTransactional(req)
+	if refused == nil && (req.Acks < -1 || req.Acks > 1) {
+		refused = errAcks
+	}
 	for i, asked := range req.Topics {
-		if topics[i].err = errAcks; -1 <= req.Acks && req.Acks <= 1 {
-			topics[i] = c.findTopic(ctx, producedTo(req, asked))
+		if topics[i].err = refused; refused == nil {
+			topics[i] = c.findTopic(ctx, auth.Write, producedTo(req, asked))
 		}
 		for _, p := range asked.Partitions {
 			found, _ := c.partition(topics[i], p.Partition) // submit meets the error

@@ -18,16 +18,23 @@ type header struct {
 	version       int16
 	correlationID int32
 	clientID      string
+	size          int // of the whole frame
 }
 
 // admitNext reads a request, and runs its handler's first phase.
 func (c *conn) admitNext() (*call, error) {
+	if c.login.bare {
+		return c.admitBareToken()
+	}
 	start, err := c.frames.peek(c.listening)
 	if err != nil {
 		return nil, err
 	}
 	r, err := c.routeOf(start)
 	if err != nil {
+		return nil, err
+	}
+	if err := c.checkLogin(r, start); err != nil {
 		return nil, err
 	}
 	if err := c.awaitTurn(r.key); err != nil {
@@ -75,7 +82,7 @@ func (c *conn) routeOf(start frameStart) (*route, error) {
 // admit fills in next. It keeps no reference to data.
 func (c *conn) admit(next *call, r *route, data []byte) error {
 	in := scanner{rest: data}
-	next.header = header{key: kmsg.Key(in.int16()), version: in.int16(), correlationID: in.int32()}
+	next.header = header{key: kmsg.Key(in.int16()), version: in.int16(), correlationID: in.int32(), size: len(data)}
 	if !r.serves(next.version) {
 		next.version = 0 // the only one that a client from the future is sure to read
 		next.reply = c.unsupportedAPIVersions
@@ -104,6 +111,8 @@ func (c *conn) admit(next *call, r *route, data []byte) error {
 	if err := req.ReadFrom(body); err != nil {
 		return err
 	}
-	next.clientID, next.parked, next.reply = string(clientID), r.parked, r.admit(c, c.open, req)
+	next.clientID, next.parked = string(clientID), r.parked
+	c.admitting = next.header
+	next.reply = r.admit(c, c.open, req)
 	return nil
 }

@@ -23,6 +23,9 @@ var responsePool = sync.Pool{New: func() any { return new([]byte) }}
 
 // send writes the response to the request that had header h.
 func (c *conn) send(h header, response kmsg.Response) error {
+	if token, ok := response.(bareToken); ok {
+		return c.transmit(net.Buffers{appendInt32(nil, int32(len(token.SASLAuthBytes))), token.SASLAuthBytes}, len(token.SASLAuthBytes))
+	}
 	scratch := responsePool.Get().(*[]byte)
 	defer responsePool.Put(scratch)
 
@@ -54,6 +57,9 @@ func (c *conn) send(h header, response kmsg.Response) error {
 
 // transmit gives a client as long to read a frame as to send one.
 func (c *conn) transmit(pieces net.Buffers, size int) error {
+	if c.socket != c.wire {
+		return c.transmitEncrypted(pieces, size)
+	}
 	for timeLeft := transferTime(size); ; timeLeft -= stallTime {
 		if err := c.socket.SetWriteDeadline(time.Now().Add(stallTime)); err != nil {
 			return err

@@ -27,9 +27,9 @@ func routes() []route {
 		handle(4, 18, inTurn((*conn).fetch)).upTo(maxFetchBytes).weighedBy(weighFetch).parks(),
 		handle(1, 11, inTurn((*conn).listOffsets)),
 		handle(0, 13, inTurn((*conn).metadata)),
-		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes),
+		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes).open(),
 		handle(2, 4, inTurn((*conn).offsetForLeaderEpoch)),
-	}, adminRoutes(), groupRoutes(), transactionRoutes())
+	}, adminRoutes(), groupRoutes(), transactionRoutes(), accessRoutes())
 }
 
 func adminRoutes() []route {
@@ -46,15 +46,28 @@ func adminRoutes() []route {
 		handle(0, 0, inTurn((*conn).describeTopicPartitions)),
 		handle(1, 4, inTurn((*conn).describeLogDirs)),
 		handle(0, 0, inTurn((*conn).describeProducers)),
-		handle(1, 3, inTurn((*conn).describeACLs)).upTo(maxSmallBytes),
 		handle(0, 2, inTurn((*conn).electLeaders)),
 		handle(0, 0, inTurn((*conn).listPartitionReassignments)),
 	}
 }
 
+func accessRoutes() []route {
+	return []route{
+		handle(0, 1, (*conn).saslHandshake).upTo(maxLoginBytes).open(),
+		handle(0, 2, (*conn).saslAuthenticate).upTo(maxLoginBytes).open(),
+		handle(1, 3, inTurn((*conn).describeACLs)).upTo(maxSmallBytes),
+		handle(1, 3, inTurn((*conn).createACLs)),
+		handle(1, 3, inTurn((*conn).deleteACLs)),
+		handle(0, 0, inTurn((*conn).describeUsers)),
+		handle(0, 0, inTurn((*conn).alterUsers)),
+		handle(0, 1, inTurn((*conn).describeQuotas)).upTo(maxSmallBytes),
+		handle(0, 1, inTurn((*conn).alterQuotas)),
+	}
+}
+
 // handler is the first phase of a request. It runs on the connection's reader,
-// perhaps before earlier requests have been answered, so only Produce does any
-// work in it.
+// perhaps before earlier requests have been answered, so only Produce and SASL
+// do any work in it.
 type handler[R kmsg.Request] = func(c *conn, ctx context.Context, req R) reply
 
 // reply is the second phase. It runs on the connection's writer, once every
@@ -76,7 +89,7 @@ type route struct {
 	minAdvertised          int16
 	maxBytes               int
 	weigh                  func(body []byte, version int16) (bytes int, err error)
-	parked                 bool
+	parked, beforeLogin    bool
 	admit                  handler[kmsg.Request]
 }
 
@@ -118,6 +131,12 @@ func (r route) weighedBy(weigh func(body []byte, version int16) (int, error)) ro
 // later Produce does not wait for it.
 func (r route) parks() route {
 	r.parked = true
+	return r
+}
+
+// open marks a request that needs no principal. Any other is read only once the connection has one.
+func (r route) open() route {
+	r.beforeLogin = true
 	return r
 }
 

@@ -8,6 +8,8 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -19,15 +21,16 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/txn"
 )
 
 const (
-	defaultDrainTimeout = 10 * time.Second
-	acceptRetryDelay    = 100 * time.Millisecond
-	maxConnections      = 50_000
+	defaultDrainTimeout   = 10 * time.Second
+	acceptRetryDelay      = 100 * time.Millisecond
+	defaultMaxConnections = 50_000
 
 	// Produce frames wait when the engine's memory is spent. The other requests
 	// have a share of their own, so that consumers go on meanwhile.
@@ -61,6 +64,14 @@ type Config struct {
 	// of the other nodes.
 	InternalPort      int
 	InternalAdvertise string
+	// TLS and InternalTLS, if set, are required of the clients on each port. One that shows a
+	// verified certificate, and no SASL, is the user that CertificateName makes of it.
+	TLS, InternalTLS *tls.Config
+	CertificateName  func(*x509.Certificate) string
+	// MaxSession, unless it is 0, is how often a client must repeat its SASL login.
+	MaxSession time.Duration
+	// MaxConnections is how many there can be at once. Zero means 50,000.
+	MaxConnections int
 	// DrainTimeout is how long admitted requests may take once the server is
 	// stopping. Zero means 10 seconds.
 	DrainTimeout time.Duration
@@ -78,9 +89,17 @@ type server struct {
 	advertise, internalAdvertise address
 	internalPort                 int32
 
-	drainTimeout time.Duration
-	logger       *slog.Logger
-	complaints   *rate.Limiter
+	guard            *auth.Guard
+	tls, internalTLS *tls.Config
+	certificateName  func(*x509.Certificate) string
+	maxSession       time.Duration
+	usage            usage
+
+	maxConnections int
+	drainTimeout   time.Duration
+	logger         *slog.Logger
+	// Denials have their own share of the log, as a client that lacks a right asks again and again.
+	complaints, denials *rate.Limiter
 
 	connections                *semaphore.Weighted
 	produceFrames, otherFrames *budget
@@ -111,7 +130,7 @@ func newServer(config Config) (*server, error) {
 		drainTimeout:  cmp.Or(config.DrainTimeout, defaultDrainTimeout),
 		logger:        cmp.Or(config.Logger, slog.Default()),
 		complaints:    rate.NewLimiter(complaintsPerSecond, complaintBurst),
-		connections:   semaphore.NewWeighted(maxConnections),
+		denials:       rate.NewLimiter(complaintsPerSecond, complaintBurst),
 		produceFrames: &budget{free: produceFrameBytes},
 		otherFrames:   &budget{free: otherFrameBytes},
 		produceCalls:  &budget{free: produceCallBytes},
@@ -120,7 +139,11 @@ func newServer(config Config) (*server, error) {
 		coldResponses: semaphore.NewWeighted(coldResponseBytes),
 
 		sessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
+
+		guard: config.Broker.Guard(), tls: config.TLS, internalTLS: config.InternalTLS, certificateName: config.CertificateName,
+		maxSession: config.MaxSession, maxConnections: cmp.Or(config.MaxConnections, defaultMaxConnections),
 	}
+	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	for into, text := range map[*address]string{&s.advertise: config.Advertise, &s.internalAdvertise: config.InternalAdvertise} {
 		var ok bool
 		if *into, ok = parseAddress(text); !ok && text != "" {
@@ -176,7 +199,7 @@ func (s *server) accept(ctx context.Context, listener net.Listener, serve func(n
 
 func (s *server) refuse(socket net.Conn) {
 	if s.complaints.Allow() {
-		s.logger.Warn("too many Kafka connections", "client", socket.RemoteAddr(), "limit", maxConnections)
+		s.logger.Warn("too many Kafka connections", "client", socket.RemoteAddr(), "limit", s.maxConnections)
 	}
 	_ = socket.Close()
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
@@ -60,11 +61,8 @@ func (c *conn) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) 
 }
 
 func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, result *kmsg.CreateTopicsResponseTopic) error {
-	switch existing := c.findTopic(ctx, topicRef{name: asked.Topic}); {
-	case existing.err == nil:
-		return fmt.Errorf("%w: %s", broker.ErrTopicExists, asked.Topic)
-	case !errors.Is(existing.err, broker.ErrNoTopic):
-		return existing.err
+	if err := c.broker.CheckCreate(ctx, c.principal, asked.Topic); err != nil {
+		return err
 	}
 	spec, err := c.specOf(asked)
 	if err != nil {
@@ -78,6 +76,10 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 			return err
 		}
 		result.TopicID, spec = created.ID, created.Spec
+	}
+	if !c.principal.May(auth.DescribeConfigs, auth.Topic(asked.Topic)) {
+		result.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
+		return nil
 	}
 	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), 1
 	view := c.broker.TopicConfigs(spec.Configs)
@@ -153,6 +155,7 @@ func (c *conn) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) 
 		mentions[refs[i]]++
 	}
 
+	who, _ := c.principal.OverCluster(auth.Delete)
 	response := kmsg.NewPtrDeleteTopicsResponse()
 	for i, ref := range refs {
 		result := kmsg.NewDeleteTopicsResponseTopic()
@@ -166,7 +169,7 @@ func (c *conn) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) 
 		case mentions[ref] > 1:
 			err = errDuplicateTopic
 		default:
-			t := c.findTopic(ctx, ref)
+			t := c.findTopicAs(ctx, who, auth.Describe, ref)
 			if err = t.err; err != nil {
 				break
 			}
@@ -174,7 +177,10 @@ func (c *conn) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) 
 			if byName, byID := (topicRef{name: t.Name}), (topicRef{id: t.ID, byID: true}); mentions[byName] == 1 && mentions[byID] == 1 {
 				err, mentions[byName], mentions[byID] = errDuplicateTopic, 0, 0
 			} else {
-				err = c.broker.DeleteTopic(ctx, c.principal, t.Topic)
+				err = c.broker.DeleteTopic(ctx, who, t.Topic)
+			}
+			if errors.Is(err, auth.ErrDenied) {
+				result.TopicID = ref.id
 			}
 		}
 		delete(mentions, ref)

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group/consumer"
 	"github.com/pico/pico/internal/topic"
@@ -49,9 +51,9 @@ func (c *conn) describeTransactions(ctx context.Context, req *kmsg.DescribeTrans
 	return response
 }
 
-// partitionsIn leaves out those that have been deleted.
+// partitionsIn leaves out those that have been deleted, or that the client may not describe.
 func (c *conn) partitionsIn(ctx context.Context, parts txn.Parts) (topics []kmsg.DescribeTransactionsResponseTransactionStateTopic, _ error) {
-	if parts.Offsets {
+	if parts.Offsets && c.principal.May(auth.Describe, auth.Topic(topic.ConsumerOffsets)) {
 		topics = append(topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic.ConsumerOffsets, Partitions: []int32{0}})
 	}
 	listed := map[engine.StreamID]bool{}
@@ -60,7 +62,7 @@ func (c *conn) partitionsIn(ctx context.Context, parts txn.Parts) (topics []kmsg
 			continue
 		}
 		t, err := c.broker.TopicOfStream(ctx, c.principal, stream)
-		if errors.Is(err, broker.ErrNoTopic) {
+		if errors.Is(err, broker.ErrNoTopic) || errors.Is(err, auth.ErrDenied) {
 			continue
 		} else if err != nil {
 			return nil, err
@@ -119,15 +121,17 @@ func (c *conn) listTransactions(ctx context.Context, req *kmsg.ListTransactionsR
 func (c *conn) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
 	defer cancel()
+	who, _ := c.principal.OverCluster(auth.ClusterAction)
+	who, denied := who.OverCluster(auth.Alter)
 	response := kmsg.NewPtrWriteTxnMarkersResponse()
 	for _, marker := range req.Markers {
 		result := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
 		for _, asked := range marker.Topics {
-			t, results := c.findTopic(ctx, topicRef{name: asked.Topic}), kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: asked.Topic}
+			t, results := c.findTopicAs(ctx, who, auth.Describe, topicRef{name: asked.Topic}), kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: asked.Topic}
 			for _, index := range asked.Partitions {
 				p, err := c.partition(t, index)
-				if err == nil {
-					err = c.forceAbort(ctx, p, marker)
+				if err = cmp.Or(denied, err); err == nil {
+					err = c.forceAbort(ctx, who, p, marker)
 				}
 				results.Partitions = append(results.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{
 					Partition: index, ErrorCode: c.errorCode(kmsg.WriteTxnMarkers, err),
@@ -140,7 +144,7 @@ func (c *conn) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersReq
 	return response
 }
 
-func (c *conn) forceAbort(ctx context.Context, p broker.Partition, marker kmsg.WriteTxnMarkersRequestMarker) error {
+func (c *conn) forceAbort(ctx context.Context, who auth.Principal, p broker.Partition, marker kmsg.WriteTxnMarkersRequestMarker) error {
 	if marker.Committed {
 		return errForcedCommit
 	}
@@ -149,7 +153,7 @@ func (c *conn) forceAbort(ctx context.Context, p broker.Partition, marker kmsg.W
 	case i >= 0 && marker.ProducerEpoch < producers[i].Epoch:
 		return engine.ErrStaleProducer
 	case i >= 0 && producers[i].OpenFrom >= 0:
-		return c.transactions.ForceAbort(ctx, c.principal, txn.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, p.Stream(), producers[i].OpenFrom)
+		return c.transactions.ForceAbort(ctx, who, txn.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, p.Stream(), producers[i].OpenFrom)
 	case i >= 0: // its marker may still be in flight
 		_, err = c.broker.EndTransaction(ctx, []engine.StreamID{p.Stream()}, engine.Ending{ProducerID: marker.ProducerID, First: -1})[0].Wait(ctx)
 	}

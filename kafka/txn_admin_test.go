@@ -20,7 +20,7 @@ func TestAnOperatorCannotAbortACommitThatAwaitsItsMarkers(t *testing.T) {
 		other := txn.New(txn.Config{Store: s.hooks, Broker: s.node.Broker})
 		other.Close()
 		synctest.Wait() // the server's own sweeper now sleeps until the clock moves
-		if _, err := other.End(t.Context(), broker.Anonymous(), p.id, p.Producer, true, p.newer == 1); err != nil {
+		if _, err := other.End(t.Context(), auth.Trusted(), p.id, p.Producer, true, p.newer == 1); err != nil {
 			t.Fatal(err)
 		}
 		wantEqual(t, "the state before", p.state(), txn.PrepareCommit)

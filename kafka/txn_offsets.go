@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -26,7 +27,7 @@ func (c *conn) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitReq
 		}
 		plain.Topics = append(plain.Topics, asked)
 	}
-	results, offsets, codes := c.resolveCommit(ctx, plain)
+	results, offsets, codes := c.resolveCommit(ctx, plain, c.checkOffsetsIn(req.TransactionalID, req.Group))
 	if len(offsets) > 0 {
 		errs, err := c.stageOffsets(ctx, req, offsets)
 		if err != nil {
@@ -48,10 +49,14 @@ func (c *conn) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitReq
 	return response
 }
 
+func (c *conn) checkOffsetsIn(transactionalID, groupID string) error {
+	return cmp.Or(c.principal.Check(auth.Write, auth.TransactionalID(transactionalID)), c.principal.Check(auth.Read, auth.Group(groupID)))
+}
+
 func (c *conn) stageOffsets(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []group.PartitionOffset) ([]error, error) {
 	patient, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
-	open, err := c.include(patient, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.Parts{Offsets: true}, req.Version >= 5)
+	open, err := c.include(patient, c.principal, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.Parts{Offsets: true}, req.Version >= 5)
 	if err != nil || !open.Offsets {
 		return nil, cmp.Or(err, txn.ErrNotIncluded)
 	}

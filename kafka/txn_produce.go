@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/txn"
 )
@@ -24,6 +25,21 @@ type enlistment struct {
 	first    map[engine.StreamID]bool
 	open     txn.Transaction
 	err      error
+}
+
+// checkTransactional is for every batch of a transaction, as only its first meets the coordinator.
+func (c *conn) checkTransactional(req *kmsg.ProduceRequest) error {
+	if req.TransactionID == nil {
+		return nil
+	}
+	for _, asked := range req.Topics {
+		for _, each := range asked.Partitions {
+			if b, _, _ := batch.First(each.Records); b != nil && b.Transactional() {
+				return c.principal.Check(auth.Write, auth.TransactionalID(*req.TransactionID))
+			}
+		}
+	}
+	return nil
 }
 
 // enlist asks once for the whole request. It returns nil if that names no transaction.
@@ -48,7 +64,7 @@ func (c *conn) enlist(ctx context.Context, req *kmsg.ProduceRequest, topics []fo
 		}
 	}
 	if len(e.first) > 0 {
-		e.open, e.err = c.include(ctx, *req.TransactionID, e.producer, parts, req.Version >= firstAddingProduce)
+		e.open, e.err = c.include(ctx, c.principal, *req.TransactionID, e.producer, parts, req.Version >= firstAddingProduce)
 	}
 	return e
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/txn"
 )
 
@@ -52,9 +53,16 @@ func (c *conn) addPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsTo
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
 	response := kmsg.NewPtrAddPartitionsToTxnResponse()
+	who := c.principal
+	if req.Version >= 4 {
+		var err error
+		if who, err = who.OverCluster(auth.ClusterAction); err != nil {
+			return &kmsg.AddPartitionsToTxnResponse{ErrorCode: c.errorCode(kmsg.AddPartitionsToTxn, err)}
+		}
+	}
 	for _, asked := range req.Transactions {
 		response.Transactions = append(response.Transactions, kmsg.AddPartitionsToTxnResponseTransaction{
-			TransactionalID: asked.TransactionalID, Topics: c.addPartitions(ctx, asked, req.Version),
+			TransactionalID: asked.TransactionalID, Topics: c.addPartitions(ctx, who, asked, req.Version),
 		})
 	}
 	if req.Version >= 4 {
@@ -64,7 +72,7 @@ func (c *conn) addPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsTo
 	for _, t := range req.Topics {
 		only.Topics = append(only.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
 	}
-	for _, t := range c.addPartitions(ctx, only, req.Version) {
+	for _, t := range c.addPartitions(ctx, who, only, req.Version) {
 		older := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			older.Partitions = append(older.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
@@ -75,7 +83,7 @@ func (c *conn) addPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsTo
 }
 
 func (c *conn) addPartitions(
-	ctx context.Context, asked kmsg.AddPartitionsToTxnRequestTransaction, version int16,
+	ctx context.Context, who auth.Principal, asked kmsg.AddPartitionsToTxnRequestTransaction, version int16,
 ) (topics []kmsg.AddPartitionsToTxnResponseTransactionTopic) {
 	type addition struct {
 		stream engine.StreamID // 0 for the internal topic, which stands for offsets
@@ -84,9 +92,10 @@ func (c *conn) addPartitions(
 	}
 	var additions []addition
 	var parts txn.Parts
+	denied := who.Check(auth.Write, auth.TransactionalID(asked.TransactionalID))
 	var err error
 	for _, askedTopic := range asked.Topics {
-		t := c.findTopic(ctx, topicRef{name: askedTopic.Topic})
+		t := c.findTopicAs(ctx, who, auth.Write, topicRef{name: askedTopic.Topic})
 		results := make([]kmsg.AddPartitionsToTxnResponseTransactionTopicPartition, len(askedTopic.Partitions))
 		for i, index := range askedTopic.Partitions {
 			a := addition{code: &results[i].ErrorCode}
@@ -104,10 +113,10 @@ func (c *conn) addPartitions(
 	}
 	var open txn.Transaction
 	if err == nil {
-		open, err = c.include(ctx, asked.TransactionalID, txn.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}, parts, !asked.VerifyOnly)
+		open, err = c.include(ctx, who, asked.TransactionalID, txn.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}, parts, !asked.VerifyOnly)
 	}
 	for _, a := range additions {
-		if a.err = cmp.Or(a.err, err); a.err == nil && !open.Has(a.stream) && (a.stream != 0 || !open.Offsets) {
+		if a.err = cmp.Or(denied, a.err, err); a.err == nil && !open.Has(a.stream) && (a.stream != 0 || !open.Offsets) {
 			a.err = txn.ErrNotIncluded
 		}
 		*a.code = c.txnCode(kmsg.AddPartitionsToTxn, a.err, version >= 2)
@@ -116,18 +125,21 @@ func (c *conn) addPartitions(
 }
 
 // include returns the producer's open transaction, to which it may first add parts.
-func (c *conn) include(ctx context.Context, id string, p txn.Producer, parts txn.Parts, add bool) (txn.Transaction, error) {
+func (c *conn) include(ctx context.Context, who auth.Principal, id string, p txn.Producer, parts txn.Parts, add bool) (txn.Transaction, error) {
 	if add {
-		return c.transactions.Add(ctx, c.principal, id, p, parts)
+		return c.transactions.Add(ctx, who, id, p, parts)
 	}
-	return c.transactions.Open(ctx, c.principal, id, p)
+	return c.transactions.Open(ctx, who, id, p)
 }
 
 // addOffsetsToTxn lets the transaction commit offsets, of any group.
 func (c *conn) addOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
-	_, err := c.include(ctx, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.Parts{Offsets: true}, true)
+	err := c.checkOffsetsIn(req.TransactionalID, req.Group)
+	if err == nil {
+		_, err = c.include(ctx, c.principal, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.Parts{Offsets: true}, true)
+	}
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.txnCode(kmsg.AddOffsetsToTxn, err, req.Version >= 2)}
 }
 

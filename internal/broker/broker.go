@@ -15,13 +15,14 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
 // Errors of the broker's own. Those of packages engine, batch and topic pass
-// through it, and a failure of the catalog is [engine.ErrUnavailable].
+// through it, as does [auth.Denied], and a failure of the catalog is [engine.ErrUnavailable].
 var (
 	// ErrNoTopic means that no topic has the name or id.
 	ErrNoTopic = errors.New("no such topic")
@@ -36,12 +37,6 @@ var (
 	// ErrBatchTooLarge means that a batch is over the topic's max.message.bytes.
 	ErrBatchTooLarge = errors.New("the batch is too large")
 )
-
-// Principal is whoever makes a call.
-type Principal struct{ Name string }
-
-// Anonymous is the principal of a client that has shown no credential.
-func Anonymous() Principal { return Principal{Name: "ANONYMOUS"} }
 
 // Catalog is the broker's tables. Package meta keeps them in SQL.
 type Catalog interface {
@@ -85,6 +80,7 @@ type Config struct {
 	Engine  *engine.Engine
 	Catalog Catalog
 	Cluster *cluster.Member
+	Guard   *auth.Guard
 	// AutoCreateTopics lets a Kafka client create a topic by asking for it.
 	AutoCreateTopics bool
 	// DefaultPartitions is for a topic made through Kafka that names no number.
@@ -116,7 +112,7 @@ func New(ctx context.Context, c Config) (*Broker, error) {
 	if err := b.loadDefaults(ctx); err != nil {
 		return nil, err
 	}
-	_, err := b.topicOrCreate(ctx, Anonymous(), topic.ConsumerOffsets, 1, config.Values{config.CleanupPolicy: "compact"})
+	_, err := b.topicOrCreate(ctx, auth.Trusted(), topic.ConsumerOffsets, 1, config.Values{config.CleanupPolicy: "compact"})
 	if err != nil {
 		return nil, fmt.Errorf("create %s: %w", topic.ConsumerOffsets, err)
 	}
@@ -128,6 +124,9 @@ func (b *Broker) NodeID() int32 { return b.config.Cluster.ID() }
 
 // Cluster knows the other nodes, and which serves what.
 func (b *Broker) Cluster() *cluster.Member { return b.config.Cluster }
+
+// Guard turns credentials into principals, and keeps the ACLs.
+func (b *Broker) Guard() *auth.Guard { return b.config.Guard }
 
 // ClusterID is the id that the catalog and the store share.
 func (b *Broker) ClusterID() string { return b.config.Engine.ClusterID() }
@@ -144,9 +143,9 @@ func (b *Broker) EndTransaction(ctx context.Context, streams []engine.StreamID, 
 }
 
 // TopicOfStream finds the topic that has a stream.
-func (b *Broker) TopicOfStream(ctx context.Context, _ Principal, stream engine.StreamID) (*Topic, error) {
+func (b *Broker) TopicOfStream(ctx context.Context, who auth.Principal, stream engine.StreamID) (*Topic, error) {
 	t, err := b.config.Catalog.TopicOfStream(ctx, stream)
-	return t, catalogError(err)
+	return permitted(who, auth.Describe, t, catalogError(err))
 }
 
 // Ready returns nil while appends are being served, and otherwise why not.

@@ -14,7 +14,7 @@ import (
 	"github.com/pico/pico/internal/topic"
 )
 
-var who = broker.Anonymous()
+var who = auth.Trusted()
 
 func wantError(t *testing.T, err, want error) {
 	t.Helper()
@@ -27,7 +27,7 @@ func TestARecreatedTopicIsANewOne(t *testing.T) {
 	b, ctx := brokertest.Start(t, brokertest.Options{}).Broker, t.Context()
 	old, err := b.AutoCreateTopic(ctx, who, "orders")
 	wantError(t, err, nil)
-	_, err = b.TopicByID(ctx, who, old.ID)
+	_, err = b.TopicByID(ctx, who, auth.Describe, old.ID)
 	wantError(t, err, nil)
 	stale, err := b.Partition(who, old, 0)
 	wantError(t, err, nil)
@@ -39,7 +39,7 @@ func TestARecreatedTopicIsANewOne(t *testing.T) {
 	if wantError(t, err, nil); fresh.ID == old.ID || fresh.Streams[0] == old.Streams[0] {
 		t.Fatalf("%+v came back as %+v", old, fresh)
 	}
-	_, err = b.TopicByID(ctx, who, old.ID)
+	_, err = b.TopicByID(ctx, who, auth.Describe, old.ID)
 	wantError(t, err, broker.ErrNoTopic)
 	_, err = stale.Append(ctx, engine.Append{Batch: engine.NewBatch(engine.Record{})})
 	wantError(t, err, engine.ErrNotFound)

@@ -2,13 +2,14 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/topic"
 )
 
-// Change is one that some node has made to a topic, or with none to other configs.
+// Change is one that some node has made to a topic, or with none to other configs or to access.
 type Change struct {
 	Number  int64
 	TopicID topic.ID
@@ -17,9 +18,9 @@ type Change struct {
 	Deleted []engine.StreamID
 }
 
-// Changes rises after a topic is created, altered or deleted, or any configs are. What is
-// looked up after a call stays true for as long as it returns the same.
-func (b *Broker) Changes() int64 { return b.changes.Load() }
+// Changes rises after a topic is created, altered or deleted, or any configs or ACLs are.
+// What is looked up after a call stays true for as long as it returns the same.
+func (b *Broker) Changes() int64 { return b.changes.Load() + b.Guard().Version() }
 
 // NoteCreated tells the broker that another node may have created a topic.
 func (b *Broker) NoteCreated() { b.changes.Add(1) }
@@ -45,7 +46,7 @@ func (b *Broker) takeIn(ctx context.Context, c Change, missedSome bool) error {
 		b.byID.InvalidateAll()
 	}
 	if c.Topic == "" || missedSome {
-		if err := b.loadDefaults(ctx); err != nil {
+		if err := errors.Join(b.loadDefaults(ctx), b.Guard().Refresh(ctx)); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
 )
 
@@ -29,6 +30,13 @@ func (s Scope) Table() config.Table {
 	return config.Brokers
 }
 
+func (s Scope) resource() auth.Resource {
+	if s.Source == config.FromGroup {
+		return auth.Group(s.Name)
+	}
+	return auth.Cluster()
+}
+
 func (s Scope) check(values config.Values) error {
 	if s.Source == config.FromNode {
 		return config.CheckNode(values)
@@ -48,7 +56,10 @@ func (b *Broker) GroupConfigs(ctx context.Context, id string) (config.Values, er
 }
 
 // Configs is the settings of a scope.
-func (b *Broker) Configs(ctx context.Context, _ Principal, scope Scope) (config.View, error) {
+func (b *Broker) Configs(ctx context.Context, who auth.Principal, scope Scope) (config.View, error) {
+	if err := who.Check(auth.DescribeConfigs, scope.resource()); err != nil {
+		return config.View{}, err
+	}
 	own, err := b.config.Catalog.Configs(ctx, scope)
 	view := config.View{Table: scope.Table(), Own: config.Layer{Source: scope.Source, Values: own}}
 	if scope.Source == config.FromNode {
@@ -58,13 +69,19 @@ func (b *Broker) Configs(ctx context.Context, _ Principal, scope Scope) (config.
 }
 
 // ConfiguredGroups lists those that override anything.
-func (b *Broker) ConfiguredGroups(ctx context.Context, _ Principal) ([]string, error) {
+func (b *Broker) ConfiguredGroups(ctx context.Context, who auth.Principal) ([]string, error) {
+	if err := who.Check(auth.DescribeConfigs, auth.Cluster()); err != nil {
+		return nil, err
+	}
 	ids, err := b.config.Catalog.Configured(ctx, config.FromGroup)
 	return ids, catalogError(err)
 }
 
 // AlterConfigs replaces a scope's configs by what alter makes of them. With dryRun it only checks those.
-func (b *Broker) AlterConfigs(ctx context.Context, _ Principal, scope Scope, dryRun bool, alter func(config.Values) (config.Values, error)) error {
+func (b *Broker) AlterConfigs(ctx context.Context, who auth.Principal, scope Scope, dryRun bool, alter func(config.Values) (config.Values, error)) error {
+	if err := who.Check(auth.AlterConfigs, scope.resource()); err != nil {
+		return err
+	}
 	var refusal error
 	checked := func(values config.Values) (config.Values, error) {
 		if values, refusal = alter(values); refusal == nil {

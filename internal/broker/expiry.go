@@ -60,7 +60,7 @@ func (p Partition) use(ctx context.Context) error {
 		return nil
 	}
 	b, now := p.broker, time.Now()
-	t, err := b.TopicByID(ctx, p.who, p.topic.ID)
+	t, err := b.topicByID(ctx, p.topic.ID)
 	if errors.Is(err, ErrNoTopic) {
 		return engine.ErrNotFound
 	}

@@ -36,10 +36,10 @@ func TestAnIdleTopicExpires(t *testing.T) {
 		}
 		b := node.Crash().Broker
 		time.Sleep(9 * time.Second)
-		_, err := b.Topic(ctx, who, "t") // which is no use of it
+		_, err := b.Topic(ctx, who, auth.Describe, "t") // which is no use of it
 		wantError(t, err, nil)
 		time.Sleep(2 * time.Second)
-		_, err = b.Topic(ctx, who, "t")
+		_, err = b.Topic(ctx, who, auth.Describe, "t")
 		wantError(t, err, broker.ErrNoTopic)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
@@ -17,13 +18,14 @@ import (
 type Partition struct {
 	broker *Broker
 	engine *engine.Engine
-	who    Principal
+	who    auth.Principal
 	topic  *Topic
 	stream engine.StreamID
 }
 
-// Partition opens a partition of t.
-func (b *Broker) Partition(who Principal, t *Topic, index int32) (Partition, error) {
+// Partition opens a partition of t. Whoever could find t may ask about it, and the calls that
+// read, add or drop records check again.
+func (b *Broker) Partition(who auth.Principal, t *Topic, index int32) (Partition, error) {
 	if index < 0 || int(index) >= len(t.Streams) {
 		return Partition{}, fmt.Errorf("%w: %d, in a topic with %d", ErrNoPartition, index, len(t.Streams))
 	}
@@ -95,13 +97,21 @@ func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit 
 }
 
 func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error {
-	if p.topic.Internal() {
-		return ErrInternalTopic
+	if err := p.checkChange(auth.Write); err != nil {
+		return err
 	}
 	if err := checkSize(size, limit); err != nil {
 		return err
 	}
 	return p.use(ctx)
+}
+
+func (p Partition) checkChange(operation auth.Operation) error {
+	err := p.who.Check(operation, auth.Topic(p.topic.Name))
+	if err == nil && p.topic.Internal() {
+		return ErrInternalTopic
+	}
+	return err
 }
 
 func checkSize(size int, limit int64) error {
@@ -113,8 +123,8 @@ func checkSize(size int, limit int64) error {
 
 // Trim is [engine.Engine.Trim] on the partition.
 func (p Partition) Trim(ctx context.Context, start int64) error {
-	if p.topic.Internal() {
-		return ErrInternalTopic
+	if err := p.checkChange(auth.Delete); err != nil {
+		return err
 	}
 	if configs := p.configs(); configs.Compacts() && !configs.Deletes() {
 		return ErrCompacted
@@ -129,6 +139,9 @@ func (p Partition) Stat(ctx context.Context) (engine.StreamInfo, error) {
 
 // Read is [engine.Engine.Read] on the partition.
 func (p Partition) Read(ctx context.Context, r engine.Read) (engine.Page, error) {
+	if err := p.who.Check(auth.Read, auth.Topic(p.topic.Name)); err != nil {
+		return engine.Page{}, err
+	}
 	if err := p.use(ctx); err != nil {
 		return engine.Page{}, err
 	}
@@ -169,7 +182,10 @@ func (b *Broker) Load(ctx context.Context, streams []engine.StreamID) {
 }
 
 // Sizes is [engine.Engine.Sizes].
-func (b *Broker) Sizes(ctx context.Context, _ Principal, streams []engine.StreamID) (map[engine.StreamID]int64, error) {
+func (b *Broker) Sizes(ctx context.Context, who auth.Principal, streams []engine.StreamID) (map[engine.StreamID]int64, error) {
+	if err := who.Check(auth.Describe, auth.Cluster()); err != nil {
+		return nil, err
+	}
 	return b.config.Engine.Sizes(ctx, streams)
 }
 

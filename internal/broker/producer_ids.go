@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 )
 
 // producerIDBlock is how many ids one catalog write reserves.
@@ -16,8 +17,12 @@ type producerIDs struct {
 	next, end int64
 }
 
-// NewProducerID returns an id that no other producer has had or will have.
-func (b *Broker) NewProducerID(ctx context.Context, _ Principal) (int64, error) {
+// NewProducerID returns an id that no other producer has had or will have, to whoever may write
+// to some topic.
+func (b *Broker) NewProducerID(ctx context.Context, who auth.Principal) (int64, error) {
+	if err := who.Check(auth.IdempotentWrite, auth.Cluster()); err != nil && !who.MaySome(auth.Write, auth.KindTopic) {
+		return 0, err
+	}
 	ids := &b.producerIDs
 	select {
 	case ids.turn <- struct{}{}:

@@ -8,26 +8,18 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/maypok86/otter/v2"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
 
-const (
-	// MaxListedHTTPTopics is how many topics made over HTTP there can be before
-	// Kafka's list of all topics leaves them out. Each still answers by name.
-	MaxListedHTTPTopics = 10_000
-
-	topicCacheBytes = 8 << 20
-)
+const topicCacheBytes = 8 << 20
 
 // Topic is a topic as the catalog has it. It is shared, and never changes.
 type Topic struct {
@@ -60,34 +52,72 @@ func cachedTopic[K comparable](
 	return t, catalogError(err)
 }
 
-// Topic finds a topic by name.
-func (b *Broker) Topic(ctx context.Context, _ Principal, name string) (*Topic, error) {
+// Topic finds a topic by name, for an operation. A refusal does not depend on whether there is one.
+func (b *Broker) Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*Topic, error) {
+	if err := who.Check(operation, auth.Topic(name)); err != nil {
+		return nil, err
+	}
+	return b.topicByName(ctx, name)
+}
+
+// TopicByID finds a topic by id, for an operation.
+func (b *Broker) TopicByID(ctx context.Context, who auth.Principal, operation auth.Operation, id topic.ID) (*Topic, error) {
+	t, err := b.topicByID(ctx, id)
+	return permitted(who, operation, t, err)
+}
+
+func permitted(who auth.Principal, operation auth.Operation, t *Topic, err error) (*Topic, error) {
+	if err == nil {
+		err = who.Check(operation, auth.Topic(t.Name))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (b *Broker) topicByName(ctx context.Context, name string) (*Topic, error) {
 	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byName, name, b.config.Catalog.TopicByName) })
 }
 
-// TopicByID finds a topic by id.
-func (b *Broker) TopicByID(ctx context.Context, _ Principal, id topic.ID) (*Topic, error) {
+func (b *Broker) topicByID(ctx context.Context, id topic.ID) (*Topic, error) {
 	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byID, id, b.config.Catalog.TopicByID) })
 }
 
 // AutoCreateTopic is [Broker.Topic] for a Kafka client that would have a missing
 // topic created, which it is if the node allows that.
-func (b *Broker) AutoCreateTopic(ctx context.Context, who Principal, name string) (*Topic, error) {
+func (b *Broker) AutoCreateTopic(ctx context.Context, who auth.Principal, name string) (*Topic, error) {
 	if !b.config.AutoCreateTopics {
-		return b.Topic(ctx, who, name)
+		return b.Topic(ctx, who, auth.Describe, name)
 	}
 	return b.topicOrCreate(ctx, who, name, b.config.DefaultPartitions, nil)
 }
 
-func (b *Broker) topicOrCreate(ctx context.Context, who Principal, name string, partitions int, configs config.Values) (*Topic, error) {
-	t, err := b.Topic(ctx, who, name)
+func (b *Broker) topicOrCreate(ctx context.Context, who auth.Principal, name string, partitions int, configs config.Values) (*Topic, error) {
+	t, err := b.Topic(ctx, who, auth.Describe, name)
 	if errors.Is(err, ErrNoTopic) {
 		t, err = b.CreateTopic(ctx, who, KafkaSpec(name, partitions, configs))
 	}
 	if errors.Is(err, ErrTopicExists) {
-		return b.Topic(ctx, who, name)
+		return b.topicByName(ctx, name)
 	}
 	return t, err
+}
+
+// CheckCreate returns nil if who may create the topic, and nothing has its name.
+func (b *Broker) CheckCreate(ctx context.Context, who auth.Principal, name string) error {
+	who, _ = who.OverCluster(auth.Create)
+	if topic.CheckKafkaName(name) != nil {
+		return who.Check(auth.Create, auth.Topic(name))
+	}
+	switch _, err := b.Topic(ctx, who, auth.Create, name); {
+	case err == nil:
+		return fmt.Errorf("%w: %s", ErrTopicExists, name)
+	case errors.Is(err, ErrNoTopic):
+		return nil
+	default:
+		return err
+	}
 }
 
 // KafkaSpec describes a topic that a Kafka client creates.
@@ -99,8 +129,9 @@ func KafkaSpec(name string, partitions int, configs config.Values) topic.Spec {
 }
 
 // CreateTopic checks spec and creates the topic.
-func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec) (*Topic, error) {
-	if err := spec.Check(); err != nil {
+func (b *Broker) CreateTopic(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
+	who, _ = who.OverCluster(auth.Create)
+	if err := cmp.Or(who.Check(auth.Create, auth.Topic(spec.Name)), spec.Check()); err != nil {
 		return nil, err
 	}
 	if _, set := spec.Configs[config.RetentionMs]; !set && b.config.DefaultRetention > 0 {
@@ -119,22 +150,33 @@ func (b *Broker) CreateTopic(ctx context.Context, who Principal, spec topic.Spec
 		if !errors.Is(err, ErrTopicExists) {
 			return t, catalogError(err)
 		}
-		if _, lookErr := b.Topic(ctx, who, spec.Name); !errors.Is(lookErr, ErrNoTopic) {
+		if _, lookErr := b.topicByName(ctx, spec.Name); !errors.Is(lookErr, ErrNoTopic) {
 			return nil, err // else the name's topic had expired
 		}
 	}
 }
 
 // AlterTopic lets alter change the topic's configs, and raise its number of partitions.
-// With dryRun it only checks the outcome. Alter must not change the configs in place.
-func (b *Broker) AlterTopic(ctx context.Context, _ Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
+// With dryRun it only checks the outcome, and alter must then not change the configs in place.
+func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
+	mayGrow, mayConfigure := who.Check(auth.Alter, auth.Topic(t.Name)), who.Check(auth.AlterConfigs, auth.Topic(t.Name))
+	if mayGrow != nil && mayConfigure != nil {
+		return nil, mayGrow
+	}
 	var refusal error
 	checked := func(spec *topic.Spec) error {
-		had := spec.Partitions
-		if refusal = alter(spec); refusal == nil && spec.Partitions < had {
-			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, had)
+		partitions, configs := spec.Partitions, maps.Clone(spec.Configs)
+		switch refusal = alter(spec); {
+		case refusal != nil:
+		case spec.Partitions != partitions && mayGrow != nil:
+			refusal = mayGrow
+		case !maps.Equal(spec.Configs, configs) && mayConfigure != nil:
+			refusal = mayConfigure
+		case spec.Partitions < partitions:
+			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, partitions)
+		default:
+			refusal = spec.Check()
 		}
-		refusal = cmp.Or(refusal, spec.Check())
 		return refusal
 	}
 	if dryRun {
@@ -168,7 +210,11 @@ func (b *Broker) forget(t *Topic) {
 }
 
 // DeleteTopic deletes a topic. Its name is free at once, on every node.
-func (b *Broker) DeleteTopic(ctx context.Context, _ Principal, t *Topic) error {
+func (b *Broker) DeleteTopic(ctx context.Context, who auth.Principal, t *Topic) error {
+	who, _ = who.OverCluster(auth.Delete)
+	if err := who.Check(auth.Delete, auth.Topic(t.Name)); err != nil {
+		return err
+	}
 	if t.Internal() {
 		return ErrInternalTopic
 	}
@@ -184,30 +230,4 @@ func (b *Broker) remove(ctx context.Context, t *Topic, deleteRow func(context.Co
 		return catalogError(err)
 	}
 	return b.config.Engine.DeleteStreams(ctx, t.Streams...)
-}
-
-// ListTopics returns, in name order, up to limit topics whose names have the prefix
-// and sort after another, and whether more follow. It skips Pico's own.
-func (b *Broker) ListTopics(ctx context.Context, _ Principal, prefix, after string, limit int) (_ []*Topic, more bool, _ error) {
-	// The one named after, the internal one, and one to show that there are more.
-	const spare = 3
-	topics, err := b.config.Catalog.TopicsFrom(ctx, max(prefix, after), limit+spare)
-	topics = slices.DeleteFunc(topics, func(t *Topic) bool { return t.Name == after || t.Internal() || !strings.HasPrefix(t.Name, prefix) })
-	return topics[:min(limit, len(topics))], len(topics) > limit, catalogError(err)
-}
-
-// KafkaTopics is what a Kafka client gets when it asks for all topics: those
-// made through Kafka, and those made over HTTP that Kafka can spell, unless they
-// number more than [MaxListedHTTPTopics].
-func (b *Broker) KafkaTopics(ctx context.Context, _ Principal) ([]*Topic, error) {
-	topics, err := b.config.Catalog.Topics(ctx, topic.OriginKafka, math.MaxInt32)
-	if err != nil {
-		return nil, catalogError(err)
-	}
-	others, err := b.config.Catalog.Topics(ctx, topic.OriginHTTP, MaxListedHTTPTopics+1)
-	if err != nil || len(others) > MaxListedHTTPTopics {
-		return topics, catalogError(err)
-	}
-	others = slices.DeleteFunc(others, func(t *Topic) bool { return topic.CheckKafkaName(t.Name) != nil })
-	return append(topics, others...), nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/meta"
@@ -26,6 +27,8 @@ type Options struct {
 	Store  engine.Store // nil: a new one in memory
 	Engine func(*engine.Config)
 	Broker func(*broker.Config)
+	// Bootstrap, unless it is empty, is the token of a node that requires credentials.
+	Bootstrap string
 }
 
 // Node is one run of a broker. It stops when its test ends.
@@ -79,8 +82,12 @@ func start(t testing.TB, db *meta.DB, o Options) *Node {
 	if err != nil {
 		t.Fatalf("join the cluster: %v", err)
 	}
+	guard, err := auth.New(context.Background(), auth.Config{Store: db.Access(), Required: o.Bootstrap != "", Bootstrap: o.Bootstrap, Spread: alone.Spread})
+	if err != nil {
+		t.Fatalf("read the ACLs: %v", err)
+	}
 	brokerConfig := broker.Config{
-		Engine: e, Catalog: db.Topics(), Cluster: alone, AutoCreateTopics: true, DefaultPartitions: 1,
+		Engine: e, Catalog: db.Topics(), Cluster: alone, Guard: guard, AutoCreateTopics: true, DefaultPartitions: 1,
 	}
 	if o.Broker != nil {
 		o.Broker(&brokerConfig)

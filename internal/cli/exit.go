@@ -18,6 +18,7 @@ const (
 	exitConflict    = 4
 	exitUnavailable = 5
 	exitDamaged     = 6
+	exitDenied      = 7
 	exitInterrupted = 130
 )
 
@@ -41,6 +42,8 @@ func exitCode(err error) int {
 		return ExitUsage
 	case status == http.StatusNotFound, errors.Is(err, errNoProfile), errors.Is(err, errRecreated):
 		return exitNotFound
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return exitDenied
 	case status == http.StatusConflict:
 		return exitConflict
 	case errors.Is(err, engine.ErrDamaged):

@@ -36,12 +36,11 @@ type serveCommand struct {
 	KafkaAdvertise         address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
 	KafkaInternalListen    address `group:"Network" placeholder:"HOST:PORT" help:"Another address for Kafka clients, on a network where the nodes have other names."`
 	KafkaInternalAdvertise address `group:"Network" placeholder:"HOST:PORT" help:"What those clients are told to connect to."`
-	InsecureAllowRemote    bool    `group:"Network" default:"false" help:"Allow addresses beyond loopback. Whoever reaches them can read, write and delete everything."`
+
+	securityFlags
 
 	DSListen           address  `group:"HTTP" name:"ds-listen" placeholder:"HOST:PORT" help:"Another address, which speaks Durable Streams."`
 	CORSOrigin         []origin `group:"HTTP" placeholder:"ORIGIN" help:"Let the web pages of an origin, such as https://example.com, use the API. * is all."`
-	TLSCertificate     string   `group:"HTTP" placeholder:"FILE" help:"Serve the HTTP API over TLS, with this PEM certificate chain."`
-	TLSKey             string   `group:"HTTP" placeholder:"FILE" help:"The certificate's PEM key."`
 	LongPollTimeoutSec int      `group:"HTTP" default:"25" help:"Seconds that a long poll waits for a record."`
 	SSEMaxDurationSec  int      `group:"HTTP" default:"55" help:"Seconds after which a stream of events ends, for its reader to resume."`
 
@@ -67,19 +66,23 @@ type serveCommand struct {
 	KeyMapSize       size          `group:"Upkeep" default:"32MiB" help:"Memory for the keys of a pass of compaction. More keys take more passes."`
 	AbandonLog       int64         `group:"Upkeep" placeholder:"N" help:"Give up what cannot be read of this log, acknowledged records too. Only for a start that has been refused for it."`
 
+	MaxConnections     int  `group:"Limits" default:"50000" help:"The most Kafka connections, the most HTTP connections, and the most HTTP reads at once."`
 	MaxRequestSize     size `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
 	WALCacheSize       size `group:"Limits" default:"128MiB" help:"Memory for the newest records. Writers wait when it is spent."`
 	BlockCacheSize     size `group:"Limits" default:"64MiB" help:"Memory for older records, read back from storage."`
 	ShutdownTimeoutSec int  `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
 }
 
+// A rule is about flags, and has the message for when it does not hold.
+type rule struct {
+	holds bool
+	text  string
+}
+
 // Validate refuses the values that parse and cannot work.
 func (c *serveCommand) Validate() error {
 	const day = 24 * 60 * 60
-	for _, rule := range []struct {
-		holds bool
-		text  string
-	}{
+	for _, rule := range append([]rule{
 		// A value may begin with a hyphen, so a missing one swallows the next flag.
 		{!strings.HasPrefix(c.MetaURL, "--"), "--meta-url needs a URL"},
 		{!strings.HasPrefix(c.Storage, "--"), "--storage needs a URL"},
@@ -96,7 +99,6 @@ func (c *serveCommand) Validate() error {
 		{c.Slots >= 0 && c.Slots <= server.MaxSlots, fmt.Sprintf("--slots must be from 0 to %d", server.MaxSlots)},
 		{c.HeartbeatIntervalSec >= 1 && c.HeartbeatIntervalSec <= day, fmt.Sprintf("--heartbeat-interval-sec must be from 1 to %d", day)},
 		{c.NodeTimeoutSec >= 3*c.HeartbeatIntervalSec && c.NodeTimeoutSec <= 3*day, "--node-timeout-sec must be at least three times --heartbeat-interval-sec, and at most three days"},
-		{(c.TLSCertificate == "") == (c.TLSKey == ""), "--tls-certificate and --tls-key go together"},
 		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= day, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", day)},
 		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
 		{c.DefaultRetention == 0 || c.DefaultRetention >= time.Millisecond, "--default-retention must be 0s, or at least 1ms"},
@@ -120,7 +122,8 @@ func (c *serveCommand) Validate() error {
 		{c.WALCacheSize >= minCacheBytes, "--wal-cache-size must be at least 1MiB"},
 		{c.BlockCacheSize >= minCacheBytes, "--block-cache-size must be at least 1MiB"},
 		{c.ShutdownTimeoutSec >= 1 && c.ShutdownTimeoutSec <= day, fmt.Sprintf("--shutdown-timeout-sec must be from 1 to %d", day)},
-	} {
+		{c.MaxConnections >= 1, "--max-connections must be at least 1"},
+	}, c.rules()...) {
 		if !rule.holds {
 			return errors.New(rule.text)
 		}
@@ -133,6 +136,10 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 	if g.Protocol == durableStreams && c.DSListen != "" {
 		return usage("--ds-listen serves Durable Streams beside Pico's protocol, so it cannot go with --protocol ds")
 	}
+	security, err := c.config()
+	if err != nil {
+		return err
+	}
 	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
 	if err != nil {
 		return err
@@ -144,14 +151,14 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 	}
 	config := server.Config{
 		Data:                  data,
+		Security:              security,
+		MaxConnections:        c.MaxConnections,
+		CORSOrigins:           texts(c.CORSOrigin),
 		HTTPListen:            string(c.Listen),
 		KafkaListen:           string(c.KafkaListen),
 		KafkaAdvertise:        string(c.KafkaAdvertise),
-		AllowRemote:           c.InsecureAllowRemote,
 		DurableListen:         string(c.DSListen),
 		DurableOnly:           g.Protocol == durableStreams,
-		TLSCertificate:        c.TLSCertificate,
-		TLSKey:                c.TLSKey,
 		LongPollTimeout:       time.Duration(c.LongPollTimeoutSec) * time.Second,
 		SSEMaxDuration:        time.Duration(c.SSEMaxDurationSec) * time.Second,
 		NodeID:                c.NodeID,
@@ -184,9 +191,6 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 		TransactionalIDRetention: c.TransactionalIDRetention,
 
 		OnReady: func(places server.Places) { announce(process.Stderr, places) },
-	}
-	for _, allowed := range c.CORSOrigin {
-		config.CORSOrigins = append(config.CORSOrigins, string(allowed))
 	}
 	if !c.NoAdmin {
 		config.AdminListen = string(c.AdminListen)

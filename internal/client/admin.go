@@ -43,35 +43,65 @@ func (c *Client) Ready(ctx context.Context) error {
 
 // Cluster describes the cluster.
 func (c *Client) Cluster(ctx context.Context) (adminapi.Cluster, error) {
-	return administer[adminapi.Cluster](ctx, c, "/admin/cluster", nil)
+	return administer[adminapi.Cluster](ctx, c, http.MethodGet, "/admin/cluster", nil)
 }
 
 // Nodes lists the nodes.
 func (c *Client) Nodes(ctx context.Context) (adminapi.Nodes, error) {
-	return administer[adminapi.Nodes](ctx, c, "/admin/nodes", nil)
+	return administer[adminapi.Nodes](ctx, c, http.MethodGet, "/admin/nodes", nil)
 }
 
 // Placement says which node has each partition of a stream.
 func (c *Client) Placement(ctx context.Context, path string) (adminapi.Stream, error) {
-	return administer[adminapi.Stream](ctx, c, "/admin/streams"+path, nil)
+	return administer[adminapi.Stream](ctx, c, http.MethodGet, "/admin/streams"+path, nil)
 }
 
 // Transfer starts the move of a partition's shard.
 func (c *Client) Transfer(ctx context.Context, t adminapi.Transfer) (adminapi.Transferred, error) {
 	body, _ := json.Marshal(t) // it cannot fail
-	return administer[adminapi.Transferred](ctx, c, "/admin/transfer", body)
+	return administer[adminapi.Transferred](ctx, c, http.MethodPost, "/admin/transfer", body)
 }
 
 // SetSlots changes a node's share.
 func (c *Client) SetSlots(ctx context.Context, node int32, slots int) (adminapi.Node, error) {
 	body, _ := json.Marshal(adminapi.Slots{Slots: &slots}) // it cannot fail
-	return administer[adminapi.Node](ctx, c, fmt.Sprint("/admin/nodes/", node), body)
+	return administer[adminapi.Node](ctx, c, http.MethodPost, fmt.Sprint("/admin/nodes/", node), body)
 }
 
-func administer[T any](ctx context.Context, c *Client, path string, body []byte) (result T, _ error) {
-	request := call{method: http.MethodGet, target: Target{Path: path}, admin: true}
+// Tokens lists those that the client's own may see.
+func (c *Client) Tokens(ctx context.Context) (adminapi.Tokens, error) {
+	return administer[adminapi.Tokens](ctx, c, http.MethodGet, "/admin/tokens", nil)
+}
+
+// IssueToken makes one.
+func (c *Client) IssueToken(ctx context.Context, issue adminapi.Issue) (adminapi.Token, error) {
+	body, err := json.Marshal(issue)
+	if err != nil {
+		return adminapi.Token{}, err
+	}
+	return administer[adminapi.Token](ctx, c, http.MethodPost, "/admin/tokens", body)
+}
+
+// RevokeToken ends one, and those issued under it.
+func (c *Client) RevokeToken(ctx context.Context, id string) (adminapi.Revoked, error) {
+	return administer[adminapi.Revoked](ctx, c, http.MethodDelete, "/admin/tokens/"+id, nil)
+}
+
+// Public says what needs no credential.
+func (c *Client) Public(ctx context.Context) (adminapi.Public, error) {
+	return administer[adminapi.Public](ctx, c, http.MethodGet, "/admin/anonymous", nil)
+}
+
+// SetPublic lets anyone read the streams that have some prefixes, and no others.
+func (c *Client) SetPublic(ctx context.Context, prefixes []string) (adminapi.Public, error) {
+	body, _ := json.Marshal(adminapi.Publish{Prefixes: prefixes}) // it cannot fail
+	return administer[adminapi.Public](ctx, c, http.MethodPut, "/admin/anonymous", body)
+}
+
+func administer[T any](ctx context.Context, c *Client, method, path string, body []byte) (result T, _ error) {
+	request := call{method: method, target: Target{Path: path}, admin: true}
 	if body != nil {
-		request.method, request.body, request.header = http.MethodPost, body, http.Header{"Content-Type": {"application/json"}}
+		request.body, request.header = body, http.Header{"Content-Type": {"application/json"}}
 	}
 	answer, err := c.do(ctx, request)
 	// The stream API takes any path for a topic's, and all its errors are JSON too.

@@ -175,6 +175,9 @@ func refusalOf(response *http.Response, admin bool) error {
 	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&refusal) != nil || refusal.Message == "" {
 		refusal.Message = "the server answered " + response.Status
 	}
+	if response.StatusCode == http.StatusUnauthorized {
+		refusal.Message = "the node needs a token that it knows; give one with --token or PICO_TOKEN"
+	}
 	if refusal.Status = response.StatusCode; refusal.Status == http.StatusNotFound && !admin {
 		refusal.Message = "no such stream"
 	}

@@ -3,7 +3,7 @@ package group
 import (
 	"errors"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 )
@@ -16,9 +16,9 @@ var (
 )
 
 // Describe returns a group as it is now. Its slices are shared, and never change.
-func (c *Coordinator) Describe(_ broker.Principal, id string) *Pending[Snapshot] {
+func (c *Coordinator) Describe(who auth.Principal, id string) *Pending[Snapshot] {
 	pending := newPending[Snapshot]()
-	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submit(who, auth.Describe, id, call{fail: pending.fail, run: func(t *turn) {
 		switch {
 		case !t.exists():
 			tell(t, pending, Snapshot{}, ErrNoGroup)
@@ -32,9 +32,9 @@ func (c *Coordinator) Describe(_ broker.Principal, id string) *Pending[Snapshot]
 }
 
 // Delete removes a group that has no members, with its offsets.
-func (c *Coordinator) Delete(_ broker.Principal, id string) *Pending[struct{}] {
+func (c *Coordinator) Delete(who auth.Principal, id string) *Pending[struct{}] {
 	pending := newPending[struct{}]()
-	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submit(who, auth.Delete, id, call{fail: pending.fail, run: func(t *turn) {
 		switch {
 		case !t.exists():
 			tell(t, pending, struct{}{}, ErrNoGroup)
@@ -52,9 +52,9 @@ func (c *Coordinator) Delete(_ broker.Principal, id string) *Pending[struct{}] {
 
 // DeleteOffsets removes the group's offsets in some partitions. Unless the whole
 // call fails, the result has an error or nil for each.
-func (c *Coordinator) DeleteOffsets(who broker.Principal, id string, partitions []PartitionOffset) *Pending[[]error] {
+func (c *Coordinator) DeleteOffsets(who auth.Principal, id string, partitions []PartitionOffset) *Pending[[]error] {
 	pending := newPending[[]error]()
-	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submitForMember(who, auth.Delete, id, call{fail: pending.fail, run: func(t *turn) {
 		subscribed, err := c.subscribed(t, who)
 		if err != nil {
 			pending.fail(err)
@@ -75,12 +75,12 @@ func (c *Coordinator) DeleteOffsets(who broker.Principal, id string, partitions 
 }
 
 // subscribed returns a test of whether some member reads a topic.
-func (c *Coordinator) subscribed(t *turn, who broker.Principal) (func(topic string) bool, error) {
+func (c *Coordinator) subscribed(t *turn, who auth.Principal) (func(topic string) bool, error) {
 	if !t.exists() {
 		return nil, ErrNoGroup
 	}
 	if t.consumer != nil {
-		err := c.refresh(t, who, t.consumer)
+		err := c.refreshFor(t, who)
 		return t.consumer.Subscribed(), err
 	}
 	group := t.classic.Describe()

@@ -1,10 +1,11 @@
 package group
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -22,20 +23,30 @@ type Beat struct {
 // ConsumerHeartbeat takes a ConsumerGroupHeartbeat request, and keeps its slices. A
 // member that joins with no id is given one. If the group is a classic one, that
 // makes it a consumer group.
-func (c *Coordinator) ConsumerHeartbeat(who broker.Principal, id string, req consumer.HeartbeatRequest) *Pending[Beat] {
+func (c *Coordinator) ConsumerHeartbeat(who auth.Principal, id string, req consumer.HeartbeatRequest) *Pending[Beat] {
 	pending := newPending[Beat]()
 	if req.MemberID == "" && req.Epoch == consumer.JoinEpoch {
 		req.MemberID = classic.MemberID(newNonce())
 	}
-	if err := checkHeartbeat(req); err != nil {
+	if err := cmp.Or(who.Check(auth.Read, auth.Group(id)), checkNames(who, req.Names), checkHeartbeat(req)); err != nil {
 		pending.fail(err)
 		return pending
 	}
-	c.submitForMember(id, call{fail: pending.fail, bytes: req.Bytes(), run: func(t *turn) {
+	c.submitForMember(who, auth.Read, id, call{fail: pending.fail, bytes: req.Bytes(), run: func(t *turn) {
 		beat, err := c.consumerHeartbeat(t, who, req)
 		tell(t, pending, beat, err)
 	}})
 	return pending
+}
+
+// checkNames keeps a member from learning by its assignment of a topic that it may not describe.
+func checkNames(who auth.Principal, topics []string) error {
+	for _, name := range topics {
+		if err := who.Check(auth.Describe, auth.Topic(name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func checkHeartbeat(req consumer.HeartbeatRequest) error {
@@ -50,7 +61,7 @@ func checkHeartbeat(req consumer.HeartbeatRequest) error {
 
 func isMemberID(id classic.MemberID) bool { return len(id) <= maxMemberIDBytes && isText(string(id)) }
 
-func (c *Coordinator) consumerHeartbeat(t *turn, who broker.Principal, req consumer.HeartbeatRequest) (beat Beat, err error) {
+func (c *Coordinator) consumerHeartbeat(t *turn, who auth.Principal, req consumer.HeartbeatRequest) (beat Beat, err error) {
 	g := t.consumer
 	switch {
 	case g != nil:
@@ -94,7 +105,7 @@ func (t *turn) timing(name string) time.Duration {
 }
 
 // joinConsumers takes a JoinGroup request for a consumer group that has members.
-func (c *Coordinator) joinConsumers(t *turn, who broker.Principal, asked classic.JoinRequest) (classic.JoinResult, error) {
+func (c *Coordinator) joinConsumers(t *turn, who auth.Principal, asked classic.JoinRequest) (classic.JoinResult, error) {
 	refused := classic.JoinResult{MemberID: asked.MemberID}
 	if !isMemberID(asked.MemberID) {
 		return refused, classic.ErrUnknownMember

@@ -49,14 +49,14 @@ type rigBroker struct {
 	rig *rig
 }
 
-func (b rigBroker) Topic(ctx context.Context, who broker.Principal, name string) (*broker.Topic, error) {
+func (b rigBroker) Topic(ctx context.Context, who auth.Principal, name string) (*broker.Topic, error) {
 	if b.rig.lookUps.Add(1); b.rig.lookUpsFail.Load() {
 		return nil, errAway
 	}
-	return b.Broker.Topic(ctx, who, name)
+	return b.Broker.Topic(ctx, who, auth.Describe, name)
 }
 
-func (b rigBroker) KafkaTopics(ctx context.Context, who broker.Principal) ([]*broker.Topic, error) {
+func (b rigBroker) KafkaTopics(ctx context.Context, who auth.Principal) ([]*broker.Topic, error) {
 	b.rig.listings.Add(1)
 	return b.Broker.KafkaTopics(ctx, who)
 }
@@ -86,7 +86,7 @@ func (r *rig) want(err, want error) {
 }
 
 func (r *rig) createTopic(name string, partitions int) {
-	_, err := r.node.Broker.CreateTopic(r.Context(), broker.Anonymous(), broker.KafkaSpec(name, partitions, nil))
+	_, err := r.node.Broker.CreateTopic(r.Context(), auth.Trusted(), broker.KafkaSpec(name, partitions, nil))
 	r.want(err, nil)
 }
 
@@ -102,14 +102,14 @@ func after(beat group.Beat) consumer.HeartbeatRequest {
 
 func (r *rig) beat(req consumer.HeartbeatRequest, want error) group.Beat {
 	r.Helper()
-	beat, err := r.ConsumerHeartbeat(broker.Anonymous(), "app", req).Wait(r.Context())
+	beat, err := r.ConsumerHeartbeat(auth.Trusted(), "app", req).Wait(r.Context())
 	r.want(err, want)
 	return beat
 }
 
 func (r *rig) describe() group.Snapshot {
 	r.Helper()
-	found, err := r.Describe(broker.Anonymous(), "app").Wait(r.Context())
+	found, err := r.Describe(auth.Trusted(), "app").Wait(r.Context())
 	r.want(err, nil)
 	return found
 }

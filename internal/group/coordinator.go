@@ -36,6 +36,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
@@ -82,8 +83,8 @@ type Broker interface {
 	Lease(shard int) (engine.Lease, error)
 	Changes() int64
 	GroupConfigs(ctx context.Context, id string) (config.Values, error)
-	Topic(ctx context.Context, who broker.Principal, name string) (*broker.Topic, error)
-	KafkaTopics(ctx context.Context, who broker.Principal) ([]*broker.Topic, error)
+	Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error)
+	KafkaTopics(ctx context.Context, who auth.Principal) ([]*broker.Topic, error)
 }
 
 // Config is what a [Coordinator] is made from.
@@ -170,8 +171,8 @@ func (c *Coordinator) Review() {
 	}
 }
 
-// Locate returns nil if this node coordinates the group.
-func (c *Coordinator) Locate(_ broker.Principal, id string) error {
+// locate returns nil if this node coordinates the group.
+func (c *Coordinator) locate(id string) error {
 	_, err := c.broker.Lease(cluster.ShardOf(id))
 	return publicError(err)
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 )
 
 // ExpireOffsets drops the offsets that were committed before a time, in the groups
@@ -28,11 +28,11 @@ func (c *Coordinator) expireOffsetsOf(ctx context.Context, id string, before tim
 	c.mutex.Lock()
 	inUse := c.groups[id] != nil
 	c.mutex.Unlock()
-	if inUse || c.Locate(broker.Principal{}, id) != nil {
+	if inUse || c.locate(id) != nil {
 		return nil
 	}
 	pending := newPending[struct{}]()
-	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submit(auth.Trusted(), auth.Delete, id, call{fail: pending.fail, run: func(t *turn) {
 		if t.stored && t.vacant() {
 			t.expireBefore = before
 		}

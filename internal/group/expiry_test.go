@@ -16,7 +16,7 @@ import (
 func TestOffsetsExpireOnlyInAGroupThatHasBeenEmpty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const retention = time.Hour
-		node, ctx, who := brokertest.Start(t, brokertest.Options{}), t.Context(), broker.Anonymous()
+		node, ctx, who := brokertest.Start(t, brokertest.Options{}), t.Context(), auth.Trusted()
 		must := func(err error) {
 			t.Helper()
 			if err != nil {

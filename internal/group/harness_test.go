@@ -125,13 +125,13 @@ type harness struct {
 	*testing.T
 	*Coordinator
 	world *world
-	who   broker.Principal
+	who   auth.Principal
 }
 
 // run runs test in a bubble, which fails if a goroutine outlives Close.
 func run(t *testing.T, test func(*harness)) {
 	synctest.Test(t, func(t *testing.T) {
-		h := &harness{T: t, world: &world{offsets: map[engine.StreamID]Offset{}}, who: broker.Anonymous()}
+		h := &harness{T: t, world: &world{offsets: map[engine.StreamID]Offset{}}, who: auth.Trusted()}
 		h.start()
 		defer func() { h.Close() }()
 		test(h)

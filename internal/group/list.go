@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -30,15 +30,17 @@ type Summary struct {
 	ProtocolType string
 }
 
-// List calls visit with each group that this node coordinates, until it returns
-// false. It loads none of them.
-func (c *Coordinator) List(ctx context.Context, _ broker.Principal, visit func(Summary) bool) error {
+// List calls visit with each group that this node coordinates and who may describe, until it
+// returns false. It loads none of them.
+func (c *Coordinator) List(ctx context.Context, who auth.Principal, visit func(Summary) bool) error {
+	who, _ = who.OverCluster(auth.Describe)
+	show := func(s Summary) bool { return !who.May(auth.Describe, auth.Group(s.ID)) || visit(s) }
 	inMemory, err := c.summaries()
 	if err != nil {
 		return err
 	}
 	for id, summary := range inMemory {
-		if _, err := c.broker.Lease(cluster.ShardOf(id)); err == nil && !visit(summary) {
+		if _, err := c.broker.Lease(cluster.ShardOf(id)); err == nil && !show(summary) {
 			return nil
 		}
 	}
@@ -50,7 +52,7 @@ func (c *Coordinator) List(ctx context.Context, _ broker.Principal, visit func(S
 		for _, stored := range page[:min(len(page), pageLength)] {
 			_, visited := inMemory[stored.ID]
 			lease, err := c.broker.Lease(cluster.ShardOf(stored.ID))
-			if err == nil && !visited && !visit(stored.after(time.Since(c.tenures.start(lease)))) {
+			if err == nil && !visited && !show(stored.after(time.Since(c.tenures.start(lease)))) {
 				return nil
 			}
 		}

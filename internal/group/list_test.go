@@ -46,7 +46,7 @@ func storeGroups(t *testing.T, node *brokertest.Node, state classic.State) (ids 
 
 func listStates(t *testing.T, c *group.Coordinator) map[string]string {
 	states := map[string]string{}
-	err := c.List(t.Context(), broker.Anonymous(), func(g group.Summary) bool {
+	err := c.List(t.Context(), auth.Trusted(), func(g group.Summary) bool {
 		states[g.ID] += g.State
 		return true
 	})

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/classic"
 )
 
@@ -19,7 +19,7 @@ const (
 
 // Join takes a JoinGroup request, which waits for the group's next generation.
 // With [classic.ErrMemberIDRequired], the result has the id to join with.
-func (c *Coordinator) Join(who broker.Principal, id string, req classic.JoinRequest) *Pending[classic.JoinResult] {
+func (c *Coordinator) Join(who auth.Principal, id string, req classic.JoinRequest) *Pending[classic.JoinResult] {
 	pending := newPending[classic.JoinResult]()
 	fail := func(err error) { pending.settle(classic.JoinResult{MemberID: req.MemberID}, err) }
 	if err := checkLimits(req); err != nil {
@@ -32,7 +32,7 @@ func (c *Coordinator) Join(who broker.Principal, id string, req classic.JoinRequ
 	}
 	req.Protocols = protocols
 
-	c.submitForMember(id, call{fail: fail, bytes: req.Bytes(), run: func(t *turn) {
+	c.submitForMember(who, auth.Read, id, call{fail: fail, bytes: req.Bytes(), run: func(t *turn) {
 		g := t.classic
 		switch {
 		case t.consumer != nil && !t.consumer.Vacant():
@@ -57,7 +57,7 @@ func (c *Coordinator) Join(who broker.Principal, id string, req classic.JoinRequ
 }
 
 // Sync takes a SyncGroup request, which waits for the leader's assignments.
-func (c *Coordinator) Sync(_ broker.Principal, id string, req classic.SyncRequest) *Pending[classic.SyncResult] {
+func (c *Coordinator) Sync(who auth.Principal, id string, req classic.SyncRequest) *Pending[classic.SyncResult] {
 	assignments := make(map[classic.MemberID][]byte, len(req.Assignments))
 	for member, assignment := range req.Assignments {
 		assignments[member] = bytes.Clone(assignment)
@@ -65,7 +65,7 @@ func (c *Coordinator) Sync(_ broker.Principal, id string, req classic.SyncReques
 	req.Assignments = assignments
 
 	pending := newPending[classic.SyncResult]()
-	c.submitForMember(id, call{fail: pending.fail, bytes: req.Bytes(), run: func(t *turn) {
+	c.submitForMember(who, auth.Read, id, call{fail: pending.fail, bytes: req.Bytes(), run: func(t *turn) {
 		if t.consumer != nil {
 			result, err := t.consumer.Sync(t.now, req)
 			tell(t, pending, result, err)
@@ -82,9 +82,9 @@ func (c *Coordinator) Sync(_ broker.Principal, id string, req classic.SyncReques
 }
 
 // Heartbeat renews a member's session.
-func (c *Coordinator) Heartbeat(_ broker.Principal, id string, member classic.Identity, generation int32) *Pending[struct{}] {
+func (c *Coordinator) Heartbeat(who auth.Principal, id string, member classic.Identity, generation int32) *Pending[struct{}] {
 	pending := newPending[struct{}]()
-	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submitForMember(who, auth.Read, id, call{fail: pending.fail, run: func(t *turn) {
 		if t.consumer != nil {
 			pending.settle(struct{}{}, t.consumer.ClassicHeartbeat(t.now, member, generation))
 			return
@@ -95,11 +95,11 @@ func (c *Coordinator) Heartbeat(_ broker.Principal, id string, member classic.Id
 }
 
 // Leave removes members. The result has an error or nil for each.
-func (c *Coordinator) Leave(who broker.Principal, id string, members []classic.Identity) *Pending[[]error] {
+func (c *Coordinator) Leave(who auth.Principal, id string, members []classic.Identity) *Pending[[]error] {
 	pending := newPending[[]error]()
-	c.submitForMember(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submitForMember(who, auth.Read, id, call{fail: pending.fail, run: func(t *turn) {
 		if t.consumer != nil {
-			_ = c.refresh(t, who, t.consumer) // it only saves an epoch
+			_ = c.refreshFor(t, who) // it only saves an epoch
 			tell(t, pending, t.consumer.Leave(members), nil)
 			c.downgradeIfDue(t)
 			return
@@ -111,12 +111,12 @@ func (c *Coordinator) Leave(who broker.Principal, id string, members []classic.I
 	return pending
 }
 
-func (c *Coordinator) submitForMember(id string, next call) {
-	if id == "" {
+func (c *Coordinator) submitForMember(who auth.Principal, operation auth.Operation, id string, next call) {
+	if id == "" && who.May(operation, auth.Group(id)) {
 		next.fail(fmt.Errorf("%w: it is empty", ErrInvalidID))
 		return
 	}
-	c.submit(id, next)
+	c.submit(who, operation, id, next)
 }
 
 func checkLimits(req classic.JoinRequest) error {

@@ -1,14 +1,14 @@
 package group
 
 import (
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 )
 
 // successor returns the consumer group that is to replace the turn's classic one, if
 // a member succeeds in joining it.
-func (c *Coordinator) successor(t *turn, who broker.Principal) (*consumer.Group, error) {
+func (c *Coordinator) successor(t *turn, who auth.Principal) (*consumer.Group, error) {
 	t.topics = freshness{}
 	if t.classic.State() == classic.Empty {
 		return consumer.New(c.classic), nil

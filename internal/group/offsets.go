@@ -1,10 +1,12 @@
 package group
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 )
@@ -27,9 +29,9 @@ type Commit struct {
 
 // CommitOffsets stores offsets, and answers once they are durable. Unless the
 // whole call fails, the result has an error or nil for each offset.
-func (c *Coordinator) CommitOffsets(_ broker.Principal, id string, commit Commit) *Pending[[]error] {
+func (c *Coordinator) CommitOffsets(who auth.Principal, id string, commit Commit) *Pending[[]error] {
 	pending := newPending[[]error]()
-	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submit(who, auth.Read, id, call{fail: pending.fail, run: func(t *turn) {
 		admit := t.admit
 		if commit.In != nil {
 			admit = t.admitStaged
@@ -77,9 +79,9 @@ func (t *turn) admit(commit Commit) error {
 
 // AdmitFetch checks a client that is about to read offsets as a member. Only a consumer
 // group ever refuses.
-func (c *Coordinator) AdmitFetch(_ broker.Principal, id string, member classic.MemberID, epoch int32) *Pending[struct{}] {
+func (c *Coordinator) AdmitFetch(who auth.Principal, id string, member classic.MemberID, epoch int32) *Pending[struct{}] {
 	pending := newPending[struct{}]()
-	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submit(who, auth.Describe, id, call{fail: pending.fail, run: func(t *turn) {
 		var err error
 		if t.consumer != nil {
 			err = t.consumer.AdmitFetch(member, epoch)
@@ -91,7 +93,7 @@ func (c *Coordinator) AdmitFetch(_ broker.Principal, id string, member classic.M
 
 // FetchOffsets reads the group's offsets in those of the streams where it has one.
 // It sees every commit that was called before it.
-func (c *Coordinator) FetchOffsets(ctx context.Context, who broker.Principal, id string, streams []engine.StreamID) ([]Offset, error) {
+func (c *Coordinator) FetchOffsets(ctx context.Context, who auth.Principal, id string, streams []engine.StreamID) ([]Offset, error) {
 	if err := c.awaitEarlierCalls(ctx, who, id); err != nil {
 		return nil, err
 	}
@@ -99,19 +101,19 @@ func (c *Coordinator) FetchOffsets(ctx context.Context, who broker.Principal, id
 	return offsets, publicError(err)
 }
 
-// FetchAllOffsets is [Coordinator.FetchOffsets] for all of the group's offsets, by
-// topic name and partition.
-func (c *Coordinator) FetchAllOffsets(ctx context.Context, who broker.Principal, id string) ([]PartitionOffset, error) {
+// FetchAllOffsets is [Coordinator.FetchOffsets] for all of the group's offsets in the
+// topics that who may describe, by name and partition.
+func (c *Coordinator) FetchAllOffsets(ctx context.Context, who auth.Principal, id string) ([]PartitionOffset, error) {
 	if err := c.awaitEarlierCalls(ctx, who, id); err != nil {
 		return nil, err
 	}
 	offsets, err := c.store.AllOffsets(ctx, id)
-	return offsets, publicError(err)
+	return slices.DeleteFunc(offsets, func(o PartitionOffset) bool { return !who.May(auth.Describe, auth.Topic(o.Topic)) }), publicError(err)
 }
 
 // awaitEarlierCalls leaves a quiet group alone, so watching lag loads none.
-func (c *Coordinator) awaitEarlierCalls(ctx context.Context, who broker.Principal, id string) error {
-	if err := checkID(id); err != nil {
+func (c *Coordinator) awaitEarlierCalls(ctx context.Context, who auth.Principal, id string) error {
+	if err := cmp.Or(who.Check(auth.Describe, auth.Group(id)), checkID(id)); err != nil {
 		return err
 	}
 	c.mutex.Lock()
@@ -119,10 +121,10 @@ func (c *Coordinator) awaitEarlierCalls(ctx context.Context, who broker.Principa
 	quiet := !c.closed && (r == nil || !r.serving)
 	c.mutex.Unlock()
 	if quiet {
-		return c.Locate(who, id)
+		return c.locate(id)
 	}
 	pending := newPending[struct{}]()
-	c.submit(id, call{fail: pending.fail, run: func(t *turn) {
+	c.submit(who, auth.Describe, id, call{fail: pending.fail, run: func(t *turn) {
 		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
 	}})
 	_, err := pending.Wait(ctx)

@@ -1,11 +1,13 @@
 package group
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
@@ -65,9 +67,10 @@ func (r *resident) bytes() int {
 	return r.classic.Bytes()
 }
 
-// submit puts a call in its group's queue, or fails it.
-func (c *Coordinator) submit(id string, next call) {
-	if err := checkID(id); err != nil {
+// submit puts a call in its group's queue, or fails it. It is the only way to a group, so it is
+// where the caller's right to the operation is checked.
+func (c *Coordinator) submit(who auth.Principal, operation auth.Operation, id string, next call) {
+	if err := cmp.Or(who.Check(operation, auth.Group(id)), checkID(id)); err != nil {
 		next.fail(err)
 		return
 	}

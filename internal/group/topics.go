@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group/consumer"
 	"github.com/pico/pico/internal/topic"
@@ -31,7 +32,7 @@ type freshness struct {
 }
 
 // refresh brings g's topics and configs up to date. It fails only if g has none to go on with.
-func (c *Coordinator) refresh(t *turn, who broker.Principal, g *consumer.Group) error {
+func (c *Coordinator) refresh(t *turn, who auth.Principal, g *consumer.Group) error {
 	was, changes := t.topics, c.broker.Changes()
 	if was.known && (was.changes == changes || t.now.Before(was.until)) {
 		return nil
@@ -47,7 +48,18 @@ func (c *Coordinator) refresh(t *turn, who broker.Principal, g *consumer.Group) 
 	return err
 }
 
-func (c *Coordinator) lookUp(t *turn, who broker.Principal, g *consumer.Group) error {
+// refreshFor is refresh for a caller that need not be a member, and so may see other topics than
+// they do. The next heartbeat looks again.
+func (c *Coordinator) refreshFor(t *turn, who auth.Principal) error {
+	was := t.topics
+	err := c.refresh(t, who, t.consumer)
+	if t.topics != was {
+		t.topics.changes, t.topics.until = -1, time.Time{}
+	}
+	return err
+}
+
+func (c *Coordinator) lookUp(t *turn, who auth.Principal, g *consumer.Group) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	configs, err := c.broker.GroupConfigs(ctx, t.id)
@@ -70,15 +82,15 @@ func (c *Coordinator) lookUp(t *turn, who broker.Principal, g *consumer.Group) e
 	return nil
 }
 
-// topicsOf looks up what a subscription comes to.
-func (c *Coordinator) topicsOf(t *turn, who broker.Principal, s consumer.Subscription) (topics []consumer.Topic, _ error) {
+// topicsOf looks up what a subscription comes to. A pattern matches only what who may describe.
+func (c *Coordinator) topicsOf(t *turn, who auth.Principal, s consumer.Subscription) (topics []consumer.Topic, _ error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	for _, name := range s.Names {
 		if topic.CheckKafkaName(name) != nil {
 			continue
 		}
-		switch found, err := c.broker.Topic(ctx, who, name); {
+		switch found, err := c.broker.Topic(ctx, auth.Trusted(), auth.Describe, name); {
 		case ctx.Err() != nil:
 			return nil, publicError(ctx.Err())
 		case err == nil:
@@ -94,7 +106,7 @@ func (c *Coordinator) topicsOf(t *turn, who broker.Principal, s consumer.Subscri
 	if err != nil {
 		return nil, err
 	}
-	all, changes, err := c.allTopics.get(ctx, c.broker, who)
+	all, changes, err := c.allTopics.get(ctx, c.broker)
 	if err != nil {
 		return nil, publicError(err)
 	}
@@ -103,7 +115,7 @@ func (c *Coordinator) topicsOf(t *turn, who broker.Principal, s consumer.Subscri
 		if ctx.Err() != nil {
 			return nil, publicError(ctx.Err())
 		}
-		if _, named := slices.BinarySearch(s.Names, each.Name); !named && matches(each.Name) {
+		if _, named := slices.BinarySearch(s.Names, each.Name); !named && matches(each.Name) && who.May(auth.Describe, auth.Topic(each.Name)) {
 			topics = append(topics, each)
 		}
 	}
@@ -123,14 +135,14 @@ type topicList struct {
 }
 
 // get also returns the broker's count of changes from before the list was read.
-func (l *topicList) get(ctx context.Context, b Broker, who broker.Principal) ([]consumer.Topic, int64, error) {
+func (l *topicList) get(ctx context.Context, b Broker) ([]consumer.Topic, int64, error) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	changes := b.Changes()
 	if l.limiter != nil && (l.changes == changes || !l.limiter.Allow()) {
 		return l.topics, l.changes, nil
 	}
-	all, err := b.KafkaTopics(ctx, who)
+	all, err := b.KafkaTopics(ctx, auth.Trusted())
 	if err != nil {
 		return nil, 0, err
 	}

@@ -21,7 +21,7 @@ type Places struct {
 func (s *server) places(n *node) Places {
 	l := s.listeners
 	places := Places{
-		Kafka: l.kafka.Addr().String(), HTTP: urlOf(l.http, s.tls), Durable: urlOf(l.durable, s.tls), Admin: urlOf(l.admin, nil),
+		Kafka: l.kafka.Addr().String(), HTTP: urlOf(l.http, s.tlsOf(httpListener)), Durable: urlOf(l.durable, s.tlsOf(httpListener)), Admin: urlOf(l.admin, s.tlsOf(adminListener)),
 		Storage: n.stores.data.Info().URL, Metadata: n.db.Location(),
 	}
 	if l.internalKafka != nil {
@@ -55,7 +55,7 @@ func (s *server) addresses() cluster.Addresses {
 	if l.internalKafka != nil {
 		a.InternalKafka = cmp.Or(c.InternalKafkaAdvertise, reachable(l.internalKafka))
 	}
-	first := url.URL{Scheme: schemeOf(s.tls), Host: reachable(cmp.Or(l.http, l.durable))}
+	first := url.URL{Scheme: schemeOf(s.tlsOf(httpListener)), Host: reachable(cmp.Or(l.http, l.durable))}
 	if c.HTTPAddress.Host != "" {
 		first.Scheme, first.Host = cmp.Or(c.HTTPAddress.Scheme, first.Scheme), c.HTTPAddress.Host
 	}
@@ -65,9 +65,9 @@ func (s *server) addresses() cluster.Addresses {
 	case l.durable == nil:
 		a.HTTP = first.String()
 	default:
-		a.HTTP, a.Durable = first.String(), schemeOf(s.tls)+"://"+reachable(l.durable)
+		a.HTTP, a.Durable = first.String(), schemeOf(s.tlsOf(httpListener))+"://"+reachable(l.durable)
 		if c.HTTPAddress.Host != "" {
-			a.Durable = schemeOf(s.tls) + "://" + net.JoinHostPort(first.Hostname(), strconv.Itoa(portOf(l.durable)))
+			a.Durable = schemeOf(s.tlsOf(httpListener)) + "://" + net.JoinHostPort(first.Hostname(), strconv.Itoa(portOf(l.durable)))
 		}
 	}
 	return a

@@ -30,7 +30,7 @@ func (l *listeners) bind(ctx context.Context, config Config) error {
 		if want.address == "" {
 			continue
 		}
-		address, err := resolve(want.address, config.AllowRemote)
+		address, err := resolve(want.address, config.Security.Required || config.Security.AllowRemote)
 		if err != nil {
 			return fmt.Errorf("%s: %w", want.flag, err)
 		}
@@ -69,7 +69,7 @@ func resolve(address string, allowRemote bool) (*net.TCPAddr, error) {
 	}
 	if !resolved.IP.IsLoopback() && !allowRemote {
 		return nil, fmt.Errorf("%s is beyond loopback, and Pico asks for no credentials; "+
-			"use 127.0.0.1, or add --insecure-allow-remote to let in whoever can reach it", address)
+			"use 127.0.0.1, or add --auth required, or --insecure-allow-remote to let in whoever can reach it", address)
 	}
 	return resolved, nil
 }

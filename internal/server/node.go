@@ -7,6 +7,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
@@ -79,8 +80,15 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 	if n.member, err = cluster.Join(ctx, n.engine, membership); err != nil {
 		return err
 	}
+	guard, err := auth.New(ctx, auth.Config{Store: n.db.Access(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Spread: n.member.Spread})
+	if err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	if guard.Locked() && config.Security.ClientCA == "" {
+		return errors.New("--auth required would let nobody in; make a token with pico auth generate, and give it with --auth-bootstrap-token-file")
+	}
 	n.broker, err = broker.New(ctx, broker.Config{
-		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.member,
+		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.member, Guard: guard,
 		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
 		Flags: config.asKafkaConfigs(),
 	})

@@ -4,7 +4,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,12 +33,13 @@ const referralTime = 500 * time.Millisecond
 
 // Config is a node's settings. It has no defaults: those belong to the flags.
 type Config struct {
-	Data Data
+	Data     Data
+	Security Security
 
 	HTTPListen, KafkaListen string
 	AdminListen             string // empty: no admin listener
 	KafkaAdvertise          string
-	AllowRemote             bool
+	MaxConnections          int
 	// InternalKafkaListen, unless empty, is for clients on another network.
 	InternalKafkaListen, InternalKafkaAdvertise string
 
@@ -53,8 +53,7 @@ type Config struct {
 	// DurableListen speaks Durable Streams, and so does HTTPListen if DurableOnly.
 	DurableListen string
 	DurableOnly   bool
-	// TLSCertificate and TLSKey are PEM files, or empty.
-	TLSCertificate, TLSKey          string
+
 	CORSOrigins                     []string
 	LongPollTimeout, SSEMaxDuration time.Duration
 
@@ -80,29 +79,27 @@ type Config struct {
 }
 
 type server struct {
-	config    Config
-	listeners listeners
-	tls       *tls.Config
-	readiness atomic.Pointer[func() error]
-	broker    atomic.Pointer[broker.Broker]
+	config       Config
+	listeners    listeners
+	certificates *certificates
+	readiness    atomic.Pointer[func() error]
+	broker       atomic.Pointer[broker.Broker]
 }
 
 // Run runs a node until ctx ends, when it drains, checkpoints and returns nil, or
 // until the node cannot go on.
 func Run(ctx context.Context, config Config) error {
-	s := &server{config: config}
-	if config.TLSCertificate != "" {
-		certificate, err := tls.LoadX509KeyPair(config.TLSCertificate, config.TLSKey)
-		if err != nil {
-			return fmt.Errorf("--tls-certificate and --tls-key must be a certificate and its key, in PEM: %w", err)
-		}
-		s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	certificates, err := loadCertificates(config.Security, config.Logger)
+	if err != nil {
+		return err
 	}
+	s := &server{config: config, certificates: certificates}
 	// Ports come before data, so that a taken one changes nothing.
 	defer s.listeners.close()
 	if err := s.listeners.bind(ctx, config); err != nil {
 		return err
 	}
+	s.warnOfPlainListeners()
 	if config.DurableOnly {
 		s.listeners.http, s.listeners.durable = nil, s.listeners.http
 	}
@@ -144,7 +141,7 @@ func (s *server) startAdmin(ctx context.Context) (stop func()) {
 		defer close(done)
 		err := http.ServeAdmin(ctx, s.listeners.admin, http.AdminConfig{
 			Ready:  func() error { return (*s.readiness.Load())() },
-			Broker: s.broker.Load, Logger: s.config.Logger,
+			Broker: s.broker.Load, TLS: s.tlsOf(adminListener), AllowedHosts: s.config.allowedHosts(), Logger: s.config.Logger,
 		})
 		if err != nil {
 			s.config.Logger.Error("the admin listener has stopped", "error", err)
@@ -195,11 +192,14 @@ func (s *server) frontEnds(ctx context.Context, n *node) []func() error {
 		return kafka.Serve(ctx, s.listeners.allKafka(), kafka.Config{
 			Broker: n.broker, Groups: n.groups, Transactions: n.transactions, Advertise: config.KafkaAdvertise,
 			InternalPort: portOf(s.listeners.internalKafka), InternalAdvertise: config.InternalKafkaAdvertise,
+			TLS: s.tlsOf(kafkaListener), InternalTLS: s.tlsOf(internalKafkaListener), CertificateName: config.Security.nameOf,
+			MaxSession: config.Security.MaxSession, MaxConnections: config.MaxConnections,
 			DrainTimeout: drainTimeout, Logger: config.Logger,
 		})
 	}, func() error {
 		return http.Serve(ctx, http.Listeners{Pico: s.listeners.http, DurableStreams: s.listeners.durable}, http.Config{
-			Broker: n.broker, TLS: s.tls, CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes,
+			Broker: n.broker, TLS: s.tlsOf(httpListener), AllowedHosts: config.allowedHosts(), MaxConnections: config.MaxConnections,
+			CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes,
 			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect,
 			DrainTimeout: drainTimeout, Logger: config.Logger,
 		})

@@ -32,7 +32,7 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 	}
 	n := must(openNode(ctx, s.config, cluster.Addresses{}, s.notReady))
 	t.Cleanup(func() { _ = n.close(ctx) })
-	topic := must(n.broker.CreateTopic(ctx, broker.Anonymous(), broker.KafkaSpec("t", 1, nil)))
+	topic := must(n.broker.CreateTopic(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
 
 	rival := must(engine.Open(ctx, engine.Config{Store: n.stores.data, Catalog: n.db.Catalog(), NodeID: 1, Logger: logger}))
 	defer rival.Close(context.WithoutCancel(ctx))

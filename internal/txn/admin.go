@@ -5,12 +5,16 @@ import (
 	"iter"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 )
 
 // Describe reads an id as it is now.
-func (c *Coordinator) Describe(ctx context.Context, _ broker.Principal, id string) (Transaction, error) {
-	if err := checkID(id); err != nil {
+func (c *Coordinator) Describe(ctx context.Context, who auth.Principal, id string) (Transaction, error) {
+	return c.load(ctx, who, auth.Describe, id)
+}
+
+func (c *Coordinator) load(ctx context.Context, who auth.Principal, operation auth.Operation, id string) (Transaction, error) {
+	if err := admit(who, operation, id); err != nil {
 		return Transaction{}, err
 	}
 	t, err := c.store.Load(ctx, id)
@@ -20,8 +24,9 @@ func (c *Coordinator) Describe(ctx context.Context, _ broker.Principal, id strin
 	return t, unavailable(err)
 }
 
-// List goes through the ids that this node coordinates, and leaves out their parts. An error ends the sequence.
-func (c *Coordinator) List(ctx context.Context, _ broker.Principal) iter.Seq2[Transaction, error] {
+// List goes through the ids that this node coordinates and who may describe, and leaves out
+// their parts. An error ends the sequence.
+func (c *Coordinator) List(ctx context.Context, who auth.Principal) iter.Seq2[Transaction, error] {
 	return func(yield func(Transaction, error) bool) {
 		for after := ""; ; {
 			page, err := c.store.List(ctx, after, pageLength)
@@ -30,7 +35,7 @@ func (c *Coordinator) List(ctx context.Context, _ broker.Principal) iter.Seq2[Tr
 				return
 			}
 			for _, t := range page {
-				if after = t.ID; c.coordinates(t.ID) && !yield(t, nil) {
+				if after = t.ID; c.coordinates(t.ID) && who.May(auth.Describe, auth.TransactionalID(t.ID)) && !yield(t, nil) {
 					return
 				}
 			}
@@ -45,7 +50,11 @@ func (c *Coordinator) List(ctx context.Context, _ broker.Principal) iter.Seq2[Tr
 // from the offset first. If a coordinator knows of it, it is aborted in all its partitions and its
 // producer is fenced, or else it could still commit without these records. One that has
 // already been decided ends as it was to, and if that is a commit it returns [ErrState].
-func (c *Coordinator) ForceAbort(ctx context.Context, who broker.Principal, p Producer, stream engine.StreamID, first int64) error {
+func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Producer, stream engine.StreamID, first int64) error {
+	who, err := who.OverCluster(auth.Alter)
+	if err != nil {
+		return err
+	}
 	ids, err := c.store.OfProducer(ctx, p.ID)
 	if err != nil {
 		return unavailable(err)

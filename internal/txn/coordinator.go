@@ -25,7 +25,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/cluster"
 )
 
@@ -62,7 +62,7 @@ var (
 // Broker gives out producer ids, and writes markers. A [*broker.Broker] is one.
 type Broker interface {
 	Cluster() *cluster.Member
-	NewProducerID(ctx context.Context, who broker.Principal) (int64, error)
+	NewProducerID(ctx context.Context, who auth.Principal) (int64, error)
 	EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []engine.Pending
 }
 
@@ -126,8 +126,8 @@ func (c *Coordinator) Close() {
 
 // Initialize gives a transactional id a new producer. It aborts an open transaction first.
 // Had is [NoProducer], or what a producer has had until now.
-func (c *Coordinator) Initialize(ctx context.Context, who broker.Principal, id string, had Producer, timeout time.Duration) (Producer, error) {
-	if err := checkID(id); err != nil {
+func (c *Coordinator) Initialize(ctx context.Context, who auth.Principal, id string, had Producer, timeout time.Duration) (Producer, error) {
+	if err := admit(who, auth.Write, id); err != nil {
 		return NoProducer, err
 	}
 	if timeout <= 0 || timeout > c.maxTimeout {
@@ -145,13 +145,13 @@ func (c *Coordinator) Initialize(ctx context.Context, who broker.Principal, id s
 }
 
 // Add includes parts in the producer's transaction, which it opens if need be.
-func (c *Coordinator) Add(ctx context.Context, who broker.Principal, id string, p Producer, parts Parts) (Transaction, error) {
+func (c *Coordinator) Add(ctx context.Context, who auth.Principal, id string, p Producer, parts Parts) (Transaction, error) {
 	return c.change(ctx, who, id, func(t *Transaction, m moment) error { return t.add(m, p, parts) })
 }
 
 // Open returns the producer's open transaction, or [ErrNotIncluded].
-func (c *Coordinator) Open(ctx context.Context, who broker.Principal, id string, p Producer) (Transaction, error) {
-	t, err := c.Describe(ctx, who, id)
+func (c *Coordinator) Open(ctx context.Context, who auth.Principal, id string, p Producer) (Transaction, error) {
+	t, err := c.load(ctx, who, auth.Write, id)
 	if err == nil || errors.Is(err, ErrUnknownID) {
 		if err = t.checkProducer(p); err == nil && t.State != Ongoing {
 			err = ErrNotIncluded
@@ -162,7 +162,7 @@ func (c *Coordinator) Open(ctx context.Context, who broker.Principal, id string,
 
 // End decides the transaction, and returns once that is durable. Its markers follow. With
 // newEpoch, as in KIP-890, it returns the producer of the next one.
-func (c *Coordinator) End(ctx context.Context, who broker.Principal, id string, p Producer, commit, newEpoch bool) (Producer, error) {
+func (c *Coordinator) End(ctx context.Context, who auth.Principal, id string, p Producer, commit, newEpoch bool) (Producer, error) {
 	end, outcome := (*Transaction).end, PrepareAbort
 	if newEpoch {
 		end = (*Transaction).endEpoch
@@ -179,8 +179,8 @@ func (c *Coordinator) End(ctx context.Context, who broker.Principal, id string, 
 
 // change takes a step. Where Kafka has the client try again until the last transaction's
 // markers are written, it waits for them as long as ctx allows.
-func (c *Coordinator) change(ctx context.Context, who broker.Principal, id string, step func(*Transaction, moment) error) (Transaction, error) {
-	if err := checkID(id); err != nil {
+func (c *Coordinator) change(ctx context.Context, who auth.Principal, id string, step func(*Transaction, moment) error) (Transaction, error) {
+	if err := admit(who, auth.Write, id); err != nil {
 		return Transaction{}, err
 	}
 	defer c.Wake()
@@ -204,7 +204,7 @@ func (c *Coordinator) change(ctx context.Context, who broker.Principal, id strin
 		case !errors.Is(err, refusal):
 			return t, unavailable(err)
 		case errors.Is(err, errNeedsID):
-			if m.spareID, err = c.broker.NewProducerID(ctx, who); err != nil {
+			if m.spareID, err = c.broker.NewProducerID(ctx, auth.Trusted()); err != nil {
 				return t, err
 			}
 		case errors.Is(err, ErrEnding) && c.cluster.Alone() && tries == 0:
@@ -227,7 +227,10 @@ func (c *Coordinator) change(ctx context.Context, who broker.Principal, id strin
 // coordinates reports whether this is the node that lists the id, and times its transactions out.
 func (c *Coordinator) coordinates(id string) bool { return c.cluster.Owns(cluster.ShardOf(id)) }
 
-func checkID(id string) error {
+func admit(who auth.Principal, operation auth.Operation, id string) error {
+	if err := who.Check(operation, auth.TransactionalID(id)); err != nil {
+		return err
+	}
 	if id == "" || len(id) > MaxIDBytes {
 		return ErrInvalidID
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 )
 
 const (
@@ -86,7 +86,7 @@ func (c *Coordinator) tend(ctx context.Context, id string) error {
 		}
 		return err
 	}
-	after, err := c.change(ctx, broker.Principal{}, id, (*Transaction).timeOut)
+	after, err := c.change(ctx, auth.Trusted(), id, (*Transaction).timeOut)
 	if err == nil && after.Producer != t.Producer {
 		c.logger.Info("Aborted a transaction that timed out", "id", id, "timeout", t.Timeout)
 	}

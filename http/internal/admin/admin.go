@@ -2,33 +2,90 @@
 package admin
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
+	"time"
 
+	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
 )
+
+const (
+	maxBodyBytes = 256 << 10
+	callTimeout  = 10 * time.Second
+)
+
+// Config is what the handler is made from.
+type Config struct {
+	// Ready returns nil while the node is serving, and otherwise why not.
+	Ready func() error
+	// Broker returns nil until the node has one.
+	Broker func() *broker.Broker
+	// OpenAPI describes the stream API, whose own address has no path to spare.
+	OpenAPI     string
+	RefusesHost func(*auth.Guard, *http.Request) bool
+}
+
+// A call is one request to a node that serves, by a principal that has its route's right.
+type call struct {
+	*http.Request
+	who     auth.Principal
+	broker  *broker.Broker
+	members *cluster.Member
+}
+
+type route struct {
+	pattern string
+	// right is needed on the cluster, unless it is byResource.
+	right auth.Operation
+	serve func(http.ResponseWriter, call) error
+}
+
+// byResource is for a route that hands its principal to the broker or the guard, which check it.
+const byResource auth.Operation = 0
+
+func routes(openAPI string) []route {
+	return []route{
+		{"GET /openapi.yaml", byResource, func(w http.ResponseWriter, _ call) error {
+			w.Header().Set("Content-Type", "application/yaml")
+			_, _ = io.WriteString(w, openAPI) // it fails only if the client has gone
+			return nil
+		}},
+		{"GET /admin/cluster", auth.Describe, inJSON(http.StatusOK, call.cluster)},
+		{"GET /admin/nodes", auth.Describe, inJSON(http.StatusOK, call.nodes)},
+		{"POST /admin/nodes/{id}", auth.Alter, inJSON(http.StatusOK, call.setSlots)},
+		{"GET /admin/streams/{name...}", byResource, inJSON(http.StatusOK, call.stream)},
+		{"POST /admin/transfer", auth.Alter, inJSON(http.StatusAccepted, call.transfer)},
+		{"GET /admin/tokens", byResource, inJSON(http.StatusOK, call.tokens)},
+		{"POST /admin/tokens", byResource, inJSON(http.StatusCreated, call.issueToken)},
+		{"DELETE /admin/tokens/{id...}", byResource, inJSON(http.StatusOK, call.revokeToken)},
+		{"GET /admin/anonymous", byResource, inJSON(http.StatusOK, call.public)},
+		{"PUT /admin/anonymous", byResource, inJSON(http.StatusOK, call.setPublic)},
+	}
+}
 
 type probe struct {
 	Status string `json:"status"`
 	Reason string `json:"reason,omitempty"`
 }
 
-// New returns the handler of /health, which says that the process is up, and of
-// /ready, which says what ready does. It also serves the admin API, and the stream API's description,
-// for which the API's own address has no path to spare.
-func New(ready func() error, serving func() *broker.Broker, openAPI string) http.Handler {
+// New returns the handler of the admin API, and of the two paths that need no credential:
+// /health, which says that the process is up, and /ready.
+func New(config Config) http.Handler {
 	mux := http.NewServeMux()
-	addRoutes(mux, serving)
-	mux.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/yaml")
-		_, _ = io.WriteString(w, openAPI) // it fails only if the client has gone
-	})
+	for _, r := range routes(config.OpenAPI) {
+		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) { config.serve(w, request, r) })
+	}
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		answer(w, http.StatusOK, probe{Status: "ok"})
 	})
 	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
-		if err := ready(); err != nil {
+		if err := config.Ready(); err != nil {
 			answer(w, http.StatusServiceUnavailable, probe{Status: "not_ready", Reason: err.Error()})
 			return
 		}
@@ -37,8 +94,53 @@ func New(ready func() error, serving func() *broker.Broker, openAPI string) http
 	return http.NewCrossOriginProtection().Handler(mux)
 }
 
+func (config Config) serve(w http.ResponseWriter, request *http.Request, r route) {
+	b := config.Broker()
+	if b == nil {
+		fail(w, errStarting)
+		return
+	}
+	who, err := streams.Identify(b.Guard(), request)
+	switch {
+	case config.RefusesHost(b.Guard(), request):
+		err = streams.ErrHost
+	case who.Anonymous():
+		err = auth.ErrUnauthenticated
+	case err == nil && r.right != byResource:
+		who, err = who.OverCluster(r.right)
+	}
+	if err == nil {
+		ctx, cancel := context.WithTimeout(request.Context(), callTimeout)
+		defer cancel()
+		request.Body = http.MaxBytesReader(w, request.Body, maxBodyBytes)
+		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster()})
+	}
+	if err != nil {
+		fail(w, err)
+	}
+}
+
+func inJSON[T any](status int, serve func(call) (T, error)) func(http.ResponseWriter, call) error {
+	return func(w http.ResponseWriter, c call) error {
+		body, err := serve(c)
+		if err == nil {
+			answer(w, status, body)
+		}
+		return err
+	}
+}
+
 func answer[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+	_ = json.NewEncoder(streams.PacedWriter(w)).Encode(body) // it fails only if the client has gone
+}
+
+func decode[T any](c call) (body T, _ error) {
+	decoder := json.NewDecoder(c.Body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&body); err != nil {
+		return body, fmt.Errorf("%w: the body must be a JSON object: %w", errBadRequest, err)
+	}
+	return body, nil
 }

@@ -2,99 +2,21 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/adminapi"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/topic"
 )
 
-const (
-	maxBodyBytes = 16 << 10
-	callTimeout  = 10 * time.Second
-	// viewTimeout is how long to wait for a fresh view, before answering with the last.
-	viewTimeout = time.Second
-)
-
-var (
-	errBadRequest = errors.New("bad request")
-	errStarting   = errors.New("the node is starting")
-)
-
-// errorTable leaves all else to be tried again.
-var errorTable = []struct {
-	cause  error
-	status int
-	code   string
-}{
-	{errBadRequest, http.StatusBadRequest, "bad_request"},
-	{topic.ErrInvalidName, http.StatusBadRequest, "bad_request"},
-	{broker.ErrNoTopic, http.StatusNotFound, "not_found"},
-	{cluster.ErrNoNode, http.StatusNotFound, "not_found"},
-	{cluster.ErrNotUp, http.StatusConflict, "conflict"},
-	{cluster.ErrAlone, http.StatusConflict, "conflict"},
-}
-
-// A call is one request to a node that serves.
-type call struct {
-	*http.Request
-	broker  *broker.Broker
-	members *cluster.Member
-}
-
-func addRoutes(mux *http.ServeMux, serving func() *broker.Broker) {
-	mux.Handle("GET /admin/cluster", route(serving, http.StatusOK, call.cluster))
-	mux.Handle("GET /admin/nodes", route(serving, http.StatusOK, call.nodes))
-	mux.Handle("POST /admin/nodes/{id}", route(serving, http.StatusOK, call.setSlots))
-	mux.Handle("GET /admin/streams/{name...}", route(serving, http.StatusOK, call.stream))
-	mux.Handle("POST /admin/transfer", route(serving, http.StatusAccepted, call.transfer))
-}
-
-func route[T any](serving func() *broker.Broker, status int, serve func(call) (T, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), callTimeout)
-		defer cancel()
-		b := serving()
-		if b == nil {
-			fail(w, errStarting)
-			return
-		}
-		r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
-		if body, err := serve(call{r.WithContext(ctx), b, b.Cluster()}); err != nil {
-			fail(w, err)
-		} else {
-			answer(w, status, body)
-		}
-	}
-}
-
-func fail(w http.ResponseWriter, err error) {
-	for _, row := range errorTable {
-		if errors.Is(err, row.cause) {
-			answer(w, row.status, adminapi.Error{Error: row.code, Message: err.Error()})
-			return
-		}
-	}
-	w.Header().Set("Retry-After", "1")
-	answer(w, http.StatusServiceUnavailable, adminapi.Error{Error: "unavailable", Message: err.Error()})
-}
-
-func decode[T any](c call) (body T, _ error) {
-	decoder := json.NewDecoder(c.Body)
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&body); err != nil {
-		return body, fmt.Errorf("%w: the body must be a JSON object: %w", errBadRequest, err)
-	}
-	return body, nil
-}
+// viewTimeout is how long to wait for a fresh view, before answering with the last.
+const viewTimeout = time.Second
 
 func (c call) view() *cluster.View {
 	ctx, cancel := context.WithTimeout(c.Context(), viewTimeout)
@@ -179,7 +101,7 @@ func (c call) topic(path string) (*broker.Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.broker.Topic(c.Context(), broker.Anonymous(), name)
+	return c.broker.Topic(c.Context(), c.who, auth.Describe, name)
 }
 
 func (c call) stream() (adminapi.Stream, error) {

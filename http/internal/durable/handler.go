@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/cluster"
 )
 
@@ -50,22 +50,23 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	var serve func(http.ResponseWriter, *http.Request, streams.Stream) error
+	var operation auth.Operation
 	switch r.Method {
 	case http.MethodPut:
 		return h.create(w, r)
 	case http.MethodPost:
-		serve = h.append
+		serve, operation = h.append, auth.Write
 	case http.MethodGet:
-		serve = atOwner(read)
+		serve, operation = atOwner(read), auth.Read
 	case http.MethodHead:
-		serve = atOwner(inspect)
+		serve, operation = atOwner(inspect), auth.Describe
 	case http.MethodDelete:
-		serve = remove
+		serve, operation = remove, auth.Delete
 	default:
 		w.Header().Set("Allow", allowedMethods)
 		return fmt.Errorf("%w: use one of %s", streams.ErrMethod, allowedMethods)
 	}
-	stream, err := h.service.Open(r.Context(), broker.Anonymous(), r.URL.Path)
+	stream, err := h.service.Open(r.Context(), h.service.Caller(r), operation, r.URL.Path)
 	if err != nil {
 		return err
 	}

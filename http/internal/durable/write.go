@@ -9,7 +9,6 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
 )
 
 func (h handler) create(w http.ResponseWriter, r *http.Request) (err error) {
@@ -26,7 +25,8 @@ func (h handler) create(w http.ResponseWriter, r *http.Request) (err error) {
 	if err != nil {
 		return err
 	}
-	stream, created, err := h.service.Create(r.Context(), broker.Anonymous(), r.URL.Path, settings)
+	settings.Filled = !isEmpty(records)
+	stream, created, err := h.service.Create(r.Context(), h.service.Caller(r), r.URL.Path, settings)
 	compared := !errors.Is(err, engine.ErrNotOwner)
 	if err != nil && compared {
 		return err

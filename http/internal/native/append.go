@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -38,7 +39,7 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	stream, err := h.open(r)
+	stream, err := h.open(r, auth.Write)
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func (h handler) trim(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	partition, err := h.openPartition(r)
+	partition, err := h.openPartition(r, auth.Delete)
 	if err != nil {
 		return err
 	}
@@ -147,8 +148,8 @@ func (h handler) trim(w http.ResponseWriter, r request) error {
 	})
 }
 
-func (h handler) openPartition(r request) (streams.Partition, error) {
-	stream, err := h.open(r)
+func (h handler) openPartition(r request, operation auth.Operation) (streams.Partition, error) {
+	stream, err := h.open(r, operation)
 	if err != nil {
 		return streams.Partition{}, err
 	}

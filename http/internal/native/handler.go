@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 )
 
 // The dialect's headers, spelled as net/http keys them.
@@ -104,7 +104,7 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", allowed)
 		return fmt.Errorf("%w: this path takes %s", streams.ErrMethod, allowed)
 	}
-	checked, err := newRequest(r, broker.Anonymous(), op)
+	checked, err := newRequest(r, h.service.Caller(r), op)
 	if err != nil {
 		return err
 	}
@@ -112,6 +112,6 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 	return op.serve(h, w, checked)
 }
 
-func (h handler) open(r request) (streams.Stream, error) {
-	return h.service.Open(r.Context(), r.who, r.path)
+func (h handler) open(r request, operation auth.Operation) (streams.Stream, error) {
+	return h.service.Open(r.Context(), r.who, operation, r.path)
 }

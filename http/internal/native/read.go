@@ -13,6 +13,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -39,7 +40,7 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	partition, err := h.openPartition(r)
+	partition, err := h.openPartition(r, auth.Read)
 	if err == nil {
 		err = partition.Serve(w, r.routed(nil), func() error { return readAs(w, r, partition, format, live) })
 	}

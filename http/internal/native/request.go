@@ -10,19 +10,19 @@ import (
 	"strings"
 
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/auth"
 )
 
 // request says nothing that its operation would ignore. A client that asks for a
 // condition or a producer's sequence must never be told 200 without it.
 type request struct {
 	*http.Request
-	who   broker.Principal
+	who   auth.Principal
 	path  string            // of the topic
 	query map[string]string // by lower-case name
 }
 
-func newRequest(r *http.Request, who broker.Principal, op operation) (request, error) {
+func newRequest(r *http.Request, who auth.Principal, op operation) (request, error) {
 	if r.Method != http.MethodPost && r.Method != http.MethodPatch && hasBody(r) {
 		return request{}, streams.BadRequest("%s takes no body; append records with POST", r.Method)
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
@@ -40,7 +41,7 @@ func setting(stream streams.Stream, name string) *int64 {
 }
 
 func (h handler) showSettings(w http.ResponseWriter, r request) error {
-	stream, err := h.open(r)
+	stream, err := h.open(r, auth.Describe)
 	if err == nil {
 		sendSettings(w, stream)
 	}
@@ -55,7 +56,7 @@ func sendSettings(w http.ResponseWriter, stream streams.Stream) {
 }
 
 func (h handler) patchSettings(w http.ResponseWriter, r request) error {
-	stream, err := h.open(r)
+	stream, err := h.open(r, auth.Alter)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
 )
@@ -68,7 +69,7 @@ func settingsOf(r request) (streams.Settings, error) {
 // inspect leaves the offsets out if it cannot tell which partition is meant: this
 // is how a client learns how many there are.
 func (h handler) inspect(w http.ResponseWriter, r request) error {
-	stream, err := h.open(r)
+	stream, err := h.open(r, auth.Describe)
 	if err != nil {
 		return err
 	}
@@ -107,7 +108,7 @@ func describePartition(w http.ResponseWriter, info engine.StreamInfo) {
 }
 
 func (h handler) delete(w http.ResponseWriter, r request) error {
-	stream, err := h.open(r)
+	stream, err := h.open(r, auth.Delete)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/config"
@@ -20,6 +21,10 @@ var (
 	ErrBadRequest = errors.New("bad request")
 	// ErrCrossOrigin means that a page of an origin that is not allowed asked for a change.
 	ErrCrossOrigin = errors.New("a web page from another origin may not change topics; see --cors-origin")
+	// ErrHost means that a request names a host that could be a web page's, rebound to this node.
+	ErrHost = errors.New("this node asks for no credentials, so it answers only to its own host names; add this one with --allowed-host")
+	// ErrBusy means that the node has as many connections or reads as it may.
+	ErrBusy = errors.New("the node has reached its --max-connections")
 	// ErrMethod means that the path does not take the method.
 	ErrMethod = errors.New("the method is not allowed")
 	// ErrTooLarge means that an append is over a limit.
@@ -66,6 +71,7 @@ var errorTable = []struct {
 	{engine.ErrDamaged, http.StatusInternalServerError, "durability"},
 	{engine.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
 	{engine.ErrNotOwner, http.StatusServiceUnavailable, "unavailable"},
+	{ErrBusy, http.StatusServiceUnavailable, "unavailable"},
 	{errMisdirected, http.StatusMisdirectedRequest, "unavailable"},
 	{ErrBadRequest, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidName, http.StatusBadRequest, "bad_request"},
@@ -74,6 +80,9 @@ var errorTable = []struct {
 	{engine.ErrOutOfRange, http.StatusBadRequest, "bad_request"},
 	{batch.ErrInvalid, http.StatusBadRequest, "bad_request"},
 	{engine.ErrInvalid, http.StatusBadRequest, "bad_request"},
+	{auth.ErrUnauthenticated, http.StatusUnauthorized, "unauthenticated"},
+	{auth.ErrDenied, http.StatusForbidden, "permission_denied"},
+	{ErrHost, http.StatusForbidden, "permission_denied"},
 	{ErrCrossOrigin, http.StatusForbidden, "permission_denied"},
 	{broker.ErrInternalTopic, http.StatusForbidden, "permission_denied"},
 	{engine.ErrStaleProducer, http.StatusForbidden, "fenced"},
@@ -101,6 +110,9 @@ type errorBody struct {
 
 // Fail answers a request with an error.
 func (s *Service) Fail(w http.ResponseWriter, r *http.Request, err error) {
+	if who := s.Caller(r); who.Ended() && r.Method == http.MethodGet || who.Anonymous() && errors.Is(err, auth.ErrDenied) {
+		err = auth.ErrUnauthenticated
+	}
 	status, body := http.StatusInternalServerError, errorBody{Error: "internal", Message: err.Error()}
 	for _, row := range errorTable {
 		if errors.Is(err, row.cause) {
@@ -112,6 +124,9 @@ func (s *Service) Fail(w http.ResponseWriter, r *http.Request, err error) {
 		body.NextSeq = &withEnd.End
 	}
 	switch status {
+	case http.StatusUnauthorized:
+		Challenge(w)
+		body.Message += "; send a token as Authorization: Bearer TOKEN"
 	case http.StatusNotFound:
 		body.Message = "no such topic"
 		if r.Method != http.MethodDelete {

@@ -22,25 +22,33 @@ func Native(a cluster.Addresses) string { return a.HTTP }
 func newPeers(own *tls.Config) *http.Transport {
 	const spareConnections, dialTimeout = 512, 2 * time.Second
 	peers := &http.Transport{
-		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, TLSHandshakeTimeout: SendTimeout,
+		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		MaxIdleConnsPerHost: spareConnections, IdleConnTimeout: time.Minute, DisableCompression: true,
 	}
 	if own == nil {
 		return peers
 	}
+	peers.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: SendTimeout}, Config: &tls.Config{RootCAs: rootsWith(own)}}
+		return dialer.DialContext(ctx, network, address)
+	}
+	return peers
+}
+
+// rootsWith is for each connection, as the node's certificate can change.
+func rootsWith(own *tls.Config) *x509.CertPool {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
-	for _, chain := range own.Certificates {
+	if chain, err := own.GetCertificate(&tls.ClientHelloInfo{}); err == nil {
 		for _, encoded := range chain.Certificate {
 			if certificate, err := x509.ParseCertificate(encoded); err == nil {
 				roots.AddCert(certificate)
 			}
 		}
 	}
-	peers.TLSClientConfig = &tls.Config{RootCAs: roots}
-	return peers
+	return roots
 }
 
 // StatAnywhere is [Partition.Stat] on whichever node owns it, but for Stable.
@@ -77,6 +85,7 @@ func (p Partition) ask(ctx context.Context, owner cluster.Owner, method string, 
 		return nil, err
 	}
 	header.Set("Via", via)
+	header["Authorization"] = callerOf(ctx).authorization
 	answer, err := p.service.peers.RoundTrip((&http.Request{Method: method, URL: target, Header: header}).WithContext(ctx))
 	if err != nil {
 		return nil, peerError(method, err)

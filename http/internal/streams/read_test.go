@@ -15,7 +15,7 @@ import (
 func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, service := t.Context(), New(t.Context(), Config{Broker: brokertest.Start(t, brokertest.Options{}).Broker})
-		stream, _, err := service.Create(ctx, broker.Anonymous(), "/t", Settings{Partitions: 1})
+		stream, _, err := service.Create(ctx, auth.Trusted(), "/t", Settings{Partitions: 1})
 		if err != nil {
 			t.Fatal(err)
 		}

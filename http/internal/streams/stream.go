@@ -7,6 +7,7 @@ import (
 	"mime"
 	"strings"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
@@ -18,21 +19,21 @@ const maxContentTypeBytes = 255
 type Stream struct {
 	*broker.Topic
 	service *Service
-	who     broker.Principal
+	who     auth.Principal
 }
 
-// Open finds the topic at a decoded path.
-func (s *Service) Open(ctx context.Context, who broker.Principal, path string) (Stream, error) {
+// Open finds the topic at a decoded path, for an operation.
+func (s *Service) Open(ctx context.Context, who auth.Principal, operation auth.Operation, path string) (Stream, error) {
 	name, err := topic.NameOfPath(path)
 	if err != nil {
 		return Stream{}, err
 	}
-	t, err := s.config.Broker.Topic(ctx, who, name)
+	t, err := s.config.Broker.Topic(ctx, who, operation, name)
 	return Stream{Topic: t, service: s, who: who}, err
 }
 
 // List is [broker.Broker.ListTopics], by paths.
-func (s *Service) List(ctx context.Context, who broker.Principal, prefix, after string, limit int) (_ []Stream, more bool, _ error) {
+func (s *Service) List(ctx context.Context, who auth.Principal, prefix, after string, limit int) (_ []Stream, more bool, _ error) {
 	topics, more, err := s.config.Broker.ListTopics(ctx, who, topic.Dotted(prefix), topic.Dotted(after), limit)
 	found := make([]Stream, len(topics))
 	for i, t := range topics {
@@ -50,13 +51,18 @@ type Settings struct {
 	Expiry  topic.Expiry
 	// Closed must hold for a topic that exists. Closing a new one is up to the caller.
 	Closed bool
+	// Filled says that the caller will append to a new one.
+	Filled bool
 }
 
 // Create makes the topic at path, unless it is there with the same settings.
-func (s *Service) Create(ctx context.Context, who broker.Principal, path string, settings Settings) (_ Stream, created bool, _ error) {
+func (s *Service) Create(ctx context.Context, who auth.Principal, path string, settings Settings) (_ Stream, created bool, _ error) {
 	name, err := topic.NameOfPath(path)
 	if err != nil {
 		return Stream{}, false, err
+	}
+	if err := who.Check(auth.Write, auth.Topic(name)); err != nil && (settings.Closed || settings.Filled) {
+		return Stream{}, false, err // now, rather than with the topic half made
 	}
 	if settings.ContentType, err = canonicalContentType(settings.ContentType); err != nil {
 		return Stream{}, false, err
@@ -72,7 +78,7 @@ func (s *Service) Create(ctx context.Context, who broker.Principal, path string,
 		if !errors.Is(err, broker.ErrTopicExists) {
 			return Stream{Topic: t, service: s, who: who}, err == nil, err
 		}
-		switch existing, err := s.Open(ctx, who, path); {
+		switch existing, err := s.Open(ctx, who, auth.Describe, path); {
 		case errors.Is(err, broker.ErrNoTopic): // deleted since
 		case err != nil:
 			return Stream{}, false, err

@@ -1,0 +1,54 @@
+package admin
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/adminapi"
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/topic"
+)
+
+var (
+	errBadRequest = errors.New("bad request")
+	errStarting   = errors.New("the node is starting")
+)
+
+// errorTable leaves all else to be tried again.
+var errorTable = []struct {
+	cause  error
+	status int
+	code   string
+}{
+	{errBadRequest, http.StatusBadRequest, "bad_request"},
+	{topic.ErrInvalidName, http.StatusBadRequest, "bad_request"},
+	{auth.ErrInvalid, http.StatusBadRequest, "bad_request"},
+	{auth.ErrUnauthenticated, http.StatusUnauthorized, "unauthenticated"},
+	{auth.ErrDenied, http.StatusForbidden, "permission_denied"},
+	{streams.ErrHost, http.StatusForbidden, "permission_denied"},
+	{auth.ErrNotFound, http.StatusNotFound, "not_found"},
+	{auth.ErrOff, http.StatusConflict, "conflict"},
+	{auth.ErrTaken, http.StatusConflict, "conflict"},
+	{auth.ErrFull, http.StatusConflict, "conflict"},
+	{broker.ErrNoTopic, http.StatusNotFound, "not_found"},
+	{cluster.ErrNoNode, http.StatusNotFound, "not_found"},
+	{cluster.ErrNotUp, http.StatusConflict, "conflict"},
+	{cluster.ErrAlone, http.StatusConflict, "conflict"},
+}
+
+func fail(w http.ResponseWriter, err error) {
+	if errors.Is(err, auth.ErrUnauthenticated) {
+		streams.Challenge(w)
+	}
+	for _, row := range errorTable {
+		if errors.Is(err, row.cause) {
+			answer(w, row.status, adminapi.Error{Error: row.code, Message: err.Error()})
+			return
+		}
+	}
+	w.Header().Set("Retry-After", "1")
+	answer(w, http.StatusServiceUnavailable, adminapi.Error{Error: "unavailable", Message: err.Error()})
+}

@@ -1,0 +1,114 @@
+package admin
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/pico/pico/internal/adminapi"
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/topic"
+)
+
+// maxTokenSeconds is a hundred years.
+const maxTokenSeconds = 100 * 365 * 24 * 60 * 60
+
+func (c call) tokens() (adminapi.Tokens, error) {
+	infos, err := c.broker.Guard().Tokens(c.who)
+	body := adminapi.Tokens{Tokens: make([]adminapi.Token, len(infos))}
+	for i, info := range infos {
+		body.Tokens[i] = describeToken(info)
+	}
+	return body, err
+}
+
+func describeToken(info auth.TokenInfo) adminapi.Token {
+	return adminapi.Token{ID: info.ID, Issuer: info.Issuer, CreatedAt: info.Created.UTC(), ExpiresAt: info.Expires.UTC(), Grants: describeACLs(info.ACLs)}
+}
+
+// describeACLs joins those that differ only in their operation.
+func describeACLs(acls []auth.ACL) []adminapi.Grant {
+	grants, places := []adminapi.Grant{}, map[auth.ACL]int{}
+	for _, a := range acls {
+		operation := a.Operation.String()
+		a.Operation = auth.All
+		if _, seen := places[a]; !seen {
+			places[a], grants = len(grants), append(grants, adminapi.Grant{
+				Resource: a.Kind.String(), Name: a.Name, Prefix: a.Pattern == auth.Prefixed, Host: a.Host, Deny: a.Permission == auth.Deny,
+			})
+		}
+		grants[places[a]].Operations = append(grants[places[a]].Operations, operation)
+	}
+	return grants
+}
+
+func (c call) issueToken() (none adminapi.Token, _ error) {
+	asked, err := decode[adminapi.Issue](c)
+	if err != nil {
+		return none, err
+	}
+	if seconds := asked.TTLSeconds; seconds != nil {
+		if *seconds < 1 || *seconds > maxTokenSeconds || !asked.ExpiresAt.IsZero() {
+			return none, fmt.Errorf("%w: give expiresAt, or ttlSeconds from 1 to %d, or neither", errBadRequest, maxTokenSeconds)
+		}
+		asked.ExpiresAt = time.Now().Add(time.Duration(*seconds) * time.Second)
+	}
+	scope := auth.Scope{Rights: asked.Scope.Operations}
+	if scope.Prefixes, err = topicPrefixes(asked.Scope.Prefixes); err != nil {
+		return none, err
+	}
+	for _, prefix := range asked.Scope.GroupPrefixes {
+		if prefix == "" {
+			return none, errEmptyPrefix
+		}
+		if prefix == everything {
+			prefix = ""
+		}
+		scope.GroupPrefixes = append(scope.GroupPrefixes, prefix)
+	}
+	text, info, err := c.broker.Guard().IssueToken(c.Context(), c.who, asked.ID, scope, asked.ExpiresAt)
+	issued := describeToken(info)
+	issued.Token = text
+	return issued, err
+}
+
+// everything is the prefix of all names. An empty one is more likely a variable that is not set.
+const everything = "/"
+
+var errEmptyPrefix = fmt.Errorf("%w: a prefix is empty; write %s for all names", errBadRequest, everything)
+
+// topicPrefixes takes paths and names alike.
+func topicPrefixes(typed []string) (prefixes []string, _ error) {
+	for _, prefix := range typed {
+		if strings.TrimSpace(prefix) == "" {
+			return nil, errEmptyPrefix
+		}
+		prefixes = append(prefixes, topic.Dotted(prefix))
+	}
+	return prefixes, nil
+}
+
+func (c call) revokeToken() (adminapi.Revoked, error) {
+	ids, err := c.broker.Guard().RevokeToken(c.Context(), c.who, c.PathValue("id"))
+	return adminapi.Revoked{Revoked: ids}, err
+}
+
+func (c call) public() (adminapi.Public, error) {
+	acls, err := c.broker.Guard().Public(c.who)
+	return adminapi.Public{Grants: describeACLs(acls)}, err
+}
+
+func (c call) setPublic() (none adminapi.Public, _ error) {
+	asked, err := decode[adminapi.Publish](c)
+	if err != nil {
+		return none, err
+	}
+	prefixes, err := topicPrefixes(asked.Prefixes)
+	if err == nil {
+		err = c.broker.Guard().SetPublic(c.Context(), c.who, prefixes)
+	}
+	if err != nil {
+		return none, err
+	}
+	return c.public()
+}

@@ -1,0 +1,94 @@
+package auth
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// MaxFilters bounds those of one deletion, each of which is held to every ACL.
+const MaxFilters = 1000
+
+// ACLs lists those that a filter selects, with each resource's together.
+func (g *Guard) ACLs(who Principal, f Filter) ([]ACL, error) {
+	if err := g.administer(who, Describe); err != nil {
+		return nil, err
+	}
+	return g.state.Load().selected(f), nil
+}
+
+func (s *state) selected(f Filter) (acls []ACL) {
+	for _, a := range s.acls {
+		if f.matches(a) {
+			acls = append(acls, a)
+		}
+	}
+	return acls
+}
+
+// CreateACLs adds those that are valid. Unless the whole call fails, the result has an error or nil for each.
+func (g *Guard) CreateACLs(ctx context.Context, who Principal, acls []ACL) ([]error, error) {
+	if err := g.administer(who, Alter); err != nil {
+		return nil, err
+	}
+	errs := make([]error, len(acls))
+	return errs, g.change(ctx, func(s *state, _, add *Tables) error {
+		for i, a := range acls {
+			if errs[i] = a.check(); errs[i] == nil && !s.has(a) {
+				add.ACLs = append(add.ACLs, a)
+			}
+		}
+		add.ACLs = distinct(add.ACLs)
+		return nil
+	})
+}
+
+// DeleteACLs removes what the filters select, and returns that for each.
+func (g *Guard) DeleteACLs(ctx context.Context, who Principal, filters []Filter) ([][]ACL, error) {
+	if err := g.administer(who, Alter); err != nil {
+		return nil, err
+	}
+	if len(filters) > MaxFilters {
+		return nil, fmt.Errorf("%w: a deletion can have %d filters", ErrFull, MaxFilters)
+	}
+	deleted := make([][]ACL, len(filters))
+	return deleted, g.change(ctx, func(s *state, drop, _ *Tables) error {
+		for i, f := range filters {
+			deleted[i] = s.selected(f)
+			if drop.ACLs = append(drop.ACLs, deleted[i]...); len(drop.ACLs) > MaxACLs {
+				return fmt.Errorf("%w: the filters overlap, and together select more than %d ACLs", ErrFull, MaxACLs)
+			}
+		}
+		drop.ACLs = distinct(drop.ACLs)
+		return nil
+	})
+}
+
+func distinct(acls []ACL) []ACL {
+	slices.SortFunc(acls, compareACLs)
+	return slices.Compact(acls)
+}
+
+// Public lists the ACLs of clients that show no credential.
+func (g *Guard) Public(who Principal) ([]ACL, error) {
+	if err := g.administer(who, Describe); err != nil {
+		return nil, err
+	}
+	return g.state.Load().aclsOf(anonymousName), nil
+}
+
+// SetPublic lets them read the topics that have some prefixes, in place of all that they were allowed.
+func (g *Guard) SetPublic(ctx context.Context, who Principal, prefixes []string) error {
+	if err := g.administer(who, Alter); err != nil {
+		return err
+	}
+	acls, err := grants(anonymousName, KindTopic, prefixes, Read)
+	if err != nil {
+		return err
+	}
+	return g.change(ctx, func(s *state, drop, add *Tables) error {
+		drop.ACLs = slices.DeleteFunc(slices.Clone(s.aclsOf(anonymousName)), func(a ACL) bool { return a.Permission == Deny })
+		add.ACLs = distinct(acls)
+		return nil
+	})
+}

@@ -1,0 +1,221 @@
+// Package auth says who a client is, and what it may do.
+//
+// Every listener turns a credential into a [Principal] here, and hands that to the broker and the
+// coordinators, which ask it before they act. So a front end that forgets a check gets nothing done.
+//
+// The catalog has the ACLs, users, tokens and quotas. Each node holds all of them in memory, and
+// replaces the whole after any change, so that a check takes no lock and no trip to the database.
+package auth
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/netip"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pico/pico/engine"
+)
+
+// The most that a cluster can have of each.
+const (
+	MaxACLs   = 200_000
+	MaxUsers  = 10_000
+	MaxTokens = 10_000
+	MaxQuotas = 10_000
+)
+
+// A call can also fail with [engine.ErrUnavailable], and a change may then have been made.
+var (
+	// ErrDenied matches every [*Denied].
+	ErrDenied = errors.New("permission denied")
+	// ErrUnauthenticated means that a credential is missing or wrong. It never says which part is.
+	ErrUnauthenticated = errors.New("the credential is missing, wrong, expired or revoked")
+	// ErrOff means that the call needs a node that asks for credentials.
+	ErrOff = errors.New("this node checks no permissions; start it with --auth required")
+	// ErrInvalid means that the argument could never be accepted.
+	ErrInvalid = errors.New("invalid request")
+	// ErrTaken means that a name is in use.
+	ErrTaken = errors.New("the name is taken")
+	// ErrNotFound means that there is no such token or credential.
+	ErrNotFound = errors.New("not found")
+	// ErrFull means that a change would pass one of the limits.
+	ErrFull = errors.New("over a limit")
+	// ErrOutdated is a [Store]'s answer to a change that is based on an old version.
+	ErrOutdated = errors.New("the tables have changed")
+)
+
+// Tables is rows of each kind.
+type Tables struct {
+	ACLs   []ACL
+	Users  []User
+	Tokens []Token
+	Quotas []Quota
+}
+
+// Store keeps the tables. Package meta has them in SQL.
+type Store interface {
+	// Version rises with each change.
+	Version(ctx context.Context) (int64, error)
+	// Load reads one version, whole.
+	Load(ctx context.Context) (Tables, int64, error)
+	// Apply drops some rows and then adds others, all or nothing, and tells the other nodes. Unless
+	// the tables are at that version, it returns [ErrOutdated].
+	Apply(ctx context.Context, version int64, drop, add Tables) error
+}
+
+// Config is what a [Guard] is made from.
+type Config struct {
+	Store Store
+	// Required is false for a node that trusts everyone.
+	Required bool
+	// Bootstrap, unless it is empty, is a token that may do anything. It is not stored.
+	Bootstrap string
+	// Spread returns once the other nodes have taken a change in.
+	Spread func(context.Context)
+}
+
+// Guard is safe for concurrent use.
+type Guard struct {
+	config    Config
+	bootstrap Token
+	state     atomic.Pointer[state]
+	// loading orders the replacements of state, and changing this node's changes.
+	loading, changing sync.Mutex
+	// hashing bounds the cores that clients who have yet to log in can keep busy.
+	hashing chan struct{}
+	// decoyKey makes the salts of users who do not exist.
+	decoyKey string
+}
+
+// New reads the tables.
+func New(ctx context.Context, c Config) (*Guard, error) {
+	g := &Guard{config: c, hashing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)), decoyKey: rand.Text()}
+	if c.Bootstrap != "" {
+		id, err := TokenID(c.Bootstrap)
+		if err != nil {
+			return nil, err
+		}
+		g.bootstrap = newToken(id, c.Bootstrap)
+	}
+	g.state.Store(&state{version: -1})
+	return g, g.Refresh(ctx)
+}
+
+// Required reports whether clients need credentials.
+func (g *Guard) Required() bool { return g.config.Required }
+
+// Locked reports whether a credential is required, and there is none.
+func (g *Guard) Locked() bool {
+	return g.Required() && g.bootstrap.ID == "" && len(g.state.Load().lives) == 0
+}
+
+// Version rises once a change has taken effect on this node.
+func (g *Guard) Version() int64 { return g.state.Load().version }
+
+// Refresh takes in what any node has changed, and ends the credentials that are gone.
+func (g *Guard) Refresh(ctx context.Context) error {
+	g.loading.Lock()
+	defer g.loading.Unlock()
+	old := g.state.Load()
+	version, err := g.config.Store.Version(ctx)
+	if err != nil || version == old.version {
+		return unavailable(err)
+	}
+	tables, version, err := g.config.Store.Load(ctx)
+	if err != nil {
+		return unavailable(err)
+	}
+	next := newState(tables, version, old)
+	g.state.Store(next)
+	old.endLivesNotIn(next)
+	return nil
+}
+
+// change stores what plan makes of the latest tables, and returns once it is in force everywhere.
+// Plan may be called again.
+func (g *Guard) change(ctx context.Context, plan func(s *state, drop, add *Tables) error) error {
+	// Were the caller to give up, a change could be stored and not taken in.
+	const patience = 30 * time.Second
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	changed, err := g.store(ctx, plan)
+	if changed {
+		g.config.Spread(ctx)
+	}
+	return err
+}
+
+func (g *Guard) store(ctx context.Context, plan func(s *state, drop, add *Tables) error) (changed bool, _ error) {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	for {
+		if err := g.Refresh(ctx); err != nil {
+			return false, err
+		}
+		var drop, add Tables
+		s := g.state.Load()
+		if err := plan(s, &drop, &add); err != nil || drop.rows()+add.rows() == 0 {
+			return false, err
+		}
+		if err := s.checkRoom(drop, add); err != nil {
+			return false, err
+		}
+		if err := g.config.Store.Apply(ctx, s.version, drop, add); !errors.Is(err, ErrOutdated) {
+			return true, errors.Join(unavailable(err), g.Refresh(ctx))
+		}
+	}
+}
+
+func (t Tables) rows() int { return len(t.ACLs) + len(t.Users) + len(t.Tokens) + len(t.Quotas) }
+
+// administer admits a call on credentials or ACLs.
+func (g *Guard) administer(who Principal, operation Operation) error {
+	if !g.Required() {
+		return ErrOff
+	}
+	return who.Check(operation, Cluster())
+}
+
+// Anonymous admits a client that has shown no credential, if any ACL allows it something.
+func (g *Guard) Anonymous(host netip.Addr) (Principal, error) {
+	if !g.Required() {
+		return Trusted(), nil
+	}
+	public := g.state.Load().lives[credential{anonymous, anonymousName, ""}]
+	if public == nil {
+		return Principal{}, ErrUnauthenticated
+	}
+	return g.principal(anonymous, anonymousName, host, public), nil
+}
+
+// Certified admits a client whose certificate has been verified to have that name.
+func (g *Guard) Certified(name string, host netip.Addr) (Principal, error) {
+	switch {
+	case !g.Required():
+		return Trusted(), nil
+	case g.isReserved(name):
+		return Principal{}, ErrUnauthenticated
+	}
+	return g.principal(user, name, host, nil), nil
+}
+
+func (g *Guard) principal(as standing, name string, host netip.Addr, until *life) Principal {
+	return Principal{guard: g, standing: as, name: name, host: host.Unmap().WithZone(""), life: until}
+}
+
+func (g *Guard) isReserved(name string) bool {
+	return name == "" || name == anonymousName || name == Wildcard || name == g.bootstrap.ID
+}
+
+// unavailable does not wrap the cause, which may mean something else to a front end.
+func unavailable(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %s", engine.ErrUnavailable, cause.Error())
+}

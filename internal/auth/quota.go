@@ -1,0 +1,140 @@
+package auth
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+)
+
+// The quotas that act, in bytes a second. Kafka's others are only kept.
+const (
+	ProducerByteRate = "producer_byte_rate"
+	ConsumerByteRate = "consumer_byte_rate"
+
+	connectionRate = "connection_creation_rate"
+)
+
+// quotaKeys has the most that each can be, if it must be whole.
+var quotaKeys = map[string]float64{
+	ProducerByteRate: math.MaxInt64, ConsumerByteRate: math.MaxInt64, connectionRate: math.MaxInt32,
+	"request_percentage": 0, "controller_mutation_rate": 0,
+}
+
+// Part is what an [Entity] says of a user, a client id or an address. The zero value says nothing.
+type Part struct {
+	// Default stands for each name that has no quota of its own.
+	Default bool   `json:"default,omitzero"`
+	Name    string `json:"name,omitzero"`
+}
+
+// Entity is those to whom a quota applies.
+type Entity struct {
+	User   Part `json:"user,omitzero"`
+	Client Part `json:"client,omitzero"`
+	IP     Part `json:"ip,omitzero"`
+}
+
+// Quota is an entity's limits.
+type Quota struct {
+	Entity Entity
+	Values map[string]float64
+}
+
+// Quotas lists all.
+func (g *Guard) Quotas(who Principal) ([]Quota, error) {
+	if err := who.Check(DescribeConfigs, Cluster()); err != nil {
+		return nil, err
+	}
+	return slices.Collect(maps.Values(g.state.Load().quotas)), nil
+}
+
+// QuotaEdit sets some of an entity's values, and removes those that are nil.
+type QuotaEdit struct {
+	Entity Entity
+	Values map[string]*float64
+}
+
+// EditQuotas makes the edits that are valid, each to another entity. Unless the whole call fails,
+// the result has an error or nil for each.
+func (g *Guard) EditQuotas(ctx context.Context, who Principal, edits []QuotaEdit, dryRun bool) ([]error, error) {
+	if err := who.Check(AlterConfigs, Cluster()); err != nil {
+		return nil, err
+	}
+	errs := make([]error, len(edits))
+	return errs, g.change(ctx, func(s *state, drop, add *Tables) error {
+		for i, e := range edits {
+			if errs[i] = e.check(); errs[i] != nil || dryRun {
+				continue
+			}
+			q := Quota{e.Entity, map[string]float64{}}
+			if old, found := s.quotas[e.Entity]; found {
+				drop.Quotas = append(drop.Quotas, old)
+				maps.Copy(q.Values, old.Values)
+			}
+			for key, value := range e.Values {
+				if delete(q.Values, key); value != nil {
+					q.Values[key] = *value
+				}
+			}
+			if len(q.Values) > 0 {
+				add.Quotas = append(add.Quotas, q)
+			}
+		}
+		return nil
+	})
+}
+
+func (e QuotaEdit) check() error {
+	byAddress, byName := e.Entity.IP != Part{}, e.Entity != Entity{IP: e.Entity.IP}
+	switch _, err := netip.ParseAddr(e.Entity.IP.Name); {
+	case byAddress == byName:
+		return fmt.Errorf("%w: a quota is for an address, or else for a user, a client id or both", ErrInvalid)
+	case e.Entity.IP.Name != "" && err != nil:
+		return fmt.Errorf("%w: %.100q is not an IP address", ErrInvalid, e.Entity.IP.Name)
+	case !isName(e.Entity.User.Name) || !isName(e.Entity.Client.Name):
+		return errName
+	}
+	for key, value := range e.Values {
+		switch most, known := quotaKeys[key]; {
+		case value == nil:
+		case !known || byAddress != (key == connectionRate):
+			return fmt.Errorf("%w: this entity has no quota %.100q", ErrInvalid, key)
+		case !(*value > 0) || math.IsInf(*value, 0):
+			return fmt.Errorf("%w: %s must be above 0", ErrInvalid, key)
+		case most > 0 && (*value > most || *value != math.Trunc(*value)):
+			return fmt.Errorf("%w: %s must be a whole number, up to %.0f", ErrInvalid, key, most)
+		}
+	}
+	return nil
+}
+
+// Rate finds the quota of a user's client, in Kafka's order of precedence, or 0. The entity names
+// those who share it.
+func (g *Guard) Rate(key, user, client string) (perSecond float64, sharers Entity) {
+	quotas := g.state.Load().quotas
+	if len(quotas) == 0 {
+		return 0, sharers
+	}
+	clients := []Part{{Name: client}, {Default: true}, {}}
+	if client == "" {
+		clients = clients[1:]
+	}
+	for _, u := range []Part{{Name: user}, {Default: true}, {}} {
+		for _, c := range clients {
+			if perSecond = quotas[Entity{User: u, Client: c}].Values[key]; perSecond > 0 {
+				return perSecond, Entity{User: u.of(user), Client: c.of(client)}
+			}
+		}
+	}
+	return 0, sharers
+}
+
+func (p Part) of(name string) Part {
+	if p.Default {
+		p.Name = name
+	}
+	return p
+}

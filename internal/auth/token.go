@@ -1,0 +1,94 @@
+package auth
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+	"time"
+)
+
+const secretBytes = 32
+
+var (
+	tokenID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._@/-]{0,63}$`)
+	// tokenEncoding gives each token one spelling.
+	tokenEncoding = base64.RawURLEncoding.Strict()
+
+	errTokenID   = fmt.Errorf("%w: a token's id is up to 64 letters, digits and . _ @ / -, begins with a letter or digit, and is not anonymous", ErrInvalid)
+	errTokenForm = fmt.Errorf("%w: a token is an id and %d random bytes, each in base64url, with a dot between; pico auth generate makes one", ErrInvalid, secretBytes)
+)
+
+// Token is what is kept of one. Nothing in it lets a client in.
+type Token struct {
+	ID string
+	// Issuer is the token that made it, or empty for the bootstrap token.
+	Issuer string
+	// Expires is zero for never.
+	Created, Expires time.Time
+	// Hash is the SHA-256 of its text, which is too random to need more.
+	Hash           []byte
+	SHA256, SHA512 Verifier
+}
+
+// GenerateToken returns the text of a new one.
+func GenerateToken(id string) (string, error) {
+	if !tokenID.MatchString(id) || strings.EqualFold(id, anonymousName) {
+		return "", errTokenID
+	}
+	secret := make([]byte, secretBytes)
+	_, _ = rand.Read(secret) // it cannot fail
+	return tokenEncoding.EncodeToString([]byte(id)) + "." + tokenEncoding.EncodeToString(secret), nil
+}
+
+// TokenID reads the id in a token's text. Its error does not quote the text.
+func TokenID(text string) (string, error) {
+	encodedID, encodedSecret, _ := strings.Cut(text, ".")
+	id, idErr := tokenEncoding.DecodeString(encodedID)
+	secret, secretErr := tokenEncoding.DecodeString(encodedSecret)
+	// The decoder skips line breaks.
+	if idErr != nil || secretErr != nil || len(secret) != secretBytes || strings.ContainsAny(text, "\r\n") {
+		return "", errTokenForm
+	}
+	if !tokenID.Match(id) || strings.EqualFold(string(id), anonymousName) {
+		return "", errTokenID
+	}
+	return string(id), nil
+}
+
+func newToken(id, text string) Token {
+	hash := sha256.Sum256([]byte(text))
+	return Token{ID: id, Hash: hash[:], SHA256: SHA256.newVerifier(text), SHA512: SHA512.newVerifier(text)}
+}
+
+func (t Token) credential() credential { return credential{bearer, t.ID, string(t.Hash)} }
+
+func (t Token) expired(now time.Time) bool { return !t.Expires.IsZero() && !now.Before(t.Expires) }
+
+// Bearer admits the holder of a token.
+func (g *Guard) Bearer(text string, host netip.Addr) (Principal, error) {
+	if !g.Required() {
+		return Trusted(), nil
+	}
+	id, _ := TokenID(text) // no token has the empty id
+	token, holder := g.findToken(g.state.Load(), id, host)
+	if hash := sha256.Sum256([]byte(text)); subtle.ConstantTimeCompare(hash[:], token.Hash) != 1 || holder.Ended() {
+		return Principal{}, ErrUnauthenticated
+	}
+	return holder, nil
+}
+
+// findToken returns a token, and who its holder would be. Both are zero if there is none.
+func (g *Guard) findToken(s *state, id string, host netip.Addr) (Token, Principal) {
+	if id != "" && id == g.bootstrap.ID {
+		return g.bootstrap, g.principal(trusted, id, host, nil)
+	}
+	if token, found := s.tokens[id]; found {
+		return token, g.principal(bearer, id, host, s.lives[token.credential()])
+	}
+	return Token{}, Principal{}
+}

@@ -1,0 +1,140 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// MaxTokenDepth bounds a chain of tokens that have issued one another, as each check walks it.
+const MaxTokenDepth = 8
+
+// TokenInfo is what can be told of a token.
+type TokenInfo struct {
+	ID, Issuer       string
+	Created, Expires time.Time
+	ACLs             []ACL
+}
+
+// IssueToken returns the text of a new token, which nothing can give again. It expires at a time,
+// or if that is zero with its issuer.
+func (g *Guard) IssueToken(ctx context.Context, who Principal, id string, scope Scope, expires time.Time) (text string, info TokenInfo, err error) {
+	if !g.Required() {
+		return "", info, ErrOff
+	}
+	if err := who.Check(CreateTokens, Resource{KindUser, id}); err != nil {
+		return "", info, err
+	}
+	if who.standing != trusted && who.standing != bearer {
+		return "", info, fmt.Errorf("%w: only a token can issue tokens", ErrDenied)
+	}
+	if text, err = GenerateToken(id); err != nil {
+		return "", info, err
+	}
+	acls, err := scope.acls(id)
+	if err != nil {
+		return "", info, err
+	}
+	token := newToken(id, text)
+	if token.Created = time.Now().Truncate(time.Millisecond); who.standing == bearer {
+		token.Issuer = who.name
+	}
+	err = g.change(ctx, func(s *state, drop, add *Tables) error {
+		token.Expires = cmp.Or(expires.Truncate(time.Millisecond), s.tokens[token.Issuer].Expires)
+		add.Tokens, add.ACLs = []Token{token}, acls
+		s.dropTokens(drop, func(t Token) bool { return t.expired(token.Created) })
+		return g.checkIssue(s, who, token, acls)
+	})
+	if err != nil {
+		return "", info, err
+	}
+	return text, TokenInfo{id, token.Issuer, token.Created, token.Expires, acls}, nil
+}
+
+func (g *Guard) checkIssue(s *state, who Principal, t Token, acls []ACL) error {
+	for _, a := range acls {
+		if err := who.checkGrant(a); err != nil {
+			return err
+		}
+	}
+	last, isToken := s.tokens[t.ID]
+	switch limit := s.tokens[t.Issuer].Expires; {
+	case t.expired(t.Created):
+		return fmt.Errorf("%w: the time of expiry has passed", ErrInvalid)
+	case !limit.IsZero() && t.Expires.After(limit):
+		return fmt.Errorf("%w: a token cannot outlast its issuer, which expires at %s", ErrDenied, limit.UTC().Format(time.RFC3339))
+	case len(s.lineage(t.Issuer)) >= MaxTokenDepth:
+		return fmt.Errorf("%w: tokens can issue one another %d deep", ErrFull, MaxTokenDepth)
+	case isToken && last.expired(t.Created):
+		return nil
+	case isToken || g.isReserved(t.ID) || s.users[t.ID] != nil || s.rules[t.ID] != nil:
+		return fmt.Errorf("%w: a token, a user or an ACL has the name %s", ErrTaken, t.ID)
+	}
+	return nil
+}
+
+// lineage is a token's id, and those of the tokens above it.
+func (s *state) lineage(id string) (ids []string) {
+	for ; id != ""; id = s.tokens[id].Issuer {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+func (s *state) dropTokens(drop *Tables, doomed func(Token) bool) {
+	for _, t := range s.tokens {
+		if doomed(t) {
+			drop.Tokens, drop.ACLs = append(drop.Tokens, t), append(drop.ACLs, s.aclsOf(t.ID)...)
+		}
+	}
+}
+
+// answersTo reports whether a token is p's own, or was issued under it.
+func (s *state) answersTo(id string, p Principal) bool {
+	return p.standing == bearer && !p.Ended() && slices.Contains(s.lineage(id), p.name)
+}
+
+// Tokens lists those that have not expired and that answer to who, or with Describe on the cluster all.
+func (g *Guard) Tokens(who Principal) (infos []TokenInfo, _ error) {
+	denied := g.administer(who, Describe)
+	if denied != nil && who.standing != bearer {
+		return nil, denied
+	}
+	s, now := g.state.Load(), time.Now()
+	for id, t := range s.tokens {
+		if !t.expired(now) && (denied == nil || s.answersTo(id, who)) {
+			infos = append(infos, TokenInfo{id, t.Issuer, t.Created, t.Expires, s.aclsOf(id)})
+		}
+	}
+	slices.SortFunc(infos, func(a, b TokenInfo) int { return cmp.Compare(a.ID, b.ID) })
+	return infos, nil
+}
+
+// RevokeToken removes a token that answers to who, or with Alter on the cluster any. Those that
+// were issued under it go too, with their ACLs and their connections. It returns all their ids.
+func (g *Guard) RevokeToken(ctx context.Context, who Principal, id string) (revoked []string, _ error) {
+	denied := g.administer(who, Alter)
+	if denied != nil && who.standing != bearer {
+		return nil, denied
+	}
+	err := g.change(ctx, func(s *state, drop, _ *Tables) error {
+		switch _, found := s.tokens[id]; {
+		case denied != nil && !s.answersTo(id, who):
+			return denied
+		case !found && id == g.bootstrap.ID:
+			return fmt.Errorf("%w: the bootstrap token is not stored; restart the nodes with another, or with none", ErrInvalid)
+		case !found:
+			return fmt.Errorf("%w: no token has this id", ErrNotFound)
+		}
+		s.dropTokens(drop, func(t Token) bool { return slices.Contains(s.lineage(t.ID), id) })
+		revoked = revoked[:0]
+		for _, t := range drop.Tokens {
+			revoked = append(revoked, t.ID)
+		}
+		return nil
+	})
+	slices.Sort(revoked)
+	return revoked, err
+}

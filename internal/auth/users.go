@@ -1,0 +1,96 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+const maxSaltBytes = 1024
+
+// The faults of a change to a user, which Kafka's protocol tells apart.
+var (
+	ErrMechanism    = errors.New("no such mechanism")
+	ErrUnacceptable = errors.New("unacceptable credential")
+	ErrRepeated     = errors.New("the request names the user more than once")
+)
+
+// User is a password, for one mechanism.
+type User struct {
+	Name      string
+	Mechanism Scram
+	Verifier
+}
+
+// credential lasts through a change of password, as Kafka's connections do.
+func (u User) credential() credential { return credential{user, u.Name, ""} }
+
+// Users has the passwords of each.
+func (g *Guard) Users(who Principal) (map[string][]User, error) {
+	if err := who.Check(Describe, Cluster()); err != nil {
+		return nil, err
+	}
+	return maps.Clone(g.state.Load().users), nil
+}
+
+// UserEdit sets or deletes a password. The client has done the salting.
+type UserEdit struct {
+	Name                 string
+	Mechanism            Scram
+	Delete               bool
+	Iterations           int
+	Salt, SaltedPassword []byte
+}
+
+// EditUsers makes the edits that are valid. Unless the whole call fails, the result has an error
+// or nil for each name. As on Kafka, users can be made while auth is still off.
+func (g *Guard) EditUsers(ctx context.Context, who Principal, edits []UserEdit) (map[string]error, error) {
+	if err := who.Check(Alter, Cluster()); err != nil {
+		return nil, err
+	}
+	errs := map[string]error{}
+	return errs, g.change(ctx, func(s *state, drop, add *Tables) error {
+		clear(errs)
+		for _, e := range edits {
+			if earlier, repeated := errs[e.Name]; !repeated {
+				errs[e.Name] = g.checkEdit(s, e)
+			} else if earlier == nil {
+				errs[e.Name] = ErrRepeated
+			}
+		}
+		for _, e := range edits {
+			if errs[e.Name] != nil {
+				continue
+			}
+			u := User{Name: e.Name, Mechanism: e.Mechanism}
+			if drop.Users = append(drop.Users, u); !e.Delete {
+				u.Verifier = e.Mechanism.verifierOf(e.SaltedPassword, e.Salt, e.Iterations)
+				add.Users = append(add.Users, u)
+			}
+		}
+		return nil
+	})
+}
+
+func (g *Guard) checkEdit(s *state, e UserEdit) error {
+	_, isToken := s.tokens[e.Name]
+	switch {
+	case e.Name == "" || !isName(e.Name):
+		return fmt.Errorf("%w: a user's name is from 1 to %d bytes of UTF-8 text", ErrUnacceptable, MaxNameBytes)
+	case e.Mechanism != SHA256 && e.Mechanism != SHA512:
+		return ErrMechanism
+	case e.Delete && !slices.ContainsFunc(s.users[e.Name], func(u User) bool { return u.Mechanism == e.Mechanism }):
+		return fmt.Errorf("%w: the user has no such password", ErrNotFound)
+	case e.Delete:
+		return nil
+	case isToken || g.isReserved(e.Name):
+		return fmt.Errorf("%w: the name is a token's, or is reserved", ErrUnacceptable)
+	case e.Iterations < minIterations || e.Iterations > maxIterations:
+		return fmt.Errorf("%w: the iterations must be from %d to %d", ErrUnacceptable, minIterations, maxIterations)
+	case len(e.Salt) > maxSaltBytes:
+		return fmt.Errorf("%w: a salt can have %d bytes", ErrUnacceptable, maxSaltBytes)
+	}
+	return nil
+}

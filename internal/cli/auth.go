@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/pico/pico/internal/adminapi"
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/client"
+)
+
+type authCommand struct {
+	Generate generateCommand `cmd:"" help:"Print a new bootstrap token. It needs no node."`
+	Issue    issueCommand    `cmd:"" help:"Make a token, and print it once."`
+	Ls       tokensCommand   `cmd:"" help:"List the tokens."`
+	Revoke   revokeCommand   `cmd:"" help:"End a token, those issued under it, and their connections."`
+	Public   publicCommand   `cmd:"" help:"Show or set the streams that anyone may read."`
+}
+
+func (*authCommand) Help() string {
+	return `  pico auth generate > root.token
+  pico serve --auth required --auth-bootstrap-token-file root.token
+  PICO_TOKEN=$(cat root.token) pico auth issue shop --prefix /orders/ --allow read,write`
+}
+
+type generateCommand struct {
+	ID string `arg:"" optional:"" default:"root" help:"Its id, which is its user name over Kafka."`
+}
+
+func (*generateCommand) Help() string { return "  pico auth generate > root.token" }
+
+func (c *generateCommand) Run(process Process) error {
+	token, err := auth.GenerateToken(c.ID)
+	if err != nil {
+		return usageError{err}
+	}
+	return printText(process, token+"\n")
+}
+
+type issueCommand struct {
+	ID          string         `arg:"" help:"Its id, which is its user name over Kafka and in ACLs."`
+	Allow       []string       `required:"" placeholder:"OPERATION" help:"What it may do: read, write, create, delete, alter, describe, issue, monitor or admin."`
+	Prefix      []string       `sep:"none" placeholder:"PREFIX" help:"How the names of its streams begin, such as /orders/. / is all. It can be repeated."`
+	GroupPrefix []string       `sep:"none" placeholder:"PREFIX" help:"Likewise for its groups and transactional ids. Default: as --prefix."`
+	TTL         *time.Duration `placeholder:"DURATION" help:"How long it lasts, such as 720h. Default: as long as its issuer."`
+	jsonFlag
+}
+
+func (*issueCommand) Help() string {
+	return "It can never do more than the token that issues it.\n\n  pico auth issue shop --prefix /orders/ --allow read,write --ttl 720h"
+}
+
+func (c *issueCommand) Run(ctx context.Context, process Process, g *globals) error {
+	issue := adminapi.Issue{ID: c.ID, Scope: adminapi.Scope{Prefixes: c.Prefix, GroupPrefixes: c.GroupPrefix, Operations: c.Allow}}
+	if c.TTL != nil {
+		if issue.TTLSeconds = new(int64(math.Ceil(c.TTL.Seconds()))); *c.TTL <= 0 {
+			return usage("--ttl must be above 0s")
+		}
+	}
+	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Token, error) { return node.IssueToken(ctx, issue) },
+		func(t adminapi.Token) [][]string { return [][]string{{t.Token}} })
+}
+
+type tokensCommand struct{ jsonFlag }
+
+func (*tokensCommand) Help() string { return "  pico auth ls" }
+
+func (c *tokensCommand) Run(ctx context.Context, process Process, g *globals) error {
+	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Tokens, error) { return node.Tokens(ctx) }, func(all adminapi.Tokens) [][]string {
+		rows := [][]string{{"ID", "ISSUER", "EXPIRES", "GRANTS"}}
+		for _, t := range all.Tokens {
+			expires := "never"
+			if !t.ExpiresAt.IsZero() {
+				expires = t.ExpiresAt.Format(time.RFC3339)
+			}
+			rows = append(rows, row(t.ID, cmp.Or(t.Issuer, "-"), expires, strings.Join(grantTexts(t.Grants), "; ")))
+		}
+		return rows
+	})
+}
+
+func grantTexts(grants []adminapi.Grant) (texts []string) {
+	for _, g := range grants {
+		text := strings.Join(g.Operations, ",") + " " + g.Resource + " " + g.Name
+		if g.Prefix {
+			text += "*"
+		}
+		if g.Host != auth.Wildcard {
+			text += " from " + g.Host
+		}
+		if g.Deny {
+			text = "not " + text
+		}
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+func column(cells []string) (rows [][]string) {
+	for _, cell := range cells {
+		rows = append(rows, []string{cell})
+	}
+	return rows
+}
+
+type revokeCommand struct {
+	ID string `arg:"" help:"The token's id."`
+	jsonFlag
+}
+
+func (*revokeCommand) Help() string {
+	return "It prints the ids that it has revoked.\n\n  pico auth revoke shop"
+}
+
+func (c *revokeCommand) Run(ctx context.Context, process Process, g *globals) error {
+	if id, err := auth.TokenID(strings.TrimSpace(c.ID)); err == nil {
+		c.ID = id // the token itself must not go in a path
+	}
+	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Revoked, error) { return node.RevokeToken(ctx, c.ID) },
+		func(r adminapi.Revoked) [][]string { return column(r.Revoked) })
+}
+
+type publicCommand struct {
+	Prefix []string `sep:"none" xor:"change" placeholder:"PREFIX" help:"Let anyone read the streams whose names begin so, and no others. It can be repeated."`
+	None   bool     `xor:"change" help:"Let nobody in without a credential."`
+	jsonFlag
+}
+
+func (*publicCommand) Help() string { return "  pico auth public --prefix /news/" }
+
+func (c *publicCommand) Run(ctx context.Context, process Process, g *globals) error {
+	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Public, error) {
+		if c.None || len(c.Prefix) > 0 {
+			return node.SetPublic(ctx, c.Prefix)
+		}
+		return node.Public(ctx)
+	}, func(p adminapi.Public) [][]string { return column(grantTexts(p.Grants)) })
+}

@@ -1,0 +1,134 @@
+package meta
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/broker"
+)
+
+// Access is the tables of ACLs, users, tokens and quotas.
+func (db *DB) Access() auth.Store { return access{db} }
+
+// access is [auth.Store], whose comments are the contract of its methods.
+type access struct{ db *DB }
+
+const selectAccessVersion = `SELECT last FROM counters WHERE name = 'access'`
+
+func (a access) Version(ctx context.Context) (version int64, err error) {
+	err = a.db.read(ctx, func(s *session) error { return s.row(selectAccessVersion).Scan(&version) })
+	return version, err
+}
+
+func (a access) Load(ctx context.Context) (t auth.Tables, version int64, err error) {
+	err = a.db.snapshot(ctx, func(s *session) error {
+		t = auth.Tables{}
+		return cmp.Or(
+			s.row(selectAccessVersion).Scan(&version),
+			s.each(appendTo(&t.ACLs, scanACL), `SELECT kind, name, pattern, principal, host, operation, permission FROM acls`),
+			s.each(appendTo(&t.Users, scanUser), `SELECT name, mechanism, verifier FROM users ORDER BY name, mechanism`),
+			s.each(appendTo(&t.Tokens, scanToken), `SELECT id, issuer, created, expires, hash, sha256, sha512 FROM tokens`),
+			s.each(appendTo(&t.Quotas, scanQuota), `SELECT entity, limits FROM quotas`),
+		)
+	})
+	return t, version, err
+}
+
+func scanACL(row scanner, a *auth.ACL) error {
+	return row.Scan(&a.Kind, &a.Name, &a.Pattern, &a.Principal, &a.Host, &a.Operation, &a.Permission)
+}
+
+func scanUser(row scanner, u *auth.User) error {
+	var verifier []byte
+	if err := row.Scan(&u.Name, &u.Mechanism, &verifier); err != nil {
+		return err
+	}
+	return json.Unmarshal(verifier, &u.Verifier)
+}
+
+func scanToken(row scanner, t *auth.Token) error {
+	var created, expires int64
+	var first, second []byte
+	if err := row.Scan(&t.ID, &t.Issuer, &created, &expires, &t.Hash, &first, &second); err != nil {
+		return err
+	}
+	if t.Created = time.UnixMilli(created); expires != 0 {
+		t.Expires = time.UnixMilli(expires)
+	}
+	return cmp.Or(json.Unmarshal(first, &t.SHA256), json.Unmarshal(second, &t.SHA512))
+}
+
+func scanQuota(row scanner, q *auth.Quota) error {
+	var entity, limits []byte
+	if err := row.Scan(&entity, &limits); err != nil {
+		return err
+	}
+	return cmp.Or(json.Unmarshal(entity, &q.Entity), json.Unmarshal(limits, &q.Values))
+}
+
+func (a access) Apply(ctx context.Context, version int64, drop, add auth.Tables) error {
+	return a.db.write(ctx, func(s *session) error {
+		next, err := nextNumbers(s, "access", 1)
+		if err != nil || next != version+1 {
+			return cmp.Or(err, auth.ErrOutdated)
+		}
+		if _, err := s.execAll(accessStatements(drop, add)); err != nil {
+			return err
+		}
+		return noteChange(s, broker.Change{})
+	})
+}
+
+func accessStatements(drop, add auth.Tables) iter.Seq2[string, []any] {
+	return func(yield func(string, []any) bool) {
+		going := true
+		run := func(query string, arguments ...any) { going = going && yield(query, arguments) }
+		for _, a := range drop.ACLs {
+			run(`DELETE FROM acls WHERE key = $1`, aclKey(a))
+		}
+		for _, u := range drop.Users {
+			run(`DELETE FROM users WHERE name = $1 AND mechanism = $2`, u.Name, int(u.Mechanism))
+		}
+		for _, t := range drop.Tokens {
+			run(`DELETE FROM tokens WHERE id = $1`, t.ID)
+		}
+		for _, q := range drop.Quotas {
+			run(`DELETE FROM quotas WHERE key = $1`, keyOf(jsonText(q.Entity)))
+		}
+		for _, a := range add.ACLs {
+			run(`INSERT INTO acls (key, kind, name, pattern, principal, host, operation, permission) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+				aclKey(a), int(a.Kind), a.Name, int(a.Pattern), a.Principal, a.Host, int(a.Operation), int(a.Permission))
+		}
+		for _, u := range add.Users {
+			run(`INSERT INTO users (name, mechanism, verifier) VALUES ($1, $2, $3)`, u.Name, int(u.Mechanism), jsonText(u.Verifier))
+		}
+		for _, t := range add.Tokens {
+			run(`INSERT INTO tokens (id, issuer, created, expires, hash, sha256, sha512) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+				t.ID, t.Issuer, t.Created.UnixMilli(), max(t.Expires.UnixMilli(), 0), t.Hash, jsonText(t.SHA256), jsonText(t.SHA512))
+		}
+		for _, q := range add.Quotas {
+			run(`INSERT INTO quotas (key, entity, limits) VALUES ($1, $2, $3)`, keyOf(jsonText(q.Entity)), jsonText(q.Entity), jsonText(q.Values))
+		}
+	}
+}
+
+// aclKey parts the fields with a byte that none can have.
+func aclKey(a auth.ACL) []byte {
+	return keyOf(fmt.Sprintf("%d\x00%s\x00%d\x00%s\x00%s\x00%d\x00%d", a.Kind, a.Name, a.Pattern, a.Principal, a.Host, a.Operation, a.Permission))
+}
+
+func keyOf(text string) []byte {
+	key := sha256.Sum256([]byte(text))
+	return key[:]
+}
+
+func jsonText[T auth.Verifier | auth.Entity | map[string]float64](value T) string {
+	text, _ := json.Marshal(value) // a quota's values are finite
+	return string(text)
+}

@@ -40,6 +40,8 @@ type setup struct {
 	broker func(*broker.Config)
 	groups func(*group.Config)
 	server func(*server)
+	// secured makes it ask for credentials, with [rootToken] as the first.
+	secured bool
 }
 
 // testServer is a server on a real broker. It stops when its test ends.
@@ -61,7 +63,11 @@ type testServer struct {
 func startServer(t testing.TB, o setup) *testServer {
 	t.Helper()
 	s := &testServer{t: t, setup: o, store: storetest.NewFaulty(cmp.Or(o.store, objstore.NewMemory()))}
-	s.run(brokertest.Start(t, brokertest.Options{Store: s.store, Engine: o.engine, Broker: o.broker}), "127.0.0.1:0")
+	options := brokertest.Options{Store: s.store, Engine: o.engine, Broker: o.broker}
+	if o.secured {
+		options.Bootstrap = rootToken
+	}
+	s.run(brokertest.Start(t, options), "127.0.0.1:0")
 	return s
 }
 

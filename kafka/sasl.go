@@ -70,7 +70,7 @@ func (c *conn) saslStep(message []byte) ([]byte, error) {
 	}
 	switch {
 	case err != nil:
-		time.Sleep(failedLoginDelay)
+		time.Sleep(c.failedLoginDelay)
 		c.endLogin(fmt.Errorf("%s: %w", l.mechanism, err))
 		return nil, err
 	case !proved:

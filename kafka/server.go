@@ -93,6 +93,7 @@ type server struct {
 	tls, internalTLS *tls.Config
 	certificateName  func(*x509.Certificate) string
 	maxSession       time.Duration
+	failedLoginDelay time.Duration
 	usage            usage
 
 	maxConnections int
@@ -141,7 +142,7 @@ func newServer(config Config) (*server, error) {
 		sessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
 
 		guard: config.Broker.Guard(), tls: config.TLS, internalTLS: config.InternalTLS, certificateName: config.CertificateName,
-		maxSession: config.MaxSession, maxConnections: cmp.Or(config.MaxConnections, defaultMaxConnections),
+		maxSession: config.MaxSession, failedLoginDelay: failedLoginDelay, maxConnections: cmp.Or(config.MaxConnections, defaultMaxConnections),
 	}
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	for into, text := range map[*address]string{&s.advertise: config.Advertise, &s.internalAdvertise: config.InternalAdvertise} {

@@ -36,11 +36,9 @@ func inBothProtocols(t *testing.T, test func(t *testing.T, s *testServer, orders
 
 func (s *testServer) transactor(id string, newer int16) *transactor {
 	s.t.Helper()
-	r := ask[*kmsg.InitProducerIDResponse](s.dial(), &kmsg.InitProducerIDRequest{
-		Version: 4, TransactionalID: &id, TransactionTimeoutMillis: txnTimeoutMillis, ProducerID: -1, ProducerEpoch: -1,
-	})
+	r := ask[*kmsg.InitProducerIDResponse](s.dial(), initRequest(id))
 	wantCode(s.t, r.ErrorCode, nil)
-	return &transactor{s, txn.Producer{ID: r.ProducerID, Epoch: r.ProducerEpoch}, id, newer, map[int32]int32{}}
+	return &transactor{s, producerOf(r), id, newer, map[int32]int32{}}
 }
 
 func (p *transactor) add(t testTopic, partition int32) int16 {

@@ -74,12 +74,17 @@ func TestVariablesAndFlags(t *testing.T) {
 		"upkeep-interval": "1s", "purge-after": "1h", "delete-grace": "1ms", "offsets-retention": "1m", "key-map-size": "1MiB",
 		"cluster-id": "eu-1", "slots": "4", "http-address": "HTTPS://Pico.example/", "routing": "Redirect", "heartbeat-interval-sec": "2", "node-timeout-sec": "6",
 		"kafka-internal-listen": ":5", "kafka-internal-advertise": "pico:5",
-		"transaction-max-timeout": "15m", "transactional-id-retention": "2h",
+		"transaction-max-timeout": "15m", "transactional-id-retention": "2h", "max-connections": "10",
+		"auth": "Required", "auth-bootstrap-token-file": "t", "sasl-max-session": "1h", "allowed-host": "Pico.example",
+		"tls-certificate": "c", "tls-key": "k", "tls-client-ca": "a", "tls-client-name": "CN", "tls-except": "admin, kafka-internal",
 	}
 	want := serveCommand{
 		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w",
 		Listen: "localhost:1", KafkaListen: "[::1]:2", AdminListen: ":3", KafkaAdvertise: "pico.example:4",
-		NoAdmin: true, InsecureAllowRemote: true,
+		NoAdmin: true, MaxConnections: 10, securityFlags: securityFlags{
+InsecureAllowRemote: true, Auth: "required", AuthBootstrapTokenFile: "t", SASLMaxSession: time.Hour, AllowedHost: []word{"pico.example"},
+TLSCertificate: "c", TLSKey: "k", TLSClientCA: "a", TLSClientName: "cn", TLSExcept: []word{"admin", "kafka-internal"},
+},
 		NodeID: 5, DefaultPartitions: 6, GroupInitialRebalanceDelay: 3 * time.Second, ShutdownTimeoutSec: 7,
 		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
 		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,
@@ -95,7 +100,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	}
 	check := func(what string, got, want serveCommand) {
 		t.Helper()
-		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmp.AllowUnexported(serveCommand{})); diff != "" {
 			t.Errorf("%s: (-want +got)\n%s", what, diff)
 		}
 	}
@@ -114,6 +119,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	defaults := serveCommand{
 		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
 		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour, KeyMapSize: 32 << 20,
+		MaxConnections: 50_000, securityFlags: securityFlags{Auth: "off", TLSClientName: "dn"},
 		Slots: 1, Routing: "proxy", HeartbeatIntervalSec: 1, NodeTimeoutSec: 5,
 		TransactionMaxTimeout: time.Hour, TransactionalIDRetention: 168 * time.Hour,
 		ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
@@ -133,7 +139,8 @@ func TestBadValues(t *testing.T) {
 		"--node-id=-1", "--node-id=one", "--default-partitions=0", "--default-partitions=10001",
 		"--group-initial-rebalance-delay=3000", "--group-initial-rebalance-delay=-1s", "--shutdown-timeout-sec=0",
 		"--max-request-size=1GiB", "--max-request-size=0", "--wal-cache-size=256", "--wal-cache-size=1,5GiB",
-		"--block-cache-size=-1", "--block-cache-size=lots", "--auto-create-topics=maybe", "--auth=required",
+		"--block-cache-size=-1", "--block-cache-size=lots", "--auto-create-topics=maybe", "--auth=on",
+		"--auth-bootstrap-token=x", "--tls-except=all", "--tls-client-ca=ca.pem", "--tls-client-name=san", "--allowed-host=http://pico", "--max-connections=0",
 		"--cors-origin=example.com", "--cors-origin=https://*.example.com", "--protocol=kafka", "--tls-key=k.pem", "--long-poll-timeout-sec=0",
 		"--slots=-1", "--cluster-id=a/b", "--routing=both", "--node-timeout-sec=2", "--kafka-internal-advertise=pico:1",
 		"--http-address=0.0.0.0:4437", "--http-address=ftp://pico", "--http-address=http://pico/path", "--http-address=me@pico",

@@ -49,7 +49,7 @@ type rigBroker struct {
 	rig *rig
 }
 
-func (b rigBroker) Topic(ctx context.Context, who auth.Principal, name string) (*broker.Topic, error) {
+func (b rigBroker) Topic(ctx context.Context, who auth.Principal, _ auth.Operation, name string) (*broker.Topic, error) {
 	if b.rig.lookUps.Add(1); b.rig.lookUpsFail.Load() {
 		return nil, errAway
 	}

@@ -1,0 +1,55 @@
+package kafka
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/auth"
+)
+
+func TestQuotasHoldAClientToItsRate(t *testing.T) {
+	const rate, batches, batchBytes = 100_000, 100, 100_000
+	whenSecured(t, setup{}, func(t *testing.T, s *testServer, root *client) {
+		orders := root.createTopic("orders", 1)
+		for _, key := range []string{auth.ProducerByteRate, auth.ConsumerByteRate} {
+			wantCode(t, ask[*kmsg.AlterClientQuotasResponse](root, quotaRequest("alice", key, rate)).Entries[0].ErrorCode, nil)
+		}
+		alice := s.newUser("alice", right{auth.All, auth.Topic("orders")})
+		// wantPaced repeats a request that moves one batch, and returns its throttle time.
+		wantPaced := func(what string, want time.Duration, move func(offset int64) int32) {
+			began, told := time.Now(), int32(0)
+			for offset := range int64(batches) {
+				told = move(offset)
+			}
+			if took := time.Since(began) + milliseconds(told); (took-want).Abs() > time.Second || (told > 0) != (want > 0) {
+				t.Errorf("%s took %v with a last throttle time of %d ms, want %v", what, took, told, want)
+			}
+		}
+		producing := func(c *client) func(int64) int32 {
+			return func(int64) int32 {
+				return ask[*kmsg.ProduceResponse](c, orders.produceRequest(batchOfSize(batchBytes))).ThrottleMillis
+			}
+		}
+		const paced = batches*batchBytes/rate*time.Second - quotaBurst
+		wantPaced("producing", paced, producing(alice))
+		wantPaced("producing with no quota", 0, producing(root))
+		wantPaced("consuming", paced, func(offset int64) int32 {
+			req := orders.fetchRequest(offset)
+			req.MaxBytes = 1
+			return ask[*kmsg.FetchResponse](alice, req).ThrottleMillis
+		})
+	})
+}
+
+func TestConnectionsPastTheLimitAreClosed(t *testing.T) {
+	inBubble(t, setup{server: func(s *server) { s.connections = semaphore.NewWeighted(1) }}, func(t *testing.T, s *testServer, first *client) {
+		orders := first.createTopic("orders", 1)
+		s.dial().wantClosed()
+		first.wantStored(orders)
+		_ = first.socket.Close()
+		synctest.Wait()
+		s.dial().wantStored(orders)
+	})
+}

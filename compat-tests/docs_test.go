@@ -23,23 +23,48 @@ func TestDocsExamples(t *testing.T) {
 	harness.Program(t, "curl")
 	for _, name := range []string{"http.md", "durable-streams.md", "commands.md"} {
 		t.Run(name, func(t *testing.T) {
-			page, err := os.ReadFile("../docs/" + name)
-			check(t, err)
 			durable := harness.FreeAddress(t)
 			term := newTerminal(t, "--ds-listen", durable)
-			addresses := strings.NewReplacer("localhost:4437", term.node.HTTP, "localhost:4438", durable, "localhost:9092", term.node.Kafka)
-			ran := 0
-			for _, block := range consoleBlock.FindAllStringSubmatch(addresses.Replace(string(page)), -1) {
-				for _, e := range example.FindAllStringSubmatch(block[1], -1) {
-					got := term.run(`exec 2>&1; curl() { command curl --silent --show-error "$@"; }; ` + e[1])
-					got = strings.TrimSpace(strings.ReplaceAll(usualHeaders.ReplaceAllString(got, ""), "\r\n", "\n"))
-					want := strings.TrimSpace(e[2])
-					if ran++; !regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*") + "$").MatchString(got) {
-						t.Errorf("%s\nprinted:\n%s\nand the page has:\n%s", e[1], got, want)
-					}
-				}
-			}
-			equal(t, "examples run", ran, max(1, strings.Count(string(page), "\n$ ")))
+			term.runExamples(term.page(name, "localhost:4438", durable))
 		})
 	}
+}
+
+func TestDocsSecuritySetUp(t *testing.T) {
+	t.Parallel()
+	for _, program := range []string{"curl", "kcat", "openssl"} {
+		harness.Program(t, program)
+	}
+	term := terminal{t: t, home: t.TempDir(), node: harness.NewNode(t, harness.Store{})}
+	before, rest, _ := strings.Cut(term.page("security.md"), "```sh\n")
+	serve, after, _ := strings.Cut(rest, "```")
+	term.runExamples(before)
+	cmd := term.command("exec " + serve)
+	cmd.Env = append(cmd.Env, "PICO_LISTEN="+term.node.HTTP, "PICO_KAFKA_LISTEN="+term.node.Kafka, "PICO_ADMIN_LISTEN="+term.node.Admin)
+	term.node.Process = harness.Start(t, cmd)
+	term.node.AwaitReady()
+	term.node.HTTP = "" // the page names the endpoint itself
+	term.runExamples(after)
+}
+
+// page has the node's addresses in place of the usual ones, and of any more.
+func (term terminal) page(name string, more ...string) string {
+	page, err := os.ReadFile("../docs/" + name)
+	check(term.t, err)
+	return strings.NewReplacer(append(more, "localhost:4437", term.node.HTTP, "localhost:9092", term.node.Kafka, "localhost:9090", term.node.Admin)...).Replace(string(page))
+}
+
+func (term terminal) runExamples(text string) {
+	ran := 0
+	for _, block := range consoleBlock.FindAllStringSubmatch(text, -1) {
+		for _, e := range example.FindAllStringSubmatch(block[1], -1) {
+			got := term.run(`exec 2>&1; curl() { command curl --silent --show-error "$@"; }; ` + e[1])
+			got = strings.TrimSpace(strings.ReplaceAll(usualHeaders.ReplaceAllString(got, ""), "\r\n", "\n"))
+			want := strings.TrimSpace(e[2])
+			if ran++; !regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*") + "$").MatchString(got) {
+				term.t.Errorf("%s\nprinted:\n%s\nand the page has:\n%s", e[1], got, want)
+			}
+		}
+	}
+	equal(term.t, "examples run", ran, max(1, strings.Count(text, "\n$ ")))
 }

@@ -83,11 +83,16 @@ func rawProduce(t testing.TB, connection *kgo.Broker, topic, value string, timeo
 func batchOf(value string) []byte {
 	record := kmsg.Record{Value: []byte(value)}
 	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the byte of a length of 0
+	return batchAround(0, record.AppendTo(nil))
+}
+
+// batchAround takes one record, in a codec.
+func batchAround(codec int16, record []byte) []byte {
 	now := time.Now().UnixMilli()
 	batch := (&kmsg.RecordBatch{
-		Magic: 2, FirstTimestamp: now, MaxTimestamp: now,
+		Magic: 2, Attributes: codec, FirstTimestamp: now, MaxTimestamp: now,
 		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
-		NumRecords: 1, Records: record.AppendTo(nil),
+		NumRecords: 1, Records: record,
 	}).AppendTo(nil)
 	binary.BigEndian.PutUint32(batch[batchLengthEnd-4:], uint32(len(batch)-batchLengthEnd))
 	binary.BigEndian.PutUint32(batch[batchCRCStart:], crc32.Checksum(batch[batchCRCEnd:], crc32.MakeTable(crc32.Castagnoli)))

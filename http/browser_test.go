@@ -42,6 +42,22 @@ func TestOrigins(t *testing.T) {
 	}
 }
 
+func TestAPageWhoseNameIsReboundToTheNodeGetsNothing(t *testing.T) {
+	a := start(t, func(c *picohttp.Config) { c.AllowedHosts = []string{"pico.example"} })
+	a.do("PUT /t", "").want(201)
+	for _, host := range []string{"evil.example", "evil.example.:4437", "localhost.evil.example", "127.0.0.1.evil.example"} {
+		for _, dialect := range []*api{a, a.durable} {
+			dialect.do("GET /t", "", "Host: "+host).wantError(403, "permission_denied", "--allowed-host")
+			dialect.do("DELETE /t", "", "Host: "+host, "Origin: http://"+host, "Sec-Fetch-Site: same-origin").want(403)
+		}
+	}
+	for _, host := range []string{"localhost:4437", "[::1]:4437", "10.0.0.7", "pico", "pico.default.svc", "PICO.example:80"} {
+		a.do("GET /t", "", "Host: "+host).want(200)
+	}
+	a, asRoot := secured(t)
+	a.do("GET /t", "", asRoot, "Host: any.example").want(200)
+}
+
 func TestTLS(t *testing.T) {
 	lender := httptest.NewTLSServer(nil) // of a certificate, and a client that trusts it
 	defer lender.Close()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	picohttp "github.com/pico/pico/http"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
 )
@@ -112,7 +113,9 @@ func (a *api) begin(request string, body io.Reader, headers ...string) (*http.Re
 	}
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
-		r.Header[name] = append(r.Header[name], value)
+		if r.Header[name] = append(r.Header[name], value); name == "Host" {
+			r.Host = value
+		}
 	}
 	return a.client.Do(r)
 }

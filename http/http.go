@@ -38,7 +38,7 @@ const (
 // Config is what [Serve] needs.
 type Config struct {
 	Broker *broker.Broker
-	// TLS, if set, is required of every client. It has GetCertificate.
+	// TLS, if set, is required of every client.
 	TLS *tls.Config
 	// AllowedHosts are names that the node answers to even with auth off. "*" is all.
 	AllowedHosts []string

@@ -21,6 +21,7 @@ import (
 const (
 	topicsTool         = "TopicCommand"
 	configsTool        = "ConfigCommand"
+	aclsTool           = "AclCommand"
 	consumerGroupsTool = "consumer.group.ConsumerGroupCommand"
 	getOffsetsTool     = "GetOffsetShell"
 	deleteRecordsTool  = "DeleteRecordsCommand"

@@ -102,8 +102,12 @@ type NodeStatus struct {
 
 // AskAdmin decodes the admin API's answer to a GET.
 func (n *Node) AskAdmin(path string, into any) error {
-	client := http.Client{Timeout: Patience}
-	response, err := client.Get("http://" + n.Admin + path)
+	request, err := http.NewRequest(http.MethodGet, "http://"+n.Admin+path, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Authorization", "Bearer "+RootToken) // with auth off it is ignored
+	response, err := (&http.Client{Timeout: Patience}).Do(request)
 	if err != nil {
 		return err
 	}

@@ -25,6 +25,27 @@ type Kafka struct {
 // those that one broker needs and the name=value pairs that are given.
 func NewKafka(t testing.TB, settings ...string) *Kafka {
 	t.Helper()
+	return newKafka(t, "", settings)
+}
+
+// NewSecuredKafka is [NewKafka] with an authorizer, and SASL at its address. The user root may do anything.
+func NewSecuredKafka(t testing.TB, rootPassword string, settings ...string) *Kafka {
+	t.Helper()
+	const scram = ".sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;"
+	address := FreeAddress(t)
+	k := newKafka(t, ",SASL_PLAINTEXT://"+address, append([]string{
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users=User:root;User:ANONYMOUS", // the second is the broker itself
+		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+		`listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_root="` + rootPassword + `";`,
+		"listener.name.sasl_plaintext.scram-sha-256" + scram, "listener.name.sasl_plaintext.scram-sha-512" + scram,
+	}, settings...))
+	k.Address = address
+	return k
+}
+
+func newKafka(t testing.TB, moreListeners string, settings []string) *Kafka {
+	t.Helper()
 	k := &Kafka{t: t, Address: FreeAddress(t), Data: t.TempDir(), properties: filepath.Join(t.TempDir(), "server.properties")}
 	controller := FreeAddress(t)
 	lines := append([]string{
@@ -32,7 +53,7 @@ func NewKafka(t testing.TB, settings ...string) *Kafka {
 		"node.id=1",
 		"controller.quorum.voters=1@" + controller,
 		"controller.listener.names=CONTROLLER",
-		fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s", k.Address, controller),
+		fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s%s", k.Address, controller, moreListeners),
 		"log.dirs=" + filepath.ToSlash(k.Data),
 		"offsets.topic.replication.factor=1",
 		"transaction.state.log.replication.factor=1",

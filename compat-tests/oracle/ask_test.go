@@ -36,7 +36,8 @@ func askAbout[R kmsg.Response](s *side, version int16, req request[R], narrow fu
 	narrow(response.(R))
 	s.noteAnswer(req, response, answered)
 	switch kmsg.Key(req.Key()) {
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs,
+		kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
 		s.awaitMetadata()
 	default:
 	}
@@ -82,7 +83,11 @@ type connection struct{ net.Conn }
 func (s *side) dial() *connection {
 	socket, err := net.Dial("tcp", s.address)
 	check(s, err)
-	return &connection{socket}
+	c := &connection{socket}
+	if s.login != nil {
+		s.logIn(c)
+	}
+	return c
 }
 
 func (s *side) hangUp() {
@@ -177,8 +182,12 @@ var (
 // awaitMetadata returns once Kafka's broker has applied all that its controller has done.
 // It shows a change before it has acted on it, so that takes two changes more.
 func (s *side) awaitMetadata() {
-	if s.address != brokers.kafka {
+	if !s.isKafka {
 		return
+	}
+	if s.root != nil {
+		s = &side{TB: s.TB, address: s.address, login: s.root}
+		defer s.hangUp()
 	}
 	barrier.Lock()
 	defer barrier.Unlock()

@@ -11,13 +11,17 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
 )
 
 // A side is a scenario's run on one broker.
 type side struct {
 	testing.TB
 	address    string
+	isKafka    bool
 	connection *connection
+	// login, unless it is nil, is how each new connection begins. The administrator's is root.
+	login, root sasl.Mechanism
 
 	steps []step
 	ids   symbols
@@ -41,7 +45,10 @@ func scenario(t *testing.T, script func(*side)) {
 // alone is a scenario that runs while no other does.
 func alone(t *testing.T, script func(*side)) {
 	startBrokers(t)
-	kafka, pico := &side{TB: t, address: brokers.kafka}, &side{TB: t, address: brokers.pico}
+	compare(t, &side{TB: t, address: brokers.kafka, isKafka: true}, &side{TB: t, address: brokers.pico}, script)
+}
+
+func compare(t *testing.T, kafka, pico *side, script func(*side)) {
 	defer compareSteps(t, kafka, pico) // even if the script gives up, as that may have a cause here
 	for _, s := range []*side{kafka, pico} {
 		defer s.hangUp()

@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 func streamed(data []byte, open func(io.Writer) io.WriteCloser) []byte {
@@ -186,4 +187,27 @@ func TestXXHash32AgreesWithTheLZ4Library(t *testing.T) {
 			t.Errorf("%d bytes: got %08x, want %08x", size, got, want)
 		}
 	}
+}
+
+// FuzzCodecs holds Pico's readers of each framing to franz-go's.
+func FuzzCodecs(f *testing.F) {
+	for _, s := range producerStreams(franzRecords(jsonRecords(2))) {
+		f.Add(byte(s.codec-1), s.payload)
+	}
+	reference := kgo.DefaultDecompressor()
+	f.Fuzz(func(t *testing.T, choice byte, payload []byte) {
+		const limit = 1 << 20
+		codec := compressingCodecs()[choice%4]
+		d, err := decompress(encode(wireOf(jsonRecords(1), codec, payload)), limit)
+		defer d.release()
+		if d.spent > limit || d.capacity() > ordinarySize {
+			t.Fatalf("%d bytes decoded, in a buffer of %d", d.spent, d.capacity())
+		}
+		if err != nil || len(d.output) == 0 { // no batch is accepted with no records
+			return
+		}
+		if want, err := reference.Decompress(payload, kgo.CompressionCodecType(codec)); err != nil || !bytes.Equal(d.output, want) {
+			t.Fatalf("%s gave %q, and franz-go %q, %v", codec, d.output, want, err)
+		}
+	})
 }

@@ -74,3 +74,48 @@ func TestChecksumsJoin(t *testing.T) {
 		}
 	}
 }
+
+func FuzzTrailer(f *testing.F) {
+	index := section{sectionIndex, mustUnderstand, encodeIndex(sampleRuns)}
+	f.Add(Trailer(sampleRuns, 100), int64(100))
+	f.Add(encodeTrailer(0, section{77, 0, []byte("later")}, index), int64(0))
+	f.Fuzz(func(t *testing.T, tail []byte, position int64) {
+		tail = slices.Clone(tail)
+		reseal(tail, position)
+		_ = TrailerSize(tail)
+		index, err := ReadIndex(tail, position+int64(len(tail)))
+		if err != nil {
+			if !errors.Is(err, ErrDamaged) && !errors.Is(err, errors.ErrUnsupported) {
+				t.Fatalf("got %v", err)
+			}
+			return
+		}
+		runs := slices.Collect(index.All())
+		if !slices.Equal(encodeIndex(runs), index) {
+			t.Fatalf("the runs %v are not the whole index", runs)
+		}
+		for _, run := range runs {
+			index.NextStream(run.Stream)
+			for found := range index.Runs(run.Stream, run.Start) {
+				if found.Stream != run.Stream {
+					t.Fatalf("stream %d was given %v", run.Stream, found)
+				}
+			}
+		}
+	})
+}
+
+// reseal puts a trailer's checksums right, or nearly every input would stop at them.
+func reseal(tail []byte, position int64) {
+	footerAt := len(tail) - footerSize
+	if footerAt < 0 || int(be.Uint32(tail[footerAt:])) > footerAt/rowSize {
+		return
+	}
+	tableAt := footerAt - rowSize*int(be.Uint32(tail[footerAt:]))
+	for row := tail[tableAt:footerAt]; len(row) > 0; row = row[rowSize:] {
+		if at, length := be.Uint64(row[8:])-uint64(position), be.Uint64(row[16:]); at <= uint64(tableAt) && length <= uint64(tableAt)-at {
+			be.PutUint32(row[4:], Checksum(tail[at:at+length]))
+		}
+	}
+	be.PutUint32(tail[footerAt+12:], Checksum(tail[tableAt:footerAt+12]))
+}

@@ -124,3 +124,24 @@ func TestTheOldestWritersAreForgotten(t *testing.T) {
 		t.Errorf("%d writers outlived their time", len(s.writers))
 	}
 }
+
+// FuzzState decodes a state, and applies a log entry's changes to it.
+func FuzzState(f *testing.F) {
+	seed := State{Order: "a"}
+	if err := seed.Apply(produced(7, 0, 0, 2), nil, 1000); err != nil {
+		f.Fatal(err)
+	}
+	f.Add(seed.Encode(), []byte{2})
+	f.Fuzz(func(t *testing.T, data, changes []byte) {
+		s, err := Decode(2, data)
+		if err != nil {
+			return
+		}
+		_, _ = s.Check(produced(7, 0, 2, 1))
+		_ = s.Apply(nil, changes, 2000)
+		again, err := Decode(2, s.Encode())
+		if err != nil || !bytes.Equal(again.Encode(), s.Encode()) {
+			t.Fatalf("% x came back as % x, %v", s.Encode(), again.Encode(), err)
+		}
+	})
+}

@@ -49,3 +49,38 @@ func TestOnlyTheWholeFrameOfThisEntryOfThisLogDecodes(t *testing.T) {
 		wantDamaged(ID{1}, 3, frame[:i])
 	}
 }
+
+func FuzzSegment(f *testing.F) {
+	_, frame := sampleFrame()
+	f.Add(frame, frame)
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		file := slices.Concat(resealed(first), make([]byte, padded(int64(len(first)))-int64(len(first))), resealed(second))
+		if !IsFrame(file) {
+			return
+		}
+		for e, err := range Frames(file) {
+			if err != nil {
+				if !errors.Is(err, object.ErrDamaged) && !errors.Is(err, errors.ErrUnsupported) {
+					t.Fatalf("got %v", err)
+				}
+				return
+			}
+			for _, run := range e.Runs {
+				if !slices.Equal(file[run.Position:][:run.Length], run.Batches[0]) {
+					t.Fatalf("a run of stream %d is not at position %d", run.Stream, run.Position)
+				}
+			}
+		}
+	})
+}
+
+// resealed puts a frame's size and its own checksums right, or nearly every input would stop at them.
+func resealed(frame []byte) []byte {
+	if frame = slices.Clone(frame); len(frame) < headerSize {
+		return frame
+	}
+	be.PutUint64(frame[48:], uint64(len(frame)))
+	be.PutUint32(frame[60:], object.Checksum(frame[headerSize:min(headerSize+int(be.Uint32(frame[56:])), len(frame))]))
+	be.PutUint32(frame[64:], object.Checksum(frame[:64]))
+	return frame
+}

@@ -33,6 +33,11 @@ func jsonRecords(ctx context.Context, body *streams.Body) (iter.Seq[batch.Record
 	if err != nil {
 		return nil, err
 	}
+	return decodeBatch(text)
+}
+
+// decodeBatch takes text whose syntax and surrogates have been checked.
+func decodeBatch(text []byte) (iter.Seq[batch.Record], error) {
 	in := json.NewDecoder(bytes.NewReader(text))
 	shape := func(tokens ...string) bool {
 		for _, want := range tokens {

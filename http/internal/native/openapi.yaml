@@ -7,6 +7,7 @@ info:
     or a Pico- header that an operation does not take is refused with 400.
 servers:
   - url: http://127.0.0.1:4437
+security: [{}, {token: []}]
 
 paths:
   /:
@@ -30,6 +31,8 @@ paths:
                   streams: {type: array, items: {$ref: "#/components/schemas/Listed"}}
                   has_more: {type: boolean}
         "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /{name}:
@@ -53,6 +56,7 @@ paths:
         "200": {$ref: "#/components/responses/Described"}
         "201": {$ref: "#/components/responses/Described"}
         "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "409": {$ref: "#/components/responses/Conflict"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -96,6 +100,7 @@ paths:
             Pico-Producer-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
             Pico-Closed: {$ref: "#/components/headers/Flag"}
         "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "408": {$ref: "#/components/responses/TooSlow"}
@@ -146,6 +151,8 @@ paths:
             Pico-Closed: {$ref: "#/components/headers/Flag"}
         "304": {description: The page has the entity tag that was sent.}
         "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "500": {$ref: "#/components/responses/Damaged"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -157,6 +164,8 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Described"}
         "400": {description: The request is malformed.}
+        "401": {description: The request needs a valid token.}
+        "403": {description: The request is not allowed.}
         "404": {description: There is no such stream.}
         "503": {description: Try again.}
     delete:
@@ -165,6 +174,7 @@ paths:
       responses:
         "204": {description: Its name is free.}
         "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -178,6 +188,8 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Settings"}
         "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "503": {$ref: "#/components/responses/Unavailable"}
     patch:
@@ -192,11 +204,15 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Settings"}
         "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
 components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: Needed if the node has --auth required.}
+
   parameters:
     Name:
       name: name
@@ -237,6 +253,7 @@ components:
       content: &error
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
+    Unauthenticated: {description: "The token is missing, wrong, expired or revoked.", content: *error}
     Forbidden:
       description: The request is not allowed, or its producer has been fenced.
       headers:
@@ -319,7 +336,7 @@ components:
       properties:
         error:
           type: string
-          enum: [bad_request, permission_denied, fenced, not_found, method_not_allowed, too_slow, conflict, closed,
-                 sequence_gap, match_failed, too_large, durability, internal, unavailable, timeout]
+          enum: [bad_request, unauthenticated, permission_denied, fenced, not_found, method_not_allowed, too_slow, conflict,
+                 closed, sequence_gap, match_failed, too_large, durability, internal, unavailable, timeout]
         message: {type: string}
         next_seq: {$ref: "#/components/schemas/Seq"}

@@ -1,0 +1,37 @@
+package harness
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+// RootToken is a bootstrap token, whose id is root.
+const RootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4" //nolint:gosec // It guards only what tests start.
+
+// Secured is the flags of a node that requires credentials.
+func Secured(more ...string) []string {
+	return append([]string{"--auth=required", "--auth-bootstrap-token=" + RootToken}, more...)
+}
+
+// Certificate writes the PEM files of one for 127.0.0.1, which is its own authority.
+func Certificate(t testing.TB) (certificateFile, keyFile string) {
+	t.Helper()
+	lender := httptest.NewTLSServer(nil)
+	defer lender.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	write := func(kind string, data []byte) string {
+		file := filepath.Join(t.TempDir(), "file.pem")
+		if err := os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: data}), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return file
+	}
+	return write("CERTIFICATE", lender.Certificate().Raw), write("PRIVATE KEY", key)
+}

@@ -1,0 +1,119 @@
+package admin
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/topic"
+)
+
+// A guarded is a request for a route, the right that it takes, and its status with that.
+type guarded struct {
+	target, body string
+	operation    auth.Operation
+	resource     auth.Resource
+	status       int
+}
+
+var guardedRoutes = map[string]guarded{
+	"GET /openapi.yaml":            {target: "/openapi.yaml", status: 200},
+	"GET /admin/cluster":           {"/admin/cluster", "", auth.Describe, auth.Cluster(), 200},
+	"GET /admin/nodes":             {"/admin/nodes", "", auth.Describe, auth.Cluster(), 200},
+	"POST /admin/nodes/{id}":       {"/admin/nodes/1", `{"slots":2}`, auth.Alter, auth.Cluster(), 409}, // a node alone has none to set
+	"GET /admin/streams/{name...}": {"/admin/streams/t", "", auth.Describe, auth.Topic("t"), 200},
+	"POST /admin/transfer":         {"/admin/transfer", `{"stream":"t","toNode":1}`, auth.Alter, auth.Cluster(), 409},
+	"GET /admin/tokens":            {"/admin/tokens", "", auth.Describe, auth.Cluster(), 200},
+	"POST /admin/tokens":           {"/admin/tokens", `{"id":"new","scope":{"operations":["issue"]}}`, auth.CreateTokens, auth.Resource{Kind: auth.KindUser, Name: auth.Wildcard}, 201},
+	"DELETE /admin/tokens/{id...}": {"/admin/tokens/other", "", auth.Alter, auth.Cluster(), 200},
+	"GET /admin/anonymous":         {"/admin/anonymous", "", auth.Describe, auth.Cluster(), 200},
+	"PUT /admin/anonymous":         {"/admin/anonymous", `{"prefixes":["/"]}`, auth.Alter, auth.Cluster(), 200},
+}
+
+type node struct {
+	t       *testing.T
+	guard   *auth.Guard
+	handler http.Handler
+}
+
+// secured has the topic t, which anyone may read, and the token "other".
+func secured(t *testing.T) node {
+	root, _ := auth.GenerateToken("root")
+	b := brokertest.Start(t, brokertest.Options{Bootstrap: root}).Broker
+	n := node{t, b.Guard(), New(Config{
+		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b }, RefusesHost: func(*auth.Guard, *http.Request) bool { return false },
+	})}
+	if _, err := b.CreateTopic(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Partitions: 1}); err != nil {
+		t.Fatal(err)
+	}
+	if err := n.guard.SetPublic(t.Context(), auth.Trusted(), []string{"t"}); err != nil {
+		t.Fatal(err)
+	}
+	n.issue("other", "write", guarded{}, auth.Allow)
+	return n
+}
+
+// issue makes a token that has a right on the topics under "own", or as admin on all, and a verdict on what row takes.
+func (n node) issue(id, right string, row guarded, permission auth.Permission) string {
+	scope := auth.Scope{Prefixes: []string{"own"}, Rights: []string{right}}
+	if right == "admin" {
+		scope.Prefixes = []string{""}
+	}
+	token, _, err := n.guard.IssueToken(n.t.Context(), auth.Trusted(), id, scope, time.Time{})
+	if err == nil && row.operation != 0 {
+		_, err = n.guard.CreateACLs(n.t.Context(), auth.Trusted(), []auth.ACL{
+			{Resource: row.resource, Pattern: auth.Literal, Principal: "User:" + id, Host: auth.Wildcard, Operation: row.operation, Permission: permission},
+		})
+	}
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	return token
+}
+
+func (n node) want(status int, method string, row guarded, token string) string {
+	n.t.Helper()
+	request, response := httptest.NewRequestWithContext(n.t.Context(), method, row.target, strings.NewReader(row.body)), httptest.NewRecorder()
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	if n.handler.ServeHTTP(response, request); response.Code != status {
+		n.t.Errorf("status %d, want %d: %s", response.Code, status, response.Body)
+	}
+	return response.Body.String()
+}
+
+func TestEveryRouteIsGuarded(t *testing.T) {
+	for _, r := range routes("") {
+		t.Run(r.pattern, func(t *testing.T) {
+			row, listed := guardedRoutes[r.pattern]
+			if !listed {
+				t.Fatal("guardedRoutes has no row for it")
+			}
+			n, method := secured(t), strings.Fields(r.pattern)[0]
+			guess, _ := auth.GenerateToken("root")
+			n.want(401, method, row, "")
+			n.want(401, method, row, guess)
+			switch almost := n.issue("almost", "admin", row, auth.Deny); {
+			case r.pattern == "GET /admin/tokens":
+				if got := n.want(200, method, row, almost); strings.Contains(got, "other") || !strings.Contains(got, "almost") {
+					t.Errorf("with no right to list them all, a token sees %s", got)
+				}
+			case row.operation != 0:
+				n.want(403, method, row, almost)
+			}
+			n.want(row.status, method, row, n.issue("enough", "write", row, auth.Allow))
+		})
+	}
+}
+
+func TestTheProbesNeedNoCredential(t *testing.T) {
+	n := secured(t)
+	n.want(200, "GET", guarded{target: "/health"}, "")
+	n.want(200, "GET", guarded{target: "/ready"}, "")
+}

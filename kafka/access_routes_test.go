@@ -5,6 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/txn"
 )
 
 // A guarded is a request, and the rights that it takes.

@@ -25,6 +25,8 @@ const (
 	rememberedBatches = 5
 	// producerLife is how long a silent producer is remembered, as on Kafka.
 	producerLife = 24 * time.Hour
+	// maxProducers bounds those that are kept for all that time, as any client can make up ids.
+	maxProducers = 50_000
 )
 
 // State is a stream after some sequence of appends. The zero State is a new stream.
@@ -179,7 +181,21 @@ func (s *State) Expire(now int64) {
 		_, open := s.open[id]
 		return !open && now-p.lastSeen >= producerLife.Milliseconds()
 	})
+	if surplus := len(s.producers) - len(s.open) - maxProducers; surplus > 0 {
+		s.forgetOldestProducers(surplus)
+	}
 	s.expireAt = 2 * len(s.producers)
+}
+
+func (s *State) forgetOldestProducers(count int) {
+	ids := slices.DeleteFunc(slices.Collect(maps.Keys(s.producers)), func(id int64) bool {
+		_, open := s.open[id]
+		return open
+	})
+	slices.SortFunc(ids, func(a, b int64) int { return cmp.Or(cmp.Compare(s.producers[a].lastSeen, s.producers[b].lastSeen), cmp.Compare(a, b)) })
+	for _, id := range ids[:count] {
+		delete(s.producers, id)
+	}
 }
 
 // Expiry is when [State.Expire] will have forgotten all that it can. With none, it never comes.

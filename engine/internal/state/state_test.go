@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"errors"
 	"math"
 	"slices"
@@ -122,6 +123,20 @@ func TestTheOldestWritersAreForgotten(t *testing.T) {
 	}
 	if s.expireWriters(writerLife.Milliseconds()); len(s.writers) > 0 {
 		t.Errorf("%d writers outlived their time", len(s.writers))
+	}
+}
+
+func TestTheOldestProducersAreForgottenUnlessInATransaction(t *testing.T) {
+	var s State
+	for id := range int64(maxProducers + 2) {
+		s.remember(produced(id, 0, 0, 1), id)
+	}
+	s.begin(0, 0)
+	s.Expire(0)
+	for id, want := range map[int64]bool{0: true, 1: false, 2: true, maxProducers + 1: true} {
+		if known := s.producers[id] != nil; known != want {
+			t.Errorf("producer %d is known: %t", id, known)
+		}
 	}
 }
 

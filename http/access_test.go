@@ -118,7 +118,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 			row.ask(a, "Authorization: Bearer "+guess).want(401, challenge)
 			for _, lacked := range row.needs {
 				id := "without" + lacked.String()
-				almost := a.issue(id, "admin")
+				almost := a.issue(id, "read", "write", "create", "delete", "alter", "describe")
 				a.permit(id, auth.Deny, lacked)
 				if row.request == "GET /" {
 					row.ask(a, almost).want(200).wantBody(`{"streams":[],"has_more":false}` + "\n")

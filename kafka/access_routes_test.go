@@ -28,7 +28,9 @@ func guardedRequests(t testTopic, p *kmsg.InitProducerIDResponse) []guarded {
 	onTopic := func(o auth.Operation) []right { return []right{{o, auth.Topic(t.name)}} }
 	onCluster := func(o auth.Operation) []right { return []right{{o, auth.Cluster()}} }
 	onGroup := func(o auth.Operation, more ...right) []right { return append(more, right{o, auth.Group("app")}) }
-	inTxn := func(o auth.Operation, more ...right) []right { return append(more, right{o, auth.TransactionalID("tx")}) }
+	inTxn := func(o auth.Operation, more ...right) []right {
+		return append(more, right{o, auth.TransactionalID("tx")})
+	}
 	first, outsider := []int32{0}, &groupMember{generation: -1}
 	stranger := &groupMember{id: "nobody", generation: 1}
 	config := []kmsg.AlterConfigsRequestResourceConfig{{Name: "retention.ms", Value: new("5")}}
@@ -36,7 +38,7 @@ func guardedRequests(t testTopic, p *kmsg.InitProducerIDResponse) []guarded {
 	anyACL := kmsg.DeleteACLsRequestFilter{ResourceType: 1, ResourceName: new("none"), ResourcePatternType: 1, Operation: 1, PermissionType: 1}
 	return []guarded{
 		{request: t.produceRequest(batchOf("a")), needs: onTopic(auth.Write)},
-		{request: (&transactor{Producer: producerOf(p), id: "tx"}).produceRequest(t, 0, "a"), needs: inTxn(auth.Write, onTopic(auth.Write)...), version: 12},
+		{request: (&transactor{Producer: producerIn(p), id: "tx"}).produceRequest(t, 0, "a"), needs: inTxn(auth.Write, onTopic(auth.Write)...), version: 12},
 		{request: t.fetchRequest(0), needs: onTopic(auth.Read)},
 		{request: t.listRequest(0, -1), needs: onTopic(auth.Describe)},
 		{request: metadataRequest(0, t.name), needs: onTopic(auth.Describe)},
@@ -131,7 +133,7 @@ func initRequest(id string) *kmsg.InitProducerIDRequest {
 	return &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: &id, TransactionTimeoutMillis: txnTimeoutMillis, ProducerID: -1, ProducerEpoch: -1}
 }
 
-func producerOf(r *kmsg.InitProducerIDResponse) txn.Producer {
+func producerIn(r *kmsg.InitProducerIDResponse) txn.Producer {
 	return txn.Producer{ID: r.ProducerID, Epoch: r.ProducerEpoch}
 }
 

@@ -47,10 +47,10 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 
 					row.wantLoginNeeded(s)
 					for n := range row.needs {
-						refusal := row.wantRefusedWithout(s, n, "orders")
+						row.wantRefusedWithout(s, n, "almost")
 						// Only a name can be guessed, and the oldest versions all have names.
 						if row.needs[n].resource == auth.Topic("orders") && version == versionsOf(key)[0] {
-							wantEqual(t, "the codes for a topic that does not exist", absent.wantRefusedWithout(s, n, "absent"), refusal)
+							wantEqual(t, "the codes for a topic that does not exist", absent.unseen().wantRefusedWithout(s, n, "absent"), row.unseen().wantRefusedWithout(s, n, "orders"))
 						}
 					}
 					root.wantStored(orders, "kept")
@@ -60,6 +60,12 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 			})
 		}
 	}
+}
+
+// unseen is for a user who may not describe the topic either.
+func (row guarded) unseen() guarded {
+	row.instead = append(row.instead, right{auth.Describe, auth.Topic(auth.Wildcard)})
+	return row
 }
 
 func (row guarded) wantLoginNeeded(s *testServer) {

@@ -15,8 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
 )
 
 // hotAndCold checks what fill has produced twice: in memory, and in the store.

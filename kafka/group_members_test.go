@@ -27,6 +27,7 @@ func TestFindCoordinator(t *testing.T) {
 			wantCode(t, got.ErrorCode, code)
 			wantEqual(t, "the coordinator", []any{got.Key, got.NodeID, got.Host, got.Port}, []any{"b", node, host, port})
 		}
+		const groupKey, transactionKey = 0, 1
 		want(groupKey, nil, brokertest.NodeID, "127.0.0.1", 9092)
 		if version >= 1 {
 			want(transactionKey, nil, brokertest.NodeID, "127.0.0.1", 9092)

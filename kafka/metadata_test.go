@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
 	"github.com/pico/pico/internal/topic"
@@ -70,8 +71,9 @@ func TestMetadataGivesTheAdvertisedAddress(t *testing.T) {
 }
 
 func TestServeRefusesABadAdvertisedAddress(t *testing.T) {
+	node := brokertest.Start(t, brokertest.Options{})
 	for _, address := range []string{"pico", ":9092", "pico:0", "pico:70000", "PLAINTEXT://pico:9092"} {
-		err := Serve(t.Context(), newPipeListener(), Config{Advertise: address})
+		err := Serve(t.Context(), newPipeListener(), Config{Broker: node.Broker, Advertise: address})
 		if err == nil || !strings.Contains(err.Error(), address) {
 			t.Errorf("%s: %v", address, err)
 		}

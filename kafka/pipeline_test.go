@@ -97,7 +97,7 @@ func TestAClientThatLeavesIsNoticedWhileItsReaderWaits(t *testing.T) {
 				c.sendUnheeded(requests...)
 				_ = c.socket.Close()
 				synctest.Wait()
-				wantEqual(t, "no connection is left", s.connections.TryAcquire(maxConnections), true)
+				wantEqual(t, "no connection is left", s.connections.TryAcquire(defaultMaxConnections), true)
 			})
 		})
 	}

@@ -38,7 +38,7 @@ func (s *testServer) transactor(id string, newer int16) *transactor {
 	s.t.Helper()
 	r := ask[*kmsg.InitProducerIDResponse](s.dial(), initRequest(id))
 	wantCode(s.t, r.ErrorCode, nil)
-	return &transactor{s, producerOf(r), id, newer, map[int32]int32{}}
+	return &transactor{s, producerIn(r), id, newer, map[int32]int32{}}
 }
 
 func (p *transactor) add(t testTopic, partition int32) int16 {

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/txn"
 )

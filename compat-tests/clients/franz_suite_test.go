@@ -43,8 +43,8 @@ var franzSuite = map[string]string{
 	"TestPauseIssueOct2023":             "",
 	"TestPing":                          "",
 	"TestPooling":                       "",
-	"TestSCRAMAuth": "",
-	"TestSCRAMAuthBadCredentials": "",
+	"TestSCRAMAuth":                     "",
+	"TestSCRAMAuthBadCredentials":       "",
 	"TestTxnEtl":                        "",
 	"TestUnknownGroupOffsetFetchPinned": "",
 

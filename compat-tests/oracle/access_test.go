@@ -81,7 +81,9 @@ func (s *side) someACLs() (filters []kmsg.DeleteACLsRequestFilter) {
 	read := s.allowing(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, s.name("orders"))
 	ask(s, 3, &kmsg.CreateACLsRequest{Creations: []acl{
 		read, s.allowing(kmsg.ACLOperationAll, kmsg.ACLResourceTypeTopic, "*"), s.allowing(kmsg.ACLOperationRead, kmsg.ACLResourceTypeGroup, read.ResourceName),
-		*but(&read, func(a *acl) { a.ResourceName, a.ResourcePatternType = s.name("ord"), kmsg.ACLResourcePatternTypePrefixed }),
+		*but(&read, func(a *acl) {
+			a.ResourceName, a.ResourcePatternType = s.name("ord"), kmsg.ACLResourcePatternTypePrefixed
+		}),
 		*but(&read, func(a *acl) { a.Host, a.PermissionType = "192.0.2.1", kmsg.ACLPermissionTypeDeny }),
 	}})
 	type filter = kmsg.DeleteACLsRequestFilter
@@ -92,7 +94,9 @@ func (s *side) someACLs() (filters []kmsg.DeleteACLsRequestFilter) {
 		func(f *filter) { f.ResourceType = kmsg.ACLResourceTypeGroup },
 		func(f *filter) { f.ResourceName, f.Host = &read.ResourceName, new("*") },
 		func(f *filter) { f.ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed },
-		func(f *filter) { f.ResourceName, f.ResourcePatternType = &read.ResourceName, kmsg.ACLResourcePatternTypeMatch },
+		func(f *filter) {
+			f.ResourceName, f.ResourcePatternType = &read.ResourceName, kmsg.ACLResourcePatternTypeMatch
+		},
 		func(f *filter) { f.ResourcePatternType = kmsg.ACLResourcePatternTypeMatch },
 		func(f *filter) { f.Operation = 0 },
 	} {

@@ -3,6 +3,7 @@ package auth_test
 import (
 	"crypto/pbkdf2"
 	"crypto/sha512"
+	"errors"
 	"strings"
 	"testing"
 

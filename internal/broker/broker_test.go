@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
 	"github.com/pico/pico/internal/topic"

@@ -40,7 +40,8 @@ func TestTokensByCommand(t *testing.T) {
 	run(t, "create /orders/eu", "").wantOutput("")
 	run(t, "append /orders/eu", "a").wantOutput("")
 	run(t, "ls", "").wantOutput("/orders/eu\n")
-	run(t, "read /news", "").wantFailure(exitDenied, "User:shop is not allowed")
+	run(t, "read /news", "").wantFailure(exitDenied, "lack the right")
+	run(t, "delete /news", "").wantFailure(exitDenied, "User:shop is not allowed Delete")
 	run(t, "auth issue till --prefix / --allow read", "").wantFailure(exitDenied, "cannot exceed its issuer")
 	run(t, "auth issue till --prefix /orders/ --allow read --ttl 2h", "").wantFailure(exitDenied, "cannot outlast")
 	till := run(t, "auth issue till --prefix /orders/eu --allow read", "").token()
@@ -62,7 +63,7 @@ func TestTokensByCommand(t *testing.T) {
 	t.Setenv("PICO_TOKEN", "")
 	run(t, "read /news", "").wantOutput("")
 	run(t, "read /orders/eu", "").wantFailure(exitDenied, "token")
-	run(t, "auth ls", "").wantFailure(exitDenied, "credential")
+	run(t, "auth ls", "").wantFailure(exitDenied, "--token")
 	run(t, "admin ready", "").wantOutput("")
 	node.stop()
 
@@ -83,7 +84,7 @@ func TestTokensOutlastTheBootstrapToken(t *testing.T) {
 	admin := run(t, "auth issue ops --prefix / --allow admin", "").token()
 	node.stop()
 	node = serve(t, "--auth=required")
-	run(t, "create t --endpoint "+node.place("http")+" --token "+root, "").wantFailure(exitDenied, "credential")
+	run(t, "create t --endpoint "+node.place("http")+" --token "+root, "").wantFailure(exitDenied, "--token")
 	run(t, "create t --endpoint "+node.place("http")+" --token "+admin, "").wantOutput("")
 	node.stop()
 }

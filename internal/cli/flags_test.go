@@ -82,9 +82,9 @@ func TestVariablesAndFlags(t *testing.T) {
 		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w",
 		Listen: "localhost:1", KafkaListen: "[::1]:2", AdminListen: ":3", KafkaAdvertise: "pico.example:4",
 		NoAdmin: true, MaxConnections: 10, securityFlags: securityFlags{
-InsecureAllowRemote: true, Auth: "required", AuthBootstrapTokenFile: "t", SASLMaxSession: time.Hour, AllowedHost: []word{"pico.example"},
-TLSCertificate: "c", TLSKey: "k", TLSClientCA: "a", TLSClientName: "cn", TLSExcept: []word{"admin", "kafka-internal"},
-},
+			InsecureAllowRemote: true, Auth: "required", AuthBootstrapTokenFile: "t", SASLMaxSession: time.Hour, AllowedHost: []word{"pico.example"},
+			TLSCertificate: "c", TLSKey: "k", TLSClientCA: "a", TLSClientName: "cn", TLSExcept: []word{"admin", "kafka-internal"},
+		},
 		NodeID: 5, DefaultPartitions: 6, GroupInitialRebalanceDelay: 3 * time.Second, ShutdownTimeoutSec: 7,
 		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
 		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,

@@ -48,7 +48,7 @@ func (f *securityFlags) rules() []rule {
 	unknownListener := func(w word) bool { return !slices.Contains(server.ListenerNames(), string(w)) }
 	return []rule{
 		{required || f.Auth == "off", "--auth must be off or required"},
-		{required || !bootstrapped, "a bootstrap token guards nothing without --auth required"},
+		{required || !bootstrapped, "--auth-bootstrap-token, or its file, guards nothing without --auth required"},
 		{f.AuthBootstrapToken == "" || f.AuthBootstrapTokenFile == "", "give --auth-bootstrap-token or --auth-bootstrap-token-file, not both"},
 		{f.SASLMaxSession == 0 || f.SASLMaxSession >= time.Second, "--sasl-max-session must be 0s, or at least 1s"},
 		{!slices.ContainsFunc(f.AllowedHost, func(w word) bool { return strings.ContainsAny(string(w), ":/") }), "--allowed-host takes a name, with no scheme or port"},

@@ -173,7 +173,9 @@ func (c *Client) unreachable(cause error) error {
 func refusalOf(response *http.Response, admin bool) error {
 	var refusal Refusal
 	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&refusal) != nil || refusal.Message == "" {
-		refusal.Message = "the server answered " + response.Status
+		if refusal.Message = "the server answered " + response.Status; response.StatusCode == http.StatusForbidden {
+			refusal.Message += "; the token may lack the right" // an answer to HEAD cannot say
+		}
 	}
 	if response.StatusCode == http.StatusUnauthorized {
 		refusal.Message = "the node needs a token that it knows; give one with --token or PICO_TOKEN"

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
 	"github.com/pico/pico/internal/cluster"

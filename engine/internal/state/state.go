@@ -192,7 +192,9 @@ func (s *State) forgetOldestProducers(count int) {
 		_, open := s.open[id]
 		return open
 	})
-	slices.SortFunc(ids, func(a, b int64) int { return cmp.Or(cmp.Compare(s.producers[a].lastSeen, s.producers[b].lastSeen), cmp.Compare(a, b)) })
+	slices.SortFunc(ids, func(a, b int64) int {
+		return cmp.Or(cmp.Compare(s.producers[a].lastSeen, s.producers[b].lastSeen), cmp.Compare(a, b))
+	})
 	for _, id := range ids[:count] {
 		delete(s.producers, id)
 	}

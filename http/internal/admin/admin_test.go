@@ -48,7 +48,7 @@ func secured(t *testing.T) node {
 	n := node{t, b.Guard(), New(Config{
 		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b }, RefusesHost: func(*auth.Guard, *http.Request) bool { return false },
 	})}
-	if _, err := b.CreateTopic(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Partitions: 1}); err != nil {
+	if _, err := b.CreateTopic(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Path: "/t", Partitions: 1}); err != nil {
 		t.Fatal(err)
 	}
 	if err := n.guard.SetPublic(t.Context(), auth.Trusted(), []string{"t"}); err != nil {

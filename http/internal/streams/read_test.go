@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
 )
 

@@ -2,9 +2,11 @@ package kafka
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/classic"
 )
 
@@ -32,6 +34,9 @@ func (c *conn) joinGroup(ctx context.Context, req *kmsg.JoinGroupRequest) kmsg.R
 
 	response := kmsg.NewPtrJoinGroupResponse()
 	response.ErrorCode, response.MemberID = c.errorCode(kmsg.JoinGroup, err), string(joined.MemberID)
+	if errors.Is(err, auth.ErrDenied) {
+		response.MemberID = ""
+	}
 	if err != nil {
 		return response
 	}

@@ -18,7 +18,7 @@ const describedQuotaBytes = 256
 var (
 	entityTypes = []string{"user", "client-id", "ip"}
 
-	errEntityType     = &refusal{kerr.InvalidRequest, "an entity has each of user, client-id and ip at most once, with a name or null"}
+	errEntityType     = &refusal{kerr.InvalidRequest, "an entity has some of user, client-id and ip, each with a name or null"}
 	errFilterType     = &refusal{kerr.UnsupportedVersion, "a filter is by user, client-id or ip"}
 	errFilter         = &refusal{kerr.InvalidRequest, "a filter has each type once, ip alone, and a name only to match exactly"}
 	errRepeatedEntity = &refusal{kerr.InvalidRequest, "the request names this entity, or one of its quotas, more than once"}
@@ -103,7 +103,9 @@ func (c *conn) alterQuotas(ctx context.Context, req *kmsg.AlterClientQuotasReque
 		own = cmp.Or(err, faults[i], own)
 		entry := kmsg.AlterClientQuotasResponseEntry{ErrorCode: c.errorCode(kmsg.AlterClientQuotas, own), ErrorMessage: errorMessage(own)}
 		for _, part := range req.Entries[i].Entity {
-			entry.Entity = append(entry.Entity, kmsg.AlterClientQuotasResponseEntryEntity(part))
+			// As on Kafka, the last of a type counts.
+			entry.Entity = slices.DeleteFunc(entry.Entity, func(earlier kmsg.AlterClientQuotasResponseEntryEntity) bool { return earlier.Type == part.Type })
+			entry.Entity = append(entry.Entity[:min(len(entry.Entity), len(entityTypes))], kmsg.AlterClientQuotasResponseEntryEntity(part))
 		}
 		response.Entries = append(response.Entries, entry)
 	}
@@ -114,7 +116,7 @@ func quotaEditOf(asked kmsg.AlterClientQuotasRequestEntry) (auth.QuotaEdit, erro
 	edit := auth.QuotaEdit{Values: map[string]*float64{}}
 	for _, named := range asked.Entity {
 		part := partOf(&edit.Entity, named.Type)
-		if part == nil || *part != (auth.Part{}) || named.Name != nil && *named.Name == "" {
+		if part == nil || named.Name != nil && *named.Name == "" {
 			return edit, errEntityType
 		}
 		*part = auth.Part{Default: named.Name == nil, Name: emptyIfNull(named.Name)}

@@ -25,7 +25,8 @@ func TestQuotasHoldAClientToItsRate(t *testing.T) {
 			for offset := range int64(batches) {
 				told = move(offset)
 			}
-			if took := time.Since(began) + milliseconds(told); (took-want).Abs() > time.Second || (told > 0) != (want > 0) {
+			time.Sleep(milliseconds(told))
+			if took := time.Since(began); (took-want).Abs() > time.Second || (told > 0) != (want > 0) {
 				t.Errorf("%s took %v with a last throttle time of %d ms, want %v", what, took, told, want)
 			}
 		}

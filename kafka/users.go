@@ -18,6 +18,11 @@ const describedUserBytes = 128
 func (c *conn) describeUsers(_ context.Context, req *kmsg.DescribeUserSCRAMCredentialsRequest) kmsg.Response {
 	users, denied := c.guard.Users(c.principal)
 	response := &kmsg.DescribeUserSCRAMCredentialsResponse{ErrorCode: c.errorCode(kmsg.DescribeUserSCRAMCredentials, denied), ErrorMessage: errorMessage(denied)}
+	if denied != nil { // Kafka repeats the error for each, with no name
+		refusal := kmsg.DescribeUserSCRAMCredentialsResponseResult{ErrorCode: response.ErrorCode}
+		response.Results = slices.Repeat([]kmsg.DescribeUserSCRAMCredentialsResponseResult{refusal}, len(req.Users))
+		return response
+	}
 	mentions := map[string]int{}
 	for _, asked := range req.Users {
 		mentions[asked.Name]++
@@ -27,9 +32,8 @@ func (c *conn) describeUsers(_ context.Context, req *kmsg.DescribeUserSCRAMCrede
 		names = maps.Keys(users)
 	}
 	for _, name := range slices.Sorted(names) {
-		result, err := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name}, denied
+		result, err := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name}, error(nil)
 		switch {
-		case err != nil:
 		case mentions[name] > 1:
 			err = auth.ErrRepeated
 		case users[name] == nil:

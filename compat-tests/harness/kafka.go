@@ -36,6 +36,7 @@ func NewSecuredKafka(t testing.TB, rootPassword string, settings ...string) *Kaf
 	k := newKafka(t, ",SASL_PLAINTEXT://"+address, append([]string{
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 		"super.users=User:root;User:ANONYMOUS", // the second is the broker itself
+		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
 		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
 		`listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_root="` + rootPassword + `";`,
 		"listener.name.sasl_plaintext.scram-sha-256" + scram, "listener.name.sasl_plaintext.scram-sha-512" + scram,

@@ -11,8 +11,11 @@ func TestSASLHandshake(t *testing.T) {
 	securedAtEachVersion(t, kmsg.SASLHandshake, func(s *side, version int16) {
 		for _, mechanism := range []string{"PLAIN", "SCRAM-SHA-512", "plain", "GSSAPI", ""} {
 			s.as(nil, func() {
-				ask(s, version, &kmsg.SASLHandshakeRequest{Mechanism: mechanism})
-				ask(s, 1, &kmsg.MetadataRequest{})
+				if ask(s, version, &kmsg.SASLHandshakeRequest{Mechanism: mechanism}).ErrorCode == 0 && version > 0 {
+					s.differs("mid-login", func() { ask(s, 1, &kmsg.MetadataRequest{}) })
+				} else {
+					ask(s, 1, &kmsg.MetadataRequest{})
+				}
 			})
 		}
 		s.as(nil, func() { ask(s, 1, &kmsg.MetadataRequest{}) })
@@ -64,13 +67,17 @@ func TestCreateACLs(t *testing.T) {
 			func(a *acl) { a.ResourceType = kmsg.ACLResourceTypeCluster },
 			func(a *acl) { a.ResourceName = "" },
 			func(a *acl) { a.Principal = "alice" },
+		} {
+			ask(s, version, &kmsg.CreateACLsRequest{Creations: []acl{good, *but(&good, change)}})
+		}
+		for _, change := range []func(*acl){ // what only a filter can have
 			func(a *acl) { a.ResourceType = 1 },
 			func(a *acl) { a.ResourcePatternType = 1 },
 			func(a *acl) { a.ResourcePatternType = 2 },
 			func(a *acl) { a.Operation = 1 },
 			func(a *acl) { a.PermissionType = 1 },
 		} {
-			ask(s, version, &kmsg.CreateACLsRequest{Creations: []acl{good, *but(&good, change)}})
+			s.differs("kafka-fails", func() { ask(s, version, &kmsg.CreateACLsRequest{Creations: []acl{*but(&good, change)}}) })
 		}
 		ask(s, 3, describing(s.ownACLs()))
 	})

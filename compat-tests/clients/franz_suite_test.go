@@ -71,7 +71,7 @@ func TestFranzSuite(t *testing.T) {
 
 func runFranzSuite(t *testing.T, seeds ...string) {
 	secured := harness.StartNode(t, harness.Directory(t.TempDir()), harness.Secured()...)
-	addUser(t, rootOf(secured.Kafka), "alice", "none")
+	addUser(t, rootOf(secured.Kafka), user, "none")
 	var expected []string
 	for name, leftOut := range franzSuite {
 		if leftOut == "" {
@@ -81,7 +81,7 @@ func runFranzSuite(t *testing.T, seeds ...string) {
 	cmd := exec.Command("go", "test", "-json", "-count=1", "-vet=off", "-timeout=4m", "-parallel=8",
 		"-run", "^("+strings.Join(expected, "|")+")$", "github.com/twmb/franz-go/pkg/kgo")
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+strings.Join(seeds, ","), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=50000", "KGO_LOG_LEVEL=none",
-		"KGO_TEST_SCRAM=alice:"+password, "KGO_TEST_SCRAM_SEEDS="+secured.Kafka)
+		"KGO_TEST_SCRAM="+user+":"+password, "KGO_TEST_SCRAM_SEEDS="+secured.Kafka)
 	process := harness.Start(t, cmd)
 	code := process.WaitWithin(5 * harness.Patience)
 

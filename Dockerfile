@@ -14,7 +14,7 @@ COPY --from=build --chown=65532:65532 /out/empty /var/lib/pico
 USER 65532:65532
 WORKDIR /var/lib/pico
 # A container's loopback is out of reach. Whoever runs the image must still
-# agree to these, with PICO_INSECURE_ALLOW_REMOTE.
+# guard these with PICO_AUTH, or agree to them with PICO_INSECURE_ALLOW_REMOTE.
 ENV PICO_LISTEN=0.0.0.0:4437 PICO_KAFKA_LISTEN=0.0.0.0:9092 PICO_ADMIN_LISTEN=0.0.0.0:9090
 EXPOSE 4437 9092 9090
 HEALTHCHECK --interval=5s --timeout=3s --start-period=1m CMD ["pico", "admin", "ready"]

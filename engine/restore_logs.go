@@ -61,9 +61,10 @@ func (r *restorer) listLogs() (logs []foundLog, missing []string, _ error) {
 		if err != nil {
 			continue
 		}
-		l, location := foundLog{id, r.t.Store, byLog[name]}, []byte(r.t.Store.Info().URL)
+		l := foundLog{id, r.t.Store, byLog[name]}
 		if slices.Contains(l.entries, id.PointerKey()) {
-			if location, err = r.t.Store.Get(ctx, id.PointerKey(), 0, -1); err != nil {
+			location, err := r.t.Store.Get(ctx, id.PointerKey(), 0, -1)
+			if err != nil {
 				return nil, nil, err
 			}
 			if l, err = r.listElsewhere(id, string(location)); err != nil && !r.config.AbandonLogs {

@@ -54,6 +54,7 @@ func TestAPageWhoseNameIsReboundToTheNodeGetsNothing(t *testing.T) {
 	for _, host := range []string{"localhost:4437", "[::1]:4437", "10.0.0.7", "pico", "pico.default.svc", "PICO.example:80"} {
 		a.do("GET /t", "", "Host: "+host).want(200)
 	}
+	a.do("GET /t", "", "Host: peer.example", "Via: 1.1 pico-node").want(200)
 	a, asRoot := secured(t)
 	a.do("GET /t", "", asRoot, "Host: any.example").want(200)
 }

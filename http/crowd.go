@@ -12,13 +12,14 @@ import (
 const (
 	defaultMaxConnections = 50_000
 	// surplusConnections may stay long enough to be told why they cannot.
-	surplusConnections = 1000
+	surplusConnections  = 1000
+	maxAdminConnections = 1000
 )
 
-// A crowd bounds the connections of the stream API, and apart from those the reads under way, as
+// A crowd bounds the connections of a listener, and apart from those the reads under way, as
 // HTTP/2 can have many wait on one connection.
 type crowd struct {
-	limit              int64
+	limit, surplus     int64
 	connections, reads atomic.Int64
 }
 
@@ -29,7 +30,7 @@ func (c *crowd) count(server *http.Server) {
 		switch count := c.connections.Add(1); {
 		case count <= c.limit:
 			return ctx
-		case count > c.limit+surplusConnections:
+		case count > c.limit+c.surplus:
 			_ = conn.Close()
 		}
 		return context.WithValue(ctx, surplusKey{}, true)

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/pico/pico/http/internal/streams"
 )
 
 // privateSuffixes end the names that nobody can register.
@@ -20,7 +22,7 @@ type hostRule struct {
 }
 
 func (h hostRule) refuses(r *http.Request) bool {
-	if !h.open || r.TLS != nil {
+	if !h.open || r.TLS != nil || streams.PassedOn(r) { // that has the name of the first node
 		return false
 	}
 	name := strings.ToLower(strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), "."))

@@ -69,7 +69,7 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect, TLS: config.TLS,
 	})
 	hosts := hostRule{open: !config.Broker.Guard().Required(), allowed: config.AllowedHosts}
-	clients := &crowd{limit: int64(cmp.Or(config.MaxConnections, defaultMaxConnections))}
+	clients := &crowd{limit: int64(cmp.Or(config.MaxConnections, defaultMaxConnections)), surplus: surplusConnections}
 	start := func(listener net.Listener, dialect http.Handler) {
 		if listener != nil {
 			server := newServer(guardOrigins(config.CORSOrigins, hosts, service, clients.bound(service, service.Admit(dialect))), config.TLS, config.Logger)
@@ -102,7 +102,9 @@ func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) 
 			return hostRule{open: !guard.Required(), allowed: config.AllowedHosts}.refuses(r)
 		},
 	})
-	return serve(ctx, listener, newServer(handler, config.TLS, config.Logger), adminDrainTimeout)
+	server := newServer(handler, config.TLS, config.Logger)
+	(&crowd{limit: maxAdminConnections}).count(server)
+	return serve(ctx, listener, server, adminDrainTimeout)
 }
 
 func serve(ctx context.Context, listener net.Listener, server *http.Server, drainTimeout time.Duration) error {

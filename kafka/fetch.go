@@ -28,6 +28,8 @@ type fetcher struct {
 	*fetchSession
 	req      *kmsg.FetchRequest
 	maxBytes int
+	// overQuota leaves the records out, or a client could get them by connecting again.
+	overQuota bool
 
 	// What the last pass over the partitions found.
 	bytes  int
@@ -90,6 +92,9 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 		defer session.rest()
 	}
 	f := &fetcher{conn: c, fetchSession: session, req: req, maxBytes: min(max(int(req.MaxBytes), 0), c.fetchAllowance())}
+	if f.overQuota = c.throttle(auth.ConsumerByteRate, c.clientID, 0) > 0; f.overQuota {
+		f.maxBytes = 0
+	}
 	wait := min(milliseconds(req.MaxWaitMillis), maxFetchWait)
 
 	// A client that has only closed its side, or whose node is draining, still
@@ -97,10 +102,10 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 	ctx, cancel := context.WithTimeout(c.open, storePatience)
 	defer cancel()
 	f.look(ctx, session.id != 0)
-	if wait > 0 && !f.ready() {
+	if wait > 0 && !f.ready() && !f.overQuota {
 		f.poll(parked, wait)
 	}
-	if len(f.cold) == 0 {
+	if len(f.cold) == 0 || f.overQuota {
 		return f.response()
 	}
 	defer func() { f.unpin(f.pinned) }() // unless the response has taken it over
@@ -142,7 +147,7 @@ func (f *fetcher) readTails(ctx context.Context) {
 	left := f.maxBytes
 	for _, p := range f.active {
 		if p.page = (engine.Page{}); p.err == nil {
-			first := f.bytes == 0 && len(f.cold) == 0
+			first := f.bytes == 0 && len(f.cold) == 0 && !f.overQuota
 			p.read = engine.Read{
 				From: p.from, MaxBytes: max(min(p.maxBytes, left), 0), AtLeastOne: first, TailOnly: true, Committed: f.req.IsolationLevel == readCommitted,
 			}
@@ -204,7 +209,7 @@ func (f *fetcher) response() *fetchResponse {
 			continue
 		}
 		if last == nil || p.topicRef != last.topicRef {
-			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: p.name, TopicID: p.topicRef.id})
+			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: p.name, TopicID: p.id})
 		}
 		t := &response.Topics[len(response.Topics)-1]
 		result := f.describe(p)

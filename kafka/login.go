@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// Until it has a principal, a connection has so long, and its frames this size. They then
-	// take nothing from the budgets that others share.
+	// Until it has a principal, a connection has so long, and one frame of this size at a time.
+	// It then takes nothing from the budgets that others share.
 	loginTime     = 30 * time.Second
 	maxLoginBytes = 1<<smallestClass - startBytes
 )
@@ -51,6 +51,9 @@ func (c *conn) greet() error {
 	if secure, ok := c.socket.(*tls.Conn); ok {
 		if err := secure.HandshakeContext(c.listening); err != nil {
 			return fmt.Errorf("this port takes TLS, and the handshake failed: %w", err)
+		}
+		if len(secure.ConnectionState().VerifiedChains) > 0 {
+			c.login.release() // it needs no more, and may keep the connection for later
 		}
 	}
 	if !c.guard.Required() {

@@ -50,7 +50,7 @@ func TestEachMechanismAfterEachHandshake(t *testing.T) {
 			}
 		}
 		for _, secret := range []string{token, rootToken} {
-			wantEqual(t, "the log has a secret", strings.Contains(s.log.String(), secret[strings.Index(secret, "."):]), false)
+			wantEqual(t, "the log has a secret", strings.Contains(s.log.String(), strings.Split(secret, ".")[1]), false)
 		}
 	})
 }
@@ -75,6 +75,17 @@ func TestAConnectionHasLittleUntilItLogsIn(t *testing.T) {
 		chatty.wantClosed()
 		wantEqual(t, "closed after", time.Since(began), loginTime)
 		root.createTopic("orders", 1)
+	})
+}
+
+func TestAConnectionBorrowsNoMemoryUntilItLogsIn(t *testing.T) {
+	whenSecured(t, setup{}, func(t *testing.T, s *testServer, root *client) {
+		large := &kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("x", 4000), ClientSoftwareVersion: "1"}
+		for range 10 {
+			s.dial().sendUnheeded(slices.Repeat([]kmsg.Request{large}, 200)...)
+		}
+		synctest.Wait()
+		wantEqual(t, "others wait for memory", s.otherCalls.hasWaiters(), false)
 	})
 }
 
@@ -129,6 +140,19 @@ func TestAWaitingFetchGetsNothingOnceItsRightIsGone(t *testing.T) {
 		s.addACLs("alice", auth.Deny, readOrders)
 		root.produce(orders, batchOf("secret"))
 		wantCode(t, reader.fetched(waiting)[0].ErrorCode, kerr.TopicAuthorizationFailed)
+	})
+}
+
+func TestAClassicMemberLearnsOfNoTopicThatItMayNotDescribe(t *testing.T) {
+	whenSecured(t, setup{}, func(t *testing.T, s *testServer, root *client) {
+		root.createTopic("secret", 1)
+		alice := s.newUser("alice", right{auth.Read, auth.Group("app")})
+		wantCode(t, ask[*kmsg.ConsumerGroupHeartbeatResponse](alice, &kmsg.ConsumerGroupHeartbeatRequest{
+			Group: "app", MemberID: "new", RebalanceTimeoutMillis: 1000, SubscribedTopicNames: []string{}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+		}).ErrorCode, nil)
+		join := (&groupMember{}).joinRequest(3)
+		join.ProtocolType, join.Protocols[0].Metadata = "consumer", (&kmsg.ConsumerMemberMetadata{Topics: []string{"secret"}}).AppendTo(nil)
+		wantCode(t, ask[*kmsg.JoinGroupResponse](alice, join).ErrorCode, kerr.TopicAuthorizationFailed)
 	})
 }
 

@@ -69,7 +69,11 @@ func (c *conn) startPipeline() (stop func()) {
 func (c *conn) awaitTurn(key kmsg.Key) error {
 	c.requests.Add(1)
 	c.awaitUnmuted()
-	for c.requests.Load() > pipelineRequests || c.bytes.Load() >= pipelineBytes || key == kmsg.Produce && c.barrier != nil {
+	most := int64(pipelineRequests)
+	if !c.login.done {
+		most = 1
+	}
+	for c.requests.Load() > most || c.bytes.Load() >= pipelineBytes || key == kmsg.Produce && c.barrier != nil {
 		select {
 		case <-c.answered:
 		case <-c.barrier:

@@ -102,6 +102,9 @@ func (c *conn) admit(next *call, r *route, data []byte) error {
 	if err != nil {
 		return err
 	}
+	if !c.login.done {
+		weight = 0 // it is small, and the connection's only one
+	}
 	if err := next.account.add(c.listening, &next.weight, len(clientID)+weight); err != nil {
 		return err
 	}

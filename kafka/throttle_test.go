@@ -43,6 +43,13 @@ func TestQuotasHoldAClientToItsRate(t *testing.T) {
 			req.MaxBytes = 1
 			return ask[*kmsg.FetchResponse](alice, req).ThrottleMillis
 		})
+
+		ask[*kmsg.FetchResponse](alice, orders.fetchRequest(0))
+		again := s.dial()
+		again.logIn("alice", password)
+		if got := ask[*kmsg.FetchResponse](again, orders.fetchRequest(0)); got.ThrottleMillis == 0 || len(got.Topics[0].Partitions[0].RecordBatches) > 0 {
+			t.Errorf("over its quota, a new connection got %d bytes and %d ms", len(got.Topics[0].Partitions[0].RecordBatches), got.ThrottleMillis)
+		}
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // RootToken is a bootstrap token, whose id is root.
-const RootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4" //nolint:gosec // It guards only what tests start.
+const RootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4"
 
 // Secured is the flags of a node that requires credentials.
 func Secured(more ...string) []string {

@@ -79,6 +79,7 @@ func versionsOf(t testing.TB, key kmsg.Key) (versions []int16) {
 	api := advertisement(key.Int16())
 	if api == nil {
 		t.Fatalf("Pico does not advertise %s", key.Name())
+		return nil
 	}
 	for version := api.MinVersion; version <= api.MaxVersion; version++ {
 		versions = append(versions, version)

@@ -9,7 +9,6 @@ package auth
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -71,6 +70,8 @@ type Store interface {
 // Config is what a [Guard] is made from.
 type Config struct {
 	Store Store
+	// ClusterID makes salts. A client cannot learn it until it is let in.
+	ClusterID string
 	// Required is false for a node that trusts everyone.
 	Required bool
 	// Bootstrap, unless it is empty, is a token that may do anything. It is not stored.
@@ -88,19 +89,17 @@ type Guard struct {
 	loading, changing sync.Mutex
 	// hashing bounds the cores that clients who have yet to log in can keep busy.
 	hashing chan struct{}
-	// decoyKey makes the salts of users who do not exist.
-	decoyKey string
 }
 
 // New reads the tables.
 func New(ctx context.Context, c Config) (*Guard, error) {
-	g := &Guard{config: c, hashing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)), decoyKey: rand.Text()}
+	g := &Guard{config: c, hashing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 	if c.Bootstrap != "" {
 		id, err := TokenID(c.Bootstrap)
 		if err != nil {
 			return nil, err
 		}
-		g.bootstrap = newToken(id, c.Bootstrap)
+		g.bootstrap = g.newToken(id, c.Bootstrap)
 	}
 	g.state.Store(&state{version: -1})
 	return g, g.Refresh(ctx)

@@ -69,8 +69,7 @@ func (l *Login) account(name string, scram Scram) (Verifier, Principal) {
 	if i := slices.IndexFunc(s.users[name], func(u User) bool { return u.Mechanism == scram }); i >= 0 {
 		return s.users[name][i].Verifier, g.principal(user, name, l.host, s.lives[s.users[name][i].credential()])
 	}
-	salt := base64.RawURLEncoding.EncodeToString(scram.sign([]byte(g.decoyKey), name))
-	return scram.verifierOf([]byte(rand.Text()), []byte(salt[:len(g.decoyKey)]), minIterations), Principal{}
+	return scram.verifierOf([]byte(rand.Text()), g.saltOf(name, scram), minIterations), Principal{}
 }
 
 func (l *Login) conclude(who Principal, storedKey, want []byte) error {
@@ -81,7 +80,7 @@ func (l *Login) conclude(who Principal, storedKey, want []byte) error {
 	return nil
 }
 
-// plain is RFC 4616.
+// plain is RFC 4616. Either of a user's passwords will do.
 func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	parts := strings.Split(message, "\x00")
 	if len(parts) != 3 || parts[1] == "" || parts[2] == "" {
@@ -97,12 +96,14 @@ func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	case <-ctx.Done():
 		return "", fmt.Errorf("%w: too many clients are logging in", ErrUnauthenticated)
 	}
-	scram := SHA256
-	if passwords := l.guard.state.Load().users[name]; len(passwords) == 1 {
-		scram = passwords[0].Mechanism
+	var err error
+	for _, scram := range []Scram{SHA256, SHA512} {
+		v, who := l.account(name, scram)
+		if err = l.conclude(who, scram.verifierFor(password, v.Salt, v.Iterations).StoredKey, v.StoredKey); err == nil {
+			break
+		}
 	}
-	v, who := l.account(name, scram)
-	return "", l.conclude(who, scram.verifierFor(password, v.Salt, v.Iterations).StoredKey, v.StoredKey)
+	return "", err
 }
 
 var (

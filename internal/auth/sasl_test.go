@@ -68,15 +68,25 @@ func TestAnExchangeCannotBeReplayed(t *testing.T) {
 	wantError(t, err, auth.ErrUnauthenticated)
 }
 
-func TestAUserWhoDoesNotExistHasASteadySalt(t *testing.T) {
-	r := newRig(t)
-	saltOf := func(user string) string {
+func TestASaltDoesNotShowWhetherATokenExists(t *testing.T) {
+	saltOf := func(r rig, user string) string {
 		challenge := must(must(r.Login("SCRAM-SHA-256", here)).Step(t.Context(), []byte("n,,n="+user+",r=abc")))
 		return strings.Split(string(challenge), ",")[1]
 	}
-	if first, again, other := saltOf("nobody"), saltOf("nobody"), saltOf("other"); first != again || first == other || len(first) != len(saltOf("root")) {
-		t.Errorf("the salts are %s, %s and %s", first, again, other)
+	r := newRig(t)
+	before := saltOf(r, "shop")
+	r.issue(auth.Trusted(), "shop", "a", "read")
+	if after, other := saltOf(r.another(), "shop"), saltOf(r, "other"); before != after || before == other {
+		t.Errorf("the salts are %s, %s and %s", before, after, other)
 	}
+}
+
+func TestPlainTakesEitherPassword(t *testing.T) {
+	r := newRig(t)
+	r.setPassword("alice", "new")
+	must(r.EditUsers(t.Context(), auth.Trusted(), []auth.UserEdit{{Name: "alice", Mechanism: auth.SHA256, Iterations: 4096, SaltedPassword: []byte("old")}}))
+	_, _, err := r.logIn(plain.Auth{User: "alice", Pass: "new"}.AsMechanism())
+	wantError(t, err, nil)
 }
 
 // FuzzSCRAM sends any two messages. NONCE in the second becomes the one that the server has chosen.

@@ -74,10 +74,10 @@ func (s *state) keep(c credential, until time.Time, old *state) {
 	case l != nil:
 	case until.IsZero():
 		l = new(life)
-		l.Context, l.end = context.WithCancel(context.Background()) //nolint:gosec // endLivesNotIn calls it
+		l.Context, l.end = context.WithCancel(context.Background())
 	default:
 		l = new(life)
-		l.Context, l.end = context.WithDeadline(context.Background(), until) //nolint:gosec // likewise
+		l.Context, l.end = context.WithDeadline(context.Background(), until)
 	}
 	s.lives[c] = l
 }

@@ -12,14 +12,15 @@ import (
 	"time"
 )
 
-const secretBytes = 32
+const secretBytes, maxIDBytes = 32, 64
 
 var (
-	tokenID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._@/-]{0,63}$`)
+	// An id goes in paths, so it has no part that cleaning one would change.
+	tokenID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._@-]*(/[a-zA-Z0-9][a-zA-Z0-9._@-]*)*$`)
 	// tokenEncoding gives each token one spelling.
 	tokenEncoding = base64.RawURLEncoding.Strict()
 
-	errTokenID   = fmt.Errorf("%w: a token's id is up to 64 letters, digits and . _ @ / -, begins with a letter or digit, and is not anonymous", ErrInvalid)
+	errTokenID   = fmt.Errorf("%w: a token's id is up to %d letters, digits and . _ @ / -, has a letter or digit first and after each /, and is not anonymous", ErrInvalid, maxIDBytes)
 	errTokenForm = fmt.Errorf("%w: a token is an id and %d random bytes, each in base64url, with a dot between; pico auth generate makes one", ErrInvalid, secretBytes)
 )
 
@@ -35,9 +36,13 @@ type Token struct {
 	SHA256, SHA512 Verifier
 }
 
+func isTokenID(id string) bool {
+	return len(id) <= maxIDBytes && tokenID.MatchString(id) && !strings.EqualFold(id, anonymousName)
+}
+
 // GenerateToken returns the text of a new one.
 func GenerateToken(id string) (string, error) {
-	if !tokenID.MatchString(id) || strings.EqualFold(id, anonymousName) {
+	if !isTokenID(id) {
 		return "", errTokenID
 	}
 	secret := make([]byte, secretBytes)
@@ -54,15 +59,16 @@ func TokenID(text string) (string, error) {
 	if idErr != nil || secretErr != nil || len(secret) != secretBytes || strings.ContainsAny(text, "\r\n") {
 		return "", errTokenForm
 	}
-	if !tokenID.Match(id) || strings.EqualFold(string(id), anonymousName) {
+	if !isTokenID(string(id)) {
 		return "", errTokenID
 	}
 	return string(id), nil
 }
 
-func newToken(id, text string) Token {
+func (g *Guard) newToken(id, text string) Token {
 	hash := sha256.Sum256([]byte(text))
-	return Token{ID: id, Hash: hash[:], SHA256: SHA256.newVerifier(text), SHA512: SHA512.newVerifier(text)}
+	verifier := func(s Scram) Verifier { return s.verifierFor(text, g.saltOf(id, s), minIterations) }
+	return Token{ID: id, Hash: hash[:], SHA256: verifier(SHA256), SHA512: verifier(SHA512)}
 }
 
 func (t Token) credential() credential { return credential{bearer, t.ID, string(t.Hash)} }
@@ -88,7 +94,11 @@ func (g *Guard) findToken(s *state, id string, host netip.Addr) (Token, Principa
 		return g.bootstrap, g.principal(trusted, id, host, nil)
 	}
 	if token, found := s.tokens[id]; found {
-		return token, g.principal(bearer, id, host, s.lives[token.credential()])
+		life := s.lives[token.credential()]
+		if token.expired(time.Now()) {
+			life.end() // its timer stands still while the machine does
+		}
+		return token, g.principal(bearer, id, host, life)
 	}
 	return Token{}, Principal{}
 }

@@ -11,6 +11,8 @@ import (
 // MaxTokenDepth bounds a chain of tokens that have issued one another, as each check walks it.
 const MaxTokenDepth = 8
 
+const maxTokenYears = 100
+
 // TokenInfo is what can be told of a token.
 type TokenInfo struct {
 	ID, Issuer       string
@@ -37,12 +39,14 @@ func (g *Guard) IssueToken(ctx context.Context, who Principal, id string, scope 
 	if err != nil {
 		return "", info, err
 	}
-	token := newToken(id, text)
+	token := g.newToken(id, text)
 	if token.Created = time.Now().Truncate(time.Millisecond); who.standing == bearer {
 		token.Issuer = who.name
 	}
 	err = g.change(ctx, func(s *state, drop, add *Tables) error {
-		token.Expires = cmp.Or(expires.Truncate(time.Millisecond), s.tokens[token.Issuer].Expires)
+		if token.Expires = expires.Truncate(time.Millisecond); token.Expires.IsZero() {
+			token.Expires = s.tokens[token.Issuer].Expires
+		}
 		add.Tokens, add.ACLs = []Token{token}, acls
 		s.dropTokens(drop, func(t Token) bool { return t.expired(token.Created) })
 		return g.checkIssue(s, who, token, acls)
@@ -61,8 +65,8 @@ func (g *Guard) checkIssue(s *state, who Principal, t Token, acls []ACL) error {
 	}
 	last, isToken := s.tokens[t.ID]
 	switch limit := s.tokens[t.Issuer].Expires; {
-	case t.expired(t.Created):
-		return fmt.Errorf("%w: the time of expiry has passed", ErrInvalid)
+	case t.expired(t.Created), t.Expires.After(t.Created.AddDate(maxTokenYears, 0, 0)):
+		return fmt.Errorf("%w: the time of expiry must be in the next %d years; for never, give none", ErrInvalid, maxTokenYears)
 	case !limit.IsZero() && t.Expires.After(limit):
 		return fmt.Errorf("%w: a token cannot outlast its issuer, which expires at %s", ErrDenied, limit.UTC().Format(time.RFC3339))
 	case len(s.lineage(t.Issuer)) >= MaxTokenDepth:

@@ -52,6 +52,17 @@ func TestATokenTakesNoNameThatIsInUse(t *testing.T) {
 	wantError(t, must(r.EditUsers(t.Context(), auth.Trusted(), []auth.UserEdit{edit}))["shop"], auth.ErrUnacceptable)
 }
 
+func TestATokenThatCouldNotBeListedOrRevokedIsRefused(t *testing.T) {
+	r := newRig(t)
+	for _, id := range []string{"x/../ops", "team//ci", "team/", "a/./b", strings.Repeat("x", 65)} {
+		_, err := r.tryIssue(auth.Trusted(), id, scope("a", "read"), time.Time{})
+		wantError(t, err, auth.ErrInvalid)
+	}
+	_, err := r.tryIssue(auth.Trusted(), "team/ci", scope("a", "read"), time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC))
+	wantError(t, err, auth.ErrInvalid)
+	r.issue(auth.Trusted(), "team/ci", "a", "read")
+}
+
 func TestRevokingEndsAllThatWasIssuedUnderIt(t *testing.T) {
 	r := newRig(t)
 	rival, chain := r.issue(auth.Trusted(), "rival", "a", "read", "issue"), []auth.Principal{auth.Trusted()}
@@ -82,7 +93,7 @@ func TestATokenExpiresWithItsIssuer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		team := must(r.tryIssue(auth.Trusted(), "team", scope("a", "read", "issue"), time.Now().Add(time.Hour)))
-		text, _, err := r.IssueToken(t.Context(), team, "app", scope("a", "read"), time.Time{})
+		text, _, err := r.IssueToken(t.Context(), team, "app", scope("a", "read"), time.Time{}.In(time.FixedZone("", 0))) // which is not == time.Time{}
 		wantError(t, err, nil)
 		time.Sleep(time.Hour - time.Millisecond)
 		app := must(r.Bearer(text, here))

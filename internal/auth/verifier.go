@@ -3,10 +3,10 @@ package auth
 import (
 	"crypto/hmac"
 	"crypto/pbkdf2"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
 	"hash"
+	"math/big"
 )
 
 // Kafka's bounds on the iterations of a password's hash.
@@ -51,8 +51,13 @@ func (s Scram) sign(key []byte, message string) []byte {
 	return h.Sum(nil)
 }
 
-func (s Scram) newVerifier(password string) Verifier {
-	return s.verifierFor(password, []byte(rand.Text()), minIterations)
+// saltOf is for a token, and for a name that nobody has. It is the same on every node, and is
+// written as Kafka's tools write a user's, so that a login does not show which of the three a name is.
+func (g *Guard) saltOf(name string, s Scram) []byte {
+	const bits, base = 130, 36
+	sum := s.sign([]byte(g.config.ClusterID), name)
+	number := new(big.Int).SetBytes(sum)
+	return number.Rsh(number, uint(8*len(sum)-bits)).Append(nil, base)
 }
 
 // verifierFor takes the password's bytes as they are. Like Kafka, it does not apply SASLprep.

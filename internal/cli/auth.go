@@ -44,7 +44,7 @@ type issueCommand struct {
 	ID          string         `arg:"" help:"Its id, which is its user name over Kafka and in ACLs."`
 	Allow       []string       `required:"" placeholder:"OPERATION" help:"What it may do: read, write, create, delete, alter, describe, issue, monitor or admin."`
 	Prefix      []string       `sep:"none" placeholder:"PREFIX" help:"How the names of its streams begin, such as /orders/. / is all. It can be repeated."`
-	GroupPrefix []string       `sep:"none" placeholder:"PREFIX" help:"Likewise for its groups and transactional ids. Default: as --prefix."`
+	GroupPrefix []string       `sep:"none" placeholder:"PREFIX" help:"How the ids of its groups and transactions begin, exactly. / is all. Default: as the Kafka names of --prefix."`
 	TTL         *time.Duration `placeholder:"DURATION" help:"How long it lasts, such as 720h. Default: as long as its issuer."`
 	jsonFlag
 }

@@ -89,6 +89,19 @@ func TestTokensOutlastTheBootstrapToken(t *testing.T) {
 	node.stop()
 }
 
+func TestAProfilesTokenIsNotUsedWhenAnotherNodeIsMeant(t *testing.T) {
+	isolate(t)
+	serveSecured(t)
+	run(t, "config set prod", "").wantOutput("")
+	t.Setenv("PICO_TOKEN", "")
+	t.Setenv("PICO_ADMIN_ENDPOINT", "")
+	run(t, "auth issue shop --allow issue", "").token()
+	g := globals{connection: connection{Endpoint: "staging:4437"}}
+	if config, err := g.adminConfig(); err != nil || config.Token != "" {
+		t.Errorf("got %+v, %v", config, err)
+	}
+}
+
 func TestNoRefusalToStartRepeatsASecret(t *testing.T) {
 	isolate(t)
 	const secret = "hunter2"

@@ -49,7 +49,12 @@ func (g *globals) clientConfig() (client.Config, error) {
 }
 
 func (g *globals) adminConfig() (client.Config, error) {
-	c, err := g.withProfile(func(c connection) string { return c.AdminEndpoint })
+	c, err := g.withProfile(func(c connection) string {
+		if g.AdminEndpoint == "" {
+			return c.Endpoint // which then says what node is meant
+		}
+		return c.AdminEndpoint
+	})
 	if err != nil {
 		return client.Config{}, err
 	}

@@ -60,18 +60,18 @@ func (f *securityFlags) rules() []rule {
 }
 
 func (f *securityFlags) config() (server.Security, error) {
-	flag, token := "--auth-bootstrap-token", f.AuthBootstrapToken
+	token := f.AuthBootstrapToken
 	if f.AuthBootstrapTokenFile != "" {
 		saved, err := os.ReadFile(f.AuthBootstrapTokenFile)
 		// Its message would quote what was given, which may be the token itself.
 		if failure, ok := errors.AsType[*os.PathError](err); ok {
 			return server.Security{}, fmt.Errorf("--auth-bootstrap-token-file: %w", failure.Err)
 		}
-		flag, token = "--auth-bootstrap-token-file", string(saved)
+		token = string(saved)
 	}
 	token = strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))
 	if _, err := auth.TokenID(token); err != nil && f.AuthBootstrapToken+f.AuthBootstrapTokenFile != "" {
-		return server.Security{}, usage("%s: %w", flag, err)
+		return server.Security{}, usage("--auth-bootstrap-token, or its file: %w", err)
 	}
 	return server.Security{
 		Required: f.Auth == "required", Bootstrap: token, MaxSession: f.SASLMaxSession, AllowRemote: f.InsecureAllowRemote, AllowedHosts: texts(f.AllowedHost),

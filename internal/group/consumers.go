@@ -33,7 +33,11 @@ func (c *Coordinator) ConsumerHeartbeat(who auth.Principal, id string, req consu
 		return pending
 	}
 	c.submitForMember(who, auth.Read, id, call{fail: pending.fail, bytes: req.Bytes(), run: func(t *turn) {
+		was := t.topics
 		beat, err := c.consumerHeartbeat(t, who, req)
+		if err != nil {
+			t.distrustTopicsSince(was)
+		}
 		tell(t, pending, beat, err)
 	}})
 	return pending
@@ -111,6 +115,9 @@ func (c *Coordinator) joinConsumers(t *turn, who auth.Principal, asked classic.J
 		return refused, classic.ErrUnknownMember
 	}
 	req, err := t.consumer.ReadJoin(asked)
+	if err == nil {
+		err = checkNames(who, req.Subscription.Names)
+	}
 	if err == nil {
 		err = c.refresh(t, who, t.consumer)
 	}

@@ -14,6 +14,9 @@ func (c *Coordinator) successor(t *turn, who auth.Principal) (*consumer.Group, e
 		return consumer.New(c.classic), nil
 	}
 	upgrade, err := consumer.ReadUpgrade(t.classic.Describe())
+	if err == nil {
+		err = checkNames(who, upgrade.Subscription().Names)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -48,15 +48,18 @@ func (c *Coordinator) refresh(t *turn, who auth.Principal, g *consumer.Group) er
 	return err
 }
 
-// refreshFor is refresh for a caller that need not be a member, and so may see other topics than
-// they do. The next heartbeat looks again.
+// refreshFor is refresh for a caller that need not be a member.
 func (c *Coordinator) refreshFor(t *turn, who auth.Principal) error {
-	was := t.topics
-	err := c.refresh(t, who, t.consumer)
+	defer t.distrustTopicsSince(t.topics)
+	return c.refresh(t, who, t.consumer)
+}
+
+// distrustTopicsSince follows a caller that may see other topics than the members do. If it has
+// looked them up, the next heartbeat looks again.
+func (t *turn) distrustTopicsSince(was freshness) {
 	if t.topics != was {
 		t.topics.changes, t.topics.until = -1, time.Time{}
 	}
-	return err
 }
 
 func (c *Coordinator) lookUp(t *turn, who auth.Principal, g *consumer.Group) error {

@@ -30,7 +30,7 @@ const script = `
 var server = sync.OnceValues(start)
 
 // input is kept, or the collector would close it.
-var input *os.File
+var input *os.File //nolint:unused // It is only held.
 
 // URL returns that of a new, empty schema. It skips the test if there is no Postgres to run.
 func URL(t testing.TB) string {

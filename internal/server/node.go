@@ -80,7 +80,9 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 	if n.member, err = cluster.Join(ctx, n.engine, membership); err != nil {
 		return err
 	}
-	guard, err := auth.New(ctx, auth.Config{Store: n.db.Access(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Spread: n.member.Spread})
+	guard, err := auth.New(ctx, auth.Config{
+		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Spread: n.member.Spread,
+	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}

@@ -2,9 +2,6 @@ package server
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"net"
 	"os"
 	"slices"
@@ -52,16 +49,6 @@ func (s *server) tlsOf(listener string) *tls.Config {
 	default:
 		return s.certificates.withoutClients()
 	}
-}
-
-// nameOf is by default the subject as Kafka writes it: RFC 2253, in the certificate's own order.
-func (s Security) nameOf(certificate *x509.Certificate) string {
-	if s.ByCommonName {
-		return certificate.Subject.CommonName
-	}
-	var subject pkix.RDNSequence
-	_, _ = asn1.Unmarshal(certificate.RawSubject, &subject) // with none, the name is empty and is refused
-	return subject.String()
 }
 
 // allowedHosts adds the names by which the other nodes know this one.

@@ -72,8 +72,8 @@ func checkLines(t *testing.T, body []byte) error {
 	}
 	rest := body
 	for record := range records {
-		found := false
-		if _, rest, found = bytes.Cut(rest, record.Value); !found || len(record.Value) == 0 || bytes.Contains(record.Value, []byte("\n")) {
+		_, after, found := bytes.Cut(rest, record.Value)
+		if rest = after; !found || len(record.Value) == 0 || bytes.Contains(record.Value, []byte("\n")) {
 			t.Fatalf("%q is not the next line", record.Value)
 		}
 	}

@@ -43,11 +43,15 @@ type Request struct {
 	Created bool
 }
 
+// PassedOn reports whether a request says that it comes by way of another node. A web page cannot say so.
+func PassedOn(r *http.Request) bool {
+	return slices.ContainsFunc(r.Header["Via"], func(hops string) bool { return strings.HasSuffix(hops, via) })
+}
+
 // Serve answers with local if this node owns the partition, and otherwise has the owner answer.
 // Local may find that the partition has just gone, as long as it has written nothing.
 func (p Partition) Serve(w http.ResponseWriter, r Request, local func() error) error {
-	passedOn := slices.ContainsFunc(r.Header["Via"], func(hops string) bool { return strings.HasSuffix(hops, via) })
-	if passedOn {
+	if PassedOn(r.Request) {
 		if err := local(); !errors.Is(err, engine.ErrNotOwner) {
 			return err
 		}

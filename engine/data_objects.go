@@ -146,12 +146,13 @@ func inPlace(shares []*share, segment *wal.Segment) (*draft, map[*share]Extent) 
 // little go apart from the others, so that they can be merged without them.
 func repack(shares []*share) (drafts []*draft) {
 	filling := map[bool]*draft{}
-	for _, s := range shares {
+	for i, s := range shares {
 		large := s.bytes >= largeBytes
 		for runs := s.runs; len(runs) > 0; {
 			d := filling[large]
 			if d == nil || d.Size >= objectBytes {
 				d = newDraft(large)
+				d.runs, d.parts = make([]object.Run, 0, len(shares)-i), make([][]byte, 0, len(shares)-i)
 				filling[large], drafts = d, append(drafts, d)
 			}
 			first := len(d.runs)

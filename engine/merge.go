@@ -5,12 +5,13 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/pico/pico/engine/internal/object"
 )
 
-// indexesAhead is how many a merge fetches before it needs them.
-const indexesAhead = 8
+// indexesAtOnce is how many a merge opens when it needs the first of them.
+const indexesAtOnce = 16
 
 // A merger empties some objects. It sweeps their streams in order, and has open only
 // the indexes that the sweep is in, so its memory does not grow with their number.
@@ -115,15 +116,23 @@ func (m *merger) nextStream() (StreamID, map[string]object.Index) {
 	}
 }
 
+// openNext reads past the cache, where the indexes would only push out what readers need.
 func (m *merger) openNext() {
-	for _, o := range m.waiting[:min(len(m.waiting), indexesAhead)] {
-		m.t.cache.Prefetch(m.t.indexSource(o.Object))
+	next := m.waiting[:min(len(m.waiting), indexesAtOnce)]
+	m.waiting = m.waiting[len(next):]
+	indexes, errs := make([]object.Index, len(next)), make([]error, len(next))
+	var reads sync.WaitGroup
+	for i, o := range next {
+		reads.Go(func() {
+			indexes[i], errs[i] = insist(m.t.ctx, func() (object.Index, error) { return readIndex(m.t.ctx, m.t.Store, o.Object) })
+		})
 	}
-	o := m.waiting[0].Object
-	m.waiting = m.waiting[1:]
-	if index, err := m.t.indexOf(o); err != nil {
-		m.unreadable[o.Key] = err
-	} else {
-		m.open[o.Key] = index
+	reads.Wait()
+	for i, o := range next {
+		if errs[i] != nil {
+			m.unreadable[o.Key] = errs[i]
+		} else {
+			m.open[o.Key] = indexes[i]
+		}
 	}
 }

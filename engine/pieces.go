@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/internal/batch"
@@ -18,9 +19,11 @@ const (
 	// loadBytes is how much is read at a time, unless one extent is larger.
 	loadBytes = 8 << 20
 	// One GET takes runs up to rangeBytes in all, across gaps of up to gapBytes.
-	rangeBytes    = 4 << 20
-	gapBytes      = 128 << 10
-	parallelLoads = 4
+	rangeBytes = 4 << 20
+	gapBytes   = 128 << 10
+	// The GETs in flight are at most parallelLoads, of flightBytes together.
+	parallelLoads = 32
+	flightBytes   = 4 * rangeBytes
 	// readAttempts is how often a GET may fail before its object is passed over.
 	readAttempts = 5
 )
@@ -149,6 +152,7 @@ func (t *tenure) loadPieces(pieces []*piece) {
 	})
 	var loads errgroup.Group
 	loads.SetLimit(parallelLoads)
+	flight := semaphore.NewWeighted(flightBytes)
 	for rest := all; len(rest) > 0; {
 		in, from := rest[0].of.Object, rest[0].run().Position
 		end, count := from+rest[0].run().Length, 1
@@ -161,7 +165,10 @@ func (t *tenure) loadPieces(pieces []*piece) {
 		}
 		wanted := rest[:count]
 		rest = rest[count:]
+		weight := min(end-from, rangeBytes)
+		_ = flight.Acquire(context.Background(), weight) // those before it end with the tenure
 		loads.Go(func() error {
+			defer flight.Release(weight)
 			read, err := insist(t.ctx, func() ([]byte, error) { return readRange(t.ctx, t.Store, in, from, end-from) })
 			for i := range wanted {
 				if w := &wanted[i]; err == nil {

@@ -25,9 +25,6 @@ func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
 			if err := addAborted(s, moved); err != nil {
 				return err
 			}
-			if err := execList(s, idsOf(moved), markingUntidy(`number IN (...) AND loose >= $1`), foldAfter); err != nil {
-				return err
-			}
 		}
 		return moveLog(s, cp)
 	})
@@ -60,23 +57,10 @@ func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
 	return false, fmt.Errorf("%w: log %d is checkpointed through %d, not %d", engine.ErrConflict, c.Log, checkpoint, c.From)
 }
 
-// moveStreams also makes them due, and returns the updates that it made. If every stream that still
-// exists has had its update already, the commit is a repeat.
+// moveStreams returns the updates that it made. If every stream that still exists has had its
+// update already, the commit is a repeat.
 func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.StreamUpdate, repeated bool, _ error) {
-	now := time.Now().UnixMilli()
-	changed, err := s.execAll(overEach(s, updates, `
-		UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9,
-			due = CASE WHEN (patience IS NOT NULL OR length($5) > 0) AND (due IS NULL OR due > $10 + coalesce(patience, $11))
-				THEN $10 + coalesce(patience, $11) ELSE due END /* FROM each */
-		WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`, func(u engine.StreamUpdate) []any {
-		oldest := now
-		if len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
-			oldest = min(now, u.Extents[0].MaxTimestamp)
-		}
-		return []any{
-			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents), oldest, longestPatience,
-		}
-	}))
+	changed, err := updateStreams(s, updates)
 	if err != nil || int(changed) == len(updates) {
 		return updates, false, err
 	}
@@ -102,6 +86,45 @@ func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.Stre
 		return nil, false, fmt.Errorf("%w: a rival has checkpointed some of the streams", engine.ErrConflict)
 	}
 	return moved, repeated, nil
+}
+
+// updateStreams also makes them due, or untidy, if they have become so. It returns how many it changed.
+func updateStreams(s *session, updates []engine.StreamUpdate) (changed int64, _ error) {
+	const (
+		moving    = `UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9`
+		expected  = ` WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`
+		dueSooner = `(patience IS NOT NULL OR length($5) > 0) AND (due IS NULL OR due > $10 + coalesce(patience, $11))`
+	)
+	now := time.Now().UnixMilli()
+	arguments := func(u engine.StreamUpdate) []any {
+		oldest := now
+		if len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
+			oldest = min(now, u.Extents[0].MaxTimestamp)
+		}
+		return []any{
+			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents), oldest, longestPatience,
+		}
+	}
+	rest := updates
+	// SQLite rewrites an index's entry whenever its column is set, and most updates need not set it.
+	if !s.postgres {
+		rest = nil
+		plain := fmt.Sprintf(`%s %s AND NOT (%s) AND loose + $9 < %d`, moving, expected, dueSooner, foldAfter)
+		for _, u := range updates {
+			count, err := s.exec(plain, arguments(u)...)
+			if changed += count; err != nil {
+				return 0, err
+			} else if count == 0 {
+				rest = append(rest, u)
+			}
+		}
+	}
+	count, err := s.execAll(overEach(s, rest,
+		moving+`, due = CASE WHEN `+dueSooner+` THEN $10 + coalesce(patience, $11) ELSE due END /* FROM each */`+expected, arguments))
+	if err == nil && count > 0 {
+		err = execList(s, idsOf(rest), markingUntidy(`number IN (...) AND loose >= $1`), foldAfter)
+	}
+	return changed + count, err
 }
 
 func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) error {

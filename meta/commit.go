@@ -4,12 +4,15 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"time"
 )
 
 const (
 	// maxSharedWrites bounds the writes that share one commit.
 	maxSharedWrites = 256
 	maxRaces        = 5
+	// followUp is how soon a connection that is behind makes its next write.
+	followUp = 3 * time.Millisecond
 )
 
 // read runs queries, each of which sees one snapshot.
@@ -80,11 +83,27 @@ func (db *DB) commitWrites() {
 		case first := <-db.writes:
 			db.commit(db.gather(first))
 		case long := <-db.longWrites:
+			began := time.Now()
 			db.commit([]*write{long})
-			if waiting := db.gather(); len(waiting) > 0 {
-				db.commit(waiting)
-			}
+			db.catchUp(time.Since(began))
 		case <-db.closing:
+			return
+		}
+	}
+}
+
+// catchUp commits the writes that a long one has held up, for at most as long as that took. A
+// connection makes its writes one after another, so some of them are yet to come.
+func (db *DB) catchUp(within time.Duration) {
+	waiting := db.gather()
+	for began := time.Now(); len(waiting) > 0; {
+		if db.commit(waiting); time.Since(began) >= within {
+			return
+		}
+		select {
+		case next := <-db.writes:
+			waiting = db.gather(next)
+		case <-time.After(followUp):
 			return
 		}
 	}

@@ -26,17 +26,14 @@ const extentColumns = `start_offset, end_offset, object, bytes, max_timestamp, a
 
 // scanExtents scans [extentColumns], and any that follow them into more.
 func scanExtents(row scanner, into *extentRow, more ...any) (err error) {
-	var x extent
+	*into = make(extentRow, 1)
+	x := &(*into)[0]
 	var object sql.NullInt64
 	var folded []byte
-	if err := row.Scan(append([]any{&x.Start, &x.End, &object, &x.Bytes, &x.MaxTimestamp, &x.AppendTime, &folded}, more...)...); err != nil {
-		return err
+	err = row.Scan(slices.Concat([]any{&x.Start, &x.End, &object, &x.Bytes, &x.MaxTimestamp, &x.AppendTime, &folded}, more)...)
+	if x.object = object.Int64; err == nil && !object.Valid {
+		*into, err = unfold(x.Start, x.End, folded)
 	}
-	if x.object, *into = object.Int64, nil; object.Valid {
-		*into = extentRow{x}
-		return nil
-	}
-	*into, err = unfold(x.Start, x.End, folded)
 	return err
 }
 
@@ -68,7 +65,11 @@ type streamRow struct {
 }
 
 func putRows(s *session, rows []streamRow) error {
-	return execEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) SELECT $1, $2, $3, $4, $5, $6, $7, $8 /* FROM each */`, func(r streamRow) []any {
+	values := `VALUES ($1, $2, $3, $4, $5, $6, $7, $8)` // for a SELECT, SQLite would copy each page that it touches
+	if s.postgres {
+		values = `SELECT $1, $2, $3, $4, $5, $6, $7, $8 /* FROM each */`
+	}
+	return execEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) `+values, func(r streamRow) []any {
 		all, object := r.extents[0], sql.NullInt64{Int64: r.extents[0].object, Valid: len(r.extents) == 1}
 		var folded []byte
 		if len(r.extents) > 1 {

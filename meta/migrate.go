@@ -14,10 +14,10 @@ import (
 var migrationFiles embed.FS
 
 // migrations are numbered in the order of their names. A table that is marked as
-// clustered is one tree in SQLite, where it would be two. One that is roomy lets Postgres update
-// all of a page's rows in place. Text sorts by its bytes in both.
+// clustered is one tree in SQLite, where it would be two, and so is one with a rowid, whose key it
+// compares faster. One that is roomy lets Postgres update all of a page's rows in place. Text sorts by its bytes in both.
 func migrations(dialect goose.Dialect) (all []*goose.Migration) {
-	spelling := strings.NewReplacer("/* clustered */", "WITHOUT ROWID")
+	spelling := strings.NewReplacer("/* clustered */", "WITHOUT ROWID", "BIGINT /* rowid */", "INTEGER")
 	if dialect == goose.DialectPostgres {
 		spelling = strings.NewReplacer(" TEXT ", ` TEXT COLLATE "C" `, "/* roomy */", "WITH (fillfactor = 45)")
 	}

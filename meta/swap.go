@@ -46,7 +46,8 @@ type swapper struct {
 	numbers map[string]int64
 	rows    map[engine.StreamID][]extentRow
 
-	removed []rowKey
+	// removed has the ends of the first and the last of consecutive rows.
+	removed []engine.Range
 	// remains has what is left of folded rows.
 	remains map[rowKey]extentRow
 	untidy  []engine.StreamID
@@ -56,17 +57,17 @@ type swapper struct {
 func newSwapper(s *session, r engine.Rewrite) (w *swapper, err error) {
 	w = &swapper{remains: map[rowKey]extentRow{}, lost: ledger{}}
 	var ranges []engine.Range
-	var keys []string
+	keys := map[string]bool{}
 	for _, swap := range r.Swaps {
 		ranges = append(ranges, engine.Range{Stream: swap.Stream, From: swap.Old[0].Start, Until: swap.Old[len(swap.Old)-1].End})
 		for _, x := range swap.Old {
-			keys = append(keys, x.Object.Key)
+			keys[x.Object.Key] = true
 		}
 	}
 	if w.starts, err = lockSwapped(s, r); err != nil {
 		return nil, err
 	}
-	if w.numbers, err = objectNumbers(s, keys); err != nil {
+	if w.numbers, err = objectNumbers(s, slices.Collect(maps.Keys(keys))); err != nil {
 		return nil, err
 	}
 	w.rows, err = rowsIn(s, ranges)
@@ -124,10 +125,10 @@ func (w *swapper) take(swap engine.Swap) (taken bool) {
 }
 
 func (w *swapper) replace(id engine.StreamID, first, last int, kept ...extentRow) {
-	for _, row := range w.rows[id][first:last] {
-		key := rowKey{id, row.end()}
-		w.removed = append(w.removed, key)
-		delete(w.remains, key)
+	old := w.rows[id][first:last]
+	w.removed = append(w.removed, engine.Range{Stream: id, From: old[0].end(), Until: old[len(old)-1].end()})
+	for _, row := range old {
+		delete(w.remains, rowKey{id, row.end()})
 	}
 	kept = slices.DeleteFunc(kept, func(r extentRow) bool { return len(r) == 0 })
 	for _, row := range kept {
@@ -137,8 +138,8 @@ func (w *swapper) replace(id engine.StreamID, first, last int, kept ...extentRow
 }
 
 func (w *swapper) save(s *session) error {
-	err := execEach(s, w.removed, `DELETE FROM extents /* USING each */ WHERE stream = $1 AND end_offset = $2`,
-		func(key rowKey) []any { return []any{int64(key.stream), key.end} })
+	err := execEach(s, w.removed, `DELETE FROM extents /* USING each */ WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`,
+		func(r engine.Range) []any { return []any{int64(r.Stream), r.From, r.Until} })
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ INSERT INTO shards (number, epoch) SELECT n, -1 FROM numbers;
 -- Each stream as of its last checkpoint, which took in applied_entry of applied_log.
 -- Here and below, times are Unix milliseconds.
 CREATE TABLE streams (
-    number         BIGINT  PRIMARY KEY,
+    number         BIGINT /* rowid */ PRIMARY KEY,
     start_offset   BIGINT  NOT NULL DEFAULT 0,
     end_offset     BIGINT  NOT NULL DEFAULT 0,
     applied_log    BIGINT  NOT NULL DEFAULT 0,
@@ -66,7 +66,7 @@ CREATE TABLE streams (
     tombstones_due BIGINT  NOT NULL DEFAULT 0,
     -- Extents added since the last were folded.
     loose          BIGINT  NOT NULL DEFAULT 0
-) /* clustered */ /* roomy */;
+) /* roomy */;
 CREATE INDEX streams_due ON streams (compacted, due, number) WHERE due IS NOT NULL;
 
 -- Streams, deleted ones too, that may have extents to drop or to fold.

@@ -23,10 +23,11 @@ var errMalformed = errors.New("malformed stream state")
 
 // Encode returns all of s but its end.
 func (s *State) Encode() []byte {
-	out := encoder{}
 	if !s.Closed && s.Order == "" && len(s.producers)+len(s.writers) == 0 {
-		return out
+		return []byte{}
 	}
+	const usualBytes = 96
+	out := make(encoder, 0, usualBytes)
 	var closed int64
 	if s.Closed {
 		closed = 1
@@ -65,7 +66,7 @@ func Decode(end int64, data []byte) (State, error) {
 		return State{}, fmt.Errorf("%w: stream state version %d needs a newer Pico", errors.ErrUnsupported, v)
 	}
 	s.Closed, s.Order = in.next() == 1, in.text()
-	s.producers, s.writers = map[int64]*producer{}, map[string]writer{}
+	s.producers = map[int64]*producer{}
 	for count := in.next(); count > 0 && !in.broken; count-- {
 		id := in.next()
 		p, firstOpen := in.producer()
@@ -74,6 +75,9 @@ func Decode(end int64, data []byte) (State, error) {
 		}
 	}
 	for count := in.next(); count > 0 && !in.broken; count-- {
+		if s.writers == nil {
+			s.writers = map[string]writer{}
+		}
 		name := in.text()
 		s.writers[name] = writer{lastSeen: in.next(), last: in.mark()}
 	}
@@ -135,7 +139,7 @@ func (d *decoder) producer() (p *producer, firstOpen int64) {
 		w := Written{firstSequence: int32(d.next()), lastSequence: int32(d.next()), Offset: d.next()}
 		w.Next = w.Offset + d.next()
 		w.MaxTimestamp = p.lastSeen + d.next()
-		p.recent = append(p.recent, w)
+		p.add(w)
 	}
 	return p, firstOpen
 }

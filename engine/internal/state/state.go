@@ -138,10 +138,17 @@ func (s *State) remember(b batch.Batch, now int64) {
 	if b.Control() {
 		return
 	}
-	if len(p.recent) == rememberedBatches {
+	p.add(Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset(), b.MaxTimestamp()})
+}
+
+func (p *producer) add(w Written) {
+	switch len(p.recent) {
+	case rememberedBatches:
 		p.recent = append(p.recent[:0], p.recent[1:]...)
+	case 1: // it would grow three times, and to eight
+		p.recent = slices.Grow(p.recent, rememberedBatches-1)
 	}
-	p.recent = append(p.recent, Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset(), b.MaxTimestamp()})
+	p.recent = append(p.recent, w)
 }
 
 // Producer is the last batch of one.

@@ -190,10 +190,13 @@ func TestLogins(t *testing.T) {
 
 func TestJavaLogsInAgainAsItsSessionEnds(t *testing.T) {
 	t.Parallel()
-	node := harness.StartNode(t, harness.Directory(t.TempDir()), harness.Secured("--sasl-max-session=1s")...)
-	// At this pace it takes five sessions.
-	output := harness.Run(t, harness.KafkaTool(t, "org.apache.kafka.tools.ProducerPerformance", "--topic", "t", "--num-records", "50", "--throughput", "10",
-		"--record-size", "1", "--print-metrics", "--command-config", rootOf(node.Kafka).properties(t)))
+	// With a write for each record, it takes at least five sessions.
+	store := harness.Directory(t.TempDir())
+	store.URL += "?batchInterval=100"
+	node := harness.StartNode(t, store, harness.Secured("--sasl-max-session=1s")...)
+	output := harness.Run(t, harness.KafkaTool(t, "org.apache.kafka.tools.ProducerPerformance", "--topic", "t", "--num-records", "50", "--throughput", "-1",
+		"--record-size", "1", "--print-metrics", "--command-config", rootOf(node.Kafka).properties(t),
+		"--command-property", "batch.size=0", "max.in.flight.requests.per.connection=1"))
 	var renewed float64
 	_, metric, _ := strings.Cut(output, "successful-reauthentication-total")
 	_, metric, _ = strings.Cut(metric, " : ")

@@ -139,6 +139,12 @@ func (r *reader) soFar() []*kgo.Record {
 	return slices.Clip(r.records)
 }
 
+func (r *reader) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.records)
+}
+
 // toEnd waits until the topic has no open transaction and all of it has been read.
 func (r *reader) toEnd() []*kgo.Record {
 	r.t.Helper()

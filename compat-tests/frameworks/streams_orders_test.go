@@ -45,9 +45,12 @@ func (f *orderFeed) order(n int) order {
 }
 
 // flow writes orders until stop is called, which waits for them to be stored.
-func (f *orderFeed) flow() (stop func()) {
+func (f *orderFeed) flow(tallied func() int) (stop func()) {
 	// Each payment trails its order, so a join needs state from before a crash.
 	const paymentLag = 50
+	// On a busy machine it waits for the application, or the backlog would grow with each kill.
+	const mostAhead = 1000
+	sold := len(f.expected().Sales)
 	ticker, stopped := time.NewTicker(10*time.Millisecond), make(chan struct{})
 	var writer sync.WaitGroup
 	writer.Go(func() {
@@ -60,8 +63,14 @@ func (f *orderFeed) flow() (stop func()) {
 			case <-f.t.Context().Done():
 				return
 			}
+			if sold-tallied() > mostAhead {
+				continue
+			}
 			n := int(f.written.Add(1)) - 1
 			ahead, o := f.order(n+paymentLag), f.order(n)
+			if o.paidInTime() {
+				sold++
+			}
 			if n < paymentLag {
 				f.write("orders", o.id, o.customer, o.placed)
 			}
@@ -86,6 +95,8 @@ func (f *orderFeed) write(topic, key, value string, at time.Time) {
 	})
 }
 
+func (o order) paidInTime() bool { return o.paid.Sub(o.placed) <= 10*time.Second }
+
 // tally is what an aggregate holds for a key.
 type tally struct{ Count, Sum int }
 
@@ -99,7 +110,7 @@ func (f *orderFeed) expected() results {
 	want := results{Sales: map[string][]string{}, Totals: map[string]tally{}, Minutes: map[string]tally{}}
 	for n := range int(f.written.Load()) {
 		o := f.order(n)
-		if o.paid.Sub(o.placed) > 10*time.Second {
+		if !o.paidInTime() {
 			continue
 		}
 		want.Sales[o.id] = []string{fmt.Sprint(o.customer, " ", o.amount)}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -19,26 +20,27 @@ const (
 
 func TestStreamsIsExactThroughKills(t *testing.T) {
 	t.Parallel()
-	testStreams(t, oneNode(t))
+	testStreams(t, oneNode(t), 100*time.Millisecond)
 }
 
 func TestStreamsIsExactOnACluster(t *testing.T) {
 	t.Parallel()
-	testStreams(t, threeNodes(t))
+	// Where a commit takes longer than the interval, as here on a busy machine, Streams does little else.
+	testStreams(t, threeNodes(t), time.Second)
 }
 
 // testStreams runs testdata/Shop.java. That joins orders with the payments made within 10 s
 // of them into sales, repartitions those by customer, and tallies them in all and by minute.
-func testStreams(t *testing.T, c cluster) {
+func testStreams(t *testing.T, c cluster, commitInterval time.Duration) {
 	c.createTopics(t, shopPartitions, "orders", "payments", "sales", "totals", "minutes")
 	s := &shop{
-		t: t, cluster: c, state: t.TempDir(), feed: newOrderFeed(t, c),
+		t: t, cluster: c, commitInterval: commitInterval, state: t.TempDir(), feed: newOrderFeed(t, c),
 		sales:   c.follow(t, "sales", kgo.ReadCommitted()),
 		totals:  c.follow(t, "totals", kgo.ReadCommitted()),
 		minutes: c.follow(t, "minutes", kgo.ReadCommitted()),
 	}
 	s.start()
-	stop := s.feed.flow()
+	stop := s.feed.flow(s.totals.count)
 	s.killAgainAndAgain()
 	stop()
 	want := s.awaitResults()
@@ -53,7 +55,7 @@ func testStreams(t *testing.T, c cluster) {
 	s.start()
 	s.app.Await(func() error { return differs("records restored", s.restored(totalsChangelog, minutesChangelog), keys) })
 
-	stop = s.feed.flow()
+	stop = s.feed.flow(s.totals.count)
 	s.awaitProgress()
 	c.crash()
 	s.awaitProgress()
@@ -74,13 +76,14 @@ type shop struct {
 	state   string           // the application's folder
 	app     *harness.Process // the latest
 
+	commitInterval         time.Duration
 	feed                   *orderFeed
 	sales, totals, minutes *reader
 }
 
 func (s *shop) start() {
 	s.t.Helper()
-	cmd := harness.JavaWith(s.t, classPath(s.t, streamsPom), "testdata/Shop.java", s.cluster.bootstrap, s.state)
+	cmd := harness.JavaWith(s.t, classPath(s.t, streamsPom), "testdata/Shop.java", s.cluster.bootstrap, s.state, fmt.Sprint(s.commitInterval.Milliseconds()))
 	// A JVM that is killed leaves its copy of RocksDB behind.
 	cmd.Env = append(os.Environ(), "ROCKSDB_SHAREDLIB_DIR="+s.t.TempDir())
 	s.app = harness.Start(s.t, cmd)

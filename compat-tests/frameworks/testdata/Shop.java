@@ -19,8 +19,8 @@ import org.apache.kafka.streams.state.KeyValueStore;
 import org.apache.kafka.streams.state.WindowStore;
 
 /**
- * The Streams application that streams_test.go describes. Its arguments are the brokers and
- * its state folder. It prints each changelog that it restores, and from how many records.
+ * The Streams application that streams_test.go describes. Its arguments are the brokers, its state
+ * folder and its commit interval. It prints each changelog that it restores, and from how many records.
  */
 public final class Shop {
     // No record is late, so the results do not depend on the order of arrival.
@@ -30,6 +30,7 @@ public final class Shop {
         var config = new Properties();
         config.put("bootstrap.servers", args[0]);
         config.put("state.dir", args[1]);
+        config.put("commit.interval.ms", args[2]);
         config.put("application.id", "shop");
         config.put("processing.guarantee", "exactly_once_v2");
         config.put("default.key.serde", Serdes.StringSerde.class);

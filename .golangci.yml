@@ -248,6 +248,7 @@ linters:
             - {pkg: github.com/pico/pico/, desc: objstore only implements the engine's Store}
           allow:
             - github.com/pico/pico/engine$
+            - github.com/pico/pico/engine/internal/pace$
             - github.com/pico/pico/engine/vfs$
 
         pure:

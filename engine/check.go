@@ -139,7 +139,7 @@ func (c *checker) examine(o LiveObject) (faults []Fault, lost, _ error) {
 		faults = append(faults, Fault{Object: o.Key, Err: inObject(o.Object, err)})
 	}
 	for load := range inLoads(pieces) {
-		c.t.loadPieces(load)
+		c.t.loadPieces(c.t.ctx, load)
 		for _, p := range load {
 			faults = append(faults, p.faults()...)
 		}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pico/pico/engine/internal/pace"
 	"github.com/pico/pico/engine/internal/wal"
 )
 
@@ -107,21 +108,23 @@ func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
 			t.Logger.Warn("A recovered log could not be deleted, and is left until the next start", "log", l.Number, "error", err)
 		}
 	}
-	err := t.persist(ctx, backgroundWork, "delete garbage", func() error { return t.forget(gone, t.LogStore, r.entries) })
+	err := t.persist(ctx, backgroundWork, "delete garbage", func() error { return t.forget(ctx, gone, t.LogStore, r.entries) })
 	for keys := range slices.Chunk(append(r.objects, r.orphans...), deletesPerStep) {
 		if err == nil {
-			err = t.persist(ctx, backgroundWork, "delete garbage", func() error { return t.forget(Garbage{Objects: keys}, t.Store, keys) })
+			err = t.persist(ctx, backgroundWork, "delete garbage", func() error {
+				return t.forget(pace.New().Into(ctx), Garbage{Objects: keys}, t.Store, keys)
+			})
 		}
 	}
 	return err
 }
 
 // forget deletes keys, and then the rows that are gone.
-func (t *tenure) forget(gone Garbage, store Store, keys []string) error {
-	if err := deleteKeys(t.ctx, store, keys); err != nil || len(gone.Objects)+len(gone.Logs) == 0 {
+func (t *tenure) forget(ctx context.Context, gone Garbage, store Store, keys []string) error {
+	if err := deleteKeys(ctx, store, keys); err != nil || len(gone.Objects)+len(gone.Logs) == 0 {
 		return err
 	}
-	return t.Catalog.Forget(t.ctx, gone)
+	return t.Catalog.Forget(ctx, gone)
 }
 
 // markBeforeDeletes lets the round's segments go first if no marker can be left,

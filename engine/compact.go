@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/pico/pico/engine/internal/pace"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -33,7 +34,7 @@ func hashKey(key []byte) keyHash {
 // A marker is treated as a tombstone once its transaction has no records left.
 type pass struct {
 	t      *tenure
-	pace   *pacer
+	pacer  *pace.Pacer
 	stream *Stream
 	rule   Compaction
 	now    int64
@@ -70,7 +71,7 @@ func (p *pass) run(takeDirty bool) error {
 		return nil
 	}
 	p.TombstonesDue = 0
-	w := &rewriter{t: p.t, pace: p.pace, generation: p.now, compacting: &p.stream.Policy}
+	w := &rewriter{t: p.t, pacer: p.pacer, generation: p.now, compacting: &p.stream.Policy}
 	err = p.scan(p.stream.Start, p.Offset, func(load []*piece) error { return p.rewrite(w, load) })
 	if err = cmp.Or(err, w.commit()); err == nil && w.lost {
 		return ErrConflict
@@ -103,7 +104,7 @@ func (p *pass) scan(from, until int64, visit func([]*piece) error) error {
 		if err := visit(pieces); err != nil {
 			return err
 		}
-		p.pace.rest()
+		p.pacer.Rest(p.t.ctx)
 	}
 	return nil
 }
@@ -116,7 +117,7 @@ func (p *pass) load(pieces []*piece) error {
 		}
 		pieces[i] = newPiece(p.stream, found.Extent, index)
 	}
-	p.t.loadPieces(pieces)
+	p.t.loadPieces(p.pacer.Into(p.t.ctx), pieces)
 	for _, loaded := range pieces {
 		if loaded.err != nil {
 			return loaded.err

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+
+	"github.com/pico/pico/engine/internal/pace"
 )
 
 // maxGatherBytes is enough dirty records to be worth a pass, whatever a policy says.
@@ -11,7 +13,7 @@ const maxGatherBytes = 16 << 20
 
 // compactStreams tends the compacted streams that are due.
 func (t *tenure) compactStreams(now int64) error {
-	pace := t.newPacer()
+	pacer := pace.New()
 	maps.DeleteFunc(t.heldStreams, func(_ StreamID, until int64) bool { return until <= now })
 	return t.eachChore(true, now, func(chores []Chore) error {
 		var idle []Tending
@@ -28,12 +30,12 @@ func (t *tenure) compactStreams(now int64) error {
 				done.Due = min(done.Due, due, cmp.Or(c.Cleaning.TombstonesDue, Never))
 				idle = append(idle, done)
 			default:
-				if err := t.compact(done, due <= now, now, pace); err != nil {
+				if err := t.compact(done, due <= now, now, pacer); err != nil {
 					return err
 				}
 			}
 		}
-		defer pace.rest()
+		defer pacer.Rest(t.ctx)
 		return t.tend(idle)
 	})
 }
@@ -80,10 +82,10 @@ func (t *tenure) planPass(done *Tending, now int64) (due int64, _ error) {
 
 // compact makes passes until all the dirty records are seen, and records each. If it
 // is not to take those in, its one pass only drops tombstones. The next round plans anew.
-func (t *tenure) compact(done Tending, takeDirty bool, now int64, pace *pacer) error {
+func (t *tenure) compact(done Tending, takeDirty bool, now int64, pacer *pace.Pacer) error {
 	stream := done.Of.Stream
 	for more := true; more; {
-		p := pass{t: t, stream: &stream, rule: *stream.Policy.Compaction, now: now, Cleaning: done.Cleaning, pace: pace}
+		p := pass{t: t, stream: &stream, rule: *stream.Policy.Compaction, now: now, Cleaning: done.Cleaning, pacer: pacer}
 		err := p.run(takeDirty)
 		next := done
 		switch next.Due, more = now+1, err == nil && p.keysFull; {

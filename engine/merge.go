@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/internal/pace"
 )
 
 // indexesAtOnce is how many a merge opens when it needs the first of them.
@@ -30,7 +31,7 @@ type merger struct {
 func (t *tenure) merge(objects []LiveObject, last Rewrite, now int64) error {
 	slices.SortFunc(objects, func(a, b LiveObject) int { return cmp.Compare(a.FirstStream, b.FirstStream) })
 	m := &merger{
-		rewriter: rewriter{t: t, pace: t.newPacer(), generation: last.Generation},
+		rewriter: rewriter{t: t, pacer: pace.New(), generation: last.Generation},
 		waiting:  objects, open: map[string]object.Index{}, unreadable: map[string]error{},
 	}
 	for len(m.waiting)+len(m.open) > 0 {
@@ -71,7 +72,7 @@ func (m *merger) sweep() error {
 		return err
 	}
 	for load := range inLoads(pieces) {
-		m.t.loadPieces(load)
+		m.t.loadPieces(m.pacer.Into(m.t.ctx), load)
 		for _, p := range load {
 			if err := m.move(p); err != nil {
 				return err

@@ -139,7 +139,7 @@ func (w wantedRun) run() object.Run { return w.of.runs[w.index] }
 
 // loadPieces reads past the cache, with a GET for each range of an object, however
 // many streams are in it.
-func (t *tenure) loadPieces(pieces []*piece) {
+func (t *tenure) loadPieces(ctx context.Context, pieces []*piece) {
 	var all []wantedRun
 	for _, p := range pieces {
 		p.data = make([][]byte, len(p.runs))
@@ -169,7 +169,7 @@ func (t *tenure) loadPieces(pieces []*piece) {
 		_ = flight.Acquire(context.Background(), weight) // those before it end with the tenure
 		loads.Go(func() error {
 			defer flight.Release(weight)
-			read, err := insist(t.ctx, func() ([]byte, error) { return readRange(t.ctx, t.Store, in, from, end-from) })
+			read, err := insist(ctx, func() ([]byte, error) { return readRange(ctx, t.Store, in, from, end-from) })
 			for i := range wanted {
 				if w := &wanted[i]; err == nil {
 					w.of.data[w.index], w.err = cutRun(in, w.run(), read, from)

@@ -174,7 +174,7 @@ func (r *restorer) replay(streams []*rebuilt) error {
 		}
 	}
 	for load := range inLoads(pieces) {
-		r.t.loadPieces(load)
+		r.t.loadPieces(r.t.ctx, load)
 		for _, p := range load {
 			if p.err != nil && !errors.Is(p.err, ErrDamaged) { // damage is for pico fsck to name
 				return p.err

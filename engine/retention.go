@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"math"
+
+	"github.com/pico/pico/engine/internal/pace"
 )
 
 // eachChore calls visit with pages of the streams that are due by now.
@@ -23,9 +25,9 @@ func (t *tenure) eachChore(compacted bool, now int64, visit func([]Chore) error)
 
 // tendStreams applies retention to the streams that are not compacted.
 func (t *tenure) tendStreams(now int64) error {
-	pace := t.newPacer()
+	pacer := pace.New()
 	return t.eachChore(false, now, func(chores []Chore) error {
-		defer pace.rest()
+		defer pacer.Rest(t.ctx)
 		done := make([]Tending, len(chores))
 		for i, c := range chores {
 			done[i] = t.retain(c, now)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/internal/pace"
 )
 
 // swapsPerStep bounds a transaction, which confirmations and offset commits wait for.
@@ -15,7 +16,7 @@ const swapsPerStep = 1024
 // into one extent, and commits a step whenever it has an object's worth.
 type rewriter struct {
 	t          *tenure
-	pace       *pacer
+	pacer      *pace.Pacer
 	generation int64
 	// compacting is the policy that lets records go, if any do. The objects are then
 	// never merged, however small: the next pass will take them.
@@ -81,12 +82,12 @@ func (w *rewriter) commit() error {
 	}
 	w.moves, w.bytes = nil, 0
 	var err error
-	if r.Objects, err = t.storeDrafts(t.ctx, upkeepWork, slices.Collect(maps.Values(drafts))); err != nil {
+	if r.Objects, err = t.storeDrafts(w.pacer.Into(t.ctx), upkeepWork, slices.Collect(maps.Values(drafts))); err != nil {
 		return err
 	}
 	made, err := t.swap(r)
 	w.lost = w.lost || made < len(r.Swaps)
-	w.pace.rest()
+	w.pacer.Rest(t.ctx)
 	return err
 }
 

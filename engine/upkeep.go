@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/pico/pico/engine/internal/pace"
 )
 
 // Upkeep is two loops that wake each interval, and ask the catalog what is due.
@@ -71,24 +73,10 @@ func ask[T any](t *tenure, what string, call func(context.Context) (T, error)) (
 	return answer, err
 }
 
-// A pacer has upkeep rest for as long as it has worked, so that clients always get
-// half of whatever the two share: a core, the disk, or the catalog's one writer.
-type pacer struct {
-	t     *tenure
-	since time.Time
-}
-
-func (t *tenure) newPacer() *pacer { return &pacer{t, time.Now()} }
-
-func (p *pacer) rest() {
-	sleep(p.t.ctx, time.Since(p.since))
-	p.since = time.Now()
-}
-
 func (t *tenure) patienceMs() int64 { return patienceIntervals * t.UpkeepInterval.Milliseconds() }
 
 func (t *tenure) tidy() (err error) {
-	for from, pace := StreamID(1), t.newPacer(); from != 0 && err == nil; pace.rest() {
+	for from, pacer := StreamID(1), pace.New(); from != 0 && err == nil; pacer.Rest(t.ctx) {
 		from, err = ask(t, "drop unused extents", func(ctx context.Context) (StreamID, error) { return t.Catalog.Tidy(ctx, t.number, from) })
 		notify(t.litter.signal)
 	}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/internal/pace"
 	"github.com/pico/pico/engine/vfs"
 )
 
@@ -69,7 +70,7 @@ func (s *dirStore) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err != nil {
 		return fmt.Errorf("put %s: %w", key, err)
 	}
-	if err = fill(file, parts); err == nil {
+	if err = fill(pacedWriter(ctx, file), parts); err == nil {
 		err = s.publish(ctx, temporary, key)
 	}
 	if err != nil {
@@ -136,7 +137,7 @@ func (s *dirStore) Get(ctx context.Context, key string, offset, length int64) ([
 		return nil, fmt.Errorf("get %s: %w", key, err)
 	}
 	defer file.Close()
-	data, err := readRange(file, offset, length)
+	data, err := readRange(pacedReader(ctx, file), offset, length)
 	if err != nil {
 		return nil, fmt.Errorf("get %s: %w", key, err)
 	}
@@ -234,6 +235,13 @@ func (s *dirStore) Delete(ctx context.Context, keys []string) error {
 	if err := checkKeys(ctx, keys...); err != nil {
 		return err
 	}
+	if pacer := pace.Of(ctx); pacer != nil {
+		return s.removePaced(ctx, pacer, keys)
+	}
+	return s.remove(ctx, keys)
+}
+
+func (s *dirStore) remove(ctx context.Context, keys []string) error {
 	folders := make([]string, len(keys))
 	for i, key := range keys {
 		if err := ctx.Err(); err != nil {

@@ -189,6 +189,7 @@ linters:
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
             - github.com/pico/pico/internal/txn$
+            - github.com/pico/pico/internal/standin$
             - github.com/pico/pico/meta/
 
         coordinators:
@@ -279,7 +280,7 @@ linters:
 
         sql:
           list-mode: lax
-          files: [$all, "!${config-path}/meta/**", "!${config-path}/compat-tests/**", "!${config-path}/internal/pgtest/**", "!$test"]
+          files: [$all, "!${config-path}/meta/**", "!${config-path}/compat-tests/**", "!${config-path}/internal/pgtest/**", "!${config-path}/internal/standin/**", "!$test"]
           deny:
             - {pkg: database/sql, desc: all the SQL is in meta}
             - {pkg: github.com/jackc/, desc: all the SQL is in meta}
@@ -298,6 +299,7 @@ linters:
           files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/*test/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/internal/brokertest, desc: a helper for tests}
+            - {pkg: github.com/pico/pico/internal/historytest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/pgtest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/storetest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/vfstest, desc: a helper for tests}
@@ -309,3 +311,4 @@ linters:
             - {pkg: github.com/pico/pico/, desc: these tests know only the built binary}
           allow:
             - github.com/pico/pico/compat-tests/
+            - github.com/pico/pico/internal/historytest$

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/pico/pico/engine/internal/pace"
 	"github.com/pico/pico/engine/internal/wal"
@@ -21,8 +19,6 @@ const (
 type litter struct {
 	// signal also says that objects may have died.
 	signal chan struct{}
-	// lastDeleted is when the last round ended, in Unix milliseconds.
-	lastDeleted atomic.Int64
 
 	mu    sync.Mutex
 	found round
@@ -98,10 +94,9 @@ func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
 		return err
 	}
 	t.pruneMarkers(ctx)
-	defer func() { t.litter.lastDeleted.Store(time.Now().UnixMilli()) }()
 	var gone Garbage
 	for _, l := range r.logs {
-		if err := t.deleteLog(ctx, l); err == nil {
+		if err := t.insistOnDeleting(ctx, l); err == nil {
 			gone.Logs = append(gone.Logs, l.Number)
 		} else if ctx.Err() == nil {
 			unreachable[l.Number] = true
@@ -137,6 +132,15 @@ func (t *tenure) markBeforeDeletes(r *round) error {
 	if err != nil && t.LogStore.Info().Files != nil && deleteKeys(t.ctx, t.LogStore, r.entries) == nil {
 		r.entries = nil
 	}
+	return err
+}
+
+// insistOnDeleting gives up only on a log in a store that is not one of the engine's own.
+func (t *tenure) insistOnDeleting(ctx context.Context, l Log) error {
+	if t.ownStoreAt(l.Location) != nil {
+		return t.persist(ctx, backgroundWork, "delete a recovered log", func() error { return t.deleteLog(ctx, l) })
+	}
+	_, err := insist(ctx, func() (struct{}, error) { return struct{}{}, t.deleteLog(ctx, l) })
 	return err
 }
 

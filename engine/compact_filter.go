@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/pico/pico/internal/batch"
 )
@@ -27,7 +26,7 @@ func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
 	}
 	if tombstones && b.NextOffset() <= p.Offset {
 		if horizon < 0 {
-			horizon = min(later(time.Now().UnixMilli(), p.rule.TombstoneMs), batch.MaxHorizon)
+			horizon = min(later(p.t.Now().UnixMilli(), p.rule.TombstoneMs), batch.MaxHorizon)
 		}
 		p.TombstonesDue = min(cmp.Or(p.TombstonesDue, Never), horizon)
 	}

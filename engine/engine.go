@@ -68,6 +68,8 @@ type Config struct {
 	// AbandonLog names a log that [Open] has reported in a [LostLogError]. Whatever
 	// cannot be read of it is then given up, acknowledged or not.
 	AbandonLog int64
+	// Now is the wall clock, by which records, producers and tombstones age. The default is [time.Now].
+	Now func() time.Time
 	// Logger hears of failures that the engine is riding out. The default is silent.
 	Logger *slog.Logger
 }
@@ -83,6 +85,9 @@ func (c Config) withDefaults() Config {
 	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, min(c.UpkeepInterval, time.Minute))
 	c.DeleteGrace = cmp.Or(c.DeleteGrace, 10*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	if c.Now == nil {
+		c.Now = time.Now
+	}
 	return c
 }
 

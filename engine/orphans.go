@@ -17,14 +17,32 @@ var (
 )
 
 // orphanSchedule goes by the clock, so that a restart does not put a search off.
-type orphanSchedule struct{ last time.Time }
+type orphanSchedule struct {
+	last time.Time
+	// marker is the newest that it has seen, and owed how many searches must still follow that.
+	marker int64
+	owed   int
+}
 
-// due is true once in each period of PurgeAfter, if something has lately been
-// collected. So an idle engine soon asks the store nothing.
-func (s *orphanSchedule) due(t *tenure) bool {
-	now, last := time.Now(), s.last
-	s.last = now
-	return now.Truncate(t.PurgeAfter).After(last) && now.Sub(time.UnixMilli(t.litter.lastDeleted.Load()))/2 < t.PurgeAfter
+// searchIfDue searches once in each period of PurgeAfter, if any node has lately deleted anything, as
+// the markers show. So an idle cluster soon asks the store nothing.
+func (s *orphanSchedule) searchIfDue(t *tenure) error {
+	now, last := t.Now(), s.last
+	if s.last = now; now.Truncate(t.PurgeAfter).Equal(last.Truncate(t.PurgeAfter)) || !t.isSteward() {
+		return nil
+	}
+	cluster, err := ask(t, "read the markers", t.Catalog.Cluster)
+	if err != nil {
+		return err
+	}
+	if newest := cluster.Markers[len(cluster.Markers)-1].Number; newest != s.marker {
+		s.marker, s.owed = newest, 2 // for a PUT that lands after the first
+	}
+	if s.owed == 0 {
+		return nil
+	}
+	s.owed--
+	return t.findOrphans()
 }
 
 func (t *tenure) findOrphans() error {

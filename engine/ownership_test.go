@@ -24,6 +24,7 @@ func withNodes(t *testing.T, count int, test func(*rig, []*engine.Engine)) {
 		}
 		r.Engine = nodes[0]
 		r.must(r.Claim(engine.AllShards()))
+		pass(0) // or the collector, which a claim wakes, may be the first to meet a fence
 		test(r, nodes)
 	})
 }

@@ -172,7 +172,7 @@ func (t *tenure) loadPieces(ctx context.Context, pieces []*piece) {
 			read, err := insist(ctx, func() ([]byte, error) { return readRange(ctx, t.Store, in, from, end-from) })
 			for i := range wanted {
 				if w := &wanted[i]; err == nil {
-					w.of.data[w.index], w.err = cutRun(in, w.run(), read, from)
+					w.of.data[w.index], w.err = cutRun(ctx, t.Store, in, w.run(), read, from)
 				} else {
 					w.err = err
 				}

@@ -56,9 +56,8 @@ type entry struct {
 	done chan struct{}
 }
 
-func newEntry() *entry {
-	now := time.Now()
-	return &entry{Entry: wal.Entry{Time: now.UnixMilli()}, opened: now, done: make(chan struct{})}
+func (p *pipeline) newEntry() *entry {
+	return &entry{Entry: wal.Entry{Time: p.t.Now().UnixMilli()}, opened: time.Now(), done: make(chan struct{})}
 }
 
 func (e *entry) full() bool { return e.cost >= entryBytes }
@@ -88,7 +87,7 @@ func (p *pipeline) join(s *stream, a addition) (*entry, error) {
 	}
 	opened := len(p.waiting) == 0 || p.waiting[len(p.waiting)-1].full()
 	if opened {
-		p.waiting = append(p.waiting, newEntry())
+		p.waiting = append(p.waiting, p.newEntry())
 	}
 	e := p.waiting[len(p.waiting)-1]
 	e.add(s, a)

@@ -55,7 +55,7 @@ func (t *tenure) readStored(ctx context.Context, id StreamID, p *pager, until in
 }
 
 // twice gives a read that meets a hole, or damage, a second look. The stream may
-// have been trimmed or deleted under it, or the bytes harmed only on the way.
+// have been trimmed, rewritten or deleted under it.
 // After a trim past from it returns nil, and the caller finds the new start.
 func (t *tenure) twice(ctx context.Context, id StreamID, from int64, read func() error) error {
 	err := read()

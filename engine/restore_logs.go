@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/internal/batch"
 )
@@ -104,17 +105,11 @@ func (r *restorer) scanLogs() error {
 func (r *restorer) scanLog(l foundLog) error {
 	epochs, ends, last, afterHole := map[StreamID]int32{}, map[StreamID]int64{}, int64(0), false
 	for _, key := range l.entries {
-		file, err := l.store.Get(r.t.ctx, key, 0, -1)
-		if err != nil {
+		entries, err := object.SecondLook(func() ([]*wal.Entry, error) { return r.readFrames(l.store, key) })
+		if err != nil && !errors.Is(err, ErrDamaged) {
 			return err
 		}
-		if !wal.IsFrame(file) {
-			continue
-		}
-		for entry, err := range wal.Frames(file) {
-			if err != nil {
-				break
-			}
+		for _, entry := range entries {
 			afterHole, last = afterHole || last > 0 && entry.Number != last+1, entry.Number
 			for _, run := range entry.Runs {
 				id := StreamID(run.Stream)
@@ -131,4 +126,22 @@ func (r *restorer) scanLog(l foundLog) error {
 		}
 	}
 	return nil
+}
+
+// readFrames returns the entries before any damage.
+func (r *restorer) readFrames(store Store, key string) (entries []*wal.Entry, _ error) {
+	file, err := store.Get(r.t.ctx, key, 0, -1)
+	if err != nil {
+		return nil, err
+	}
+	if !wal.IsFrame(file) {
+		return nil, ErrDamaged
+	}
+	for entry, err := range wal.Frames(file) {
+		if err != nil {
+			return entries, err
+		}
+		entries = append(entries, entry)
+	}
+	return entries, nil
 }

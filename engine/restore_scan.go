@@ -39,7 +39,7 @@ func (r *restorer) scanObjects() error {
 		o := &foundObject{LiveObject: LiveObject{Object: Object{Key: listed.Key, Size: listed.Size}}}
 		r.objects = append(r.objects, o)
 		scans.Go(func() error {
-			index, err := r.findIndex(&o.Object)
+			index, err := object.SecondLook(func() (object.Index, error) { return r.findIndex(&o.Object) })
 			if errors.Is(err, ErrDamaged) {
 				return nil // it is set aside, and its streams show what they lack
 			}

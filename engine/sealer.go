@@ -154,7 +154,7 @@ func (s *sealer) sendWitness(now time.Time) {
 	}
 	s.witnessAt = time.Time{}
 	if checkpointed := len(s.span.entries) == 0 && s.t.checkpoints.Load() == 0; !checkpointed {
-		s.append(newEntry(), now)
+		s.append(s.newEntry(), now)
 	}
 }
 

@@ -45,7 +45,7 @@ func (t *tenure) runSources(o Object, runs []object.Run) []cache.Source {
 			if <-done; err != nil {
 				return nil, err
 			}
-			return cutRun(o, run, all, from)
+			return cutRun(ctx, store, o, run, all, from)
 		}}
 	}
 	return sources
@@ -53,28 +53,36 @@ func (t *tenure) runSources(o Object, runs []object.Run) []cache.Source {
 
 // cutRun takes a run from what was read at a position. It shares no memory with
 // other runs, so that it frees what it is counted for.
-func cutRun(o Object, run object.Run, read []byte, position int64) ([]byte, error) {
-	data := read[run.Position-position:][:run.Length]
-	if len(data) < len(read) {
+func cutRun(ctx context.Context, store Store, o Object, run object.Run, read []byte, position int64) (data []byte, err error) {
+	if data = read[run.Position-position:][:run.Length]; len(data) < len(read) {
 		data = bytes.Clone(data)
 	}
-	if object.Checksum(data) != run.Checksum {
+	if object.Checksum(data) == run.Checksum {
+		return data, nil
+	}
+	// The bytes may have been harmed only on their way.
+	if data, err = readRange(ctx, store, o, run.Position, run.Length); err == nil && object.Checksum(data) != run.Checksum {
 		return nil, inObject(o, fmt.Errorf("%w: offsets %d to %d of stream %d fail their checksum", ErrDamaged, run.Start, run.End-1, run.Stream))
 	}
-	return data, nil
+	return data, err
 }
 
 func readIndex(ctx context.Context, store Store, o Object) (object.Index, error) {
-	trailer, err := readRange(ctx, store, o, o.Size-o.TrailerSize, o.TrailerSize)
-	if err != nil {
-		return nil, err
-	}
-	index, err := object.ReadIndex(trailer, o.Size)
-	return index, inObject(o, err)
+	return object.SecondLook(func() (object.Index, error) {
+		trailer, err := readRange(ctx, store, o, o.Size-o.TrailerSize, o.TrailerSize)
+		if err != nil {
+			return nil, err
+		}
+		index, err := object.ReadIndex(trailer, o.Size)
+		return index, inObject(o, err)
+	})
 }
 
 func readRange(ctx context.Context, store Store, o Object, position, length int64) ([]byte, error) {
 	data, err := store.Get(ctx, o.Key, position, length)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		data, err = store.Get(ctx, o.Key, position, length)
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = fmt.Errorf("%w: it is missing", ErrDamaged)

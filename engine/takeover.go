@@ -198,16 +198,24 @@ func (t *tenure) findLog(ctx context.Context, old Log) (entries iter.Seq2[*wal.E
 // storeAt finds the store at a log's location, and says whether it is one of
 // this engine's own, which are already locked.
 func (t *tenure) storeAt(ctx context.Context, location string) (store Store, ours bool, err error) {
-	switch {
-	case location == "" || location == t.Store.Info().URL:
-		return t.Store, true, nil
-	case location == t.logLocation():
-		return t.LogStore, true, nil
-	case t.OpenStore == nil:
+	if store = t.ownStoreAt(location); store != nil {
+		return store, true, nil
+	}
+	if t.OpenStore == nil {
 		return nil, false, fmt.Errorf("the log is in %s, and there is no OpenStore to reach it", location)
 	}
 	if store, err = t.OpenStore(ctx, location); err != nil {
 		return nil, false, fmt.Errorf("%w, %s: %w", errNoLogStore, location, err)
 	}
 	return store, false, nil
+}
+
+func (t *tenure) ownStoreAt(location string) Store {
+	switch location {
+	case "", t.Store.Info().URL:
+		return t.Store
+	case t.logLocation():
+		return t.LogStore
+	}
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"sort"
-	"time"
 
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/internal/batch"
@@ -42,7 +41,7 @@ func (a Aborted) Covers(producerID, offset int64) bool {
 
 // EndTransaction submits a marker to each stream, as [Engine.Submit] does a batch. It can be repeated.
 func (e *Engine) EndTransaction(ctx context.Context, ids []StreamID, end Ending) []Pending {
-	marker, pending := batch.Marker(end.ProducerID, end.Epoch, end.Commit, time.Now().UnixMilli()), make([]Pending, len(ids))
+	marker, pending := batch.Marker(end.ProducerID, end.Epoch, end.Commit, e.config.Now().UnixMilli()), make([]Pending, len(ids))
 	for i, id := range ids {
 		pending[i] = e.submit(ctx, id, Append{Batch: marker, More: i < len(ids)-1, ending: &end})
 	}

@@ -31,13 +31,9 @@ func (t *tenure) lightUpkeep() error {
 
 func (t *tenure) heavyUpkeep() error {
 	t.heldStreams = map[StreamID]int64{}
-	orphans := orphanSchedule{last: time.Now()}
+	orphans := orphanSchedule{last: t.Now()}
 	return t.eachInterval(func(now int64) error {
-		err := errors.Join(t.purge(now), t.mergeGenerations(now), t.compactStreams(now))
-		if orphans.due(t) && t.isSteward() {
-			err = errors.Join(err, t.findOrphans())
-		}
-		return err
+		return errors.Join(t.purge(now), t.mergeGenerations(now), t.compactStreams(now), orphans.searchIfDue(t))
 	})
 }
 
@@ -50,7 +46,7 @@ func (t *tenure) eachInterval(round func(now int64) error) error {
 		case <-t.ctx.Done():
 			return nil
 		}
-		switch err := round(time.Now().UnixMilli()); {
+		switch err := round(t.Now().UnixMilli()); {
 		case errors.Is(err, ErrFenced):
 			return err
 		case err != nil && t.ctx.Err() == nil:

@@ -80,7 +80,7 @@ func (s *testServer) run(node *brokertest.Node, address string) {
 	}
 	config := Config{Broker: node.Broker, Groups: group.New(groupConfig), Logger: logger}
 	s.hooks = &hookedTransactions{node.DB.Transactions(), make(chan func(), 1), make(chan struct{}, 1)}
-	config.Transactions = txn.New(txn.Config{Store: s.hooks, Broker: node.Broker, Logger: logger})
+	config.Transactions = txn.New(txn.Config{Store: s.hooks, Broker: node.Broker, Logger: logger, Now: time.Now})
 
 	s.listening.Lock()
 	defer s.listening.Unlock()

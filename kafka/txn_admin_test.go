@@ -17,7 +17,7 @@ func TestAnOperatorCannotAbortACommitThatAwaitsItsMarkers(t *testing.T) {
 		p.write(orders, 0, "a")
 		p.write(orders, 1, "b")
 		// A closed coordinator decides and writes no marker, like a node that fails just then.
-		other := txn.New(txn.Config{Store: s.hooks, Broker: s.node.Broker})
+		other := txn.New(txn.Config{Store: s.hooks, Broker: s.node.Broker, Now: time.Now})
 		other.Close()
 		synctest.Wait() // the server's own sweeper now sleeps until the clock moves
 		if _, err := other.End(t.Context(), auth.Trusted(), p.id, p.Producer, true, p.newer == 1); err != nil {

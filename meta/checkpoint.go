@@ -3,7 +3,6 @@ package meta
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/pico/pico/engine"
 )
@@ -95,7 +94,7 @@ func updateStreams(s *session, updates []engine.StreamUpdate) (changed int64, _ 
 		expected  = ` WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`
 		dueSooner = `(patience IS NOT NULL OR length($5) > 0) AND (due IS NULL OR due > $10 + coalesce(patience, $11))`
 	)
-	now := time.Now().UnixMilli()
+	now := s.now().UnixMilli()
 	arguments := func(u engine.StreamUpdate) []any {
 		oldest := now
 		if len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {

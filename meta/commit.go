@@ -23,7 +23,7 @@ func (db *DB) read(ctx context.Context, work func(*session) error) error {
 // snapshot runs queries that all see the same snapshot.
 func (db *DB) snapshot(ctx context.Context, work func(*session) error) error {
 	begin := `BEGIN`
-	if db.postgres != nil {
+	if db.writers.remote {
 		begin = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
 	}
 	return db.read(ctx, func(s *session) error { return s.transact(begin, work) })
@@ -52,7 +52,7 @@ func (db *DB) writeMany(ctx context.Context, work func(*session) error) error {
 }
 
 func (db *DB) writeIn(ctx context.Context, queue chan<- *write, work func(*session) error) error {
-	if db.postgres != nil {
+	if db.writers.remote {
 		return db.writers.use(ctx, func(s *session) error {
 			for races := 0; ; races++ {
 				if err := s.transact(`BEGIN`, work); !lostRace(err) || races == maxRaces {

@@ -61,7 +61,7 @@ func lockLiveLog(s *session, log int64) error {
 // Confirm is one statement, so Postgres needs no more than that.
 func (c catalog) Confirm(ctx context.Context, log, through int64) error {
 	run := c.db.write
-	if c.db.postgres != nil {
+	if c.db.writers.remote {
 		run = c.db.confirmers.use
 	}
 	return run(ctx, func(s *session) error {

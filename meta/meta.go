@@ -92,15 +92,19 @@ func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 	if readOnly {
 		prepare = (*DB).checkVersions
 	}
-	db.writes, db.longWrites = make(chan *write), make(chan *write)
-	db.closing, db.closed = make(chan struct{}), make(chan struct{})
-	db.close = sync.OnceValue(db.shut)
-	go db.commitWrites()
+	db.start()
 	if err := prepare(db, ctx); err != nil {
 		_ = db.Close()
 		return nil, fmt.Errorf("open the database %s: %w", db.location, err)
 	}
 	return db, nil
+}
+
+func (db *DB) start() {
+	db.writes, db.longWrites = make(chan *write), make(chan *write)
+	db.closing, db.closed = make(chan struct{}), make(chan struct{})
+	db.close = sync.OnceValue(db.shut)
+	go db.commitWrites()
 }
 
 func (db *DB) prepare(ctx context.Context) error {

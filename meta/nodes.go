@@ -22,7 +22,7 @@ const (
 
 // Nodes is the tables of a cluster, for Pico's own server. It is nil on SQLite, which has one node.
 func (db *DB) Nodes() cluster.Store {
-	if db.postgres == nil {
+	if !db.writers.remote {
 		return nil
 	}
 	return nodes{db}

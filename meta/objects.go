@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/pico/pico/engine"
 )
@@ -106,7 +105,7 @@ func makeLive(s *session, log int64, objects []engine.LiveObject) (map[string]in
 		UPDATE objects SET state = CASE WHEN $9 = 0 THEN 'dead' ELSE 'live' END, size = $3, trailer_size = $4, generation = $5, settled = $6,
 			first_stream = $7, last_stream = $8, extents = $9, live_bytes = $10, spoiled_at = $11 /* FROM each */
 		WHERE key = $1 AND log = $2 AND state = 'reserved' RETURNING key, number`, func(o engine.LiveObject) []any {
-		spoiledAt := sql.NullInt64{Int64: time.Now().UnixMilli(), Valid: o.Spoiled}
+		spoiledAt := sql.NullInt64{Int64: s.now().UnixMilli(), Valid: o.Spoiled}
 		return []any{o.Key, log, o.Size, o.TrailerSize, o.Generation, o.Settled, int64(o.FirstStream), int64(o.LastStream), o.Extents, o.LiveBytes, spoiledAt}
 	}))
 }
@@ -144,7 +143,7 @@ func (l ledger) settle(s *session) error {
 		UPDATE objects SET extents = extents - $2, live_bytes = live_bytes - $3, spoiled_at = coalesce(spoiled_at, $4),
 			state = CASE WHEN extents = $2 THEN 'dead' ELSE state END /* FROM each */
 		WHERE number = $1`, func(number int64) []any {
-		return []any{number, l[number].extents, l[number].bytes, time.Now().UnixMilli()}
+		return []any{number, l[number].extents, l[number].bytes, s.now().UnixMilli()}
 	})
 }
 

@@ -20,14 +20,33 @@ var errClosed = errors.New("the database is closed")
 type pool struct {
 	sql  *sql.DB
 	idle chan *session
+	// remote is set if the database is a server, whose connections can be lost.
+	remote bool
 }
 
-func newPool(handle *sql.DB, size int, postgres bool) *pool {
+// newPool's sessions are like the one given.
+func newPool(handle *sql.DB, size int, like session) *pool {
 	p := &pool{sql: handle, idle: make(chan *session, size)}
 	for range size {
-		p.idle <- &session{postgres: postgres, statements: map[string]*sql.Stmt{}}
+		like.statements = map[string]*sql.Stmt{}
+		p.idle <- new(like)
 	}
 	return p
+}
+
+func newSQLitePool(handle *sql.DB, size int) *pool {
+	return newPool(handle, size, session{now: time.Now})
+}
+
+func newRemotePool(handle *sql.DB, size int, like session) *pool {
+	p := newPool(handle, size, like)
+	p.remote = true
+	return p
+}
+
+func (db *DB) openRemotePools(connections int, like session) {
+	db.readers, db.confirmers, db.watchers = newRemotePool(db.sql, connections, like), newRemotePool(db.sql, 1, like), newRemotePool(db.sql, 1, like)
+	db.writers = db.readers
 }
 
 func (p *pool) use(ctx context.Context, work func(*session) error) error {
@@ -44,7 +63,7 @@ func (p *pool) use(ctx context.Context, work func(*session) error) error {
 		return errClosed
 	}
 	defer func() { p.idle <- s }()
-	if s.postgres {
+	if p.remote {
 		return p.runRemotely(ctx, s, work)
 	}
 	// SQLite's statements are not interrupted: they are short, and its driver discards a

@@ -142,8 +142,7 @@ func openPostgres(ctx context.Context, url string, readOnly bool) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db.readers = newPool(db.sql, place.connections, true)
-	db.writers, db.confirmers, db.watchers = db.readers, newPool(db.sql, 1, true), newPool(db.sql, 1, true)
+	db.openRemotePools(place.connections, session{postgres: true, now: time.Now})
 	return db, nil
 }
 

@@ -3,6 +3,7 @@ package meta
 import (
 	"context"
 	"database/sql"
+	"time"
 )
 
 // A session is one connection, with the statements that it has prepared. Queries
@@ -10,6 +11,7 @@ import (
 type session struct {
 	conn       *sql.Conn
 	postgres   bool
+	now        func() time.Time
 	statements map[string]*sql.Stmt
 
 	// ctx is of the present loan, and answered is set once that has heard from the database.

@@ -38,7 +38,7 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 			return nil, err
 		}
 		handle.SetMaxOpenConns(1) // a second connection would be a second database
-		only := newPool(handle, 1, false)
+		only := newSQLitePool(handle, 1)
 		return &DB{location: "memory", sql: handle, readers: only, writers: only}, nil
 	}
 	path, err := filepath.Abs(path)
@@ -59,7 +59,7 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open the database %s: %w", path, err), lock.Close())
 	}
-	return &DB{location: path, sql: handle, lock: lock, readers: newPool(handle, sqliteReaders, false), writers: newPool(handle, 1, false)}, nil
+	return &DB{location: path, sql: handle, lock: lock, readers: newSQLitePool(handle, sqliteReaders), writers: newSQLitePool(handle, 1)}, nil
 }
 
 func openSQLiteReadOnly(path string) (*DB, error) {
@@ -74,7 +74,7 @@ func openSQLiteReadOnly(path string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	readers := newPool(handle, sqliteReaders, false)
+	readers := newSQLitePool(handle, sqliteReaders)
 	return &DB{location: path, sql: handle, readers: readers, writers: readers}, nil
 }
 

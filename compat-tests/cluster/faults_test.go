@@ -11,10 +11,15 @@ import (
 
 const takingOver = "Taking over the log"
 
-// startLoaded keeps upkeep busy too.
+// busyFlags make checkpoints, upkeep and cold reads frequent.
+var busyFlags = []string{
+	"--node-timeout-sec=3", "--upkeep-interval=1s", "--delete-grace=1s", "--purge-after=20s", "--long-poll-timeout-sec=1",
+	"--wal-cache-size=2MiB", "--block-cache-size=1MiB",
+}
+
 func startLoaded(t *testing.T, logInPostgres bool) (*harness.Cluster, *load) {
 	c := harness.NewCluster(t)
-	flags := []string{"--node-timeout-sec=3", "--upkeep-interval=1s", "--delete-grace=1s", "--long-poll-timeout-sec=1"}
+	flags := slices.Clone(busyFlags)
 	if logInPostgres {
 		flags = append(flags, "--wal", c.Postgres.URL("pico"))
 	}
@@ -47,7 +52,7 @@ func TestNothingIsLostThroughFaults(t *testing.T) {
 				l.awaitProgress()
 				t.Log("  took", time.Since(began).Round(time.Millisecond))
 			}
-			l.finish(c)
+			l.finish()
 		})
 	}
 }
@@ -63,7 +68,7 @@ func TestNothingIsLostWhileTheStoreIsAway(t *testing.T) {
 		}
 	}
 	c.MinIO.Start()
-	l.finish(c)
+	l.finish()
 }
 
 func killEach(_ *testing.T, c *harness.Cluster, l *load) {
@@ -81,7 +86,7 @@ func killRescuer(t *testing.T, c *harness.Cluster, l *load) {
 	first, others := c.Nodes[0], c.Nodes[1:]
 	before := []int{strings.Count(others[0].Stderr(), takingOver), strings.Count(others[1].Stderr(), takingOver)}
 	c.MinIO.Freeze(true)
-	time.Sleep(10 * loadPause)
+	time.Sleep(300 * time.Millisecond)
 	first.Crash()
 	var rescuer *harness.Node
 	until(t, "a node takes over", func() bool {

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/historytest"
 )
 
 func keysOf(t *testing.T, m *harness.MinIO) (keys []string) {
@@ -69,17 +70,18 @@ func TestRestoreOfPostgres(t *testing.T) {
 	outliveBackup(t, c.MinIO, c.Nodes[0])
 	l.awaitProgress()
 	wantRefusal(t, harness.Start(t, c.Nodes[0].Command("restore", "--node-timeout-sec=3")), "is running on this database")
-	l.finish(c)
+	l.finish()
 
 	// The backup takes the database's place under the running nodes, whose last records are only in their logs.
 	c.Postgres.Exec("postgres", `CREATE DATABASE backup`)
 	restore := c.Postgres.Command("psql", "--quiet", "--set=ON_ERROR_STOP=1", c.Postgres.URL("backup"))
 	restore.Stdin = strings.NewReader(dump)
 	harness.Run(t, restore)
-	for partition := range partitions {
-		l.ask(fmt.Sprintf("POST /%s?partition=%d", loadTopic, partition), "last")
+	var want []*historytest.Poll
+	for _, p := range kept {
+		equal(t, "the last append", l.ask("POST", p, "", "last").status, 200)
+		want = append(want, l.readAll(p))
 	}
-	want := readAll(t, c.Seeds(), "last")
 	c.Postgres.Exec("postgres", `DROP DATABASE pico WITH (FORCE)`, `ALTER DATABASE backup RENAME TO pico`)
 	for _, n := range c.Nodes {
 		wantRefusal(t, n.Process, "older backup")
@@ -87,7 +89,9 @@ func TestRestoreOfPostgres(t *testing.T) {
 
 	wantRestored(t, c.MinIO, c.Nodes[0])
 	c.Nodes[1].Start()
-	equal(t, "the records", readAll(t, c.Seeds(), "last"), want)
+	for i, p := range kept {
+		equal(t, "the records", l.readAll(p), want[i])
+	}
 }
 
 func TestRestoreOfSQLite(t *testing.T) {

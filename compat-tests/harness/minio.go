@@ -20,19 +20,20 @@ const (
 type MinIO struct {
 	*Process // the latest
 
+	Address string // host:port
 	Data   string // its folder
 	Client *s3.Client
 
 	t                              testing.TB
-	program, address, certificates string
+	program, certificates string
 }
 
 // StartMinIO starts a server with no buckets.
 func StartMinIO(t testing.TB) *MinIO {
 	t.Helper()
-	m := &MinIO{t: t, program: Program(t, "minio"), address: FreeAddress(t), Data: t.TempDir(), certificates: t.TempDir()}
+	m := &MinIO{t: t, program: Program(t, "minio"), Address: FreeAddress(t), Data: t.TempDir(), certificates: t.TempDir()}
 	m.Client = s3.New(s3.Options{
-		BaseEndpoint: aws.String("http://" + m.address),
+		BaseEndpoint: aws.String("http://" + m.Address),
 		Region:       minioRegion,
 		UsePathStyle: true,
 		Credentials:  credentials.NewStaticCredentialsProvider(minioUser, minioPassword, ""),
@@ -45,7 +46,7 @@ func StartMinIO(t testing.TB) *MinIO {
 // Start starts the server again, and waits until it serves.
 func (m *MinIO) Start() {
 	m.t.Helper()
-	cmd := exec.Command(m.program, "server", "--address", m.address, "--certs-dir", m.certificates, "--quiet", m.Data)
+	cmd := exec.Command(m.program, "server", "--address", m.Address, "--certs-dir", m.certificates, "--quiet", m.Data)
 	cmd.Env = append(environmentWithout("MINIO_"),
 		"MINIO_ROOT_USER="+minioUser, "MINIO_ROOT_PASSWORD="+minioPassword,
 		"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off")
@@ -69,7 +70,7 @@ func (m *MinIO) CreateBucket(name string) Store {
 // Bucket returns the store in a bucket, which need not exist.
 func (m *MinIO) Bucket(name string) Store {
 	return Store{
-		URL: fmt.Sprintf("s3://%s/streams?region=%s&endpoint=http://%s&pathStyle=true", name, minioRegion, m.address),
+		URL: fmt.Sprintf("s3://%s/streams?region=%s&endpoint=http://%s&pathStyle=true", name, minioRegion, m.Address),
 		Env: []string{"AWS_ACCESS_KEY_ID=" + minioUser, "AWS_SECRET_ACCESS_KEY=" + minioPassword},
 	}
 }

@@ -128,11 +128,14 @@ func (p *Process) WaitWithin(patience time.Duration) int {
 // Terminate sends SIGTERM, and returns the exit code.
 func (p *Process) Terminate() int {
 	p.t.Helper()
-	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+	if err := p.AskToStop(); err != nil {
 		p.t.Fatalf("terminate %s: %v", filepath.Base(p.cmd.Path), err)
 	}
 	return p.Wait()
 }
+
+// AskToStop sends SIGTERM, and does not wait.
+func (p *Process) AskToStop() error { return p.cmd.Process.Signal(syscall.SIGTERM) }
 
 // Kill sends SIGKILL, and waits until the process is gone.
 func (p *Process) Kill() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/vfs"
@@ -17,8 +18,11 @@ import (
 
 // node is everything behind the front ends, in the order in which it is opened.
 type node struct {
-	stores       stores
-	db           *meta.DB
+	stores stores
+	db     *meta.DB
+	// nodes is nil for a node that is alone.
+	nodes        cluster.Store
+	now          func() time.Time
 	engine       *engine.Engine
 	member       *cluster.Member
 	broker       *broker.Broker
@@ -26,29 +30,37 @@ type node struct {
 	transactions *txn.Coordinator
 }
 
-// openNode tells doing of each step that may take long.
-func openNode(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (*node, error) {
-	n := &node{}
-	if err := n.open(ctx, config, addresses, doing); err != nil {
+// open tells doing of each step that may take long.
+func (n *node) open(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
+	if n.db == nil {
+		err = n.openData(ctx, config.Data, doing)
+	}
+	if err == nil {
+		err = n.start(ctx, config, addresses, doing)
+	}
+	if err != nil {
 		// Nothing has been served, so there is no checkpoint to wait for.
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
 		_ = n.close(ended)
-		return nil, err
 	}
-	return n, nil
+	return err
 }
 
-func (n *node) open(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
+func (n *node) openData(ctx context.Context, data Data, doing func(step string)) (err error) {
 	doing("opening the storage")
-	if err := n.stores.open(ctx, config.Data); err != nil {
+	if err := n.stores.open(ctx, data); err != nil {
 		return err
 	}
 	doing("opening the metadata database")
-	if n.db, err = meta.Open(ctx, config.Data.metaURL); err != nil {
+	if n.db, err = meta.Open(ctx, data.metaURL); err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
-	n.stores.fullURLs = map[string]string{n.db.Location(): config.Data.metaURL}
+	n.nodes, n.stores.fullURLs = n.db.Nodes(), map[string]string{n.db.Location(): data.metaURL}
+	return nil
+}
+
+func (n *node) start(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
 	if config.ClusterID != "" {
 		if err := n.db.NameCluster(ctx, config.ClusterID); err != nil {
 			return fmt.Errorf("--cluster-id: %w", err)
@@ -56,7 +68,7 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 	}
 	membership := cluster.Config{
 		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Sole: n.stores.sole()},
-		Store: n.db.Nodes(), Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
+		Store: n.nodes, Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
 	}
 	if err := cluster.Admit(ctx, membership); err != nil {
 		return err
@@ -71,7 +83,7 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 		Store: n.stores.data, LogStore: n.stores.log, OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
 		NodeID: config.NodeID, Shared: membership.Store != nil, LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
-		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Logger: config.Logger,
+		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, Logger: config.Logger,
 	})
 	if err != nil {
 		return n.blameFlags(err)
@@ -101,7 +113,9 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 		Store: n.db.Groups(), Broker: n.broker, Logger: config.Logger,
 		InitialRebalanceDelay: config.InitialRebalanceDelay,
 	})
-	n.transactions = txn.New(txn.Config{Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout})
+	n.transactions = txn.New(txn.Config{
+		Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout, Now: n.now,
+	})
 	n.member.Start(cluster.Follower{CatchUp: n.broker.CatchUp, Created: n.broker.NoteCreated, Heard: n.transactions.Hear, Moved: func() {
 		n.groups.Review()
 		n.transactions.Wake()

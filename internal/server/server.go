@@ -103,11 +103,14 @@ func Run(ctx context.Context, config Config) error {
 	if config.DurableOnly {
 		s.listeners.http, s.listeners.durable = nil, s.listeners.http
 	}
+	return s.run(ctx, &node{now: time.Now})
+}
+
+func (s *server) run(ctx context.Context, n *node) error {
 	s.notReady("starting")
 	defer s.startAdmin(ctx)()
 
-	n, err := openNode(ctx, config, s.addresses(), s.notReady)
-	if err != nil {
+	if err := n.open(ctx, s.config, s.addresses(), s.notReady); err != nil {
 		if ctx.Err() != nil {
 			return nil // asked to stop, with nothing to drain
 		}

@@ -31,7 +31,10 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 	if err := s.listeners.bind(ctx, s.config); err != nil {
 		t.Fatal(err)
 	}
-	n := must(openNode(ctx, s.config, cluster.Addresses{}, s.notReady))
+	n := &node{now: time.Now}
+	if err := n.open(ctx, s.config, cluster.Addresses{}, s.notReady); err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() { _ = n.close(ctx) })
 	topic := must(n.broker.CreateTopic(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
 

@@ -73,6 +73,8 @@ type Config struct {
 	Logger *slog.Logger // nil logs nothing
 	// MaxTimeout is the longest that a producer may ask for. Zero means [DefaultMaxTimeout].
 	MaxTimeout time.Duration
+	// Now is the wall clock, by which transactions time out.
+	Now func() time.Time
 }
 
 // Coordinator is safe for concurrent use.
@@ -82,6 +84,7 @@ type Coordinator struct {
 	cluster    *cluster.Member
 	logger     *slog.Logger
 	maxTimeout time.Duration
+	now        func() time.Time
 
 	// ctx ends the work in the background.
 	ctx     context.Context
@@ -106,7 +109,7 @@ type attempt struct {
 // New starts a coordinator, which at once finishes whatever was decided before a crash.
 func New(config Config) *Coordinator {
 	c := &Coordinator{
-		store: config.Store, broker: config.Broker, cluster: config.Broker.Cluster(),
+		store: config.Store, broker: config.Broker, cluster: config.Broker.Cluster(), now: config.Now,
 		logger:     cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		maxTimeout: cmp.Or(config.MaxTimeout, DefaultMaxTimeout), busy: make(chan struct{}, 1),
 		finishing: map[attempt]bool{}, latest: map[string]chan struct{}{}, expecting: map[string]map[chan struct{}]bool{},
@@ -193,7 +196,7 @@ func (c *Coordinator) change(ctx context.Context, who auth.Principal, id string,
 		var found Transaction
 		var refusal error
 		t, err := c.store.Update(ctx, id, func(t *Transaction) error {
-			found, m.now = *t, time.Now().UnixMilli()
+			found, m.now = *t, c.now().UnixMilli()
 			refusal = step(t, m)
 			return refusal
 		})

@@ -62,7 +62,7 @@ func (c *Coordinator) sweepOnce() (busy bool, _ error) {
 	defer cancel()
 	var steps errgroup.Group
 	steps.SetLimit(pageLength)
-	for after, now := (Deadline{At: math.MinInt64}), time.Now().UnixMilli(); after.At <= now; {
+	for after, now := (Deadline{At: math.MinInt64}), c.now().UnixMilli(); after.At <= now; {
 		page, err := c.store.Busy(ctx, after, pageLength)
 		if err != nil || len(page) == 0 {
 			steps.Go(func() error { return err })
@@ -80,7 +80,7 @@ func (c *Coordinator) sweepOnce() (busy bool, _ error) {
 
 func (c *Coordinator) tend(ctx context.Context, id string) error {
 	t, err := c.store.Load(ctx, id)
-	if due, _ := t.Due(); err != nil || t.State != Ongoing || due > time.Now().UnixMilli() || !c.coordinates(id) {
+	if due, _ := t.Due(); err != nil || t.State != Ongoing || due > c.now().UnixMilli() || !c.coordinates(id) {
 		if err == nil {
 			c.startFinish(t, false)
 		}

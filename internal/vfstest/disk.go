@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 )
 
 // Op is a kind of operation, named after the method that performs it.
@@ -42,10 +43,15 @@ type Disk struct {
 	root    *folder
 	hook    func(op Op, name string) error
 	crashed bool
+
+	open atomic.Int64
 }
 
 // NewDisk returns an empty disk.
 func NewDisk() *Disk { return &Disk{root: newFolder()} }
+
+// OpenFiles counts the files and locks that have not been closed.
+func (d *Disk) OpenFiles() int { return int(d.open.Load()) }
 
 // SetHook has hook called before each operation, with no lock held; nil removes
 // it. The hook may block, crash the disk, or return an error to fail the

@@ -40,6 +40,7 @@ func (h *handle) ifOpen(apply func() error) func() error {
 func (h *handle) Close() error {
 	return pathError("close", h.name, h.disk.locked(h.ifOpen(func() error {
 		h.closed = true
+		h.disk.open.Add(-1)
 		if h.holdsLock {
 			h.file.locked = false
 		}

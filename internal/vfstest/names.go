@@ -28,6 +28,7 @@ func (d *Disk) Create(name string) (vfs.Writer, error) {
 	if err := d.do(Create, name, func() error { return d.add(name, created) }); err != nil {
 		return nil, err
 	}
+	d.open.Add(1)
 	return writer{&handle{disk: d, name: name, file: created}}, nil
 }
 
@@ -41,6 +42,7 @@ func (d *Disk) Open(name string) (vfs.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.open.Add(1)
 	return reader{opened}, nil
 }
 
@@ -171,6 +173,7 @@ func (d *Disk) Lock(name string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.open.Add(1)
 	return held, nil
 }
 

@@ -20,6 +20,15 @@ import (
 // ErrDamaged means that stored bytes are missing, or are not what was written.
 var ErrDamaged = errors.New("stored data is damaged")
 
+// SecondLook repeats a read that finds damage, since the bytes may have been harmed only on their way.
+func SecondLook[T any](read func() (T, error)) (T, error) {
+	value, err := read()
+	if errors.Is(err, ErrDamaged) {
+		return read()
+	}
+	return value, err
+}
+
 const (
 	magic      = "PICODATA"
 	version    = 1

@@ -75,7 +75,7 @@ func ReplayObjects(ctx context.Context, id ID, store Store, checkpoint, confirme
 				ahead, out := number+int64(len(window)), make(chan result, 1)
 				window = append(window, out)
 				readers.Go(func() {
-					e, err := readEntry(ctx, id, store, ahead)
+					e, err := object.SecondLook(func() (*Entry, error) { return readEntry(ctx, id, store, ahead) })
 					out <- result{e, err}
 				})
 			}

@@ -37,6 +37,8 @@ type call struct {
 	who     auth.Principal
 	broker  *broker.Broker
 	members *cluster.Member
+	// hungUp is for a call that may take longer than its context allows.
+	hungUp <-chan struct{}
 }
 
 type route struct {
@@ -66,6 +68,7 @@ func routes(openAPI string) []route {
 		{"DELETE /admin/tokens/{id...}", byResource, inJSON(http.StatusOK, call.revokeToken)},
 		{"GET /admin/anonymous", byResource, inJSON(http.StatusOK, call.public)},
 		{"PUT /admin/anonymous", byResource, inJSON(http.StatusOK, call.setPublic)},
+		{"GET /debug/pprof/{name}", auth.Alter, profile},
 	}
 }
 
@@ -113,7 +116,7 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 		ctx, cancel := context.WithTimeout(request.Context(), callTimeout)
 		defer cancel()
 		request.Body = http.MaxBytesReader(w, request.Body, maxBodyBytes)
-		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster()})
+		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster(), request.Context().Done()})
 	}
 	if err != nil {
 		fail(w, err)

@@ -33,6 +33,7 @@ var guardedRoutes = map[string]guarded{
 	"DELETE /admin/tokens/{id...}": {"/admin/tokens/other", "", auth.Alter, auth.Cluster(), 200},
 	"GET /admin/anonymous":         {"/admin/anonymous", "", auth.Describe, auth.Cluster(), 200},
 	"PUT /admin/anonymous":         {"/admin/anonymous", `{"prefixes":["/"]}`, auth.Alter, auth.Cluster(), 200},
+	"GET /debug/pprof/{name}":      {"/debug/pprof/goroutine", "", auth.Alter, auth.Cluster(), 200},
 }
 
 type node struct {

@@ -15,6 +15,7 @@ import (
 var (
 	errBadRequest = errors.New("bad request")
 	errStarting   = errors.New("the node is starting")
+	errNoProfile  = errors.New("no such profile")
 )
 
 // errorTable leaves all else to be tried again.
@@ -33,6 +34,7 @@ var errorTable = []struct {
 	{auth.ErrOff, http.StatusConflict, "conflict"},
 	{auth.ErrTaken, http.StatusConflict, "conflict"},
 	{auth.ErrFull, http.StatusConflict, "conflict"},
+	{errNoProfile, http.StatusNotFound, "not_found"},
 	{broker.ErrNoTopic, http.StatusNotFound, "not_found"},
 	{cluster.ErrNoNode, http.StatusNotFound, "not_found"},
 	{cluster.ErrNotUp, http.StatusConflict, "conflict"},

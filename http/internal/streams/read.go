@@ -120,18 +120,16 @@ func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
 		}
 		step, err = p.handle.Read(ctx, read)
 	}
+	if len(page.batches) > 0 && step.Start > max(page.Start, page.From) {
+		page.full = true // it was trimmed meanwhile, and a page tells of the stream that had its records
+		return nil
+	}
 	page.StreamInfo = step.StreamInfo
 	switch outOfRange := errors.Is(err, engine.ErrOutOfRange); {
-	case outOfRange && page.Next < step.Start && page.room.Exact && len(page.batches) == 0:
-		return fmt.Errorf("%w: the stream now starts at %d", ErrTrimmed, step.Start)
 	case outOfRange && page.Next < step.Start && page.room.Exact:
-		page.full = true
-		return nil
+		return fmt.Errorf("%w: the stream now starts at %d", ErrTrimmed, step.Start)
 	case outOfRange && page.Next < step.Start:
-		page.Next, page.full = step.Start, len(page.batches) > 0
-		if !page.full {
-			page.From = step.Start
-		}
+		page.From, page.Next = step.Start, step.Start
 		return nil
 	case outOfRange:
 		return pastEnd(page.Next, step.End)

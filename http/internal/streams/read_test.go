@@ -2,6 +2,7 @@ package streams
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -12,25 +13,46 @@ import (
 	"github.com/pico/pico/internal/brokertest"
 )
 
+// filled returns a partition with records of 32 KiB, each in a batch of its own.
+func filled(t *testing.T, count int) Partition {
+	ctx, service := t.Context(), New(t.Context(), Config{Broker: brokertest.Start(t, brokertest.Options{}).Broker})
+	stream, _, err := service.Create(ctx, auth.Trusted(), "/t", Settings{Partitions: 1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := stream.Partition(0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	records := slices.Values([]batch.Record{{Value: bytes.Repeat([]byte("x"), 32<<10)}})
+	for range count {
+		body := &Body{claim: claim{budget: service.appends}}
+		if _, err := p.Append(ctx, body, records, engine.Append{}); err != nil {
+			t.Fatal(err)
+		}
+		body.Release()
+	}
+	return p
+}
+
+func TestAPageThatIsTrimmedWhileItIsReadHasNoRecordBeforeItsStart(t *testing.T) {
+	for _, start := range []int64{1, 3} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, p := t.Context(), filled(t, 4)
+			page := &Page{room: Range{MaxRecords: 9, MaxBytes: MaxPageBytes}, claim: claim{budget: p.service.reads}}
+			defer page.Release()
+			first := p.extend(ctx, page, 1)
+			_, trimmed := p.Trim(ctx, start)
+			if err := errors.Join(first, trimmed, p.extend(ctx, page, 1)); err != nil || page.Start != 0 || page.Next != 1 || !page.full {
+				t.Errorf("trimmed to %d, the page starts at %d and ends at %d: %v", start, page.Start, page.Next, err)
+			}
+		})
+	}
+}
+
 func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, service := t.Context(), New(t.Context(), Config{Broker: brokertest.Start(t, brokertest.Options{}).Broker})
-		stream, _, err := service.Create(ctx, auth.Trusted(), "/t", Settings{Partitions: 1})
-		if err != nil {
-			t.Fatal(err)
-		}
-		p, err := stream.Partition(0)
-		if err != nil {
-			t.Fatal(err)
-		}
-		records := slices.Values([]batch.Record{{Value: bytes.Repeat([]byte("x"), 32<<10)}})
-		for range 600 {
-			body := &Body{claim: claim{budget: service.appends}}
-			if _, err := p.Append(ctx, body, records, engine.Append{}); err != nil {
-				t.Fatal(err)
-			}
-			body.Release()
-		}
+		ctx, p := t.Context(), filled(t, 600)
 		for reader := range 100 {
 			page, err := p.Read(ctx, Range{MaxRecords: 1000, MaxBytes: MaxPageBytes})
 			if err != nil || page.Next == 0 {

@@ -1,0 +1,202 @@
+package cluster
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+var (
+	firstSeed  = flag.Uint64("seed", 1, "the seed of the first run of random faults")
+	faultsLast = flag.Duration("faults", time.Minute, "how long random faults go on, in all")
+)
+
+// longestRun keeps a history small enough to read.
+const longestRun = 4 * time.Minute
+
+// inexcusable is in what a node says. No fault here harms what is stored.
+var inexcusable = regexp.MustCompile(`panic|fatal error|damaged|does not match the storage|abandon-log`)
+
+func TestRandomFaults(t *testing.T) {
+	t.Parallel()
+	for seed, left := *firstSeed, *faultsLast; left > 0; seed, left = seed+1, left-longestRun {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			n := newNemesis(t, seed)
+			before := holdingsOf(t, n.Nodes)
+			n.load = startLoad(t, n.Cluster)
+			n.load.addJava()
+			defer n.hearAll()
+			n.wreak(min(left, longestRun))
+			n.load.end()
+			awaitNoLeftovers(t, n.Nodes, before)
+			n.hearAll()
+			n.load.verify()
+			t.Log("faults: ", n.counts)
+		})
+	}
+}
+
+// A nemesis has a cluster whose every connection goes through a link.
+type nemesis struct {
+	*harness.Cluster
+	t    *testing.T
+	dice *rand.Rand
+	load *load
+
+	// links has each under the kind of what it leads to.
+	links map[string][]*harness.Link
+	// struck has the cure of each thing that is ailing.
+	struck map[any]cure
+	heard  map[*harness.Process]int
+	counts map[string]int
+}
+
+type cure struct {
+	due   time.Time
+	apply func()
+}
+
+func newNemesis(t *testing.T, seed uint64) *nemesis {
+	n := &nemesis{
+		Cluster: harness.NewCluster(t), t: t, dice: rand.New(rand.NewPCG(seed, 0)),
+		links: map[string][]*harness.Link{}, struck: map[any]cure{}, heard: map[*harness.Process]int{}, counts: map[string]int{},
+	}
+	flags := slices.Clone(busyFlags)
+	if seed%2 == 0 { // all must know the log's store by one name
+		flags = append(flags, "--wal", n.through("the log", n.Postgres.URL("pico"), n.Postgres.Address))
+	}
+	for id := range 3 {
+		node := n.NewNode(id+1, flags...)
+		node.MetaURL, node.Store.URL = n.through("Postgres", node.MetaURL, n.Postgres.Address), n.through("MinIO", node.Store.URL, n.MinIO.Address)
+		node.Flags = append(node.Flags, "--kafka-advertise", n.through("Kafka", node.Kafka, node.Kafka), "--http-address", n.through("HTTP", "http://"+node.HTTP, node.HTTP))
+		n.Nodes = append(n.Nodes, node)
+		node.Launch()
+	}
+	n.AwaitSettled()
+	return n
+}
+
+// through puts a new link's address into a URL.
+func (n *nemesis) through(kind, url, address string) string {
+	link := harness.StartLink(n.t, address)
+	n.links[kind] = append(n.links[kind], link)
+	return strings.Replace(url, address, link.Address, 1)
+}
+
+func pick[T any](dice *rand.Rand, among ...T) T { return among[dice.IntN(len(among))] }
+
+func (n *nemesis) upTo(most time.Duration) time.Duration {
+	return time.Duration(n.dice.Int64N(int64(most)))
+}
+
+// wreak lets faults overlap, and returns when the cluster has come back from the last.
+func (n *nemesis) wreak(lasts time.Duration) {
+	next := time.Now()
+	for end := next.Add(lasts); time.Now().Before(end) || len(n.struck) > 0; time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(next) && next.Before(end) {
+			n.strike()
+			next = time.Now().Add(n.upTo(pick[time.Duration](n.dice, 1, 5, 10) * time.Second))
+		}
+		for what, c := range n.struck {
+			if time.Now().After(c.due) {
+				delete(n.struck, what)
+				c.apply()
+			}
+		}
+		n.supervise()
+	}
+	until(n.t, "every node is ready", func() bool {
+		n.supervise()
+		return !slices.ContainsFunc(n.Nodes, func(node *harness.Node) bool { return node.AskAdmin("/ready", new(struct{})) != nil })
+	})
+	n.AwaitSettled()
+}
+
+func (n *nemesis) strike() {
+	id := n.dice.IntN(len(n.Nodes))
+	node, name := n.Nodes[id], fmt.Sprint("node ", id+1)
+	switch kind := n.dice.IntN(100); {
+	case kind < 18:
+		n.afflict(node, name, "is killed", node.Kill, func() {})
+	case kind < 21:
+		for _, node := range n.Nodes {
+			n.afflict(node, "each node", "is killed", node.Kill, func() {})
+		}
+	case kind < 28:
+		n.afflict(node, name, "is stopped", func() { _ = node.AskToStop() }, func() { node.Kill() })
+	case kind < 42:
+		n.afflict(node, name, "is frozen", func() { node.Freeze(true) }, func() { node.Freeze(false) })
+	case kind < 45:
+		n.afflict(n.Postgres, "Postgres", "crashes", n.Postgres.Crash, n.Postgres.Start)
+	case kind < 48:
+		n.afflict(n.MinIO, "MinIO", "is killed", n.MinIO.Kill, n.MinIO.Start)
+	case kind < 60:
+		p := pick(n.dice, partitions...)
+		n.note(name, "is given a shard")
+		go send(n.load.web, pick(n.dice, n.Nodes...).Admin, "POST /admin/transfer", fmt.Sprintf(`{"stream":%q,"partition":%d,"toNode":%d}`, p.topic, p.index, id+1)) //nolint:errcheck // it may be refused
+	default:
+		to := pick(n.dice, append(slices.Sorted(maps.Keys(n.links)), "Postgres", "Postgres", "MinIO")...)
+		link, state := n.links[to][id%len(n.links[to])], pick(n.dice, harness.Cut, harness.Slow, harness.Stalled, harness.Mute)
+		// What it has held back either arrives late, or never.
+		last := pick(n.dice, harness.Clear, harness.Cut)
+		n.afflict(link, name, fmt.Sprint("has a ", state, " link for ", to), func() { link.Set(state) }, func() {
+			link.Set(last)
+			link.Set(harness.Clear)
+		})
+	}
+}
+
+// afflict spares what is ailing already.
+func (n *nemesis) afflict(what any, name, how string, harm, heal func()) {
+	lasts := n.upTo(pick[time.Duration](n.dice, 2, 12) * time.Second)
+	if _, ailing := n.struck[what]; !ailing {
+		n.note(name, how)
+		harm()
+		n.struck[what] = cure{time.Now().Add(lasts), func() {
+			heal()
+			n.load.history.Note("%s no longer %s", name, how)
+		}}
+	}
+}
+
+func (n *nemesis) note(name, how string) {
+	n.load.history.Note("%s %s", name, how)
+	n.counts[strings.TrimRight(name, " 123")+" "+how]++
+}
+
+// supervise starts the nodes that have ended, as a service manager does.
+func (n *nemesis) supervise() {
+	for id, node := range n.Nodes {
+		running := node.Running()
+		n.hear(id)
+		if _, ailing := n.struck[node]; !ailing && !running {
+			node.Launch()
+		}
+	}
+}
+
+func (n *nemesis) hearAll() {
+	for id := range n.Nodes {
+		n.hear(id)
+	}
+}
+
+// hear puts what a node has said into the history.
+func (n *nemesis) hear(id int) {
+	process := n.Nodes[id].Process
+	said := process.Stderr()[n.heard[process]:]
+	n.heard[process] += len(said)
+	for line := range strings.Lines(said) {
+		if n.load.history.Note("node %d says %s", id+1, strings.TrimSpace(line)); inexcusable.MatchString(line) {
+			n.t.Errorf("node %d says %s", id+1, line)
+		}
+	}
+}

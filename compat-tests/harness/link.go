@@ -1,0 +1,124 @@
+package harness
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"testing"
+	"time"
+)
+
+// LinkState is what a link does to bytes.
+type LinkState string
+
+// The states. What a link has held back arrives when it next lets bytes by, even if the sender has gone.
+const (
+	Clear   LinkState = "clear"
+	Slow    LinkState = "slow"
+	Stalled LinkState = "stalled"
+	// Mute lets requests by, and holds answers back.
+	Mute LinkState = "mute"
+	// Cut ends every connection, and each new one.
+	Cut LinkState = "cut"
+)
+
+const (
+	slowestHop = 300 * time.Millisecond
+	// lastWords is how long a server has to act on a request before it learns that its client has gone.
+	lastWords = 200 * time.Millisecond
+)
+
+// Link is a loopback proxy.
+type Link struct {
+	Address string
+
+	mu    sync.Mutex
+	state LinkState
+	// changed ends with the state, and whole at the next cut.
+	changed, whole context.Context
+	change, cut    context.CancelFunc
+}
+
+// StartLink returns a clear link to an address. It ends with the test.
+func StartLink(t testing.TB, target string) *Link {
+	t.Helper()
+	l := &Link{Address: FreeAddress(t), state: Clear}
+	l.changed, l.change = context.WithCancel(context.Background())
+	l.whole, l.cut = context.WithCancel(context.Background())
+	listener, err := net.Listen("tcp", l.Address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		l.Set(Cut)
+		_ = listener.Close()
+	})
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go l.carry(client, target)
+		}
+	}()
+	return l
+}
+
+// Set changes the state.
+func (l *Link) Set(state LinkState) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if state == Cut {
+		l.cut()
+	} else if l.state == Cut {
+		l.whole, l.cut = context.WithCancel(context.Background())
+	}
+	l.change()
+	l.state = state
+	l.changed, l.change = context.WithCancel(context.Background())
+}
+
+func (l *Link) look() (state LinkState, changed, whole context.Context) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state, l.changed, l.whole
+}
+
+func (l *Link) carry(client net.Conn, target string) {
+	defer client.Close()
+	_, _, whole := l.look()
+	ctx, end := context.WithCancel(whole)
+	defer end()
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	go func() {
+		l.pump(ctx, server, client, Stalled)
+		time.AfterFunc(lastWords, end)
+	}()
+	go func() {
+		l.pump(ctx, client, server, Mute)
+		end()
+	}()
+	<-ctx.Done()
+}
+
+// pump holds back the end of a connection as it does bytes.
+func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState) {
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := from.Read(buffer)
+		state, changed, _ := l.look()
+		for ; state == Stalled || state == holding; state, changed, _ = l.look() {
+			<-changed.Done()
+		}
+		if state == Slow {
+			time.Sleep(rand.N(slowestHop))
+		}
+		if err != nil || ctx.Err() != nil {
+			return
+		}
+		if _, err := to.Write(buffer[:n]); err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package engine_test
+
+import (
+	"context"
+	"io"
+	"sync"
+	"testing"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/storetest"
+)
+
+// spoilingStore harms every other read of each range, on its way.
+type spoilingStore struct {
+	engine.Store
+	short   bool
+	spoiled sync.Map
+}
+
+func (s *spoilingStore) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	type place struct {
+		key    string
+		offset int64
+	}
+	data, err := s.Store.Get(ctx, key, offset, length)
+	if _, spared := s.spoiled.LoadAndDelete(place{key, offset}); spared || len(data) == 0 {
+		return data, err
+	}
+	switch s.spoiled.Store(place{key, offset}, true); {
+	case !s.short:
+		data[len(data)-1] ^= 1
+	case length < 0:
+		data = data[:len(data)-1]
+	default:
+		return nil, io.ErrUnexpectedEOF
+	}
+	return data, nil
+}
+
+func withSpoiledReads(t *testing.T, test func(*rig)) {
+	for _, short := range []bool{false, true} {
+		withRig(t, engine.LogObjects, func(r *rig) {
+			r.store = storetest.NewFaulty(&spoilingStore{Store: r.store, short: short})
+			test(r)
+		})
+	}
+}
+
+func TestAReadThatIsHarmedOnItsWayLosesNoLog(t *testing.T) {
+	withSpoiledReads(t, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		r.config.AbandonLog = r.Log()
+		r.crashAndOpen()
+		r.want(id, "0:a")
+	})
+}
+
+func TestAReadThatIsHarmedOnItsWayIsNoDamage(t *testing.T) {
+	withSpoiledReads(t, func(r *rig) {
+		id := r.start()
+		for _, value := range []string{"a", "b"} {
+			r.put(id, plain(value))
+			r.restart()
+		}
+		r.want(id, "0:a", "1:b")
+		r.wantSound()
+	})
+}
+
+func TestAReadThatIsHarmedOnItsWayCostsARestoreNothing(t *testing.T) {
+	withSpoiledReads(t, func(r *rig) {
+		backUp := r.onFile()
+		id := r.start()
+		backup := backUp()
+		r.put(id, plain("stored"))
+		r.checkpoint()
+		r.put(id, plain("logged"))
+		r.restoreFrom(backup)
+		r.want(id, "0:stored", "1:logged")
+	})
+}

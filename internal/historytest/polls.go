@@ -1,0 +1,127 @@
+package historytest
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sort"
+)
+
+func (c *checker) sortWrites(p *partition) {
+	for _, w := range p.sent {
+		switch {
+		case w.placed:
+			if p.placed = append(p.placed, w); c.committed(w.Transaction) {
+				p.lastOfKey[w.Key] = max(p.lastOfKey[w.Key], w.Offset)
+			}
+		case w.Tombstone && w.possible && c.committed(w.Transaction):
+			p.lastOfKey[w.Key] = math.MaxInt64 // it may have come and gone, at any offset
+		}
+	}
+	slices.SortFunc(p.placed, func(a, b *write) int { return cmp.Compare(a.Offset, b.Offset) })
+}
+
+// between lists the committed writes from one offset up to another.
+func (c *checker) between(p *partition, from, until int64) (writes []*write) {
+	for _, w := range p.placed[sort.Search(len(p.placed), func(i int) bool { return p.placed[i].Offset >= from }):] {
+		if w.Offset >= until {
+			break
+		}
+		if c.committed(w.Transaction) {
+			writes = append(writes, w)
+		}
+	}
+	return writes
+}
+
+// owed leaves out those that compaction may take.
+func (c *checker) owed(p *partition, from, until int64) []*write {
+	return slices.DeleteFunc(c.between(p, from, until), func(w *write) bool {
+		return p.compacted && (w.Tombstone || w.Offset < p.lastOfKey[w.Key])
+	})
+}
+
+// absent returns those of the writes that a poll lacks.
+func absent(writes []*write, poll *Poll) []*write {
+	had := make(map[string]bool, len(poll.Records))
+	for _, r := range poll.Records {
+		had[r.Value] = true
+	}
+	return slices.DeleteFunc(writes, func(w *write) bool { return had[w.Value] })
+}
+
+func (c *checker) checkPolls(p *partition) {
+	start := int64(0)
+	if p.final.Poll != nil {
+		start = p.final.Poll.From
+	}
+	for _, e := range p.polls {
+		poll, from := e.Poll, e.Poll.From
+		if c.checkRising(e); poll.Resets {
+			from = max(from, start)
+		}
+		if skipped := absent(c.owed(p, from, poll.Next), poll); len(skipped) > 0 {
+			c.report(PollSkips, "%s passed over %q at %d of %s, at %d", e.Client, skipped[0].Value, skipped[0].Offset, p.name, e.Began)
+		}
+		if poll.OutOfRange && poll.From >= start {
+			c.report(WrongReset, "%s was refused %d of %s, at %d", e.Client, poll.From, p.name, e.Began)
+		}
+	}
+}
+
+func (c *checker) checkRising(e Event) {
+	next := e.Poll.From
+	for _, r := range append(slices.Clip(e.Poll.Records), Record{Offset: e.Poll.Next}) {
+		if r.Offset < next {
+			c.report(PollGoesBack, "%s went from %d to %d in %s, at %d", e.Client, next, r.Offset, e.Poll.Partition, e.Began)
+		}
+		next = r.Offset + 1
+	}
+}
+
+// checkFinal requires all that was ever acknowledged or read, unless the partition may let it go.
+func (c *checker) checkFinal(p *partition) {
+	final := p.final.Poll
+	if final == nil {
+		c.report(Unseen, "%s has no final read", p.name)
+		return
+	}
+	c.checkRising(p.final)
+	if final.From > p.mostStart && !p.expiring {
+		c.report(Lost, "%s starts at %d, and was trimmed to %d at most", p.name, final.From, p.mostStart)
+	}
+	if final.From < p.leastStart {
+		c.report(Resurrected, "%s starts at %d, and was trimmed to %d", p.name, final.From, p.leastStart)
+	}
+	for _, w := range absent(c.owed(p, final.From, math.MaxInt64), final) {
+		kind := Lost
+		switch {
+		case w.Transaction != "" && c.transaction(w.Transaction).seen:
+			kind = Torn
+		case w.Offset >= final.Next && !w.seen:
+			kind = Unseen
+		}
+		c.report(kind, "%s lacks %q at %d", p.name, w.Value, w.Offset)
+	}
+	if p.compacted {
+		c.checkTombstones(p)
+	}
+}
+
+// checkTombstones requires that a key's records go before the tombstone that is its last.
+func (c *checker) checkTombstones(p *partition) {
+	gone := map[string]*write{}
+	for _, e := range append(p.polls, p.final) {
+		for _, w := range absent(c.between(p, e.Poll.From, e.Poll.Next), e.Poll) {
+			// The final read takes time, in which compaction goes on.
+			if w.Tombstone && w.Offset == p.lastOfKey[w.Key] && e.Ended < p.final.Began {
+				gone[w.Key] = w
+			}
+		}
+	}
+	for _, r := range p.final.Poll.Records {
+		if w := c.writes[r.Value]; w != nil && gone[w.Key] != nil && gone[w.Key] != w {
+			c.report(Resurrected, "%s has %q at %d, and not its tombstone at %d", p.name, w.Value, r.Offset, gone[w.Key].Offset)
+		}
+	}
+}

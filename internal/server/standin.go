@@ -1,0 +1,27 @@
+package server
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/meta"
+)
+
+// StandIns take the place of all that a node would open. LogStore and Nodes may be nil.
+type StandIns struct {
+	Kafka, HTTP, Admin net.Listener
+	Store, LogStore    engine.Store
+	DB                 *meta.DB
+	Nodes              cluster.Store
+	Now                func() time.Time
+}
+
+// RunOn is [Run] for the simulation.
+func RunOn(ctx context.Context, config Config, in StandIns) error {
+	s := &server{config: config, listeners: listeners{kafka: in.Kafka, http: in.HTTP, admin: in.Admin}}
+	defer s.listeners.close()
+	return s.run(ctx, &node{stores: stores{data: in.Store, log: in.LogStore}, db: in.DB, nodes: in.Nodes, now: in.Now})
+}

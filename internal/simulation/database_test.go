@@ -1,0 +1,136 @@
+package simulation
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"modernc.org/sqlite"
+)
+
+// A database is a server made of a SQLite file. It has one lock for all writers where Postgres has
+// one for each row, and readers see only what is committed.
+type database struct {
+	writer, reader *backend
+	// skew is how far its clock is ahead.
+	skew     atomic.Int64
+	sessions atomic.Int64
+}
+
+// postgresClock is all that SQLite lacks of the SQL for a cluster.
+var postgresClock = regexp.MustCompile(`\(extract\(epoch FROM clock_timestamp\(\)\) \* 1000\)::BIGINT`)
+
+// A backend is a connection to the file, for whoever has its turn.
+type backend struct {
+	*database
+	turn       chan struct{}
+	conn       driver.Conn
+	statements map[string]backendStatement
+}
+
+type backendStatement interface {
+	driver.Stmt
+	driver.StmtExecContext
+	driver.StmtQueryContext
+}
+
+func openDatabase(path string) (*database, error) {
+	db := &database{}
+	for _, b := range []**backend{&db.writer, &db.reader} {
+		conn, err := (&sqlite.Driver{}).Open("file:" + path + "?_pragma=foreign_keys(1)&_pragma=synchronous(OFF)")
+		if err != nil {
+			return nil, err
+		}
+		*b = &backend{db, make(chan struct{}, 1), conn, map[string]backendStatement{}}
+	}
+	return db, nil
+}
+
+func (db *database) close() (err error) {
+	for _, b := range []*backend{db.writer, db.reader} {
+		for _, s := range b.statements {
+			err = errors.Join(err, s.Close())
+		}
+		err = errors.Join(err, b.conn.Close())
+	}
+	return err
+}
+
+func (b *backend) take(ctx context.Context) error {
+	select {
+	case b.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (b *backend) give() { <-b.turn }
+
+// end commits or rolls back, and gives up the turn.
+func (b *backend) end(how string) error {
+	defer b.give()
+	_, err := b.run(call{query: how})
+	return err
+}
+
+type call struct {
+	query     string
+	args      []driver.NamedValue
+	wantsRows bool
+}
+
+func (b *backend) run(c call) (*answer, error) {
+	s := b.statements[c.query]
+	if s == nil {
+		prepared, err := b.conn.Prepare(postgresClock.ReplaceAllString(c.query, "@now"))
+		if err != nil {
+			return nil, err
+		}
+		s = prepared.(backendStatement)
+		b.statements[c.query] = s
+	}
+	args := append(slices.Clip(c.args), driver.NamedValue{Name: "now", Value: time.Now().Add(time.Duration(b.skew.Load())).UnixMilli()})
+	if !c.wantsRows {
+		result, err := s.ExecContext(context.Background(), args)
+		return &answer{Result: result}, err
+	}
+	rows, err := s.QueryContext(context.Background(), args)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for a := (&answer{columns: rows.Columns()}); ; {
+		row := make([]driver.Value, len(a.columns))
+		if err := rows.Next(row); errors.Is(err, io.EOF) {
+			return a, nil
+		} else if err != nil {
+			return nil, err
+		}
+		a.rows = append(a.rows, row)
+	}
+}
+
+// An answer has all its rows, so that it holds nothing of the backend's.
+type answer struct {
+	driver.Result
+	columns []string
+	rows    [][]driver.Value
+}
+
+func (a *answer) Columns() []string { return a.columns }
+func (a *answer) Close() error      { return nil }
+
+func (a *answer) Next(into []driver.Value) error {
+	if len(a.rows) == 0 {
+		return io.EOF
+	}
+	copy(into, a.rows[0])
+	a.rows = a.rows[1:]
+	return nil
+}

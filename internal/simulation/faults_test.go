@@ -1,0 +1,210 @@
+package simulation
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A fault strikes single calls, at odds that the seed draws.
+type fault string
+
+const (
+	storeRefuses    fault = "the store refuses a call"
+	storeHangs      fault = "a call to the store hangs"
+	storeIsSlow     fault = "a call to the store is slow"
+	storeHides      fault = "a PUT or delete lands and reports failure"
+	storeLandsLate  fault = "a PUT or delete lands late"
+	readIsShort     fault = "a read is short"
+	readIsFlipped   fault = "a read has a flipped bit"
+	listIsPaged     fault = "a list has several pages"
+	syncFails       fault = "a sync fails"
+	diskFails       fault = "another call to the disk fails"
+	connectionLost  fault = "a connection to the database is lost"
+	commitHides     fault = "a commit lands and reports failure"
+	commitLandsLate fault = "a commit lands late"
+	writerStalls    fault = "a SQL transaction stalls"
+	hintIsLost      fault = "a notification is lost"
+	bytesAreLate    fault = "a request or an answer is late"
+	clientIsCut     fault = "a client's connection is cut"
+	clientNaps      fault = "a client stalls in a transaction"
+)
+
+// worstOdds is for each call that the fault can strike.
+var worstOdds = []struct {
+	fault
+	odds float64
+}{
+	{storeRefuses, 0.2}, {storeHangs, 0.01}, {storeIsSlow, 0.2}, {storeHides, 0.2}, {storeLandsLate, 0.2},
+	{readIsShort, 0.1}, {readIsFlipped, 0.1}, {listIsPaged, 1}, {syncFails, 0.03}, {diskFails, 0.02},
+	{connectionLost, 0.05}, {commitHides, 0.1}, {commitLandsLate, 0.02}, {writerStalls, 0.005}, {hintIsLost, 1},
+	{bytesAreLate, 0.03}, {clientIsCut, 0.05}, {clientNaps, 0.05},
+}
+
+// An ailment is a machine's for a time.
+type ailment string
+
+const (
+	noStore    ailment = "gets 503 from the store"
+	noDatabase ailment = "is cut off from the database"
+	noClients  ailment = "is cut off from its clients"
+	noSpace    ailment = "has a full disk"
+)
+
+// longestSkew is how far a clock jumps, either way.
+const longestSkew = 10 * time.Minute
+
+// trapPlaces are parts of the names of steps. Those of the database are named by their SQL.
+var trapPlaces = []string{
+	"", "put logs/", "put data/", "put markers/", "get logs/", "get data/", "list ", "delete ", "disk ", "disk sync", "disk link", "disk create",
+	"SET confirmed", "SET checkpoint", "THEN 'fenced'", "INTO objects", "DELETE FROM extents", "DELETE FROM objects", "INTO logs",
+	"epoch = epoch + 1", "owner = NULL", "UPDATE transactions", "DELETE FROM transaction_streams", "INTO pending_offsets", "SET start_offset",
+}
+
+// A trap strikes whichever process takes a step with place in its name, once some have been let by.
+type trap struct {
+	place  string
+	letBy  int
+	strike func(*process)
+}
+
+type faults struct {
+	dice dice
+
+	mu     sync.Mutex
+	odds   map[fault]float64
+	active bool
+	trap   *trap
+	// until is when the last pause or ailment ends.
+	until time.Time
+	// counts has how often each kind has struck.
+	counts map[string]int
+}
+
+// draw leaves most faults out, so that those which remain get far enough to meet each other.
+func (f *faults) draw(d dice) {
+	f.dice, f.odds, f.counts = d, map[fault]float64{}, map[string]int{}
+	for _, worst := range worstOdds {
+		f.odds[worst.fault] = worst.odds * pick(d, 0, 0, 0, 0.1, 0.3, 1)
+	}
+}
+
+func (f *faults) change(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+}
+
+func (w *world) happens(which fault) (strikes bool) {
+	f := &w.faults
+	f.change(func() {
+		if strikes = f.active && w.dice.chance(f.odds[which]); strikes {
+			f.counts[string(which)]++
+		}
+	})
+	return strikes
+}
+
+// count notes a strike that lasts for a time.
+func (p *process) count(what string, lasts time.Duration) {
+	p.note("%s (%v)", what, lasts)
+	f := &p.faults
+	f.change(func() {
+		if f.counts["a node "+what]++; time.Until(f.until) < lasts {
+			f.until = time.Now().Add(lasts)
+		}
+	})
+}
+
+func (p *process) spring(step string) {
+	var sprung *trap
+	f := &p.faults
+	f.change(func() {
+		if t := f.trap; t != nil && p.alive.Err() == nil && strings.Contains(step, t.place) {
+			if t.letBy--; t.letBy < 0 {
+				sprung, f.trap = t, nil
+			}
+		}
+	})
+	if sprung != nil {
+		p.note("is at %q", sprung.place)
+		sprung.strike(p)
+	}
+}
+
+func (p *process) afflict(a ailment, lasts time.Duration) {
+	p.count(string(a), lasts)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ailments[a] = time.Now().Add(lasts)
+}
+
+// ails returns for how much longer.
+func (m *machine) ails(a ailment) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(time.Until(m.ailments[a]), 0)
+}
+
+// drawStrike chooses something to do to a process, which does not block.
+func (w *world) drawStrike(d dice) func(*process) {
+	lasts, skew, a := d.upTo(pick[time.Duration](d, 2, 15)*time.Second), d.upTo(2*longestSkew)-longestSkew, pick(d, noStore, noDatabase, noClients, noSpace)
+	kill := func(p *process) { p.count("is killed", 0); p.kill() }
+	cutPower := func(p *process) { p.count("loses power", 0); p.cutPower() }
+	pause := func(p *process) { p.count("is paused", lasts); p.pause(lasts) }
+	afflict := func(p *process) { p.afflict(a, lasts) }
+	strikes := []func(*process){
+		kill, cutPower, cutPower, pause, afflict, afflict,
+		func(p *process) { p.count("is stopped", w.config.ShutdownTimeout); p.stop() },
+		func(p *process) {
+			p.count("has its clock jump", 0)
+			p.note("is %v ahead", skew)
+			p.skew.Store(int64(skew))
+		},
+	}
+	if w.nodes > 1 {
+		strikes = append(strikes, pause, pause, func(p *process) { p.count("gets a twin", 0); pause(p); p.disown() })
+	}
+	return pick(d, strikes...)
+}
+
+// wreak strikes for a time, and returns when all that it began has ended.
+func (w *world) wreak(lasts time.Duration) {
+	f, d := &w.faults, w.faults.dice
+	operator, gap := w.newClient("operator", d.fork()), pick[time.Duration](d, 3, 8)*time.Second
+	f.change(func() { f.active = true })
+	for end := time.Now().Add(lasts); time.Now().Before(end); time.Sleep(d.upTo(gap)) {
+		switch target, kind := pick(d, w.machines...).process(), d.IntN(100); {
+		case kind < 30:
+			w.drawStrike(d)(target)
+			if d.chance(0.5) { // so that its recovery is struck
+				w.setTrap(d)
+			}
+		case kind < 70:
+			w.setTrap(d)
+		case kind < 78:
+			a, outage := pick(d, noStore, noDatabase), d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, 3*time.Minute))
+			for _, m := range w.machines {
+				m.process().afflict(a, outage)
+			}
+		case kind < 82:
+			w.history.Note("the database's clock jumps")
+			w.database.skew.Store(int64(d.upTo(2*longestSkew) - longestSkew))
+		case w.nodes > 1:
+			to := pick(d, partitions...)
+			target.count("is given a shard", 0)
+			operator.request(pick(d, w.machines...).id, adminProtocol, http.MethodPost, "/admin/transfer", nil,
+				fmt.Sprintf(`{"stream":%q,"partition":%d,"toNode":%d}`, to.topic, to.index, target.id))
+		}
+	}
+	var until time.Time
+	f.change(func() { f.active, f.trap, until = false, nil, f.until })
+	time.Sleep(time.Until(until))
+}
+
+func (w *world) setTrap(d dice) {
+	t := &trap{place: pick(d, trapPlaces...), letBy: d.IntN(6), strike: w.drawStrike(d)}
+	w.faults.change(func() { w.faults.trap = t })
+}

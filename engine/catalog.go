@@ -85,7 +85,7 @@ type Catalog interface {
 	// DeadObjects lists up to limit keys of a log's objects that nothing will use again.
 	DeadObjects(ctx context.Context, log int64, limit int) ([]string, error)
 	// Forget removes the rows of dead objects and recovered logs, once their keys
-	// have been deleted. It leaves any other row alone.
+	// have been deleted, and kills the unused objects that are still reserved. It leaves any other row alone.
 	Forget(ctx context.Context, g Garbage) error
 
 	// Restore forgets all logs, objects and extents, frees the shards with epochs higher than any
@@ -253,8 +253,10 @@ type AbortedList struct {
 	Start, Clean int64
 }
 
-// Garbage is what has been deleted from the store.
+// Garbage is what has been deleted from the store, or is to be.
 type Garbage struct {
+	// Unused has the keys of objects whose work has been given up.
+	Unused []string
 	Objects []string
 	Logs    []int64
 }

@@ -177,6 +177,9 @@ func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs ma
 }
 
 func (t *tenure) commit(ctx context.Context, c Checkpoint) error {
+	if c.Log != t.number {
+		defer t.litter.giveUp(c.Objects) // a rival's commit of the same entries counts as this one
+	}
 	return t.persist(ctx, backgroundWork, "commit a checkpoint", func() error { return t.Catalog.Commit(ctx, c) })
 }
 

@@ -31,6 +31,16 @@ func (l *litter) add(entries []string, orphans ...string) {
 	notify(l.signal)
 }
 
+// giveUp is for objects that may stay reserved, as they would for as long as the log lives.
+func (l *litter) giveUp(objects []Object) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, o := range objects {
+		l.found.unused = append(l.found.unused, o.Key)
+	}
+	notify(l.signal)
+}
+
 func (l *litter) take() (r round) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -40,7 +50,7 @@ func (l *litter) take() (r round) {
 
 // A round is garbage that was found together.
 type round struct {
-	entries          []string
+	entries, unused  []string
 	objects, orphans []string
 	logs             []Log
 }
@@ -71,6 +81,11 @@ func (t *tenure) collect() error {
 }
 
 func (t *tenure) findGarbage(r *round, unreachable map[int64]bool) error {
+	if len(r.unused) > 0 {
+		if err := t.Catalog.Forget(t.ctx, Garbage{Unused: r.unused}); err != nil {
+			return err
+		}
+	}
 	logs, err := t.Catalog.Logs(t.ctx)
 	if err != nil {
 		return err
@@ -162,7 +177,11 @@ func (t *tenure) deleteLog(ctx context.Context, l Log) error {
 	if err != nil {
 		return err
 	}
-	return deleteKeys(ctx, store, keys)
+	// Even with none listed, a directory has yet to sync what an attempt that failed has removed.
+	if len(keys) == 0 {
+		keys = []string{id.HeadKey()}
+	}
+	return store.Delete(ctx, keys)
 }
 
 func deleteKeys(ctx context.Context, store Store, keys []string) error {

@@ -2,12 +2,15 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/vfstest"
 )
 
 func TestARecoveredLogIsDeletedAfterAnOutage(t *testing.T) {
@@ -38,6 +41,70 @@ func TestAnOrphanIsFoundWhicheverNodeHasBeenDeleting(t *testing.T) {
 		r.must(r.store.Put(r.Context(), "data/"+strings.Repeat("A", 26), [][]byte{[]byte("orphan")}))
 		if pass(25 * time.Hour); r.stores("orphan") {
 			r.Fatal("the orphan is still there")
+		}
+	})
+}
+
+func TestALogWhoseRemovalWasNotSyncedDoesNotComeBack(t *testing.T) {
+	withRig(t, engine.LogSegments, func(r *rig) {
+		r.put(r.start(), plain("a"))
+		_, old := r.lastLog()
+		r.crashAndOpen()
+		var failed atomic.Bool
+		r.disk.SetHook(func(op vfstest.Op, name string) error {
+			if op == vfstest.SyncDir && name+"/" == old && !failed.Swap(true) {
+				return errInjected
+			}
+			return nil
+		})
+		pass(time.Minute)
+		if r.crash(nil); !failed.Load() || len(r.keys(old)) > 0 {
+			r.Fatalf("after a power cut the store has %q", r.keys(old))
+		}
+	})
+}
+
+func TestATakeoverThatLosesItsRaceLeavesNoObject(t *testing.T) {
+	for _, cancelled := range []bool{false, true} {
+		withNodes(t, 3, func(r *rig, nodes []*engine.Engine) {
+			r.put(r.create(), plain("a"))
+			abandon(nodes[0])
+			ctx, cancel := context.WithCancel(r.Context())
+			defer cancel()
+			r.store.SetHook(func(_ context.Context, call storetest.Call, run func() error) error {
+				if call.Op != storetest.Put {
+					return run()
+				}
+				r.store.SetHook(nil)
+				if err := errors.Join(run(), nodes[2].TakeOver(r.Context(), nodes[0].Log())); !cancelled {
+					return err
+				}
+				cancel()
+				return ctx.Err()
+			})
+			r.wantError(nodes[1].TakeOver(ctx, nodes[0].Log()), ctx.Err())
+			r.must(nodes[2].Claim(engine.AllShards()))
+			if pass(5 * time.Minute); len(r.keys("data/")) != 1 {
+				r.Fatalf("the store has %q", r.keys("data/"))
+			}
+		})
+	}
+}
+
+func TestAReaderThatLosesItsRaceWithTheCollectorLooksAgain(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id, deleted := r.start(), r.create()
+		r.put(id, plain("a"))
+		r.put(deleted, plain("gone"))
+		r.restart()
+		r.must(r.DeleteStreams(r.Context(), deleted))
+		r.catalog.on("Extents", func(_ context.Context, run func() error) error {
+			r.catalog.setHook(nil)
+			defer pass(25 * time.Hour)
+			return run()
+		})
+		if r.want(id, "0:a"); r.stores("gone") {
+			r.Fatal("the object that the reader was told of is still there")
 		}
 	})
 }

@@ -199,3 +199,15 @@ func TestARecordFromTheFutureHoldsCompactionUpOnlyWhileItIsThere(t *testing.T) {
 		r.want(id, "2:2")
 	})
 }
+
+func TestARunThatCompactionEmptiesLeavesNoHole(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		id := r.startCompacted(engine.Compaction{})
+		r.put(id, keyed(batch.None, "a="+filler(1<<20)))
+		r.put(id, keyed(batch.None, "a=2"))
+		pass(3 * time.Minute)
+		r.restart()
+		r.want(id, "1:2")
+		r.wantSound()
+	})
+}

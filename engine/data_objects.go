@@ -86,16 +86,23 @@ func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.
 	return t.storeDrafts(ctx, backgroundWork, repack(shares))
 }
 
-func (t *tenure) storeDrafts(ctx context.Context, kind workKind, drafts []*draft) ([]Object, error) {
-	if err := t.reserve(ctx, kind, drafts); err != nil {
-		return nil, err
-	}
+func (t *tenure) storeDrafts(ctx context.Context, kind workKind, drafts []*draft) (_ []Object, err error) {
 	objects := make([]Object, len(drafts))
-	uploads, ctx := errgroup.WithContext(ctx)
-	uploads.SetLimit(maxUploads)
 	for i, d := range drafts {
 		d.parts = append(d.parts, d.finish())
 		objects[i] = d.Object
+	}
+	defer func() {
+		if err != nil {
+			t.litter.giveUp(objects)
+		}
+	}()
+	if err := t.reserve(ctx, kind, drafts); err != nil {
+		return nil, err
+	}
+	uploads, ctx := errgroup.WithContext(ctx)
+	uploads.SetLimit(maxUploads)
+	for _, d := range drafts {
 		uploads.Go(func() error {
 			return t.persist(ctx, kind, "store a data object", func() error { return t.Store.Put(ctx, d.Key, d.parts) })
 		})

@@ -51,7 +51,7 @@ func (e *Engine) Read(ctx context.Context, id StreamID, r Read) (Page, error) {
 		if err := t.fill(ctx, id, &p); err != nil {
 			return Page{StreamInfo: p.StreamInfo}, err
 		}
-		if !r.Committed || !p.transactional {
+		if p.Start = min(p.Start, r.From); !r.Committed || !p.transactional { // a trim may have come meanwhile
 			return p.Page, nil
 		}
 		if sound, err := t.listAborted(ctx, id, &p); err != nil {

@@ -367,6 +367,14 @@ func (c *hookedCatalog) Streams(ctx context.Context, ids []engine.StreamID) (row
 	return rows, err
 }
 
+func (c *hookedCatalog) Extents(ctx context.Context, q engine.ExtentQuery) (found []engine.Extent, err error) {
+	err = c.do(ctx, "Extents", func() error {
+		found, err = c.Catalog.Extents(ctx, q)
+		return err
+	})
+	return found, err
+}
+
 func (c *hookedCatalog) Tend(ctx context.Context, log int64, done []engine.Tending) error {
 	return c.do(ctx, "Tend", func() error { return c.Catalog.Tend(ctx, log, done) })
 }

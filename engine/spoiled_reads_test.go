@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 	"testing"
@@ -78,5 +79,19 @@ func TestAReadThatIsHarmedOnItsWayCostsARestoreNothing(t *testing.T) {
 		r.put(id, plain("logged"))
 		r.restoreFrom(backup)
 		r.want(id, "0:stored", "1:logged")
+	})
+}
+
+func TestAPageHasNoRecordBeforeItsStart(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a", "b"))
+		r.restart()
+		r.store.SetHook(func(ctx context.Context, _ storetest.Call, run func() error) error {
+			return errors.Join(r.Trim(ctx, id, 2), run())
+		})
+		if page, err := r.read(id, 0); err != nil || page.Start != 0 || page.Next != 2 {
+			r.Fatalf("the page starts at %d and ends at %d: %v", page.Start, page.Next, err)
+		}
 	})
 }

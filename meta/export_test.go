@@ -10,3 +10,9 @@ func (db *DB) ExtentRows() (count int) {
 	}
 	return count
 }
+
+// Setting is one of a Postgres session's.
+func (db *DB) Setting(name string) (value string, err error) {
+	err = db.read(context.Background(), func(s *session) error { return s.row(`SELECT current_setting($1)`, name).Scan(&value) })
+	return value, err
+}

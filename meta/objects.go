@@ -44,6 +44,9 @@ func (c catalog) Forget(ctx context.Context, g engine.Garbage) error {
 		if err := execList(s, g.Logs, `DELETE FROM logs WHERE number IN (...) AND state = 'recovered'`); err != nil {
 			return err
 		}
+		if err := execEach(s, g.Unused, `UPDATE objects SET state = 'dead' /* FROM each */ WHERE key = $1 AND state = 'reserved'`, only); err != nil {
+			return err
+		}
 		return execEach(s, g.Objects, `DELETE FROM objects /* USING each */ WHERE key = $1 AND state = 'dead'`, only)
 	})
 }

@@ -49,7 +49,7 @@ func (c *client) close() {
 func (c *client) think() {
 	var left time.Duration
 	c.faults.change(func() { left = time.Until(c.faults.until) })
-	time.Sleep(c.dice.upTo(max(600*time.Millisecond, left-20*time.Second)))
+	time.Sleep(c.dice.upTo(600*time.Millisecond + max(left, 20*time.Second) - 20*time.Second))
 }
 
 func (c *client) record(began int64, e historytest.Event) {

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/historytest"
 )
 
 var (
@@ -68,6 +70,7 @@ func (w *world) startClients(d dice) (stop func()) {
 	for r, role := range roles {
 		for i := range max(d.IntN(role.most+1), 1-r) {
 			c := w.newClient(fmt.Sprint(role.name, i), d.fork())
+			c.record(0, historytest.Event{Note: "starts"})
 			clients.Go(func() {
 				defer c.close()
 				for act := role.start(c); ctx.Err() == nil; c.think() {

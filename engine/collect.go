@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/pico/pico/engine/internal/pace"
 	"github.com/pico/pico/engine/internal/wal"
@@ -13,6 +14,8 @@ const (
 	deadObjectsPerRound = 20_000
 	// deletesPerStep is one request to a bucket, and one transaction.
 	deletesPerStep = 1000
+	// longestRound keeps paced deletes from holding up those of the log's entries.
+	longestRound = 20 * time.Second
 )
 
 // litter is the garbage that has no row: entries of logs, and orphaned data objects.
@@ -55,14 +58,26 @@ type round struct {
 	logs             []Log
 }
 
+// stuckLogs has those that could not be deleted. One whose store has gone for good is asked for ever more seldom.
+type stuckLogs map[int64]struct{ since, retry time.Time }
+
+func (s stuckLogs) putOff(log int64) (first bool) {
+	failure, known := s[log]
+	if !known {
+		failure.since = time.Now()
+	}
+	failure.retry = time.Now().Add(time.Since(failure.since))
+	s[log] = failure
+	return !known
+}
+
 // collect deletes checkpointed entries, recovered logs and dead objects, each a
 // grace period after it found them. With none left it asks the store nothing.
 func (t *tenure) collect() error {
-	// A log whose store has gone for good must not be asked for without end.
-	unreachable := map[int64]bool{}
+	stuck := stuckLogs{}
 	for {
 		r := t.litter.take()
-		if err := t.persist(t.ctx, backgroundWork, "look for garbage", func() error { return t.findGarbage(&r, unreachable) }); err != nil {
+		if err := t.persist(t.ctx, backgroundWork, "look for garbage", func() error { return t.findGarbage(&r, stuck) }); err != nil {
 			return err
 		}
 		if len(r.entries)+len(r.objects)+len(r.orphans)+len(r.logs) == 0 {
@@ -74,13 +89,13 @@ func (t *tenure) collect() error {
 		if !sleep(t.ctx, t.DeleteGrace) {
 			return nil
 		}
-		if err := t.deleteGarbage(r, unreachable); err != nil {
+		if err := t.deleteGarbage(r, stuck); err != nil {
 			return err
 		}
 	}
 }
 
-func (t *tenure) findGarbage(r *round, unreachable map[int64]bool) error {
+func (t *tenure) findGarbage(r *round, stuck stuckLogs) error {
 	if len(r.unused) > 0 {
 		if err := t.Catalog.Forget(t.ctx, Garbage{Unused: r.unused}); err != nil {
 			return err
@@ -95,7 +110,7 @@ func (t *tenure) findGarbage(r *round, unreachable map[int64]bool) error {
 		if l.Number == t.number && l.State == LogFenced {
 			return ErrFenced
 		}
-		if l.State == LogRecovered && l.Number != t.number && t.isSteward() && !unreachable[l.Number] {
+		if l.State == LogRecovered && l.Number != t.number && t.isSteward() && !time.Now().Before(stuck[l.Number].retry) {
 			r.logs = append(r.logs, l)
 		}
 	}
@@ -103,7 +118,7 @@ func (t *tenure) findGarbage(r *round, unreachable map[int64]bool) error {
 	return err
 }
 
-func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
+func (t *tenure) deleteGarbage(r round, stuck stuckLogs) error {
 	ctx := t.ctx
 	if err := t.persist(ctx, backgroundWork, "mark the storage", func() error { return t.markBeforeDeletes(&r) }); err != nil {
 		return err
@@ -111,16 +126,17 @@ func (t *tenure) deleteGarbage(r round, unreachable map[int64]bool) error {
 	t.pruneMarkers(ctx)
 	var gone Garbage
 	for _, l := range r.logs {
-		if err := t.insistOnDeleting(ctx, l); err == nil {
+		if err := t.deleteLog(ctx, l); err == nil {
 			gone.Logs = append(gone.Logs, l.Number)
-		} else if ctx.Err() == nil {
-			unreachable[l.Number] = true
-			t.Logger.Warn("A recovered log could not be deleted, and is left until the next start", "log", l.Number, "error", err)
+			delete(stuck, l.Number)
+		} else if ctx.Err() == nil && stuck.putOff(l.Number) {
+			t.Logger.Warn("A recovered log could not be deleted, and will be tried again", "log", l.Number, "error", err)
 		}
 	}
 	err := t.persist(ctx, backgroundWork, "delete garbage", func() error { return t.forget(ctx, gone, t.LogStore, r.entries) })
-	for keys := range slices.Chunk(append(r.objects, r.orphans...), deletesPerStep) {
-		if err == nil {
+	began := time.Now()
+	for keys := range slices.Chunk(append(r.orphans, r.objects...), deletesPerStep) {
+		if err == nil && time.Since(began) < longestRound { // the next round, or search, finds what is left
 			err = t.persist(ctx, backgroundWork, "delete garbage", func() error {
 				return t.forget(pace.New().Into(ctx), Garbage{Objects: keys}, t.Store, keys)
 			})
@@ -147,15 +163,6 @@ func (t *tenure) markBeforeDeletes(r *round) error {
 	if err != nil && t.LogStore.Info().Files != nil && deleteKeys(t.ctx, t.LogStore, r.entries) == nil {
 		r.entries = nil
 	}
-	return err
-}
-
-// insistOnDeleting gives up only on a log in a store that is not one of the engine's own.
-func (t *tenure) insistOnDeleting(ctx context.Context, l Log) error {
-	if t.ownStoreAt(l.Location) != nil {
-		return t.persist(ctx, backgroundWork, "delete a recovered log", func() error { return t.deleteLog(ctx, l) })
-	}
-	_, err := insist(ctx, func() (struct{}, error) { return struct{}{}, t.deleteLog(ctx, l) })
 	return err
 }
 

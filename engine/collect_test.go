@@ -13,20 +13,24 @@ import (
 	"github.com/pico/pico/internal/vfstest"
 )
 
-func TestARecoveredLogIsDeletedAfterAnOutage(t *testing.T) {
+func TestALogThatCannotBeDeletedHoldsUpNothingAndGoesLater(t *testing.T) {
 	onBothForms(t, func(r *rig) {
-		r.put(r.start(), plain("a"))
+		id := r.start()
+		r.put(id, plain("a"))
 		_, old := r.lastLog()
 		r.crashAndOpen()
 		r.store.SetHook(func(_ context.Context, call storetest.Call, run func() error) error {
-			if call.Op == storetest.Delete {
+			if call.Op == storetest.Delete && strings.HasPrefix(call.Key, old) {
 				return errInjected
 			}
 			return run()
 		})
-		pass(10 * time.Minute)
+		r.must(r.DeleteStreams(r.Context(), id))
+		if pass(time.Hour); len(r.keys("data/")) > 0 || r.Ready() != nil || r.store.Count(storetest.Delete, old) > 15 {
+			r.Fatalf("after %d tries the store has %q: %v", r.store.Count(storetest.Delete, old), r.keys("data/"), r.Ready())
+		}
 		r.store.SetHook(nil)
-		if pass(time.Minute); len(r.keys(old)) > 0 {
+		if pass(2 * time.Hour); len(r.keys(old)) > 0 {
 			r.Fatalf("the store still has %q", r.keys(old))
 		}
 	})
@@ -105,6 +109,24 @@ func TestAReaderThatLosesItsRaceWithTheCollectorLooksAgain(t *testing.T) {
 		})
 		if r.want(id, "0:a"); r.stores("gone") {
 			r.Fatal("the object that the reader was told of is still there")
+		}
+	})
+}
+
+// One that had none would be taken for an orphan.
+func TestAnObjectHasItsRowBeforeItIsStored(t *testing.T) {
+	withRig(t, engine.LogObjects, func(r *rig) {
+		r.put(r.start(), plain("a"))
+		r.store.SetHook(func(ctx context.Context, call storetest.Call, run func() error) error {
+			if call.Op == storetest.Put && strings.HasPrefix(call.Key, "data/") {
+				if unknown, err := r.catalog.Unknown(ctx, []string{call.Key}); len(unknown) > 0 || err != nil {
+					r.Errorf("%q has no row: %v", unknown, err)
+				}
+			}
+			return run()
+		})
+		if r.checkpoint(); len(r.keys("data/")) != 1 {
+			r.Fatalf("the store has %q", r.keys("data/"))
 		}
 	})
 }

@@ -108,8 +108,8 @@ func (l *load) follow(name string, p partition) {
 	for next := int64(0); l.rest(); {
 		began := l.history.Now()
 		if poll, _ := l.get(p, next, "&live=long-poll"); poll != nil {
+			poll.From, next = next, poll.Next
 			l.history.Add(historytest.Event{Began: began, Client: name, Poll: poll})
-			next = poll.Next
 		}
 	}
 }

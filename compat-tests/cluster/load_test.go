@@ -54,7 +54,7 @@ type load struct {
 func startLoad(t *testing.T, c *harness.Cluster) *load {
 	l := &load{
 		t: t, cluster: c, web: &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 16}},
-		history: &historytest.History{Compacted: []string{"keyed/0", "keyed/1"}, Expiring: []string{"expiring/0"}},
+		history: &historytest.History{Compacted: []string{"keyed/0", "keyed/1"}, Retention: map[string]time.Duration{"expiring/0": 15 * time.Second}},
 	}
 	t.Cleanup(l.saveOnFailure)
 	counts := map[string]int32{}

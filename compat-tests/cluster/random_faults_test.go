@@ -16,25 +16,26 @@ import (
 
 var (
 	firstSeed  = flag.Uint64("seed", 1, "the seed of the first run of random faults")
-	faultsLast = flag.Duration("faults", time.Minute, "how long random faults go on, in all")
+	faultsLast = flag.Duration("faults", 2*time.Minute, "how long random faults go on, in all")
 )
 
 // longestRun keeps a history small enough to read.
 const longestRun = 4 * time.Minute
 
-// inexcusable is in what a node says. No fault here harms what is stored.
-var inexcusable = regexp.MustCompile(`panic|fatal error|damaged|does not match the storage|abandon-log`)
+// inexcusable is in what a node says. No fault here harms what is stored, or is a reason to give up.
+var inexcusable = regexp.MustCompile(`panic|fatal error|damaged|does not match the storage|abandon-log|the node has stopped`)
 
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
-	for seed, left := *firstSeed, *faultsLast; left > 0; seed, left = seed+1, left-longestRun {
+	lasts := min(*faultsLast/2, longestRun)
+	for seed, left := *firstSeed, *faultsLast; left > 0; seed, left = seed+1, left-lasts {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			n := newNemesis(t, seed)
 			before := holdingsOf(t, n.Nodes)
 			n.load = startLoad(t, n.Cluster)
 			n.load.addJava()
 			defer n.hearAll()
-			n.wreak(min(left, longestRun))
+			n.wreak(lasts)
 			n.load.end()
 			awaitNoLeftovers(t, n.Nodes, before)
 			n.hearAll()
@@ -51,6 +52,8 @@ type nemesis struct {
 	dice *rand.Rand
 	load *load
 
+	// spared is a node that is never ended, so that its leaks add up, or nil.
+	spared *harness.Node
 	// links has each under the kind of what it leads to.
 	links map[string][]*harness.Link
 	// struck has the cure of each thing that is ailing.
@@ -80,7 +83,9 @@ func newNemesis(t *testing.T, seed uint64) *nemesis {
 		n.Nodes = append(n.Nodes, node)
 		node.Launch()
 	}
-	n.AwaitSettled()
+	if n.AwaitSettled(); seed%3 == 1 {
+		n.spared = n.Nodes[0]
+	}
 	return n
 }
 
@@ -124,12 +129,13 @@ func (n *nemesis) strike() {
 	id := n.dice.IntN(len(n.Nodes))
 	node, name := n.Nodes[id], fmt.Sprint("node ", id+1)
 	switch kind := n.dice.IntN(100); {
-	case kind < 18:
-		n.afflict(node, name, "is killed", node.Kill, func() {})
-	case kind < 21:
+	case kind < 28 && (node == n.spared || n.spared != nil && kind < 3):
+	case kind < 3:
 		for _, node := range n.Nodes {
 			n.afflict(node, "each node", "is killed", node.Kill, func() {})
 		}
+	case kind < 21:
+		n.afflict(node, name, "is killed", node.Kill, func() {})
 	case kind < 28:
 		n.afflict(node, name, "is stopped", func() { _ = node.AskToStop() }, func() { node.Kill() })
 	case kind < 42:

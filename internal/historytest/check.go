@@ -18,6 +18,7 @@ const (
 	Lost            Kind = "a lost write"
 	Unseen          Kind = "a write that was never seen"
 	RefusedRead     Kind = "a refused write was read"
+	DirtyRead       Kind = "an open transaction was read"
 	AbortedRead     Kind = "an aborted write was read"
 	Torn            Kind = "a torn transaction"
 	Resurrected     Kind = "a deleted record came back"
@@ -53,8 +54,8 @@ type write struct {
 }
 
 type partition struct {
-	name                string
-	compacted, expiring bool
+	name      string
+	compacted bool
 	// sent is in the order of sending, and placed in that of offsets.
 	sent, placed []*write
 	at           map[int64]*write
@@ -62,8 +63,8 @@ type partition struct {
 	final        Event
 	// lastOfKey is the highest offset at which a key may have been written for good.
 	lastOfKey map[string]int64
-	// Trims have raised its start to at least one of these, and at most the other.
-	leastStart, mostStart int64
+	// trims has those that were not refused.
+	trims []Event
 }
 
 type checker struct {
@@ -74,6 +75,8 @@ type checker struct {
 	transactions map[string]*transaction
 	found        []Anomaly
 	counts       map[Kind]int
+	// hurried is when a clock first jumped ahead, or 0.
+	hurried int64
 }
 
 // Check returns the first few anomalies of each kind.
@@ -109,7 +112,7 @@ func (c *checker) report(kind Kind, format string, args ...any) {
 func (c *checker) partition(name string) *partition {
 	if c.partitions[name] == nil {
 		c.partitions[name] = &partition{
-			name: name, compacted: slices.Contains(c.history.Compacted, name), expiring: slices.Contains(c.history.Expiring, name),
+			name: name, compacted: slices.Contains(c.history.Compacted, name),
 			at: map[int64]*write{}, lastOfKey: map[string]int64{},
 		}
 	}
@@ -120,14 +123,16 @@ func (c *checker) gatherWrites() {
 	for _, e := range c.events {
 		switch {
 		case e.Send != nil:
-			c.takeSend(*e.Send)
+			sent := *e.Send
+			sent.Stamped = cmp.Or(sent.Stamped, e.Began)
+			c.takeSend(sent)
+		case e.Hurried:
+			c.hurried = cmp.Or(c.hurried, e.Began)
 		case e.Ending != nil:
 			c.takeEnding(e)
 		case e.Trim != nil && e.Trim.Outcome != Refused:
 			p := c.partition(e.Trim.Partition)
-			if p.mostStart = max(p.mostStart, e.Trim.Start); e.Trim.Outcome == Done {
-				p.leastStart = max(p.leastStart, e.Trim.Start)
-			}
+			p.trims = append(p.trims, e)
 		case e.Surprise != "":
 			c.report(Surprising, "%s", e.Surprise)
 		}
@@ -169,12 +174,12 @@ func (c *checker) gatherReads() {
 			p.polls = append(p.polls, e)
 		}
 		for _, r := range e.Poll.Records {
-			c.takeRecord(p, r, e.Poll.Uncommitted)
+			c.takeRecord(p, r, e)
 		}
 	}
 }
 
-func (c *checker) takeRecord(p *partition, r Record, uncommitted bool) {
+func (c *checker) takeRecord(p *partition, r Record, read Event) {
 	w := c.writes[r.Value]
 	if w == nil || w.Partition != p.name {
 		c.report(Invented, "%s has %q at %d", p.name, r.Value, r.Offset)
@@ -184,10 +189,12 @@ func (c *checker) takeRecord(p *partition, r Record, uncommitted bool) {
 		c.report(RefusedRead, "%s has %q at %d", p.name, r.Value, r.Offset)
 	}
 	w.seen = true
-	if c.place(p, w, r.Offset); w.Transaction != "" && !uncommitted {
+	if c.place(p, w, r.Offset); w.Transaction != "" && !read.Poll.Uncommitted {
 		t := c.transaction(w.Transaction)
 		if t.seen = true; t.outcome == Refused {
 			c.report(AbortedRead, "%s has %q at %d", p.name, r.Value, r.Offset)
+		} else if read.Ended < t.decided {
+			c.report(DirtyRead, "%s had %q at %d, at %d", p.name, r.Value, r.Offset, read.Ended)
 		}
 	}
 }

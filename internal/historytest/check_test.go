@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"time"
 )
 
 // A script is a sound history with a name for each event, in which a test plants one fault.
@@ -43,7 +44,7 @@ func (s *script) insert(poll string, r Record) {
 }
 
 func (s *script) history() *History {
-	h := &History{Compacted: []string{"keyed"}, Expiring: []string{"expiring"}}
+	h := &History{Compacted: []string{"keyed"}, Retention: map[string]time.Duration{"expiring": time.Second}}
 	for _, name := range s.names {
 		h.Add(*s.events[name])
 	}
@@ -73,11 +74,12 @@ func soundScript() *script {
 	s.send(Send{Partition: "keyed", Key: "y", Value: "y gone", Tombstone: true, Outcome: Done, Offset: 3})
 	s.send(Send{Partition: "keyed", Key: "x", Value: "x aborted", Transaction: "t1", Outcome: Done, Offset: 4})
 	s.add("keyed poll", Event{Poll: &Poll{Partition: "keyed", Next: 5, Records: []Record{{2, "x new"}}}})
-	s.send(Send{Partition: "expiring", Value: "expired", Outcome: Done})
+	s.send(Send{Partition: "expiring", Value: "expired", Stamped: -1e6, Outcome: Done})
 	s.add("reset", Event{Poll: &Poll{Partition: "expiring", OutOfRange: true}})
 	s.add("silent reset", Event{Poll: &Poll{Partition: "expiring", Next: 1, Resets: true}})
 	s.send(Send{Partition: "trimmed", Value: "cut", Outcome: Done})
 	s.add("trim", Event{Trim: &Trim{Partition: "trimmed", Start: 1, Outcome: Done}})
+	s.add("trimmed away", Event{Poll: &Poll{Partition: "trimmed", OutOfRange: true}})
 
 	s.send(Send{Partition: "matched", Value: "late", Match: new(int64(1)), Outcome: Unknown})
 	s.send(Send{Partition: "matched", Value: "first", Match: new(int64(0)), Outcome: Done})
@@ -126,7 +128,14 @@ func TestEachPlantedFaultIsFoundAndNoOther(t *testing.T) {
 			s.drop("b", "poll")
 		}},
 		{Lost, "a key's last", func(s *script) { s.drop("x new", "keyed") }},
-		{Lost, "never trimmed", func(s *script) { s.events["trim"].Trim.Outcome = Refused }},
+		{Lost, "never trimmed", func(s *script) { s.events["trim"].Trim.Outcome = Refused; s.poll("trimmed away").OutOfRange = false }},
+		{Lost, "too young to expire", func(s *script) {
+			s.events["expired"].Send.Stamped = 0
+			s.events["reset"].Poll, s.events["silent reset"].Poll = nil, nil
+		}},
+		{DirtyRead, "before its commit", func(s *script) { s.events["t2"].Began = s.events["poll"].Ended + 1 }},
+		{WrongReset, "before the trim", func(s *script) { s.events["trim"].Began = s.events["trimmed away"].Ended + 1 }},
+		{PollSkips, "to a wrong start", func(s *script) { s.poll("poll").Resets = true; s.drop("a", "poll") }},
 		{Unseen, "past the end", func(s *script) { s.drop("e", "kept"); s.poll("kept").Next = 7 }},
 		{Unseen, "no final read", func(s *script) { s.poll("trimmed").Final = false }},
 		{RefusedRead, "refused", func(s *script) { s.insert("kept", Record{8, "refused"}) }},
@@ -144,7 +153,7 @@ func TestEachPlantedFaultIsFoundAndNoOther(t *testing.T) {
 		{PollSkips, "to the start", func(s *script) { s.poll("silent reset").Resets = false }},
 		{PollGoesBack, "between polls", func(s *script) { s.poll("poll").From = 1 }},
 		{PollGoesBack, "within one", func(s *script) { slices.Reverse(s.poll("poll").Records) }},
-		{WrongReset, "at the end", func(s *script) { s.poll("reset").From, s.poll("reset").Next = 1, 1 }},
+		{WrongReset, "at the end", func(s *script) { s.poll("trimmed away").From, s.poll("trimmed away").Next = 1, 1 }},
 		{OutOfOrder, "swapped", func(s *script) { s.events["b"].Began = 1 }},
 		{OffsetGoesBack, "to an earlier", func(s *script) { s.events["lookup"].Lookup.Offset = 1 }},
 		{OffsetGoesBack, "to none", func(s *script) { s.events["lookup"].Lookup.Offset = -1 }},

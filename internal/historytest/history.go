@@ -40,8 +40,10 @@ type Event struct {
 	// Surprise is an answer that no fault can excuse.
 	Surprise string `json:",omitzero"`
 	// Healed says that the faults have ended.
-	Healed bool   `json:",omitzero"`
-	Note   string `json:",omitzero"`
+	Healed bool `json:",omitzero"`
+	// Hurried says that a node's clock has jumped ahead, so that from now on any record may expire.
+	Hurried bool   `json:",omitzero"`
+	Note    string `json:",omitzero"`
 }
 
 // Send is one attempt to write a record.
@@ -49,6 +51,8 @@ type Send struct {
 	Partition, Value string
 	Key              string `json:",omitzero"`
 	Tombstone        bool   `json:",omitzero"`
+	// Stamped is the record's time in Unix microseconds, if it is older than the attempt.
+	Stamped int64 `json:",omitzero"`
 	// Producer, unless empty, is owed the order in which it first sent its records.
 	Producer    string `json:",omitzero"`
 	Transaction string `json:",omitzero"`
@@ -75,7 +79,7 @@ type Poll struct {
 	Uncommitted bool `json:",omitzero"`
 	// OutOfRange is set if the reader was told to give up From.
 	OutOfRange bool `json:",omitzero"`
-	// Resets is set for a reader that passes over what retention has taken, without saying so.
+	// Resets is set for a reader that passes over what is before the start.
 	Resets bool `json:",omitzero"`
 	// Final is the one from the partition's start to its end.
 	Final bool `json:",omitzero"`
@@ -112,8 +116,9 @@ type Lookup struct {
 
 // History is safe for concurrent use.
 type History struct {
-	// Compacted and Expiring name the partitions that may lose records to compaction, and to retention.
-	Compacted, Expiring []string
+	// Compacted names the partitions that may lose records to compaction, and Retention has that of those that have one.
+	Compacted []string
+	Retention map[string]time.Duration
 
 	mu     sync.Mutex
 	last   int64

@@ -50,20 +50,35 @@ func absent(writes []*write, poll *Poll) []*write {
 	return slices.DeleteFunc(writes, func(w *write) bool { return had[w.Value] })
 }
 
-func (c *checker) checkPolls(p *partition) {
-	start := int64(0)
-	if p.final.Poll != nil {
-		start = p.final.Poll.From
+// highestStart is as far as trims and retention can have come by a time.
+func (c *checker) highestStart(p *partition, at int64) (start int64) {
+	for _, e := range p.trims {
+		if e.Began < at {
+			start = max(start, e.Trim.Start)
+		}
 	}
+	retention, expires := c.history.Retention[p.name]
+	if !expires {
+		return start
+	}
+	const rounding = 2000 // of timestamps to milliseconds
+	young := slices.IndexFunc(p.placed, func(w *write) bool { return w.Stamped+retention.Microseconds() > at+rounding })
+	if young < 0 || c.hurried != 0 && c.hurried < at {
+		return math.MaxInt64
+	}
+	return max(start, p.placed[young].Offset)
+}
+
+func (c *checker) checkPolls(p *partition) {
 	for _, e := range p.polls {
 		poll, from := e.Poll, e.Poll.From
 		if c.checkRising(e); poll.Resets {
-			from = max(from, start)
+			from = max(from, c.highestStart(p, e.Ended))
 		}
 		if skipped := absent(c.owed(p, from, poll.Next), poll); len(skipped) > 0 {
 			c.report(PollSkips, "%s passed over %q at %d of %s, at %d", e.Client, skipped[0].Value, skipped[0].Offset, p.name, e.Began)
 		}
-		if poll.OutOfRange && poll.From >= start {
+		if poll.OutOfRange && poll.From >= c.highestStart(p, e.Ended) {
 			c.report(WrongReset, "%s was refused %d of %s, at %d", e.Client, poll.From, p.name, e.Began)
 		}
 	}
@@ -87,11 +102,13 @@ func (c *checker) checkFinal(p *partition) {
 		return
 	}
 	c.checkRising(p.final)
-	if final.From > p.mostStart && !p.expiring {
-		c.report(Lost, "%s starts at %d, and was trimmed to %d at most", p.name, final.From, p.mostStart)
+	if most := c.highestStart(p, p.final.Ended); final.From > most {
+		c.report(Lost, "%s starts at %d, and may start at %d at most", p.name, final.From, most)
 	}
-	if final.From < p.leastStart {
-		c.report(Resurrected, "%s starts at %d, and was trimmed to %d", p.name, final.From, p.leastStart)
+	for _, e := range p.trims {
+		if e.Trim.Outcome == Done && final.From < e.Trim.Start {
+			c.report(Resurrected, "%s starts at %d, and was trimmed to %d", p.name, final.From, e.Trim.Start)
+		}
 	}
 	for _, w := range absent(c.owed(p, final.From, math.MaxInt64), final) {
 		kind := Lost

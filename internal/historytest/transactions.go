@@ -9,8 +9,8 @@ import (
 // A transaction's outcome is that of its commit.
 type transaction struct {
 	outcome Outcome
-	// ended is when a commit or an abort was acknowledged, or 0.
-	ended int64
+	// decided is when its client first tried to end it, and ended when that was acknowledged, or 0.
+	decided, ended int64
 	// seen is set if a reader of committed records has had one of its own.
 	seen bool
 }
@@ -24,6 +24,7 @@ func (c *checker) transaction(name string) *transaction {
 
 func (c *checker) takeEnding(e Event) {
 	t, told := c.transaction(e.Ending.Transaction), e.Ending.Outcome
+	t.decided = cmp.Or(t.decided, e.Began)
 	switch commit := e.Ending.Commit; {
 	case t.ended != 0:
 		if told == Done && commit != (t.outcome == Done) {

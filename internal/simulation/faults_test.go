@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/pico/pico/internal/historytest"
 )
 
 // A fault strikes single calls, at odds that the seed draws.
@@ -53,8 +55,11 @@ const (
 	noSpace    ailment = "has a full disk"
 )
 
-// longestSkew is how far a clock jumps, either way.
-const longestSkew = 10 * time.Minute
+const (
+	// longestSkew is how far a clock jumps, either way.
+	longestSkew   = 10 * time.Minute
+	longestOutage = 3 * time.Minute
+)
 
 // trapPlaces are parts of the names of steps. Those of the database are named by their SQL.
 var trapPlaces = []string{
@@ -160,12 +165,13 @@ func (w *world) drawStrike(d dice) func(*process) {
 		func(p *process) { p.count("is stopped", w.config.ShutdownTimeout); p.stop() },
 		func(p *process) {
 			p.count("has its clock jump", 0)
-			p.note("is %v ahead", skew)
+			p.history.Add(historytest.Event{Hurried: skew > 0, Note: fmt.Sprintf("node %d is %v ahead", p.id, skew)})
+			p.jumped.Store(true)
 			p.skew.Store(int64(skew))
 		},
 	}
 	if w.nodes > 1 {
-		strikes = append(strikes, pause, pause, func(p *process) { p.count("gets a twin", 0); pause(p); p.disown() })
+		strikes = append(strikes, pause, pause, func(p *process) { p.count("gets a twin", 0); p.twinned.Store(true); pause(p); p.disown() })
 	}
 	return pick(d, strikes...)
 }
@@ -185,7 +191,7 @@ func (w *world) wreak(lasts time.Duration) {
 		case kind < 70:
 			w.setTrap(d)
 		case kind < 78:
-			a, outage := pick(d, noStore, noDatabase), d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, 3*time.Minute))
+			a, outage := pick(d, noStore, noDatabase), d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, longestOutage))
 			for _, m := range w.machines {
 				m.process().afflict(a, outage)
 			}

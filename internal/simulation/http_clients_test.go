@@ -77,7 +77,7 @@ func httpReader(c *client) func() {
 			Body    string
 			Headers struct{ Name string }
 		}
-		poll := &historytest.Poll{Partition: p.String(), From: max(positions[p], r.number("Pico-Start-Seq")), Next: r.number("Pico-Next-Seq")}
+		poll := &historytest.Poll{Partition: p.String(), From: positions[p], Next: r.number("Pico-Next-Seq"), Resets: true}
 		switch {
 		case r.status == 0 || r.status == http.StatusServiceUnavailable:
 			return

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/server"
 	"github.com/pico/pico/internal/standin"
 	"github.com/pico/pico/internal/vfstest"
@@ -25,6 +26,8 @@ type machine struct {
 	id int32
 	// skew is how far its wall clock is ahead.
 	skew atomic.Int64
+	// twinned is set once it has had two processes at a time.
+	twinned atomic.Bool
 
 	mu       sync.Mutex
 	disk     *vfstest.Disk
@@ -75,9 +78,16 @@ func (m *machine) start() *process {
 		in.Nodes = hintingStore{in.DB.Nodes(), p}
 	}
 	config := m.config
-	config.NodeID, config.OnReady = m.id, func(server.Places) { p.note("is ready") }
+	served := false
+	config.NodeID, config.OnReady = m.id, func(server.Places) { served = true; p.note("is ready") }
 	config.Logger = slog.New(slog.NewTextHandler(p, nil))
-	m.stragglers.Go(func() { p.exit(server.RunOn(running, config, in)) })
+	m.stragglers.Go(func() {
+		err := server.RunOn(running, config, in)
+		if replaced := errors.Is(err, cluster.ErrReplaced) && m.twinned.Load(); served && running.Err() == nil && !replaced {
+			p.surprise("node %d has given up: %v", p.id, err)
+		}
+		p.exit(err)
+	})
 	return p
 }
 

@@ -35,6 +35,7 @@ func (c *client) newBatch(p partition, by *identity, like historytest.Send) batc
 	all := kmsg.RecordBatch{Magic: 2, FirstTimestamp: now, MaxTimestamp: now, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
 	for delta := range 1 + c.dice.Int32N(3) {
 		s := like
+		s.Stamped = now * 1000
 		s.Partition, s.Value, s.Key = p.String(), c.unique(c.name), fmt.Sprint(c.dice.IntN(pick(c.dice, 3, 30)))
 		r := kmsg.Record{OffsetDelta: delta, Key: []byte(s.Key), Value: []byte(c.padded(s.Value))}
 		if s.Tombstone = by != nil && p.compacted() && c.dice.chance(0.3); s.Tombstone {

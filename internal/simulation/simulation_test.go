@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -37,9 +38,15 @@ const (
 	faultsLast = 30 * time.Second
 	// patience is how long anything may take once the faults have ended.
 	patience = 2 * time.Minute
-	// slowPatience is for what goes by the wall clock, which may have been set back.
-	slowPatience = patience + 2*longestSkew
 )
+
+// slowPatience is for what goes by the wall clock, which may have been set back.
+func (w *world) slowPatience() time.Duration {
+	if w.jumped.Load() {
+		return patience + 2*longestSkew
+	}
+	return patience
+}
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -105,16 +112,16 @@ func simulate(t *testing.T, seed uint64, path string) *world {
 	defer stopClients()
 	w.wreak(faultsLast)
 	w.history.Add(historytest.Event{Healed: true})
-	r.await("every client's progress", slowPatience, func() bool { return len(w.history.Stalled()) == 0 })
+	r.await("every client's progress", r.slowPatience(), func() bool { return len(w.history.Stalled()) == 0 })
 	stopClients()
 	r.await("the last requests", patience, func() bool { return w.connections.Load() == 0 })
+	r.await("the end of spare goroutines", r.slowPatience(), func() bool { return r.ready() && r.idleGoroutines() <= goroutines })
 
 	r.readBack()
 	for _, anomaly := range w.history.Check() {
 		t.Error(anomaly)
 	}
 	r.checkStore()
-	r.await("the end of spare goroutines", patience, func() bool { return r.idleGoroutines() <= goroutines })
 	return w
 }
 
@@ -155,7 +162,7 @@ func (r run) readBack() {
 	}
 	r.await("readiness", patience, r.ready)
 	for _, p := range partitions {
-		r.await(fmt.Sprint("the end of ", p), slowPatience, func() bool {
+		r.await(fmt.Sprint("the end of ", p), r.slowPatience(), func() bool {
 			began, all := r.history.Now(), r.judge.readAll(p)
 			if all != nil {
 				r.judge.record(began, historytest.Event{Poll: all})
@@ -164,7 +171,7 @@ func (r run) readBack() {
 		})
 	}
 	for _, group := range []coordinated{copyGroup, readerGroup} {
-		r.await(fmt.Sprint("the offset of ", group), slowPatience, func() bool {
+		r.await(fmt.Sprint("the offset of ", group), r.slowPatience(), func() bool {
 			_, found := r.judge.lookUp(group, kept, true)
 			return found
 		})
@@ -192,7 +199,7 @@ func (r run) checkStore() {
 			r.t.Errorf("left in the store: %q", left)
 		}
 	}()
-	r.await("an empty store", slowPatience, func() bool {
+	r.await("an empty store", r.slowPatience()+longestOutage, func() bool {
 		logs, err := db.Catalog().Logs(r.t.Context())
 		check(r.t, err)
 		left = nil
@@ -203,20 +210,25 @@ func (r run) checkStore() {
 	})
 }
 
-// litterIn excuses the keys of a log that was forgotten before its head, or its pointer, had landed.
-func (r run) litterIn(store engine.Store, logs []engine.Log) []string {
-	var keys []string
-	excused := map[string]bool{".": true}
+// litterIn excuses what has landed late in a live log, and the keys of a log whose head has.
+func (r run) litterIn(store engine.Store, logs []engine.Log) (keys []string) {
+	late := func(key string) bool {
+		_, landed := r.landedLate.Load(key)
+		return landed
+	}
 	for o, err := range store.List(r.t.Context(), "") {
 		check(r.t, err)
-		if keys = append(keys, o.Key); path.Base(o.Key) == "head" || path.Base(o.Key) == "elsewhere" {
-			excused[path.Dir(o.Key)] = true
+		folder, name := path.Split(o.Key)
+		entry, err := strconv.ParseInt(strings.TrimSuffix(name, ".seg"), 10, 64)
+		switch i := slices.IndexFunc(logs, func(l engine.Log) bool { return folder == "logs/"+l.ID+"/" && l.State == engine.LogLive }); {
+		case folder == "" || strings.HasPrefix(folder, "markers/"):
+		case i >= 0 && (err != nil || entry > logs[i].Checkpoint || late(o.Key)):
+		case late(o.Key) && (name == "elsewhere" || late(folder+"head")):
+		default:
+			keys = append(keys, o.Key)
 		}
 	}
-	for _, l := range logs {
-		excused["logs/"+l.ID] = l.State == engine.LogLive
-	}
-	return slices.DeleteFunc(keys, func(key string) bool { return excused[path.Dir(key)] || strings.HasPrefix(key, "markers/") })
+	return keys
 }
 
 func (r run) finish(seed uint64) {

@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"io"
 	"iter"
+	"path"
 	"strings"
 	"sync"
 	"syscall"
@@ -97,6 +98,7 @@ func (b *bucket) call(ctx context.Context, what string, run func() error) error 
 func (b *bucket) write(ctx context.Context, what string, run func(context.Context) error) error {
 	return b.call(ctx, what, func() error {
 		if b.happens(storeLandsLate) {
+			b.landedLate.Store(strings.TrimPrefix(what, "put "), true)
 			b.later(longestDelay, func() { _ = run(context.Background()) })
 			return errStore
 		}
@@ -108,11 +110,19 @@ func (b *bucket) write(ctx context.Context, what string, run func(context.Contex
 }
 
 func (b *bucket) Put(ctx context.Context, key string, parts [][]byte) error {
-	return b.write(ctx, "put "+key, func(ctx context.Context) error { return b.inner.Put(ctx, key, parts) })
+	return b.write(ctx, "put "+key, func(ctx context.Context) error {
+		if _, late := b.collected.Load(path.Dir(key)); late {
+			b.landedLate.Store(key, true)
+		}
+		return b.inner.Put(ctx, key, parts)
+	})
 }
 
 // Delete goes in two halves, so that it can fail for some of the keys.
 func (b *bucket) Delete(ctx context.Context, keys []string) error {
+	if path.Base(keys[0]) == "elsewhere" {
+		b.collected.Store(path.Dir(keys[0]), true)
+	}
 	for _, half := range [][]string{keys[len(keys)/2:], keys[:len(keys)/2]} {
 		if err := b.write(ctx, "delete "+strings.Join(half, " "), func(ctx context.Context) error { return b.inner.Delete(ctx, half) }); err != nil {
 			return err
@@ -148,6 +158,9 @@ func (b *bucket) Get(ctx context.Context, key string, offset, length int64) (dat
 // List takes each page at another moment. A key's page goes by its hash, as on S3 Express.
 func (b *bucket) List(ctx context.Context, prefix string) iter.Seq2[engine.StoredObject, error] {
 	return func(yield func(engine.StoredObject, error) bool) {
+		if strings.HasPrefix(prefix, "logs/") {
+			b.collected.Store(path.Dir(prefix), true)
+		}
 		pages := uint32(1)
 		if b.happens(listIsPaged) {
 			pages = 3

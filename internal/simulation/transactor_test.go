@@ -36,6 +36,7 @@ type transactor struct {
 
 func newTransactor(c *client) func() {
 	t := &transactor{client: c, member: member{client: c, group: copyGroup}, legacy: c.dice.chance(0.4), id: coordinated{c.unique("id"), 1}, position: -1}
+	c.history.Add(historytest.Event{Client: copyGroup.id, Note: "gains " + c.name})
 	return t.round
 }
 
@@ -138,11 +139,15 @@ func (t *transactor) consume() bool {
 
 func (t *transactor) end(commit bool) bool {
 	return t.insist(func() int16 {
-		began := t.history.Now()
+		began, consumes := t.history.Now(), t.position >= 0
 		answer, code := send(t.client, t.id, &kmsg.EndTxnRequest{
 			Version: t.version(3, 5), TransactionalID: t.id.id, ProducerID: t.self.id, ProducerEpoch: t.self.epoch, Commit: commit,
 		}, func(r *kmsg.EndTxnResponse) int16 { return r.ErrorCode }, lostRights...)
-		t.record(began, historytest.Event{Ending: &historytest.Ending{Transaction: t.transaction, Commit: commit, Outcome: outcomeOf(code)}})
+		ending := historytest.Event{Began: began, Ending: &historytest.Ending{Transaction: t.transaction, Commit: commit, Outcome: outcomeOf(code)}}
+		if t.record(began, ending); consumes {
+			ending.Client = copyGroup.id // whose progress this is too
+			t.history.Add(ending)
+		}
 		if code == 0 && !t.legacy {
 			t.self = newIdentity(answer.ProducerID, answer.ProducerEpoch)
 		}

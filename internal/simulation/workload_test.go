@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -58,7 +59,7 @@ func (c *client) createTopics() bool {
 		}
 		request.Topics = append(request.Topics, t)
 	}
-	c.history.Expiring = []string{expiring.String()}
+	c.history.Retention = map[string]time.Duration{expiring.String(): 6 * time.Second}
 	answer := ask[*kmsg.CreateTopicsResponse](c, c.anyNode(), request)
 	return answer != nil && !slices.ContainsFunc(answer.Topics, func(t kmsg.CreateTopicsResponseTopic) bool { return t.ErrorCode != 0 })
 }

@@ -55,7 +55,11 @@ type world struct {
 	// stragglers are the processes, connections and late requests that have yet to end.
 	stragglers  sync.WaitGroup
 	connections atomic.Int64
-	ending      atomic.Bool
+	// jumped is set once a node's clock has.
+	ending, jumped atomic.Bool
+	// collected has the folders of the logs whose deletion has begun, and landedLate the keys
+	// of the PUTs that came after that, or after their caller had given up.
+	collected, landedLate sync.Map
 }
 
 func newWorld(seed uint64, db *database) *world {

@@ -122,7 +122,19 @@ linters:
             - github.com/pico/pico/internal/bench$
             - github.com/pico/pico/internal/client$
             - github.com/pico/pico/internal/lines$
+            - github.com/pico/pico/internal/migrate$
             - github.com/pico/pico/internal/server$
+
+        migration:
+          list-mode: lax
+          files: ["${config-path}/internal/migrate/**", "${config-path}/internal/properties/**", "!$test"]
+          deny:
+            - {pkg: github.com/pico/pico/, desc: a migration knows both sides only by their protocol}
+          allow:
+            - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/config$
+            - github.com/pico/pico/internal/properties$
+            - github.com/pico/pico/internal/topic$
 
         clients:
           list-mode: lax

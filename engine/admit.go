@@ -39,8 +39,8 @@ func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (
 	}
 	p, admitted = t.order(s, a, cost)
 	s.mu.Unlock()
-	// These two would be untrue if the stream had gone on elsewhere.
-	if t.Shared && (errors.Is(p.err, ErrMismatch) || errors.Is(p.err, ErrSequence)) {
+	// These two would be untrue if the stream had gone on elsewhere. A mirror only asks for the end again.
+	if t.Shared && !a.KeepOffsets && (errors.Is(p.err, ErrMismatch) || errors.Is(p.err, ErrSequence)) {
 		if err := t.checkLive(ctx); err != nil {
 			return Pending{err: err}, false
 		}
@@ -58,7 +58,7 @@ func (t *tenure) order(s *stream, a Append, cost int64) (_ Pending, admitted boo
 	if b := batch.Batch(a.Batch); len(b) > 0 {
 		if !a.KeepOffsets {
 			b.SetBaseOffset(s.admitted.End)
-			b.SetLeaderEpoch(s.epoch)
+			b.SetLeaderEpoch(a.EpochBase + s.epoch)
 		}
 		receipt.Offset, receipt.Next = b.BaseOffset(), b.NextOffset()
 	}

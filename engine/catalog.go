@@ -256,7 +256,7 @@ type AbortedList struct {
 // Garbage is what has been deleted from the store, or is to be.
 type Garbage struct {
 	// Unused has the keys of objects whose work has been given up.
-	Unused []string
+	Unused  []string
 	Objects []string
 	Logs    []int64
 }

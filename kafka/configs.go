@@ -82,13 +82,14 @@ func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, nam
 		if t.err != nil {
 			return view, nil, t.err
 		}
-		return c.broker.TopicConfigs(t.Configs), config.Topics.Names(), nil
+		view = c.broker.TopicConfigs(t.Configs)
+		return view, view.Names(), nil
 	}
 	scope, err := c.scopeOf(r)
 	if err == nil {
 		view, err = c.broker.Configs(ctx, c.principal, scope)
 	}
-	return view, slices.DeleteFunc(view.Table.Names(), func(name string) bool {
+	return view, slices.DeleteFunc(view.Names(), func(name string) bool {
 		_, set := view.Own.Values[name]
 		return !set && scope == broker.Cluster()
 	}), err
@@ -100,7 +101,9 @@ func describeConfig(view config.View, name string, withSynonyms bool) kmsg.Descr
 		Name: name, Value: new(view.Text(name)), Source: kmsg.ConfigSource(source),
 		ReadOnly: view.Table[name].Fixed, ConfigType: kmsg.ConfigType(view.Table[name].Type),
 	}
-	if withSynonyms {
+	if config.OfMigration(name) { // so that tools which reconcile or copy a topic's configs leave it alone
+		described.Source, described.ReadOnly = kmsg.ConfigSourceStaticBrokerConfig, true
+	} else if withSynonyms {
 		for _, s := range view.Synonyms(name) {
 			described.ConfigSynonyms = append(described.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
 				Name: s.Name, Value: &s.Value, Source: kmsg.ConfigSource(s.Source),

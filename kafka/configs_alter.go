@@ -49,7 +49,7 @@ type alteration struct {
 
 func (a alteration) apply(table config.Table, values config.Values) (config.Values, error) {
 	if a.replace {
-		values = nil
+		values = values.Migration()
 	}
 	return table.Edit(values, a.edits)
 }

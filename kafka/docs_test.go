@@ -34,7 +34,7 @@ func TestTheDocsNameEveryTopicConfig(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, section, _ := strings.Cut(string(page), "## Configs")
-	for _, name := range config.Topics.Names() {
+	for name := range config.Topics {
 		if !strings.Contains(section, "`"+name+"`") {
 			t.Errorf("the docs do not say whether %s acts", name)
 		}

@@ -31,6 +31,7 @@ var errorTable = []struct {
 	{engine.ErrNotOwner, kerr.NotLeaderForPartition},
 	{engine.ErrNotFound, kerr.UnknownTopicOrPartition},
 	{engine.ErrOutOfRange, kerr.OffsetOutOfRange},
+	{engine.ErrMismatch, kerr.OffsetOutOfRange},
 	{engine.ErrInvalid, kerr.InvalidRecord},
 	{engine.ErrClosed, kerr.PolicyViolation},
 	{engine.ErrSequence, kerr.OutOfOrderSequenceNumber},
@@ -51,6 +52,8 @@ var errorTable = []struct {
 	{broker.ErrTopicExists, kerr.TopicAlreadyExists},
 	{broker.ErrInternalTopic, kerr.InvalidTopicException},
 	{broker.ErrCompacted, kerr.PolicyViolation},
+	{broker.ErrMirroring, kerr.PolicyViolation},
+	{broker.ErrNotMirroring, kerr.PolicyViolation},
 	{broker.ErrBatchTooLarge, kerr.MessageTooLarge},
 
 	{auth.ErrUnauthenticated, kerr.SaslAuthenticationFailed},

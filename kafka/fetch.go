@@ -214,7 +214,7 @@ func (f *fetcher) response() *fetchResponse {
 		t := &response.Topics[len(response.Topics)-1]
 		result := f.describe(p)
 		if p.err != nil && f.req.Version >= firstReferringFetch {
-			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = moved.leaderAfter(f.open, p.err, p.partition.Stream())
+			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = moved.leaderAfter(f.open, p.err, p.partition)
 		}
 		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Batches)
 		sent, last = sent+p.page.Bytes, p

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 )
 
@@ -44,7 +45,7 @@ type referral struct {
 }
 
 // leaderAfter returns the leader to name beside an error, or -1 for its id and epoch.
-func (r *referral) leaderAfter(ctx context.Context, err error, stream engine.StreamID) (id, epoch int32) {
+func (r *referral) leaderAfter(ctx context.Context, err error, p broker.Partition) (id, epoch int32) {
 	members := r.conn.broker.Cluster()
 	if members.Alone() || !errors.Is(err, engine.ErrNotOwner) && !errors.Is(err, errFencedLeaderEpoch) {
 		return cluster.NoNode, noEpoch
@@ -53,12 +54,12 @@ func (r *referral) leaderAfter(ctx context.Context, err error, stream engine.Str
 		r.settled = true
 		members.Settle(ctx)
 	}
-	owner, found := members.Owner(stream.Shard())
+	owner, found := members.Owner(p.Stream().Shard())
 	if !found {
 		return cluster.NoNode, noEpoch
 	}
 	if at := r.conn.endpointOf(owner.Node); !slices.Contains(r.endpoints, at) {
 		r.endpoints = append(r.endpoints, at)
 	}
-	return owner.ID, owner.Epoch
+	return owner.ID, p.EpochBase() + owner.Epoch
 }

@@ -138,7 +138,7 @@ func (c *conn) describePartition(t *broker.Topic, index int32) kmsg.MetadataResp
 		}
 	}
 	replicas := []int32{owner.ID}
-	return kmsg.MetadataResponseTopicPartition{Partition: index, Leader: owner.ID, LeaderEpoch: owner.Epoch, Replicas: replicas, ISR: replicas}
+	return kmsg.MetadataResponseTopicPartition{Partition: index, Leader: owner.ID, LeaderEpoch: t.Configs.EpochBase() + owner.Epoch, Replicas: replicas, ISR: replicas}
 }
 
 // listNodes adds those that the response lacks.

@@ -38,8 +38,8 @@ type submission struct {
 	pending broker.Produced
 	err     error
 	// start is the partition's, if Kafka would give it with err, and else -1.
-	start  int64
-	stream engine.StreamID
+	start     int64
+	partition broker.Partition
 }
 
 // produce admits every batch before it waits for any, so that one write can
@@ -126,15 +126,16 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 
 			// Whether it is a batch at all is for the broker to say.
 			first, _, _ := batch.First(p.Records)
-			place := placeOf(ref, p.Partition, first)
-			s := submission{err: c.passGate(ctx, t, place), start: -1}
-			if s.err == nil {
+			place, s := placeOf(ref, p.Partition, first), submission{start: -1}
+			if end := mirrorTagOf(p); end != nil {
+				s.pending, s.err = c.mirror(ctx, t, p, end)
+			} else if s.err = c.passGate(ctx, t, place); s.err == nil {
 				a := engine.Append{Batch: p.Records, More: more, Log: c.gate.requiredLog(place)}
 				s = c.submit(ctx, t, p.Partition, a, req.Version, enlisted, &budget)
 				c.gate.record(place, s.err)
 				c.gate.follow(place, s)
 			}
-			s.stream = streams[len(submissions)]
+			s.partition, _ = c.partition(t, p.Partition)
 			submissions = append(submissions, s)
 		}
 	}
@@ -204,7 +205,7 @@ func (c *conn) awaitAll(ctx context.Context, response *kmsg.ProduceResponse, sub
 	for _, t := range response.Topics {
 		for i := range t.Partitions {
 			if err, leader := c.await(ctx, submissions[i], &t.Partitions[i]), &t.Partitions[i].CurrentLeader; err != nil {
-				leader.LeaderID, leader.LeaderEpoch = moved.leaderAfter(ctx, err, submissions[i].stream)
+				leader.LeaderID, leader.LeaderEpoch = moved.leaderAfter(ctx, err, submissions[i].partition)
 				failure = err
 			}
 		}

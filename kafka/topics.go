@@ -69,6 +69,9 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		return err
 	}
 	if validateOnly {
+		if err := c.broker.CheckSpec(ctx, c.principal, spec); err != nil {
+			return err
+		}
 		result.TopicID = topic.ID{1} // Kafka gives one that it does not keep
 	} else {
 		created, err := c.broker.CreateTopic(ctx, c.principal, spec)
@@ -83,7 +86,7 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 	}
 	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), 1
 	view := c.broker.TopicConfigs(spec.Configs)
-	for _, name := range view.Table.Names() {
+	for _, name := range view.Names() {
 		value, source := view.Lookup(name)
 		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: &value, Source: int8(source)})
 	}

@@ -148,6 +148,9 @@ func (c *conn) forceAbort(ctx context.Context, who auth.Principal, p broker.Part
 	if marker.Committed {
 		return errForcedCommit
 	}
+	if err := p.CheckOpen(); err != nil {
+		return err
+	}
 	producers, err := p.Producers(ctx)
 	switch i := slices.IndexFunc(producers, func(p engine.Producer) bool { return p.ID == marker.ProducerID }); {
 	case i >= 0 && marker.ProducerEpoch < producers[i].Epoch:

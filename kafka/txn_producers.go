@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/txn"
 )
 
@@ -102,6 +103,8 @@ func (c *conn) addPartitions(
 			switch p, missing := c.partition(t, index); {
 			case missing != nil:
 				a.err, err = missing, errNotAttempted
+			case p.CheckOpen() != nil:
+				a.err, err = broker.ErrMirroring, errNotAttempted
 			case t.Internal():
 				parts.Offsets = true
 			default:

@@ -3,6 +3,7 @@ package meta
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -204,8 +205,15 @@ func deleteTopic(s *session, condition string, args ...any) error {
 	return noteChange(s, broker.Change{TopicID: t.ID, Topic: t.Name, Deleted: t.Streams})
 }
 
+// ReserveProducerIDs begins at a random place. A topic that is migrated from another Pico has that
+// one's ids, and a new producer with one of them would have its records taken for repeats.
 func (c topics) ReserveProducerIDs(ctx context.Context, count int64) (first int64, err error) {
+	const lowest, spread = 1 << 48, 1 << 52
 	err = c.db.write(ctx, func(s *session) error {
+		start := lowest + rand.Int64N(spread) //nolint:gosec // it is no secret
+		if _, err := s.exec(`UPDATE counters SET last = $1 WHERE name = 'producer' AND last < $2`, start, int64(lowest)); err != nil {
+			return err
+		}
 		first, err = nextNumbers(s, "producer", count)
 		return err
 	})

@@ -59,9 +59,14 @@ func TestARefusedWriteHarmsNoOtherInItsCommit(t *testing.T) {
 	})
 }
 
-func TestProducerIDsStartClearOfKafkas(t *testing.T) {
+func TestProducerIDsStartClearOfKafkasAndOfAnotherPicos(t *testing.T) {
+	taken := map[int64]bool{}
 	onEachDatabase(t, func(c contract) {
-		equal(c, sure(c.db.Topics().ReserveProducerIDs(c.Context(), 10)), 1<<48)
-		equal(c, sure(c.db.Topics().ReserveProducerIDs(c.Context(), 10)), 1<<48+10)
+		first := sure(c.db.Topics().ReserveProducerIDs(c.Context(), 10))
+		if first < 1<<48 || taken[first] {
+			c.Errorf("they start at %d, and others at %v", first, taken)
+		}
+		taken[first] = true
+		equal(c, sure(c.db.Topics().ReserveProducerIDs(c.Context(), 10)), first+10)
 	})
 }

@@ -53,6 +53,7 @@ func BenchmarkCompare(b *testing.B) {
 		{"growth", c.growth},
 		{"groups", c.groups},
 		{"transactions", c.transactions},
+		{"migration", c.migration},
 		{"http-appends", c.httpAppends},
 		{"http-batches", c.httpBatches},
 		{"http-readers", c.httpReaders},

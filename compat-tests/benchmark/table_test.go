@@ -27,6 +27,8 @@ const (
 	thousand side = "thousand"
 	noUpkeep side = "no-upkeep"
 	earlier  side = "earlier"
+	// slower is the lesser of two rates that bound a third.
+	slower side = "slower"
 )
 
 type measure struct{ name, unit string }
@@ -63,6 +65,10 @@ var (
 	classicSettling     = measure{"classic", "s"}
 	consumerSettling    = measure{"consumer", "s"}
 	morePartitions      = measure{"partitions", "s"}
+	sourceRate          = measure{"source", "MiB/s"}
+	targetRate          = measure{"target", "MiB/s"}
+	copyRate            = measure{"copy", "MiB/s"}
+	copyMemory          = measure{"copy", "MiB"}
 
 	creationRate   = measure{"creation", "streams/s"}
 	creationMemory = measure{"creation", "MiB"}
@@ -148,6 +154,10 @@ var rows = []row{
 	{"Kafka's consumer tool, cold", toolConsume, defaultKafka, atLeast(1)},
 	{"Consume at the tail, 3 groups", tailRate, defaultKafka, atLeast(1)},
 	{"Consume cold from the start", coldRate, defaultKafka, atLeast(1)},
+	{"Migration: a consumer reads Kafka", sourceRate, "", goal{}},
+	{"The same, a producer writes to Pico", targetRate, "", goal{}},
+	{"The same, `pico migrate copy`", copyRate, slower, atLeast(0.7)},
+	{"The same, its peak memory", copyMemory, "", atMost(256)},
 	{"Consume 2 GiB just written", warmRate, defaultKafka, goal{}},
 	{"Broker CPU per GiB produced", produceCPU, defaultKafka, atMost(0.8)},
 	{"Latency at 1,000 records a second, p50", latencyMedian, syncingKafka, atMost(1)},

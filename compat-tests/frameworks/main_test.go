@@ -15,8 +15,9 @@ import (
 
 func TestMain(m *testing.M) {
 	// As a process of its own, franz-go can be killed like the other clients.
-	if len(os.Args) > 1 && os.Args[1] == franzCommand {
-		if err := runFranz(os.Args[2:]); err != nil {
+	programs := map[string]func([]string) error{franzCommand: runFranz, relayCommand: runRelay}
+	if len(os.Args) > 1 && programs[os.Args[1]] != nil {
+		if err := programs[os.Args[1]](os.Args[2:]); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

@@ -33,12 +33,8 @@ func TestStreamsIsExactOnACluster(t *testing.T) {
 // of them into sales, repartitions those by customer, and tallies them in all and by minute.
 func testStreams(t *testing.T, c cluster, commitInterval time.Duration) {
 	c.createTopics(t, shopPartitions, "orders", "payments", "sales", "totals", "minutes")
-	s := &shop{
-		t: t, cluster: c, commitInterval: commitInterval, state: t.TempDir(), feed: newOrderFeed(t, c),
-		sales:   c.follow(t, "sales", kgo.ReadCommitted()),
-		totals:  c.follow(t, "totals", kgo.ReadCommitted()),
-		minutes: c.follow(t, "minutes", kgo.ReadCommitted()),
-	}
+	s := &shop{t: t, cluster: c, commitInterval: commitInterval, state: t.TempDir(), feed: newOrderFeed(t, c)}
+	s.listenTo(c)
 	s.start()
 	stop := s.feed.flow(s.totals.count)
 	s.killAgainAndAgain()
@@ -79,6 +75,13 @@ type shop struct {
 	commitInterval         time.Duration
 	feed                   *orderFeed
 	sales, totals, minutes *reader
+}
+
+// listenTo reads the output from its start.
+func (s *shop) listenTo(c cluster) {
+	for topic, r := range map[string]**reader{"sales": &s.sales, "totals": &s.totals, "minutes": &s.minutes} {
+		*r = c.follow(s.t, topic, kgo.ReadCommitted())
+	}
 }
 
 func (s *shop) start() {

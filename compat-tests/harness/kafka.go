@@ -25,7 +25,7 @@ type Kafka struct {
 // those that one broker needs and the name=value pairs that are given.
 func NewKafka(t testing.TB, settings ...string) *Kafka {
 	t.Helper()
-	return newKafka(t, "", settings)
+	return newKafka(t, FreeAddress(t), "", settings)
 }
 
 // NewSecuredKafka is [NewKafka] with an authorizer, and SASL at its address. The user root may do anything.
@@ -33,7 +33,7 @@ func NewSecuredKafka(t testing.TB, rootPassword string, settings ...string) *Kaf
 	t.Helper()
 	const scram = ".sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;"
 	address := FreeAddress(t)
-	k := newKafka(t, ",SASL_PLAINTEXT://"+address, append([]string{
+	k := newKafka(t, FreeAddress(t), ",SASL_PLAINTEXT://"+address, append([]string{
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
 		"super.users=User:root;User:ANONYMOUS", // the second is the broker itself
 		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
@@ -45,9 +45,20 @@ func NewSecuredKafka(t testing.TB, rootPassword string, settings ...string) *Kaf
 	return k
 }
 
-func newKafka(t testing.TB, moreListeners string, settings []string) *Kafka {
+// NewLinkedKafka is [NewKafka] with a second listener, which clients know only by a link's address.
+func NewLinkedKafka(t testing.TB, settings ...string) (*Kafka, *Link) {
 	t.Helper()
-	k := &Kafka{t: t, Address: FreeAddress(t), Data: t.TempDir(), properties: filepath.Join(t.TempDir(), "server.properties")}
+	direct, hidden := FreeAddress(t), FreeAddress(t)
+	link := StartLink(t, hidden)
+	return newKafka(t, direct, ",LINKED://"+hidden, append([]string{
+		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,LINKED:PLAINTEXT",
+		"advertised.listeners=PLAINTEXT://" + direct + ",LINKED://" + link.Address,
+	}, settings...)), link
+}
+
+func newKafka(t testing.TB, address, moreListeners string, settings []string) *Kafka {
+	t.Helper()
+	k := &Kafka{t: t, Address: address, Data: t.TempDir(), properties: filepath.Join(t.TempDir(), "server.properties")}
 	controller := FreeAddress(t)
 	lines := append([]string{
 		"process.roles=broker,controller",

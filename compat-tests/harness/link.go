@@ -19,7 +19,7 @@ const (
 	Stalled LinkState = "stalled"
 	// Mute lets requests by, and holds answers back.
 	Mute LinkState = "mute"
-	// Cut ends every connection, and each new one.
+	// Cut ends every connection, and refuses new ones.
 	Cut LinkState = "cut"
 )
 
@@ -33,33 +33,40 @@ const (
 type Link struct {
 	Address string
 
-	mu    sync.Mutex
-	state LinkState
-	// changed ends with the state, and whole at the next cut.
-	changed, whole context.Context
-	change, cut    context.CancelFunc
+	t      testing.TB
+	mu     sync.Mutex
+	state  LinkState
+	target string
+	// changed ends with the state.
+	changed     context.Context
+	change, cut context.CancelFunc
 }
 
 // StartLink returns a clear link to an address. It ends with the test.
 func StartLink(t testing.TB, target string) *Link {
 	t.Helper()
-	l := &Link{Address: FreeAddress(t), state: Clear}
+	l := &Link{Address: FreeAddress(t), t: t, state: Clear, target: target}
 	l.changed, l.change = context.WithCancel(context.Background())
-	l.whole, l.cut = context.WithCancel(context.Background())
+	l.listen()
+	t.Cleanup(func() { l.Set(Cut) })
+	return l
+}
+
+func (l *Link) listen() {
 	listener, err := net.Listen("tcp", l.Address)
 	if err != nil {
-		t.Fatal(err)
+		l.t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		l.Set(Cut)
+	whole, cut := context.WithCancel(context.Background())
+	l.cut = func() {
 		_ = listener.Close()
-	})
+		cut()
+	}
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go l.carry(client, target)
+			go l.carry(whole, client)
 		}
 	}()
-	return l
 }
 
 // Set changes the state.
@@ -69,22 +76,31 @@ func (l *Link) Set(state LinkState) {
 	if state == Cut {
 		l.cut()
 	} else if l.state == Cut {
-		l.whole, l.cut = context.WithCancel(context.Background())
+		l.listen()
 	}
 	l.change()
 	l.state = state
 	l.changed, l.change = context.WithCancel(context.Background())
 }
 
-func (l *Link) look() (state LinkState, changed, whole context.Context) {
+func (l *Link) look() (state LinkState, changed context.Context) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.state, l.changed, l.whole
+	return l.state, l.changed
 }
 
-func (l *Link) carry(client net.Conn, target string) {
+// Point has new connections go to another address.
+func (l *Link) Point(target string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.target = target
+}
+
+func (l *Link) carry(whole context.Context, client net.Conn) {
 	defer client.Close()
-	_, _, whole := l.look()
+	l.mu.Lock()
+	target := l.target
+	l.mu.Unlock()
 	ctx, end := context.WithCancel(whole)
 	defer end()
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
@@ -107,8 +123,8 @@ func (l *Link) carry(client net.Conn, target string) {
 func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState) {
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
-		state, changed, _ := l.look()
-		for ; state == Stalled || state == holding; state, changed, _ = l.look() {
+		state, changed := l.look()
+		for ; state == Stalled || state == holding; state, changed = l.look() {
 			<-changed.Done()
 		}
 		if state == Slow {

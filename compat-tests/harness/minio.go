@@ -21,10 +21,10 @@ type MinIO struct {
 	*Process // the latest
 
 	Address string // host:port
-	Data   string // its folder
-	Client *s3.Client
+	Data    string // its folder
+	Client  *s3.Client
 
-	t                              testing.TB
+	t                     testing.TB
 	program, certificates string
 }
 

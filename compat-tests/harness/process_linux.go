@@ -74,3 +74,15 @@ func (p *Process) ResetPeak() {
 		p.t.Fatal(err)
 	}
 }
+
+// AwaitPeak waits for the process to exit, and returns the peak of its resident memory just before.
+func (p *Process) AwaitPeak() (peakBytes int64) {
+	for ; p.Running(); time.Sleep(10 * time.Millisecond) {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid)) // it may have gone
+		_, line, _ := bytes.Cut(status, []byte("VmHWM:"))
+		var kibibytes int64
+		_, _ = fmt.Sscan(string(line), &kibibytes)
+		peakBytes = max(peakBytes, kibibytes<<10)
+	}
+	return peakBytes
+}

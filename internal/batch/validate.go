@@ -78,12 +78,19 @@ func checkFraming(data []byte) error {
 	return nil
 }
 
+func (b Batch) checkIntact() error {
+	if computed := b.checksum(); computed != b.storedChecksum() {
+		return fmt.Errorf("%w: checksum is %08x, and the bytes give %08x", ErrCorrupt, b.storedChecksum(), computed)
+	}
+	return nil
+}
+
 func (b Batch) checkHeader() error {
 	if b.BaseOffset() != 0 {
 		return fmt.Errorf("%w: base offset %d is not 0", ErrInvalid, b.BaseOffset())
 	}
-	if computed := b.checksum(); computed != b.storedChecksum() {
-		return fmt.Errorf("%w: checksum is %08x, and the bytes give %08x", ErrCorrupt, b.storedChecksum(), computed)
+	if err := b.checkIntact(); err != nil {
+		return err
 	}
 	switch {
 	case b.Codec() > Zstd:

@@ -34,6 +34,10 @@ var (
 	ErrInternalTopic = errors.New("the topic is internal")
 	// ErrCompacted means that the topic's records go only by compaction, and cannot be trimmed.
 	ErrCompacted = errors.New("the topic's cleanup.policy does not include delete")
+	// ErrMirroring means that the topic is being copied from another cluster, and takes no other records.
+	ErrMirroring = errors.New("the topic is being migrated, and takes producers only after pico migrate cutover")
+	// ErrNotMirroring means that the topic takes no records at given offsets.
+	ErrNotMirroring = errors.New("the topic is not being migrated")
 	// ErrBatchTooLarge means that a batch is over the topic's max.message.bytes.
 	ErrBatchTooLarge = errors.New("the batch is too large")
 )

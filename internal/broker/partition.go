@@ -35,10 +35,13 @@ func (b *Broker) Partition(who auth.Principal, t *Topic, index int32) (Partition
 // Stream is the partition's stream.
 func (p Partition) Stream() engine.StreamID { return p.stream }
 
+// EpochBase is what the partition's leader epoch has above its shard's.
+func (p Partition) EpochBase() int32 { return p.topic.Configs.EpochBase() }
+
 // LeaderEpoch is the partition's leader epoch, if this node is its leader.
 func (p Partition) LeaderEpoch() (int32, error) {
 	lease, err := p.engine.Lease(p.stream.Shard())
-	return lease.Epoch, err
+	return p.EpochBase() + lease.Epoch, err
 }
 
 // DecodeBudget is how many decompressed bytes one request may still cost.
@@ -59,7 +62,7 @@ func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeB
 	if err != nil {
 		return Produced{}, err
 	}
-	a.Batch = checked
+	a.Batch, a.EpochBase = checked, p.EpochBase()
 	return Produced{p.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
 }
 
@@ -81,6 +84,7 @@ func (p Partition) Append(ctx context.Context, a engine.Append) (_ engine.Receip
 	if err != nil {
 		return engine.Receipt{}, err
 	}
+	a.EpochBase = p.EpochBase()
 	return p.engine.Append(ctx, p.stream, a)
 }
 
@@ -97,10 +101,7 @@ func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit 
 }
 
 func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error {
-	if err := p.checkChange(auth.Write); err != nil {
-		return err
-	}
-	if err := checkSize(size, limit); err != nil {
+	if err := cmp.Or(p.checkChange(auth.Write), p.CheckOpen(), checkSize(size, limit)); err != nil {
 		return err
 	}
 	return p.use(ctx)
@@ -126,7 +127,11 @@ func (p Partition) Trim(ctx context.Context, start int64) error {
 	if err := p.checkChange(auth.Delete); err != nil {
 		return err
 	}
-	if configs := p.configs(); configs.Compacts() && !configs.Deletes() {
+	if configs := p.configs(); p.topic.Configs.Mirroring() {
+		if checkAdministrator(p.who) != nil {
+			return ErrMirroring
+		}
+	} else if configs.Compacts() && !configs.Deletes() {
 		return ErrCompacted
 	}
 	return p.engine.Trim(ctx, p.stream, start)

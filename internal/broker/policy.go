@@ -11,6 +11,9 @@ import (
 
 // Policy is what a topic's configs, over the cluster's, ask of its streams' upkeep.
 func Policy(own, cluster config.Values) (p engine.Policy) {
+	if own.Mirroring() {
+		return p // it keeps all that its source has
+	}
 	c := config.OfTopic(own, []config.Layer{{Source: config.FromCluster, Values: cluster}})
 	if c.Deletes() {
 		if ms := c.Int(config.RetentionMs); ms >= 0 && ms < engine.Never {

@@ -130,8 +130,8 @@ func KafkaSpec(name string, partitions int, configs config.Values) topic.Spec {
 
 // CreateTopic checks spec and creates the topic.
 func (b *Broker) CreateTopic(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
-	who, _ = who.OverCluster(auth.Create)
-	if err := cmp.Or(who.Check(auth.Create, auth.Topic(spec.Name)), spec.Check()); err != nil {
+	creator, _ := who.OverCluster(auth.Create)
+	if err := cmp.Or(creator.Check(auth.Create, auth.Topic(spec.Name)), b.CheckSpec(ctx, who, spec)); err != nil {
 		return nil, err
 	}
 	if _, set := spec.Configs[config.RetentionMs]; !set && b.config.DefaultRetention > 0 {
@@ -139,7 +139,10 @@ func (b *Broker) CreateTopic(ctx context.Context, who auth.Principal, spec topic
 		maps.Copy(configs, spec.Configs)
 		spec.Configs = configs
 	}
-	for id := newTopicID(); ; {
+	id := cmp.Or(givenID(spec), newTopicID())
+	spec.Configs = maps.Clone(spec.Configs)
+	delete(spec.Configs, config.TopicID)
+	for {
 		forgotten := b.forgotten.Load()
 		t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
 		// A look-up from before the commit must not answer a caller from after it.
@@ -175,7 +178,7 @@ func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, d
 		case spec.Partitions < partitions:
 			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, partitions)
 		default:
-			refusal = spec.Check()
+			refusal = cmp.Or(checkMigration(who, configs, spec.Configs), spec.Check(), config.CheckChange(configs, spec.Configs))
 		}
 		return refusal
 	}

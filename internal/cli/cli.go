@@ -43,6 +43,7 @@ type commands struct {
 
 	Admin   adminCommand   `cmd:"" help:"Look at the cluster, and move shards."`
 	Auth    authCommand    `cmd:"" help:"Issue, list and revoke tokens."`
+	Migrate migrateCommand `cmd:"" help:"Move topics from Kafka, with every offset intact."`
 	Restore restoreCommand `cmd:"" help:"Bring a database from a backup up to date with the storage."`
 	Fsck    fsckCommand    `cmd:"" help:"Check the database against the storage, and every checksum."`
 	Inspect inspectCommand `cmd:"" help:"Print what a stored file holds."`

@@ -46,9 +46,6 @@ type Setting struct {
 // A Table has settings by their names.
 type Table map[string]Setting
 
-// Names lists them in order.
-func (t Table) Names() []string { return slices.Sorted(maps.Keys(t)) }
-
 // Check returns the first of the values, in name order, that Kafka would refuse.
 func (t Table) Check(values Values) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"strings"
 )
@@ -35,8 +36,15 @@ var replicas = listWhere(func(items []string) error {
 
 var replicasForm = matching(`\*|(\d+:\d+)?(,(\d+:\d+)?)*`, "* or a list of partition:broker")
 
-// Topics has every topic config that Kafka knows, with Pico's default.
-var Topics = Table{
+// Topics has every topic config that Kafka knows, with Pico's default, and those of a migration.
+var Topics = func() Table {
+	all := maps.Clone(acting)
+	maps.Copy(all, Idle)
+	maps.Copy(all, migration)
+	return all
+}()
+
+var acting = Table{
 	CleanupPolicy:      setting("delete", listOf(oneOf("compact", "delete")), "log.cleanup.policy"),
 	CompressionType:    setting("producer", oneOf("uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"), CompressionType),
 	DeleteRetentionMs:  setting("86400000", longFrom(0), "log.cleaner.delete.retention.ms"),
@@ -51,8 +59,10 @@ var Topics = Table{
 	TimestampAfterMs:   setting("3600000", longFrom(0), "log.message.timestamp.after.max.ms"),
 	TimestampBeforeMs:  setting(forever, longFrom(0), "log.message.timestamp.before.max.ms"),
 	TimestampType:      setting("CreateTime", oneOf("CreateTime", "LogAppendTime"), "log.message.timestamp.type"),
+}
 
-	// These are only kept.
+// Idle has the topic configs that are only kept.
+var Idle = Table{
 	"compression.gzip.level":                  setting("-1", whole(intType, -1, 9).except("0"), "compression.gzip.level"),
 	"compression.lz4.level":                   setting("9", whole(intType, 1, 17), "compression.lz4.level"),
 	"compression.zstd.level":                  setting("3", whole(intType, -131072, 22), "compression.zstd.level"),

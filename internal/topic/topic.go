@@ -16,7 +16,7 @@ const DefaultContentType = "application/octet-stream"
 // ErrInvalidPartitions means that no topic can have that many partitions.
 var ErrInvalidPartitions = errors.New("invalid number of partitions")
 
-// ID is Kafka's topic id: not zero, and never reused, so a topic that
+// ID is Kafka's topic id: not zero, and reused only by a migration, so a topic that
 // is deleted and made again is a new one.
 type ID [16]byte
 

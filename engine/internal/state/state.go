@@ -104,6 +104,8 @@ func (s *State) Apply(batches []byte, changes []byte, now int64) error {
 		batches, s.End = rest, b.NextOffset()
 		if b.ProducerID() >= 0 {
 			s.remember(b, now)
+		} else if b.IsGap() {
+			clear(s.open)
 		}
 	}
 	return eachChange(changes, func(c Change) {

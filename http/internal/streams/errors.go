@@ -91,6 +91,7 @@ var errorTable = []struct {
 	{ErrMethod, http.StatusMethodNotAllowed, "method_not_allowed"},
 	{ErrTooSlow, http.StatusRequestTimeout, "too_slow"},
 	{ErrConflict, http.StatusConflict, "conflict"},
+	{broker.ErrMirroring, http.StatusConflict, "conflict"},
 	{broker.ErrCompacted, http.StatusConflict, "conflict"},
 	{engine.ErrOrder, http.StatusConflict, "conflict"},
 	{engine.ErrClosed, http.StatusConflict, "closed"},

@@ -1,0 +1,100 @@
+package frameworks
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+const relayCommand = "franz-relay"
+
+// relayPrograms take BROKERS and a NAME. They write each line of their input to the topic of that name,
+// idempotently, and print and commit what they read of it in the group of that name. All else is at its default.
+var relayPrograms = map[string]func(t testing.TB, args ...string) *exec.Cmd{
+	"java": func(t testing.TB, args ...string) *exec.Cmd { return harness.Java(t, "testdata/Relay.java", args...) },
+	"librdkafka": func(t testing.TB, args ...string) *exec.Cmd {
+		return harness.Python(t, readFile(t, requirements), "testdata/relay.py", args...)
+	},
+	"franz": func(t testing.TB, args ...string) *exec.Cmd {
+		self, err := os.Executable()
+		check(t, err)
+		return exec.Command(self, append([]string{relayCommand}, args...)...)
+	},
+}
+
+func runRelay(args []string) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(args[0]), kgo.DefaultProduceTopic(args[1]), kgo.ConsumeTopics(args[1]), kgo.ConsumerGroup(args[1]), kgo.DisableAutoCommit())
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx := context.Background()
+	go func() {
+		for fetches := client.PollFetches(ctx); !fetches.IsClientClosed(); fetches = client.PollFetches(ctx) {
+			fetches.EachError(func(_ string, _ int32, err error) { log.Print(err) })
+			fetches.EachRecord(func(r *kgo.Record) { fmt.Printf("%s\n", r.Value) })
+			if err := client.CommitUncommittedOffsets(ctx); err != nil {
+				log.Print(err)
+			}
+		}
+	}()
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		client.Produce(ctx, kgo.KeyStringRecord(lines.Text(), lines.Text()), func(_ *kgo.Record, err error) {
+			if err != nil {
+				log.Fatal(err)
+			}
+		})
+	}
+	return client.Flush(ctx)
+}
+
+// A relay is one such program, over all its runs.
+type relay struct {
+	*harness.Process
+	t                      testing.TB
+	program, name, brokers string
+	restarts               bool
+
+	input      io.WriteCloser
+	sent, read []string
+}
+
+func (r *relay) start() {
+	cmd := relayPrograms[r.program](r.t, r.brokers, r.name)
+	var err error
+	r.input, err = cmd.StdinPipe()
+	check(r.t, err)
+	r.Process = harness.Start(r.t, cmd)
+}
+
+func (r *relay) stop() {
+	check(r.t, r.input.Close())
+	equal(r.t, r.name+"'s exit code", r.Wait(), 0)
+	r.read = append(r.read, wholeLines(r.Stdout())...)
+}
+
+func (r *relay) send(count int) {
+	for range count {
+		r.sent = append(r.sent, fmt.Sprintf("%05d", len(r.sent)))
+		_, err := fmt.Fprintln(r.input, r.sent[len(r.sent)-1])
+		check(r.t, err)
+	}
+}
+
+// awaitEachOnce waits until it has read all that it was sent, and no more.
+func (r *relay) awaitEachOnce() {
+	r.t.Helper()
+	r.Await(func() error {
+		return differs("what "+r.name+" has read", slices.Sorted(slices.Values(slices.Concat(r.read, wholeLines(r.Stdout())))), r.sent)
+	})
+}

@@ -1,0 +1,187 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/pico/pico/internal/config"
+)
+
+// A stillness is all that must not change on the source during a cutover.
+type stillness struct {
+	topics  []*topic
+	offsets groupOffsets
+	// producers may be incomplete, as only newer brokers tell of them.
+	producers kadm.DescribedProducersTopics
+}
+
+// Cutover opens the chosen topics to producers, if the source stays quiet for a time and until all is copied.
+func (m *Migration) Cutover(ctx context.Context, quiet time.Duration) error {
+	if err := m.probe(ctx); err != nil {
+		return err
+	}
+	before, err := m.look(ctx)
+	if err != nil {
+		return fmt.Errorf("%w; nothing was cut over", err)
+	}
+	if len(before.topics) == 0 {
+		m.config.Say("All these topics have been cut over already.")
+		return nil
+	}
+	m.config.Say("Watching %s on the source for %v.", count(len(before.topics), "topic"), quiet)
+	topics, err := m.finish(ctx, before, quiet)
+	if err != nil {
+		return fmt.Errorf("%w; nothing was cut over", err)
+	}
+	if err := m.open(ctx, topics); err != nil {
+		return fmt.Errorf("%w; some topics may be open, so run this again", err)
+	}
+	m.config.Say("Pico now takes producers for %s: %s.", count(len(topics), "topic"), some(namesOf(topics)))
+	if err := m.source.measure(ctx, topics, func(p *partition) *span { return &p.from }); err != nil {
+		return err
+	}
+	for _, p := range partitionsOf(topics) {
+		if p.from.end > p.to.end {
+			return fmt.Errorf("the source took offsets %d to %d of %v just as it was cut over, and Pico does not have them", p.to.end, p.from.end-1, p)
+		}
+	}
+	return nil
+}
+
+func (m *Migration) look(ctx context.Context) (s stillness, _ error) {
+	all, err := m.surveyWhole(ctx)
+	if err = cmp.Or(err, faults(all)); err != nil {
+		return s, err
+	}
+	if missing := that(absent, all); len(missing) > 0 {
+		return s, fmt.Errorf("pico migrate copy has not begun on %s", some(namesOf(missing)))
+	}
+	if s.topics = that(mirroring, all); len(s.topics) == 0 {
+		return s, nil
+	}
+	var asked kadm.TopicsSet
+	for _, p := range partitionsOf(s.topics) {
+		asked.Add(p.name, p.index)
+	}
+	s.producers, _ = m.source.DescribeProducers(ctx, asked)
+	// A transaction that has only offsets in these topics shows in no other way.
+	err = m.persist(ctx, patience/4, func() (err error) {
+		s.offsets, _, err = m.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
+		return err
+	})
+	return s, err
+}
+
+// finish copies the rest, and returns the topics as they then are.
+func (m *Migration) finish(ctx context.Context, before stillness, quiet time.Duration) ([]*topic, error) {
+	if err := sleep(ctx, quiet); err != nil {
+		return nil, err
+	}
+	topics, err := m.checkStill(ctx, before)
+	if err != nil {
+		return nil, err
+	}
+	if _, blocked, _ := m.owedOffsets(ctx, topics); len(blocked) > 0 {
+		return nil, errBlocked(blocked)
+	}
+	if _, err := m.catchUp(ctx, false); err != nil {
+		return nil, err
+	}
+	if topics, err = m.checkStill(ctx, before); err != nil {
+		return nil, err
+	}
+	for _, p := range partitionsOf(topics) {
+		if p.to.end != p.from.end {
+			return nil, fmt.Errorf("%v ends at %d on the source, and at %d on Pico", p, p.from.end, p.to.end)
+		}
+		if p.to.stable < p.to.end {
+			return nil, fmt.Errorf("in %v, the source compacted away the end of the transaction at offset %d before that was copied; %s", p, p.to.stable, startOver)
+		}
+	}
+	return topics, m.persist(ctx, patience/4, func() error { return m.copyOffsets(ctx, topics) })
+}
+
+var errNotQuiet = errors.New("the source is not quiet")
+
+// checkStill says what has been writing.
+func (m *Migration) checkStill(ctx context.Context, before stillness) ([]*topic, error) {
+	now, err := m.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(namesOf(now.topics), namesOf(before.topics)) {
+		return nil, errors.New("the topics that are being copied have changed meanwhile")
+	}
+	for i, t := range now.topics {
+		var grown int64
+		for _, p := range t.partitions {
+			if grown += p.from.end; int(p.index) < len(before.topics[i].partitions) {
+				grown -= before.topics[i].partitions[p.index].from.end
+			}
+		}
+		if first := slices.IndexFunc(t.partitions, func(p *partition) bool { return p.from.stable < p.from.end }); first >= 0 {
+			p := t.partitions[first]
+			m.config.Say("A transaction is open in %v, from offset %d%s.", p, p.from.stable, m.blame(ctx, now, t, func(w kadm.DescribedProducer) bool {
+				return w.Partition == p.index && w.CurrentTxnStartOffset >= 0
+			}))
+			err = errNotQuiet
+		}
+		if grown != 0 {
+			m.config.Say("Topic %s has grown by %s%s.", t.name, count(grown, "offset"), m.blame(ctx, now, t, func(w kadm.DescribedProducer) bool {
+				return w != before.producers[t.name].Partitions[w.Partition].ActiveProducers[w.ProducerID]
+			}))
+			err = errNotQuiet
+		}
+	}
+	for _, group := range slices.Sorted(maps.Keys(now.offsets)) {
+		if !reflect.DeepEqual(now.offsets[group], before.offsets[group]) {
+			m.config.Say("Group %q is still committing.", group)
+			err = errNotQuiet
+		}
+	}
+	return now.topics, err
+}
+
+// blame names a topic's producers, as far as the source knows them.
+func (m *Migration) blame(ctx context.Context, s stillness, t *topic, guilty func(kadm.DescribedProducer) bool) string {
+	labels := map[int64]string{}
+	for _, p := range s.producers[t.name].Partitions {
+		for id, producer := range p.ActiveProducers {
+			if guilty(producer) {
+				labels[id] = fmt.Sprint("producer ", id)
+			}
+		}
+	}
+	if len(labels) == 0 {
+		return ""
+	}
+	transactions, _ := m.source.ListTransactions(ctx, slices.Collect(maps.Keys(labels)), nil) // the numbers will do
+	for id, listed := range transactions {
+		labels[listed.ProducerID] = fmt.Sprintf("transactional id %q", id)
+	}
+	return ", through " + some(slices.Sorted(maps.Values(labels)))
+}
+
+func (m *Migration) open(ctx context.Context, topics []*topic) error {
+	for chunk := range slices.Chunk(namesOf(topics), topicsPerRequest) {
+		err := m.persist(ctx, patience, func() error {
+			answers, err := m.target.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Op: kadm.DeleteConfig, Name: config.MirrorSource}}, chunk...)
+			for _, answer := range answers {
+				err = cmp.Or(err, answer.Err)
+			}
+			return m.target.failed("open the topics", err)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

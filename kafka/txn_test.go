@@ -92,6 +92,16 @@ func TestTheNextTransactionWaitsUntilTheMarkersAreDurable(t *testing.T) {
 	})
 }
 
+func TestABatchNeedsItsPartitionToBeInTheTransaction(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders, p := c.createTopic("orders", 2), s.transactor("app", 0)
+		wantCode(t, p.add(orders, 0), nil)
+		req := p.produceRequest(orders, 1, "it would never get a marker")
+		c.send(req)
+		wantCode(t, c.produced(req)[0].ErrorCode, kerr.TransactionAbortable)
+	})
+}
+
 func TestNoMarkerSlipsBetweenTheCheckOfABatchAndItsAppend(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
 		orders, p := c.createTopic("orders", 2), s.transactor("app", 0)

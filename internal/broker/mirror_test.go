@@ -74,6 +74,7 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		{write(admin, mirror, 0, one), engine.ErrMismatch},
 		{failure(sure(b.Partition(admin, mirror, 0)).Append(ctx, engine.Append{Close: true})), broker.ErrMirroring},
 		{sure(b.Partition(owner, mirror, 0)).Trim(ctx, 1), broker.ErrMirroring},
+		{failure(b.AlterTopic(ctx, owner, mirror, false, func(spec *topic.Spec) error { spec.Partitions++; return nil })), broker.ErrMirroring},
 		{set(owner, mirror, config.MirrorSource, ""), auth.ErrDenied},
 		{set(owner, mirror, config.RetentionMs, "2"), nil},
 		{set(admin, plain, config.MirrorSource, "kafka"), config.ErrInvalid},

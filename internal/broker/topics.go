@@ -175,6 +175,8 @@ func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, d
 			refusal = mayGrow
 		case !maps.Equal(spec.Configs, configs) && mayConfigure != nil:
 			refusal = mayConfigure
+		case spec.Partitions != partitions && configs.Mirroring() && checkAdministrator(who) != nil:
+			refusal = ErrMirroring
 		case spec.Partitions < partitions:
 			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, partitions)
 		default:

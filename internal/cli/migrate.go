@@ -51,11 +51,16 @@ func (s *seeds) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// wholeNames is a regular expression that must match all of a name, as in Kafka's tools.
+var listSeparator = regexp.MustCompile(`\s*,\s*`)
+
+// wholeNames is a list, or a regular expression that must match all of a name, as in Kafka's tools.
 type wholeNames struct{ pattern *regexp.Regexp }
 
 func (w *wholeNames) UnmarshalText(text []byte) (err error) {
 	typed := strings.TrimSpace(string(text))
+	if !strings.Contains(typed, "{") {
+		typed = listSeparator.ReplaceAllString(typed, "|")
+	}
 	if _, err = regexp.Compile(typed); err == nil {
 		w.pattern, err = regexp.Compile(`^(?:` + typed + `)$`)
 	}
@@ -73,13 +78,11 @@ type migrationFlags struct {
 	FromConfig string `placeholder:"FILE" help:"A Kafka client's properties for it, with TLS and SASL settings."`
 	targetFlags
 	SkipExpired wholeNames `default:".*-repartition" placeholder:"REGEX" help:"Topics that may go on past records that expired before they were copied. Default: .*-repartition, which Streams empties as it goes."`
+	MovedGroups wholeNames `placeholder:"REGEX" help:"Groups that read on Pico already, and keep their offsets there."`
 }
 
 func (f targetFlags) run(ctx context.Context, process Process, config migrate.Config, work func(*migrate.Migration) error) error {
 	config.To, config.Topics, config.Say = migrate.Cluster{Seeds: f.To, Properties: f.ToConfig}, f.Topics.pattern, process.say
-	if process.LimitMemory != nil {
-		process.LimitMemory(migrate.MemoryBytes)
-	}
 	m, err := migrate.Open(ctx, config)
 	if err != nil {
 		return err
@@ -89,7 +92,7 @@ func (f targetFlags) run(ctx context.Context, process Process, config migrate.Co
 }
 
 func (f migrationFlags) config() migrate.Config {
-	return migrate.Config{From: migrate.Cluster{Seeds: f.From, Properties: f.FromConfig}, SkipExpired: f.SkipExpired.pattern}
+	return migrate.Config{From: migrate.Cluster{Seeds: f.From, Properties: f.FromConfig}, SkipExpired: f.SkipExpired.pattern, MovedGroups: f.MovedGroups.pattern}
 }
 
 type copyCommand struct {
@@ -101,7 +104,9 @@ type copyCommand struct {
 
 func (c *copyCommand) Run(ctx context.Context, process Process) error {
 	config := c.config()
-	config.BytesPerSecond = int64(c.Rate)
+	if config.BytesPerSecond = int64(c.Rate); process.LimitMemory != nil {
+		process.LimitMemory(migrate.MemoryBytes)
+	}
 	return c.run(ctx, process, config, func(m *migrate.Migration) error {
 		faulty, err := m.Plan(ctx, c.Follow, func(plan []migrate.Planned) error {
 			rows := [][]string{{"TOPIC", "PARTITIONS", "OFFSETS TO COPY", "STATE"}}

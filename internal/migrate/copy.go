@@ -88,11 +88,11 @@ func (m *Migration) prepare(ctx context.Context) (topics []*topic, err error) {
 		}
 	}
 	copying := that(mirroring, topics)
-	if err := m.trim(ctx, partitionsOf(copying)); err != nil {
+	if err := cmp.Or(m.noteOrigins(ctx, copying), m.trim(ctx, partitionsOf(copying))); err != nil {
 		return nil, err
 	}
 	// Groups that cannot be had for now must not hold the records up. The cutover insists on them.
-	if err := m.copyOffsets(ctx, copying); err != nil && ctx.Err() == nil {
+	if _, err := m.copyOffsets(ctx, copying); err != nil && ctx.Err() == nil {
 		m.sayOnce("Not all groups' offsets were copied: %v", err)
 	}
 	return topics, nil

@@ -44,6 +44,7 @@ func (m *Migration) Cutover(ctx context.Context, quiet time.Duration) error {
 	if err := m.open(ctx, topics); err != nil {
 		return fmt.Errorf("%w; some topics may be open, so run this again", err)
 	}
+	m.dropOrigins(ctx, topics)
 	m.config.Say("Pico now takes producers for %s: %s.", count(len(topics), "topic"), some(namesOf(topics)))
 	if err := m.source.measure(ctx, topics, func(p *partition) *span { return &p.from }); err != nil {
 		return err
@@ -67,11 +68,7 @@ func (m *Migration) look(ctx context.Context) (s stillness, _ error) {
 	if s.topics = that(mirroring, all); len(s.topics) == 0 {
 		return s, nil
 	}
-	var asked kadm.TopicsSet
-	for _, p := range partitionsOf(s.topics) {
-		asked.Add(p.name, p.index)
-	}
-	s.producers, _ = m.source.DescribeProducers(ctx, asked)
+	s.producers, _ = m.source.DescribeProducers(ctx, setOf(s.topics))
 	// A transaction that has only offsets in these topics shows in no other way.
 	err = m.persist(ctx, patience/4, func() (err error) {
 		s.offsets, _, err = m.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
@@ -85,17 +82,14 @@ func (m *Migration) finish(ctx context.Context, before stillness, quiet time.Dur
 	if err := sleep(ctx, quiet); err != nil {
 		return nil, err
 	}
-	topics, err := m.checkStill(ctx, before)
-	if err != nil {
+	if _, err := m.checkStill(ctx, before); err != nil {
 		return nil, err
-	}
-	if _, blocked, _ := m.owedOffsets(ctx, topics); len(blocked) > 0 {
-		return nil, errBlocked(blocked)
 	}
 	if _, err := m.catchUp(ctx, false); err != nil {
 		return nil, err
 	}
-	if topics, err = m.checkStill(ctx, before); err != nil {
+	topics, err := m.checkStill(ctx, before)
+	if err != nil {
 		return nil, err
 	}
 	for _, p := range partitionsOf(topics) {
@@ -106,7 +100,15 @@ func (m *Migration) finish(ctx context.Context, before stillness, quiet time.Dur
 			return nil, fmt.Errorf("in %v, the source compacted away the end of the transaction at offset %d before that was copied; %s", p, p.to.stable, startOver)
 		}
 	}
-	return topics, m.persist(ctx, patience/4, func() error { return m.copyOffsets(ctx, topics) })
+	var groups reckoning
+	err = m.persist(ctx, patience/4, func() (err error) {
+		groups, err = m.copyOffsets(ctx, topics)
+		return err
+	})
+	if err == nil && len(groups.strangers) > 0 {
+		m.config.Say("Pico keeps offsets that the source does not have, of %s.", some(groups.strangers))
+	}
+	return topics, cmp.Or(err, groups.dispute())
 }
 
 var errNotQuiet = errors.New("the source is not quiet")

@@ -18,7 +18,7 @@ type groupOffsets map[string]kadm.Offsets
 func (s side) offsetsIn(ctx context.Context, topics []*topic) (all groupOffsets, groups kadm.ListedGroups, failure error) {
 	groups, failure = s.ListGroups(ctx)
 	all, chosen := groupOffsets{}, namesOf(topics)
-	holders := slices.DeleteFunc(groups.Groups(), func(name string) bool { return groups[name].GroupType == "share" })
+	holders := slices.DeleteFunc(groups.Groups(), func(name string) bool { return groups[name].GroupType == "share" || name == originGroup })
 	for chunk := range slices.Chunk(holders, topicsPerRequest) {
 		for name, answer := range s.FetchManyOffsets(ctx, chunk...) {
 			failure = cmp.Or(failure, answer.Err)
@@ -36,38 +36,61 @@ func (s side) offsetsIn(ctx context.Context, topics []*topic) (all groupOffsets,
 	return all, groups, s.failed("read the groups' offsets", failure)
 }
 
-// owedOffsets is what Pico's groups lack of the source's offsets, each cut down to what has been copied.
-//
-// A group that has had members on Pico has moved ahead of its topics. Its offsets are never lowered, and
-// cannot be set while it has members. Blocked has such groups if they lack any altogether.
-func (m *Migration) owedOffsets(ctx context.Context, topics []*topic) (owed groupOffsets, blocked []string, failure error) {
+// A reckoning is how Pico's groups stand to the source's.
+type reckoning struct {
+	// owed is what is to be committed, each offset cut down to what has been copied.
+	owed groupOffsets
+	// disputed has the groups that will still differ, and strangers those with offsets that only Pico has.
+	disputed, strangers []string
+}
+
+// reckon cannot set offsets in a group that has members on Pico, and does not lower those of one that has
+// had any. Only the operator knows whether such a one has moved ahead of its topics, or was a trial.
+func (m *Migration) reckon(ctx context.Context, topics []*topic) (r reckoning, failure error) {
 	wanted, _, failure := m.source.offsetsIn(ctx, topics)
 	had, groups, err := m.target.offsetsIn(ctx, topics)
 	if err != nil {
-		return nil, nil, err
+		return r, err
 	}
-	owed = groupOffsets{}
-	for name, offsets := range wanted {
+	r.owed = groupOffsets{}
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		var lacking kadm.Offsets
-		joined := groups[name].ProtocolType != ""
+		joined, hasMoved := groups[name].ProtocolType != "", matches(m.config.MovedGroups, name)
 		running := joined && groups[name].State != "Empty"
-		for _, p := range partitionsIn(offsets, topics) {
-			o := offsets[p.name][p.index]
-			if o.At > p.to.end {
+		for _, p := range partitionsIn(wanted[name], topics) {
+			o := wanted[name][p.name][p.index]
+			cut := o.At > p.to.end
+			if cut {
 				o.At, o.LeaderEpoch = p.to.end, -1
 			}
 			switch now, has := had[name].Lookup(p.name, p.index); {
-			case p.unknown != nil, has && (now == o || running || joined && now.At >= o.At):
-			case running:
-				blocked = append(blocked, name)
+			case p.unknown != nil, has && (now == o || now.At == o.At && joined || now.At >= o.At && (cut || hasMoved) || running && hasMoved):
+			case running, has && joined && now.At > o.At:
+				r.disputed = append(r.disputed, name)
 			default:
 				lacking.Add(o)
-				owed[name] = lacking
+				r.owed[name] = lacking
 			}
 		}
 	}
-	slices.Sort(blocked)
-	return owed, slices.Compact(blocked), failure
+	for _, name := range slices.Sorted(maps.Keys(had)) {
+		if slices.ContainsFunc(partitionsIn(had[name], topics), func(p *partition) bool {
+			_, has := wanted[name].Lookup(p.name, p.index)
+			return !has
+		}) {
+			r.strangers = append(r.strangers, name)
+		}
+	}
+	r.disputed = slices.Compact(r.disputed)
+	return r, failure
+}
+
+func (r reckoning) dispute() error {
+	if len(r.disputed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the offsets of %s differ on Pico, where there have been members: stop those, and for the source's offsets "+
+		"delete the group on Pico if it is ahead there; to keep Pico's, name it in --moved-groups", some(r.disputed))
 }
 
 func partitionsIn(offsets kadm.Offsets, topics []*topic) (all []*partition) {
@@ -82,25 +105,17 @@ func partitionsIn(offsets kadm.Offsets, topics []*topic) (all []*partition) {
 	return all
 }
 
-func (m *Migration) copyOffsets(ctx context.Context, topics []*topic) error {
+func (m *Migration) copyOffsets(ctx context.Context, topics []*topic) (r reckoning, failure error) {
 	if len(topics) == 0 {
-		return nil
+		return r, nil
 	}
-	owed, blocked, failure := m.owedOffsets(ctx, topics)
+	r, failure = m.reckon(ctx, topics)
 	var commits errgroup.Group
 	commits.SetLimit(callsAtOnce)
-	for _, name := range slices.Sorted(maps.Keys(owed)) {
+	for name, offsets := range r.owed {
 		commits.Go(func() error {
-			answers, err := m.target.CommitOffsets(ctx, name, owed[name])
-			return m.target.failed(fmt.Sprintf("commit the offsets of group %q", name), cmp.Or(err, answers.Error()))
+			return m.target.failed(fmt.Sprintf("commit the offsets of group %q", name), m.target.CommitAllOffsets(ctx, name, offsets))
 		})
 	}
-	if failure = cmp.Or(commits.Wait(), failure); failure == nil && len(blocked) > 0 {
-		return errBlocked(blocked)
-	}
-	return failure
-}
-
-func errBlocked(groups []string) error {
-	return fmt.Errorf("offsets cannot be set in a group that has members on Pico; stop those of %s for a moment", some(groups))
+	return r, cmp.Or(commits.Wait(), failure)
 }

@@ -42,7 +42,7 @@ func (m *Migration) newFlow(p *partition) *flow {
 	if f.written.Store(p.to.end); p.unknown != nil {
 		f.stop(p.unknown)
 	} else if p.hasExpired() {
-		m.config.Say("Skipping offsets %d to %d of %v, which expired before they were copied.", p.to.end, p.from.start-1, p)
+		m.sayOnce("Skipping offsets %d to %d of %v, which expired before they were copied.", p.owed(), p.from.start-1, p)
 	}
 	return f
 }
@@ -60,7 +60,7 @@ func (f *flow) failure() error {
 // fail gives the topic up, unless the next survey may find another way, or the true cause.
 func (r *round) fail(f *flow, err error) {
 	if passing(err) && !errors.Is(err, batch.ErrOldFormat) && !errors.Is(err, batch.ErrCorrupt) || errors.Is(err, kerr.OffsetOutOfRange) || errors.Is(err, kerr.PolicyViolation) {
-		f.stop(fmt.Errorf("%v: %w", f.partition, err))
+		f.stop(forNow(fmt.Errorf("%v: %w", f.partition, err)))
 		return
 	}
 	_ = r.refuse(f.topic, fmt.Errorf("partition %d: %w", f.index, err))

@@ -1,6 +1,6 @@
 // Package migrate moves topics from a Kafka cluster to Pico with their offsets, as a client of both.
 //
-// It keeps no state of its own. Each step begins with a survey of the two sides, and does what
+// It keeps no state but what is in Pico. Each step begins with a survey of the two sides, and does what
 // is missing, so resuming after a kill and retrying after a failure are the ordinary path.
 package migrate
 
@@ -39,8 +39,9 @@ type Config struct {
 	// From may be zero, for [Migration.Abandon].
 	From, To Cluster
 	Topics   *regexp.Regexp
-	// SkipExpired, unless nil, matches the topics that may go on past records that expired uncopied.
-	SkipExpired *regexp.Regexp
+	// SkipExpired matches the topics that may go on past records that expired uncopied, and MovedGroups the
+	// groups whose offsets on Pico count for more than the source's. Either may be nil.
+	SkipExpired, MovedGroups *regexp.Regexp
 	// BytesPerSecond limits the copy, unless it is 0.
 	BytesPerSecond int64
 	// Say takes a line for the operator.
@@ -147,6 +148,9 @@ func passing(err error) bool {
 	return !refused || refusal.Retriable && refusal != kerr.CorruptMessage
 }
 
+// forNow makes a refusal a passing one.
+func forNow(err error) error { return errors.New(err.Error()) }
+
 // sayOnce is for what each round would repeat.
 func (m *Migration) sayOnce(format string, args ...any) {
 	m.mu.Lock()
@@ -190,4 +194,8 @@ func some(names []string) string {
 		names = append(names[:shown:shown], fmt.Sprint(len(names)-shown, " more"))
 	}
 	return english.WordSeries(names, "and")
+}
+
+func matches(pattern *regexp.Regexp, name string) bool {
+	return pattern != nil && pattern.MatchString(name)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/config"
@@ -34,7 +35,7 @@ func TestBatchesKeepTheirBytesAndOffsets(t *testing.T) {
 	r.equal(got, r.stored(r.source, "t"))
 	r.equal([]bool{got[1].aborted, got[2].aborted}, []bool{true, false})
 	r.equal(must(r.target.ListTopics(r.Context()))["t"].ID, must(r.source.ListTopics(r.Context()))["t"].ID)
-	values, _ := r.open().translate(must(r.target.describe(r.Context(), []string{"t"}))["t"])
+	values, _ := r.open().translate(r.configs("t"))
 	r.equal([]string{values[config.CleanupPolicy], values[config.MaxMessageBytes], values["min.insync.replicas"]}, []string{"compact", "10", "2"})
 	r.wantSaid("In t, min.insync.replicas is kept, and does nothing.")
 }
@@ -81,7 +82,7 @@ func TestLeaderEpochsGoOnAboveTheSources(t *testing.T) {
 
 	// No tool that manages configs takes it for the topic's own, or drops it.
 	must(r.target.AlterTopicConfigsState(r.Context(), nil, "t"))
-	base := must(r.target.describe(r.Context(), []string{"t"}, config.EpochBase))["t"][0]
+	base := r.configs("t", config.EpochBase)[0]
 	r.equal([]any{*base.Value, base.Source, base.ReadOnly}, []any{6000, kmsg.ConfigSourceStaticBrokerConfig, true})
 }
 
@@ -202,19 +203,57 @@ func TestGroupsGetTheirOffsetsAndNonePastWhatIsCopied(t *testing.T) {
 		r.check(r.copy())
 		r.equal(offsetOf("g"), []any{c[1], map[bool]int{true: 3, false: -1}[c[0] == c[1]], "note"})
 	}
+}
 
-	// One that has moved ahead of its topic keeps what it commits on Pico.
-	must(r.source.CommitOffsets(r.Context(), "early", at("t", 1)))
+func TestACutoverAsksAboutAGroupThatHasReadOnPico(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{"t", "u"} {
+		r.create(r.source, name, 1, forgeable)
+		r.forge(r.source, name, records(nil, "0 a=1", "1 a=2", "2 a=3"))
+		must(r.source.CommitOffsets(r.Context(), "early", at(name, 1)))
+	}
 	r.check(r.copy())
 	member := r.producer(r.config.To, kgo.ConsumerGroup("early"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit())
 	r.check(member.CommitRecords(r.Context(), member.PollFetches(r.Context()).Records()...))
-	r.create(r.source, "u", 1)
-	must(r.source.CommitOffsets(r.Context(), "early", at("u", 0)))
-	r.check(r.copy())
-	r.wantFailure(r.cutover(), "stop those of early for a moment; nothing was cut over")
+	must(r.source.CommitOffsets(r.Context(), "early", at("u", 2)))
+	must(r.target.CommitOffsets(r.Context(), "stranger", at("u", 2)))
+
+	r.config.Topics = regexp.MustCompile("u")
+	r.wantFailure(r.cutover(), "the offsets of early differ on Pico") // behind, and it has a member
 	member.Close()
 	r.check(r.cutover())
-	r.equal(offsetOf("early")[0], 3)
+	r.wantSaid("Pico keeps offsets that the source does not have, of stranger.")
+
+	r.config.Topics = regexp.MustCompile("t")
+	r.wantFailure(r.cutover(), "name it in --moved-groups") // ahead
+	r.config.MovedGroups = regexp.MustCompile("early")
+	r.check(r.cutover())
+	offsets := must(r.target.FetchOffsets(r.Context(), "early"))
+	r.equal([]int64{offsets["t"][0].At, offsets["u"][0].At}, []int64{3, 2})
+}
+
+func TestRecordsThatExpireBeforeAPartitionsFirstWriteAreMissed(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1, forgeable)
+	r.check(r.copy())
+	r.forge(r.source, "t", records(nil, "0 a=1"), records(nil, "1 a=2"), records(nil, "2 a=3"))
+	m := r.open()
+	surveyed := partitionsOf(must(m.survey(r.Context())))
+	r.trim("t", 2)
+	if _, err := m.transfer(r.Context(), surveyed, false, rate.NewLimiter(rate.Inf, 0)); err == nil || !passing(err) {
+		t.Errorf("a trim after the survey gives %v, and not another round", err)
+	}
+	r.wantFailure(r.copy(), "offsets 0 to 1 of partition 0 expired")
+}
+
+func TestAConfigThatWasChangedOnPicoIsNotReplacedUnsaid(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1, "retention.ms=5")
+	r.check(r.copy())
+	must(r.target.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.RetentionMs, Value: new("9")}}, "t"))
+	r.check(r.copy())
+	r.wantSaid("In t, retention.ms=9 on Pico gives way")
+	r.equal(*r.configs("t", config.RetentionMs)[0].Value, 5)
 }
 
 func TestACutoverSaysWhatIsStillWriting(t *testing.T) {

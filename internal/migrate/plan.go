@@ -26,7 +26,9 @@ func (m *Migration) Plan(ctx context.Context, mayBeEmpty bool, show func([]Plann
 		return nil, err
 	}
 	topics, err := m.survey(ctx)
-	if err == nil && len(topics) == 0 && !mayBeEmpty {
+	if err == nil && len(topics) == 0 && mayBeEmpty {
+		m.config.Say("So far %v.", errNoTopics)
+	} else if err == nil && len(topics) == 0 {
 		err = errNoTopics
 	}
 	if err == nil {
@@ -58,7 +60,7 @@ func (m *Migration) Plan(ctx context.Context, mayBeEmpty bool, show func([]Plann
 }
 
 func (m *Migration) planDifferences(ctx context.Context, topics []*topic) error {
-	described, err := m.source.describe(ctx, namesOf(topics))
+	described, err := m.describe(ctx, m.source, topics)
 	if err != nil {
 		return err
 	}
@@ -75,11 +77,13 @@ func (m *Migration) planDifferences(ctx context.Context, topics []*topic) error 
 			byRetention[v.Int(config.RetentionMs)] = append(byRetention[v.Int(config.RetentionMs)], t)
 		}
 	}
-	const overdue = "the source still has records older than retention.ms, which Pico will delete after the cutover"
+	const overdue = "the source still has records older than retention.ms, which Pico will delete after the cutover unless that is raised on the source"
 	for retention, topics := range byRetention {
 		young, _ := m.source.ListOffsetsAfterMilli(ctx, max(time.Now().UnixMilli()-retention, 0), namesOf(topics)...) // it is only advice
 		touched[overdue] = append(touched[overdue], namesOf(where(topics, func(t *topic) bool {
-			return slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.from.start < p.from.end && young[t.name][p.index].Offset > p.from.start })
+			return slices.ContainsFunc(t.partitions, func(p *partition) bool {
+				return p.from.start < p.from.end && young[t.name][p.index].Offset > p.from.start
+			})
 		}))...)
 	}
 	for _, difference := range slices.Sorted(maps.Keys(touched)) {

@@ -185,6 +185,10 @@ func (r *rig) produce(to Cluster, name string, index int32) (*kgo.Record, error)
 	return r.producer(to).ProduceSync(r.Context(), &kgo.Record{Topic: name, Partition: index, Key: []byte("k"), Value: []byte("v")}).First()
 }
 
+func (r *rig) configs(name string, only ...string) []setting {
+	return must(r.open().describe(r.Context(), r.target, []*topic{{name: name}}, only...))[name]
+}
+
 // stored is the bytes of partition 0.
 func (r *rig) stored(on side, name string) (all []judged) {
 	c := cursor{Migration: r.open(), side: on, detail: must(on.ListTopics(r.Context(), name))[name], next: r.span(on, name).start}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/config"
 	names "github.com/pico/pico/internal/topic"
@@ -44,6 +43,8 @@ type partition struct {
 	*topic
 	index    int32
 	from, to span
+	// origin is where the source started when the partition was made on Pico, or -1. It matters only until the first write.
+	origin int64
 	// unknown is why a side has not given its offsets.
 	unknown error
 }
@@ -102,7 +103,7 @@ func (m *Migration) surveyTarget(ctx context.Context) (map[string]*topic, error)
 			topics[name] = &topic{name: name, target: detail, standing: moved, marks: config.Values{}}
 		}
 	}
-	marks, err := m.target.describe(ctx, slices.Collect(maps.Keys(topics)), config.MirrorSource, config.EpochBase)
+	marks, err := m.describe(ctx, m.target, slices.Collect(maps.Values(topics)), config.MirrorSource, config.EpochBase)
 	for name, t := range topics {
 		for _, c := range marks[name] {
 			t.marks[c.Name] = *c.Value
@@ -112,31 +113,6 @@ func (m *Migration) surveyTarget(ctx context.Context) (map[string]*topic, error)
 		}
 	}
 	return topics, err
-}
-
-// topicsPerRequest keeps a request and its answer within every broker's limits.
-const topicsPerRequest = 500
-
-// describe returns those of the topics' configs that have a value: the named ones, or all.
-func (s side) describe(ctx context.Context, topics []string, only ...string) (map[string][]kmsg.DescribeConfigsResponseResourceConfig, error) {
-	all := map[string][]kmsg.DescribeConfigsResponseResourceConfig{}
-	for chunk := range slices.Chunk(topics, topicsPerRequest) {
-		request := kmsg.NewPtrDescribeConfigsRequest()
-		for _, name := range chunk {
-			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: only})
-		}
-		answer, err := request.RequestWith(ctx, s.raw)
-		if err != nil {
-			return nil, s.failed("read the topics' configs", err)
-		}
-		for _, r := range answer.Resources {
-			if err := answerError(r.ErrorCode, r.ErrorMessage); err != nil {
-				return nil, s.failed("read the configs of "+r.ResourceName, err)
-			}
-			all[r.ResourceName] = slices.DeleteFunc(r.Configs, func(c kmsg.DescribeConfigsResponseResourceConfig) bool { return c.Value == nil })
-		}
-	}
-	return all, nil
 }
 
 func (m *Migration) checkIdentity(t *topic) error {
@@ -166,7 +142,7 @@ func (m *Migration) measure(ctx context.Context, topics []*topic) error {
 	var there []*topic
 	for _, t := range topics {
 		for index := range int32(len(t.source.Partitions)) {
-			t.partitions = append(t.partitions, &partition{topic: t, index: index})
+			t.partitions = append(t.partitions, &partition{topic: t, index: index, origin: -1})
 		}
 		if t.standing != absent {
 			there = append(there, t)
@@ -178,7 +154,7 @@ func (m *Migration) measure(ctx context.Context, topics []*topic) error {
 		}
 		return &p.to
 	})
-	if err != nil {
+	if err = cmp.Or(err, m.readOrigins(ctx, there)); err != nil {
 		return err
 	}
 	return m.source.measure(ctx, topics, func(p *partition) *span { return &p.from })
@@ -219,16 +195,26 @@ func (m *Migration) checkOffsets(t *topic) error {
 		case p.unknown != nil || t.standing != mirroring:
 		case p.to.end > p.from.end:
 			return fmt.Errorf("partition %d ends at %d on Pico and at %d on the source, which has lost records; %s", p.index, p.to.end, p.from.end, startOver)
-		case p.hasExpired() && (m.config.SkipExpired == nil || !m.config.SkipExpired.MatchString(t.name)):
+		case p.hasExpired() && !matches(m.config.SkipExpired, t.name):
 			return fmt.Errorf("offsets %d to %d of partition %d expired on the source before they were copied; to go on without them, name it in --skip-expired",
-				p.to.end, p.from.start-1, p.index)
+				p.owed(), p.from.start-1, p.index)
 		}
 	}
 	return nil
 }
 
-// hasExpired is false for one that has yet to be begun, which may start anywhere.
-func (p *partition) hasExpired() bool { return p.to.end > 0 && p.from.start > p.to.end }
+// owed is the first offset that has yet to be copied.
+func (p *partition) owed() int64 {
+	switch {
+	case p.to.end > 0:
+		return p.to.end
+	case p.origin >= 0:
+		return p.origin
+	}
+	return p.from.start
+}
+
+func (p *partition) hasExpired() bool { return p.from.start > p.owed() }
 
 func where(topics []*topic, holds func(*topic) bool) []*topic {
 	return slices.DeleteFunc(slices.Clone(topics), func(t *topic) bool { return !holds(t) })
@@ -254,6 +240,13 @@ func partitionsOf(topics []*topic) (all []*partition) {
 		all = append(all, t.partitions...)
 	}
 	return all
+}
+
+func setOf(topics []*topic) (set kadm.TopicsSet) {
+	for _, p := range partitionsOf(topics) {
+		set.Add(p.name, p.index)
+	}
+	return set
 }
 
 // faults is the command's error, once each topic's own has been said.

@@ -60,29 +60,6 @@ func (s side) create(ctx context.Context, name string, partitions int, values co
 	return answer.Topics[0], answerError(answer.Topics[0].ErrorCode, answer.Topics[0].ErrorMessage)
 }
 
-// translate returns the configs that give a topic on Pico the values that it has on the source, and
-// says of each that was set there and will not act here.
-func (m *Migration) translate(described []kmsg.DescribeConfigsResponseResourceConfig) (values config.Values, differences []string) {
-	values = config.Values{}
-	for _, c := range described {
-		_, idle := config.Idle[c.Name]
-		chosen, fallback := c.Source == kmsg.ConfigSourceDynamicTopicConfig, m.defaults[c.Name]
-		switch refusal := config.Topics.Check(config.Values{c.Name: *c.Value}); {
-		case config.OfMigration(c.Name), !chosen && (idle || *c.Value == fallback):
-		case refusal != nil && (chosen || fallback != ""):
-			differences = append(differences, fmt.Sprintf("%s=%s is left out, as Pico cannot have it", c.Name, *c.Value))
-		case refusal == nil:
-			if values[c.Name] = *c.Value; idle {
-				differences = append(differences, c.Name+" is kept, and does nothing")
-			}
-		}
-		if c.Name == "unclean.leader.election.enable" && *c.Value == "true" {
-			differences = append(differences, "the source may elect an unclean leader and drop records that were copied, which only verify would show")
-		}
-	}
-	return values, differences
-}
-
 // epochBase is above every leader epoch that a client can have seen.
 func (t *topic) epochBase() string {
 	base := t.marks.EpochBase()
@@ -97,26 +74,28 @@ func (m *Migration) shape(ctx context.Context, topics []*topic, validateOnly boo
 	due := where(sound(topics), func(t *topic) bool {
 		return t.standing == absent || t.standing == mirroring && !validateOnly && (!m.configured[t.name] || len(t.target.Partitions) < len(t.partitions))
 	})
-	described, err := m.source.describe(ctx, namesOf(due))
-	if err != nil {
+	described, sourceErr := m.describe(ctx, m.source, due)
+	had, targetErr := m.describe(ctx, m.target, that(mirroring, due))
+	if err := cmp.Or(sourceErr, targetErr); err != nil {
 		return false, err
 	}
 	var calls errgroup.Group
 	calls.SetLimit(callsAtOnce)
-	for _, t := range due {
+	for _, t := range sound(due) {
 		calls.Go(func() error {
 			values, _ := m.translate(described[t.name])
+			m.warnOfReplacing(t, had[t.name], values)
 			err := m.shapeOne(ctx, t, values, validateOnly)
-			if passing(err) || errors.Is(err, kerr.TopicAlreadyExists) {
+			if errors.Is(err, kerr.TopicAlreadyExists) { // perhaps by an attempt whose answer was lost
+				return forNow(err)
+			} else if passing(err) {
 				return err
 			}
 			t.fault = m.refuse(t, err)
 			return nil
 		})
 	}
-	if err := calls.Wait(); errors.Is(err, kerr.TopicAlreadyExists) { // by an attempt whose answer was lost
-		return true, nil
-	} else if err != nil || validateOnly {
+	if err := calls.Wait(); err != nil || validateOnly {
 		return false, err
 	}
 	for _, t := range due {

@@ -32,7 +32,7 @@ func (m *Migration) Verify(ctx context.Context, wait time.Duration) error {
 	if missing := that(absent, topics); len(missing) > 0 {
 		return fmt.Errorf("pico migrate copy has not begun on %s", some(namesOf(missing)))
 	}
-	policies, err := m.source.describe(ctx, namesOf(sound(topics)), config.CleanupPolicy)
+	policies, err := m.describe(ctx, m.source, sound(topics), config.CleanupPolicy)
 	if err != nil {
 		return err
 	}

@@ -8,11 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/magiconair/properties"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
+
+// unescaped is a line of librdkafka's, in which a backslash is only that.
+var unescaped = regexp.MustCompile(`(?im)^\s*(sasl\.(username|password)|ssl\.(ca|key|certificate)\.location)\b.*`)
 
 // settings has its names in lower case.
 type settings map[string]string
@@ -39,6 +43,7 @@ func parse(data []byte) (settings, error) {
 		return nil, errors.New("it is not a properties file in UTF-8")
 	}
 	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+	data = unescaped.ReplaceAllFunc(data, func(line []byte) []byte { return bytes.ReplaceAll(line, []byte(`\`), []byte(`\\`)) })
 	parsed, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes(append(data, '\n'))
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -29,10 +30,10 @@ func must[T any](value T, err error) T {
 func TestLoginsAsPeopleWriteThem(t *testing.T) {
 	const module = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required "
 	for text, want := range map[string]string{
-		module + `username="ann" password="a b;c";`:                                  "a b;c",
-		module + "\\\r\n  username='ann' \\\r\n  password='${x}#';\r\n\r\n":          "${x}#",
-		module + `password="a\\"username=\\"b" username=ann;`:                        `a"username="b`,
-		"# librdkafka\nsasl.username = ann \n! note\nSASL.Password: pa=ss\\u00e9 \n": "pa=ssé",
+		module + `username="ann" password="a b;c";`:                               "a b;c",
+		module + "\\\r\n  username='ann' \\\r\n  password='${x}#';\r\n\r\n":       "${x}#",
+		module + `password="a\\"username=\\"b" username=ann;`:                     `a"username="b`,
+		"# librdkafka\nsasl.username = ann \n! note\nSASL.Password: é=s\\uper \n": `é=s\uper`,
 	} {
 		mechanism := must(must(parse([]byte("\ufeffsasl.mechanisms=plain\n" + text))).sasl())
 		if _, sent, err := mechanism.Authenticate(t.Context(), ""); string(sent) != "\x00ann\x00"+want || err != nil {
@@ -91,6 +92,7 @@ func TestEachKindOfStoreMakesAConnection(t *testing.T) {
 
 	for _, c := range []struct{ text, name, refusal string }{
 		{text: trustPEM + ownPEM},
+		{text: "ssl.ca.location=" + path.Dir(file(certificatePEM)) + "\n" + ownPEM},
 		{text: trustJKS + ownJKS + "ssl.key.password=inner!"},
 		{text: "ssl.truststore.password=p\nssl.truststore.location=" + file(must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{certificate}, "p"))) +
 			"ssl.keystore.password=q\nssl.keystore.location=" + file(must(pkcs12.Modern.Encode(key, certificate, nil, "q")))},

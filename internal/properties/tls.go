@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 )
 
@@ -61,7 +62,7 @@ func (s settings) open(passwordName string, names ...string) (all store, err err
 			continue
 		}
 		if strings.HasSuffix(name, ".location") {
-			data, err = os.ReadFile(s[name])
+			data, err = readAll(s[name])
 		}
 		had, password := all.size(), s[passwordName]
 		switch keyPassword := cmp.Or(s["ssl.key.password"], password); {
@@ -78,6 +79,20 @@ func (s settings) open(passwordName string, names ...string) (all store, err err
 		}
 		if err != nil {
 			return all, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return all, nil
+}
+
+// readAll joins a folder's files, as librdkafka takes one for its authorities.
+func readAll(path string) (all []byte, _ error) {
+	entries, _ := os.ReadDir(path) // a file has none
+	if len(entries) == 0 {
+		return os.ReadFile(path)
+	}
+	for _, entry := range entries {
+		if data, _ := os.ReadFile(filepath.Join(path, entry.Name())); bytes.Contains(data, []byte("-----BEGIN CERTIFICATE")) {
+			all = append(all, data...)
 		}
 	}
 	return all, nil

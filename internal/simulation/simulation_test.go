@@ -192,11 +192,15 @@ func (r run) checkStore() {
 	})
 	check(r.t, err)
 
-	ask[*kmsg.DeleteTopicsResponse](r.judge, r.judge.anyNode(), &kmsg.DeleteTopicsRequest{Version: 4, TopicNames: slices.Collect(maps.Keys(topicConfigs))})
+	deleted := ask[*kmsg.DeleteTopicsResponse](r.judge, r.judge.anyNode(), &kmsg.DeleteTopicsRequest{Version: 4, TopicNames: slices.Collect(maps.Keys(topicConfigs))})
+	if deleted == nil || slices.ContainsFunc(deleted.Topics, func(t kmsg.DeleteTopicsResponseTopic) bool { return t.ErrorCode != 0 }) {
+		r.t.Fatalf("the topics were not deleted: %+v", deleted)
+	}
 	var left []string
 	defer func() {
 		if len(left) > 0 {
-			r.t.Errorf("left in the store: %q", left)
+			rows, err := runAlone(r.t.Context(), r.database.reader, call{query: `SELECT * FROM objects`, wantsRows: true})
+			r.t.Errorf("left in the store: %q, with the rows %v: %v", left, rows, err)
 		}
 	}()
 	r.await("an empty store", r.slowPatience()+longestOutage, func() bool {

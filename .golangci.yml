@@ -167,6 +167,7 @@ linters:
             - github.com/pico/pico/internal/topic$
             - github.com/pico/pico/internal/txn$
             - github.com/pico/pico/kafka/
+            - github.com/pico/pico/internal/metrics$
 
         http:
           list-mode: lax
@@ -176,6 +177,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/http/
+            - github.com/pico/pico/internal/metrics$
             - github.com/pico/pico/internal/adminapi$
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/auth$
@@ -203,6 +205,7 @@ linters:
             - github.com/pico/pico/internal/txn$
             - github.com/pico/pico/internal/standin$
             - github.com/pico/pico/meta/
+            - github.com/pico/pico/internal/metrics$
 
         coordinators:
           list-mode: lax
@@ -231,6 +234,15 @@ linters:
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
+
+        metrics:
+          list-mode: lax
+          files: ["${config-path}/internal/metrics/**", "!$test"]
+          deny:
+            - {pkg: github.com/pico/pico/, desc: those that it measures import it}
+          allow:
+            - github.com/pico/pico/engine$
+            - github.com/pico/pico/internal/adminapi$
 
         cluster-and-auth:
           list-mode: lax

@@ -70,6 +70,8 @@ type Config struct {
 	AbandonLog int64
 	// Now is the wall clock, by which records, producers and tombstones age. The default is [time.Now].
 	Now func() time.Time
+	// OnWrite, if set, hears of each. It must not block.
+	OnWrite func(Write)
 	// Logger hears of failures that the engine is riding out. The default is silent.
 	Logger *slog.Logger
 }
@@ -107,6 +109,7 @@ type Engine struct {
 	clusterID string
 	unlock    func()
 	cache     *cache.Cache
+	totals    totals
 	// current is the latest tenure. While the next one opens, it is one that has ended.
 	current atomic.Pointer[tenure]
 

@@ -171,6 +171,7 @@ func (p *pipeline) acknowledge() error {
 			for i, run := range e.Runs {
 				e.streams[i].publish(run)
 			}
+			t.report(e)
 			close(e.done)
 		}
 		p.retire(len(written))

@@ -51,14 +51,18 @@ func (e *Engine) Read(ctx context.Context, id StreamID, r Read) (Page, error) {
 		if err := t.fill(ctx, id, &p); err != nil {
 			return Page{StreamInfo: p.StreamInfo}, err
 		}
-		if p.Start = min(p.Start, r.From); !r.Committed || !p.transactional { // a trim may have come meanwhile
-			return p.Page, nil
+		p.Start = min(p.Start, r.From) // a trim may have come meanwhile
+		if r.Committed && p.transactional {
+			if sound, err := t.listAborted(ctx, id, &p); err != nil {
+				return Page{}, err
+			} else if !sound {
+				continue
+			}
 		}
-		if sound, err := t.listAborted(ctx, id, &p); err != nil {
-			return Page{}, err
-		} else if sound {
-			return p.Page, nil
+		if p.Bytes > 0 {
+			e.totals.readBytes.Add(int64(p.Bytes))
 		}
+		return p.Page, nil
 	}
 }
 

@@ -17,7 +17,8 @@ import (
 // of that is dropped, and the next tenure recovers from what is durable.
 type tenure struct {
 	Config
-	cache *cache.Cache
+	cache  *cache.Cache
+	totals *totals
 
 	number int64
 	id     wal.ID
@@ -51,7 +52,7 @@ type tenure struct {
 var errFinished = errors.New("the engine has closed")
 
 func (e *Engine) newTenure() *tenure {
-	t := &tenure{Config: e.config, cache: e.cache, memory: newMemory(e.config.LogCacheBytes)}
+	t := &tenure{Config: e.config, cache: e.cache, totals: &e.totals, memory: newMemory(e.config.LogCacheBytes)}
 	t.litter.signal = make(chan struct{}, 1)
 	t.epochs.Store(epochsOf(nil))
 	return t

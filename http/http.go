@@ -22,6 +22,8 @@ import (
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/metrics"
 )
 
 const (
@@ -54,7 +56,9 @@ type Config struct {
 	Redirect bool
 	// DrainTimeout is how long requests may go on once the context has ended.
 	DrainTimeout time.Duration
-	Logger       *slog.Logger
+	// Metrics may be nil.
+	Metrics *metrics.Node
+	Logger  *slog.Logger
 }
 
 // Listeners has one for each dialect, or nil.
@@ -72,7 +76,11 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 	clients := &crowd{limit: int64(cmp.Or(config.MaxConnections, defaultMaxConnections)), surplus: surplusConnections}
 	start := func(listener net.Listener, dialect http.Handler) {
 		if listener != nil {
-			server := newServer(guardOrigins(config.CORSOrigins, hosts, service, clients.bound(service, service.Admit(dialect))), config.TLS, config.Logger)
+			handler := guardOrigins(config.CORSOrigins, hosts, service, clients.bound(service, service.Admit(dialect)))
+			if config.Metrics != nil {
+				handler = measure(config.Metrics.HTTP, handler)
+			}
+			server := newServer(handler, config.TLS, config.Logger)
 			clients.count(server)
 			servers.Go(func() error { return serve(ctx, listener, server, config.DrainTimeout) })
 		}
@@ -88,16 +96,25 @@ type AdminConfig struct {
 	Ready func() error
 	// Broker returns nil until the node has one.
 	Broker func() *broker.Broker
-	// TLS and AllowedHosts are as in [Config].
-	TLS          *tls.Config
+	// Groups is called only after that.
+	Groups  func() *group.Coordinator
+	Metrics *metrics.Node
+	// TLS and AllowedHosts are as in [Config], and PeerTLS is that one's TLS.
+	TLS, PeerTLS *tls.Config
 	AllowedHosts []string
 	Logger       *slog.Logger
 }
 
-// ServeAdmin answers the probes and the admin API on listener, and ends as [Serve] does.
+// ServeAdmin answers the probes, the metrics, the admin API and the dashboard on listener, and ends as [Serve] does.
 func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) error {
 	handler := admin.New(admin.Config{
-		Ready: config.Ready, Broker: config.Broker, OpenAPI: native.OpenAPI,
+		Ready: config.Ready, Broker: config.Broker, Groups: config.Groups, Metrics: config.Metrics,
+		Streams: sync.OnceValue(func() *streams.Service {
+			return streams.New(ctx, streams.Config{
+				Broker: config.Broker(), MaxRequestBytes: admin.MaxBodyBytes, LongPollTimeout: admin.LongestWait, SSEMaxDuration: admin.LongestWait,
+				TLS: config.PeerTLS, Logger: config.Logger,
+			})
+		}),
 		RefusesHost: func(guard *auth.Guard, r *http.Request) bool {
 			return hostRule{open: !guard.Required(), allowed: config.AllowedHosts}.refuses(r)
 		},

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -162,13 +163,13 @@ func (c *conn) errorCode(key kmsg.Key, err error) int16 {
 	if errors.Is(err, auth.ErrDenied) && c.denials.Allow() {
 		c.logger.Info("refused a Kafka request", "client", c.socket.RemoteAddr(), "api", key.Name(), "error", err)
 	}
-	if listed := listedError(err); listed != nil {
-		return listed.Code
-	}
-	if c.listening.Err() == nil {
+	listed := listedError(err)
+	if listed == nil && c.listening.Err() == nil {
 		c.complain(slog.LevelWarn, "a Kafka request failed, and its client will try again", fmt.Errorf("%s: %w", key.Name(), err))
 	}
-	return tryAgain(key).Code
+	listed = cmp.Or(listed, tryAgain(key))
+	c.measured.Failed(key.Name(), listed.Message)
+	return listed.Code
 }
 
 // errorMessage goes with [conn.errorCode], in the responses that have room.

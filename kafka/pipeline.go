@@ -45,6 +45,7 @@ type pipeline struct {
 // call is an admitted request on its way from the reader to the writer.
 type call struct {
 	header
+	began   time.Time
 	reply   reply
 	parked  bool
 	account *account

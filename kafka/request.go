@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -40,7 +41,7 @@ func (c *conn) admitNext() (*call, error) {
 	if err := c.awaitTurn(r.key); err != nil {
 		return nil, err
 	}
-	f, next := frame{budget: c.otherFrames}, &call{account: &c.otherMemory}
+	f, next := frame{budget: c.otherFrames}, &call{began: time.Now(), account: &c.otherMemory}
 	if r.key == kmsg.Produce {
 		f.budget, next.account = c.produceFrames, &c.produceMemory
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/txn"
 )
 
@@ -75,8 +76,9 @@ type Config struct {
 	// DrainTimeout is how long admitted requests may take once the server is
 	// stopping. Zero means 10 seconds.
 	DrainTimeout time.Duration
-	// Logger may be nil, for the default one.
-	Logger *slog.Logger
+	// Metrics and Logger may be nil.
+	Metrics *metrics.Node
+	Logger  *slog.Logger
 }
 
 // server is what the connections share.
@@ -99,6 +101,7 @@ type server struct {
 	maxConnections int
 	drainTimeout   time.Duration
 	logger         *slog.Logger
+	measured       metrics.Calls
 	// Denials have their own share of the log, as a client that lacks a right asks again and again.
 	complaints, denials *rate.Limiter
 
@@ -122,7 +125,11 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 }
 
 func newServer(config Config) (*server, error) {
+	if config.Metrics == nil {
+		config.Metrics = metrics.New()
+	}
 	s := &server{
+		measured:      config.Metrics.Kafka,
 		broker:        config.Broker,
 		groups:        config.Groups,
 		transactions:  config.Transactions,

@@ -17,7 +17,7 @@ const (
 
 // read runs queries, each of which sees one snapshot.
 func (db *DB) read(ctx context.Context, work func(*session) error) error {
-	return db.readers.use(ctx, work)
+	return db.counted("read", work, func(work func(*session) error) error { return db.readers.use(ctx, work) })
 }
 
 // snapshot runs queries that all see the same snapshot.
@@ -42,13 +42,13 @@ type write struct {
 // On Postgres writes run side by side, and work may be run again. Each first locks the rows
 // that guard it, in the order: log, shard, transaction, group, topic, streams, objects.
 func (db *DB) write(ctx context.Context, work func(*session) error) error {
-	return db.writeIn(ctx, db.writes, work)
+	return db.counted("write", work, func(work func(*session) error) error { return db.writeIn(ctx, db.writes, work) })
 }
 
 // writeMany is write for work on thousands of rows. On SQLite it has a commit to itself, and
 // the other writes go between any two, so that none of those waits for more than one.
 func (db *DB) writeMany(ctx context.Context, work func(*session) error) error {
-	return db.writeIn(ctx, db.longWrites, work)
+	return db.counted("bulk_write", work, func(work func(*session) error) error { return db.writeIn(ctx, db.longWrites, work) })
 }
 
 func (db *DB) writeIn(ctx context.Context, queue chan<- *write, work func(*session) error) error {

@@ -60,15 +60,16 @@ func lockLiveLog(s *session, log int64) error {
 
 // Confirm is one statement, so Postgres needs no more than that.
 func (c catalog) Confirm(ctx context.Context, log, through int64) error {
-	run := c.db.write
-	if c.db.writers.remote {
-		run = c.db.confirmers.use
-	}
-	return run(ctx, func(s *session) error {
+	return c.db.counted("confirm", func(s *session) error {
 		changed, err := s.exec(`
 			UPDATE log_confirmations SET confirmed = CASE WHEN confirmed < $2 THEN $2 ELSE confirmed END
 			WHERE log = $1 AND live`, log, through)
 		return orElse(changed, err, engine.ErrFenced)
+	}, func(work func(*session) error) error {
+		if c.db.writers.remote {
+			return c.db.confirmers.use(ctx, work)
+		}
+		return c.db.writeIn(ctx, c.db.writes, work)
 	})
 }
 

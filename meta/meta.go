@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/metrics"
 )
 
 // format is the newest version of the stored formats that this Pico knows.
@@ -33,6 +34,8 @@ type DB struct {
 	lock io.Closer
 	// In memory there is one connection, and on Postgres many, and then these are one pool.
 	readers, writers *pool
+
+	calls atomic.Pointer[metrics.Calls]
 
 	// postgres is nil for SQLite. Confirmations and heartbeats have a connection each, so that
 	// they wait for nothing else.

@@ -77,12 +77,12 @@ type beat struct {
 	count int64
 }
 
-func (c nodes) Beat(ctx context.Context, self cluster.Node, incarnation string) error {
+func (c nodes) Beat(ctx context.Context, self cluster.Node, incarnation, activity string) error {
 	return c.db.watchers.use(ctx, func(s *session) error {
 		b := beat{node: self.ID}
 		err := s.row(`
-			UPDATE nodes SET state = $3, log = $4, seen = $5, beats = beats + 1, beat_time = `+nowMillis+`
-			WHERE id = $1 AND incarnation = $2 RETURNING beats`, self.ID, incarnation, string(self.State), self.Log, self.Seen).Scan(&b.count)
+			UPDATE nodes SET state = $3, log = $4, seen = $5, activity = $6, beats = beats + 1, beat_time = `+nowMillis+`
+			WHERE id = $1 AND incarnation = $2 RETURNING beats`, self.ID, incarnation, string(self.State), self.Log, self.Seen, activity).Scan(&b.count)
 		if err == nil {
 			c.db.lastBeat.Store(&b)
 		}
@@ -117,6 +117,19 @@ func (c nodes) Survey(ctx context.Context) (survey cluster.Survey, err error) {
 		return err
 	})
 	return survey, err
+}
+
+func (c nodes) Activities(ctx context.Context) (map[int32]string, error) {
+	all := map[int32]string{}
+	return all, c.db.read(ctx, func(s *session) error {
+		return s.each(func(row scanner) error {
+			var id int32
+			var activity string
+			err := row.Scan(&id, &activity)
+			all[id] = activity
+			return err
+		}, `SELECT id, activity FROM nodes`)
+	})
 }
 
 func (c nodes) Layout(ctx context.Context) (layout cluster.Layout, err error) {

@@ -17,6 +17,13 @@ type session struct {
 	// ctx is of the present loan, and answered is set once that has heard from the database.
 	ctx      context.Context
 	answered bool
+	// failed is set by a statement that the database has failed.
+	failed bool
+}
+
+func (s *session) note(err error) error {
+	s.failed = s.failed || err != nil
+	return err
 }
 
 func (s *session) disconnect() {
@@ -37,7 +44,7 @@ func (s *session) prepared(query string) (*sql.Stmt, error) {
 	if err == nil {
 		s.statements[query] = statement
 	}
-	return statement, err
+	return statement, s.note(err)
 }
 
 // exec returns how many rows the statement changed.
@@ -47,7 +54,7 @@ func (s *session) exec(query string, args ...any) (int64, error) {
 		return 0, err
 	}
 	result, err := statement.ExecContext(s.ctx, args...)
-	if err != nil {
+	if s.note(err) != nil {
 		return 0, err
 	}
 	s.answered = true
@@ -77,7 +84,7 @@ func (s *session) row(query string, args ...any) scanner {
 		return failedRow{err}
 	}
 	row := statement.QueryRowContext(s.ctx, args...)
-	s.answered = s.answered || row.Err() == nil
+	s.answered = s.note(row.Err()) == nil || s.answered
 	return row
 }
 
@@ -88,7 +95,7 @@ func (s *session) each(visit func(scanner) error, query string, args ...any) err
 		return err
 	}
 	rows, err := statement.QueryContext(s.ctx, args...)
-	if err != nil {
+	if s.note(err) != nil {
 		return err
 	}
 	defer func() { _ = rows.Close() }()
@@ -97,7 +104,7 @@ func (s *session) each(visit func(scanner) error, query string, args ...any) err
 			return err
 		}
 	}
-	return rows.Err()
+	return s.note(rows.Err())
 }
 
 // collect runs a query, and returns what scan makes of each row.

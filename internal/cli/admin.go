@@ -19,6 +19,8 @@ type adminCommand struct {
 	Cluster  clusterCommand   `cmd:"" help:"Describe the cluster."`
 	Nodes    nodesCommand     `cmd:"" help:"List the nodes."`
 	Stream   placementCommand `cmd:"" help:"Show which node has each partition of a stream."`
+	Groups   groupsCommand    `cmd:"" help:"List the consumer groups."`
+	Group    groupCommand     `cmd:"" help:"Show a group's members, offsets and lag."`
 	Transfer transferCommand  `cmd:"" help:"Move a stream's shard to a node."`
 	SetSlots setSlotsCommand  `cmd:"" help:"Change a node's share of the shards."`
 }

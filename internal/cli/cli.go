@@ -79,7 +79,9 @@ func Run(ctx context.Context, process Process) int {
 	if err == nil || errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE) {
 		return 0
 	}
-	fmt.Fprintf(process.Stderr, "pico: %s\n", oneLine(err))
+	if _, logged := errors.AsType[said](err); !logged {
+		fmt.Fprintf(process.Stderr, "pico: %s\n", oneLine(err))
+	}
 	return exitCode(err)
 }
 

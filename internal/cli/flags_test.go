@@ -89,6 +89,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
 		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,
 		UpkeepInterval: time.Second, PurgeAfter: time.Hour, DeleteGrace: time.Millisecond, OffsetsRetention: time.Minute, KeyMapSize: 1 << 20,
+		LogFormat: textLog,
 		ClusterID: "eu-1", Slots: 4, HTTPAddress: baseURL{"https", "pico.example"}, Routing: redirect, HeartbeatIntervalSec: 2, NodeTimeoutSec: 6,
 		KafkaInternalListen: ":5", KafkaInternalAdvertise: "pico:5",
 		TransactionMaxTimeout: 15 * time.Minute, TransactionalIDRetention: 2 * time.Hour,
@@ -119,6 +120,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	defaults := serveCommand{
 		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
 		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour, KeyMapSize: 32 << 20,
+		LogFormat:      textLog,
 		MaxConnections: 50_000, securityFlags: securityFlags{Auth: "off", TLSClientName: "dn"},
 		Slots: 1, Routing: "proxy", HeartbeatIntervalSec: 1, NodeTimeoutSec: 5,
 		TransactionMaxTimeout: time.Hour, TransactionalIDRetention: 168 * time.Hour,

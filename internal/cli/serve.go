@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/url"
 	"os"
@@ -31,7 +30,7 @@ type serveCommand struct {
 
 	Listen                 address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
 	KafkaListen            address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
-	AdminListen            address `group:"Network" default:"127.0.0.1:9090" help:"Address of /health, /ready and the admin API."`
+	AdminListen            address `group:"Network" default:"127.0.0.1:9090" help:"Address of the dashboard, the metrics, /health, /ready and the admin API."`
 	NoAdmin                bool    `group:"Network" default:"false" help:"Do not listen on the admin address."`
 	KafkaAdvertise         address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
 	KafkaInternalListen    address `group:"Network" placeholder:"HOST:PORT" help:"Another address for Kafka clients, on a network where the nodes have other names."`
@@ -65,6 +64,9 @@ type serveCommand struct {
 	DeleteGrace      time.Duration `group:"Upkeep" default:"10s" help:"How long an unused object stays, for the reads that have begun."`
 	KeyMapSize       size          `group:"Upkeep" default:"32MiB" help:"Memory for the keys of a pass of compaction. More keys take more passes."`
 	AbandonLog       int64         `group:"Upkeep" placeholder:"N" help:"Give up what cannot be read of this log, acknowledged records too. Only for a start that has been refused for it."`
+
+	LogFormat logFormat  `group:"Logs" default:"text" help:"text, or json for an object to a line."`
+	LogLevel  slog.Level `group:"Logs" default:"info" help:"The least that is logged: debug, info, warn or error."`
 
 	MaxConnections     int  `group:"Limits" default:"50000" help:"The most Kafka connections, the most HTTP connections, and the most HTTP reads at once."`
 	MaxRequestSize     size `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
@@ -133,6 +135,11 @@ func (c *serveCommand) Validate() error {
 
 // Run serves until ctx ends.
 func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) error {
+	log := newNodeLog(process.Stderr, c.LogFormat, c.LogLevel)
+	return log.end(c.serve(ctx, process, g, log))
+}
+
+func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, log nodeLog) error {
 	if g.Protocol == durableStreams && c.DSListen != "" {
 		return usage("--ds-listen serves Durable Streams beside Pico's protocol, so it cannot go with --protocol ds")
 	}
@@ -176,7 +183,7 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 		OffsetsRetention:      c.OffsetsRetention,
 		AbandonLog:            c.AbandonLog,
 		ShutdownTimeout:       time.Duration(c.ShutdownTimeoutSec) * time.Second,
-		Logger:                slog.New(slog.NewTextHandler(process.Stderr, nil)),
+		Logger:                log.Logger,
 
 		InternalKafkaListen:    string(c.KafkaInternalListen),
 		InternalKafkaAdvertise: string(c.KafkaInternalAdvertise),
@@ -190,31 +197,10 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) err
 		TransactionMaxTimeout:    c.TransactionMaxTimeout,
 		TransactionalIDRetention: c.TransactionalIDRetention,
 
-		OnReady: func(places server.Places) { announce(process.Stderr, places) },
+		OnReady: log.announce,
 	}
 	if !c.NoAdmin {
 		config.AdminListen = string(c.AdminListen)
 	}
 	return server.Run(ctx, config)
-}
-
-// announce writes once, so that a script that sees the first line has them all.
-func announce(w io.Writer, places server.Places) {
-	var text strings.Builder
-	text.WriteString("Pico is ready.\n")
-	for _, line := range []struct{ label, place string }{
-		{"kafka", places.Kafka},
-		{"internal", places.InternalKafka},
-		{"http", places.HTTP},
-		{"ds", places.Durable},
-		{"admin", places.Admin},
-		{"storage", places.Storage},
-		{"log", places.Log},
-		{"metadata", places.Metadata},
-	} {
-		if line.place != "" {
-			fmt.Fprintf(&text, "  %-9s %s\n", line.label, line.place)
-		}
-	}
-	_, _ = io.WriteString(w, text.String()) // a node serves whether or not anyone is watching
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 
 	"github.com/pico/pico/internal/adminapi"
 )
@@ -56,6 +57,22 @@ func (c *Client) Placement(ctx context.Context, path string) (adminapi.Stream, e
 	return administer[adminapi.Stream](ctx, c, http.MethodGet, "/admin/streams"+path, nil)
 }
 
+// Groups lists all that the client may describe.
+func (c *Client) Groups(ctx context.Context) (adminapi.Groups, error) {
+	all := adminapi.Groups{Groups: []adminapi.GroupSummary{}}
+	for query := (url.Values{}); ; query.Set("after", all.Groups[len(all.Groups)-1].ID) {
+		page, err := askAdmin[adminapi.Groups](ctx, c, call{method: http.MethodGet, target: Target{Path: "/admin/groups"}, query: query})
+		if all.Groups = append(all.Groups, page.Groups...); err != nil || !page.HasMore || len(page.Groups) == 0 {
+			return all, err
+		}
+	}
+}
+
+// Group describes one.
+func (c *Client) Group(ctx context.Context, id string) (adminapi.Group, error) {
+	return askAdmin[adminapi.Group](ctx, c, call{method: http.MethodGet, target: Target{Path: "/admin/group"}, query: url.Values{"id": {id}}})
+}
+
 // Transfer starts the move of a partition's shard.
 func (c *Client) Transfer(ctx context.Context, t adminapi.Transfer) (adminapi.Transferred, error) {
 	body, _ := json.Marshal(t) // it cannot fail
@@ -98,11 +115,16 @@ func (c *Client) SetPublic(ctx context.Context, prefixes []string) (adminapi.Pub
 	return administer[adminapi.Public](ctx, c, http.MethodPut, "/admin/anonymous", body)
 }
 
-func administer[T any](ctx context.Context, c *Client, method, path string, body []byte) (result T, _ error) {
-	request := call{method: method, target: Target{Path: path}, admin: true}
+func administer[T any](ctx context.Context, c *Client, method, path string, body []byte) (T, error) {
+	request := call{method: method, target: Target{Path: path}}
 	if body != nil {
 		request.body, request.header = body, http.Header{"Content-Type": {"application/json"}}
 	}
+	return askAdmin[T](ctx, c, request)
+}
+
+func askAdmin[T any](ctx context.Context, c *Client, request call) (result T, _ error) {
+	request.admin = true
 	answer, err := c.do(ctx, request)
 	// The stream API takes any path for a topic's, and all its errors are JSON too.
 	if answer.header != nil && answer.header.Get("Cross-Origin-Resource-Policy") != "" || err == nil && json.Unmarshal(answer.body, &result) != nil {

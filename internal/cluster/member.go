@@ -28,7 +28,9 @@ type Config struct {
 	Store Store
 	// A node that has been silent for Timeout is taken over.
 	Interval, Timeout time.Duration
-	Logger            *slog.Logger
+	// Activity, if set, gives a text for each heartbeat to carry.
+	Activity func() string
+	Logger   *slog.Logger
 }
 
 // Follower is what a node keeps in step with the cluster. Only CatchUp may block.
@@ -191,7 +193,7 @@ func (m *Member) Close(ctx context.Context, clean bool) {
 	m.stop(nil)
 	if m.working.Wait(); clean && !m.Alone() {
 		m.state.Store(new(Left))
-		if m.config.Store.Beat(ctx, m.self(), m.incarnation) == nil {
+		if m.config.Store.Beat(ctx, m.self(), m.incarnation, m.activity()) == nil {
 			_ = m.config.Store.Send(ctx, []Hint{Look()}) // they also poll
 		}
 	}

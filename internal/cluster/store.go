@@ -14,7 +14,9 @@ type Store interface {
 	// nodes that are there. It returns the number of the last change.
 	Join(ctx context.Context, self Node, incarnation string, admit func([]Node) error) (seen int64, err error)
 	// Beat records the node's State, Log and Seen, and the time. It returns [ErrReplaced].
-	Beat(ctx context.Context, self Node, incarnation string) error
+	Beat(ctx context.Context, self Node, incarnation, activity string) error
+	// Activities has what each node gave with its last heartbeat.
+	Activities(ctx context.Context) (map[int32]string, error)
 	Survey(ctx context.Context) (Survey, error)
 	// Layout reads as of one moment.
 	Layout(ctx context.Context) (Layout, error)

@@ -26,7 +26,7 @@ func (m *Member) watch() {
 		var err error
 		if self := m.self(); self != told || time.Since(toldAt) >= c.Interval {
 			began := time.Now()
-			if err = c.Store.Beat(ctx, self, m.incarnation); err == nil {
+			if err = c.Store.Beat(ctx, self, m.incarnation, m.activity()); err == nil {
 				// What has held up this node's heartbeat may have held up the others' too.
 				if failing || time.Since(toldAt) > (c.Interval+c.Timeout)/2 {
 					steadySince = time.Now()

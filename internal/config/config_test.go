@@ -31,6 +31,9 @@ func TestTopicConfigs(t *testing.T) {
 func TestEachDefaultIsAsKafkaShowsIt(t *testing.T) {
 	for _, table := range []Table{Topics, Brokers, Groups} {
 		for name, s := range table {
+			if name == MirrorSource || name == TopicID { // they are shown only when set
+				continue
+			}
 			if shown, err := s.parse(s.Default); err != nil || shown != s.Default {
 				t.Errorf("the default of %s is %q, and is shown as %q, %v", name, s.Default, shown, err)
 			}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/txn"
 	"github.com/pico/pico/meta"
 )
@@ -23,6 +25,8 @@ type node struct {
 	// nodes is nil for a node that is alone.
 	nodes        cluster.Store
 	now          func() time.Time
+	metrics      *metrics.Node
+	gauges       metrics.Catalog
 	engine       *engine.Engine
 	member       *cluster.Member
 	broker       *broker.Broker
@@ -61,7 +65,7 @@ func (n *node) openData(ctx context.Context, data Data, doing func(step string))
 }
 
 func (n *node) start(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
-	if config.ClusterID != "" {
+	if n.gauges = n.db.Measure(n.metrics.Database); config.ClusterID != "" {
 		if err := n.db.NameCluster(ctx, config.ClusterID); err != nil {
 			return fmt.Errorf("--cluster-id: %w", err)
 		}
@@ -69,6 +73,10 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	membership := cluster.Config{
 		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Sole: n.stores.sole()},
 		Store: n.nodes, Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
+		Activity: func() string {
+			text, _ := json.Marshal(n.metrics.Activity()) // it has only numbers and text
+			return string(text)
+		},
 	}
 	if err := cluster.Admit(ctx, membership); err != nil {
 		return err
@@ -80,10 +88,10 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	}
 	doing("recovering the log")
 	n.engine, err = engine.Open(ctx, engine.Config{
-		Store: n.stores.data, LogStore: n.stores.log, OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
+		Store: n.metrics.Store("data", n.stores.data), LogStore: n.metrics.Store("log", n.stores.log), OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
 		NodeID: config.NodeID, Shared: membership.Store != nil, LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
-		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, Logger: config.Logger,
+		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.Wrote, Logger: config.Logger,
 	})
 	if err != nil {
 		return n.blameFlags(err)

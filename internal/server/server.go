@@ -17,6 +17,8 @@ import (
 	"github.com/pico/pico/http"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/topic"
 	"github.com/pico/pico/kafka"
 )
@@ -108,7 +110,8 @@ func Run(ctx context.Context, config Config) error {
 
 func (s *server) run(ctx context.Context, n *node) error {
 	s.notReady("starting")
-	defer s.startAdmin(ctx)()
+	n.metrics = metrics.New()
+	defer s.startAdmin(ctx, n)()
 
 	if err := n.open(ctx, s.config, s.addresses(), s.notReady); err != nil {
 		if ctx.Err() != nil {
@@ -128,13 +131,15 @@ func (s *server) run(ctx context.Context, n *node) error {
 	return serveErr
 }
 
+func (s *server) ready() error { return (*s.readiness.Load())() }
+
 func (s *server) notReady(reason string) {
 	check := func() error { return errors.New(reason) }
 	s.readiness.Store(&check)
 }
 
 // startAdmin serves the probes from before the recovery until after the checkpoint.
-func (s *server) startAdmin(ctx context.Context) (stop func()) {
+func (s *server) startAdmin(ctx context.Context, n *node) (stop func()) {
 	if s.listeners.admin == nil {
 		return func() {}
 	}
@@ -143,7 +148,7 @@ func (s *server) startAdmin(ctx context.Context) (stop func()) {
 	go func() {
 		defer close(done)
 		err := http.ServeAdmin(ctx, s.listeners.admin, http.AdminConfig{
-			Ready:  func() error { return (*s.readiness.Load())() },
+			Ready: s.ready, Groups: func() *group.Coordinator { return n.groups }, Metrics: n.metrics, PeerTLS: s.tlsOf(httpListener),
 			Broker: s.broker.Load, TLS: s.tlsOf(adminListener), AllowedHosts: s.config.allowedHosts(), Logger: s.config.Logger,
 		})
 		if err != nil {
@@ -165,6 +170,7 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	for _, run := range s.frontEnds(serving, n) {
 		frontEnds.Go(run)
 	}
+	n.metrics.Watch(metrics.Watched{Engine: n.engine, Catalog: n.gauges, Ready: s.ready})
 	s.broker.Store(n.broker)
 	joining, cancel := context.WithTimeout(ctx, s.config.NodeTimeout)
 	n.member.AwaitShare(joining)
@@ -197,14 +203,14 @@ func (s *server) frontEnds(ctx context.Context, n *node) []func() error {
 			InternalPort: portOf(s.listeners.internalKafka), InternalAdvertise: config.InternalKafkaAdvertise,
 			TLS: s.tlsOf(kafkaListener), InternalTLS: s.tlsOf(internalKafkaListener), CertificateName: config.Security.nameOf,
 			MaxSession: config.Security.MaxSession, MaxConnections: config.MaxConnections,
-			DrainTimeout: drainTimeout, Logger: config.Logger,
+			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
 		})
 	}, func() error {
 		return http.Serve(ctx, http.Listeners{Pico: s.listeners.http, DurableStreams: s.listeners.durable}, http.Config{
 			Broker: n.broker, TLS: s.tlsOf(httpListener), AllowedHosts: config.allowedHosts(), MaxConnections: config.MaxConnections,
 			CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes,
 			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect,
-			DrainTimeout: drainTimeout, Logger: config.Logger,
+			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
 		})
 	}, func() error {
 		select {

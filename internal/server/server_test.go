@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/metrics"
 )
 
 func must[T any](value T, err error) T {
@@ -31,7 +32,7 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 	if err := s.listeners.bind(ctx, s.config); err != nil {
 		t.Fatal(err)
 	}
-	n := &node{now: time.Now}
+	n := &node{now: time.Now, metrics: metrics.New()}
 	if err := n.open(ctx, s.config, cluster.Addresses{}, s.notReady); err != nil {
 		t.Fatal(err)
 	}

@@ -17,6 +17,8 @@ CREATE TABLE nodes (
     log            BIGINT  NOT NULL,
     seen           BIGINT  NOT NULL,
     beats          BIGINT  NOT NULL DEFAULT 0,
+    -- What it has done, as JSON, for the dashboard.
+    activity       TEXT    NOT NULL DEFAULT '',
     beat_time      BIGINT  NOT NULL
 );
 

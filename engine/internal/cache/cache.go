@@ -50,6 +50,7 @@ type Cache struct {
 	recency, ahead list.List
 	// used counts all items, and unasked those that only Prefetch has wanted.
 	used, unasked int64
+	hits, misses  int64
 }
 
 // Item is a piece that has arrived or is on its way.
@@ -90,12 +91,19 @@ func (c *Cache) Get(s Source) *Item {
 	if item == nil {
 		return c.start(s)
 	}
-	if item.place != nil {
+	if c.hits++; item.place != nil {
 		c.listOf(item).Remove(item.place)
 		item.place = c.recency.PushFront(item)
 	}
 	c.asked(item)
 	return item
+}
+
+// Stats counts as a miss each fetch that has been started.
+func (c *Cache) Stats() (bytes, hits, misses int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.used, c.hits, c.misses
 }
 
 func (c *Cache) listOf(item *Item) *list.List {
@@ -139,6 +147,7 @@ func (c *Cache) Prefetch(sources ...Source) bool {
 }
 
 func (c *Cache) start(s Source) *Item {
+	c.misses++
 	item := &Item{key: s.Key, size: s.Size + itemBytes, done: make(chan struct{})}
 	if item.err = c.ctx.Err(); item.err != nil {
 		close(item.done)

@@ -7,17 +7,27 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
+	"github.com/pico/pico/http/internal/dashboard"
+	"github.com/pico/pico/http/internal/native"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/metrics"
 )
 
 const (
-	maxBodyBytes = 256 << 10
+	// MaxBodyBytes bounds a request's.
+	MaxBodyBytes = 256 << 10
 	callTimeout  = 10 * time.Second
+	// LongestWait ends a live read within that.
+	LongestWait = 8 * time.Second
+	// streamsPrefix leads to the stream API, which a page may reach only at its own origin.
+	streamsPrefix = "/api"
 )
 
 // Config is what the handler is made from.
@@ -26,8 +36,10 @@ type Config struct {
 	Ready func() error
 	// Broker returns nil until the node has one.
 	Broker func() *broker.Broker
-	// OpenAPI describes the stream API, whose own address has no path to spare.
-	OpenAPI     string
+	// Groups and Streams are called only after that.
+	Groups      func() *group.Coordinator
+	Streams     func() *streams.Service
+	Metrics     *metrics.Node
 	RefusesHost func(*auth.Guard, *http.Request) bool
 }
 
@@ -37,6 +49,7 @@ type call struct {
 	who     auth.Principal
 	broker  *broker.Broker
 	members *cluster.Member
+	config  *Config
 	// hungUp is for a call that may take longer than its context allows.
 	hungUp <-chan struct{}
 }
@@ -51,13 +64,21 @@ type route struct {
 // byResource is for a route that hands its principal to the broker or the guard, which check it.
 const byResource auth.Operation = 0
 
-func routes(openAPI string) []route {
+func routes() []route {
 	return []route{
 		{"GET /openapi.yaml", byResource, func(w http.ResponseWriter, _ call) error {
 			w.Header().Set("Content-Type", "application/yaml")
-			_, _ = io.WriteString(w, openAPI) // it fails only if the client has gone
+			_, _ = io.WriteString(w, native.OpenAPI) // it fails only if the client has gone
 			return nil
 		}},
+		{"GET /metrics", auth.Describe, func(w http.ResponseWriter, c call) error {
+			c.config.Metrics.Handler().ServeHTTP(w, c.Request)
+			return nil
+		}},
+		{"GET /admin/activity", auth.Describe, inJSON(http.StatusOK, call.activity)},
+		{"GET /admin/contents/{name...}", byResource, inJSON(http.StatusOK, call.contents)},
+		{"GET /admin/groups", byResource, inJSON(http.StatusOK, call.groups)},
+		{"GET /admin/group", byResource, inJSON(http.StatusOK, call.group)},
 		{"GET /admin/cluster", auth.Describe, inJSON(http.StatusOK, call.cluster)},
 		{"GET /admin/nodes", auth.Describe, inJSON(http.StatusOK, call.nodes)},
 		{"POST /admin/nodes/{id}", auth.Alter, inJSON(http.StatusOK, call.setSlots)},
@@ -77,11 +98,11 @@ type probe struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// New returns the handler of the admin API, and of the two paths that need no credential:
-// /health, which says that the process is up, and /ready.
+// New returns the handler of the admin API, and of what needs no credential: /health, which says
+// that the process is up, /ready, and the dashboard's own files.
 func New(config Config) http.Handler {
 	mux := http.NewServeMux()
-	for _, r := range routes(config.OpenAPI) {
+	for _, r := range routes() {
 		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) { config.serve(w, request, r) })
 	}
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
@@ -94,7 +115,20 @@ func New(config Config) http.Handler {
 		}
 		answer(w, http.StatusOK, probe{Status: "ready"})
 	})
-	return http.NewCrossOriginProtection().Handler(mux)
+	mux.Handle("GET /{$}", dashboard.Handler())
+	mux.Handle("GET /assets/{file}", dashboard.Handler())
+	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if strings.HasPrefix(request.URL.Path, streamsPrefix+"/") { // the mux would clean the names of topics
+			config.serve(w, request, route{right: byResource, serve: serveStreams})
+		} else {
+			mux.ServeHTTP(w, request)
+		}
+	}))
+}
+
+func serveStreams(w http.ResponseWriter, c call) error {
+	http.StripPrefix(streamsPrefix, native.New(c.config.Streams())).ServeHTTP(w, c.Request)
+	return nil
 }
 
 func (config Config) serve(w http.ResponseWriter, request *http.Request, r route) {
@@ -113,10 +147,10 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 		who, err = who.OverCluster(r.right)
 	}
 	if err == nil {
-		ctx, cancel := context.WithTimeout(request.Context(), callTimeout)
+		ctx, cancel := context.WithTimeout(streams.Identified(request, who), callTimeout)
 		defer cancel()
-		request.Body = http.MaxBytesReader(w, request.Body, maxBodyBytes)
-		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster(), request.Context().Done()})
+		request.Body = http.MaxBytesReader(w, request.Body, MaxBodyBytes)
+		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster(), &config, request.Context().Done()})
 	}
 	if err != nil {
 		fail(w, err)

@@ -7,9 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -22,18 +25,23 @@ type guarded struct {
 }
 
 var guardedRoutes = map[string]guarded{
-	"GET /openapi.yaml":            {target: "/openapi.yaml", status: 200},
-	"GET /admin/cluster":           {"/admin/cluster", "", auth.Describe, auth.Cluster(), 200},
-	"GET /admin/nodes":             {"/admin/nodes", "", auth.Describe, auth.Cluster(), 200},
-	"POST /admin/nodes/{id}":       {"/admin/nodes/1", `{"slots":2}`, auth.Alter, auth.Cluster(), 409}, // a node alone has none to set
-	"GET /admin/streams/{name...}": {"/admin/streams/t", "", auth.Describe, auth.Topic("t"), 200},
-	"POST /admin/transfer":         {"/admin/transfer", `{"stream":"t","toNode":1}`, auth.Alter, auth.Cluster(), 409},
-	"GET /admin/tokens":            {"/admin/tokens", "", auth.Describe, auth.Cluster(), 200},
-	"POST /admin/tokens":           {"/admin/tokens", `{"id":"new","scope":{"operations":["issue"]}}`, auth.CreateTokens, auth.Resource{Kind: auth.KindUser, Name: auth.Wildcard}, 201},
-	"DELETE /admin/tokens/{id...}": {"/admin/tokens/other", "", auth.Alter, auth.Cluster(), 200},
-	"GET /admin/anonymous":         {"/admin/anonymous", "", auth.Describe, auth.Cluster(), 200},
-	"PUT /admin/anonymous":         {"/admin/anonymous", `{"prefixes":["/"]}`, auth.Alter, auth.Cluster(), 200},
-	"GET /debug/pprof/{name}":      {"/debug/pprof/goroutine", "", auth.Alter, auth.Cluster(), 200},
+	"GET /openapi.yaml":             {target: "/openapi.yaml", status: 200},
+	"GET /metrics":                  {"/metrics", "", auth.Describe, auth.Cluster(), 200},
+	"GET /admin/activity":           {"/admin/activity", "", auth.Describe, auth.Cluster(), 200},
+	"GET /admin/contents/{name...}": {"/admin/contents/t", "", auth.Describe, auth.Topic("t"), 200},
+	"GET /admin/groups":             {target: "/admin/groups", status: 200},
+	"GET /admin/group":              {"/admin/group?id=g", "", auth.Describe, auth.Group("g"), 404},
+	"GET /admin/cluster":            {"/admin/cluster", "", auth.Describe, auth.Cluster(), 200},
+	"GET /admin/nodes":              {"/admin/nodes", "", auth.Describe, auth.Cluster(), 200},
+	"POST /admin/nodes/{id}":        {"/admin/nodes/1", `{"slots":2}`, auth.Alter, auth.Cluster(), 409}, // a node alone has none to set
+	"GET /admin/streams/{name...}":  {"/admin/streams/t", "", auth.Describe, auth.Topic("t"), 200},
+	"POST /admin/transfer":          {"/admin/transfer", `{"stream":"t","toNode":1}`, auth.Alter, auth.Cluster(), 409},
+	"GET /admin/tokens":             {"/admin/tokens", "", auth.Describe, auth.Cluster(), 200},
+	"POST /admin/tokens":            {"/admin/tokens", `{"id":"new","scope":{"operations":["issue"]}}`, auth.CreateTokens, auth.Resource{Kind: auth.KindUser, Name: auth.Wildcard}, 201},
+	"DELETE /admin/tokens/{id...}":  {"/admin/tokens/other", "", auth.Alter, auth.Cluster(), 200},
+	"GET /admin/anonymous":          {"/admin/anonymous", "", auth.Describe, auth.Cluster(), 200},
+	"PUT /admin/anonymous":          {"/admin/anonymous", `{"prefixes":["/"]}`, auth.Alter, auth.Cluster(), 200},
+	"GET /debug/pprof/{name}":       {"/debug/pprof/goroutine", "", auth.Alter, auth.Cluster(), 200},
 }
 
 type node struct {
@@ -45,8 +53,12 @@ type node struct {
 // secured has the topic t, which anyone may read, and the token "other".
 func secured(t *testing.T) node {
 	root, _ := auth.GenerateToken("root")
-	b := brokertest.Start(t, brokertest.Options{Bootstrap: root}).Broker
+	started := brokertest.Start(t, brokertest.Options{Bootstrap: root})
+	b, groups := started.Broker, group.New(group.Config{Store: started.DB.Groups(), Broker: started.Broker})
+	t.Cleanup(groups.Close)
+	service := streams.New(t.Context(), streams.Config{Broker: b, MaxRequestBytes: MaxBodyBytes})
 	n := node{t, b.Guard(), New(Config{
+		Groups: func() *group.Coordinator { return groups }, Streams: func() *streams.Service { return service }, Metrics: metrics.New(),
 		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b }, RefusesHost: func(*auth.Guard, *http.Request) bool { return false },
 	})}
 	if _, err := b.CreateTopic(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Path: "/t", Partitions: 1}); err != nil {
@@ -90,7 +102,7 @@ func (n node) want(status int, method string, row guarded, token string) string 
 }
 
 func TestEveryRouteIsGuarded(t *testing.T) {
-	for _, r := range routes("") {
+	for _, r := range routes() {
 		t.Run(r.pattern, func(t *testing.T) {
 			row, listed := guardedRoutes[r.pattern]
 			if !listed {
@@ -117,4 +129,13 @@ func TestTheProbesNeedNoCredential(t *testing.T) {
 	n := secured(t)
 	n.want(200, "GET", guarded{target: "/health"}, "")
 	n.want(200, "GET", guarded{target: "/ready"}, "")
+	n.want(200, "GET", guarded{target: "/"}, "")
+	n.want(200, "GET", guarded{target: "/assets/app.js"}, "")
+}
+
+func TestTheStreamAPINeedsATokenHereEvenForWhatIsPublic(t *testing.T) {
+	n := secured(t)
+	n.want(401, "GET", guarded{target: "/api/t"}, "")
+	n.want(403, "POST", guarded{target: "/api/t"}, n.issue("reader", "read", guarded{}, auth.Allow))
+	n.want(200, "POST", guarded{target: "/api/t"}, n.issue("boss", "admin", guarded{}, auth.Allow))
 }

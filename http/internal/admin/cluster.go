@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -72,6 +74,19 @@ func (c call) nodes() (body adminapi.Nodes, _ error) {
 	view := c.view()
 	for _, n := range view.Nodes {
 		body.Nodes = append(body.Nodes, c.describe(view, n))
+	}
+	return body, nil
+}
+
+func (c call) activity() (adminapi.Activities, error) {
+	ctx, cancel := context.WithTimeout(c.Context(), viewTimeout)
+	defer cancel()
+	body := adminapi.Activities{LatencyBounds: metrics.LatencyBounds(), Nodes: map[int32]adminapi.Activity{}}
+	for id, text := range c.members.Activities(ctx) {
+		var activity adminapi.Activity
+		if json.Unmarshal([]byte(text), &activity) == nil { // one that has just joined has none
+			body.Nodes[id] = activity
+		}
 	}
 	return body, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -34,6 +35,8 @@ var errorTable = []struct {
 	{auth.ErrOff, http.StatusConflict, "conflict"},
 	{auth.ErrTaken, http.StatusConflict, "conflict"},
 	{auth.ErrFull, http.StatusConflict, "conflict"},
+	{group.ErrInvalidID, http.StatusBadRequest, "bad_request"},
+	{group.ErrNoGroup, http.StatusNotFound, "not_found"},
 	{errNoProfile, http.StatusNotFound, "not_found"},
 	{broker.ErrNoTopic, http.StatusNotFound, "not_found"},
 	{cluster.ErrNoNode, http.StatusNotFound, "not_found"},

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
 	"runtime"
@@ -34,9 +33,9 @@ func profile(w http.ResponseWriter, c call) error {
 }
 
 func profileCPU(w http.ResponseWriter, c call) error {
-	seconds, err := strconv.Atoi(cmp.Or(c.URL.Query().Get("seconds"), "30"))
-	if err != nil || seconds < 1 || seconds > longestProfileSeconds {
-		return fmt.Errorf("%w: seconds must be from 1 to %d", errBadRequest, longestProfileSeconds)
+	seconds, err := c.number("seconds", 30, 1, longestProfileSeconds)
+	if err != nil {
+		return err
 	}
 	if err := pprof.StartCPUProfile(streams.PacedWriter(w)); err != nil {
 		return err

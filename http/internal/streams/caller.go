@@ -34,6 +34,11 @@ type caller struct {
 	authorization []string
 }
 
+// Identified is the context of a request whose principal is known.
+func Identified(r *http.Request, who auth.Principal) context.Context {
+	return context.WithValue(r.Context(), callerKey{}, caller{who, r.Header["Authorization"]})
+}
+
 // Admit lets through to a dialect only the requests that have a principal, and ends a read
 // when its credential does.
 func (s *Service) Admit(dialect http.Handler) http.Handler {
@@ -47,7 +52,7 @@ func (s *Service) Admit(dialect http.Handler) http.Handler {
 			s.Fail(w, r, err)
 			return
 		}
-		ctx := context.WithValue(r.Context(), callerKey{}, caller{who, r.Header["Authorization"]})
+		ctx := Identified(r, who)
 		if r.Method == http.MethodGet {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithCancel(ctx)

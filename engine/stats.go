@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Write is an entry of the log that has been acknowledged.
+type Write struct {
+	Batches, Bytes int64
+	// Took is how long its first append has waited.
+	Took time.Duration
+}
+
+// Stats is an engine at one moment. The counts are since it was opened.
+type Stats struct {
+	Shards, LoadedStreams int
+	// UncheckpointedBytes is what is spent of [Config.LogCacheBytes], for which WaitingWriters wait.
+	UncheckpointedBytes int64
+	WaitingWriters      int
+	Checkpoints         int64
+	// ReadBytes counts the batches that readers got.
+	ReadBytes int64
+	// These are of the cache of data objects. A read-ahead counts as a miss, and its use as a hit.
+	CachedBytes, CacheHits, CacheMisses int64
+}
+
+// totals outlive a tenure.
+type totals struct{ checkpoints, readBytes atomic.Int64 }
+
+// Stats asks neither the store nor the catalog.
+func (e *Engine) Stats() Stats {
+	t := e.current.Load()
+	s := Stats{
+		LoadedStreams: t.streams.count(), UncheckpointedBytes: t.memory.taken.Load(), WaitingWriters: int(t.memory.waiters.Load()),
+		Checkpoints: e.totals.checkpoints.Load(), ReadBytes: e.totals.readBytes.Load(),
+	}
+	s.CachedBytes, s.CacheHits, s.CacheMisses = e.cache.Stats()
+	for shard := range Shards {
+		if _, err := t.lease(shard); err == nil {
+			s.Shards++
+		}
+	}
+	return s
+}
+
+// Peek is [Engine.Stat] for a stream that is loaded. Any other is as its row in the catalog says.
+func (e *Engine) Peek(id StreamID) (_ StreamInfo, loaded bool) {
+	s := e.current.Load().streams.get(id)
+	if s == nil || !isClosed(s.loaded) {
+		return StreamInfo{}, false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.visible, !s.dropped
+}
+
+func (t *tenure) report(e *entry) {
+	if t.OnWrite == nil || len(e.Runs) == 0 {
+		return
+	}
+	w := Write{Took: time.Since(e.opened)}
+	for _, run := range e.Runs {
+		w.Batches, w.Bytes = w.Batches+int64(len(run.Batches)), w.Bytes+run.Length
+	}
+	t.OnWrite(w)
+}

@@ -1,0 +1,95 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/adminapi"
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/config"
+	"github.com/pico/pico/internal/topic"
+)
+
+const (
+	partitionsPerPage = 50
+	parallelLookUps   = 16
+)
+
+func (c call) number(name string, fallback, least, most int) (int, error) {
+	n, err := strconv.Atoi(cmp.Or(c.URL.Query().Get(name), strconv.Itoa(fallback)))
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("%w: %s must be from %d to %d", errBadRequest, name, least, most)
+	}
+	return n, nil
+}
+
+// statEach calls found for those of so many partitions that their owners describe in time.
+func (c call) statEach(count int, partition func(int) (path string, index int32), found func(int, engine.StreamInfo)) {
+	ctx, cancel := context.WithTimeout(c.Context(), callTimeout/2)
+	defer cancel()
+	var lookUps errgroup.Group
+	lookUps.SetLimit(parallelLookUps)
+	for i := 0; i < count && ctx.Err() == nil; i++ {
+		lookUps.Go(func() error {
+			path, index := partition(i)
+			stream, err := c.config.Streams().Open(ctx, c.who, auth.Describe, path)
+			if err != nil {
+				return err
+			}
+			p, err := stream.Partition(index)
+			if err != nil {
+				return err
+			}
+			info, err := p.StatAnywhere(ctx)
+			if err == nil {
+				found(i, info)
+			}
+			return err
+		})
+	}
+	_ = lookUps.Wait() // the rest is worth showing
+}
+
+func (c call) contents() (body adminapi.Contents, _ error) {
+	t, err := c.topic(c.PathValue("name"))
+	if err != nil {
+		return body, err
+	}
+	from, err := c.number("from", 0, 0, t.Partitions-1)
+	if err != nil {
+		return body, err
+	}
+	body = adminapi.Contents{Name: t.Path, PartitionCount: t.Partitions, Configs: []adminapi.Config{}}
+	if topic.CheckKafkaName(t.Name) == nil {
+		body.KafkaTopic = &t.Name
+	}
+	view := c.broker.TopicConfigs(t.Configs)
+	for _, name := range view.Names() {
+		_, idle := config.Idle[name]
+		if _, own := t.Configs[name]; (own || !idle) && c.who.May(auth.DescribeConfigs, auth.Topic(t.Name)) {
+			body.Configs = append(body.Configs, adminapi.Config{Name: name, Value: view.Text(name), Own: own})
+		}
+	}
+	page := t.Streams[from:min(from+partitionsPerPage, t.Partitions)]
+	sizes, _ := c.broker.Sizes(c.Context(), c.who, page) // they take a right on the cluster
+	for i, id := range page {
+		extent := adminapi.Extent{Partition: int32(from + i)}
+		if owner, served := c.members.Owner(id.Shard()); served {
+			extent.NodeID = &owner.ID
+		}
+		if size, known := sizes[id]; known {
+			extent.Bytes = &size
+		}
+		body.Partitions = append(body.Partitions, extent)
+	}
+	c.statEach(len(page), func(i int) (string, int32) { return t.Path, int32(from + i) }, func(i int, info engine.StreamInfo) {
+		p := &body.Partitions[i]
+		p.StartSeq, p.NextSeq, p.Closed = &info.Start, &info.End, info.Closed
+	})
+	return body, nil
+}

@@ -1,0 +1,36 @@
+import { el, section } from "./dom.js";
+
+// A longer pause between samples breaks the line.
+const gapMillis = 10_000;
+const shortestMillis = 60_000;
+
+function ceiling(most, unit) {
+  const scale = unit ** Math.floor(Math.log(most) / Math.log(unit));
+  return [1, 2, 5, 10, 20, 50, 100, 200, 500, unit].map((step) => step * scale).find((top) => top >= most);
+}
+
+function trace(samples, key, x, top) {
+  return samples.map((s, i) => {
+    if (s[key] === null) return "";
+    const point = `${x(s.time).toFixed(2)} ${(100 - (100 * s[key]) / top).toFixed(2)}`;
+    const joined = i > 0 && samples[i - 1][key] !== null && s.time - samples[i - 1].time < gapMillis;
+    return joined ? `L${point}` : `M${point}h0`;
+  }).join("");
+}
+
+// chart draws two series of the samples, each a label and a key. Its scale goes up to at least least.
+export function chart(title, samples, series, { format, least, unit = 1000 }, note) {
+  const now = samples.at(-1)?.time ?? 0;
+  const span = Math.max(Math.ceil((now - (samples[0]?.time ?? 0)) / shortestMillis), 1) * shortestMillis;
+  const top = ceiling(Math.max(least, ...samples.flatMap((s) => series.map(([, key]) => s[key] ?? 0))), unit);
+  const x = (time) => 100 - (100 * (now - time)) / span;
+  return section(title,
+    el("dl", { class: "figures" }, series.map(([label, key]) => el("div", {}, el("dt", {}, label), el("dd", {}, format(samples.at(-1)?.[key] ?? null))))),
+    el("div", { class: "chart", "aria-hidden": "true" },
+      format(top),
+      el("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+        el("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
+        series.map(([, key], i) => el("path", { class: i > 0 && "second", d: trace(samples, key, x, top) }))),
+      el("div", { class: "row spread" }, el("span", {}, `${span / shortestMillis} min ago`), el("span", {}, "now"))),
+    el("p", { class: "quiet" }, note));
+}

@@ -1,0 +1,135 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/pico/pico/engine"
+)
+
+const (
+	// MostCounted bounds each count of a [Backlog], and so the cost of a scrape.
+	MostCounted = 100_000
+	// mostGroups bounds the series of lag. Those with the most are shown.
+	mostGroups = 1000
+	// scrapePatience is half of Prometheus's default timeout.
+	scrapePatience = 5 * time.Second
+)
+
+// Catalog is what a scrape asks of the database, about the shards of one log. Package meta has it in SQL.
+type Catalog interface {
+	Backlog(ctx context.Context, log int64, now time.Time) (Backlog, error)
+	EachPosition(ctx context.Context, log int64, visit func(Position)) error
+}
+
+// Backlog counts the work that awaits upkeep.
+type Backlog struct{ Retention, Compaction, Trims, Merging, Purging, Collection int64 }
+
+// Position is a group's offset in a stream, beside the stream's row.
+type Position struct {
+	Group              string
+	Stream             engine.StreamID
+	Offset, Start, End int64
+}
+
+// Watched is a node that serves.
+type Watched struct {
+	Engine  *engine.Engine
+	Catalog Catalog
+	Ready   func() error
+}
+
+// Watch adds the metrics that are read at each scrape.
+func (n *Node) Watch(w Watched) { n.watched.Store(&w) }
+
+// state describes none of its metrics ahead, which Prometheus's library calls unchecked.
+type state struct{ *Node }
+
+func (state) Describe(chan<- *prometheus.Desc) {}
+
+func (s state) Collect(out chan<- prometheus.Metric) {
+	w := s.watched.Load()
+	if w == nil {
+		return
+	}
+	send := func(kind prometheus.ValueType) func(name, help string, value int64) {
+		return func(name, help string, value int64) {
+			out <- prometheus.MustNewConstMetric(prometheus.NewDesc("pico_"+name, help, nil, nil), kind, float64(value))
+		}
+	}
+	gauge, counter, stats, ready := send(prometheus.GaugeValue), send(prometheus.CounterValue), w.Engine.Stats(), int64(0)
+	if w.Ready() == nil {
+		ready = 1
+	}
+	gauge("ready", "1 while the node serves appends, as /ready says.", ready)
+	gauge("shards", "Shards that the node owns, of 1,024.", int64(stats.Shards))
+	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
+	counter("read_bytes_total", "Bytes of batches that readers got.", stats.ReadBytes)
+	counter("log_bytes_total", "Bytes of batches that were acknowledged.", s.log.bytes.Load())
+	counter("log_batches_total", "Batches that were acknowledged.", s.log.batches.Load())
+	counter("log_checkpoints_total", "Checkpoints of the node's own log.", stats.Checkpoints)
+	gauge("log_uncheckpointed_bytes", "What is spent of --wal-cache-size.", stats.UncheckpointedBytes)
+	gauge("log_waiting_writers", "Writers that wait for a checkpoint to free memory.", int64(stats.WaitingWriters))
+	gauge("cache_bytes", "What is used of --block-cache-size.", stats.CachedBytes)
+	counter("cache_hits_total", "Pieces of data objects that a reader found in the cache.", stats.CacheHits)
+	counter("cache_misses_total", "Pieces of data objects that were fetched, ahead of a reader too.", stats.CacheMisses)
+	out <- s.log.histogram()
+
+	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
+	defer cancel()
+	w.collectBacklog(ctx, out)
+	w.collectLag(ctx, out)
+}
+
+var (
+	acknowledgement = prometheus.NewDesc("pico_log_acknowledgement_seconds", "For each write to the log, how long its first append waited.", nil, nil)
+	backlog         = prometheus.NewDesc("pico_upkeep_backlog", "Partitions or objects that await a kind of upkeep by this node.", []string{"work"}, nil)
+	lag             = prometheus.NewDesc("pico_group_lag", "Offsets that a group has yet to commit, in the partitions of this node.", []string{"group"}, nil)
+)
+
+func (l *logTotals) histogram() prometheus.Metric {
+	var count uint64
+	buckets := map[float64]uint64{}
+	for i := range l.writes {
+		if count += uint64(l.writes[i].Load()); i < len(ackSeconds) {
+			buckets[ackSeconds[i]] = count
+		}
+	}
+	return prometheus.MustNewConstHistogram(acknowledgement, count, time.Duration(l.nanoseconds.Load()).Seconds(), buckets)
+}
+
+func (w *Watched) collectBacklog(ctx context.Context, out chan<- prometheus.Metric) {
+	b, err := w.Catalog.Backlog(ctx, w.Engine.Log(), time.Now())
+	if err != nil {
+		return // it is counted among the database's errors
+	}
+	for work, count := range map[string]int64{
+		"retention": b.Retention, "compaction": b.Compaction, "trims": b.Trims, "merging": b.Merging, "purging": b.Purging, "collection": b.Collection,
+	} {
+		out <- prometheus.MustNewConstMetric(backlog, prometheus.GaugeValue, float64(count), work)
+	}
+}
+
+func (w *Watched) collectLag(ctx context.Context, out chan<- prometheus.Metric) {
+	lags := map[string]int64{}
+	err := w.Catalog.EachPosition(ctx, w.Engine.Log(), func(p Position) {
+		if info, loaded := w.Engine.Peek(p.Stream); loaded {
+			p.Start, p.End = info.Start, info.End
+		}
+		lags[p.Group] += max(p.End-max(p.Offset, p.Start), 0)
+	})
+	if err != nil {
+		return
+	}
+	groups := slices.SortedFunc(maps.Keys(lags), func(a, b string) int { return cmp.Or(cmp.Compare(lags[b], lags[a]), cmp.Compare(a, b)) })
+	for _, group := range groups[:min(len(groups), mostGroups)] {
+		if metric, err := prometheus.NewConstMetric(lag, prometheus.GaugeValue, float64(lags[group]), group); err == nil { // a label must be UTF-8
+			out <- metric
+		}
+	}
+}

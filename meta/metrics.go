@@ -1,0 +1,69 @@
+package meta
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pico/pico/internal/metrics"
+)
+
+// Measure counts the database's calls from now on, and returns what a scrape asks of it. It is for
+// Pico's own server.
+func (db *DB) Measure(calls metrics.Calls) metrics.Catalog {
+	db.calls.Store(&calls)
+	return gauges{db}
+}
+
+// counted runs a call. Its work may refuse for reasons of its own, which are no failure of the database's.
+func (db *DB) counted(kind string, work func(*session) error, call func(work func(*session) error) error) error {
+	calls := db.calls.Load()
+	if calls == nil {
+		return call(work)
+	}
+	began, refused := time.Now(), false
+	err := call(func(s *session) error {
+		s.failed = false
+		err := work(s)
+		refused = err != nil && !s.failed
+		return err
+	})
+	calls.Ended(began, err != nil && !refused && !errors.Is(err, context.Canceled), kind)
+	return err
+}
+
+type gauges struct{ db *DB }
+
+func (g gauges) Backlog(ctx context.Context, log int64, now time.Time) (b metrics.Backlog, _ error) {
+	count := func(rows string) string {
+		return `(SELECT count(*) FROM (SELECT 1 FROM ` + rows + ` LIMIT $3) AS found)`
+	}
+	due := ` AND due IS NOT NULL AND due <= $2 AND ` + ownerOf("streams.number") + ` = $1`
+	err := g.db.read(ctx, func(s *session) error {
+		return s.row(`SELECT `+count(`streams WHERE compacted = FALSE`+due)+`, `+count(`streams WHERE compacted = TRUE`+due)+
+			`, `+count(`untidy_streams WHERE `+ownerOf("untidy_streams.number")+` = $1`)+
+			`, `+count(`objects WHERE state = 'live' AND NOT settled AND `+keptBy())+
+			`, `+count(`objects WHERE state = 'live' AND spoiled_at IS NOT NULL AND `+keptBy())+
+			`, `+count(`objects WHERE state = 'dead' AND `+keptBy()), log, now.UnixMilli(), metrics.MostCounted).
+			Scan(&b.Retention, &b.Compaction, &b.Trims, &b.Merging, &b.Purging, &b.Collection)
+	})
+	return b, err
+}
+
+// EachPosition reads in pages, so that visit holds no connection.
+func (g gauges) EachPosition(ctx context.Context, log int64, visit func(metrics.Position)) error {
+	const pageLength = 5000
+	for after := (metrics.Position{}); ; {
+		page, err := list(ctx, g.db, func(row scanner, p *metrics.Position) error {
+			return row.Scan(&p.Group, (*int64)(&p.Stream), &p.Offset, &p.Start, &p.End)
+		}, `
+			SELECT group_id, stream, committed_offset, start_offset, end_offset FROM group_offsets JOIN streams ON streams.number = stream
+			WHERE (group_id, stream) > ($2, $3) AND `+ownerOf("stream")+` = $1 ORDER BY group_id, stream LIMIT $4`, log, after.Group, int64(after.Stream), pageLength)
+		for _, after = range page {
+			visit(after)
+		}
+		if len(page) < pageLength {
+			return err
+		}
+	}
+}

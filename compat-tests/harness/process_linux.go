@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"bytes"
 	"cmp"
 	"fmt"
@@ -27,7 +28,8 @@ func avoidRoot(cmd *exec.Cmd) {
 
 func freeze(t testing.TB, p *os.Process, frozen bool) {
 	t.Helper()
-	if err := p.Signal(map[bool]os.Signal{true: syscall.SIGSTOP, false: syscall.SIGCONT}[frozen]); err != nil {
+	err := p.Signal(map[bool]os.Signal{true: syscall.SIGSTOP, false: syscall.SIGCONT}[frozen])
+	if err != nil && !errors.Is(err, os.ErrProcessDone) { // a node that was taken over ends by itself
 		t.Fatal(err)
 	}
 }

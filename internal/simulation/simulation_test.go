@@ -38,6 +38,8 @@ const (
 	faultsLast = 30 * time.Second
 	// patience is how long anything may take once the faults have ended.
 	patience = 2 * time.Minute
+	// strayLogPatience is how long the nodes leave alone a log that was opened and never served, with what it has reserved.
+	strayLogPatience = 10 * time.Minute
 )
 
 // slowPatience is for what goes by the wall clock, which may have been set back.
@@ -178,7 +180,7 @@ func (r run) readBack() {
 	}
 }
 
-// checkStore runs fsck, and then deletes every topic, which must leave only markers and the live logs.
+// checkStore runs fsck, and then deletes every topic, which must leave only markers and a live log for each node.
 func (r run) checkStore() {
 	outsider := &process{machine: &machine{world: r.world}, alive: context.Background()}
 	db := meta.OpenStandIn(standin.Database{Connector: connector{outsider}, Now: time.Now})
@@ -203,10 +205,12 @@ func (r run) checkStore() {
 			r.t.Errorf("left in the store: %q, with the rows %v: %v", left, rows, err)
 		}
 	}()
-	r.await("an empty store", r.slowPatience()+longestOutage, func() bool {
+	r.await("an empty store", r.slowPatience()+longestOutage+strayLogPatience, func() bool {
 		logs, err := db.Catalog().Logs(r.t.Context())
 		check(r.t, err)
-		left = nil
+		if left = nil; len(logs) > len(r.machines) {
+			left = []string{fmt.Sprintf("%+v", logs)}
+		}
 		for _, store := range stores {
 			left = append(left, r.litterIn(store, logs)...)
 		}

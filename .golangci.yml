@@ -194,6 +194,7 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: "meta only implements the interfaces of those above it"}
           allow:
+            - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/engine$
             - github.com/pico/pico/engine/vfs$
             - github.com/pico/pico/internal/auth$
@@ -228,6 +229,7 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: the broker knows only what is below it}
           allow:
+            - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/engine$
@@ -250,6 +252,7 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: these know only the engine}
           allow:
+            - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/engine$
 
         engine:
@@ -262,6 +265,7 @@ linters:
             - {pkg: github.com/aws/, desc: only objstore may use the network}
             - {pkg: github.com/twmb/, desc: the engine speaks no protocol}
           allow:
+            - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/engine/internal/
             - github.com/pico/pico/engine/vfs$
             - github.com/pico/pico/internal/batch$

@@ -27,7 +27,7 @@ groups:
           > 0.01 * sum by (instance) (rate(pico_store_request_duration_seconds_count[5m]))
         for: 10m
         labels: {severity: warn}
-        annotations: {summary: "Over 1% of the store's requests from {{ $labels.instance }} fail"}
+        annotations: {summary: "Over 1% of the calls to the store from {{ $labels.instance }} fail, in spite of their retries"}
       - alert: PicoDatabaseErrors
         expr: sum by (instance) (rate(pico_database_errors_total[2m])) > 0
         for: 10m

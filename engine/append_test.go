@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 )
@@ -57,7 +58,7 @@ func TestOnlyTheOffsetAndEpochOfABatchChange(t *testing.T) {
 }
 
 func TestMalformedAppendsAreRefused(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id, good := r.start(), plain("x").Batch
 		for _, data := range [][]byte{nil, []byte("text"), good[:len(good)-1], slices.Concat(good, good), engine.NewBatch()} {
 			r.wantError(r.Submit(r.Context(), id, engine.Append{Batch: data}).Refused(), engine.ErrInvalid)
@@ -94,7 +95,7 @@ func TestNothingIsReadableOrAcknowledgedBeforeItIsConfirmed(t *testing.T) {
 }
 
 func TestEntriesAreConfirmedOnlyUpToTheFirstThatIsNotStored(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		a, b := r.start(), r.create()
 		mend := r.failPuts("/00000000000000000001")
 		first, second := r.submit(a, plain("a")), r.submit(b, plain("b"))
@@ -159,7 +160,7 @@ func TestAnAppendThatPromisesMoreLeavesWithoutIt(t *testing.T) {
 }
 
 func TestPacing(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		store, err := objstore.Open(r.Context(), "mem://?batchInterval=100")
 		r.must(err)
 		r.store = storetest.NewFaulty(store)
@@ -330,14 +331,14 @@ func TestCloseFinishesWhatWasAdmitted(t *testing.T) {
 		r.must(<-closed)
 		_, err := outcome(p)
 		r.must(errors.Join(err, r.Err()))
-		if log, _ := r.lastLog(); log.State != engine.LogRecovered || log.OwnedShards != 0 || r.row(id).End != 1 {
+		if log, _ := r.lastLog(); log.State != catalog.LogRecovered || log.OwnedShards != 0 || r.row(id).End != 1 {
 			r.Fatalf("the log is left as %+v, and the stream as %+v", log, r.row(id))
 		}
 	})
 }
 
 func TestProducersExpireByTheServersClock(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		r.put(id, sequenced(0, "stamped in 1970"))
 		r.must(r.Trim(r.Context(), id, 1))

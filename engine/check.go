@@ -9,6 +9,7 @@ import (
 	"math"
 
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // Fault is something that [Check] found wrong.
@@ -24,7 +25,7 @@ type Fault struct {
 // CheckConfig is what [Check] needs.
 type CheckConfig struct {
 	Store   Store
-	Catalog Catalog
+	Catalog catalog.Catalog
 	// Found is told of each fault, and Progress of the bytes read and to be read.
 	Found    func(Fault)
 	Progress func(done, total int64)
@@ -57,12 +58,12 @@ func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
 		return c.summary, err
 	}
 	var total int64
-	err := c.eachObject(func(o LiveObject) error {
+	err := c.eachObject(func(o catalog.LiveObject) error {
 		total += o.Size
 		return nil
 	})
 	if err == nil {
-		err = c.eachObject(func(o LiveObject) error {
+		err = c.eachObject(func(o catalog.LiveObject) error {
 			c.summary.Objects, c.summary.Bytes = c.summary.Objects+1, c.summary.Bytes+o.Size
 			defer c.Progress(c.summary.Bytes, max(total, c.summary.Bytes))
 			return c.object(o)
@@ -77,7 +78,7 @@ func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
 	return c.summary, err
 }
 
-func (c *checker) eachObject(visit func(LiveObject) error) error {
+func (c *checker) eachObject(visit func(catalog.LiveObject) error) error {
 	for from := int64(0); ; {
 		objects, err := c.Catalog.LiveObjects(c.t.ctx, from, checkPageSize)
 		for i := 0; i < len(objects) && err == nil; i++ {
@@ -90,7 +91,7 @@ func (c *checker) eachObject(visit func(LiveObject) error) error {
 }
 
 // object reports faults only if the object's row is as it was, since upkeep may be at work on it.
-func (c *checker) object(o LiveObject) error {
+func (c *checker) object(o catalog.LiveObject) error {
 	for {
 		faults, lost, err := c.examine(o)
 		if err = cmp.Or(err, c.t.ctx.Err()); err != nil || len(faults) == 0 && lost == nil {
@@ -112,7 +113,7 @@ func (c *checker) object(o LiveObject) error {
 	}
 }
 
-func (c *checker) examine(o LiveObject) (faults []Fault, lost, _ error) {
+func (c *checker) examine(o catalog.LiveObject) (faults []Fault, lost, _ error) {
 	ctx := c.t.ctx
 	index, lost := insist(ctx, func() (object.Index, error) { return readIndex(ctx, c.Store, o.Object) })
 	if lost != nil {
@@ -121,10 +122,10 @@ func (c *checker) examine(o LiveObject) (faults []Fault, lost, _ error) {
 	if surplus, _ := c.Store.Get(ctx, o.Key, o.Size, -1); len(surplus) > 0 {
 		faults = append(faults, Fault{Object: o.Key, Err: inObject(o.Object, fmt.Errorf("it has %d bytes too many", len(surplus)))})
 	}
-	var streams []Stream
+	var streams []catalog.Stream
 	holders := map[StreamID]map[string]object.Index{}
 	for id, found := index.NextStream(0); found; id, found = index.NextStream(id + 1) {
-		streams, holders[StreamID(id)] = append(streams, Stream{ID: StreamID(id)}), map[string]object.Index{o.Key: index}
+		streams, holders[StreamID(id)] = append(streams, catalog.Stream{ID: StreamID(id)}), map[string]object.Index{o.Key: index}
 	}
 	pieces, err := c.t.piecesIn(streams, holders)
 	if err != nil {
@@ -180,7 +181,7 @@ func (c *checker) streams() error {
 }
 
 // stream checks that a stream's extents tile its offsets, and names those in lost objects.
-func (c *checker) stream(row Stream) error {
+func (c *checker) stream(row catalog.Stream) error {
 	var faults []Fault
 	if _, err := decodeState(row); err != nil {
 		faults = append(faults, Fault{Stream: row.ID, Start: row.Start, End: row.End, Err: err})
@@ -221,8 +222,8 @@ func (c *checker) stream(row Stream) error {
 }
 
 // overlaps looks again, since x may have been merged from the extents before it.
-func (c *checker) overlaps(id StreamID, x Extent) bool {
-	two, _ := c.Catalog.Extents(c.t.ctx, ExtentQuery{Stream: id, From: x.Start, MinTimestamp: math.MinInt64, Limit: 2})
+func (c *checker) overlaps(id StreamID, x catalog.Extent) bool {
+	two, _ := c.Catalog.Extents(c.t.ctx, catalog.ExtentQuery{Stream: id, From: x.Start, MinTimestamp: math.MinInt64, Limit: 2})
 	return len(two) == 2 && two[1].Start < two[0].End
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -31,7 +32,7 @@ func TestCheckNamesWhatDamageTouches(t *testing.T) {
 		"no extent": {func(r *rig, _ string) { r.catalog.Catalog = noExtents{r.catalog.Catalog, 2} }, []string{"0:0-0 to 1", "2:0-1 no object"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogObjects, func(r *rig) {
+			withRig(t, catalog.LogObjects, func(r *rig) {
 				a, b := r.start(), r.create()
 				for _, id := range []engine.StreamID{a, a, b} {
 					r.put(id, plain(filler(600<<10)))
@@ -56,17 +57,17 @@ func TestCheckNamesWhatDamageTouches(t *testing.T) {
 }
 
 type noExtents struct {
-	engine.Catalog
+	catalog.Catalog
 	of engine.StreamID
 }
 
-func (c noExtents) Extents(ctx context.Context, q engine.ExtentQuery) ([]engine.Extent, error) {
+func (c noExtents) Extents(ctx context.Context, q catalog.ExtentQuery) ([]catalog.Extent, error) {
 	if q.Stream == c.of {
 		return nil, nil
 	}
 	return c.Catalog.Extents(ctx, q)
 }
 
-func (c noExtents) ExtentsIn(ctx context.Context, ranges []engine.Range) (map[engine.StreamID][]engine.Extent, error) {
-	return c.Catalog.ExtentsIn(ctx, slices.DeleteFunc(ranges, func(r engine.Range) bool { return r.Stream == c.of }))
+func (c noExtents) ExtentsIn(ctx context.Context, ranges []catalog.Range) (map[engine.StreamID][]catalog.Extent, error) {
+	return c.Catalog.ExtentsIn(ctx, slices.DeleteFunc(ranges, func(r catalog.Range) bool { return r.Stream == c.of }))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -157,8 +158,8 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 }
 
 // storePart stores some streams' share of a span, and returns what the catalog must learn.
-func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs map[StreamID][]*wal.Run, segment *wal.Segment) (Checkpoint, error) {
-	c := Checkpoint{Log: s.log, By: t.number, From: s.from, Through: s.from}
+func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs map[StreamID][]*wal.Run, segment *wal.Segment) (catalog.Checkpoint, error) {
+	c := catalog.Checkpoint{Log: s.log, By: t.number, From: s.from, Through: s.from}
 	if len(s.entries) > 0 {
 		c.Generation = s.entries[len(s.entries)-1].Time
 	}
@@ -168,7 +169,7 @@ func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs ma
 	}
 	c.Objects, err = t.storeShares(ctx, shares, segment)
 	var stored int64
-	c.Streams = make([]StreamUpdate, 0, len(shares))
+	c.Streams = make([]catalog.StreamUpdate, 0, len(shares))
 	for _, share := range shares {
 		c.Streams, stored = append(c.Streams, share.StreamUpdate), stored+share.bytes
 	}
@@ -177,7 +178,7 @@ func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs ma
 	return c, err
 }
 
-func (t *tenure) commit(ctx context.Context, c Checkpoint) error {
+func (t *tenure) commit(ctx context.Context, c catalog.Checkpoint) error {
 	if c.Log != t.number {
 		defer t.litter.giveUp(c.Objects) // a rival's commit of the same entries counts as this one
 	}
@@ -186,7 +187,7 @@ func (t *tenure) commit(ctx context.Context, c Checkpoint) error {
 
 // A share is what a checkpoint does to one stream, with the runs to be stored.
 type share struct {
-	StreamUpdate
+	catalog.StreamUpdate
 	runs  []*wal.Run
 	bytes int64
 }
@@ -194,7 +195,7 @@ type share struct {
 // foldStreams leaves out the streams that have been deleted, or that have had
 // the span already from a checkpoint that was cut short.
 func (t *tenure) foldStreams(ctx context.Context, s *span, ids []StreamID, runs map[StreamID][]*wal.Run) ([]*share, error) {
-	var rows []Stream
+	var rows []catalog.Stream
 	err := t.persist(ctx, backgroundWork, "read streams for a checkpoint", func() (err error) {
 		rows, err = t.Catalog.Streams(ctx, ids)
 		return err
@@ -202,7 +203,7 @@ func (t *tenure) foldStreams(ctx context.Context, s *span, ids []StreamID, runs 
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(rows, func(a, b Stream) int { return int(a.ID - b.ID) })
+	slices.SortFunc(rows, func(a, b catalog.Stream) int { return int(a.ID - b.ID) })
 	shares := make([]*share, 0, len(rows))
 	for _, row := range rows {
 		fresh := slices.DeleteFunc(runs[row.ID], func(r *wal.Run) bool {
@@ -220,12 +221,12 @@ func (t *tenure) foldStreams(ctx context.Context, s *span, ids []StreamID, runs 
 }
 
 // fold applies runs to a stream as the catalog has it.
-func fold(row Stream, log int64, runs []*wal.Run) (*share, error) {
+func fold(row catalog.Stream, log int64, runs []*wal.Run) (*share, error) {
 	current, err := decodeState(row)
 	if err != nil {
 		return nil, err
 	}
-	s := &share{StreamUpdate: StreamUpdate{ID: row.ID, Expected: row.Applied, ExpectedEnd: row.End}}
+	s := &share{StreamUpdate: catalog.StreamUpdate{ID: row.ID, Expected: row.Applied, ExpectedEnd: row.End}}
 	for _, run := range runs {
 		if run.Start != current.End {
 			return nil, fmt.Errorf("%w: stream %d ends at %d, and entry %d of log %d goes on from %d",
@@ -240,7 +241,7 @@ func fold(row Stream, log int64, runs []*wal.Run) (*share, error) {
 	}
 	last := runs[len(runs)-1]
 	current.Expire(last.AppendTime)
-	s.Applied, s.End, s.State = Position{log, last.Entry}, current.End, current.Encode()
+	s.Applied, s.End, s.State = catalog.Position{Log: log, Entry: last.Entry}, current.End, current.Encode()
 	s.Aborted = slices.DeleteFunc(takeAborted(&current), func(a Aborted) bool { return a.Marker < row.Start })
 	return s, nil
 }

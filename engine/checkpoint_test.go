@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
 
-func (r *rig) extents(id engine.StreamID) []engine.Extent {
+func (r *rig) extents(id engine.StreamID) []catalog.Extent {
 	r.Helper()
-	extents, err := r.catalog.Extents(r.Context(), engine.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 1000})
+	extents, err := r.catalog.Extents(r.Context(), catalog.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 1000})
 	r.must(err)
 	return extents
 }
@@ -123,7 +124,7 @@ func TestACommitWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
 }
 
 func TestACheckpointOfManyStreamsCanStopBetweenItsParts(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		streams := []engine.StreamID{r.start()}
 		for len(streams) < 2100 {
 			streams = append(streams, r.create())
@@ -155,7 +156,7 @@ func TestACheckpointOfManyStreamsCanStopBetweenItsParts(t *testing.T) {
 }
 
 func TestALongStreamIsCutIntoRunsAndObjects(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id, value := r.start(), filler(300<<10)
 		var want []string
 		for i := range 60 {

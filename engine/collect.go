@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/pace"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -35,7 +36,7 @@ func (l *litter) add(entries []string, orphans ...string) {
 }
 
 // giveUp is for objects that may stay reserved, as they would for as long as the log lives.
-func (l *litter) giveUp(objects []Object) {
+func (l *litter) giveUp(objects []catalog.Object) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, o := range objects {
@@ -55,7 +56,7 @@ func (l *litter) take() (r round) {
 type round struct {
 	entries, unused  []string
 	objects, orphans []string
-	logs             []Log
+	logs             []catalog.Log
 }
 
 // stuckLogs has those that could not be deleted. One whose store has gone for good is asked for ever more seldom.
@@ -97,7 +98,7 @@ func (t *tenure) collect() error {
 
 func (t *tenure) findGarbage(r *round, stuck stuckLogs) error {
 	if len(r.unused) > 0 {
-		if err := t.Catalog.Forget(t.ctx, Garbage{Unused: r.unused}); err != nil {
+		if err := t.Catalog.Forget(t.ctx, catalog.Garbage{Unused: r.unused}); err != nil {
 			return err
 		}
 	}
@@ -107,10 +108,10 @@ func (t *tenure) findGarbage(r *round, stuck stuckLogs) error {
 	}
 	r.logs = nil
 	for _, l := range logs {
-		if l.Number == t.number && l.State == LogFenced {
+		if l.Number == t.number && l.State == catalog.LogFenced {
 			return ErrFenced
 		}
-		if l.State == LogRecovered && l.Number != t.number && t.isSteward() && !time.Now().Before(stuck[l.Number].retry) {
+		if l.State == catalog.LogRecovered && l.Number != t.number && t.isSteward() && !time.Now().Before(stuck[l.Number].retry) {
 			r.logs = append(r.logs, l)
 		}
 	}
@@ -124,7 +125,7 @@ func (t *tenure) deleteGarbage(r round, stuck stuckLogs) error {
 		return err
 	}
 	t.pruneMarkers(ctx)
-	var gone Garbage
+	var gone catalog.Garbage
 	for _, l := range r.logs {
 		if err := t.deleteLog(ctx, l); err == nil {
 			gone.Logs = append(gone.Logs, l.Number)
@@ -138,7 +139,7 @@ func (t *tenure) deleteGarbage(r round, stuck stuckLogs) error {
 	for keys := range slices.Chunk(append(r.orphans, r.objects...), deletesPerStep) {
 		if err == nil && time.Since(began) < longestRound { // the next round, or search, finds what is left
 			err = t.persist(ctx, backgroundWork, "delete garbage", func() error {
-				return t.forget(pace.New().Into(ctx), Garbage{Objects: keys}, t.Store, keys)
+				return t.forget(pace.New().Into(ctx), catalog.Garbage{Objects: keys}, t.Store, keys)
 			})
 		}
 	}
@@ -146,7 +147,7 @@ func (t *tenure) deleteGarbage(r round, stuck stuckLogs) error {
 }
 
 // forget deletes keys, and then the rows that are gone.
-func (t *tenure) forget(ctx context.Context, gone Garbage, store Store, keys []string) error {
+func (t *tenure) forget(ctx context.Context, gone catalog.Garbage, store Store, keys []string) error {
 	if err := deleteKeys(ctx, store, keys); err != nil || len(gone.Objects)+len(gone.Logs) == 0 {
 		return err
 	}
@@ -166,7 +167,7 @@ func (t *tenure) markBeforeDeletes(r *round) error {
 	return err
 }
 
-func (t *tenure) deleteLog(ctx context.Context, l Log) error {
+func (t *tenure) deleteLog(ctx context.Context, l catalog.Log) error {
 	id, err := wal.ParseID(l.ID)
 	if err != nil {
 		return err

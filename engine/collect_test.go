@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 )
@@ -50,7 +51,7 @@ func TestAnOrphanIsFoundWhicheverNodeHasBeenDeleting(t *testing.T) {
 }
 
 func TestALogWhoseRemovalWasNotSyncedDoesNotComeBack(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		r.put(r.start(), plain("a"))
 		_, old := r.lastLog()
 		r.crashAndOpen()
@@ -87,7 +88,7 @@ func TestATakeoverThatLosesItsRaceLeavesNoObject(t *testing.T) {
 				return ctx.Err()
 			})
 			r.wantError(nodes[1].TakeOver(ctx, nodes[0].Log()), ctx.Err())
-			r.must(nodes[2].Claim(engine.AllShards()))
+			r.must(nodes[2].Claim(catalog.AllShards()))
 			if pass(5 * time.Minute); len(r.keys("data/")) != 1 {
 				r.Fatalf("the store has %q", r.keys("data/"))
 			}
@@ -96,7 +97,7 @@ func TestATakeoverThatLosesItsRaceLeavesNoObject(t *testing.T) {
 }
 
 func TestAReaderThatLosesItsRaceWithTheCollectorLooksAgain(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id, deleted := r.start(), r.create()
 		r.put(id, plain("a"))
 		r.put(deleted, plain("gone"))
@@ -115,7 +116,7 @@ func TestAReaderThatLosesItsRaceWithTheCollectorLooksAgain(t *testing.T) {
 
 // One that had none would be taken for an orphan.
 func TestAnObjectHasItsRowBeforeItIsStored(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.put(r.start(), plain("a"))
 		r.store.SetHook(func(ctx context.Context, call storetest.Call, run func() error) error {
 			if call.Op == storetest.Put && strings.HasPrefix(call.Key, "data/") {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/pace"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // keyEntryBytes is the most that a key costs in a map that is growing.
@@ -35,11 +36,11 @@ func hashKey(key []byte) keyHash {
 type pass struct {
 	t      *tenure
 	pacer  *pace.Pacer
-	stream *Stream
+	stream *catalog.Stream
 	rule   Compaction
 	now    int64
 	// Cleaning moves on as the pass does, and clean is its Offset at first.
-	Cleaning
+	catalog.Cleaning
 	clean int64
 
 	latest   map[keyHash]int64
@@ -67,7 +68,7 @@ func (p *pass) run(takeDirty bool) error {
 			return err
 		}
 	}
-	if p.Offset == p.clean && cmp.Or(p.TombstonesDue, Never) > p.now {
+	if p.Offset == p.clean && cmp.Or(p.TombstonesDue, catalog.Never) > p.now {
 		return nil
 	}
 	p.TombstonesDue = 0
@@ -123,8 +124,8 @@ func (p *pass) load(pieces []*piece) error {
 			return loaded.err
 		}
 	}
-	q := AbortedQuery{Stream: p.stream.ID, From: pieces[0].Start, Until: pieces[len(pieces)-1].End}
-	found, err := ask(p.t, "list aborted transactions", func(ctx context.Context) (AbortedList, error) {
+	q := catalog.AbortedQuery{Stream: p.stream.ID, From: pieces[0].Start, Until: pieces[len(pieces)-1].End}
+	found, err := ask(p.t, "list aborted transactions", func(ctx context.Context) (catalog.AbortedList, error) {
 		found, err := p.t.Catalog.Aborted(ctx, q)
 		if errors.Is(err, ErrNotFound) {
 			err = fmt.Errorf("%w: the stream has been deleted", ErrConflict)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // filterBatch returns b itself if it has nothing to drop or to mark.
@@ -28,7 +29,7 @@ func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
 		if horizon < 0 {
 			horizon = min(later(p.t.Now().UnixMilli(), p.rule.TombstoneMs), batch.MaxHorizon)
 		}
-		p.TombstonesDue = min(cmp.Or(p.TombstonesDue, Never), horizon)
+		p.TombstonesDue = min(cmp.Or(p.TombstonesDue, catalog.Never), horizon)
 	}
 	if !drops && horizon == b.DeleteHorizon() {
 		return b, nil

@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/pico/pico/engine/internal/pace"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // maxGatherBytes is enough dirty records to be worth a pass, whatever a policy says.
@@ -15,8 +16,8 @@ const maxGatherBytes = 16 << 20
 func (t *tenure) compactStreams(now int64) error {
 	pacer := pace.New()
 	maps.DeleteFunc(t.heldStreams, func(_ StreamID, until int64) bool { return until <= now })
-	return t.eachChore(true, now, func(chores []Chore) error {
-		var idle []Tending
+	return t.eachChore(true, now, func(chores []catalog.Chore) error {
+		var idle []catalog.Tending
 		for _, c := range chores {
 			done := t.retain(c, now)
 			due, err := t.planPass(&done, now)
@@ -27,7 +28,7 @@ func (t *tenure) compactStreams(now int64) error {
 			case err != nil:
 				idle = append(idle, t.putOff(done, now, err))
 			case due > now && (c.Cleaning.TombstonesDue == 0 || c.Cleaning.TombstonesDue > now):
-				done.Due = min(done.Due, due, cmp.Or(c.Cleaning.TombstonesDue, Never))
+				done.Due = min(done.Due, due, cmp.Or(c.Cleaning.TombstonesDue, catalog.Never))
 				idle = append(idle, done)
 			default:
 				if err := t.compact(done, due <= now, now, pacer); err != nil {
@@ -41,7 +42,7 @@ func (t *tenure) compactStreams(now int64) error {
 }
 
 // planPass says when the dirty records will be worth a pass, if no more come.
-func (t *tenure) planPass(done *Tending, now int64) (due int64, _ error) {
+func (t *tenure) planPass(done *catalog.Tending, now int64) (due int64, _ error) {
 	c, rule, cleaning := done.Of, done.Of.Policy.Compaction, &done.Cleaning
 	cleaning.Offset = max(cleaning.Offset, c.Start)
 	stable, err := stableEnd(c.Stream)
@@ -49,7 +50,7 @@ func (t *tenure) planPass(done *Tending, now int64) (due int64, _ error) {
 		return 0, err
 	}
 	var dirty, young int64
-	ripens := int64(Never)
+	ripens := int64(catalog.Never)
 	for x, err := range t.extentsOf(c.ID, cleaning.Offset, stable, 64) {
 		if err != nil {
 			return 0, err
@@ -58,8 +59,8 @@ func (t *tenure) planPass(done *Tending, now int64) (due int64, _ error) {
 			x.Bytes = 1 + int64(float64(x.Bytes)*float64(x.End-cleaning.Offset)/float64(x.End-x.Start))
 		}
 		// It is kept, since merging hides the age of an extent's first record.
-		cleaning.DirtySince = cmp.Or(cleaning.DirtySince, max(min(x.time(), now), 1))
-		if ripe := later(x.time(), rule.MinLagMs); dirty > 0 && rule.MinLagMs > 0 && (young > 0 || ripe > now) {
+		cleaning.DirtySince = cmp.Or(cleaning.DirtySince, max(min(x.Time(), now), 1))
+		if ripe := later(x.Time(), rule.MinLagMs); dirty > 0 && rule.MinLagMs > 0 && (young > 0 || ripe > now) {
 			young, ripens = young+x.Bytes, min(ripens, max(ripe, now+1))
 		} else {
 			dirty += x.Bytes
@@ -67,9 +68,9 @@ func (t *tenure) planPass(done *Tending, now int64) (due int64, _ error) {
 	}
 	if dirty == 0 {
 		cleaning.DirtySince = 0
-		return Never, nil
+		return catalog.Never, nil
 	}
-	wait := cmp.Or(rule.MaxLagMs, Never)
+	wait := cmp.Or(rule.MaxLagMs, catalog.Never)
 	switch {
 	case float64(dirty) < rule.DirtyRatio*float64(c.Bytes-young):
 	case dirty >= min(rule.GatherBytes, maxGatherBytes):
@@ -82,7 +83,7 @@ func (t *tenure) planPass(done *Tending, now int64) (due int64, _ error) {
 
 // compact makes passes until all the dirty records are seen, and records each. If it
 // is not to take those in, its one pass only drops tombstones. The next round plans anew.
-func (t *tenure) compact(done Tending, takeDirty bool, now int64, pacer *pace.Pacer) error {
+func (t *tenure) compact(done catalog.Tending, takeDirty bool, now int64, pacer *pace.Pacer) error {
 	stream := done.Of.Stream
 	for more := true; more; {
 		p := pass{t: t, stream: &stream, rule: *stream.Policy.Compaction, now: now, Cleaning: done.Cleaning, pacer: pacer}
@@ -97,7 +98,7 @@ func (t *tenure) compact(done Tending, takeDirty bool, now int64, pacer *pace.Pa
 		case !errors.Is(err, ErrConflict):
 			next, t.heldStreams[stream.ID] = t.putOff(done, now, err), now+t.patienceMs()
 		}
-		if err := t.tend([]Tending{next}); err != nil {
+		if err := t.tend([]catalog.Tending{next}); err != nil {
 			return err
 		}
 	}

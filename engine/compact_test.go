@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // keyed is an append of records such as "k=v", the tombstone "k", and "=v" with no key.
@@ -48,7 +49,7 @@ func (r *rig) allRecords(id engine.StreamID) (all []engine.Record) {
 
 func TestCompactionChangesNothingOfWhatItKeeps(t *testing.T) {
 	for _, codec := range []batch.Codec{batch.None, batch.Gzip, batch.Snappy, batch.LZ4, batch.Zstd} {
-		withRig(t, engine.LogObjects, func(r *rig) {
+		withRig(t, catalog.LogObjects, func(r *rig) {
 			id := r.startCompacted(engine.Compaction{TombstoneMs: time.Hour.Milliseconds()})
 			r.put(id, keyed(codec, "a=1", "b=1", "=no key", "c=1"))
 			r.put(id, keyed(codec, "c=2"))
@@ -102,10 +103,10 @@ func TestWhenAPassIsDue(t *testing.T) {
 		"too little dirty":  {engine.Compaction{DirtyRatio: 0.9}, never},
 		"most lag":          {engine.Compaction{DirtyRatio: 0.9, MaxLagMs: 3 * hour}, 3 * time.Hour},
 		"gathering":         {engine.Compaction{GatherBytes: lots, GatherMs: hour / 2}, 30 * time.Minute},
-		"gathering at most": {engine.Compaction{GatherBytes: lots, GatherMs: engine.Never}, time.Hour},
+		"gathering at most": {engine.Compaction{GatherBytes: lots, GatherMs: catalog.Never}, time.Hour},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogObjects, func(r *rig) {
+			withRig(t, catalog.LogObjects, func(r *rig) {
 				id := r.startCompacted(c.rule)
 				r.put(id, keyed(batch.None, "a=1", "b=1", "c=1"))
 				pass(4 * time.Hour)
@@ -124,7 +125,7 @@ func TestWhenAPassIsDue(t *testing.T) {
 }
 
 func TestMoreKeysThanTheMapHoldsTakeMorePasses(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config.KeyMapBytes = 1 << 10
 		id := r.startCompacted(engine.Compaction{})
 		var want []string
@@ -149,9 +150,9 @@ func TestMoreKeysThanTheMapHoldsTakeMorePasses(t *testing.T) {
 }
 
 // loseFirstSwap has each rewrite's first swap refused, as if another had come between.
-type loseFirstSwap struct{ engine.Catalog }
+type loseFirstSwap struct{ catalog.Catalog }
 
-func (c loseFirstSwap) Swap(ctx context.Context, r engine.Rewrite) (int, error) {
+func (c loseFirstSwap) Swap(ctx context.Context, r catalog.Rewrite) (int, error) {
 	if len(r.Swaps) > 0 {
 		r.Swaps[0].Old[0].Object.Key = "data/other"
 	}
@@ -159,7 +160,7 @@ func (c loseFirstSwap) Swap(ctx context.Context, r engine.Rewrite) (int, error) 
 }
 
 func TestATombstoneOutlastsWhatItHidesWhenAPassIsCutShort(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.catalog.Catalog = loseFirstSwap{r.catalog.Catalog}
 		id := r.start()
 		for _, pair := range []string{"a=1", "b=", "a"} {
@@ -175,7 +176,7 @@ func TestATombstoneOutlastsWhatItHidesWhenAPassIsCutShort(t *testing.T) {
 }
 
 func TestCompactionThatWasSwitchedOffMeanwhileRemovesNothing(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.startCompacted(engine.Compaction{})
 		r.put(id, keyed(batch.None, "a=1", "a=2"))
 		r.catalog.on("Swap", func(ctx context.Context, run func() error) error {
@@ -188,7 +189,7 @@ func TestCompactionThatWasSwitchedOffMeanwhileRemovesNothing(t *testing.T) {
 }
 
 func TestARecordFromTheFutureHoldsCompactionUpOnlyWhileItIsThere(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.startCompacted(engine.Compaction{MinLagMs: 1000})
 		r.put(id, aged(-1000*time.Hour, "future"))
 		r.put(id, keyed(batch.None, "a=1", "a=2"))
@@ -201,7 +202,7 @@ func TestARecordFromTheFutureHoldsCompactionUpOnlyWhileItIsThere(t *testing.T) {
 }
 
 func TestARunThatCompactionEmptiesLeavesNoHole(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.startCompacted(engine.Compaction{})
 		r.put(id, keyed(batch.None, "a="+filler(1<<20)))
 		r.put(id, keyed(batch.None, "a=2"))

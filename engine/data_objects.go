@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -24,13 +25,13 @@ const (
 
 // A draft is a data object being laid out.
 type draft struct {
-	Object
+	catalog.Object
 	parts [][]byte
 	runs  []object.Run
 }
 
 func newDraft(settled bool) *draft {
-	return &draft{Object: Object{Key: dataPrefix + rand.Text(), Settled: settled}}
+	return &draft{Object: catalog.Object{Key: dataPrefix + rand.Text(), Settled: settled}}
 }
 
 // add puts a run at the end. If it follows the last in its stream, the two may be joined.
@@ -45,10 +46,12 @@ func (d *draft) add(run object.Run, follows bool, data ...[]byte) {
 }
 
 // extent covers consecutive runs of a stream. Of its object it has only the key.
-func (d *draft) extent(runs []object.Run) Extent { return extentOf(Object{Key: d.Key}, runs) }
+func (d *draft) extent(runs []object.Run) catalog.Extent {
+	return extentOf(catalog.Object{Key: d.Key}, runs)
+}
 
-func extentOf(o Object, runs []object.Run) Extent {
-	x := Extent{Start: runs[0].Start, MaxTimestamp: runs[0].MaxTimestamp, Object: o}
+func extentOf(o catalog.Object, runs []object.Run) catalog.Extent {
+	x := catalog.Extent{Start: runs[0].Start, MaxTimestamp: runs[0].MaxTimestamp, Object: o}
 	for _, run := range runs {
 		x.End, x.Bytes, x.AppendTime = run.End, x.Bytes+run.Length, run.AppendTime
 		x.MaxTimestamp = max(x.MaxTimestamp, run.MaxTimestamp)
@@ -66,7 +69,7 @@ func (d *draft) finish() []byte {
 
 // storeShares puts the shares' runs in data objects, and gives the shares their
 // extents. The runs are in segment, if that is set and may become an object.
-func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.Segment) ([]Object, error) {
+func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.Segment) ([]catalog.Object, error) {
 	if d, extents := inPlace(shares, segment); d != nil {
 		if err := t.reserve(ctx, backgroundWork, []*draft{d}); err != nil {
 			return nil, err
@@ -74,9 +77,9 @@ func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.
 		err := segment.Adopt(d.finish(), d.Key)
 		if err == nil {
 			for s, x := range extents {
-				s.Extents = []Extent{x}
+				s.Extents = []catalog.Extent{x}
 			}
-			return []Object{d.Object}, nil
+			return []catalog.Object{d.Object}, nil
 		}
 		t.Logger.Debug("Repacking a segment that could not be adopted", "error", err)
 		// With no extent it is dead at once, in case the link was made.
@@ -86,8 +89,8 @@ func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.
 	return t.storeDrafts(ctx, backgroundWork, repack(shares))
 }
 
-func (t *tenure) storeDrafts(ctx context.Context, kind workKind, drafts []*draft) (_ []Object, err error) {
-	objects := make([]Object, len(drafts))
+func (t *tenure) storeDrafts(ctx context.Context, kind workKind, drafts []*draft) (_ []catalog.Object, err error) {
+	objects := make([]catalog.Object, len(drafts))
 	for i, d := range drafts {
 		d.parts = append(d.parts, d.finish())
 		objects[i] = d.Object
@@ -123,11 +126,11 @@ func (t *tenure) reserve(ctx context.Context, kind workKind, drafts []*draft) er
 
 // inPlace lays out a segment as a data object, if that is worth doing: its bytes
 // are then written only once.
-func inPlace(shares []*share, segment *wal.Segment) (*draft, map[*share]Extent) {
+func inPlace(shares []*share, segment *wal.Segment) (*draft, map[*share]catalog.Extent) {
 	if segment == nil {
 		return nil, nil
 	}
-	d, extents := newDraft(false), map[*share]Extent{}
+	d, extents := newDraft(false), map[*share]catalog.Extent{}
 	var used int64
 	var large int
 	for _, s := range shares {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // The budgets of a [Config] that names none.
@@ -35,8 +36,8 @@ const lockFile = "lock"
 type Config struct {
 	// Store holds the data objects.
 	Store Store
-	// Catalog holds the metadata. It belongs to this one store.
-	Catalog Catalog
+	// Catalog holds the metadata, and comes from package meta. It belongs to this one store.
+	Catalog catalog.Catalog
 	// LogStore holds the log, if that is not to be in Store.
 	LogStore Store
 	// OpenStore opens a store by its URL, to recover a log that an earlier engine

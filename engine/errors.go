@@ -46,7 +46,7 @@ var (
 	ErrDamaged = object.ErrDamaged
 )
 
-// Errors from a [Catalog]. After either, nothing has changed.
+// Errors from a [catalog.Catalog]. After either, nothing has changed.
 var (
 	// ErrFenced means that the log, or the lease, has been taken over.
 	ErrFenced = errors.New("taken over by another node")

@@ -9,6 +9,7 @@ import (
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // Found is a record that a search by time led to. With none, every field is -1.
@@ -94,7 +95,7 @@ func (s *timeSearch) record(f Found) {
 func (t *tenure) searchStored(ctx context.Context, id StreamID, s *timeSearch, until int64) error {
 	const pageSize = 256
 	for from := s.start; from < until && !s.done; {
-		extents, err := t.Catalog.Extents(ctx, ExtentQuery{Stream: id, From: from, MinTimestamp: s.least, Limit: pageSize})
+		extents, err := t.Catalog.Extents(ctx, catalog.ExtentQuery{Stream: id, From: from, MinTimestamp: s.least, Limit: pageSize})
 		if err != nil {
 			return err
 		}
@@ -112,7 +113,7 @@ func (t *tenure) searchStored(ctx context.Context, id StreamID, s *timeSearch, u
 	return nil
 }
 
-func (t *tenure) searchExtent(ctx context.Context, id StreamID, s *timeSearch, x Extent) error {
+func (t *tenure) searchExtent(ctx context.Context, id StreamID, s *timeSearch, x catalog.Extent) error {
 	index, err := t.cache.Get(t.indexSource(x.Object)).Wait(ctx)
 	if err != nil {
 		return err

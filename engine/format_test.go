@@ -15,6 +15,7 @@ import (
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 var addGolden = flag.Bool("add-golden", false, "write the golden files that do not exist yet")
@@ -75,9 +76,9 @@ func writeGolden(t *testing.T) map[string][]byte {
 	must(err)
 	must(wal.NewObjects(id, store, nil).Begin(goldenEntries()[0])(t.Context()))
 
-	seven, err := fold(Stream{ID: 7}, 1, []*wal.Run{entries[0].Runs[1], entries[1].Runs[0]})
+	seven, err := fold(catalog.Stream{ID: 7}, 1, []*wal.Run{entries[0].Runs[1], entries[1].Runs[0]})
 	must(err)
-	nine, err := fold(Stream{ID: 9, End: 40}, 1, entries[0].Runs[:1])
+	nine, err := fold(catalog.Stream{ID: 9, End: 40}, 1, entries[0].Runs[:1])
 	must(err)
 	d := repack([]*share{seven, nine})[0]
 	return map[string][]byte{"segment": segment, "entry": store.data, "object": slices.Concat(append(d.parts, d.finish())...), "state": seven.State}

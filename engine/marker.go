@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -16,7 +18,7 @@ const (
 	keptMarkers = 4
 )
 
-func markerKey(cluster string, m Marker) string {
+func markerKey(cluster string, m catalog.Marker) string {
 	return fmt.Sprintf("%s%s/%020d-%s", markerPrefix, cluster, m.Number, m.Token)
 }
 
@@ -28,7 +30,7 @@ type markers struct {
 	// found is what the last check listed, oldest first.
 	found []string
 	// issued is the node's latest, which a step that is repeated stores again.
-	issued Marker
+	issued catalog.Marker
 	stored bool
 }
 
@@ -42,8 +44,8 @@ func (t *tenure) mark(ctx context.Context) error {
 // leaveMarker follows a check.
 func (t *tenure) leaveMarker(ctx context.Context) error {
 	m := &t.markers
-	if m.stored || m.issued == (Marker{}) {
-		var newest Marker
+	if m.stored || m.issued == (catalog.Marker{}) {
+		var newest catalog.Marker
 		if len(m.found) > 0 {
 			_, newest = parseMarker(m.found[len(m.found)-1])
 		}
@@ -109,14 +111,14 @@ func (t *tenure) checkMarkers(ctx context.Context) error {
 }
 
 // parseMarker gives number 0, which is never issued, to a key that is no marker.
-func parseMarker(key string) (cluster string, m Marker) {
+func parseMarker(key string) (cluster string, m catalog.Marker) {
 	cluster, name, _ := strings.Cut(strings.TrimPrefix(key, markerPrefix), "/")
 	digits, token, _ := strings.Cut(name, "-")
 	number, _ := strconv.ParseInt(digits, 10, 64)
-	return cluster, Marker{number, token}
+	return cluster, catalog.Marker{Number: number, Token: token}
 }
 
-func checkMarker(cluster Cluster, key string, newest bool, url string) error {
+func checkMarker(cluster catalog.Cluster, key string, newest bool, url string) error {
 	owner, m := parseMarker(key)
 	if owner != cluster.ID {
 		return errOtherCluster(url, owner, cluster.ID)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -87,7 +88,7 @@ func TestACatalogThatLacksTheLogsStreamsIsRefused(t *testing.T) {
 }
 
 func TestACopyOfTheCatalogThatHasLivedLongElsewhereIsRefused(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		folder := r.TempDir()
 		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
 		r.start()
@@ -105,7 +106,7 @@ func TestACopyOfTheCatalogThatHasLivedLongElsewhereIsRefused(t *testing.T) {
 }
 
 func TestMarkersThatCouldNotBeStoredDoNotLockTheCatalogOut(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("x"))
 		r.failPuts("markers/")
@@ -124,7 +125,7 @@ func TestMarkersThatCouldNotBeStoredDoNotLockTheCatalogOut(t *testing.T) {
 }
 
 func TestACopyOfTheCatalogInUseElsewhereStopsTheDeletes(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		folder := r.TempDir()
 		r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
 		id := r.start()

@@ -22,6 +22,8 @@ type memory struct {
 	taken    atomic.Int64
 	// waiters counts the writers that only a checkpoint can let in.
 	waiters atomic.Int32
+	// longestWait is in nanoseconds, and is only reported.
+	longestWait atomic.Int64
 
 	mu        sync.Mutex
 	kept      []keptEntry
@@ -55,9 +57,11 @@ func (t *tenure) takeMemory(ctx context.Context, cost int64) error {
 		m.waiters.Add(1)
 		defer m.waiters.Add(-1)
 		notify(t.pipeline.wakeSealer)
+		began := time.Now()
 		if err := m.free.Acquire(ctx, cost); err != nil {
 			return unavailable(errMemorySpent)
 		}
+		m.longestWait.Store(max(m.longestWait.Load(), int64(time.Since(began))))
 	}
 	m.taken.Add(cost)
 	return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/pace"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // indexesAtOnce is how many a merge opens when it needs the first of them.
@@ -18,7 +19,7 @@ const indexesAtOnce = 16
 // the indexes that the sweep is in, so its memory does not grow with their number.
 type merger struct {
 	rewriter
-	waiting []LiveObject // by first stream
+	waiting []catalog.LiveObject // by first stream
 	open    map[string]object.Index
 	// next is the first stream not yet swept.
 	next StreamID
@@ -28,8 +29,8 @@ type merger struct {
 
 // merge moves all that is live in the objects to the generation of last, and then
 // commits that too.
-func (t *tenure) merge(objects []LiveObject, last Rewrite, now int64) error {
-	slices.SortFunc(objects, func(a, b LiveObject) int { return cmp.Compare(a.FirstStream, b.FirstStream) })
+func (t *tenure) merge(objects []catalog.LiveObject, last catalog.Rewrite, now int64) error {
+	slices.SortFunc(objects, func(a, b catalog.LiveObject) int { return cmp.Compare(a.FirstStream, b.FirstStream) })
 	m := &merger{
 		rewriter: rewriter{t: t, pacer: pace.New(), generation: last.Generation},
 		waiting:  objects, open: map[string]object.Index{}, unreadable: map[string]error{},
@@ -66,7 +67,7 @@ func (m *merger) sweep() error {
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(rows, func(a, b Stream) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(rows, func(a, b catalog.Stream) int { return cmp.Compare(a.ID, b.ID) })
 	pieces, err := m.t.piecesIn(rows, holders)
 	if err != nil {
 		return err

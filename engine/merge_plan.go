@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
+
+	"github.com/pico/pico/internal/catalog"
 )
 
 // An object is settled if its extents are large enough for good. The others belong
@@ -35,7 +37,7 @@ type mergeRule struct {
 var whileBusy, atRest = mergeRule{least: 4, ratio: 1}, mergeRule{least: 2, ratio: 4}
 
 // choose returns the longest stretch that the rule takes, or none.
-func (r mergeRule) choose(generations []Generation) (best []Generation) {
+func (r mergeRule) choose(generations []catalog.Generation) (best []catalog.Generation) {
 	for first := range generations {
 		var largest, sum int64
 		for i, g := range generations[first:min(first+maxFanIn, len(generations))] {
@@ -53,7 +55,9 @@ func (r mergeRule) choose(generations []Generation) (best []Generation) {
 // of those that it has merged, so that it ends.
 func (t *tenure) mergeGenerations(now int64) error {
 	for merged := map[int64]bool{}; ; {
-		generations, err := ask(t, "list generations", func(ctx context.Context) ([]Generation, error) { return t.Catalog.Generations(ctx, t.number, now) })
+		generations, err := ask(t, "list generations", func(ctx context.Context) ([]catalog.Generation, error) {
+			return t.Catalog.Generations(ctx, t.number, now)
+		})
 		if err != nil || len(generations) == 0 {
 			return err
 		}
@@ -61,7 +65,7 @@ func (t *tenure) mergeGenerations(now int64) error {
 		if now-generations[len(generations)-1].Time >= restIntervals*t.UpkeepInterval.Milliseconds() {
 			rule = atRest
 		}
-		chosen := rule.choose(slices.DeleteFunc(generations, func(g Generation) bool { return g.Time > now || merged[g.Time] }))
+		chosen := rule.choose(slices.DeleteFunc(generations, func(g catalog.Generation) bool { return g.Time > now || merged[g.Time] }))
 		if len(chosen) == 0 {
 			return nil
 		}
@@ -69,14 +73,14 @@ func (t *tenure) mergeGenerations(now int64) error {
 			merged[g.Time] = true
 		}
 		first, last := chosen[0].Time, chosen[len(chosen)-1].Time
-		objects, err := ask(t, "list objects", func(ctx context.Context) ([]LiveObject, error) {
+		objects, err := ask(t, "list objects", func(ctx context.Context) ([]catalog.LiveObject, error) {
 			return t.Catalog.Unsettled(ctx, t.number, first, last, now)
 		})
 		if err != nil {
 			return err
 		}
 		objects, apart := setApart(objects)
-		if err := t.merge(objects, Rewrite{Generation: last, Joined: apart}, now); err != nil {
+		if err := t.merge(objects, catalog.Rewrite{Generation: last, Joined: apart}, now); err != nil {
 			return err
 		}
 	}
@@ -84,8 +88,8 @@ func (t *tenure) mergeGenerations(now int64) error {
 
 // setApart takes out the full objects that share no stream with another, as a merge
 // would only copy them.
-func setApart(objects []LiveObject) (rest []LiveObject, apart []string) {
-	slices.SortFunc(objects, func(a, b LiveObject) int { return cmp.Compare(a.FirstStream, b.FirstStream) })
+func setApart(objects []catalog.LiveObject) (rest []catalog.LiveObject, apart []string) {
+	slices.SortFunc(objects, func(a, b catalog.LiveObject) int { return cmp.Compare(a.FirstStream, b.FirstStream) })
 	var reach StreamID
 	for i, o := range objects {
 		alone := o.FirstStream > reach && (i+1 == len(objects) || objects[i+1].FirstStream > o.LastStream)
@@ -101,17 +105,17 @@ func setApart(objects []LiveObject) (rest []LiveObject, apart []string) {
 // purge rewrites the objects that have held deleted data for too long, and sooner
 // those that hold little else. Even those wait a little, as they may be about to die.
 func (t *tenure) purge(now int64) error {
-	q := SpoiledQuery{
+	q := catalog.SpoiledQuery{
 		Log: t.number, By: now - t.PurgeAfter.Milliseconds(), SparseBy: now - restIntervals*t.UpkeepInterval.Milliseconds(), Now: now, Limit: maxFanIn,
 	}
 	for {
-		objects, err := ask(t, "list spoiled objects", func(ctx context.Context) ([]LiveObject, error) { return t.Catalog.Spoiled(ctx, q) })
+		objects, err := ask(t, "list spoiled objects", func(ctx context.Context) ([]catalog.LiveObject, error) { return t.Catalog.Spoiled(ctx, q) })
 		if err != nil || len(objects) == 0 {
 			return err
 		}
 		q.From = objects[len(objects)-1].Number + 1
-		newest := slices.MaxFunc(objects, func(a, b LiveObject) int { return cmp.Compare(a.Generation, b.Generation) })
-		if err := t.merge(objects, Rewrite{Generation: newest.Generation}, now); err != nil {
+		newest := slices.MaxFunc(objects, func(a, b catalog.LiveObject) int { return cmp.Compare(a.Generation, b.Generation) })
+		if err := t.merge(objects, catalog.Rewrite{Generation: newest.Generation}, now); err != nil {
 			return err
 		}
 	}

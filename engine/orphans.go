@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"regexp"
 	"time"
+
+	"github.com/pico/pico/internal/catalog"
 )
 
 // An orphan is a key that nothing accounts for. Every key has a row before it is
@@ -61,11 +63,11 @@ func (t *tenure) findOrphans() error {
 }
 
 // orphanedObjects asks the catalog only after it has listed a key.
-func orphanedObjects(ctx context.Context, store Store, catalog Catalog) (orphans []string, _ error) {
+func orphanedObjects(ctx context.Context, store Store, db catalog.Catalog) (orphans []string, _ error) {
 	const keysPerQuery = 1000
 	var keys []string
 	lookUp := func() error {
-		unknown, err := catalog.Unknown(ctx, keys)
+		unknown, err := db.Unknown(ctx, keys)
 		orphans, keys = append(orphans, unknown...), keys[:0]
 		return err
 	}
@@ -85,12 +87,12 @@ func orphanedObjects(ctx context.Context, store Store, catalog Catalog) (orphans
 
 // orphanedEntries takes only those of a log that has no head either, since only the
 // data's store is known to be this catalog's alone. A head is stored before any entry.
-func orphanedEntries(ctx context.Context, store Store, catalog Catalog) (orphans []string, _ error) {
+func orphanedEntries(ctx context.Context, store Store, db catalog.Catalog) (orphans []string, _ error) {
 	keys, err := listKeys(ctx, store, "logs/")
 	if err != nil {
 		return nil, err
 	}
-	logs, err := catalog.Logs(ctx)
+	logs, err := db.Logs(ctx)
 	headless := map[string]bool{}
 	for _, l := range logs {
 		headless["logs/"+l.ID+"/"] = false

@@ -4,7 +4,15 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/pico/pico/internal/catalog"
 )
+
+// Shards is the number of groups into which streams are divided for ownership.
+const Shards = catalog.Shards
+
+// Lease is the ownership of a Shard. Its Epoch rises with each new owner.
+type Lease = catalog.Lease
 
 // A log gains a shard when the catalog says so. It gives one up in the other order: it
 // stops admitting, checkpoints all that it admitted, and only then has the catalog free
@@ -84,7 +92,7 @@ func (t *tenure) lease(shard int) (Lease, error) {
 		return Lease{}, err
 	}
 	if epoch := t.epochs.Load()[shard]; epoch != noEpoch {
-		return Lease{shard, epoch}, nil
+		return Lease{Shard: shard, Epoch: epoch}, nil
 	}
 	return Lease{}, ErrNotOwner
 }
@@ -92,7 +100,7 @@ func (t *tenure) lease(shard int) (Lease, error) {
 func (t *tenure) owns(id StreamID) bool { return t.epochs.Load()[id.Shard()] != noEpoch }
 
 // isSteward reports whether the tenure does the work that belongs to no shard.
-func (t *tenure) isSteward() bool { return t.epochs.Load()[StewardShard] != noEpoch }
+func (t *tenure) isSteward() bool { return t.epochs.Load()[catalog.StewardShard] != noEpoch }
 
 func (t *tenure) claim(ctx context.Context, shards []int) error {
 	return t.persist(ctx, backgroundWork, "claim shards", func() error {
@@ -140,17 +148,8 @@ func (t *tenure) checkLive(ctx context.Context) error {
 	if err != nil {
 		return unavailable(err)
 	}
-	if !slices.ContainsFunc(logs, func(l Log) bool { return l.Number == t.number && l.State == LogLive }) {
+	if !slices.ContainsFunc(logs, func(l catalog.Log) bool { return l.Number == t.number && l.State == catalog.LogLive }) {
 		t.end(ErrFenced)
 	}
 	return t.ended()
-}
-
-// AllShards lists them in order.
-func AllShards() []int {
-	all := make([]int, Shards)
-	for shard := range all {
-		all[shard] = shard
-	}
-	return all
 }

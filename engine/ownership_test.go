@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // withNodes starts shared engines, of which the first is the rig's and has every shard.
 func withNodes(t *testing.T, count int, test func(*rig, []*engine.Engine)) {
 	t.Helper()
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		var nodes []*engine.Engine
 		for id := range int32(count) {
 			r.config = engine.Config{Shared: true, NodeID: id}
@@ -23,7 +24,7 @@ func withNodes(t *testing.T, count int, test func(*rig, []*engine.Engine)) {
 			nodes = append(nodes, r.Engine)
 		}
 		r.Engine = nodes[0]
-		r.must(r.Claim(engine.AllShards()))
+		r.must(r.Claim(catalog.AllShards()))
 		pass(0) // or the collector, which a claim wakes, may be the first to meet a fence
 		test(r, nodes)
 	})
@@ -129,7 +130,7 @@ func TestAnOwnerThatWasTakenOverRefusesNothingForGoodAndComesBack(t *testing.T) 
 				r.put(id, sequenced(0, "a"))
 				r.Engine = nodes[1]
 				r.must(r.TakeOver(r.Context(), old))
-				r.must(r.Claim(engine.AllShards()))
+				r.must(r.Claim(catalog.AllShards()))
 				r.put(id, sequenced(1, "b"))
 				r.wantError(ask(r, nodes[0], id), engine.ErrNotOwner)
 
@@ -148,7 +149,7 @@ func TestASecondStartOfANodeIsNotTakenOverByTheFirst(t *testing.T) {
 		r.put(id, plain("a"))
 		r.config.NodeID = 0
 		r.open()
-		r.must(r.Claim(engine.AllShards()))
+		r.must(r.Claim(catalog.AllShards()))
 		r.wantError(nodes[0].Verify(r.Context()), engine.ErrNotOwner)
 		pass(time.Second)
 		r.must(nodes[1].Verify(r.Context()))
@@ -188,7 +189,7 @@ func TestRecordsAndUpkeepSurviveRandomMovesAndTakeovers(t *testing.T) {
 			} else {
 				r.must(from.Release(random.Perm(engine.Shards)[:engine.Shards/2]))
 			}
-			r.must(to.Claim(engine.AllShards()))
+			r.must(to.Claim(catalog.AllShards()))
 		}
 		pass(10 * time.Second)
 		close(stop)

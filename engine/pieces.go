@@ -13,6 +13,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -30,8 +31,8 @@ const (
 
 // A piece is an extent that is being read whole.
 type piece struct {
-	Extent
-	stream *Stream
+	catalog.Extent
+	stream *catalog.Stream
 	runs   []object.Run
 	// Once it is loaded it has each run's data, or err.
 	data [][]byte
@@ -41,7 +42,7 @@ type piece struct {
 }
 
 // newPiece takes an extent's runs from its object's index.
-func newPiece(stream *Stream, x Extent, index object.Index) *piece {
+func newPiece(stream *catalog.Stream, x catalog.Extent, index object.Index) *piece {
 	p, next := &piece{Extent: x, stream: stream}, x.Start
 	for run := range index.Runs(int64(stream.ID), x.Start) {
 		if next >= x.End || run.Start != next {
@@ -57,12 +58,12 @@ func newPiece(stream *Stream, x Extent, index object.Index) *piece {
 
 // extentsOf yields a stream's extents that overlap the offsets from one up to another.
 // It asks for pageSize at first. An error ends the sequence.
-func (t *tenure) extentsOf(id StreamID, from, until int64, pageSize int) iter.Seq2[Extent, error] {
-	return func(yield func(Extent, error) bool) {
-		for q := (ExtentQuery{Stream: id, From: from, MinTimestamp: math.MinInt64, Limit: pageSize}); q.From < until; q.Limit = min(4*q.Limit, 256) {
-			extents, err := ask(t, "list extents", func(ctx context.Context) ([]Extent, error) { return t.Catalog.Extents(ctx, q) })
+func (t *tenure) extentsOf(id StreamID, from, until int64, pageSize int) iter.Seq2[catalog.Extent, error] {
+	return func(yield func(catalog.Extent, error) bool) {
+		for q := (catalog.ExtentQuery{Stream: id, From: from, MinTimestamp: math.MinInt64, Limit: pageSize}); q.From < until; q.Limit = min(4*q.Limit, 256) {
+			extents, err := ask(t, "list extents", func(ctx context.Context) ([]catalog.Extent, error) { return t.Catalog.Extents(ctx, q) })
 			if err != nil {
-				yield(Extent{}, err)
+				yield(catalog.Extent{}, err)
 				return
 			}
 			for _, x := range extents {
@@ -78,12 +79,14 @@ func (t *tenure) extentsOf(id StreamID, from, until int64, pageSize int) iter.Se
 }
 
 // piecesIn finds which of the streams' extents are in some objects, whose indexes are by stream and key.
-func (t *tenure) piecesIn(streams []Stream, holders map[StreamID]map[string]object.Index) (pieces []*piece, _ error) {
-	var ranges []Range
+func (t *tenure) piecesIn(streams []catalog.Stream, holders map[StreamID]map[string]object.Index) (pieces []*piece, _ error) {
+	var ranges []catalog.Range
 	for _, stream := range streams {
 		ranges = append(ranges, rangesIn(stream, holders[stream.ID])...)
 	}
-	extents, err := ask(t, "list extents", func(ctx context.Context) (map[StreamID][]Extent, error) { return t.Catalog.ExtentsIn(ctx, ranges) })
+	extents, err := ask(t, "list extents", func(ctx context.Context) (map[StreamID][]catalog.Extent, error) {
+		return t.Catalog.ExtentsIn(ctx, ranges)
+	})
 	for i, stream := range streams {
 		for _, x := range extents[stream.ID] {
 			if index, ours := holders[stream.ID][x.Object.Key]; ours {
@@ -95,7 +98,7 @@ func (t *tenure) piecesIn(streams []Stream, holders map[StreamID]map[string]obje
 }
 
 // rangesIn is what objects have of a stream. Between two it may have any number of extents elsewhere.
-func rangesIn(stream Stream, indexes map[string]object.Index) (ranges []Range) {
+func rangesIn(stream catalog.Stream, indexes map[string]object.Index) (ranges []catalog.Range) {
 	var runs []object.Run
 	for _, index := range indexes {
 		runs = slices.AppendSeq(runs, index.Runs(int64(stream.ID), stream.Start))
@@ -105,7 +108,7 @@ func rangesIn(stream Stream, indexes map[string]object.Index) (ranges []Range) {
 		if last := len(ranges) - 1; last >= 0 && run.Start <= ranges[last].Until {
 			ranges[last].Until = max(ranges[last].Until, run.End)
 		} else {
-			ranges = append(ranges, Range{stream.ID, max(run.Start, stream.Start), run.End})
+			ranges = append(ranges, catalog.Range{Stream: stream.ID, From: max(run.Start, stream.Start), Until: run.End})
 		}
 	}
 	return ranges
@@ -197,7 +200,7 @@ func insist[T any](ctx context.Context, read func() (T, error)) (T, error) {
 	}
 }
 
-func (t *tenure) indexOf(o Object) (object.Index, error) {
+func (t *tenure) indexOf(o catalog.Object) (object.Index, error) {
 	return insist(t.ctx, func() ([]byte, error) { return t.cache.Get(t.indexSource(o)).Wait(t.ctx) })
 }
 

@@ -3,51 +3,17 @@ package engine
 import (
 	"context"
 	"errors"
-	"math"
+
+	"github.com/pico/pico/internal/catalog"
 )
 
-// Never is a time, in Unix milliseconds, that does not come.
-const Never = math.MaxInt64
+// Policy is what upkeep may remove from a stream: records past RetentionMs or RetentionBytes, and with a
+// Compaction all but the last with each key. Each of the three may be nil, and the zero Policy keeps everything.
+type Policy = catalog.Policy
 
-// Policy is what upkeep may remove from a stream. The zero Policy keeps everything.
-// Retention removes whole extents, oldest first, so it keeps a little more than it must.
-type Policy struct {
-	// RetentionMs, if set, is how long a record is kept, by its own timestamp.
-	RetentionMs *int64 `json:"retention_ms,omitempty"`
-	// RetentionBytes, if set, is how much of the stream's end is kept.
-	RetentionBytes *int64 `json:"retention_bytes,omitempty"`
-	// Compaction, if set, keeps only the last record with each key.
-	Compaction *Compaction `json:"compaction,omitempty"`
-}
-
-// Compaction says when a stream's dirty records, those that no pass has seen, are
-// worth a pass. As on Kafka, a pass drops any record with no key.
-type Compaction struct {
-	// TombstoneMs is how long a record with no value outlasts its first pass.
-	TombstoneMs int64 `json:"tombstone_ms"`
-	// A record is left alone for MinLagMs. After MaxLagMs, unless that is 0, it gets
-	// its pass whatever the settings below say.
-	MinLagMs int64 `json:"min_lag_ms"`
-	MaxLagMs int64 `json:"max_lag_ms"`
-	// DirtyRatio is the least share of the stream's bytes that must be dirty.
-	DirtyRatio float64 `json:"dirty_ratio"`
-	// The dirty records must also come to GatherBytes, or the first be GatherMs old.
-	// Neither counts as more than the engine's own: 16 MiB, and 60 upkeep intervals.
-	GatherBytes int64 `json:"gather_bytes"`
-	GatherMs    int64 `json:"gather_ms"`
-}
-
-// Patience is how long a new record can give upkeep nothing to do, in
-// milliseconds, or [Never].
-func (p Policy) Patience() int64 {
-	switch {
-	case p.RetentionBytes != nil || p.Compaction != nil:
-		return 0
-	case p.RetentionMs != nil:
-		return *p.RetentionMs
-	}
-	return Never
-}
+// Compaction has Kafka's settings: TombstoneMs, MinLagMs, MaxLagMs and DirtyRatio, and in place of a
+// segment's size and age, GatherBytes and GatherMs.
+type Compaction = catalog.Compaction
 
 // SetPolicy replaces a stream's policy.
 func (e *Engine) SetPolicy(ctx context.Context, id StreamID, p Policy) error {
@@ -57,29 +23,5 @@ func (e *Engine) SetPolicy(ctx context.Context, id StreamID, p Policy) error {
 	return unavailableUnlessGone(e.config.Catalog.SetPolicy(ctx, id, p))
 }
 
-// period numbers the quarters of the retention time. Extents are joined only within
-// one, since joining keeps the older for as long as the newer.
-func (p Policy) period(x Extent) int64 {
-	if p.RetentionMs == nil {
-		return 0
-	}
-	return x.time() / max(*p.RetentionMs/4, 1)
-}
-
-// class is the same for streams whose records go at about the same age, so that an
-// object of theirs dies whole.
-func (p Policy) class() int {
-	const compacted, bySize, forever = -3, -2, -1
-	switch {
-	case p.Compaction != nil:
-		return compacted
-	case p.RetentionBytes != nil:
-		return bySize
-	case p.RetentionMs == nil:
-		return forever
-	}
-	return int(math.Log2(float64(*p.RetentionMs)+1) / 2)
-}
-
-// later adds a length to a time, and stops at [Never].
-func later(time, ms int64) int64 { return time + min(ms, Never-max(time, 0)) }
+// later adds a length to a time, and stops at [catalog.Never].
+func later(time, ms int64) int64 { return time + min(ms, catalog.Never-max(time, 0)) }

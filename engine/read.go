@@ -59,9 +59,6 @@ func (e *Engine) Read(ctx context.Context, id StreamID, r Read) (Page, error) {
 				continue
 			}
 		}
-		if p.Bytes > 0 {
-			e.totals.readBytes.Add(int64(p.Bytes))
-		}
 		return p.Page, nil
 	}
 }

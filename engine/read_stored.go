@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 // readStored fills the page from data objects, which have the offsets before until.
 func (t *tenure) readStored(ctx context.Context, id StreamID, p *pager, until int64) error {
 	return t.twice(ctx, id, p.Next, func() error {
-		query := ExtentQuery{Stream: id, From: p.Next, MinTimestamp: math.MinInt64, Limit: extentsPerRead}
+		query := catalog.ExtentQuery{Stream: id, From: p.Next, MinTimestamp: math.MinInt64, Limit: extentsPerRead}
 		extents, err := t.Catalog.Extents(ctx, query)
 		if err != nil {
 			return err
@@ -60,7 +61,7 @@ func (t *tenure) readStored(ctx context.Context, id StreamID, p *pager, until in
 func (t *tenure) twice(ctx context.Context, id StreamID, from int64, read func() error) error {
 	err := read()
 	if errors.Is(err, ErrDamaged) {
-		var row Stream
+		var row catalog.Stream
 		if row, err = t.readStream(ctx, id); err != nil {
 			return err
 		}
@@ -101,7 +102,7 @@ type plannedRun struct {
 	end  int64
 }
 
-func (p *readPlan) fetch(ctx context.Context, extents []Extent) error {
+func (p *readPlan) fetch(ctx context.Context, extents []catalog.Extent) error {
 	for i, index := range p.fetchIndexes(extents) {
 		data := index.Peek()
 		if data == nil && p.wanted <= 0 {
@@ -128,7 +129,7 @@ func (p *readPlan) fetch(ctx context.Context, extents []Extent) error {
 
 // fetchIndexes starts those of the extents that may be needed. How much of the
 // first is still to be read is not known yet, so it counts for nothing.
-func (p *readPlan) fetchIndexes(extents []Extent) []*cache.Item {
+func (p *readPlan) fetchIndexes(extents []catalog.Extent) []*cache.Item {
 	items := []*cache.Item{p.t.cache.Get(p.t.indexSource(extents[0].Object))}
 	var covered int64
 	for _, x := range extents[1:] {
@@ -142,7 +143,7 @@ func (p *readPlan) fetchIndexes(extents []Extent) []*cache.Item {
 }
 
 // fetchRun reports whether the plan goes on.
-func (p *readPlan) fetchRun(x Extent, index object.Index, run object.Run) bool {
+func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run) bool {
 	if p.wanted <= p.enough && p.wanted < run.Length {
 		p.wanted = 0
 	}
@@ -163,7 +164,7 @@ func (p *readPlan) fetchRun(x Extent, index object.Index, run object.Run) bool {
 
 // readAhead starts a run together with those that lie right after it, unless they
 // must wait for the reader to make room.
-func (p *readPlan) readAhead(x Extent, index object.Index, first object.Run) bool {
+func (p *readPlan) readAhead(x catalog.Extent, index object.Index, first object.Run) bool {
 	if p.ahead <= 0 {
 		return false
 	}

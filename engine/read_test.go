@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -102,18 +103,18 @@ func TestGapsBetweenAndInsideBatches(t *testing.T) {
 
 // holedCatalog has lost the extent that starts at hole.
 type holedCatalog struct {
-	engine.Catalog
+	catalog.Catalog
 	hole int64
 }
 
-func (c holedCatalog) Extents(ctx context.Context, q engine.ExtentQuery) ([]engine.Extent, error) {
+func (c holedCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) ([]catalog.Extent, error) {
 	extents, err := c.Catalog.Extents(ctx, q)
-	return slices.DeleteFunc(extents, func(x engine.Extent) bool { return x.Start == c.hole }), err
+	return slices.DeleteFunc(extents, func(x catalog.Extent) bool { return x.Start == c.hole }), err
 }
 
 func TestAHoleIsNeverTakenForAGap(t *testing.T) {
 	for hole := range int64(3) {
-		withRig(t, engine.LogObjects, func(r *rig) {
+		withRig(t, catalog.LogObjects, func(r *rig) {
 			r.catalog.Catalog = holedCatalog{r.catalog.Catalog, hole}
 			id := r.start()
 			for range 3 {
@@ -130,12 +131,12 @@ func TestAHoleIsNeverTakenForAGap(t *testing.T) {
 }
 
 func TestDamageIsAnErrorThatNamesTheObject(t *testing.T) {
-	for name, harm := range map[string]func(r *rig, o engine.Object){
-		"record":  func(r *rig, o engine.Object) { r.flipBit(o.Key, 65) },
-		"index":   func(r *rig, o engine.Object) { r.flipBit(o.Key, int(o.Size-o.TrailerSize+10)) },
-		"footer":  func(r *rig, o engine.Object) { r.flipBit(o.Key, int(o.Size-20)) },
-		"missing": func(r *rig, o engine.Object) { r.must(r.store.Delete(r.Context(), []string{o.Key})) },
-		"cut":     func(r *rig, o engine.Object) { r.must(r.store.Put(r.Context(), o.Key, [][]byte{{1}})) },
+	for name, harm := range map[string]func(r *rig, o catalog.Object){
+		"record":  func(r *rig, o catalog.Object) { r.flipBit(o.Key, 65) },
+		"index":   func(r *rig, o catalog.Object) { r.flipBit(o.Key, int(o.Size-o.TrailerSize+10)) },
+		"footer":  func(r *rig, o catalog.Object) { r.flipBit(o.Key, int(o.Size-20)) },
+		"missing": func(r *rig, o catalog.Object) { r.must(r.store.Delete(r.Context(), []string{o.Key})) },
+		"cut":     func(r *rig, o catalog.Object) { r.must(r.store.Put(r.Context(), o.Key, [][]byte{{1}})) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			onBothForms(t, func(r *rig) {
@@ -159,7 +160,7 @@ func TestDamageIsAnErrorThatNamesTheObject(t *testing.T) {
 }
 
 func TestAStoreFaultOnAReadIsWorthAnotherTry(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("x"))
 		r.restart()
@@ -184,7 +185,7 @@ func (r *rig) slowGets(delay time.Duration) {
 }
 
 func TestReadersOfOneRunShareOneGet(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("x"))
 		r.restart()
@@ -204,7 +205,7 @@ func TestReadersOfOneRunShareOneGet(t *testing.T) {
 }
 
 func TestReadAheadHidesTheStoresLatency(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		const runs = 40
 		id := r.start()
 		for range runs {
@@ -226,7 +227,7 @@ func TestReadAheadHidesTheStoresLatency(t *testing.T) {
 }
 
 func TestASlowReaderFetchesEachRunOnce(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		const runs = 60
 		r.config.BlockCacheBytes = 16 << 20
 		id := r.start()

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/pico/pico/internal/catalog"
 )
 
 // AsidePrefix begins the keys of what [Restore] has set aside. No engine reads or deletes them.
@@ -14,7 +16,7 @@ const AsidePrefix = "set-aside/"
 type RestoreConfig struct {
 	Store, LogStore Store
 	OpenStore       func(ctx context.Context, url string) (Store, error)
-	Catalog         Catalog
+	Catalog         catalog.Catalog
 	// Quiet is how long the logs must stay as they are, to show that no engine is writing.
 	Quiet time.Duration
 	// AbandonLogs gives up those whose stores cannot be reached.
@@ -81,7 +83,7 @@ type restorer struct {
 	t       *tenure
 	config  RestoreConfig
 	summary RestoreSummary
-	cluster Cluster
+	cluster catalog.Cluster
 
 	// What the stores have.
 	markers []string
@@ -90,7 +92,7 @@ type restorer struct {
 	stored  map[StreamID][]stretch
 	logged  map[StreamID][]loggedRun
 
-	Restoration
+	catalog.Restoration
 	// detached has the runs of logs that no stream takes.
 	detached []*share
 }
@@ -129,7 +131,7 @@ func (r *restorer) checkMarkers() (err error) {
 // bar is the first write. It leaves a marker that no catalog has issued, so that no engine starts
 // on one that is half rebuilt.
 func (r *restorer) bar() error {
-	key := markerKey(r.cluster.ID, Marker{r.LastMarker, "restoring"})
+	key := markerKey(r.cluster.ID, catalog.Marker{Number: r.LastMarker, Token: "restoring"})
 	r.markers = append(r.markers, key)
 	return r.t.Store.Put(r.t.ctx, key, nil)
 }

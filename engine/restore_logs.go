@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // A foundLog has the keys of its entries, or its segments, in order.
@@ -94,7 +95,7 @@ func (r *restorer) listElsewhere(id wal.ID, location string) (l foundLog, err er
 func (r *restorer) scanLogs() error {
 	rows, err := r.t.Catalog.Logs(r.t.ctx)
 	for _, l := range r.logs {
-		if err == nil && !slices.ContainsFunc(rows, func(row Log) bool { return row.ID == l.id.String() && row.State == LogRecovered }) {
+		if err == nil && !slices.ContainsFunc(rows, func(row catalog.Log) bool { return row.ID == l.id.String() && row.State == catalog.LogRecovered }) {
 			err = r.scanLog(l)
 		}
 	}

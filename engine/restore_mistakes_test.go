@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // namedStore is a store in memory at a place of its own.
@@ -32,7 +33,7 @@ func TestARestoreFindsTheLogsWhateverStoreItIsGiven(t *testing.T) {
 		"left out, after a cold backup": {kept: storeNamed("s3://wal"), stopped: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogObjects, func(r *rig) {
+			withRig(t, catalog.LogObjects, func(r *rig) {
 				backUp := r.onFile()
 				r.config.LogStore = c.kept
 				id := r.start()
@@ -57,7 +58,7 @@ func TestARestoreFindsTheLogsWhateverStoreItIsGiven(t *testing.T) {
 }
 
 func TestARestoreThatIsRefusedForItsFlagsLocksNobodyOut(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config.LogStore = storeNamed("s3://wal")
 		r.put(r.start(), plain("a"))
 		r.crash(nil)
@@ -74,7 +75,7 @@ func TestARestoreThatIsRefusedForItsFlagsLocksNobodyOut(t *testing.T) {
 }
 
 func TestARestoreOfACopyLosesNothingOfAnEngineThatRunsOnTheOriginal(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()
 		id := r.start()
 		config := engine.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backUp()), Quiet: 5 * time.Second}
@@ -93,7 +94,7 @@ func TestARestoreOfACopyLosesNothingOfAnEngineThatRunsOnTheOriginal(t *testing.T
 }
 
 func TestARestoreKeepsWhatIsBeforeADamagedObject(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()
 		r.config = engine.Config{UpkeepInterval: 1000 * time.Hour}
 		id, other := r.start(), r.create()
@@ -125,7 +126,7 @@ func TestARestoreKeepsWhatIsBeforeADamagedObject(t *testing.T) {
 }
 
 func TestARestorePrefersALogsRecordsToRemnantsOfTrimmedOnes(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()
 		r.config = engine.Config{UpkeepInterval: 1000 * time.Hour}
 		id, other := r.start(), r.create()
@@ -150,11 +151,11 @@ func TestARestorePrefersALogsRecordsToRemnantsOfTrimmedOnes(t *testing.T) {
 }
 
 func TestABackupFromBeforeALogHadShardsIsRefusedOrLosesNothing(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()
 		r.config = engine.Config{Shared: true, NodeID: 1}
 		id, first := r.start(), r.Engine
-		r.must(r.Claim(engine.AllShards()))
+		r.must(r.Claim(catalog.AllShards()))
 		r.config.NodeID = 2
 		r.open()
 		second := r.Engine
@@ -176,14 +177,14 @@ func TestABackupFromBeforeALogHadShardsIsRefusedOrLosesNothing(t *testing.T) {
 			r.must(err)
 			r.Engine = e
 		}
-		r.must(r.Claim(engine.AllShards()))
+		r.must(r.Claim(catalog.AllShards()))
 		r.want(id, "0:a")
 	})
 }
 
 // That is so with --wal in the same Postgres as the catalog.
 func TestABackupThatHasTheLogTooIsRefusedAfterACleanStop(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp, logCopy := r.onFile(), storeNamed("postgres://db")
 		r.config.LogStore = storeNamed("postgres://db")
 		id := r.start()

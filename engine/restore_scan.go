@@ -8,20 +8,21 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const parallelScans = 16
 
 // A foundObject counts the extents that are chosen in it.
 type foundObject struct {
-	LiveObject
+	catalog.LiveObject
 	runBytes  int64
 	hasStrays bool
 }
 
 // A stretch is all the consecutive runs of a stream in an object.
 type stretch struct {
-	Extent
+	catalog.Extent
 	in *foundObject
 }
 
@@ -36,7 +37,7 @@ func (r *restorer) scanObjects() error {
 		if !dataKey.MatchString(listed.Key) {
 			continue
 		}
-		o := &foundObject{LiveObject: LiveObject{Object: Object{Key: listed.Key, Size: listed.Size}}}
+		o := &foundObject{LiveObject: catalog.LiveObject{Object: catalog.Object{Key: listed.Key, Size: listed.Size}}}
 		r.objects = append(r.objects, o)
 		scans.Go(func() error {
 			index, err := object.SecondLook(func() (object.Index, error) { return r.findIndex(&o.Object) })
@@ -53,7 +54,7 @@ func (r *restorer) scanObjects() error {
 }
 
 // findIndex learns the size of the trailer from the object itself.
-func (r *restorer) findIndex(o *Object) (object.Index, error) {
+func (r *restorer) findIndex(o *catalog.Object) (object.Index, error) {
 	const usualTrailerBytes = 64 << 10
 	length := min(o.Size, usualTrailerBytes)
 	tail, err := readRange(r.t.ctx, r.t.Store, *o, o.Size-length, length)

@@ -11,11 +11,12 @@ import (
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // A rebuilt stream is one of the catalog's, with what the stores have of it.
 type rebuilt struct {
-	row     Stream
+	row     catalog.Stream
 	extents []stretch
 	state   state.State
 	// epoch is that of the last batch that is newer than the row.
@@ -54,16 +55,16 @@ func (r *restorer) detach(id StreamID, runs []loggedRun) (end int64) {
 	slices.SortStableFunc(runs, func(a, b loggedRun) int { return cmp.Compare(a.Start, b.Start) })
 	for _, run := range runs {
 		if run.Length > 0 {
-			r.detached, end = append(r.detached, &share{StreamUpdate: StreamUpdate{ID: id}, runs: []*wal.Run{run.Run}}), max(end, run.End)
+			r.detached, end = append(r.detached, &share{StreamUpdate: catalog.StreamUpdate{ID: id}, runs: []*wal.Run{run.Run}}), max(end, run.End)
 		}
 	}
 	return end
 }
 
-func (r *restorer) rebuildPage(rows []Stream) (err error) {
+func (r *restorer) rebuildPage(rows []catalog.Stream) (err error) {
 	streams := make([]*rebuilt, len(rows))
 	for i, row := range rows {
-		s := &rebuilt{row: row, tail: share{StreamUpdate: StreamUpdate{ID: row.ID}}}
+		s := &rebuilt{row: row, tail: share{StreamUpdate: catalog.StreamUpdate{ID: row.ID}}}
 		if s.state, err = decodeState(row); err != nil {
 			return err
 		}
@@ -88,7 +89,7 @@ func (r *restorer) rebuildPage(rows []Stream) (err error) {
 		if err := r.t.Store.Put(r.t.ctx, d.Key, append(d.parts, d.finish())); err != nil {
 			return err
 		}
-		added[d.Key] = &foundObject{LiveObject: LiveObject{Object: d.Object, Generation: time.Now().UnixMilli()}}
+		added[d.Key] = &foundObject{LiveObject: catalog.LiveObject{Object: d.Object, Generation: time.Now().UnixMilli()}}
 		r.objects = append(r.objects, added[d.Key])
 	}
 	for _, s := range streams {
@@ -102,7 +103,7 @@ func (r *restorer) rebuildPage(rows []Stream) (err error) {
 
 // tile chooses extents from the stream's end backwards. Stretches overlap where an object was
 // rewritten and not yet deleted, so at each offset it takes the one that leads furthest back.
-func (r *restorer) tile(row Stream, all []stretch) (chosen []stretch, _ error) {
+func (r *restorer) tile(row catalog.Stream, all []stretch) (chosen []stretch, _ error) {
 	slices.SortFunc(all, func(a, b stretch) int {
 		return cmp.Or(cmp.Compare(a.End, b.End), cmp.Compare(a.Start, b.Start), cmp.Compare(a.Bytes, b.Bytes))
 	})
@@ -146,7 +147,7 @@ func (r *restorer) cut(id StreamID, all []stretch, end int64) (_ stretch, found 
 		if err != nil {
 			return s, false, err
 		}
-		if p := newPiece(&Stream{ID: id}, Extent{Start: s.Start, End: end}, index); p.err == nil {
+		if p := newPiece(&catalog.Stream{ID: id}, catalog.Extent{Start: s.Start, End: end}, index); p.err == nil {
 			return stretch{extentOf(s.in.Object, p.runs), s.in}, true, nil
 		}
 	}
@@ -258,7 +259,7 @@ func (s *rebuilt) add(run *wal.Run) error {
 
 // reportBefore accounts for the offsets before a stream's new start. What objects still have of
 // them was trimmed, or lies before one that is lost, and only an operator can tell which.
-func (r *restorer) reportBefore(row Stream, start int64) {
+func (r *restorer) reportBefore(row catalog.Stream, start int64) {
 	first, end := start, row.Start
 	for _, s := range r.stored[row.ID] {
 		if s.End > row.Start && s.Start < start {
@@ -274,7 +275,7 @@ func (r *restorer) reportBefore(row Stream, start int64) {
 }
 
 func (r *restorer) record(s *rebuilt) {
-	restored := RestoredStream{ID: s.row.ID, Start: s.state.End, End: s.state.End}
+	restored := catalog.RestoredStream{ID: s.row.ID, Start: s.state.End, End: s.state.End}
 	if len(s.extents) > 0 {
 		restored.Start = max(s.row.Start, s.extents[0].Start)
 	}

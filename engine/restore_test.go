@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -104,7 +105,7 @@ func TestARestoreKeepsTransactionsOutcomesAndAbortsOpenOnes(t *testing.T) {
 
 func TestARestoreLeavesOutWhatAFencedLogStored(t *testing.T) {
 	for _, wait := range []time.Duration{0, 2 * time.Minute} {
-		withRig(t, engine.LogObjects, func(r *rig) {
+		withRig(t, catalog.LogObjects, func(r *rig) {
 			backUp := r.onFile()
 			r.config.DeleteGrace = time.Hour
 			id, backup, zombie := r.start(), backUp(), r.Engine
@@ -127,7 +128,7 @@ func TestARestoreLeavesOutWhatAFencedLogStored(t *testing.T) {
 
 func TestARestoreThatIsCutShortLetsNoEngineStartAndCanBeRepeated(t *testing.T) {
 	for calls, finished := 0, false; !finished; calls++ {
-		withRig(t, engine.LogObjects, func(r *rig) {
+		withRig(t, catalog.LogObjects, func(r *rig) {
 			backUp := r.onFile()
 			id, backup := r.start(), backUp()
 			unknown := r.create()
@@ -164,7 +165,7 @@ func TestARestoreThatIsCutShortLetsNoEngineStartAndCanBeRepeated(t *testing.T) {
 // The garbage that a long grace leaves overlaps the live objects in every way that upkeep can.
 func TestARestoreFindsItsWayThroughUpkeepsGarbage(t *testing.T) {
 	for seed := range uint64(4) {
-		withRig(t, engine.LogObjects, func(r *rig) {
+		withRig(t, catalog.LogObjects, func(r *rig) {
 			random, backUp := rand.New(rand.NewPCG(seed, 0)), r.onFile()
 			r.config = engine.Config{DeleteGrace: time.Duration(1+seed*seed) * time.Minute}
 			ids := []engine.StreamID{r.start(), r.createWith(engine.Policy{RetentionMs: new(int64(1 << 50))}), r.create()}

@@ -5,13 +5,14 @@ import (
 	"math"
 
 	"github.com/pico/pico/engine/internal/pace"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // eachChore calls visit with pages of the streams that are due by now.
-func (t *tenure) eachChore(compacted bool, now int64, visit func([]Chore) error) error {
-	q := ChoreQuery{Log: t.number, Compacted: compacted, By: now, AfterDue: math.MinInt64, Limit: choresPerStep}
+func (t *tenure) eachChore(compacted bool, now int64, visit func([]catalog.Chore) error) error {
+	q := catalog.ChoreQuery{Log: t.number, Compacted: compacted, By: now, AfterDue: math.MinInt64, Limit: choresPerStep}
 	for {
-		chores, err := ask(t, "find streams that are due", func(ctx context.Context) ([]Chore, error) { return t.Catalog.Chores(ctx, q) })
+		chores, err := ask(t, "find streams that are due", func(ctx context.Context) ([]catalog.Chore, error) { return t.Catalog.Chores(ctx, q) })
 		if err != nil || len(chores) == 0 {
 			return err
 		}
@@ -26,9 +27,9 @@ func (t *tenure) eachChore(compacted bool, now int64, visit func([]Chore) error)
 // tendStreams applies retention to the streams that are not compacted.
 func (t *tenure) tendStreams(now int64) error {
 	pacer := pace.New()
-	return t.eachChore(false, now, func(chores []Chore) error {
+	return t.eachChore(false, now, func(chores []catalog.Chore) error {
 		defer pacer.Rest(t.ctx)
-		done := make([]Tending, len(chores))
+		done := make([]catalog.Tending, len(chores))
 		for i, c := range chores {
 			done[i] = t.retain(c, now)
 		}
@@ -38,8 +39,8 @@ func (t *tenure) tendStreams(now int64) error {
 
 // retain decides where a stream starts, and which of its producers it forgets. As in
 // Kafka, it stops at the first extent that must stay, however old the next ones are.
-func (t *tenure) retain(c Chore, now int64) Tending {
-	done := Tending{Of: c, Start: c.Start, State: c.State, Cleaning: c.Cleaning, Due: Never}
+func (t *tenure) retain(c catalog.Chore, now int64) catalog.Tending {
+	done := catalog.Tending{Of: c, Start: c.Start, State: c.State, Cleaning: c.Cleaning, Due: catalog.Never}
 	if s, err := decodeState(c.Stream); err == nil { // else whoever uses the stream is told
 		s.Expire(now)
 		done.State, done.Due = s.Encode(), s.Expiry()
@@ -54,9 +55,9 @@ func (t *tenure) retain(c Chore, now int64) Tending {
 		if err != nil {
 			return t.putOff(done, now, err)
 		}
-		expiry := int64(Never)
+		expiry := int64(catalog.Never)
 		if p.RetentionMs != nil {
-			expiry = later(x.time()+1, *p.RetentionMs)
+			expiry = later(x.Time()+1, *p.RetentionMs)
 		}
 		if expiry > now && surplus < x.Bytes {
 			done.Due = min(done.Due, expiry)
@@ -68,7 +69,7 @@ func (t *tenure) retain(c Chore, now int64) Tending {
 }
 
 // putOff keeps one stream's trouble from holding up the others.
-func (t *tenure) putOff(done Tending, now int64, cause error) Tending {
+func (t *tenure) putOff(done catalog.Tending, now int64, cause error) catalog.Tending {
 	if t.ctx.Err() == nil {
 		t.Logger.Error("Upkeep has put off a stream", "stream", done.Of.ID, "error", cause)
 	}
@@ -77,7 +78,7 @@ func (t *tenure) putOff(done Tending, now int64, cause error) Tending {
 }
 
 // tend records chores, and tells the loaded streams where they now start.
-func (t *tenure) tend(done []Tending) error {
+func (t *tenure) tend(done []catalog.Tending) error {
 	if err := t.step("record upkeep", func(ctx context.Context) error { return t.Catalog.Tend(ctx, t.number, done) }); err != nil {
 		return err
 	}
@@ -94,9 +95,9 @@ func (t *tenure) tend(done []Tending) error {
 	return err
 }
 
-func (t *tenure) readStreams(ids []StreamID) ([]Stream, error) {
+func (t *tenure) readStreams(ids []StreamID) ([]catalog.Stream, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	return ask(t, "read streams", func(ctx context.Context) ([]Stream, error) { return t.Catalog.Streams(ctx, ids) })
+	return ask(t, "read streams", func(ctx context.Context) ([]catalog.Stream, error) { return t.Catalog.Streams(ctx, ids) })
 }

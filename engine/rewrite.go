@@ -7,6 +7,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/pace"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // swapsPerStep bounds a transaction, which confirmations and offset commits wait for.
@@ -42,7 +43,7 @@ func (w *rewriter) add(p *piece) error {
 		last = pieces[len(pieces)-1]
 	}
 	policy := p.stream.Policy
-	follows := last != nil && last.stream.ID == p.stream.ID && last.End == p.Start && policy.period(last.Extent) >= policy.period(p.Extent)
+	follows := last != nil && last.stream.ID == p.stream.ID && last.End == p.Start && policy.Period(last.Extent) >= policy.Period(p.Extent)
 	// A small extent is finished first, as its halves would only be merged again.
 	if w.bytes >= objectBytes && (!follows || w.moves[len(w.moves)-1].bytes >= largeBytes) || len(w.moves) >= swapsPerStep && !follows {
 		if err := w.commit(); err != nil {
@@ -66,7 +67,7 @@ func (w *rewriter) commit() error {
 	if len(w.moves) == 0 {
 		return nil
 	}
-	t, r := w.t, Rewrite{Log: w.t.number, Generation: w.generation, Under: w.compacting}
+	t, r := w.t, catalog.Rewrite{Log: w.t.number, Generation: w.generation, Under: w.compacting}
 	// Streams that have moved away go apart, so that their owners come to merge them.
 	type kind struct {
 		settled, owned bool
@@ -74,7 +75,7 @@ func (w *rewriter) commit() error {
 	}
 	drafts := map[kind]*draft{}
 	for _, m := range w.moves {
-		k := kind{w.compacting != nil || m.bytes >= largeBytes, t.owns(m.pieces[0].stream.ID), m.pieces[0].stream.Policy.class()}
+		k := kind{w.compacting != nil || m.bytes >= largeBytes, t.owns(m.pieces[0].stream.ID), m.pieces[0].stream.Policy.Class()}
 		if drafts[k] == nil {
 			drafts[k] = newDraft(k.settled)
 		}
@@ -91,7 +92,7 @@ func (w *rewriter) commit() error {
 	return err
 }
 
-func (t *tenure) swap(r Rewrite) (made int, _ error) {
+func (t *tenure) swap(r catalog.Rewrite) (made int, _ error) {
 	defer notify(t.litter.signal)
 	return ask(t, "swap extents", func(ctx context.Context) (int, error) { return t.Catalog.Swap(ctx, r) })
 }
@@ -99,9 +100,9 @@ func (t *tenure) swap(r Rewrite) (made int, _ error) {
 // layOut adds the move to d. Its runs tile the offsets of its pieces: each takes in
 // those of the runs before it that were filtered away, and the last batch stays even
 // if it is empty, so that a reader's position reaches the end.
-func (m *move) layOut(d *draft) Swap {
+func (m *move) layOut(d *draft) catalog.Swap {
 	first, last := m.pieces[0], m.pieces[len(m.pieces)-1]
-	swap, firstRun := Swap{Stream: first.stream.ID}, len(d.runs)
+	swap, firstRun := catalog.Swap{Stream: first.stream.ID}, len(d.runs)
 	next := max(first.Start, first.stream.Start)
 	add := func(run object.Run, data []byte) {
 		run.Start, next = next, run.End

@@ -18,6 +18,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 	"github.com/pico/pico/meta"
@@ -37,14 +38,14 @@ type rig struct {
 	disk *vfstest.Disk
 }
 
-func withRig(t *testing.T, form engine.LogForm, test func(*rig)) {
+func withRig(t *testing.T, form catalog.LogForm, test func(*rig)) {
 	t.Helper()
 	// Two collections empty the pools, whose zstd coders have channels of this bubble.
 	defer runtime.GC()
 	defer runtime.GC()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, catalog: newCatalog(t)}
-		if form == engine.LogSegments {
+		if form == catalog.LogSegments {
 			r.mount(vfstest.NewDisk())
 		} else {
 			r.store = storetest.NewFaulty(objstore.NewMemory())
@@ -55,7 +56,7 @@ func withRig(t *testing.T, form engine.LogForm, test func(*rig)) {
 
 func onBothForms(t *testing.T, test func(*rig)) {
 	t.Helper()
-	for _, form := range []engine.LogForm{engine.LogObjects, engine.LogSegments} {
+	for _, form := range []catalog.LogForm{catalog.LogObjects, catalog.LogSegments} {
 		t.Run(string(form), func(t *testing.T) { withRig(t, form, test) })
 	}
 }
@@ -242,7 +243,7 @@ func (r *rig) keys(prefix string) []string {
 	return keys
 }
 
-func (r *rig) row(id engine.StreamID) engine.Stream {
+func (r *rig) row(id engine.StreamID) catalog.Stream {
 	r.Helper()
 	rows, err := r.catalog.Catalog.Streams(r.Context(), []engine.StreamID{id})
 	r.must(err)
@@ -250,7 +251,7 @@ func (r *rig) row(id engine.StreamID) engine.Stream {
 }
 
 // lastLog returns the newest log, and the prefix of its keys.
-func (r *rig) lastLog() (engine.Log, string) {
+func (r *rig) lastLog() (catalog.Log, string) {
 	r.Helper()
 	logs, err := r.catalog.Logs(r.Context())
 	r.must(err)
@@ -296,7 +297,7 @@ func (r *rig) failPuts(keyPart string) (mend func()) {
 
 // hookedCatalog lets a test decide whether, and when, some calls happen.
 type hookedCatalog struct {
-	engine.Catalog
+	catalog.Catalog
 
 	mu   sync.Mutex
 	hook func(ctx context.Context, method string, run func() error) error
@@ -355,11 +356,11 @@ func (c *hookedCatalog) Reserve(ctx context.Context, log int64, keys []string) e
 	return c.do(ctx, "Reserve", func() error { return c.Catalog.Reserve(ctx, log, keys) })
 }
 
-func (c *hookedCatalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
+func (c *hookedCatalog) Commit(ctx context.Context, cp catalog.Checkpoint) error {
 	return c.do(ctx, "Commit", func() error { return c.Catalog.Commit(ctx, cp) })
 }
 
-func (c *hookedCatalog) Streams(ctx context.Context, ids []engine.StreamID) (rows []engine.Stream, err error) {
+func (c *hookedCatalog) Streams(ctx context.Context, ids []engine.StreamID) (rows []catalog.Stream, err error) {
 	err = c.do(ctx, "Streams", func() (err error) {
 		rows, err = c.Catalog.Streams(ctx, ids)
 		return err
@@ -367,7 +368,7 @@ func (c *hookedCatalog) Streams(ctx context.Context, ids []engine.StreamID) (row
 	return rows, err
 }
 
-func (c *hookedCatalog) Extents(ctx context.Context, q engine.ExtentQuery) (found []engine.Extent, err error) {
+func (c *hookedCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (found []catalog.Extent, err error) {
 	err = c.do(ctx, "Extents", func() error {
 		found, err = c.Catalog.Extents(ctx, q)
 		return err
@@ -375,7 +376,7 @@ func (c *hookedCatalog) Extents(ctx context.Context, q engine.ExtentQuery) (foun
 	return found, err
 }
 
-func (c *hookedCatalog) Tend(ctx context.Context, log int64, done []engine.Tending) error {
+func (c *hookedCatalog) Tend(ctx context.Context, log int64, done []catalog.Tending) error {
 	return c.do(ctx, "Tend", func() error { return c.Catalog.Tend(ctx, log, done) })
 }
 
@@ -387,7 +388,7 @@ func (c *hookedCatalog) Tidy(ctx context.Context, log int64, from engine.StreamI
 	return next, err
 }
 
-func (c *hookedCatalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err error) {
+func (c *hookedCatalog) Swap(ctx context.Context, r catalog.Rewrite) (made int, err error) {
 	err = c.do(ctx, "Swap", func() (err error) {
 		made, err = c.Catalog.Swap(ctx, r)
 		return err

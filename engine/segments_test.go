@@ -12,6 +12,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 )
@@ -38,7 +39,7 @@ func (r *rig) stallSyncs() (release func()) {
 func TestATornTailIsDropped(t *testing.T) {
 	outcomes := map[int]bool{}
 	for seed := range uint64(60) {
-		withRig(t, engine.LogSegments, func(r *rig) {
+		withRig(t, catalog.LogSegments, func(r *rig) {
 			id := r.start()
 			r.put(id, plain("synced"))
 			release := r.stallSyncs()
@@ -66,7 +67,7 @@ func TestDamageToASyncedFrameIsAnError(t *testing.T) {
 		"header": 30, "table": 80, "records": 150, "last frame": vfs.BlockSize + 150,
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogSegments, func(r *rig) {
+			withRig(t, catalog.LogSegments, func(r *rig) {
 				id := r.start()
 				r.put(id, plain("first"))
 				r.put(id, plain("last"))
@@ -88,7 +89,7 @@ func TestDamageToASyncedFrameIsAnError(t *testing.T) {
 }
 
 func TestALaterSegmentVouchesForTheLastFrameOfOneThatWasCut(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		r.config.LogCacheBytes = 1 << 20
 		id := r.start()
 		segment := r.segment()
@@ -103,7 +104,7 @@ func TestALaterSegmentVouchesForTheLastFrameOfOneThatWasCut(t *testing.T) {
 }
 
 func TestAConfirmationAcrossACutSyncsBothSegments(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		r.config.LogCacheBytes = 32 << 20
 		id, value := r.start(), filler(9<<20)
 		r.catalog.fail("Reserve")
@@ -121,7 +122,7 @@ func TestAConfirmationAcrossACutSyncsBothSegments(t *testing.T) {
 }
 
 func TestAMissingSegmentIsAnError(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("checkpointed"))
 		pass(5 * time.Minute)
@@ -135,7 +136,7 @@ func TestAMissingSegmentIsAnError(t *testing.T) {
 }
 
 func TestRecoverySyncsWhatItFindsBeforeTrustingIt(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		id := r.start()
 		release := r.stallSyncs()
 		r.submit(id, plain("written, not synced"))
@@ -154,7 +155,7 @@ func TestRecoverySyncsWhatItFindsBeforeTrustingIt(t *testing.T) {
 }
 
 func TestAFailedSyncEndsTheLogAndTheEngineOpensAnother(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		id := r.start()
 		r.put(id, sequenced(0, "before"))
 		signal := make(chan struct{}, 1)
@@ -186,7 +187,7 @@ func TestAFailedSyncEndsTheLogAndTheEngineOpensAnother(t *testing.T) {
 }
 
 func TestASegmentThatCannotBeWrittenIsReplaced(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("before"))
 		segment := r.segment()
@@ -214,7 +215,7 @@ func TestARecoveryThatKeepsFailingKeepsOneNewLog(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogSegments, func(r *rig) {
+			withRig(t, catalog.LogSegments, func(r *rig) {
 				id := r.start()
 				r.put(id, plain("a"))
 				r.put(id, plain("b"))
@@ -241,7 +242,7 @@ func TestARecoveryThatKeepsFailingKeepsOneNewLog(t *testing.T) {
 }
 
 func TestAFullDiskIsFreedOfCheckpointedSegments(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		r.put(r.start(), plain("x"))
 		segment := r.segment()
 		r.checkpoint()
@@ -263,7 +264,7 @@ func TestAFullDiskIsFreedOfCheckpointedSegments(t *testing.T) {
 }
 
 func TestADirectoryAdmitsOneEngine(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		id := r.start()
 		_, err := r.tryOpen()
 		r.wantError(err, vfs.ErrLocked, "file:///disk")
@@ -281,7 +282,7 @@ func TestASegmentOfLargeRunsIsAdoptedAndOneOfSmallRunsIsRepacked(t *testing.T) {
 		"no links": {100 << 10, 1, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogSegments, func(r *rig) {
+			withRig(t, catalog.LogSegments, func(r *rig) {
 				streams, value := []engine.StreamID{r.start(), r.create()}, filler(c.valueBytes)
 				r.disk.SetHook(func(op vfstest.Op, _ string) error {
 					if op == vfstest.Link && c.linkFails {
@@ -309,7 +310,7 @@ func TestASegmentOfLargeRunsIsAdoptedAndOneOfSmallRunsIsRepacked(t *testing.T) {
 }
 
 func TestASegmentThatWasAdoptedButNotCommittedStillReplays(t *testing.T) {
-	withRig(t, engine.LogSegments, func(r *rig) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
 		id, value := r.start(), filler(100<<10)
 		r.put(id, plain(value))
 		r.catalog.fail("Commit")

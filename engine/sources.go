@@ -11,23 +11,24 @@ import (
 
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // Whatever is read from a data object is verified here, on its way into the cache.
 
-func (t *tenure) indexSource(o Object) cache.Source {
+func (t *tenure) indexSource(o catalog.Object) cache.Source {
 	store, position := t.Store, o.Size-o.TrailerSize
 	return cache.Source{Key: cache.Key{Object: o.Key, Position: position}, Size: o.TrailerSize, Fetch: func(ctx context.Context) ([]byte, error) {
 		return readIndex(ctx, store, o)
 	}}
 }
 
-func (t *tenure) runSource(o Object, run object.Run) cache.Source {
+func (t *tenure) runSource(o catalog.Object, run object.Run) cache.Source {
 	return t.runSources(o, []object.Run{run})[0]
 }
 
 // runSources share one GET, for runs that lie end to end.
-func (t *tenure) runSources(o Object, runs []object.Run) []cache.Source {
+func (t *tenure) runSources(o catalog.Object, runs []object.Run) []cache.Source {
 	store, from, last := t.Store, runs[0].Position, runs[len(runs)-1]
 	var (
 		begun atomic.Bool
@@ -53,7 +54,7 @@ func (t *tenure) runSources(o Object, runs []object.Run) []cache.Source {
 
 // cutRun takes a run from what was read at a position. It shares no memory with
 // other runs, so that it frees what it is counted for.
-func cutRun(ctx context.Context, store Store, o Object, run object.Run, read []byte, position int64) (data []byte, err error) {
+func cutRun(ctx context.Context, store Store, o catalog.Object, run object.Run, read []byte, position int64) (data []byte, err error) {
 	if data = read[run.Position-position:][:run.Length]; len(data) < len(read) {
 		data = bytes.Clone(data)
 	}
@@ -67,7 +68,7 @@ func cutRun(ctx context.Context, store Store, o Object, run object.Run, read []b
 	return data, err
 }
 
-func readIndex(ctx context.Context, store Store, o Object) (object.Index, error) {
+func readIndex(ctx context.Context, store Store, o catalog.Object) (object.Index, error) {
 	return object.SecondLook(func() (object.Index, error) {
 		trailer, err := readRange(ctx, store, o, o.Size-o.TrailerSize, o.TrailerSize)
 		if err != nil {
@@ -78,7 +79,7 @@ func readIndex(ctx context.Context, store Store, o Object) (object.Index, error)
 	})
 }
 
-func readRange(ctx context.Context, store Store, o Object, position, length int64) ([]byte, error) {
+func readRange(ctx context.Context, store Store, o catalog.Object, position, length int64) ([]byte, error) {
 	data, err := store.Get(ctx, o.Key, position, length)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		data, err = store.Get(ctx, o.Key, position, length)
@@ -92,7 +93,7 @@ func readRange(ctx context.Context, store Store, o Object, position, length int6
 	return data, inObject(o, err)
 }
 
-func inObject(o Object, err error) error {
+func inObject(o catalog.Object, err error) error {
 	if err != nil {
 		return fmt.Errorf("object %s: %w", o.Key, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -40,7 +41,7 @@ func (s *spoilingStore) Get(ctx context.Context, key string, offset, length int6
 
 func withSpoiledReads(t *testing.T, test func(*rig)) {
 	for _, short := range []bool{false, true} {
-		withRig(t, engine.LogObjects, func(r *rig) {
+		withRig(t, catalog.LogObjects, func(r *rig) {
 			r.store = storetest.NewFaulty(&spoilingStore{Store: r.store, short: short})
 			test(r)
 		})

@@ -8,7 +8,7 @@ import (
 // Write is an entry of the log that has been acknowledged.
 type Write struct {
 	Batches, Bytes int64
-	// Took is how long its first append has waited.
+	// Took is how long its first append has waited, with the longest wait for memory that has ended since the last write.
 	Took time.Duration
 }
 
@@ -19,21 +19,19 @@ type Stats struct {
 	UncheckpointedBytes int64
 	WaitingWriters      int
 	Checkpoints         int64
-	// ReadBytes counts the batches that readers got.
-	ReadBytes int64
 	// These are of the cache of data objects. A read-ahead counts as a miss, and its use as a hit.
 	CachedBytes, CacheHits, CacheMisses int64
 }
 
 // totals outlive a tenure.
-type totals struct{ checkpoints, readBytes atomic.Int64 }
+type totals struct{ checkpoints atomic.Int64 }
 
 // Stats asks neither the store nor the catalog.
 func (e *Engine) Stats() Stats {
 	t := e.current.Load()
 	s := Stats{
 		LoadedStreams: t.streams.count(), UncheckpointedBytes: t.memory.taken.Load(), WaitingWriters: int(t.memory.waiters.Load()),
-		Checkpoints: e.totals.checkpoints.Load(), ReadBytes: e.totals.readBytes.Load(),
+		Checkpoints: e.totals.checkpoints.Load(),
 	}
 	s.CachedBytes, s.CacheHits, s.CacheMisses = e.cache.Stats()
 	for shard := range Shards {
@@ -59,7 +57,7 @@ func (t *tenure) report(e *entry) {
 	if t.OnWrite == nil || len(e.Runs) == 0 {
 		return
 	}
-	w := Write{Took: time.Since(e.opened)}
+	w := Write{Took: time.Since(e.opened) + time.Duration(t.memory.longestWait.Swap(0))}
 	for _, run := range e.Runs {
 		w.Batches, w.Bytes = w.Batches+int64(len(run.Batches)), w.Bytes+run.Length
 	}

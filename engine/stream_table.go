@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -144,7 +145,7 @@ func (e *Engine) Load(ctx context.Context, ids []StreamID) {
 		wanted[i] = s.id
 	}
 	rows, _ := t.readRows(ctx, wanted)
-	byID := make(map[StreamID]Stream, len(rows))
+	byID := make(map[StreamID]catalog.Stream, len(rows))
 	for _, row := range rows {
 		byID[row.ID] = row
 	}
@@ -160,7 +161,7 @@ func (e *Engine) Load(ctx context.Context, ids []StreamID) {
 
 // fillStream ends a load from the catalog, which has all of a stream that is not loaded.
 // If that has failed, whoever else was waiting tries for itself.
-func (t *tenure) fillStream(s *stream, row Stream, err error) error {
+func (t *tenure) fillStream(s *stream, row catalog.Stream, err error) error {
 	defer close(s.loaded)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -177,27 +178,27 @@ func (t *tenure) fillStream(s *stream, row Stream, err error) error {
 	return nil
 }
 
-func (t *tenure) readStream(ctx context.Context, id StreamID) (Stream, error) {
+func (t *tenure) readStream(ctx context.Context, id StreamID) (catalog.Stream, error) {
 	rows, err := t.readRows(ctx, []StreamID{id})
 	if len(rows) == 0 {
-		return Stream{}, cmp.Or(err, ErrNotFound)
+		return catalog.Stream{}, cmp.Or(err, ErrNotFound)
 	}
 	return rows[0], nil
 }
 
-func (t *tenure) readRows(ctx context.Context, ids []StreamID) ([]Stream, error) {
+func (t *tenure) readRows(ctx context.Context, ids []StreamID) ([]catalog.Stream, error) {
 	rows, err := t.Catalog.Streams(ctx, ids)
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	if !t.Shared && slices.ContainsFunc(rows, func(row Stream) bool { return row.Applied.Log > t.number }) {
+	if !t.Shared && slices.ContainsFunc(rows, func(row catalog.Stream) bool { return row.Applied.Log > t.number }) {
 		t.end(ErrFenced) // only a successor can have written this
 		return nil, t.ended()
 	}
 	return rows, nil
 }
 
-func decodeState(row Stream) (state.State, error) {
+func decodeState(row catalog.Stream) (state.State, error) {
 	s, err := state.Decode(row.End, row.State)
 	if err != nil {
 		return s, fmt.Errorf("%w: the catalog's row of stream %d: %w", ErrDamaged, row.ID, err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/catalog"
 )
 
 var errNoLogStore = errors.New("cannot open the log's store")
@@ -25,7 +26,7 @@ func (t *tenure) takeOverEarlierLogs(ctx context.Context) error {
 	// Newest first, so that the logs of failed starts do not pile up behind the
 	// one that made them fail.
 	for _, l := range slices.Backward(logs) {
-		if l.Number < t.number && l.State != LogRecovered && t.succeeds(l) {
+		if l.Number < t.number && l.State != catalog.LogRecovered && t.succeeds(l) {
 			err := t.checkUnlocked(ctx, l)
 			if err == nil {
 				err = t.takeOver(ctx, l.Number)
@@ -40,14 +41,14 @@ func (t *tenure) takeOverEarlierLogs(ctx context.Context) error {
 
 // succeeds reports whether an earlier log is the tenure's to take over as it opens. Only a node's
 // first log takes all of the node's, or two processes with one id would fence each other for ever.
-func (t *tenure) succeeds(l Log) bool {
+func (t *tenure) succeeds(l catalog.Log) bool {
 	return !t.Shared || l.Number == t.predecessor || t.predecessor == 0 && l.Node == t.NodeID
 }
 
 // checkUnlocked keeps a start that could not read a log, as its writer still has
 // the directory, from fencing it and so leaving nobody to serve.
-func (t *tenure) checkUnlocked(ctx context.Context, l Log) error {
-	if l.Form != LogSegments {
+func (t *tenure) checkUnlocked(ctx context.Context, l catalog.Log) error {
+	if l.Form != catalog.LogSegments {
 		return nil
 	}
 	_, release, err := t.findLog(ctx, l)
@@ -63,15 +64,15 @@ func (t *tenure) checkUnlocked(ctx context.Context, l Log) error {
 // conflict, or has entries deleted, and the log's row then shows it.
 func (t *tenure) takeOver(ctx context.Context, number int64) error {
 	const maxConflicts = 10
-	var previous Log
+	var previous catalog.Log
 	var failure error
 	for attempt := 0; ; attempt++ {
-		var old Log
+		var old catalog.Log
 		err := t.persist(ctx, backgroundWork, "fence it", func() (err error) {
 			old, err = t.Catalog.Fence(ctx, number)
 			return err
 		})
-		if err != nil || old.State == LogRecovered {
+		if err != nil || old.State == catalog.LogRecovered {
 			return err
 		}
 		conflict := errors.Is(failure, ErrConflict) && attempt < maxConflicts
@@ -85,7 +86,7 @@ func (t *tenure) takeOver(ctx context.Context, number int64) error {
 }
 
 // recoverLog checkpoints a fenced log's entries, a budget at a time.
-func (t *tenure) recoverLog(ctx context.Context, old Log) error {
+func (t *tenure) recoverLog(ctx context.Context, old catalog.Log) error {
 	var lastStream StreamID
 	s := &span{log: old.Number, from: old.Checkpoint}
 	for entry, err := range t.replay(ctx, old) {
@@ -130,7 +131,7 @@ func (t *tenure) checkCreated(ctx context.Context, entry *wal.Entry, last Stream
 }
 
 // replay reads a log where its row says that it is.
-func (t *tenure) replay(ctx context.Context, old Log) iter.Seq2[*wal.Entry, error] {
+func (t *tenure) replay(ctx context.Context, old catalog.Log) iter.Seq2[*wal.Entry, error] {
 	return func(yield func(*wal.Entry, error) bool) {
 		if old.OwnedShards == 0 { // all that it admitted is checkpointed, and it may have died before its head was written
 			if t.hasEntries(ctx, old) {
@@ -149,7 +150,7 @@ func (t *tenure) replay(ctx context.Context, old Log) iter.Seq2[*wal.Entry, erro
 }
 
 // hasEntries reports whether any records can be read past a log's checkpoint.
-func (t *tenure) hasEntries(ctx context.Context, old Log) bool {
+func (t *tenure) hasEntries(ctx context.Context, old catalog.Log) bool {
 	entries, release, err := t.findLog(ctx, old)
 	if err != nil {
 		return false
@@ -163,7 +164,7 @@ func (t *tenure) hasEntries(ctx context.Context, old Log) bool {
 	return false
 }
 
-func (t *tenure) findLog(ctx context.Context, old Log) (entries iter.Seq2[*wal.Entry, error], release func(), err error) {
+func (t *tenure) findLog(ctx context.Context, old catalog.Log) (entries iter.Seq2[*wal.Entry, error], release func(), err error) {
 	id, err := wal.ParseID(old.ID)
 	if err != nil {
 		return nil, nil, err
@@ -180,9 +181,9 @@ func (t *tenure) findLog(ctx context.Context, old Log) (entries iter.Seq2[*wal.E
 		return nil, nil, err
 	}
 	switch {
-	case old.Form == LogObjects:
+	case old.Form == catalog.LogObjects:
 		return wal.ReplayObjects(ctx, id, store, old.Checkpoint, old.Confirmed), func() {}, nil
-	case old.Form != LogSegments || info.Files == nil:
+	case old.Form != catalog.LogSegments || info.Files == nil:
 		return nil, nil, fmt.Errorf("%w: a log of %s cannot be read from %s; recover it where it was written",
 			errors.ErrUnsupported, old.Form, info.URL)
 	case ours:

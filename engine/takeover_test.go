@@ -10,12 +10,13 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 )
 
 func TestAnOwnerThatWasTakenOverAcknowledgesNothing(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id, gate := r.start(), make(chan struct{})
 		r.put(id, plain("acknowledged"))
 		_, prefix := r.lastLog()
@@ -42,7 +43,7 @@ func TestAnOwnerThatWasTakenOverAcknowledgesNothing(t *testing.T) {
 }
 
 func TestAnOwnerThatWasTakenOverCannotCheckpointOrTrim(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("a"))
 		log, _ := r.lastLog()
@@ -58,7 +59,7 @@ func TestAnOwnerThatWasTakenOverCannotCheckpointOrTrim(t *testing.T) {
 }
 
 func TestAStaleOwnerNeverCallsAnOffsetOutOfRange(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		_, err := r.read(id, 1)
 		r.wantError(err, engine.ErrOutOfRange)
@@ -71,7 +72,7 @@ func TestAStaleOwnerNeverCallsAnOffsetOutOfRange(t *testing.T) {
 }
 
 func TestRecoveryEndsAtTheFirstHolePastWhatWasConfirmed(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("confirmed"))
 		r.catalog.fail("Confirm")
@@ -95,7 +96,7 @@ func TestALostOrDamagedEntryIsAnErrorAndNotTheEndOfTheLog(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogObjects, func(r *rig) {
+			withRig(t, catalog.LogObjects, func(r *rig) {
 				id := r.start()
 				r.put(id, plain("a"))
 				r.put(id, plain("b"))
@@ -179,7 +180,7 @@ func TestRecoveryLooksWhereTheLogsRowSays(t *testing.T) {
 func TestRivalTakeovers(t *testing.T) {
 	for _, step := range []string{"Get", "Streams", "Reserve", "Commit"} {
 		t.Run(step, func(t *testing.T) {
-			withRig(t, engine.LogObjects, func(r *rig) {
+			withRig(t, catalog.LogObjects, func(r *rig) {
 				id := r.start()
 				r.put(id, plain("a"))
 				r.put(id, plain("b"))
@@ -215,7 +216,7 @@ func TestRivalTakeovers(t *testing.T) {
 }
 
 func TestAStartThatCannotLockAnOldLogLeavesItsWriterAlone(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		wal := objstore.NewDir(vfstest.NewDisk(), "file:///wal")
 		r.config.LogStore = wal
 		id := r.start()
@@ -230,7 +231,7 @@ func TestAStartThatCannotLockAnOldLogLeavesItsWriterAlone(t *testing.T) {
 }
 
 func TestAStaleOwnerDoesNotServeARowThatItsSuccessorWrote(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		old := r.Engine
 		r.open()
@@ -263,10 +264,10 @@ func TestALogThatDoesNotContinueItsStreamIsAnError(t *testing.T) {
 		id := r.start()
 		r.put(id, plain("a"))
 		r.crash(nil)
-		live, err := r.catalog.OpenLog(r.Context(), engine.Log{ID: "meddler"})
+		live, err := r.catalog.OpenLog(r.Context(), catalog.Log{ID: "meddler"})
 		r.must(err)
-		update := engine.StreamUpdate{ID: id, End: 5}
-		r.must(r.catalog.Commit(r.Context(), engine.Checkpoint{Log: live.Number, By: live.Number, Streams: []engine.StreamUpdate{update}}))
+		update := catalog.StreamUpdate{ID: id, End: 5}
+		r.must(r.catalog.Commit(r.Context(), catalog.Checkpoint{Log: live.Number, By: live.Number, Streams: []catalog.StreamUpdate{update}}))
 		_, err = r.tryOpen()
 		r.wantError(err, engine.ErrDamaged, "ends at 5")
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // A tenure is the life of one log: the shards that it owns, and everything in
@@ -90,7 +91,7 @@ func (t *tenure) open(ctx context.Context) error {
 	if err := t.takeOverEarlierLogs(ctx); err != nil || t.Shared {
 		return err
 	}
-	return t.claim(ctx, AllShards())
+	return t.claim(ctx, catalog.AllShards())
 }
 
 // openLog records the log before it writes the head, so that no key is ever
@@ -99,9 +100,9 @@ func (t *tenure) open(ctx context.Context) error {
 func (t *tenure) openLog(ctx context.Context) error {
 	_, _ = rand.Read(t.id[:]) // it cannot fail
 	files := t.LogStore.Info().Files
-	row := Log{ID: t.id.String(), Node: t.NodeID, Location: t.logLocation(), Form: LogObjects}
+	row := catalog.Log{ID: t.id.String(), Node: t.NodeID, Location: t.logLocation(), Form: catalog.LogObjects}
 	if files != nil {
-		row.Form = LogSegments
+		row.Form = catalog.LogSegments
 	}
 	row, err := t.Catalog.OpenLog(ctx, row)
 	if err != nil {

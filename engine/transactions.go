@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // A transaction is open in a stream from its producer's first transactional batch until its
@@ -28,16 +29,8 @@ type Ending struct {
 	Number, First int64
 }
 
-// Aborted is a transaction whose records no reader of committed ones must see: those of its
-// producer from First up to its Marker. None that was open after that had begun before Stable.
-type Aborted struct {
-	ProducerID, First, Marker, Stable int64
-}
-
-// Covers reports whether the transaction has the batch of a producer at an offset.
-func (a Aborted) Covers(producerID, offset int64) bool {
-	return a.ProducerID == producerID && a.First <= offset && offset < a.Marker
-}
+// Aborted is a transaction whose records a reader of committed ones must skip: those of ProducerID from the offset First up to Marker.
+type Aborted = catalog.Aborted
 
 // EndTransaction submits a marker to each stream, as [Engine.Submit] does a batch. It can be repeated.
 func (e *Engine) EndTransaction(ctx context.Context, ids []StreamID, end Ending) []Pending {
@@ -112,7 +105,7 @@ func (l *ledger) since(offset int64) []Aborted {
 func (t *tenure) listAborted(ctx context.Context, id StreamID, p *pager) (sound bool, _ error) {
 	all := p.recentAborted
 	if p.stored {
-		found, err := t.Catalog.Aborted(ctx, AbortedQuery{Stream: id, From: p.From, Until: p.Next})
+		found, err := t.Catalog.Aborted(ctx, catalog.AbortedQuery{Stream: id, From: p.From, Until: p.Next})
 		if err != nil {
 			return false, unavailableUnlessGone(err)
 		}
@@ -152,7 +145,7 @@ func covered(aborted []Aborted, producerID, offset int64) bool {
 }
 
 // stableEnd is where a stream's first open transaction begins as of its checkpoint, or its end.
-func stableEnd(row Stream) (int64, error) {
+func stableEnd(row catalog.Stream) (int64, error) {
 	s, err := decodeState(row)
 	return max(min(s.FirstOpen(), row.End), min(row.Start, row.End)), err
 }

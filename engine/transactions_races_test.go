@@ -9,23 +9,24 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // firstExtentStays refuses compaction's swap of a stream's first extent, and makes the others.
 type firstExtentStays struct {
-	engine.Catalog
+	catalog.Catalog
 	refusing *atomic.Bool
 }
 
-func (c firstExtentStays) Swap(ctx context.Context, r engine.Rewrite) (int, error) {
+func (c firstExtentStays) Swap(ctx context.Context, r catalog.Rewrite) (int, error) {
 	if r.Under != nil && c.refusing.Load() {
-		r.Swaps = slices.DeleteFunc(slices.Clone(r.Swaps), func(s engine.Swap) bool { return s.Old[0].Start == 0 })
+		r.Swaps = slices.DeleteFunc(slices.Clone(r.Swaps), func(s catalog.Swap) bool { return s.Old[0].Start == 0 })
 	}
 	return c.Catalog.Swap(ctx, r)
 }
 
 func TestAMarkerOutlastsRecordsWhoseSwapIsRefused(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		refusing := new(atomic.Bool)
 		r.catalog.Catalog = firstExtentStays{r.catalog.Catalog, refusing}
 		id := r.startCompacted(engine.Compaction{TombstoneMs: time.Minute.Milliseconds()})
@@ -57,7 +58,7 @@ func TestAMarkerOutlastsRecordsWhoseSwapIsRefused(t *testing.T) {
 // The tail still remembers the abort. A consumer that heard of it would wait for its marker
 // in vain, and skip what the producer has committed since.
 func TestARecentAbortIsNotListedOnceCompactionHasDroppedItsMarker(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config = engine.Config{UpkeepInterval: time.Second}
 		id := r.startCompacted(engine.Compaction{})
 		r.transactor(id, 1).write("a=lost").end(false).write("a=1").end(true)

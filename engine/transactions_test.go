@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // A transactor is a producer that numbers its own transactions, all in one epoch.
@@ -109,7 +110,7 @@ func (r *rig) markers(id engine.StreamID) (count int) {
 	return count
 }
 
-func (c *hookedCatalog) Aborted(ctx context.Context, q engine.AbortedQuery) (found engine.AbortedList, err error) {
+func (c *hookedCatalog) Aborted(ctx context.Context, q catalog.AbortedQuery) (found catalog.AbortedList, err error) {
 	err = c.do(ctx, "Aborted", func() (err error) {
 		found, err = c.Catalog.Aborted(ctx, q)
 		return err
@@ -140,7 +141,7 @@ func TestCommittedReadsAreTheSameFromTheTailTheLogAndTheStore(t *testing.T) {
 }
 
 func TestATransactionStaysOpenForReadersUntilItsMarkerIsDurable(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		p := r.transactor(id, 1).write("a=1")
 		r.failLog()
@@ -186,7 +187,7 @@ func TestALateMarkerCannotEndTheNextTransaction(t *testing.T) {
 }
 
 func TestAClosedStreamStillEndsItsTransactions(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		p := r.transactor(id, 1).write("a=1")
 		r.put(id, engine.Append{Close: true})
@@ -198,7 +199,7 @@ func TestAClosedStreamStillEndsItsTransactions(t *testing.T) {
 }
 
 func TestCompactionStopsAtAnOpenTransactionAndAbortedRecordsHideNothing(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.startCompacted(engine.Compaction{TombstoneMs: time.Hour.Milliseconds()})
 		p := r.transactor(id, 1).write("a=0", "a=1", "b=1").end(true).write("a=lost").end(false).write("b=open")
 		r.put(id, keyed(batch.None, "c=1", "c=2"))
@@ -212,7 +213,7 @@ func TestCompactionStopsAtAnOpenTransactionAndAbortedRecordsHideNothing(t *testi
 }
 
 func TestAMarkerOutlastsItsRecordsByTheTombstonesTime(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.startCompacted(engine.Compaction{TombstoneMs: time.Hour.Milliseconds()})
 		wantMarkers := func(after time.Duration, want int) {
 			r.Helper()
@@ -229,7 +230,7 @@ func TestAMarkerOutlastsItsRecordsByTheTombstonesTime(t *testing.T) {
 		wantMarkers(55*time.Minute, 2)
 		wantMarkers(10*time.Minute, 1)
 		r.wantCommitted(id, "4:a=2")
-		if found, err := r.catalog.Aborted(r.Context(), engine.AbortedQuery{Stream: id, Until: engine.Never}); err != nil || len(found.Aborted) > 0 {
+		if found, err := r.catalog.Aborted(r.Context(), catalog.AbortedQuery{Stream: id, Until: catalog.Never}); err != nil || len(found.Aborted) > 0 {
 			r.Fatalf("the catalog still has %+v, %v", found, err)
 		}
 	})
@@ -243,7 +244,7 @@ func TestAReadThatUpkeepOvertakesShowsNothingAborted(t *testing.T) {
 		"trim": func(r *rig, id engine.StreamID) { r.must(r.Trim(r.Context(), id, 2)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.LogObjects, func(r *rig) {
+			withRig(t, catalog.LogObjects, func(r *rig) {
 				id := r.start()
 				r.transactor(id, 1).write("a=lost").end(false).write("b=1").end(true)
 				r.restart()
@@ -265,7 +266,7 @@ func TestAReadThatUpkeepOvertakesShowsNothingAborted(t *testing.T) {
 }
 
 func TestTheLastBatchBeforeAnOpenTransactionStays(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.startCompacted(engine.Compaction{})
 		r.transactor(id, 1).write("a=lost").end(false).write("a=open")
 		pass(10 * time.Minute)
@@ -277,7 +278,7 @@ func TestTheLastBatchBeforeAnOpenTransactionStays(t *testing.T) {
 }
 
 func TestATrimKeepsTheLastBatchBeforeAnOpenTransaction(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config = engine.Config{PurgeAfter: time.Minute}
 		id := r.startCompacted(engine.Compaction{})
 		r.put(id, keyed(batch.None, "x=1"))

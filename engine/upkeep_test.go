@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -101,7 +102,7 @@ func TestRetentionBySizeKeepsAtLeastSoMuch(t *testing.T) {
 }
 
 func TestRetentionThatWasRaisedMeanwhileRemovesNothing(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.open()
 		id := r.createWith(keepFor(time.Hour))
 		r.put(id, aged(2*time.Hour, "old"))
@@ -117,11 +118,11 @@ func TestRetentionThatWasRaisedMeanwhileRemovesNothing(t *testing.T) {
 
 // afterChores lets something happen once, between the finding of a chore and its doing.
 type afterChores struct {
-	engine.Catalog
+	catalog.Catalog
 	happen func()
 }
 
-func (c *afterChores) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine.Chore, error) {
+func (c *afterChores) Chores(ctx context.Context, q catalog.ChoreQuery) ([]catalog.Chore, error) {
 	chores, err := c.Catalog.Chores(ctx, q)
 	if len(chores) > 0 && c.happen != nil {
 		c.happen()
@@ -131,7 +132,7 @@ func (c *afterChores) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine
 }
 
 func TestRetentionBySizeDoesNotCountWhatWasTrimmedMeanwhile(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id, catalog := r.start(), &afterChores{Catalog: r.catalog.Catalog}
 		for range 6 {
 			r.put(id, plain(filler(600<<10)))
@@ -179,7 +180,7 @@ func TestDeletedRecordsLeaveAnObjectThatOthersKeepAlive(t *testing.T) {
 }
 
 func TestATrimDuringARewriteIsPurgedInItsTurn(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config.PurgeAfter = time.Minute
 		id := r.start()
 		r.put(id, plain("first", "secret", "kept"))
@@ -198,7 +199,7 @@ func TestATrimDuringARewriteIsPurgedInItsTurn(t *testing.T) {
 }
 
 func TestMergingKeepsASlowStreamsExtentsAndGetsFew(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		const checkpoints = 75
 		r.config.CheckpointInterval = 8 * time.Second
 		ids, want := []engine.StreamID{r.start()}, []string{}
@@ -226,7 +227,7 @@ func TestMergingKeepsASlowStreamsExtentsAndGetsFew(t *testing.T) {
 }
 
 func TestMergingDoesNotKeepOldRecordsAliveWithNewOnes(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.open()
 		id, forever := r.createWith(keepFor(time.Hour)), r.create()
 		for minute := range int64(240) {
@@ -244,7 +245,7 @@ func TestMergingDoesNotKeepOldRecordsAliveWithNewOnes(t *testing.T) {
 }
 
 func TestDamageToOneStreamDoesNotStopTheUpkeepOfOthers(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config.UpkeepInterval, r.config.CheckpointInterval = time.Hour, time.Minute
 		damaged, sound := r.start(), r.create()
 		for range 8 {
@@ -270,7 +271,7 @@ func TestDamageToOneStreamDoesNotStopTheUpkeepOfOthers(t *testing.T) {
 }
 
 func TestOrphansGoAndThenAnIdleEngineAsksTheStoreNothing(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config.UpkeepInterval = time.Hour
 		id := r.start()
 		r.put(id, sequenced(0, "kept"))
@@ -303,7 +304,7 @@ func TestOrphansGoAndThenAnIdleEngineAsksTheStoreNothing(t *testing.T) {
 }
 
 func TestAnAbandonedLogKeepsWhatCanBeRead(t *testing.T) {
-	withRig(t, engine.LogObjects, func(r *rig) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()
 		for _, value := range []string{"read", "lost", "beyond"} {
 			r.put(id, plain(value))

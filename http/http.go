@@ -78,7 +78,7 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 		if listener != nil {
 			handler := guardOrigins(config.CORSOrigins, hosts, service, clients.bound(service, service.Admit(dialect)))
 			if config.Metrics != nil {
-				handler = measure(config.Metrics.HTTP, handler)
+				handler = measure(config.Metrics, handler)
 			}
 			server := newServer(handler, config.TLS, config.Logger)
 			clients.count(server)
@@ -156,7 +156,7 @@ func newServer(handler http.Handler, security *tls.Config, logger *slog.Logger) 
 		ReadTimeout:       streams.SendTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ErrorLog:          newComplaints(logger),
 		Protocols:         new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:          maxStreams,

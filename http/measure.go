@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/metrics"
 )
 
@@ -26,26 +27,40 @@ func operationOf(r *http.Request) string {
 	return operation
 }
 
-func measure(calls metrics.Calls, next http.Handler) http.Handler {
+// measure leaves a request that was passed on to the node that got it first.
+func measure(node *metrics.Node, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		operation := operationOf(r)
-		defer calls.Done(time.Now(), operation)
-		next.ServeHTTP(measuredWriter{w, calls, operation}, r)
+		if !streams.PassedOn(r) {
+			operation := operationOf(r)
+			defer node.HTTP.Done(time.Now(), operation)
+			w = &measuredWriter{w, node, operation, operation == "read" || operation == "follow"}
+		}
+		next.ServeHTTP(w, r)
 	})
 }
 
 type measuredWriter struct {
 	http.ResponseWriter
-	calls     metrics.Calls
-	operation string
+	node       *metrics.Node
+	operation  string
+	hasRecords bool
 }
 
-func (w measuredWriter) WriteHeader(status int) {
+func (w *measuredWriter) WriteHeader(status int) {
 	if status >= http.StatusBadRequest {
-		w.calls.Failed(w.operation, strconv.Itoa(status))
+		w.hasRecords = false
+		w.node.HTTP.Failed(w.operation, strconv.Itoa(status))
 	}
 	w.ResponseWriter.WriteHeader(status)
 }
 
+func (w *measuredWriter) Write(data []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(data)
+	if w.hasRecords {
+		w.node.Sent(n)
+	}
+	return n, err
+}
+
 // Unwrap is for [http.ResponseController].
-func (w measuredWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *measuredWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -168,7 +168,7 @@ func (c *conn) errorCode(key kmsg.Key, err error) int16 {
 		c.complain(slog.LevelWarn, "a Kafka request failed, and its client will try again", fmt.Errorf("%s: %w", key.Name(), err))
 	}
 	listed = cmp.Or(listed, tryAgain(key))
-	c.measured.Failed(key.Name(), listed.Message)
+	c.metrics.Kafka.Failed(key.Name(), listed.Message)
 	return listed.Code
 }
 

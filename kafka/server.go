@@ -101,7 +101,7 @@ type server struct {
 	maxConnections int
 	drainTimeout   time.Duration
 	logger         *slog.Logger
-	measured       metrics.Calls
+	metrics        *metrics.Node
 	// Denials have their own share of the log, as a client that lacks a right asks again and again.
 	complaints, denials *rate.Limiter
 
@@ -129,7 +129,7 @@ func newServer(config Config) (*server, error) {
 		config.Metrics = metrics.New()
 	}
 	s := &server{
-		measured:      config.Metrics.Kafka,
+		metrics:       config.Metrics,
 		broker:        config.Broker,
 		groups:        config.Groups,
 		transactions:  config.Transactions,

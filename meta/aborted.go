@@ -5,9 +5,10 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
-func addAborted(s *session, updates []engine.StreamUpdate) error {
+func addAborted(s *session, updates []catalog.StreamUpdate) error {
 	var rows [][]any
 	for _, u := range updates {
 		for _, a := range u.Aborted {
@@ -19,7 +20,7 @@ func addAborted(s *session, updates []engine.StreamUpdate) error {
 }
 
 // Aborted stops at the first marker that left nothing open before the query's end.
-func (c catalog) Aborted(ctx context.Context, q engine.AbortedQuery) (found engine.AbortedList, err error) {
+func (c engineCatalog) Aborted(ctx context.Context, q catalog.AbortedQuery) (found catalog.AbortedList, err error) {
 	err = c.db.snapshot(ctx, func(s *session) error {
 		err := s.row(`SELECT start_offset, clean_offset FROM streams WHERE number = $1`, int64(q.Stream)).Scan(&found.Start, &found.Clean)
 		if err != nil {
@@ -31,7 +32,7 @@ func (c catalog) Aborted(ctx context.Context, q engine.AbortedQuery) (found engi
 			SELECT producer_id, first_offset, marker_offset, stable_offset FROM aborted
 			WHERE stream = $1 AND first_offset < $3 AND marker_offset BETWEEN $2 AND coalesce((
 				SELECT marker_offset FROM aborted WHERE stream = $1 AND marker_offset >= $3 - 1 AND stable_offset >= $3 ORDER BY marker_offset LIMIT 1
-			), $4) ORDER BY marker_offset`, int64(q.Stream), q.From, q.Until, int64(engine.Never))
+			), $4) ORDER BY marker_offset`, int64(q.Stream), q.From, q.Until, int64(catalog.Never))
 		return err
 	})
 	return found, err

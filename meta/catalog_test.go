@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta"
 )
@@ -19,7 +20,7 @@ import (
 // A contract is one case of the suite, on an empty database.
 type contract struct {
 	*testing.T
-	engine.Catalog
+	catalog.Catalog
 	db *meta.DB
 }
 
@@ -76,29 +77,29 @@ func equal[T any](c contract, got, want T) {
 }
 
 func (c contract) openLog(id string) int64 {
-	return sure(c.OpenLog(c.Context(), engine.Log{ID: id, Form: engine.LogObjects})).Number
+	return sure(c.OpenLog(c.Context(), catalog.Log{ID: id, Form: catalog.LogObjects})).Number
 }
 
-func (c contract) stream(id engine.StreamID) engine.Stream {
+func (c contract) stream(id engine.StreamID) catalog.Stream {
 	return sure(c.Streams(c.Context(), []engine.StreamID{id}))[0]
 }
 
-func (c contract) extents(id engine.StreamID) []engine.Extent {
-	return sure(c.Extents(c.Context(), engine.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 100}))
+func (c contract) extents(id engine.StreamID) []catalog.Extent {
+	return sure(c.Extents(c.Context(), catalog.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 100}))
 }
 
 // checkpoint reserves an object for entry number of a log, which adds ten offsets
 // to each stream.
-func (c contract) checkpoint(log, by, number int64, ids ...engine.StreamID) engine.Checkpoint {
-	o := engine.Object{Key: fmt.Sprintf("data/%d-%d-%d", by, number, ids), Size: 100, TrailerSize: 10}
+func (c contract) checkpoint(log, by, number int64, ids ...engine.StreamID) catalog.Checkpoint {
+	o := catalog.Object{Key: fmt.Sprintf("data/%d-%d-%d", by, number, ids), Size: 100, TrailerSize: 10}
 	c.is(c.Reserve(c.Context(), by, []string{o.Key}), nil)
-	cp := engine.Checkpoint{Log: log, By: by, From: number - 1, Through: number, Objects: []engine.Object{o}}
+	cp := catalog.Checkpoint{Log: log, By: by, From: number - 1, Through: number, Objects: []catalog.Object{o}}
 	for _, id := range ids {
 		s := c.stream(id)
-		cp.Streams = append(cp.Streams, engine.StreamUpdate{
+		cp.Streams = append(cp.Streams, catalog.StreamUpdate{
 			ID: id, Expected: s.Applied, ExpectedEnd: s.End,
-			Applied: engine.Position{Log: log, Entry: number}, End: s.End + 10, State: []byte{0, byte(number)},
-			Extents: []engine.Extent{{Start: s.End, End: s.End + 10, Bytes: 90, MaxTimestamp: 100 * number, AppendTime: 5, Object: o}},
+			Applied: catalog.Position{Log: log, Entry: number}, End: s.End + 10, State: []byte{0, byte(number)},
+			Extents: []catalog.Extent{{Start: s.End, End: s.End + 10, Bytes: 90, MaxTimestamp: 100 * number, AppendTime: 5, Object: o}},
 		})
 	}
 	return cp
@@ -106,10 +107,10 @@ func (c contract) checkpoint(log, by, number int64, ids ...engine.StreamID) engi
 
 func TestMarkersAreNumberedAndForgottenOnlyFarBelowOneThatIsStored(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
-		var issued []engine.Marker
+		var issued []catalog.Marker
 		for i := range int64(300) {
 			issued = append(issued, sure(c.IssueMarker(c.Context(), fmt.Sprint("t", i), min(i, 290))))
-			equal(c, issued[i], engine.Marker{Number: i + 1, Token: fmt.Sprint("t", i)})
+			equal(c, issued[i], catalog.Marker{Number: i + 1, Token: fmt.Sprint("t", i)})
 		}
 		equal(c, sure(c.Cluster(c.Context())).Markers, issued[290-256:])
 	})
@@ -118,40 +119,40 @@ func TestMarkersAreNumberedAndForgottenOnlyFarBelowOneThatIsStored(t *testing.T)
 func TestALogsLife(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx := c.Context()
-		want := engine.Log{ID: "a", Node: 3, Location: "s3://log", Form: engine.LogSegments}
+		want := catalog.Log{ID: "a", Node: 3, Location: "s3://log", Form: catalog.LogSegments}
 		got := sure(c.OpenLog(ctx, want))
-		want.Number, want.State = 1, engine.LogLive
+		want.Number, want.State = 1, catalog.LogLive
 		equal(c, got, want)
 
-		leases := sure(c.Claim(ctx, 1, engine.AllShards()))
+		leases := sure(c.Claim(ctx, 1, catalog.AllShards()))
 		equal(c, len(leases), engine.Shards)
 		equal(c, leases[5], engine.Lease{Shard: 5, Epoch: 0})
-		equal(c, sure(c.Claim(ctx, 1, engine.AllShards())), leases)
+		equal(c, sure(c.Claim(ctx, 1, catalog.AllShards())), leases)
 		c.is(errors.Join(c.Confirm(ctx, 1, 7), c.Confirm(ctx, 1, 6)), nil)
 		c.is(errors.Join(c.Reserve(ctx, 1, []string{"k"}), c.Reserve(ctx, 1, []string{"k"})), nil)
 		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), nil)
 
 		next := c.openLog("b")
-		want.State, want.Confirmed, want.OwnedShards = engine.LogFenced, 7, engine.Shards
+		want.State, want.Confirmed, want.OwnedShards = catalog.LogFenced, 7, engine.Shards
 		equal(c, sure(c.Fence(ctx, 1)), want)
 		equal(c, sure(c.Fence(ctx, 1)), want)
 		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), []string{"k"})
 		c.is(c.Confirm(ctx, 1, 8), engine.ErrFenced)
 		c.is(c.Reserve(ctx, 1, []string{"l"}), engine.ErrFenced)
-		c.is(errorOf(c.Claim(ctx, 1, engine.AllShards())), engine.ErrFenced)
-		equal(c, sure(c.Claim(ctx, next, engine.AllShards())), nil) // a shard is free only after recovery
+		c.is(errorOf(c.Claim(ctx, 1, catalog.AllShards())), engine.ErrFenced)
+		equal(c, sure(c.Claim(ctx, next, catalog.AllShards())), nil) // a shard is free only after recovery
 
-		c.is(c.Forget(ctx, engine.Garbage{Logs: []int64{1, next}}), nil)
+		c.is(c.Forget(ctx, catalog.Garbage{Logs: []int64{1, next}}), nil)
 		equal(c, len(sure(c.Logs(ctx))), 2)
-		final := engine.Checkpoint{Log: 1, By: next, Through: 7, Final: true}
+		final := catalog.Checkpoint{Log: 1, By: next, Through: 7, Final: true}
 		c.is(errors.Join(c.Commit(ctx, final), c.Commit(ctx, final)), nil)
-		equal(c, sure(c.Claim(ctx, next, engine.AllShards()))[5], engine.Lease{Shard: 5, Epoch: 1})
-		equal(c, sure(c.Fence(ctx, 1)).State, engine.LogRecovered)
+		equal(c, sure(c.Claim(ctx, next, catalog.AllShards()))[5], engine.Lease{Shard: 5, Epoch: 1})
+		equal(c, sure(c.Fence(ctx, 1)).State, catalog.LogRecovered)
 
-		c.is(c.Forget(ctx, engine.Garbage{Logs: []int64{1}, Objects: []string{"k"}}), nil)
+		c.is(c.Forget(ctx, catalog.Garbage{Logs: []int64{1}, Objects: []string{"k"}}), nil)
 		equal(c, len(sure(c.Logs(ctx))), 1)
 		equal(c, sure(c.DeadObjects(ctx, next, 10)), nil)
-		equal(c, sure(c.Fence(ctx, 1)).State, engine.LogRecovered)
+		equal(c, sure(c.Fence(ctx, 1)).State, catalog.LogRecovered)
 		equal(c, sure(c.Cluster(ctx)).LastLog, 2)
 	})
 }
@@ -160,21 +161,21 @@ func TestCommitRecordsEverythingOnce(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, log := c.Context(), c.openLog("a")
 		id, deleted := sure(c.CreateStream(ctx)), sure(c.CreateStream(ctx))
-		lease := sure(c.Claim(ctx, log, engine.AllShards()))[id.Shard()]
+		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[id.Shard()]
 		cp := c.checkpoint(log, log, 1, id, deleted)
 		c.is(errors.Join(c.Trim(ctx, lease, id, 4), c.Trim(ctx, lease, id, 2), c.DeleteStreams(ctx, []engine.StreamID{deleted})), nil)
 		part := cp
 		part.Through = part.From
-		for _, commit := range []engine.Checkpoint{part, part, cp, cp} {
+		for _, commit := range []catalog.Checkpoint{part, part, cp, cp} {
 			c.is(c.Commit(ctx, commit), nil)
-			equal(c, sure(c.Streams(ctx, []engine.StreamID{id, deleted})), []engine.Stream{
-				{ID: id, Start: 4, End: 10, State: []byte{0, 1}, Applied: engine.Position{Log: log, Entry: 1}},
+			equal(c, sure(c.Streams(ctx, []engine.StreamID{id, deleted})), []catalog.Stream{
+				{ID: id, Start: 4, End: 10, State: []byte{0, 1}, Applied: catalog.Position{Log: log, Entry: 1}},
 			})
 			equal(c, c.extents(id), cp.Streams[0].Extents)
 			equal(c, c.extents(deleted), nil)
 			equal(c, sure(c.Logs(ctx))[0].Checkpoint, commit.Through)
 		}
-		c.is(c.Forget(ctx, engine.Garbage{Objects: []string{cp.Objects[0].Key}}), nil)
+		c.is(c.Forget(ctx, catalog.Garbage{Objects: []string{cp.Objects[0].Key}}), nil)
 		sure(c.Fence(ctx, log))
 		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), nil)
 		equal(c, c.extents(id), cp.Streams[0].Extents)
@@ -183,18 +184,18 @@ func TestCommitRecordsEverythingOnce(t *testing.T) {
 
 func TestCommitChangesNothingUnlessAllIsAsExpected(t *testing.T) {
 	for name, tc := range map[string]struct {
-		spoil func(c contract, cp *engine.Checkpoint)
+		spoil func(c contract, cp *catalog.Checkpoint)
 		want  error
 	}{
-		"fenced": {func(c contract, cp *engine.Checkpoint) { sure(c.Fence(c.Context(), cp.Log)) }, engine.ErrFenced},
-		"another's live log": {func(c contract, cp *engine.Checkpoint) {
+		"fenced": {func(c contract, cp *catalog.Checkpoint) { sure(c.Fence(c.Context(), cp.Log)) }, engine.ErrFenced},
+		"another's live log": {func(c contract, cp *catalog.Checkpoint) {
 			*cp = c.checkpoint(cp.Log, c.openLog("b"), 1, cp.Streams[0].ID)
 		}, engine.ErrConflict},
-		"checkpoint":   {func(_ contract, cp *engine.Checkpoint) { cp.From, cp.Through = 1, 2 }, engine.ErrConflict},
-		"stream's end": {func(_ contract, cp *engine.Checkpoint) { cp.Streams[1].ExpectedEnd++ }, engine.ErrConflict},
-		"position":     {func(_ contract, cp *engine.Checkpoint) { cp.Streams[1].Expected.Entry++ }, engine.ErrConflict},
-		"not reserved": {func(_ contract, cp *engine.Checkpoint) { cp.Objects[0].Key = "other" }, engine.ErrConflict},
-		"a rival did part": {func(c contract, cp *engine.Checkpoint) {
+		"checkpoint":   {func(_ contract, cp *catalog.Checkpoint) { cp.From, cp.Through = 1, 2 }, engine.ErrConflict},
+		"stream's end": {func(_ contract, cp *catalog.Checkpoint) { cp.Streams[1].ExpectedEnd++ }, engine.ErrConflict},
+		"position":     {func(_ contract, cp *catalog.Checkpoint) { cp.Streams[1].Expected.Entry++ }, engine.ErrConflict},
+		"not reserved": {func(_ contract, cp *catalog.Checkpoint) { cp.Objects[0].Key = "other" }, engine.ErrConflict},
+		"a rival did part": {func(c contract, cp *catalog.Checkpoint) {
 			part := c.checkpoint(cp.Log, cp.By, 1, cp.Streams[1].ID)
 			part.Through = 0
 			c.is(c.Commit(c.Context(), part), nil)
@@ -207,7 +208,7 @@ func TestCommitChangesNothingUnlessAllIsAsExpected(t *testing.T) {
 				cp := c.checkpoint(log, log, 1, id, sure(c.CreateStream(ctx)))
 				tc.spoil(c, &cp)
 				c.is(c.Commit(ctx, cp), tc.want)
-				equal(c, c.stream(id), engine.Stream{ID: id})
+				equal(c, c.stream(id), catalog.Stream{ID: id})
 				equal(c, c.extents(id), nil)
 				equal(c, sure(c.Logs(ctx))[0].Checkpoint, 0)
 			})
@@ -222,7 +223,7 @@ func TestARecoveredLogNeverChanges(t *testing.T) {
 		sure(c.Fence(ctx, old))
 		late := c.checkpoint(old, b, 1, id) // it saw an entry that landed after its rival had looked
 		late.Final = true
-		c.is(c.Commit(ctx, engine.Checkpoint{Log: old, By: a, Final: true}), nil)
+		c.is(c.Commit(ctx, catalog.Checkpoint{Log: old, By: a, Final: true}), nil)
 		c.is(c.Commit(ctx, late), engine.ErrConflict)
 		equal(c, c.stream(id).End, 0)
 	})
@@ -232,11 +233,11 @@ func TestTrimNeedsTheCurrentLease(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, log := c.Context(), c.openLog("a")
 		id := sure(c.CreateStream(ctx))
-		lease := sure(c.Claim(ctx, log, engine.AllShards()))[id.Shard()]
+		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[id.Shard()]
 		c.is(c.Trim(ctx, lease, id+engine.Shards, 1), engine.ErrNotFound)
-		c.is(c.Commit(ctx, engine.Checkpoint{Log: log, By: log, Final: true}), nil)
+		c.is(c.Commit(ctx, catalog.Checkpoint{Log: log, By: log, Final: true}), nil)
 		c.is(c.Trim(ctx, lease, id, 1), engine.ErrFenced)
-		sure(c.Claim(ctx, c.openLog("b"), engine.AllShards()))
+		sure(c.Claim(ctx, c.openLog("b"), catalog.AllShards()))
 		c.is(c.Trim(ctx, lease, id, 1), engine.ErrFenced)
 		equal(c, c.stream(id).Start, 0)
 	})
@@ -268,8 +269,8 @@ func TestExtentQueries(t *testing.T) {
 			c.is(c.Commit(ctx, c.checkpoint(log, log, number+1, id)), nil)
 		}
 		all := c.extents(id)
-		equal(c, sure(c.Extents(ctx, engine.ExtentQuery{Stream: id, From: 10, Limit: 2})), all[1:3])
-		equal(c, sure(c.Extents(ctx, engine.ExtentQuery{Stream: id, From: 9, Limit: 1})), all[:1])
-		equal(c, sure(c.Extents(ctx, engine.ExtentQuery{Stream: id, MinTimestamp: 300, Limit: 9})), all[2:])
+		equal(c, sure(c.Extents(ctx, catalog.ExtentQuery{Stream: id, From: 10, Limit: 2})), all[1:3])
+		equal(c, sure(c.Extents(ctx, catalog.ExtentQuery{Stream: id, From: 9, Limit: 1})), all[:1])
+		equal(c, sure(c.Extents(ctx, catalog.ExtentQuery{Stream: id, MinTimestamp: 300, Limit: 9})), all[2:])
 	})
 }

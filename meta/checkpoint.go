@@ -5,9 +5,10 @@ import (
 	"fmt"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
-func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
+func (c engineCatalog) Commit(ctx context.Context, cp catalog.Checkpoint) error {
 	return c.db.writeMany(ctx, func(s *session) error {
 		done, err := checkLogs(s, cp)
 		if err != nil || done {
@@ -32,21 +33,21 @@ func (c catalog) Commit(ctx context.Context, cp engine.Checkpoint) error {
 // checkLogs locks the rows that guard a checkpoint. It is done already if its
 // log stands where it would leave it: the entries decide all that it does, so it
 // is no matter whether a repeat or a rival took it there.
-func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
+func checkLogs(s *session, c catalog.Checkpoint) (done bool, err error) {
 	state, checkpoint, err := lockLog(s, c.Log)
 	if err != nil {
 		return false, err
 	}
-	if c.Final && state == engine.LogRecovered && checkpoint == c.Through {
+	if c.Final && state == catalog.LogRecovered && checkpoint == c.Through {
 		return true, nil
 	}
-	if c.Log != c.By || state != engine.LogLive {
+	if c.Log != c.By || state != catalog.LogLive {
 		err = lockLiveLog(s, c.By)
 	}
 	switch {
 	case err != nil:
 		return false, err
-	case c.Log != c.By && state != engine.LogFenced:
+	case c.Log != c.By && state != catalog.LogFenced:
 		return false, fmt.Errorf("%w: log %d is %s", engine.ErrConflict, c.Log, state)
 	case checkpoint == c.From:
 		return false, nil
@@ -58,15 +59,15 @@ func checkLogs(s *session, c engine.Checkpoint) (done bool, err error) {
 
 // moveStreams returns the updates that it made. If every stream that still exists has had its
 // update already, the commit is a repeat.
-func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.StreamUpdate, repeated bool, _ error) {
+func moveStreams(s *session, updates []catalog.StreamUpdate) (moved []catalog.StreamUpdate, repeated bool, _ error) {
 	changed, err := updateStreams(s, updates)
 	if err != nil || int(changed) == len(updates) {
 		return updates, false, err
 	}
-	positions := map[engine.StreamID]engine.Position{}
+	positions := map[engine.StreamID]catalog.Position{}
 	err = s.eachOfAll(func(row scanner) error {
 		var id engine.StreamID
-		var at engine.Position
+		var at catalog.Position
 		err := row.Scan((*int64)(&id), &at.Log, &at.Entry)
 		positions[id] = at
 		return err
@@ -88,14 +89,14 @@ func moveStreams(s *session, updates []engine.StreamUpdate) (moved []engine.Stre
 }
 
 // updateStreams also makes them due, or untidy, if they have become so. It returns how many it changed.
-func updateStreams(s *session, updates []engine.StreamUpdate) (changed int64, _ error) {
+func updateStreams(s *session, updates []catalog.StreamUpdate) (changed int64, _ error) {
 	const (
 		moving    = `UPDATE streams SET end_offset = $2, applied_log = $3, applied_entry = $4, state = $5, loose = loose + $9`
 		expected  = ` WHERE number = $1 AND end_offset = $6 AND applied_log = $7 AND applied_entry = $8`
 		dueSooner = `(patience IS NOT NULL OR length($5) > 0) AND (due IS NULL OR due > $10 + coalesce(patience, $11))`
 	)
 	now := s.now().UnixMilli()
-	arguments := func(u engine.StreamUpdate) []any {
+	arguments := func(u catalog.StreamUpdate) []any {
 		oldest := now
 		if len(u.Extents) > 0 && u.Extents[0].MaxTimestamp >= 0 {
 			oldest = min(now, u.Extents[0].MaxTimestamp)
@@ -126,7 +127,7 @@ func updateStreams(s *session, updates []engine.StreamUpdate) (changed int64, _ 
 	return changed + count, err
 }
 
-func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) error {
+func addExtents(s *session, c catalog.Checkpoint, updates []catalog.StreamUpdate) error {
 	added := make([]streamExtent, 0, len(updates))
 	for _, u := range updates {
 		for _, x := range u.Extents {
@@ -136,11 +137,11 @@ func addExtents(s *session, c engine.Checkpoint, updates []engine.StreamUpdate) 
 	return publish(s, birth{log: c.By, generation: c.Generation, spoiled: c.Spoiled || len(updates) < len(c.Streams)}, c.Objects, added)
 }
 
-func idsOf(updates []engine.StreamUpdate) []engine.StreamID {
-	return mapped(updates, func(u engine.StreamUpdate) engine.StreamID { return u.ID })
+func idsOf(updates []catalog.StreamUpdate) []engine.StreamID {
+	return mapped(updates, func(u catalog.StreamUpdate) engine.StreamID { return u.ID })
 }
 
-func moveLog(s *session, c engine.Checkpoint) error {
+func moveLog(s *session, c catalog.Checkpoint) error {
 	if !c.Final {
 		_, err := s.exec(`UPDATE logs SET checkpoint = $2 WHERE number = $1`, c.Log, c.Through)
 		return err

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // longestPatience is a day, after which a stream's producers may have expired.
@@ -36,15 +37,15 @@ func setPolicy(s *session, condition string, number int64, columns policyColumns
 		UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition, number, columns.text, columns.patience, columns.compacted)
 }
 
-func (c catalog) SetPolicy(ctx context.Context, id engine.StreamID, p engine.Policy) error {
+func (c engineCatalog) SetPolicy(ctx context.Context, id engine.StreamID, p engine.Policy) error {
 	return c.db.write(ctx, func(s *session) error {
 		changed, err := setPolicy(s, `number = $1`, int64(id), encodePolicy(p))
 		return orElse(changed, err, engine.ErrNotFound)
 	})
 }
 
-func (c catalog) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine.Chore, error) {
-	return list(ctx, c.db, func(row scanner, c *engine.Chore) error {
+func (c engineCatalog) Chores(ctx context.Context, q catalog.ChoreQuery) ([]catalog.Chore, error) {
+	return list(ctx, c.db, func(row scanner, c *catalog.Chore) error {
 		return scanStream(row, &c.Stream, &c.Due, &c.Cleaning.Offset, &c.Cleaning.DirtySince, &c.Cleaning.TombstonesDue, &c.Bytes)
 	}, `
 		SELECT `+streamColumns+`, due, clean_offset, dirty_since, tombstones_due, CASE WHEN patience = 0 THEN (
@@ -54,15 +55,15 @@ func (c catalog) Chores(ctx context.Context, q engine.ChoreQuery) ([]engine.Chor
 		ORDER BY due, number LIMIT $5`, q.Compacted, q.By, q.AfterDue, int64(q.AfterID), q.Limit, q.Log)
 }
 
-func (c catalog) Tend(ctx context.Context, log int64, done []engine.Tending) error {
+func (c engineCatalog) Tend(ctx context.Context, log int64, done []catalog.Tending) error {
 	return c.db.writeMany(ctx, func(s *session) error {
 		if err := lockLiveLog(s, log); err != nil || len(done) == 0 {
 			return err
 		}
 		owned, err := ownedShards(s, log)
-		own := slices.DeleteFunc(slices.Clone(done), func(d engine.Tending) bool { return !owned[d.Of.ID.Shard()] })
+		own := slices.DeleteFunc(slices.Clone(done), func(d catalog.Tending) bool { return !owned[d.Of.ID.Shard()] })
 		if err == nil {
-			err = lockStreams(s, mapped(own, func(d engine.Tending) engine.StreamID { return d.Of.ID }))
+			err = lockStreams(s, mapped(own, func(d catalog.Tending) engine.StreamID { return d.Of.ID }))
 		}
 		if err == nil {
 			err = advance(s, own)
@@ -72,16 +73,16 @@ func (c catalog) Tend(ctx context.Context, log int64, done []engine.Tending) err
 		}
 		return execEach(s, own, `
 			UPDATE streams SET state = $5, due = $6 /* FROM each */
-			WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`, func(d engine.Tending) []any {
-			due := sql.NullInt64{Int64: d.Due, Valid: d.Due != engine.Never}
+			WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`, func(d catalog.Tending) []any {
+			due := sql.NullInt64{Int64: d.Due, Valid: d.Due != catalog.Never}
 			return []any{int64(d.Of.ID), encodePolicy(d.Of.Policy).text, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, due, max(d.Start, d.Of.Start)}
 		})
 	})
 }
 
 // advance records how far retention and compaction have come.
-func advance(s *session, done []engine.Tending) error {
-	var advanced []engine.Tending
+func advance(s *session, done []catalog.Tending) error {
+	var advanced []catalog.Tending
 	var trimmed, cleaned []engine.StreamID
 	for _, d := range done {
 		if d.Start > d.Of.Start || d.Cleaning != d.Of.Cleaning {
@@ -97,7 +98,7 @@ func advance(s *session, done []engine.Tending) error {
 	err := execEach(s, advanced, `
 		UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
 			clean_offset = $4, dirty_since = $5, tombstones_due = $6 /* FROM each */
-		WHERE number = $1 AND policy = $2`, func(d engine.Tending) []any {
+		WHERE number = $1 AND policy = $2`, func(d catalog.Tending) []any {
 		return []any{int64(d.Of.ID), encodePolicy(d.Of.Policy).text, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start}
 	})
 	if err == nil {

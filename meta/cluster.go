@@ -4,15 +4,15 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const keptMarkers = 256
 
-// catalog is [engine.Catalog], whose comments are the contract of its methods.
-type catalog struct{ db *DB }
+// catalog is [catalog.Catalog], whose comments are the contract of its methods.
+type engineCatalog struct{ db *DB }
 
-func (c catalog) Cluster(ctx context.Context) (cluster engine.Cluster, err error) {
+func (c engineCatalog) Cluster(ctx context.Context) (cluster catalog.Cluster, err error) {
 	err = c.db.snapshot(ctx, func(s *session) error {
 		err := s.row(`
 			SELECT id, (SELECT last FROM counters WHERE name = 'log'), (SELECT last FROM counters WHERE name = 'stream')
@@ -20,7 +20,7 @@ func (c catalog) Cluster(ctx context.Context) (cluster engine.Cluster, err error
 		if err != nil {
 			return err
 		}
-		cluster.Markers, err = collect(s, func(row scanner, m *engine.Marker) error {
+		cluster.Markers, err = collect(s, func(row scanner, m *catalog.Marker) error {
 			return row.Scan(&m.Number, &m.Token)
 		}, `SELECT number, token FROM markers ORDER BY number`)
 		return err
@@ -28,8 +28,8 @@ func (c catalog) Cluster(ctx context.Context) (cluster engine.Cluster, err error
 	return cluster, err
 }
 
-func (c catalog) IssueMarker(ctx context.Context, token string, stored int64) (engine.Marker, error) {
-	m := engine.Marker{Token: token}
+func (c engineCatalog) IssueMarker(ctx context.Context, token string, stored int64) (catalog.Marker, error) {
+	m := catalog.Marker{Token: token}
 	err := c.db.write(ctx, func(s *session) (err error) {
 		if m.Number, err = nextNumbers(s, "marker", 1); err != nil {
 			return err

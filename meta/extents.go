@@ -9,11 +9,12 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // An extent knows its object by number. Its Object is filled in only for a reader.
 type extent struct {
-	engine.Extent
+	catalog.Extent
 	object int64
 }
 
@@ -124,12 +125,12 @@ func errBadFold(start int64) error {
 
 var errEnough = errors.New("no more rows are needed")
 
-func (c catalog) Extents(ctx context.Context, q engine.ExtentQuery) (extents []engine.Extent, err error) {
+func (c engineCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (extents []catalog.Extent, err error) {
 	err = c.db.read(ctx, func(s *session) error {
 		var found []extent
 		err := s.each(func(scanned scanner) error {
 			var row extentRow
-			var o engine.Object
+			var o catalog.Object
 			if err := scanExtents(scanned, &row, &o.Key, &o.Size, &o.TrailerSize, &o.Settled); err != nil {
 				return err
 			}
@@ -147,7 +148,7 @@ func (c catalog) Extents(ctx context.Context, q engine.ExtentQuery) (extents []e
 		if err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
-		extents = make([]engine.Extent, min(len(found), q.Limit))
+		extents = make([]catalog.Extent, min(len(found), q.Limit))
 		for i := range extents {
 			if err := found[i].findObject(s); err != nil {
 				return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const selectLogs = `
@@ -13,12 +14,12 @@ const selectLogs = `
 	       (SELECT count(*) FROM shards WHERE owner = logs.number)
 	FROM logs JOIN log_confirmations ON log = number`
 
-func scanLog(row scanner, l *engine.Log) error {
+func scanLog(row scanner, l *catalog.Log) error {
 	return row.Scan(&l.Number, &l.ID, &l.Node, &l.Location, &l.Form, &l.State, &l.Checkpoint, &l.Confirmed, &l.OwnedShards)
 }
 
-func (c catalog) OpenLog(ctx context.Context, l engine.Log) (engine.Log, error) {
-	opened := engine.Log{ID: l.ID, Node: l.Node, Location: l.Location, Form: l.Form, State: engine.LogLive}
+func (c engineCatalog) OpenLog(ctx context.Context, l catalog.Log) (catalog.Log, error) {
+	opened := catalog.Log{ID: l.ID, Node: l.Node, Location: l.Location, Form: l.Form, State: catalog.LogLive}
 	err := c.db.write(ctx, func(s *session) (err error) {
 		if opened.Number, err = nextNumbers(s, "log", 1); err != nil {
 			return err
@@ -37,29 +38,29 @@ func (c catalog) OpenLog(ctx context.Context, l engine.Log) (engine.Log, error) 
 	return opened, err
 }
 
-func (c catalog) Logs(ctx context.Context) ([]engine.Log, error) {
+func (c engineCatalog) Logs(ctx context.Context) ([]catalog.Log, error) {
 	return list(ctx, c.db, scanLog, selectLogs+` ORDER BY number`)
 }
 
 // lockLog locks a log's row and reads it. A log that is gone was recovered.
-func lockLog(s *session, log int64) (state engine.LogState, checkpoint int64, err error) {
+func lockLog(s *session, log int64) (state catalog.LogState, checkpoint int64, err error) {
 	err = s.row(`UPDATE logs SET state = state WHERE number = $1 RETURNING state, checkpoint`, log).Scan(&state, &checkpoint)
 	if errors.Is(err, sql.ErrNoRows) {
-		return engine.LogRecovered, -1, nil
+		return catalog.LogRecovered, -1, nil
 	}
 	return state, checkpoint, err
 }
 
 func lockLiveLog(s *session, log int64) error {
 	state, _, err := lockLog(s, log)
-	if err == nil && state != engine.LogLive {
+	if err == nil && state != catalog.LogLive {
 		return engine.ErrFenced
 	}
 	return err
 }
 
 // Confirm is one statement, so Postgres needs no more than that.
-func (c catalog) Confirm(ctx context.Context, log, through int64) error {
+func (c engineCatalog) Confirm(ctx context.Context, log, through int64) error {
 	return c.db.counted("confirm", func(s *session) error {
 		changed, err := s.exec(`
 			UPDATE log_confirmations SET confirmed = CASE WHEN confirmed < $2 THEN $2 ELSE confirmed END
@@ -73,8 +74,8 @@ func (c catalog) Confirm(ctx context.Context, log, through int64) error {
 	})
 }
 
-func (c catalog) Fence(ctx context.Context, log int64) (engine.Log, error) {
-	fenced := engine.Log{Number: log, State: engine.LogRecovered}
+func (c engineCatalog) Fence(ctx context.Context, log int64) (catalog.Log, error) {
+	fenced := catalog.Log{Number: log, State: catalog.LogRecovered}
 	err := c.db.write(ctx, func(s *session) error {
 		if _, err := s.exec(`UPDATE logs SET state = CASE WHEN state = 'live' THEN 'fenced' ELSE state END WHERE number = $1`, log); err != nil {
 			return err

@@ -19,7 +19,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/metrics"
 )
 
@@ -140,7 +140,7 @@ func checkFormat(s *session) error {
 func (db *DB) Location() string { return db.location }
 
 // Catalog is the engine's tables.
-func (db *DB) Catalog() engine.Catalog { return catalog{db} }
+func (db *DB) Catalog() catalog.Catalog { return engineCatalog{db} }
 
 // Close waits for the calls under way, and fails later ones.
 func (db *DB) Close() error { return db.close() }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/cluster"
 )
 
@@ -166,7 +167,7 @@ func (c nodes) Place(ctx context.Context, plan func(*cluster.View) error) error 
 			err = plan(view)
 		}
 		if err == nil {
-			err = execEach(s, engine.AllShards(), `UPDATE placement SET node = $2 /* FROM each */ WHERE shard = $1 AND node <> $2`,
+			err = execEach(s, catalog.AllShards(), `UPDATE placement SET node = $2 /* FROM each */ WHERE shard = $1 AND node <> $2`,
 				func(shard int) []any { return []any{shard, view.Shards[shard].Target} })
 		}
 		if err != nil {

@@ -8,9 +8,10 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
-func (c catalog) Reserve(ctx context.Context, log int64, keys []string) error {
+func (c engineCatalog) Reserve(ctx context.Context, log int64, keys []string) error {
 	return c.db.write(ctx, func(s *session) error {
 		if err := lockLiveLog(s, log); err != nil {
 			return err
@@ -35,11 +36,11 @@ func addObjects(s *session, log int64, keys []string) error {
 // keptBy is the condition that an object is of the log in $1.
 func keptBy() string { return ownerOf("first_stream") + ` = $1` }
 
-func (c catalog) DeadObjects(ctx context.Context, log int64, limit int) ([]string, error) {
+func (c engineCatalog) DeadObjects(ctx context.Context, log int64, limit int) ([]string, error) {
 	return list(ctx, c.db, scanValue[string], `SELECT key FROM objects WHERE state = 'dead' AND `+keptBy()+` ORDER BY number LIMIT $2`, log, limit)
 }
 
-func (c catalog) Forget(ctx context.Context, g engine.Garbage) error {
+func (c engineCatalog) Forget(ctx context.Context, g catalog.Garbage) error {
 	return c.db.write(ctx, func(s *session) error {
 		if err := execList(s, g.Logs, `DELETE FROM logs WHERE number IN (...) AND state = 'recovered'`); err != nil {
 			return err
@@ -70,7 +71,7 @@ func scanNumberInto(numbers map[string]int64) func(scanner) error {
 // A streamExtent is one that is on its way into the catalog.
 type streamExtent struct {
 	stream engine.StreamID
-	engine.Extent
+	catalog.Extent
 }
 
 // birth is what objects that are published together share.
@@ -81,10 +82,10 @@ type birth struct {
 
 // publish makes reserved objects live, and adds the extents that are in them. One
 // that gets none is dead at once.
-func publish(s *session, b birth, objects []engine.Object, extents []streamExtent) error {
-	counts := make(map[string]*engine.LiveObject, len(objects))
+func publish(s *session, b birth, objects []catalog.Object, extents []streamExtent) error {
+	counts := make(map[string]*catalog.LiveObject, len(objects))
 	for _, o := range objects {
-		counts[o.Key] = &engine.LiveObject{Object: o, Generation: b.generation}
+		counts[o.Key] = &catalog.LiveObject{Object: o, Generation: b.generation}
 	}
 	for _, x := range extents {
 		c := counts[x.Object.Key]
@@ -94,7 +95,7 @@ func publish(s *session, b birth, objects []engine.Object, extents []streamExten
 		c.Count(x.stream, x.Extent)
 		c.Spoiled = b.spoiled && c.LiveBytes < c.Size-c.TrailerSize
 	}
-	numbers, err := makeLive(s, b.log, mapped(objects, func(o engine.Object) engine.LiveObject { return *counts[o.Key] }))
+	numbers, err := makeLive(s, b.log, mapped(objects, func(o catalog.Object) catalog.LiveObject { return *counts[o.Key] }))
 	if err != nil {
 		return err
 	}
@@ -102,12 +103,12 @@ func publish(s *session, b birth, objects []engine.Object, extents []streamExten
 }
 
 // makeLive returns the numbers of those that the log had reserved.
-func makeLive(s *session, log int64, objects []engine.LiveObject) (map[string]int64, error) {
+func makeLive(s *session, log int64, objects []catalog.LiveObject) (map[string]int64, error) {
 	numbers := map[string]int64{}
 	return numbers, s.eachOfAll(scanNumberInto(numbers), overEach(s, objects, `
 		UPDATE objects SET state = CASE WHEN $9 = 0 THEN 'dead' ELSE 'live' END, size = $3, trailer_size = $4, generation = $5, settled = $6,
 			first_stream = $7, last_stream = $8, extents = $9, live_bytes = $10, spoiled_at = $11 /* FROM each */
-		WHERE key = $1 AND log = $2 AND state = 'reserved' RETURNING key, number`, func(o engine.LiveObject) []any {
+		WHERE key = $1 AND log = $2 AND state = 'reserved' RETURNING key, number`, func(o catalog.LiveObject) []any {
 		spoiledAt := sql.NullInt64{Int64: s.now().UnixMilli(), Valid: o.Spoiled}
 		return []any{o.Key, log, o.Size, o.TrailerSize, o.Generation, o.Settled, int64(o.FirstStream), int64(o.LastStream), o.Extents, o.LiveBytes, spoiledAt}
 	}))
@@ -150,36 +151,36 @@ func (l ledger) settle(s *session) error {
 	})
 }
 
-func (c catalog) liveObjects(ctx context.Context, condition string, args ...any) ([]engine.LiveObject, error) {
-	return list(ctx, c.db, func(row scanner, o *engine.LiveObject) error {
+func (c engineCatalog) liveObjects(ctx context.Context, condition string, args ...any) ([]catalog.LiveObject, error) {
+	return list(ctx, c.db, func(row scanner, o *catalog.LiveObject) error {
 		return row.Scan(&o.Key, &o.Size, &o.TrailerSize, &o.Settled, &o.Number, &o.Generation,
 			(*int64)(&o.FirstStream), (*int64)(&o.LastStream), &o.Extents, &o.LiveBytes, &o.Spoiled)
 	}, `SELECT key, size, trailer_size, settled, number, generation, first_stream, last_stream, extents, live_bytes, spoiled_at IS NOT NULL
 		FROM objects WHERE state = 'live' AND `+condition, args...)
 }
 
-func (c catalog) LiveObjects(ctx context.Context, from int64, limit int) ([]engine.LiveObject, error) {
+func (c engineCatalog) LiveObjects(ctx context.Context, from int64, limit int) ([]catalog.LiveObject, error) {
 	return c.liveObjects(ctx, `number >= $1 ORDER BY number LIMIT $2`, from, limit)
 }
 
-func (c catalog) Unsettled(ctx context.Context, log, first, last, now int64) ([]engine.LiveObject, error) {
+func (c engineCatalog) Unsettled(ctx context.Context, log, first, last, now int64) ([]catalog.LiveObject, error) {
 	return c.liveObjects(ctx, `NOT settled AND generation BETWEEN $2 AND $3 AND held_until <= $4 AND `+keptBy(), log, first, last, now)
 }
 
-func (c catalog) Spoiled(ctx context.Context, q engine.SpoiledQuery) ([]engine.LiveObject, error) {
+func (c engineCatalog) Spoiled(ctx context.Context, q catalog.SpoiledQuery) ([]catalog.LiveObject, error) {
 	return c.liveObjects(ctx, `number IN (
 		SELECT number FROM objects WHERE state = 'live' AND spoiled_at IS NOT NULL AND number >= $2 AND held_until <= $3
 			AND (spoiled_at <= $4 OR spoiled_at <= $5 AND 2 * live_bytes < size - trailer_size) AND `+keptBy()+`
 		ORDER BY number LIMIT $6) ORDER BY number`, q.Log, q.From, q.Now, q.By, q.SparseBy, q.Limit)
 }
 
-func (c catalog) Generations(ctx context.Context, log, now int64) ([]engine.Generation, error) {
-	return list(ctx, c.db, func(row scanner, g *engine.Generation) error { return row.Scan(&g.Time, &g.Extents, &g.LiveBytes) }, `
+func (c engineCatalog) Generations(ctx context.Context, log, now int64) ([]catalog.Generation, error) {
+	return list(ctx, c.db, func(row scanner, g *catalog.Generation) error { return row.Scan(&g.Time, &g.Extents, &g.LiveBytes) }, `
 		SELECT generation, sum(extents), sum(live_bytes) FROM objects
 		WHERE state = 'live' AND NOT settled AND held_until <= $2 AND `+keptBy()+` GROUP BY generation ORDER BY generation`, log, now)
 }
 
-func (c catalog) Unknown(ctx context.Context, keys []string) (unknown []string, err error) {
+func (c engineCatalog) Unknown(ctx context.Context, keys []string) (unknown []string, err error) {
 	err = c.db.read(ctx, func(s *session) error {
 		numbers, err := objectNumbers(s, keys)
 		if err == nil {

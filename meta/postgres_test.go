@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/internal/storetest"
@@ -116,7 +117,7 @@ func TestACheckpointThatRacesWithADeleteLeavesNoExtent(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		const rounds = 40
 		log := c.openLog("a")
-		sure(c.Claim(c.Context(), log, engine.AllShards()))
+		sure(c.Claim(c.Context(), log, catalog.AllShards()))
 		for round := range int64(rounds) {
 			made := sure(c.db.Topics().CreateTopic(c.Context(), topic.ID{byte(round)}, broker.KafkaSpec("t", 50, nil)))
 			cp, deleted := c.checkpoint(log, log, round+1, made.Streams...), make(chan error)

@@ -7,11 +7,12 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // rowsIn reads each stream's rows that overlap its ranges, in order. It leaves out one that is
 // malformed: that stream's readers and pico fsck say so, and the others must go on.
-func rowsIn(s *session, ranges []engine.Range) (map[engine.StreamID][]extentRow, error) {
+func rowsIn(s *session, ranges []catalog.Range) (map[engine.StreamID][]extentRow, error) {
 	found := map[engine.StreamID][]extentRow{}
 	err := s.eachOfAll(func(scanned scanner) error {
 		var id engine.StreamID
@@ -26,7 +27,7 @@ func rowsIn(s *session, ranges []engine.Range) (map[engine.StreamID][]extentRow,
 		SELECT `+extentColumns+`, stream FROM extents /* , each */
 		WHERE stream = $1 AND end_offset > $2 AND end_offset <= coalesce((
 			SELECT min(end_offset) FROM extents AS later WHERE later.stream = $1 AND later.end_offset >= $3
-		), $3)`, func(r engine.Range) []any { return []any{int64(r.Stream), r.From, r.Until} }))
+		), $3)`, func(r catalog.Range) []any { return []any{int64(r.Stream), r.From, r.Until} }))
 	if err != nil {
 		return nil, err
 	}
@@ -37,12 +38,12 @@ func rowsIn(s *session, ranges []engine.Range) (map[engine.StreamID][]extentRow,
 	return found, nil
 }
 
-func (c catalog) ExtentsIn(ctx context.Context, ranges []engine.Range) (map[engine.StreamID][]engine.Extent, error) {
-	byStream := map[engine.StreamID][]engine.Range{}
+func (c engineCatalog) ExtentsIn(ctx context.Context, ranges []catalog.Range) (map[engine.StreamID][]catalog.Extent, error) {
+	byStream := map[engine.StreamID][]catalog.Range{}
 	for _, r := range ranges {
 		byStream[r.Stream] = append(byStream[r.Stream], r)
 	}
-	wanted, objects := map[engine.StreamID][]extent{}, map[int64]engine.Object{}
+	wanted, objects := map[engine.StreamID][]extent{}, map[int64]catalog.Object{}
 	err := c.db.snapshot(ctx, func(s *session) error {
 		rows, err := rowsIn(s, ranges)
 		if err != nil {
@@ -51,14 +52,14 @@ func (c catalog) ExtentsIn(ctx context.Context, ranges []engine.Range) (map[engi
 		var numbers []int64
 		for id, own := range rows {
 			wanted[id] = slices.DeleteFunc(slices.Concat(own...), func(x extent) bool {
-				return !slices.ContainsFunc(byStream[id], func(r engine.Range) bool { return x.End > r.From && x.Start < r.Until })
+				return !slices.ContainsFunc(byStream[id], func(r catalog.Range) bool { return x.End > r.From && x.Start < r.Until })
 			})
 			numbers = append(numbers, mapped(wanted[id], func(x extent) int64 { return x.object })...)
 		}
 		slices.Sort(numbers)
 		return s.eachOfAll(func(row scanner) error {
 			var number int64
-			var o engine.Object
+			var o catalog.Object
 			err := row.Scan(&number, &o.Key, &o.Size, &o.TrailerSize, &o.Settled)
 			objects[number] = o
 			return err
@@ -67,9 +68,9 @@ func (c catalog) ExtentsIn(ctx context.Context, ranges []engine.Range) (map[engi
 	if err != nil {
 		return nil, err
 	}
-	extents := make(map[engine.StreamID][]engine.Extent, len(wanted))
+	extents := make(map[engine.StreamID][]catalog.Extent, len(wanted))
 	for id, own := range wanted {
-		extents[id] = mapped(own, func(x extent) engine.Extent {
+		extents[id] = mapped(own, func(x extent) catalog.Extent {
 			x.Object = objects[x.object]
 			return x.Extent
 		})

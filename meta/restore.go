@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // restoredPerStep keeps a transaction well inside Postgres's timeouts.
@@ -22,7 +23,7 @@ func forgetting() []string {
 	}
 }
 
-func (c catalog) Restore(ctx context.Context, r engine.Restoration) error {
+func (c engineCatalog) Restore(ctx context.Context, r catalog.Restoration) error {
 	err := c.db.write(ctx, func(s *session) error {
 		statements := forgetting()
 		if s.postgres {
@@ -49,16 +50,16 @@ func (c catalog) Restore(ctx context.Context, r engine.Restoration) error {
 	return err
 }
 
-func restoreObjects(s *session, objects []engine.LiveObject) error {
+func restoreObjects(s *session, objects []catalog.LiveObject) error {
 	const noLog = 0
-	err := addObjects(s, noLog, mapped(objects, func(o engine.LiveObject) string { return o.Key }))
+	err := addObjects(s, noLog, mapped(objects, func(o catalog.LiveObject) string { return o.Key }))
 	if err == nil {
 		_, err = makeLive(s, noLog, objects)
 	}
 	return err
 }
 
-func restoreStreams(s *session, streams []engine.RestoredStream) error {
+func restoreStreams(s *session, streams []catalog.RestoredStream) error {
 	var extents []streamExtent
 	for _, stream := range streams {
 		for _, x := range stream.Extents {
@@ -75,16 +76,16 @@ func restoreStreams(s *session, streams []engine.RestoredStream) error {
 		}
 	}
 	err := execEach(s, streams, `UPDATE streams SET start_offset = $2, end_offset = $3, state = $4, loose = $5, due = 0 /* FROM each */ WHERE number = $1`,
-		func(r engine.RestoredStream) []any {
+		func(r catalog.RestoredStream) []any {
 			return []any{int64(r.ID), r.Start, r.End, r.State, len(r.Extents)}
 		})
 	if err == nil {
-		err = addAborted(s, mapped(streams, func(r engine.RestoredStream) engine.StreamUpdate {
-			return engine.StreamUpdate{ID: r.ID, Aborted: r.Aborted}
+		err = addAborted(s, mapped(streams, func(r catalog.RestoredStream) catalog.StreamUpdate {
+			return catalog.StreamUpdate{ID: r.ID, Aborted: r.Aborted}
 		}))
 	}
 	if err != nil {
 		return err
 	}
-	return execList(s, mapped(streams, func(r engine.RestoredStream) engine.StreamID { return r.ID }), markingUntidy(`number IN (...) AND end_offset > 0`))
+	return execList(s, mapped(streams, func(r catalog.RestoredStream) engine.StreamID { return r.ID }), markingUntidy(`number IN (...) AND end_offset > 0`))
 }

@@ -27,7 +27,7 @@ func changeLayout(s *session) error {
 	return err
 }
 
-func (c catalog) Claim(ctx context.Context, log int64, shards []int) (leases []engine.Lease, err error) {
+func (c engineCatalog) Claim(ctx context.Context, log int64, shards []int) (leases []engine.Lease, err error) {
 	err = c.db.write(ctx, func(s *session) error {
 		if err := reassign(s, log, shards, `owner = $1, epoch = epoch + 1 WHERE owner IS NULL`); err != nil {
 			return err
@@ -40,7 +40,7 @@ func (c catalog) Claim(ctx context.Context, log int64, shards []int) (leases []e
 	return leases, err
 }
 
-func (c catalog) Free(ctx context.Context, log int64, shards []int) error {
+func (c engineCatalog) Free(ctx context.Context, log int64, shards []int) error {
 	return c.db.write(ctx, func(s *session) error { return reassign(s, log, shards, `owner = NULL WHERE owner = $1`) })
 }
 

@@ -7,12 +7,13 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const streamColumns = `number, start_offset, end_offset, applied_log, applied_entry, state, policy`
 
 // scanStream scans [streamColumns], and any that follow them into more.
-func scanStream(row scanner, st *engine.Stream, more ...any) error {
+func scanStream(row scanner, st *catalog.Stream, more ...any) error {
 	var policy []byte
 	err := row.Scan(append([]any{(*int64)(&st.ID), &st.Start, &st.End, &st.Applied.Log, &st.Applied.Entry, &st.State, &policy}, more...)...)
 	if err == nil && len(policy) > 0 {
@@ -23,7 +24,7 @@ func scanStream(row scanner, st *engine.Stream, more ...any) error {
 	return err
 }
 
-func scanOnlyStream(row scanner, st *engine.Stream) error { return scanStream(row, st) }
+func scanOnlyStream(row scanner, st *catalog.Stream) error { return scanStream(row, st) }
 
 // lockStreams guards their rows, and their extents.
 func lockStreams(s *session, ids []engine.StreamID) error {
@@ -33,7 +34,7 @@ func lockStreams(s *session, ids []engine.StreamID) error {
 	return execList(s, ids, `SELECT FROM streams WHERE number IN (...) ORDER BY number FOR NO KEY UPDATE`)
 }
 
-func (c catalog) CreateStream(ctx context.Context) (engine.StreamID, error) {
+func (c engineCatalog) CreateStream(ctx context.Context) (engine.StreamID, error) {
 	var number int64
 	err := c.db.write(ctx, func(s *session) (err error) {
 		if number, err = nextNumbers(s, "stream", 1); err == nil {
@@ -44,7 +45,7 @@ func (c catalog) CreateStream(ctx context.Context) (engine.StreamID, error) {
 	return engine.StreamID(number), err
 }
 
-func (c catalog) DeleteStreams(ctx context.Context, ids []engine.StreamID) error {
+func (c engineCatalog) DeleteStreams(ctx context.Context, ids []engine.StreamID) error {
 	return c.db.write(ctx, func(s *session) error {
 		if err := lockStreams(s, ids); err != nil {
 			return err
@@ -56,23 +57,23 @@ func (c catalog) DeleteStreams(ctx context.Context, ids []engine.StreamID) error
 	})
 }
 
-func (c catalog) Streams(ctx context.Context, ids []engine.StreamID) (streams []engine.Stream, err error) {
+func (c engineCatalog) Streams(ctx context.Context, ids []engine.StreamID) (streams []catalog.Stream, err error) {
 	if len(ids) == 1 {
 		return list(ctx, c.db, scanOnlyStream, `SELECT `+streamColumns+` FROM streams WHERE number = $1`, int64(ids[0]))
 	}
-	streams = make([]engine.Stream, 0, len(ids))
+	streams = make([]catalog.Stream, 0, len(ids))
 	err = c.db.read(ctx, func(s *session) error {
 		return s.eachOfAll(appendTo(&streams, scanOnlyStream), overList(s, ids, `SELECT `+streamColumns+` FROM streams WHERE number IN (...)`))
 	})
 	return streams, err
 }
 
-func (c catalog) StreamsFrom(ctx context.Context, from engine.StreamID, limit int) ([]engine.Stream, error) {
+func (c engineCatalog) StreamsFrom(ctx context.Context, from engine.StreamID, limit int) ([]catalog.Stream, error) {
 	return list(ctx, c.db, scanOnlyStream, `SELECT `+streamColumns+` FROM streams WHERE number >= $1 ORDER BY number LIMIT $2`, int64(from), limit)
 }
 
 // Trim makes the stream due if it has a policy, as what held its retention up may be gone.
-func (c catalog) Trim(ctx context.Context, lease engine.Lease, id engine.StreamID, start int64) error {
+func (c engineCatalog) Trim(ctx context.Context, lease engine.Lease, id engine.StreamID, start int64) error {
 	return c.db.write(ctx, func(s *session) error {
 		if err := checkLease(s, lease); err != nil {
 			return err
@@ -89,11 +90,11 @@ func (c catalog) Trim(ctx context.Context, lease engine.Lease, id engine.StreamI
 	})
 }
 
-func (c catalog) Sizes(ctx context.Context, ids []engine.StreamID) (sizes []engine.StreamSize, _ error) {
+func (c engineCatalog) Sizes(ctx context.Context, ids []engine.StreamID) (sizes []catalog.StreamSize, _ error) {
 	const perQuery = 1024
 	for chunk := range slices.Chunk(ids, perQuery) {
 		err := c.db.read(ctx, func(s *session) error {
-			return s.eachOfAll(appendTo(&sizes, func(row scanner, s *engine.StreamSize) error {
+			return s.eachOfAll(appendTo(&sizes, func(row scanner, s *catalog.StreamSize) error {
 				return row.Scan((*int64)(&s.ID), &s.Start, &s.End, &s.Bytes)
 			}), overList(s, chunk, `
 				SELECT number, start_offset, end_offset, (

@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
-func (c catalog) Swap(ctx context.Context, r engine.Rewrite) (made int, err error) {
+func (c engineCatalog) Swap(ctx context.Context, r catalog.Rewrite) (made int, err error) {
 	err = c.db.writeMany(ctx, func(s *session) error {
 		if err := lockLiveLog(s, r.Log); err != nil {
 			return err
@@ -47,19 +48,19 @@ type swapper struct {
 	rows    map[engine.StreamID][]extentRow
 
 	// removed has the ends of the first and the last of consecutive rows.
-	removed []engine.Range
+	removed []catalog.Range
 	// remains has what is left of folded rows.
 	remains map[rowKey]extentRow
 	untidy  []engine.StreamID
 	lost    ledger
 }
 
-func newSwapper(s *session, r engine.Rewrite) (w *swapper, err error) {
+func newSwapper(s *session, r catalog.Rewrite) (w *swapper, err error) {
 	w = &swapper{remains: map[rowKey]extentRow{}, lost: ledger{}}
-	var ranges []engine.Range
+	var ranges []catalog.Range
 	keys := map[string]bool{}
 	for _, swap := range r.Swaps {
-		ranges = append(ranges, engine.Range{Stream: swap.Stream, From: swap.Old[0].Start, Until: swap.Old[len(swap.Old)-1].End})
+		ranges = append(ranges, catalog.Range{Stream: swap.Stream, From: swap.Old[0].Start, Until: swap.Old[len(swap.Old)-1].End})
 		for _, x := range swap.Old {
 			keys[x.Object.Key] = true
 		}
@@ -75,8 +76,8 @@ func newSwapper(s *session, r engine.Rewrite) (w *swapper, err error) {
 }
 
 // lockSwapped returns the starts of the streams that the rewrite may change.
-func lockSwapped(s *session, r engine.Rewrite) (map[engine.StreamID]int64, error) {
-	ids := mapped(r.Swaps, func(swap engine.Swap) engine.StreamID { return swap.Stream })
+func lockSwapped(s *session, r catalog.Rewrite) (map[engine.StreamID]int64, error) {
+	ids := mapped(r.Swaps, func(swap catalog.Swap) engine.StreamID { return swap.Stream })
 	if err := lockStreams(s, ids); err != nil {
 		return nil, err
 	}
@@ -95,7 +96,7 @@ func lockSwapped(s *session, r engine.Rewrite) (map[engine.StreamID]int64, error
 }
 
 // take removes a swap's old extents, if they are exactly as it says.
-func (w *swapper) take(swap engine.Swap) (taken bool) {
+func (w *swapper) take(swap catalog.Swap) (taken bool) {
 	from, until := swap.Old[0].Start, swap.Old[len(swap.Old)-1].End
 	overlaps := func(r extentRow) bool { return r.end() > from && r[0].Start < until }
 	rows := w.rows[swap.Stream]
@@ -110,7 +111,7 @@ func (w *swapper) take(swap engine.Swap) (taken bool) {
 	}
 	all := slices.Concat(rows[first:last]...)
 	at := slices.IndexFunc(all, func(x extent) bool { return x.Start == from })
-	if at < 0 || !slices.EqualFunc(all[at:min(at+len(swap.Old), len(all))], swap.Old, func(x extent, want engine.Extent) bool {
+	if at < 0 || !slices.EqualFunc(all[at:min(at+len(swap.Old), len(all))], swap.Old, func(x extent, want catalog.Extent) bool {
 		return x.object == w.numbers[want.Object.Key] && x.Start == want.Start && x.End == want.End
 	}) {
 		return false
@@ -126,7 +127,7 @@ func (w *swapper) take(swap engine.Swap) (taken bool) {
 
 func (w *swapper) replace(id engine.StreamID, first, last int, kept ...extentRow) {
 	old := w.rows[id][first:last]
-	w.removed = append(w.removed, engine.Range{Stream: id, From: old[0].end(), Until: old[len(old)-1].end()})
+	w.removed = append(w.removed, catalog.Range{Stream: id, From: old[0].end(), Until: old[len(old)-1].end()})
 	for _, row := range old {
 		delete(w.remains, rowKey{id, row.end()})
 	}
@@ -139,7 +140,7 @@ func (w *swapper) replace(id engine.StreamID, first, last int, kept ...extentRow
 
 func (w *swapper) save(s *session) error {
 	err := execEach(s, w.removed, `DELETE FROM extents /* USING each */ WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`,
-		func(r engine.Range) []any { return []any{int64(r.Stream), r.From, r.Until} })
+		func(r catalog.Range) []any { return []any{int64(r.Stream), r.From, r.Until} })
 	if err != nil {
 		return err
 	}
@@ -149,7 +150,7 @@ func (w *swapper) save(s *session) error {
 	return execList(s, w.untidy, markingUntidy(`number IN (...)`))
 }
 
-func refile(s *session, r engine.Rewrite) error {
+func refile(s *session, r catalog.Rewrite) error {
 	err := execEach(s, r.Joined, `UPDATE objects SET generation = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.Generation} })
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -20,14 +21,14 @@ func markingUntidy(condition string) string {
 	return `INSERT INTO untidy_streams SELECT number FROM streams WHERE ` + condition + ` ON CONFLICT DO NOTHING`
 }
 
-// An untidy stream that has been deleted starts and ends at [engine.Never].
+// An untidy stream that has been deleted starts and ends at [catalog.Never].
 type untidy struct {
 	id                engine.StreamID
 	start, end, loose int64
 }
 
 // Tidy has no row to lock of a deleted stream, but then only its shard's owner touches that.
-func (c catalog) Tidy(ctx context.Context, log int64, from engine.StreamID) (next engine.StreamID, err error) {
+func (c engineCatalog) Tidy(ctx context.Context, log int64, from engine.StreamID) (next engine.StreamID, err error) {
 	// An idle node should not take the writer.
 	waiting, err := list(ctx, c.db, scanValue[int64],
 		`SELECT number FROM untidy_streams AS u WHERE number >= $1 AND `+ownerOf("u.number")+` = $2 ORDER BY number LIMIT $3`, int64(from), log, tidyStreams)
@@ -66,7 +67,7 @@ func lockUntidy(s *session, log int64, ids []engine.StreamID) (streams []untidy,
 	err := s.eachOfAll(appendTo(&streams, func(row scanner, u *untidy) error { return row.Scan((*int64)(&u.id), &u.start, &u.end, &u.loose) }), overList(s, ids, `
 		SELECT u.number, coalesce(start_offset, $2), coalesce(end_offset, $2), coalesce(loose, 0)
 		FROM untidy_streams AS u LEFT JOIN streams ON streams.number = u.number
-		WHERE u.number IN (...) AND `+ownerOf("u.number")+` = $1 ORDER BY u.number`, log, int64(engine.Never)))
+		WHERE u.number IN (...) AND `+ownerOf("u.number")+` = $1 ORDER BY u.number`, log, int64(catalog.Never)))
 	return streams, err
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const firstLog = 1
@@ -26,18 +27,18 @@ func (c contract) longStream(extents int64) (log int64, id engine.StreamID, leas
 		cp.Objects[0].Settled = true
 		c.is(c.Commit(c.Context(), cp), nil)
 	}
-	return log, id, sure(c.Claim(c.Context(), log, engine.AllShards()))[id.Shard()]
+	return log, id, sure(c.Claim(c.Context(), log, catalog.AllShards()))[id.Shard()]
 }
 
-func (c contract) allExtents(id engine.StreamID) []engine.Extent {
-	return sure(c.Extents(c.Context(), engine.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 1000}))
+func (c contract) allExtents(id engine.StreamID) []catalog.Extent {
+	return sure(c.Extents(c.Context(), catalog.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 1000}))
 }
 
-func (c contract) rewrite(log int64, id engine.StreamID, old ...engine.Extent) (engine.Rewrite, engine.Extent) {
-	o := engine.Object{Key: fmt.Sprint("data/new", old[0].Start, len(old)), Size: 20, TrailerSize: 10}
+func (c contract) rewrite(log int64, id engine.StreamID, old ...catalog.Extent) (catalog.Rewrite, catalog.Extent) {
+	o := catalog.Object{Key: fmt.Sprint("data/new", old[0].Start, len(old)), Size: 20, TrailerSize: 10}
 	c.is(c.Reserve(c.Context(), log, []string{o.Key}), nil)
-	x := engine.Extent{Start: old[0].Start, End: old[len(old)-1].End, Bytes: 10, Object: o}
-	return engine.Rewrite{Log: log, Objects: []engine.Object{o}, Swaps: []engine.Swap{{Stream: id, Old: old, New: x}}}, x
+	x := catalog.Extent{Start: old[0].Start, End: old[len(old)-1].End, Bytes: 10, Object: o}
+	return catalog.Rewrite{Log: log, Objects: []catalog.Object{o}, Swaps: []catalog.Swap{{Stream: id, Old: old, New: x}}}, x
 }
 
 func (c contract) dead() int { return len(sure(c.DeadObjects(c.Context(), firstLog, 1000))) }
@@ -49,19 +50,19 @@ func TestFoldedExtentsAreReadSwappedAndTrimmedLikeAnyOthers(t *testing.T) {
 		c.tidy()
 		equal(c, c.db.ExtentRows(), 3)
 		equal(c, c.allExtents(id), want)
-		equal(c, sure(c.Extents(c.Context(), engine.ExtentQuery{Stream: id, From: 1275, Limit: 2})), want[127:129])
-		equal(c, sure(c.Extents(c.Context(), engine.ExtentQuery{Stream: id, MinTimestamp: 20_000, Limit: 1})), want[199:200])
+		equal(c, sure(c.Extents(c.Context(), catalog.ExtentQuery{Stream: id, From: 1275, Limit: 2})), want[127:129])
+		equal(c, sure(c.Extents(c.Context(), catalog.ExtentQuery{Stream: id, MinTimestamp: 20_000, Limit: 1})), want[199:200])
 
 		r, x := c.rewrite(log, id, want[126:130]...)
 		equal(c, sure(c.Swap(c.Context(), r)), 1)
-		want = slices.Concat(want[:126], []engine.Extent{x}, want[130:])
+		want = slices.Concat(want[:126], []catalog.Extent{x}, want[130:])
 		equal(c, c.allExtents(id), want)
 		equal(c, c.dead(), 4)
 
 		c.is(c.Trim(c.Context(), lease, id, 55), nil)
 		c.tidy()
 		equal(c, c.allExtents(id), want[5:])
-		spoiled := sure(c.Spoiled(c.Context(), engine.SpoiledQuery{Log: firstLog, By: engine.Never, Limit: 9}))
+		spoiled := sure(c.Spoiled(c.Context(), catalog.SpoiledQuery{Log: firstLog, By: catalog.Never, Limit: 9}))
 		equal(c, len(spoiled), 1)
 		equal(c, spoiled[0].Object, want[5].Object)
 
@@ -82,7 +83,7 @@ func TestASwapComparesTheExactExtentsThatItRead(t *testing.T) {
 			equal(c, sure(c.Swap(c.Context(), first)), want)
 		}
 		equal(c, sure(c.Swap(c.Context(), late)), 0)
-		equal(c, c.allExtents(id), []engine.Extent{old[0], x, old[2]})
+		equal(c, c.allExtents(id), []catalog.Extent{old[0], x, old[2]})
 		equal(c, sure(c.DeadObjects(c.Context(), firstLog, 9)), []string{old[1].Object.Key, late.Objects[0].Key})
 
 		fenced, _ := c.rewrite(log, id, old[2])
@@ -95,17 +96,17 @@ func TestASwapComparesTheExactExtentsThatItRead(t *testing.T) {
 func TestATendingLeavesAStreamDueIfACheckpointCameBetween(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		log, id, _ := c.longStream(1)
-		due := func() []engine.Chore {
-			return sure(c.Chores(c.Context(), engine.ChoreQuery{Log: firstLog, By: engine.Never, AfterDue: -1, Limit: 9}))
+		due := func() []catalog.Chore {
+			return sure(c.Chores(c.Context(), catalog.ChoreQuery{Log: firstLog, By: catalog.Never, AfterDue: -1, Limit: 9}))
 		}
 		c.is(c.SetPolicy(c.Context(), id, engine.Policy{RetentionBytes: new(int64(1))}), nil)
 		stale := due()[0]
 		c.is(c.Commit(c.Context(), c.checkpoint(log, log, 2, id)), nil)
-		c.is(c.Tend(c.Context(), log, []engine.Tending{{Of: stale, Start: 10, Due: engine.Never}}), nil)
+		c.is(c.Tend(c.Context(), log, []catalog.Tending{{Of: stale, Start: 10, Due: catalog.Never}}), nil)
 		fresh := due()[0]
 		equal(c, fresh.State, []byte{0, 2})
 		equal(c, []int64{fresh.Start, fresh.Bytes}, []int64{10, 90})
-		c.is(c.Tend(c.Context(), log, []engine.Tending{{Of: fresh, Due: engine.Never}}), nil)
+		c.is(c.Tend(c.Context(), log, []catalog.Tending{{Of: fresh, Due: catalog.Never}}), nil)
 		equal(c, due(), nil)
 	})
 }
@@ -119,9 +120,9 @@ func TestSwapsMayShareAFoldedRow(t *testing.T) {
 		other, second := c.rewrite(log, id, want[9:12]...)
 		r.Objects, r.Swaps = append(r.Objects, other.Objects...), append(r.Swaps, other.Swaps...)
 		equal(c, sure(c.Swap(c.Context(), r)), 2)
-		want = slices.Concat(want[:3], []engine.Extent{first}, want[5:9], []engine.Extent{second}, want[12:])
+		want = slices.Concat(want[:3], []catalog.Extent{first}, want[5:9], []catalog.Extent{second}, want[12:])
 		equal(c, c.allExtents(id), want)
-		ranges := []engine.Range{{Stream: id, From: 15, Until: 41}, {Stream: id, From: 45, Until: 50}, {Stream: id, From: 2990, Until: 9999}}
+		ranges := []catalog.Range{{Stream: id, From: 15, Until: 41}, {Stream: id, From: 45, Until: 50}, {Stream: id, From: 2990, Until: 9999}}
 		equal(c, sure(c.ExtentsIn(c.Context(), ranges))[id], slices.Concat(want[1:4], want[len(want)-1:]))
 	})
 }
@@ -132,8 +133,8 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		old, id, lease := c.longStream(3)
 		policy, extents, next := engine.Policy{Compaction: &engine.Compaction{}}, c.allExtents(id), c.openLog("b")
 		c.is(errors.Join(c.SetPolicy(ctx, id, policy), c.Trim(ctx, lease, id, 10)), nil)
-		due := func(log int64) []engine.Chore {
-			return sure(c.Chores(ctx, engine.ChoreQuery{Log: log, Compacted: true, By: engine.Never, AfterDue: -1, Limit: 9}))
+		due := func(log int64) []catalog.Chore {
+			return sure(c.Chores(ctx, catalog.ChoreQuery{Log: log, Compacted: true, By: catalog.Never, AfterDue: -1, Limit: 9}))
 		}
 		chore := due(old)[0]
 		equal(c, due(next), nil)
@@ -146,12 +147,12 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		compaction, _ := c.rewrite(old, id, extents[2])
 		compaction.Under = &policy
 		equal(c, sure(c.Swap(ctx, compaction)), 0)
-		c.is(c.Tend(ctx, old, []engine.Tending{{Of: chore, Start: 20, Due: engine.Never}}), nil)
+		c.is(c.Tend(ctx, old, []catalog.Tending{{Of: chore, Start: 20, Due: catalog.Never}}), nil)
 		c.is(c.Trim(ctx, lease, id, 20), engine.ErrFenced)
 		c.tidy()
 		equal(c, c.allExtents(id), extents)
 		equal(c, due(old), nil)
-		equal(c, due(next), []engine.Chore{chore})
+		equal(c, due(next), []catalog.Chore{chore})
 		sure(c.Tidy(ctx, next, 1))
 		equal(c, sure(c.DeadObjects(ctx, next, 9)), []string{extents[0].Object.Key})
 	})

@@ -119,6 +119,15 @@ func TestRecordsInEveryCodecTopicsAndGroups(t *testing.T) {
 	b.see(markup, "<i>: </i>")
 	b.inspect("topic")
 
+	for range 25 { // too large for one read
+		check(t, member.ProduceSync(ctx, &kgo.Record{Topic: "large", Value: make([]byte, 100<<10)}).FirstErr())
+	}
+	b.press("Topics")
+	b.press("/large")
+	b.seeColumn("Records", 1, numbered("%d", 5, 25)...)
+	b.press("Older")
+	b.seeColumn("Records", 1, numbered("%d", 0, 5)...)
+
 	b.press("Groups")
 	b.seeColumn("Groups", 2, "51")
 	b.press(markup)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/config"
 )
 
@@ -16,7 +17,7 @@ func Policy(own, cluster config.Values) (p engine.Policy) {
 	}
 	c := config.OfTopic(own, []config.Layer{{Source: config.FromCluster, Values: cluster}})
 	if c.Deletes() {
-		if ms := c.Int(config.RetentionMs); ms >= 0 && ms < engine.Never {
+		if ms := c.Int(config.RetentionMs); ms >= 0 && ms < catalog.Never {
 			p.RetentionMs = &ms
 		}
 		if bytes := c.Int(config.RetentionBytes); bytes >= 0 {

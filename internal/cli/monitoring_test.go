@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -37,14 +38,14 @@ func TestMetrics(t *testing.T) {
 	manual, _ := os.ReadFile("../../docs/monitoring.md")
 	node := serveClients(t)
 	fallBehind(t, node)
-	wantCall(t, "GET", node.place("http")+"/orders", "", 200, "tea")
+	wantCall(t, "GET", node.place("http")+"/orders?count=1&format=raw", "", 200, "tea")
 	wantCall(t, "POST", node.place("http")+"/missing", "tea", 404, "")
 	if _, err := connectKafka(t, node).DeleteTopic(t.Context(), "missing"); err == nil {
 		t.Error("a missing topic was deleted")
 	}
 	_, scrape := call(t, "GET", node.place("admin")+"/metrics", "")
 	for _, sample := range []string{
-		`ready 1`, `shards 1024`, `log_batches_total 3`, `log_acknowledgement_seconds_count 3`, `read_bytes_total [1-9]\d+`, `group_lag{group="billing"} 2`,
+		`ready 1`, `shards 1024`, `log_batches_total 3`, `log_acknowledgement_seconds_count 3`, `read_bytes_total 3`, `group_lag{group="billing"} 2`,
 		`http_request_duration_seconds_count{operation="append"} 4`, `http_errors_total{code="404",operation="append"} 1`,
 		`kafka_request_duration_seconds_count{api="OffsetCommit"} 1`, `kafka_errors_total{api="DeleteTopics",code="UNKNOWN_TOPIC_OR_PARTITION"} 1`,
 		`database_request_duration_seconds_count{kind="write"} [1-9]\d*`, `store_bytes_total{operation="put",store="data"} [1-9]\d+`, `upkeep_backlog{work="collection"} 0`,
@@ -97,4 +98,20 @@ func TestEveryLineOfAJSONLogIsAnObject(t *testing.T) {
 		t.Errorf("exit code %d, %v: %s", rival.code, err, &rival.stderr)
 	}
 	wantRefusal(t, ExitUsage, []string{"--log-format=xml"}, "neither text nor json")
+}
+
+func TestAPageOfAnotherOriginGetsNothingFromTheAdminAddress(t *testing.T) {
+	node := serveClients(t)
+	wantCall(t, "PUT", node.place("http")+"/orders", "", 201, "")
+	for site, want := range map[string]int{"cross-site": 403, "same-site": 403, "same-origin": 200, "none": 200} {
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, node.place("admin")+"/api/orders", nil)
+		request.Header.Set("Sec-Fetch-Site", site)
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if response.Body.Close(); response.StatusCode != want {
+			t.Errorf("a request from %s got %d, want %d", site, response.StatusCode, want)
+		}
+	}
 }

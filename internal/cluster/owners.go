@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // handoverPatience is how long a caller waits for shards that are between owners. A client that is
@@ -52,7 +53,7 @@ func (m *Member) View(ctx context.Context) *View {
 	if m.Alone() {
 		self := m.self()
 		self.PlacedSlots = self.Slots
-		v := &View{[]Node{self}, Layout{Logs: []engine.Log{{Number: self.Log, Node: self.ID, State: engine.LogLive}}}}
+		v := &View{[]Node{self}, Layout{Logs: []catalog.Log{{Number: self.Log, Node: self.ID, State: catalog.LogLive}}}}
 		for shard := range engine.Shards {
 			owner, _ := m.Owner(shard)
 			v.Shards = append(v.Shards, Shard{self.Log, owner.Epoch, self.ID})
@@ -101,7 +102,7 @@ type life struct {
 func (s *sighting) renewLives(earlier map[int64]life) {
 	s.lives = map[int64]life{}
 	for _, l := range s.Logs {
-		if kept, known := earlier[l.Number]; l.State == engine.LogLive {
+		if kept, known := earlier[l.Number]; l.State == catalog.LogLive {
 			if !known {
 				kept.ctx, kept.end = context.WithCancel(context.Background())
 			}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // startPatience is how long a node may take to recover its last log before its first heartbeat.
@@ -45,19 +46,19 @@ func (m *Member) rescue() {
 }
 
 // patienceWith is how long to leave a log alone, if it is forsaken.
-func (m *Member) patienceWith(s *sighting, l engine.Log) (_ time.Duration, forsaken bool) {
+func (m *Member) patienceWith(s *sighting, l catalog.Log) (_ time.Duration, forsaken bool) {
 	switch n, found := s.Node(l.Node); {
 	case n.Log == l.Number && n.Silence >= m.config.Timeout && s.steady:
 		return 0, true
-	case n.Log == l.Number && l.State == engine.LogLive:
+	case n.Log == l.Number && l.State == catalog.LogLive:
 		return 0, false
-	case (!found || n.Log < l.Number) && l.State == engine.LogLive && l.OwnedShards == 0:
+	case (!found || n.Log < l.Number) && l.State == catalog.LogLive && l.OwnedShards == 0:
 		return startPatience, true
 	}
 	return m.config.Timeout, true // its node's next log is most likely at work on it
 }
 
-func (m *Member) rescuerOf(s *sighting, l engine.Log) int32 {
+func (m *Member) rescuerOf(s *sighting, l catalog.Log) int32 {
 	able := slices.DeleteFunc(slices.Clone(s.Nodes), func(n Node) bool { return !s.isStaying(n) || n.Silence >= m.config.Timeout })
 	if len(able) == 0 {
 		return m.ID()
@@ -65,7 +66,7 @@ func (m *Member) rescuerOf(s *sighting, l engine.Log) int32 {
 	return able[l.Number%int64(len(able))].ID
 }
 
-func (m *Member) takeOver(l engine.Log) error {
+func (m *Member) takeOver(l catalog.Log) error {
 	defer m.announce()
 	began := time.Now()
 	if m.lastAttempted != l.Number {

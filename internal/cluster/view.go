@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // NoNode is the id of none.
@@ -51,7 +51,7 @@ type Shard struct {
 // Layout is who owns what.
 type Layout struct {
 	// Logs is those that are not yet recovered.
-	Logs   []engine.Log
+	Logs   []catalog.Log
 	Shards []Shard
 }
 
@@ -70,10 +70,10 @@ func (v *View) Node(id int32) (Node, bool) {
 	return v.Nodes[i], true
 }
 
-func (v *View) liveLog(number int64) (engine.Log, bool) {
-	i, found := slices.BinarySearchFunc(v.Logs, number, func(l engine.Log, number int64) int { return int(l.Number - number) })
-	if !found || v.Logs[i].State != engine.LogLive {
-		return engine.Log{}, false
+func (v *View) liveLog(number int64) (catalog.Log, bool) {
+	i, found := slices.BinarySearchFunc(v.Logs, number, func(l catalog.Log, number int64) int { return int(l.Number - number) })
+	if !found || v.Logs[i].State != catalog.LogLive {
+		return catalog.Log{}, false
 	}
 	return v.Logs[i], true
 }

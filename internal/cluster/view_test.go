@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 func TestAShardThatWasTransferredToANodeWithNoSlotsOutlivesThatNode(t *testing.T) {
@@ -15,7 +16,7 @@ func TestAShardThatWasTransferredToANodeWithNoSlotsOutlivesThatNode(t *testing.T
 			v := &View{
 				Nodes: []Node{{ID: 1, State: Up, Slots: 4, Log: 1}, {ID: 2, State: Up, Log: 2}},
 				Layout: Layout{
-					Logs:   []engine.Log{{Number: 1, Node: 1, State: engine.LogLive}, {Number: 2, Node: 2, State: engine.LogLive}},
+					Logs:   []catalog.Log{{Number: 1, Node: 1, State: catalog.LogLive}, {Number: 2, Node: 2, State: catalog.LogLive}},
 					Shards: make([]Shard, engine.Shards),
 				},
 			}

@@ -29,20 +29,22 @@ func (n *Node) Wrote(w engine.Write) {
 	n.log.writes[sort.SearchFloat64s(ackSeconds[:], w.Took.Seconds())].Add(1)
 }
 
+// Sent counts bytes that a reader has got.
+func (n *Node) Sent(bytes int) { n.sent.Add(int64(bytes)) }
+
 // LatencyBounds has the upper bounds of all but the last of [adminapi.Activity.Writes].
 func LatencyBounds() []float64 { return ackSeconds[:] }
 
 // Activity is the node's totals.
 func (n *Node) Activity() adminapi.Activity {
 	a := adminapi.Activity{
-		StartedMs: n.started.UnixMilli(), UptimeMs: time.Since(n.started).Milliseconds(), WrittenBytes: n.log.bytes.Load(),
+		StartedMs: n.started.UnixMilli(), UptimeMs: time.Since(n.started).Milliseconds(), WrittenBytes: n.log.bytes.Load(), ReadBytes: n.sent.Load(),
 		Requests: n.requests.load(), Chargeable: n.chargeable.load(),
 	}
 	for i := range n.log.writes {
 		a.Writes = append(a.Writes, n.log.writes[i].Load())
 	}
 	if w := n.watched.Load(); w != nil {
-		a.ReadBytes = w.Engine.Stats().ReadBytes
 		if err := w.Ready(); err != nil {
 			a.Trouble = err.Error()
 		}

@@ -27,7 +27,10 @@ type Node struct {
 	// These are what the dashboard needs too.
 	log                  logTotals
 	requests, chargeable storeTotals
-	watched              atomic.Pointer[Watched]
+	sent                 atomic.Int64
+
+	lag     lagMeter
+	watched atomic.Pointer[Watched]
 }
 
 // Calls is the rate, the errors and the durations of one kind of request.

@@ -1,10 +1,7 @@
 package metrics
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,8 +12,6 @@ import (
 const (
 	// MostCounted bounds each count of a [Backlog], and so the cost of a scrape.
 	MostCounted = 100_000
-	// mostGroups bounds the series of lag. Those with the most are shown.
-	mostGroups = 1000
 	// scrapePatience is half of Prometheus's default timeout.
 	scrapePatience = 5 * time.Second
 )
@@ -69,7 +64,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	gauge("ready", "1 while the node serves appends, as /ready says.", ready)
 	gauge("shards", "Shards that the node owns, of 1,024.", int64(stats.Shards))
 	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
-	counter("read_bytes_total", "Bytes of batches that readers got.", stats.ReadBytes)
+	counter("read_bytes_total", "Bytes that were sent to readers.", s.sent.Load())
 	counter("log_bytes_total", "Bytes of batches that were acknowledged.", s.log.bytes.Load())
 	counter("log_batches_total", "Batches that were acknowledged.", s.log.batches.Load())
 	counter("log_checkpoints_total", "Checkpoints of the node's own log.", stats.Checkpoints)
@@ -83,13 +78,14 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
 	defer cancel()
 	w.collectBacklog(ctx, out)
-	w.collectLag(ctx, out)
+	for _, metric := range s.lag.read(ctx, w) {
+		out <- metric
+	}
 }
 
 var (
 	acknowledgement = prometheus.NewDesc("pico_log_acknowledgement_seconds", "For each write to the log, how long its first append waited.", nil, nil)
 	backlog         = prometheus.NewDesc("pico_upkeep_backlog", "Partitions or objects that await a kind of upkeep by this node.", []string{"work"}, nil)
-	lag             = prometheus.NewDesc("pico_group_lag", "Offsets that a group has yet to commit, in the partitions of this node.", []string{"group"}, nil)
 )
 
 func (l *logTotals) histogram() prometheus.Metric {
@@ -112,24 +108,5 @@ func (w *Watched) collectBacklog(ctx context.Context, out chan<- prometheus.Metr
 		"retention": b.Retention, "compaction": b.Compaction, "trims": b.Trims, "merging": b.Merging, "purging": b.Purging, "collection": b.Collection,
 	} {
 		out <- prometheus.MustNewConstMetric(backlog, prometheus.GaugeValue, float64(count), work)
-	}
-}
-
-func (w *Watched) collectLag(ctx context.Context, out chan<- prometheus.Metric) {
-	lags := map[string]int64{}
-	err := w.Catalog.EachPosition(ctx, w.Engine.Log(), func(p Position) {
-		if info, loaded := w.Engine.Peek(p.Stream); loaded {
-			p.Start, p.End = info.Start, info.End
-		}
-		lags[p.Group] += max(p.End-max(p.Offset, p.Start), 0)
-	})
-	if err != nil {
-		return
-	}
-	groups := slices.SortedFunc(maps.Keys(lags), func(a, b string) int { return cmp.Or(cmp.Compare(lags[b], lags[a]), cmp.Compare(a, b)) })
-	for _, group := range groups[:min(len(groups), mostGroups)] {
-		if metric, err := prometheus.NewConstMetric(lag, prometheus.GaugeValue, float64(lags[group]), group); err == nil { // a label must be UTF-8
-			out <- metric
-		}
 	}
 }

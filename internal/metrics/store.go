@@ -51,7 +51,7 @@ func (n *Node) Store(role string, s engine.Store) engine.Store {
 
 // count takes for no failure that an object is missing, or that its caller has gone.
 func (s countedStore) count(ctx context.Context, operation string, began time.Time, bytes int, err error) {
-	s.node.store.Ended(began, err != nil && !errors.Is(err, fs.ErrNotExist) && ctx.Err() == nil, s.role, operation)
+	s.node.store.Ended(began, err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(ctx.Err(), context.Canceled), s.role, operation)
 	if s.node.requests.add(operation); s.chargeable {
 		s.node.chargeable.add(operation)
 	}

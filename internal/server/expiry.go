@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // expire is the upkeep of what the engine does not know: topics, groups and transactional ids.
@@ -17,7 +17,7 @@ func (n *node) expire(ctx context.Context, config Config) {
 			return
 		}
 		err := n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention))
-		if n.member.Owns(engine.StewardShard) {
+		if n.member.Owns(catalog.StewardShard) {
 			err = errors.Join(err, n.broker.ExpireTopics(ctx), n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
 		}
 		if err != nil && ctx.Err() == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/meta"
 )
 
@@ -56,11 +57,11 @@ func (s *stores) openLog(ctx context.Context, url string) (engine.Store, error) 
 }
 
 // checkReach refuses a node that could not take over another's log, when that came to be needed.
-func (s *stores) checkReach(ctx context.Context, catalog engine.Catalog, config Config) error {
-	logs, err := catalog.Logs(ctx)
+func (s *stores) checkReach(ctx context.Context, db catalog.Catalog, config Config) error {
+	logs, err := db.Logs(ctx)
 	for _, l := range logs {
 		own := l.Location == "" || s.log != nil && l.Location == s.log.Info().URL
-		if own || l.Node == config.NodeID || l.Number == config.AbandonLog || l.OwnedShards == 0 || l.Form != engine.LogObjects {
+		if own || l.Node == config.NodeID || l.Number == config.AbandonLog || l.OwnedShards == 0 || l.Form != catalog.LogObjects {
 			continue
 		}
 		if _, err := s.openLog(ctx, l.Location); err != nil {

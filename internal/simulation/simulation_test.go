@@ -23,6 +23,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/historytest"
 	"github.com/pico/pico/internal/standin"
 	"github.com/pico/pico/meta"
@@ -219,7 +220,7 @@ func (r run) checkStore() {
 }
 
 // litterIn excuses what has landed late in a live log, and the keys of a log whose head has.
-func (r run) litterIn(store engine.Store, logs []engine.Log) (keys []string) {
+func (r run) litterIn(store engine.Store, logs []catalog.Log) (keys []string) {
 	late := func(key string) bool {
 		_, landed := r.landedLate.Load(key)
 		return landed
@@ -228,7 +229,7 @@ func (r run) litterIn(store engine.Store, logs []engine.Log) (keys []string) {
 		check(r.t, err)
 		folder, name := path.Split(o.Key)
 		entry, err := strconv.ParseInt(strings.TrimSuffix(name, ".seg"), 10, 64)
-		switch i := slices.IndexFunc(logs, func(l engine.Log) bool { return folder == "logs/"+l.ID+"/" && l.State == engine.LogLive }); {
+		switch i := slices.IndexFunc(logs, func(l catalog.Log) bool { return folder == "logs/"+l.ID+"/" && l.State == catalog.LogLive }); {
 		case folder == "" || strings.HasPrefix(folder, "markers/"):
 		case i >= 0 && (err != nil || entry > logs[i].Checkpoint || late(o.Key)):
 		case late(o.Key) && (name == "elsewhere" || late(folder+"head")):

@@ -141,6 +141,8 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 	switch {
 	case config.RefusesHost(b.Guard(), request):
 		err = streams.ErrHost
+	case strings.HasSuffix(request.Header.Get("Sec-Fetch-Site"), "-site"): // even a GET could embed a record, or start a profile
+		err = fmt.Errorf("%w: a page of another origin may not use this address", auth.ErrDenied)
 	case who.Anonymous():
 		err = auth.ErrUnauthenticated
 	case err == nil && r.right != byResource:

@@ -85,6 +85,9 @@ func describeListed(ctx context.Context, stream streams.Stream) (listed, error) 
 		return entry, err
 	}
 	info, err := partition.StatAnywhere(ctx)
+	if errors.Is(err, engine.ErrUnavailable) || errors.Is(err, engine.ErrNotOwner) { // one node must not hide all the names
+		return entry, nil
+	}
 	entry.StartSeq, entry.NextSeq, entry.Closed = &info.Start, &info.End, &info.Closed
 	return entry, err
 }

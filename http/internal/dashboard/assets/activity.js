@@ -8,7 +8,8 @@ const readPrice = 0.0004 / 1000;
 const secondsPerMonth = 730 * 3600;
 
 export const samples = [];
-const previous = new Map();
+// For each node: its last totals, and its rates up to them.
+const known = new Map();
 
 function quantile(counts, bounds, share) {
   let rank = share * counts.reduce((sum, n) => sum + n, 0);
@@ -22,30 +23,42 @@ function quantile(counts, bounds, share) {
   return null;
 }
 
-// record adds a sample, unless no node has been heard of twice.
-export function record({ nodes, latencyBounds }) {
-  const sample = { time: Date.now(), written: 0, read: 0, writes: 0, reads: 0, cost: 0 };
-  const waits = Array(latencyBounds.length + 1).fill(0);
-  let heard = false;
-  for (const [id, now] of Object.entries(nodes)) {
-    const was = previous.get(id);
-    const seconds = (now.uptimeMs - was?.uptimeMs) / 1000;
-    previous.set(id, now);
-    if (was?.startedMs !== now.startedMs || seconds <= 0) continue;
-    const rate = (of) => (of(now) - of(was)) / seconds;
-    heard = true;
-    sample.written += rate((a) => a.writtenBytes);
-    sample.read += rate((a) => a.readBytes);
-    sample.writes += rate((a) => a.requests.writes + a.requests.deletes);
-    sample.reads += rate((a) => a.requests.reads);
-    sample.cost += secondsPerMonth * rate((a) => a.chargeable.writes * writePrice + a.chargeable.reads * readPrice);
-    now.writes.forEach((n, i) => (waits[i] += n - was.writes[i]));
-  }
-  if (heard) {
-    samples.push({ ...sample, median: quantile(waits, latencyBounds, 0.5), tail: quantile(waits, latencyBounds, 0.99) });
-  }
-  while (samples[0]?.time < sample.time - windowMillis) samples.shift();
+function ratesBetween(was, now) {
+  const rate = (of) => (of(now) - of(was)) / ((now.uptimeMs - was.uptimeMs) / 1000);
+  return {
+    written: rate((a) => a.writtenBytes),
+    read: rate((a) => a.readBytes),
+    writes: rate((a) => a.requests.writes + a.requests.deletes),
+    reads: rate((a) => a.requests.reads),
+    cost: secondsPerMonth * rate((a) => a.chargeable.writes * writePrice + a.chargeable.reads * readPrice),
+  };
 }
 
-// monthlyCost is at the mean rate of the samples, since checkpoints come in bursts.
-export const monthlyCost = () => samples.reduce((sum, s) => sum + s.cost, 0) / Math.max(samples.length, 1);
+// record adds a sample, unless no node has been heard of twice. A node that is up keeps its rates between heartbeats.
+export function record({ nodes, latencyBounds }, isUp) {
+  const sample = { written: 0, read: 0, writes: 0, reads: 0, cost: 0 };
+  const [time, waits] = [Date.now(), Array(latencyBounds.length + 1).fill(0)];
+  let heard = false;
+  for (const [id, now] of Object.entries(nodes)) {
+    let { totals: was, rates } = known.get(id) ?? {};
+    if (was?.startedMs !== now.startedMs || !isUp(Number(id))) {
+      rates = undefined;
+    } else if (now.uptimeMs > was.uptimeMs) {
+      rates = ratesBetween(was, now);
+      now.writes.forEach((n, i) => (waits[i] += n - was.writes[i]));
+    }
+    known.set(id, { totals: now, rates });
+    heard ||= rates !== undefined;
+    Object.entries(rates ?? {}).forEach(([name, rate]) => (sample[name] += rate));
+  }
+  if (heard) {
+    samples.push({ ...sample, time, median: quantile(waits, latencyBounds, 0.5), tail: quantile(waits, latencyBounds, 0.99) });
+  }
+  while (samples[0]?.time < time - windowMillis) samples.shift();
+}
+
+// monthlyCost is at the mean rate over the samples' time, since checkpoints come in bursts.
+export function monthlyCost() {
+  const span = samples.at(-1)?.time - samples[0]?.time;
+  return span > 0 ? samples.slice(1).reduce((sum, s, i) => sum + s.cost * (s.time - samples[i].time), 0) / span : (samples[0]?.cost ?? 0);
+}

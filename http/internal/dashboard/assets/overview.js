@@ -29,8 +29,8 @@ const health = (found, summary) =>
 function charts(activity) {
   const charged = Object.values(activity.nodes).some((a) => a.chargeable.writes > 0);
   return [
-    chart("Throughput", samples, [["Written", "written"], ["Read", "read"]], { format: throughput, least: 1024, unit: 1024 }, "As stored, on all nodes."),
-    chart("Acknowledgement latency", samples, [["Median", "median"], ["99th percentile", "tail"]], { format: duration, least: 0.001 }, "From an append until it is durable."),
+    chart("Throughput", samples, [["Written", "written"], ["Read", "read"]], { format: throughput, least: 1024, unit: 1024 }, "On all nodes."),
+    chart("Acknowledgement latency", samples, [["Median", "median"], ["99th percentile", "tail"]], { format: duration, least: 0.001 }, "The longest wait in each write to the log."),
     chart("Store requests", samples, [["Writes", "writes"], ["Reads", "reads"]], { format: perSecond, least: 1 },
       charged ? `About ${dollars(monthlyCost())} a month at S3's prices.` : "Free, as the store is not a bucket."),
   ];
@@ -61,7 +61,7 @@ export function overviewPage({ signal, problem }) {
     }
     const [cluster, { nodes }, activity] = answers;
     const moving = cluster.movingShards > 0 ? `, ${count(cluster.movingShards)} moving` : "";
-    record(activity);
+    record(activity, (id) => nodes.some((n) => n.nodeId === id && ["up", "leaving"].includes(n.state)));
     show(parts.status, health(troubles(cluster, nodes, activity),
       `${plural(cluster.nodesUp, "node")} up. ${count(cluster.shards - cluster.unownedShards)} of ${count(cluster.shards)} shards served${moving}. Cluster ${cluster.clusterId}.`));
     show(parts.graphs, charts(activity));

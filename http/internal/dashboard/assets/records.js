@@ -45,12 +45,21 @@ export function recordViewer(path, leaving) {
     return { records, start, next, from: records[0]?.seq ?? next, atEnd: headers.get("Pico-Up-To-Date") === "true", closed: headers.get("Pico-Closed") === "true" };
   }
 
-  // readBefore looks ever further back, as offsets may have no record.
+  // readBefore looks ever further back, as offsets may have no record, and then on to the end, as large records make short pages.
   async function readBefore(end, signal) {
     for (let span = pageLength; ; span *= 4) {
       const seq = Math.max(end - span, 0);
-      const found = await read({ seq }, signal);
-      if (found.from < end || seq <= found.start) return { ...found, from: seq };
+      let found = await read({ seq }, signal);
+      if (found.from >= end && seq > found.start) continue;
+      let { records } = found;
+      while (found.next < end && !found.atEnd) {
+        found = await read({ seq: found.next }, signal);
+        records = [...records, ...found.records].slice(-2 * pageLength);
+      }
+      const before = records.filter((r) => r.seq < end);
+      if (before.length === 0) return { ...found, from: seq };
+      const next = Math.min(end, found.next);
+      return { ...found, records: before.slice(-pageLength), next, from: before.at(-pageLength)?.seq ?? seq, atEnd: found.atEnd && next === found.next };
     }
   }
 

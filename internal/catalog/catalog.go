@@ -1,4 +1,6 @@
-package engine
+// Package catalog is what the engine asks of its database, which package meta answers in SQL. It is
+// internal so that it can change. The errors that it names are the engine's.
+package catalog
 
 import "context"
 
@@ -10,6 +12,15 @@ const Shards = 1024
 
 // StewardShard is the one whose owner also does the work that belongs to no shard.
 const StewardShard = 0
+
+// AllShards lists them in order.
+func AllShards() []int {
+	all := make([]int, Shards)
+	for shard := range all {
+		all[shard] = shard
+	}
+	return all
+}
 
 // Shard is the stream's shard. Streams that are created together spread evenly.
 func (id StreamID) Shard() int { return int(uint64(id) % Shards) }
@@ -27,7 +38,7 @@ type Lease struct {
 // the engine then calls again with the same arguments, and repeating a call
 // that took effect is no error.
 type Catalog interface {
-	UpkeepCatalog
+	Upkeep
 
 	// Cluster reads the catalog's identity, and the markers it issued last.
 	Cluster(ctx context.Context) (Cluster, error)
@@ -42,11 +53,11 @@ type Catalog interface {
 	// Logs lists every log in number order.
 	Logs(ctx context.Context) ([]Log, error)
 	// Claim gives a log those of the shards that are free, each with a higher epoch, and
-	// returns all that it owns. It returns [ErrFenced] unless the log is live.
+	// returns all that it owns. It returns ErrFenced unless the log is live.
 	Claim(ctx context.Context, log int64, shards []int) ([]Lease, error)
-	// Free takes those of the shards from a log that it owns, or returns [ErrFenced].
+	// Free takes those of the shards from a log that it owns, or returns ErrFenced.
 	Free(ctx context.Context, log int64, shards []int) error
-	// Confirm raises a log's confirmed number. It returns [ErrFenced] unless the
+	// Confirm raises a log's confirmed number. It returns ErrFenced unless the
 	// log is live.
 	Confirm(ctx context.Context, log int64, through int64) error
 	// Fence ends a live log's right to confirm, checkpoint, reserve and claim, kills
@@ -54,13 +65,13 @@ type Catalog interface {
 	// is gone is returned as recovered.
 	Fence(ctx context.Context, log int64) (Log, error)
 
-	// Reserve records objects that a log is about to store. It returns [ErrFenced]
+	// Reserve records objects that a log is about to store. It returns ErrFenced
 	// unless the log is live.
 	Reserve(ctx context.Context, log int64, keys []string) error
 	// Commit makes all of c visible, or none of it. Its objects are already stored.
 	// It skips a stream that has been deleted, and never changes a stream's start.
 	//
-	// It returns [ErrFenced] unless c.By is live, and [ErrConflict] if c.Log is
+	// It returns ErrFenced unless c.By is live, and ErrConflict if c.Log is
 	// neither c.By nor fenced, its checkpoint is not c.From, an object is not
 	// reserved, or a stream is not at its Expected position.
 	Commit(ctx context.Context, c Checkpoint) error
@@ -75,11 +86,11 @@ type Catalog interface {
 	// StreamsFrom lists up to limit streams in number order, from a number on.
 	StreamsFrom(ctx context.Context, from StreamID, limit int) ([]Stream, error)
 	// Trim raises a stream's start, which may pass its end, and never lowers it. It
-	// returns [ErrFenced] unless the lease is current, or [ErrNotFound].
+	// returns ErrFenced unless the lease is current, or ErrNotFound.
 	Trim(ctx context.Context, lease Lease, id StreamID, start int64) error
 	// Extents lists a stream's extents in offset order.
 	Extents(ctx context.Context, q ExtentQuery) ([]Extent, error)
-	// Aborted lists a stream's aborted transactions as of one moment, or returns [ErrNotFound].
+	// Aborted lists a stream's aborted transactions as of one moment, or returns ErrNotFound.
 	Aborted(ctx context.Context, q AbortedQuery) (AbortedList, error)
 
 	// DeadObjects lists up to limit keys of a log's objects that nothing will use again.
@@ -223,8 +234,8 @@ type Extent struct {
 	Object Object
 }
 
-// time is the age by which retention goes: as in Kafka, the records' own if they have one.
-func (x Extent) time() int64 {
+// Time is the age by which retention goes: as in Kafka, the records' own if they have one.
+func (x Extent) Time() int64 {
 	if x.MaxTimestamp < 0 {
 		return x.AppendTime
 	}
@@ -238,6 +249,17 @@ type ExtentQuery struct {
 	From         int64
 	MinTimestamp int64
 	Limit        int
+}
+
+// Aborted is a transaction whose records no reader of committed ones must see: those of its
+// producer from First up to its Marker. None that was open after that had begun before Stable.
+type Aborted struct {
+	ProducerID, First, Marker, Stable int64
+}
+
+// Covers reports whether the transaction has the batch of a producer at an offset.
+func (a Aborted) Covers(producerID, offset int64) bool {
+	return a.ProducerID == producerID && a.First <= offset && offset < a.Marker
 }
 
 // AbortedQuery selects the transactions that begin before Until, and end at From or later.

@@ -1,21 +1,21 @@
-package engine
+package catalog
 
 import (
 	"cmp"
 	"context"
 )
 
-// UpkeepCatalog is the part of a [Catalog] that finds upkeep's work, by indexes, and
+// Upkeep is the part of a [Catalog] that finds upkeep's work, by indexes, and
 // records it. Times are Unix milliseconds. A write that names a log returns
-// [ErrFenced] unless that is live.
+// ErrFenced unless that is live.
 //
 // A log's streams are those of the shards that it owns, and its objects are those whose first
 // stream is its own. A call that names a log lists, tends and tidies only these.
 //
 // The catalog counts each live object's extents. With none left the object is dead.
 // Once it holds any bytes that no reader can reach, it is spoiled.
-type UpkeepCatalog interface {
-	// SetPolicy also makes the stream due. It returns [ErrNotFound] if there is none.
+type Upkeep interface {
+	// SetPolicy also makes the stream due. It returns ErrNotFound if there is none.
 	SetPolicy(ctx context.Context, id StreamID, p Policy) error
 	// Chores lists streams that are due, in order of Due and ID. A checkpoint makes a
 	// stream due no later than its policy, or the expiry of its producers, needs.

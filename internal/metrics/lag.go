@@ -1,0 +1,82 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+const (
+	// mostGroups bounds the series of lag. Those with the most are shown.
+	mostGroups = 1000
+	// Measuring reads every group's offsets, so it rests this many times as long as it took.
+	restPerWork     = 20
+	longestMeasure  = time.Minute
+	longestLagsKept = 5 * time.Minute
+)
+
+var lag = prometheus.NewDesc("pico_group_lag", "Offsets that a group has yet to commit, in the partitions of this node.", []string{"group"}, nil)
+
+// lagMeter measures when a scrape asks, and may outlast it.
+type lagMeter struct {
+	mu       sync.Mutex
+	latest   []prometheus.Metric
+	restEnds time.Time
+	// measured is nil unless that is under way.
+	measured chan struct{}
+}
+
+// read returns the last figures if new ones are not due, or do not come before ctx ends.
+func (m *lagMeter) read(ctx context.Context, w *Watched) []prometheus.Metric {
+	m.mu.Lock()
+	if m.measured == nil && !time.Now().Before(m.restEnds) {
+		m.measured = make(chan struct{})
+		go m.measure(context.WithoutCancel(ctx), w)
+	}
+	measured := m.measured
+	if m.mu.Unlock(); measured != nil {
+		select {
+		case <-measured:
+		case <-ctx.Done():
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.latest
+}
+
+func (m *lagMeter) measure(ctx context.Context, w *Watched) {
+	ctx, cancel := context.WithTimeout(ctx, longestMeasure)
+	defer cancel()
+	began := time.Now()
+	lags := w.lags(ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	close(m.measured)
+	m.latest, m.measured, m.restEnds = lags, nil, time.Now().Add(min(restPerWork*time.Since(began), longestLagsKept))
+}
+
+func (w *Watched) lags(ctx context.Context) (found []prometheus.Metric) {
+	lags := map[string]int64{}
+	err := w.Catalog.EachPosition(ctx, w.Engine.Log(), func(p Position) {
+		if info, loaded := w.Engine.Peek(p.Stream); loaded {
+			p.Start, p.End = info.Start, info.End
+		}
+		lags[p.Group] += max(p.End-max(p.Offset, p.Start), 0)
+	})
+	if err != nil {
+		return nil
+	}
+	groups := slices.SortedFunc(maps.Keys(lags), func(a, b string) int { return cmp.Or(cmp.Compare(lags[b], lags[a]), cmp.Compare(a, b)) })
+	for _, group := range groups[:min(len(groups), mostGroups)] {
+		if metric, err := prometheus.NewConstMetric(lag, prometheus.GaugeValue, float64(lags[group]), group); err == nil { // a label must be UTF-8
+			found = append(found, metric)
+		}
+	}
+	return found
+}

@@ -317,10 +317,10 @@ linters:
 
         kafka-client:
           list-mode: lax
-          files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/bench/**", "!$test"]
+          files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/bench/**", "!${config-path}/internal/migrate/**", "!${config-path}/internal/properties/**", "!$test"]
           deny:
-            - {pkg: github.com/twmb/franz-go/pkg/kadm, desc: the Kafka client is for tests and pico bench}
-            - {pkg: github.com/twmb/franz-go/pkg/kgo, desc: the Kafka client is for tests and pico bench}
+            - {pkg: github.com/twmb/franz-go/pkg/kadm, desc: the Kafka client is only for tests and for pico bench and migrate}
+            - {pkg: github.com/twmb/franz-go/pkg/kgo, desc: the Kafka client is only for tests and for pico bench and migrate}
 
         for-tests:
           list-mode: lax

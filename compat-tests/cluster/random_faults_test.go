@@ -108,7 +108,7 @@ func (n *nemesis) wreak(lasts time.Duration) {
 	for end := next.Add(lasts); time.Now().Before(end) || len(n.struck) > 0; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(next) && next.Before(end) {
 			n.strike()
-			next = time.Now().Add(n.upTo(pick[time.Duration](n.dice, 1, 5, 10) * time.Second))
+			next = time.Now().Add(n.upTo(time.Duration(pick(n.dice, 1, 5, 10)) * time.Second))
 		}
 		for what, c := range n.struck {
 			if time.Now().After(c.due) {
@@ -162,7 +162,7 @@ func (n *nemesis) strike() {
 
 // afflict spares what is ailing already.
 func (n *nemesis) afflict(what any, name, how string, harm, heal func()) {
-	lasts := n.upTo(pick[time.Duration](n.dice, 2, 12) * time.Second)
+	lasts := n.upTo(time.Duration(pick(n.dice, 2, 12)) * time.Second)
 	if _, ailing := n.struck[what]; !ailing {
 		n.note(name, how)
 		harm()

@@ -67,6 +67,9 @@ type relay struct {
 
 	input      io.WriteCloser
 	sent, read []string
+	// mayRepeatFrom is the first value that a consumer which was left running could fetch before it
+	// learns that it is no member, and so cannot commit.
+	mayRepeatFrom string
 }
 
 func (r *relay) start() {
@@ -95,6 +98,12 @@ func (r *relay) send(count int) {
 func (r *relay) awaitEachOnce() {
 	r.t.Helper()
 	r.Await(func() error {
-		return differs("what "+r.name+" has read", slices.Sorted(slices.Values(slices.Concat(r.read, wholeLines(r.Stdout())))), r.sent)
+		read, distinct := slices.Sorted(slices.Values(slices.Concat(r.read, wholeLines(r.Stdout())))), []string{}
+		for i, value := range read {
+			if i == 0 || value != read[i-1] || r.mayRepeatFrom == "" || value < r.mayRepeatFrom {
+				distinct = append(distinct, value)
+			}
+		}
+		return differs("what "+r.name+" has read", distinct, r.sent)
 	})
 }

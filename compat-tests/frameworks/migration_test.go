@@ -217,6 +217,7 @@ func (m *move) cutOff(link *harness.Link) {
 	link.Set(harness.Mute)
 	for _, r := range running {
 		r.send(1)
+		r.mayRepeatFrom = r.sent[len(r.sent)-1]
 	}
 	for _, r := range running {
 		r.Await(func() error {

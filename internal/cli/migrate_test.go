@@ -6,7 +6,7 @@ import (
 )
 
 func TestTopicsAndSeedsAsPeopleTypeThem(t *testing.T) {
-	for typed, want := range map[string]string{"a|b": "[true true false]", " a, b\r\n": "[true true false]", "a{1,2}": "[true false false]", "a.*": "[true false true]"} {
+	for typed, want := range map[string]string{"a|b": "[true true false]", " a, b\r\n": "[true true false]", "a{1,2}": "[true false false]", "a.*": "[true false true]"} { //nolint:gocritic // as typed
 		var names wholeNames
 		if err := names.UnmarshalText([]byte(typed)); err != nil {
 			t.Fatal(err)

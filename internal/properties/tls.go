@@ -88,10 +88,10 @@ func (s settings) open(passwordName string, names ...string) (all store, err err
 func readAll(path string) (all []byte, _ error) {
 	entries, _ := os.ReadDir(path) // a file has none
 	if len(entries) == 0 {
-		return os.ReadFile(path)
+		return os.ReadFile(path) //nolint:gosec // the user names it
 	}
 	for _, entry := range entries {
-		if data, _ := os.ReadFile(filepath.Join(path, entry.Name())); bytes.Contains(data, []byte("-----BEGIN CERTIFICATE")) {
+		if data, _ := os.ReadFile(filepath.Join(path, entry.Name())); bytes.Contains(data, []byte("-----BEGIN CERTIFICATE")) { //nolint:gosec // as above
 			all = append(all, data...)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 var tillSeq0 = []string{"Pico-Producer-Id: till", "Pico-Producer-Epoch: 3", "Pico-Producer-Seq: 0"}
 
 func (n *node) send(to pipes, line, body string, headers ...string) string {
-	response, answer := n.call(to, line, body, headers...)
-	if response.StatusCode >= 300 {
+	status, _, answer := n.call(to, line, body, headers...)
+	if status >= 300 {
 		n.Fatalf("%s: %s", line, answer)
 	}
 	return answer

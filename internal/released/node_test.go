@@ -127,7 +127,7 @@ func ask[R kmsg.Response](n *node, request kmsg.Request) R {
 }
 
 // call takes a request such as "GET /orders", and headers such as "Pico-TTL: 60".
-func (n *node) call(to pipes, line, body string, headers ...string) (*http.Response, string) {
+func (n *node) call(to pipes, line, body string, headers ...string) (status int, _ http.Header, answer string) {
 	method, path, _ := strings.Cut(line, " ")
 	request := must(http.NewRequestWithContext(n.Context(), method, "http://"+loopback.String()+path, strings.NewReader(body)))
 	for _, header := range append([]string{"Authorization: Bearer " + rootToken}, headers...) {
@@ -136,7 +136,7 @@ func (n *node) call(to pipes, line, body string, headers ...string) (*http.Respo
 	}
 	response := must((&http.Transport{DialContext: to.dial, DisableKeepAlives: true}).RoundTrip(request))
 	defer response.Body.Close()
-	return response, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))
 }
 
 func (n *node) fsck() {

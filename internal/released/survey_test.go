@@ -135,10 +135,10 @@ func (s survey) transactions() {
 
 func (s survey) streams() {
 	show := func(line, body string, headers ...string) {
-		response, answer := s.call(s.web, line, body, headers...)
-		facts := []any{line, response.StatusCode}
+		status, header, answer := s.call(s.web, line, body, headers...)
+		facts := []any{line, status}
 		for _, name := range []string{"Content-Type", "Pico-Stream-Id", "Pico-Start-Seq", "Pico-Next-Seq", "Pico-Closed", "Pico-TTL", "Pico-Expires-At"} {
-			if value := response.Header.Get(name); value != "" {
+			if value := header.Get(name); value != "" {
 				facts = append(facts, name+":", value)
 			}
 		}

@@ -35,7 +35,7 @@ type client struct {
 const noAnswer = -100
 
 func (w *world) newClient(name string, d dice) *client {
-	return &client{world: w, name: name, dice: d, patience: pick[time.Duration](d, 2, 7) * time.Second, conns: map[int32]net.Conn{}, routes: map[string]int32{}}
+	return &client{world: w, name: name, dice: d, patience: time.Duration(pick(d, 2, 7)) * time.Second, conns: map[int32]net.Conn{}, routes: map[string]int32{}}
 }
 
 func (c *client) close() {

@@ -155,7 +155,7 @@ func (m *machine) ails(a ailment) time.Duration {
 
 // drawStrike chooses something to do to a process, which does not block.
 func (w *world) drawStrike(d dice) func(*process) {
-	lasts, skew, a := d.upTo(pick[time.Duration](d, 2, 15)*time.Second), d.upTo(2*longestSkew)-longestSkew, pick(d, noStore, noDatabase, noClients, noSpace)
+	lasts, skew, a := d.upTo(time.Duration(pick(d, 2, 15))*time.Second), d.upTo(2*longestSkew)-longestSkew, pick(d, noStore, noDatabase, noClients, noSpace)
 	kill := func(p *process) { p.count("is killed", 0); p.kill() }
 	cutPower := func(p *process) { p.count("loses power", 0); p.cutPower() }
 	pause := func(p *process) { p.count("is paused", lasts); p.pause(lasts) }
@@ -179,7 +179,7 @@ func (w *world) drawStrike(d dice) func(*process) {
 // wreak strikes for a time, and returns when all that it began has ended.
 func (w *world) wreak(lasts time.Duration) {
 	f, d := &w.faults, w.faults.dice
-	operator, gap := w.newClient("operator", d.fork()), pick[time.Duration](d, 3, 8)*time.Second
+	operator, gap := w.newClient("operator", d.fork()), time.Duration(pick(d, 3, 8))*time.Second
 	f.change(func() { f.active = true })
 	for end := time.Now().Add(lasts); time.Now().Before(end); time.Sleep(d.upTo(gap)) {
 		switch target, kind := pick(d, w.machines...).process(), d.IntN(100); {

@@ -72,7 +72,7 @@ func newWorld(seed uint64, db *database) *world {
 			Security: server.Security{AllowedHosts: []string{"*"}}, Slots: 1, Redirect: true, DefaultPartitions: 1,
 			HeartbeatInterval: time.Second, NodeTimeout: 3 * time.Second, ShutdownTimeout: 10 * time.Second,
 			LongPollTimeout: time.Second, SSEMaxDuration: time.Second, MaxRequestBytes: 1 << 20,
-			UpkeepInterval: pick[time.Duration](d, 1, 2, 5) * time.Second, PurgeAfter: 10 * time.Second,
+			UpkeepInterval: time.Duration(pick(d, 1, 2, 5)) * time.Second, PurgeAfter: 10 * time.Second,
 			DeleteGrace:      pick(d, time.Millisecond, time.Second),
 			OffsetsRetention: 24 * time.Hour, TransactionalIDRetention: 24 * time.Hour,
 			LogCacheBytes: pick[int64](d, 64<<10, 2<<20, 2<<20, 2<<20, 32<<20, 32<<20, 32<<20, 32<<20), BlockCacheBytes: pick[int64](d, 16<<10, 1<<20), KeyMapBytes: pick[int64](d, 256, 1<<20),

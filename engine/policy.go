@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"math"
 
 	"github.com/pico/pico/internal/catalog"
 )
@@ -21,6 +22,30 @@ func (e *Engine) SetPolicy(ctx context.Context, id StreamID, p Policy) error {
 		return errors.New("a retention cannot be negative")
 	}
 	return unavailableUnlessGone(e.config.Catalog.SetPolicy(ctx, id, p))
+}
+
+// periodOf numbers the quarters of the retention time. Extents are joined only within
+// one, since joining keeps the older for as long as the newer.
+func periodOf(p Policy, x catalog.Extent) int64 {
+	if p.RetentionMs == nil {
+		return 0
+	}
+	return x.Time() / max(*p.RetentionMs/4, 1)
+}
+
+// classOf is the same for streams whose records go at about the same age, so that an
+// object of theirs dies whole.
+func classOf(p Policy) int {
+	const compacted, bySize, forever = -3, -2, -1
+	switch {
+	case p.Compaction != nil:
+		return compacted
+	case p.RetentionBytes != nil:
+		return bySize
+	case p.RetentionMs == nil:
+		return forever
+	}
+	return int(math.Log2(float64(*p.RetentionMs)+1) / 2)
 }
 
 // later adds a length to a time, and stops at [catalog.Never].

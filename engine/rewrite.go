@@ -43,7 +43,7 @@ func (w *rewriter) add(p *piece) error {
 		last = pieces[len(pieces)-1]
 	}
 	policy := p.stream.Policy
-	follows := last != nil && last.stream.ID == p.stream.ID && last.End == p.Start && policy.Period(last.Extent) >= policy.Period(p.Extent)
+	follows := last != nil && last.stream.ID == p.stream.ID && last.End == p.Start && periodOf(policy, last.Extent) >= periodOf(policy, p.Extent)
 	// A small extent is finished first, as its halves would only be merged again.
 	if w.bytes >= objectBytes && (!follows || w.moves[len(w.moves)-1].bytes >= largeBytes) || len(w.moves) >= swapsPerStep && !follows {
 		if err := w.commit(); err != nil {
@@ -75,7 +75,7 @@ func (w *rewriter) commit() error {
 	}
 	drafts := map[kind]*draft{}
 	for _, m := range w.moves {
-		k := kind{w.compacting != nil || m.bytes >= largeBytes, t.owns(m.pieces[0].stream.ID), m.pieces[0].stream.Policy.Class()}
+		k := kind{w.compacting != nil || m.bytes >= largeBytes, t.owns(m.pieces[0].stream.ID), classOf(m.pieces[0].stream.Policy)}
 		if drafts[k] == nil {
 			drafts[k] = newDraft(k.settled)
 		}

@@ -25,7 +25,7 @@ func encodePolicy(p engine.Policy) policyColumns {
 		return policyColumns{}
 	}
 	text, _ := json.Marshal(p) // its ratio has been checked, and nothing else could fail
-	return policyColumns{string(text), sql.NullInt64{Int64: min(p.Patience(), longestPatience), Valid: true}, p.Compaction != nil}
+	return policyColumns{string(text), sql.NullInt64{Int64: min(catalog.Patience(p), longestPatience), Valid: true}, p.Compaction != nil}
 }
 
 // setPolicy is for the streams that meet a condition on one number. It makes them due.

@@ -35,7 +35,7 @@ type Compaction struct {
 
 // Patience is how long a new record can give upkeep nothing to do, in
 // milliseconds, or [Never].
-func (p Policy) Patience() int64 {
+func Patience(p Policy) int64 {
 	switch {
 	case p.RetentionBytes != nil || p.Compaction != nil:
 		return 0
@@ -43,28 +43,4 @@ func (p Policy) Patience() int64 {
 		return *p.RetentionMs
 	}
 	return Never
-}
-
-// Period numbers the quarters of the retention time. Extents are joined only within
-// one, since joining keeps the older for as long as the newer.
-func (p Policy) Period(x Extent) int64 {
-	if p.RetentionMs == nil {
-		return 0
-	}
-	return x.Time() / max(*p.RetentionMs/4, 1)
-}
-
-// Class is the same for streams whose records go at about the same age, so that an
-// object of theirs dies whole.
-func (p Policy) Class() int {
-	const compacted, bySize, forever = -3, -2, -1
-	switch {
-	case p.Compaction != nil:
-		return compacted
-	case p.RetentionBytes != nil:
-		return bySize
-	case p.RetentionMs == nil:
-		return forever
-	}
-	return int(math.Log2(float64(*p.RetentionMs)+1) / 2)
 }

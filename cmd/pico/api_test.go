@@ -1,3 +1,6 @@
+// Under the race detector, listing the API would compile everything once more.
+//go:build !race
+
 package main
 
 import (

@@ -51,7 +51,9 @@ func testMigration(t *testing.T, target cluster, restartStreams bool) {
 
 	m.killCopies()
 	following := harness.Start(t, m.command("copy", "--follow"))
-	following.Await(func() error { return differs("the copy has caught up", strings.Contains(following.Stderr(), "Caught up"), true) })
+	following.Await(func() error {
+		return differs("the copy has caught up", strings.Contains(following.Stderr(), "Caught up"), true)
+	})
 	m.target.crash()
 	s.awaitProgress()
 	m.sendAll(100)

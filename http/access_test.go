@@ -159,6 +159,7 @@ func TestALiveReadEndsWithItsToken(t *testing.T) {
 	events.wantControl(1, false)
 	polled := make(chan answer)
 	go func() { polled <- a.do("GET /t?live=long-poll&seq=1", "", reader) }()
+	time.Sleep(100 * time.Millisecond) // most likely it now waits; if not, its answer is the same
 	if _, err := a.node.Broker.Guard().RevokeToken(t.Context(), auth.Trusted(), "reader"); err != nil {
 		t.Fatal(err)
 	}

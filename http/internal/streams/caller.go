@@ -54,10 +54,10 @@ func (s *Service) Admit(dialect http.Handler) http.Handler {
 		}
 		ctx := Identified(r, who)
 		if r.Method == http.MethodGet {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithCancel(ctx)
-			defer cancel()
-			defer who.AtEnd(cancel)()
+			var cancel context.CancelCauseFunc
+			ctx, cancel = context.WithCancelCause(ctx)
+			defer cancel(nil)
+			defer who.AtEnd(func() { cancel(auth.ErrUnauthenticated) })()
 		}
 		dialect.ServeHTTP(w, r.WithContext(ctx))
 	})

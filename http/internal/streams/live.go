@@ -8,13 +8,21 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 )
 
 // Poll is [Partition.Read], but waits for a record until the long poll's timeout.
 func (p Partition) Poll(ctx context.Context, want Range) (*Page, error) {
 	waiting, cancel := p.service.waitingFor(ctx, p.service.config.LongPollTimeout)
 	defer cancel()
-	return p.readNext(ctx, waiting, want)
+	page, err := p.readNext(ctx, waiting, want)
+	if ended := context.Cause(ctx); errors.Is(ended, auth.ErrUnauthenticated) {
+		if err == nil {
+			page.Release()
+		}
+		return nil, ended
+	}
+	return page, err
 }
 
 // waitingFor is a context for waits alone: a read that has begun goes on without it.

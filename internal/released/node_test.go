@@ -134,7 +134,8 @@ func (n *node) call(to pipes, line, body string, headers ...string) (status int,
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Set(name, value)
 	}
-	response := must((&http.Transport{DialContext: to.dial, DisableKeepAlives: true}).RoundTrip(request))
+	response, err := (&http.Transport{DialContext: to.dial, DisableKeepAlives: true}).RoundTrip(request)
+	check(err)
 	defer response.Body.Close()
 	return response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))
 }

@@ -41,19 +41,7 @@ func (a answer) number(header string) int64 {
 func (l *load) post(name string, p partition, s historytest.Send, headers ...string) historytest.Send {
 	began := l.history.Now()
 	a := l.ask(http.MethodPost, p, "", s.Value, headers...)
-	switch s.Partition, s.Outcome = p.String(), historytest.Refused; a.status {
-	case http.StatusOK:
-		s.Outcome, s.Offset = historytest.Done, a.number("Pico-Start-Seq")
-	case 0, http.StatusGatewayTimeout:
-		s.Outcome = historytest.Unknown
-	case http.StatusPreconditionFailed:
-		var refusal struct {
-			End int64 `json:"next_seq"`
-		}
-		s.Mismatched = json.Unmarshal([]byte(a.body), &refusal) == nil
-		s.Offset = refusal.End
-	case http.StatusServiceUnavailable:
-	default:
+	if s.Partition = p.String(); !s.Answered(a.status, a.number("Pico-Start-Seq"), []byte(a.body)) {
 		l.surprise("%s got %d %s", name, a.status, a.body)
 	}
 	l.history.Add(historytest.Event{Began: began, Client: name, Send: &s})

@@ -20,19 +20,7 @@ func (r reply) number(header string) int64 {
 func (c *client) post(p partition, s historytest.Send, header http.Header) historytest.Send {
 	began := c.history.Now()
 	r := c.request(c.anyNode(), httpProtocol, http.MethodPost, p.path(), header, s.Value)
-	switch s.Partition, s.Outcome = p.String(), historytest.Refused; r.status {
-	case http.StatusOK:
-		s.Outcome, s.Offset = historytest.Done, r.number("Pico-Start-Seq")
-	case 0, http.StatusGatewayTimeout:
-		s.Outcome = historytest.Unknown
-	case http.StatusPreconditionFailed:
-		var refusal struct {
-			End int64 `json:"next_seq"`
-		}
-		s.Mismatched = json.Unmarshal(r.body, &refusal) == nil
-		s.Offset = refusal.End
-	case http.StatusServiceUnavailable, http.StatusRequestTimeout:
-	default:
+	if s.Partition = p.String(); !s.Answered(r.status, r.number("Pico-Start-Seq"), r.body) && r.status != http.StatusRequestTimeout {
 		c.surprise("%s got %d %s", c.name, r.status, r.body)
 	}
 	c.record(began, historytest.Event{Send: &s})

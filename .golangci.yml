@@ -329,6 +329,7 @@ linters:
             - {pkg: github.com/pico/pico/internal/brokertest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/historytest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/pgtest, desc: a helper for tests}
+            - {pkg: github.com/pico/pico/internal/propertytest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/storetest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/vfstest, desc: a helper for tests}
 

@@ -17,6 +17,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/propertytest"
 )
 
 // hotAndCold checks what fill has produced twice: in memory, and in the store.
@@ -226,7 +227,7 @@ func TestALongPollEndsWhenItsTopicIsDeleted(t *testing.T) {
 }
 
 func TestSplicingEncodesAsKmsgDoesAndCopiesNoRecords(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	propertytest.Check(t, func(t *rapid.T) {
 		var response fetchResponse
 		response.ThrottleMillis, response.ErrorCode, response.SessionID = 1, 2, 3
 		for i := range rapid.IntRange(0, 3).Draw(t, "topics") {

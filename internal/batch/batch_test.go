@@ -3,7 +3,6 @@ package batch
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"github.com/pico/pico/internal/propertytest"
 )
 
 func TestHeaderFields(t *testing.T) {
@@ -130,14 +131,6 @@ func TestBuildPanicsOnWhatTheFormatCannotHold(t *testing.T) {
 	}
 }
 
-// checkProperty runs with a fixed seed unless -rapid.seed gives another.
-func checkProperty(t *testing.T, property func(*rapid.T)) {
-	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-		must(0, seed.Set("1"))
-	}
-	rapid.Check(t, property)
-}
-
 // drawRecords gives records numbered from 0, with nil, empty, random and repetitive bytes.
 func drawRecords(t *rapid.T) []Record {
 	long := rapid.Custom(func(t *rapid.T) []byte {
@@ -168,7 +161,7 @@ func sameRecords(t *rapid.T, want, got []Record) {
 }
 
 func TestWhatFranzGoWritesIsRead(t *testing.T) {
-	checkProperty(t, func(r *rapid.T) {
+	propertytest.Check(t, func(r *rapid.T) {
 		records, codec := drawRecords(r), rapid.SampledFrom(allCodecs()).Draw(r, "codec")
 		data, wantSize := encode(franzWire(records, codec)), len(franzRecords(records))
 		if codec == None {
@@ -183,7 +176,7 @@ func TestWhatFranzGoWritesIsRead(t *testing.T) {
 }
 
 func TestBuildAgreesWithFranzGo(t *testing.T) {
-	checkProperty(t, func(r *rapid.T) {
+	propertytest.Check(t, func(r *rapid.T) {
 		records, codec := drawRecords(r), rapid.SampledFrom(allCodecs()).Draw(r, "codec")
 		b := Build(records, Options{Codec: codec, Producer: &Producer{ID: 1 << 48, Epoch: 2, Sequence: 3}})
 		want := wireOf(records, codec, b[HeaderSize:])
@@ -205,7 +198,7 @@ func TestBuildAgreesWithFranzGo(t *testing.T) {
 }
 
 func TestOffsetsAreKeptOnlyOnRequest(t *testing.T) {
-	checkProperty(t, func(r *rapid.T) {
+	propertytest.Check(t, func(r *rapid.T) {
 		numbered, codec := drawRecords(r), rapid.SampledFrom(allCodecs()).Draw(r, "codec")
 		records, next := slices.Clone(numbered), rapid.Int64Range(0, 1<<60).Draw(r, "start")
 		for i := range records {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/propertytest"
 )
 
 func (w *world) add(t rapid.TB, id int, names ...string) {
@@ -21,7 +22,7 @@ func (w *world) add(t rapid.TB, id int, names ...string) {
 }
 
 func TestUniformTargetsAreWholeAndLevel(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	propertytest.Check(t, func(t *rapid.T) {
 		w := newWorld()
 		for range 12 {
 			w.setTopic(topicNames().Draw(t, "name"), rapid.Int32Range(0, 30).Draw(t, "partitions"))

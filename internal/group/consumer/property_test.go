@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/propertytest"
 )
 
 // fleet is consumers of both protocols, whose answers get lost, over topics that change.
@@ -24,7 +25,7 @@ const firstClassicClient = 4
 func topicNames() *rapid.Generator[string] { return rapid.SampledFrom([]string{"x", "y", "z"}) }
 
 func TestNoPartitionHasTwoOwnersAndTheGroupConverges(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	propertytest.Check(t, func(t *rapid.T) {
 		f := &fleet{world: newWorld()}
 		f.setTopic("x", 6)
 		for i, instance := range []string{"", "", "host", "host", "", ""} {
@@ -75,7 +76,7 @@ func (f *fleet) poll(i int, lost bool) {
 		c.owned = nil
 	}
 	// It rejoins when told to, when it has a new subscription, and when it missed its assignment.
-	if m := f.members[c.MemberID]; err != nil || !slices.Equal(m.Subscription.Names, c.Names) || !m.syncBy.IsZero() {
+	if err != nil || !slices.Equal(f.members[c.MemberID].Subscription.Names, c.Names) || c.unsynced {
 		if f.join(c) == nil && !lost {
 			_ = f.sync(c)
 		}

@@ -103,6 +103,7 @@ type client struct {
 	assignor Assignor
 	epoch    int32
 	owned    Assignment
+	unsynced bool // it has joined by the classic protocol, and has no assignment yet
 }
 
 // request has every field.
@@ -147,7 +148,7 @@ func (w *world) join(c *client) error {
 	}
 	req.Topics = w.topicsOf(req.Subscription)
 	result, err := w.Join(w.now, req, "unused")
-	c.epoch = result.Generation
+	c.epoch, c.unsynced = result.Generation, true
 	return err
 }
 
@@ -155,6 +156,7 @@ func (w *world) join(c *client) error {
 func (w *world) sync(c *client) error {
 	result, err := w.Sync(w.now, classic.SyncRequest{Identity: c.Identity, Generation: c.epoch})
 	if err == nil {
+		c.unsynced = false
 		told, _ := readAssignment(result.Assignment)
 		c.owned, _ = w.members[c.MemberID].Holdings().split(func(p Partition) bool { return told[namedPartition{p.Topic, p.Index}] })
 	}

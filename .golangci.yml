@@ -196,7 +196,7 @@ linters:
           allow:
             - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/engine$
-            - github.com/pico/pico/engine/vfs$
+            - github.com/pico/pico/internal/vfs$
             - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/cluster$
@@ -267,7 +267,7 @@ linters:
           allow:
             - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/engine/internal/
-            - github.com/pico/pico/engine/vfs$
+            - github.com/pico/pico/internal/vfs$
             - github.com/pico/pico/internal/batch$
 
         objstore:
@@ -278,7 +278,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/engine/internal/pace$
-            - github.com/pico/pico/engine/vfs$
+            - github.com/pico/pico/internal/vfs$
 
         pure:
           list-mode: lax

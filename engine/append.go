@@ -28,7 +28,8 @@ type Append struct {
 	// KeepOffsets stores the batch unchanged, at its own base offset, which may
 	// leave a gap. Its sequence is remembered but not checked.
 	KeepOffsets bool
-	// EpochBase is added to the leader epoch that the batch gets.
+	// EpochBase is added to the leader epoch that the batch gets. It must never fall in a stream, as
+	// [Restore] goes by those epochs.
 	EpochBase int32
 	// Match, if set, is where the stream must end.
 	Match *int64

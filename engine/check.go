@@ -54,6 +54,9 @@ const checkPageSize = 256
 func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
 	c := &checker{CheckConfig: config, lost: map[string]error{}}
 	c.t = &tenure{Config: Config{Store: config.Store, Catalog: config.Catalog, Logger: slog.New(slog.DiscardHandler)}, ctx: ctx}
+	if err := c.t.Config.check(); err != nil {
+		return c.summary, err
+	}
 	if err := c.t.checkMarkers(ctx); err != nil {
 		return c.summary, err
 	}
@@ -65,7 +68,9 @@ func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
 	if err == nil {
 		err = c.eachObject(func(o catalog.LiveObject) error {
 			c.summary.Objects, c.summary.Bytes = c.summary.Objects+1, c.summary.Bytes+o.Size
-			defer c.Progress(c.summary.Bytes, max(total, c.summary.Bytes))
+			if c.Progress != nil {
+				defer c.Progress(c.summary.Bytes, max(total, c.summary.Bytes))
+			}
 			return c.object(o)
 		})
 	}
@@ -229,7 +234,8 @@ func (c *checker) overlaps(id StreamID, x catalog.Extent) bool {
 
 func (c *checker) report(faults ...Fault) {
 	for _, fault := range faults {
-		c.summary.Faults++
-		c.Found(fault)
+		if c.summary.Faults++; c.Found != nil {
+			c.Found(fault)
+		}
 	}
 }

@@ -101,7 +101,7 @@ func (t *tenure) checkpointOwn(s *span) error {
 	}
 	t.memory.checkpointed(s.live)
 	t.checkpoints.Add(-1)
-	t.totals.checkpoints.Add(1)
+	t.checkpointCount.Add(1)
 	notify(t.pipeline.wakeSealer)
 	if t.litter.add(s.stored.Keys); s.flushed != nil {
 		close(s.flushed)

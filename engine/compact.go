@@ -75,7 +75,7 @@ func (p *pass) run(takeDirty bool) error {
 	w := &rewriter{t: p.t, pacer: p.pacer, generation: p.now, compacting: &p.stream.Policy}
 	err = p.scan(p.stream.Start, p.Offset, func(load []*piece) error { return p.rewrite(w, load) })
 	if err = cmp.Or(err, w.commit()); err == nil && w.lost {
-		return ErrConflict
+		return catalog.ErrConflict
 	}
 	return err
 }
@@ -97,7 +97,7 @@ func (p *pass) scan(from, until int64, visit func([]*piece) error) error {
 			pieces, from, bytes = append(pieces, &piece{Extent: x}), x.End, bytes+x.Bytes
 		}
 		if len(pieces) == 0 {
-			return fmt.Errorf("%w: the stream has been trimmed or deleted", ErrConflict)
+			return fmt.Errorf("%w: the stream has been trimmed or deleted", catalog.ErrConflict)
 		}
 		if err := cmp.Or(p.load(pieces), p.t.ctx.Err()); err != nil {
 			return err
@@ -128,7 +128,7 @@ func (p *pass) load(pieces []*piece) error {
 	found, err := ask(p.t, "list aborted transactions", func(ctx context.Context) (catalog.AbortedList, error) {
 		found, err := p.t.Catalog.Aborted(ctx, q)
 		if errors.Is(err, ErrNotFound) {
-			err = fmt.Errorf("%w: the stream has been deleted", ErrConflict)
+			err = fmt.Errorf("%w: the stream has been deleted", catalog.ErrConflict)
 		}
 		return found, err
 	})
@@ -192,7 +192,7 @@ func (p *pass) mapBatch(b batch.Batch, room int) error {
 // rewrite moves the pieces that change, and with them the small ones, to be joined.
 func (p *pass) rewrite(w *rewriter, load []*piece) error {
 	if w.lost {
-		return ErrConflict
+		return catalog.ErrConflict
 	}
 	changed, anyChanged := make([]bool, len(load)), false
 	for i, in := range load {

@@ -95,7 +95,7 @@ func (t *tenure) compact(done catalog.Tending, takeDirty bool, now int64, pacer 
 			t.bypassTail(stream.ID, p.Offset)
 		case errors.Is(err, ErrFenced) || t.ctx.Err() != nil:
 			return err
-		case !errors.Is(err, ErrConflict):
+		case !errors.Is(err, catalog.ErrConflict):
 			next, t.heldStreams[stream.ID] = t.putOff(done, now, err), now+t.patienceMs()
 		}
 		if err := t.tend([]catalog.Tending{next}); err != nil {

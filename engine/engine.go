@@ -9,108 +9,27 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"sync/atomic"
-	"time"
 
 	"github.com/pico/pico/engine/internal/cache"
-	"github.com/pico/pico/engine/vfs"
-	"github.com/pico/pico/internal/catalog"
-)
-
-// The budgets of a [Config] that names none.
-const (
-	DefaultLogCacheBytes   = 128 << 20
-	DefaultBlockCacheBytes = 64 << 20
+	"github.com/pico/pico/internal/vfs"
 )
 
 // lockFile is in each directory that an engine uses.
 const lockFile = "lock"
 
-// Config is what an engine is opened with. Only Store and Catalog are required.
-type Config struct {
-	// Store holds the data objects.
-	Store Store
-	// Catalog holds the metadata, and comes from package meta. It belongs to this one store.
-	Catalog catalog.Catalog
-	// LogStore holds the log, if that is not to be in Store.
-	LogStore Store
-	// OpenStore opens a store by its URL, to recover a log that an earlier engine
-	// kept in neither Store nor LogStore.
-	OpenStore func(ctx context.Context, url string) (Store, error)
-	// NodeID is recorded with the log.
-	NodeID int32
-	// Shared lets engines with different NodeIDs run side by side. Each then starts with no shard,
-	// and its caller decides what to claim, to release and to take over. One that is taken
-	// over goes on with a new log.
-	Shared bool
-	// LogCacheBytes bounds the recent appends in memory. When those that are not
-	// yet checkpointed fill it, writers wait.
-	LogCacheBytes int64
-	// BlockCacheBytes bounds what is cached from data objects.
-	BlockCacheBytes int64
-	// KeyMapBytes bounds the keys that a pass of compaction holds. The default is 32 MiB.
-	KeyMapBytes int64
-	// UpkeepInterval is how often upkeep looks for work. The default is a minute.
-	UpkeepInterval time.Duration
-	// PurgeAfter is how long deleted records may stay in an object that has others
-	// which are live. The default is a day.
-	PurgeAfter time.Duration
-	// CheckpointInterval is the longest that an append waits for a checkpoint, and so
-	// to be seen by upkeep. The default is a minute, or UpkeepInterval if that is less.
-	CheckpointInterval time.Duration
-	// DeleteGrace is how long garbage stays in the store. The default is 10 seconds.
-	DeleteGrace time.Duration
-	// AbandonLog names a log that [Open] has reported in a [LostLogError]. Whatever
-	// cannot be read of it is then given up, acknowledged or not.
-	AbandonLog int64
-	// Now is the wall clock, by which records, producers and tombstones age. The default is [time.Now].
-	Now func() time.Time
-	// OnWrite, if set, hears of each. It must not block.
-	OnWrite func(Write)
-	// Logger hears of failures that the engine is riding out. The default is silent.
-	Logger *slog.Logger
-}
-
-func (c Config) withDefaults() Config {
-	if c.LogStore == nil || c.LogStore.Info().URL == c.Store.Info().URL {
-		c.LogStore = c.Store
-	}
-	c.LogCacheBytes = cmp.Or(c.LogCacheBytes, DefaultLogCacheBytes)
-	c.BlockCacheBytes = cmp.Or(c.BlockCacheBytes, DefaultBlockCacheBytes)
-	c.KeyMapBytes = cmp.Or(c.KeyMapBytes, 32<<20)
-	c.UpkeepInterval, c.PurgeAfter = cmp.Or(c.UpkeepInterval, time.Minute), cmp.Or(c.PurgeAfter, 24*time.Hour)
-	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, min(c.UpkeepInterval, time.Minute))
-	c.DeleteGrace = cmp.Or(c.DeleteGrace, 10*time.Second)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	if c.Now == nil {
-		c.Now = time.Now
-	}
-	return c
-}
-
-// logLocation is [Log.Location] for this engine's logs. A log that is with the
-// data has none, so that the two can be moved together.
-func (c Config) logLocation() string {
-	if url := c.LogStore.Info().URL; url != c.Store.Info().URL {
-		return url
-	}
-	return ""
-}
-
 // Engine serves the streams of the shards that it owns: all, unless it is [Config.Shared].
 // It is safe for concurrent use.
 type Engine struct {
-	config    Config
-	clusterID string
-	unlock    func()
-	cache     *cache.Cache
-	totals    totals
+	config      Config
+	clusterID   string
+	unlock      func()
+	cache       *cache.Cache
+	checkpoints atomic.Int64
 	// current is the latest tenure. While the next one opens, it is one that has ended.
 	current atomic.Pointer[tenure]
 
@@ -122,14 +41,10 @@ type Engine struct {
 
 // Open starts an engine. It takes over every earlier log, so an engine that is
 // still running on the same catalog stops, having lost nothing. A directory
-// admits one engine at a time: a second gets [vfs.ErrLocked].
+// admits one engine at a time: a second gets [ErrLocked].
 func Open(ctx context.Context, config Config) (*Engine, error) {
-	if config.Store == nil || config.Catalog == nil {
-		return nil, errors.New("an engine needs a Store and a Catalog")
-	}
-	if min(config.LogCacheBytes, config.BlockCacheBytes, config.KeyMapBytes) < 0 ||
-		min(config.UpkeepInterval, config.PurgeAfter, config.CheckpointInterval, config.DeleteGrace) < 0 {
-		return nil, errors.New("a size or a duration cannot be negative")
+	if err := config.check(); err != nil {
+		return nil, err
 	}
 	config = config.withDefaults()
 	unlock, err := lockStores(config)

@@ -6,10 +6,12 @@ import (
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/internal/vfs"
 )
 
 // Errors from calls on a stream. Each is defined by what the caller must do,
-// and after all but [ErrUnknownOutcome] the call has written nothing and never will.
+// and after all but [ErrUnknownOutcome] an append has written nothing and never will. Any other
+// change may have been made despite [ErrUnavailable]. All but [Engine.CreateStream] are safe to repeat.
 var (
 	// ErrUnavailable means that the call could not be served now. Try again.
 	ErrUnavailable = errors.New("temporarily unavailable")
@@ -26,8 +28,8 @@ var (
 	ErrNotFound = errors.New("no such stream")
 	// ErrOutOfRange means that an offset is before the stream's start or past its end.
 	ErrOutOfRange = errors.New("offset out of range")
-	// ErrInvalid means that the append is malformed or too large. Do not repeat it.
-	ErrInvalid = errors.New("invalid append")
+	// ErrInvalid means that the call is malformed or too large. Do not repeat it.
+	ErrInvalid = errors.New("invalid argument")
 	// ErrClosed means that the stream has been closed, and takes no more records.
 	ErrClosed = errors.New("the stream is closed")
 	// ErrMismatch means that the stream does not end where the append required.
@@ -46,13 +48,11 @@ var (
 	ErrDamaged = object.ErrDamaged
 )
 
-// Errors from a [catalog.Catalog]. After either, nothing has changed.
-var (
-	// ErrFenced means that the log, or the lease, has been taken over.
-	ErrFenced = errors.New("taken over by another node")
-	// ErrConflict means that the catalog is not as the caller last read it.
-	ErrConflict = errors.New("the catalog has changed")
-)
+// ErrFenced means that the log, or the lease, has been taken over. The call has changed nothing.
+var ErrFenced = errors.New("taken over by another node")
+
+// ErrLocked means that another process is using a directory, or a SQLite database.
+var ErrLocked = vfs.ErrLocked
 
 // ErrForeignCatalog means that the catalog is not the store's own, or is behind
 // it. The engine stops before it writes or deletes anything.

@@ -13,9 +13,9 @@ import (
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/wal"
-	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/vfs"
 )
 
 var addGolden = flag.Bool("add-golden", false, "write the golden files that do not exist yet")

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/pico/pico/internal/catalog"
@@ -37,25 +38,42 @@ func epochsOf(leases []Lease) *epochs {
 
 // Lease is this engine's ownership of a shard. Its epoch is the leader epoch of
 // the shard's streams.
-func (e *Engine) Lease(shard int) (Lease, error) { return e.current.Load().lease(shard) }
+func (e *Engine) Lease(shard int) (Lease, error) {
+	if err := checkShards(shard); err != nil {
+		return Lease{}, err
+	}
+	return e.current.Load().lease(shard)
+}
+
+func checkShards(shards ...int) error {
+	for _, shard := range shards {
+		if shard < 0 || shard >= Shards {
+			return fmt.Errorf("%w: there is no shard %d", ErrInvalid, shard)
+		}
+	}
+	return nil
+}
 
 // Log is the number of the engine's log. It rises when one fails or is taken over.
 func (e *Engine) Log() int64 { return e.current.Load().number }
 
-// Claim takes those of the shards that are free. Like [Engine.Release] it rides out failures, and
-// returns an error only if the log ends.
+// Claim takes those of the shards that are free. Like [Engine.Release] it rides out failures,
+// until the log ends or the engine is closed.
 func (e *Engine) Claim(shards []int) error {
-	return e.reassign(func(t *tenure) error { return t.claim(t.ctx, shards) })
+	return e.reassign(shards, func(t *tenure) error { return t.claim(t.ctx, shards) })
 }
 
 // Release frees those of the shards that the engine owns. They refuse appends at once, and
 // those that they have admitted are finished.
 func (e *Engine) Release(shards []int) error {
-	return e.reassign(func(t *tenure) error { return t.release(shards) })
+	return e.reassign(shards, func(t *tenure) error { return t.release(shards) })
 }
 
 // reassign ends the tenure if that may no longer agree with the catalog on what it owns.
-func (e *Engine) reassign(change func(*tenure) error) error {
+func (e *Engine) reassign(shards []int, change func(*tenure) error) error {
+	if err := checkShards(shards...); err != nil {
+		return err
+	}
 	t := e.current.Load()
 	t.reassigning.Lock()
 	defer t.reassigning.Unlock()
@@ -83,9 +101,9 @@ func (e *Engine) TakeOver(ctx context.Context, log int64) error {
 	return err
 }
 
-// Verify asks the catalog whether the log has been taken over, which an idle engine would not
+// CheckLive asks the catalog whether the log has been taken over, which an idle engine would not
 // find out by itself.
-func (e *Engine) Verify(ctx context.Context) error { return e.current.Load().checkLive(ctx) }
+func (e *Engine) CheckLive(ctx context.Context) error { return e.current.Load().checkLive(ctx) }
 
 func (t *tenure) lease(shard int) (Lease, error) {
 	if err := t.ended(); err != nil {

@@ -43,7 +43,7 @@ func TestAShardMovesBothWaysWithAllItsState(t *testing.T) {
 		id, stays := r.create(), r.create()
 		r.put(id, sequenced(0, "a"))
 		changed := make(chan struct{}, 1)
-		_, err := r.Watch(r.Context(), id, changed)
+		_, err := r.watch(id, changed)
 		r.must(err)
 		r.move(id, nodes[1])
 		<-changed
@@ -150,9 +150,9 @@ func TestASecondStartOfANodeIsNotTakenOverByTheFirst(t *testing.T) {
 		r.config.NodeID = 0
 		r.open()
 		r.must(r.Claim(catalog.AllShards()))
-		r.wantError(nodes[0].Verify(r.Context()), engine.ErrNotOwner)
+		r.wantError(nodes[0].CheckLive(r.Context()), engine.ErrNotOwner)
 		pass(time.Second)
-		r.must(nodes[1].Verify(r.Context()))
+		r.must(nodes[1].CheckLive(r.Context()))
 		r.put(id, plain("b"))
 		r.want(id, "0:a", "1:b")
 	})
@@ -184,7 +184,7 @@ func TestRecordsAndUpkeepSurviveRandomMovesAndTakeovers(t *testing.T) {
 			from, to := nodes[random.IntN(len(nodes))], nodes[random.IntN(len(nodes))]
 			if from != to && random.IntN(4) == 0 {
 				r.must(to.TakeOver(r.Context(), from.Log()))
-				_ = from.Verify(r.Context())
+				_ = from.CheckLive(r.Context())
 				pass(time.Second)
 			} else {
 				r.must(from.Release(random.Perm(engine.Shards)[:engine.Shards/2]))

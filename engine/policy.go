@@ -2,7 +2,7 @@ package engine
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"math"
 
 	"github.com/pico/pico/internal/catalog"
@@ -19,7 +19,10 @@ type Compaction = catalog.Compaction
 // SetPolicy replaces a stream's policy.
 func (e *Engine) SetPolicy(ctx context.Context, id StreamID, p Policy) error {
 	if p.RetentionMs != nil && *p.RetentionMs < 0 || p.RetentionBytes != nil && *p.RetentionBytes < 0 {
-		return errors.New("a retention cannot be negative")
+		return fmt.Errorf("%w: a retention cannot be negative", ErrInvalid)
+	}
+	if c := p.Compaction; c != nil && (min(c.TombstoneMs, c.MinLagMs, c.MaxLagMs, c.GatherBytes, c.GatherMs) < 0 || !(c.DirtyRatio >= 0 && c.DirtyRatio <= 1)) {
+		return fmt.Errorf("%w: a compaction's settings cannot be negative, and its ratio is from 0 to 1", ErrInvalid)
 	}
 	return unavailableUnlessGone(e.config.Catalog.SetPolicy(ctx, id, p))
 }

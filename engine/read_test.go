@@ -283,9 +283,9 @@ func TestWatchersHearOfEachChange(t *testing.T) {
 				<-signal
 			}
 		}
-		stopA, err := r.Watch(r.Context(), a, signal)
+		stopA, err := r.watch(a, signal)
 		r.must(err)
-		_, err = r.Watch(r.Context(), b, signal)
+		_, err = r.watch(b, signal)
 		r.must(err)
 		wantSignal(false, "nothing")
 		r.put(a, plain("x"))
@@ -295,7 +295,7 @@ func TestWatchersHearOfEachChange(t *testing.T) {
 		wantSignal(false, "an append that is not watched")
 		r.must(r.DeleteStreams(r.Context(), b))
 		wantSignal(true, "a delete")
-		_, err = r.Watch(r.Context(), a, signal)
+		_, err = r.watch(a, signal)
 		r.must(err)
 		r.must(r.Close(r.Context()))
 		wantSignal(true, "the engine closed")
@@ -336,5 +336,14 @@ func TestSearchByTime(t *testing.T) {
 		want(r.FindTime(r.Context(), id, 0))(engine.Found{Offset: 5, Timestamp: 10})
 		want(r.FindTime(r.Context(), id, 11))(engine.Found{Offset: 7, Timestamp: 30, LeaderEpoch: 1})
 		want(r.FindMaxTime(r.Context(), id))(engine.Found{Offset: 8, Timestamp: 50, LeaderEpoch: 1})
+	})
+}
+
+func (r *rig) watch(id engine.StreamID, signal chan<- struct{}) (stop func(), _ error) {
+	return r.OnChange(r.Context(), id, func() {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
 	})
 }

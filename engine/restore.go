@@ -64,7 +64,11 @@ type RestoreSummary struct {
 // Of what is not in records, such as a [Writer]'s sequence or a stream's closure, it regains only
 // what is still in a log.
 func Restore(ctx context.Context, c RestoreConfig) (RestoreSummary, error) {
-	config := Config{Store: c.Store, LogStore: c.LogStore, OpenStore: c.OpenStore, Catalog: c.Catalog}.withDefaults()
+	config := Config{Store: c.Store, LogStore: c.LogStore, OpenStore: c.OpenStore, Catalog: c.Catalog}
+	if err := config.check(); err != nil {
+		return RestoreSummary{}, err
+	}
+	config = config.withDefaults()
 	unlock, err := lockStores(config)
 	if err != nil {
 		return RestoreSummary{}, err

@@ -19,7 +19,7 @@ type rebuilt struct {
 	row     catalog.Stream
 	extents []stretch
 	state   state.State
-	// epoch is that of the last batch that is newer than the row.
+	// epoch is the highest among the batches that are newer than the row.
 	epoch int32
 	// tail has what is in no object yet.
 	tail share
@@ -190,7 +190,7 @@ func (s *rebuilt) takeIn(p *piece) {
 	for i, data := range p.data {
 		for b, rest, err := batch.First(data); err == nil; b, rest, err = batch.First(rest) {
 			if b.BaseOffset() >= s.row.End {
-				s.epoch, _ = b.LeaderEpoch(), s.state.Apply(b, nil, p.runs[i].AppendTime) // it has just been read
+				s.epoch, _ = max(s.epoch, b.LeaderEpoch()), s.state.Apply(b, nil, p.runs[i].AppendTime) // it has just been read
 			}
 		}
 	}
@@ -203,7 +203,11 @@ func (r *restorer) extend(s *rebuilt) error {
 	if end := r.detach(s.row.ID, detached); end > 0 {
 		r.report(LossDetached, s.row.ID, detached[0].Start, end)
 	}
+	r.LastEpoch = max(r.LastEpoch, s.epoch)
 	for _, run := range taken {
+		if run.Length > 0 {
+			r.LastEpoch = max(r.LastEpoch, run.epoch)
+		}
 		if err := s.add(run.Run); err != nil {
 			return err
 		}
@@ -228,7 +232,7 @@ func (r *restorer) extend(s *rebuilt) error {
 // follow picks the runs that go on from the stream's end. Where owners disagree the later is
 // right: what a log stored after it was fenced was never acknowledged.
 func (s *rebuilt) follow(runs []loggedRun) (taken, detached []loggedRun) {
-	slices.SortStableFunc(runs, func(a, b loggedRun) int { return cmp.Compare(a.epoch, b.epoch) })
+	s.order(runs)
 	for _, run := range runs {
 		if run.Start < s.state.End || run.epoch < s.epoch {
 			continue
@@ -248,6 +252,21 @@ func (s *rebuilt) follow(runs []loggedRun) (taken, detached []loggedRun) {
 		}
 	}
 	return taken, detached
+}
+
+// order sorts runs by epoch, and then by offset. A mirrored batch has its source's epoch, whichever
+// log it is in, and one that stands for a gap has none, so it takes that of what is before it.
+func (s *rebuilt) order(runs []loggedRun) {
+	slices.SortStableFunc(runs, func(a, b loggedRun) int { return cmp.Compare(a.Start, b.Start) })
+	last := s.epoch
+	for i := range runs {
+		if runs[i].epoch < 0 {
+			runs[i].epoch = last
+		} else if runs[i].Length > 0 {
+			last = runs[i].epoch
+		}
+	}
+	slices.SortStableFunc(runs, func(a, b loggedRun) int { return cmp.Compare(a.epoch, b.epoch) })
 }
 
 func (s *rebuilt) add(run *wal.Run) error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 )
@@ -189,4 +190,44 @@ func TestARestoreFindsItsWayThroughUpkeepsGarbage(t *testing.T) {
 			r.wantSound()
 		})
 	}
+}
+
+func TestARestoreFollowsMirroredBatchesThroughTwoLogsAndAGap(t *testing.T) {
+	mirrored := func(offset int64, value string) engine.Append {
+		b := batch.Batch(plain(value).Batch)
+		b.SetBaseOffset(offset)
+		b.SetLeaderEpoch(7)
+		return engine.Append{Batch: b, KeepOffsets: true}
+	}
+	for range 8 { // the logs' names are random, and so is the order in which they are read
+		withRig(t, catalog.LogObjects, func(r *rig) {
+			backUp := r.onFile()
+			r.config.DeleteGrace = time.Hour
+			id, backup := r.start(), backUp()
+			r.put(id, mirrored(0, "a"))
+			r.crashAndOpen()
+			r.must(r.store.Delete(r.Context(), r.keys("data/")))
+			r.put(id, mirrored(1, "b"))
+			r.put(id, engine.Append{Batch: batch.Gap(5), KeepOffsets: true})
+			r.put(id, mirrored(5, "c"))
+			r.restoreFrom(backup)
+			r.want(id, "0:a", "1:b", "5:c")
+		})
+	}
+}
+
+func TestEpochsGoOnRisingWhenOneBackupIsRestoredTwice(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		backUp := r.onFile()
+		id, last := r.start(), int32(0)
+		for _, backup := range []string{backUp(), backUp()} {
+			r.restoreFrom(backup)
+			lease, err := r.Lease(id.Shard())
+			if r.must(err); lease.Epoch <= last {
+				r.Fatalf("the epoch is %d, after %d", lease.Epoch, last)
+			}
+			last = lease.Epoch
+			r.put(id, plain("a"))
+		}
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/catalog"
 )
 
 const (
@@ -57,7 +58,7 @@ func (t *tenure) persist(ctx context.Context, kind workKind, what string, step f
 }
 
 func isFinal(err error) bool {
-	for _, final := range []error{ErrFenced, ErrConflict, ErrDamaged, ErrForeignCatalog, wal.ErrEnded, errors.ErrUnsupported} {
+	for _, final := range []error{ErrFenced, catalog.ErrConflict, ErrDamaged, ErrForeignCatalog, wal.ErrEnded, errors.ErrUnsupported} {
 		if errors.Is(err, final) {
 			return true
 		}

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/vfstest"
 )
 
@@ -159,7 +159,7 @@ func TestAFailedSyncEndsTheLogAndTheEngineOpensAnother(t *testing.T) {
 		id := r.start()
 		r.put(id, sequenced(0, "before"))
 		signal := make(chan struct{}, 1)
-		_, err := r.Watch(r.Context(), id, signal)
+		_, err := r.watch(id, signal)
 		r.must(err)
 		var failed atomic.Bool
 		r.disk.SetHook(func(op vfstest.Op, _ string) error {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"sync/atomic"
 	"time"
 )
 
@@ -23,15 +22,12 @@ type Stats struct {
 	CachedBytes, CacheHits, CacheMisses int64
 }
 
-// totals outlive a tenure.
-type totals struct{ checkpoints atomic.Int64 }
-
 // Stats asks neither the store nor the catalog.
 func (e *Engine) Stats() Stats {
 	t := e.current.Load()
 	s := Stats{
 		LoadedStreams: t.streams.count(), UncheckpointedBytes: t.memory.taken.Load(), WaitingWriters: int(t.memory.waiters.Load()),
-		Checkpoints: e.totals.checkpoints.Load(),
+		Checkpoints: e.checkpoints.Load(),
 	}
 	s.CachedBytes, s.CacheHits, s.CacheMisses = e.cache.Stats()
 	for shard := range Shards {

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 )
 
 // Store holds objects: immutable bytes under slash-separated keys. Package

@@ -142,15 +142,8 @@ func (e *Engine) Stat(ctx context.Context, id StreamID) (StreamInfo, error) {
 	return s.visible, nil
 }
 
-// Watch sends on signal, without blocking, whenever the stream changes, is
-// deleted or changes owner, until stop is called. Signal needs room for one, and
-// may serve many streams. To miss nothing, watch first and then read.
-func (e *Engine) Watch(ctx context.Context, id StreamID, signal chan<- struct{}) (stop func(), err error) {
-	return e.OnChange(ctx, id, func() { notify(signal) })
-}
-
-// OnChange is [Engine.Watch] for a caller that must know which of many streams it
-// was. Changed must not block, nor call the engine.
+// OnChange calls changed whenever the stream changes, is deleted or changes owner, until stop is
+// called. Changed must not block, nor call the engine. To miss nothing, call this first and then read.
 func (e *Engine) OnChange(ctx context.Context, id StreamID, changed func()) (stop func(), err error) {
 	s, err := e.current.Load().lockStream(ctx, id)
 	if err != nil {

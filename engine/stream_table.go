@@ -125,9 +125,9 @@ func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 	}
 }
 
-// Load readies many streams with one call to the catalog, for a caller that is about to use them
+// Preload readies many streams with one call to the catalog, for a caller that is about to use them
 // all. Whatever fails is met by that use.
-func (e *Engine) Load(ctx context.Context, ids []StreamID) {
+func (e *Engine) Preload(ctx context.Context, ids []StreamID) {
 	t := e.current.Load()
 	var missing []*stream
 	for _, id := range ids {

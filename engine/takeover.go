@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine/internal/wal"
-	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/vfs"
 )
 
 var errNoLogStore = errors.New("cannot open the log's store")
@@ -75,7 +75,7 @@ func (t *tenure) takeOver(ctx context.Context, number int64) error {
 		if err != nil || old.State == catalog.LogRecovered {
 			return err
 		}
-		conflict := errors.Is(failure, ErrConflict) && attempt < maxConflicts
+		conflict := errors.Is(failure, catalog.ErrConflict) && attempt < maxConflicts
 		if failure != nil && !conflict && old.Checkpoint == previous.Checkpoint {
 			return failure
 		}

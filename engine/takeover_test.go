@@ -9,9 +9,9 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
-	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/vfstest"
 )
 
@@ -250,7 +250,7 @@ func TestATakeoverThatMeetsAConflictLooksAgain(t *testing.T) {
 		var met atomic.Bool
 		r.catalog.on("Commit", func(_ context.Context, run func() error) error {
 			if !met.Swap(true) {
-				return engine.ErrConflict
+				return catalog.ErrConflict
 			}
 			return run()
 		})

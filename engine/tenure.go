@@ -18,8 +18,8 @@ import (
 // of that is dropped, and the next tenure recovers from what is durable.
 type tenure struct {
 	Config
-	cache  *cache.Cache
-	totals *totals
+	cache           *cache.Cache
+	checkpointCount *atomic.Int64 // the engine's
 
 	number int64
 	id     wal.ID
@@ -53,7 +53,7 @@ type tenure struct {
 var errFinished = errors.New("the engine has closed")
 
 func (e *Engine) newTenure() *tenure {
-	t := &tenure{Config: e.config, cache: e.cache, totals: &e.totals, memory: newMemory(e.config.LogCacheBytes)}
+	t := &tenure{Config: e.config, cache: e.cache, checkpointCount: &e.checkpoints, memory: newMemory(e.config.LogCacheBytes)}
 	t.litter.signal = make(chan struct{}, 1)
 	t.epochs.Store(epochsOf(nil))
 	return t

@@ -27,18 +27,18 @@ type Ending struct {
 	// Number rises with each of the producer's transactions, from 1. With 0 the ending is an
 	// operator's, and is only for a transaction that is open from the offset First.
 	Number, First int64
+	// These are as in [Append].
+	EpochBase int32
+	More      bool
 }
 
 // Aborted is a transaction whose records a reader of committed ones must skip: those of ProducerID from the offset First up to Marker.
 type Aborted = catalog.Aborted
 
-// EndTransaction submits a marker to each stream, as [Engine.Submit] does a batch. It can be repeated.
-func (e *Engine) EndTransaction(ctx context.Context, ids []StreamID, end Ending) []Pending {
-	marker, pending := batch.Marker(end.ProducerID, end.Epoch, end.Commit, e.config.Now().UnixMilli()), make([]Pending, len(ids))
-	for i, id := range ids {
-		pending[i] = e.submit(ctx, id, Append{Batch: marker, More: i < len(ids)-1, ending: &end})
-	}
-	return pending
+// EndTransaction submits a marker, as [Engine.Submit] does a batch. It can be repeated.
+func (e *Engine) EndTransaction(ctx context.Context, id StreamID, end Ending) Pending {
+	marker := batch.Marker(end.ProducerID, end.Epoch, end.Commit, e.config.Now().UnixMilli())
+	return e.submit(ctx, id, Append{Batch: marker, EpochBase: end.EpochBase, More: end.More, ending: &end})
 }
 
 // InTransaction reports whether a producer has a transaction open in a stream, in that epoch.
@@ -138,7 +138,7 @@ func (p Page) IsAborted(producerID, offset int64) bool { return covered(p.Aborte
 func covered(aborted []Aborted, producerID, offset int64) bool {
 	for _, a := range aborted[sort.Search(len(aborted), func(i int) bool { return aborted[i].Marker > offset }):] {
 		if a.ProducerID == producerID || a.Stable > offset {
-			return a.Covers(producerID, offset)
+			return a.ProducerID == producerID && a.First <= offset
 		}
 	}
 	return false

@@ -42,7 +42,7 @@ func (p *transactor) write(pairs ...string) *transactor {
 }
 
 func (p *transactor) mark(number int64, commit bool) engine.Pending {
-	return p.EndTransaction(p.Context(), []engine.StreamID{p.stream}, engine.Ending{ProducerID: p.id, Number: number, Commit: commit})[0]
+	return p.EndTransaction(p.Context(), p.stream, engine.Ending{ProducerID: p.id, Number: number, Commit: commit})
 }
 
 func (p *transactor) end(commit bool) *transactor {

@@ -41,7 +41,7 @@ func TestAppendIsABatchThatKafkaAccepts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, _, err := batch.Validate([]byte(string(page.Batches[0])), 0); err != nil {
+	if _, _, err := (batch.Rules{}).Admit([]byte(string(page.Batches[0])), 0); err != nil {
 		t.Error(err)
 	}
 }

@@ -1,5 +1,7 @@
 // Package http serves Pico's streams and its probes over HTTP/1.1 and HTTP/2,
 // with or without TLS. It only translates: topics and records belong to the broker.
+//
+// Only Pico's own server can call it, as what it serves is internal. Its Go API is not promised.
 package http
 
 import (
@@ -112,7 +114,7 @@ func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) 
 		Streams: sync.OnceValue(func() *streams.Service {
 			return streams.New(ctx, streams.Config{
 				Broker: config.Broker(), MaxRequestBytes: admin.MaxBodyBytes, LongPollTimeout: admin.LongestWait, SSEMaxDuration: admin.LongestWait,
-				TLS: config.PeerTLS, Logger: config.Logger,
+				WayToSendMore: "use the node's HTTP address", TLS: config.PeerTLS, Logger: config.Logger,
 			})
 		}),
 		RefusesHost: func(guard *auth.Guard, r *http.Request) bool {

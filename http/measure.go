@@ -3,8 +3,10 @@ package http
 import (
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/pico/pico/http/internal/native"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/metrics"
 )
@@ -21,10 +23,21 @@ func operationOf(r *http.Request) string {
 		return "other"
 	case r.Method == http.MethodGet && r.URL.Path == "/":
 		return "list"
-	case r.Method == http.MethodGet && r.URL.Query().Has("live"):
+	case r.Method == http.MethodGet && strings.HasPrefix(r.URL.Path, native.SettingsPrefix):
+		return "inspect"
+	case r.Method == http.MethodGet && isLive(r):
 		return "follow"
 	}
 	return operation
+}
+
+func isLive(r *http.Request) bool {
+	for name := range r.URL.Query() {
+		if strings.EqualFold(name, "live") {
+			return true
+		}
+	}
+	return streams.MediaType(r.Header.Get("Accept")) == "text/event-stream"
 }
 
 // measure leaves a request that was passed on to the node that got it first.

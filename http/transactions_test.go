@@ -17,7 +17,7 @@ func TestReadersSeeOnlyWhatWasCommitted(t *testing.T) {
 	}
 	end := func(producer int64, commit bool) {
 		ending := engine.Ending{ProducerID: producer, Number: 1, Commit: commit}
-		if _, err := a.node.Engine.EndTransaction(t.Context(), []engine.StreamID{stream}, ending)[0].Wait(t.Context()); err != nil {
+		if _, err := a.node.Engine.EndTransaction(t.Context(), stream, ending).Wait(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 	}

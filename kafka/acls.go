@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -74,14 +73,6 @@ func (c *conn) createACLs(ctx context.Context, req *kmsg.CreateACLsRequest) kmsg
 		response.Results = append(response.Results, kmsg.CreateACLsResponseResult{ErrorCode: c.errorCode(kmsg.CreateACLs, err), ErrorMessage: errorMessage(err)})
 	}
 	return response
-}
-
-// eachOr is the errors of a call's parts, or if the whole has failed that error for each.
-func eachOr(errs []error, whole error, parts int) []error {
-	if whole != nil {
-		return slices.Repeat([]error{whole}, parts)
-	}
-	return errs
 }
 
 func (c *conn) deleteACLs(ctx context.Context, req *kmsg.DeleteACLsRequest) kmsg.Response {

@@ -24,7 +24,7 @@ func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) kmsg
 	response := kmsg.NewPtrApiVersionsResponse()
 	named := softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)
 	if req.Version >= 3 && !named {
-		response.ErrorCode = kerr.InvalidRequest.Code
+		response.ErrorCode = c.counted(kmsg.ApiVersions, kerr.InvalidRequest)
 		return response
 	}
 	for i := range c.routes {

@@ -39,12 +39,12 @@ func (c *conn) scopeOf(r resource) (broker.Scope, error) {
 		return broker.Scope{Source: config.FromGroup, Name: r.name}, nil
 	case kmsg.ConfigResourceTypeBroker:
 		if r.name == "" {
-			return broker.Cluster(), nil
+			return broker.ClusterScope(), nil
 		}
 		if id, err := strconv.Atoi(r.name); err != nil || id != int(c.broker.NodeID()) {
 			return broker.Scope{}, errOtherBroker
 		}
-		return c.broker.Node(), nil
+		return c.broker.NodeScope(), nil
 	default:
 		return broker.Scope{}, errResourceType
 	}
@@ -91,7 +91,7 @@ func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, nam
 	}
 	return view, slices.DeleteFunc(view.Names(), func(name string) bool {
 		_, set := view.Own.Values[name]
-		return !set && scope == broker.Cluster()
+		return !set && scope == broker.ClusterScope()
 	}), err
 }
 
@@ -144,13 +144,9 @@ func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigReso
 func (c *conn) resourcesOf(ctx context.Context, who auth.Principal, kind kmsg.ConfigResourceType) (names []string, _ error) {
 	switch kind {
 	case kmsg.ConfigResourceTypeTopic:
-		topics, err := c.broker.KafkaTopics(ctx, who)
-		for _, t := range topics {
-			names = append(names, t.Name)
-		}
-		return names, err
+		return c.topicNames(ctx, who)
 	case kmsg.ConfigResourceTypeBroker:
-		return []string{c.broker.Node().Name}, nil
+		return []string{c.broker.NodeScope().Name}, nil
 	case kmsg.ConfigResourceTypeGroupConfig:
 		return c.broker.ConfiguredGroups(ctx, who)
 	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:

@@ -30,7 +30,7 @@ func (c *conn) alterConfigs(ctx context.Context, req *kmsg.AlterConfigsRequest) 
 		}
 	}
 	response := kmsg.NewPtrAlterConfigsResponse()
-	for _, result := range c.alterResources(ctx, resources, alteration{replace: true, dryRun: req.ValidateOnly}) {
+	for _, result := range c.alterResources(ctx, kmsg.AlterConfigs, resources, alteration{replace: true, dryRun: req.ValidateOnly}) {
 		response.Resources = append(response.Resources, kmsg.AlterConfigsResponseResource(result))
 	}
 	return response
@@ -38,7 +38,7 @@ func (c *conn) alterConfigs(ctx context.Context, req *kmsg.AlterConfigsRequest) 
 
 // incrementalAlterConfigs edits single configs. Its versions differ only in their encoding.
 func (c *conn) incrementalAlterConfigs(ctx context.Context, req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
-	return &kmsg.IncrementalAlterConfigsResponse{Resources: c.alterResources(ctx, req.Resources, alteration{dryRun: req.ValidateOnly})}
+	return &kmsg.IncrementalAlterConfigsResponse{Resources: c.alterResources(ctx, kmsg.IncrementalAlterConfigs, req.Resources, alteration{dryRun: req.ValidateOnly})}
 }
 
 // An alteration is what happens to a resource: whole, or not at all.
@@ -55,7 +55,7 @@ func (a alteration) apply(table config.Table, values config.Values) (config.Valu
 }
 
 func (c *conn) alterResources(
-	ctx context.Context, resources []kmsg.IncrementalAlterConfigsRequestResource, a alteration,
+	ctx context.Context, key kmsg.Key, resources []kmsg.IncrementalAlterConfigsRequestResource, a alteration,
 ) (results []kmsg.IncrementalAlterConfigsResponseResource) {
 	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
 	defer cancel()
@@ -72,7 +72,7 @@ func (c *conn) alterResources(
 			err = c.alterResource(ctx, r, a)
 		}
 		results = append(results, kmsg.IncrementalAlterConfigsResponseResource{
-			ResourceType: r.kind, ResourceName: r.name, ErrorCode: c.errorCode(kmsg.AlterConfigs, err), ErrorMessage: errorMessage(err),
+			ResourceType: r.kind, ResourceName: r.name, ErrorCode: c.errorCode(key, err), ErrorMessage: errorMessage(err),
 		})
 	}
 	return results

@@ -67,11 +67,11 @@ type conn struct {
 	session  *fetchSession
 }
 
-func (s *server) newConn(ctx context.Context, socket net.Conn) *conn {
-	reached, known := parseAddress(socket.LocalAddr().String())
+func (s *server) newConn(ctx context.Context, socket net.Conn, internal bool) *conn {
+	reached, _ := parseAddress(socket.LocalAddr().String())
 	c := &conn{server: s, socket: socket, wire: socket, advertised: cmp.Or(s.advertise, reached)}
 	security := s.tls
-	if known && reached.port == s.internalPort {
+	if internal {
 		c.internal, c.advertised, security = true, cmp.Or(s.internalAdvertise, reached), s.internalTLS
 	}
 	if security != nil {

@@ -34,7 +34,7 @@ func (c *conn) describeCluster(_ context.Context, req *kmsg.DescribeClusterReque
 		if req.EndpointType == controllerEndpoint {
 			err = errControllers
 		}
-		response.ErrorCode, response.ErrorMessage = err.code.Code, errorMessage(err)
+		response.ErrorCode, response.ErrorMessage = c.errorCode(kmsg.DescribeCluster, err), errorMessage(err)
 		return response
 	}
 	response.ClusterID, response.ControllerID = c.broker.ClusterID(), c.broker.NodeID()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -116,10 +117,10 @@ func tryAgain(key kmsg.Key) *kerr.Error {
 		return kerr.NotEnoughReplicas // which also tells that nothing was written
 	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords, kmsg.DescribeLogDirs, kmsg.DescribeProducers:
 		return kerr.KafkaStorageError
-	case kmsg.Metadata:
+	case kmsg.Metadata, kmsg.DescribeTopicPartitions:
 		return kerr.LeaderNotAvailable
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.DescribeConfigs, kmsg.ListConfigResources, kmsg.ElectLeaders,
-		kmsg.WriteTxnMarkers, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.DescribeConfigs,
+		kmsg.ListConfigResources, kmsg.ElectLeaders, kmsg.WriteTxnMarkers, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
 		return kerr.RequestTimedOut // which also tells that it may have been done
 	default:
 		return kerr.CoordinatorNotAvailable
@@ -167,9 +168,13 @@ func (c *conn) errorCode(key kmsg.Key, err error) int16 {
 	if listed == nil && c.listening.Err() == nil {
 		c.complain(slog.LevelWarn, "a Kafka request failed, and its client will try again", fmt.Errorf("%s: %w", key.Name(), err))
 	}
-	listed = cmp.Or(listed, tryAgain(key))
-	c.metrics.Kafka.Failed(key.Name(), listed.Message)
-	return listed.Code
+	return c.counted(key, cmp.Or(listed, tryAgain(key)))
+}
+
+// counted is [conn.errorCode] for a code that stands for no error of Pico's.
+func (c *conn) counted(key kmsg.Key, code *kerr.Error) int16 {
+	c.metrics.Kafka.Failed(key.Name(), code.Message)
+	return code.Code
 }
 
 // errorMessage goes with [conn.errorCode], in the responses that have room.
@@ -184,4 +189,12 @@ func errorMessage(err error) *string {
 	default:
 		return new(fmt.Sprintf("%.1000s", err))
 	}
+}
+
+// eachOr is the errors of a call's parts, or if the whole has failed that error for each.
+func eachOr(errs []error, whole error, parts int) []error {
+	if whole != nil {
+		return slices.Repeat([]error{whole}, parts)
+	}
+	return errs
 }

@@ -84,7 +84,7 @@ func (p *fetchPart) unwatch() {
 func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Response {
 	session, refused := c.sessionOf(req)
 	if refused != nil {
-		return &kmsg.FetchResponse{ErrorCode: refused.Code}
+		return &kmsg.FetchResponse{ErrorCode: c.counted(kmsg.Fetch, refused)}
 	}
 	if session.id == 0 {
 		defer session.close()
@@ -127,7 +127,7 @@ func (f *fetcher) look(ctx context.Context, watchful bool) {
 			unread = append(unread, p.partition.Stream())
 		}
 	}
-	if f.broker.Load(ctx, unread); watchful {
+	if f.broker.Preload(ctx, unread); watchful {
 		for _, p := range f.active {
 			f.watch(ctx, p)
 		}

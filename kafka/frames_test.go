@@ -240,7 +240,7 @@ func FuzzFrames(f *testing.F) {
 		}
 		pipe, _ := net.Pipe()
 		socket := &scriptedSocket{Conn: pipe, input: bytes.NewReader(input)}
-		own.newConn(context.Background(), socket).serve(context.Background())
+		own.newConn(context.Background(), socket, false).serve(context.Background())
 
 		wantEqual(t, "errors logged", log.String(), "")
 		wantEqual(t, "free frame memory", own.produceFrames.free+own.otherFrames.free, produceFrameBytes+otherFrameBytes)

@@ -37,11 +37,11 @@ func (c *conn) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorRespo
 	denied := c.principal.Check(auth.Describe, auth.Resource{Kind: keyKinds[keyType], Name: key})
 	switch owner, served := c.broker.Cluster().Owner(cluster.ShardOf(key)); {
 	case keyKinds[keyType] == 0:
-		found.ErrorCode, found.ErrorMessage = errUnknownKeyType.code.Code, errorMessage(errUnknownKeyType)
+		found.ErrorCode, found.ErrorMessage = c.errorCode(kmsg.FindCoordinator, errUnknownKeyType), errorMessage(errUnknownKeyType)
 	case denied != nil:
 		found.ErrorCode = c.errorCode(kmsg.FindCoordinator, denied)
 	case !served:
-		found.ErrorCode = kerr.CoordinatorNotAvailable.Code
+		found.ErrorCode = c.counted(kmsg.FindCoordinator, kerr.CoordinatorNotAvailable)
 	default:
 		at := c.endpointOf(owner.Node)
 		found.NodeID, found.Host, found.Port = at.node, at.host, at.port

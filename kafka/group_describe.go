@@ -186,10 +186,3 @@ func (c *conn) operationsOnGroup(id string, asked bool) int32 {
 
 // javaHost is an address as Java prints it, and so as tools expect it.
 func javaHost(host string) string { return "/" + host }
-
-func nullIfEmpty(s string) *string {
-	if s == "" {
-		return nil
-	}
-	return &s
-}

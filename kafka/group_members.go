@@ -46,11 +46,9 @@ func (c *conn) joinGroup(ctx context.Context, req *kmsg.JoinGroupRequest) kmsg.R
 		if !c.reserve(joinedMemberBytes + len(m.MemberID) + len(m.InstanceID) + len(m.Metadata)) {
 			return nil
 		}
-		member := kmsg.JoinGroupResponseMember{MemberID: string(m.MemberID), ProtocolMetadata: m.Metadata}
-		if m.InstanceID != "" {
-			member.InstanceID = &m.InstanceID
-		}
-		response.Members = append(response.Members, member)
+		response.Members = append(response.Members, kmsg.JoinGroupResponseMember{
+			MemberID: string(m.MemberID), InstanceID: nullIfEmpty(m.InstanceID), ProtocolMetadata: m.Metadata,
+		})
 	}
 	return response
 }
@@ -120,11 +118,4 @@ func (c *conn) leaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) kmsg
 
 func identity(memberID string, instanceID *string) classic.Identity {
 	return classic.Identity{MemberID: classic.MemberID(memberID), InstanceID: emptyIfNull(instanceID)}
-}
-
-func emptyIfNull(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
 }

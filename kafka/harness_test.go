@@ -100,7 +100,7 @@ func (s *testServer) run(node *brokertest.Node, address string) {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error)
-	go func(s *server, listener net.Listener) { served <- s.serve(ctx, listener) }(s.server, s.listener)
+	go func(s *server, listener net.Listener) { served <- s.serve(ctx, Listeners{Public: listener}) }(s.server, s.listener)
 	s.stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-served; err != nil {

@@ -201,7 +201,7 @@ func FuzzLogin(f *testing.F) {
 		}
 		own.failedLoginDelay = 0
 		pipe, _ := net.Pipe()
-		c := own.newConn(context.Background(), &scriptedSocket{Conn: pipe, input: bytes.NewReader(input)})
+		c := own.newConn(context.Background(), &scriptedSocket{Conn: pipe, input: bytes.NewReader(input)}, false)
 		c.serve(context.Background())
 		wantEqual(t, "logged in", c.login.done, false)
 		wantEqual(t, "errors logged", log.String(), "")

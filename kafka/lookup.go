@@ -131,3 +131,11 @@ func joinRepeats[T, P any, K comparable](topics []T, parts func(*T) (K, *[]P)) [
 	}
 	return joined
 }
+
+func (c *conn) topicNames(ctx context.Context, who auth.Principal) (names []string, _ error) {
+	topics, err := c.broker.KafkaTopics(ctx, who)
+	for _, t := range topics {
+		names = append(names, t.Name)
+	}
+	return names, err
+}

@@ -25,7 +25,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 	if req.Version < 12 && slices.ContainsFunc(req.Topics, func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || t.TopicID != topic.ID{} }) {
 		for _, asked := range req.Topics {
 			refused := kmsg.NewMetadataResponseTopic()
-			refused.ErrorCode, refused.Topic, refused.TopicID = kerr.InvalidRequest.Code, new(emptyIfNull(asked.Topic)), asked.TopicID
+			refused.ErrorCode, refused.Topic, refused.TopicID = c.counted(kmsg.Metadata, kerr.InvalidRequest), new(emptyIfNull(asked.Topic)), asked.TopicID
 			response.Topics = append(response.Topics, refused)
 		}
 		return response
@@ -123,18 +123,18 @@ func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.Me
 	}
 	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Streams))
 	for i := range described.Partitions {
-		described.Partitions[i] = c.describePartition(t, int32(i))
+		described.Partitions[i] = c.describePartition(kmsg.Metadata, t, int32(i))
 	}
 	return described
 }
 
 // describePartition shows the leader as the only replica: the store does the replicating.
-func (c *conn) describePartition(t *broker.Topic, index int32) kmsg.MetadataResponseTopicPartition {
+func (c *conn) describePartition(key kmsg.Key, t *broker.Topic, index int32) kmsg.MetadataResponseTopicPartition {
 	owner, found := c.broker.Cluster().Owner(t.Streams[index].Shard())
 	if !found {
 		replicas := []int32{c.broker.NodeID()}
 		return kmsg.MetadataResponseTopicPartition{
-			ErrorCode: kerr.LeaderNotAvailable.Code, Partition: index, Leader: cluster.NoNode, LeaderEpoch: noEpoch, Replicas: replicas, ISR: replicas,
+			ErrorCode: c.counted(key, kerr.LeaderNotAvailable), Partition: index, Leader: cluster.NoNode, LeaderEpoch: noEpoch, Replicas: replicas, ISR: replicas,
 		}
 	}
 	replicas := []int32{owner.ID}

@@ -73,7 +73,7 @@ func TestMetadataGivesTheAdvertisedAddress(t *testing.T) {
 func TestServeRefusesABadAdvertisedAddress(t *testing.T) {
 	node := brokertest.Start(t, brokertest.Options{})
 	for _, address := range []string{"pico", ":9092", "pico:0", "pico:70000", "PLAINTEXT://pico:9092"} {
-		err := Serve(t.Context(), newPipeListener(), Config{Broker: node.Broker, Advertise: address})
+		err := Serve(t.Context(), Listeners{Public: newPipeListener()}, Config{Broker: node.Broker, Advertise: address})
 		if err == nil || !strings.Contains(err.Error(), address) {
 			t.Errorf("%s: %v", address, err)
 		}
@@ -187,4 +187,19 @@ func TestMetadataAcrossARestart(t *testing.T) {
 			epoch = described.Partitions[0].LeaderEpoch
 		}
 	})
+}
+
+func TestListenersWithOnePortAreToldApart(t *testing.T) {
+	s, listeners := startServer(t, setup{pipes: true}), Listeners{newPipeListener(), newPipeListener()}
+	ctx, stop := context.WithCancel(t.Context())
+	served := make(chan error)
+	go func() {
+		served <- Serve(ctx, listeners, Config{Broker: s.node.Broker, Advertise: "outside:9092", InternalAdvertise: "inside:9092"})
+	}()
+	for host, listener := range map[string]net.Listener{"outside": listeners.Public, "inside": listeners.Internal} {
+		s.listener = listener
+		wantEqual(t, "the broker", ask[*kmsg.MetadataResponse](s.dial(), metadataRequest(12)).Brokers[0].Host, host)
+	}
+	stop()
+	wantEqual(t, "the end", <-served, nil)
 }

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -28,12 +27,8 @@ func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) 
 	if errors.Is(err, group.ErrNoGroup) && req.Version < 9 {
 		err = classic.ErrIllegalGeneration
 	}
-	if err != nil {
-		errs = make([]error, len(offsets))
-	}
-	groupCode := c.errorCode(kmsg.OffsetCommit, err)
-	for i, code := range codes {
-		*code = cmp.Or(groupCode, c.errorCode(kmsg.OffsetCommit, errs[i]))
+	for i, err := range eachOr(errs, err, len(codes)) {
+		*codes[i] = c.errorCode(kmsg.OffsetCommit, err)
 	}
 	return response
 }

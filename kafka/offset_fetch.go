@@ -80,7 +80,7 @@ func (c *conn) allOffsets(ctx context.Context, groupID string, stable bool) ([]f
 			topics = append(topics, fetchedTopic{Topic: o.Topic, TopicID: o.TopicID})
 		}
 		last := &topics[len(topics)-1]
-		last.Partitions = append(last.Partitions, offsetAnswer(o.Partition, o.Offset, stable))
+		last.Partitions = append(last.Partitions, c.offsetAnswer(o.Partition, o.Offset, stable))
 	}
 	return topics, err
 }
@@ -113,16 +113,16 @@ func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 	}
 	for _, o := range offsets {
 		for _, result := range wanted[o.Stream] {
-			*result = offsetAnswer(result.Partition, o, stable)
+			*result = c.offsetAnswer(result.Partition, o, stable)
 		}
 	}
 	return topics, nil
 }
 
-func offsetAnswer(partition int32, o group.Offset, stable bool) fetchedOffset {
+func (c *conn) offsetAnswer(partition int32, o group.Offset, stable bool) fetchedOffset {
 	if stable && o.Pending {
 		unstable := noOffset(partition)
-		unstable.ErrorCode = kerr.UnstableOffsetCommit.Code
+		unstable.ErrorCode = c.counted(kmsg.OffsetFetch, kerr.UnstableOffsetCommit)
 		return unstable
 	}
 	return fetchedOffset{Partition: partition, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata}

@@ -111,7 +111,7 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			streams = append(streams, found.Stream())
 		}
 	}
-	c.broker.Load(ctx, streams)
+	c.broker.Preload(ctx, streams)
 	enlisted := c.enlist(ctx, req, topics)
 	anotherFollows := c.frames.nextIs(kmsg.Produce)
 

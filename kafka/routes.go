@@ -15,6 +15,7 @@ const decodedPerByte = 96
 const (
 	maxProduceBytes = 100 << 20 // Kafka's socket.request.max.bytes
 	maxFetchBytes   = 4 << 20
+	maxSyncBytes    = 4 << 20 // for the assignments of a group with very many partitions
 	maxRequestBytes = 1 << 20
 	maxSmallBytes   = 64 << 10
 )
@@ -27,7 +28,7 @@ func routes() []route {
 		handle(4, 18, inTurn((*conn).fetch)).upTo(maxFetchBytes).weighedBy(weighFetch).parks(),
 		handle(1, 11, inTurn((*conn).listOffsets)),
 		handle(0, 13, inTurn((*conn).metadata)),
-		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes).open(),
+		handle(0, 4, inTurn((*conn).apiVersions)).upTo(maxSmallBytes).needsNoLogin(),
 		handle(2, 4, inTurn((*conn).offsetForLeaderEpoch)),
 	}, adminRoutes(), groupRoutes(), transactionRoutes(), accessRoutes())
 }
@@ -51,10 +52,41 @@ func adminRoutes() []route {
 	}
 }
 
+func groupRoutes() []route {
+	return []route{
+		handle(0, 6, inTurn((*conn).findCoordinator)),
+		handle(0, 9, inTurn((*conn).joinGroup)).weighedBy(weighJoin).parks(),
+		handle(0, 5, inTurn((*conn).syncGroup)).upTo(maxSyncBytes).weighedBy(weighSync).parks(),
+		handle(0, 4, inTurn((*conn).heartbeat)).upTo(maxSmallBytes),
+		handle(0, 5, inTurn((*conn).leaveGroup)),
+		handle(2, 10, inTurn((*conn).offsetCommit)),
+		handle(1, 10, inTurn((*conn).offsetFetch)),
+		handle(0, 0, inTurn((*conn).offsetDelete)),
+		handle(0, 5, inTurn((*conn).listGroups)).upTo(maxSmallBytes),
+		handle(0, 6, inTurn((*conn).describeGroups)),
+		handle(0, 2, inTurn((*conn).deleteGroups)),
+		handle(0, 1, inTurn((*conn).consumerGroupHeartbeat)),
+		handle(0, 1, inTurn((*conn).consumerGroupDescribe)),
+	}
+}
+
+func transactionRoutes() []route {
+	return []route{
+		handle(0, 5, inTurn((*conn).initProducerID)).upTo(maxSmallBytes),
+		handle(0, 5, inTurn((*conn).addPartitionsToTxn)),
+		handle(0, 4, inTurn((*conn).addOffsetsToTxn)).upTo(maxSmallBytes),
+		handle(0, 5, inTurn((*conn).txnOffsetCommit)),
+		handle(0, 5, inTurn((*conn).endTxn)).upTo(maxSmallBytes),
+		handle(1, 2, inTurn((*conn).writeTxnMarkers)),
+		handle(0, 0, inTurn((*conn).describeTransactions)),
+		handle(0, 2, inTurn((*conn).listTransactions)),
+	}
+}
+
 func accessRoutes() []route {
 	return []route{
-		handle(0, 1, (*conn).saslHandshake).upTo(maxLoginBytes).open(),
-		handle(0, 2, (*conn).saslAuthenticate).upTo(maxLoginBytes).open(),
+		handle(0, 1, (*conn).saslHandshake).upTo(maxLoginBytes).needsNoLogin(),
+		handle(0, 2, (*conn).saslAuthenticate).upTo(maxLoginBytes).needsNoLogin(),
 		handle(1, 3, inTurn((*conn).describeACLs)).upTo(maxSmallBytes),
 		handle(1, 3, inTurn((*conn).createACLs)),
 		handle(1, 3, inTurn((*conn).deleteACLs)),
@@ -134,8 +166,8 @@ func (r route) parks() route {
 	return r
 }
 
-// open marks a request that needs no principal. Any other is read only once the connection has one.
-func (r route) open() route {
+// needsNoLogin marks a request that needs no principal. Any other is read only once the connection has one.
+func (r route) needsNoLogin() route {
 	r.beforeLogin = true
 	return r
 }

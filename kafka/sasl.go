@@ -31,12 +31,12 @@ func answered(response kmsg.Response) reply {
 func (c *conn) saslHandshake(_ context.Context, req *kmsg.SASLHandshakeRequest) reply {
 	l := &c.login
 	if l.done && l.mechanism == "" {
-		return answered(&kmsg.SASLHandshakeResponse{ErrorCode: errNoSASL.code.Code})
+		return answered(&kmsg.SASLHandshakeResponse{ErrorCode: c.errorCode(kmsg.SASLHandshake, errNoSASL)})
 	}
 	response := &kmsg.SASLHandshakeResponse{SupportedMechanisms: auth.Mechanisms()}
 	exchange, err := c.guard.Login(req.Mechanism, c.host())
 	if err != nil {
-		response.ErrorCode = errNoSuchMethod.code.Code
+		response.ErrorCode = c.errorCode(kmsg.SASLHandshake, errNoSuchMethod)
 		c.endLogin(errNoSuchMethod)
 		return answered(response)
 	}
@@ -51,7 +51,7 @@ func (c *conn) saslAuthenticate(_ context.Context, req *kmsg.SASLAuthenticateReq
 		if !c.login.done {
 			c.endLogin(errNoHandshake)
 		}
-		return answered(&kmsg.SASLAuthenticateResponse{ErrorCode: errNoHandshake.code.Code, ErrorMessage: errorMessage(errNoHandshake)})
+		return answered(&kmsg.SASLAuthenticateResponse{ErrorCode: c.errorCode(kmsg.SASLAuthenticate, errNoHandshake), ErrorMessage: errorMessage(errNoHandshake)})
 	}
 	answer, err := c.saslStep(req.SASLAuthBytes)
 	response := &kmsg.SASLAuthenticateResponse{SASLAuthBytes: answer, ErrorCode: c.errorCode(kmsg.SASLAuthenticate, err), ErrorMessage: errorMessage(err)}

@@ -165,3 +165,49 @@ func (s *scanner) skipTags() {
 		s.take(s.uvarint())
 	}
 }
+
+// weighJoin lets all the members of a large group wait at once.
+func weighJoin(body []byte, version int16) (int, error) {
+	in := scanner{rest: body, flexible: version >= 6}
+	in.string() // group
+	in.take(4)  // session timeout
+	if version >= 1 {
+		in.take(4) // rebalance timeout
+	}
+	in.string() // member
+	if version >= 5 {
+		in.string() // instance
+	}
+	in.string() // protocol type
+	for range in.array() {
+		in.string()
+		in.take(in.length())
+		in.skipTags()
+	}
+	if version >= 8 {
+		in.string() // reason
+	}
+	in.skipTags()
+	return in.weight(len(body))
+}
+
+func weighSync(body []byte, version int16) (int, error) {
+	in := scanner{rest: body, flexible: version >= 4}
+	in.string() // group
+	in.take(4)  // generation
+	in.string() // member
+	if version >= 3 {
+		in.string() // instance
+	}
+	if version >= 5 {
+		in.string() // protocol type
+		in.string() // protocol
+	}
+	for range in.array() {
+		in.string()
+		in.take(in.length())
+		in.skipTags()
+	}
+	in.skipTags()
+	return in.weight(len(body))
+}

@@ -3,6 +3,8 @@
 // It only translates. A connection reads requests and hands each to the handler
 // that the route table names; handlers call the broker or a coordinator; and one
 // table turns their errors into Kafka's codes.
+//
+// Only Pico's own server can call it, as what it serves is internal. Its Go API is not promised.
 package kafka
 
 import (
@@ -18,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
@@ -61,16 +64,14 @@ type Config struct {
 	// Advertise is the host:port that clients are told to connect to. If it is
 	// empty, each is told the address that it reached.
 	Advertise string
-	// Clients that come to InternalPort are told InternalAdvertise instead, and likewise
-	// of the other nodes.
-	InternalPort      int
+	// Clients of the internal listener are told InternalAdvertise instead, and likewise of the other nodes.
 	InternalAdvertise string
-	// TLS and InternalTLS, if set, are required of the clients on each port. One that shows a
+	// TLS and InternalTLS, if set, are required of the clients of each listener. One that shows a
 	// verified certificate, and no SASL, is the user that CertificateName makes of it.
 	TLS, InternalTLS *tls.Config
 	CertificateName  func(*x509.Certificate) string
-	// MaxSession, unless it is 0, is how often a client must repeat its SASL login.
-	MaxSession time.Duration
+	// SASLMaxSession, unless it is 0, is how often a client must repeat its SASL login.
+	SASLMaxSession time.Duration
 	// MaxConnections is how many there can be at once. Zero means 50,000.
 	MaxConnections int
 	// DrainTimeout is how long admitted requests may take once the server is
@@ -89,7 +90,6 @@ type server struct {
 	routes       []route
 	// An address that is zero is each connection's own.
 	advertise, internalAdvertise address
-	internalPort                 int32
 
 	guard            *auth.Guard
 	tls, internalTLS *tls.Config
@@ -113,15 +113,17 @@ type server struct {
 	sessionPartitions          *semaphore.Weighted
 }
 
-// Serve answers Kafka clients on listener, and closes it. When ctx ends it stops
-// accepting and reading, ends long polls, answers what it has admitted, and
-// returns nil.
-func Serve(ctx context.Context, listener net.Listener, config Config) error {
+// Listeners has one for most clients, and may have another for those on an internal network.
+type Listeners struct{ Public, Internal net.Listener }
+
+// Serve answers Kafka clients. When ctx ends it closes the listeners, stops reading,
+// ends long polls, answers what it has admitted, and returns nil.
+func Serve(ctx context.Context, listeners Listeners, config Config) error {
 	s, err := newServer(config)
 	if err != nil {
-		return errors.Join(err, listener.Close())
+		return err
 	}
-	return s.serve(ctx, listener)
+	return s.serve(ctx, listeners)
 }
 
 func newServer(config Config) (*server, error) {
@@ -133,7 +135,6 @@ func newServer(config Config) (*server, error) {
 		broker:        config.Broker,
 		groups:        config.Groups,
 		transactions:  config.Transactions,
-		internalPort:  int32(config.InternalPort),
 		routes:        routes(),
 		drainTimeout:  cmp.Or(config.DrainTimeout, defaultDrainTimeout),
 		logger:        cmp.Or(config.Logger, slog.Default()),
@@ -149,7 +150,7 @@ func newServer(config Config) (*server, error) {
 		sessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
 
 		guard: config.Broker.Guard(), tls: config.TLS, internalTLS: config.InternalTLS, certificateName: config.CertificateName,
-		maxSession: config.MaxSession, failedLoginDelay: failedLoginDelay, maxConnections: cmp.Or(config.MaxConnections, defaultMaxConnections),
+		maxSession: config.SASLMaxSession, failedLoginDelay: failedLoginDelay, maxConnections: cmp.Or(config.MaxConnections, defaultMaxConnections),
 	}
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	for into, text := range map[*address]string{&s.advertise: config.Advertise, &s.internalAdvertise: config.InternalAdvertise} {
@@ -161,37 +162,42 @@ func newServer(config Config) (*server, error) {
 	return s, nil
 }
 
-func (s *server) serve(ctx context.Context, listener net.Listener) error {
+func (s *server) serve(ctx context.Context, listeners Listeners) error {
 	open, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
-	serving, drain := context.WithCancel(ctx)
-	context.AfterFunc(serving, func() { _ = listener.Close() })
+	acceptors, serving := errgroup.WithContext(ctx)
 
 	var connections sync.WaitGroup
-	err := s.accept(serving, listener, func(socket net.Conn) {
-		if !s.connections.TryAcquire(1) {
-			s.refuse(socket)
-			return
+	for internal, listener := range map[bool]net.Listener{false: listeners.Public, true: listeners.Internal} {
+		if listener == nil {
+			continue
 		}
-		connections.Go(func() {
-			defer s.connections.Release(1)
-			s.newConn(open, socket).serve(serving)
+		context.AfterFunc(serving, func() { _ = listener.Close() })
+		acceptors.Go(func() error {
+			return s.accept(serving, listener, func(socket net.Conn) {
+				connections.Go(func() {
+					defer s.connections.Release(1)
+					s.newConn(open, socket, internal).serve(serving)
+				})
+			})
 		})
-	})
-	drain()
+	}
+	err := acceptors.Wait()
 	defer time.AfterFunc(s.drainTimeout, abort).Stop()
 	connections.Wait()
 	return err
 }
 
 // accept outlasts every failure but a closed listener: the others, such as
-// running out of descriptors, pass.
+// running out of descriptors, pass. Each socket that it hands on has one of s.connections.
 func (s *server) accept(ctx context.Context, listener net.Listener, serve func(net.Conn)) error {
 	for {
 		socket, err := listener.Accept()
 		switch {
-		case err == nil:
+		case err == nil && s.connections.TryAcquire(1):
 			serve(socket)
+		case err == nil:
+			s.refuse(socket)
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, net.ErrClosed):

@@ -72,7 +72,7 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		if err := c.broker.CheckSpec(ctx, c.principal, spec); err != nil {
 			return err
 		}
-		result.TopicID = topic.ID{1} // Kafka gives one that it does not keep
+		result.TopicID, spec.Configs = topic.ID{1}, c.broker.FirstConfigs(spec) // Kafka gives an id that it does not keep
 	} else {
 		created, err := c.broker.CreateTopic(ctx, c.principal, spec)
 		if err != nil {
@@ -87,8 +87,8 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), 1
 	view := c.broker.TopicConfigs(spec.Configs)
 	for _, name := range view.Names() {
-		value, source := view.Lookup(name)
-		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: &value, Source: int8(source)})
+		d := describeConfig(view, name, false)
+		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: d.Value, Source: int8(d.Source), ReadOnly: d.ReadOnly})
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -114,4 +115,15 @@ func TestDeleteTopicsByNameAndByID(t *testing.T) {
 	}
 	wantEqual(t, "the name of the id", results[0].Topic, new("gone"))
 	wantEqual(t, "partitions", []int{c.partitionsOf("gone"), c.partitionsOf("kept")}, []int{0, 1})
+}
+
+func TestADryRunShowsTheDefaultRetention(t *testing.T) {
+	c := startServer(t, setup{broker: func(c *broker.Config) { c.DefaultRetention = time.Hour }}).dial()
+	req := createRequest(newTopic("orders", 1))
+	req.ValidateOnly = true
+	shown := map[string]string{}
+	for _, config := range ask[*kmsg.CreateTopicsResponse](c, req).Topics[0].Configs {
+		shown[config.Name] = *config.Value
+	}
+	wantEqual(t, "the retention", shown["retention.ms"], "3600000")
 }

@@ -148,7 +148,7 @@ func (c *conn) forceAbort(ctx context.Context, who auth.Principal, p broker.Part
 	if marker.Committed {
 		return errForcedCommit
 	}
-	if err := p.CheckOpen(); err != nil {
+	if err := p.CheckNotMirroring(); err != nil {
 		return err
 	}
 	producers, err := p.Producers(ctx)
@@ -158,7 +158,51 @@ func (c *conn) forceAbort(ctx context.Context, who auth.Principal, p broker.Part
 	case i >= 0 && producers[i].OpenFrom >= 0:
 		return c.transactions.ForceAbort(ctx, who, txn.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, p.Stream(), producers[i].OpenFrom)
 	case i >= 0: // its marker may still be in flight
-		_, err = c.broker.EndTransaction(ctx, []engine.StreamID{p.Stream()}, engine.Ending{ProducerID: marker.ProducerID, First: -1})[0].Wait(ctx)
+		return c.broker.EndTransaction(ctx, []engine.StreamID{p.Stream()}, engine.Ending{ProducerID: marker.ProducerID, First: -1})[0]
 	}
 	return err
+}
+
+// describeProducers lists the idempotent producers that each partition remembers.
+func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducersRequest) kmsg.Response {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	response := kmsg.NewPtrDescribeProducersResponse()
+	for _, asked := range req.Topics {
+		t := foundTopic{err: topic.CheckKafkaName(asked.Topic)}
+		if t.err == nil {
+			t = c.findTopic(ctx, auth.Read, topicRef{name: asked.Topic})
+		}
+		result := kmsg.DescribeProducersResponseTopic{Topic: asked.Topic}
+		for _, index := range asked.Partitions {
+			p, err := c.partition(t, index)
+			var producers []engine.Producer
+			if err == nil {
+				producers, err = p.Producers(ctx)
+			}
+			if !c.reserve(describedProducerBytes * len(producers)) {
+				return nil
+			}
+			result.Partitions = append(result.Partitions, kmsg.DescribeProducersResponseTopicPartition{
+				Partition: index, ErrorCode: c.errorCode(kmsg.DescribeProducers, err), ErrorMessage: errorMessage(err),
+				ActiveProducers: activeProducers(producers),
+			})
+		}
+		response.Topics = append(response.Topics, result)
+	}
+	return response
+}
+
+func activeProducers(producers []engine.Producer) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
+	for _, p := range producers {
+		coordinatorEpoch := int32(-1)
+		if p.Ended {
+			coordinatorEpoch = 0 // as in every marker
+		}
+		active = append(active, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
+			ProducerID: p.ID, ProducerEpoch: int32(p.Epoch), LastSequence: p.LastSequence, LastTimestamp: p.LastTimestamp,
+			CoordinatorEpoch: coordinatorEpoch, CurrentTxnStartOffset: p.OpenFrom,
+		})
+	}
+	return active
 }

@@ -30,12 +30,8 @@ func (c *conn) txnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitReq
 	results, offsets, codes := c.resolveCommit(ctx, plain, c.checkOffsetsIn(req.TransactionalID, req.Group))
 	if len(offsets) > 0 {
 		errs, err := c.stageOffsets(ctx, req, offsets)
-		if err != nil {
-			errs = make([]error, len(offsets))
-		}
-		groupCode := c.errorCode(kmsg.TxnOffsetCommit, produceRefusal(err, req.Version >= 4))
-		for i, code := range codes {
-			*code = cmp.Or(groupCode, c.errorCode(kmsg.TxnOffsetCommit, errs[i]))
+		for i, err := range eachOr(errs, produceRefusal(err, req.Version >= 4), len(codes)) {
+			*codes[i] = c.errorCode(kmsg.TxnOffsetCommit, err)
 		}
 	}
 	response := kmsg.NewPtrTxnOffsetCommitResponse()

@@ -55,7 +55,7 @@ func (c *conn) enlist(ctx context.Context, req *kmsg.ProduceRequest, topics []fo
 		for _, each := range asked.Partitions {
 			b, _, _ := batch.First(each.Records)
 			p, err := c.partition(t, each.Partition)
-			if err != nil || b == nil || !b.Transactional() || t.Internal() || p.CheckOpen() != nil || len(e.first) > 0 && producerOf(b) != e.producer {
+			if err != nil || b == nil || !b.Transactional() || t.Internal() || p.CheckNotMirroring() != nil || len(e.first) > 0 && producerOf(b) != e.producer {
 				continue
 			}
 			if open, _ := p.InTransaction(ctx, b.ProducerID(), b.ProducerEpoch()); !open {

@@ -22,7 +22,7 @@ var (
 // txnCode is [conn.errorCode] for a client that may predate PRODUCER_FENCED.
 func (c *conn) txnCode(key kmsg.Key, err error, knowsFenced bool) int16 {
 	if errors.Is(err, txn.ErrFenced) && !knowsFenced {
-		return kerr.InvalidProducerEpoch.Code
+		return c.counted(key, kerr.InvalidProducerEpoch)
 	}
 	return c.errorCode(key, err)
 }
@@ -103,7 +103,7 @@ func (c *conn) addPartitions(
 			switch p, missing := c.partition(t, index); {
 			case missing != nil:
 				a.err, err = missing, errNotAttempted
-			case p.CheckOpen() != nil:
+			case p.CheckNotMirroring() != nil:
 				a.err, err = broker.ErrMirroring, errNotAttempted
 			case t.Internal():
 				parts.Offsets = true
@@ -132,7 +132,7 @@ func (c *conn) include(ctx context.Context, who auth.Principal, id string, p txn
 	if add {
 		return c.transactions.Add(ctx, who, id, p, parts)
 	}
-	return c.transactions.Open(ctx, who, id, p)
+	return c.transactions.Ongoing(ctx, who, id, p)
 }
 
 // addOffsetsToTxn lets the transaction commit offsets, of any group.

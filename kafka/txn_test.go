@@ -229,3 +229,19 @@ func TestAnOperatorsAbortEndsTheWholeTransactionOrOneThatHangs(t *testing.T) {
 		s.wantSettled(orders)
 	})
 }
+
+func TestAMarkerHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders, p := c.createTopic("orders", 1, "pico.leader.epoch.base", "40"), s.transactor("app", 1)
+		for _, commit := range []bool{true, false} {
+			p.write(orders, 0, "a")
+			wantCode(t, p.end(commit), nil)
+			synctest.Wait()
+		}
+		var epochs []int32
+		for b, rest, err := batch.First(c.fetch(orders.fetchRequest(0))[0].RecordBatches); err == nil; b, rest, err = batch.First(rest) {
+			epochs = append(epochs, b.LeaderEpoch())
+		}
+		wantEqual(t, "the epochs", epochs, []int32{40, 40, 40, 40})
+	})
+}

@@ -83,6 +83,14 @@ func overEach[T any](s *session, items []T, query string, arguments func(T) []an
 	}
 }
 
+// valuesOfEach is the row of an INSERT, for [overEach]. For a SELECT, SQLite would copy each page that it touches.
+func (s *session) valuesOfEach(values string) string {
+	if s.postgres {
+		return `SELECT ` + values + ` /* FROM each */`
+	}
+	return `VALUES (` + values + `)`
+}
+
 func typeOf(argument any) string {
 	switch argument.(type) {
 	case int, int32, int64, sql.NullInt64:

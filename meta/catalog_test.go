@@ -190,16 +190,16 @@ func TestCommitChangesNothingUnlessAllIsAsExpected(t *testing.T) {
 		"fenced": {func(c contract, cp *catalog.Checkpoint) { sure(c.Fence(c.Context(), cp.Log)) }, engine.ErrFenced},
 		"another's live log": {func(c contract, cp *catalog.Checkpoint) {
 			*cp = c.checkpoint(cp.Log, c.openLog("b"), 1, cp.Streams[0].ID)
-		}, engine.ErrConflict},
-		"checkpoint":   {func(_ contract, cp *catalog.Checkpoint) { cp.From, cp.Through = 1, 2 }, engine.ErrConflict},
-		"stream's end": {func(_ contract, cp *catalog.Checkpoint) { cp.Streams[1].ExpectedEnd++ }, engine.ErrConflict},
-		"position":     {func(_ contract, cp *catalog.Checkpoint) { cp.Streams[1].Expected.Entry++ }, engine.ErrConflict},
-		"not reserved": {func(_ contract, cp *catalog.Checkpoint) { cp.Objects[0].Key = "other" }, engine.ErrConflict},
+		}, catalog.ErrConflict},
+		"checkpoint":   {func(_ contract, cp *catalog.Checkpoint) { cp.From, cp.Through = 1, 2 }, catalog.ErrConflict},
+		"stream's end": {func(_ contract, cp *catalog.Checkpoint) { cp.Streams[1].ExpectedEnd++ }, catalog.ErrConflict},
+		"position":     {func(_ contract, cp *catalog.Checkpoint) { cp.Streams[1].Expected.Entry++ }, catalog.ErrConflict},
+		"not reserved": {func(_ contract, cp *catalog.Checkpoint) { cp.Objects[0].Key = "other" }, catalog.ErrConflict},
 		"a rival did part": {func(c contract, cp *catalog.Checkpoint) {
 			part := c.checkpoint(cp.Log, cp.By, 1, cp.Streams[1].ID)
 			part.Through = 0
 			c.is(c.Commit(c.Context(), part), nil)
-		}, engine.ErrConflict},
+		}, catalog.ErrConflict},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachDatabase(t, func(c contract) {
@@ -224,7 +224,7 @@ func TestARecoveredLogNeverChanges(t *testing.T) {
 		late := c.checkpoint(old, b, 1, id) // it saw an entry that landed after its rival had looked
 		late.Final = true
 		c.is(c.Commit(ctx, catalog.Checkpoint{Log: old, By: a, Final: true}), nil)
-		c.is(c.Commit(ctx, late), engine.ErrConflict)
+		c.is(c.Commit(ctx, late), catalog.ErrConflict)
 		equal(c, c.stream(id).End, 0)
 	})
 }
@@ -273,4 +273,16 @@ func TestExtentQueries(t *testing.T) {
 		equal(c, sure(c.Extents(ctx, catalog.ExtentQuery{Stream: id, From: 9, Limit: 1})), all[:1])
 		equal(c, sure(c.Extents(ctx, catalog.ExtentQuery{Stream: id, MinTimestamp: 300, Limit: 9})), all[2:])
 	})
+}
+
+func TestTwoRestoresOfOneBackupGiveOutDifferentProducerIDs(t *testing.T) {
+	seen := map[int64]bool{}
+	for range 2 {
+		db := openURL(t, "sqlite::memory:")
+		sure(0, db.Catalog().Restore(t.Context(), catalog.Restoration{}))
+		seen[sure(db.Topics().ReserveProducerIDs(t.Context(), 1))] = true
+	}
+	if len(seen) != 2 {
+		t.Errorf("both gave out %v", seen)
+	}
 }

@@ -48,13 +48,13 @@ func checkLogs(s *session, c catalog.Checkpoint) (done bool, err error) {
 	case err != nil:
 		return false, err
 	case c.Log != c.By && state != catalog.LogFenced:
-		return false, fmt.Errorf("%w: log %d is %s", engine.ErrConflict, c.Log, state)
+		return false, fmt.Errorf("%w: log %d is %s", catalog.ErrConflict, c.Log, state)
 	case checkpoint == c.From:
 		return false, nil
 	case checkpoint == c.Through && !c.Final:
 		return true, nil
 	}
-	return false, fmt.Errorf("%w: log %d is checkpointed through %d, not %d", engine.ErrConflict, c.Log, checkpoint, c.From)
+	return false, fmt.Errorf("%w: log %d is checkpointed through %d, not %d", catalog.ErrConflict, c.Log, checkpoint, c.From)
 }
 
 // moveStreams returns the updates that it made. If every stream that still exists has had its
@@ -79,11 +79,11 @@ func moveStreams(s *session, updates []catalog.StreamUpdate) (moved []catalog.St
 		if at, exists := positions[u.ID]; at == u.Applied {
 			moved = append(moved, u)
 		} else if exists {
-			return nil, false, fmt.Errorf("%w: stream %d is not where the checkpoint expects", engine.ErrConflict, u.ID)
+			return nil, false, fmt.Errorf("%w: stream %d is not where the checkpoint expects", catalog.ErrConflict, u.ID)
 		}
 	}
 	if repeated = int(changed) < len(moved); repeated && changed > 0 {
-		return nil, false, fmt.Errorf("%w: a rival has checkpointed some of the streams", engine.ErrConflict)
+		return nil, false, fmt.Errorf("%w: a rival has checkpointed some of the streams", catalog.ErrConflict)
 	}
 	return moved, repeated, nil
 }

@@ -70,7 +70,7 @@ func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func
 		if _, err = s.exec(`DELETE FROM configs WHERE kind = $1 AND name = $2`, kind, name); err == nil && len(after) > 0 {
 			_, err = s.exec(`INSERT INTO configs (kind, name, configs) VALUES ($1, $2, $3)`, kind, name, encodeConfigs(after))
 		}
-		if err == nil && scope == broker.Cluster() {
+		if err == nil && scope == broker.ClusterScope() {
 			err = changeDefaults(s, before, after)
 		}
 		if err != nil {
@@ -120,6 +120,6 @@ func changeDefaults(s *session, before, after config.Values) error {
 
 // policyOf is for a topic's streams. The caller has locked the counter of streams.
 func policyOf(s *session, own config.Values) (policyColumns, error) {
-	cluster, err := readConfigs(s, broker.Cluster())
+	cluster, err := readConfigs(s, broker.ClusterScope())
 	return encodePolicy(broker.Policy(own, cluster)), err
 }

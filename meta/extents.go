@@ -66,11 +66,7 @@ type streamRow struct {
 }
 
 func putRows(s *session, rows []streamRow) error {
-	values := `VALUES ($1, $2, $3, $4, $5, $6, $7, $8)` // for a SELECT, SQLite would copy each page that it touches
-	if s.postgres {
-		values = `SELECT $1, $2, $3, $4, $5, $6, $7, $8 /* FROM each */`
-	}
-	return execEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) `+values, func(r streamRow) []any {
+	return execEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) `+s.valuesOfEach(`$1, $2, $3, $4, $5, $6, $7, $8`), func(r streamRow) []any {
 		all, object := r.extents[0], sql.NullInt64{Int64: r.extents[0].object, Valid: len(r.extents) == 1}
 		var folded []byte
 		if len(r.extents) > 1 {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -79,7 +80,7 @@ func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Chan
 			_, err = s.exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
 		}
 		if err == nil && change.Keeps() {
-			err = createGroup(s, lease, change.GroupID, change.Time)
+			err = createGroup(s, change.GroupID, change.Time)
 		}
 		if err == nil && change.Convert {
 			err = resetGroup(s, change.GroupID)
@@ -105,11 +106,11 @@ func lockGroup(s *session, id string) error {
 	return s.lock(`SELECT FROM consumer_groups WHERE id = $1`, id)
 }
 
-func createGroup(s *session, lease engine.Lease, id string, now time.Time) error {
+func createGroup(s *session, id string, now time.Time) error {
 	_, err := s.exec(`
-		INSERT INTO consumer_groups (id, shard, type, state, generation, protocol_type, protocol, leader, state_time)
-		VALUES ($1, $2, $3, $4, 0, $5, $5, '', $6) ON CONFLICT (id) DO NOTHING`,
-		id, lease.Shard, string(group.Classic), string(classic.Empty), []byte{}, now.UnixMilli())
+		INSERT INTO consumer_groups (id, type, state, generation, protocol_type, protocol, leader, state_time)
+		VALUES ($1, $2, $3, 0, $4, $4, '', $5) ON CONFLICT (id) DO NOTHING`,
+		id, string(group.Classic), string(classic.Empty), []byte{}, now.UnixMilli())
 	return err
 }
 
@@ -132,7 +133,7 @@ func saveSnapshot(s *session, change group.Change) error {
 		WHERE id = $1 AND generation <= $2`,
 		change.GroupID, snapshot.Generation, string(snapshot.State), []byte(snapshot.ProtocolType), []byte(snapshot.Protocol),
 		string(snapshot.Leader), change.Time.UnixMilli())
-	if err := orElse(changed, err, engine.ErrConflict); err != nil {
+	if err := orElse(changed, err, catalog.ErrConflict); err != nil {
 		return err
 	}
 	if _, err := s.exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID); err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -25,7 +26,7 @@ func saveConsumerUpdate(s *session, change group.Change) error {
 		WHERE id = $1 AND generation <= $3`,
 		change.GroupID, string(group.Consumer), u.Epoch, string(u.State), []byte(consumer.ProtocolType), []byte(u.Assignor),
 		u.AssignmentEpoch, int64(u.TopicsHash), change.Time.UnixMilli())
-	if err := orElse(changed, err, engine.ErrConflict); err != nil {
+	if err := orElse(changed, err, catalog.ErrConflict); err != nil {
 		return err
 	}
 	for _, id := range u.Removed {

@@ -21,7 +21,7 @@ func (g groups) Stage(ctx context.Context, lease engine.Lease, staged group.Stag
 		if err := orElse(open, err, group.ErrTransactionEnded); err != nil {
 			return err
 		}
-		if err := createGroup(s, lease, staged.GroupID, staged.Time); err != nil {
+		if err := createGroup(s, staged.GroupID, staged.Time); err != nil {
 			return err
 		}
 		if err := lockGroup(s, staged.GroupID); err != nil {

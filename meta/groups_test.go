@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/topic"
@@ -101,7 +102,7 @@ func TestRefusedGroupWriteChangesNothing(t *testing.T) {
 		saved := classic.Snapshot{State: classic.Empty, Generation: 5}
 		g.check(g.write("g", &saved), nil)
 
-		g.check(g.write("g", &classic.Snapshot{State: classic.Empty, Generation: 4}, offset), engine.ErrConflict)
+		g.check(g.write("g", &classic.Snapshot{State: classic.Empty, Generation: 4}, offset), catalog.ErrConflict)
 		next := &classic.Snapshot{State: classic.Empty, Generation: 6}
 		g.lease.Epoch--
 		g.check(g.write("g", next, offset), engine.ErrFenced)

@@ -90,7 +90,7 @@ func publish(s *session, b birth, objects []catalog.Object, extents []streamExte
 	for _, x := range extents {
 		c := counts[x.Object.Key]
 		if c == nil {
-			return fmt.Errorf("%w: an extent is in %s, which is not among the objects", engine.ErrConflict, x.Object.Key)
+			return fmt.Errorf("%w: an extent is in %s, which is not among the objects", catalog.ErrConflict, x.Object.Key)
 		}
 		c.Count(x.stream, x.Extent)
 		c.Spoiled = b.spoiled && c.LiveBytes < c.Size-c.TrailerSize
@@ -119,7 +119,7 @@ func putExtents(s *session, extents []streamExtent, numbers map[string]int64) er
 	rows := make([]streamRow, len(extents))
 	for i, x := range extents {
 		if rows[i] = (streamRow{x.stream, extentRow{{x.Extent, numbers[x.Object.Key]}}}); numbers[x.Object.Key] == 0 {
-			return fmt.Errorf("%w: %s is not reserved", engine.ErrConflict, x.Object.Key)
+			return fmt.Errorf("%w: %s is not reserved", catalog.ErrConflict, x.Object.Key)
 		}
 	}
 	return putRows(s, rows)

@@ -2,6 +2,7 @@ package meta
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/pico/pico/engine"
@@ -12,20 +13,22 @@ import (
 const restoredPerStep = 2048
 
 // forgetting is all that a backup cannot vouch for. Epochs and producer ids leap past any that
-// can have been given out since, and every transactional id gets a new producer.
-func forgetting() []string {
+// can have been given out since, even after an earlier restore of the same backup, and every
+// transactional id gets a new producer.
+func forgetting(lastEpoch int32) []string {
+	floor := min(lastEpoch, 1<<29) // a batch's epoch includes its topic's base, and must have room for it again
 	return []string{
 		`DELETE FROM extents`, `DELETE FROM objects`, `DELETE FROM untidy_streams`, `DELETE FROM logs`, `DELETE FROM nodes`,
 		`DELETE FROM aborted WHERE NOT EXISTS (SELECT 1 FROM streams WHERE number = stream)`,
 		`DELETE FROM pending_offsets`, `DELETE FROM transaction_streams`, `DELETE FROM transactions`,
-		`UPDATE shards SET owner = NULL, epoch = epoch + 1000000`,
-		`UPDATE counters SET last = last + 4294967296 WHERE name = 'producer'`,
+		fmt.Sprintf(`UPDATE shards SET owner = NULL, epoch = 1000000 + CASE WHEN epoch > %d THEN epoch ELSE %[1]d END`, floor),
+		fmt.Sprintf(`UPDATE counters SET last = last + %d WHERE name = 'producer'`, producerLeap()),
 	}
 }
 
 func (c engineCatalog) Restore(ctx context.Context, r catalog.Restoration) error {
 	err := c.db.write(ctx, func(s *session) error {
-		statements := forgetting()
+		statements := forgetting(r.LastEpoch)
 		if s.postgres {
 			statements = slices.Insert(statements, 0, `SET LOCAL statement_timeout = 0`)
 		}

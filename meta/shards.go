@@ -2,13 +2,15 @@ package meta
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/catalog"
 )
 
 // ownerOf is SQL for the log that owns the shard of a stream's number.
 func ownerOf(stream string) string {
-	return `(SELECT owner FROM shards WHERE shards.number = ` + stream + ` % 1024)`
+	return `(SELECT owner FROM shards WHERE shards.number = ` + stream + ` % ` + strconv.Itoa(catalog.Shards) + `)`
 }
 
 // ownedShards stays true while the caller has the log's row locked.

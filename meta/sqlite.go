@@ -12,7 +12,7 @@ import (
 
 	_ "modernc.org/sqlite" // the driver
 
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 )
 
 const (

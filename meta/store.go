@@ -10,6 +10,7 @@ import (
 	"iter"
 	"math"
 	"strings"
+	"sync"
 
 	"github.com/pico/pico/engine"
 )
@@ -27,6 +28,7 @@ type Store struct {
 	url      string
 	sql      *sql.DB
 	sessions *pool
+	closing  sync.Once
 }
 
 // OpenStore opens the store in a Postgres database, and creates its table if need be.
@@ -57,9 +59,9 @@ func OpenStore(ctx context.Context, url string) (*Store, error) {
 	return &Store{url: place.String(), sql: handle, sessions: newRemotePool(handle, place.connections, session{postgres: true})}, nil
 }
 
-// Close waits for the calls under way, and fails later ones. It must be called only once.
+// Close waits for the calls under way, and fails later ones.
 func (t *Store) Close() error {
-	t.sessions.close()
+	t.closing.Do(t.sessions.close)
 	return t.sql.Close()
 }
 

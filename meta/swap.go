@@ -58,17 +58,17 @@ type swapper struct {
 func newSwapper(s *session, r catalog.Rewrite) (w *swapper, err error) {
 	w = &swapper{remains: map[rowKey]extentRow{}, lost: ledger{}}
 	var ranges []catalog.Range
-	keys := map[string]bool{}
+	var keys []string
 	for _, swap := range r.Swaps {
 		ranges = append(ranges, catalog.Range{Stream: swap.Stream, From: swap.Old[0].Start, Until: swap.Old[len(swap.Old)-1].End})
 		for _, x := range swap.Old {
-			keys[x.Object.Key] = true
+			keys = append(keys, x.Object.Key)
 		}
 	}
 	if w.starts, err = lockSwapped(s, r); err != nil {
 		return nil, err
 	}
-	if w.numbers, err = objectNumbers(s, slices.Collect(maps.Keys(keys))); err != nil {
+	if w.numbers, err = objectNumbers(s, keys); err != nil {
 		return nil, err
 	}
 	w.rows, err = rowsIn(s, ranges)

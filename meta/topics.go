@@ -208,10 +208,9 @@ func deleteTopic(s *session, condition string, args ...any) error {
 // ReserveProducerIDs begins at a random place. A topic that is migrated from another Pico has that
 // one's ids, and a new producer with one of them would have its records taken for repeats.
 func (c topics) ReserveProducerIDs(ctx context.Context, count int64) (first int64, err error) {
-	const lowest, spread = 1 << 48, 1 << 52
+	const lowest = 1 << 48
 	err = c.db.write(ctx, func(s *session) error {
-		start := lowest + rand.Int64N(spread) //nolint:gosec // it is no secret
-		if _, err := s.exec(`UPDATE counters SET last = $1 WHERE name = 'producer' AND last < $2`, start, int64(lowest)); err != nil {
+		if _, err := s.exec(`UPDATE counters SET last = $1 WHERE name = 'producer' AND last < $2`, lowest+producerLeap(), int64(lowest)); err != nil {
 			return err
 		}
 		first, err = nextNumbers(s, "producer", count)
@@ -219,3 +218,6 @@ func (c topics) ReserveProducerIDs(ctx context.Context, count int64) (first int6
 	})
 	return first, err
 }
+
+// producerLeap leaves room for two thousand of itself in an id.
+func producerLeap() int64 { return 1<<32 + rand.Int64N(1<<52) } //nolint:gosec // it is no secret

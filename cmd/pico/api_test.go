@@ -19,6 +19,13 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the record of the exported API")
 
+// These packages, and any declaration that still names an internal type, are Pico's own wiring.
+var onlyForPico = []string{"cmd/pico", "kafka", "http"}
+
+// publicNames has the internal types that users hold: under an alias, or only to pass them on.
+var publicNames = strings.NewReplacer(
+	"internal/catalog.Catalog", "(the catalog)", "internal/catalog.Compaction", "Compaction", "= internal/catalog.StreamID", "int64", "internal/catalog.StreamID", "StreamID")
+
 func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	const module, record = "github.com/pico/pico/", "../../api.txt"
 	listing, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", ".").Output()
@@ -33,13 +40,15 @@ func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
 	var api []string
 	for path := range exports {
-		if name, own := strings.CutPrefix(path, module); own && !strings.Contains(path, "/internal/") && name != "cmd/pico" {
+		if name, own := strings.CutPrefix(path, module); own && !strings.Contains(path, "/internal/") && !slices.Contains(onlyForPico, name) {
 			pkg, err := compiled.Import(path)
 			if err != nil {
 				t.Fatal(err)
 			}
 			for _, line := range describe(pkg) {
-				api = append(api, name+": "+strings.ReplaceAll(line, module, "")+"\n")
+				if line = publicNames.Replace(strings.ReplaceAll(line, module, "")); !strings.Contains(line, "internal/") {
+					api = append(api, name+": "+line+"\n")
+				}
 			}
 		}
 	}
@@ -65,31 +74,55 @@ func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	}
 }
 
-// describe has a line for each name, field and method. An interface is one line, as it may never gain a method.
+// describe has a line for each name, field and method. An interface's has a count, as it may never gain a method.
 func describe(pkg *types.Package) (lines []string) {
 	own := types.RelativeTo(pkg)
 	for _, name := range slices.DeleteFunc(pkg.Scope().Names(), func(name string) bool { return !token.IsExported(name) }) {
 		object := pkg.Scope().Lookup(name)
 		line := types.ObjectString(object, own)
 		switch object := object.(type) {
+		case *types.Func:
+			line = "func " + name + signature(object, own)
 		case *types.Const:
 			line += " = " + object.Val().String()
 		case *types.TypeName:
+			if methods, is := object.Type().Underlying().(*types.Interface); is {
+				line = fmt.Sprint("type ", name, " interface of ", methods.NumMethods(), " methods")
+			}
 			if fields, is := object.Type().Underlying().(*types.Struct); is {
 				line = "type " + name + " struct"
 				for field := range fields.Fields() {
-					if field.Exported() {
+					if field.Embedded() && field.Exported() {
+						lines = append(lines, line+", embeds "+field.Name())
+					} else if field.Exported() {
 						lines = append(lines, fmt.Sprint(line, ", ", field.Name(), " ", types.TypeString(field.Type(), own)))
 					}
 				}
 			}
-			for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
+			receiver := object.Type()
+			if !types.IsInterface(receiver) {
+				receiver = types.NewPointer(receiver)
+			}
+			for method := range types.NewMethodSet(receiver).Methods() {
 				if method.Obj().Exported() {
-					lines = append(lines, types.ObjectString(method.Obj(), own))
+					lines = append(lines, "func "+name+"."+method.Obj().Name()+signature(method.Obj(), own))
 				}
 			}
 		}
 		lines = append(lines, line)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(lines)))
+}
+
+// signature leaves out the names of parameters, on which no program depends.
+func signature(function types.Object, own types.Qualifier) string {
+	unnamed := func(tuple *types.Tuple) *types.Tuple {
+		var all []*types.Var
+		for each := range tuple.Variables() {
+			all = append(all, types.NewParam(token.NoPos, nil, "", each.Type()))
+		}
+		return types.NewTuple(all...)
+	}
+	s := function.Type().(*types.Signature)
+	return strings.TrimPrefix(types.TypeString(types.NewSignatureType(nil, nil, nil, unnamed(s.Params()), unnamed(s.Results()), s.Variadic()), own), "func")
 }

@@ -18,7 +18,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/internal/pace"
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 )
 
 const (

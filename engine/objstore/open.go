@@ -14,7 +14,7 @@ import (
 	"syscall"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 )
 
 // Open opens the store at a URL, and proves that it can be used by writing and
@@ -34,8 +34,8 @@ import (
 // to true if there is an endpoint.
 func Open(ctx context.Context, url string) (engine.Store, error) { return openURL(ctx, url, true) }
 
-// OpenToRead is [Open] for a store that will only be read. It writes nothing.
-func OpenToRead(ctx context.Context, url string) (engine.Store, error) {
+// OpenReadOnly is [Open] for a store that will only be read. It writes nothing.
+func OpenReadOnly(ctx context.Context, url string) (engine.Store, error) {
 	return openURL(ctx, url, false)
 }
 

@@ -16,8 +16,8 @@ type Activity struct {
 	Trouble      string `json:"trouble,omitempty"`
 	WrittenBytes int64  `json:"writtenBytes"`
 	ReadBytes    int64  `json:"readBytes"`
-	// Writes counts those to the log, by how long they took to be acknowledged.
-	Writes []int64 `json:"writes"`
+	// LatencyCounts counts the writes to the log, by how long they took to be acknowledged.
+	LatencyCounts []int64 `json:"latencyCounts"`
 	// Requests counts those to its stores, and Chargeable those of them that went to a bucket.
 	Requests   Requests `json:"requests"`
 	Chargeable Requests `json:"chargeable"`

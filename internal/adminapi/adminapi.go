@@ -50,7 +50,7 @@ type Stream struct {
 // Partition is where one is served. NodeID is null while no node does, and ToNode unless it is moving.
 type Partition struct {
 	Partition int    `json:"partition"`
-	Stream    int64  `json:"stream"`
+	StreamID  int64  `json:"streamId"`
 	Shard     int    `json:"shard"`
 	Epoch     int32  `json:"epoch"`
 	NodeID    *int32 `json:"nodeId"`

@@ -47,12 +47,12 @@ type Revoked struct {
 	Revoked []string `json:"revoked"`
 }
 
-// Publish is the request of PUT /admin/anonymous.
+// Publish is the request of PUT /admin/public.
 type Publish struct {
 	Prefixes []string `json:"prefixes"`
 }
 
-// Public is the answer of /admin/anonymous.
+// Public is the answer of /admin/public.
 type Public struct {
 	Grants []Grant `json:"grants"`
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// MaxFilters bounds those of one deletion, each of which is held to every ACL.
-const MaxFilters = 1000
+// maxFilters bounds those of one deletion, each of which is held to every ACL.
+const maxFilters = 1000
 
 // ACLs lists those that a filter selects, with each resource's together.
 func (g *Guard) ACLs(who Principal, f Filter) ([]ACL, error) {
@@ -48,8 +48,8 @@ func (g *Guard) DeleteACLs(ctx context.Context, who Principal, filters []Filter)
 	if err := g.administer(who, Alter); err != nil {
 		return nil, err
 	}
-	if len(filters) > MaxFilters {
-		return nil, fmt.Errorf("%w: a deletion can have %d filters", ErrFull, MaxFilters)
+	if len(filters) > maxFilters {
+		return nil, fmt.Errorf("%w: a deletion can have %d filters", ErrFull, maxFilters)
 	}
 	deleted := make([][]ACL, len(filters))
 	return deleted, g.change(ctx, func(s *state, drop, _ *Tables) error {

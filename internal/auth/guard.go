@@ -23,9 +23,9 @@ import (
 // The most that a cluster can have of each.
 const (
 	MaxACLs   = 200_000
-	MaxUsers  = 10_000
-	MaxTokens = 10_000
-	MaxQuotas = 10_000
+	maxUsers  = 10_000
+	maxTokens = 10_000
+	maxQuotas = 10_000
 )
 
 // A call can also fail with [engine.ErrUnavailable], and a change may then have been made.
@@ -110,7 +110,12 @@ func (g *Guard) Required() bool { return g.config.Required }
 
 // Locked reports whether a credential is required, and there is none.
 func (g *Guard) Locked() bool {
-	return g.Required() && g.bootstrap.ID == "" && len(g.state.Load().lives) == 0
+	for _, l := range g.state.Load().lives {
+		if l.Err() == nil {
+			return false
+		}
+	}
+	return g.Required() && g.bootstrap.ID == ""
 }
 
 // Version rises once a change has taken effect on this node.

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// MaxPrefixes bounds those of each kind in a scope.
-const MaxPrefixes = 100
+// maxPrefixes bounds those of each kind in a scope.
+const maxPrefixes = 100
 
 // Scope is what a new token may do. It is a short way to write ACLs, and is stored as those.
 type Scope struct {
@@ -68,8 +68,8 @@ func (s Scope) prefixesOf(kind Kind) []string {
 }
 
 func grants(name string, kind Kind, prefixes []string, operations ...Operation) (acls []ACL, _ error) {
-	if len(prefixes) > MaxPrefixes {
-		return nil, fmt.Errorf("%w: a scope can have %d prefixes", ErrInvalid, MaxPrefixes)
+	if len(prefixes) > maxPrefixes {
+		return nil, fmt.Errorf("%w: a scope can have %d prefixes", ErrInvalid, maxPrefixes)
 	}
 	for _, prefix := range prefixes {
 		a := ACL{Resource: Resource{kind, prefix}, Pattern: Prefixed, Principal: userPrefix + name, Host: Wildcard, Permission: Allow}

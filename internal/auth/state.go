@@ -109,9 +109,9 @@ func (s *state) checkRoom(drop, add Tables) error {
 		has, growth, most int
 	}{
 		{"ACLs", len(s.acls), len(add.ACLs) - len(drop.ACLs), MaxACLs},
-		{"users", len(s.users), len(newUsers), MaxUsers},
-		{"tokens", len(s.tokens), len(add.Tokens) - len(drop.Tokens), MaxTokens},
-		{"quotas", len(s.quotas), len(add.Quotas) - len(drop.Quotas), MaxQuotas},
+		{"users", len(s.users), len(newUsers), maxUsers},
+		{"tokens", len(s.tokens), len(add.Tokens) - len(drop.Tokens), maxTokens},
+		{"quotas", len(s.quotas), len(add.Quotas) - len(drop.Quotas), maxQuotas},
 	} {
 		if table.growth > 0 && table.has+table.growth > table.most {
 			return fmt.Errorf("%w: a cluster can have %d %s; nothing was changed", ErrFull, table.most, table.rows)

@@ -2,7 +2,7 @@
 // is the form in which Pico stores every record.
 //
 // A batch is a fixed header and then its records, compressed together if the
-// header names a codec. Bytes from a client go through [Validate] once. After
+// header names a codec. Bytes from a client go through [Rules.Admit] once. After
 // that they are trusted: [First] splits stored batches apart, and the methods of
 // [Batch] read the header without touching the records.
 package batch
@@ -52,7 +52,7 @@ const (
 )
 
 // Batch is a view of exactly one batch. Its methods need a whole header, which
-// [First], [Validate] and [Build] guarantee.
+// [First], [Rules.Admit] and [Build] guarantee.
 type Batch []byte
 
 // First splits the first batch from the rest of data, without copying. It checks

@@ -167,7 +167,7 @@ func TestWhatFranzGoWritesIsRead(t *testing.T) {
 		if codec == None {
 			wantSize = 0
 		}
-		b, size, err := Validate(bytes.Clone(data), wantSize)
+		b, size, err := validate(bytes.Clone(data), wantSize)
 		if err != nil || size != wantSize || !bytes.Equal(b, data) {
 			r.Fatalf("got %d, %v; want %d and the same bytes", size, err, wantSize)
 		}
@@ -186,7 +186,7 @@ func TestBuildAgreesWithFranzGo(t *testing.T) {
 		if want.ProducerID, want.ProducerEpoch, want.FirstSequence = 1<<48, 2, 3; !bytes.Equal(b, encode(want)) {
 			r.Fatalf("got %x, want %x", b, encode(want))
 		}
-		if _, _, err := Validate(b, MaxDecodedSize); err != nil {
+		if _, _, err := validate(b, MaxDecodedSize); err != nil {
 			r.Fatal(err)
 		}
 		_, got, err := franzDecode(b)

@@ -24,7 +24,7 @@ func BenchmarkValidate(b *testing.B) {
 	benchmarkCodecs(b, func(b *testing.B, records []Record, codec Codec) {
 		data := Build(records, Options{Codec: codec})
 		for b.Loop() {
-			if _, _, err := Validate(data, MaxDecodedSize); err != nil {
+			if _, _, err := validate(data, MaxDecodedSize); err != nil {
 				b.Fatal(err)
 			}
 		}

@@ -97,7 +97,7 @@ func TestEveryProducersStreamIsReadUpToTheLimit(t *testing.T) {
 		plain := franzRecords(records)
 		for _, s := range producerStreams(plain) {
 			data := encode(wireOf(records, s.codec, s.payload))
-			b, decodedBytes, err := Validate(data, len(plain))
+			b, decodedBytes, err := validate(data, len(plain))
 			if err != nil || decodedBytes != len(plain) {
 				t.Fatalf("%s: got %d, %v; want %d", s.name, decodedBytes, err, len(plain))
 			}
@@ -105,7 +105,7 @@ func TestEveryProducersStreamIsReadUpToTheLimit(t *testing.T) {
 				t.Errorf("%s of %d bytes: the records differ", s.name, len(plain))
 			}
 			for _, limit := range []int{len(plain) - 1, len(plain) / 2, 0} {
-				if _, spent, err := Validate(data, limit); kind(err) != ErrTooLarge || spent != limit { //nolint:errorlint // Exactly this kind.
+				if _, spent, err := validate(data, limit); kind(err) != ErrTooLarge || spent != limit { //nolint:errorlint // Exactly this kind.
 					t.Errorf("%s of %d bytes with limit %d: got %d, %v", s.name, len(plain), limit, spent, err)
 				}
 			}

@@ -19,11 +19,11 @@ func zeros(codec Codec, size int) Batch {
 
 func TestBombsStopAtMaxDecodedSize(t *testing.T) {
 	for _, codec := range compressingCodecs() {
-		if _, size, err := Validate(zeros(codec, MaxDecodedSize), math.MaxInt); err != nil || size != MaxDecodedSize {
+		if _, size, err := validate(zeros(codec, MaxDecodedSize), math.MaxInt); err != nil || size != MaxDecodedSize {
 			t.Errorf("%s at the limit: got %d, %v", codec, size, err)
 		}
 		bomb := zeros(codec, MaxDecodedSize+1)
-		if _, _, err := Validate(bomb, math.MaxInt); !errors.Is(err, ErrTooLarge) {
+		if _, _, err := validate(bomb, math.MaxInt); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("%s past the limit: got %v", codec, err)
 		}
 		if err := lastError(bomb); !errors.Is(err, ErrTooLarge) {
@@ -50,7 +50,7 @@ func TestBuffersGrowOnlyForRealOutput(t *testing.T) {
 		if d.capacity() > 1<<20 {
 			t.Errorf("%s: %d bytes made a buffer of %d", s.name, len(s.payload), d.capacity())
 		}
-		if _, _, err := Validate(data, MaxDecodedSize); !errors.Is(err, ErrInvalid) {
+		if _, _, err := validate(data, MaxDecodedSize); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%s: got %v", s.name, err)
 		}
 	}
@@ -86,13 +86,13 @@ func TestLargeBatchesWaitWithoutHoldingUpOthers(t *testing.T) {
 	var callers sync.WaitGroup
 	for range cap(results) {
 		callers.Go(func() {
-			_, _, err := Validate(bytes.Clone(large), MaxDecodedSize)
+			_, _, err := validate(bytes.Clone(large), MaxDecodedSize)
 			results <- err
 		})
 	}
 	for range 100 {
 		runtime.Gosched()
-		if _, _, err := Validate(small, MaxDecodedSize); err != nil {
+		if _, _, err := validate(small, MaxDecodedSize); err != nil {
 			t.Error(err)
 		}
 	}

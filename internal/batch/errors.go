@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Every error from this package wraps exactly one of these.
+// Every error from this package, but [ErrOldFormat], wraps exactly one of these.
 var (
 	// ErrCorrupt is Kafka's CORRUPT_MESSAGE: the bytes may have been damaged on
 	// their way, and clients send them again.
@@ -29,3 +29,6 @@ var (
 
 // ErrNotOneBatch is the [ErrInvalid] of bytes that are not exactly one batch of version 2.
 var ErrNotOneBatch = fmt.Errorf("%w: not one batch", ErrInvalid)
+
+// ErrOldFormat means that another broker's records are in a format from before Kafka 0.11.
+var ErrOldFormat = errors.New("the records are in a format older than version 2")

@@ -1,12 +1,8 @@
 package batch
 
 import (
-	"errors"
 	"fmt"
 )
-
-// ErrOldFormat means that records are in a format from before Kafka 0.11.
-var ErrOldFormat = errors.New("the records are in a format older than version 2")
 
 // Whole splits what a Fetch has returned. Kafka may cut the last batch short, and that is left out.
 func Whole(data []byte) (batches []Batch, err error) {
@@ -40,7 +36,7 @@ func Gap(next int64) Batch {
 // IsGap reports whether [Gap] has built b.
 func (b Batch) IsGap() bool { return b.ProducerID() < 0 && b.Control() && b.Count() == 0 }
 
-// CheckStored is [Validate] for a batch from another broker's log, which it never changes. Such a one
+// CheckStored is [Rules.Admit] for a batch from another broker's log, which it never changes. Such a one
 // has its offsets, and may be a marker, or have lost any of its records to compaction.
 func (b Batch) CheckStored() error {
 	if err := b.checkIntact(); err != nil {

@@ -6,7 +6,7 @@ import "fmt"
 // Kafka takes anything shorter for damage before it looks at the version.
 const smallestLength = 14
 
-// Validate checks all that a client produced for one partition, which must be
+// Admit checks all that a client produced for one partition, which must be
 // exactly one batch that every consumer can read. It decodes every record.
 //
 // Like Kafka, it corrects the header's largest timestamp and timestamp type
@@ -22,11 +22,8 @@ const smallestLength = 14
 // the batch or its compressed stream, offsets other than 0, 1, 2..., lengths that
 // disagree or are below -1, a transaction with no producer, and an lz4 frame whose
 // own size or checksum is wrong.
-func Validate(data []byte, limit int) (b Batch, decodedBytes int, err error) {
-	return Rules{}.Admit(data, limit)
-}
-
-// Admit is [Validate] under a topic's rules. If they change the codec, b is a new batch.
+//
+// If the topic's rules change the codec, b is a new batch.
 func (r Rules) Admit(data []byte, limit int) (b Batch, decodedBytes int, err error) {
 	if err := checkFraming(data); err != nil {
 		return nil, 0, err

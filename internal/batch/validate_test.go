@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// refusal is a batch that Validate must refuse, with a message that contains says.
+// refusal is a batch that Admit must refuse, with a message that contains says.
 type refusal struct {
 	name string
 	data []byte
@@ -22,7 +22,7 @@ type refusal struct {
 
 func (r refusal) check(t *testing.T) {
 	before := bytes.Clone(r.data)
-	b, _, err := Validate(r.data, MaxDecodedSize)
+	b, _, err := validate(r.data, MaxDecodedSize)
 	if b != nil || kind(err) != r.want || !strings.Contains(err.Error(), r.says) { //nolint:errorlint // Exactly this kind.
 		t.Errorf("got %v; want %q, saying %q", err, r.want, r.says)
 	}
@@ -153,7 +153,7 @@ func TestValidateRefusesTooManyHeaders(t *testing.T) {
 	withHeaders := func(count int) []byte {
 		return encode(wireOf(jsonRecords(1), None, framed(varints(0, 0, 0, -1, -1, int64(count)), make([]byte, 2*count))))
 	}
-	if _, _, err := Validate(withHeaders(maxHeaders), 0); err != nil {
+	if _, _, err := validate(withHeaders(maxHeaders), 0); err != nil {
 		t.Errorf("at the limit: %v", err)
 	}
 	refusal{data: withHeaders(maxHeaders + 1), want: ErrTooLarge, says: "headers"}.check(t)
@@ -169,7 +169,7 @@ func TestValidateLeavesOddButLegalBatchesAlone(t *testing.T) {
 		"time before 1970":          encode(franzWire([]Record{{Timestamp: -5000}}, None)),
 		"padded varints":            encode(wireOf(jsonRecords(1), None, padded)),
 	} {
-		if b, _, err := Validate(bytes.Clone(data), 0); err != nil || !bytes.Equal(b, data) {
+		if b, _, err := validate(bytes.Clone(data), 0); err != nil || !bytes.Equal(b, data) {
 			t.Errorf("%s: got %x, %v; want %x", name, b, err, data)
 		}
 	}
@@ -190,7 +190,7 @@ func TestValidateCorrectsTheHeader(t *testing.T) {
 			want := encode(w)
 			edit(&w)
 			data := encode(w)
-			if _, _, err := Validate(data, MaxDecodedSize); err != nil {
+			if _, _, err := validate(data, MaxDecodedSize); err != nil {
 				t.Fatalf("%s, %s: %v", name, codec, err)
 			}
 			if diff := cmp.Diff(want, data); diff != "" {
@@ -215,7 +215,7 @@ func FuzzValidate(f *testing.F) {
 		if data = bytes.Clone(data); len(data) >= HeaderSize {
 			seal(data) // or nearly every input would stop at the checksum
 		}
-		b, decodedBytes, err := Validate(data, limit)
+		b, decodedBytes, err := validate(data, limit)
 		if decodedBytes > limit || (err == nil) != (kind(err) == nil) {
 			t.Fatalf("got %d decoded bytes and %v", decodedBytes, err)
 		}
@@ -229,8 +229,10 @@ func FuzzValidate(f *testing.F) {
 		if diff := cmp.Diff(want, collect(t, b)); diff != "" {
 			t.Fatalf("(-franz-go +Records):\n%s", diff)
 		}
-		if again, _, err := Validate(bytes.Clone(b), limit); err != nil || !bytes.Equal(again, b) {
+		if again, _, err := validate(bytes.Clone(b), limit); err != nil || !bytes.Equal(again, b) {
 			t.Fatalf("a second validation gave %x, %v", again, err)
 		}
 	})
 }
+
+func validate(data []byte, limit int) (Batch, int, error) { return Rules{}.Admit(data, limit) }

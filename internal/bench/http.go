@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 
 	"github.com/pico/pico/internal/client"
 )
@@ -30,7 +31,7 @@ func (d httpDriver) create(ctx context.Context, stream string) error {
 	// Each connects now. A crowd of first requests would open a connection each.
 	for _, c := range d.writers {
 		if _, err := c.Inspect(ctx, client.Target{Path: "/" + stream}); err != nil {
-			return err
+			return errors.Join(err, d.remove(context.WithoutCancel(ctx), stream))
 		}
 	}
 	return nil

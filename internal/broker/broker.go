@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -100,6 +101,7 @@ type Broker struct {
 	config      Config
 	byName      *otter.Cache[string, *Topic]
 	byID        *otter.Cache[topic.ID, *Topic]
+	topicIDs    *otter.Cache[engine.StreamID, topic.ID] // a stream never changes its topic
 	producerIDs producerIDs
 	// forgotten rises before a topic is dropped from the caches, and changes after.
 	forgotten, changes atomic.Int64
@@ -112,6 +114,7 @@ type Broker struct {
 // New makes a broker, and the internal topic if the catalog lacks it.
 func New(ctx context.Context, c Config) (*Broker, error) {
 	b := &Broker{config: c, byName: newTopicCache[string](), byID: newTopicCache[topic.ID]()}
+	b.topicIDs = otter.Must(&otter.Options[engine.StreamID, topic.ID]{MaximumSize: markedStreams})
 	b.producerIDs.turn = make(chan struct{}, 1)
 	if err := b.loadDefaults(ctx); err != nil {
 		return nil, err
@@ -141,11 +144,6 @@ func (b *Broker) DefaultPartitions() int { return b.config.DefaultPartitions }
 // Lease is this node's ownership of a shard, if it has it.
 func (b *Broker) Lease(shard int) (engine.Lease, error) { return b.config.Engine.Lease(shard) }
 
-// EndTransaction is [engine.Engine.EndTransaction], for the transaction coordinator.
-func (b *Broker) EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []engine.Pending {
-	return b.config.Engine.EndTransaction(ctx, streams, end)
-}
-
 // TopicOfStream finds the topic that has a stream.
 func (b *Broker) TopicOfStream(ctx context.Context, who auth.Principal, stream engine.StreamID) (*Topic, error) {
 	t, err := b.config.Catalog.TopicOfStream(ctx, stream)
@@ -162,4 +160,22 @@ func catalogError(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w: %w", engine.ErrUnavailable, err)
+}
+
+// Preload is [engine.Engine.Preload], unless the streams are so few that it would save nothing.
+func (b *Broker) Preload(ctx context.Context, streams []engine.StreamID) {
+	const fewest, most = 4, 2048
+	for chunk := range slices.Chunk(streams, most) {
+		if len(chunk) >= fewest {
+			b.config.Engine.Preload(ctx, chunk)
+		}
+	}
+}
+
+// Sizes is [engine.Engine.Sizes].
+func (b *Broker) Sizes(ctx context.Context, who auth.Principal, streams []engine.StreamID) (map[engine.StreamID]int64, error) {
+	if err := who.Check(auth.Describe, auth.Cluster()); err != nil {
+		return nil, err
+	}
+	return b.config.Engine.Sizes(ctx, streams)
 }

@@ -32,7 +32,9 @@ func (b *Broker) CatchUp(ctx context.Context, after int64) (int64, error) {
 	for {
 		changes, err := b.config.Catalog.Changes(ctx, after, pageLength)
 		for i := 0; i < len(changes) && err == nil; i++ {
-			after, err = changes[i].Number, b.takeIn(ctx, changes[i], changes[i].Number != after+1)
+			if err = b.takeIn(ctx, changes[i], changes[i].Number != after+1); err == nil {
+				after = changes[i].Number
+			}
 		}
 		if err != nil || len(changes) < pageLength {
 			return after, err

@@ -16,11 +16,11 @@ type Scope struct {
 	Name   string        // of a node or a group
 }
 
-// Cluster is the scope of all brokers, from which topics take their defaults.
-func Cluster() Scope { return Scope{Source: config.FromCluster} }
+// ClusterScope is the scope of all brokers, from which topics take their defaults.
+func ClusterScope() Scope { return Scope{Source: config.FromCluster} }
 
-// Node is the scope of this broker alone.
-func (b *Broker) Node() Scope { return Scope{config.FromNode, strconv.Itoa(int(b.NodeID()))} }
+// NodeScope is the scope of this broker alone.
+func (b *Broker) NodeScope() Scope { return Scope{config.FromNode, strconv.Itoa(int(b.NodeID()))} }
 
 // Table has the settings of the scope.
 func (s Scope) Table() config.Table {
@@ -99,7 +99,7 @@ func (b *Broker) AlterConfigs(ctx context.Context, who auth.Principal, scope Sco
 	}
 	ctx = context.WithoutCancel(ctx)
 	err := b.config.Catalog.AlterConfigs(ctx, scope, checked)
-	if scope == Cluster() {
+	if scope == ClusterScope() {
 		err = cmp.Or(err, b.loadDefaults(ctx))
 	}
 	if b.changes.Add(1); err == nil {
@@ -111,7 +111,7 @@ func (b *Broker) AlterConfigs(ctx context.Context, who auth.Principal, scope Sco
 func (b *Broker) loadDefaults(ctx context.Context) error {
 	b.loadingDefaults.Lock()
 	defer b.loadingDefaults.Unlock()
-	values, err := b.config.Catalog.Configs(ctx, Cluster())
+	values, err := b.config.Catalog.Configs(ctx, ClusterScope())
 	if err != nil {
 		return fmt.Errorf("read the cluster's configs: %w", err)
 	}

@@ -50,8 +50,8 @@ func givenID(spec topic.Spec) topic.ID {
 	return topic.ParseID(strings.TrimSpace(spec.Configs[config.TopicID]))
 }
 
-// CheckOpen returns nil if the topic takes producers' records, and their transactions' markers.
-func (p Partition) CheckOpen() error {
+// CheckNotMirroring returns nil if the topic takes producers' records, and their transactions' markers.
+func (p Partition) CheckNotMirroring() error {
 	if p.topic.Configs.Mirroring() {
 		return ErrMirroring
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
@@ -101,7 +100,7 @@ func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit 
 }
 
 func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error {
-	if err := cmp.Or(p.checkChange(auth.Write), p.CheckOpen(), checkSize(size, limit)); err != nil {
+	if err := cmp.Or(p.checkChange(auth.Write), p.CheckNotMirroring(), checkSize(size, limit)); err != nil {
 		return err
 	}
 	return p.use(ctx)
@@ -153,9 +152,14 @@ func (p Partition) Read(ctx context.Context, r engine.Read) (engine.Page, error)
 	return p.engine.Read(ctx, p.stream, r)
 }
 
-// Watch is [engine.Engine.Watch] on the partition.
+// Watch is [Partition.OnChange] with a signal, which needs room for one.
 func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func(), err error) {
-	return p.engine.Watch(ctx, p.stream, signal)
+	return p.OnChange(ctx, func() {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	})
 }
 
 // OnChange is [engine.Engine.OnChange] on the partition.
@@ -174,24 +178,6 @@ func (p Partition) Producers(ctx context.Context) ([]engine.Producer, error) {
 // InTransaction is [engine.Engine.InTransaction] on the partition.
 func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
 	return p.engine.InTransaction(ctx, p.stream, producerID, epoch)
-}
-
-// Load is [engine.Engine.Load], unless the streams are so few that it would save nothing.
-func (b *Broker) Load(ctx context.Context, streams []engine.StreamID) {
-	const fewest, most = 4, 2048
-	for chunk := range slices.Chunk(streams, most) {
-		if len(chunk) >= fewest {
-			b.config.Engine.Load(ctx, chunk)
-		}
-	}
-}
-
-// Sizes is [engine.Engine.Sizes].
-func (b *Broker) Sizes(ctx context.Context, who auth.Principal, streams []engine.StreamID) (map[engine.StreamID]int64, error) {
-	if err := who.Check(auth.Describe, auth.Cluster()); err != nil {
-		return nil, err
-	}
-	return b.config.Engine.Sizes(ctx, streams)
 }
 
 // FindTime is [engine.Engine.FindTime] on the partition.

@@ -128,20 +128,25 @@ func KafkaSpec(name string, partitions int, configs config.Values) topic.Spec {
 	}
 }
 
+// FirstConfigs are those that a topic made from spec begins with.
+func (b *Broker) FirstConfigs(spec topic.Spec) config.Values {
+	configs := config.Values{}
+	if b.config.DefaultRetention > 0 {
+		configs[config.RetentionMs] = strconv.FormatInt(b.config.DefaultRetention.Milliseconds(), 10)
+	}
+	maps.Copy(configs, spec.Configs)
+	delete(configs, config.TopicID)
+	return configs
+}
+
 // CreateTopic checks spec and creates the topic.
 func (b *Broker) CreateTopic(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
 	creator, _ := who.OverCluster(auth.Create)
 	if err := cmp.Or(creator.Check(auth.Create, auth.Topic(spec.Name)), b.CheckSpec(ctx, who, spec)); err != nil {
 		return nil, err
 	}
-	if _, set := spec.Configs[config.RetentionMs]; !set && b.config.DefaultRetention > 0 {
-		configs := config.Values{config.RetentionMs: strconv.FormatInt(b.config.DefaultRetention.Milliseconds(), 10)}
-		maps.Copy(configs, spec.Configs)
-		spec.Configs = configs
-	}
 	id := cmp.Or(givenID(spec), newTopicID())
-	spec.Configs = maps.Clone(spec.Configs)
-	delete(spec.Configs, config.TopicID)
+	spec.Configs = b.FirstConfigs(spec)
 	for {
 		forgotten := b.forgotten.Load()
 		t, err := b.config.Catalog.CreateTopic(ctx, id, spec)

@@ -1,8 +1,14 @@
 // Package catalog is what the engine asks of its database, which package meta answers in SQL. It is
-// internal so that it can change. The errors that it names are the engine's.
+// internal so that it can change. The other errors that it names are the engine's.
 package catalog
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrConflict means that the catalog is not as the caller last read it. The call has changed nothing.
+var ErrConflict = errors.New("the catalog has changed")
 
 // StreamID names a stream. Numbers start at 1 and are never reused.
 type StreamID int64
@@ -257,11 +263,6 @@ type Aborted struct {
 	ProducerID, First, Marker, Stable int64
 }
 
-// Covers reports whether the transaction has the batch of a producer at an offset.
-func (a Aborted) Covers(producerID, offset int64) bool {
-	return a.ProducerID == producerID && a.First <= offset && offset < a.Marker
-}
-
 // AbortedQuery selects the transactions that begin before Until, and end at From or later.
 type AbortedQuery struct {
 	Stream      StreamID
@@ -288,6 +289,8 @@ type Restoration struct {
 	// No stream or marker may be given a number up to these.
 	LastStream StreamID
 	LastMarker int64
+	// LastEpoch is the highest of any batch that is newer than the catalog.
+	LastEpoch int32
 	// Objects lack their numbers.
 	Objects []LiveObject
 	Streams []RestoredStream

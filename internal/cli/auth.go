@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"math"
 	"strings"
 	"time"
 
@@ -41,11 +40,11 @@ func (c *generateCommand) Run(process Process) error {
 }
 
 type issueCommand struct {
-	ID          string         `arg:"" help:"Its id, which is its user name over Kafka and in ACLs."`
-	Allow       []string       `required:"" placeholder:"OPERATION" help:"What it may do: read, write, create, delete, alter, describe, issue, monitor or admin."`
-	Prefix      []string       `sep:"none" placeholder:"PREFIX" help:"How the names of its streams begin, such as /orders/. / is all. It can be repeated."`
-	GroupPrefix []string       `sep:"none" placeholder:"PREFIX" help:"How the ids of its groups and transactions begin, exactly. / is all. Default: as the Kafka names of --prefix."`
-	TTL         *time.Duration `placeholder:"DURATION" help:"How long it lasts, such as 720h. Default: as long as its issuer."`
+	ID          string   `arg:"" help:"Its id, which is its user name over Kafka and in ACLs."`
+	Allow       []string `required:"" placeholder:"OPERATION" help:"What it may do: read, write, create, delete, alter, describe, issue, monitor or admin."`
+	Prefix      []string `sep:"none" placeholder:"PREFIX" help:"How the names of its streams begin, such as /orders/. / is all. It can be repeated."`
+	GroupPrefix []string `sep:"none" placeholder:"PREFIX" help:"How the ids of its groups and transactions begin, exactly. / is all. Default: as the Kafka names of --prefix."`
+	TTL         *seconds `placeholder:"SECONDS" help:"How long it lasts, such as 3600 or 720h. Default: as long as its issuer."`
 	jsonFlag
 }
 
@@ -55,10 +54,8 @@ func (*issueCommand) Help() string {
 
 func (c *issueCommand) Run(ctx context.Context, process Process, g *globals) error {
 	issue := adminapi.Issue{ID: c.ID, Scope: adminapi.Scope{Prefixes: c.Prefix, GroupPrefixes: c.GroupPrefix, Operations: c.Allow}}
-	if c.TTL != nil {
-		if issue.TTLSeconds = new(int64(math.Ceil(c.TTL.Seconds()))); *c.TTL <= 0 {
-			return usage("--ttl must be above 0s")
-		}
+	if issue.TTLSeconds = (*int64)(c.TTL); c.TTL != nil && *c.TTL == 0 {
+		return usage("--ttl must be above 0s")
 	}
 	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Token, error) { return node.IssueToken(ctx, issue) },
 		func(t adminapi.Token) [][]string { return [][]string{{t.Token}} })

@@ -33,8 +33,8 @@ func TestTokensByCommand(t *testing.T) {
 	shop := run(t, "auth issue shop --prefix /orders/ --allow Read,write,create,issue --ttl 1h", "").token()
 	run(t, "create /news", "").wantOutput("")
 	run(t, "auth issue shop --prefix / --allow read", "").wantFailure(exitConflict, "has the name shop")
-	run(t, "auth issue x --allow read", "").wantFailure(ExitUsage, "needs a prefix")
-	run(t, "auth issue x --prefix /orders/* --allow read", "").wantFailure(ExitUsage, "leave the * out")
+	run(t, "auth issue x --allow read", "").wantFailure(exitUsage, "needs a prefix")
+	run(t, "auth issue x --prefix /orders/* --allow read", "").wantFailure(exitUsage, "leave the * out")
 
 	t.Setenv("PICO_TOKEN", shop)
 	run(t, "create /orders/eu", "").wantOutput("")
@@ -96,9 +96,22 @@ func TestAProfilesTokenIsNotUsedWhenAnotherNodeIsMeant(t *testing.T) {
 	t.Setenv("PICO_TOKEN", "")
 	t.Setenv("PICO_ADMIN_ENDPOINT", "")
 	run(t, "auth issue shop --allow issue", "").token()
-	g := globals{connection: connection{Endpoint: "staging:4437"}}
+	g := globals{connection: connection{Endpoint: "localhost:1"}}
 	if config, err := g.adminConfig(); err != nil || config.Token != "" {
 		t.Errorf("got %+v, %v", config, err)
+	}
+}
+
+func TestAnAdminCommandNeverTakesThisMachineForTheNodeThatIsMeant(t *testing.T) {
+	isolate(t)
+	run(t, "config set prod --endpoint old:4437 --admin-endpoint old:9090 --token old", "").wantOutput("")
+	run(t, "config set prod --admin-endpoint other:9090", "").wantOutput("")
+	if config, err := new(globals).adminConfig(); err != nil || config.Token != "" {
+		t.Errorf("with another admin address: got %+v, %v", config, err)
+	}
+	run(t, "config set prod --endpoint new:4437 --token new", "").wantOutput("")
+	if config, err := new(globals).adminConfig(); exitCode(err) != exitUsage {
+		t.Errorf("with no admin address: got %+v, %v", config, err)
 	}
 }
 

@@ -68,12 +68,12 @@ func Run(ctx context.Context, process Process) int {
 		args = []string{"--help"}
 	}
 	command, err := parser.Parse(args)
-	if helped {
+	if helped || errors.Is(err, syscall.EPIPE) {
 		return 0
 	}
 	if err != nil {
 		fmt.Fprintf(process.Stderr, "pico: %s (see --help)\n", oneLine(err))
-		return ExitUsage
+		return exitUsage
 	}
 	err = command.Run()
 	if err == nil || errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE) {

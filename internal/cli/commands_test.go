@@ -74,8 +74,8 @@ func TestPartitionsByCommand(t *testing.T) {
 	serveClients(t)
 	run(t, "create t --partitions 3", "").wantOutput("")
 	run(t, "append t -p 2 -k key", "a").wantOutput("")
-	run(t, "read t", "").wantFailure(ExitUsage, "--partition")
-	run(t, "read t -p 3", "").wantFailure(ExitUsage, "from 0 to 2")
+	run(t, "read t", "").wantFailure(exitUsage, "--partition")
+	run(t, "read t -p 3", "").wantFailure(exitUsage, "from 0 to 2")
 	run(t, "close t", "").wantOutput("")
 	run(t, "tail t -p 2 -f", "").wantOutput("0\ta\n")
 	run(t, "tail t -p 1 -f", "").wantOutput("")
@@ -89,8 +89,8 @@ func TestExitCodes(t *testing.T) {
 	run(t, "create t", "").wantOutput("")
 	run(t, "create t --json", "").wantOutput(`{"name":"/t","created":false}` + "\n")
 	run(t, "create t --ttl 5", "").wantFailure(exitConflict, "expiry")
-	run(t, "read t --from x", "").wantFailure(ExitUsage, "seq must be")
-	run(t, "read http://localhost/t", "").wantFailure(ExitUsage, "--endpoint")
+	run(t, "read t --from x", "").wantFailure(exitUsage, "seq must be")
+	run(t, "read http://localhost/t", "").wantFailure(exitUsage, "--endpoint")
 	run(t, "append t missing.txt", "").wantFailure(ExitFailure, "missing.txt")
 	run(t, "append t --batch 1", "a\n"+strings.Repeat("x", 101)+"\nb\n").wantFailure(ExitFailure, "stored exactly 1 record")
 	run(t, "close t", "").wantOutput("")
@@ -109,10 +109,10 @@ func TestDurableStreamsByCommand(t *testing.T) {
 	run(t, ds+" read text", "").wantOutput("a\nb\nc\n")
 	run(t, ds+" create json --content-type application/json", "").wantOutput("")
 	run(t, ds+" append json", "{\"a\": 1}\n[2]\n").wantOutput("")
-	run(t, ds+" append json", "3,4\n").wantFailure(ExitUsage, "JSON")
+	run(t, ds+" append json", "3,4\n").wantFailure(exitUsage, "JSON")
 	run(t, ds+" read json --json", "").wantOutput("{\"a\":1}\n[2]\n")
 	run(t, "read json", "").wantOutput("0\t{\"a\": 1}\n1\t[2]\n")
-	run(t, ds+" ls", "").wantFailure(ExitUsage, "no listing")
+	run(t, ds+" ls", "").wantFailure(exitUsage, "no listing")
 	run(t, "--protocol ds head json", "").wantFailure(ExitFailure, "--protocol")
 	run(t, "--endpoint "+node.place("ds")+" head json", "").wantFailure(ExitFailure, "--protocol")
 }
@@ -166,6 +166,7 @@ func TestOnlyAClosedPipeEndsQuietly(t *testing.T) {
 		}
 		launchIn(t, Process{Args: strings.Fields(line), Stdout: failingOutput{io.ErrShortWrite}}).wantFailure(ExitFailure, "write the output")
 	}
+	launchIn(t, Process{Args: []string{"serve", "--help"}, Stdout: failingOutput{syscall.EPIPE}}).wantOutput("")
 }
 
 func TestProfiles(t *testing.T) {
@@ -210,4 +211,27 @@ func TestBench(t *testing.T) {
 		}
 	}
 	run(t, "ls", "").wantOutput("")
+}
+
+func TestCreateTakesTimesAndLimitsAsTheServersFlagsDo(t *testing.T) {
+	node := serveClients(t, "--default-retention", "1h")
+	run(t, "create t --ttl 1h --retention 0s --retention-bytes 0", "").wantOutput("")
+	run(t, "create t --ttl 3600 --retention 0s --retention-bytes 0", "").wantOutput("")
+	for _, unlimited := range []string{`"retentionMs":-1`, `"retentionBytes":-1`} {
+		wantCall(t, "GET", node.place("http")+"/_streams/t", "", 200, unlimited)
+	}
+	run(t, "create u --retention 1us", "").wantFailure(exitUsage, "at least 1ms")
+}
+
+func TestFlagsThatWouldBeIgnoredOrSweepingAreRefused(t *testing.T) {
+	isolate(t)
+	run(t, "serve --token secret", "").wantFailure(exitUsage, "--auth-bootstrap-token-file")
+	run(t, "serve --tls-ca ca.pem", "").wantFailure(exitUsage, "--tls-client-ca")
+	run(t, "migrate abandon --to 127.0.0.1:0", "").wantFailure(exitUsage, "--topics")
+}
+
+func TestAdminStreamKeepsTwoSlashes(t *testing.T) {
+	t.Setenv("PICO_ADMIN_ENDPOINT", serveClients(t).place("admin"))
+	run(t, "create /a/b", "").wantOutput("")
+	run(t, "admin stream /a//b", "").wantFailure(exitNotFound, "no such topic")
 }

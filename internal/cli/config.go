@@ -51,7 +51,10 @@ func (c *configSet) Run(g *globals) (err error) {
 		}
 		saved := p.Profiles[c.Name]
 		if given.Endpoint != "" && given.Endpoint != saved.Endpoint {
-			saved.Token = "" // it is another node's
+			saved.Token, saved.AdminEndpoint = "", "" // they are another node's
+		}
+		if given.AdminEndpoint != "" && saved.AdminEndpoint != "" && given.AdminEndpoint != saved.AdminEndpoint {
+			saved.Token = ""
 		}
 		p.Profiles[c.Name] = given.over(saved)
 		return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
 	"strings"
@@ -58,7 +59,14 @@ func (g *globals) adminConfig() (client.Config, error) {
 	if err != nil {
 		return client.Config{}, err
 	}
+	if node, err := c.clientConfig(); err == nil && c.AdminEndpoint == "" && !isLocal(node.Endpoint.Hostname()) {
+		return client.Config{}, usage("--endpoint is on another machine, so give --admin-endpoint too")
+	}
 	return c.adminConfig()
+}
+
+func isLocal(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
 // withProfile is for a command that goes to one of the endpoints.

@@ -13,7 +13,7 @@ import (
 // The exit codes other than success.
 const (
 	ExitFailure     = 1
-	ExitUsage       = 2
+	exitUsage       = 2
 	exitNotFound    = 3
 	exitConflict    = 4
 	exitUnavailable = 5
@@ -39,7 +39,7 @@ func exitCode(err error) int {
 	case errors.Is(err, errInterrupted), errors.Is(err, context.Canceled):
 		return exitInterrupted
 	case misused, errors.Is(err, client.ErrNotInProtocol), status == http.StatusBadRequest, status == http.StatusMethodNotAllowed:
-		return ExitUsage
+		return exitUsage
 	case status == http.StatusNotFound, errors.Is(err, errNoProfile), errors.Is(err, errRecreated):
 		return exitNotFound
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:

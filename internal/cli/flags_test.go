@@ -10,7 +10,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/server"
 )
 
@@ -125,7 +124,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		Slots: 1, Routing: "proxy", HeartbeatIntervalSec: 1, NodeTimeoutSec: 5,
 		TransactionMaxTimeout: time.Hour, TransactionalIDRetention: 168 * time.Hour,
 		ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
-		MaxRequestSize: 32 << 20, WALCacheSize: engine.DefaultLogCacheBytes, BlockCacheSize: engine.DefaultBlockCacheBytes,
+		MaxRequestSize: 32 << 20, WALCacheSize: 128 << 20, BlockCacheSize: 64 << 20,
 	}
 	check("empty variables", parse(t), defaults)
 
@@ -149,11 +148,11 @@ func TestBadValues(t *testing.T) {
 		"--upkeep-interval=0s", "--upkeep-interval=5", "--delete-grace=-1s", "--purge-after=0s", "--default-retention=7d",
 	} {
 		name, _, _ := strings.Cut(flag, "=")
-		wantRefusal(t, ExitUsage, []string{flag}, name)
+		wantRefusal(t, exitUsage, []string{flag}, name)
 	}
-	wantRefusal(t, ExitUsage, []string{"--storage", "--no-admin"}, "--storage")
+	wantRefusal(t, exitUsage, []string{"--storage", "--no-admin"}, "--storage")
 	t.Setenv("PICO_NODE_ID", "one\ntwo\x1b[2J")
-	wantRefusal(t, ExitUsage, nil, "PICO_NODE_ID")
+	wantRefusal(t, exitUsage, nil, "PICO_NODE_ID")
 	wantNoFiles(t)
 }
 

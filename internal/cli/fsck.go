@@ -51,7 +51,7 @@ type shownSummary struct {
 func (c *fsckCommand) Run(ctx context.Context, process Process) error {
 	data, err := server.ChooseData(c.MetaURL, c.Storage, "")
 	if err != nil {
-		return err
+		return usageError{err}
 	}
 	var share, read atomic.Int64
 	var outputErr error

@@ -68,21 +68,21 @@ func (w *wholeNames) UnmarshalText(text []byte) (err error) {
 }
 
 type targetFlags struct {
-	To       seeds      `required:"" placeholder:"HOST:PORT" help:"Pico's Kafka address."`
-	ToConfig string     `placeholder:"FILE" help:"A Kafka client's properties for Pico, with TLS and SASL settings."`
-	Topics   wholeNames `default:".*" placeholder:"REGEX" help:"The topics whose whole names match. Default: all but Kafka's own."`
+	To       seeds  `required:"" placeholder:"HOST:PORT" help:"Pico's Kafka address."`
+	ToConfig string `placeholder:"FILE" help:"A Kafka client's properties for Pico, with TLS and SASL settings."`
 }
 
 type migrationFlags struct {
 	From       seeds  `required:"" placeholder:"HOST:PORT" help:"The Kafka cluster to move from."`
 	FromConfig string `placeholder:"FILE" help:"A Kafka client's properties for it, with TLS and SASL settings."`
 	targetFlags
+	Topics      wholeNames `default:".*" placeholder:"REGEX" help:"The topics whose whole names match. Default: all but Kafka's own."`
 	SkipExpired wholeNames `default:".*-repartition" placeholder:"REGEX" help:"Topics that may go on past records that expired before they were copied. Default: .*-repartition, which Streams empties as it goes."`
 	MovedGroups wholeNames `placeholder:"REGEX" help:"Groups that read on Pico already, and keep their offsets there."`
 }
 
 func (f targetFlags) run(ctx context.Context, process Process, config migrate.Config, work func(*migrate.Migration) error) error {
-	config.To, config.Topics, config.Say = migrate.Cluster{Seeds: f.To, Properties: f.ToConfig}, f.Topics.pattern, process.say
+	config.To, config.Say = migrate.Cluster{Seeds: f.To, Properties: f.ToConfig}, process.say
 	m, err := migrate.Open(ctx, config)
 	if err != nil {
 		return err
@@ -92,7 +92,9 @@ func (f targetFlags) run(ctx context.Context, process Process, config migrate.Co
 }
 
 func (f migrationFlags) config() migrate.Config {
-	return migrate.Config{From: migrate.Cluster{Seeds: f.From, Properties: f.FromConfig}, SkipExpired: f.SkipExpired.pattern, MovedGroups: f.MovedGroups.pattern}
+	return migrate.Config{
+		From: migrate.Cluster{Seeds: f.From, Properties: f.FromConfig}, Topics: f.Topics.pattern, SkipExpired: f.SkipExpired.pattern, MovedGroups: f.MovedGroups.pattern,
+	}
 }
 
 type copyCommand struct {
@@ -144,10 +146,13 @@ func (c *cutoverCommand) Run(ctx context.Context, process Process) error {
 	return c.run(ctx, process, c.config(), func(m *migrate.Migration) error { return m.Cutover(ctx, c.QuietFor) })
 }
 
-type abandonCommand struct{ targetFlags }
+type abandonCommand struct {
+	targetFlags
+	Topics wholeNames `required:"" placeholder:"REGEX" help:"The topics whose whole names match. '.*' is all."`
+}
 
 func (c *abandonCommand) Run(ctx context.Context, process Process) error {
-	return c.run(ctx, process, migrate.Config{}, func(m *migrate.Migration) error { return m.Abandon(ctx) })
+	return c.run(ctx, process, migrate.Config{Topics: c.Topics.pattern}, func(m *migrate.Migration) error { return m.Abandon(ctx) })
 }
 
 // showMigration gives the rate of the last second or more.

@@ -97,7 +97,7 @@ func TestEveryLineOfAJSONLogIsAnObject(t *testing.T) {
 	if err := json.Unmarshal([]byte(rival.stderr.String()), &last); err != nil || rival.code == 0 || last.Level != "ERROR" || last.Error == "" {
 		t.Errorf("exit code %d, %v: %s", rival.code, err, &rival.stderr)
 	}
-	wantRefusal(t, ExitUsage, []string{"--log-format=xml"}, "neither text nor json")
+	wantRefusal(t, exitUsage, []string{"--log-format=xml"}, "neither text nor json")
 }
 
 func TestAPageOfAnotherOriginGetsNothingFromTheAdminAddress(t *testing.T) {

@@ -58,7 +58,7 @@ func (c *restoreCommand) Run(ctx context.Context, process Process) error {
 	}
 	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
 	if err != nil {
-		return err
+		return usageError{err}
 	}
 	var outputErr error
 	summary, err := server.Restore(ctx, server.RestoreConfig{

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"github.com/alecthomas/kong"
+
 	"context"
 	"errors"
 	"fmt"
@@ -84,6 +86,7 @@ type rule struct {
 // Validate refuses the values that parse and cannot work.
 func (c *serveCommand) Validate() error {
 	const day = 24 * 60 * 60
+	const longestPollSec = 100 // the commands wait two minutes for an answer
 	for _, rule := range append([]rule{
 		// A value may begin with a hyphen, so a missing one swallows the next flag.
 		{!strings.HasPrefix(c.MetaURL, "--"), "--meta-url needs a URL"},
@@ -101,7 +104,7 @@ func (c *serveCommand) Validate() error {
 		{c.Slots >= 0 && c.Slots <= server.MaxSlots, fmt.Sprintf("--slots must be from 0 to %d", server.MaxSlots)},
 		{c.HeartbeatIntervalSec >= 1 && c.HeartbeatIntervalSec <= day, fmt.Sprintf("--heartbeat-interval-sec must be from 1 to %d", day)},
 		{c.NodeTimeoutSec >= 3*c.HeartbeatIntervalSec && c.NodeTimeoutSec <= 3*day, "--node-timeout-sec must be at least three times --heartbeat-interval-sec, and at most three days"},
-		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= day, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", day)},
+		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= longestPollSec, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", longestPollSec)},
 		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
 		{c.DefaultRetention == 0 || c.DefaultRetention >= time.Millisecond, "--default-retention must be 0s, or at least 1ms"},
 		{c.OffsetsRetention >= time.Millisecond, "--offsets-retention must be at least 1ms"},
@@ -134,7 +137,14 @@ func (c *serveCommand) Validate() error {
 }
 
 // Run serves until ctx ends.
-func (c *serveCommand) Run(ctx context.Context, process Process, g *globals) error {
+func (c *serveCommand) Run(ctx context.Context, process Process, g *globals, line *kong.Context) error {
+	// Their variables may be meant for the other commands.
+	meant := map[string]string{"token": "--auth-bootstrap-token-file", "tls-ca": "--tls-client-ca", "endpoint": "--listen", "admin-endpoint": "--admin-listen"}
+	for _, typed := range line.Path {
+		if typed.Flag != nil && !typed.Resolved && meant[typed.Flag.Name] != "" {
+			return usage("--%s is for the commands that connect to a node; pico serve has %s", typed.Flag.Name, meant[typed.Flag.Name])
+		}
+	}
 	log := newNodeLog(process.Stderr, c.LogFormat, c.LogLevel)
 	return log.end(c.serve(ctx, process, g, log))
 }
@@ -149,7 +159,7 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 	}
 	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
 	if err != nil {
-		return err
+		return usageError{err}
 	}
 	// A store in memory grows with its records, and under a limit the collector
 	// would run without pause.

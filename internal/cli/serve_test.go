@@ -86,16 +86,16 @@ func TestRefusalsThatTouchNoData(t *testing.T) {
 		wantRefusal(t, ExitFailure, []string{flag, taken}, taken, "another address with "+flag)
 		wantRefusal(t, ExitFailure, []string{flag, "0.0.0.0:0"}, "pico: "+flag, "--insecure-allow-remote")
 	}
-	wantRefusal(t, ExitFailure, []string{"--meta-url=sqlite::memory:", "--storage=file://./objects"}, "--meta-url", "lose")
+	wantRefusal(t, exitUsage, []string{"--meta-url=sqlite::memory:", "--storage=file://./objects"}, "--meta-url", "lose")
 	for _, url := range []string{"ftp://objects", "file://", "file://./objects?colour=red", "~/objects"} {
-		wantRefusal(t, ExitFailure, []string{"--storage", url, "--wal=file://./log"}, "pico: --storage")
-		wantRefusal(t, ExitFailure, []string{"--wal", url}, "pico: --wal")
+		wantRefusal(t, exitUsage, []string{"--storage", url, "--wal=file://./log"}, "pico: --storage")
+		wantRefusal(t, exitUsage, []string{"--wal", url}, "pico: --wal")
 	}
 	for _, url := range []string{"meta.db", "mysql://localhost/pico", "sqlite:", "sqlite://"} {
-		wantRefusal(t, ExitFailure, []string{"--meta-url", url}, "pico: --meta-url", "sqlite:PATH")
+		wantRefusal(t, exitUsage, []string{"--meta-url", url}, "pico: --meta-url", "sqlite:PATH")
 	}
-	wantRefusal(t, ExitFailure, []string{"--meta-url=sqlite:" + t.TempDir()}, "pico: --meta-url", "is a directory")
-	wantRefusal(t, ExitFailure, []string{"--meta-url=sqlite:" + filepath.Join(os.DevNull, "meta.db")}, "pico: --meta-url", "not a directory")
+	wantRefusal(t, exitUsage, []string{"--meta-url=sqlite:" + t.TempDir()}, "pico: --meta-url", "is a directory")
+	wantRefusal(t, exitUsage, []string{"--meta-url=sqlite:" + filepath.Join(os.DevNull, "meta.db")}, "pico: --meta-url", "not a directory")
 
 	s3 := startS3(t)
 	wantRefusal(t, ExitFailure, []string{s3.flag("absent")}, "--storage", `bucket "absent" does not exist`, "create it")

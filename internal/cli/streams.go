@@ -19,10 +19,10 @@ type createCommand struct {
 	streamArgument
 	ContentType    string         `placeholder:"TYPE" help:"The records' media type. Default: application/octet-stream."`
 	Partitions     int            `default:"1" help:"How many partitions."`
-	TTL            *int64         `placeholder:"SECONDS" xor:"expiry" help:"Delete the stream after so long with no append or read."`
+	TTL            *seconds       `placeholder:"SECONDS" xor:"expiry" help:"Delete the stream after so long with no append or read, such as 3600 or 1h."`
 	ExpiresAt      string         `placeholder:"TIME" xor:"expiry" help:"Delete the stream at a time, such as 2030-01-31T12:00:00Z."`
-	Retention      *time.Duration `placeholder:"DURATION" help:"Keep records for so long, such as 168h."`
-	RetentionBytes *size          `placeholder:"SIZE" help:"Keep so much of each partition, such as 10GiB."`
+	Retention      *time.Duration `placeholder:"DURATION" help:"Keep records for so long, such as 168h. 0s is for ever."`
+	RetentionBytes *size          `placeholder:"SIZE" help:"Keep so much of each partition, such as 10GiB. 0 is all."`
 	jsonFlag
 }
 
@@ -34,14 +34,16 @@ func (*createCommand) Help() string {
 }
 
 func (c *createCommand) Run(ctx context.Context, process Process, g *globals) error {
-	if c.Partitions < 1 || c.Retention != nil && *c.Retention < 0 {
-		return usage("--partitions must be at least 1, and --retention cannot be negative")
+	if c.Partitions < 1 || c.Retention != nil && *c.Retention != 0 && *c.Retention < time.Millisecond {
+		return usage("--partitions must be at least 1, and --retention must be 0s, or at least 1ms")
 	}
-	settings := client.Settings{
-		ContentType: c.ContentType, Partitions: c.Partitions, TTLSeconds: c.TTL, ExpiresAt: c.ExpiresAt, RetentionBytes: (*int64)(c.RetentionBytes),
-	}
+	const unlimited = -1
+	settings := client.Settings{ContentType: c.ContentType, Partitions: c.Partitions, TTLSeconds: (*int64)(c.TTL), ExpiresAt: c.ExpiresAt}
 	if c.Retention != nil {
-		settings.RetentionMs = new(c.Retention.Milliseconds())
+		settings.RetentionMs = new(cmp.Or(c.Retention.Milliseconds(), unlimited))
+	}
+	if c.RetentionBytes != nil {
+		settings.RetentionBytes = new(cmp.Or(int64(*c.RetentionBytes), unlimited))
 	}
 	return g.on(c.Stream, func(node *client.Client) error {
 		created, err := node.Create(ctx, string(c.Stream), settings)

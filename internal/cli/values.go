@@ -2,10 +2,12 @@ package cli
 
 import (
 	"fmt"
+	"math"
 	"net"
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 )
@@ -23,6 +25,23 @@ func (s *size) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not a size: write bytes, or a number and a unit such as 256MiB", text)
 	}
 	*s = size(bytes)
+	return nil
+}
+
+// seconds is a time that is typed bare, or with units as in 1h30m. A part of a second counts as one.
+type seconds int64
+
+func (s *seconds) UnmarshalText(text []byte) error {
+	typed := strings.TrimSpace(string(text))
+	if whole, err := strconv.ParseUint(typed, 10, 63); err == nil {
+		*s = seconds(whole)
+		return nil
+	}
+	length, err := time.ParseDuration(typed)
+	if err != nil || length < 0 {
+		return fmt.Errorf("%q is not a length of time: write seconds, or a number and a unit such as 720h", text)
+	}
+	*s = seconds(math.Ceil(length.Seconds()))
 	return nil
 }
 

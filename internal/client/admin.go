@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/pico/pico/internal/adminapi"
 )
@@ -52,9 +53,9 @@ func (c *Client) Nodes(ctx context.Context) (adminapi.Nodes, error) {
 	return administer[adminapi.Nodes](ctx, c, http.MethodGet, "/admin/nodes", nil)
 }
 
-// Placement says which node has each partition of a stream.
+// Placement says which node has each partition of a stream. It goes by dots, as two slashes would be taken for one.
 func (c *Client) Placement(ctx context.Context, path string) (adminapi.Stream, error) {
-	return administer[adminapi.Stream](ctx, c, http.MethodGet, "/admin/streams"+path, nil)
+	return administer[adminapi.Stream](ctx, c, http.MethodGet, "/admin/streams/"+strings.ReplaceAll(path[1:], "/", "."), nil)
 }
 
 // Groups lists all that the client may describe.
@@ -106,13 +107,13 @@ func (c *Client) RevokeToken(ctx context.Context, id string) (adminapi.Revoked, 
 
 // Public says what needs no credential.
 func (c *Client) Public(ctx context.Context) (adminapi.Public, error) {
-	return administer[adminapi.Public](ctx, c, http.MethodGet, "/admin/anonymous", nil)
+	return administer[adminapi.Public](ctx, c, http.MethodGet, "/admin/public", nil)
 }
 
 // SetPublic lets anyone read the streams that have some prefixes, and no others.
 func (c *Client) SetPublic(ctx context.Context, prefixes []string) (adminapi.Public, error) {
 	body, _ := json.Marshal(adminapi.Publish{Prefixes: prefixes}) // it cannot fail
-	return administer[adminapi.Public](ctx, c, http.MethodPut, "/admin/anonymous", body)
+	return administer[adminapi.Public](ctx, c, http.MethodPut, "/admin/public", body)
 }
 
 func administer[T any](ctx context.Context, c *Client, method, path string, body []byte) (T, error) {

@@ -174,7 +174,7 @@ func (m *Member) Leave(ctx context.Context) (others bool) {
 		for _, n := range s.Nodes {
 			others = others || n.ID != m.ID() && s.isStaying(n) && n.Silence < m.config.Timeout
 		}
-		return !others || self.State == Leaving && self.PlacedSlots == 0 && !m.ownsAny() && m.isSettled(s)
+		return !others || self.State == Leaving && self.PlacedSlots == 0 && !m.ownsAny() && m.noteSettled()
 	})
 	return others
 }

@@ -118,7 +118,7 @@ func (s *sighting) renewLives(earlier map[int64]life) {
 
 // Settle waits a little if any shard is between owners.
 func (m *Member) Settle(ctx context.Context) {
-	if m.Alone() || m.isSettled(m.latest.Load()) || m.Ready() != nil {
+	if m.Alone() || m.noteSettled() || m.Ready() != nil {
 		return
 	}
 	// A shard that stays without an owner must not slow every caller down.
@@ -127,12 +127,12 @@ func (m *Member) Settle(ctx context.Context) {
 	if since := m.unsettled.Load(); since != nil {
 		ctx, cancel := context.WithDeadline(ctx, since.Add(handoverPatience))
 		defer cancel()
-		m.await(ctx, m.isSettled)
+		m.await(ctx, func(*sighting) bool { return m.noteSettled() })
 	}
 }
 
-// isSettled also notes it if so.
-func (m *Member) isSettled(*sighting) bool {
+// noteSettled reports whether every shard has an owner, and if so ends the wait for that.
+func (m *Member) noteSettled() bool {
 	for shard := range engine.Shards {
 		if _, found := m.Owner(shard); !found {
 			return false

@@ -31,7 +31,7 @@ func (m *Member) steer() {
 			notify(m.poll)
 			return nil
 		case !s.Serves(self):
-			_ = m.engine.Verify(m.ctx) // if it was taken over, the engine says so, and opens another log
+			_ = m.engine.CheckLive(m.ctx) // if it was taken over, the engine says so, and opens another log
 			m.follower.Moved()
 			return nil
 		case !s.isPlaced():
@@ -118,7 +118,7 @@ func (m *Member) AwaitShare(ctx context.Context) {
 					return false
 				}
 			}
-			return s.isPlaced() && m.isSettled(s)
+			return s.isPlaced() && m.noteSettled()
 		})
 	}
 }

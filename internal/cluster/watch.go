@@ -93,7 +93,7 @@ func (m *Member) survey(ctx context.Context, steady bool) (err error) {
 	next.Nodes, next.steady = next.Survey.Nodes, steady && time.Since(next.began) < m.config.Interval
 	next.renewLives(last.lives)
 	m.latest.Store(next)
-	m.isSettled(next)
+	m.noteSettled()
 	close(last.outdated)
 	return nil
 }

@@ -139,3 +139,8 @@ func (v View) Synonyms(name string) (synonyms []Synonym) {
 	}
 	return synonyms
 }
+
+// Names lists the settings to show, in order. Those of a migration are among them only if set.
+func (v View) Names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Table)), func(name string) bool { return OfMigration(name) && v.Own.Values[name] == "" })
+}

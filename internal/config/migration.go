@@ -2,8 +2,6 @@ package config
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 )
 
@@ -64,9 +62,4 @@ func CheckChange(from, to Values) error {
 		return fmt.Errorf("%w: %s can only rise", ErrInvalid, EpochBase)
 	}
 	return nil
-}
-
-// Names lists the settings to show, in order. Those of a migration are among them only if set.
-func (v View) Names() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Table)), func(name string) bool { return OfMigration(name) && v.Own.Values[name] == "" })
 }

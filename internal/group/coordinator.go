@@ -43,16 +43,10 @@ import (
 	"github.com/pico/pico/internal/group/classic"
 )
 
-// The defaults of [Config]. The durations are Kafka's.
 const (
-	DefaultInitialRebalanceDelay = 3 * time.Second
-	DefaultMinSessionTimeout     = 6 * time.Second
-	DefaultMaxSessionTimeout     = 30 * time.Minute
-	DefaultMaxMembers            = 10_000
-	DefaultMaxStateBytes         = 128 << 20
-)
+	minSessionTimeout, maxSessionTimeout    = 6 * time.Second, 30 * time.Minute // as on Kafka
+	defaultMaxMembers, defaultMaxStateBytes = 10_000, 128 << 20
 
-const (
 	// MaxIDBytes bounds a group id, which has to fit in a database index.
 	MaxIDBytes = 1024
 	// queuedCallsPerMember, times the most members allowed, bounds a group's queue.
@@ -93,13 +87,11 @@ type Config struct {
 	Broker Broker
 	Logger *slog.Logger // nil logs nothing
 	// InitialRebalanceDelay is how long an empty group waits for more members after
-	// its first. Zero is no wait, not [DefaultInitialRebalanceDelay].
+	// its first.
 	InitialRebalanceDelay time.Duration
 
-	// Zero in any of these means its default.
-	MinSessionTimeout time.Duration
-	MaxSessionTimeout time.Duration
-	MaxMembers        int
+	// Zero in either of these means its default.
+	MaxMembers int
 	// MaxStateBytes bounds the members, metadata and assignments of all groups in
 	// memory. The joins and syncs in their queues may hold as much again. A call that
 	// would pass either fails with [engine.ErrUnavailable].
@@ -133,13 +125,13 @@ func New(config Config) *Coordinator {
 		logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		classic: classic.Config{
 			InitialRebalanceDelay: config.InitialRebalanceDelay,
-			MinSessionTimeout:     cmp.Or(config.MinSessionTimeout, DefaultMinSessionTimeout),
-			MaxSessionTimeout:     cmp.Or(config.MaxSessionTimeout, DefaultMaxSessionTimeout),
-			MaxMembers:            cmp.Or(config.MaxMembers, DefaultMaxMembers),
+			MinSessionTimeout:     minSessionTimeout,
+			MaxSessionTimeout:     maxSessionTimeout,
+			MaxMembers:            cmp.Or(config.MaxMembers, defaultMaxMembers),
 		},
 		groups: map[string]*resident{},
 	}
-	c.stateMemory.free = cmp.Or(config.MaxStateBytes, DefaultMaxStateBytes)
+	c.stateMemory.free = cmp.Or(config.MaxStateBytes, defaultMaxStateBytes)
 	c.queueMemory.free = c.stateMemory.free
 	c.Review()
 	return c

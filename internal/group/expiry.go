@@ -31,13 +31,9 @@ func (c *Coordinator) expireOffsetsOf(ctx context.Context, id string, before tim
 	if inUse || c.locate(id) != nil {
 		return nil
 	}
-	pending := newPending[struct{}]()
-	c.submit(auth.Trusted(), auth.Delete, id, call{fail: pending.fail, run: func(t *turn) {
+	return c.awaitTurn(ctx, auth.Trusted(), auth.Delete, id, func(t *turn) {
 		if t.stored && t.vacant() {
 			t.expireBefore = before
 		}
-		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
-	}})
-	_, err := pending.Wait(ctx)
-	return err
+	})
 }

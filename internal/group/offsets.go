@@ -123,8 +123,14 @@ func (c *Coordinator) awaitEarlierCalls(ctx context.Context, who auth.Principal,
 	if quiet {
 		return c.locate(id)
 	}
+	return c.awaitTurn(ctx, who, auth.Describe, id, func(*turn) {})
+}
+
+// awaitTurn runs a step in the group's next turn, and waits until what that turn changed is written.
+func (c *Coordinator) awaitTurn(ctx context.Context, who auth.Principal, operation auth.Operation, id string, step func(*turn)) error {
 	pending := newPending[struct{}]()
-	c.submit(who, auth.Describe, id, call{fail: pending.fail, run: func(t *turn) {
+	c.submit(who, operation, id, call{fail: pending.fail, run: func(t *turn) {
+		step(t)
 		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
 	}})
 	_, err := pending.Wait(ctx)

@@ -23,7 +23,7 @@ type Store interface {
 	// if there is a state or an offset to keep. It skips the offsets of streams that have been deleted.
 	//
 	// It returns [engine.ErrFenced] unless the lease is current, and
-	// [engine.ErrConflict] if the generation would fall; after either, nothing has
+	// [catalog.ErrConflict] if the generation would fall; after either, nothing has
 	// changed. After any other error the outcome is unknown, but the write does not
 	// take effect after a later one.
 	Write(ctx context.Context, lease engine.Lease, change Change) error

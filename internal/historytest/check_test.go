@@ -175,6 +175,20 @@ func TestEachPlantedFaultIsFoundAndNoOther(t *testing.T) {
 	}
 }
 
+func TestAWriteThatWasTrimmedUnreadMayHaveReplacedItsKey(t *testing.T) {
+	for trimmed, anomalies := range map[int64]int{1: 1, 2: 0} {
+		s := &script{events: map[string]*Event{}}
+		s.send(Send{Partition: "keyed", Key: "x", Value: "old", Outcome: Done})
+		s.send(Send{Partition: "keyed", Key: "x", Value: "unread", Outcome: Unknown})
+		s.add("poll", Event{Poll: &Poll{Partition: "keyed", Next: 1}})
+		s.add("trim", Event{Trim: &Trim{Partition: "keyed", Start: trimmed, Outcome: Done}})
+		s.final("keyed", trimmed, trimmed)
+		if found := s.history().Check(); len(found) != anomalies {
+			t.Errorf("trimmed to %d: found %v", trimmed, found)
+		}
+	}
+}
+
 func TestASavedHistoryReadsBack(t *testing.T) {
 	h := soundScript().history()
 	path, err := h.Save("test")

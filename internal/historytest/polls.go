@@ -8,6 +8,7 @@ import (
 )
 
 func (c *checker) sortWrites(p *partition) {
+	unread := p.lastUnread()
 	for _, w := range p.sent {
 		switch {
 		case w.placed:
@@ -16,9 +17,23 @@ func (c *checker) sortWrites(p *partition) {
 			}
 		case w.Tombstone && w.possible && c.committed(w.Transaction):
 			p.lastOfKey[w.Key] = math.MaxInt64 // it may have come and gone, at any offset
+		case w.possible && c.committed(w.Transaction):
+			p.lastOfKey[w.Key] = max(p.lastOfKey[w.Key], unread) // it may have come and been trimmed
 		}
 	}
 	slices.SortFunc(p.placed, func(a, b *write) int { return cmp.Compare(a.Offset, b.Offset) })
+}
+
+// lastUnread is the highest offset before the final start that no write is known to have, or -1.
+func (p *partition) lastUnread() int64 {
+	if p.final.Poll == nil {
+		return -1
+	}
+	offset := p.final.Poll.From - 1
+	for p.at[offset] != nil {
+		offset--
+	}
+	return offset
 }
 
 // between lists the committed writes from one offset up to another.

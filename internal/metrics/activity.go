@@ -32,7 +32,7 @@ func (n *Node) Wrote(w engine.Write) {
 // Sent counts bytes that a reader has got.
 func (n *Node) Sent(bytes int) { n.sent.Add(int64(bytes)) }
 
-// LatencyBounds has the upper bounds of all but the last of [adminapi.Activity.Writes].
+// LatencyBounds has the upper bounds of all but the last of [adminapi.Activity.LatencyCounts].
 func LatencyBounds() []float64 { return ackSeconds[:] }
 
 // Activity is the node's totals.
@@ -42,7 +42,7 @@ func (n *Node) Activity() adminapi.Activity {
 		Requests: n.requests.load(), Chargeable: n.chargeable.load(),
 	}
 	for i := range n.log.writes {
-		a.Writes = append(a.Writes, n.log.writes[i].Load())
+		a.LatencyCounts = append(a.LatencyCounts, n.log.writes[i].Load())
 	}
 	if w := n.watched.Load(); w != nil {
 		if err := w.Ready(); err != nil {

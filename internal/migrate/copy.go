@@ -86,6 +86,9 @@ func (m *Migration) prepare(ctx context.Context) (topics []*topic, err error) {
 		if err != nil {
 			return nil, err
 		}
+		if changed {
+			time.Sleep(metadataAge)
+		}
 	}
 	copying := that(mirroring, topics)
 	if err := cmp.Or(m.noteOrigins(ctx, copying), m.trim(ctx, partitionsOf(copying))); err != nil {

@@ -89,6 +89,9 @@ func Open(ctx context.Context, config Config) (_ *Migration, err error) {
 	return m, nil
 }
 
+// metadataAge is how long a client answers from the metadata that it has.
+const metadataAge = 10 * time.Millisecond
+
 func connect(ctx context.Context, name string, c Cluster) (s side, err error) {
 	var options []kgo.Opt
 	if c.Properties != "" {
@@ -97,7 +100,7 @@ func connect(ctx context.Context, name string, c Cluster) (s side, err error) {
 		}
 	}
 	raw, err := kgo.NewClient(append(options, kgo.SeedBrokers(c.Seeds...), kgo.ClientID("pico-migrate"),
-		kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryTimeout(10*time.Second), kgo.ProduceRequestTimeout(patience/2))...)
+		kgo.MetadataMinAge(metadataAge), kgo.RetryTimeout(10*time.Second), kgo.ProduceRequestTimeout(patience/2))...)
 	if err != nil {
 		return s, err
 	}

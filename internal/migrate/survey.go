@@ -74,7 +74,7 @@ func (m *Migration) survey(ctx context.Context) ([]*topic, error) {
 	}
 	for _, t := range onPico {
 		if t.marks[config.MirrorSource] == m.source.id {
-			t.fault, all = errors.New("the source no longer has it, or hides it; remove Pico's copy with pico migrate abandon"), append(all, t)
+			t.fault, all = errors.New("the source no longer has it, or hides it; remove Pico's copy with pico migrate abandon --topics NAME"), append(all, t)
 		}
 	}
 	slices.SortFunc(all, func(a, b *topic) int { return cmp.Compare(a.name, b.name) })
@@ -135,7 +135,7 @@ func (m *Migration) checkIdentity(t *topic) error {
 	return m.refused[t.name]
 }
 
-const startOver = "to start it over, run pico migrate abandon for it"
+const startOver = "to start it over, run pico migrate abandon --topics NAME"
 
 // measure asks Pico first, so that whatever it is found to have, the source has had.
 func (m *Migration) measure(ctx context.Context, topics []*topic) error {

@@ -36,7 +36,7 @@ func (m *Migration) probe(ctx context.Context) error {
 	}
 	m.defaults = map[string]string{}
 	for _, c := range answer.Configs {
-		if c.Value != nil && c.Name != config.RetentionMs { // --default-retention is not shown
+		if c.Value != nil && c.Name != config.RetentionMs { // --default-retention holds only until the configs are first replaced
 			m.defaults[c.Name] = *c.Value
 		}
 	}

@@ -71,6 +71,7 @@ func run(url, statements string) error {
 
 func programs() string {
 	if path, err := exec.LookPath("postgres"); err == nil {
+		path, _ = filepath.EvalSymlinks(path) // the other programs may have no links
 		return filepath.Dir(path)
 	}
 	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres"); len(found) > 0 {

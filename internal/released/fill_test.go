@@ -38,6 +38,7 @@ func (n *node) produce(client *kgo.Client, topic string, partition int32, pairs 
 // fill stores one of everything, and returns a token that it has issued.
 func (n *node) fill() (token string) {
 	n.fillTopics()
+	n.fillUntilFolded()
 	n.fillStreams()
 	n.transact("committed", kgo.TryCommit)
 	n.transact("aborted", kgo.TryAbort)
@@ -58,7 +59,7 @@ func (n *node) fill() (token string) {
 
 func (n *node) fillTopics() {
 	for topic, configs := range map[string]map[string]*string{
-		"codecs": nil, "doomed": nil, "transactions": {"message.timestamp.type": new("LogAppendTime"), "retention.ms": new("86400000")},
+		"codecs": nil, "doomed": nil, "long": nil, "transactions": {"message.timestamp.type": new("LogAppendTime"), "retention.ms": new("86400000")},
 		"compacted": {"cleanup.policy": new("compact"), "max.compaction.lag.ms": new("1000")},
 		"mirrored":  {"pico.mirror.source": new("another-cluster"), "pico.leader.epoch.base": new("1000")},
 	} {
@@ -71,11 +72,29 @@ func (n *node) fillTopics() {
 	}
 }
 
+// fillUntilFolded has 17 checkpoints of a large extent each. To spare it hundreds more, the stream is told that it has had them.
+func (n *node) fillUntilFolded() {
+	client, db := n.connect(kgo.ProducerBatchCompression(kgo.NoCompression())), n.where.database()
+	defer db.Close()
+	time.Sleep(61 * time.Second)
+	for minute := range 17 {
+		if minute == 16 {
+			must(db.ExecContext(n.Context(), `UPDATE streams SET loose = 1000 WHERE end_offset = 32`))
+		}
+		for range 2 {
+			n.produce(client, "long", 0, fmt.Sprint(minute, "=", strings.Repeat("x", 270_000)))
+		}
+		time.Sleep(61 * time.Second)
+	}
+}
+
 func (n *node) fillStreams() {
 	n.send(n.web, "PUT /closed/café", "", "Content-Type: application/json", "Pico-Expires-At: 2001-01-01T00:00:00Z")
 	n.send(n.web, "POST /closed/café", `{"last":true}`, "Pico-Closed: true")
 	n.send(n.web, "PUT /till", "", "Pico-TTL: 86400", "Pico-Retention-Bytes: 1000000")
 	n.send(n.web, "POST /till", "once", tillSeq0...)
+	n.send(n.durable, "PUT /ordered", "", "Content-Type: text/plain")
+	n.send(n.durable, "POST /ordered", "second", "Content-Type: text/plain", "Stream-Seq: b")
 }
 
 func (n *node) transact(id string, end kgo.TransactionEndTry) {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -18,9 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/server"
-	"github.com/pico/pico/meta"
 )
 
 const rootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4"
@@ -83,17 +80,16 @@ func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
 type node struct {
 	*testing.T
 	server.StandIns
-	kafka, web, admin pipes
-	root              *kgo.Client
-	rootAdmin         *kadm.Client
+	where                      layout
+	kafka, web, durable, admin pipes
+	root                       *kgo.Client
+	rootAdmin                  *kadm.Client
 }
 
-func start(t *testing.T, folder string) *node {
-	n, ready, ended := &node{T: t, kafka: listen(), web: listen(), admin: listen()}, make(chan struct{}), make(chan struct{})
-	n.StandIns = server.StandIns{
-		Kafka: n.kafka, HTTP: n.web, Admin: n.admin, Now: time.Now,
-		Store: must(objstore.Open(t.Context(), filepath.Join(folder, "objects"))), DB: must(meta.Open(t.Context(), "sqlite:"+filepath.Join(folder, "meta.db"))),
-	}
+func start(t *testing.T, where layout) *node {
+	n := &node{T: t, StandIns: where.open(t), where: where, kafka: listen(), web: listen(), durable: listen(), admin: listen()}
+	n.Kafka, n.HTTP, n.Durable, n.Admin, n.Now = n.kafka, n.web, n.durable, n.admin, time.Now
+	ready, ended := make(chan struct{}), make(chan struct{})
 	const week = 7 * 24 * time.Hour
 	go func() {
 		defer close(ended)
@@ -142,6 +138,6 @@ func (n *node) call(to pipes, line, body string, headers ...string) (status int,
 
 func (n *node) fsck() {
 	must(engine.Check(n.Context(), engine.CheckConfig{
-		Store: n.Store, Catalog: n.DB.Catalog(), Progress: func(int64, int64) {}, Found: func(f engine.Fault) { n.Errorf("fsck: %+v", f) },
+		Store: n.Store, Catalog: n.DB.Catalog(), Found: func(f engine.Fault) { n.Errorf("fsck: %+v", f) },
 	}))
 }

@@ -2,7 +2,6 @@ package released
 
 import (
 	"archive/zip"
-	"database/sql"
 	"flag"
 	"os"
 	"path/filepath"
@@ -11,11 +10,13 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
-var name = flag.String("make", "", "add a data set of this name, from this version")
+var name = flag.String("make", "", "add the data sets of this name, from this version")
 
-var killedAt = time.Date(2000, 1, 1, 0, 10, 30, 0, time.UTC)
+var killedAt = time.Date(2000, 1, 1, 0, 30, 30, 0, time.UTC)
 
 // inBubble first empties every sync.Pool, as a zstd decoder's channel belongs to the bubble that made it.
 func inBubble(t *testing.T, test func(*testing.T)) {
@@ -35,55 +36,46 @@ func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
 }
 
 func TestThisVersionCanMakeADataSet(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "new")
-	if *name != "" {
-		path = filepath.Join("testdata", *name)
+	for kind, lay := range layouts {
+		t.Run(kind, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "new-"+kind)
+			if *name != "" {
+				path = filepath.Join("testdata", *name+"-"+kind)
+			}
+			makeDataSet(t, lay(t, t.TempDir()), path)
+			checkDataSet(t, path)
+		})
 	}
+}
+
+func makeDataSet(t *testing.T, where layout, path string) {
 	inBubble(t, func(t *testing.T) {
-		folder, copied := t.TempDir(), t.TempDir()
-		n := start(t, folder)
+		n, saved := start(t, where), t.TempDir()
 		token := n.fill()
 		synctest.Wait()
-		check(os.CopyFS(filepath.Join(copied, "objects"), os.DirFS(filepath.Join(folder, "objects"))))
-		copyDatabase(t, filepath.Join(folder, "meta.db"), filepath.Join(copied, "meta.db"))
-		check(os.WriteFile(filepath.Join(copied, "token"), []byte(token), 0o600))
+		where.save(t, n, saved)
+		check(os.WriteFile(filepath.Join(saved, "token"), []byte(token), 0o600))
 
 		file := must(os.OpenFile(path+".zip", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600))
 		archive := zip.NewWriter(file)
-		check(archive.AddFS(os.DirFS(copied)))
+		check(archive.AddFS(os.DirFS(saved)))
 		check(archive.Close())
 		check(file.Close())
 		check(os.WriteFile(path+".txt", []byte(n.survey(token)), 0o600))
 	})
-	checkDataSet(t, path)
-}
-
-// copyDatabase wants a row in every table, so that a new kind of state cannot be forgotten.
-func copyDatabase(t *testing.T, from, to string) {
-	db := must(sql.Open("sqlite", from))
-	defer db.Close()
-	must(db.ExecContext(t.Context(), `VACUUM INTO $1`, to))
-	var tables string
-	check(db.QueryRowContext(t.Context(), `SELECT group_concat(name, ' ') FROM sqlite_schema WHERE type = 'table'`).Scan(&tables))
-	onlyInClusters := map[string]bool{"nodes": true, "changes": true}
-	for table := range strings.FieldsSeq(tables) {
-		var rows int
-		if check(db.QueryRowContext(t.Context(), `SELECT count(*) FROM `+table).Scan(&rows)); rows == 0 && !onlyInClusters[table] {
-			t.Errorf("the data set has nothing in %s", table)
-		}
-	}
 }
 
 func checkDataSet(t *testing.T, path string) {
 	folder, archive := t.TempDir(), must(zip.OpenReader(path+".zip"))
 	defer archive.Close()
 	check(os.CopyFS(folder, archive))
+	where := layouts[path[strings.LastIndex(path, "-")+1:]](t, folder)
 	inBubble(t, func(t *testing.T) {
 		time.Sleep(time.Until(killedAt) + time.Second)
-		n := start(t, folder)
+		n := start(t, where)
 		got, want := n.survey(string(must(os.ReadFile(filepath.Join(folder, "token"))))), string(must(os.ReadFile(path+".txt")))
 		if n.fsck(); got != want {
-			t.Errorf("the node serves\n%s\nand the one that made the data set served\n%s", got, want)
+			t.Errorf("the node serves other things (+) than the one that made the data set (-):\n%s", cmp.Diff(want, got))
 		}
 	})
 }

@@ -3,6 +3,7 @@ package released
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 	"strings"
@@ -29,7 +30,7 @@ func (n *node) survey(token string) string {
 	s := survey{n, &text}
 	s.groups()
 	s.topics()
-	s.records("codecs", "compacted", "transactions")
+	s.records("codecs", "compacted", "long", "transactions")
 	s.transactions()
 	s.streams()
 	s.access(token)
@@ -76,6 +77,9 @@ func (decompressor) Decompress(data []byte, codec kgo.CompressionCodecType) ([]b
 func quote(data []byte) string {
 	if data == nil {
 		return "null"
+	}
+	if len(data) > 1000 {
+		return fmt.Sprintf("%d bytes with the checksum %08x", len(data), crc32.ChecksumIEEE(data))
 	}
 	return fmt.Sprintf("%q", data)
 }
@@ -145,7 +149,9 @@ func (s survey) streams() {
 		s.say(append(facts, fmt.Sprintf("%q", answer))...)
 	}
 	show("POST /till", "once", tillSeq0...)
-	for _, path := range []string{"/till", "/closed/café"} {
+	status, _, _ := s.call(s.durable, "POST /ordered", "first", "Content-Type: text/plain", "Stream-Seq: a")
+	s.say("an earlier Stream-Seq gets", status)
+	for _, path := range []string{"/till", "/closed/café", "/ordered"} {
 		show("HEAD "+path, "")
 		show("GET "+path+"?format=raw", "")
 	}

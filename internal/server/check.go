@@ -28,7 +28,7 @@ func Check(ctx context.Context, data Data, found func(Fault), progress func(done
 		return engine.CheckSummary{}, fmt.Errorf("--meta-url: %w", err)
 	}
 	defer db.Close()
-	store, err := objstore.OpenToRead(ctx, data.storageURL)
+	store, err := objstore.OpenReadOnly(ctx, data.storageURL)
 	if err != nil {
 		return engine.CheckSummary{}, fmt.Errorf("--storage: %w", err)
 	}
@@ -49,7 +49,7 @@ func partitionOf(ctx context.Context, db *meta.DB, id engine.StreamID) (topic st
 
 // ReadObject reads one object of a store, whole.
 func ReadObject(ctx context.Context, storageURL, key string) ([]byte, error) {
-	store, err := objstore.OpenToRead(ctx, storageURL)
+	store, err := objstore.OpenReadOnly(ctx, storageURL)
 	if err != nil {
 		return nil, fmt.Errorf("--storage: %w", err)
 	}

@@ -41,14 +41,6 @@ func (l *listeners) bind(ctx context.Context, config Config) error {
 	return nil
 }
 
-// allKafka accepts from both, if there are two.
-func (l *listeners) allKafka() net.Listener {
-	if l.internalKafka == nil {
-		return l.kafka
-	}
-	return join(l.kafka, l.internalKafka)
-}
-
 func (l *listeners) close() {
 	for _, listener := range []net.Listener{l.kafka, l.internalKafka, l.http, l.durable, l.admin} {
 		if listener != nil {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
@@ -140,9 +139,9 @@ func (n *node) blameFlags(err error) error {
 		return fmt.Errorf("--meta-url and --storage: %w, or if that is lost, stop every node and run pico restore", err)
 	case errors.Is(err, engine.ErrForeignCatalog):
 		return fmt.Errorf("--meta-url and --storage: %w", err)
-	case errors.Is(err, vfs.ErrLocked) && n.stores.log != nil:
+	case errors.Is(err, engine.ErrLocked) && n.stores.log != nil:
 		return fmt.Errorf("--storage or --wal: %w", err)
-	case errors.Is(err, vfs.ErrLocked):
+	case errors.Is(err, engine.ErrLocked):
 		return fmt.Errorf("--storage: %w", err)
 	}
 	return err

@@ -73,7 +73,11 @@ func checkStopped(ctx context.Context, nodes cluster.Store, timeout time.Duratio
 		if looks > 0 {
 			return fmt.Errorf("node %d is running on this database; stop every node first", survey.Nodes[running].ID)
 		}
-		time.Sleep(timeout)
+		select {
+		case <-time.After(timeout):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	return nil
 }

@@ -60,8 +60,9 @@ func (c Config) allowedHosts() []string {
 // warnOfPlainListeners is for a node whose clients would send their secrets over a network in the clear.
 func (s *server) warnOfPlainListeners() {
 	l := s.listeners
-	for i, listener := range []net.Listener{l.kafka, l.internalKafka, l.http, l.admin} {
-		if name := ListenerNames()[i]; listener != nil && s.config.Security.Required && s.tlsOf(name) == nil {
+	names := []string{kafkaListener, internalKafkaListener, httpListener, httpListener, adminListener}
+	for i, listener := range []net.Listener{l.kafka, l.internalKafka, l.http, l.durable, l.admin} {
+		if name := names[i]; listener != nil && s.config.Security.Required && s.tlsOf(name) == nil {
 			if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
 				s.config.Logger.Warn("Credentials will cross the network with no TLS; see --tls-certificate", "listener", name)
 			}

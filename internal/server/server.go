@@ -198,11 +198,11 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 func (s *server) frontEnds(ctx context.Context, n *node) []func() error {
 	config, drainTimeout := s.config, s.config.ShutdownTimeout/2
 	return []func() error{func() error {
-		return kafka.Serve(ctx, s.listeners.allKafka(), kafka.Config{
+		return kafka.Serve(ctx, kafka.Listeners{Public: s.listeners.kafka, Internal: s.listeners.internalKafka}, kafka.Config{
 			Broker: n.broker, Groups: n.groups, Transactions: n.transactions, Advertise: config.KafkaAdvertise,
-			InternalPort: portOf(s.listeners.internalKafka), InternalAdvertise: config.InternalKafkaAdvertise,
-			TLS: s.tlsOf(kafkaListener), InternalTLS: s.tlsOf(internalKafkaListener), CertificateName: config.Security.nameOf,
-			MaxSession: config.Security.MaxSession, MaxConnections: config.MaxConnections,
+			InternalAdvertise: config.InternalKafkaAdvertise,
+			TLS:               s.tlsOf(kafkaListener), InternalTLS: s.tlsOf(internalKafkaListener), CertificateName: config.Security.nameOf,
+			SASLMaxSession: config.Security.MaxSession, MaxConnections: config.MaxConnections,
 			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
 		})
 	}, func() error {

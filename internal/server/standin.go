@@ -10,18 +10,18 @@ import (
 	"github.com/pico/pico/meta"
 )
 
-// StandIns take the place of all that a node would open. LogStore and Nodes may be nil.
+// StandIns take the place of all that a node would open. Durable, LogStore and Nodes may be nil.
 type StandIns struct {
-	Kafka, HTTP, Admin net.Listener
-	Store, LogStore    engine.Store
-	DB                 *meta.DB
-	Nodes              cluster.Store
-	Now                func() time.Time
+	Kafka, HTTP, Durable, Admin net.Listener
+	Store, LogStore             engine.Store
+	DB                          *meta.DB
+	Nodes                       cluster.Store
+	Now                         func() time.Time
 }
 
-// RunOn is [Run] for the simulation.
+// RunOn is [Run] for tests of whole nodes.
 func RunOn(ctx context.Context, config Config, in StandIns) error {
-	s := &server{config: config, listeners: listeners{kafka: in.Kafka, http: in.HTTP, admin: in.Admin}}
+	s := &server{config: config, listeners: listeners{kafka: in.Kafka, http: in.HTTP, durable: in.Durable, admin: in.Admin}}
 	defer s.listeners.close()
 	return s.run(ctx, &node{stores: stores{data: in.Store, log: in.LogStore}, db: in.DB, nodes: in.Nodes, now: in.Now})
 }

@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
 
@@ -60,3 +61,22 @@ func (s Spec) Check() error {
 
 // Internal reports whether the topic is Pico's own, which clients can only read.
 func (s Spec) Internal() bool { return s.Name == ConsumerOffsets }
+
+// Text is the id as Kafka prints it.
+func (id ID) Text() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// ParseID returns the zero ID for text that is not one.
+func ParseID(text string) ID {
+	if decoded, err := base64.RawURLEncoding.DecodeString(text); err == nil && len(decoded) == len(ID{}) {
+		return ID(decoded)
+	}
+	return ID{}
+}
+
+// KafkaName is nil if Kafka cannot spell the topic's name.
+func (s Spec) KafkaName() *string {
+	if CheckKafkaName(s.Name) != nil {
+		return nil
+	}
+	return &s.Name
+}

@@ -77,6 +77,5 @@ func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Prod
 			}
 		}
 	}
-	_, err = c.broker.EndTransaction(ctx, []engine.StreamID{stream}, engine.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0].Wait(ctx)
-	return err
+	return c.broker.EndTransaction(ctx, []engine.StreamID{stream}, engine.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0]
 }

@@ -30,8 +30,8 @@ import (
 )
 
 const (
-	// DefaultMaxTimeout admits Flink's hour.
-	DefaultMaxTimeout = time.Hour
+	// defaultMaxTimeout admits Flink's hour.
+	defaultMaxTimeout = time.Hour
 	// MaxIDBytes bounds a transactional id, which has to fit in a database index.
 	MaxIDBytes = 1024
 	// MaxPartitions bounds those of one transaction.
@@ -63,7 +63,7 @@ var (
 type Broker interface {
 	Cluster() *cluster.Member
 	NewProducerID(ctx context.Context, who auth.Principal) (int64, error)
-	EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []engine.Pending
+	EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []error
 }
 
 // Config is what a [Coordinator] is made from.
@@ -71,7 +71,7 @@ type Config struct {
 	Store  Store
 	Broker Broker
 	Logger *slog.Logger // nil logs nothing
-	// MaxTimeout is the longest that a producer may ask for. Zero means [DefaultMaxTimeout].
+	// MaxTimeout is the longest that a producer may ask for. Zero means [defaultMaxTimeout].
 	MaxTimeout time.Duration
 	// Now is the wall clock, by which transactions time out.
 	Now func() time.Time
@@ -111,7 +111,7 @@ func New(config Config) *Coordinator {
 	c := &Coordinator{
 		store: config.Store, broker: config.Broker, cluster: config.Broker.Cluster(), now: config.Now,
 		logger:     cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		maxTimeout: cmp.Or(config.MaxTimeout, DefaultMaxTimeout), busy: make(chan struct{}, 1),
+		maxTimeout: cmp.Or(config.MaxTimeout, defaultMaxTimeout), busy: make(chan struct{}, 1),
 		finishing: map[attempt]bool{}, latest: map[string]chan struct{}{}, expecting: map[string]map[chan struct{}]bool{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
@@ -152,8 +152,8 @@ func (c *Coordinator) Add(ctx context.Context, who auth.Principal, id string, p 
 	return c.change(ctx, who, id, func(t *Transaction, m moment) error { return t.add(m, p, parts) })
 }
 
-// Open returns the producer's open transaction, or [ErrNotIncluded].
-func (c *Coordinator) Open(ctx context.Context, who auth.Principal, id string, p Producer) (Transaction, error) {
+// Ongoing returns the producer's open transaction, or [ErrNotIncluded].
+func (c *Coordinator) Ongoing(ctx context.Context, who auth.Principal, id string, p Producer) (Transaction, error) {
 	t, err := c.load(ctx, who, auth.Write, id)
 	if err == nil || errors.Is(err, ErrUnknownID) {
 		if err = t.checkProducer(p); err == nil && t.State != Ongoing {

@@ -66,8 +66,8 @@ func (c *Coordinator) finish(t Transaction, streams []engine.StreamID) (failure 
 	defer cancel()
 	end := engine.Ending{ProducerID: t.Marking.ID, Epoch: t.Marking.Epoch, Commit: t.State == PrepareCommit, Number: t.Number}
 	var marked []engine.StreamID
-	for i, pending := range c.broker.EndTransaction(ctx, streams, end) {
-		if _, err := pending.Wait(ctx); err == nil || errors.Is(err, engine.ErrNotFound) {
+	for i, err := range c.broker.EndTransaction(ctx, streams, end) {
+		if err == nil || errors.Is(err, engine.ErrNotFound) {
 			marked = append(marked, streams[i])
 		} else {
 			failure = cmp.Or(failure, err)

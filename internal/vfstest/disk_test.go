@@ -11,7 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/vfstest"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 )
 
 // handle is an open file. It outlives the file's names.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 )
 
 var (

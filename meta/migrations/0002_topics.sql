@@ -20,7 +20,7 @@ ALTER TABLE streams ADD COLUMN topic BIGINT REFERENCES topics (number) ON DELETE
 ALTER TABLE streams ADD COLUMN partition_index INTEGER;
 CREATE UNIQUE INDEX streams_by_topic ON streams (topic, partition_index);
 
--- Producer ids start at 2^48, clear of any that came from Kafka.
+-- Producer ids start at a random place above 2^48, clear of any that came from Kafka.
 INSERT INTO counters (name, last) VALUES ('producer', 281474976710655);
 
 -- The Kafka configs that the cluster, a node or a group overrides, as a JSON object.

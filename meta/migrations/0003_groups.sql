@@ -4,7 +4,6 @@
 -- epoch and protocol its assignor; only it has an assignment epoch and a hash.
 CREATE TABLE consumer_groups (
     id               TEXT    PRIMARY KEY,
-    shard            INTEGER NOT NULL,
     type             TEXT    NOT NULL,
     state            TEXT    NOT NULL,
     generation       INTEGER NOT NULL,

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/vfs"
 )
 
 // A log of segments keeps these invariants:

@@ -87,8 +87,8 @@ func routes() []route {
 		{"GET /admin/tokens", byResource, inJSON(http.StatusOK, call.tokens)},
 		{"POST /admin/tokens", byResource, inJSON(http.StatusCreated, call.issueToken)},
 		{"DELETE /admin/tokens/{id...}", byResource, inJSON(http.StatusOK, call.revokeToken)},
-		{"GET /admin/anonymous", byResource, inJSON(http.StatusOK, call.public)},
-		{"PUT /admin/anonymous", byResource, inJSON(http.StatusOK, call.setPublic)},
+		{"GET /admin/public", byResource, inJSON(http.StatusOK, call.public)},
+		{"PUT /admin/public", byResource, inJSON(http.StatusOK, call.setPublic)},
 		{"GET /debug/pprof/{name}", auth.Alter, profile},
 	}
 }
@@ -106,14 +106,14 @@ func New(config Config) http.Handler {
 		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) { config.serve(w, request, r) })
 	}
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, http.StatusOK, probe{Status: "ok"})
+		streams.SendJSON(w, http.StatusOK, probe{Status: "ok"})
 	})
 	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
 		if err := config.Ready(); err != nil {
-			answer(w, http.StatusServiceUnavailable, probe{Status: "not_ready", Reason: err.Error()})
+			streams.SendJSON(w, http.StatusServiceUnavailable, probe{Status: "not_ready", Reason: err.Error()})
 			return
 		}
-		answer(w, http.StatusOK, probe{Status: "ready"})
+		streams.SendJSON(w, http.StatusOK, probe{Status: "ready"})
 	})
 	mux.Handle("GET /{$}", dashboard.Handler())
 	mux.Handle("GET /assets/{file}", dashboard.Handler())
@@ -163,16 +163,10 @@ func inJSON[T any](status int, serve func(call) (T, error)) func(http.ResponseWr
 	return func(w http.ResponseWriter, c call) error {
 		body, err := serve(c)
 		if err == nil {
-			answer(w, status, body)
+			streams.SendJSON(w, status, body)
 		}
 		return err
 	}
-}
-
-func answer[T any](w http.ResponseWriter, status int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(streams.PacedWriter(w)).Encode(body) // it fails only if the client has gone
 }
 
 func decode[T any](c call) (body T, _ error) {

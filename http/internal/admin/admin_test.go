@@ -39,8 +39,8 @@ var guardedRoutes = map[string]guarded{
 	"GET /admin/tokens":             {"/admin/tokens", "", auth.Describe, auth.Cluster(), 200},
 	"POST /admin/tokens":            {"/admin/tokens", `{"id":"new","scope":{"operations":["issue"]}}`, auth.CreateTokens, auth.Resource{Kind: auth.KindUser, Name: auth.Wildcard}, 201},
 	"DELETE /admin/tokens/{id...}":  {"/admin/tokens/other", "", auth.Alter, auth.Cluster(), 200},
-	"GET /admin/anonymous":          {"/admin/anonymous", "", auth.Describe, auth.Cluster(), 200},
-	"PUT /admin/anonymous":          {"/admin/anonymous", `{"prefixes":["/"]}`, auth.Alter, auth.Cluster(), 200},
+	"GET /admin/public":             {"/admin/public", "", auth.Describe, auth.Cluster(), 200},
+	"PUT /admin/public":             {"/admin/public", `{"prefixes":["/"]}`, auth.Alter, auth.Cluster(), 200},
 	"GET /debug/pprof/{name}":       {"/debug/pprof/goroutine", "", auth.Alter, auth.Cluster(), 200},
 }
 

@@ -127,7 +127,7 @@ func (c call) stream() (adminapi.Stream, error) {
 	view, body := c.view(), adminapi.Stream{Name: t.Path}
 	for index, id := range t.Streams {
 		placed := view.Shards[id.Shard()]
-		p := adminapi.Partition{Partition: index, Stream: int64(id), Shard: id.Shard(), Epoch: placed.Epoch}
+		p := adminapi.Partition{Partition: index, StreamID: int64(id), Shard: id.Shard(), Epoch: placed.Epoch}
 		owner, served := view.Owner(id.Shard())
 		if served {
 			p.NodeID = &owner.ID

@@ -12,7 +12,6 @@ import (
 	"github.com/pico/pico/internal/adminapi"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
 )
 
 const (
@@ -64,10 +63,7 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 	if err != nil {
 		return body, err
 	}
-	body = adminapi.Contents{Name: t.Path, PartitionCount: t.Partitions, Configs: []adminapi.Config{}}
-	if topic.CheckKafkaName(t.Name) == nil {
-		body.KafkaTopic = &t.Name
-	}
+	body = adminapi.Contents{Name: t.Path, KafkaTopic: t.KafkaName(), PartitionCount: t.Partitions, Configs: []adminapi.Config{}}
 	view := c.broker.TopicConfigs(t.Configs)
 	for _, name := range view.Names() {
 		_, idle := config.Idle[name]

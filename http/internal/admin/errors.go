@@ -50,10 +50,10 @@ func fail(w http.ResponseWriter, err error) {
 	}
 	for _, row := range errorTable {
 		if errors.Is(err, row.cause) {
-			answer(w, row.status, adminapi.Error{Error: row.code, Message: err.Error()})
+			streams.SendJSON(w, row.status, adminapi.Error{Error: row.code, Message: err.Error()})
 			return
 		}
 	}
 	w.Header().Set("Retry-After", "1")
-	answer(w, http.StatusServiceUnavailable, adminapi.Error{Error: "unavailable", Message: err.Error()})
+	streams.SendJSON(w, http.StatusServiceUnavailable, adminapi.Error{Error: "unavailable", Message: err.Error()})
 }

@@ -44,7 +44,8 @@ var words = streams.Vocabulary{
 //go:embed openapi.yaml
 var OpenAPI string
 
-const settingsPrefix = "/_streams/"
+// SettingsPrefix begins the path of a topic's settings.
+const SettingsPrefix = "/_streams/"
 
 // operation is what a method does, and all that a request may say to it.
 type operation struct {
@@ -93,8 +94,8 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case path == "/":
 		found = listResource
-	case strings.HasPrefix(path, settingsPrefix):
-		found, path = settingsResource, path[len(settingsPrefix)-1:]
+	case strings.HasPrefix(path, SettingsPrefix):
+		found, path = settingsResource, path[len(SettingsPrefix)-1:]
 	case path == "/_groups", strings.HasPrefix(path, "/_groups/"):
 		return streams.BadRequest("the paths under /_groups are reserved")
 	}

@@ -24,14 +24,6 @@ type settingsBody struct {
 	RetentionBytes *int64  `json:"retentionBytes"`
 }
 
-// kafkaName is nil if Kafka cannot spell it.
-func kafkaName(stream streams.Stream) *string {
-	if topic.CheckKafkaName(stream.Name) != nil {
-		return nil
-	}
-	return &stream.Name
-}
-
 // setting is nil unless the topic sets the config.
 func setting(stream streams.Stream, name string) *int64 {
 	if _, set := stream.Configs[name]; set {
@@ -50,7 +42,7 @@ func (h handler) showSettings(w http.ResponseWriter, r request) error {
 
 func sendSettings(w http.ResponseWriter, stream streams.Stream) {
 	streams.SendJSON(w, http.StatusOK, settingsBody{
-		KafkaTopic: kafkaName(stream), Partitions: stream.Partitions,
+		KafkaTopic: stream.KafkaName(), Partitions: stream.Partitions,
 		RetentionMs: setting(stream, config.RetentionMs), RetentionBytes: setting(stream, config.RetentionBytes),
 	})
 }

@@ -78,7 +78,7 @@ func (h handler) inspect(w http.ResponseWriter, r request) error {
 		if err != nil {
 			return err
 		}
-		info, err := partition.StatAnywhere(r.Context())
+		info, err := partition.StatFor(r.Request)
 		if err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func (h handler) inspect(w http.ResponseWriter, r request) error {
 func describe(w http.ResponseWriter, stream streams.Stream) {
 	words.DescribeTopic(w, stream)
 	streams.SetNumber(w, headerPartitions, int64(stream.Partitions))
-	if name := kafkaName(stream); name != nil {
+	if name := stream.KafkaName(); name != nil {
 		w.Header().Set(headerKafkaTopic, *name)
 	}
 	for header, config := range retentionHeaders {

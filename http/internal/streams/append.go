@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// MaxAppendRecords bounds the records of one append, each of which costs far
+	// maxAppendRecords bounds the records of one append, each of which costs far
 	// more memory than the two bytes that a line can be.
-	MaxAppendRecords = 1_000_000
+	maxAppendRecords = 1_000_000
 
 	// The size of a [batch.Record] and of a [batch.Header].
 	recordStructBytes, headerStructBytes = 88, 40
@@ -62,7 +62,7 @@ func (p Partition) submit(ctx context.Context, a engine.Append, now int64) (Rece
 	defer cancel()
 	receipt, err := p.handle.Append(ctx, a)
 	if errors.Is(err, engine.ErrClosed) || errors.Is(err, engine.ErrMismatch) {
-		err = EndError{err, receipt.Next}
+		err = endError{err, receipt.Next}
 	}
 	return Receipt{Receipt: receipt, Timestamp: now}, err
 }
@@ -73,11 +73,11 @@ func measureAppend(records iter.Seq[batch.Record]) (count int, costBytes int64, 
 		count++
 		payload += payloadBytes(record)
 		costBytes += recordStructBytes + recordFramingBytes + int64(len(record.Headers))*(headerStructBytes+headerFramingBytes)
-		if count > MaxAppendRecords {
-			return 0, 0, fmt.Errorf("%w: it may have %d records; send fewer at a time", ErrTooLarge, MaxAppendRecords)
+		if count > maxAppendRecords {
+			return 0, 0, fmt.Errorf("%w: it may have %d records; send fewer at a time", errTooLarge, maxAppendRecords)
 		}
 		if payload > engine.MaxBatchBytes {
-			return 0, 0, fmt.Errorf("%w: its keys and bodies may come to %d bytes; send less at a time", ErrTooLarge, engine.MaxBatchBytes)
+			return 0, 0, fmt.Errorf("%w: its keys and bodies may come to %d bytes; send less at a time", errTooLarge, engine.MaxBatchBytes)
 		}
 	}
 	return count, batch.HeaderSize + costBytes + payload, nil

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,7 +88,7 @@ func (s *Service) fill(body *Body, sender *pacedBody, r *http.Request) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("%w: each %d KiB must arrive within %s; nothing was stored", ErrTooSlow, paceBytes>>10, SendTimeout)
+			return fmt.Errorf("%w: each %d KiB must arrive within %s; nothing was stored", errTooSlow, paceBytes>>10, SendTimeout)
 		default:
 			return fmt.Errorf("%w: the body broke off after %d bytes (%w); nothing was stored", ErrBadRequest, len(body.Data), err)
 		}
@@ -95,7 +96,8 @@ func (s *Service) fill(body *Body, sender *pacedBody, r *http.Request) error {
 }
 
 func (s *Service) bodyTooLarge() error {
-	return fmt.Errorf("%w: a body may have %d bytes; send less at a time, or raise --max-request-size", ErrTooLarge, s.config.MaxRequestBytes)
+	return fmt.Errorf("%w: a body may have %d bytes; send less at a time, or %s", errTooLarge, s.config.MaxRequestBytes,
+		cmp.Or(s.config.WayToSendMore, "raise --max-request-size"))
 }
 
 // pacedBody holds a sender to the pace.

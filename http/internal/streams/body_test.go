@@ -66,7 +66,7 @@ func TestTricklingSenderIsCutOff(t *testing.T) {
 		if held := heldByAppends(s); held != firstBufferBytes {
 			t.Errorf("a length that is only claimed holds %d bytes", held)
 		}
-		if err := <-result; !errors.Is(err, ErrTooSlow) || time.Since(began) != SendTimeout {
+		if err := <-result; !errors.Is(err, errTooSlow) || time.Since(began) != SendTimeout {
 			t.Errorf("got %v after %s", err, time.Since(began))
 		}
 		if held := heldByAppends(s); held != 0 {

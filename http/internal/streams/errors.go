@@ -27,14 +27,14 @@ var (
 	ErrBusy = errors.New("the node has reached its --max-connections")
 	// ErrMethod means that the path does not take the method.
 	ErrMethod = errors.New("the method is not allowed")
-	// ErrTooLarge means that an append is over a limit.
-	ErrTooLarge = errors.New("the append is too large")
-	// ErrTooSlow means that the body did not arrive in time.
-	ErrTooSlow = errors.New("the body came too slowly")
+	// errTooLarge means that an append is over a limit.
+	errTooLarge = errors.New("the append is too large")
+	// errTooSlow means that the body did not arrive in time.
+	errTooSlow = errors.New("the body came too slowly")
 	// ErrConflict means that the request does not fit the topic's settings.
 	ErrConflict = errors.New("the topic exists with other settings")
-	// ErrTrimmed means that a read starts at records that are gone.
-	ErrTrimmed = errors.New("the records have been trimmed")
+	// errTrimmed means that a read starts at records that are gone.
+	errTrimmed = errors.New("the records have been trimmed")
 	// ErrNotImplemented means that Pico lacks a part of a dialect.
 	ErrNotImplemented = errors.New("not implemented")
 )
@@ -47,17 +47,17 @@ func (refusal) Is(target error) bool { return target == ErrBadRequest }
 // BadRequest makes an error that matches [ErrBadRequest].
 func BadRequest(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
-// EndError is a refusal that is easier to act on for knowing where the partition ends.
-type EndError struct {
+// endError is a refusal that is easier to act on for knowing where the partition ends.
+type endError struct {
 	Cause error
 	End   int64
 }
 
-func (e EndError) Error() string { return e.Cause.Error() }
-func (e EndError) Unwrap() error { return e.Cause }
+func (e endError) Error() string { return e.Cause.Error() }
+func (e endError) Unwrap() error { return e.Cause }
 
 func pastEnd(offset, end int64) error {
-	return EndError{BadRequest("%d is past the end of the stream, which is at %d", offset, end), end}
+	return endError{BadRequest("%d is past the end of the stream, which is at %d", offset, end), end}
 }
 
 // errorTable is the one table of errors. The first row that matches wins, and an
@@ -89,16 +89,16 @@ var errorTable = []struct {
 	{broker.ErrNoTopic, http.StatusNotFound, "not_found"},
 	{engine.ErrNotFound, http.StatusNotFound, "not_found"},
 	{ErrMethod, http.StatusMethodNotAllowed, "method_not_allowed"},
-	{ErrTooSlow, http.StatusRequestTimeout, "too_slow"},
+	{errTooSlow, http.StatusRequestTimeout, "too_slow"},
 	{ErrConflict, http.StatusConflict, "conflict"},
 	{broker.ErrMirroring, http.StatusConflict, "conflict"},
 	{broker.ErrCompacted, http.StatusConflict, "conflict"},
 	{engine.ErrOrder, http.StatusConflict, "conflict"},
 	{engine.ErrClosed, http.StatusConflict, "closed"},
 	{engine.ErrSequence, http.StatusConflict, "sequence_gap"},
-	{ErrTrimmed, http.StatusGone, "gone"},
+	{errTrimmed, http.StatusGone, "gone"},
 	{engine.ErrMismatch, http.StatusPreconditionFailed, "match_failed"},
-	{ErrTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
+	{errTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
 	{broker.ErrBatchTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
 	{ErrNotImplemented, http.StatusNotImplemented, "not_implemented"},
 }
@@ -121,7 +121,7 @@ func (s *Service) Fail(w http.ResponseWriter, r *http.Request, err error) {
 			break
 		}
 	}
-	if withEnd, ok := errors.AsType[EndError](err); ok {
+	if withEnd, ok := errors.AsType[endError](err); ok {
 		body.NextSeq = &withEnd.End
 	}
 	switch status {

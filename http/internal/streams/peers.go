@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -49,6 +50,17 @@ func rootsWith(own *tls.Config) *x509.CertPool {
 		}
 	}
 	return roots
+}
+
+// StatFor is [Partition.StatAnywhere] for a request that may be another node's.
+func (p Partition) StatFor(r *http.Request) (info engine.StreamInfo, err error) {
+	if !PassedOn(r) {
+		return p.StatAnywhere(r.Context())
+	}
+	if info, err = p.Stat(r.Context()); errors.Is(err, engine.ErrNotOwner) {
+		err = errMisdirected
+	}
+	return info, err
 }
 
 // StatAnywhere is [Partition.Stat] on whichever node owns it, but for Stable.

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// MaxPageBytes bounds a page, as stored and as decoded, but for its first record.
-	MaxPageBytes     = 16 << 20
+	// maxPageBytes bounds a page, as stored and as decoded, but for its first record.
+	maxPageBytes     = 16 << 20
 	defaultPageBytes = 4 << 20
 	// stepBytes is how much is asked of the engine at a time, so that a read of a
 	// few records does not fetch a whole page.
@@ -29,7 +29,7 @@ const (
 // Range is what a client asks to read. A page that could have a record has at
 // least one, whatever its size.
 type Range struct {
-	// From before the partition's start means the start, or with Exact [ErrTrimmed].
+	// From before the partition's start means the start, or with Exact [errTrimmed].
 	From  int64
 	Exact bool
 	// MaxBytes counts keys, headers and bodies. Each has a default if it is 0.
@@ -86,7 +86,7 @@ func (p *Page) Records() iter.Seq2[batch.Record, error] {
 func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	want.MaxRecords, want.MaxBytes = cmp.Or(want.MaxRecords, math.MaxInt64), min(cmp.Or(want.MaxBytes, defaultPageBytes), MaxPageBytes)
+	want.MaxRecords, want.MaxBytes = cmp.Or(want.MaxRecords, math.MaxInt64), min(cmp.Or(want.MaxBytes, defaultPageBytes), maxPageBytes)
 	page := &Page{From: want.From, Next: want.From, room: want, claim: claim{budget: p.service.reads}}
 	for {
 		step := int64(stepBytes)
@@ -100,7 +100,7 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 			page.Release()
 			return nil, err
 		}
-		if page.full || page.UpToDate() || page.storedBytes >= MaxPageBytes || page.room.MaxRecords == 0 {
+		if page.full || page.UpToDate() || page.storedBytes >= maxPageBytes || page.room.MaxRecords == 0 {
 			return page, nil
 		}
 	}
@@ -127,7 +127,7 @@ func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
 	page.StreamInfo = step.StreamInfo
 	switch outOfRange := errors.Is(err, engine.ErrOutOfRange); {
 	case outOfRange && page.Next < step.Start && page.room.Exact:
-		return fmt.Errorf("%w: the stream now starts at %d", ErrTrimmed, step.Start)
+		return fmt.Errorf("%w: the stream now starts at %d", errTrimmed, step.Start)
 	case outOfRange && page.Next < step.Start:
 		page.From, page.Next = step.Start, step.Start
 		return nil

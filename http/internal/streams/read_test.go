@@ -39,7 +39,7 @@ func TestAPageThatIsTrimmedWhileItIsReadHasNoRecordBeforeItsStart(t *testing.T) 
 	for _, start := range []int64{1, 3} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, p := t.Context(), filled(t, 4)
-			page := &Page{room: Range{MaxRecords: 9, MaxBytes: MaxPageBytes}, claim: claim{budget: p.service.reads}}
+			page := &Page{room: Range{MaxRecords: 9, MaxBytes: maxPageBytes}, claim: claim{budget: p.service.reads}}
 			defer page.Release()
 			first := p.extend(ctx, page, 1)
 			_, trimmed := p.Trim(ctx, start)
@@ -54,7 +54,7 @@ func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, p := t.Context(), filled(t, 600)
 		for reader := range 100 {
-			page, err := p.Read(ctx, Range{MaxRecords: 1000, MaxBytes: MaxPageBytes})
+			page, err := p.Read(ctx, Range{MaxRecords: 1000, MaxBytes: maxPageBytes})
 			if err != nil || page.Next == 0 {
 				t.Fatalf("reader %d: %v", reader, err)
 			}

@@ -28,6 +28,8 @@ type Config struct {
 	Broker *broker.Broker
 	// MaxRequestBytes bounds a body.
 	MaxRequestBytes int64
+	// WayToSendMore is for a service whose bound is not the flag's.
+	WayToSendMore string
 	// LongPollTimeout and SSEMaxDuration are how long live reads last.
 	LongPollTimeout, SSEMaxDuration time.Duration
 	// Redirect sends a client to a partition's owner, instead of passing its request on.

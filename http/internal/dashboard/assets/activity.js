@@ -45,7 +45,7 @@ export function record({ nodes, latencyBounds }, isUp) {
       rates = undefined;
     } else if (now.uptimeMs > was.uptimeMs) {
       rates = ratesBetween(was, now);
-      now.writes.forEach((n, i) => (waits[i] += n - was.writes[i]));
+      now.latencyCounts.forEach((n, i) => (waits[i] += n - was.latencyCounts[i]));
     }
     known.set(id, { totals: now, rates });
     heard ||= rates !== undefined;

@@ -9,7 +9,7 @@ import (
 
 const keptMarkers = 256
 
-// catalog is [catalog.Catalog], whose comments are the contract of its methods.
+// engineCatalog is [catalog.Catalog], whose comments are the contract of its methods.
 type engineCatalog struct{ db *DB }
 
 func (c engineCatalog) Cluster(ctx context.Context) (cluster catalog.Cluster, err error) {

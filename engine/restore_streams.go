@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"maps"
@@ -217,7 +218,7 @@ func (r *restorer) extend(s *rebuilt) error {
 		if now, end := time.Now().UnixMilli(), s.state.End; p.OpenFrom >= 0 {
 			r.report(LossAborted, s.row.ID, p.OpenFrom, end)
 			marker := batch.Marker(p.ID, p.Epoch, false, now)
-			marker.SetBaseOffset(end)
+			marker.SetBaseOffset(end) // its leader epoch stays unknown, as no owner has written it
 			run := object.Run{
 				Stream: int64(s.row.ID), Start: end, End: end + 1, MaxTimestamp: now, AppendTime: now, Length: int64(len(marker)), Checksum: object.Checksum(marker),
 			}
@@ -237,10 +238,16 @@ func (s *rebuilt) follow(runs []loggedRun) (taken, detached []loggedRun) {
 		if run.Start < s.state.End || run.epoch < s.epoch {
 			continue
 		}
-		taken = slices.DeleteFunc(taken, func(t loggedRun) bool { return t.epoch < run.epoch && t.End > run.Start && run.Length > 0 })
+		// An owner goes on from the end of a run. Only a mirror, which copies the same batches again, begins inside one.
+		if run.Length > 0 && !slices.ContainsFunc(taken, func(t loggedRun) bool { return t.Start < run.Start && run.Start < t.End }) {
+			taken = slices.DeleteFunc(taken, func(t loggedRun) bool { return t.epoch < run.epoch && t.End > run.Start })
+		}
 		end := s.state.End
 		if len(taken) > 0 {
 			end = taken[len(taken)-1].End
+		}
+		if run.Start < end && end < run.End {
+			run.Run = runFrom(run.Run, end)
 		}
 		switch {
 		case run.Start == end:
@@ -267,6 +274,20 @@ func (s *rebuilt) order(runs []loggedRun) {
 		}
 	}
 	slices.SortStableFunc(runs, func(a, b loggedRun) int { return cmp.Compare(a.epoch, b.epoch) })
+}
+
+// runFrom leaves out the batches that begin before an offset.
+func runFrom(run *wal.Run, start int64) *wal.Run {
+	data := bytes.Join(run.Batches, nil)
+	for b, rest, err := batch.First(data); err == nil && b.BaseOffset() < start; b, rest, err = batch.First(rest) {
+		data = rest
+	}
+	if len(data) == 0 {
+		return run
+	}
+	cut := *run
+	cut.Start, cut.Batches, cut.Length, cut.Checksum = start, [][]byte{data}, int64(len(data)), object.Checksum(data)
+	return &cut
 }
 
 func (s *rebuilt) add(run *wal.Run) error {

@@ -192,24 +192,53 @@ func TestARestoreFindsItsWayThroughUpkeepsGarbage(t *testing.T) {
 	}
 }
 
-func TestARestoreFollowsMirroredBatchesThroughTwoLogsAndAGap(t *testing.T) {
-	mirrored := func(offset int64, value string) engine.Append {
-		b := batch.Batch(plain(value).Batch)
-		b.SetBaseOffset(offset)
-		b.SetLeaderEpoch(7)
-		return engine.Append{Batch: b, KeepOffsets: true}
+func mirrored(offset int64, epoch int32, value string) engine.Append {
+	b := batch.Batch(plain(value).Batch)
+	b.SetBaseOffset(offset)
+	b.SetLeaderEpoch(epoch)
+	return engine.Append{Batch: b, KeepOffsets: true}
+}
+
+func TestARestoreJoinsWhatAFencedLogAndItsSuccessorBothMirrored(t *testing.T) {
+	for round := range 16 { // the logs' names are random, and so is the order in which they are read
+		withRig(t, catalog.LogObjects, func(r *rig) {
+			backUp := r.onFile()
+			r.config.DeleteGrace = time.Hour
+			id, backup, zombie := r.start(), backUp(), r.Engine
+			copyRun := func(e *engine.Engine, from, until int64) {
+				for offset := from; offset < until; offset++ {
+					a := mirrored(offset, int32(7+round%2*int(offset/3)), fmt.Sprint("r", offset))
+					a.More = offset < until-1
+					e.Submit(r.Context(), id, a)
+				}
+				pass(time.Second)
+			}
+			copyRun(zombie, 0, 1)
+			r.open()
+			r.catalog.fail("Confirm")
+			copyRun(zombie, 1, 4)
+			abandon(zombie)
+			r.catalog.setHook(nil)
+			copyRun(r.Engine, 1, 3)
+			copyRun(r.Engine, 3, 5)
+			r.restoreFrom(backup)
+			r.want(id, "0:r0", "1:r1", "2:r2", "3:r3", "4:r4")
+		})
 	}
+}
+
+func TestARestoreFollowsMirroredBatchesThroughTwoLogsAndAGap(t *testing.T) {
 	for range 8 { // the logs' names are random, and so is the order in which they are read
 		withRig(t, catalog.LogObjects, func(r *rig) {
 			backUp := r.onFile()
 			r.config.DeleteGrace = time.Hour
 			id, backup := r.start(), backUp()
-			r.put(id, mirrored(0, "a"))
+			r.put(id, mirrored(0, 7, "a"))
 			r.crashAndOpen()
 			r.must(r.store.Delete(r.Context(), r.keys("data/")))
-			r.put(id, mirrored(1, "b"))
+			r.put(id, mirrored(1, 7, "b"))
 			r.put(id, engine.Append{Batch: batch.Gap(5), KeepOffsets: true})
-			r.put(id, mirrored(5, "c"))
+			r.put(id, mirrored(5, 7, "c"))
 			r.restoreFrom(backup)
 			r.want(id, "0:a", "1:b", "5:c")
 		})

@@ -12,9 +12,8 @@ import (
 // restoredPerStep keeps a transaction well inside Postgres's timeouts.
 const restoredPerStep = 2048
 
-// forgetting is all that a backup cannot vouch for. Epochs and producer ids leap past any that
-// can have been given out since, even after an earlier restore of the same backup, and every
-// transactional id gets a new producer.
+// forgetting is all that a backup cannot vouch for. Epochs leap past the backup's and those in the
+// records, producer ids leap to a random place, and every transactional id gets a new producer.
 func forgetting(lastEpoch int32) []string {
 	floor := min(lastEpoch, 1<<29) // a batch's epoch includes its topic's base, and must have room for it again
 	return []string{

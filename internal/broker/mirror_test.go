@@ -80,7 +80,9 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		{set(admin, plain, config.MirrorSource, "kafka"), config.ErrInvalid},
 		{set(admin, plain, config.TopicID, topic.ID{8}.Text()), config.ErrInvalid},
 		{set(admin, mirror, config.EpochBase, "4"), config.ErrInvalid},
+		{set(admin, mirror, config.EpochBase, "6"), nil},
 		{set(admin, mirror, config.MirrorSource, ""), nil},
+		{set(admin, mirror, config.EpochBase, "7"), config.ErrInvalid},
 	} {
 		if !errors.Is(c.got, c.want) {
 			t.Errorf("call %d: got %v, want %v", i, c.got, c.want)

@@ -181,6 +181,16 @@ func TestProfiles(t *testing.T) {
 	if shown := run(t, "config get --json", "").stdout.String(); !strings.Contains(shown, `"has_token":false`) {
 		t.Errorf("the token went with the profile to another node: %s", shown)
 	}
+	for _, step := range []struct {
+		flags    string
+		hasAdmin bool
+	}{{"--admin-endpoint localhost:1", true}, {"--endpoint localhost:2", true}, {"--endpoint localhost:3", false}} {
+		run(t, "config set third "+step.flags, "").wantOutput("")
+		if shown := run(t, "config get third --json", "").stdout.String(); strings.Contains(shown, "localhost:1") != step.hasAdmin {
+			t.Errorf("after %s: %s", step.flags, shown)
+		}
+	}
+	run(t, "config rm third", "").wantOutput("")
 	run(t, "config use second", "").wantOutput("")
 	run(t, "config rm first", "").wantOutput("")
 	run(t, "config use first", "").wantFailure(exitNotFound, "no such profile")

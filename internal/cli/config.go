@@ -51,7 +51,10 @@ func (c *configSet) Run(g *globals) (err error) {
 		}
 		saved := p.Profiles[c.Name]
 		if given.Endpoint != "" && given.Endpoint != saved.Endpoint {
-			saved.Token, saved.AdminEndpoint = "", "" // they are another node's
+			saved.Token = "" // it is another node's, as is the admin address of another endpoint
+			if saved.Endpoint != "" {
+				saved.AdminEndpoint = ""
+			}
 		}
 		if given.AdminEndpoint != "" && saved.AdminEndpoint != "" && given.AdminEndpoint != saved.AdminEndpoint {
 			saved.Token = ""

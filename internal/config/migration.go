@@ -12,7 +12,7 @@ const (
 	MirrorSource = "pico.mirror.source"
 	// TopicID is the id that a new topic is to have. It is not stored.
 	TopicID = "pico.topic.id"
-	// EpochBase is added to every leader epoch of the topic, and only rises.
+	// EpochBase is added to every leader epoch of the topic. It only rises, and only while the topic is copied.
 	EpochBase = "pico.leader.epoch.base"
 )
 
@@ -60,6 +60,8 @@ func CheckChange(from, to Values) error {
 		return fmt.Errorf("%w: %s can only be given to a new topic, or removed", ErrInvalid, MirrorSource)
 	case to.EpochBase() < from.EpochBase():
 		return fmt.Errorf("%w: %s can only rise", ErrInvalid, EpochBase)
+	case to.EpochBase() != from.EpochBase() && !from.Mirroring(): // appends in flight would get the two out of order
+		return fmt.Errorf("%w: %s changes only while the topic is being migrated", ErrInvalid, EpochBase)
 	}
 	return nil
 }

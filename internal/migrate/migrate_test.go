@@ -68,8 +68,10 @@ func TestATopicRefusesProducersUntilItsCutover(t *testing.T) {
 // A Java client ignores metadata with a lower epoch than one that it has seen.
 func TestLeaderEpochsGoOnAboveTheSources(t *testing.T) {
 	r := newRig(t)
-	r.create(r.source, "t", 1, config.EpochBase+"=40")
-	must(r.produce(r.config.From, "t", 0))
+	r.create(r.source, "t", 1, forgeable, config.EpochBase+"=40")
+	first := records(nil, "0 k=v")
+	first.SetLeaderEpoch(40)
+	r.forge(r.source, "t", first)
 	r.check(r.copy())
 	must(r.source.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.EpochBase, Value: new("5000")}}, "t"))
 	r.check(r.cutover())

@@ -159,7 +159,7 @@ func (c *conn) answer(next *call, gone bool) (nowGone bool) {
 	if fetched, ok := response.(*fetchResponse); ok {
 		defer fetched.release()
 	}
-	if response == nil || gone {
+	if response == nil || gone || c.open.Err() != nil { // its socket may not be closed yet
 		return gone
 	}
 	err := c.send(next.header, response)

@@ -131,3 +131,23 @@ func TestAnObjectHasItsRowBeforeItIsStored(t *testing.T) {
 		}
 	})
 }
+
+func TestAnObjectThatIsStoredDuringASearchIsNoOrphan(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id := r.start()
+		r.store.SetHook(func(ctx context.Context, call storetest.Call, run func() error) error {
+			if call.Op == storetest.List && call.Key == "data/" {
+				r.store.SetHook(nil)
+				if err := errorOf(r.Append(ctx, id, plain("a"))); err != nil {
+					return err
+				}
+				if err := r.Checkpoint(ctx); err != nil {
+					return err
+				}
+			}
+			return run()
+		})
+		pass(3 * 24 * time.Hour)
+		r.want(id, "0:a")
+	})
+}

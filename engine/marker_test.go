@@ -142,3 +142,29 @@ func TestACopyOfTheCatalogInUseElsewhereStopsTheDeletes(t *testing.T) {
 		}
 	})
 }
+
+func TestABackupFromBeforeTheLastStartIsRefused(t *testing.T) {
+	for name, lived := range map[string]bool{"unused": false, "with a marker of the same number": true} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, catalog.LogObjects, func(r *rig) {
+				folder := r.TempDir()
+				r.catalog = openCatalog(r.T, "sqlite:"+filepath.Join(folder, "meta.db"))
+				id := r.start()
+				r.must(r.Close(r.Context()))
+				current, backup := r.catalog, openCatalog(r.T, r.backUp(folder))
+				if lived {
+					mend := r.failPuts("markers/")
+					r.catalog = backup
+					r.wantError(errorOf(r.tryOpen()), errInjected)
+					mend()
+				}
+				r.catalog = current
+				r.open()
+				r.put(id, plain("only in the log"))
+				r.crash(nil)
+				r.catalog = backup
+				r.wantForeign("did not issue")
+			})
+		})
+	}
+}

@@ -295,3 +295,16 @@ func TestATrimKeepsTheLastBatchBeforeAnOpenTransaction(t *testing.T) {
 		}
 	})
 }
+
+func TestAPassBeforeItsHorizonKeepsAMarker(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id := r.startCompacted(engine.Compaction{TombstoneMs: time.Hour.Milliseconds()})
+		r.transactor(id, 1).write("a=lost").end(false)
+		for range 4 {
+			r.put(id, keyed(batch.None, "b=1"))
+			if pass(5 * time.Minute); r.markers(id) != 1 {
+				r.Fatal("the marker has gone early")
+			}
+		}
+	})
+}

@@ -330,3 +330,22 @@ func TestAnAbandonedLogKeepsWhatCanBeRead(t *testing.T) {
 		r.want(trimmed, "2:c")
 	})
 }
+
+func TestAStreamThatWasLoadingAsItsStartRoseHasTheNewOne(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.config.UpkeepInterval = time.Second
+		r.open()
+		id := r.createWith(keepFor(10 * time.Second))
+		r.put(id, aged(0, "a"))
+		r.restart()
+		pass(time.Second)
+		r.catalog.on("Streams", func(_ context.Context, run func() error) error {
+			r.catalog.setHook(nil)
+			defer time.Sleep(20 * time.Second) // and no sweep has dropped it yet
+			return run()
+		})
+		if info, err := r.Stat(r.Context(), id); err != nil || info.Start != 1 {
+			r.Fatalf("got %+v, %v, and the row starts at %d", info, err, r.row(id).Start)
+		}
+	})
+}

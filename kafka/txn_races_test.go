@@ -15,6 +15,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/txn"
 )
 
 func TestAFailedMarkerIsNotStruckOffAndAllWaitForIt(t *testing.T) {
@@ -130,5 +131,20 @@ func TestAnOperatorIsNotToldOfAnAbortThatDidNotHappen(t *testing.T) {
 		wantCode(t, ask[*kmsg.WriteTxnMarkersResponse](s.dial(), &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: p.ID, ProducerEpoch: p.Epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: orders.name, Partitions: []int32{0}}},
 		}}}).Markers[0].Topics[0].Partitions[0].ErrorCode, kerr.RequestTimedOut)
+	})
+}
+
+// Another node has decided it, and this one has yet to hear, and to write its marker.
+func TestABatchCannotJoinATransactionThatIsDecided(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders, p := c.createTopic("orders", 1), s.transactor("app", 0)
+		wantCode(t, p.add(orders, 0), nil)
+		if _, err := s.hooks.Update(t.Context(), p.id, func(open *txn.Transaction) error {
+			open.State, open.Marking = txn.PrepareCommit, open.Producer
+			return nil
+		}); err != nil {
+			t.Fatal(err)
+		}
+		wantCode(t, c.tryProduce(p.produceRequest(orders, 0, "late")).ErrorCode, kerr.TransactionAbortable)
 	})
 }

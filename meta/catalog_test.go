@@ -286,3 +286,11 @@ func TestTwoRestoresOfOneBackupGiveOutDifferentProducerIDs(t *testing.T) {
 		t.Errorf("both gave out %v", seen)
 	}
 }
+
+func TestANodesNextLogDoesNotInheritItsShards(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		old, next := c.openLog("a"), c.openLog("b")
+		sure(c.Claim(c.Context(), old, catalog.AllShards()))
+		equal(c, sure(c.Claim(c.Context(), next, catalog.AllShards())), nil)
+	})
+}

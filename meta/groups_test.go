@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/txn"
 	"github.com/pico/pico/meta"
 )
 
@@ -153,5 +154,20 @@ func TestGroupOffsetsGoWithTheirTopic(t *testing.T) {
 		if left, err := g.Offsets(t.Context(), "", orders.Streams); err != nil || len(left) > 0 {
 			t.Fatalf("got %v, %v", left, err)
 		}
+	})
+}
+
+func TestPendingOffsetsNeedTheCurrentLease(t *testing.T) {
+	onGroupTables(t, func(t *testing.T, g *groupTables) {
+		sure(g.db.Transactions().Update(t.Context(), "id", func(t *txn.Transaction) error {
+			t.State, t.Number, t.Offsets = txn.Ongoing, 1, true
+			return nil
+		}))
+		staged := group.Staged{
+			Transaction: group.Transaction{ID: "id", Number: 1}, GroupID: "g", Time: time.Now(),
+			Offsets: []group.Offset{{Stream: g.createTopic(1, "orders", 1).Streams[0]}},
+		}
+		g.check(g.Stage(t.Context(), engine.Lease{Shard: g.lease.Shard, Epoch: g.lease.Epoch - 1}, staged), engine.ErrFenced)
+		g.check(g.Stage(t.Context(), g.lease, staged), nil)
 	})
 }

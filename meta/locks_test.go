@@ -1,7 +1,9 @@
 package meta_test
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -53,4 +55,15 @@ func TestAFrozenNodeLosesItsLocks(t *testing.T) {
 		t.Error("a transaction has outlived its locks")
 	}
 	equal(c, sure(c.db.Transactions().Load(c.Context(), "id")).Number, 2)
+}
+
+func TestAConfirmationDoesNotWaitForACheckpoint(t *testing.T) {
+	c, url, _ := onPostgres(t)
+	log := c.openLog("a")
+	conn := sure(pgx.Connect(c.Context(), url))
+	defer conn.Close(c.Context())
+	sure(conn.Exec(c.Context(), `BEGIN; UPDATE logs SET state = state`))
+	ctx, cancel := context.WithTimeout(c.Context(), 10*time.Second)
+	defer cancel()
+	c.is(c.Confirm(ctx, log, 1), nil)
 }

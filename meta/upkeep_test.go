@@ -157,3 +157,15 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		equal(c, sure(c.DeadObjects(ctx, next, 9)), []string{extents[0].Object.Key})
 	})
 }
+
+// A commit whose answer was lost has its objects given up, though it may have landed, or may yet.
+func TestAnObjectIsEitherGivenUpOrPublished(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		ctx := c.Context()
+		log, id, _ := c.longStream(1)
+		live, late := c.extents(id)[0].Object.Key, c.checkpoint(log, log, 2, id)
+		c.is(c.Forget(ctx, catalog.Garbage{Unused: []string{live, late.Objects[0].Key}}), nil)
+		equal(c, sure(c.DeadObjects(ctx, log, 9)), []string{late.Objects[0].Key})
+		c.is(c.Commit(ctx, late), catalog.ErrConflict)
+	})
+}

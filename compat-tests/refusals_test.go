@@ -96,7 +96,7 @@ func TestRefusesAMalformedURL(t *testing.T) {
 		t.Run(flag, func(t *testing.T) {
 			node := newNodeThatLeavesNothing(t)
 			node.Flags = []string{flag, "tape://drive"}
-			expectRefusal(t, node, flag, "use ")
+			expectExit(t, node, 2, flag, "use ")
 		})
 	}
 }
@@ -114,11 +114,16 @@ func newNodeThatLeavesNothing(t *testing.T) *harness.Node {
 	return node
 }
 
-// expectRefusal launches a node that must stop with one line, which has the given words.
 func expectRefusal(t *testing.T, node *harness.Node, words ...string) string {
 	t.Helper()
+	return expectExit(t, node, 1, words...)
+}
+
+// expectExit launches a node that must stop with one line, which has the given words.
+func expectExit(t *testing.T, node *harness.Node, code int, words ...string) string {
+	t.Helper()
 	node.Launch()
-	equal(t, "exit code", node.Wait(), 1)
+	equal(t, "exit code", node.Wait(), code)
 	line := node.Stdout() + node.Stderr()
 	t.Log(strings.TrimSpace(line))
 	equal(t, "number of lines", strings.Count(line, "\n"), 1)

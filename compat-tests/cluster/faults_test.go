@@ -130,7 +130,7 @@ func freezeInTransaction(t *testing.T, c *harness.Cluster, l *load) {
 	blocker := c.Postgres.Connect("pico")
 	_, err := blocker.Exec(t.Context(), `BEGIN; LOCK TABLE extents IN SHARE MODE`)
 	check(t, err)
-	awaitRow(t, c, sessions+`wait_event = 'relation'`)
+	awaitRow(t, c, sessions+`wait_event = 'relation' AND backend_xid IS NOT NULL`)
 	c.Nodes[2].Freeze(true)
 	check(t, blocker.Close(t.Context()))
 	awaitRow(t, c, sessions+`state = 'idle in transaction' AND backend_xid IS NOT NULL`)

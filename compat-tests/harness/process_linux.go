@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // dieWithParent covers a test binary that panics or times out, and so runs no cleanup.
@@ -31,6 +33,10 @@ func freeze(t testing.TB, p *os.Process, frozen bool) {
 	err := p.Signal(map[bool]os.Signal{true: syscall.SIGSTOP, false: syscall.SIGCONT}[frozen])
 	if err != nil && !errors.Is(err, os.ErrProcessDone) { // a node that was taken over ends by itself
 		t.Fatal(err)
+	}
+	// Its threads run on until one of them has had a turn to see the signal. This fails once it has ended.
+	for frozen && errors.Is(unix.Waitid(unix.P_PID, p.Pid, nil, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		continue
 	}
 }
 

@@ -54,7 +54,7 @@ const checkPageSize = 256
 func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
 	c := &checker{CheckConfig: config, lost: map[string]error{}}
 	c.t = &tenure{Config: Config{Store: config.Store, Catalog: config.Catalog, Logger: slog.New(slog.DiscardHandler)}, ctx: ctx}
-	if err := c.t.Config.check(); err != nil {
+	if err := c.t.check(); err != nil {
 		return c.summary, err
 	}
 	if err := c.t.checkMarkers(ctx); err != nil {

@@ -88,7 +88,8 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 	view := c.broker.TopicConfigs(spec.Configs)
 	for _, name := range view.Names() {
 		d := describeConfig(view, name, false)
-		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: d.Value, Source: int8(d.Source), ReadOnly: d.ReadOnly})
+		given, _ := view.Lookup(name) // Kafka normalizes it only when it is described
+		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: &given, Source: int8(d.Source), ReadOnly: d.ReadOnly})
 	}
 	return nil
 }

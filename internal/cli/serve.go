@@ -139,7 +139,7 @@ func (c *serveCommand) Validate() error {
 // Run serves until ctx ends.
 func (c *serveCommand) Run(ctx context.Context, process Process, g *globals, line *kong.Context) error {
 	// Their variables may be meant for the other commands.
-	meant := map[string]string{"token": "--auth-bootstrap-token-file", "tls-ca": "--tls-client-ca", "endpoint": "--listen", "admin-endpoint": "--admin-listen"}
+	meant := map[string]string{"token": "--auth-bootstrap-token-file", "tls-ca": "--tls-client-ca", "endpoint": "--listen", "admin-endpoint": "--admin-listen"} //nolint:gosec // names of flags
 	for _, typed := range line.Path {
 		if typed.Flag != nil && !typed.Resolved && meant[typed.Flag.Name] != "" {
 			return usage("--%s is for the commands that connect to a node; pico serve has %s", typed.Flag.Name, meant[typed.Flag.Name])

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -135,6 +136,8 @@ func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
 func (c *conn) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
+	// A replaced owner knows neither the last epoch nor the end, and its answer would pass for a truncation.
+	replaced := c.broker.CheckLive(ctx)
 	who, _ := c.principal.OverCluster(auth.ClusterAction)
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, asked := range req.Topics {
@@ -143,7 +146,7 @@ func (c *conn) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLead
 		for i, p := range asked.Partitions {
 			results[i] = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: noEpoch, EndOffset: -1}
 			partition, epoch, err := c.ledPartition(t, p.Partition, p.CurrentLeaderEpoch)
-			if err == nil && 0 <= p.LeaderEpoch && p.LeaderEpoch <= epoch {
+			if err = cmp.Or(err, replaced); err == nil && 0 <= p.LeaderEpoch && p.LeaderEpoch <= epoch {
 				var info engine.StreamInfo
 				if info, err = partition.Stat(ctx); err == nil {
 					results[i].LeaderEpoch, results[i].EndOffset = p.LeaderEpoch, info.End

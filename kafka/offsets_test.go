@@ -107,3 +107,18 @@ func TestEveryEpochUpToTheCurrentEndsAtTheStreamsEnd(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplacedLeaderSaysNothingOfWhereAnEpochEnds(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders := c.createTopic("orders", 1)
+		c.produce(orders, batchOf("a"))
+		next := c.leaderEpoch(orders) + 1
+		s.node.Replace()
+
+		req := &kmsg.OffsetForLeaderEpochRequest{Version: 4, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
+			Topic: "orders", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: -1, LeaderEpoch: next}},
+		}}}
+		got := ask[*kmsg.OffsetForLeaderEpochResponse](c, req).Topics[0].Partitions[0]
+		wantEqual(t, "error", got.ErrorCode, kerr.NotLeaderForPartition.Code)
+	})
+}

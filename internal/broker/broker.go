@@ -153,6 +153,9 @@ func (b *Broker) TopicOfStream(ctx context.Context, who auth.Principal, stream e
 // Ready returns nil while appends are being served, and otherwise why not.
 func (b *Broker) Ready() error { return cmp.Or(b.config.Engine.Ready(), b.config.Cluster.Ready()) }
 
+// CheckLive asks the catalog whether this node has been replaced, which it may not have noticed.
+func (b *Broker) CheckLive(ctx context.Context) error { return b.config.Engine.CheckLive(ctx) }
+
 // catalogError keeps the catalog's answers, and turns its failures into a
 // reason to try again.
 func catalogError(err error) error {

@@ -117,6 +117,12 @@ func (n *Node) Crash() *Node {
 	return start(n.t, n.DB, n.options)
 }
 
+// Replace runs the next node while n runs on, and does not know of it.
+func (n *Node) Replace() *Node {
+	n.t.Helper()
+	return start(n.t, n.DB, n.options)
+}
+
 // Halt stops n dead.
 func (n *Node) Halt() {
 	if n.stopped {

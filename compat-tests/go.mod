@@ -2,6 +2,8 @@ module github.com/pico/pico/compat-tests
 
 go 1.26.0
 
+toolchain go1.26.12
+
 replace github.com/pico/pico => ../
 
 require (

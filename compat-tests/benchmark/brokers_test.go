@@ -66,7 +66,7 @@ func (c *comparison) nextKafkaTopic(t testing.TB, partitions int) target {
 
 // startKafka also has the JVM compile the paths that the workloads take.
 func (c *comparison) startKafka(t testing.TB) {
-	c.kafka = harness.NewKafka(c.top, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0")
+	c.kafka = harness.NewTimedKafka(c.top, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0")
 	c.kafka.Start()
 	on := c.nextKafkaTopic(t, 12)
 	on.create(map[string]*string{"flush.messages": new("1000")})

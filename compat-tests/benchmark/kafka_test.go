@@ -25,7 +25,7 @@ func (c *comparison) start(b *testing.B) {
 			on.node = harness.NewNode(t.B, harness.Directory(t.TempDir()))
 			on.address, launch = on.node.Kafka, on.node.Launch
 		} else {
-			on.kafka = harness.NewKafka(t.B)
+			on.kafka = harness.NewTimedKafka(t.B)
 			on.address, launch = on.kafka.Address, on.kafka.Launch
 		}
 		t.report(startTime, 1000*seconds(func() {

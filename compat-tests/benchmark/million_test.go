@@ -147,7 +147,7 @@ func (t turn) idle(node *harness.Node, folder string) {
 // kafkaMost adds partitions, with a record each, until Kafka dies or takes a minute over a thousand.
 func (c *comparison) kafkaMost(b *testing.B) {
 	c.once(b, []side{defaultKafka}, func(t turn) {
-		kafka := harness.NewKafka(t.B)
+		kafka := harness.NewTimedKafka(t.B)
 		kafka.Start()
 		client := target{TB: t.B, address: kafka.Address}.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100*time.Millisecond))
 		defer client.Close()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -54,13 +55,16 @@ func JavaWith(t testing.TB, classPath, source string, args ...string) *exec.Cmd 
 	return JavaClass(t, classes+string(os.PathListSeparator)+classPath, class, args...)
 }
 
+// briefJVM spares a short run the optimising compiler and the parallel collector, which cost it more than they save.
+var briefJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}
+
 // JavaClass returns a command that runs a brief program's main class, in a JVM
 // that is set to start quickly.
 func JavaClass(t testing.TB, classPath, class string, args ...string) *exec.Cmd {
 	t.Helper()
-	return exec.Command(Program(t, "java"), append([]string{
-		"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classPath, class,
-	}, args...)...)
+	return exec.Command(Program(t, "java"), slices.Concat(briefJVM, []string{
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classPath, class,
+	}, args)...)
 }
 
 func exists(path string) bool {

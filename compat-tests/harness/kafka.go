@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -19,6 +20,7 @@ type Kafka struct {
 
 	t          testing.TB
 	properties string
+	jvm        []string
 }
 
 // NewKafka formats a new cluster. Its settings are Kafka's defaults, but for
@@ -26,6 +28,18 @@ type Kafka struct {
 func NewKafka(t testing.TB, settings ...string) *Kafka {
 	t.Helper()
 	return newKafka(t, FreeAddress(t), "", settings)
+}
+
+// NewTimedKafka is [NewKafka] with the heap and the collector of Kafka's own start script.
+// The others have a JVM that starts sooner and runs slower.
+func NewTimedKafka(b *testing.B, settings ...string) *Kafka {
+	b.Helper()
+	k := NewKafka(b, settings...)
+	k.jvm = []string{
+		"-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
+		"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+	}
+	return k
 }
 
 // NewSecuredKafka is [NewKafka] with an authorizer, and SASL at its address. The user root may do anything.
@@ -58,7 +72,7 @@ func NewLinkedKafka(t testing.TB, settings ...string) (*Kafka, *Link) {
 
 func newKafka(t testing.TB, address, moreListeners string, settings []string) *Kafka {
 	t.Helper()
-	k := &Kafka{t: t, Address: address, Data: t.TempDir(), properties: filepath.Join(t.TempDir(), "server.properties")}
+	k := &Kafka{t: t, jvm: briefJVM, Address: address, Data: t.TempDir(), properties: filepath.Join(t.TempDir(), "server.properties")}
 	controller := FreeAddress(t)
 	lines := append([]string{
 		"process.roles=broker,controller",
@@ -77,19 +91,17 @@ func newKafka(t testing.TB, address, moreListeners string, settings []string) *K
 	if err := os.WriteFile(k.properties, []byte(strings.Join(lines, "\n")), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	Run(t, KafkaTool(t, "kafka.tools.StorageTool", "format", "--cluster-id", "cGljby1jb21wYXQtdGVzdA", "--config", k.properties))
+	Run(t, JavaClass(t, KafkaClassPath(t), "kafka.tools.StorageTool", "format", "--cluster-id", "cGljby1jb21wYXQtdGVzdA", "--config", k.properties))
 	return k
 }
 
-// Launch starts the process with the heap and the collector of Kafka's own start
-// script, and does not wait for it to serve.
+// Launch starts the process, and does not wait for it to serve.
 func (k *Kafka) Launch() {
 	k.t.Helper()
-	k.Process = Start(k.t, exec.Command(Program(k.t, "java"),
-		"-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
-		"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+	k.Process = Start(k.t, exec.Command(Program(k.t, "java"), slices.Concat(k.jvm, []string{
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
-		"-cp", KafkaClassPath(k.t), "kafka.Kafka", k.properties))
+		"-cp", KafkaClassPath(k.t), "kafka.Kafka", k.properties,
+	})...))
 }
 
 // Start starts the process, and waits until it serves.

@@ -3,12 +3,15 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
@@ -112,6 +115,43 @@ func TestAReaderThatLosesItsRaceWithTheCollectorLooksAgain(t *testing.T) {
 			r.Fatal("the object that the reader was told of is still there")
 		}
 	})
+}
+
+func TestUpkeepThatLosesItsRaceWithTheCollectorReportsNoDamage(t *testing.T) {
+	for name, policy := range map[string]engine.Policy{"compaction": {Compaction: &engine.Compaction{}}, "merging": {}} {
+		for _, collected := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, " collected ", collected), func(t *testing.T) {
+				withRig(t, catalog.LogObjects, func(r *rig) {
+					var said strings.Builder
+					r.config.Logger = slog.New(slog.NewTextHandler(&said, nil))
+					r.open()
+					id := r.createWith(policy)
+					var struck atomic.Bool
+					r.store.SetHook(func(ctx context.Context, call storetest.Call, run func() error) error {
+						if call.Op != storetest.Get || !strings.HasPrefix(call.Key, "data/") || struck.Swap(true) {
+							return run()
+						}
+						if collected {
+							r.must(r.DeleteStreams(ctx, id))
+							time.Sleep(time.Hour)
+						} else {
+							r.must(r.store.Delete(ctx, []string{call.Key}))
+						}
+						return run()
+					})
+					for i := 0; i < 100 && !struck.Load(); i++ {
+						r.put(id, keyed(batch.None, "a=1", "a=2"))
+						r.checkpoint()
+					}
+					pass(2 * time.Hour)
+					abandon(r.Engine)
+					if !struck.Load() || strings.Contains(said.String(), "it is missing") == collected {
+						r.Fatalf("upkeep read: %t; the log says %q", struck.Load(), said.String())
+					}
+				})
+			})
+		}
+	}
 }
 
 // One that had none would be taken for an orphan.

@@ -114,14 +114,14 @@ func (p *pass) load(pieces []*piece) error {
 	for i, found := range pieces {
 		index, err := p.t.indexOf(found.Object)
 		if err != nil {
-			return err
+			return p.t.unlessCollected(found.Object.Key, err)
 		}
 		pieces[i] = newPiece(p.stream, found.Extent, index)
 	}
 	p.t.loadPieces(p.pacer.Into(p.t.ctx), pieces)
 	for _, loaded := range pieces {
 		if loaded.err != nil {
-			return loaded.err
+			return p.t.unlessCollected(loaded.Object.Key, loaded.err)
 		}
 	}
 	q := catalog.AbortedQuery{Stream: p.stream.ID, From: pieces[0].Start, Until: pieces[len(pieces)-1].End}

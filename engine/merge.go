@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"context"
 	"math"
 	"slices"
@@ -44,8 +45,10 @@ func (t *tenure) merge(objects []catalog.LiveObject, last catalog.Rewrite, now i
 		return err
 	}
 	for key, err := range m.unreadable {
-		t.Logger.Error("Upkeep cannot read an object, and leaves it as it is", "error", err)
-		last.Held = append(last.Held, key)
+		if !errors.Is(t.unlessCollected(key, err), catalog.ErrConflict) {
+			t.Logger.Error("Upkeep cannot read an object, and leaves it as it is", "error", err)
+			last.Held = append(last.Held, key)
+		}
 	}
 	last.Log, last.HeldUntil = t.number, now+t.patienceMs()
 	_, err := t.swap(last)

@@ -200,6 +200,16 @@ func insist[T any](ctx context.Context, read func() (T, error)) (T, error) {
 	}
 }
 
+// unlessCollected makes a conflict of the error of a read that was slower than the
+// grace period, and lost its object to the collector.
+func (t *tenure) unlessCollected(key string, cause error) error {
+	live, err := ask(t, "look up an object", func(ctx context.Context) (bool, error) { return t.Catalog.IsLive(ctx, key) })
+	if err == nil && !live {
+		return fmt.Errorf("%w: object %s is no longer in use", catalog.ErrConflict, key)
+	}
+	return cause
+}
+
 func (t *tenure) indexOf(o catalog.Object) (object.Index, error) {
 	return insist(t.ctx, func() ([]byte, error) { return t.cache.Get(t.indexSource(o)).Wait(t.ctx) })
 }

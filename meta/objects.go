@@ -163,6 +163,11 @@ func (c engineCatalog) LiveObjects(ctx context.Context, from int64, limit int) (
 	return c.liveObjects(ctx, `number >= $1 ORDER BY number LIMIT $2`, from, limit)
 }
 
+func (c engineCatalog) IsLive(ctx context.Context, key string) (bool, error) {
+	found, err := c.liveObjects(ctx, `key = $1`, key)
+	return len(found) > 0, err
+}
+
 func (c engineCatalog) Unsettled(ctx context.Context, log, first, last, now int64) ([]catalog.LiveObject, error) {
 	return c.liveObjects(ctx, `NOT settled AND generation BETWEEN $2 AND $3 AND held_until <= $4 AND `+keptBy(), log, first, last, now)
 }

@@ -44,6 +44,8 @@ type Upkeep interface {
 	Swap(ctx context.Context, r Rewrite) (made int, err error)
 	// Unknown returns those of the keys that no object has, in any state.
 	Unknown(ctx context.Context, keys []string) ([]string, error)
+	// IsLive reports whether an object is in use, and so must be in the store.
+	IsLive(ctx context.Context, key string) (bool, error)
 	// Sizes measures those of the streams that exist, each as of one moment.
 	Sizes(ctx context.Context, ids []StreamID) ([]StreamSize, error)
 }

@@ -1,10 +1,13 @@
 import java.time.Duration;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
+import java.util.ArrayDeque;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Queue;
+import java.util.concurrent.Future;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Collectors;
@@ -29,6 +32,8 @@ public final class Load {
     private static final Duration POLL = Duration.ofMillis(500);
     /** A call that took this long may have been repeated, and its first attempt may be yet to arrive. */
     private static final long SLOW_CALL_MICROS = 500_000;
+    /** A broker knows a retry of only so many. The client limits each connection to them, but not each partition. */
+    private static final int REMEMBERED_BATCHES = 5;
 
     private static final AtomicLong clock = new AtomicLong();
     private static final AtomicLong numbers = new AtomicLong();
@@ -46,21 +51,28 @@ public final class Load {
     }
 
     private static void produce() {
+        var sinceOldestUnanswered = new HashMap<TopicPartition, Queue<Future<?>>>();
         try (var producer = producer(Map.of("compression.type", "lz4"))) {
             while (rest()) {
                 for (var partition : SHARED) {
-                    send(producer, "java " + name(partition), partition, "");
+                    var sends = sinceOldestUnanswered.computeIfAbsent(partition, p -> new ArrayDeque<>());
+                    while (!sends.isEmpty() && sends.peek().isDone()) {
+                        sends.remove();
+                    }
+                    if (sends.size() < REMEMBERED_BATCHES) {
+                        sends.add(send(producer, "java " + name(partition), partition, ""));
+                    }
                 }
             }
         }
     }
 
-    private static void send(KafkaProducer<String, String> producer, String client, TopicPartition to, String transaction) {
+    private static Future<?> send(KafkaProducer<String, String> producer, String client, TopicPartition to, String transaction) {
         long began = now();
         var value = "java " + numbers.incrementAndGet();
         var key = String.valueOf(ThreadLocalRandom.current().nextInt(200));
         var order = transaction.isEmpty() ? "java" : "";
-        producer.send(new ProducerRecord<>(to.topic(), to.partition(), key, value), (stored, e) -> {
+        return producer.send(new ProducerRecord<>(to.topic(), to.partition(), key, value), (stored, e) -> {
             event(began, client, "Send", "'Partition':'%s','Value':'%s','Key':'%s','Producer':'%s','Transaction':'%s','Outcome':'%s','Offset':%d",
                     name(to), value, key, order, transaction, e == null ? "done" : "unknown", stored.offset());
             if (e != null && transaction.isEmpty() && !(e instanceof TimeoutException)) {

@@ -53,18 +53,26 @@ func (c *conn) stageOffsets(ctx context.Context, req *kmsg.TxnOffsetCommitReques
 	patient, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
 	open, err := c.include(patient, c.principal, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.Parts{Offsets: true}, req.Version >= 5)
+	commit := group.Commit{Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: offsets}
+	if errors.Is(err, txn.ErrOtherProducer) {
+		// After a migration Streams is unknown to the group too, and recovers only from being told that.
+		_, refusal := c.groups.AdmitStaged(c.principal, req.Group, commit).Wait(ctx)
+		return nil, cmp.Or(stagingRefusal(refusal), err)
+	}
 	if err != nil || !open.Offsets {
 		return nil, cmp.Or(err, txn.ErrNotIncluded)
 	}
-	errs, err := c.groups.CommitOffsets(c.principal, req.Group, group.Commit{
-		Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: offsets,
-		In: &group.Transaction{ID: open.ID, ProducerID: open.Producer.ID, Number: open.Number},
-	}).Wait(ctx)
+	commit.In = &group.Transaction{ID: open.ID, ProducerID: open.Producer.ID, Number: open.Number}
+	errs, err := c.groups.CommitOffsets(c.principal, req.Group, commit).Wait(ctx)
+	return errs, stagingRefusal(err)
+}
+
+func stagingRefusal(err error) error {
 	switch {
 	case errors.Is(err, group.ErrNoGroup), errors.Is(err, consumer.ErrStaleEpoch):
-		err = classic.ErrIllegalGeneration
+		return classic.ErrIllegalGeneration
 	case errors.Is(err, group.ErrTransactionEnded):
-		err = txn.ErrNotIncluded
+		return txn.ErrNotIncluded
 	}
-	return errs, err
+	return err
 }

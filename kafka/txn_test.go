@@ -156,6 +156,17 @@ func TestPendingOffsetsAreFencedUnstableAndNeverOverwriteALaterCommit(t *testing
 	})
 }
 
+func TestAnUnknownProducerThatIsNoMemberIsToldTheLatter(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, s *testServer, orders testTopic, p *transactor) {
+		m := s.dial().soleMember(nil)
+		p.id = "migrated"
+		wantCode(t, p.stage(m, orders, 1), kerr.InvalidProducerIDMapping)
+		m.id = "migrated"
+		wantCode(t, p.stage(m, orders, 1), kerr.UnknownMemberID)
+		s.wantStableOffset(orders, -1, nil)
+	})
+}
+
 func TestATimeoutAbortsAndFences(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, s *testServer, orders testTopic, p *transactor) {
 		p.write(orders, 0, "a")

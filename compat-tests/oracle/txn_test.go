@@ -171,6 +171,11 @@ func TestTxnOffsetCommit(t *testing.T) {
 		for i, each := range slices.Concat(m.impostors(), c.impostors(), []*member{tool, m, &c.member}) {
 			p.stage(version, each, orders, int64(10+i), 0, 1)
 		}
+		if version >= 3 { // which names the member
+			migrated := but(s.transactor("idle"), func(p *transactor) { p.txnID = s.name("migrated") })
+			migrated.stage(version, m, orders, 6, 0)
+			s.differs("unknown-as-both", func() { migrated.stage(version, but(m, func(m *member) { m.id = "migrated" }), orders, 6, 0) })
+		}
 		m.commit(8, orders, 99, 1)
 		s.inspectOffsets(group, orders)
 		p.end(renewingEnd, true)

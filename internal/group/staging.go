@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/classic"
 )
 
@@ -22,6 +23,13 @@ type staging struct {
 	Staged
 	report func(error)
 	err    error
+}
+
+// AdmitStaged checks the sender of a transaction's offsets, and stores none.
+func (c *Coordinator) AdmitStaged(who auth.Principal, id string, commit Commit) *Pending[struct{}] {
+	pending := newPending[struct{}]()
+	c.submit(who, auth.Read, id, call{fail: pending.fail, run: func(t *turn) { pending.settle(struct{}{}, t.admitStaged(commit)) }})
+	return pending
 }
 
 // admitStaged differs from a plain commit's check. A producer that names no member is always

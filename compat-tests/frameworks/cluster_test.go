@@ -110,6 +110,13 @@ func (c cluster) follow(t testing.TB, topic string, isolation kgo.IsolationLevel
 	return r
 }
 
+// total adds up the listed offsets. Those that cannot be listed count as 0.
+func total(t testing.TB, list func(context.Context, ...string) (kadm.ListedOffsets, error), topics ...string) (sum int64) {
+	offsets, _ := list(t.Context(), topics...)
+	offsets.Each(func(o kadm.ListedOffset) { sum += max(o.Offset, 0) })
+	return sum
+}
+
 // readAll returns a topic's records, once it has no open transaction.
 func (c cluster) readAll(t testing.TB, topic string, isolation kgo.IsolationLevel) []*kgo.Record {
 	t.Helper()

@@ -98,7 +98,7 @@ func testMigration(t *testing.T, target cluster, restartStreams bool) {
 	s.awaitResults()
 	for _, r := range m.relays {
 		r.awaitEachOnce()
-		equal(t, "the records in "+r.name, m.total(m.pico.ListEndOffsets, r.name), int64(len(r.sent)))
+		equal(t, "the records in "+r.name, total(t, m.pico.ListEndOffsets, r.name), int64(len(r.sent)))
 	}
 }
 
@@ -122,12 +122,6 @@ func (m *move) sendAll(count int) {
 	for _, r := range m.relays {
 		r.send(count)
 	}
-}
-
-func (m *move) total(list func(context.Context, ...string) (kadm.ListedOffsets, error), topics ...string) (sum int64) {
-	offsets, _ := list(m.t.Context(), topics...) // none count as 0
-	offsets.Each(func(o kadm.ListedOffset) { sum += max(o.Offset, 0) })
-	return sum
 }
 
 // churn writes in each codec, and in transactions of which some abort, to a compacted topic and to a
@@ -183,9 +177,9 @@ func (m *move) churn() (stop func()) {
 // killCopies kills each once it has written, slowly enough to have more to write.
 func (m *move) killCopies() {
 	for range 4 {
-		before, copying := m.total(m.pico.ListEndOffsets, "keyed", "trimmed"), harness.Start(m.t, m.command("copy", "--follow", "--rate=200KiB"))
+		before, copying := total(m.t, m.pico.ListEndOffsets, "keyed", "trimmed"), harness.Start(m.t, m.command("copy", "--follow", "--rate=200KiB"))
 		copying.Await(func() error {
-			return differs("the copy has written", m.total(m.pico.ListEndOffsets, "keyed", "trimmed") > before, true)
+			return differs("the copy has written", total(m.t, m.pico.ListEndOffsets, "keyed", "trimmed") > before, true)
 		})
 		copying.Kill()
 	}
@@ -198,10 +192,11 @@ func (m *move) awaitCommits() {
 	}
 	harness.Eventually(m.t, func() error {
 		lags, err := m.kafka.Lag(m.t.Context())
+		err = errors.Join(err, differs("the shop's lag", lags["shop"].Lag.Total(), 0))
 		for _, r := range m.relays {
 			err = errors.Join(err, differs(r.name+"'s lag", lags[r.name].Lag.Total(), 0))
 		}
-		return errors.Join(err, differs("Kafka's last stable offsets", m.total(m.kafka.ListCommittedOffsets), m.total(m.kafka.ListEndOffsets)))
+		return errors.Join(err, differs("Kafka's last stable offsets", total(m.t, m.kafka.ListCommittedOffsets), total(m.t, m.kafka.ListEndOffsets)))
 	})
 }
 
@@ -223,7 +218,7 @@ func (m *move) cutOff(link *harness.Link) {
 	}
 	for _, r := range running {
 		r.Await(func() error {
-			return differs("the records in "+r.name, m.total(m.kafka.ListEndOffsets, r.name), int64(len(r.sent)))
+			return differs("the records in "+r.name, total(m.t, m.kafka.ListEndOffsets, r.name), int64(len(r.sent)))
 		})
 	}
 	link.Set(harness.Cut)

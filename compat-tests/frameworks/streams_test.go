@@ -1,6 +1,7 @@
 package frameworks
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -114,7 +115,7 @@ func (s *shop) killAgainAndAgain() {
 			s.cluster.crash()
 			s.awaitProgress()
 		}
-		s.app.Kill()
+		s.killInATransaction()
 		switch round % 3 {
 		case 1:
 			s.cluster.crash()
@@ -126,6 +127,23 @@ func (s *shop) killAgainAndAgain() {
 		s.awaitProgress()
 	}
 	s.t.Logf("of %d sales that were written, %d were aborted", len(written.soFar()), repeats())
+}
+
+// killInATransaction holds the application still while it looks for an uncommitted sale.
+// A kill that just follows a commit would find none.
+func (s *shop) killInATransaction() {
+	s.t.Helper()
+	admin := s.cluster.admin(s.t)
+	s.app.Await(func() error {
+		s.app.Freeze(true)
+		ends := total(s.t, admin.ListEndOffsets, "sales")
+		if total(s.t, admin.ListCommittedOffsets, "sales") < ends {
+			return nil
+		}
+		s.app.Freeze(false)
+		return errors.New("every sale is committed")
+	})
+	s.app.Kill()
 }
 
 // awaitProgress waits for the application to commit a sale that has yet to be paid for.

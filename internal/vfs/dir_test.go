@@ -18,7 +18,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestWriteBlocksJoinsThePartsAndPadsWithZeros(t *testing.T) {
-	for _, size := range []int{0, 1, BlockSize - 3, stagingBytes - 3, 2*stagingBytes + 5} {
+	for _, size := range []int{0, 1, BlockSize - 3, smallStagingBytes - 3, smallStagingBytes - 2, stagingBytes - 3, 2*stagingBytes + 5} {
 		root := t.TempDir()
 		file, err := Dir(root).Create("f")
 		must(t, err)

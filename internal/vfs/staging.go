@@ -7,18 +7,36 @@ import (
 
 const (
 	// stagingBytes is the most that one system call writes.
-	stagingBytes  = 4 << 20
-	hugePageBytes = 2 << 20
+	stagingBytes = 4 << 20
+	// smallStagingBytes spares a quiet node the huge pages, which are resident from their first byte.
+	smallStagingBytes = 64 << 10
+	hugePageBytes     = 2 << 20
 )
 
 // stagingPool keeps its buffers for good, as many as there have been writes at
-// once. Each starts on a huge page, and so on a block as direct I/O requires.
+// once. Each starts on a block, as direct I/O requires.
 type stagingPool struct {
+	bytes, alignment int
+
 	mu   sync.Mutex
 	free [][]byte
 }
 
-var staging stagingPool
+var (
+	smallStaging = stagingPool{bytes: smallStagingBytes, alignment: BlockSize}
+	largeStaging = stagingPool{bytes: stagingBytes, alignment: hugePageBytes}
+)
+
+func stagingFor(parts [][]byte) *stagingPool {
+	bytes := 0
+	for _, part := range parts {
+		bytes += len(part)
+	}
+	if bytes <= smallStagingBytes {
+		return &smallStaging
+	}
+	return &largeStaging
+}
 
 func (p *stagingPool) take() []byte {
 	p.mu.Lock()
@@ -28,10 +46,12 @@ func (p *stagingPool) take() []byte {
 		p.free = p.free[:last]
 		return buffer
 	}
-	raw := make([]byte, stagingBytes+hugePageBytes)
-	skip := -address(raw) & (hugePageBytes - 1)
-	buffer := raw[skip:][:stagingBytes]
-	preferHugePages(buffer)
+	raw := make([]byte, p.bytes+p.alignment)
+	skip := -address(raw) & (p.alignment - 1)
+	buffer := raw[skip:][:p.bytes]
+	if p.alignment == hugePageBytes {
+		preferHugePages(buffer)
+	}
 	return buffer
 }
 

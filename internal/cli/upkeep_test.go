@@ -63,6 +63,18 @@ func TestFsckAndInspect(t *testing.T) {
 	run(t, "fsck --storage data", "").wantFailure(ExitFailure, "does not match")
 }
 
+func TestARestoreMakesNothingAtAMistypedPath(t *testing.T) {
+	isolate(t)
+	run(t, "restore", "").wantFailure(ExitFailure, "meta.db")
+	wantNoFiles(t)
+	serve(t).stop()
+	run(t, "restore --storage object", "").wantFailure(ExitFailure, "--storage")
+	if made, _ := filepath.Glob("object"); made != nil {
+		t.Errorf("it made %q", made)
+	}
+	wantPrinted(t, run(t, "restore --json --node-timeout-sec 1", ""), 0, `"losses":0`)
+}
+
 func wantPrinted(t *testing.T, p *pico, code int, mentions ...string) {
 	t.Helper()
 	for _, mention := range mentions {

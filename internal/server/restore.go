@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/meta"
 )
@@ -33,6 +35,9 @@ func Restore(ctx context.Context, config RestoreConfig) (none engine.RestoreSumm
 	data := config.Data
 	if data.InMemory() {
 		return none, errors.New("what a node has in memory cannot be restored")
+	}
+	if err := checkPresent(ctx, data); err != nil {
+		return none, err
 	}
 	var s stores
 	defer s.close()
@@ -60,6 +65,20 @@ func Restore(ctx context.Context, config RestoreConfig) (none engine.RestoreSumm
 		err = fmt.Errorf("%w; name it with --wal, or if it is lost for good add --abandon-logs", err)
 	}
 	return summary, err
+}
+
+// checkPresent refuses a mistyped path, where opening to write would make a database or a folder.
+func checkPresent(ctx context.Context, data Data) error {
+	// Any other error may only mean that the backup has an older schema.
+	if db, err := meta.OpenReadOnly(ctx, data.metaURL); err == nil {
+		_ = db.Close()
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	if _, err := objstore.OpenReadOnly(ctx, data.storageURL); err != nil {
+		return fmt.Errorf("--storage: %w", err)
+	}
+	return nil
 }
 
 // checkStopped looks twice, since a backup may be only seconds old.

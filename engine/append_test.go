@@ -270,6 +270,7 @@ func TestAFailingLogRefusesNewAppendsAndGoesOnWhenItIsBack(t *testing.T) {
 		r.wantError(r.submit(id, plain("refused")).Refused(), engine.ErrUnavailable)
 		repeat := r.submit(id, sequenced(1, "during"))
 		r.must(repeat.Refused()) // "not written" would be untrue
+		r.wantUnanswered(repeat)
 		if _, err := outcome(admitted); !errors.Is(err, engine.ErrUnknownOutcome) || errors.Is(err, engine.ErrUnavailable) {
 			r.Fatalf("got %v, want only an unknown outcome", err)
 		}

@@ -121,6 +121,26 @@ func TestAConfirmationAcrossACutSyncsBothSegments(t *testing.T) {
 	})
 }
 
+func TestAConfirmationAcrossACutFailsIfTheEarlierSegmentCannotBeSynced(t *testing.T) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
+		r.config.LogCacheBytes = 32 << 20
+		id, value := r.start(), filler(9<<20)
+		earlier, release := r.segment(), r.stallSyncs()
+		r.submit(id, plain("in the stalled sync"))
+		second := r.submit(id, plain(value))
+		r.submit(id, plain(value)) // this ends the segment
+		r.submit(id, plain(value))
+		r.disk.SetHook(func(op vfstest.Op, name string) error {
+			if op == vfstest.Sync && name == earlier {
+				return errInjected
+			}
+			return nil
+		})
+		release()
+		r.wantError(errorOf(second.Wait(r.Context())), engine.ErrUnknownOutcome)
+	})
+}
+
 func TestAMissingSegmentIsAnError(t *testing.T) {
 	withRig(t, catalog.LogSegments, func(r *rig) {
 		id := r.start()
@@ -151,6 +171,25 @@ func TestRecoverySyncsWhatItFindsBeforeTrustingIt(t *testing.T) {
 		r.wantError(err, errInjected)
 		r.crashAndOpen()
 		r.want(id, "0:written, not synced")
+	})
+}
+
+func TestRecoveryWaitsUntilItCanSyncTheLogsFolder(t *testing.T) {
+	withRig(t, catalog.LogSegments, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		_, prefix := r.lastLog()
+		r.crash(nil)
+		r.disk.SetHook(func(op vfstest.Op, name string) error {
+			if op == vfstest.SyncDir && name+"/" == prefix {
+				return errInjected
+			}
+			return nil
+		})
+		r.wantError(errorOf(r.tryOpen()), errInjected)
+		r.disk.SetHook(nil)
+		r.open()
+		r.want(id, "0:a")
 	})
 }
 

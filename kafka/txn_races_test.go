@@ -72,6 +72,18 @@ func TestNothingBeginsUntilTheMarkersAreStruckOff(t *testing.T) {
 	})
 }
 
+// Under KIP-890 a producer may abort with nothing begun. That must not reach the last transaction.
+func TestAnAbortInTheNextEpochCannotUndoACommitThatAwaitsItsMarkers(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders, p := c.createTopic("orders", 1), s.transactor("app", 1)
+		p.write(orders, 0, "a")
+		s.hooks.stuck <- struct{}{}
+		wantCode(t, p.end(true), nil)
+		wantCode(t, p.end(false), kerr.ConcurrentTransactions)
+		wantEqual(t, "the state", p.state(), txn.PrepareCommit)
+	})
+}
+
 // The log is slow for 7 s while the last transaction's marker is written. Two batches are in flight.
 func TestNoBatchOvertakesOneRefusedWithConcurrentTransactions(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {

@@ -7,6 +7,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/topic"
 	"github.com/pico/pico/internal/txn"
 )
 
@@ -66,4 +70,87 @@ func TestAConfirmationDoesNotWaitForACheckpoint(t *testing.T) {
 	ctx, cancel := context.WithTimeout(c.Context(), 10*time.Second)
 	defer cancel()
 	c.is(c.Confirm(ctx, log, 1), nil)
+}
+
+// behind makes a call while a rival's transaction has run some statements, and commits that once
+// the call is waiting for it.
+func (c contract) behind(url, statements string, call func() error) error {
+	c.Helper()
+	ctx := c.Context()
+	rival := sure(pgx.Connect(ctx, url))
+	defer rival.Close(ctx)
+	sure(rival.Exec(ctx, `BEGIN; `+statements))
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	for waiting := false; !waiting; {
+		select {
+		case err := <-done:
+			c.Fatalf("the call returned %v, and did not wait for %s", err, statements)
+		case <-time.After(time.Millisecond):
+		}
+		c.is(rival.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))`).Scan(&waiting), nil)
+	}
+	sure(rival.Exec(ctx, `COMMIT`))
+	return <-done
+}
+
+func TestEveryWriteOfOffsetsLocksItsGroup(t *testing.T) {
+	const lock = `SELECT FROM consumer_groups FOR NO KEY UPDATE`
+	c, url, _ := onPostgres(t)
+	ctx, groups := c.Context(), c.db.Groups()
+	lease := sure(c.Claim(ctx, c.openLog("a"), []int{0}))[0]
+	offsets := []group.Offset{{Stream: sure(c.CreateStream(ctx))}}
+	commit := func() error {
+		return groups.Write(ctx, lease, group.Change{GroupID: "g", Time: time.Now(), Offsets: offsets})
+	}
+	moveTo := func(state txn.State) error {
+		return errorOf(c.db.Transactions().Update(ctx, "id", func(t *txn.Transaction) error {
+			t.State, t.Offsets = state, state == txn.Ongoing
+			return nil
+		}))
+	}
+	c.is(commit(), nil)
+	c.is(moveTo(txn.Ongoing), nil)
+
+	staged := group.Staged{Transaction: group.Transaction{ID: "id"}, GroupID: "g", Time: time.Now(), Offsets: offsets}
+	c.is(c.behind(url, lock, commit), nil)
+	c.is(c.behind(url, lock, func() error { return groups.Stage(ctx, lease, staged) }), nil)
+	c.is(c.behind(url, lock, func() error { return moveTo(txn.CompleteCommit) }), nil)
+}
+
+func TestATopicIsLockedBeforeItIsRead(t *testing.T) {
+	c, url, _ := onPostgres(t)
+	ctx, topics, spec := c.Context(), c.db.Topics(), broker.KafkaSpec("t", 1, nil)
+	spec.Expiry = topic.Expiry{Kind: topic.AtTime, Millis: 1}
+	id := sure(topics.CreateTopic(ctx, topic.ID{1}, spec)).ID
+
+	var seen string
+	c.is(c.behind(url, `UPDATE topics SET content_type = 'text/plain'`, func() error {
+		return errorOf(topics.AlterTopic(ctx, id, func(spec *topic.Spec) error {
+			seen = spec.ContentType
+			return nil
+		}))
+	}), nil)
+	equal(c, seen, "text/plain")
+
+	c.is(c.behind(url, `UPDATE topics SET deadline = 3`, func() error { return topics.ExpireTopic(ctx, id, time.UnixMilli(2)) }), broker.ErrNoTopic)
+	c.is(errorOf(topics.TopicByID(ctx, id)), nil)
+}
+
+func TestAStreamIsLockedBeforeItsExtentsChange(t *testing.T) {
+	const lock = `SELECT FROM streams FOR NO KEY UPDATE`
+	c, url, _ := onPostgres(t)
+	ctx := c.Context()
+	log, id, lease := c.longStream(2)
+	rewrite, _ := c.rewrite(log, id, c.allExtents(id)[1])
+	c.is(c.behind(url, lock, func() error { return errorOf(c.Swap(ctx, rewrite)) }), nil)
+	c.is(c.Trim(ctx, lease, id, 10), nil)
+	c.is(c.behind(url, lock, func() error { return errorOf(c.Tidy(ctx, log, id)) }), nil)
+
+	// The delete must see the stream's first checkpoint, or nothing would drop its extents.
+	fresh := sure(c.CreateStream(ctx))
+	c.is(c.behind(url, `UPDATE streams SET end_offset = 10 WHERE end_offset = 0`, func() error {
+		return c.DeleteStreams(ctx, []engine.StreamID{fresh})
+	}), nil)
+	equal(c, sure(c.Tidy(ctx, log, fresh)), fresh+1)
 }

@@ -169,3 +169,13 @@ func TestAnObjectIsEitherGivenUpOrPublished(t *testing.T) {
 		c.is(c.Commit(ctx, late), catalog.ErrConflict)
 	})
 }
+
+func TestAFencedLogTidiesNothing(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		log, id, lease := c.longStream(2)
+		c.is(c.Trim(c.Context(), lease, id, 10), nil)
+		sure(c.Fence(c.Context(), log))
+		c.is(errorOf(c.Tidy(c.Context(), log, id)), engine.ErrFenced)
+		equal(c, len(c.allExtents(id)), 2)
+	})
+}

@@ -89,3 +89,14 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		}
 	}
 }
+
+func TestABatchThatPicoBuildsHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
+	ctx, b := t.Context(), brokertest.Start(t, brokertest.Options{}).Broker
+	migrated := sure(b.CreateTopic(ctx, who, broker.KafkaSpec("t", 1, config.Values{config.EpochBase: "40"})))
+	p := sure(b.Partition(who, migrated, 0))
+	sure(p.Append(ctx, engine.Append{Batch: engine.NewBatch(engine.Record{})}))
+	page := sure(p.Read(ctx, engine.Read{AtLeastOne: true}))
+	if got := batch.Batch(page.Batches[0]).LeaderEpoch(); got != 40 {
+		t.Errorf("it has the epoch %d, want 40", got)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Type is that of a setting's values, numbered as Kafka's protocol numbers it.
@@ -90,9 +91,10 @@ func oneOf(choices ...string) Kind {
 }
 
 func matching(pattern, description string) Kind {
-	form := regexp.MustCompile("^(" + pattern + ")$")
+	// A counted repeat is large once compiled, and most nodes never need one.
+	form := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("^(" + pattern + ")$") })
 	return Kind{stringType, func(value string) (string, error) {
-		if !form.MatchString(value) {
+		if !form().MatchString(value) {
 			return "", errors.New("it must be " + description)
 		}
 		return value, nil

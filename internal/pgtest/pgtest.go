@@ -35,11 +35,11 @@ var input *os.File //nolint:unused // It is only held.
 // URL returns that of a new, empty schema. It skips the test if there is no Postgres to run.
 func URL(t testing.TB) string {
 	t.Helper()
-	if programs() == "" {
+	if lacking := missing(); lacking != "" {
 		if os.Getenv("PICO_REQUIRE_PROGRAMS") == "1" {
-			t.Fatal("needs postgres")
+			t.Fatal("needs", lacking)
 		}
-		t.Skip("needs postgres, which is neither on the PATH nor where Debian puts it")
+		t.Skip("needs", lacking)
 	}
 	url, err := server()
 	if err != nil {
@@ -67,6 +67,16 @@ func run(url, statements string) error {
 		_ = conn.Close(ctx)
 	}
 	return err
+}
+
+func missing() string {
+	if programs() == "" {
+		return "postgres, which is neither on the PATH nor where Debian puts it"
+	}
+	if _, err := exec.LookPath("runuser"); err != nil && os.Geteuid() == 0 {
+		return "runuser, as Postgres does not run as root"
+	}
+	return ""
 }
 
 func programs() string {

@@ -43,11 +43,15 @@ func printJSON[T any](process Process, value T) error {
 	return printText(process, tameJSON(text.String()))
 }
 
-// printTable aligns the columns.
+// printTable aligns the columns. No cell can pass for several, or begin a row.
 func printTable(process Process, rows [][]string) error {
-	table := tabwriter.NewWriter(process, 0, 0, 2, ' ', 0)
+	table, separators := tabwriter.NewWriter(process, 0, 0, 2, ' ', 0), strings.NewReplacer("\t", `\t`, "\n", `\n`)
 	for _, row := range rows {
-		if _, err := fmt.Fprintln(table, tame(strings.Join(row, "\t"))); err != nil {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = separators.Replace(tame(cell))
+		}
+		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
 			return err
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "rewrite the record of the exported API")
+var update = flag.Bool("update", false, "add what is new to the record of the exported API")
 
 // These packages, and any declaration that still names an internal type, are Pico's own wiring.
 var onlyForPico = []string{"cmd/pico", "kafka", "http"}
@@ -52,16 +52,17 @@ func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 			}
 		}
 	}
-	if slices.Sort(api); *update {
-		if err := os.WriteFile(record, []byte(strings.Join(api, "")), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
 	text, err := os.ReadFile(record)
 	if err != nil {
 		t.Fatal(err)
 	}
 	recorded := slices.Collect(strings.Lines(string(text)))
+	if *update {
+		recorded = slices.Compact(slices.Sorted(slices.Values(append(recorded, api...))))
+		if err := os.WriteFile(record, []byte(strings.Join(recorded, "")), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
 	for _, line := range recorded {
 		if !slices.Contains(api, line) {
 			t.Errorf("this was promised, and has gone: %s", line)

@@ -1,6 +1,9 @@
 package admin
 
 import (
+	"compress/gzip"
+	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -8,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/internal/adminapi"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
@@ -138,4 +142,30 @@ func TestTheStreamAPINeedsATokenHereEvenForWhatIsPublic(t *testing.T) {
 	n.want(401, "GET", guarded{target: "/api/t"}, "")
 	n.want(403, "POST", guarded{target: "/api/t"}, n.issue("reader", "read", guarded{}, auth.Allow))
 	n.want(200, "POST", guarded{target: "/api/t"}, n.issue("boss", "admin", guarded{}, auth.Allow))
+}
+
+func TestContentsGiveAPartitionsEndAndSize(t *testing.T) {
+	n := secured(t)
+	boss := n.issue("boss", "admin", guarded{}, auth.Allow)
+	n.want(200, "POST", guarded{target: "/api/t", body: strings.Repeat("x", 5000)}, boss)
+	var contents adminapi.Contents
+	if err := json.Unmarshal([]byte(n.want(200, "GET", guarded{target: "/admin/contents/t"}, boss)), &contents); err != nil {
+		t.Fatal(err)
+	}
+	if p := contents.Partitions[0]; *p.NextSeq != 1 || *p.Bytes < 5000 || *p.Bytes > 5200 {
+		t.Errorf("one record of 5,000 bytes shows as %d, of %d bytes", *p.NextSeq, *p.Bytes)
+	}
+}
+
+func TestAProfileOfTheProcessor(t *testing.T) {
+	n := secured(t)
+	boss := n.issue("boss", "admin", guarded{}, auth.Allow)
+	n.want(400, "GET", guarded{target: "/debug/pprof/profile?seconds=301"}, boss)
+	unzipped, err := gzip.NewReader(strings.NewReader(n.want(200, "GET", guarded{target: "/debug/pprof/profile?seconds=1"}, boss)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if profile, err := io.ReadAll(unzipped); err != nil || !strings.Contains(string(profile), "nanoseconds") {
+		t.Errorf("got %q, %v", profile, err)
+	}
 }

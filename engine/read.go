@@ -43,7 +43,7 @@ type Page struct {
 }
 
 // Read returns what is durable now, and does not wait for more: see
-// [Engine.Watch]. With [ErrOutOfRange] the page still describes the stream.
+// [Engine.OnChange]. With [ErrOutOfRange] the page still describes the stream.
 func (e *Engine) Read(ctx context.Context, id StreamID, r Read) (Page, error) {
 	t := e.current.Load()
 	for p := (pager{}); ; {

@@ -51,7 +51,8 @@ type StoreInfo struct {
 	// secret, and no setting that leaves the place unchanged.
 	URL string
 	// Files is set if each key is the file of that name in a local directory. A
-	// log there is appended to segment files, not put as an object per entry.
+	// log there is appended to segment files, not put as an object per entry, so a
+	// Store that wraps another and must see every byte leaves this nil.
 	Files vfs.FS
 	// BatchInterval is the least time between two log writes that are not full.
 	// It is set where requests cost money.

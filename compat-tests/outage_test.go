@@ -119,6 +119,13 @@ func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) 
 		t.Error("the refusal has no Retry-After")
 	}
 	refused["http"] = true
+	node.Await(func() error {
+		breakStore()
+		if ready := request(t, http.MethodGet, node.Admin+"/ready", ""); ready.status != http.StatusServiceUnavailable || !strings.Contains(ready.body, "temporarily unavailable: ") {
+			return fmt.Errorf("/ready says %d %s", ready.status, ready.body)
+		}
+		return nil
+	})
 	equal(t, "status of /health", request(t, http.MethodGet, node.Admin+"/health", "").status, http.StatusOK)
 
 	mendStore()
@@ -144,6 +151,7 @@ func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) 
 type answer struct {
 	status int
 	header http.Header
+	body   string
 }
 
 func request(t *testing.T, method, target, body string) answer {
@@ -153,7 +161,7 @@ func request(t *testing.T, method, target, body string) answer {
 	response, err := http.DefaultClient.Do(request)
 	check(t, err)
 	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, response.Body)
+	text, err := io.ReadAll(response.Body)
 	check(t, err)
-	return answer{response.StatusCode, response.Header}
+	return answer{response.StatusCode, response.Header, string(text)}
 }

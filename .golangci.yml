@@ -124,6 +124,7 @@ linters:
             - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/migrate$
             - github.com/pico/pico/internal/server$
+            - github.com/pico/pico/internal/wiring$
 
         migration:
           list-mode: lax
@@ -168,6 +169,7 @@ linters:
             - github.com/pico/pico/internal/txn$
             - github.com/pico/pico/kafka/
             - github.com/pico/pico/internal/metrics$
+            - github.com/pico/pico/internal/wiring$
 
         http:
           list-mode: lax
@@ -207,6 +209,7 @@ linters:
             - github.com/pico/pico/internal/standin$
             - github.com/pico/pico/meta/
             - github.com/pico/pico/internal/metrics$
+            - github.com/pico/pico/internal/wiring$
 
         coordinators:
           list-mode: lax
@@ -222,6 +225,7 @@ linters:
             - github.com/pico/pico/internal/group/
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/internal/wiring$
 
         broker:
           list-mode: lax
@@ -236,6 +240,7 @@ linters:
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/internal/wiring$
 
         metrics:
           list-mode: lax
@@ -254,6 +259,7 @@ linters:
           allow:
             - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/engine$
+            - github.com/pico/pico/internal/wiring$
 
         engine:
           list-mode: lax
@@ -269,6 +275,7 @@ linters:
             - github.com/pico/pico/engine/internal/
             - github.com/pico/pico/internal/vfs$
             - github.com/pico/pico/internal/batch$
+            - github.com/pico/pico/internal/wiring$
 
         objstore:
           list-mode: lax

@@ -40,7 +40,7 @@ func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (
 	p, admitted = t.order(s, a, cost)
 	s.mu.Unlock()
 	// These two would be untrue if the stream had gone on elsewhere. A mirror only asks for the end again.
-	if t.Shared && !a.KeepOffsets && (errors.Is(p.err, ErrMismatch) || errors.Is(p.err, ErrSequence)) {
+	if t.Wiring.Shared && !a.Wiring.KeepOffsets && (errors.Is(p.err, ErrMismatch) || errors.Is(p.err, ErrSequence)) {
 		if err := t.checkLive(ctx); err != nil {
 			return Pending{err: err}, false
 		}
@@ -56,9 +56,9 @@ func (t *tenure) order(s *stream, a Append, cost int64) (_ Pending, admitted boo
 		return Pending{receipt: receipt, err: err, settled: s.settled, tenure: t}, false
 	}
 	if b := batch.Batch(a.Batch); len(b) > 0 {
-		if !a.KeepOffsets {
+		if !a.Wiring.KeepOffsets {
 			b.SetBaseOffset(s.admitted.End)
-			b.SetLeaderEpoch(a.EpochBase + s.epoch)
+			b.SetLeaderEpoch(a.Wiring.EpochBase + s.epoch)
 		}
 		receipt.Offset, receipt.Next = b.BaseOffset(), b.NextOffset()
 	}
@@ -134,7 +134,7 @@ func (s *stream) judge(a Append) (Receipt, error) {
 		return receipt, ErrClosed
 	case outOfTurn != nil:
 		return receipt, outOfTurn
-	case a.Match != nil && *a.Match != end, a.KeepOffsets && len(b) > 0 && b.BaseOffset() < end:
+	case a.Match != nil && *a.Match != end, a.Wiring.KeepOffsets && len(b) > 0 && b.BaseOffset() < end:
 		return receipt, fmt.Errorf("%w: at %d", ErrMismatch, end)
 	case a.Order != "" && a.Order <= s.admitted.Order && !closed:
 		return receipt, fmt.Errorf("%w: %q does not sort after %q", ErrOrder, a.Order, s.admitted.Order)
@@ -153,7 +153,7 @@ func (s *stream) judgeProducer(a Append, receipt *Receipt) error {
 		}
 		return err
 	}
-	if len(a.Batch) == 0 || a.KeepOffsets {
+	if len(a.Batch) == 0 || a.Wiring.KeepOffsets {
 		return nil
 	}
 	written, err := s.admitted.Check(a.Batch)
@@ -163,5 +163,5 @@ func (s *stream) judgeProducer(a Append, receipt *Receipt) error {
 	if written != nil || err != nil {
 		return err
 	}
-	return s.admitted.CheckTransaction(a.Batch, a.Transaction)
+	return s.admitted.CheckTransaction(a.Batch, a.Wiring.Transaction)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -25,12 +26,6 @@ type Append struct {
 	// epoch. A batch with a producer id is appended at most once, and in sequence.
 	// It may be empty if Close is set.
 	Batch []byte
-	// KeepOffsets stores the batch unchanged, at its own base offset, which may
-	// leave a gap. Its sequence is remembered but not checked.
-	KeepOffsets bool
-	// EpochBase is added to the leader epoch that the batch gets. It must never fall in a stream, as
-	// [Restore] goes by those epochs.
-	EpochBase int32
 	// Match, if set, is where the stream must end.
 	Match *int64
 	// Writer, if it has a name, makes the append happen at most once, and in sequence.
@@ -42,14 +37,10 @@ type Append struct {
 	// More says that another append follows at once, so that the log may wait a
 	// millisecond to carry both in one write.
 	More bool
-	// Log, if not 0, is [Pending.Log] of the caller's earlier appends. It keeps this
-	// one from overtaking any of them that a failed log has lost.
-	Log int64
-	// Transaction, if not 0, lets a transactional batch begin the one of that number in the
-	// stream. The caller has seen to it that the stream will get its [Ending].
-	Transaction int64
+	// Wiring is for Pico's server: see [Engine.Wiring].
+	Wiring wiring.Append
 
-	ending *Ending // set if Batch is its marker
+	ending *wiring.Ending // set if Batch is its marker
 }
 
 // Writer is a producer that names itself, and numbers its appends to a stream from
@@ -97,12 +88,12 @@ func (p Pending) Refused() error {
 	return nil
 }
 
-// Log is the number of the log that the answer rests on, or 0.
-func (p Pending) Log() int64 {
+// Log is the one that the answer rests on, or 0. It is wiring: see [Engine.Wiring].
+func (p Pending) Log() wiring.Log {
 	if p.tenure == nil {
 		return 0
 	}
-	return p.tenure.number
+	return wiring.Log(p.tenure.number)
 }
 
 // Wait returns once the append is durable and readable, or has been refused. If
@@ -153,8 +144,8 @@ func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 
 func (e *Engine) submit(ctx context.Context, id StreamID, a Append) Pending {
 	t := e.current.Load()
-	if a.Log != 0 && a.Log != t.number {
-		return Pending{err: ErrLogChanged}
+	if log := int64(a.Wiring.Log); log != 0 && log != t.number {
+		return Pending{err: wiring.ErrLogChanged}
 	}
 	cost := t.memory.cost(len(a.Batch) + len(a.Writer.Name) + len(a.Order))
 	// While the log is failing, a quick "not written" serves a client better than
@@ -187,11 +178,11 @@ func (a Append) check() error {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	case len(rest) > 0:
 		return fmt.Errorf("%w: it has more than one batch", ErrInvalid)
-	case b.Control() && !a.KeepOffsets:
-		return fmt.Errorf("%w: only EndTransaction writes markers", ErrInvalid)
+	case b.Control() && !a.Wiring.KeepOffsets:
+		return fmt.Errorf("%w: only a transaction's coordinator writes markers", ErrInvalid)
 	case len(b) > MaxBatchBytes:
 		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalid, len(b), MaxBatchBytes)
-	case b.NextOffset()-b.BaseOffset() <= 0 || a.KeepOffsets && b.NextOffset() <= b.BaseOffset():
+	case b.NextOffset()-b.BaseOffset() <= 0 || a.Wiring.KeepOffsets && b.NextOffset() <= b.BaseOffset():
 		return fmt.Errorf("%w: its batch has no offsets", ErrInvalid)
 	}
 	return nil

@@ -15,9 +15,9 @@ func TestArgumentsThatCannotWorkAreRefusedAndDoNoHarm(t *testing.T) {
 			r.wantError(r.SetPolicy(r.Context(), id, engine.Policy{Compaction: &c}), engine.ErrInvalid)
 		}
 		for _, shard := range []int{-1, engine.Shards} {
-			r.wantError(errorOf(r.Lease(shard)), engine.ErrInvalid)
-			r.wantError(r.Claim([]int{shard}), engine.ErrInvalid)
-			r.wantError(r.Release([]int{shard}), engine.ErrInvalid)
+			r.wantError(errorOf(r.Wiring().Lease(shard)), engine.ErrInvalid)
+			r.wantError(r.Wiring().Claim([]int{shard}), engine.ErrInvalid)
+			r.wantError(r.Wiring().Release([]int{shard}), engine.ErrInvalid)
 		}
 		if _, err := engine.Open(r.Context(), engine.Config{Store: r.store, LogStore: storeNamed(""), Catalog: r.catalog}); err == nil {
 			r.Error("a log's store with no URL was taken")

@@ -78,7 +78,7 @@ func TestACheckpointSkipsDeletedStreamsAndTrimmedRuns(t *testing.T) {
 
 func TestAStreamStaysLoadedUntilItIsCheckpointedAndThenCostsNothing(t *testing.T) {
 	onBothForms(t, func(r *rig) {
-		r.config.CheckpointInterval, r.config.UpkeepInterval = time.Hour, time.Hour
+		r.config.Wiring.CheckpointInterval, r.config.UpkeepInterval = time.Hour, time.Hour
 		id := r.start()
 		r.put(id, plain("a"))
 		pass(30 * time.Minute)
@@ -112,7 +112,7 @@ func TestACommitWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
 		r.put(id, plain("a"))
 		r.checkpoint()
 		r.put(id, plain("b"))
-		if lease, err := r.Lease(id.Shard()); err != nil || lease.Epoch != 0 {
+		if lease, err := r.Wiring().Lease(id.Shard()); err != nil || lease.Epoch != 0 {
 			r.Fatalf("the log did not go on: %+v, %v", lease, err)
 		}
 		r.restart()

@@ -84,14 +84,14 @@ func TestATakeoverThatLosesItsRaceLeavesNoObject(t *testing.T) {
 					return run()
 				}
 				r.store.SetHook(nil)
-				if err := errors.Join(run(), nodes[2].TakeOver(r.Context(), nodes[0].Log())); !cancelled {
+				if err := errors.Join(run(), nodes[2].Wiring().TakeOver(r.Context(), nodes[0].Wiring().Log())); !cancelled {
 					return err
 				}
 				cancel()
 				return ctx.Err()
 			})
-			r.wantError(nodes[1].TakeOver(ctx, nodes[0].Log()), ctx.Err())
-			r.must(nodes[2].Claim(catalog.AllShards()))
+			r.wantError(nodes[1].Wiring().TakeOver(ctx, nodes[0].Wiring().Log()), ctx.Err())
+			r.must(nodes[2].Wiring().Claim(catalog.AllShards()))
 			if pass(5 * time.Minute); len(r.keys("data/")) != 1 {
 				r.Fatalf("the store has %q", r.keys("data/"))
 			}
@@ -181,7 +181,7 @@ func TestAnObjectThatIsStoredDuringASearchIsNoOrphan(t *testing.T) {
 				if err := errorOf(r.Append(ctx, id, plain("a"))); err != nil {
 					return err
 				}
-				if err := r.Checkpoint(ctx); err != nil {
+				if err := r.Wiring().Checkpoint(ctx); err != nil {
 					return err
 				}
 			}

@@ -215,10 +215,10 @@ func TestARunThatCompactionEmptiesLeavesNoHole(t *testing.T) {
 
 func TestARecordThatIsNotCheckpointedHidesNothing(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
-		r.config.CheckpointInterval = time.Hour
+		r.config.Wiring.CheckpointInterval = time.Hour
 		id := r.startCompacted(engine.Compaction{})
 		r.put(id, keyed(batch.None, "a=1", "b=1", "b=2"))
-		r.must(r.Checkpoint(r.Context()))
+		r.must(r.Wiring().Checkpoint(r.Context()))
 		r.put(id, keyed(batch.None, "a=2"))
 		pass(5 * time.Minute)
 		r.want(id, "0:1", "2:2", "3:2")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Config is what an engine is opened with. Only Store and Catalog are required.
@@ -22,12 +23,6 @@ type Config struct {
 	// OpenStore opens a store by its URL, to recover a log that an earlier engine
 	// kept in neither Store nor LogStore.
 	OpenStore func(ctx context.Context, url string) (Store, error)
-	// NodeID is recorded with the log.
-	NodeID int32
-	// Shared lets engines with different NodeIDs run side by side. Each then starts with no shard,
-	// and its caller decides what to claim, to release and to take over. One that is taken
-	// over goes on with a new log.
-	Shared bool
 	// LogCacheBytes bounds the recent appends in memory. When those that are not
 	// yet checkpointed fill it, writers wait. The default is 128 MiB.
 	LogCacheBytes int64
@@ -40,9 +35,6 @@ type Config struct {
 	// PurgeAfter is how long deleted records may stay in an object that has others
 	// which are live. The default is a day.
 	PurgeAfter time.Duration
-	// CheckpointInterval is the longest that an append waits for a checkpoint, and so
-	// to be seen by upkeep. The default is a minute, or UpkeepInterval if that is less.
-	CheckpointInterval time.Duration
 	// DeleteGrace is how long garbage stays in the store. The default is 10 seconds.
 	DeleteGrace time.Duration
 	// AbandonLog names a log that [Open] has reported in a [LostLogError]. Whatever
@@ -54,6 +46,8 @@ type Config struct {
 	OnWrite func(Write)
 	// Logger hears of failures that the engine is riding out. The default is silent.
 	Logger *slog.Logger
+	// Wiring is for Pico's server: see [Engine.Wiring].
+	Wiring wiring.Config
 }
 
 func (c Config) check() error {
@@ -62,7 +56,7 @@ func (c Config) check() error {
 		return errors.New("an engine needs a Store and a Catalog")
 	case c.Store.Info().URL == "" || c.LogStore != nil && c.LogStore.Info().URL == "":
 		return errors.New("a Store's Info needs a URL, by which its logs are found again")
-	case min(c.LogCacheBytes, c.BlockCacheBytes, c.KeyMapBytes) < 0, min(c.UpkeepInterval, c.PurgeAfter, c.CheckpointInterval, c.DeleteGrace) < 0:
+	case min(c.LogCacheBytes, c.BlockCacheBytes, c.KeyMapBytes) < 0, min(c.UpkeepInterval, c.PurgeAfter, c.Wiring.CheckpointInterval, c.DeleteGrace) < 0:
 		return errors.New("a size or a duration cannot be negative")
 	}
 	return nil
@@ -76,7 +70,7 @@ func (c Config) withDefaults() Config {
 	c.BlockCacheBytes = cmp.Or(c.BlockCacheBytes, 64<<20)
 	c.KeyMapBytes = cmp.Or(c.KeyMapBytes, 32<<20)
 	c.UpkeepInterval, c.PurgeAfter = cmp.Or(c.UpkeepInterval, time.Minute), cmp.Or(c.PurgeAfter, 24*time.Hour)
-	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, min(c.UpkeepInterval, time.Minute))
+	c.Wiring.CheckpointInterval = cmp.Or(c.Wiring.CheckpointInterval, min(c.UpkeepInterval, time.Minute))
 	c.DeleteGrace = cmp.Or(c.DeleteGrace, 10*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	if c.Now == nil {

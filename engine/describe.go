@@ -7,26 +7,13 @@ import (
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/wiring"
 )
 
-// StoredRun is consecutive batches of one stream, as a file has them.
-type StoredRun struct {
-	// Entry is its entry's number in a log, or 0 in a data object.
-	Entry      int64
-	Stream     StreamID
-	Start, End int64
-	// The times are Unix milliseconds.
-	MaxTimestamp, AppendTime int64
-	Position, Length         int64
-	// Page has its batches, unless Err says that they are damaged.
-	Page Page
-	Err  error
-}
-
 // Describe yields the runs of a data object, a log's segment or a log's entry, and
-// needs no catalog. An error ends the sequence.
-func Describe(file []byte) iter.Seq2[StoredRun, error] {
-	return func(yield func(StoredRun, error) bool) {
+// needs no catalog. An error ends the sequence. It is wiring: see [Engine.Wiring].
+func Describe(file []byte) iter.Seq2[wiring.StoredRun, error] {
+	return func(yield func(wiring.StoredRun, error) bool) {
 		index, err := object.ReadIndex(file, int64(len(file)))
 		switch {
 		case err == nil:
@@ -34,18 +21,18 @@ func Describe(file []byte) iter.Seq2[StoredRun, error] {
 		case !errors.Is(err, errors.ErrUnsupported) && wal.IsFrame(file):
 			describeFrames(file, yield)
 		default:
-			yield(StoredRun{}, fmt.Errorf("it is no segment or entry of a log, and as a data object: %w", err))
+			yield(wiring.StoredRun{}, fmt.Errorf("it is no segment or entry of a log, and as a data object: %w", err))
 		}
 	}
 }
 
-func describeObject(file []byte, index object.Index, yield func(StoredRun, error) bool) {
+func describeObject(file []byte, index object.Index, yield func(wiring.StoredRun, error) bool) {
 	for run := range index.All() {
 		stored := storedRun(run)
 		if run.Position < 0 || run.Length > int64(len(file))-run.Position || object.Checksum(file[run.Position:][:run.Length]) != run.Checksum {
 			stored.Err = fmt.Errorf("%w: the run fails its checksum", ErrDamaged)
 		} else {
-			stored.Page.Batches = [][]byte{file[run.Position:][:run.Length]}
+			stored.Batches = [][]byte{file[run.Position:][:run.Length]}
 		}
 		if !yield(stored, nil) {
 			return
@@ -53,23 +40,23 @@ func describeObject(file []byte, index object.Index, yield func(StoredRun, error
 	}
 }
 
-func describeFrames(file []byte, yield func(StoredRun, error) bool) {
+func describeFrames(file []byte, yield func(wiring.StoredRun, error) bool) {
 	for entry, err := range wal.Frames(file) {
 		if err != nil {
-			yield(StoredRun{}, err)
+			yield(wiring.StoredRun{}, err)
 			return
 		}
 		for _, run := range entry.Runs {
 			stored := storedRun(run.Run)
-			if stored.Entry, stored.Page.Batches = entry.Number, run.Batches; !yield(stored, nil) {
+			if stored.Entry, stored.Batches = entry.Number, run.Batches; !yield(stored, nil) {
 				return
 			}
 		}
 	}
 }
 
-func storedRun(r object.Run) StoredRun {
-	return StoredRun{
+func storedRun(r object.Run) wiring.StoredRun {
+	return wiring.StoredRun{
 		Stream: StreamID(r.Stream), Start: r.Start, End: r.End, MaxTimestamp: r.MaxTimestamp, AppendTime: r.AppendTime,
 		Position: r.Position, Length: r.Length,
 	}

@@ -4,8 +4,7 @@
 // An append is acknowledged, and becomes readable, only once it is in the
 // write-ahead log, which all streams share. Checkpoints move the log's entries
 // into data objects. [Open] recovers whatever an earlier engine left, by the same
-// code whether that one crashed, is frozen, or still runs. With [Config.Shared],
-// several engines divide the streams among them.
+// code whether that one crashed, is frozen, or still runs.
 package engine
 
 import (
@@ -17,13 +16,13 @@ import (
 
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // lockFile is in each directory that an engine uses.
 const lockFile = "lock"
 
-// Engine serves the streams of the shards that it owns: all, unless it is [Config.Shared].
-// It is safe for concurrent use.
+// Engine serves a catalog's streams. It is safe for concurrent use.
 type Engine struct {
 	config      Config
 	clusterID   string
@@ -134,7 +133,7 @@ func (e *Engine) replaceTenure(life context.Context, cause error) bool {
 	t := e.nextTenure()
 	for delay := newBackoff(); !e.closing.Load(); {
 		fenced := errors.Is(cause, ErrFenced)
-		if fenced && !e.config.Shared || errors.Is(cause, ErrForeignCatalog) {
+		if fenced && !e.config.Wiring.Shared || errors.Is(cause, ErrForeignCatalog) {
 			e.err = cause
 			break
 		}
@@ -155,8 +154,8 @@ func (e *Engine) replaceTenure(life context.Context, cause error) bool {
 	return false
 }
 
-// Close refuses new appends, finishes those admitted, checkpoints them and frees
-// the shards. If ctx ends first it stops where it is, which loses nothing that
+// Close refuses new appends, finishes those admitted, and checkpoints them.
+// If ctx ends first it stops where it is, which loses nothing that
 // was acknowledged: the next [Open] recovers the log.
 func (e *Engine) Close(ctx context.Context) error {
 	var err error
@@ -195,3 +194,10 @@ func (e *Engine) Ready() error {
 
 // ClusterID is the id that the catalog and the store share.
 func (e *Engine) ClusterID() string { return e.clusterID }
+
+// Wiring has the calls with which Pico's server makes a cluster of engines, and runs transactions.
+// Like all that names an internal type, it is not for other programs, and may change in any release.
+func (e *Engine) Wiring() wiring.Engine { return wired{e} }
+
+// wired is [wiring.Engine], whose comments are the contract of its methods.
+type wired struct{ *Engine }

@@ -18,9 +18,6 @@ var (
 	// ErrUnknownOutcome means that the append is in the log's hands, and may or
 	// may not become durable. Send it again; a producer's sequence makes that safe.
 	ErrUnknownOutcome = errors.New("outcome unknown")
-	// ErrLogChanged means that the log named by [Append.Log] has ended, and may have
-	// lost appends that it never acknowledged. Send those again first.
-	ErrLogChanged = errors.New("the log has changed")
 	// ErrNotOwner means that this engine has closed, or that another one has taken
 	// the stream over. Ask the owner.
 	ErrNotOwner = errors.New("this node does not own the stream")
@@ -48,7 +45,7 @@ var (
 	ErrDamaged = object.ErrDamaged
 )
 
-// ErrFenced means that the log, or the lease, has been taken over. The call has changed nothing.
+// ErrFenced means that another engine has taken over. The call has changed nothing.
 var ErrFenced = errors.New("taken over by another node")
 
 // ErrLocked means that another process is using a directory, or a SQLite database.

@@ -108,7 +108,7 @@ func TestGoldenFilesAreReadAndReproduced(t *testing.T) {
 			if err != nil || run.Err != nil {
 				t.Fatal(path, err, run.Err)
 			}
-			for r, err := range run.Page.Records(0) {
+			for r, err := range (Page{Batches: run.Batches}).Records(0) {
 				if err != nil {
 					t.Fatal(path, err)
 				}

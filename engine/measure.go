@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Sizes returns the bytes of the batches of each of the streams that exists, and loads none.
@@ -36,28 +37,14 @@ func (e *Engine) Sizes(ctx context.Context, ids []StreamID) (map[StreamID]int64,
 	return sizes, nil
 }
 
-// Producer is what a stream remembers of an idempotent producer's last batch.
-type Producer struct {
-	ID           int64
-	Epoch        int16
-	LastSequence int32
-	// LastTimestamp is the largest in the batch.
-	LastTimestamp int64
-	// OpenFrom is the first offset of its open transaction, or -1.
-	OpenFrom int64
-	// Ended is set if it has ended a transaction in the stream.
-	Ended bool
-}
-
-// Producers lists a stream's, by id. It counts appends that are not yet durable.
-func (e *Engine) Producers(ctx context.Context, id StreamID) (producers []Producer, _ error) {
+func (e wired) Producers(ctx context.Context, id StreamID) (producers []wiring.Producer, _ error) {
 	s, err := e.current.Load().lockStream(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	defer s.mu.Unlock()
 	for _, p := range s.admitted.Producers() {
-		producers = append(producers, Producer(p))
+		producers = append(producers, wiring.Producer(p))
 	}
 	return producers, nil
 }

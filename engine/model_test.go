@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // A modelStream has one idempotent producer, which after any doubt sends again
@@ -103,7 +104,7 @@ func runModel(r *rig, seed uint64) {
 	random, faults := rand.New(rand.NewPCG(seed, 1)), &dice{random: rand.New(rand.NewPCG(seed, 2))}
 	r.config = engine.Config{
 		LogCacheBytes: 256 << 10, BlockCacheBytes: 64 << 10,
-		CheckpointInterval: 300 * time.Millisecond, DeleteGrace: 100 * time.Millisecond,
+		Wiring: wiring.Config{CheckpointInterval: 300 * time.Millisecond}, DeleteGrace: 100 * time.Millisecond,
 	}
 	streams := []*modelStream{{id: r.start()}, {id: r.create()}, {id: r.create()}}
 	for range 8 {

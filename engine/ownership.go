@@ -7,13 +7,11 @@ import (
 	"slices"
 
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
-// Shards is the number of groups into which streams are divided for ownership.
+// Shards is the number of groups into which a cluster divides streams. A [StreamID] knows its own.
 const Shards = catalog.Shards
-
-// Lease is the ownership of a Shard. Its Epoch rises with each new owner.
-type Lease = catalog.Lease
 
 // A log gains a shard when the catalog says so. It gives one up in the other order: it
 // stops admitting, checkpoints all that it admitted, and only then has the catalog free
@@ -25,7 +23,7 @@ const noEpoch = -1
 // epochs has each shard's. It is replaced, never changed.
 type epochs [Shards]int32
 
-func epochsOf(leases []Lease) *epochs {
+func epochsOf(leases []wiring.Lease) *epochs {
 	var all epochs
 	for shard := range all {
 		all[shard] = noEpoch
@@ -36,11 +34,9 @@ func epochsOf(leases []Lease) *epochs {
 	return &all
 }
 
-// Lease is this engine's ownership of a shard. Its epoch is the leader epoch of
-// the shard's streams.
-func (e *Engine) Lease(shard int) (Lease, error) {
+func (e wired) Lease(shard int) (wiring.Lease, error) {
 	if err := checkShards(shard); err != nil {
-		return Lease{}, err
+		return wiring.Lease{}, err
 	}
 	return e.current.Load().lease(shard)
 }
@@ -54,18 +50,13 @@ func checkShards(shards ...int) error {
 	return nil
 }
 
-// Log is the number of the engine's log. It rises when one fails or is taken over.
-func (e *Engine) Log() int64 { return e.current.Load().number }
+func (e wired) Log() int64 { return e.current.Load().number }
 
-// Claim takes those of the shards that are free. Like [Engine.Release] it rides out failures,
-// until the log ends or the engine is closed.
-func (e *Engine) Claim(shards []int) error {
+func (e wired) Claim(shards []int) error {
 	return e.reassign(shards, func(t *tenure) error { return t.claim(t.ctx, shards) })
 }
 
-// Release frees those of the shards that the engine owns. They refuse appends at once, and
-// those that they have admitted are finished.
-func (e *Engine) Release(shards []int) error {
+func (e wired) Release(shards []int) error {
 	return e.reassign(shards, func(t *tenure) error { return t.release(shards) })
 }
 
@@ -83,13 +74,9 @@ func (e *Engine) reassign(shards []int, change func(*tenure) error) error {
 	return t.ended()
 }
 
-// Checkpoint returns once all that has been admitted so far is in data objects. That makes a
-// [Engine.Release] after it quick.
-func (e *Engine) Checkpoint(ctx context.Context) error { return e.current.Load().flush(ctx) }
+func (e wired) Checkpoint(ctx context.Context) error { return e.current.Load().flush(ctx) }
 
-// TakeOver fences another engine's log, recovers it, and frees its shards. It is safe at any
-// time, and however many engines do it at once.
-func (e *Engine) TakeOver(ctx context.Context, log int64) error {
+func (e wired) TakeOver(ctx context.Context, log int64) error {
 	t := e.current.Load()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -101,18 +88,16 @@ func (e *Engine) TakeOver(ctx context.Context, log int64) error {
 	return err
 }
 
-// CheckLive asks the catalog whether the log has been taken over, which an idle engine would not
-// find out by itself.
-func (e *Engine) CheckLive(ctx context.Context) error { return e.current.Load().checkLive(ctx) }
+func (e wired) CheckLive(ctx context.Context) error { return e.current.Load().checkLive(ctx) }
 
-func (t *tenure) lease(shard int) (Lease, error) {
+func (t *tenure) lease(shard int) (wiring.Lease, error) {
 	if err := t.ended(); err != nil {
-		return Lease{}, err
+		return wiring.Lease{}, err
 	}
 	if epoch := t.epochs.Load()[shard]; epoch != noEpoch {
-		return Lease{Shard: shard, Epoch: epoch}, nil
+		return wiring.Lease{Shard: shard, Epoch: epoch}, nil
 	}
-	return Lease{}, ErrNotOwner
+	return wiring.Lease{}, ErrNotOwner
 }
 
 func (t *tenure) owns(id StreamID) bool { return t.epochs.Load()[id.Shard()] != noEpoch }

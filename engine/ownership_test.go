@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // withNodes starts shared engines, of which the first is the rig's and has every shard.
@@ -19,12 +20,12 @@ func withNodes(t *testing.T, count int, test func(*rig, []*engine.Engine)) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		var nodes []*engine.Engine
 		for id := range int32(count) {
-			r.config = engine.Config{Shared: true, NodeID: id}
+			r.config = engine.Config{Wiring: wiring.Config{Shared: true, NodeID: id}}
 			r.open()
 			nodes = append(nodes, r.Engine)
 		}
 		r.Engine = nodes[0]
-		r.must(r.Claim(catalog.AllShards()))
+		r.must(r.Wiring().Claim(catalog.AllShards()))
 		pass(0) // or the collector, which a claim wakes, may be the first to meet a fence
 		test(r, nodes)
 	})
@@ -33,9 +34,9 @@ func withNodes(t *testing.T, count int, test func(*rig, []*engine.Engine)) {
 // move hands a stream's shard from the rig's engine to another, which becomes the rig's.
 func (r *rig) move(id engine.StreamID, to *engine.Engine) {
 	r.Helper()
-	r.must(r.Release([]int{id.Shard()}))
+	r.must(r.Wiring().Release([]int{id.Shard()}))
 	r.Engine = to
-	r.must(r.Claim([]int{id.Shard()}))
+	r.must(r.Wiring().Claim([]int{id.Shard()}))
 }
 
 func TestAShardMovesBothWaysWithAllItsState(t *testing.T) {
@@ -58,7 +59,7 @@ func TestAShardMovesBothWaysWithAllItsState(t *testing.T) {
 		r.put(id, sequenced(2, "c"))
 		r.move(id, nodes[1])
 		r.want(id, "0:a", "1:b", "2:c")
-		if lease, _ := r.Lease(id.Shard()); lease.Epoch != 3 {
+		if lease, _ := r.Wiring().Lease(id.Shard()); lease.Epoch != 3 {
 			r.Fatalf("after three moves the epoch is %d", lease.Epoch)
 		}
 	})
@@ -69,17 +70,17 @@ func TestAShardIsFreeOnlyOnceItsLastAppendIsCheckpointed(t *testing.T) {
 		withNodes(t, 2, func(r *rig, nodes []*engine.Engine) {
 			id, mend := r.create(), r.failPuts(broken)
 			pending, released := r.submit(id, plain("a")), make(chan error)
-			go func() { released <- nodes[0].Release([]int{id.Shard()}) }()
+			go func() { released <- nodes[0].Wiring().Release([]int{id.Shard()}) }()
 			pass(time.Second)
 			r.wantError(errorOf(r.Append(r.Context(), id, plain("late"))), engine.ErrNotOwner)
 			r.Engine = nodes[1]
-			r.must(r.Claim([]int{id.Shard()}))
+			r.must(r.Wiring().Claim([]int{id.Shard()}))
 			r.wantError(errorOf(r.Stat(r.Context(), id)), engine.ErrNotOwner)
 
 			mend()
 			r.must(<-released)
 			r.must(errorOf(outcome(pending)))
-			r.must(r.Claim([]int{id.Shard()}))
+			r.must(r.Wiring().Claim([]int{id.Shard()}))
 			r.want(id, "0:a")
 		})
 	}
@@ -126,11 +127,11 @@ func TestAnOwnerThatWasTakenOverRefusesNothingForGoodAndComesBack(t *testing.T) 
 	} {
 		t.Run(name, func(t *testing.T) {
 			withNodes(t, 2, func(r *rig, nodes []*engine.Engine) {
-				id, old := r.create(), r.Log()
+				id, old := r.create(), r.Wiring().Log()
 				r.put(id, sequenced(0, "a"))
 				r.Engine = nodes[1]
-				r.must(r.TakeOver(r.Context(), old))
-				r.must(r.Claim(catalog.AllShards()))
+				r.must(r.Wiring().TakeOver(r.Context(), old))
+				r.must(r.Wiring().Claim(catalog.AllShards()))
 				r.put(id, sequenced(1, "b"))
 				r.wantError(ask(r, nodes[0], id), engine.ErrNotOwner)
 
@@ -147,12 +148,12 @@ func TestASecondStartOfANodeIsNotTakenOverByTheFirst(t *testing.T) {
 	withNodes(t, 2, func(r *rig, nodes []*engine.Engine) {
 		id := r.create()
 		r.put(id, plain("a"))
-		r.config.NodeID = 0
+		r.config.Wiring.NodeID = 0
 		r.open()
-		r.must(r.Claim(catalog.AllShards()))
-		r.wantError(nodes[0].CheckLive(r.Context()), engine.ErrNotOwner)
+		r.must(r.Wiring().Claim(catalog.AllShards()))
+		r.wantError(nodes[0].Wiring().CheckLive(r.Context()), engine.ErrNotOwner)
 		pass(time.Second)
-		r.must(nodes[1].CheckLive(r.Context()))
+		r.must(nodes[1].Wiring().CheckLive(r.Context()))
 		r.put(id, plain("b"))
 		r.want(id, "0:a", "1:b")
 	})
@@ -183,20 +184,20 @@ func TestRecordsAndUpkeepSurviveRandomMovesAndTakeovers(t *testing.T) {
 			pass(time.Duration(random.IntN(20)) * time.Second)
 			from, to := nodes[random.IntN(len(nodes))], nodes[random.IntN(len(nodes))]
 			if from != to && random.IntN(4) == 0 {
-				r.must(to.TakeOver(r.Context(), from.Log()))
-				_ = from.CheckLive(r.Context())
+				r.must(to.Wiring().TakeOver(r.Context(), from.Wiring().Log()))
+				_ = from.Wiring().CheckLive(r.Context())
 				pass(time.Second)
 			} else {
-				r.must(from.Release(random.Perm(engine.Shards)[:engine.Shards/2]))
+				r.must(from.Wiring().Release(random.Perm(engine.Shards)[:engine.Shards/2]))
 			}
-			r.must(to.Claim(catalog.AllShards()))
+			r.must(to.Wiring().Claim(catalog.AllShards()))
 		}
 		pass(10 * time.Second)
 		close(stop)
 		writers.Wait()
 		pass(20 * time.Minute)
 		for i, id := range ids {
-			r.Engine = nodes[slices.IndexFunc(nodes, func(e *engine.Engine) bool { return errorOf(e.Lease(id.Shard())) == nil })]
+			r.Engine = nodes[slices.IndexFunc(nodes, func(e *engine.Engine) bool { return errorOf(e.Wiring().Lease(id.Shard())) == nil })]
 			r.want(id, written[i]...)
 		}
 		summary, err := engine.Check(r.Context(), engine.CheckConfig{

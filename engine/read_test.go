@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // warmAndCold checks the same thing from memory, and from data objects.
@@ -77,7 +78,7 @@ func atOffsets(offsets ...int64) engine.Append {
 	for _, offset := range offsets {
 		records = append(records, batch.Record{Offset: offset, Value: []byte("x")})
 	}
-	return engine.Append{Batch: batch.Build(records, batch.Options{KeepOffsets: true}), KeepOffsets: true}
+	return engine.Append{Batch: batch.Build(records, batch.Options{KeepOffsets: true}), Wiring: wiring.Append{KeepOffsets: true}}
 }
 
 func TestGapsBetweenAndInsideBatches(t *testing.T) {

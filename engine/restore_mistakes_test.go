@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // namedStore is a store in memory at a place of its own.
@@ -153,10 +154,10 @@ func TestARestorePrefersALogsRecordsToRemnantsOfTrimmedOnes(t *testing.T) {
 func TestABackupFromBeforeALogHadShardsIsRefusedOrLosesNothing(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()
-		r.config = engine.Config{Shared: true, NodeID: 1}
+		r.config = engine.Config{Wiring: wiring.Config{Shared: true, NodeID: 1}}
 		id, first := r.start(), r.Engine
-		r.must(r.Claim(catalog.AllShards()))
-		r.config.NodeID = 2
+		r.must(r.Wiring().Claim(catalog.AllShards()))
+		r.config.Wiring.NodeID = 2
 		r.open()
 		second := r.Engine
 		pass(time.Hour)
@@ -169,7 +170,7 @@ func TestABackupFromBeforeALogHadShardsIsRefusedOrLosesNothing(t *testing.T) {
 		r.crash(nil)
 
 		r.catalog = openCatalog(r.T, backup)
-		for _, r.config.NodeID = range []int32{1, 2} {
+		for _, r.config.Wiring.NodeID = range []int32{1, 2} {
 			e, err := r.tryOpen()
 			if errors.Is(err, engine.ErrOldCatalog) {
 				return
@@ -177,7 +178,7 @@ func TestABackupFromBeforeALogHadShardsIsRefusedOrLosesNothing(t *testing.T) {
 			r.must(err)
 			r.Engine = e
 		}
-		r.must(r.Claim(catalog.AllShards()))
+		r.must(r.Wiring().Claim(catalog.AllShards()))
 		r.want(id, "0:a")
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // onFile gives the rig a catalog that can be backed up.
@@ -47,7 +48,7 @@ func (r *rig) setAside() (values []string) {
 		r.must(err)
 		for run, err := range engine.Describe(file) {
 			r.must(err)
-			for record := range run.Page.Records(0) {
+			for record := range (engine.Page{Batches: run.Batches}).Records(0) {
 				values = append(values, string(record.Value))
 			}
 		}
@@ -69,13 +70,13 @@ func TestARestoreTakesBackKnownStreamsAndSetsTheRestAside(t *testing.T) {
 		pass(10 * time.Minute)
 		r.put(known, sequenced(2, "c"))
 		r.put(unknown, plain("logged"))
-		lease, _ := r.Lease(known.Shard())
+		lease, _ := r.Wiring().Lease(known.Shard())
 
 		r.restoreFrom(backup, engine.Loss{Kind: engine.LossGone, Stream: deleted, End: 1}, engine.Loss{Kind: engine.LossUnknown, Stream: unknown, End: 2})
 		if !r.put(known, sequenced(1, "b")).Duplicate || !r.put(known, sequenced(2, "c")).Duplicate {
 			r.Fatal("the stream has forgotten its producer")
 		}
-		if now, _ := r.Lease(known.Shard()); now.Epoch <= lease.Epoch || r.create() <= unknown {
+		if now, _ := r.Wiring().Lease(known.Shard()); now.Epoch <= lease.Epoch || r.create() <= unknown {
 			r.Fatal("an epoch or a stream's number was given again")
 		}
 		r.put(known, sequenced(3, "d"))
@@ -196,7 +197,7 @@ func mirrored(offset int64, epoch int32, value string) engine.Append {
 	b := batch.Batch(plain(value).Batch)
 	b.SetBaseOffset(offset)
 	b.SetLeaderEpoch(epoch)
-	return engine.Append{Batch: b, KeepOffsets: true}
+	return engine.Append{Batch: b, Wiring: wiring.Append{KeepOffsets: true}}
 }
 
 func TestARestoreJoinsWhatAFencedLogAndItsSuccessorBothMirrored(t *testing.T) {
@@ -237,7 +238,7 @@ func TestARestoreFollowsMirroredBatchesThroughTwoLogsAndAGap(t *testing.T) {
 			r.crashAndOpen()
 			r.must(r.store.Delete(r.Context(), r.keys("data/")))
 			r.put(id, mirrored(1, 7, "b"))
-			r.put(id, engine.Append{Batch: batch.Gap(5), KeepOffsets: true})
+			r.put(id, engine.Append{Batch: batch.Gap(5), Wiring: wiring.Append{KeepOffsets: true}})
 			r.put(id, mirrored(5, 7, "c"))
 			r.restoreFrom(backup)
 			r.want(id, "0:a", "1:b", "5:c")
@@ -251,7 +252,7 @@ func TestEpochsGoOnRisingWhenOneBackupIsRestoredTwice(t *testing.T) {
 		id, last := r.start(), int32(0)
 		for _, backup := range []string{backUp(), backUp()} {
 			r.restoreFrom(backup)
-			lease, err := r.Lease(id.Shard())
+			lease, err := r.Wiring().Lease(id.Shard())
 			if r.must(err); lease.Epoch <= last {
 				r.Fatalf("the epoch is %d, after %d", lease.Epoch, last)
 			}

@@ -137,7 +137,7 @@ func (s *sealer) send(e *entry, now time.Time) {
 
 func (s *sealer) append(e *entry, now time.Time) {
 	if len(s.span.entries) == 0 {
-		s.cutAt = now.Add(s.t.CheckpointInterval)
+		s.cutAt = now.Add(s.t.Wiring.CheckpointInterval)
 	}
 	e.Number = s.span.through() + 1
 	s.span.add(&e.Entry, s.traits.EntryBytes)

@@ -52,7 +52,7 @@ func TestAReadThatIsHarmedOnItsWayLosesNoLog(t *testing.T) {
 	withSpoiledReads(t, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("a"))
-		r.config.AbandonLog = r.Log()
+		r.config.AbandonLog = r.Wiring().Log()
 		r.crashAndOpen()
 		r.want(id, "0:a")
 	})

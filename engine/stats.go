@@ -38,15 +38,14 @@ func (e *Engine) Stats() Stats {
 	return s
 }
 
-// Peek is [Engine.Stat] for a stream that is loaded. Any other is as its row in the catalog says.
-func (e *Engine) Peek(id StreamID) (_ StreamInfo, loaded bool) {
+func (e wired) Peek(id StreamID) (start, end int64, loaded bool) {
 	s := e.current.Load().streams.get(id)
 	if s == nil || !isClosed(s.loaded) {
-		return StreamInfo{}, false
+		return 0, 0, false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.visible, !s.dropped
+	return s.visible.Start, s.visible.End, !s.dropped
 }
 
 func (t *tenure) report(e *entry) {

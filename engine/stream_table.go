@@ -125,9 +125,7 @@ func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 	}
 }
 
-// Preload readies many streams with one call to the catalog, for a caller that is about to use them
-// all. Whatever fails is met by that use.
-func (e *Engine) Preload(ctx context.Context, ids []StreamID) {
+func (e wired) Preload(ctx context.Context, ids []StreamID) {
 	t := e.current.Load()
 	var missing []*stream
 	for _, id := range ids {
@@ -191,7 +189,7 @@ func (t *tenure) readRows(ctx context.Context, ids []StreamID) ([]catalog.Stream
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	if !t.Shared && slices.ContainsFunc(rows, func(row catalog.Stream) bool { return row.Applied.Log > t.number }) {
+	if !t.Wiring.Shared && slices.ContainsFunc(rows, func(row catalog.Stream) bool { return row.Applied.Log > t.number }) {
 		t.end(ErrFenced) // only a successor can have written this
 		return nil, t.ended()
 	}

@@ -42,7 +42,7 @@ func (t *tenure) takeOverEarlierLogs(ctx context.Context) error {
 // succeeds reports whether an earlier log is the tenure's to take over as it opens. Only a node's
 // first log takes all of the node's, or two processes with one id would fence each other for ever.
 func (t *tenure) succeeds(l catalog.Log) bool {
-	return !t.Shared || l.Number == t.predecessor || t.predecessor == 0 && l.Node == t.NodeID
+	return !t.Wiring.Shared || l.Number == t.predecessor || t.predecessor == 0 && l.Node == t.Wiring.NodeID
 }
 
 // checkUnlocked keeps a start that could not read a log, as its writer still has

@@ -61,7 +61,7 @@ func (e *Engine) newTenure() *tenure {
 
 func (e *Engine) nextTenure() *tenure {
 	t := e.newTenure()
-	t.patient, t.predecessor = true, e.Log()
+	t.patient, t.predecessor = true, e.current.Load().number
 	return t
 }
 
@@ -88,7 +88,7 @@ func (t *tenure) open(ctx context.Context) error {
 			return fmt.Errorf("open a log in %s: %w", t.LogStore.Info().URL, err)
 		}
 	}
-	if err := t.takeOverEarlierLogs(ctx); err != nil || t.Shared {
+	if err := t.takeOverEarlierLogs(ctx); err != nil || t.Wiring.Shared {
 		return err
 	}
 	return t.claim(ctx, catalog.AllShards())
@@ -100,7 +100,7 @@ func (t *tenure) open(ctx context.Context) error {
 func (t *tenure) openLog(ctx context.Context) error {
 	_, _ = rand.Read(t.id[:]) // it cannot fail
 	files := t.LogStore.Info().Files
-	row := catalog.Log{ID: t.id.String(), Node: t.NodeID, Location: t.logLocation(), Form: catalog.LogObjects}
+	row := catalog.Log{ID: t.id.String(), Node: t.Wiring.NodeID, Location: t.logLocation(), Form: catalog.LogObjects}
 	if files != nil {
 		row.Form = catalog.LogSegments
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // A transaction is open in a stream from its producer's first transactional batch until its
@@ -18,32 +19,16 @@ import (
 //   - A late batch cannot begin a transaction whose marker has come, and leave it open for ever.
 //   - A late or repeated marker cannot end the producer's next transaction.
 
-// Ending is how one of a producer's transactions has ended.
-type Ending struct {
-	ProducerID int64
-	// Epoch fences the lower ones.
-	Epoch  int16
-	Commit bool
-	// Number rises with each of the producer's transactions, from 1. With 0 the ending is an
-	// operator's, and is only for a transaction that is open from the offset First.
-	Number, First int64
-	// These are as in [Append].
-	EpochBase int32
-	More      bool
-}
-
 // Aborted is a transaction whose records a reader of committed ones must skip: those of ProducerID from the offset First up to Marker.
 type Aborted = catalog.Aborted
 
-// EndTransaction submits a marker, as [Engine.Submit] does a batch. It can be repeated.
-func (e *Engine) EndTransaction(ctx context.Context, id StreamID, end Ending) Pending {
+// EndTransaction submits a marker, as [Engine.Submit] does a batch. It can be repeated. It is wiring: see [Engine.Wiring].
+func (e *Engine) EndTransaction(ctx context.Context, id StreamID, end wiring.Ending) Pending {
 	marker := batch.Marker(end.ProducerID, end.Epoch, end.Commit, e.config.Now().UnixMilli())
-	return e.submit(ctx, id, Append{Batch: marker, EpochBase: end.EpochBase, More: end.More, ending: &end})
+	return e.submit(ctx, id, Append{Batch: marker, More: end.More, Wiring: wiring.Append{EpochBase: end.EpochBase}, ending: &end})
 }
 
-// InTransaction reports whether a producer has a transaction open in a stream, in that epoch.
-// Its batches then need no [Append.Transaction].
-func (e *Engine) InTransaction(ctx context.Context, id StreamID, producerID int64, epoch int16) (bool, error) {
+func (e wired) InTransaction(ctx context.Context, id StreamID, producerID int64, epoch int16) (bool, error) {
 	s, err := e.current.Load().lockStream(ctx, id)
 	if err != nil {
 		return false, err
@@ -54,7 +39,7 @@ func (e *Engine) InTransaction(ctx context.Context, id StreamID, producerID int6
 }
 
 // needs reports whether a marker has anything to do. A closed stream takes only one that it awaits.
-func (s *stream) needs(end *Ending) bool {
+func (s *stream) needs(end *wiring.Ending) bool {
 	first, _, open := s.admitted.Open(end.ProducerID)
 	if end.Number == 0 {
 		return open && first == end.First

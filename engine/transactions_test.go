@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // A transactor is a producer that numbers its own transactions, all in one epoch.
@@ -31,7 +32,7 @@ func (p *transactor) appending(pairs ...string) engine.Append {
 		all = append(all, r)
 	}
 	producer := &batch.Producer{ID: p.id, Sequence: p.sequence, Transactional: true}
-	return engine.Append{Batch: batch.Build(all, batch.Options{Producer: producer}), Transaction: p.number}
+	return engine.Append{Batch: batch.Build(all, batch.Options{Producer: producer}), Wiring: wiring.Append{Transaction: p.number}}
 }
 
 func (p *transactor) write(pairs ...string) *transactor {
@@ -42,7 +43,7 @@ func (p *transactor) write(pairs ...string) *transactor {
 }
 
 func (p *transactor) mark(number int64, commit bool) engine.Pending {
-	return p.EndTransaction(p.Context(), p.stream, engine.Ending{ProducerID: p.id, Number: number, Commit: commit})
+	return p.EndTransaction(p.Context(), p.stream, wiring.Ending{ProducerID: p.id, Number: number, Commit: commit})
 }
 
 func (p *transactor) end(commit bool) *transactor {
@@ -166,7 +167,7 @@ func TestABatchCannotBeginATransactionWhoseMarkerHasCome(t *testing.T) {
 			r.wantError(errorOf(r.Append(r.Context(), id, checked)), engine.ErrTransaction)
 			r.crashAndOpen()
 		}
-		checked.Transaction = 0
+		checked.Wiring.Transaction = 0
 		r.wantError(errorOf(r.Append(r.Context(), id, checked)), engine.ErrTransaction)
 		p.write("a=1").end(true)
 		r.wantCommitted(id, "1:a=1")

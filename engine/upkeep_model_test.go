@@ -257,7 +257,7 @@ func (r *rig) storedRecords() (count int) {
 		file, _ := r.store.Get(r.Context(), key, 0, -1) // it may have gone
 		for run, err := range engine.Describe(file) {
 			r.must(err)
-			for _, err := range run.Page.Records(0) {
+			for _, err := range (engine.Page{Batches: run.Batches}).Records(0) {
 				r.must(err)
 				count++
 			}

@@ -141,7 +141,7 @@ func TestRetentionBySizeDoesNotCountWhatWasTrimmedMeanwhile(t *testing.T) {
 		r.must(r.Close(r.Context()))
 		r.catalog.Catalog, catalog.happen = catalog, func() {
 			r.must(r.Trim(r.Context(), id, 4))
-			r.must(errorOf(catalog.Tidy(r.Context(), r.Log(), 1)))
+			r.must(errorOf(catalog.Tidy(r.Context(), r.Wiring().Log(), 1)))
 		}
 		r.open()
 		r.must(r.SetPolicy(r.Context(), id, engine.Policy{RetentionBytes: new(int64(2200 << 10))}))
@@ -187,7 +187,7 @@ func TestATrimDuringARewriteIsPurgedInItsTurn(t *testing.T) {
 		r.must(r.Trim(r.Context(), id, 1)) // past the checkpointed end
 		r.catalog.on("Swap", func(ctx context.Context, run func() error) error {
 			r.must(r.Trim(ctx, id, 2))
-			_, err := r.catalog.Catalog.Tidy(ctx, r.Log(), 1)
+			_, err := r.catalog.Catalog.Tidy(ctx, r.Wiring().Log(), 1)
 			r.must(err)
 			return run()
 		})
@@ -201,7 +201,7 @@ func TestATrimDuringARewriteIsPurgedInItsTurn(t *testing.T) {
 func TestMergingKeepsASlowStreamsExtentsAndGetsFew(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		const checkpoints = 75
-		r.config.CheckpointInterval = 8 * time.Second
+		r.config.Wiring.CheckpointInterval = 8 * time.Second
 		ids, want := []engine.StreamID{r.start()}, []string{}
 		for range 50 {
 			ids = append(ids, r.create())
@@ -246,7 +246,7 @@ func TestMergingDoesNotKeepOldRecordsAliveWithNewOnes(t *testing.T) {
 
 func TestDamageToOneStreamDoesNotStopTheUpkeepOfOthers(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
-		r.config.UpkeepInterval, r.config.CheckpointInterval = time.Hour, time.Minute
+		r.config.UpkeepInterval, r.config.Wiring.CheckpointInterval = time.Hour, time.Minute
 		damaged, sound := r.start(), r.create()
 		for range 8 {
 			r.put(damaged, plain("d"))

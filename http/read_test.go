@@ -9,6 +9,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/wiring"
 )
 
 func TestEveryCodecReads(t *testing.T) {
@@ -87,7 +88,7 @@ func TestOffsetGaps(t *testing.T) {
 		for _, offset := range offsets {
 			records = append(records, batch.Record{Offset: offset, Value: fmt.Append(nil, offset)})
 		}
-		a.store("t", engine.Append{Batch: batch.Build(records, batch.Options{Codec: batch.Zstd, KeepOffsets: true}), KeepOffsets: true})
+		a.store("t", engine.Append{Batch: batch.Build(records, batch.Options{Codec: batch.Zstd, KeepOffsets: true}), Wiring: wiring.Append{KeepOffsets: true}})
 	}
 	a.do("GET /t", "").want(200, "Pico-Next-Seq: 15").wantValues("2", "5", "10", "11", "14")
 	a.do("GET /t?seq=3&count=1", "").want(200, "Pico-Next-Seq: 10").wantValues("5")

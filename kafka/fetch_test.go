@@ -18,6 +18,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/propertytest"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // hotAndCold checks what fill has produced twice: in memory, and in the store.
@@ -140,7 +141,7 @@ func TestReadingATopicWithGapsReachesItsEnd(t *testing.T) {
 		for _, offsets := range [][2]int64{{0, 3}, {10, 19}} {
 			if err == nil {
 				gapped := batch.Build([]batch.Record{{Offset: offsets[0]}, {Offset: offsets[1]}}, batch.Options{KeepOffsets: true})
-				_, err = s.node.Engine.Append(context.Background(), found.Streams[0], engine.Append{Batch: gapped, KeepOffsets: true})
+				_, err = s.node.Engine.Append(context.Background(), found.Streams[0], engine.Append{Batch: gapped, Wiring: wiring.Append{KeepOffsets: true}})
 			}
 		}
 		if err != nil {

@@ -21,7 +21,7 @@ func (emptyCluster) Survey(context.Context) (cluster.Survey, error) { return clu
 
 func TestAReferralHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
 	c := startServer(t, setup{broker: func(config *broker.Config) {
-		member, err := cluster.Join(t.Context(), config.Engine, cluster.Config{Self: cluster.Node{ID: config.Cluster.ID()}, Store: emptyCluster{}})
+		member, err := cluster.Join(t.Context(), config.Engine.Wiring(), cluster.Config{Self: cluster.Node{ID: config.Cluster.ID()}, Store: emptyCluster{}})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -130,7 +131,7 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			if end := mirrorTagOf(p); end != nil {
 				s.pending, s.err = c.mirror(ctx, t, p, end)
 			} else if s.err = c.passGate(ctx, t, place); s.err == nil {
-				a := engine.Append{Batch: p.Records, More: more, Log: c.gate.requiredLog(place)}
+				a := engine.Append{Batch: p.Records, More: more, Wiring: wiring.Append{Log: c.gate.requiredLog(place)}}
 				s = c.submit(ctx, t, p.Partition, a, req.Version, enlisted, &budget)
 				c.gate.record(place, s.err)
 				c.gate.follow(place, s)
@@ -157,7 +158,7 @@ func (c *conn) passGate(ctx context.Context, t foundTopic, at place) error {
 	}
 	p, err := c.partition(t, at.partition)
 	if err == nil {
-		var producers []engine.Producer
+		var producers []wiring.Producer
 		producers, err = p.Producers(ctx)
 		c.gate.learn(at, producers)
 	}
@@ -178,7 +179,7 @@ func (c *conn) submit(
 	if version < firstZstdProduce && first != nil && first.Codec() == batch.Zstd {
 		return submission{err: errZstdTooNew, start: -1}
 	}
-	if a.Transaction, err = enlisted.numberFor(p.Stream(), first, version); err != nil {
+	if a.Wiring.Transaction, err = enlisted.numberFor(p.Stream(), first, version); err != nil {
 		return submission{err: err, start: -1}
 	}
 	pending, err := p.Produce(ctx, a, budget)

@@ -8,9 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -41,7 +41,7 @@ type sequenceGate struct {
 	holds map[producerPartition]hold
 	stuck bool
 	// log has admitted all the connection's idempotent batches, unless it is 0.
-	log        int64
+	log        wiring.Log
 	logChanged bool
 }
 
@@ -91,7 +91,7 @@ func (g *sequenceGate) check(p place) error {
 }
 
 // learn ends a hold whose batch the partition has had some other way.
-func (g *sequenceGate) learn(p place, producers []engine.Producer) {
+func (g *sequenceGate) learn(p place, producers []wiring.Producer) {
 	h := g.holds[p.producerPartition]
 	for _, known := range producers {
 		if known.ID == p.producer && known.Epoch == h.epoch && known.LastSequence >= 0 && !follows(h.sequence, known.LastSequence) {
@@ -118,7 +118,7 @@ func (g *sequenceGate) record(p place, refused error) {
 }
 
 // requiredLog is the only log that may admit the batch, or 0 for any.
-func (g *sequenceGate) requiredLog(p place) int64 {
+func (g *sequenceGate) requiredLog(p place) wiring.Log {
 	if !p.idempotent {
 		return 0
 	}
@@ -129,7 +129,7 @@ func (g *sequenceGate) requiredLog(p place) int64 {
 func (g *sequenceGate) follow(p place, s submission) {
 	if p.idempotent {
 		g.log = cmp.Or(g.log, s.pending.Log())
-		g.logChanged = g.logChanged || errors.Is(s.err, engine.ErrLogChanged)
+		g.logChanged = g.logChanged || errors.Is(s.err, wiring.ErrLogChanged)
 	}
 }
 
@@ -139,7 +139,7 @@ func (g *sequenceGate) spent() error {
 	case len(g.holds) > maxHolds:
 		return errTooManyHolds
 	case g.logChanged:
-		return engine.ErrLogChanged
+		return wiring.ErrLogChanged
 	case g.stuck:
 		return errHeldTooLong
 	default:

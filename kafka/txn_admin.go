@@ -16,6 +16,7 @@ import (
 	"github.com/pico/pico/internal/group/consumer"
 	"github.com/pico/pico/internal/topic"
 	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // listedTransactionBytes is about what one takes in a response, besides its id and partitions.
@@ -152,13 +153,13 @@ func (c *conn) forceAbort(ctx context.Context, who auth.Principal, p broker.Part
 		return err
 	}
 	producers, err := p.Producers(ctx)
-	switch i := slices.IndexFunc(producers, func(p engine.Producer) bool { return p.ID == marker.ProducerID }); {
+	switch i := slices.IndexFunc(producers, func(p wiring.Producer) bool { return p.ID == marker.ProducerID }); {
 	case i >= 0 && marker.ProducerEpoch < producers[i].Epoch:
 		return engine.ErrStaleProducer
 	case i >= 0 && producers[i].OpenFrom >= 0:
 		return c.transactions.ForceAbort(ctx, who, txn.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, p.Stream(), producers[i].OpenFrom)
 	case i >= 0: // its marker may still be in flight
-		return c.broker.EndTransaction(ctx, []engine.StreamID{p.Stream()}, engine.Ending{ProducerID: marker.ProducerID, First: -1})[0]
+		return c.broker.EndTransaction(ctx, []engine.StreamID{p.Stream()}, wiring.Ending{ProducerID: marker.ProducerID, First: -1})[0]
 	}
 	return err
 }
@@ -176,7 +177,7 @@ func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 		result := kmsg.DescribeProducersResponseTopic{Topic: asked.Topic}
 		for _, index := range asked.Partitions {
 			p, err := c.partition(t, index)
-			var producers []engine.Producer
+			var producers []wiring.Producer
 			if err == nil {
 				producers, err = p.Producers(ctx)
 			}
@@ -193,7 +194,7 @@ func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 	return response
 }
 
-func activeProducers(producers []engine.Producer) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
+func activeProducers(producers []wiring.Producer) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
 	for _, p := range producers {
 		coordinatorEpoch := int32(-1)
 		if p.Ended {

@@ -17,6 +17,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // hookedTransactions lets a test act right after a read, or keep markers from being struck off.
@@ -224,7 +225,7 @@ func TestAnOperatorsAbortEndsTheWholeTransactionOrOneThatHangs(t *testing.T) {
 		found, err := s.broker.Topic(t.Context(), auth.Trusted(), auth.Describe, orders.name)
 		if err == nil {
 			hung := batch.Build(recordsOf("hung"), batch.Options{Producer: &batch.Producer{ID: 7, Transactional: true}})
-			_, err = s.node.Engine.Append(t.Context(), found.Streams[0], engine.Append{Batch: hung, Transaction: 1})
+			_, err = s.node.Engine.Append(t.Context(), found.Streams[0], engine.Append{Batch: hung, Wiring: wiring.Append{Transaction: 1}})
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -43,9 +43,8 @@ func (c engineCatalog) IssueMarker(ctx context.Context, token string, stored int
 	return m, err
 }
 
-// NameCluster gives a database that has never been used the cluster's id, and refuses one that has another.
-func (db *DB) NameCluster(ctx context.Context, id string) error {
-	return db.write(ctx, func(s *session) error {
+func (c engineCatalog) NameCluster(ctx context.Context, id string) error {
+	return c.db.write(ctx, func(s *session) error {
 		markers, err := nextNumbers(s, "marker", 0)
 		if err != nil {
 			return err

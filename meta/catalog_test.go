@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/pgtest"
+	"github.com/pico/pico/internal/wiring"
 	"github.com/pico/pico/meta"
 )
 
@@ -126,7 +127,7 @@ func TestALogsLife(t *testing.T) {
 
 		leases := sure(c.Claim(ctx, 1, catalog.AllShards()))
 		equal(c, len(leases), engine.Shards)
-		equal(c, leases[5], engine.Lease{Shard: 5, Epoch: 0})
+		equal(c, leases[5], wiring.Lease{Shard: 5, Epoch: 0})
 		equal(c, sure(c.Claim(ctx, 1, catalog.AllShards())), leases)
 		c.is(errors.Join(c.Confirm(ctx, 1, 7), c.Confirm(ctx, 1, 6)), nil)
 		c.is(errors.Join(c.Reserve(ctx, 1, []string{"k"}), c.Reserve(ctx, 1, []string{"k"})), nil)
@@ -146,7 +147,7 @@ func TestALogsLife(t *testing.T) {
 		equal(c, len(sure(c.Logs(ctx))), 2)
 		final := catalog.Checkpoint{Log: 1, By: next, Through: 7, Final: true}
 		c.is(errors.Join(c.Commit(ctx, final), c.Commit(ctx, final)), nil)
-		equal(c, sure(c.Claim(ctx, next, catalog.AllShards()))[5], engine.Lease{Shard: 5, Epoch: 1})
+		equal(c, sure(c.Claim(ctx, next, catalog.AllShards()))[5], wiring.Lease{Shard: 5, Epoch: 1})
 		equal(c, sure(c.Fence(ctx, 1)).State, catalog.LogRecovered)
 
 		c.is(c.Forget(ctx, catalog.Garbage{Logs: []int64{1}, Objects: []string{"k"}}), nil)

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Groups is the tables of consumer groups, for Pico's own server.
@@ -70,7 +70,7 @@ func loadMembers(s *session, groupID string) ([]classic.Member, error) {
 		FROM group_members WHERE group_id = $1 ORDER BY ordinal`, groupID)
 }
 
-func (g groups) Write(ctx context.Context, lease engine.Lease, change group.Change) error {
+func (g groups) Write(ctx context.Context, lease wiring.Lease, change group.Change) error {
 	return g.db.write(ctx, func(s *session) error {
 		err := checkLease(s, lease)
 		if err == nil {

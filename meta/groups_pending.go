@@ -8,9 +8,10 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/internal/wiring"
 )
 
-func (g groups) Stage(ctx context.Context, lease engine.Lease, staged group.Staged) error {
+func (g groups) Stage(ctx context.Context, lease wiring.Lease, staged group.Staged) error {
 	return g.db.write(ctx, func(s *session) error {
 		if err := checkLease(s, lease); err != nil {
 			return err

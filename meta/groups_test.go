@@ -15,6 +15,7 @@ import (
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/topic"
 	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/internal/wiring"
 	"github.com/pico/pico/meta"
 )
 
@@ -24,7 +25,7 @@ type groupTables struct {
 	t     *testing.T
 	db    *meta.DB
 	log   int64
-	lease engine.Lease
+	lease wiring.Lease
 }
 
 func onGroupTables(t *testing.T, test func(*testing.T, *groupTables)) {
@@ -167,7 +168,7 @@ func TestPendingOffsetsNeedTheCurrentLease(t *testing.T) {
 			Transaction: group.Transaction{ID: "id", Number: 1}, GroupID: "g", Time: time.Now(),
 			Offsets: []group.Offset{{Stream: g.createTopic(1, "orders", 1).Streams[0]}},
 		}
-		g.check(g.Stage(t.Context(), engine.Lease{Shard: g.lease.Shard, Epoch: g.lease.Epoch - 1}, staged), engine.ErrFenced)
+		g.check(g.Stage(t.Context(), wiring.Lease{Shard: g.lease.Shard, Epoch: g.lease.Epoch - 1}, staged), engine.ErrFenced)
 		g.check(g.Stage(t.Context(), g.lease, staged), nil)
 	})
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // format is the newest version of the stored formats that this Pico knows.
@@ -60,7 +61,7 @@ func OpenReadOnly(ctx context.Context, url string) (*DB, error) { return open(ct
 // CheckURL returns the error that [Open] would for a URL that cannot work, and makes no file.
 // It does not echo the URL, as that may hold a password.
 func CheckURL(url string) error {
-	if IsPostgres(url) {
+	if wiring.IsPostgres(url) {
 		_, err := parsePostgres(url)
 		return err
 	}
@@ -81,7 +82,7 @@ func CheckURL(url string) error {
 func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 	switch err = CheckURL(url); {
 	case err != nil:
-	case IsPostgres(url):
+	case wiring.IsPostgres(url):
 		db, err = openPostgres(ctx, url, readOnly)
 	case readOnly:
 		db, err = openSQLiteReadOnly(sqlitePath(url))

@@ -34,12 +34,6 @@ const sessionSettings = `
 	SET jit = off;
 	SELECT set_config('synchronous_commit', 'on', FALSE) WHERE current_setting('synchronous_commit') = 'off'`
 
-// IsPostgres reports whether a URL names a Postgres database.
-func IsPostgres(url string) bool {
-	scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(url)), ":")
-	return scheme == "postgres" || scheme == "postgresql"
-}
-
 // postgresPlace is a parsed URL.
 type postgresPlace struct {
 	config      *pgx.ConnConfig

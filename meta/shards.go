@@ -6,6 +6,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // ownerOf is SQL for the log that owns the shard of a stream's number.
@@ -29,12 +30,12 @@ func changeLayout(s *session) error {
 	return err
 }
 
-func (c engineCatalog) Claim(ctx context.Context, log int64, shards []int) (leases []engine.Lease, err error) {
+func (c engineCatalog) Claim(ctx context.Context, log int64, shards []int) (leases []wiring.Lease, err error) {
 	err = c.db.write(ctx, func(s *session) error {
 		if err := reassign(s, log, shards, `owner = $1, epoch = epoch + 1 WHERE owner IS NULL`); err != nil {
 			return err
 		}
-		leases, err = collect(s, func(row scanner, l *engine.Lease) error {
+		leases, err = collect(s, func(row scanner, l *wiring.Lease) error {
 			return row.Scan(&l.Shard, &l.Epoch)
 		}, `SELECT number, epoch FROM shards WHERE owner = $1 ORDER BY number`, log)
 		return err
@@ -58,7 +59,7 @@ func reassign(s *session, log int64, shards []int, change string) error {
 
 // checkLease locks a shard's row, and returns [engine.ErrFenced] unless the lease
 // is the current one and its log is live.
-func checkLease(s *session, lease engine.Lease) error {
+func checkLease(s *session, lease wiring.Lease) error {
 	changed, err := s.exec(`
 		UPDATE shards SET epoch = epoch
 		WHERE number = $1 AND epoch = $2 AND owner IN (SELECT number FROM logs WHERE state = 'live')`,

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const streamColumns = `number, start_offset, end_offset, applied_log, applied_entry, state, policy`
@@ -73,7 +74,7 @@ func (c engineCatalog) StreamsFrom(ctx context.Context, from engine.StreamID, li
 }
 
 // Trim makes the stream due if it has a policy, as what held its retention up may be gone.
-func (c engineCatalog) Trim(ctx context.Context, lease engine.Lease, id engine.StreamID, start int64) error {
+func (c engineCatalog) Trim(ctx context.Context, lease wiring.Lease, id engine.StreamID, start int64) error {
 	return c.db.write(ctx, func(s *session) error {
 		if err := checkLease(s, lease); err != nil {
 			return err

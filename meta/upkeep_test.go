@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const firstLog = 1
@@ -20,7 +21,7 @@ func (c contract) tidy() {
 }
 
 // longStream has an extent of ten offsets in each of so many settled objects.
-func (c contract) longStream(extents int64) (log int64, id engine.StreamID, lease engine.Lease) {
+func (c contract) longStream(extents int64) (log int64, id engine.StreamID, lease wiring.Lease) {
 	log, id = c.openLog("a"), sure(c.CreateStream(c.Context()))
 	for number := range extents {
 		cp := c.checkpoint(log, log, number+1, id)
@@ -142,7 +143,7 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		equal(c, sure(c.Claim(ctx, next, []int{id.Shard()})), nil)
 		c.is(errors.Join(c.Free(ctx, next, []int{id.Shard()}), c.Trim(ctx, lease, id, 10)), nil) // it was not its to free
 		c.is(c.Free(ctx, old, []int{id.Shard()}), nil)
-		equal(c, sure(c.Claim(ctx, next, []int{id.Shard()})), []engine.Lease{{Shard: id.Shard(), Epoch: lease.Epoch + 1}})
+		equal(c, sure(c.Claim(ctx, next, []int{id.Shard()})), []wiring.Lease{{Shard: id.Shard(), Epoch: lease.Epoch + 1}})
 
 		compaction, _ := c.rewrite(old, id, extents[2])
 		compaction.Under = &policy

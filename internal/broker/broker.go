@@ -20,6 +20,7 @@ import (
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Errors of the broker's own. Those of packages engine, batch and topic pass
@@ -142,7 +143,7 @@ func (b *Broker) ClusterID() string { return b.config.Engine.ClusterID() }
 func (b *Broker) DefaultPartitions() int { return b.config.DefaultPartitions }
 
 // Lease is this node's ownership of a shard, if it has it.
-func (b *Broker) Lease(shard int) (engine.Lease, error) { return b.config.Engine.Lease(shard) }
+func (b *Broker) Lease(shard int) (wiring.Lease, error) { return b.config.Engine.Wiring().Lease(shard) }
 
 // TopicOfStream finds the topic that has a stream.
 func (b *Broker) TopicOfStream(ctx context.Context, who auth.Principal, stream engine.StreamID) (*Topic, error) {
@@ -154,7 +155,7 @@ func (b *Broker) TopicOfStream(ctx context.Context, who auth.Principal, stream e
 func (b *Broker) Ready() error { return cmp.Or(b.config.Engine.Ready(), b.config.Cluster.Ready()) }
 
 // CheckLive asks the catalog whether this node has been replaced, which it may not have noticed.
-func (b *Broker) CheckLive(ctx context.Context) error { return b.config.Engine.CheckLive(ctx) }
+func (b *Broker) CheckLive(ctx context.Context) error { return b.config.Engine.Wiring().CheckLive(ctx) }
 
 // catalogError keeps the catalog's answers, and turns its failures into a
 // reason to try again.
@@ -170,7 +171,7 @@ func (b *Broker) Preload(ctx context.Context, streams []engine.StreamID) {
 	const fewest, most = 4, 2048
 	for chunk := range slices.Chunk(streams, most) {
 		if len(chunk) >= fewest {
-			b.config.Engine.Preload(ctx, chunk)
+			b.config.Engine.Wiring().Preload(ctx, chunk)
 		}
 	}
 }

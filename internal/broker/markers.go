@@ -5,13 +5,14 @@ import (
 	"errors"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // markedStreams bounds those whose topics are remembered.
 const markedStreams = 100_000
 
 // EndTransaction writes a marker to each stream, for the transaction coordinator, and returns an error or nil for each.
-func (b *Broker) EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []error {
+func (b *Broker) EndTransaction(ctx context.Context, streams []engine.StreamID, end wiring.Ending) []error {
 	errs, bases, pending := make([]error, len(streams)), make([]int32, len(streams)), make([]engine.Pending, len(streams))
 	for i, stream := range streams {
 		bases[i], errs[i] = b.epochBaseOf(ctx, stream)

@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 func checkAdministrator(who auth.Principal) error { return who.Check(auth.Alter, auth.Cluster()) }
@@ -73,7 +74,7 @@ func (p Partition) Mirror(ctx context.Context, end int64, data []byte) (Produced
 	}
 	var pending engine.Pending
 	for i, b := range batches {
-		pending = p.engine.Submit(ctx, p.stream, engine.Append{Batch: b, KeepOffsets: true, Match: &end, More: i < len(batches)-1})
+		pending = p.engine.Submit(ctx, p.stream, engine.Append{Batch: b, Match: &end, More: i < len(batches)-1, Wiring: wiring.Append{KeepOffsets: true}})
 		if err := pending.Refused(); err != nil && i > 0 {
 			return Produced{}, fmt.Errorf("%w: %q", engine.ErrUnknownOutcome, err.Error())
 		} else if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Partition is one principal's handle on one partition. Once its topic has been
@@ -39,7 +40,7 @@ func (p Partition) EpochBase() int32 { return p.topic.Configs.EpochBase() }
 
 // LeaderEpoch is the partition's leader epoch, if this node is its leader.
 func (p Partition) LeaderEpoch() (int32, error) {
-	lease, err := p.engine.Lease(p.stream.Shard())
+	lease, err := p.engine.Wiring().Lease(p.stream.Shard())
 	return p.EpochBase() + lease.Epoch, err
 }
 
@@ -61,7 +62,7 @@ func (p Partition) Produce(ctx context.Context, a engine.Append, budget *DecodeB
 	if err != nil {
 		return Produced{}, err
 	}
-	a.Batch, a.EpochBase = checked, p.EpochBase()
+	a.Batch, a.Wiring.EpochBase = checked, p.EpochBase()
 	return Produced{p.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
 }
 
@@ -83,7 +84,7 @@ func (p Partition) Append(ctx context.Context, a engine.Append) (_ engine.Receip
 	if err != nil {
 		return engine.Receipt{}, err
 	}
-	a.EpochBase = p.EpochBase()
+	a.Wiring.EpochBase = p.EpochBase()
 	return p.engine.Append(ctx, p.stream, a)
 }
 
@@ -171,13 +172,13 @@ func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), e
 func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
 
 // Producers is [engine.Engine.Producers] on the partition.
-func (p Partition) Producers(ctx context.Context) ([]engine.Producer, error) {
-	return p.engine.Producers(ctx, p.stream)
+func (p Partition) Producers(ctx context.Context) ([]wiring.Producer, error) {
+	return p.engine.Wiring().Producers(ctx, p.stream)
 }
 
 // InTransaction is [engine.Engine.InTransaction] on the partition.
 func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
-	return p.engine.InTransaction(ctx, p.stream, producerID, epoch)
+	return p.engine.Wiring().InTransaction(ctx, p.stream, producerID, epoch)
 }
 
 // FindTime is [engine.Engine.FindTime] on the partition.

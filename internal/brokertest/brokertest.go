@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/wiring"
 	"github.com/pico/pico/meta"
 )
 
@@ -64,7 +65,7 @@ func Start(t testing.TB, o Options) *Node {
 func start(t testing.TB, db *meta.DB, o Options) *Node {
 	t.Helper()
 	engineConfig := engine.Config{
-		Store: o.Store, Catalog: db.Catalog(), OpenStore: objstore.Open, NodeID: NodeID,
+		Store: o.Store, Catalog: db.Catalog(), OpenStore: objstore.Open, Wiring: wiring.Config{NodeID: NodeID},
 		Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 	if o.Engine != nil {
@@ -78,7 +79,7 @@ func start(t testing.TB, db *meta.DB, o Options) *Node {
 	// The test may have left the store broken, so the end asks nothing of it.
 	t.Cleanup(n.Halt)
 
-	alone, err := cluster.Join(context.Background(), e, cluster.Config{Self: cluster.Node{ID: engineConfig.NodeID, Slots: 1}})
+	alone, err := cluster.Join(context.Background(), e.Wiring(), cluster.Config{Self: cluster.Node{ID: engineConfig.Wiring.NodeID, Slots: 1}})
 	if err != nil {
 		t.Fatalf("join the cluster: %v", err)
 	}

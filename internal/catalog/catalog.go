@@ -48,6 +48,8 @@ type Catalog interface {
 
 	// Cluster reads the catalog's identity, and the markers it issued last.
 	Cluster(ctx context.Context) (Cluster, error)
+	// NameCluster gives a catalog that has never been used the cluster's id, and refuses one that has another.
+	NameCluster(ctx context.Context, id string) error
 	// IssueMarker records a marker with the next number, and returns it. It may
 	// forget those that are hundreds older than stored, the newest in the store.
 	// Repeating it records another.

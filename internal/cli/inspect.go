@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/server"
+	"github.com/pico/pico/internal/wiring"
 )
 
 type inspectCommand struct {
@@ -72,11 +73,11 @@ func (c *inspectCommand) Run(ctx context.Context, process Process) (damage error
 	return damage
 }
 
-func (c *inspectCommand) show(run engine.StoredRun) (shownRun, error) {
+func (c *inspectCommand) show(run wiring.StoredRun) (shownRun, error) {
 	shown := shownRun{
 		Entry: run.Entry, Stream: run.Stream, StartSeq: run.Start, NextSeq: run.End, Position: run.Position, Bytes: run.Length, AppendTime: run.AppendTime,
 	}
-	for r, err := range run.Page.Records(0) {
+	for r, err := range (engine.Page{Batches: run.Batches}).Records(0) {
 		if run.Err = err; err != nil || !c.Records {
 			break
 		}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Config is what a [Member] is made from.
@@ -45,7 +46,7 @@ type Follower struct {
 // Member is one node's part in a cluster. It is safe for concurrent use.
 type Member struct {
 	config      Config
-	engine      *engine.Engine
+	engine      wiring.Engine
 	incarnation string
 	follower    Follower
 
@@ -106,7 +107,7 @@ func (c Config) admit(others []Node) error {
 }
 
 // Join makes the node known. It owns nothing new until [Member.Start].
-func Join(ctx context.Context, e *engine.Engine, c Config) (*Member, error) {
+func Join(ctx context.Context, e wiring.Engine, c Config) (*Member, error) {
 	c.Self.State, c.Self.Log, c.Logger = Up, e.Log(), cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	m := &Member{
 		config: c, engine: e, incarnation: rand.Text(),

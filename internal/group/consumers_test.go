@@ -20,6 +20,7 @@ import (
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // rig is a coordinator on a real broker and real tables, whose use of them it counts.
@@ -38,7 +39,7 @@ type rigStore struct {
 	rig *rig
 }
 
-func (s rigStore) Write(ctx context.Context, lease engine.Lease, change group.Change) error {
+func (s rigStore) Write(ctx context.Context, lease wiring.Lease, change group.Change) error {
 	if s.rig.writes.Add(1); s.rig.writesFail.Load() {
 		return errAway
 	}

@@ -41,6 +41,7 @@ import (
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -74,7 +75,7 @@ var (
 
 // Broker says which shards this node owns, and which topics there are. A [*broker.Broker] is one.
 type Broker interface {
-	Lease(shard int) (engine.Lease, error)
+	Lease(shard int) (wiring.Lease, error)
 	Changes() int64
 	GroupConfigs(ctx context.Context, id string) (config.Values, error)
 	Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error)

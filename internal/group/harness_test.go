@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -48,10 +49,10 @@ func (w *world) set(f faults) {
 	w.faults = f
 }
 
-func (w *world) Lease(shard int) (engine.Lease, error) {
+func (w *world) Lease(shard int) (wiring.Lease, error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	return engine.Lease{Shard: shard, Epoch: w.epoch}, w.leaseErr
+	return wiring.Lease{Shard: shard, Epoch: w.epoch}, w.leaseErr
 }
 
 func (w *world) Load(context.Context, string) (Snapshot, error) {
@@ -67,7 +68,7 @@ func (w *world) Load(context.Context, string) (Snapshot, error) {
 	return Snapshot{Type: Classic, Classic: *w.snapshot}, nil
 }
 
-func (w *world) Write(ctx context.Context, lease engine.Lease, change Change) error {
+func (w *world) Write(ctx context.Context, lease wiring.Lease, change Change) error {
 	w.mutex.Lock()
 	f := w.faults
 	w.mutex.Unlock()
@@ -76,7 +77,7 @@ func (w *world) Write(ctx context.Context, lease engine.Lease, change Change) er
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if f.takenOver || lease != (engine.Lease{Shard: cluster.ShardOf(change.GroupID), Epoch: f.epoch}) {
+	if f.takenOver || lease != (wiring.Lease{Shard: cluster.ShardOf(change.GroupID), Epoch: f.epoch}) {
 		return engine.ErrFenced
 	}
 	if f.writeErr != nil && !f.writeLands {
@@ -219,4 +220,4 @@ func settled[T any](p *Pending[T]) bool {
 }
 
 // Stage is tested with the real tables, through package kafka.
-func (*world) Stage(context.Context, engine.Lease, Staged) error { return errors.ErrUnsupported }
+func (*world) Stage(context.Context, wiring.Lease, Staged) error { return errors.ErrUnsupported }

@@ -14,14 +14,15 @@ import (
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // evenShards is a node that owns every other shard.
 type evenShards struct{ *broker.Broker }
 
-func (b evenShards) Lease(shard int) (engine.Lease, error) {
+func (b evenShards) Lease(shard int) (wiring.Lease, error) {
 	if shard%2 == 1 {
-		return engine.Lease{}, engine.ErrNotOwner
+		return wiring.Lease{}, engine.ErrNotOwner
 	}
 	return b.Broker.Lease(shard)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // call is a request in a group's queue. Exactly one of its functions is called.
@@ -45,7 +46,7 @@ type resident struct {
 	consumer   *consumer.Group
 	topics     freshness     // of the consumer group's
 	configs    config.Values // as fresh as those
-	lease      engine.Lease  // under which it was loaded
+	lease      wiring.Lease  // under which it was loaded
 	stored     bool          // the store has the group
 	deadline   time.Time     // the machine's next
 	charged    int           // to the memory for state

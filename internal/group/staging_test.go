@@ -6,14 +6,14 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // slowStaging takes a while to make a transaction's offsets pending.
 type slowStaging struct{ *world }
 
-func (slowStaging) Stage(context.Context, engine.Lease, Staged) error {
+func (slowStaging) Stage(context.Context, wiring.Lease, Staged) error {
 	time.Sleep(time.Second)
 	return nil
 }

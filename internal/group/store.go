@@ -8,6 +8,7 @@ import (
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Store is the coordinator's tables. Package meta keeps them in SQL.
@@ -26,12 +27,12 @@ type Store interface {
 	// [catalog.ErrConflict] if the generation would fall; after either, nothing has
 	// changed. After any other error the outcome is unknown, but the write does not
 	// take effect after a later one.
-	Write(ctx context.Context, lease engine.Lease, change Change) error
+	Write(ctx context.Context, lease wiring.Lease, change Change) error
 
 	// Stage keeps offsets for their transaction's commit to publish, unless a later commit
 	// comes first, and creates the group. It returns [ErrTransactionEnded] unless that is open,
 	// and otherwise fails as Write does.
-	Stage(ctx context.Context, lease engine.Lease, staged Staged) error
+	Stage(ctx context.Context, lease wiring.Lease, staged Staged) error
 
 	// Offsets reads the group's offsets in those of the streams where it has one, or one pending.
 	Offsets(ctx context.Context, id string, streams []engine.StreamID) ([]Offset, error)

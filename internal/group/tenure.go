@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // tenures records since when each shard's groups have been served without a break.
@@ -23,7 +24,7 @@ type tenure struct {
 }
 
 // start is when the lease's tenure began, which is now if the lease is new.
-func (t *tenures) start(lease engine.Lease) time.Time {
+func (t *tenures) start(lease wiring.Lease) time.Time {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	current := &t.shards[lease.Shard]

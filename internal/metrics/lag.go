@@ -63,9 +63,9 @@ func (m *lagMeter) measure(ctx context.Context, w *Watched) {
 
 func (w *Watched) lags(ctx context.Context) (found []prometheus.Metric) {
 	lags := map[string]int64{}
-	err := w.Catalog.EachPosition(ctx, w.Engine.Log(), func(p Position) {
-		if info, loaded := w.Engine.Peek(p.Stream); loaded {
-			p.Start, p.End = info.Start, info.End
+	err := w.Catalog.EachPosition(ctx, w.Engine.Wiring().Log(), func(p Position) {
+		if start, end, loaded := w.Engine.Wiring().Peek(p.Stream); loaded {
+			p.Start, p.End = start, end
 		}
 		lags[p.Group] += max(p.End-max(p.Offset, p.Start), 0)
 	})

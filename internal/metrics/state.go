@@ -100,7 +100,7 @@ func (l *logTotals) histogram() prometheus.Metric {
 }
 
 func (w *Watched) collectBacklog(ctx context.Context, out chan<- prometheus.Metric) {
-	b, err := w.Catalog.Backlog(ctx, w.Engine.Log(), time.Now())
+	b, err := w.Catalog.Backlog(ctx, w.Engine.Wiring().Log(), time.Now())
 	if err != nil {
 		return // it is counted among the database's errors
 	}

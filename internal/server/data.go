@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/wiring"
 	"github.com/pico/pico/meta"
 )
 
@@ -64,14 +65,14 @@ func (d Data) checkURLs() error {
 	if err := meta.CheckURL(d.metaURL); err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
-	if meta.IsPostgres(d.storageURL) {
+	if wiring.IsPostgres(d.storageURL) {
 		return errors.New("--storage: Postgres can hold the log, with --wal, but not the records; use s3://BUCKET/PREFIX or file://DIRECTORY")
 	}
 	if err := objstore.CheckURL(d.storageURL); err != nil {
 		return fmt.Errorf("--storage: %w", err)
 	}
 	checkLogURL := objstore.CheckURL
-	if meta.IsPostgres(d.logURL) {
+	if wiring.IsPostgres(d.logURL) {
 		checkLogURL = meta.CheckURL
 	}
 	if d.logURL != "" {

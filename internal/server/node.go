@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/internal/wiring"
 	"github.com/pico/pico/meta"
 )
 
@@ -65,7 +66,7 @@ func (n *node) openData(ctx context.Context, data Data, doing func(step string))
 
 func (n *node) start(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
 	if n.gauges = n.db.Measure(n.metrics.Database); config.ClusterID != "" {
-		if err := n.db.NameCluster(ctx, config.ClusterID); err != nil {
+		if err := n.db.Catalog().NameCluster(ctx, config.ClusterID); err != nil {
 			return fmt.Errorf("--cluster-id: %w", err)
 		}
 	}
@@ -88,7 +89,7 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	doing("recovering the log")
 	n.engine, err = engine.Open(ctx, engine.Config{
 		Store: n.metrics.Store("data", n.stores.data), LogStore: n.metrics.Store("log", n.stores.log), OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
-		NodeID: config.NodeID, Shared: membership.Store != nil, LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
+		Wiring: wiring.Config{NodeID: config.NodeID, Shared: membership.Store != nil}, LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
 		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.Wrote, Logger: config.Logger,
 	})
@@ -96,7 +97,7 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 		return n.blameFlags(err)
 	}
 	doing("joining the cluster")
-	if n.member, err = cluster.Join(ctx, n.engine, membership); err != nil {
+	if n.member, err = cluster.Join(ctx, n.engine.Wiring(), membership); err != nil {
 		return err
 	}
 	guard, err := auth.New(ctx, auth.Config{

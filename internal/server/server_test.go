@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/internal/wiring"
 )
 
 func must[T any](value T, err error) T {
@@ -39,7 +40,7 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 	t.Cleanup(func() { _ = n.close(ctx) })
 	topic := must(n.broker.CreateTopic(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
 
-	rival := must(engine.Open(ctx, engine.Config{Store: n.stores.data, Catalog: n.db.Catalog(), NodeID: 1, Logger: logger}))
+	rival := must(engine.Open(ctx, engine.Config{Store: n.stores.data, Catalog: n.db.Catalog(), Wiring: wiring.Config{NodeID: 1}, Logger: logger}))
 	defer rival.Close(context.WithoutCancel(ctx))
 	// It is by trying to write that a node learns of its rival.
 	n.engine.Submit(ctx, topic.Streams[0], engine.Append{Batch: batch.Build([]batch.Record{{}}, batch.Options{})})

@@ -9,6 +9,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 	"github.com/pico/pico/meta"
 )
 
@@ -38,7 +39,7 @@ func (s *stores) open(ctx context.Context, data Data) (err error) {
 }
 
 func (s *stores) openLog(ctx context.Context, url string) (engine.Store, error) {
-	if !meta.IsPostgres(url) {
+	if !wiring.IsPostgres(url) {
 		return objstore.Open(ctx, url)
 	}
 	s.mutex.Lock()

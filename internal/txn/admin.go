@@ -6,6 +6,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Describe reads an id as it is now.
@@ -77,5 +78,5 @@ func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Prod
 			}
 		}
 	}
-	return c.broker.EndTransaction(ctx, []engine.StreamID{stream}, engine.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0]
+	return c.broker.EndTransaction(ctx, []engine.StreamID{stream}, wiring.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0]
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -63,7 +64,7 @@ var (
 type Broker interface {
 	Cluster() *cluster.Member
 	NewProducerID(ctx context.Context, who auth.Principal) (int64, error)
-	EndTransaction(ctx context.Context, streams []engine.StreamID, end engine.Ending) []error
+	EndTransaction(ctx context.Context, streams []engine.StreamID, end wiring.Ending) []error
 }
 
 // Config is what a [Coordinator] is made from.

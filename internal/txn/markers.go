@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -64,7 +65,7 @@ func (c *Coordinator) startFinish(t Transaction, tell bool) {
 func (c *Coordinator) finish(t Transaction, streams []engine.StreamID) (failure error) {
 	ctx, cancel := context.WithTimeout(c.ctx, finishTimeout)
 	defer cancel()
-	end := engine.Ending{ProducerID: t.Marking.ID, Epoch: t.Marking.Epoch, Commit: t.State == PrepareCommit, Number: t.Number}
+	end := wiring.Ending{ProducerID: t.Marking.ID, Epoch: t.Marking.Epoch, Commit: t.State == PrepareCommit, Number: t.Number}
 	var marked []engine.StreamID
 	for i, err := range c.broker.EndTransaction(ctx, streams, end) {
 		if err == nil || errors.Is(err, engine.ErrNotFound) {

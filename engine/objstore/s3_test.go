@@ -152,6 +152,16 @@ func TestDeadlineGrowsWithSizeAndAttempt(t *testing.T) {
 	})
 }
 
+func TestAPutThatIsDeniedOnceIsSentAgain(t *testing.T) {
+	fake := plainS3(t)
+	var puts atomic.Int64
+	fake.serveIf(func(r *http.Request) bool { return r.Method == http.MethodPut && puts.Add(1)%2 == 1 }, refuse(http.StatusForbidden, "AccessDenied"))
+	check(t, put(t, open(t, fake.storeURL()), "a", "text"))
+	if got := puts.Load(); got != 4 {
+		t.Errorf("%d PUTs for the probe and one object", got)
+	}
+}
+
 func TestRefusalsAreFinalAndAreNotMissingObjects(t *testing.T) {
 	fake := plainS3(t)
 	store := fake.open(t)

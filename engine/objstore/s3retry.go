@@ -107,6 +107,9 @@ func (e *s3Error) transient() bool {
 	switch e.code {
 	case "RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentChecksumMismatch":
 		return true // the body was held up or damaged on its way
+	case "AccessDenied": // MinIO's answer to a PUT, when a delete beside it removes the empty folder
+		call, ok := errors.AsType[*smithy.OperationError](e.cause)
+		return ok && call.OperationName == "PutObject"
 	}
 	switch e.status {
 	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/propertytest"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 	"github.com/pico/pico/internal/wiring"
@@ -93,7 +94,7 @@ func (s *modelStream) verify(r *rig) {
 }
 
 func TestNothingAcknowledgedIsLostThroughFaultsAndCrashes(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range propertytest.Seeds(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			onBothForms(t, func(r *rig) { runModel(r, seed) })
 		})

@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/propertytest"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/wiring"
 )
@@ -166,7 +167,7 @@ func TestARestoreThatIsCutShortLetsNoEngineStartAndCanBeRepeated(t *testing.T) {
 
 // The garbage that a long grace leaves overlaps the live objects in every way that upkeep can.
 func TestARestoreFindsItsWayThroughUpkeepsGarbage(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range propertytest.Seeds(4) {
 		withRig(t, catalog.LogObjects, func(r *rig) {
 			random, backUp := rand.New(rand.NewPCG(seed, 0)), r.onFile()
 			r.config = engine.Config{DeleteGrace: time.Duration(1+seed*seed) * time.Minute}

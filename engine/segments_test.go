@@ -12,6 +12,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/propertytest"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/vfstest"
@@ -38,7 +39,7 @@ func (r *rig) stallSyncs() (release func()) {
 
 func TestATornTailIsDropped(t *testing.T) {
 	outcomes := map[int]bool{}
-	for seed := range uint64(60) {
+	for seed := range propertytest.Seeds(60) {
 		withRig(t, catalog.LogSegments, func(r *rig) {
 			id := r.start()
 			r.put(id, plain("synced"))

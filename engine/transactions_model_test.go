@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/propertytest"
 )
 
 // A history has every record that was written, as [rig.committed] shows it.
@@ -21,7 +22,7 @@ type history struct {
 }
 
 func TestCommittedReadsFollowAPlainModel(t *testing.T) {
-	for seed := range uint64(*modelSeeds) {
+	for seed := range propertytest.Seeds(*modelSeeds) {
 		for name, policy := range map[string]engine.Policy{"kept": {}, "compacted": {Compaction: &engine.Compaction{}}} {
 			t.Run(fmt.Sprint(name, seed), func(t *testing.T) {
 				onBothForms(t, func(r *rig) { runTransactionModel(r, rand.New(rand.NewPCG(seed, 5)), policy) })

@@ -19,6 +19,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/propertytest"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -28,7 +29,7 @@ const (
 	modelRetentionBytes = 20 << 10
 )
 
-var modelSeeds = flag.Int("seeds", 3, "how many seeds the model of upkeep gets")
+var modelSeeds = flag.Uint64("seeds", 3, "how many seeds the model of upkeep gets")
 
 // A plainLog is all that was ever appended to a stream. Upkeep runs when it likes,
 // so the stream may lack any record that its policy or a trim lets go, and no other.
@@ -42,7 +43,7 @@ type plainLog struct {
 }
 
 func TestUpkeepRemovesAllThatItMayAndNothingElse(t *testing.T) {
-	for seed := range uint64(*modelSeeds) {
+	for seed := range propertytest.Seeds(*modelSeeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			onBothForms(t, func(r *rig) { runUpkeepModel(r, seed, 6) })
 		})

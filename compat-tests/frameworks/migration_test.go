@@ -19,6 +19,9 @@ import (
 )
 
 func TestMigrationToOneNode(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is long, and has a twin on a cluster")
+	}
 	t.Parallel()
 	testMigration(t, oneNode(t), true)
 }

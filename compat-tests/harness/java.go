@@ -50,13 +50,13 @@ func JavaWith(t testing.TB, classPath, source string, args ...string) *exec.Cmd 
 	javaBuilds.Lock()
 	defer javaBuilds.Unlock()
 	if !exists(filepath.Join(classes, class+".class")) {
-		Run(t, exec.Command(javac, "-proc:none", "-encoding", "UTF-8", "-cp", classPath, "-d", classes, source))
+		Run(t, exec.Command(javac, "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-proc:none", "-encoding", "UTF-8", "-cp", classPath, "-d", classes, source))
 	}
 	return JavaClass(t, classes+string(os.PathListSeparator)+classPath, class, args...)
 }
 
-// briefJVM spares a short run the optimising compiler and the parallel collector, which cost it more than they save.
-var briefJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}
+// briefJVM spares a short run the optimising compiler, the parallel collector and the verifier, which cost it more than they save.
+var briefJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"}
 
 // JavaClass returns a command that runs a brief program's main class, in a JVM
 // that is set to start quickly.

@@ -85,6 +85,9 @@ func freePorts(t *testing.T, count int) (ports []int) {
 
 // TestSeaweedFS is slow to begin: a new server holds writes for its first 15 s.
 func TestSeaweedFS(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SeaweedFS is slow to start")
+	}
 	query := "?endpoint=" + startSeaweedFS(t)
 	t.Run("contract", func(t *testing.T) {
 		storetest.Contract(t, func(t *testing.T) engine.Store { return unhedged(open(t, "s3://bucket/"+rand.Text()+query)) })

@@ -92,6 +92,9 @@ func producerStreams(plain []byte) []stream {
 
 // The sizes are below, above and far above a new decoder's buffer, the last in a large slot.
 func TestEveryProducersStreamIsReadUpToTheLimit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the batches are large")
+	}
 	for _, count := range []int{1, 2000, 20_000} {
 		records := jsonRecords(count)
 		plain := franzRecords(records)

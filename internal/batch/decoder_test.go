@@ -18,6 +18,9 @@ func zeros(codec Codec, size int) Batch {
 }
 
 func TestBombsStopAtMaxDecodedSize(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the bombs are large")
+	}
 	for _, codec := range compressingCodecs() {
 		if _, size, err := validate(zeros(codec, MaxDecodedSize), math.MaxInt); err != nil || size != MaxDecodedSize {
 			t.Errorf("%s at the limit: got %d, %v", codec, size, err)

@@ -36,6 +36,9 @@ func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
 }
 
 func TestThisVersionCanMakeADataSet(t *testing.T) {
+	if testing.Short() {
+		t.Skip("making both kinds is slow")
+	}
 	for kind, lay := range layouts {
 		t.Run(kind, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "new-"+kind)

@@ -25,6 +25,7 @@ import (
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/historytest"
+	"github.com/pico/pico/internal/propertytest"
 	"github.com/pico/pico/internal/standin"
 	"github.com/pico/pico/meta"
 )
@@ -67,7 +68,7 @@ func TestSimulation(t *testing.T) {
 	check(t, err)
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the heap is small, and collecting it took a tenth of the time
 	totals := map[string]int{}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+propertytest.Seeds(*seeds); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "meta.db")
 			check(t, os.WriteFile(path, empty, 0o600))

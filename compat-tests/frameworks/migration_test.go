@@ -20,7 +20,7 @@ import (
 
 func TestMigrationToOneNode(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it is long, and has a twin on a cluster")
+		t.Skip("it is long, and much like the one on a cluster")
 	}
 	t.Parallel()
 	testMigration(t, oneNode(t), true)

@@ -26,7 +26,7 @@ func TestStreamsIsExactThroughKills(t *testing.T) {
 
 func TestStreamsIsExactOnACluster(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it is long, and has a twin on one node")
+		t.Skip("it is long, and much like the one on one node")
 	}
 	t.Parallel()
 	// Where a commit takes longer than the interval, as here on a busy machine, Streams does little else.

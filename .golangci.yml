@@ -189,6 +189,7 @@ linters:
             - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/internal/wiring$
 
         meta:
           list-mode: lax
@@ -250,6 +251,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/adminapi$
+            - github.com/pico/pico/internal/wiring$
 
         cluster-and-auth:
           list-mode: lax

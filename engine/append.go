@@ -46,6 +46,10 @@ type Append struct {
 // Writer is a producer that names itself, and numbers its appends to a stream from
 // 0 in each epoch. A higher epoch fences the lower ones. An append that is a little
 // ahead of its turn waits half a second for those before it.
+//
+// An append with a number that has been used is taken for a repeat, whatever its batch, so raise
+// Epoch whenever Sequence starts again. A stream may forget a writer after seven days of
+// silence, or once 10,000 others have written.
 type Writer struct {
 	Name            string
 	Epoch, Sequence int64
@@ -134,7 +138,8 @@ func (e *Engine) Append(ctx context.Context, id StreamID, a Append) (Receipt, er
 // Submit gives an append its place in the stream and in the log, and returns
 // without waiting for the write, so that a caller can have many in flight, in
 // order. It blocks only to load the stream, while memory is spent, or for a
-// [Writer]'s turn.
+// [Writer]'s turn. One that fails does not stop those after it, unless they have
+// a Writer or a Match.
 func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 	if err := a.check(); err != nil {
 		return Pending{err: err}

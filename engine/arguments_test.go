@@ -14,7 +14,7 @@ func TestArgumentsThatCannotWorkAreRefusedAndDoNoHarm(t *testing.T) {
 		for _, c := range []engine.Compaction{{DirtyRatio: math.NaN()}, {DirtyRatio: math.Inf(1)}, {MinLagMs: -1}} {
 			r.wantError(r.SetPolicy(r.Context(), id, engine.Policy{Compaction: &c}), engine.ErrInvalid)
 		}
-		for _, shard := range []int{-1, engine.Shards} {
+		for _, shard := range []int{-1, catalog.Shards} {
 			r.wantError(errorOf(r.Wiring().Lease(shard)), engine.ErrInvalid)
 			r.wantError(r.Wiring().Claim([]int{shard}), engine.ErrInvalid)
 			r.wantError(r.Wiring().Release([]int{shard}), engine.ErrInvalid)

@@ -112,7 +112,7 @@ func TestACommitWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
 		r.put(id, plain("a"))
 		r.checkpoint()
 		r.put(id, plain("b"))
-		if lease, err := r.Wiring().Lease(id.Shard()); err != nil || lease.Epoch != 0 {
+		if lease, err := r.Wiring().Lease(catalog.ShardOf(id)); err != nil || lease.Epoch != 0 {
 			r.Fatalf("the log did not go on: %+v, %v", lease, err)
 		}
 		r.restart()

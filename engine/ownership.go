@@ -10,9 +10,6 @@ import (
 	"github.com/pico/pico/internal/wiring"
 )
 
-// Shards is the number of groups into which a cluster divides streams. A [StreamID] knows its own.
-const Shards = catalog.Shards
-
 // A log gains a shard when the catalog says so. It gives one up in the other order: it
 // stops admitting, checkpoints all that it admitted, and only then has the catalog free
 // the shard. So a free shard's streams are whole in the catalog, and moving one copies nothing.
@@ -21,7 +18,7 @@ const Shards = catalog.Shards
 const noEpoch = -1
 
 // epochs has each shard's. It is replaced, never changed.
-type epochs [Shards]int32
+type epochs [catalog.Shards]int32
 
 func epochsOf(leases []wiring.Lease) *epochs {
 	var all epochs
@@ -43,7 +40,7 @@ func (e wired) Lease(shard int) (wiring.Lease, error) {
 
 func checkShards(shards ...int) error {
 	for _, shard := range shards {
-		if shard < 0 || shard >= Shards {
+		if shard < 0 || shard >= catalog.Shards {
 			return fmt.Errorf("%w: there is no shard %d", ErrInvalid, shard)
 		}
 	}
@@ -100,7 +97,7 @@ func (t *tenure) lease(shard int) (wiring.Lease, error) {
 	return wiring.Lease{}, ErrNotOwner
 }
 
-func (t *tenure) owns(id StreamID) bool { return t.epochs.Load()[id.Shard()] != noEpoch }
+func (t *tenure) owns(id StreamID) bool { return t.epochs.Load()[catalog.ShardOf(id)] != noEpoch }
 
 // isSteward reports whether the tenure does the work that belongs to no shard.
 func (t *tenure) isSteward() bool { return t.epochs.Load()[catalog.StewardShard] != noEpoch }

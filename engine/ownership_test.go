@@ -34,9 +34,9 @@ func withNodes(t *testing.T, count int, test func(*rig, []*engine.Engine)) {
 // move hands a stream's shard from the rig's engine to another, which becomes the rig's.
 func (r *rig) move(id engine.StreamID, to *engine.Engine) {
 	r.Helper()
-	r.must(r.Wiring().Release([]int{id.Shard()}))
+	r.must(r.Wiring().Release([]int{catalog.ShardOf(id)}))
 	r.Engine = to
-	r.must(r.Wiring().Claim([]int{id.Shard()}))
+	r.must(r.Wiring().Claim([]int{catalog.ShardOf(id)}))
 }
 
 func TestAShardMovesBothWaysWithAllItsState(t *testing.T) {
@@ -59,7 +59,7 @@ func TestAShardMovesBothWaysWithAllItsState(t *testing.T) {
 		r.put(id, sequenced(2, "c"))
 		r.move(id, nodes[1])
 		r.want(id, "0:a", "1:b", "2:c")
-		if lease, _ := r.Wiring().Lease(id.Shard()); lease.Epoch != 3 {
+		if lease, _ := r.Wiring().Lease(catalog.ShardOf(id)); lease.Epoch != 3 {
 			r.Fatalf("after three moves the epoch is %d", lease.Epoch)
 		}
 	})
@@ -70,17 +70,17 @@ func TestAShardIsFreeOnlyOnceItsLastAppendIsCheckpointed(t *testing.T) {
 		withNodes(t, 2, func(r *rig, nodes []*engine.Engine) {
 			id, mend := r.create(), r.failPuts(broken)
 			pending, released := r.submit(id, plain("a")), make(chan error)
-			go func() { released <- nodes[0].Wiring().Release([]int{id.Shard()}) }()
+			go func() { released <- nodes[0].Wiring().Release([]int{catalog.ShardOf(id)}) }()
 			pass(time.Second)
 			r.wantError(errorOf(r.Append(r.Context(), id, plain("late"))), engine.ErrNotOwner)
 			r.Engine = nodes[1]
-			r.must(r.Wiring().Claim([]int{id.Shard()}))
+			r.must(r.Wiring().Claim([]int{catalog.ShardOf(id)}))
 			r.wantError(errorOf(r.Stat(r.Context(), id)), engine.ErrNotOwner)
 
 			mend()
 			r.must(<-released)
 			r.must(errorOf(outcome(pending)))
-			r.must(r.Wiring().Claim([]int{id.Shard()}))
+			r.must(r.Wiring().Claim([]int{catalog.ShardOf(id)}))
 			r.want(id, "0:a")
 		})
 	}
@@ -188,7 +188,7 @@ func TestRecordsAndUpkeepSurviveRandomMovesAndTakeovers(t *testing.T) {
 				_ = from.Wiring().CheckLive(r.Context())
 				pass(time.Second)
 			} else {
-				r.must(from.Wiring().Release(random.Perm(engine.Shards)[:engine.Shards/2]))
+				r.must(from.Wiring().Release(random.Perm(catalog.Shards)[:catalog.Shards/2]))
 			}
 			r.must(to.Wiring().Claim(catalog.AllShards()))
 		}
@@ -197,7 +197,7 @@ func TestRecordsAndUpkeepSurviveRandomMovesAndTakeovers(t *testing.T) {
 		writers.Wait()
 		pass(20 * time.Minute)
 		for i, id := range ids {
-			r.Engine = nodes[slices.IndexFunc(nodes, func(e *engine.Engine) bool { return errorOf(e.Wiring().Lease(id.Shard())) == nil })]
+			r.Engine = nodes[slices.IndexFunc(nodes, func(e *engine.Engine) bool { return errorOf(e.Wiring().Lease(catalog.ShardOf(id))) == nil })]
 			r.want(id, written[i]...)
 		}
 		summary, err := engine.Check(r.Context(), engine.CheckConfig{

@@ -13,7 +13,8 @@ import (
 type Policy = catalog.Policy
 
 // Compaction has Kafka's settings: TombstoneMs, MinLagMs, MaxLagMs and DirtyRatio, and in place of a
-// segment's size and age, GatherBytes and GatherMs.
+// segment's size and age, GatherBytes and GatherMs. A record with no key is removed, and one with a nil
+// value is a tombstone.
 type Compaction = catalog.Compaction
 
 // SetPolicy replaces a stream's policy.

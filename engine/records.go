@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 
@@ -10,7 +11,8 @@ import (
 // Record is one record of a batch. A nil key or value differs from an empty one.
 type Record struct {
 	Offset int64
-	// Timestamp is in Unix milliseconds.
+	// Timestamp is in Unix milliseconds, and retention goes by it. With -1 there is none, and
+	// retention goes by the time of the append.
 	Timestamp  int64
 	Key, Value []byte
 	Headers    []Header
@@ -22,11 +24,12 @@ type Header struct {
 	Value []byte
 }
 
-// NewBatch encodes one or more records for [Append.Batch]. It ignores their offsets.
+// NewBatch encodes one or more records for [Append.Batch]. It ignores their offsets, and stores
+// a Timestamp of 0 as -1: one that was left out is not from 1970, to expire at once.
 func NewBatch(records ...Record) []byte {
 	converted := make([]batch.Record, len(records))
 	for i, r := range records {
-		converted[i] = batch.Record{Timestamp: r.Timestamp, Key: r.Key, Value: r.Value}
+		converted[i] = batch.Record{Timestamp: cmp.Or(r.Timestamp, -1), Key: r.Key, Value: r.Value}
 		for _, h := range r.Headers {
 			converted[i].Headers = append(converted[i].Headers, batch.Header(h))
 		}

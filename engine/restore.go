@@ -17,7 +17,8 @@ type RestoreConfig struct {
 	Store, LogStore Store
 	OpenStore       func(ctx context.Context, url string) (Store, error)
 	Catalog         catalog.Catalog
-	// Quiet is how long the logs must stay as they are, to show that no engine is writing.
+	// Quiet is how long the logs must stay as they are, to show that no engine is writing. An idle
+	// one goes unnoticed. The default is 5 seconds.
 	Quiet time.Duration
 	// AbandonLogs gives up those whose stores cannot be reached.
 	AbandonLogs bool

@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
@@ -31,7 +33,7 @@ type loggedRun struct {
 // findLogs looks twice. The catalog may be a copy, of one on which engines are at work.
 func (r *restorer) findLogs() error {
 	before, _, err := r.listLogs()
-	if err != nil || !sleep(r.t.ctx, r.config.Quiet) {
+	if err != nil || !sleep(r.t.ctx, cmp.Or(r.config.Quiet, 5*time.Second)) {
 		return errors.Join(err, r.t.ctx.Err())
 	}
 	var missing []string

@@ -79,7 +79,7 @@ func TestARestoreOfACopyLosesNothingOfAnEngineThatRunsOnTheOriginal(t *testing.T
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()
 		id := r.start()
-		config := engine.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backUp()), Quiet: 5 * time.Second}
+		config := engine.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backUp())}
 		time.AfterFunc(time.Second, func() { r.Submit(r.Context(), id, plain("a")) })
 		if _, err := engine.Restore(r.Context(), config); err == nil {
 			r.Fatal("it did not see the engine write")

@@ -71,13 +71,13 @@ func TestARestoreTakesBackKnownStreamsAndSetsTheRestAside(t *testing.T) {
 		pass(10 * time.Minute)
 		r.put(known, sequenced(2, "c"))
 		r.put(unknown, plain("logged"))
-		lease, _ := r.Wiring().Lease(known.Shard())
+		lease, _ := r.Wiring().Lease(catalog.ShardOf(known))
 
 		r.restoreFrom(backup, engine.Loss{Kind: engine.LossGone, Stream: deleted, End: 1}, engine.Loss{Kind: engine.LossUnknown, Stream: unknown, End: 2})
 		if !r.put(known, sequenced(1, "b")).Duplicate || !r.put(known, sequenced(2, "c")).Duplicate {
 			r.Fatal("the stream has forgotten its producer")
 		}
-		if now, _ := r.Wiring().Lease(known.Shard()); now.Epoch <= lease.Epoch || r.create() <= unknown {
+		if now, _ := r.Wiring().Lease(catalog.ShardOf(known)); now.Epoch <= lease.Epoch || r.create() <= unknown {
 			r.Fatal("an epoch or a stream's number was given again")
 		}
 		r.put(known, sequenced(3, "d"))
@@ -253,7 +253,7 @@ func TestEpochsGoOnRisingWhenOneBackupIsRestoredTwice(t *testing.T) {
 		id, last := r.start(), int32(0)
 		for _, backup := range []string{backUp(), backUp()} {
 			r.restoreFrom(backup)
-			lease, err := r.Wiring().Lease(id.Shard())
+			lease, err := r.Wiring().Lease(catalog.ShardOf(id))
 			if r.must(err); lease.Epoch <= last {
 				r.Fatalf("the epoch is %d, after %d", lease.Epoch, last)
 			}

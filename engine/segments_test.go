@@ -216,7 +216,7 @@ func TestAFailedSyncEndsTheLogAndTheEngineOpensAnother(t *testing.T) {
 
 		pass(time.Second)
 		r.must(errors.Join(r.Ready(), r.Err()))
-		if lease, err := r.Wiring().Lease(id.Shard()); err != nil || lease.Epoch != 1 {
+		if lease, err := r.Wiring().Lease(catalog.ShardOf(id)); err != nil || lease.Epoch != 1 {
 			r.Fatalf("got %+v, %v; want epoch 1", lease, err)
 		}
 		r.put(id, sequenced(1, "in doubt"))

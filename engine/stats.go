@@ -13,7 +13,7 @@ type Write struct {
 
 // Stats is an engine at one moment. The counts are since it was opened.
 type Stats struct {
-	Shards, LoadedStreams int
+	LoadedStreams int
 	// UncheckpointedBytes is what is spent of [Config.LogCacheBytes], for which WaitingWriters wait.
 	UncheckpointedBytes int64
 	WaitingWriters      int
@@ -30,11 +30,6 @@ func (e *Engine) Stats() Stats {
 		Checkpoints: e.checkpoints.Load(),
 	}
 	s.CachedBytes, s.CacheHits, s.CacheMisses = e.cache.Stats()
-	for shard := range Shards {
-		if _, err := t.lease(shard); err == nil {
-			s.Shards++
-		}
-	}
 	return s
 }
 

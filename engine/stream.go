@@ -174,7 +174,7 @@ func (e *Engine) Trim(ctx context.Context, id StreamID, start int64) error {
 	if s.mu.Unlock(); start < 0 || start > info.End {
 		return t.outOfRange(ctx, start, info)
 	}
-	switch err := t.Catalog.Trim(ctx, wiring.Lease{Shard: id.Shard(), Epoch: s.epoch}, id, start); {
+	switch err := t.Catalog.Trim(ctx, wiring.Lease{Shard: catalog.ShardOf(id), Epoch: s.epoch}, id, start); {
 	case errors.Is(err, ErrFenced):
 		return fmt.Errorf("%w: %w", ErrNotOwner, err)
 	case errors.Is(err, ErrNotFound):

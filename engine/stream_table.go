@@ -98,7 +98,7 @@ func (table *streamTable) wakeAll() { table.each((*stream).wake) }
 // lockStream returns a stream, loaded and locked.
 func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 	for {
-		lease, err := t.lease(id.Shard())
+		lease, err := t.lease(catalog.ShardOf(id))
 		if err != nil {
 			return nil, err
 		}
@@ -114,7 +114,7 @@ func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 		s.mu.Lock()
 		// The lease is checked under the lock, or a watcher could miss its end, and an
 		// append the last checkpoint.
-		if t.epochs.Load()[id.Shard()] != s.epoch {
+		if t.epochs.Load()[catalog.ShardOf(id)] != s.epoch {
 			t.streams.drop(s)
 		}
 		if !s.dropped && t.ctx.Err() == nil {
@@ -129,7 +129,7 @@ func (e wired) Preload(ctx context.Context, ids []StreamID) {
 	t := e.current.Load()
 	var missing []*stream
 	for _, id := range ids {
-		if lease, err := t.lease(id.Shard()); err == nil && id > 0 {
+		if lease, err := t.lease(catalog.ShardOf(id)); err == nil && id > 0 {
 			if s, added := t.streams.add(id, lease.Epoch); added {
 				missing = append(missing, s)
 			}

@@ -66,12 +66,15 @@ func TestRetentionByTime(t *testing.T) {
 		r.put(id, aged(2*time.Hour, "old"))
 		r.put(blocked, aged(-time.Hour, "from the future"))
 		r.put(untimed, stamped(-1))
+		unset := r.createWith(keepFor(time.Hour))
+		r.put(unset, engine.Append{Batch: engine.NewBatch(engine.Record{Value: []byte("no time given")})})
 		r.checkpoint()
 		r.put(id, aged(0, "new"))
 		r.put(blocked, aged(2*time.Hour, "old"))
 		pass(55 * time.Minute)
 		r.want(id, "1:new")
 		r.want(blocked, "0:from the future", "1:old")
+		r.want(unset, "0:no time given")
 		if len(r.contents(untimed)) != 1 {
 			r.Fatal("a record with no timestamp went before its time")
 		}

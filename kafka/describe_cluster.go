@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // The kinds of endpoint in DescribeCluster.
@@ -62,7 +63,7 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 		return nil
 	}
 	var sizes map[engine.StreamID]int64
-	if wanted = slices.DeleteFunc(wanted, func(id engine.StreamID) bool { return !c.broker.Cluster().Owns(id.Shard()) }); err == nil {
+	if wanted = slices.DeleteFunc(wanted, func(id engine.StreamID) bool { return !c.broker.Cluster().Owns(wiring.ShardOf(id)) }); err == nil {
 		sizes, err = c.broker.Sizes(ctx, c.principal, wanted)
 	}
 	for _, t := range topics {

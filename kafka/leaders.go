@@ -8,6 +8,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // endpoint is a node, and where this client is to find it.
@@ -54,7 +55,7 @@ func (r *referral) leaderAfter(ctx context.Context, err error, p broker.Partitio
 		r.settled = true
 		members.Settle(ctx)
 	}
-	owner, found := members.Owner(p.Stream().Shard())
+	owner, found := members.Owner(wiring.ShardOf(p.Stream()))
 	if !found {
 		return cluster.NoNode, noEpoch
 	}

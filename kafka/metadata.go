@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // metadata describes the nodes and topics. All topics are asked for with null, or
@@ -130,7 +131,7 @@ func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.Me
 
 // describePartition shows the leader as the only replica: the store does the replicating.
 func (c *conn) describePartition(key kmsg.Key, t *broker.Topic, index int32) kmsg.MetadataResponseTopicPartition {
-	owner, found := c.broker.Cluster().Owner(t.Streams[index].Shard())
+	owner, found := c.broker.Cluster().Owner(wiring.ShardOf(t.Streams[index]))
 	if !found {
 		replicas := []int32{c.broker.NodeID()}
 		return kmsg.MetadataResponseTopicPartition{

@@ -126,7 +126,7 @@ func TestALogsLife(t *testing.T) {
 		equal(c, got, want)
 
 		leases := sure(c.Claim(ctx, 1, catalog.AllShards()))
-		equal(c, len(leases), engine.Shards)
+		equal(c, len(leases), catalog.Shards)
 		equal(c, leases[5], wiring.Lease{Shard: 5, Epoch: 0})
 		equal(c, sure(c.Claim(ctx, 1, catalog.AllShards())), leases)
 		c.is(errors.Join(c.Confirm(ctx, 1, 7), c.Confirm(ctx, 1, 6)), nil)
@@ -134,7 +134,7 @@ func TestALogsLife(t *testing.T) {
 		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), nil)
 
 		next := c.openLog("b")
-		want.State, want.Confirmed, want.OwnedShards = catalog.LogFenced, 7, engine.Shards
+		want.State, want.Confirmed, want.OwnedShards = catalog.LogFenced, 7, catalog.Shards
 		equal(c, sure(c.Fence(ctx, 1)), want)
 		equal(c, sure(c.Fence(ctx, 1)), want)
 		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), []string{"k"})
@@ -162,7 +162,7 @@ func TestCommitRecordsEverythingOnce(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, log := c.Context(), c.openLog("a")
 		id, deleted := sure(c.CreateStream(ctx)), sure(c.CreateStream(ctx))
-		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[id.Shard()]
+		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[catalog.ShardOf(id)]
 		cp := c.checkpoint(log, log, 1, id, deleted)
 		c.is(errors.Join(c.Trim(ctx, lease, id, 4), c.Trim(ctx, lease, id, 2), c.DeleteStreams(ctx, []engine.StreamID{deleted})), nil)
 		part := cp
@@ -234,8 +234,8 @@ func TestTrimNeedsTheCurrentLease(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, log := c.Context(), c.openLog("a")
 		id := sure(c.CreateStream(ctx))
-		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[id.Shard()]
-		c.is(c.Trim(ctx, lease, id+engine.Shards, 1), engine.ErrNotFound)
+		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[catalog.ShardOf(id)]
+		c.is(c.Trim(ctx, lease, id+catalog.Shards, 1), engine.ErrNotFound)
 		c.is(c.Commit(ctx, catalog.Checkpoint{Log: log, By: log, Final: true}), nil)
 		c.is(c.Trim(ctx, lease, id, 1), engine.ErrFenced)
 		sure(c.Claim(ctx, c.openLog("b"), catalog.AllShards()))

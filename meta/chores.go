@@ -61,7 +61,7 @@ func (c engineCatalog) Tend(ctx context.Context, log int64, done []catalog.Tendi
 			return err
 		}
 		owned, err := ownedShards(s, log)
-		own := slices.DeleteFunc(slices.Clone(done), func(d catalog.Tending) bool { return !owned[d.Of.ID.Shard()] })
+		own := slices.DeleteFunc(slices.Clone(done), func(d catalog.Tending) bool { return !owned[catalog.ShardOf(d.Of.ID)] })
 		if err == nil {
 			err = lockStreams(s, mapped(own, func(d catalog.Tending) engine.StreamID { return d.Of.ID }))
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/topic"
 	"github.com/pico/pico/internal/txn"
@@ -21,7 +22,7 @@ func TestARepeatWritesTheRowThatGuardsIt(t *testing.T) {
 	conn := sure(pgx.Connect(ctx, url))
 	defer conn.Close(ctx)
 	id := sure(c.CreateStream(ctx))
-	lease, cp := sure(c.Claim(ctx, log, []int{id.Shard()}))[0], c.checkpoint(log, log, 1, id)
+	lease, cp := sure(c.Claim(ctx, log, []int{catalog.ShardOf(id)}))[0], c.checkpoint(log, log, 1, id)
 	for guard, call := range map[string]func() error{
 		"logs":                           func() error { return c.Commit(ctx, cp) },
 		"log_confirmations":              func() error { return c.Confirm(ctx, log, 1) },

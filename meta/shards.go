@@ -15,9 +15,9 @@ func ownerOf(stream string) string {
 }
 
 // ownedShards stays true while the caller has the log's row locked.
-func ownedShards(s *session, log int64) (owned *[engine.Shards]bool, _ error) {
+func ownedShards(s *session, log int64) (owned *[catalog.Shards]bool, _ error) {
 	shards, err := collect(s, scanValue[int], `SELECT number FROM shards WHERE owner = $1`, log)
-	owned = new([engine.Shards]bool)
+	owned = new([catalog.Shards]bool)
 	for _, shard := range shards {
 		owned[shard] = true
 	}

@@ -28,7 +28,7 @@ func (c contract) longStream(extents int64) (log int64, id engine.StreamID, leas
 		cp.Objects[0].Settled = true
 		c.is(c.Commit(c.Context(), cp), nil)
 	}
-	return log, id, sure(c.Claim(c.Context(), log, catalog.AllShards()))[id.Shard()]
+	return log, id, sure(c.Claim(c.Context(), log, catalog.AllShards()))[catalog.ShardOf(id)]
 }
 
 func (c contract) allExtents(id engine.StreamID) []catalog.Extent {
@@ -140,10 +140,10 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		chore := due(old)[0]
 		equal(c, due(next), nil)
 
-		equal(c, sure(c.Claim(ctx, next, []int{id.Shard()})), nil)
-		c.is(errors.Join(c.Free(ctx, next, []int{id.Shard()}), c.Trim(ctx, lease, id, 10)), nil) // it was not its to free
-		c.is(c.Free(ctx, old, []int{id.Shard()}), nil)
-		equal(c, sure(c.Claim(ctx, next, []int{id.Shard()})), []wiring.Lease{{Shard: id.Shard(), Epoch: lease.Epoch + 1}})
+		equal(c, sure(c.Claim(ctx, next, []int{catalog.ShardOf(id)})), nil)
+		c.is(errors.Join(c.Free(ctx, next, []int{catalog.ShardOf(id)}), c.Trim(ctx, lease, id, 10)), nil) // it was not its to free
+		c.is(c.Free(ctx, old, []int{catalog.ShardOf(id)}), nil)
+		equal(c, sure(c.Claim(ctx, next, []int{catalog.ShardOf(id)})), []wiring.Lease{{Shard: catalog.ShardOf(id), Epoch: lease.Epoch + 1}})
 
 		compaction, _ := c.rewrite(old, id, extents[2])
 		compaction.Under = &policy

@@ -166,7 +166,7 @@ func catalogError(err error) error {
 	return fmt.Errorf("%w: %w", engine.ErrUnavailable, err)
 }
 
-// Preload is [engine.Engine.Preload], unless the streams are so few that it would save nothing.
+// Preload is [wiring.Engine.Preload], unless the streams are so few that it would save nothing.
 func (b *Broker) Preload(ctx context.Context, streams []engine.StreamID) {
 	const fewest, most = 4, 2048
 	for chunk := range slices.Chunk(streams, most) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Change is one that some node has made to a topic, or with none to other configs or to access.
@@ -52,7 +53,7 @@ func (b *Broker) takeIn(ctx context.Context, c Change, missedSome bool) error {
 			return err
 		}
 	}
-	if own := slices.DeleteFunc(c.Deleted, func(id engine.StreamID) bool { return !b.Cluster().Owns(id.Shard()) }); len(own) > 0 {
+	if own := slices.DeleteFunc(c.Deleted, func(id engine.StreamID) bool { return !b.Cluster().Owns(wiring.ShardOf(id)) }); len(own) > 0 {
 		return b.config.Engine.DeleteStreams(ctx, own...)
 	}
 	return nil

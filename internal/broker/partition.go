@@ -40,7 +40,7 @@ func (p Partition) EpochBase() int32 { return p.topic.Configs.EpochBase() }
 
 // LeaderEpoch is the partition's leader epoch, if this node is its leader.
 func (p Partition) LeaderEpoch() (int32, error) {
-	lease, err := p.engine.Wiring().Lease(p.stream.Shard())
+	lease, err := p.engine.Wiring().Lease(wiring.ShardOf(p.stream))
 	return p.EpochBase() + lease.Epoch, err
 }
 
@@ -171,12 +171,12 @@ func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), e
 // Expires reports whether the topic does, so that each read of it matters.
 func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
 
-// Producers is [engine.Engine.Producers] on the partition.
+// Producers is [wiring.Engine.Producers] on the partition.
 func (p Partition) Producers(ctx context.Context) ([]wiring.Producer, error) {
 	return p.engine.Wiring().Producers(ctx, p.stream)
 }
 
-// InTransaction is [engine.Engine.InTransaction] on the partition.
+// InTransaction is [wiring.Engine.InTransaction] on the partition.
 func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
 	return p.engine.Wiring().InTransaction(ctx, p.stream, producerID, epoch)
 }

@@ -28,8 +28,8 @@ func AllShards() []int {
 	return all
 }
 
-// Shard is the stream's shard. Streams that are created together spread evenly.
-func (id StreamID) Shard() int { return int(uint64(id) % Shards) }
+// ShardOf is a stream's shard. Streams that are created together spread evenly.
+func ShardOf(id StreamID) int { return int(uint64(id) % Shards) }
 
 // Lease is the ownership of a shard. Epoch rises with each new owner.
 type Lease struct {

@@ -181,7 +181,7 @@ func (m *Member) Leave(ctx context.Context) (others bool) {
 }
 
 func (m *Member) ownsAny() bool {
-	for shard := range engine.Shards {
+	for shard := range wiring.Shards {
 		if m.Owns(shard) {
 			return true
 		}

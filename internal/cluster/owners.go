@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // handoverPatience is how long a caller waits for shards that are between owners. A client that is
@@ -54,7 +54,7 @@ func (m *Member) View(ctx context.Context) *View {
 		self := m.self()
 		self.PlacedSlots = self.Slots
 		v := &View{[]Node{self}, Layout{Logs: []catalog.Log{{Number: self.Log, Node: self.ID, State: catalog.LogLive}}}}
-		for shard := range engine.Shards {
+		for shard := range wiring.Shards {
 			owner, _ := m.Owner(shard)
 			v.Shards = append(v.Shards, Shard{self.Log, owner.Epoch, self.ID})
 		}
@@ -133,7 +133,7 @@ func (m *Member) Settle(ctx context.Context) {
 
 // noteSettled reports whether every shard has an owner, and if so ends the wait for that.
 func (m *Member) noteSettled() bool {
-	for shard := range engine.Shards {
+	for shard := range wiring.Shards {
 		if _, found := m.Owner(shard); !found {
 			return false
 		}
@@ -143,5 +143,5 @@ func (m *Member) noteSettled() bool {
 }
 
 // ShardOf is the shard of a group or a transactional id: the CRC-32 (IEEE) of that, modulo
-// [engine.Shards]. All nodes must agree on it, so it can never change.
-func ShardOf(id string) int { return int(crc32.ChecksumIEEE([]byte(id)) % engine.Shards) }
+// [wiring.Shards]. All nodes must agree on it, so it can never change.
+func ShardOf(id string) int { return int(crc32.ChecksumIEEE([]byte(id)) % wiring.Shards) }

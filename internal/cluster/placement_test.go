@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/wiring"
 )
 
 func countByNode(owners []int, nodes int) []int {
@@ -20,7 +20,7 @@ func countByNode(owners []int, nodes int) []int {
 
 func TestShardsFollowTheWeightsWithTheFewestMoves(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	owners, weights := slices.Repeat([]int{-1}, engine.Shards), append([]int{1}, make([]int, 59)...)
+	owners, weights := slices.Repeat([]int{-1}, wiring.Shards), append([]int{1}, make([]int, 59)...)
 	for range 300 {
 		weights[1+random.IntN(len(weights)-1)] = []int{0, 1, 1, 2, 7}[random.IntN(5)]
 		placed, total := distribute(owners, weights), 0
@@ -29,7 +29,7 @@ func TestShardsFollowTheWeightsWithTheFewestMoves(t *testing.T) {
 			total += weight
 		}
 		for node, weight := range weights {
-			if share := engine.Shards * weight / total; has[node] < share || has[node] > share+min(weight, 1) {
+			if share := wiring.Shards * weight / total; has[node] < share || has[node] > share+min(weight, 1) {
 				t.Fatalf("node %d has %d shards, and its share is %d", node, has[node], share)
 			}
 		}
@@ -46,12 +46,12 @@ func TestShardsFollowTheWeightsWithTheFewestMoves(t *testing.T) {
 }
 
 func TestATopicsPartitionsSpreadAsNodesJoin(t *testing.T) {
-	owners, weights := slices.Repeat([]int{-1}, engine.Shards), []int{}
+	owners, weights := slices.Repeat([]int{-1}, wiring.Shards), []int{}
 	for nodes := 1; nodes <= 6; nodes++ {
 		weights = append(weights, 1)
 		owners = distribute(owners, weights)
 		const each = 6
-		for first := range engine.Shards - each*nodes {
+		for first := range wiring.Shards - each*nodes {
 			if counts := countByNode(owners[first:][:each*nodes], nodes); slices.Min(counts) < each-2 || slices.Max(counts) > each+2 {
 				t.Fatalf("of %d partitions from shard %d on, the nodes have %v", each*nodes, first, counts)
 			}

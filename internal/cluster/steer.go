@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // MaxSlots bounds a node's weight.
@@ -113,7 +113,7 @@ func (m *Member) SetSlots(ctx context.Context, id int32, slots int) error {
 func (m *Member) AwaitShare(ctx context.Context) {
 	if !m.Alone() {
 		m.await(ctx, func(s *sighting) bool {
-			for shard := range engine.Shards {
+			for shard := range wiring.Shards {
 				if owner, _ := s.Owner(shard); s.Shards[shard].Target == m.ID() && owner.ID != m.ID() && owner.Silence < m.config.Timeout {
 					return false
 				}

@@ -3,8 +3,8 @@ package cluster
 import (
 	"testing"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/wiring"
 )
 
 func TestAShardThatWasTransferredToANodeWithNoSlotsOutlivesThatNode(t *testing.T) {
@@ -17,7 +17,7 @@ func TestAShardThatWasTransferredToANodeWithNoSlotsOutlivesThatNode(t *testing.T
 				Nodes: []Node{{ID: 1, State: Up, Slots: 4, Log: 1}, {ID: 2, State: Up, Log: 2}},
 				Layout: Layout{
 					Logs:   []catalog.Log{{Number: 1, Node: 1, State: catalog.LogLive}, {Number: 2, Node: 2, State: catalog.LogLive}},
-					Shards: make([]Shard, engine.Shards),
+					Shards: make([]Shard, wiring.Shards),
 				},
 			}
 			_ = v.place()

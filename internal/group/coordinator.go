@@ -152,7 +152,7 @@ func (c *Coordinator) Close() {
 
 // Review follows a change in the node's shards. The members of a group that has gone are told so.
 func (c *Coordinator) Review() {
-	for shard := range engine.Shards {
+	for shard := range wiring.Shards {
 		if lease, err := c.broker.Lease(shard); err == nil {
 			c.tenures.start(lease)
 		}

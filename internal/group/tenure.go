@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/wiring"
 )
 
@@ -15,7 +14,7 @@ import (
 // its group for a whole session, however much later the group was next used.
 type tenures struct {
 	mutex  sync.Mutex
-	shards [engine.Shards]tenure
+	shards [wiring.Shards]tenure
 }
 
 type tenure struct {

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -62,7 +63,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 		ready = 1
 	}
 	gauge("ready", "1 while the node serves appends, as /ready says.", ready)
-	gauge("shards", "Shards that the node owns, of 1,024.", int64(stats.Shards))
+	gauge("shards", "Shards that the node owns, of 1,024.", w.ownedShards())
 	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
 	counter("read_bytes_total", "Bytes that were sent to readers.", s.sent.Load())
 	counter("log_bytes_total", "Bytes of batches that were acknowledged.", s.log.bytes.Load())
@@ -109,4 +110,13 @@ func (w *Watched) collectBacklog(ctx context.Context, out chan<- prometheus.Metr
 	} {
 		out <- prometheus.MustNewConstMetric(backlog, prometheus.GaugeValue, float64(count), work)
 	}
+}
+
+func (w *Watched) ownedShards() (owned int64) {
+	for shard := range wiring.Shards {
+		if _, err := w.Engine.Wiring().Lease(shard); err == nil {
+			owned++
+		}
+	}
+	return owned
 }

@@ -34,7 +34,7 @@ func (c *Coordinator) startFinish(t Transaction, tell bool) {
 	var own []engine.StreamID
 	told := map[int32]bool{}
 	for _, stream := range t.Streams {
-		if owner, found := c.cluster.Owner(stream.Shard()); found && owner.ID == c.cluster.ID() {
+		if owner, found := c.cluster.Owner(wiring.ShardOf(stream)); found && owner.ID == c.cluster.ID() {
 			own = append(own, stream)
 		} else if found && tell && !told[owner.ID] {
 			told[owner.ID] = true

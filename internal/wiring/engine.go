@@ -22,6 +22,12 @@ type Config struct {
 	CheckpointInterval time.Duration
 }
 
+// Shards is the number of groups into which streams are divided for ownership.
+const Shards = catalog.Shards
+
+// ShardOf is a stream's.
+func ShardOf(id catalog.StreamID) int { return catalog.ShardOf(id) }
+
 // Lease is the ownership of a shard. Its Epoch rises with each new owner.
 type Lease = catalog.Lease
 

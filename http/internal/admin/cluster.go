@@ -8,13 +8,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/adminapi"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // viewTimeout is how long to wait for a fresh view, before answering with the last.
@@ -28,7 +28,7 @@ func (c call) view() *cluster.View {
 
 func (c call) cluster() (adminapi.Cluster, error) {
 	view := c.view()
-	body := adminapi.Cluster{ClusterID: c.broker.ClusterID(), NodeID: c.members.ID(), Shards: engine.Shards}
+	body := adminapi.Cluster{ClusterID: c.broker.ClusterID(), NodeID: c.members.ID(), Shards: wiring.Shards}
 	for _, n := range view.Nodes {
 		if c.stateOf(view, n) == adminapi.Up {
 			body.NodesUp++
@@ -126,9 +126,9 @@ func (c call) stream() (adminapi.Stream, error) {
 	}
 	view, body := c.view(), adminapi.Stream{Name: t.Path}
 	for index, id := range t.Streams {
-		placed := view.Shards[id.Shard()]
-		p := adminapi.Partition{Partition: index, StreamID: int64(id), Shard: id.Shard(), Epoch: placed.Epoch}
-		owner, served := view.Owner(id.Shard())
+		placed := view.Shards[wiring.ShardOf(id)]
+		p := adminapi.Partition{Partition: index, StreamID: int64(id), Shard: wiring.ShardOf(id), Epoch: placed.Epoch}
+		owner, served := view.Owner(wiring.ShardOf(id))
 		if served {
 			p.NodeID = &owner.ID
 		}
@@ -158,7 +158,7 @@ func (c call) transfer() (body adminapi.Transferred, _ error) {
 	default:
 		body.Partition = *asked.Partition
 	}
-	body.Stream, body.Shard, body.ToNode = t.Path, t.Streams[body.Partition].Shard(), *asked.ToNode
+	body.Stream, body.Shard, body.ToNode = t.Path, wiring.ShardOf(t.Streams[body.Partition]), *asked.ToNode
 	body.Message = fmt.Sprintf("shard %d goes to node %d, with every stream and group in it", body.Shard, body.ToNode)
 	return body, c.members.Transfer(c.Context(), body.Shard, body.ToNode)
 }

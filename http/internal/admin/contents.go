@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/internal/adminapi"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/config"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -75,7 +76,7 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 	sizes, _ := c.broker.Sizes(c.Context(), c.who, page) // they take a right on the cluster
 	for i, id := range page {
 		extent := adminapi.Extent{Partition: int32(from + i)}
-		if owner, served := c.members.Owner(id.Shard()); served {
+		if owner, served := c.members.Owner(wiring.ShardOf(id)); served {
 			extent.NodeID = &owner.ID
 		}
 		if size, known := sizes[id]; known {

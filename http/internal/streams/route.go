@@ -19,6 +19,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -73,7 +74,7 @@ func (p Partition) Serve(w http.ResponseWriter, r Request, local func() error) e
 
 // atOwner calls local or remote, and again while the partition is found to have moved.
 func (p Partition) atOwner(ctx context.Context, local func() error, remote func(context.Context, cluster.Owner) error) (err error) {
-	members, shard := p.service.config.Broker.Cluster(), p.handle.Stream().Shard()
+	members, shard := p.service.config.Broker.Cluster(), wiring.ShardOf(p.handle.Stream())
 	if members.Alone() {
 		return local()
 	}

@@ -25,7 +25,7 @@ type Config struct {
 // Shards is the number of groups into which streams are divided for ownership.
 const Shards = catalog.Shards
 
-// ShardOf is a stream's.
+// ShardOf is [catalog.ShardOf], for the packages that may not import the catalog.
 func ShardOf(id catalog.StreamID) int { return catalog.ShardOf(id) }
 
 // Lease is the ownership of a shard. Its Epoch rises with each new owner.

@@ -126,9 +126,10 @@ func (c call) stream() (adminapi.Stream, error) {
 	}
 	view, body := c.view(), adminapi.Stream{Name: t.Path}
 	for index, id := range t.Streams {
-		placed := view.Shards[wiring.ShardOf(id)]
-		p := adminapi.Partition{Partition: index, StreamID: int64(id), Shard: wiring.ShardOf(id), Epoch: placed.Epoch}
-		owner, served := view.Owner(wiring.ShardOf(id))
+		shard := wiring.ShardOf(id)
+		placed := view.Shards[shard]
+		p := adminapi.Partition{Partition: index, StreamID: int64(id), Shard: shard, Epoch: placed.Epoch}
+		owner, served := view.Owner(shard)
 		if served {
 			p.NodeID = &owner.ID
 		}

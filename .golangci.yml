@@ -49,8 +49,10 @@ linters:
       # Only the pure packages are kept from the clock.
       - path-except: ^(internal/(batch|config|topic|group/(classic|consumer))|engine/internal/(object|state))/
         linters: [forbidigo]
+        text: a pure package
       - path: _test\.go$
         linters: [forbidigo]
+        text: a pure package
 
   settings:
     forbidigo:
@@ -58,6 +60,8 @@ linters:
       forbid:
         - pattern: ^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTicker|NewTimer)$
           msg: a pure package takes the time as an argument
+        - pattern: ^synctest\.Test$
+          msg: it can crash the race detector, so use bubbletest.Run
 
     gosec:
       excludes:
@@ -336,6 +340,7 @@ linters:
           files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/*test/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/internal/brokertest, desc: a helper for tests}
+            - {pkg: github.com/pico/pico/internal/bubbletest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/historytest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/pgtest, desc: a helper for tests}
             - {pkg: github.com/pico/pico/internal/propertytest, desc: a helper for tests}

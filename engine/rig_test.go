@@ -18,6 +18,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
@@ -43,7 +44,7 @@ func withRig(t *testing.T, form catalog.LogForm, test func(*rig)) {
 	// Two collections empty the pools, whose zstd coders have channels of this bubble.
 	defer runtime.GC()
 	defer runtime.GC()
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		r := &rig{T: t, catalog: newCatalog(t)}
 		if form == catalog.LogSegments {
 			r.mount(vfstest.NewDisk())

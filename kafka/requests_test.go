@@ -6,13 +6,13 @@ import (
 	"errors"
 	"slices"
 	"testing"
-	"testing/synctest"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -20,7 +20,7 @@ import (
 func inBubble(t *testing.T, o setup, test func(t *testing.T, s *testServer, c *client)) {
 	t.Helper()
 	o.pipes = true
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		s := startServer(t, o)
 		test(t, s, s.dial())
 	})

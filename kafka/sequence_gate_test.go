@@ -5,7 +5,6 @@ import (
 	"math"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 )
@@ -47,7 +47,7 @@ func TestALaterSequenceCannotOvertakeARefusedOne(t *testing.T) {
 }
 
 func TestALaterSequenceCannotOvertakeOneLostWithItsLog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		disk := vfstest.NewDisk()
 		s := startServer(t, setup{pipes: true, store: objstore.NewDir(disk, "file:///disk")})
 		c := s.dial()

@@ -4,10 +4,12 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 func TestWritesThatFollowEachOtherAllGoBetweenTwoLongOnes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		db, err := Open(t.Context(), "sqlite::memory:")
 		if err != nil {
 			t.Fatal(err)

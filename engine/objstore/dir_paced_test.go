@@ -5,15 +5,15 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/engine/internal/pace"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/vfstest"
 )
 
 func TestPacedCallsLeaveTheDiskIdleAfterEachStep(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		disk, began := vfstest.NewDisk(), time.Now()
 		var steps []time.Duration
 		disk.SetHook(func(op vfstest.Op, _ string) error {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/storetest"
 	"github.com/pico/pico/internal/vfstest"
 )
@@ -117,7 +118,7 @@ func TestDeleteIsDurableAndRemovesEmptiedFolders(t *testing.T) {
 }
 
 func TestDeleteDoesNotTakeAFolderFromAPut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		disk := vfstest.NewDisk()
 		store := onDisk(disk)
 		check(t, put(t, store, "logs/1/old", "text"))
@@ -149,7 +150,7 @@ func TestOpenSweepsOnlyItsOwnStaleTemporaries(t *testing.T) {
 }
 
 func TestRunningStoreSweepsWhatACrashLeft(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		disk := vfstest.NewDisk()
 		check(t, disk.MkdirAll(temporaryFolder))
 		_, err := disk.Create(temporaryPrefix + "left")

@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/storetest"
 )
 
@@ -135,7 +135,7 @@ func TestStalledCallsEnd(t *testing.T) {
 }
 
 func TestDeadlineGrowsWithSizeAndAttempt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		for size, want := range map[int64][]float64{0: {2, 4, 8, 16}, 8 << 20: {10, 20, 40, 80}} {
 			var got []float64
 			wantNoMeaning(t, defaultRetryPolicy().do(t.Context(), "wait", func(ctx context.Context, allow func(int64)) error {

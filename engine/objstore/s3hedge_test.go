@@ -5,8 +5,9 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 const usualDelay = 30 * time.Millisecond
@@ -61,7 +62,7 @@ func TestALateRequestGetsASecondCopy(t *testing.T) {
 		"too large for a hedge": {maxHedgedBytes + 1, []fate{stalled}, time.Second, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubbletest.Run(t, func(t *testing.T) {
 				took, copies, err := race(t, trainedHedger(t), c.bytes, c.fates...)
 				if took != c.took || int(copies) != len(c.fates) || !errors.Is(err, c.err) {
 					t.Fatalf("%d copies took %v, with error %v", copies, took, err)
@@ -72,7 +73,7 @@ func TestALateRequestGetsASecondCopy(t *testing.T) {
 }
 
 func TestAStoreThatKeepsSlowingGetsFewSecondCopies(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		const requests = 200
 		h, extra := trainedHedger(t), int32(0)
 		for i, delay := 0, usualDelay; i < requests; i, delay = i+1, delay+delay/20 {

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 func TestATokenCannotExceedItsIssuer(t *testing.T) {
@@ -90,7 +90,7 @@ func TestRevokingEndsAllThatWasIssuedUnderIt(t *testing.T) {
 }
 
 func TestATokenExpiresWithItsIssuer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		r := newRig(t)
 		team := must(r.tryIssue(auth.Trusted(), "team", scope("a", "read", "issue"), time.Now().Add(time.Hour)))
 		text, _, err := r.IssueToken(t.Context(), team, "app", scope("a", "read"), time.Time{}.In(time.FixedZone("", 0))) // which is not == time.Time{}

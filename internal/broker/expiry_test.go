@@ -2,13 +2,13 @@ package broker_test
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/topic"
 )
 
@@ -24,7 +24,7 @@ func openExpiring(t *testing.T, b *broker.Broker, expiry topic.Expiry) broker.Pa
 }
 
 func TestAnIdleTopicExpires(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		node, ctx := brokertest.Start(t, brokertest.Options{}), t.Context()
 		p := openExpiring(t, node.Broker, topic.Expiry{Kind: topic.WhenIdle, Millis: 10_000})
 		for range 3 {
@@ -46,7 +46,7 @@ func TestAnIdleTopicExpires(t *testing.T) {
 }
 
 func TestUseDoesNotPutOffATimeOfExpiry(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		b, ctx := brokertest.Start(t, brokertest.Options{}).Broker, t.Context()
 		p := openExpiring(t, b, topic.Expiry{Kind: topic.AtTime, Millis: time.Now().Add(time.Second).UnixMilli()})
 		for _, want := range []error{nil, engine.ErrNotFound} {

@@ -17,6 +17,7 @@ import (
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/group/consumer"
@@ -64,7 +65,7 @@ func (b rigBroker) KafkaTopics(ctx context.Context, who auth.Principal) ([]*brok
 }
 
 func withRig(t *testing.T, test func(*rig)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		r := &rig{T: t, node: brokertest.Start(t, brokertest.Options{})}
 		r.createTopic("orders", 4)
 		r.start(0)

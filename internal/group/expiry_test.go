@@ -3,19 +3,19 @@ package group_test
 import (
 	"errors"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
 )
 
 func TestOffsetsExpireOnlyInAGroupThatHasBeenEmpty(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		const retention = time.Hour
 		node, ctx, who := brokertest.Start(t, brokertest.Options{}), t.Context(), auth.Trusted()
 		must := func(err error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/wiring"
@@ -131,7 +132,7 @@ type harness struct {
 
 // run runs test in a bubble, which fails if a goroutine outlives Close.
 func run(t *testing.T, test func(*harness)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		h := &harness{T: t, world: &world{offsets: map[engine.StreamID]Offset{}}, who: auth.Trusted()}
 		h.start()
 		defer func() { h.Close() }()

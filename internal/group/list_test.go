@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/group/classic"
@@ -59,7 +59,7 @@ func listStates(t *testing.T, c *group.Coordinator) map[string]string {
 }
 
 func TestListingLoadsNothingAndShowsOnlyOwnedShards(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		node := brokertest.Start(t, brokertest.Options{})
 		ids := storeGroups(t, node, classic.Stable)
 		c := group.New(group.Config{Store: neverLoads{node.DB.Groups(), t}, Broker: evenShards{node.Broker}})

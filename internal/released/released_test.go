@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 var name = flag.String("make", "", "add the data sets of this name, from this version")
@@ -22,7 +24,7 @@ var killedAt = time.Date(2000, 1, 1, 0, 30, 30, 0, time.UTC)
 func inBubble(t *testing.T, test func(*testing.T)) {
 	runtime.GC()
 	runtime.GC()
-	synctest.Test(t, test)
+	bubbletest.Run(t, test)
 }
 
 func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {

@@ -23,6 +23,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/historytest"
 	"github.com/pico/pico/internal/propertytest"
@@ -72,7 +73,7 @@ func TestSimulation(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "meta.db")
 			check(t, os.WriteFile(path, empty, 0o600))
-			synctest.Test(t, func(t *testing.T) {
+			bubbletest.Run(t, func(t *testing.T) {
 				for what, count := range simulate(t, seed, path).faults.counts {
 					totals[what] += count
 				}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/vfstest"
 )
@@ -188,7 +189,7 @@ func TestFailedSyncIsNotMadeGoodByAnother(t *testing.T) {
 }
 
 func TestHookMayBlockThroughACrash(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		disk := vfstest.NewDisk()
 		file := create(t, disk, "a", "old")
 		release, result := make(chan struct{}), make(chan error)

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 // counter makes sources of 10,000 bytes with bookkeeping, and notes their fetches.
@@ -62,7 +64,7 @@ func TestAPieceLargerThanTheCacheIsServedAndNotKept(t *testing.T) {
 }
 
 func TestWhatIsReadAheadIsSparedForAWhile(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		c, sources := New(40_000), &counter{}
 		defer c.Close()
 		c.Prefetch(sources.source(1))

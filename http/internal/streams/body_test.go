@@ -8,8 +8,9 @@ import (
 	"net/http"
 	"os"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 // pipeListener has one connection, in memory, so that its deadlines follow the fake clock.
@@ -56,7 +57,7 @@ func heldByAppends(s *Service) int64 {
 }
 
 func TestTricklingSenderIsCutOff(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		s, began := New(t.Context(), Config{MaxRequestBytes: 32 << 20}), time.Now()
 		conn, result := upload(t, s, 32<<20)
 		for range 3 {
@@ -78,7 +79,7 @@ func TestTricklingSenderIsCutOff(t *testing.T) {
 }
 
 func TestSenderThatKeepsThePaceMayTakeLong(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		conn, result := upload(t, New(t.Context(), Config{MaxRequestBytes: 32 << 20}), 8*paceBytes)
 		for range 8 {
 			time.Sleep(SendTimeout - time.Second)
@@ -91,7 +92,7 @@ func TestSenderThatKeepsThePaceMayTakeLong(t *testing.T) {
 }
 
 func TestReaderMustKeepThePace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		conn, result := connect(t, func(w http.ResponseWriter, _ *http.Request) error {
 			_, err := PacedWriter(w).Write(make([]byte, 8*paceBytes))
 			return err

@@ -5,14 +5,14 @@ import (
 	"math/rand/v2"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 func TestGrowingClaimsAllFinishWithinTheBound(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		const limit, largest = 100, 150
 		b := newBudget(limit)
 		var (
@@ -54,7 +54,7 @@ func TestGrowingClaimsAllFinishWithinTheBound(t *testing.T) {
 }
 
 func TestWaitForMemoryEnds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		b := newBudget(100)
 		large, small, late := claim{budget: b}, claim{budget: b}, claim{budget: b}
 		if err := errors.Join(large.resize(t.Context(), 500), small.resize(t.Context(), 100)); err != nil {

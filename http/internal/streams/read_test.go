@@ -5,12 +5,12 @@ import (
 	"errors"
 	"slices"
 	"testing"
-	"testing/synctest"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 // filled returns a partition with records of 32 KiB, each in a batch of its own.
@@ -37,7 +37,7 @@ func filled(t *testing.T, count int) Partition {
 
 func TestAPageThatIsTrimmedWhileItIsReadHasNoRecordBeforeItsStart(t *testing.T) {
 	for _, start := range []int64{1, 3} {
-		synctest.Test(t, func(t *testing.T) {
+		bubbletest.Run(t, func(t *testing.T) {
 			ctx, p := t.Context(), filled(t, 4)
 			page := &Page{room: Range{MaxRecords: 9, MaxBytes: maxPageBytes}, claim: claim{budget: p.service.reads}}
 			defer page.Release()
@@ -51,7 +51,7 @@ func TestAPageThatIsTrimmedWhileItIsReadHasNoRecordBeforeItsStart(t *testing.T) 
 }
 
 func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		ctx, p := t.Context(), filled(t, 600)
 		for reader := range 100 {
 			page, err := p.Read(ctx, Range{MaxRecords: 1000, MaxBytes: maxPageBytes})

@@ -53,7 +53,6 @@ func TestAssignmentsCountInTheBudget(t *testing.T) {
 		h.restartWithMemory(testStateBytes)
 		m := succeed(h, h.joinWith(groupID, "", 30_000))
 		assign := func(bytes int) *Pending[classic.SyncResult] {
-			synctest.Wait()
 			return h.Sync(h.who, groupID, classic.SyncRequest{
 				Identity: classic.Identity{MemberID: m.MemberID}, Generation: m.Generation,
 				Assignments: map[classic.MemberID][]byte{m.MemberID: make([]byte, bytes)},
@@ -75,6 +74,19 @@ func TestAStoredGroupIsLoadedOnlyWithinTheBudget(t *testing.T) {
 		h.wantAllMemoryFree(testStateBytes)
 		h.restartWithMemory(2 * testStateBytes)
 		succeed(h, h.heartbeat(m))
+	})
+}
+
+func TestACallLeavesTheQueuesBudgetBeforeItIsAnswered(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		h.world.set(faults{writeTime: time.Second})
+		saving := h.joinWith(groupID, "", 60_000)
+		synctest.Wait()
+		if settled(saving) || h.queueMemory.free != testStateBytes {
+			h.Fatalf("%d bytes are free for queues during the save, want %d", h.queueMemory.free, testStateBytes)
+		}
+		succeed(h, saving)
 	})
 }
 

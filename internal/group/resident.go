@@ -19,7 +19,7 @@ import (
 type call struct {
 	run   func(*turn)
 	fail  func(error)
-	bytes int // that it holds meanwhile
+	bytes int // that it holds meanwhile; if any, run leaves the answer to the turn's end
 }
 
 // waiter is a request that the machine has parked. Likewise, one function is called.
@@ -98,6 +98,12 @@ func (c *Coordinator) submit(who auth.Principal, operation auth.Operation, id st
 	c.wake(r)
 }
 
+// dequeue frees a call's memory. It comes before the answer, or the call could be in the way of its caller's next.
+func (c *Coordinator) dequeue(done *call) {
+	c.queueMemory.give(done.bytes)
+	*done = call{} // or a slow write would keep bytes that no budget counts
+}
+
 // wake sees that r gets another turn. The caller holds the mutex.
 func (c *Coordinator) wake(r *resident) {
 	r.woken = true
@@ -119,9 +125,6 @@ func (c *Coordinator) serve(r *resident) {
 			c.forget(r, calls, errClosed)
 		} else {
 			c.takeTurn(r, calls)
-		}
-		for _, each := range calls {
-			c.queueMemory.give(each.bytes)
 		}
 		c.mutex.Lock()
 	}
@@ -158,7 +161,8 @@ func (c *Coordinator) forget(r *resident, calls []call, err error) {
 		each.fail(err)
 	}
 	clear(r.parked)
-	for _, each := range calls {
+	for i, each := range calls {
+		c.dequeue(&calls[i])
 		each.fail(err)
 	}
 }

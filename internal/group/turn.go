@@ -44,8 +44,9 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	if r.deadline.IsZero() {
 		c.expire(t)
 	}
-	for _, each := range calls {
-		each.run(t)
+	for i := range calls {
+		calls[i].run(t)
+		c.dequeue(&calls[i])
 	}
 	// Only now, so that nobody is evicted whose heartbeat waited for a slow write.
 	if !r.deadline.IsZero() && !t.now.Before(r.deadline) {

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,10 +12,15 @@ import (
 )
 
 // counter makes sources of 10,000 bytes with bookkeeping, and notes their fetches.
-type counter struct{ fetched []int64 }
+type counter struct {
+	mu      sync.Mutex
+	fetched []int64
+}
 
 func (c *counter) source(position int64) Source {
 	return Source{Key: Key{"object", position}, Size: 10_000 - itemBytes, Fetch: func(context.Context) ([]byte, error) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
 		c.fetched = append(c.fetched, position)
 		return []byte{byte(position)}, nil
 	}}

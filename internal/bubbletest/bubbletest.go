@@ -12,7 +12,7 @@ import (
 var oneAtATime sync.Mutex
 
 // Run is [synctest.Test], on one processor under the race detector. Go 1.26 gives all the timers of a bubble one
-// race context, and a timer that is already due fires on the thread that reads its channel. Two at once crash the process.
+// race context, and a timer that is already due fires on the thread that reads its channel. Two at once can crash the process.
 func Run(t *testing.T, test func(*testing.T)) {
 	t.Helper()
 	if raceDetector {

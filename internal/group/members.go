@@ -21,8 +21,7 @@ const (
 // With [classic.ErrMemberIDRequired], the result has the id to join with.
 func (c *Coordinator) Join(who auth.Principal, id string, req classic.JoinRequest) *Pending[classic.JoinResult] {
 	pending := newPending[classic.JoinResult]()
-	refused := classic.JoinResult{MemberID: req.MemberID}
-	fail := func(err error) { pending.settle(refused, err) }
+	fail := func(err error) { pending.settle(classic.JoinResult{MemberID: req.MemberID}, err) }
 	if err := checkLimits(req); err != nil {
 		fail(err)
 		return pending
@@ -44,7 +43,7 @@ func (c *Coordinator) Join(who auth.Principal, id string, req classic.JoinReques
 			g = classic.New(c.classic)
 		}
 		if !c.grow(t.resident, g.JoinGrowth(req)) {
-			tell(t, pending, refused, errNoMemory)
+			t.refuse(fail, errNoMemory)
 			return
 		}
 		ticket := t.park(waiter{fail: fail, answer: func(r classic.Reply) { pending.settle(r.Join, r.Err) }})
@@ -73,7 +72,7 @@ func (c *Coordinator) Sync(who auth.Principal, id string, req classic.SyncReques
 			return
 		}
 		if !c.grow(t.resident, t.classic.SyncGrowth(req)) {
-			tell(t, pending, classic.SyncResult{}, errNoMemory)
+			t.refuse(pending.fail, errNoMemory)
 			return
 		}
 		ticket := t.park(waiter{fail: pending.fail, answer: func(r classic.Reply) { pending.settle(r.Sync, r.Err) }})

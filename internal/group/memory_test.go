@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/group/classic"
 )
 
@@ -77,16 +78,34 @@ func TestAStoredGroupIsLoadedOnlyWithinTheBudget(t *testing.T) {
 	})
 }
 
-func TestACallLeavesTheQueuesBudgetBeforeItIsAnswered(t *testing.T) {
+func TestACallIsChargedDuringItsWrite(t *testing.T) {
 	run(t, func(h *harness) {
 		h.restartWithMemory(testStateBytes)
 		h.world.set(faults{writeTime: time.Second})
 		saving := h.joinWith(groupID, "", 60_000)
-		synctest.Wait()
-		if settled(saving) || h.queueMemory.free != testStateBytes {
-			h.Fatalf("%d bytes are free for queues during the save, want %d", h.queueMemory.free, testStateBytes)
+		if !settled(h.joinWith(groupID, "", 60_000)) {
+			h.Fatal("the queue took a join that it has no room for")
 		}
 		succeed(h, saving)
+	})
+}
+
+func TestACallIsNoLongerChargedWhenItIsAnswered(t *testing.T) {
+	run(t, func(h *harness) {
+		freeAtTheAnswer := func() int {
+			free := make(chan int, 1)
+			answer := func(error) { free <- h.queueMemory.free }
+			h.submit(h.who, auth.Read, groupID, call{bytes: 100, fail: answer, run: func(t *turn) { t.refuse(answer, errNoMemory) }})
+			return <-free
+		}
+		succeed(h, h.sync(succeed(h, h.joinWith(groupID, "", testStateBytes))))
+		// The first has no room to load the group, so its call fails without running.
+		for _, bytes := range []int{testStateBytes, 2 * testStateBytes} {
+			h.restartWithMemory(bytes)
+			if free := freeAtTheAnswer(); free != bytes {
+				h.Fatalf("%d bytes are free for queues, want %d", free, bytes)
+			}
+		}
 	})
 }
 

@@ -16,10 +16,11 @@ import (
 )
 
 // call is a request in a group's queue. Exactly one of its functions is called.
+// If it has bytes, run does not answer it at once, but uses tell, refuse or park.
 type call struct {
 	run   func(*turn)
 	fail  func(error)
-	bytes int // that it holds meanwhile; if any, run leaves the answer to the turn's end
+	bytes int // that it holds until its turn ends
 }
 
 // waiter is a request that the machine has parked. Likewise, one function is called.
@@ -98,10 +99,11 @@ func (c *Coordinator) submit(who auth.Principal, operation auth.Operation, id st
 	c.wake(r)
 }
 
-// dequeue frees a call's memory. It comes before the answer, or the call could be in the way of its caller's next.
-func (c *Coordinator) dequeue(done *call) {
-	c.queueMemory.give(done.bytes)
-	*done = call{} // or a slow write would keep bytes that no budget counts
+// release gives back the memory of calls. It comes before their answers, or a caller's next call could be refused.
+func (c *Coordinator) release(calls []call) {
+	for _, each := range calls {
+		c.queueMemory.give(each.bytes)
+	}
 }
 
 // wake sees that r gets another turn. The caller holds the mutex.
@@ -153,6 +155,7 @@ func (c *Coordinator) rest(r *resident) {
 // forget discards what memory holds of r, and fails its parked requests along
 // with calls.
 func (c *Coordinator) forget(r *resident, calls []call, err error) {
+	c.release(calls)
 	c.tenures.interrupt(cluster.ShardOf(r.id))
 	r.classic, r.consumer = nil, nil
 	r.summary.Store(nil)
@@ -161,8 +164,7 @@ func (c *Coordinator) forget(r *resident, calls []call, err error) {
 		each.fail(err)
 	}
 	clear(r.parked)
-	for i, each := range calls {
-		c.dequeue(&calls[i])
+	for _, each := range calls {
 		each.fail(err)
 	}
 }

@@ -44,9 +44,8 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	if r.deadline.IsZero() {
 		c.expire(t)
 	}
-	for i := range calls {
-		calls[i].run(t)
-		c.dequeue(&calls[i])
+	for _, each := range calls {
+		each.run(t)
 	}
 	// Only now, so that nobody is evicted whose heartbeat waited for a slow write.
 	if !r.deadline.IsZero() && !t.now.Before(r.deadline) {
@@ -61,6 +60,7 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	}
 
 	err := c.write(t)
+	c.release(calls)
 	c.stage(t)
 	var lost error
 	if err != nil && t.changesState() || errors.Is(err, ErrNotCoordinator) {
@@ -158,6 +158,11 @@ func tell[T any](t *turn, pending *Pending[T], result T, err error) {
 			pending.settle(result, err)
 		}
 	})
+}
+
+// refuse fails a call at the end of the turn, however the write went.
+func (t *turn) refuse(fail func(error), err error) {
+	t.afterSave = append(t.afterSave, func(error) { fail(err) })
 }
 
 // exists reports whether the group has ever had a member or a commit.

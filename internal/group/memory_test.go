@@ -1,6 +1,8 @@
 package group
 
 import (
+	"log/slog"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -105,6 +107,24 @@ func TestACallIsNoLongerChargedWhenItIsAnswered(t *testing.T) {
 			if free := freeAtTheAnswer(); free != bytes {
 				h.Fatalf("%d bytes are free for queues, want %d", free, bytes)
 			}
+		}
+	})
+}
+
+func TestARefusalDoesNotHideAFailedSaveInItsTurn(t *testing.T) {
+	run(t, func(h *harness) {
+		var logged strings.Builder
+		h.Close()
+		h.Coordinator = New(Config{Store: h.world, Broker: h.world, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+		h.world.set(faults{writeErr: errDatabase})
+		pending := newPending[struct{}]()
+		h.submit(h.who, auth.Read, groupID, call{fail: pending.fail, run: func(t *turn) {
+			t.snapshot = &classic.Snapshot{State: classic.Empty}
+			t.refuse(pending.fail, errNoMemory)
+		}})
+		expect(h, pending, errNoMemory)
+		if !strings.Contains(logged.String(), errDatabase.Error()) {
+			h.Fatalf("the log has %q, want the database's error", logged.String())
 		}
 	})
 }

@@ -32,6 +32,7 @@ type turn struct {
 	replies    []classic.Reply // sent once the snapshot, if any, is saved
 	afterSave  []func(error)   // likewise, or told why it was not
 	afterWrite []func(error)   // told how the write went
+	refusals   []func()        // sent however it went
 }
 
 func (c *Coordinator) takeTurn(r *resident, calls []call) {
@@ -69,6 +70,9 @@ func (c *Coordinator) takeTurn(r *resident, calls []call) {
 	} else {
 		t.publish()
 		t.sendReplies()
+	}
+	for _, send := range t.refusals {
+		send()
 	}
 	for _, report := range t.afterSave {
 		report(lost)
@@ -160,9 +164,9 @@ func tell[T any](t *turn, pending *Pending[T], result T, err error) {
 	})
 }
 
-// refuse fails a call at the end of the turn, however the write went.
+// refuse fails a call at the end of the turn.
 func (t *turn) refuse(fail func(error), err error) {
-	t.afterSave = append(t.afterSave, func(error) { fail(err) })
+	t.refusals = append(t.refusals, func() { fail(err) })
 }
 
 // exists reports whether the group has ever had a member or a commit.

@@ -3,11 +3,11 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-	"strconv"
+	"io"
 	"strings"
 	"text/tabwriter"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/pico/pico/internal/printable"
 )
 
 type jsonFlag struct {
@@ -28,19 +28,16 @@ func (p Process) say(format string, args ...any) {
 	fmt.Fprintln(p.Stderr, tame(fmt.Sprintf(format, args...)))
 }
 
+// printText is not for records, whose bytes must reach a pipe unchanged.
 func printText(process Process, text string) error {
-	_, err := process.Write([]byte(text))
+	_, err := process.Write([]byte(tame(text)))
 	return err
 }
 
 func printJSON[T any](process Process, value T) error {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
+	encoder := json.NewEncoder(jsonLines{process})
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	return printText(process, tameJSON(text.String()))
+	return encoder.Encode(value)
 }
 
 // printTable aligns the columns. No cell can pass for several, or begin a row.
@@ -49,7 +46,7 @@ func printTable(process Process, rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = separators.Replace(tame(cell))
+			cells[i] = printable.Name(separators.Replace(cell))
 		}
 		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
 			return err
@@ -58,31 +55,20 @@ func printTable(process Process, rows [][]string) error {
 	return table.Flush()
 }
 
-// tame escapes what could steer a terminal, and leaves tabs and line feeds.
-func tame(text string) string {
-	var out strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if r == utf8.RuneError && size == 1 || unicode.IsControl(r) && r != '\t' && r != '\n' {
-			out.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
-		} else {
-			out.WriteString(text[:size])
-		}
-		text = text[size:]
-	}
-	return out.String()
-}
+// tame escapes what could steer a terminal or cannot be seen, and leaves tabs and line feeds.
+func tame(text string) string { return printable.Text(text) }
 
-// tameJSON escapes the controls that JSON allows as they are.
-func tameJSON(text string) string {
-	isRaw := func(r rune) bool { return r >= 0x7f && unicode.IsControl(r) }
-	var out strings.Builder
-	for at := strings.IndexFunc(text, isRaw); at >= 0; at = strings.IndexFunc(text, isRaw) {
-		r, size := utf8.DecodeRuneInString(text[at:])
-		fmt.Fprintf(&out, `%s\u%04x`, text[:at], r)
-		text = text[at+size:]
+// tameJSON escapes the same in a JSON document, whose value does not change.
+func tameJSON(text string) string { return printable.JSON(text) }
+
+// jsonLines is a writer for whole lines of JSON, which it escapes with [tameJSON].
+type jsonLines struct{ out io.Writer }
+
+func (j jsonLines) Write(line []byte) (int, error) {
+	if _, err := io.WriteString(j.out, tameJSON(string(line))); err != nil {
+		return 0, err
 	}
-	return out.String() + text
+	return len(line), nil
 }
 
 // shown is a value that may be missing.

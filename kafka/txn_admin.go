@@ -181,12 +181,16 @@ func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 			if err == nil {
 				producers, err = p.Producers(ctx)
 			}
+			var tags kmsg.Tags
+			if err == nil {
+				tags, err = httpStateTags(ctx, req, p)
+			}
 			if !c.reserve(describedProducerBytes * len(producers)) {
 				return nil
 			}
 			result.Partitions = append(result.Partitions, kmsg.DescribeProducersResponseTopicPartition{
 				Partition: index, ErrorCode: c.errorCode(kmsg.DescribeProducers, err), ErrorMessage: errorMessage(err),
-				ActiveProducers: activeProducers(producers),
+				ActiveProducers: activeProducers(producers), UnknownTags: tags,
 			})
 		}
 		response.Topics = append(response.Topics, result)

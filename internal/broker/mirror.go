@@ -101,3 +101,30 @@ func checkMirrored(end int64, data []byte) (batches []batch.Batch, err error) {
 	}
 	return batches, nil
 }
+
+// Inventory returns the topics after a name, for a migration away from this cluster. Whoever may
+// describe the cluster learns every name, as from Kafka's log dirs.
+func (b *Broker) Inventory(ctx context.Context, who auth.Principal, after string) (page topic.Inventory, err error) {
+	const pageLength = 1000
+	lister, _ := who.OverCluster(auth.Describe)
+	topics, more, err := b.ListTopics(ctx, lister, "", after, pageLength)
+	for _, t := range topics {
+		entry := topic.Inventoried{Name: t.Name, Hidden: true}
+		if who.May(auth.Describe, auth.Topic(t.Name)) {
+			entry = topic.Inventoried{Name: t.Name, Path: t.Path, ContentType: t.ContentType, Expiry: t.Expiry.Kind}
+		}
+		page.Topics = append(page.Topics, entry)
+	}
+	page.More = more
+	return page, err
+}
+
+// HTTPState is what a copy of the partition's batches would lack.
+func (p Partition) HTTPState(ctx context.Context) (topic.HTTPState, error) {
+	info, err := p.Stat(ctx)
+	if err != nil {
+		return topic.HTTPState{}, err
+	}
+	sequences, err := p.engine.Wiring().HasSequences(ctx, p.stream)
+	return topic.HTTPState{Closed: info.Closed, Sequences: sequences}, err
+}

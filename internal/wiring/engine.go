@@ -60,6 +60,8 @@ type Engine interface {
 	Peek(id catalog.StreamID) (start, end int64, loaded bool)
 	// Producers lists a stream's, by id. It counts appends that are not yet durable.
 	Producers(ctx context.Context, id catalog.StreamID) ([]Producer, error)
+	// HasSequences reports whether a stream remembers a named writer's sequence, or an order.
+	HasSequences(ctx context.Context, id catalog.StreamID) (bool, error)
 	// InTransaction reports whether a producer has a transaction open in a stream, in that epoch.
 	// Its batches then need no [Append.Transaction].
 	InTransaction(ctx context.Context, id catalog.StreamID, producerID int64, epoch int16) (bool, error)

@@ -1,0 +1,15 @@
+package engine
+
+import (
+	"context"
+	"time"
+)
+
+func (e wired) HasSequences(ctx context.Context, id StreamID) (bool, error) {
+	s, err := e.current.Load().lockStream(ctx, id)
+	if err != nil {
+		return false, err
+	}
+	defer s.mu.Unlock()
+	return s.admitted.HasSequences(time.Now().UnixMilli()), nil
+}

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// longestLoan ends a call to a Postgres that has gone silent.
+	// longestLoan ends any call to a server, even one that the server is at work on.
 	longestLoan = 2 * time.Minute
 	// loanGrace lets a call whose caller has gone finish, as cutting it off costs the connection.
 	loanGrace = time.Second
@@ -21,7 +21,8 @@ type pool struct {
 	sql  *sql.DB
 	idle chan *session
 	// remote is set if the database is a server, whose connections can be lost.
-	remote bool
+	remote   bool
+	watchdog *watchdog
 }
 
 // newPool's sessions are like the one given.
@@ -38,14 +39,15 @@ func newSQLitePool(handle *sql.DB, size int) *pool {
 	return newPool(handle, size, session{now: time.Now})
 }
 
-func newRemotePool(handle *sql.DB, size int, like session) *pool {
-	p := newPool(handle, size, like)
-	p.remote = true
+func newRemotePool(d *watchdog, size int, like session) *pool {
+	p := newPool(d.sql, size, like)
+	p.remote, p.watchdog = true, d
 	return p
 }
 
 func (db *DB) openRemotePools(connections int, like session) {
-	db.readers, db.confirmers, db.watchers = newRemotePool(db.sql, connections, like), newRemotePool(db.sql, 1, like), newRemotePool(db.sql, 1, like)
+	d := &watchdog{sql: db.sql}
+	db.readers, db.confirmers, db.watchers = newRemotePool(d, connections, like), newRemotePool(d, 1, like), newRemotePool(d, 1, like)
 	db.writers = db.readers
 }
 
@@ -68,30 +70,37 @@ func (p *pool) use(ctx context.Context, work func(*session) error) error {
 	}
 	// SQLite's statements are not interrupted: they are short, and its driver discards a
 	// connection after that, which in memory is the whole database.
-	return p.run(context.Background(), s, work)
-}
-
-func (p *pool) run(ctx context.Context, s *session, work func(*session) error) (err error) {
-	if s.ctx, s.answered = ctx, false; s.conn == nil {
-		if s.conn, err = p.sql.Conn(ctx); err != nil {
+	if s.conn == nil {
+		if err := s.connect(context.Background(), p.sql); err != nil {
 			return err
 		}
 	}
 	return work(s)
 }
 
-// runRemotely replaces a connection that is lost. If that had died while idle, it runs work again.
+// runRemotely replaces a connection that is lost. It runs work again if that has had no answer at
+// all, from a connection that has hung or had died while idle.
 func (p *pool) runRemotely(caller context.Context, s *session, work func(*session) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(caller), longestLoan)
 	defer cancel()
 	defer context.AfterFunc(caller, func() { time.AfterFunc(loanGrace, cancel) })()
 	for {
+		if p.watchdog.suspects(s.opened) {
+			s.abandon()
+		}
 		wasIdle := s.conn != nil
-		err := p.run(ctx, s, work)
-		if err == nil || s.conn == nil || isUsable(s.conn) {
+		if !wasIdle {
+			if err := s.connect(ctx, p.sql); err != nil {
+				return err
+			}
+		}
+		s.answered = false
+		err := p.watchdog.guard(ctx, s, work)
+		hung := errors.Is(err, errHung)
+		if err == nil || !hung && isUsable(s.conn) {
 			return err
 		}
-		if s.disconnect(); !wasIdle || s.answered || caller.Err() != nil {
+		if s.abandon(); !wasIdle && !hung || s.answered || caller.Err() != nil {
 			return err
 		}
 	}
@@ -100,7 +109,11 @@ func (p *pool) runRemotely(caller context.Context, s *session, work func(*sessio
 // close waits for every session to come back.
 func (p *pool) close() {
 	for range cap(p.idle) {
-		(<-p.idle).disconnect()
+		if s := <-p.idle; p.remote {
+			s.abandon()
+		} else {
+			s.disconnect()
+		}
 	}
 	close(p.idle)
 }

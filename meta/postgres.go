@@ -81,7 +81,12 @@ func (p postgresPlace) String() string {
 // connect returns a handle, each of whose connections has the settings and has passed check.
 func (p postgresPlace) connect(ctx context.Context, check func(context.Context, *pgx.Conn) error) (*sql.DB, error) {
 	handle := stdlib.OpenDB(*p.config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		ctx, cancel := context.WithTimeout(ctx, p.config.ConnectTimeout)
+		defer cancel()
 		_, err := conn.Exec(ctx, sessionSettings)
+		if err == nil {
+			err = noteBackend(ctx, conn)
+		}
 		if err == nil {
 			err = check(ctx, conn)
 		}
@@ -161,6 +166,25 @@ func isUsable(conn *sql.Conn) (usable bool) {
 		return nil
 	})
 	return usable
+}
+
+// noteBackend keeps the name of the server's process with a new connection, for [backendOf].
+func noteBackend(ctx context.Context, conn *pgx.Conn) error {
+	var name string
+	err := conn.QueryRow(ctx, `SELECT `+backendName+` FROM pg_backend_pid() AS pid`).Scan(&name)
+	conn.PgConn().CustomData()["backend"] = name
+	return err
+}
+
+// backendOf is empty for a connection that is not to Postgres.
+func backendOf(conn *sql.Conn) (name string) {
+	_ = conn.Raw(func(driverConn any) error {
+		if c, ours := driverConn.(*stdlib.Conn); ours {
+			name, _ = c.Conn().PgConn().CustomData()["backend"].(string)
+		}
+		return nil
+	})
+	return name
 }
 
 // lostRace reports whether a transaction was undone for what another did meanwhile, and would

@@ -13,10 +13,15 @@ type session struct {
 	postgres   bool
 	now        func() time.Time
 	statements map[string]*sql.Stmt
+	// opened is when conn was, and backend is its name on a Postgres server.
+	opened  time.Time
+	backend string
 
 	// ctx is of the present loan, and answered is set once that has heard from the database.
 	ctx      context.Context
 	answered bool
+	// wait is nil unless a [watchdog] guards the loan.
+	wait *wait
 	// failed is set by a statement that the database has failed.
 	failed bool
 }
@@ -26,17 +31,31 @@ func (s *session) note(err error) error {
 	return err
 }
 
+func (s *session) connect(ctx context.Context, handle *sql.DB) (err error) {
+	if s.conn, err = handle.Conn(ctx); err == nil {
+		s.ctx, s.opened, s.backend = ctx, time.Now(), backendOf(s.conn)
+	}
+	return err
+}
+
 func (s *session) disconnect() {
 	for _, statement := range s.statements {
 		_ = statement.Close() // nothing is pending on it
 	}
+	s.abandon()
+}
+
+// abandon closes a connection to a server without waiting for an answer. The server frees the statements.
+func (s *session) abandon() {
 	if clear(s.statements); s.conn != nil {
 		_ = s.conn.Close()
 		s.conn = nil
 	}
 }
 
+// prepared begins the wait for a statement's answer.
 func (s *session) prepared(query string) (*sql.Stmt, error) {
+	s.wait.begin()
 	if statement := s.statements[query]; statement != nil {
 		return statement, nil
 	}
@@ -49,6 +68,7 @@ func (s *session) prepared(query string) (*sql.Stmt, error) {
 
 // exec returns how many rows the statement changed.
 func (s *session) exec(query string, args ...any) (int64, error) {
+	defer s.wait.end()
 	statement, err := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
 	if err != nil {
 		return 0, err
@@ -90,6 +110,7 @@ func (s *session) row(query string, args ...any) scanner {
 
 // each runs a query, and calls visit on every row.
 func (s *session) each(visit func(scanner) error, query string, args ...any) error {
+	defer s.wait.end()
 	statement, err := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
 	if err != nil {
 		return err
@@ -99,7 +120,7 @@ func (s *session) each(visit func(scanner) error, query string, args ...any) err
 		return err
 	}
 	defer func() { _ = rows.Close() }()
-	for s.answered = true; rows.Next(); {
+	for s.answered = true; rows.Next(); s.wait.begin() {
 		if err := visit(rows); err != nil {
 			return err
 		}

@@ -56,7 +56,7 @@ func OpenStore(ctx context.Context, url string) (*Store, error) {
 		_ = handle.Close() // it has no connection
 		return nil, fmt.Errorf("create the log's table in %s: %w", place, err)
 	}
-	return &Store{url: place.String(), sql: handle, sessions: newRemotePool(handle, place.connections, session{postgres: true})}, nil
+	return &Store{url: place.String(), sql: handle, sessions: newRemotePool(&watchdog{sql: handle}, place.connections, session{postgres: true})}, nil
 }
 
 // Close waits for the calls under way, and fails later ones.

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/internal/group/classic"
 	"github.com/pico/pico/internal/metrics"
 )
 
@@ -52,11 +55,66 @@ func (g gauges) Backlog(ctx context.Context, log int64, now time.Time) (b metric
 
 // EachPosition reads in pages, so that visit holds no connection.
 func (g gauges) EachPosition(ctx context.Context, log int64, visit func(metrics.Position)) error {
+	type key struct {
+		group  string
+		stream engine.StreamID
+	}
+	// A partition whose first commit comes between the two passes must count once.
+	visited := map[key]bool{}
+	err := g.eachUncommitted(ctx, log, func(p metrics.Position) {
+		visited[key{p.Group, p.Stream}] = true
+		visit(p)
+	})
+	if err != nil {
+		return err
+	}
+	return g.eachCommitted(ctx, log, func(p metrics.Position) {
+		if !visited[key{p.Group, p.Stream}] {
+			visit(p)
+		}
+	})
+}
+
+// eachUncommitted visits the partitions that are assigned to a group which has no commit in them.
+func (g gauges) eachUncommitted(ctx context.Context, log int64, visit func(metrics.Position)) error {
+	ids, err := list(ctx, g.db, scanValue[string], `SELECT id FROM consumer_groups WHERE state <> $1`, string(classic.Empty))
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		snapshot, err := g.db.Groups().Load(ctx, id)
+		if err != nil && !errors.Is(err, group.ErrNoGroup) {
+			return err
+		}
+		for name, indexes := range snapshot.Assigned() {
+			var positions []metrics.Position
+			err := g.db.read(ctx, func(s *session) error {
+				positions = nil
+				return s.eachOfAll(appendTo(&positions, scanPosition), overList(s, mapped(indexes, func(index int32) int { return int(index) }), `
+					SELECT CAST($2 AS TEXT), streams.number, -1, start_offset, end_offset FROM topics JOIN streams ON streams.topic = topics.number
+					WHERE topics.name = $3 AND `+ownerOf("streams.number")+` = $1
+						AND NOT EXISTS (SELECT 1 FROM group_offsets WHERE group_id = $2 AND stream = streams.number) AND partition_index IN (...)`,
+					log, id, name))
+			})
+			if err != nil {
+				return err
+			}
+			for _, p := range positions {
+				visit(p)
+			}
+		}
+	}
+	return nil
+}
+
+func scanPosition(row scanner, p *metrics.Position) error {
+	return row.Scan(&p.Group, (*int64)(&p.Stream), &p.Offset, &p.Start, &p.End)
+}
+
+func (g gauges) eachCommitted(ctx context.Context, log int64, visit func(metrics.Position)) error {
 	const pageLength = 5000
 	for after := (metrics.Position{}); ; {
-		page, err := list(ctx, g.db, func(row scanner, p *metrics.Position) error {
-			return row.Scan(&p.Group, (*int64)(&p.Stream), &p.Offset, &p.Start, &p.End)
-		}, `
+		page, err := list(ctx, g.db, scanPosition, `
 			SELECT group_id, stream, committed_offset, start_offset, end_offset FROM group_offsets JOIN streams ON streams.number = stream
 			WHERE (group_id, stream) > ($2, $3) AND `+ownerOf("stream")+` = $1 ORDER BY group_id, stream LIMIT $4`, log, after.Group, int64(after.Stream), pageLength)
 		for _, after = range page {

@@ -36,7 +36,9 @@ type Node struct {
 	Shards int    `json:"shards"`
 	Kafka  string `json:"kafka"`
 	HTTP   string `json:"http"`
-	Log    int64  `json:"log"`
+	// Durable is the URL of its Durable Streams listener, if it has one.
+	Durable string `json:"ds,omitempty"`
+	Log     int64  `json:"log"`
 	// SilentMs is the time since its last heartbeat.
 	SilentMs int64 `json:"silentMs"`
 }

@@ -2,6 +2,8 @@ package adminapi
 
 // Contents is the answer of /admin/contents/{name}: a topic's settings, and a page of its partitions.
 type Contents struct {
+	// ID changes when the topic is deleted and made again.
+	ID             string  `json:"id"`
 	Name           string  `json:"name"`
 	KafkaTopic     *string `json:"kafkaTopic"`
 	PartitionCount int     `json:"partitionCount"`
@@ -45,8 +47,12 @@ type Group struct {
 	GroupSummary
 	Members []Member `json:"members"`
 	Offsets []Offset `json:"offsets"`
-	// Lag is the sum of those of the offsets' that are known.
-	Lag int64 `json:"lag"`
+	// Lag is the sum over the group's partitions. It is null if the lag of one is unknown, or if there are HiddenTopics.
+	Lag *int64 `json:"lag"`
+	// KnownLag is the sum over the partitions whose lag is known.
+	KnownLag int64 `json:"knownLag"`
+	// HiddenTopics is set if Offsets leaves out topics that the caller may not describe.
+	HiddenTopics bool `json:"hiddenTopics"`
 }
 
 // Member is one of a group's.
@@ -57,11 +63,12 @@ type Member struct {
 	Host       string `json:"host"`
 }
 
-// Offset is a group's in one partition. NextSeq and Lag are null while that cannot be reached.
+// Offset is a group's position in a partition that it has committed in, or is assigned. Committed is null
+// before its first commit there. NextSeq and Lag are null while the partition cannot be reached.
 type Offset struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
-	Committed int64  `json:"committed"`
+	Committed *int64 `json:"committed"`
 	NextSeq   *int64 `json:"nextSeq"`
 	Lag       *int64 `json:"lag"`
 }

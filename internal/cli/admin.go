@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -95,7 +96,7 @@ func (c *nodesCommand) Run(ctx context.Context, process Process, g *globals) err
 func nodeRows(nodes ...adminapi.Node) [][]string {
 	rows := [][]string{{"NODE", "STATE", "SLOTS", "SHARDS", "KAFKA", "HTTP"}}
 	for _, n := range nodes {
-		rows = append(rows, row(n.NodeID, n.State, n.Slots, n.Shards, n.Kafka, n.HTTP))
+		rows = append(rows, row(n.NodeID, n.State, n.Slots, n.Shards, n.Kafka, cmp.Or(n.HTTP, n.Durable)))
 	}
 	return rows
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/pico/pico/internal/adminapi"
@@ -26,17 +27,21 @@ type groupCommand struct {
 	jsonFlag
 }
 
-func (*groupCommand) Help() string { return "  pico admin group billing" }
+func (*groupCommand) Help() string {
+	return `A partition that is assigned and has no commit counts from its start. A dash is a figure that cannot be read now.
+
+  pico admin group billing`
+}
 
 func (c *groupCommand) Run(ctx context.Context, process Process, g *globals) error {
 	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Group, error) { return node.Group(ctx, c.ID) }, func(found adminapi.Group) [][]string {
+		const unknown = "-"
 		rows := [][]string{{"TOPIC", "PARTITION", "COMMITTED", "END", "LAG"}}
 		for _, o := range found.Offsets {
-			if o.Lag == nil {
-				rows = append(rows, row(o.Topic, o.Partition, o.Committed, "-", "-"))
-			} else {
-				rows = append(rows, row(o.Topic, o.Partition, o.Committed, *o.NextSeq, *o.Lag))
-			}
+			rows = append(rows, row(o.Topic, o.Partition, cmp.Or(shown(o.Committed), "none"), cmp.Or(shown(o.NextSeq), unknown), cmp.Or(shown(o.Lag), unknown)))
+		}
+		if found.HiddenTopics {
+			process.say("The group also reads topics that this token may not describe, so its whole lag is unknown.")
 		}
 		if len(found.Members) > 0 {
 			rows = append(rows, nil, row("MEMBER", "CLIENT", "HOST"))

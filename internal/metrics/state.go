@@ -26,7 +26,8 @@ type Catalog interface {
 // Backlog counts the work that awaits upkeep.
 type Backlog struct{ Retention, Compaction, Trims, Merging, Purging, Collection int64 }
 
-// Position is a group's offset in a stream, beside the stream's row.
+// Position is a group's offset in a stream, beside the stream's row. Offset is -1 in a stream that
+// is assigned to the group and has no commit.
 type Position struct {
 	Group              string
 	Stream             engine.StreamID

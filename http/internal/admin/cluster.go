@@ -60,7 +60,8 @@ func (c call) stateOf(view *cluster.View, n cluster.Node) string {
 
 func (c call) describe(view *cluster.View, n cluster.Node) adminapi.Node {
 	described := adminapi.Node{
-		NodeID: n.ID, State: c.stateOf(view, n), Slots: n.Slots, Kafka: n.Kafka, HTTP: n.HTTP, Log: n.Log, SilentMs: n.Silence.Milliseconds(),
+		NodeID: n.ID, State: c.stateOf(view, n), Slots: n.Slots, Kafka: n.Kafka, HTTP: n.HTTP, Durable: n.Durable,
+		Log: n.Log, SilentMs: n.Silence.Milliseconds(),
 	}
 	for shard := range view.Shards {
 		if owner, served := view.Owner(shard); served && owner.ID == n.ID {

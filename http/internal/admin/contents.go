@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"fmt"
 	"strconv"
 
@@ -64,7 +65,7 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 	if err != nil {
 		return body, err
 	}
-	body = adminapi.Contents{Name: t.Path, KafkaTopic: t.KafkaName(), PartitionCount: t.Partitions, Configs: []adminapi.Config{}}
+	body = adminapi.Contents{ID: hex.EncodeToString(t.ID[:]), Name: t.Path, KafkaTopic: t.KafkaName(), PartitionCount: t.Partitions, Configs: []adminapi.Config{}}
 	view := c.broker.TopicConfigs(t.Configs)
 	for _, name := range view.Names() {
 		_, idle := config.Idle[name]

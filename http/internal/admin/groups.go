@@ -1,13 +1,17 @@
 package admin
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/adminapi"
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
 )
 
@@ -59,19 +63,68 @@ func (c call) group() (body adminapi.Group, _ error) {
 	for _, m := range found.Snapshot.Consumer.Members {
 		body.Members = append(body.Members, adminapi.Member{ID: string(m.ID), InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost})
 	}
-	for _, o := range found.Offsets {
-		if c.who.May(auth.Describe, auth.Topic(o.Topic)) {
-			body.Offsets = append(body.Offsets, adminapi.Offset{Topic: o.Topic, Partition: o.Partition, Committed: o.Offset.Offset})
+	positions, err := c.positions(found)
+	if err != nil {
+		return body, fmt.Errorf("group %q: %w", id, err)
+	}
+	for _, p := range positions {
+		if c.who.May(auth.Describe, auth.Topic(p.Topic)) {
+			body.Offsets = append(body.Offsets, p)
 		}
 	}
-	offsets := body.Offsets
-	c.statEach(len(offsets), func(i int) (string, int32) { return "/" + offsets[i].Topic, offsets[i].Partition }, func(i int, info engine.StreamInfo) {
-		offsets[i].NextSeq, offsets[i].Lag = &info.End, new(max(info.End-max(offsets[i].Committed, info.Start), 0))
-	})
-	for _, o := range offsets {
-		if o.Lag != nil {
-			body.Lag += *o.Lag
-		}
-	}
+	body.HiddenTopics = len(body.Offsets) < len(positions)
+	c.measureLag(&body)
 	return body, nil
+}
+
+// positions lists the partitions that a group has committed in or is assigned, whether or not the caller may see them.
+func (c call) positions(found group.Inspection) (positions []adminapi.Offset, _ error) {
+	type partition struct {
+		topic string
+		index int32
+	}
+	committed := map[partition]bool{}
+	for _, o := range found.Offsets {
+		committed[partition{o.Topic, o.Partition}] = true
+		positions = append(positions, adminapi.Offset{Topic: o.Topic, Partition: o.Partition, Committed: &o.Offset.Offset})
+	}
+	for name, indexes := range found.Snapshot.Assigned() {
+		t, err := c.broker.Topic(c.Context(), auth.Trusted(), auth.Describe, name)
+		if errors.Is(err, broker.ErrNoTopic) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for _, index := range indexes {
+			if index >= 0 && int(index) < t.Partitions && !committed[partition{name, index}] {
+				positions = append(positions, adminapi.Offset{Topic: name, Partition: index})
+			}
+		}
+	}
+	slices.SortFunc(positions, func(a, b adminapi.Offset) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return positions, nil
+}
+
+// measureLag asks the partitions' owners where they end, and fills in the lag of each and of the group.
+func (c call) measureLag(g *adminapi.Group) {
+	c.statEach(len(g.Offsets), func(i int) (string, int32) { return "/" + g.Offsets[i].Topic, g.Offsets[i].Partition }, func(i int, info engine.StreamInfo) {
+		o, committed := &g.Offsets[i], int64(adminapi.NoCommit)
+		if o.Committed != nil {
+			committed = *o.Committed
+		}
+		o.NextSeq, o.Lag = &info.End, new(adminapi.Lag(committed, info.Start, info.End))
+	})
+	complete := !g.HiddenTopics
+	for _, o := range g.Offsets {
+		if o.Lag == nil {
+			complete = false
+		} else {
+			g.KnownLag += *o.Lag
+		}
+	}
+	if complete {
+		g.Lag = new(g.KnownLag)
+	}
 }

@@ -66,16 +66,14 @@ func (t *tenure) spanBytes() int64 { return min(maxSpanBytes, t.LogCacheBytes/2)
 
 // checkpointSpans runs for the tenure's life, and ends it after the final span.
 func (t *tenure) checkpointSpans() error {
-	for {
-		select {
-		case s := <-t.pipeline.spans:
+	for await(t.ctx, t.pipeline.wakeCheckpointer) {
+		for s := t.pipeline.takeSpan(); s != nil; s = t.pipeline.takeSpan() {
 			if err := t.checkpointOwn(s); err != nil {
 				return err
 			}
-		case <-t.ctx.Done():
-			return nil
 		}
 	}
+	return nil
 }
 
 func (t *tenure) checkpointOwn(s *span) error {

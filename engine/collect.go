@@ -181,7 +181,7 @@ func (t *tenure) deleteLog(ctx context.Context, l catalog.Log) error {
 	if err != nil {
 		return err
 	}
-	keys, err := listKeys(ctx, store, id.Prefix())
+	keys, err := listLogKeys(ctx, store, id.Prefix())
 	if err != nil {
 		return err
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/pico/pico/internal/catalog"
 )
@@ -16,7 +16,12 @@ const (
 	// keptMarkers is enough that a listing cannot miss them all while other nodes
 	// replace them.
 	keptMarkers = 4
+	// restoringToken is that of the marker which a restore leaves until it has finished.
+	restoringToken = "restoring"
 )
+
+// markerName matches the keys that Pico writes. Any other key in the folder, such as Thumbs.db, is ignored.
+var markerName = regexp.MustCompile(`^` + markerPrefix + `([^/]+)/(\d{20})-([A-Z2-7]{26}|` + restoringToken + `)$`)
 
 func markerKey(cluster string, m catalog.Marker) string {
 	return fmt.Sprintf("%s%s/%020d-%s", markerPrefix, cluster, m.Number, m.Token)
@@ -86,7 +91,7 @@ func (t *tenure) checkMarkers(ctx context.Context) error {
 		return fmt.Errorf("read the catalog: %w", err)
 	}
 	url := t.Store.Info().URL
-	keys, err := listKeys(ctx, t.Store, markerPrefix)
+	keys, err := listMarkers(ctx, t.Store)
 	if err != nil {
 		return fmt.Errorf("list %s: %w", url, err)
 	}
@@ -110,12 +115,16 @@ func (t *tenure) checkMarkers(ctx context.Context) error {
 	return err
 }
 
-// parseMarker gives number 0, which is never issued, to a key that is no marker.
+func listMarkers(ctx context.Context, store Store) ([]string, error) {
+	keys, err := listKeys(ctx, store, markerPrefix)
+	return slices.DeleteFunc(keys, func(key string) bool { return !markerName.MatchString(key) }), err
+}
+
+// parseMarker takes a key from listMarkers.
 func parseMarker(key string) (cluster string, m catalog.Marker) {
-	cluster, name, _ := strings.Cut(strings.TrimPrefix(key, markerPrefix), "/")
-	digits, token, _ := strings.Cut(name, "-")
-	number, _ := strconv.ParseInt(digits, 10, 64)
-	return cluster, catalog.Marker{Number: number, Token: token}
+	parts := markerName.FindStringSubmatch(key)
+	number, _ := strconv.ParseInt(parts[2], 10, 64)
+	return parts[1], catalog.Marker{Number: number, Token: parts[3]}
 }
 
 func checkMarker(cluster catalog.Cluster, key string, newest bool, url string) error {
@@ -124,7 +133,7 @@ func checkMarker(cluster catalog.Cluster, key string, newest bool, url string) e
 		return errOtherCluster(url, owner, cluster.ID)
 	}
 	// A PUT that was given up on can land after the catalog has forgotten its marker.
-	forgotten := !newest && m.Number > 0 && len(cluster.Markers) > 0 && m.Number < cluster.Markers[0].Number
+	forgotten := !newest && len(cluster.Markers) > 0 && m.Number < cluster.Markers[0].Number
 	if !forgotten && !slices.Contains(cluster.Markers, m) {
 		return fmt.Errorf("%w: it did not issue %q in %s, so it is an older backup, or a copy of it is in use elsewhere; use the current database",
 			ErrOldCatalog, key, url)
@@ -137,16 +146,17 @@ func errOtherCluster(url, owner, cluster string) error {
 		ErrForeignCatalog, url, owner, cluster)
 }
 
-// checkUnused refuses a store that has no marker, yet has keys where Pico keeps
-// its own.
+// checkUnused refuses a store that has no marker, yet has data objects.
 func (t *tenure) checkUnused(ctx context.Context) error {
 	url := t.Store.Info().URL
 	for found, err := range t.Store.List(ctx, dataPrefix) {
 		if err != nil {
 			return fmt.Errorf("list %s: %w", url, err)
 		}
-		return fmt.Errorf("%w: it is new, and %s already holds %q; use that storage's own database, or an empty storage",
-			ErrForeignCatalog, url, found.Key)
+		if dataKey.MatchString(found.Key) {
+			return fmt.Errorf("%w: it is new, and %s already holds %q; use that storage's own database, or an empty storage",
+				ErrForeignCatalog, url, found.Key)
+		}
 	}
 	return nil
 }

@@ -9,9 +9,8 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// appendOverhead is what an append costs in memory beyond its batch, and streamOverhead what a
-// loaded stream does.
-const appendOverhead, streamOverhead = 256, 1 << 10
+// These are what an append, an entry of the log and a loaded stream cost in memory, besides their batches.
+const appendOverhead, entryOverhead, streamOverhead = 256, 512, 1 << 10
 
 // memory is the budget of appends held in memory. Those that are not yet
 // checkpointed have first claim on it, and make writers wait. Checkpointed ones
@@ -65,6 +64,15 @@ func (t *tenure) takeMemory(ctx context.Context, cost int64) error {
 	}
 	m.taken.Add(cost)
 	return nil
+}
+
+// takeIfFree returns how much it has taken: all of cost, or nothing.
+func (m *memory) takeIfFree(cost int64) int64 {
+	if !m.free.TryAcquire(cost) {
+		return 0
+	}
+	m.taken.Add(cost)
+	return cost
 }
 
 func (m *memory) give(cost int64) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/pico/pico/internal/catalog"
@@ -16,7 +17,14 @@ import (
 var (
 	dataKey  = regexp.MustCompile(`^` + dataPrefix + `[A-Z2-7]{26}$`)
 	entryKey = regexp.MustCompile(`^(logs/[0-9a-f]{32}/)\d{20}$`)
+	logKey   = regexp.MustCompile(`^logs/[0-9a-f]{32}/(head|elsewhere|\d{20}|\d{20}\.seg)$`)
 )
+
+// listLogKeys leaves out the keys that are not Pico's.
+func listLogKeys(ctx context.Context, store Store, prefix string) ([]string, error) {
+	keys, err := listKeys(ctx, store, prefix)
+	return slices.DeleteFunc(keys, func(key string) bool { return !logKey.MatchString(key) }), err
+}
 
 // orphanSchedule goes by the clock, so that a restart does not put a search off.
 type orphanSchedule struct {

@@ -27,16 +27,18 @@ const entryBytes = 8 << 20
 // all that has been written without a hole.
 type pipeline struct {
 	t *tenure
-	// spans goes to the checkpointer. Its size caps the entries that a recovery reads.
-	spans                        chan *span
-	wakeSealer, wakeAcknowledger chan struct{}
+
+	wakeSealer, wakeAcknowledger, wakeCheckpointer chan struct{}
 
 	mu sync.Mutex
 	// waiting is the entries not yet sealed. Appends join the last, unless it is full.
 	waiting []*entry
 	// inFlight is the entries sealed and not yet acknowledged.
 	inFlight []*entry
-	closed   bool
+	// spans is the queue for the checkpointer. Only the memory budget bounds it, so that appends
+	// go on while checkpoints fail.
+	spans  []*span
+	closed bool
 	// flushed, unless nil, is awaited by callers who want all that is waiting checkpointed.
 	flushed chan struct{}
 }
@@ -72,10 +74,7 @@ type addition struct {
 }
 
 func newPipeline(t *tenure) *pipeline {
-	return &pipeline{
-		t: t, spans: make(chan *span, 1),
-		wakeSealer: make(chan struct{}, 1), wakeAcknowledger: make(chan struct{}, 1),
-	}
+	return &pipeline{t: t, wakeSealer: make(chan struct{}, 1), wakeAcknowledger: make(chan struct{}, 1), wakeCheckpointer: make(chan struct{}, 1)}
 }
 
 // join adds to the open entry. The caller has locked s.
@@ -133,6 +132,26 @@ func (p *pipeline) flush() <-chan struct{} {
 	}
 	notify(p.wakeSealer)
 	return p.flushed
+}
+
+func (p *pipeline) queueSpan(s *span) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spans = append(p.spans, s)
+	notify(p.wakeCheckpointer)
+}
+
+// takeSpan returns the oldest span in the queue, or nil.
+func (p *pipeline) takeSpan() *span {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.spans) == 0 {
+		return nil
+	}
+	s := p.spans[0]
+	p.spans[0] = nil
+	p.spans = p.spans[1:]
+	return s
 }
 
 // write starts the write of an entry that has its number.

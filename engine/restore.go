@@ -117,7 +117,7 @@ func (r *restorer) checkMarkers() (err error) {
 	if r.cluster, err = r.t.Catalog.Cluster(ctx); err != nil {
 		return fmt.Errorf("read the catalog: %w", err)
 	}
-	if r.markers, err = listKeys(ctx, store, markerPrefix); err != nil {
+	if r.markers, err = listMarkers(ctx, store); err != nil {
 		return fmt.Errorf("list %s: %w", store.Info().URL, err)
 	}
 	if len(r.markers) == 0 {
@@ -136,7 +136,7 @@ func (r *restorer) checkMarkers() (err error) {
 // bar is the first write. It leaves a marker that no catalog has issued, so that no engine starts
 // on one that is half rebuilt.
 func (r *restorer) bar() error {
-	key := markerKey(r.cluster.ID, catalog.Marker{Number: r.LastMarker, Token: "restoring"})
+	key := markerKey(r.cluster.ID, catalog.Marker{Number: r.LastMarker, Token: restoringToken})
 	r.markers = append(r.markers, key)
 	return r.t.Store.Put(r.t.ctx, key, nil)
 }

@@ -52,7 +52,7 @@ func (r *restorer) findLogs() error {
 // listLogs goes by the data's store, which has each log or says where it is.
 func (r *restorer) listLogs() (logs []foundLog, missing []string, _ error) {
 	ctx := r.t.ctx
-	keys, err := listKeys(ctx, r.t.Store, "logs/")
+	keys, err := listLogKeys(ctx, r.t.Store, "logs/")
 	if err != nil {
 		return nil, nil, fmt.Errorf("list %s: %w", r.t.Store.Info().URL, err)
 	}
@@ -87,7 +87,7 @@ func (r *restorer) listLogs() (logs []foundLog, missing []string, _ error) {
 
 func (r *restorer) listElsewhere(id wal.ID, location string) (l foundLog, err error) {
 	if l.store, _, err = r.t.storeAt(r.t.ctx, location); err == nil {
-		l.entries, err = listKeys(r.t.ctx, l.store, id.Prefix())
+		l.entries, err = listLogKeys(r.t.ctx, l.store, id.Prefix())
 	}
 	l.id = id
 	return l, err

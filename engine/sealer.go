@@ -56,7 +56,7 @@ func (p *pipeline) seal() error {
 			s.span.final = true
 			s.cut()
 			return nil
-		case len(s.span.entries) > 0 && (!now.Before(s.cutAt) || s.starved()):
+		case s.cutIsDue(now):
 			s.cut()
 			continue
 		case !s.witnessAt.IsZero() && !now.Before(s.witnessAt) && due.IsZero():
@@ -140,6 +140,7 @@ func (s *sealer) append(e *entry, now time.Time) {
 		s.cutAt = now.Add(s.t.Wiring.CheckpointInterval)
 	}
 	e.Number = s.span.through() + 1
+	e.cost += s.t.memory.takeIfFree(entryOverhead)
 	s.span.add(&e.Entry, s.traits.EntryBytes)
 	s.span.live = append(s.span.live, e)
 	s.write(e)
@@ -158,23 +159,20 @@ func (s *sealer) sendWitness(now time.Time) {
 	}
 }
 
-// starved reports whether writers wait for memory that no checkpoint under way
-// will free.
-func (s *sealer) starved() bool {
-	return s.t.memory.waiters.Load() > 0 && s.t.checkpoints.Load() == 0
+// cutIsDue reports whether a span that is not full should end: it is old, or writers wait for its memory.
+// While an earlier span is still being checkpointed, ending this one would gain nothing.
+func (s *sealer) cutIsDue(now time.Time) bool {
+	return len(s.span.entries) > 0 && s.t.checkpoints.Load() == 0 && (!now.Before(s.cutAt) || s.t.memory.waiters.Load() > 0)
 }
 
-// cut hands the span to the checkpointer, and waits if that is too far behind.
+// cut hands the span to the checkpointer.
 func (s *sealer) cut() {
 	if !s.span.idle() {
 		s.span.stored = s.t.log.Cut()
 	}
 	next := s.span.next()
 	s.t.checkpoints.Add(1)
-	select {
-	case s.spans <- s.span:
-	case <-s.t.ctx.Done():
-	}
+	s.queueSpan(s.span)
 	s.span, s.cutAt = next, time.Time{}
 }
 

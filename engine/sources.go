@@ -17,9 +17,9 @@ import (
 // Whatever is read from a data object is verified here, on its way into the cache.
 
 func (t *tenure) indexSource(o catalog.Object) cache.Source {
-	store, position := t.Store, o.Size-o.TrailerSize
+	store, limit, position := t.Store, t.cache.Limit, o.Size-o.TrailerSize
 	return cache.Source{Key: cache.Key{Object: o.Key, Position: position}, Size: o.TrailerSize, Fetch: func(ctx context.Context) ([]byte, error) {
-		return readIndex(ctx, store, o)
+		return limit(func() ([]byte, error) { return readIndex(ctx, store, o) })
 	}}
 }
 
@@ -27,9 +27,9 @@ func (t *tenure) runSource(o catalog.Object, run object.Run) cache.Source {
 	return t.runSources(o, []object.Run{run})[0]
 }
 
-// runSources share one GET, for runs that lie end to end.
+// runSources share one GET, for runs that lie end to end. Only that GET counts against the cache's limit.
 func (t *tenure) runSources(o catalog.Object, runs []object.Run) []cache.Source {
-	store, from, last := t.Store, runs[0].Position, runs[len(runs)-1]
+	store, limit, from, last := t.Store, t.cache.Limit, runs[0].Position, runs[len(runs)-1]
 	var (
 		begun atomic.Bool
 		all   []byte
@@ -40,7 +40,7 @@ func (t *tenure) runSources(o catalog.Object, runs []object.Run) []cache.Source 
 	for i, run := range runs {
 		sources[i] = cache.Source{Key: cache.Key{Object: o.Key, Position: run.Position}, Size: run.Length, Fetch: func(ctx context.Context) ([]byte, error) {
 			if !begun.Swap(true) {
-				all, err = readRange(ctx, store, o, from, last.Position+last.Length-from)
+				all, err = limit(func() ([]byte, error) { return readRange(ctx, store, o, from, last.Position+last.Length-from) })
 				close(done)
 			}
 			if <-done; err != nil {

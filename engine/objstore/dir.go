@@ -214,8 +214,7 @@ func (s *dirStore) readFolder(ctx context.Context, folder string) (objects []eng
 	}
 	for _, entry := range entries {
 		name := path.Join(folder, entry.Name())
-		// A volume mounted here has a lost+found that only root may read.
-		if !isKey(name) || name == "lost+found" {
+		if !isKey(name) || entry.IsDir() && isSystemFolder(entry.Name()) {
 			continue
 		}
 		switch info, err := entry.Info(); {
@@ -229,6 +228,12 @@ func (s *dirStore) readFolder(ctx context.Context, folder string) (objects []eng
 		}
 	}
 	return objects, below, nil
+}
+
+// isSystemFolder reports whether a folder is one that file systems and file servers add, such as
+// lost+found, .snapshot, @eaDir or #recycle. Often only root may read it.
+func isSystemFolder(name string) bool {
+	return name == "lost+found" || name == "System Volume Information" || strings.ContainsAny(name[:1], ".@#$")
 }
 
 func (s *dirStore) Delete(ctx context.Context, keys []string) error {

@@ -31,7 +31,7 @@ type Key struct {
 type Source struct {
 	Key  Key
 	Size int64
-	// Fetch runs in a goroutine of the cache's, once for all who wait.
+	// Fetch runs in a goroutine of the cache's, once for all who wait. It makes its requests inside [Cache.Limit].
 	Fetch func(context.Context) ([]byte, error)
 }
 
@@ -157,12 +157,17 @@ func (c *Cache) start(s Source) *Item {
 	c.used += item.size
 	c.evict()
 	c.fetches.Go(func() {
-		c.slots <- struct{}{}
 		item.data, item.err = s.Fetch(c.ctx)
-		<-c.slots
 		c.arrived(item)
 	})
 	return item
+}
+
+// Limit runs get once fewer than maxFetches others are running.
+func (c *Cache) Limit(get func() ([]byte, error)) ([]byte, error) {
+	c.slots <- struct{}{}
+	defer func() { <-c.slots }()
+	return get()
 }
 
 func (c *Cache) arrived(item *Item) {

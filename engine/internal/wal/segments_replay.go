@@ -49,8 +49,8 @@ func openSegments(id ID, files vfs.FS, from int64) ([]*foundSegment, error) {
 	}
 	var firsts []int64
 	for _, name := range names {
-		digits, isSegment := strings.CutSuffix(name.Name(), segmentSuffix)
-		if first, err := strconv.ParseInt(digits, 10, 64); isSegment && err == nil {
+		first, err := strconv.ParseInt(strings.TrimSuffix(name.Name(), segmentSuffix), 10, 64)
+		if err == nil && id.Prefix()+name.Name() == segmentKey(id, first) {
 			if first <= from {
 				firsts = firsts[:0]
 			}

@@ -127,6 +127,7 @@ linters:
             - github.com/pico/pico/internal/client$
             - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/migrate$
+            - github.com/pico/pico/internal/printable$
             - github.com/pico/pico/internal/server$
             - github.com/pico/pico/internal/wiring$
 
@@ -255,6 +256,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/adminapi$
+            - github.com/pico/pico/internal/printable$
             - github.com/pico/pico/internal/wiring$
 
         cluster-and-auth:
@@ -303,6 +305,7 @@ linters:
             - ${config-path}/internal/group/classic/**
             - ${config-path}/internal/group/consumer/**
             - ${config-path}/internal/lines/**
+            - ${config-path}/internal/printable/**
             - ${config-path}/internal/topic/**
             - "!$test"
           deny:

@@ -22,7 +22,7 @@ func (d dir) path(name string) string {
 }
 
 func (d dir) Create(name string) (Writer, error) {
-	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640) //nolint:gosec // a backup's group may read
+	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (d dir) MkdirAll(name string) error {
 			return err
 		}
 	}
-	if err := os.Mkdir(d.path(name), 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Mkdir(d.path(name), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return d.SyncDir(parent)
@@ -59,10 +59,10 @@ func (d dir) MkdirAll(name string) error {
 
 // makeRoot leaves alone the folders above that exist, which need not be readable.
 func makeRoot(root string) error {
-	err := os.Mkdir(root, 0o750)
+	err := os.Mkdir(root, 0o700)
 	if parent := filepath.Dir(root); errors.Is(err, fs.ErrNotExist) && parent != root {
 		if err = makeRoot(parent); err == nil {
-			err = os.Mkdir(root, 0o750)
+			err = os.Mkdir(root, 0o700)
 		}
 	}
 	if errors.Is(err, fs.ErrExist) {

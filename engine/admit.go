@@ -8,6 +8,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/wiring"
 )
 
 // Requests that a writer sends side by side arrive in any order, so one that is
@@ -51,6 +52,9 @@ func (t *tenure) admit(ctx context.Context, id StreamID, a Append, cost int64) (
 // order gives the append its place. The caller has locked s.
 func (t *tenure) order(s *stream, a Append, cost int64) (_ Pending, admitted bool) {
 	receipt, err := s.judge(a)
+	if errors.Is(err, wiring.ErrUnknownProducer) {
+		return Pending{err: err}, false // the caller must know at once, to hold back the batches that follow
+	}
 	if err != nil || receipt.Duplicate {
 		// The verdict rests on appends that a crash could still undo.
 		return Pending{receipt: receipt, err: err, settled: s.settled, tenure: t}, false
@@ -155,6 +159,12 @@ func (s *stream) judgeProducer(a Append, receipt *Receipt) error {
 	}
 	if len(a.Batch) == 0 || a.Wiring.KeepOffsets {
 		return nil
+	}
+	if a.Wiring.MayStart != nil && s.admitted.StartsMidway(a.Batch) {
+		if !a.Wiring.MayStart() {
+			return wiring.ErrUnknownProducer
+		}
+		return s.admitted.CheckTransaction(a.Batch, a.Wiring.Transaction)
 	}
 	written, err := s.admitted.Check(a.Batch)
 	if written != nil {

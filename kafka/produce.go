@@ -32,6 +32,8 @@ const (
 var (
 	errAcks       = &refusal{kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1"}
 	errZstdTooNew = &refusal{kerr.UnsupportedCompressionType, "zstd needs Produce v7"}
+
+	errUnknownProducer = &refusal{kerr.NotEnoughReplicas, "the partition does not know this producer; send its oldest unacknowledged batch again"}
 )
 
 // submission is one partition's batch: refused, or in the engine's hands.
@@ -41,6 +43,7 @@ type submission struct {
 	// start is the partition's, if Kafka would give it with err, and else -1.
 	start     int64
 	partition broker.Partition
+	place     place
 }
 
 // produce admits every batch before it waits for any, so that one write can
@@ -127,14 +130,13 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 
 			// Whether it is a batch at all is for the broker to say.
 			first, _, _ := batch.First(p.Records)
-			place, s := placeOf(ref, p.Partition, first), submission{start: -1}
+			s := submission{start: -1}
 			if end := mirrorTagOf(p); end != nil {
 				s.pending, s.err = c.mirror(ctx, t, p, end)
-			} else if s.err = c.passGate(ctx, t, place); s.err == nil {
-				a := engine.Append{Batch: p.Records, More: more, Wiring: wiring.Append{Log: c.gate.requiredLog(place)}}
-				s = c.submit(ctx, t, p.Partition, a, req.Version, enlisted, &budget)
-				c.gate.record(place, s.err)
-				c.gate.follow(place, s)
+			} else {
+				s = c.submitInOrder(ctx, t, placeOf(ref, p.Partition, first), func(order wiring.Append) submission {
+					return c.submit(ctx, t, p.Partition, engine.Append{Batch: p.Records, More: more, Wiring: order}, req.Version, enlisted, &budget)
+				})
 			}
 			s.partition, _ = c.partition(t, p.Partition)
 			submissions = append(submissions, s)
@@ -149,6 +151,22 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 
 func producedTo(req *kmsg.ProduceRequest, asked kmsg.ProduceRequestTopic) topicRef {
 	return topicRef{name: asked.Topic, id: asked.TopicID, byID: req.Version >= firstProduceByID}
+}
+
+// submitInOrder calls submit unless the batch would overtake one that was refused.
+func (c *conn) submitInOrder(ctx context.Context, t foundTopic, at place, submit func(wiring.Append) submission) submission {
+	s, named := submission{start: -1, err: c.passGate(ctx, t, at)}, at.named(t)
+	if s.err == nil {
+		mayStart := func() bool { return c.refused.mayStart(named, c.broker.Cluster().Alone()) }
+		if s = submit(wiring.Append{Log: c.gate.requiredLog(at), MayStart: mayStart}); errors.Is(s.err, wiring.ErrUnknownProducer) {
+			s.err = errUnknownProducer
+		}
+		c.gate.record(at, s.err)
+		c.gate.follow(at, s)
+	}
+	s.place = named
+	c.refused.record(named, s.err)
+	return s
 }
 
 // passGate allows for a partition that has been on another node, where the awaited batch may have gone.
@@ -221,7 +239,9 @@ func (c *conn) awaitAll(ctx context.Context, response *kmsg.ProduceResponse, sub
 func (c *conn) await(ctx context.Context, s submission, result *kmsg.ProduceResponseTopicPartition) error {
 	receipt, err := engine.Receipt{}, s.err
 	if err == nil {
-		receipt, err = s.pending.Wait(ctx)
+		if receipt, err = s.pending.Wait(ctx); errors.Is(err, engine.ErrUnknownOutcome) {
+			c.refused.record(s.place, err) // a log that fails may lose the batch
+		}
 	}
 	if err == nil {
 		result.BaseOffset, result.LogStartOffset, result.LogAppendTime = receipt.Offset, receipt.Start, s.pending.AppendTime

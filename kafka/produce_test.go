@@ -202,14 +202,12 @@ func TestSnappyIsAcceptedRawAndInXerialFraming(t *testing.T) {
 func TestAnUnknownProducerStartingAtSequenceSeven(t *testing.T) {
 	c := startServer(t, setup{}).dial()
 	orders := c.createTopic("orders", 1)
-	wantCode(t, c.tryProduce(orders.produceRequest(sequenced(0, 7, "lost"))).ErrorCode, kerr.OutOfOrderSequenceNumber)
-	c.produce(orders, batchOf("first"))
 	c.produce(orders, sequenced(0, 7, "seventh"))
 	wantCode(t, c.tryProduce(orders.produceRequest(sequenced(0, 9, "gap"))).ErrorCode, kerr.OutOfOrderSequenceNumber)
 	wantCode(t, c.tryProduce(orders.produceRequest(sequenced(1, 8, "not from 0"))).ErrorCode, kerr.OutOfOrderSequenceNumber)
 	c.produce(orders, sequenced(1, 0, "new epoch"))
 	wantCode(t, c.tryProduce(orders.produceRequest(sequenced(0, 8, "old epoch"))).ErrorCode, kerr.InvalidProducerEpoch)
-	c.wantStored(orders, "first", "seventh", "new epoch")
+	c.wantStored(orders, "seventh", "new epoch")
 }
 
 func TestTheSameBatchAgainGetsItsFirstOffsetEvenAfterARestart(t *testing.T) {

@@ -98,6 +98,8 @@ type server struct {
 	failedLoginDelay time.Duration
 	usage            usage
 
+	refused refusedBatches
+
 	maxConnections int
 	drainTimeout   time.Duration
 	logger         *slog.Logger

@@ -6,6 +6,9 @@ import "errors"
 // acknowledged. Send those again first.
 var ErrLogChanged = errors.New("the log has changed")
 
+// ErrUnknownProducer means that [Append.MayStart] has refused a batch. It may be sent again.
+var ErrUnknownProducer = errors.New("the stream does not know the producer, whose earlier batches may still be on their way")
+
 // Log is the one that an append's answer rests on, or 0.
 type Log int64
 
@@ -23,6 +26,9 @@ type Append struct {
 	// Transaction, if not 0, lets a transactional batch begin the one of that number in the
 	// stream. The caller has seen to it that the stream will get its [Ending].
 	Transaction int64
+	// MayStart, if set, decides whether a producer that the stream does not know may start at a sequence
+	// above 0. It runs under the stream's lock. Without it a producer may, unless the stream has never held a record.
+	MayStart func() bool
 }
 
 // Ending is how one of a producer's transactions has ended.

@@ -92,6 +92,11 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 	return nil, nil
 }
 
+// StartsMidway reports whether b has a sequence above 0 and a producer that the stream does not know.
+func (s *State) StartsMidway(b batch.Batch) bool {
+	return b.ProducerID() >= 0 && b.BaseSequence() > 0 && s.producers[b.ProducerID()] == nil
+}
+
 // Apply takes in batches that have their offsets, and then changes, appended at
 // now. It is the only way that a state moves, on admission, in a checkpoint and
 // in recovery, and it refuses nothing that it can read.

@@ -1,0 +1,97 @@
+package kafka
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/bubbletest"
+)
+
+func TestAProducerGoesOnInATopicThatIsMadeAgain(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders := c.createTopic("orders", 1)
+		c.produce(orders, sequenced(0, 0, "a", "b"))
+		for i, sender := range []*client{c, s.dial()} {
+			ask[kmsg.Response](c, orders.deleteRequest())
+			orders = c.createTopic("orders", 1)
+			next := int32(2 + 2*i)
+			sender.produce(orders, sequenced(0, next, "c"))
+			sender.produce(orders, sequenced(0, next, "c"))
+			sender.produce(orders, sequenced(0, next+1, "d"))
+			c.wantStored(orders, "c", "d")
+		}
+	})
+}
+
+func TestABatchOnAnotherConnectionCannotOvertakeARefusedOne(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		orders, other := refuseFirstBatch(s, c), s.dial()
+		for range 3 {
+			wantCode(t, other.tryProduce(orders.produceRequest(sequenced(0, 1, "second"))).ErrorCode, kerr.NotEnoughReplicas)
+		}
+		other.produce(orders, sequenced(0, 0, "first"))
+		other.produce(orders, sequenced(0, 1, "second"))
+		c.wantStored(orders, "other", "first", "second")
+	})
+}
+
+func TestABatchCannotOvertakeOneThatWasRefusedWhileItsTopicWasGone(t *testing.T) {
+	for version, code := range map[int16]*kerr.Error{12: kerr.UnknownTopicOrPartition, firstProduceByID: kerr.UnknownTopicID} {
+		inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+			orders := c.createTopic("orders", 1)
+			send := func(c *client, sequence int32, value string) int16 {
+				req := orders.produceRequest(sequenced(0, sequence, value))
+				req.Version = version
+				return c.tryProduce(req).ErrorCode
+			}
+			wantCode(t, send(c, 0, "old"), nil)
+			ask[kmsg.Response](c, orders.deleteRequest())
+			wantCode(t, send(c, 1, "first"), code)
+
+			orders, c = c.createTopic("orders", 1), s.dial()
+			wantCode(t, send(c, 2, "second"), kerr.NotEnoughReplicas)
+			if send(c, 1, "first") != 0 {
+				wantCode(t, send(c, 1, "first"), nil)
+			}
+			wantCode(t, send(c, 2, "second"), nil)
+			c.wantStored(orders, "first", "second")
+		})
+	}
+}
+
+func TestInAClusterAProducerStartsAtTheBatchThatItRetries(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
+		var refused refusedBatches
+		send := func(sequence int32, want bool) {
+			t.Helper()
+			p := place{producerPartition{topic: topicRef{name: "orders"}}, true, 0, sequence, sequence}
+			if got := refused.mayStart(p, false); got != want {
+				t.Fatalf("may sequence %d start? Got %t", sequence, got)
+			}
+			refused.record(p, map[bool]error{false: engine.ErrUnavailable}[want])
+		}
+		send(8, false) // 7 was refused by another node
+		send(9, false)
+		send(7, false)
+		send(8, false)
+		send(7, true)
+
+		send(20, false) // the topic has been made again, and the producer gives this batch up
+		send(21, false)
+		time.Sleep(maxHoldTime + time.Second)
+		send(21, false)
+		send(21, true)
+	})
+}
+
+func TestRefusedBatchesAreBounded(t *testing.T) {
+	var refused refusedBatches
+	for id := range int64(2 * maxRefusedBatches) {
+		refused.record(place{producerPartition: producerPartition{producer: id}, idempotent: true}, engine.ErrUnavailable)
+	}
+	wantEqual(t, "batches remembered", len(refused.earliest), maxRefusedBatches)
+}

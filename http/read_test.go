@@ -49,6 +49,16 @@ func TestEveryCodecReads(t *testing.T) {
 	check(serve(t, a.node.Restart(), 1)) // now from the store
 }
 
+func TestTheExactFormatKeepsNulls(t *testing.T) {
+	a := start(t)
+	a.do("PUT /t", "").want(201)
+	a.store("t", engine.Append{Batch: batch.Build([]batch.Record{{Key: []byte{}, Headers: []batch.Header{{Key: "h"}}}}, batch.Options{})})
+	const zero, one, null = "\x00\x00\x00\x00", "\x00\x00\x00\x01", "\xff\xff\xff\xff"
+	upToTheValue := "\x01" + one + strings.Repeat(zero, 5) + one + one + "h"
+	a.do("GET /t?format=exact", "").want(200).wantBody(upToTheValue + null + null)
+	a.do("GET /t?format=binary", "").want(200).wantBody(upToTheValue + zero + zero)
+}
+
 func TestPages(t *testing.T) {
 	a := start(t)
 	a.do("PUT /t", "").want(201)

@@ -128,22 +128,27 @@ func writeBinaryHead(w *bufio.Writer, page *streams.Page) {
 }
 
 // writeBinary has a null only for a key, as readers take the other lengths to be unsigned.
-func writeBinary(w *bufio.Writer, record batch.Record) {
+func writeBinary(w *bufio.Writer, record batch.Record) { writeBinaryRecord(w, record, false) }
+
+// writeExact also tells a null body or header value from an empty one.
+func writeExact(w *bufio.Writer, record batch.Record) { writeBinaryRecord(w, record, true) }
+
+func writeBinaryRecord(w *bufio.Writer, record batch.Record, keepNulls bool) {
 	length := func(n uint32) { _, _ = w.Write(be.AppendUint32(w.AvailableBuffer(), n)) }
-	field := func(data []byte) {
+	field := func(data []byte, nullable bool) {
+		if data == nil && nullable {
+			length(nullLength)
+			return
+		}
 		length(uint32(len(data)))
 		_, _ = w.Write(data)
 	}
 	_, _ = w.Write(be.AppendUint64(be.AppendUint64(w.AvailableBuffer(), uint64(record.Offset)), uint64(record.Timestamp)))
-	if record.Key == nil {
-		length(nullLength)
-	} else {
-		field(record.Key)
-	}
+	field(record.Key, true)
 	length(uint32(len(record.Headers)))
 	for _, header := range record.Headers {
-		field([]byte(header.Key))
-		field(header.Value)
+		field([]byte(header.Key), false)
+		field(header.Value, keepNulls)
 	}
-	field(record.Value)
+	field(record.Value, keepNulls)
 }

@@ -121,7 +121,7 @@ paths:
         - {name: since, in: query, description: "RFC 3339, a date, Unix milliseconds, or an age such as 15m.", schema: {type: string}}
         - {name: count, in: query, schema: {$ref: "#/components/schemas/Count"}}
         - {name: bytes, in: query, description: A page has at most 16 MiB., schema: {$ref: "#/components/schemas/Count"}}
-        - {name: format, in: query, schema: {type: string, enum: [json, binary, raw, lines], default: json}}
+        - {name: format, in: query, schema: {type: string, enum: [json, binary, exact, raw, lines], default: json}}
         - {name: live, in: query, schema: {type: string, enum: [long-poll, sse]}}
         - {name: cursor, in: query, description: The last answer's Pico-Cursor., schema: {type: string}}
         - {name: If-None-Match, in: header, schema: {type: string}}

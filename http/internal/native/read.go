@@ -25,6 +25,7 @@ var (
 		"":       jsonFormat,
 		"json":   jsonFormat,
 		"binary": {Name: "binary", ContentType: binaryBatchType, Head: writeBinaryHead, Record: writeBinary},
+		"exact":  {Name: "exact", ContentType: binaryBatchType, Head: writeBinaryHead, Record: writeExact},
 		"raw":    {Name: "raw", Record: streams.WriteBody},
 		"lines":  {Name: "lines", ContentType: "text/plain; charset=utf-8", Record: writeLine},
 	}
@@ -98,9 +99,9 @@ func modeOf(r request) (format streams.Format, live string, _ error) {
 	format, known := formats[name]
 	switch {
 	case !known:
-		return format, "", streams.BadRequest("the format %.100q is not supported; use json, binary, raw or lines", name)
+		return format, "", streams.BadRequest("the format %.100q is not supported; use json, binary, exact, raw or lines", name)
 	case r.has("format") && r.word("format") == "":
-		return format, "", streams.BadRequest("format must be json, binary, raw or lines")
+		return format, "", streams.BadRequest("format must be json, binary, exact, raw or lines")
 	case r.has("live") && r.word("live") == "", live != "" && live != "long-poll" && live != "sse":
 		return format, "", streams.BadRequest("live must be long-poll or sse, not %.100q", live)
 	case live == "sse" && format.Name != "json":

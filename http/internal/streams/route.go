@@ -63,7 +63,7 @@ func (p Partition) Serve(w http.ResponseWriter, r Request, local func() error) e
 		switch {
 		case err != nil:
 			return err
-		case p.service.config.Redirect && !r.Created:
+		case p.service.config.Redirect && !r.Created && !strings.HasPrefix(target.Path, RelayPrefix+"/"): // only nodes may use that path
 			w.Header().Set("Location", target.String())
 			w.WriteHeader(http.StatusTemporaryRedirect)
 			return nil
@@ -110,7 +110,10 @@ func (p Partition) urlAt(owner cluster.Owner, dialect Dialect, asked *url.URL) (
 	if err != nil || target.Host == "" {
 		return nil, fmt.Errorf("%w: node %d does, and does not speak this protocol", engine.ErrNotOwner, owner.ID)
 	}
-	target.Path, target.RawPath, target.RawQuery = asked.Path, asked.RawPath, asked.RawQuery
+	if asked.RawPath != "" {
+		target.RawPath = target.Path + asked.RawPath
+	}
+	target.Path, target.RawQuery = target.Path+asked.Path, asked.RawQuery
 	named := slices.ContainsFunc(slices.Collect(maps.Keys(asked.Query())), func(name string) bool { return strings.EqualFold(name, "partition") })
 	if !named && p.topic.Partitions > 1 {
 		target.RawQuery = strings.TrimPrefix(asked.RawQuery+"&partition="+strconv.Itoa(int(p.Index)), "&")

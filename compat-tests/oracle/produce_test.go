@@ -155,6 +155,6 @@ func TestIdempotentProducers(t *testing.T) {
 		}
 		s.produce(orders, 0, newBatch(1, 2, 3).from(other, 3, math.MaxInt32-1), newBatch(1).from(other, 3, 0), newBatch(1).from(other, 3, 1))
 		ask(s, 12, fetchOf(orders.at(0, 0)))
-		s.differs("first-sequence", func() { s.produce(orders, 1, newBatch(1).from(id, 0, 7)) })
+		s.produce(orders, 1, newBatch(1).from(id, 0, 7))
 	})
 }

@@ -81,7 +81,7 @@ func (w *Watched) lags(ctx context.Context) (found []prometheus.Metric, _ error)
 		if start, end, loaded := w.Engine.Wiring().Peek(p.Stream); loaded {
 			p.Start, p.End = start, end
 		}
-		lags[p.Group] += adminapi.Lag(p.Offset, p.Start, p.End)
+		lags[p.Group] += adminapi.Lag(p.Group, p.Offset, p.Start, p.End)
 	})
 	if err != nil {
 		return nil, err

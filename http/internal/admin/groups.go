@@ -114,7 +114,7 @@ func (c call) measureLag(g *adminapi.Group) {
 		if o.Committed != nil {
 			committed = *o.Committed
 		}
-		o.NextSeq, o.Lag = &info.End, new(adminapi.Lag(committed, info.Start, info.End))
+		o.NextSeq, o.Lag = &info.End, new(adminapi.Lag(g.ID, committed, info.Start, info.End))
 	})
 	complete := !g.HiddenTopics
 	for _, o := range g.Offsets {

@@ -26,7 +26,10 @@ func migrations(dialect goose.Dialect) (all []*goose.Migration) {
 		text, _ := migrationFiles.ReadFile("migrations/" + file.Name())
 		all = append(all, goose.NewGoMigration(int64(i+1), &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
 			_, err := tx.ExecContext(ctx, spelling.Replace(string(text)))
-			return err
+			if err != nil || dialect != goose.DialectPostgres {
+				return err
+			}
+			return revokeWebGrants(ctx, tx, tablesIn(string(text)))
 		}}, nil))
 	}
 	return all
@@ -36,6 +39,24 @@ func (db *DB) migrate(ctx context.Context) error {
 	if db.postgres == nil {
 		return db.migrateAs(ctx, goose.DialectSQLite3)
 	}
+	if err := db.migratePostgres(ctx); err != nil {
+		return err
+	}
+	return closeToWebAPIs(ctx, db.sql, allTables())
+}
+
+// allTables names those that the migrations create, and goose's own.
+func allTables() []string {
+	tables := []string{"migrations", "migrations_id_seq"}
+	files, _ := migrationFiles.ReadDir("migrations") // they are embedded
+	for _, file := range files {
+		text, _ := migrationFiles.ReadFile("migrations/" + file.Name())
+		tables = append(tables, tablesIn(string(text))...)
+	}
+	return tables
+}
+
+func (db *DB) migratePostgres(ctx context.Context) error {
 	var stored int
 	if db.sql.QueryRowContext(ctx, `SELECT max(version_id) FROM migrations`).Scan(&stored) == nil && stored == len(migrations(goose.DialectPostgres)) {
 		return nil // with no lock, which a frozen node could have

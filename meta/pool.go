@@ -96,6 +96,10 @@ func (p *pool) runRemotely(caller context.Context, s *session, work func(*sessio
 		}
 		s.answered = false
 		err := p.watchdog.guard(ctx, s, work)
+		if s.backend.unreplicated {
+			s.abandon()
+			return errNotReplicated
+		}
 		hung := errors.Is(err, errHung)
 		if err == nil || !hung && isUsable(s.conn) {
 			return err

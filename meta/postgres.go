@@ -5,114 +5,137 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-const (
-	defaultConnections = 8
-	connectTimeout     = 5 * time.Second
-	// schemaLock is the advisory lock of whoever creates tables.
-	schemaLock = 0x5069636f
-)
+// schemaLock is the advisory lock of whoever creates tables.
+const schemaLock = 0x5069636f
 
 // sessionSettings has two timeouts, or a frozen node's locks would block its own takeover. Every
 // query is meant for an index, and must not keep a plan that was made while a table was empty.
+// synchronous_commit is set even if it is on, or the session would follow a later change on the server.
 const sessionSettings = `
 	SET statement_timeout = '30s';
 	SET idle_in_transaction_session_timeout = '3s';
 	SET default_transaction_isolation = 'read committed';
 	SET enable_seqscan = off;
 	SET jit = off;
-	SELECT set_config('synchronous_commit', 'on', FALSE) WHERE current_setting('synchronous_commit') = 'off'`
+	SET client_min_messages = warning;
+	SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, FALSE)`
 
-// postgresPlace is a parsed URL.
-type postgresPlace struct {
-	config      *pgx.ConnConfig
-	connections int
+var errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled, so the standby may lack it")
+
+// A backend is the server's process for one connection.
+type backend struct {
+	// name is as [backendName] gives it.
+	name string
+	// unreplicated is set once Postgres has reported a commit as done without hearing from its standby.
+	unreplicated bool
 }
 
-// parsePostgres does not echo the URL, as it may hold a password.
-func parsePostgres(text string) (postgresPlace, error) {
-	_, rest, _ := strings.Cut(strings.TrimSpace(text), ":")
-	config, err := pgx.ParseConfig("postgres:" + rest)
-	if err != nil || !strings.HasPrefix(rest, "//") {
-		return postgresPlace{}, errors.New("the Postgres URL is malformed, or names a file that cannot be read; " +
-			"use postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any @ : / or % in the password written as %40 %3A %2F or %25")
-	}
-	place, settings := postgresPlace{config, defaultConnections}, config.RuntimeParams
-	if size, given := settings["pool_max_conns"]; given {
-		if place.connections, err = strconv.Atoi(size); err != nil || place.connections < 1 || place.connections > 1000 {
-			return postgresPlace{}, errors.New("pool_max_conns in the Postgres URL must be from 1 to 1000")
-		}
-		delete(settings, "pool_max_conns")
-	}
-	if settings["application_name"] == "" {
-		settings["application_name"] = "pico"
-	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectTimeout
-	}
-	return place, nil
+// A postgresConnector makes the connections to one place.
+type postgresConnector struct {
+	url      string
+	readOnly bool
+	// check, if set, is the last step of a new connection.
+	check func(context.Context, *pgx.Conn) error
+	aws   func() (aws.Config, error)
 }
 
-// String is a URL with no secret.
-func (p postgresPlace) String() string {
-	c, query := p.config, url.Values{}
-	u := url.URL{Scheme: "postgres", User: url.User(c.User), Host: net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))), Path: "/" + c.Database}
-	if strings.HasPrefix(c.Host, "/") { // a socket's folder
-		u.Host, query = "", url.Values{"host": {c.Host}, "port": {strconv.Itoa(int(c.Port))}}
-	}
-	if path := c.RuntimeParams["search_path"]; path != "" {
-		query.Set("search_path", path)
-	}
-	u.RawQuery = query.Encode()
-	return u.String()
-}
-
-// connect returns a handle, each of whose connections has the settings and has passed check.
-func (p postgresPlace) connect(ctx context.Context, check func(context.Context, *pgx.Conn) error) (*sql.DB, error) {
-	handle := stdlib.OpenDB(*p.config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
-		ctx, cancel := context.WithTimeout(ctx, p.config.ConnectTimeout)
-		defer cancel()
-		_, err := conn.Exec(ctx, sessionSettings)
-		if err == nil {
-			err = noteBackend(ctx, conn)
-		}
-		if err == nil {
-			err = check(ctx, conn)
-		}
-		if err != nil {
-			_ = conn.Close(ctx) // the first error matters more
-		}
-		return err
-	}))
+// connect returns a handle, each of whose connections has the settings and has passed the checks.
+func (p postgresPlace) connect(ctx context.Context, readOnly bool, check func(context.Context, *pgx.Conn) error) (*sql.DB, error) {
+	c := &postgresConnector{url: p.url, readOnly: readOnly, check: check, aws: sync.OnceValues(loadAWS)}
+	handle := stdlib.OpenDB(*p.config,
+		stdlib.OptionBeforeConnect(func(ctx context.Context, config *pgx.ConnConfig) error {
+			current, err := c.configure(ctx)
+			if err == nil {
+				*config = *current
+			}
+			return err
+		}),
+		stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+			ctx, cancel := context.WithTimeout(ctx, max(p.config.ConnectTimeout, connectTimeout))
+			defer cancel()
+			err := c.prepare(ctx, conn, p.settings)
+			if err != nil {
+				_ = conn.Close(ctx) // the first error matters more
+			}
+			return explainSilence(err)
+		}))
 	handle.SetMaxIdleConns(0) // the pools keep them
-	if err := handle.PingContext(ctx); err != nil {
+	err := c.refuseTransactionPooler(ctx)
+	if err == nil {
+		err = handle.PingContext(ctx)
+	}
+	if err != nil {
 		_ = handle.Close() // it has no connection
-		return nil, fmt.Errorf("connect to %s: %s", p, strings.Join(strings.Fields(err.Error()), " "))
+		return nil, fmt.Errorf("connect to %s: %s", p.location, strings.Join(strings.Fields(err.Error()), " "))
 	}
 	return handle, nil
 }
 
-// checkServer refuses one that could lose or alter what it has committed.
+// configure parses the URL anew for each connection, and so reads the password file, the service
+// file and the certificates as they now are.
+func (c *postgresConnector) configure(ctx context.Context) (*pgx.ConnConfig, error) {
+	place, err := parsePostgres(c.url)
+	if err != nil {
+		return nil, err
+	}
+	place.config.OnNotice = func(conn *pgconn.PgConn, notice *pgconn.Notice) {
+		if b, known := conn.CustomData()["backend"].(*backend); known && notice.Routine == "SyncRepWaitForLSN" {
+			b.unreplicated = true
+		}
+	}
+	if place.usesIAM {
+		place.config.Password, err = rdsToken(ctx, c.aws, place.config)
+	}
+	return place.config, err
+}
+
+// prepare applies the URL's settings, and then Pico's own, which win.
+func (c *postgresConnector) prepare(ctx context.Context, conn *pgx.Conn, settings map[string]string) error {
+	b := &backend{}
+	conn.PgConn().CustomData()["backend"] = b
+	if err := conn.QueryRow(ctx, `SELECT `+backendName+` FROM pg_backend_pid() AS pid`).Scan(&b.name); err != nil {
+		return err
+	}
+	own := sessionSettings
+	if c.readOnly {
+		own += `; SET default_transaction_read_only = on`
+	} else if err := checkServer(ctx, conn); err != nil {
+		return err
+	}
+	for name, value := range settings {
+		if _, err := conn.Exec(ctx, `SELECT set_config($1, $2, FALSE)`, name, value); err != nil {
+			return fmt.Errorf("the URL's parameter %q: %w", name, err)
+		}
+	}
+	if _, err := conn.Exec(ctx, own); err != nil || c.check == nil {
+		return err
+	}
+	return c.check(ctx, conn)
+}
+
+// checkServer refuses one that could lose or alter what it has committed. Neon runs with fsync=off,
+// and is safe: a commit there waits for a quorum of other servers, which do sync it.
 func checkServer(ctx context.Context, conn *pgx.Conn) error {
-	var syncs, standby bool
+	var syncs, neon, standby bool
 	var encoding string
-	err := conn.QueryRow(ctx, `SELECT current_setting('fsync')::BOOLEAN, pg_is_in_recovery(), current_setting('server_encoding')`).
-		Scan(&syncs, &standby, &encoding)
+	err := conn.QueryRow(ctx, `
+		SELECT current_setting('fsync')::BOOLEAN, concat(current_setting('neon.timeline_id', TRUE), current_setting('neon.tenant_id', TRUE)) <> '',
+			pg_is_in_recovery(), current_setting('server_encoding')`).Scan(&syncs, &neon, &standby, &encoding)
 	switch {
 	case err != nil:
 		return err
-	case !syncs:
+	case !syncs && !neon:
 		return errors.New("it runs with fsync=off, so a crash could undo what it has committed; turn that on")
 	case standby:
 		return errors.New("it is a standby; name the primary")
@@ -127,18 +150,8 @@ func openPostgres(ctx context.Context, url string, readOnly bool) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{location: place.String(), postgres: place.config}
-	db.sql, err = place.connect(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		if readOnly {
-			_, err := conn.Exec(ctx, `SET default_transaction_read_only = on`)
-			return err
-		}
-		if err := checkServer(ctx, conn); err != nil {
-			return err
-		}
-		return db.checkBeats(ctx, conn)
-	})
-	if err != nil {
+	db := &DB{location: place.location, postgres: place.config}
+	if db.sql, err = place.connect(ctx, readOnly, db.checkBeats); err != nil {
 		return nil, err
 	}
 	db.openRemotePools(place.connections, session{postgres: true, now: time.Now})
@@ -168,23 +181,16 @@ func isUsable(conn *sql.Conn) (usable bool) {
 	return usable
 }
 
-// noteBackend keeps the name of the server's process with a new connection, for [backendOf].
-func noteBackend(ctx context.Context, conn *pgx.Conn) error {
-	var name string
-	err := conn.QueryRow(ctx, `SELECT `+backendName+` FROM pg_backend_pid() AS pid`).Scan(&name)
-	conn.PgConn().CustomData()["backend"] = name
-	return err
-}
-
-// backendOf is empty for a connection that is not to Postgres.
-func backendOf(conn *sql.Conn) (name string) {
+// backendOf returns an empty one for a connection that is not to Postgres.
+func backendOf(conn *sql.Conn) *backend {
+	b := &backend{}
 	_ = conn.Raw(func(driverConn any) error {
 		if c, ours := driverConn.(*stdlib.Conn); ours {
-			name, _ = c.Conn().PgConn().CustomData()["backend"].(string)
+			b = c.Conn().PgConn().CustomData()["backend"].(*backend)
 		}
 		return nil
 	})
-	return name
+	return b
 }
 
 // lostRace reports whether a transaction was undone for what another did meanwhile, and would

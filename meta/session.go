@@ -13,9 +13,9 @@ type session struct {
 	postgres   bool
 	now        func() time.Time
 	statements map[string]*sql.Stmt
-	// opened is when conn was, and backend is its name on a Postgres server.
+	// opened is when conn was, and backend is its other end.
 	opened  time.Time
-	backend string
+	backend *backend
 
 	// ctx is of the present loan, and answered is set once that has heard from the database.
 	ctx      context.Context

@@ -37,7 +37,7 @@ func OpenStore(ctx context.Context, url string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	handle, err := place.connect(ctx, checkServer)
+	handle, err := place.connect(ctx, false, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -52,11 +52,14 @@ func OpenStore(ctx context.Context, url string) (*Store, error) {
 			return err
 		})
 	}
+	if err == nil {
+		err = closeToWebAPIs(ctx, handle, tablesIn(storeSchema))
+	}
 	if err != nil {
 		_ = handle.Close() // it has no connection
-		return nil, fmt.Errorf("create the log's table in %s: %w", place, err)
+		return nil, fmt.Errorf("create the log's table in %s: %w", place.location, err)
 	}
-	return &Store{url: place.String(), sql: handle, sessions: newRemotePool(&watchdog{sql: handle}, place.connections, session{postgres: true})}, nil
+	return &Store{url: place.location, sql: handle, sessions: newRemotePool(&watchdog{sql: handle}, place.connections, session{postgres: true})}, nil
 }
 
 // Close waits for the calls under way, and fails later ones.

@@ -83,7 +83,7 @@ func (d *watchdog) patience() time.Duration {
 func (d *watchdog) guard(ctx context.Context, s *session, work func(*session) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	w, patience, backend := &wait{}, d.patience(), s.backend
+	w, patience, backend := &wait{}, d.patience(), s.backend.name
 	defer time.AfterFunc(basePatience, func() {
 		if d.awaitHang(ctx, w, backend, patience) {
 			d.mutex.Lock()

@@ -4,8 +4,6 @@ package pgtest
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,35 +17,20 @@ import (
 
 const patience = time.Minute
 
-// script ends the server when its input does, and so however the tests end.
-const script = `
-	data=$(mktemp -d) && trap 'rm -rf "$data"' EXIT && cd "$data" || exit
-	"$1/initdb" --no-sync --auth=trust --username=pico --encoding=UTF8 --locale=C . >/dev/null || exit
-	"$1/postgres" -D . -h 127.0.0.1 -p "$2" -k '' -c max_connections=300 -c log_min_messages=fatal -c log_min_error_statement=fatal &
-	read -r _
-	kill -QUIT $! && wait`
-
-var server = sync.OnceValues(start)
-
-// input is kept, or the collector would close it.
-var input *os.File //nolint:unused // It is only held.
+// shared lasts until the tests end.
+var shared = sync.OnceValues(func() (*Server, error) { return start("", "", []string{"max_connections=300"}) })
 
 // URL returns that of a new, empty schema. It skips the test if there is no Postgres to run.
 func URL(t testing.TB) string {
 	t.Helper()
-	if lacking := missing(); lacking != "" {
-		if os.Getenv("PICO_REQUIRE_PROGRAMS") == "1" {
-			t.Fatal("needs", lacking)
-		}
-		t.Skip("needs", lacking)
-	}
-	url, err := server()
+	require(t, missing())
+	server, err := shared()
 	if err != nil {
 		t.Fatal(err)
 	}
 	schema := "s" + strings.ToLower(rand.Text())
-	Exec(t, url, `CREATE SCHEMA `+schema)
-	return url + "&search_path=" + schema
+	Exec(t, server.URL, `CREATE SCHEMA `+schema)
+	return server.URL + "&search_path=" + schema
 }
 
 // Exec runs statements on a connection of their own.
@@ -69,6 +52,18 @@ func run(url, statements string) error {
 	return err
 }
 
+// require skips the test if it lacks a program.
+func require(t testing.TB, lacking string) {
+	t.Helper()
+	if lacking == "" {
+		return
+	}
+	if os.Getenv("PICO_REQUIRE_PROGRAMS") == "1" {
+		t.Fatal("needs", lacking)
+	}
+	t.Skip("needs", lacking)
+}
+
 func missing() string {
 	if programs() == "" {
 		return "postgres, which is neither on the PATH nor where Debian puts it"
@@ -88,32 +83,4 @@ func programs() string {
 		return filepath.Dir(found[len(found)-1])
 	}
 	return ""
-}
-
-func start() (url string, _ error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	_ = listener.Close()
-	args := []string{"sh", "-c", script, "sh", programs(), port}
-	if os.Geteuid() == 0 { // which Postgres refuses
-		args = append([]string{"runuser", "-u", "nobody", "--"}, args...)
-	}
-	cmd := exec.Command(args[0], args[1:]...)
-	if cmd.Stdin, input, err = os.Pipe(); err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return "", err
-	}
-	url = "postgres://pico@127.0.0.1:" + port + "/postgres?sslmode=disable"
-	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		if err := run(url, `SELECT`); err == nil {
-			return url, nil
-		} else if time.Since(began) > patience {
-			return "", fmt.Errorf("start Postgres: %w", err)
-		}
-	}
 }

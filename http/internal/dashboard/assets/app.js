@@ -4,6 +4,7 @@ import { groupPage, groupsPage } from "./groups.js";
 import { overviewPage } from "./overview.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
+import { visible } from "./visible.js";
 
 const main = document.querySelector("main");
 const signOut = document.querySelector("#sign-out");
@@ -23,10 +24,10 @@ let signingIn = false;
 function open(title, link, page) {
   leaving.abort();
   leaving = new AbortController();
-  const heading = el("h1", { tabindex: -1 }, el("bdi", {}, title));
+  const heading = el("h1", { tabindex: -1 }, visible(title));
   const problem = el("p", { class: "bad", role: "alert" });
   main.replaceChildren(heading, problem, ...page({ title, problem, signal: leaving.signal }));
-  document.title = `${title} · Pico`;
+  document.title = `${heading.textContent} · Pico`;
   signOut.hidden = !token.get();
   for (const a of document.querySelectorAll("nav a")) {
     a.ariaCurrent = a.getAttribute("href") === link ? "page" : null;

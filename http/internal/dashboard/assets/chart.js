@@ -19,13 +19,15 @@ function trace(samples, key, x, top) {
 }
 
 // chart draws two series of the samples, each a label and a key. Its scale goes up to at least least.
-export function chart(title, samples, series, { format, least, unit = 1000 }, note) {
-  const now = samples.at(-1)?.time ?? 0;
-  const span = Math.max(Math.ceil((now - (samples[0]?.time ?? 0)) / shortestMillis), 1) * shortestMillis;
+// The last sample gives the figures, but only if it is recent and isCurrent.
+export function chart(title, samples, series, { format, least, isCurrent, unit = 1000 }, note) {
+  const now = Date.now();
+  const current = isCurrent && now - samples.at(-1)?.time < gapMillis ? samples.at(-1) : undefined;
+  const span = Math.max(Math.ceil((now - (samples[0]?.time ?? now)) / shortestMillis), 1) * shortestMillis;
   const top = ceiling(Math.max(least, ...samples.flatMap((s) => series.map(([, key]) => s[key] ?? 0))), unit);
   const x = (time) => 100 - (100 * (now - time)) / span;
   return section(title,
-    el("dl", { class: "figures" }, series.map(([label, key]) => el("div", {}, el("dt", {}, label), el("dd", {}, format(samples.at(-1)?.[key] ?? null))))),
+    el("dl", { class: "figures" }, series.map(([label, key]) => el("div", {}, el("dt", {}, label), el("dd", {}, format(current?.[key] ?? null))))),
     el("div", { class: "chart", "aria-hidden": "true" },
       format(top),
       el("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" },

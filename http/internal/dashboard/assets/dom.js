@@ -49,7 +49,7 @@ export function form(submit, ...children) {
   async function onsubmit(event) {
     event.preventDefault();
     if (busy) return;
-    busy = true;
+    [busy, outcome.textContent, outcome.className] = [true, "Waiting for the node…", "quiet"];
     try {
       [outcome.textContent, outcome.className] = [(await submit(Object.fromEntries(new FormData(event.target)))) ?? "", "good"];
     } catch (error) {

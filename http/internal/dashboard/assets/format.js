@@ -21,5 +21,5 @@ export const duration = (seconds) => (seconds === null ? unknown : seconds < 1 ?
 
 export const dollars = (n) => n.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: n < 100 ? 2 : 0 });
 
-// A producer may give a record any number for its time.
-export const time = (millis) => (millis >= 0 && new Date(millis).toJSON()?.replace("T", " ").slice(0, -1)) || unknown;
+// time takes a Number or a BigInt. A producer may give a record any number for its time, and Kafka's -1 means none.
+export const time = (millis) => (millis < 0 ? unknown : (new Date(Number(millis)).toJSON()?.replace("T", " ").slice(0, -1) ?? `${millis} ms since 1970`));

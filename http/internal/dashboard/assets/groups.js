@@ -1,55 +1,73 @@
-import { get, poll } from "./api.js";
+import { get, token } from "./api.js";
 import { el, pager, quiet, section, show, table } from "./dom.js";
 import { count, plural } from "./format.js";
+import { poll } from "./poll.js";
 import { topicLink } from "./topics.js";
+import { visible } from "./visible.js";
 
 // The lag of each takes a request.
 const pageLength = 20;
 const offsetsPerPage = 100;
+// A browser opens only six connections to a node, and a request that waits for one would use up its deadline.
+const parallelRequests = 4;
 
-const lagOf = (group) => (group.offsets?.some((o) => o.lag === null) ? `at least ${count(group.lag)}` : count(group.lag));
+const lagOf = ({ lag, knownLag }) => (lag !== null && lag !== undefined ? count(lag) : knownLag > 0 ? `at least ${count(knownLag)}` : "unknown");
 
 const groupColumns = [
-  ["Group", "wide", (g) => el("a", { href: `#/group?${new URLSearchParams({ id: g.id })}` }, el("bdi", {}, g.id))],
+  ["Group", "wide", (g) => el("a", { href: `#/group?${new URLSearchParams({ id: g.id })}` }, visible(g.id))],
   ["Lag", "number", lagOf],
   ["Members", "number", (g) => count(g.members?.length)],
   ["State", "", (g) => g.state],
   ["Protocol", "", (g) => g.type],
 ];
 
+// describeEach keeps only the summary of a group that the node will not describe: it may be hidden, or have just gone.
+async function describeEach(groups, signal) {
+  const [described, waiting] = [[...groups], groups.entries()];
+  await Promise.all(Array.from({ length: parallelRequests }, async () => {
+    for (const [i, g] of waiting) {
+      described[i] = await get("admin/group", { id: g.id }, signal).catch((error) => (error.status ? g : Promise.reject(error)));
+    }
+  }));
+  return described;
+}
+
 export function groupsPage({ signal, problem }) {
   const list = el("div", {});
-  const pages = pager("", () => refresh());
-  const refresh = poll(signal, problem, 5000, async (signal) => {
+  const pages = pager("", () => restart());
+  const { restart } = poll({ signal, problem, millis: 3000, parts: [list] }, async (signal) => {
     const { groups, hasMore } = await get("admin/groups", { after: pages.cursor(), limit: pageLength }, signal);
-    const described = await Promise.all(groups.map((g) => get("admin/group", { id: g.id }, signal).catch(() => g))); // it may just have gone
-    signal.throwIfAborted();
+    const described = await describeEach(groups, signal);
     pages.found(hasMore ? groups.at(-1).id : undefined);
-    show(list, groups.length ? table("Groups", groupColumns, described) : quiet("None yet. A Kafka consumer with a group.id makes one."));
+    const none = token.get() ? "None that this token may see." : "None yet.";
+    show(list, groups.length ? table("Groups", groupColumns, described) : quiet(`${none} A Kafka consumer with a group.id makes one.`));
   });
   return [section("Consumer groups", list, pages.node)];
 }
 
-const memberColumns = [["Member", "wide", (m) => m.instanceId ?? m.id], ["Client", "wide", (m) => m.clientId], ["Host", "", (m) => m.host]];
+const memberColumns = [["Member", "wide", (m) => visible(m.instanceId ?? m.id)], ["Client", "wide", (m) => visible(m.clientId)], ["Host", "", (m) => m.host]];
 
 const offsetColumns = [
   ["Topic", "wide", (o) => topicLink(`/${o.topic}`)],
   ["Partition", "number", (o) => String(o.partition)],
-  ["Lag", "number", (o) => count(o.lag)],
-  ["Committed", "number", (o) => count(o.committed)],
+  ["Lag", "number", lagOf],
+  ["Committed", "number", (o) => (o.committed === null ? quiet("none") : count(o.committed))],
   ["End", "number", (o) => count(o.nextSeq)],
 ];
 
 export function groupPage({ title: id, signal, problem }) {
   const [summary, members, offsets] = [el("p", { class: "quiet" }), el("div", {}), el("div", {})];
-  const pages = pager(0, () => refresh());
-  const refresh = poll(signal, problem, 3000, async (signal) => {
+  const pages = pager(0, () => restart());
+  const { restart } = poll({ signal, problem, millis: 3000, parts: [summary, members, offsets] }, async (signal) => {
     const group = await get("admin/group", { id }, signal);
     const next = pages.cursor() + offsetsPerPage;
+    const hidden = group.hiddenTopics ? " It reads topics that this token may not see." : "";
     pages.found(next < group.offsets.length ? next : undefined);
-    summary.textContent = `${group.state}, with ${plural(group.members.length, "member")} and the ${group.type} protocol. Its lag is ${lagOf(group)}.`;
+    summary.textContent = `${group.state}, with ${plural(group.members.length, "member")} and the ${group.type} protocol. Its lag is ${lagOf(group)}.${hidden}`;
     show(members, group.members.length ? table("Members", memberColumns, group.members) : quiet("None."));
-    show(offsets, group.offsets.length ? table("Offsets", offsetColumns, group.offsets.slice(pages.cursor(), next)) : quiet("None committed."));
+    show(offsets, group.offsets.length
+      ? table("Offsets", offsetColumns, group.offsets.slice(pages.cursor(), next))
+      : quiet(hidden ? "None that this token may see." : "None committed or assigned."));
   });
   return [summary, section("Members", members), section("Offsets", offsets, pages.node)];
 }

@@ -1,17 +1,31 @@
 import { monthlyCost, record, samples } from "./activity.js";
-import { call, get, poll } from "./api.js";
+import { call, get, isRefusal } from "./api.js";
 import { chart } from "./chart.js";
-import { el, section, show, table } from "./dom.js";
+import { el, quiet, section, show, table } from "./dom.js";
 import { count, dollars, duration, perSecond, plural, throughput } from "./format.js";
+import { poll } from "./poll.js";
 import { firstSteps, hasTopics } from "./topics.js";
+import { visible } from "./visible.js";
+
+const expectedStates = ["up", "leaving", "left"];
+
+// stateOf doubts a node that is listed as up. The list is the last that this node could read, and while
+// it cannot reach the database it has no activity but its own.
+function stateOf({ nodeId, state }, activity) {
+  if (state !== "up") return state;
+  if (!activity.nodes[nodeId]) return "unknown";
+  return activity.nodes[nodeId].trouble ? "not ready" : state;
+}
 
 function troubles(cluster, nodes, activity) {
   const found = [];
   for (const { nodeId, state, silentMs } of nodes) {
-    if (state === "silent" || state === "down") {
-      found.push(`Node ${nodeId} is ${state}. It was last heard ${duration(silentMs / 1000)} ago.`);
-    } else if (state === "up" && activity.nodes[nodeId]?.trouble) {
+    if (state === "not ready") {
       found.push(`Node ${nodeId} is not ready: ${activity.nodes[nodeId].trouble}`);
+    } else if (state === "unknown") {
+      found.push(`This node has no news of node ${nodeId}.`);
+    } else if (!expectedStates.includes(state)) {
+      found.push(`Node ${nodeId} is ${state}. It was last heard ${duration(silentMs / 1000)} ago.`);
     }
   }
   if (cluster.unownedShards > 0) {
@@ -23,15 +37,15 @@ function troubles(cluster, nodes, activity) {
 const health = (found, summary) =>
   el("section", { class: found.length ? "health ailing" : "health" },
     el("h2", { class: found.length ? "bad" : "good" }, found.length ? "Something is wrong" : "All is well"),
-    found.length > 0 && el("ul", {}, found.map((line) => el("li", {}, line))),
+    found.length > 0 && el("ul", {}, found.map((line) => el("li", {}, visible(line)))),
     el("p", { class: "quiet" }, summary));
 
-function charts(activity) {
+function charts(activity, isCurrent) {
   const charged = Object.values(activity.nodes).some((a) => a.chargeable.writes > 0);
   return [
-    chart("Throughput", samples, [["Written", "written"], ["Read", "read"]], { format: throughput, least: 1024, unit: 1024 }, "On all nodes."),
-    chart("Acknowledgement latency", samples, [["Median", "median"], ["99th percentile", "tail"]], { format: duration, least: 0.001 }, "The longest wait in each write to the log."),
-    chart("Store requests", samples, [["Writes", "writes"], ["Reads", "reads"]], { format: perSecond, least: 1 },
+    chart("Throughput", samples, [["Written", "written"], ["Read", "read"]], { format: throughput, isCurrent, least: 1024, unit: 1024 }, "On all nodes."),
+    chart("Acknowledgement latency", samples, [["Median", "median"], ["99th percentile", "tail"]], { format: duration, isCurrent, least: 0.001 }, "The longest wait in each write to the log."),
+    chart("Store requests", samples, [["Writes", "writes"], ["Reads", "reads"]], { format: perSecond, isCurrent, least: 1 },
       charged ? `About ${dollars(monthlyCost())} a month at S3's prices.` : "Free, as the store is not a bucket."),
   ];
 }
@@ -39,35 +53,48 @@ function charts(activity) {
 const nodeTable = (nodes) =>
   table("Nodes", [
     ["Node", "", (n) => String(n.nodeId)],
-    ["State", "", (n) => el("span", { class: { up: "good", silent: "bad", down: "bad" }[n.state] }, n.state)],
+    ["State", "", (n) => el("span", { class: n.state === "up" ? "good" : !expectedStates.includes(n.state) && "bad" }, n.state)],
     ["Shards", "number", (n) => count(n.shards)],
     ["Slots", "number", (n) => count(n.slots)],
     ["Kafka", "", (n) => n.kafka],
-    ["HTTP", "", (n) => n.http],
+    ["HTTP", "", (n) => n.http || n.ds],
   ], nodes);
 
 export function overviewPage({ signal, problem }) {
-  const parts = { status: el("div", { role: "status" }), start: el("div", { hidden: true }), graphs: el("div", { class: "columns" }), members: el("div", {}) };
-  poll(signal, problem, 2000, async (signal) => {
-    let answers;
-    try {
-      answers = await Promise.all(["admin/cluster", "admin/nodes", "admin/activity"].map((path) => get(path, {}, signal)));
-    } catch (error) {
-      const unready = await call("ready", { signal }).then(() => undefined, (reason) => reason);
-      signal.throwIfAborted();
-      show(parts.status, unready && health([unready.message], ""));
-      if (!unready) throw error;
-      return;
+  const [status, start, graphs, members] = [el("div", { role: "status" }), el("div", { hidden: true }), el("div", { class: "columns" }), el("div", {})];
+  let last;
+
+  // outdated takes back every claim about the present.
+  function outdated(error) {
+    start.hidden = true;
+    show(status, isRefusal(error)
+      ? quiet("The overview takes a token that may describe the cluster, such as one with --allow monitor. Topics and Groups show what this token may see.")
+      : health(["The state of the cluster is unknown until this node answers."], ""));
+    if (last && !isRefusal(error)) {
+      show(graphs, charts(last.activity, false));
+      show(members, section("Nodes", nodeTable(last.nodes.map((n) => ({ ...n, state: "unknown" })))));
     }
-    const [cluster, { nodes }, activity] = answers;
+  }
+
+  poll({ signal, problem, millis: 2000, parts: [graphs, members], outdated }, async (signal) => {
+    const [cluster, listed, activity] = await Promise.all(["admin/cluster", "admin/nodes", "admin/activity"].map((path) => get(path, {}, signal)))
+      .catch(async (error) => {
+        if (error.status === 503) await call("ready", { signal }); // it throws with the step of the start
+        throw error;
+      });
+    const nodes = listed.nodes.map((n) => ({ ...n, state: stateOf(n, activity) }));
+    const found = troubles(cluster, nodes, activity);
     const moving = cluster.movingShards > 0 ? `, ${count(cluster.movingShards)} moving` : "";
-    record(activity, (id) => nodes.some((n) => n.nodeId === id && ["up", "leaving"].includes(n.state)));
-    show(parts.status, health(troubles(cluster, nodes, activity),
-      `${plural(cluster.nodesUp, "node")} up. ${count(cluster.shards - cluster.unownedShards)} of ${count(cluster.shards)} shards served${moving}. Cluster ${cluster.clusterId}.`));
-    show(parts.graphs, charts(activity));
-    show(parts.members, section("Nodes", nodeTable(nodes)));
-    parts.start.hidden = await hasTopics(signal).catch(() => true); // what is wrong is shown above
-    show(parts.start, firstSteps(nodes.find((n) => n.nodeId === cluster.nodeId)));
+    // A node in trouble may be slow to list topics, and the trouble matters more.
+    const isEmpty = found.length === 0 && !(await hasTopics(signal));
+    last = { nodes, activity };
+    record(activity, (id) => listed.nodes.some((n) => n.nodeId === id && ["up", "leaving"].includes(n.state)));
+    show(status, health(found, `${plural(nodes.filter((n) => n.state === "up").length, "node")} up. ` +
+      `${count(cluster.shards - cluster.unownedShards)} of ${count(cluster.shards)} shards served${moving}. Cluster ${cluster.clusterId}.`));
+    show(graphs, charts(activity, true));
+    show(members, section("Nodes", nodeTable(nodes)));
+    show(start, firstSteps(nodes.find((n) => n.nodeId === cluster.nodeId)));
+    start.hidden = !isEmpty;
   });
-  return Object.values(parts);
+  return [status, start, graphs, members];
 }

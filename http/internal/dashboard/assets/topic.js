@@ -1,7 +1,10 @@
-import { call, get, poll, segment } from "./api.js";
-import { el, field, form, pager, quiet, section, show, table } from "./dom.js";
+import { get, isRefusal, segment } from "./api.js";
+import { appendForm } from "./append.js";
+import { el, pager, quiet, section, show, table } from "./dom.js";
 import { bytes, count, plural } from "./format.js";
+import { poll } from "./poll.js";
 import { recordViewer } from "./records.js";
+import { visible } from "./visible.js";
 
 const partitionColumns = [
   ["Partition", "", (p) => [String(p.partition), p.closed && quiet(" closed")]],
@@ -13,39 +16,35 @@ const partitionColumns = [
 
 const configColumns = [
   ["Name", "wide", (c) => c.name],
-  ["Value", "wide", (c) => (c.own ? el("strong", {}, c.value) : quiet(c.value === "9223372036854775807" ? "no limit" : c.value))],
+  ["Value", "wide", (c) => (c.own ? el("strong", {}, visible(c.value)) : quiet(c.value === "9223372036854775807" ? "no limit" : c.value))],
 ];
 
 export function topicPage({ title: name, signal, problem }) {
   const path = `api/${segment(name)}`;
   const [summary, partitions, settings] = [el("p", { class: "quiet" }), el("div", {}), el("div", {})];
   const viewer = recordViewer(path, signal);
-  const pages = pager(0, () => refresh());
-  const refresh = poll(signal, problem, 5000, async (signal) => {
+  const pages = pager(0, () => restart());
+  // A topic that has been made again may have fewer pages.
+  const outdated = (error) => isRefusal(error) && pages.reset();
+  const { refresh, restart } = poll({ signal, problem, millis: 3000, parts: [summary, partitions, settings], outdated }, async (signal) => {
     const topic = await get(`admin/contents/${segment(name)}`, { from: pages.cursor() }, signal);
     const next = topic.partitions.at(-1).partition + 1;
     pages.found(next < topic.partitionCount ? next : undefined);
     summary.textContent = `${plural(topic.partitionCount, "partition")}. ${topic.kafkaTopic ? `Its name in Kafka is ${topic.kafkaTopic}.` : "Kafka cannot spell its name, so it works over HTTP only."}`;
-    viewer.allow(topic.partitionCount);
+    viewer.describe(topic);
     show(partitions, table("Partitions", partitionColumns, topic.partitions));
     show(settings, topic.configs.length ? table("Settings", configColumns, topic.configs) : quiet("This token may not see them."));
   });
 
-  async function append({ key, value }) {
-    const { headers } = await call(path, {
-      method: "POST", query: { partition: key ? undefined : viewer.partition() }, headers: { "Content-Type": "application/vnd.picomq.batch+json" },
-      body: JSON.stringify({ records: [{ key: key || undefined, body: value }] }),
-    });
-    viewer.showEnd(Number(headers.get("Pico-Partition")));
+  function appended(partition) {
+    viewer.showEnd(partition);
     refresh();
-    return `Appended at offset ${headers.get("Pico-Start-Seq")} of partition ${headers.get("Pico-Partition")}.`;
   }
 
   return [
     summary,
     viewer.node,
-    section("Append a record", form(append,
-      field("Key, which picks the partition", { name: "key" }), field("Value", { name: "value", rows: 1 }, true), el("button", { class: "primary" }, "Append"))),
+    section("Append a record", appendForm(path, viewer.partition, appended)),
     el("div", { class: "columns" }, section("Partitions", partitions, pages.node), section("Settings", settings)),
   ];
 }

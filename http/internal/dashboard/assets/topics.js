@@ -1,30 +1,40 @@
-import { call, get, poll, segment, token } from "./api.js";
+import { call, get, isRefusal, segment, token } from "./api.js";
 import { el, field, form, pager, quiet, section, show, table } from "./dom.js";
 import { count } from "./format.js";
+import { poll } from "./poll.js";
+import { visible } from "./visible.js";
 
 const pageLength = 50;
 
 export const topicHash = (name) => `#/topic?${new URLSearchParams({ name })}`;
 
-export const topicLink = (name) => el("a", { href: topicHash(name) }, el("bdi", {}, name));
+export const topicLink = (name) => el("a", { href: topicHash(name) }, visible(name));
 
 const isOwn = (topic) => topic.name === "/__consumer_offsets";
 
 export const hasTopics = async (signal) => !(await get("api/", { limit: 2 }, signal)).streams.every(isOwn);
 
-// firstSteps has the addresses of a node, or the usual ones.
-export function firstSteps({ kafka = "localhost:9092", http = "http://localhost:4437" } = {}) {
+// firstSteps is for an empty list of topics. It gives commands only if the token may see a node, and so its addresses.
+export function firstSteps(node) {
+  const title = token.get() ? "No topics that this token may see" : "No topics yet";
+  if (!node) return section(title, token.get() ? el("p", {}, "There may be others, which it has no right to.") : undefined);
+  const [kafka, http] = [node.kafka, node.http || node.ds];
   const login = token.get() ? ` -X security.protocol=${http.startsWith("https") ? "SASL_SSL" : "SASL_PLAINTEXT"} -X sasl.mechanism=SCRAM-SHA-512 -X sasl.username=ID -X sasl.password=TOKEN` : "";
   const bearer = token.get() ? " -H 'Authorization: Bearer TOKEN'" : "";
-  return section("No topics yet",
+  const options = node.http ? bearer : `${bearer} -H 'Content-Type: text/plain'`; // Durable Streams wants one type throughout
+  return section(title,
     el("p", {}, "Either of these makes one, with a record in it."),
     el("pre", {}, `echo 'hello from kcat' | kcat -b ${kafka} -t greetings -P${login}`),
-    http !== "" && el("pre", {}, `curl -X PUT ${http}/greetings${bearer} && curl -d 'hello from curl' ${http}/greetings${bearer}`));
+    el("pre", {}, `curl -X PUT ${http}/greetings${options} && curl -d 'hello from curl' ${http}/greetings${options}`));
 }
 
 async function create(fields) {
   const name = `/${fields.name.trim().replace(/^\//, "")}`;
-  await call(`api/${/^\/[./]*$/.test(name) ? segment(name) : encodeURIComponent(name.slice(1))}`, { method: "PUT", headers: { "Pico-Partitions": fields.partitions } });
+  const path = `api/${/^\/[./]*$/.test(name) ? segment(name) : encodeURIComponent(name.slice(1))}`;
+  const { status } = await call(path, { method: "PUT", headers: { "Pico-Partitions": Number(fields.partitions) } }).catch((error) => {
+    throw error.status ? error : new Error(`${error.message} The topic may have been created.`);
+  });
+  if (status !== 201) throw new Error(`${name} exists already, so nothing was created.`);
   location.hash = topicHash(name);
 }
 
@@ -39,20 +49,21 @@ const columns = [
 export function topicsPage({ signal, problem }) {
   const [list, start] = [el("div", {}), el("div", { hidden: true })];
   let prefix = "";
-  const pages = pager("", () => refresh());
-  const refresh = poll(signal, problem, 5000, async (signal) => {
+  const pages = pager("", () => restart());
+  const { restart } = poll({ signal, problem, millis: 3000, parts: [list, start] }, async (signal) => {
     const { streams, has_more: more } = await get("api/", { prefix, start_after: pages.cursor(), limit: pageLength }, signal);
     pages.found(more ? streams.at(-1).name : undefined);
-    show(list, streams.length ? table("Topics", columns, streams) : quiet("No topic begins so."));
+    show(list, streams.length ? table("Topics", columns, streams) : quiet(prefix ? "No topic's name begins so." : "None."));
     start.hidden = prefix !== "" || pages.cursor() !== "" || !streams.every(isOwn);
     if (!start.hidden) {
-      show(start, firstSteps((await get("admin/nodes", {}, signal).catch(() => undefined))?.nodes.find((n) => n.state === "up")));
+      const { nodes } = await get("admin/nodes", {}, signal).catch((error) => (isRefusal(error) ? { nodes: [] } : Promise.reject(error)));
+      show(start, firstSteps(nodes.find((n) => n.state === "up")));
     }
   });
   function oninput(event) {
     prefix = event.target.value.trim();
     pages.reset();
-    refresh();
+    restart();
   }
   return [
     start,

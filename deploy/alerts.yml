@@ -1,12 +1,23 @@
-# Example rules for Prometheus. docs/monitoring.md has the metrics.
+# Example rules for Prometheus. docs/monitoring.md has the metrics. They expect the scrape job to be named pico.
 groups:
   - name: pico
     rules:
-      - alert: PicoNodeNotReady
-        expr: pico_ready == 0 or up{job="pico"} == 0
+      - alert: PicoMetricsAbsent
+        expr: absent(pico_ready)
         for: 2m
         labels: {severity: page}
-        annotations: {summary: "{{ $labels.instance }} takes no appends; its /ready says why"}
+        annotations: {summary: "No node of Pico reports metrics, so its other alerts cannot fire"}
+      # The second half finds a node under any job's name, until an hour after its last metrics.
+      - alert: PicoNodeDown
+        expr: up{job="pico"} == 0 or (up == 0 and on (job, instance) count_over_time(pico_ready[1h]))
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} cannot be scraped: it is down or still starting, or it refuses the token"}
+      - alert: PicoNodeNotReady
+        expr: pico_ready == 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} takes no appends; its log says why"}
       - alert: PicoShardsUnserved
         expr: sum by (job) (pico_shards) < 1024
         for: 2m
@@ -38,7 +49,16 @@ groups:
         labels: {severity: warn}
         annotations: {summary: "{{ $labels.instance }} has been behind with {{ $labels.work }} for an hour"}
       - alert: PicoGroupFallingBehind
-        expr: sum by (job, group) (pico_group_lag) > 100000 and sum by (job, group) (delta(pico_group_lag[15m])) > 0
+        expr: sum by (job, group) (pico_group_lag) > 100000 and sum by (job, group) (pico_group_lag) > sum by (job, group) (pico_group_lag offset 15m)
         for: 15m
         labels: {severity: warn}
         annotations: {summary: "Group {{ $labels.group }} is {{ $value }} offsets behind, and losing ground"}
+      - alert: PicoGroupLagUnknown
+        expr: pico_ready == 1 unless pico_group_lag_age_seconds < 600
+        for: 10m
+        labels: {severity: warn}
+        annotations: {summary: "{{ $labels.instance }} cannot read the lag of groups, so sums of lag leave its partitions out"}
+      - alert: PicoCertificateExpires
+        expr: pico_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warn}
+        annotations: {summary: "The TLS certificate of {{ $labels.instance }} expires in less than 14 days"}

@@ -129,6 +129,7 @@ linters:
             - github.com/pico/pico/internal/migrate$
             - github.com/pico/pico/internal/printable$
             - github.com/pico/pico/internal/server$
+            - github.com/pico/pico/internal/vfs$
             - github.com/pico/pico/internal/wiring$
 
         migration:
@@ -173,6 +174,7 @@ linters:
             - github.com/pico/pico/internal/topic$
             - github.com/pico/pico/internal/txn$
             - github.com/pico/pico/kafka/
+            - github.com/pico/pico/internal/spool$
             - github.com/pico/pico/internal/metrics$
             - github.com/pico/pico/internal/wiring$
 
@@ -184,6 +186,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/http/
+            - github.com/pico/pico/internal/spool$
             - github.com/pico/pico/internal/metrics$
             - github.com/pico/pico/internal/adminapi$
             - github.com/pico/pico/internal/batch$
@@ -265,6 +268,7 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: these know only the engine}
           allow:
+            - github.com/pico/pico/internal/topic$
             - github.com/pico/pico/internal/catalog$
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/wiring$

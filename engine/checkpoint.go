@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -80,6 +81,8 @@ func (t *tenure) checkpointOwn(s *span) error {
 	if len(s.live) > 0 && !await(t.ctx, s.live[len(s.live)-1].done) {
 		return t.ctx.Err()
 	}
+	t.checkpointBegan.Store(new(time.Now()))
+	defer t.checkpointBegan.Store(nil)
 	segment := s.stored.Segment
 	if segment != nil && !s.final {
 		if err := t.persist(t.ctx, backgroundWork, "start a segment", segment.CreateSuccessor); err != nil {

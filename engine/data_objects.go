@@ -13,6 +13,7 @@ import (
 
 const (
 	dataPrefix = "data/"
+	logPrefix  = "logs/"
 	// objectBytes is where repacked objects are cut, so that a checkpoint's PUTs
 	// can run side by side.
 	objectBytes = 16 << 20

@@ -13,14 +13,19 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
+	"time"
 
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/wiring"
 )
 
-// lockFile is in each directory that an engine uses.
-const lockFile = "lock"
+const (
+	// lockFile is in each directory that an engine uses.
+	lockFile = "lock"
+	// complaintInterval is how often an engine that cannot open a new log says so.
+	complaintInterval = 10 * time.Second
+)
 
 // Engine serves a catalog's streams. It is safe for concurrent use.
 type Engine struct {
@@ -28,6 +33,7 @@ type Engine struct {
 	clusterID   string
 	unlock      func()
 	cache       *cache.Cache
+	watch       *storeWatch
 	checkpoints atomic.Int64
 	// current is the latest tenure. While the next one opens, it is one that has ended.
 	current atomic.Pointer[tenure]
@@ -52,7 +58,7 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 	}
 	e := &Engine{config: config, unlock: unlock, cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	e.stop = stop
+	e.stop, e.watch = stop, watchStores(life, &e.config)
 	if err := e.open(ctx, life); err != nil {
 		e.release()
 		return nil, err
@@ -114,6 +120,7 @@ func lockDirectory(store Store) (io.Closer, error) {
 
 func (e *Engine) release() {
 	e.stop()
+	e.watch.close()
 	e.cache.Close()
 	e.unlock()
 }
@@ -131,6 +138,7 @@ func (e *Engine) supervise(life context.Context) {
 // replaceTenure reports whether a new tenure serves.
 func (e *Engine) replaceTenure(life context.Context, cause error) bool {
 	t := e.nextTenure()
+	var logged time.Time
 	for delay := newBackoff(); !e.closing.Load(); {
 		fenced := errors.Is(cause, ErrFenced)
 		if fenced && !e.config.Wiring.Shared || errors.Is(cause, ErrForeignCatalog) {
@@ -141,11 +149,18 @@ func (e *Engine) replaceTenure(life context.Context, cause error) bool {
 			t.discard()
 			t = e.nextTenure()
 		}
-		e.config.Logger.Error("The log cannot go on; opening a new one", "error", cause)
+		if time.Since(logged) >= complaintInterval {
+			logged = time.Now()
+			e.config.Logger.Error("The log cannot go on; opening a new one", "error", cause)
+		}
 		if !delay.sleep(life) {
 			break
 		}
-		if cause = t.open(life); cause == nil {
+		// A new log gets shards, which a node that lacks a part of its stores would only lose again.
+		if cause = e.watch.probe(life); cause == nil {
+			cause = t.open(life)
+		}
+		if cause == nil {
 			e.serve(life, t)
 			return true
 		}
@@ -181,15 +196,6 @@ func (e *Engine) Err() error {
 	default:
 		return nil
 	}
-}
-
-// Ready returns nil while the engine is healthy, and otherwise what is failing.
-func (e *Engine) Ready() error {
-	t := e.current.Load()
-	if err := t.ended(); err != nil {
-		return err
-	}
-	return t.troubles.lasting(anyWork)
 }
 
 // ClusterID is the id that the catalog and the store share.

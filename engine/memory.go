@@ -66,6 +66,11 @@ func (t *tenure) takeMemory(ctx context.Context, cost int64) error {
 	return nil
 }
 
+// spent reports whether writers are waiting, or the next one probably would.
+func (m *memory) spent() bool {
+	return m.waiters.Load() > 0 || m.taken.Load() > m.capacity-m.capacity/64
+}
+
 // takeIfFree returns how much it has taken: all of cost, or nothing.
 func (m *memory) takeIfFree(cost int64) int64 {
 	if !m.free.TryAcquire(cost) {

@@ -96,7 +96,7 @@ func orphanedObjects(ctx context.Context, store Store, db catalog.Catalog) (orph
 // orphanedEntries takes only those of a log that has no head either, since only the
 // data's store is known to be this catalog's alone. A head is stored before any entry.
 func orphanedEntries(ctx context.Context, store Store, db catalog.Catalog) (orphans []string, _ error) {
-	keys, err := listKeys(ctx, store, "logs/")
+	keys, err := listKeys(ctx, store, logPrefix)
 	if err != nil {
 		return nil, err
 	}

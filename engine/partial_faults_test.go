@@ -45,10 +45,10 @@ func TestAppendsGoOnWhileCheckpointsFailUntilMemoryIsSpent(t *testing.T) {
 func TestRunsThatShareAStalledGetHoldUpNoOtherRead(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.config.BlockCacheBytes = 256 << 20
-		long, other := []engine.StreamID{r.start(), r.create()}, r.create()
+		long, other := []engine.StreamID{r.start(), r.create(), r.create(), r.create()}, r.create()
 		// Each batch is too large to be joined with the next, so one read-ahead covers many runs.
-		for i := range 80 {
-			r.put(long[i%2], plain(filler(530<<10)))
+		for i := range 120 {
+			r.put(long[i/30], plain(filler(530<<10)))
 		}
 		r.put(other, plain("a"))
 		r.restart()
@@ -107,5 +107,23 @@ func TestFilesThatAreNotPicosAreIgnored(t *testing.T) {
 				r.Errorf("%s was deleted", key)
 			}
 		}
+	})
+}
+
+func TestALogThatHangsMakesTheEngineUnready(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id, resume := r.start(), make(chan struct{})
+		r.catalog.on("Confirm", func(_ context.Context, run func() error) error {
+			<-resume
+			return run()
+		})
+		p := r.submit(id, plain("a"))
+		pass(4 * time.Second)
+		stalled := r.Ready()
+		close(resume)
+		r.wantError(stalled, engine.ErrUnavailable, "no answer")
+		_, err := outcome(p)
+		r.must(err)
+		r.must(r.Ready())
 	})
 }

@@ -35,6 +35,8 @@ type pipeline struct {
 	waiting []*entry
 	// inFlight is the entries sealed and not yet acknowledged.
 	inFlight []*entry
+	// movedAt is when an entry was last acknowledged, or was sent with none in flight.
+	movedAt time.Time
 	// spans is the queue for the checkpointer. Only the memory budget bounds it, so that appends
 	// go on while checkpoints fail.
 	spans  []*span
@@ -159,7 +161,9 @@ func (p *pipeline) write(e *entry) {
 	t := p.t
 	write := t.log.Begin(&e.Entry)
 	p.mu.Lock()
-	p.inFlight = append(p.inFlight, e)
+	if p.inFlight = append(p.inFlight, e); len(p.inFlight) == 1 {
+		p.movedAt = time.Now()
+	}
 	p.mu.Unlock()
 	t.start(func() error {
 		if err := t.persist(t.ctx, logWork, "write to the log", func() error { return write(t.ctx) }); err != nil {
@@ -214,8 +218,18 @@ func (p *pipeline) retire(count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	clear(p.inFlight[:count])
-	p.inFlight = p.inFlight[count:]
+	p.inFlight, p.movedAt = p.inFlight[count:], time.Now()
 	if len(p.waiting) > 0 {
 		notify(p.wakeSealer)
 	}
+}
+
+// stalledFor is how long entries have been in flight with none acknowledged.
+func (p *pipeline) stalledFor() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.inFlight) == 0 {
+		return 0
+	}
+	return time.Since(p.movedAt)
 }

@@ -52,7 +52,7 @@ func (r *restorer) findLogs() error {
 // listLogs goes by the data's store, which has each log or says where it is.
 func (r *restorer) listLogs() (logs []foundLog, missing []string, _ error) {
 	ctx := r.t.ctx
-	keys, err := listLogKeys(ctx, r.t.Store, "logs/")
+	keys, err := listLogKeys(ctx, r.t.Store, logPrefix)
 	if err != nil {
 		return nil, nil, fmt.Errorf("list %s: %w", r.t.Store.Info().URL, err)
 	}

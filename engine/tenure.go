@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/wal"
@@ -45,6 +46,8 @@ type tenure struct {
 	heldStreams map[StreamID]int64
 	// checkpoints counts the spans that are cut and not yet committed.
 	checkpoints atomic.Int32
+	// checkpointBegan is nil unless one is under way.
+	checkpointBegan atomic.Pointer[time.Time]
 	// hasStored is set once it has had records to checkpoint.
 	hasStored atomic.Bool
 }

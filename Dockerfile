@@ -11,6 +11,8 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/pico /usr/local/bin/pico
 # A new volume takes its owner from the directory that it is mounted on.
 COPY --from=build --chown=65532:65532 /out/empty /var/lib/pico
+# Requests and responses wait here for slow clients.
+COPY --from=build --chown=65532:65532 /out/empty /tmp
 USER 65532:65532
 WORKDIR /var/lib/pico
 # A container's loopback is out of reach. Whoever runs the image must still

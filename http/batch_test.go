@@ -114,5 +114,5 @@ func TestALineOfTenMegabytes(t *testing.T) {
 	a.do("PUT /t", "").want(201)
 	line := strings.Repeat("é", 5_000_000)
 	a.do("POST /t?lines", "a\r\n"+line+"\r\nb").want(200, "Pico-Next-Seq: 3")
-	a.do("GET /t?seq=1&format=raw", "").want(200, "Pico-Next-Seq: 2").wantBody(line)
+	a.do("GET /t?seq=1&format=raw&bytes=4194304", "").want(200, "Pico-Next-Seq: 2").wantBody(line)
 }

@@ -31,6 +31,65 @@ func TestExactlyOnce(t *testing.T) {
 	a.do("GET /t", "").wantValues("a", "b", "c", "other", "d")
 }
 
+func TestARepeatSaysThatItIsOne(t *testing.T) {
+	a := start(t)
+	a.do("PUT /t", "").want(201)
+	a.do("POST /t", "a", producer(0, 0)...).want(200, "Pico-Duplicate: ")
+	a.do("POST /t", "a", producer(0, 0)...).want(200, "Pico-Duplicate: true", "Pico-Start-Seq: 0")
+	a.do("POST /t", "b", producer(0, 1)...).want(200, "Pico-Duplicate: ")
+	a.do("POST /t", "a", producer(0, 0)...).want(200, "Pico-Duplicate: true")
+	a.do("POST /t", "", "Pico-Trim-Seq: 2").want(200)
+	a.do("POST /t", "b", producer(0, 1)...).want(200, "Pico-Duplicate: true", "Pico-Start-Seq: 1")
+	a.do("POST /t?lines", "b\nc", producer(0, 1)...).wantError(409, "sequence_reused", "")
+	for _, duplicate := range []string{"", "true"} {
+		a.do("POST /t", "", producer(0, 2, "Pico-Closed: true")...).want(200, "Pico-Duplicate: "+duplicate)
+	}
+}
+
+func TestADifferentRequestUnderTheLastSequenceIsRefused(t *testing.T) {
+	const first = `{"key":"k","body":"a"}`
+	records := func(second string) string { return `{"records":[` + first + `,` + second + `]}` }
+	original := records(`{"headers":{"x":"1","y":"2"},"body":""}`)
+	a := start(t)
+	a.do("PUT /t", "").want(201)
+	a.do("POST /t", original, producer(0, 0, asJSON)...).want(200)
+	a.do("POST /t", "other").want(200)
+	check := func(a *api) {
+		for _, second := range []string{
+			`{"headers":{"x":"1","y":"2"},"body":"b"}`, `{"headers":{"x":"1","y":"2"},"body":null}`,
+			`{"headers":{"x":"1","y":"3"},"body":""}`, `{"key":"","headers":{"x":"1","y":"2"},"body":""}`,
+		} {
+			a.do("POST /t", records(second), producer(0, 0, asJSON)...).wantError(409, "sequence_reused", "nothing was stored")
+		}
+		a.do("POST /t", original, producer(0, 0, asJSON, "Pico-Closed: true")...).wantError(409, "sequence_reused", "")
+		a.do("POST /t", records(`{"body":"","headers":{"y":"2","x":"1"}}`), producer(0, 0, asJSON)...).want(200, "Pico-Duplicate: true")
+	}
+	check(a)
+	a = serve(t, a.node.Restart(), 1<<20) // now from the store
+	check(a)
+	a.do("GET /t", "").wantValues("a", "", "other")
+	a.durable.do("POST /t", "x", "Content-Type: application/octet-stream", "Producer-Id: p", "Producer-Epoch: 0", "Producer-Seq: 0").want(204)
+}
+
+func TestEveryKeyedRecordUnderOneSequenceIsStoredOrRefused(t *testing.T) {
+	a := start(t)
+	a.do("PUT /t", "", "Pico-Partitions: 4").want(201)
+	acknowledged, stored := 0, 0
+	for i := 1; i <= 8; i++ {
+		if got := a.do("POST /t", fmt.Sprint("record ", i), producer(0, 0, fmt.Sprint("Pico-Key: u", i))...); got.status == 200 {
+			acknowledged++
+		} else {
+			got.wantError(409, "sequence_reused", "partition")
+		}
+	}
+	for partition := range 4 {
+		stored += strings.Count(a.do(fmt.Sprint("GET /t?format=lines&partition=", partition), "").body, "\n")
+	}
+	if acknowledged != stored {
+		t.Errorf("%d were acknowledged, and %d are stored", acknowledged, stored)
+	}
+}
+
 func TestARepeatWithNoKeyMeetsItsOriginal(t *testing.T) {
 	a := start(t)
 	a.do("PUT /t", "", "Pico-Partitions: 50").want(201)
@@ -91,4 +150,12 @@ func TestTrim(t *testing.T) {
 	a.do("POST /t", "", "Pico-Trim-Seq: 1").want(200, "Pico-Start-Seq: 2")
 	a.do("GET /t", "").wantValues("c")
 	a.afterCrash().do("GET /t?seq=1", "").wantValues("c")
+}
+
+func TestAProducerNeedsNoRightToReadToRepeatARequest(t *testing.T) {
+	a, _ := secured(t)
+	writer := a.issue("writer", "write")
+	a.do("POST /t", "a", producer(0, 0, writer)...).want(200)
+	a.do("POST /t", "a", producer(0, 0, writer)...).want(200, "Pico-Duplicate: true")
+	a.do("POST /t", "b", producer(0, 0, writer)...).wantError(409, "sequence_reused", "")
 }

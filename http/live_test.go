@@ -18,7 +18,10 @@ type follower struct {
 	t  *testing.T
 	in *bufio.Reader
 	io.Closer
+	streamID string
 }
+
+func (f follower) id(next int) string { return fmt.Sprint(next, "@", f.streamID) }
 
 func (a *api) follow(target string, headers ...string) follower {
 	a.t.Helper()
@@ -27,7 +30,7 @@ func (a *api) follow(target string, headers ...string) follower {
 		a.t.Fatalf("got %v, %v", response, err)
 	}
 	a.t.Cleanup(func() { response.Body.Close() })
-	return follower{a.t, bufio.NewReader(response.Body), response.Body}
+	return follower{a.t, bufio.NewReader(response.Body), response.Body, response.Header.Get("Pico-Stream-Id")}
 }
 
 // want checks the next event's lines. With none, the response must end.
@@ -46,12 +49,12 @@ func (f follower) want(lines ...string) {
 
 func (f follower) wantRecord(seq int, body string) {
 	f.t.Helper()
-	f.want("event: data", fmt.Sprintf(`data: [{"seq":%d,"key":null,"headers":{},"body":%q}]`, seq, body), fmt.Sprint("id: ", seq+1))
+	f.want("event: data", fmt.Sprintf(`data: [{"seq":%d,"key":null,"headers":{},"body":%q}]`, seq, body), "id: "+f.id(seq+1))
 }
 
 func (f follower) wantControl(next int, closed bool) {
 	f.t.Helper()
-	f.want("event: control", fmt.Sprintf(`data: {"next_seq":%d,"up_to_date":true,"closed":%t}`, next, closed), fmt.Sprint("id: ", next))
+	f.want("event: control", fmt.Sprintf(`data: {"next_seq":%d,"up_to_date":true,"closed":%t}`, next, closed), "id: "+f.id(next))
 }
 
 func TestEvents(t *testing.T) {
@@ -157,10 +160,12 @@ func TestSince(t *testing.T) {
 	a.do("POST /t", "c").want(200)
 	for since, want := range map[string]string{
 		"0": "abc", "1970-01-01": "abc", "100000000000": "c", "1970-01-01T00:00:02Z": "bc", "1970-01-01t01:00:02.001+01:00": "c", "24h": "c", "2200-01-01T00:00:00Z": "",
+		"1970-01-01%2000:00:01.500": "bc", "1970-01-01%2000:00:02%20UTC": "bc", "1970-01-01T00:01": "c", "1970-01-01%2001:00:02+01:00": "bc",
+		"1d": "c", "2w": "c", "15%20min": "c", "2%20hours%20ago": "c", "1d12h": "c",
 	} {
 		a.do("GET /t?format=raw&since="+since, "").want(200, "Pico-Next-Seq: 3").wantBody(want)
 	}
-	for _, since := range []string{"yesterday", "2030", "1798208592"} {
+	for _, since := range []string{"yesterday", "2030", "1798208592", "1798208592000000", "1y", "1d5ms", "99999999d"} {
 		a.do("GET /t?since="+since, "").wantError(400, "bad_request", "since must be")
 	}
 	a.do("GET /t?since=0&seq=0", "").wantError(400, "bad_request", "not both")

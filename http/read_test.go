@@ -121,7 +121,7 @@ func TestFollowingPagesGivesEveryRecordOnce(t *testing.T) {
 		all.WriteString(lines.String())
 	}
 	a = serve(t, a.node.Crash(), 1)
-	for query, wantPages := range map[string]int{"": 2, "&count=1500": 5, "&bytes=16000000": 1} {
+	for query, wantPages := range map[string]int{"": 1, "&bytes=4194304": 2, "&count=1500": 5, "&bytes=16000000": 1} {
 		got, pages := answer{t: t, request: query}, 0
 		for seq, upToDate := "0", ""; upToDate == "" && pages < 10; pages++ {
 			page := a.do("GET /t?format=lines&seq="+seq+query, "").want(200)

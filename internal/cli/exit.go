@@ -24,7 +24,7 @@ const (
 
 var (
 	errInterrupted = errors.New("interrupted")
-	errRecreated   = errors.New("it was deleted while it was being read, and is now a new stream")
+	errRecreated   = client.ErrRecreated
 	errOutput      = errors.New("write the output")
 )
 

@@ -53,7 +53,7 @@ func (c *readCommand) Run(ctx context.Context, process Process, g *globals) erro
 			return err
 		}
 		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience, end: info.NextSeq}
-		r.query = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, JSON: c.JSON}
+		r.query = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, StreamID: info.StreamID, JSON: c.JSON}
 		var total int64
 		if from, _ := strconv.ParseInt(r.query.From, 10, 64); info.NextSeq != nil && c.Since == "" {
 			total = *info.NextSeq - max(from, *info.StartSeq)
@@ -90,12 +90,12 @@ func (c *tailCommand) Run(ctx context.Context, process Process, g *globals) erro
 			return err
 		}
 		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience, end: info.NextSeq}
-		r.query = client.Query{From: info.NextOffset, JSON: c.JSON, Wait: c.Follow}
+		r.query = client.Query{From: info.NextOffset, StreamID: info.StreamID, JSON: c.JSON, Wait: c.Follow}
 		switch {
 		case count < 0:
 			return usage("--count cannot be negative")
 		case info.NextSeq != nil:
-			r.query.From = strconv.FormatInt(max(*info.NextSeq-count, 0), 10)
+			r.query.From = strconv.FormatInt(max(*info.NextSeq-count, *info.StartSeq), 10)
 		case !c.Follow || c.Count != nil && count > 0:
 			return usage("the offsets of Durable Streams cannot be counted back; use -f alone to start at the end")
 		}
@@ -123,16 +123,15 @@ type reader struct {
 
 func (r *reader) run(ctx context.Context) error {
 	retry := client.Retry{For: r.retryFor, Notify: func(err error) { r.process.say("pico: %s; trying again", oneLine(err)) }}
-	for streamID := ""; ; {
+	for {
 		var page client.Page
 		err := retry.Do(ctx, func() (err error) {
 			page, err = r.node.Read(ctx, r.target, r.query)
 			return err
 		})
-		if err == nil && streamID != "" {
-			err = r.checkGoesOn(page, streamID)
-		}
-		if streamID = page.StreamID; err == nil {
+		if err == nil {
+			r.warnOfDropped(page)
+			r.query.StreamID = page.StreamID
 			err = r.print(page.Records)
 		}
 		if err != nil {
@@ -151,15 +150,11 @@ func (r *reader) run(ctx context.Context) error {
 	}
 }
 
-// checkGoesOn sees that a page follows the last, or says why not.
-func (r *reader) checkGoesOn(page client.Page, streamID string) error {
-	if page.StreamID != streamID {
-		return errRecreated
-	}
-	if from, _ := strconv.ParseInt(r.query.From, 10, 64); page.Start != nil && *page.Start > from {
+// warnOfDropped says so if a page starts after the seq that it was to start at.
+func (r *reader) warnOfDropped(page client.Page) {
+	if from, err := strconv.ParseInt(r.query.From, 10, 64); err == nil && page.Start != nil && *page.Start > from {
 		r.process.say("pico: the records from %d to %d were dropped before they were read", from, *page.Start-1)
 	}
-	return nil
 }
 
 type printer struct {

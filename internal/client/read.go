@@ -15,6 +15,8 @@ type Query struct {
 	// From is a seq, an offset of Durable Streams, or "now". With none the page begins
 	// at Since, or else at the start.
 	From, Since string
+	// StreamID, unless it is empty, is the stream that From is in. Any other gives [ErrRecreated].
+	StreamID string
 	// Count is the most records, or 0.
 	Count int64
 	// Wait makes it a long poll.
@@ -38,10 +40,13 @@ type Page struct {
 	Next             string
 	UpToDate, Closed bool
 	// StreamID changes when the stream is deleted and made again, and Start is its
-	// first seq. Durable Streams has neither.
+	// first seq. Durable Streams has no Start, and a StreamID only from Pico.
 	StreamID string
 	Start    *int64
 }
+
+// ErrRecreated means that the stream is not the one that the reader began with.
+var ErrRecreated = errors.New("it was deleted while it was being read, and is now a new stream")
 
 var errMalformedPage = errors.New("the server sent a malformed page")
 
@@ -52,11 +57,16 @@ func (c *Client) Read(ctx context.Context, target Target, q Query) (Page, error)
 		return Page{}, err
 	}
 	got, err := c.do(ctx, call{method: http.MethodGet, target: target, query: query})
+	// An error may come of a position in the old stream, so this goes first.
+	streamID := got.header.Get("Pico-Stream-Id")
+	if q.StreamID != "" && streamID != "" && streamID != q.StreamID {
+		return Page{}, ErrRecreated
+	}
 	if err != nil {
 		return Page{}, err
 	}
 	page := Page{Next: got.header.Get(nextHeader), UpToDate: got.flag(c.prefix + "Up-To-Date"), Closed: got.flag(c.prefix + "Closed")}
-	page.StreamID, page.Start = got.header.Get("Pico-Stream-Id"), got.number("Pico-Start-Seq")
+	page.StreamID, page.Start = streamID, got.number("Pico-Start-Seq")
 	switch {
 	case page.Next == "":
 		err = errDialect

@@ -24,6 +24,7 @@ func read(w http.ResponseWriter, r *http.Request, stream streams.Stream) error {
 	if err != nil {
 		return err
 	}
+	w.Header().Set(streams.HeaderStreamID, partition.TopicID())
 	want, err := rangeOf(r.Context(), query["offset"], partition)
 	if err != nil {
 		return err

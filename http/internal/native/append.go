@@ -71,9 +71,14 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 
 func store(w http.ResponseWriter, r request, partition streams.Partition, body *streams.Body, records iter.Seq[batch.Record], conditions engine.Append) error {
 	receipt, err := partition.Append(r.Context(), body, records, conditions)
+	repeat := err == nil && receipt.Duplicate && conditions.Writer.Name != ""
+	if repeat && receipt.Writer == conditions.Writer {
+		err = partition.CheckRepeat(r.Context(), records, conditions, receipt)
+	}
 	if words.DescribeAppend(w, conditions.Writer, receipt); err != nil {
 		return err
 	}
+	streams.SetFlag(w, headerDuplicate, repeat)
 	streams.SetNumber(w, headerPartition, int64(partition.Index))
 	streams.SetNumber(w, headerNextSeq, receipt.Next)
 	// Of a repeat no more is known than where a producer's last append is.

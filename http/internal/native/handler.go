@@ -21,7 +21,7 @@ const (
 	headerRetentionBytes = "Pico-Retention-Bytes"
 	headerKafkaTopic     = "Pico-Kafka-Topic"
 	headerPartition      = "Pico-Partition"
-	headerStreamID       = "Pico-Stream-Id"
+	headerDuplicate      = "Pico-Duplicate"
 	headerKey            = "Pico-Key"
 	headerMatchSeq       = "Pico-Match-Seq"
 	headerTrimSeq        = "Pico-Trim-Seq"

@@ -95,6 +95,7 @@ paths:
             Pico-Next-Seq: {required: true, schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Start-Seq: {description: "Of the first record, or after a trim of the partition.", schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Partition: {schema: {type: integer, minimum: 0}}
+            Pico-Duplicate: {description: "True if the producer has used this seq before, so nothing was stored now.", schema: {type: boolean}}
             Pico-Timestamp: {description: Unix milliseconds. Absent for a repeat., schema: {type: integer}}
             Pico-Producer-Epoch: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
             Pico-Producer-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
@@ -116,19 +117,19 @@ paths:
         - $ref: "#/components/parameters/Partition"
         - name: seq
           in: query
-          description: Where to start. Not with since.
-          schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {type: string, const: now}]}
+          description: "Where to start: a seq, an event's id, or now. Not with since."
+          schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {$ref: "#/components/schemas/EventId"}, {type: string, const: now}]}
         - {name: since, in: query, description: "RFC 3339, a date, Unix milliseconds, or an age such as 15m.", schema: {type: string}}
         - {name: count, in: query, schema: {$ref: "#/components/schemas/Count"}}
-        - {name: bytes, in: query, description: A page has at most 16 MiB., schema: {$ref: "#/components/schemas/Count"}}
+        - {name: bytes, in: query, description: "A page has at most 16 MiB. Without it, lines and raw go on to the end or to count.", schema: {$ref: "#/components/schemas/Count"}}
         - {name: format, in: query, schema: {type: string, enum: [json, binary, exact, raw, lines], default: json}}
         - {name: live, in: query, schema: {type: string, enum: [long-poll, sse]}}
         - {name: cursor, in: query, description: The last answer's Pico-Cursor., schema: {type: string}}
         - {name: If-None-Match, in: header, schema: {type: string}}
-        - {name: Last-Event-ID, in: header, description: Where events resume., schema: {$ref: "#/components/schemas/Seq"}}
+        - {name: Last-Event-ID, in: header, description: "Where events resume: an event's id, or a seq.", schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {$ref: "#/components/schemas/EventId"}]}}
       responses:
         "200":
-          description: Records. Events have none of these headers.
+          description: Records. Of these headers, events have only Pico-Stream-Id.
           headers:
             Pico-Next-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Start-Seq: {description: Where the partition starts., schema: {$ref: "#/components/schemas/Seq"}}
@@ -154,6 +155,7 @@ paths:
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "410": {$ref: "#/components/responses/Gone"}
         "500": {$ref: "#/components/responses/Damaged"}
         "503": {$ref: "#/components/responses/Unavailable"}
     head:
@@ -235,6 +237,7 @@ components:
       description: The stream's settings, with its media type in Content-Type.
       headers:
         Pico-Partitions: {required: true, schema: {$ref: "#/components/schemas/Partitions"}}
+        Pico-Stream-Id: {description: Differs once the stream has been deleted and made again., schema: {type: string}}
         Pico-Kafka-Topic: {description: Absent if Kafka cannot spell the name., schema: {type: string}}
         Pico-Start-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
         Pico-Next-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
@@ -262,11 +265,12 @@ components:
     NotFound: {description: There is no such stream., content: *error}
     TooSlow: {description: The body stalled., content: *error}
     Conflict:
-      description: The stream has other settings or is closed, or the producer has skipped a seq.
+      description: The stream has other settings or is closed, or the producer has skipped a seq or used its last one for other content.
       headers:
         Pico-Expected-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
         Pico-Received-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
       content: *error
+    Gone: {description: "The stream was made again after the cursor or the event's id was given, or was trimmed during the read.", content: *error}
     MatchFailed: {description: The partition ends elsewhere., content: *error}
     TooLarge: {description: The append is over a limit., content: *error}
     Damaged: {description: Stored data is damaged., content: *error}
@@ -275,6 +279,7 @@ components:
 
   schemas:
     Seq: {type: integer, format: int64, minimum: 0, maximum: 9223372036854775807}
+    EventId: {type: string, pattern: "^[0-9]{1,18}@[0-9a-f]{32}$", description: A seq and the stream's id.}
     Count: {type: integer, format: int64, minimum: 1, maximum: 9223372036854775807}
     Retention: {type: integer, format: int64, minimum: -1, maximum: 9223372036854775807, description: -1 keeps everything.}
     Partitions: {type: integer, minimum: 1, maximum: 10000}
@@ -337,6 +342,6 @@ components:
         error:
           type: string
           enum: [bad_request, unauthenticated, permission_denied, fenced, not_found, method_not_allowed, too_slow, conflict,
-                 closed, sequence_gap, match_failed, too_large, durability, internal, unavailable, timeout]
+                 closed, sequence_gap, sequence_reused, recreated, gone, match_failed, too_large, durability, internal, unavailable, timeout]
         message: {type: string}
         next_seq: {$ref: "#/components/schemas/Seq"}

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -55,8 +53,14 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 }
 
 func readAs(w http.ResponseWriter, r request, partition streams.Partition, format streams.Format, live string) error {
+	w.Header().Set(streams.HeaderStreamID, partition.TopicID())
 	want, fixed, err := rangeOf(r, partition)
 	if err != nil {
+		return err
+	}
+	// A cursor from another stream does no harm to a reader that has started over.
+	cursor, err := numberIn(r.word("cursor"), partition)
+	if err != nil && fixed && want.From > 0 {
 		return err
 	}
 	read := partition.Read
@@ -68,17 +72,22 @@ func readAs(w http.ResponseWriter, r request, partition streams.Partition, forma
 		return err
 	}
 	defer page.Release()
+	// These formats are for programs that know nothing of pages.
+	if live == "" && want.MaxBytes == 0 && (format.Name == "lines" || format.Name == "raw") {
+		if err := partition.Lengthen(r.Context(), page, want.MaxRecords); err != nil {
+			return err
+		}
+	}
 
 	// An EventSource comes back after every response but a 204.
 	ended := page.Count == 0 && (live == "long-poll" || page.Final() && r.Header[headerLastEventID] != nil)
 	if live == "sse" && !ended {
-		partition.Follow(w, r.Request, page, want, writeEvents)
+		partition.Follow(w, r.Request, page, want, eventWriter(partition))
 		return nil
 	}
-	w.Header().Set(headerStreamID, partition.TopicID())
 	streams.SetNumber(w, headerStartSeq, page.Start)
 	streams.SetNumber(w, headerNextSeq, page.Next)
-	streams.SetNumber(w, headerCursor, streams.Cursor(r.word("cursor")))
+	w.Header().Set(headerCursor, inStream(streams.Cursor(cursor), partition))
 	if words.DescribePage(w, page); ended {
 		w.WriteHeader(http.StatusNoContent)
 		return nil
@@ -124,7 +133,7 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 	case r.has("seq") && r.has("since"):
 		err = streams.BadRequest("give seq or since, not both")
 	case r.Header[headerLastEventID] != nil:
-		want.From, err = streams.ParseNumber("Last-Event-ID", r.Header.Get(headerLastEventID), 0, math.MaxInt64)
+		want.From, err = resumeAt("Last-Event-ID", r.Header.Get(headerLastEventID), partition)
 	case r.has("since"):
 		var since time.Time
 		if since, err = parseSince(r.word("since")); err == nil {
@@ -134,6 +143,9 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 		info, err := partition.Stat(r.Context())
 		want.From = info.End
 		return want, false, err
+	case strings.Contains(r.word("seq"), streamSeparator):
+		want.From, err = resumeAt("seq", r.word("seq"), partition)
+		fixed = true
 	default:
 		if want.From, err = r.number("seq", 0); err != nil {
 			err = streams.BadRequest("%w; or it may be now", err)
@@ -143,32 +155,21 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 	return want, fixed, err
 }
 
-func parseSince(text string) (time.Time, error) {
-	const leastMillis = 1e11 // less is more likely seconds, or a year
-	if millis, err := strconv.ParseInt(text, 10, 64); err == nil && (millis == 0 || millis >= leastMillis) {
-		return time.UnixMilli(millis), nil
-	}
-	if day, err := time.Parse(time.DateOnly, text); err == nil {
-		return day, nil
-	}
-	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
-		return time.Now().Add(-ago), nil
-	}
-	// A plus sign that was not escaped has become a space.
-	when, err := streams.ParseTime(strings.ReplaceAll(text, " ", "+"))
-	if err != nil {
-		err = streams.BadRequest("since must be a time such as 2030-01-31T12:00:00Z, a date, Unix milliseconds, or an age such as 15m or 24h, not %.100q", text)
-	}
-	return when, err
-}
-
-func writeEvents(w *bufio.Writer, page *streams.Page) error {
-	if page.Count > 0 {
-		if err := page.Write(w, eventFormat); err != nil {
-			return err
+// eventWriter writes a partition's pages as events. A reader that starts at seq 0 wants whatever
+// there is, so only one that is further on is told of the records that it has missed.
+func eventWriter(partition streams.Partition) func(*bufio.Writer, *streams.Page) error {
+	return func(w *bufio.Writer, page *streams.Page) error {
+		if asked := page.AskedFrom(); 0 < asked && asked < page.From {
+			_, _ = fmt.Fprintf(w, "event: trimmed\ndata: {\"from_seq\":%d,\"start_seq\":%d}\n\n", asked, page.From)
 		}
-		_, _ = fmt.Fprintf(w, "id: %d\n\n", page.Next)
+		id := inStream(page.Next, partition)
+		if page.Count > 0 {
+			if err := page.Write(w, eventFormat); err != nil {
+				return err
+			}
+			_, _ = fmt.Fprintf(w, "id: %s\n\n", id)
+		}
+		_, err := fmt.Fprintf(w, "event: control\ndata: {\"next_seq\":%d,\"up_to_date\":%t,\"closed\":%t}\nid: %s\n\n", page.Next, page.UpToDate(), page.Final(), id)
+		return err
 	}
-	_, err := fmt.Fprintf(w, "event: control\ndata: {\"next_seq\":%d,\"up_to_date\":%t,\"closed\":%t}\nid: %[1]d\n\n", page.Next, page.UpToDate(), page.Final())
-	return err
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -96,12 +97,19 @@ func (r request) has(name string) bool {
 	return given
 }
 
+// groupedDigits matches a number as the dashboard and the commands print it.
+var groupedDigits = regexp.MustCompile(`^\d{1,3}(,\d{3})+$`)
+
 // number is a parameter that is at least least, or 0 if it is absent.
 func (r request) number(name string, least int64) (int64, error) {
 	if !r.has(name) {
 		return 0, nil
 	}
-	return streams.ParseNumber(name, r.word(name), least, math.MaxInt64)
+	text := r.word(name)
+	if groupedDigits.MatchString(text) {
+		text = strings.ReplaceAll(text, ",", "")
+	}
+	return streams.ParseNumber(name, text, least, math.MaxInt64)
 }
 
 // flag is a parameter that means true when it has no value.

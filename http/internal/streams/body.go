@@ -10,9 +10,11 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/pico/pico/internal/spool"
 )
 
-// A request holds memory for as long as its client takes, so a client must move
+// A request holds a spool for as long as its client takes, so a client must move
 // each paceBytes within a timeout. A reader gets longer: it may work as it reads.
 const (
 	paceBytes      = 256 << 10
@@ -64,35 +66,51 @@ func (s *Service) ReadBody(w http.ResponseWriter, r *http.Request) (*Body, error
 	return body, nil
 }
 
+// fill takes from the budget once all of the body has arrived, or sooner if no spool can hold it.
 func (s *Service) fill(body *Body, sender *pacedBody, r *http.Request) error {
 	// One byte more than can be right, to have room to see the end.
 	most := s.config.MaxRequestBytes + 1
 	if r.ContentLength >= 0 {
 		most = r.ContentLength + 1
 	}
+	arrived := s.spools.New()
+	defer arrived.Close()
+	source, largestBuffer := io.MultiReader(arrived, sender), most
+	switch err := arrived.Fill(sender, most); {
+	case arrived.Size() == most:
+		return s.bodyTooLarge()
+	case err == nil:
+		source, largestBuffer = arrived, arrived.Size()+1
+	case !errors.Is(err, spool.ErrFull):
+		return bodyError(err, arrived.Size())
+	}
 	for {
 		if len(body.Data) == cap(body.Data) {
-			size := min(max(4*int64(len(body.Data))+1, firstBufferBytes), most)
+			size := min(max(4*int64(len(body.Data))+1, arrived.Size()+1, firstBufferBytes), largestBuffer)
 			sender.pause() // a wait for memory is not the client's fault
 			if err := body.claim.resize(r.Context(), size); err != nil {
 				return err
 			}
 			body.Data = append(make([]byte, 0, size), body.Data...)
 		}
-		n, err := sender.Read(body.Data[len(body.Data):cap(body.Data)])
+		n, err := source.Read(body.Data[len(body.Data):cap(body.Data)])
 		body.Data = body.Data[:len(body.Data)+n]
 		switch {
 		case int64(len(body.Data)) == most:
 			return s.bodyTooLarge()
-		case err == nil:
 		case errors.Is(err, io.EOF):
 			return nil
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("%w: each %d KiB must arrive within %s; nothing was stored", errTooSlow, paceBytes>>10, SendTimeout)
-		default:
-			return fmt.Errorf("%w: the body broke off after %d bytes (%w); nothing was stored", ErrBadRequest, len(body.Data), err)
+		case err != nil:
+			return bodyError(err, int64(len(body.Data)))
 		}
 	}
+}
+
+func bodyError(err error, arrivedBytes int64) error {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return fmt.Errorf("%w: each %d KiB must arrive within %s; nothing was stored", errTooSlow, paceBytes>>10, SendTimeout)
+	}
+	return fmt.Errorf("%w: the body broke off after %d bytes (%w); nothing was stored", ErrBadRequest, arrivedBytes, err)
 }
 
 func (s *Service) bodyTooLarge() error {

@@ -64,14 +64,14 @@ func TestTricklingSenderIsCutOff(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			fmt.Fprint(conn, "x")
 		}
-		if held := heldByAppends(s); held != firstBufferBytes {
-			t.Errorf("a length that is only claimed holds %d bytes", held)
+		if spooled, _ := s.spools.Used(); heldByAppends(s)+spooled > firstBufferBytes {
+			t.Errorf("a length that is only claimed holds %d bytes", heldByAppends(s)+spooled)
 		}
 		if err := <-result; !errors.Is(err, errTooSlow) || time.Since(began) != SendTimeout {
 			t.Errorf("got %v after %s", err, time.Since(began))
 		}
-		if held := heldByAppends(s); held != 0 {
-			t.Errorf("%d bytes are still held", held)
+		if spooled, _ := s.spools.Used(); heldByAppends(s)+spooled != 0 {
+			t.Errorf("%d bytes are still held", heldByAppends(s)+spooled)
 		}
 		_, _ = io.Copy(io.Discard, conn)
 		time.Sleep(time.Second) // net/http lingers before it closes

@@ -35,6 +35,10 @@ var (
 	ErrConflict = errors.New("the topic exists with other settings")
 	// errTrimmed means that a read starts at records that are gone.
 	errTrimmed = errors.New("the records have been trimmed")
+	// ErrRecreated means that a reader's position is in an earlier topic of the same name.
+	ErrRecreated = errors.New("the topic has been deleted and made again")
+	// errSequenceReused means that a request has the sequence of its producer's last one, and other content.
+	errSequenceReused = errors.New("the producer has already stored a different request with this sequence")
 	// ErrNotImplemented means that Pico lacks a part of a dialect.
 	ErrNotImplemented = errors.New("not implemented")
 )
@@ -96,6 +100,8 @@ var errorTable = []struct {
 	{engine.ErrOrder, http.StatusConflict, "conflict"},
 	{engine.ErrClosed, http.StatusConflict, "closed"},
 	{engine.ErrSequence, http.StatusConflict, "sequence_gap"},
+	{errSequenceReused, http.StatusConflict, "sequence_reused"},
+	{ErrRecreated, http.StatusGone, "recreated"},
 	{errTrimmed, http.StatusGone, "gone"},
 	{engine.ErrMismatch, http.StatusPreconditionFailed, "match_failed"},
 	{errTooLarge, http.StatusRequestEntityTooLarge, "too_large"},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/spool"
 )
 
 const writeBufferBytes = 32 << 10
@@ -26,6 +27,11 @@ type Format struct {
 	Record               func(*bufio.Writer, batch.Record)
 }
 
+// plain reports whether a page is only its records end to end, so that nothing in it marks its end.
+func (f Format) plain() bool {
+	return f.Head == nil && f.Open == "" && f.Between == "" && f.Close == ""
+}
+
 // WriteBody is [Format.Record] for the bodies alone.
 func WriteBody(w *bufio.Writer, record batch.Record) { _, _ = w.Write(record.Value) }
 
@@ -37,13 +43,35 @@ var writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, w
 // Buffered lends write a buffer, so that a reader that waits holds none.
 func Buffered(w io.Writer, write func(*bufio.Writer) error) error {
 	out := writeBuffers.Get().(*bufio.Writer)
-	defer writeBuffers.Put(out)
-	defer out.Reset(nil)
 	out.Reset(w)
-	if err := write(out); err != nil {
+	err := write(out)
+	if err == nil {
+		err = out.Flush()
+	}
+	if err == nil { // an HTTP/2 stream that has failed may still be reading the buffer
+		out.Reset(nil)
+		writeBuffers.Put(out)
+	}
+	return err
+}
+
+// deliver sends what write makes of a page, and releases the page before it waits for the client.
+// Only if no spool can hold the bytes does the page stay until the client has them.
+func (s *Service) deliver(w io.Writer, page *Page, write func(*bufio.Writer, *Page) error) error {
+	defer page.Release()
+	written := s.spools.New()
+	defer written.Close()
+	writePage := func(out *bufio.Writer) error { return write(out, page) }
+	switch err := Buffered(written, writePage); {
+	case errors.Is(err, spool.ErrFull):
+		written.Close()
+		return Buffered(w, writePage)
+	case err != nil:
 		return err
 	}
-	return out.Flush()
+	page.Release()
+	_, err := written.WriteTo(w)
+	return err
 }
 
 // Write writes the page's records.
@@ -83,7 +111,15 @@ func (p Partition) Send(w http.ResponseWriter, r *http.Request, page *Page, form
 		format.ContentType = p.topic.ContentType
 	}
 	w.Header().Set("Content-Type", format.ContentType)
-	if err := Buffered(PacedWriter(w), func(out *bufio.Writer) error { return page.Write(out, format) }); err != nil {
+	// HTTP/1.0, which nginx speaks by default, has no chunks. There only a length shows that an answer was cut short.
+	if format.plain() && fromHTTP10(r) {
+		length, err := p.length(r.Context(), page, format)
+		if err != nil {
+			p.service.breakOff(r, err)
+		}
+		SetNumber(w, "Content-Length", length)
+	}
+	if err := p.writeAll(r.Context(), PacedWriter(w), page, format); err != nil {
 		p.service.breakOff(r, err)
 	}
 }

@@ -76,7 +76,7 @@ func (p Partition) Follow(w http.ResponseWriter, r *http.Request, page *Page, wa
 	defer cancel()
 	SetEventHeaders(w)
 	for {
-		if err := sendEvents(w, page, write); err != nil {
+		if err := p.service.sendEvents(w, page, write); err != nil {
 			p.service.breakOff(r, err)
 		}
 		if want.From = page.Next; page.Final() || waiting.Err() != nil {
@@ -99,10 +99,9 @@ func SetEventHeaders(w http.ResponseWriter) {
 	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
 }
 
-func sendEvents(w http.ResponseWriter, page *Page, write func(*bufio.Writer, *Page) error) error {
-	defer page.Release()
+func (s *Service) sendEvents(w http.ResponseWriter, page *Page, write func(*bufio.Writer, *Page) error) error {
 	control := http.NewResponseController(w)
-	if err := Buffered(PacedWriter(w), func(out *bufio.Writer) error { return write(out, page) }); err != nil {
+	if err := s.deliver(PacedWriter(w), page, write); err != nil {
 		return err
 	}
 	// The wait for the next record is not the client's fault.

@@ -32,6 +32,8 @@ type Range struct {
 	// From before the partition's start means the start, or with Exact [errTrimmed].
 	From  int64
 	Exact bool
+	// Until, unless it is 0, is the first offset that is not wanted.
+	Until int64
 	// MaxBytes counts keys, headers and bodies. Each has a default if it is 0.
 	MaxRecords, MaxBytes int64
 }
@@ -46,12 +48,17 @@ type Page struct {
 
 	batches []batch.Batch
 	claim   claim
+	// unread is the end of a page that is longer than its batches: see [Partition.Lengthen].
+	unread Range
 
 	room         Range // what the page can still take
 	full         bool
 	storedBytes  int64
 	decodedBytes int64 // of the largest batch, since they are decoded one at a time
 }
+
+// AskedFrom is where the page was to start. It is before From if those records have been trimmed.
+func (p *Page) AskedFrom() int64 { return p.room.From }
 
 // UpToDate reports whether the page reaches the partition's end, or an open transaction.
 func (p *Page) UpToDate() bool { return p.Next >= p.Stable }
@@ -65,15 +72,19 @@ func (p *Page) Release() {
 	p.claim.release()
 }
 
-// Records decodes the page. An error ends the sequence.
+// Records decodes the records that the page has in memory. An error ends the sequence.
 func (p *Page) Records() iter.Seq2[batch.Record, error] {
+	end := p.Next
+	if p.unread.Until > 0 {
+		end = p.unread.From
+	}
 	return func(yield func(batch.Record, error) bool) {
 		for _, b := range p.batches {
 			for record, err := range b.Records() {
 				if err == nil && record.Offset < p.From {
 					continue
 				}
-				if err == nil && record.Offset >= p.Next || !yield(record, err) || err != nil {
+				if err == nil && record.Offset >= end || !yield(record, err) || err != nil {
 					return
 				}
 			}
@@ -87,6 +98,7 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	want.MaxRecords, want.MaxBytes = cmp.Or(want.MaxRecords, math.MaxInt64), min(cmp.Or(want.MaxBytes, defaultPageBytes), maxPageBytes)
+	want.Until = cmp.Or(want.Until, math.MaxInt64)
 	page := &Page{From: want.From, Next: want.From, room: want, claim: claim{budget: p.service.reads}}
 	for {
 		step := int64(stepBytes)
@@ -100,7 +112,7 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 			page.Release()
 			return nil, err
 		}
-		if page.full || page.UpToDate() || page.storedBytes >= maxPageBytes || page.room.MaxRecords == 0 {
+		if page.full || page.UpToDate() || page.Next >= want.Until || page.storedBytes >= maxPageBytes || page.room.MaxRecords == 0 {
 			return page, nil
 		}
 	}
@@ -182,7 +194,7 @@ func (p *Page) addBatch(b batch.Batch, measuring chan struct{}) error {
 			continue
 		}
 		size = max(size, 1) // or a page of empty records would have no end
-		if first := !taken && len(p.batches) == 0; !first && (p.room.MaxRecords == 0 || size > p.room.MaxBytes) {
+		if first := !taken && len(p.batches) == 0; record.Offset >= p.room.Until || !first && (p.room.MaxRecords == 0 || size > p.room.MaxBytes) {
 			p.Next, p.full = record.Offset, true
 			continue
 		}

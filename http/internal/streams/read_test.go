@@ -39,7 +39,7 @@ func TestAPageThatIsTrimmedWhileItIsReadHasNoRecordBeforeItsStart(t *testing.T) 
 	for _, start := range []int64{1, 3} {
 		bubbletest.Run(t, func(t *testing.T) {
 			ctx, p := t.Context(), filled(t, 4)
-			page := &Page{room: Range{MaxRecords: 9, MaxBytes: maxPageBytes}, claim: claim{budget: p.service.reads}}
+			page := &Page{room: Range{Until: 9, MaxRecords: 9, MaxBytes: maxPageBytes}, claim: claim{budget: p.service.reads}}
 			defer page.Release()
 			first := p.extend(ctx, page, 1)
 			_, trimmed := p.Trim(ctx, start)

@@ -27,6 +27,8 @@ const (
 	// 421, and the first looks for the owner anew, up to maxHops times.
 	via     = "1.1 pico-node"
 	maxHops = 4
+	// viaHTTP10 comes before via if the client speaks HTTP/1.0.
+	viaHTTP10 = "1.0 pico-node"
 )
 
 var errMisdirected = errors.New("this node does not own the partition")
@@ -47,6 +49,11 @@ type Request struct {
 // PassedOn reports whether a request says that it comes by way of another node. A web page cannot say so.
 func PassedOn(r *http.Request) bool {
 	return slices.ContainsFunc(r.Header["Via"], func(hops string) bool { return strings.HasSuffix(hops, via) })
+}
+
+// fromHTTP10 reports whether the answer will reach its client over HTTP/1.0.
+func fromHTTP10(r *http.Request) bool {
+	return !r.ProtoAtLeast(1, 1) || slices.Contains(r.Header["Via"], viaHTTP10)
 }
 
 // Serve answers with local if this node owns the partition, and otherwise has the owner answer.
@@ -137,6 +144,9 @@ func (s *Service) proxy(ctx context.Context, w http.ResponseWriter, r Request, t
 		Transport: s.peers, ErrorLog: s.quiet,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL = target
+			if fromHTTP10(r.Request) {
+				p.Out.Header.Add("Via", viaHTTP10)
+			}
 			p.Out.Header.Add("Via", via)
 			// With either of the last two, the transport would send an append twice.
 			for _, name := range []string{"Expect", "Idempotency-Key", "X-Idempotency-Key"} {

@@ -4,6 +4,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"log"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/spool"
 )
 
 const (
@@ -46,6 +48,9 @@ type Service struct {
 	serving context.Context
 	// Slow readers must not hold up writers, so each have their own budget.
 	appends, reads *budget
+	// spools has the bytes that are on their way from or to a client. A request takes from a budget
+	// only while the node works on it, so no client's pace decides how long another waits.
+	spools *spool.Space
 	// measuring bounds the batches that are decompressed while their size, and so
 	// their charge to the budget, is still unknown.
 	measuring chan struct{}
@@ -62,6 +67,7 @@ func New(serving context.Context, config Config) *Service {
 	return &Service{
 		config: config, serving: serving, peers: peers, quiet: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 		appends: newBudget(appendBudgetBytes), reads: newBudget(readBudgetBytes),
+		spools:    spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, cmp.Or(config.Logger, slog.Default())),
 		measuring: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxMeasuring)),
 	}
 }

@@ -88,7 +88,7 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 		}
 	}
 	start(listeners.Pico, native.New(service))
-	start(listeners.DurableStreams, durable.New(service))
+	start(listeners.DurableStreams, withRelay(service, durable.New(service)))
 	return servers.Wait()
 }
 

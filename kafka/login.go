@@ -57,7 +57,9 @@ func (c *conn) greet() error {
 		}
 	}
 	if !c.guard.Required() {
-		c.become(auth.Trusted())
+		if who, err := c.guard.Anonymous(c.host()); err == nil {
+			c.become(who)
+		}
 	}
 	return nil
 }

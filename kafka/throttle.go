@@ -29,6 +29,8 @@ type usage struct {
 type meter struct {
 	quota   string
 	sharers auth.Entity
+	// ofToken keeps a token from spending the quota of a user or a certificate that has its name.
+	ofToken bool
 }
 
 // meterSeed is for keys that are small whatever a client calls itself.
@@ -63,7 +65,7 @@ func (c *conn) throttle(quota, clientID string, bytes int) int32 {
 		return 0
 	}
 	now := time.Now()
-	wait := c.usage.spend(meter{quota, sharers}, float64(bytes)/perSecond, now)
+	wait := c.usage.spend(meter{quota, sharers, sharers.User != auth.Part{} && c.principal.IsToken()}, float64(bytes)/perSecond, now)
 	if until := now.Add(wait).UnixNano(); wait > 0 && until > c.mutedUntil.Load() {
 		c.mutedUntil.Store(until)
 	}

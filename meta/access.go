@@ -21,6 +21,9 @@ type access struct{ db *DB }
 
 const selectAccessVersion = `SELECT last FROM counters WHERE name = 'access'`
 
+// The names of the rows of access_settings.
+const authSetting, clientNameSetting = "auth", "tls-client-name"
+
 func (a access) Version(ctx context.Context) (version int64, err error) {
 	err = a.db.read(ctx, func(s *session) error { return s.row(selectAccessVersion).Scan(&version) })
 	return version, err
@@ -31,17 +34,20 @@ func (a access) Load(ctx context.Context) (t auth.Tables, version int64, err err
 		t = auth.Tables{}
 		return cmp.Or(
 			s.row(selectAccessVersion).Scan(&version),
-			s.each(appendTo(&t.ACLs, scanACL), `SELECT kind, name, pattern, principal, host, operation, permission FROM acls`),
+			s.each(appendTo(&t.ACLs, scanACL), `SELECT kind, name, pattern, principal, host, operation, permission, origin FROM acls`),
 			s.each(appendTo(&t.Users, scanUser), `SELECT name, mechanism, verifier FROM users ORDER BY name, mechanism`),
 			s.each(appendTo(&t.Tokens, scanToken), `SELECT id, issuer, created, expires, hash, sha256, sha512 FROM tokens`),
 			s.each(appendTo(&t.Quotas, scanQuota), `SELECT entity, limits FROM quotas`),
+			s.row(`
+				SELECT coalesce((SELECT value FROM access_settings WHERE name = $1), ''), coalesce((SELECT value FROM access_settings WHERE name = $2), '')`,
+				authSetting, clientNameSetting).Scan(&t.Settings.Auth, &t.Settings.ClientName),
 		)
 	})
 	return t, version, err
 }
 
 func scanACL(row scanner, a *auth.ACL) error {
-	return row.Scan(&a.Kind, &a.Name, &a.Pattern, &a.Principal, &a.Host, &a.Operation, &a.Permission)
+	return row.Scan(&a.Kind, &a.Name, &a.Pattern, &a.Principal, &a.Host, &a.Operation, &a.Permission, &a.Origin)
 }
 
 func scanUser(row scanner, u *auth.User) error {
@@ -102,8 +108,8 @@ func accessStatements(drop, add auth.Tables) iter.Seq2[string, []any] {
 			run(`DELETE FROM quotas WHERE key = $1`, keyOf(jsonText(q.Entity)))
 		}
 		for _, a := range add.ACLs {
-			run(`INSERT INTO acls (key, kind, name, pattern, principal, host, operation, permission) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-				aclKey(a), int(a.Kind), a.Name, int(a.Pattern), a.Principal, a.Host, int(a.Operation), int(a.Permission))
+			run(`INSERT INTO acls (key, kind, name, pattern, principal, host, operation, permission, origin) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+				aclKey(a), int(a.Kind), a.Name, int(a.Pattern), a.Principal, a.Host, int(a.Operation), int(a.Permission), int(a.Origin))
 		}
 		for _, u := range add.Users {
 			run(`INSERT INTO users (name, mechanism, verifier) VALUES ($1, $2, $3)`, u.Name, int(u.Mechanism), jsonText(u.Verifier))
@@ -115,6 +121,13 @@ func accessStatements(drop, add auth.Tables) iter.Seq2[string, []any] {
 		for _, q := range add.Quotas {
 			run(`INSERT INTO quotas (key, entity, limits) VALUES ($1, $2, $3)`, keyOf(jsonText(q.Entity)), jsonText(q.Entity), jsonText(q.Values))
 		}
+		set := func(name, value string) {
+			if value != "" {
+				run(`INSERT INTO access_settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2`, name, value)
+			}
+		}
+		set(authSetting, add.Settings.Auth)
+		set(clientNameSetting, add.Settings.ClientName)
 	}
 }
 

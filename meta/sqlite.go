@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -84,6 +85,9 @@ func sqliteFileURL(path string) string {
 
 // openSQLiteFile reads the settings back, since SQLite ignores one that it cannot honour.
 func openSQLiteFile(ctx context.Context, path string) (*sql.DB, error) {
+	if err := makeSQLitePrivate(path); err != nil {
+		return nil, err
+	}
 	handle, err := sql.Open("sqlite", sqliteFileURL(path)+sqliteDurable)
 	if err != nil {
 		return nil, err
@@ -98,4 +102,23 @@ func openSQLiteFile(ctx context.Context, path string) (*sql.DB, error) {
 		return nil, errors.Join(err, handle.Close())
 	}
 	return handle, nil
+}
+
+// makeSQLitePrivate lets only the owner read the database, which has the keys of passwords. SQLite
+// would create the file for everyone to read, and gives a new -wal or -shm file the database's mode.
+func makeSQLitePrivate(path string) error {
+	// An existing file is not opened, as closing it would release the locks that this process has on it.
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := os.WriteFile(path, nil, 0o600); err != nil {
+			return err
+		}
+	}
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	for _, suffix := range []string{"", "-wal", "-shm"} {
+		vfs.KeepPrivate(target + suffix)
+	}
+	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/pico/pico/internal/topic"
 )
 
 // Operation is something that is done to a resource. Like the other parts of an [ACL], it has
@@ -132,6 +134,16 @@ const (
 	beyond = "\x00"
 )
 
+// Origin is what made a stored ACL.
+type Origin int8
+
+// The origins. The first release recorded none.
+const (
+	Unrecorded Origin = iota
+	ByOperator
+	ByScope
+)
+
 // ACL allows or denies an operation on some resources, to a principal such as User:alice, from a host.
 type ACL struct {
 	Resource
@@ -139,6 +151,23 @@ type ACL struct {
 	Principal, Host string
 	Operation       Operation
 	Permission      Permission
+	// Origin is set by the [Guard]. Two ACLs that differ in nothing else are the same one.
+	Origin Origin
+}
+
+// dotted spells a topic's name as the broker does, for which a slash and a dot are one separator.
+// The ids of groups and transactions can have slashes of their own.
+func (r Resource) dotted() Resource {
+	if r.Kind == KindTopic {
+		r.Name = topic.Dotted(r.Name)
+	}
+	return r
+}
+
+// dormant reports whether this is an allowance with a slash from the first release, in which it
+// allowed nothing. It may have been forgotten for that reason, so an upgrade does not bring it into force.
+func (a ACL) dormant() bool {
+	return a.Origin == Unrecorded && a.Permission == Allow && a.dotted() != a.Resource
 }
 
 func (a ACL) check() error {
@@ -149,6 +178,8 @@ func (a ACL) check() error {
 		return fmt.Errorf("%w: the cluster's name is %s", ErrInvalid, Cluster().Name)
 	case a.Name == "":
 		return fmt.Errorf("%w: the resource's name is empty", ErrInvalid)
+	case a.Kind == KindTopic && a.Pattern == Literal && (a.Name == "/" || a.Name == "/"+Wildcard):
+		return fmt.Errorf("%w: for all topics, write the name * or the prefix /", ErrInvalid)
 	case !strings.Contains(a.Principal, ":"):
 		return fmt.Errorf("%w: a principal is a type and a name, such as User:alice", ErrInvalid)
 	case !isName(a.Name) || !isName(strings.TrimPrefix(a.Principal, userPrefix)) || !isName(a.Host):
@@ -202,9 +233,12 @@ func (f Filter) matches(a ACL) bool {
 		f.Permission != AnyPermission && f.Permission != a.Permission, f.Pattern != AnyPattern && f.Pattern != Matching && f.Pattern != a.Pattern,
 		f.Principal != nil && *f.Principal != a.Principal, f.Host != nil && *f.Host != a.Host:
 		return false
-	case f.Name != nil && f.Pattern == Matching:
-		return a.bearsOn(*f.Name)
-	default:
-		return f.Name == nil || *f.Name == a.Name
+	case f.Name == nil:
+		return true
 	}
+	asked := Resource{a.Kind, *f.Name}.dotted()
+	if a.Resource = a.dotted(); f.Pattern == Matching {
+		return a.bearsOn(asked.Name)
+	}
+	return asked == a.Resource
 }

@@ -32,13 +32,18 @@ func (g *Guard) CreateACLs(ctx context.Context, who Principal, acls []ACL) ([]er
 		return nil, err
 	}
 	errs := make([]error, len(acls))
-	return errs, g.change(ctx, func(s *state, _, add *Tables) error {
+	return errs, g.changeAfterExpiry(ctx, func(s *state, drop, add *Tables) error {
 		for i, a := range acls {
-			if errs[i] = a.check(); errs[i] == nil && !s.has(a) {
-				add.ACLs = append(add.ACLs, a)
+			stored, found := s.find(a)
+			if errs[i] = a.check(); errs[i] != nil || stored.Origin == ByOperator {
+				continue
 			}
+			if a.Origin = ByOperator; found {
+				drop.ACLs = append(drop.ACLs, stored)
+			}
+			add.ACLs = append(add.ACLs, a)
 		}
-		add.ACLs = distinct(add.ACLs)
+		drop.ACLs, add.ACLs = distinct(drop.ACLs), distinct(add.ACLs)
 		return nil
 	})
 }
@@ -55,7 +60,7 @@ func (g *Guard) DeleteACLs(ctx context.Context, who Principal, filters []Filter)
 	return deleted, g.change(ctx, func(s *state, drop, _ *Tables) error {
 		for i, f := range filters {
 			deleted[i] = s.selected(f)
-			if drop.ACLs = append(drop.ACLs, deleted[i]...); len(drop.ACLs) > MaxACLs {
+			if drop.ACLs = append(drop.ACLs, deleted[i]...); len(drop.ACLs) > max(MaxACLs, len(s.acls)) {
 				return fmt.Errorf("%w: the filters overlap, and together select more than %d ACLs", ErrFull, MaxACLs)
 			}
 		}
@@ -66,7 +71,7 @@ func (g *Guard) DeleteACLs(ctx context.Context, who Principal, filters []Filter)
 
 func distinct(acls []ACL) []ACL {
 	slices.SortFunc(acls, compareACLs)
-	return slices.Compact(acls)
+	return slices.CompactFunc(acls, func(a, b ACL) bool { return compareACLs(a, b) == 0 })
 }
 
 // Public lists the ACLs of clients that show no credential.
@@ -74,7 +79,7 @@ func (g *Guard) Public(who Principal) ([]ACL, error) {
 	if err := g.administer(who, Describe); err != nil {
 		return nil, err
 	}
-	return g.state.Load().aclsOf(anonymousName), nil
+	return g.state.Load().byName[anonymousName], nil
 }
 
 // SetPublic lets them read the topics that have some prefixes, in place of all that they were allowed.
@@ -87,7 +92,7 @@ func (g *Guard) SetPublic(ctx context.Context, who Principal, prefixes []string)
 		return err
 	}
 	return g.change(ctx, func(s *state, drop, add *Tables) error {
-		drop.ACLs = slices.DeleteFunc(slices.Clone(s.aclsOf(anonymousName)), func(a ACL) bool { return a.Permission == Deny })
+		drop.ACLs = slices.DeleteFunc(slices.Clone(s.byName[anonymousName]), func(a ACL) bool { return a.Permission == Deny })
 		add.ACLs = distinct(acls)
 		return nil
 	})

@@ -8,11 +8,14 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +23,7 @@ import (
 	"github.com/pico/pico/engine"
 )
 
-// The most that a cluster can have of each.
+// The most that a cluster can have of each, besides what teams have issued.
 const (
 	MaxACLs   = 200_000
 	maxUsers  = 10_000
@@ -54,6 +57,8 @@ type Tables struct {
 	Users  []User
 	Tokens []Token
 	Quotas []Quota
+	// Settings are never dropped. Adding one that is not empty replaces it.
+	Settings Settings
 }
 
 // Store keeps the tables. Package meta has them in SQL.
@@ -72,12 +77,14 @@ type Config struct {
 	Store Store
 	// ClusterID makes salts. A client cannot learn it until it is let in.
 	ClusterID string
-	// Required is false for a node that trusts everyone.
+	// Required is false for a node that trusts everyone, until the catalog says that auth is required.
 	Required bool
 	// Bootstrap, unless it is empty, is a token that may do anything. It is not stored.
 	Bootstrap string
 	// Spread returns once the other nodes have taken a change in.
 	Spread func(context.Context)
+	// Logger may be nil.
+	Logger *slog.Logger
 }
 
 // Guard is safe for concurrent use.
@@ -85,15 +92,21 @@ type Guard struct {
 	config    Config
 	bootstrap Token
 	state     atomic.Pointer[state]
-	// loading orders the replacements of state, and changing this node's changes.
-	loading, changing sync.Mutex
+	// open is the life of every client that is let in with auth off. It ends when auth is required.
+	open life
+	// loading orders the replacements of state, changing this node's changes, and delegating those that teams ask for.
+	loading, changing, delegating sync.Mutex
 	// hashing bounds the cores that clients who have yet to log in can keep busy.
 	hashing chan struct{}
 }
 
 // New reads the tables.
 func New(ctx context.Context, c Config) (*Guard, error) {
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	g := &Guard{config: c, hashing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
+	if g.open.Context, g.open.end = context.WithCancel(context.Background()); c.Required {
+		g.open.end()
+	}
 	if c.Bootstrap != "" {
 		id, err := TokenID(c.Bootstrap)
 		if err != nil {
@@ -102,11 +115,22 @@ func New(ctx context.Context, c Config) (*Guard, error) {
 		g.bootstrap = g.newToken(id, c.Bootstrap)
 	}
 	g.state.Store(&state{version: -1})
-	return g, g.Refresh(ctx)
+	err := g.Refresh(ctx)
+	acls := g.state.Load().acls
+	if i := slices.IndexFunc(acls, ACL.dormant); i >= 0 && g.Required() {
+		c.Logger.Warn("Some ACLs that an earlier version stored allow a topic whose name has a slash, and are not in force; add them again, or remove them",
+			"example", acls[i].Name, "principal", acls[i].Principal)
+	}
+	return g, err
 }
 
-// Required reports whether clients need credentials.
-func (g *Guard) Required() bool { return g.config.Required }
+// Required reports whether clients need credentials. It can change from false to true, and never back.
+func (g *Guard) Required() bool { return g.open.Err() != nil }
+
+// anyone is a client of a node that has auth off.
+func (g *Guard) anyone() Principal {
+	return Principal{standing: trusted, name: anonymousName, life: &g.open}
+}
 
 // Locked reports whether a credential is required, and there is none.
 func (g *Guard) Locked() bool {
@@ -137,6 +161,10 @@ func (g *Guard) Refresh(ctx context.Context) error {
 	next := newState(tables, version, old)
 	g.state.Store(next)
 	old.endLivesNotIn(next)
+	if next.requiresAuth && !g.Required() {
+		g.open.end()
+		g.config.Logger.Warn("Another node has turned auth on, so this one now requires it too; restart it with --auth required and that node's other security flags")
+	}
 	return nil
 }
 
@@ -163,7 +191,7 @@ func (g *Guard) store(ctx context.Context, plan func(s *state, drop, add *Tables
 		}
 		var drop, add Tables
 		s := g.state.Load()
-		if err := plan(s, &drop, &add); err != nil || drop.rows()+add.rows() == 0 {
+		if err := plan(s, &drop, &add); err != nil || drop.rows()+add.rows() == 0 && add.Settings == (Settings{}) {
 			return false, err
 		}
 		if err := s.checkRoom(drop, add); err != nil {
@@ -188,7 +216,7 @@ func (g *Guard) administer(who Principal, operation Operation) error {
 // Anonymous admits a client that has shown no credential, if any ACL allows it something.
 func (g *Guard) Anonymous(host netip.Addr) (Principal, error) {
 	if !g.Required() {
-		return Trusted(), nil
+		return g.anyone(), nil
 	}
 	public := g.state.Load().lives[credential{anonymous, anonymousName, ""}]
 	if public == nil {
@@ -201,7 +229,7 @@ func (g *Guard) Anonymous(host netip.Addr) (Principal, error) {
 func (g *Guard) Certified(name string, host netip.Addr) (Principal, error) {
 	switch {
 	case !g.Required():
-		return Trusted(), nil
+		return g.anyone(), nil
 	case g.isReserved(name):
 		return Principal{}, ErrUnauthenticated
 	}

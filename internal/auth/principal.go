@@ -30,11 +30,14 @@ type Principal struct {
 	life     *life // nil if nothing can end it
 }
 
-// Trusted may do anything. It is the node itself, and every client while auth is off.
+// Trusted may do anything. It is the node itself.
 func Trusted() Principal { return Principal{standing: trusted, name: anonymousName} }
 
 // Name is what follows User: in an ACL.
 func (p Principal) Name() string { return p.name }
+
+// IsToken reports whether it holds a stored token. A user or a certificate can have the same name.
+func (p Principal) IsToken() bool { return p.standing == bearer }
 
 // Anonymous reports whether a credential might get the client further.
 func (p Principal) Anonymous() bool { return p.standing == anonymous }
@@ -66,18 +69,18 @@ func (p Principal) Check(operation Operation, resource Resource) error {
 // A token is also held to what each token above it may do.
 func (p Principal) May(operation Operation, resource Resource) bool {
 	if p.standing == trusted || p.standing == nobody || p.Ended() {
-		return p.standing == trusted
+		return p.standing == trusted && !p.Ended()
 	}
 	s := p.guard.state.Load()
 	for name := p.name; name != ""; name = s.tokens[name].Issuer {
-		if _, isToken := s.tokens[name]; isToken != (p.standing == bearer) {
-			return false // the name's ACLs are another's
-		}
 		own, common := question{operation: operation, resource: resource, host: p.host}, question{operation: operation, resource: resource, host: p.host}
-		own.weigh(s.rules[name])
+		own.weigh(s.rulesOf(p.standing, name))
 		common.weigh(s.common)
 		if own.denied || common.denied || !own.allowed && (!common.allowed || p.standing != user) {
 			return false
+		}
+		if p.standing != bearer {
+			break
 		}
 	}
 	return true
@@ -116,9 +119,9 @@ func (p Principal) allowances(kind Kind) iter.Seq[ACL] {
 			return
 		}
 		s := p.guard.state.Load()
-		for _, r := range []*rules{s.rules[p.name], s.common} {
-			for i := 0; r != nil && i < len(r.all); i++ {
-				if a := r.all[i]; a.Kind == kind && a.Permission == Allow && !yield(a) {
+		for _, r := range []*rules{s.rulesOf(p.standing, p.name), s.common} {
+			for i := 0; r != nil && i < len(r.inForce); i++ {
+				if a := r.inForce[i]; a.Kind == kind && a.Permission == Allow && !yield(a) {
 					return
 				}
 			}

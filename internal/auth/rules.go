@@ -7,7 +7,8 @@ import (
 
 // rules is one principal's ACLs, arranged so that a check costs a few look-ups however many there are.
 type rules struct {
-	all               []ACL
+	// inForce has those that are not dormant, with topics' names as the broker spells them.
+	inForce           []ACL
 	literal, prefixed map[Resource][]rule
 	prefixLengths     []int // in order
 }
@@ -20,8 +21,13 @@ type rule struct {
 }
 
 func newRules(acls []ACL) *rules {
-	r := &rules{all: acls, literal: map[Resource][]rule{}, prefixed: map[Resource][]rule{}}
+	r := &rules{literal: map[Resource][]rule{}, prefixed: map[Resource][]rule{}}
 	for _, a := range acls {
+		if a.dormant() {
+			continue
+		}
+		a.Resource = a.dotted()
+		r.inForce = append(r.inForce, a)
 		into := r.literal
 		if a.Pattern == Prefixed {
 			into, r.prefixLengths = r.prefixed, append(r.prefixLengths, len(a.Name))

@@ -63,11 +63,12 @@ func (l *Login) Principal() (Principal, bool) { return l.who, l.who.standing != 
 // makes one up that nothing satisfies, so that neither the answers nor their timing tell.
 func (l *Login) account(name string, scram Scram) (Verifier, Principal) {
 	g, s := l.guard, l.guard.state.Load()
+	// A user comes before a team's token of the same name, as SCRAM can offer only one salt.
+	if i := slices.IndexFunc(s.users[name], func(u User) bool { return u.Mechanism == scram }); i >= 0 && name != g.bootstrap.ID {
+		return s.users[name][i].Verifier, g.principal(user, name, l.host, s.lives[s.users[name][i].credential()])
+	}
 	if token, holder := g.findToken(s, name, l.host); token.ID != "" {
 		return map[Scram]Verifier{SHA256: token.SHA256, SHA512: token.SHA512}[scram], holder
-	}
-	if i := slices.IndexFunc(s.users[name], func(u User) bool { return u.Mechanism == scram }); i >= 0 {
-		return s.users[name][i].Verifier, g.principal(user, name, l.host, s.lives[s.users[name][i].credential()])
 	}
 	return scram.verifierOf([]byte(rand.Text()), g.saltOf(name, scram), minIterations), Principal{}
 }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/pico/pico/internal/topic"
 )
 
 // maxPrefixes bounds those of each kind in a scope.
@@ -72,7 +74,7 @@ func grants(name string, kind Kind, prefixes []string, operations ...Operation) 
 		return nil, fmt.Errorf("%w: a scope can have %d prefixes", ErrInvalid, maxPrefixes)
 	}
 	for _, prefix := range prefixes {
-		a := ACL{Resource: Resource{kind, prefix}, Pattern: Prefixed, Principal: userPrefix + name, Host: Wildcard, Permission: Allow}
+		a := ACL{Resource: Resource{kind, prefix}, Pattern: Prefixed, Principal: userPrefix + name, Host: Wildcard, Permission: Allow, Origin: ByScope}
 		switch {
 		case kind == KindCluster:
 			a.Resource, a.Pattern = Cluster(), Literal
@@ -88,6 +90,40 @@ func grants(name string, kind Kind, prefixes []string, operations ...Operation) 
 		}
 	}
 	return acls, nil
+}
+
+// withTopicListing adds to a token's ACLs what the right to monitor implies: it may describe every
+// topic, without which no protocol lists one. A denial still wins.
+func withTopicListing(acls []ACL) []ACL {
+	all := slices.Clip(acls)
+	for _, a := range acls {
+		if a.Kind == KindCluster && a.Operation == DescribeConfigs && a.Permission == Allow {
+			a.Resource, a.Pattern, a.Operation = Topic(Wildcard), Literal, Describe
+			all = append(all, a)
+		}
+	}
+	return all
+}
+
+// grantable returns the ACLs that p gives for those of a scope, or refuses them. A prefix of groups or
+// transactional ids that has a slash may mean ids with slashes, or be a path that stands for ids
+// with dots. It is given in both spellings, or in the one that p has.
+func (p Principal) grantable(asked []ACL) (granted []ACL, _ error) {
+	for _, a := range asked {
+		err := p.checkGrant(a)
+		if err == nil {
+			granted = append(granted, a)
+		}
+		if name := topic.Dotted(a.Name); name != a.Name && name != "" {
+			if a.Name = name; p.checkGrant(a) == nil {
+				granted, err = append(granted, a), nil
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return distinct(granted), nil
 }
 
 // checkGrant refuses an ACL that would give more than p has.

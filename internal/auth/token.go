@@ -45,6 +45,9 @@ func GenerateToken(id string) (string, error) {
 	if !isTokenID(id) {
 		return "", errTokenID
 	}
+	if _, err := TokenID(id); err == nil {
+		return "", fmt.Errorf("%w: that is a token; an id is a name such as shop, and is no secret", ErrInvalid)
+	}
 	secret := make([]byte, secretBytes)
 	_, _ = rand.Read(secret) // it cannot fail
 	return tokenEncoding.EncodeToString([]byte(id)) + "." + tokenEncoding.EncodeToString(secret), nil
@@ -78,7 +81,7 @@ func (t Token) expired(now time.Time) bool { return !t.Expires.IsZero() && !now.
 // Bearer admits the holder of a token.
 func (g *Guard) Bearer(text string, host netip.Addr) (Principal, error) {
 	if !g.Required() {
-		return Trusted(), nil
+		return g.anyone(), nil
 	}
 	id, _ := TokenID(text) // no token has the empty id
 	token, holder := g.findToken(g.state.Load(), id, host)

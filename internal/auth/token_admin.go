@@ -35,7 +35,7 @@ func (g *Guard) IssueToken(ctx context.Context, who Principal, id string, scope 
 	if text, err = GenerateToken(id); err != nil {
 		return "", info, err
 	}
-	acls, err := scope.acls(id)
+	asked, err := scope.acls(id)
 	if err != nil {
 		return "", info, err
 	}
@@ -43,27 +43,48 @@ func (g *Guard) IssueToken(ctx context.Context, who Principal, id string, scope 
 	if token.Created = time.Now().Truncate(time.Millisecond); who.standing == bearer {
 		token.Issuer = who.name
 	}
-	err = g.change(ctx, func(s *state, drop, add *Tables) error {
+	defer g.queue(who)()
+	err = g.changeAfterExpiry(ctx, func(s *state, _, add *Tables) error {
 		if token.Expires = expires.Truncate(time.Millisecond); token.Expires.IsZero() {
 			token.Expires = s.tokens[token.Issuer].Expires
 		}
+		acls, err := who.grantable(asked)
+		if err != nil {
+			return err
+		}
 		add.Tokens, add.ACLs = []Token{token}, acls
-		s.dropTokens(drop, func(t Token) bool { return t.expired(token.Created) })
-		return g.checkIssue(s, who, token, acls)
+		return g.checkIssue(s, token)
 	})
 	if err != nil {
 		return "", info, err
 	}
-	return text, TokenInfo{id, token.Issuer, token.Created, token.Expires, acls}, nil
+	return text, TokenInfo{id, token.Issuer, token.Created, token.Expires, g.state.Load().byName[id]}, nil
 }
 
-func (g *Guard) checkIssue(s *state, who Principal, t Token, acls []ACL) error {
-	for _, a := range acls {
-		if err := who.checkGrant(a); err != nil {
-			return err
-		}
+// queue lets the changes of all teams go one at a time, so that an administrator's waits for only one of them.
+func (g *Guard) queue(who Principal) (leave func()) {
+	if who.standing != bearer || g.state.Load().teamOf(who.name) == "" {
+		return func() {}
 	}
-	last, isToken := s.tokens[t.ID]
+	g.delegating.Lock()
+	return g.delegating.Unlock
+}
+
+// changeAfterExpiry is [Guard.change] for one that concerns a name, which an expired token must not hold.
+func (g *Guard) changeAfterExpiry(ctx context.Context, plan func(s *state, drop, add *Tables) error) error {
+	err := g.change(ctx, func(s *state, drop, _ *Tables) error {
+		now := time.Now()
+		s.dropTokens(drop, func(t Token) bool { return t.expired(now) })
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return g.change(ctx, plan)
+}
+
+func (g *Guard) checkIssue(s *state, t Token) error {
+	holder, isToken := s.tokens[t.ID]
 	switch limit := s.tokens[t.Issuer].Expires; {
 	case t.expired(t.Created), t.Expires.After(t.Created.AddDate(maxTokenYears, 0, 0)):
 		return fmt.Errorf("%w: the time of expiry must be in the next %d years; for never, give none", ErrInvalid, maxTokenYears)
@@ -71,12 +92,12 @@ func (g *Guard) checkIssue(s *state, who Principal, t Token, acls []ACL) error {
 		return fmt.Errorf("%w: a token cannot outlast its issuer, which expires at %s", ErrDenied, limit.UTC().Format(time.RFC3339))
 	case len(s.lineage(t.Issuer)) >= MaxTokenDepth:
 		return fmt.Errorf("%w: tokens can issue one another %d deep", ErrFull, MaxTokenDepth)
-	case isToken && last.expired(t.Created):
-		return nil
-	case isToken || g.isReserved(t.ID) || s.users[t.ID] != nil || s.rules[t.ID] != nil:
-		return fmt.Errorf("%w: a token, a user or an ACL has the name %s", ErrTaken, t.ID)
+	case isToken && s.isDelegated(holder) && !s.isDelegated(t):
+		return fmt.Errorf("%w: a token that %s issued has the name %s; revoke that one, or choose another name", ErrTaken, holder.Issuer, t.ID)
+	case isToken || g.isReserved(t.ID) || s.users[t.ID] != nil || s.isAllowedSomething(t.ID):
+		return fmt.Errorf("%w: a token, a user or an ACL that allows something has the name %s", ErrTaken, t.ID)
 	}
-	return nil
+	return s.checkTeamName(t)
 }
 
 // lineage is a token's id, and those of the tokens above it.
@@ -90,7 +111,8 @@ func (s *state) lineage(id string) (ids []string) {
 func (s *state) dropTokens(drop *Tables, doomed func(Token) bool) {
 	for _, t := range s.tokens {
 		if doomed(t) {
-			drop.Tokens, drop.ACLs = append(drop.Tokens, t), append(drop.ACLs, s.aclsOf(t.ID)...)
+			own, _ := s.splitACLs(t)
+			drop.Tokens, drop.ACLs = append(drop.Tokens, t), append(drop.ACLs, own...)
 		}
 	}
 }
@@ -109,7 +131,7 @@ func (g *Guard) Tokens(who Principal) (infos []TokenInfo, _ error) {
 	s, now := g.state.Load(), time.Now()
 	for id, t := range s.tokens {
 		if !t.expired(now) && (denied == nil || s.answersTo(id, who)) {
-			infos = append(infos, TokenInfo{id, t.Issuer, t.Created, t.Expires, s.aclsOf(id)})
+			infos = append(infos, TokenInfo{id, t.Issuer, t.Created, t.Expires, s.byName[id]})
 		}
 	}
 	slices.SortFunc(infos, func(a, b TokenInfo) int { return cmp.Compare(a.ID, b.ID) })
@@ -117,12 +139,13 @@ func (g *Guard) Tokens(who Principal) (infos []TokenInfo, _ error) {
 }
 
 // RevokeToken removes a token that answers to who, or with Alter on the cluster any. Those that
-// were issued under it go too, with their ACLs and their connections. It returns all their ids.
+// were issued under it go too, with their own ACLs and their connections. It returns all their ids.
 func (g *Guard) RevokeToken(ctx context.Context, who Principal, id string) (revoked []string, _ error) {
 	denied := g.administer(who, Alter)
 	if denied != nil && who.standing != bearer {
 		return nil, denied
 	}
+	defer g.queue(who)()
 	err := g.change(ctx, func(s *state, drop, _ *Tables) error {
 		switch _, found := s.tokens[id]; {
 		case denied != nil && !s.answersTo(id, who):

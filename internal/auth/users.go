@@ -51,7 +51,7 @@ func (g *Guard) EditUsers(ctx context.Context, who Principal, edits []UserEdit) 
 		return nil, err
 	}
 	errs := map[string]error{}
-	return errs, g.change(ctx, func(s *state, drop, add *Tables) error {
+	return errs, g.changeAfterExpiry(ctx, func(s *state, drop, add *Tables) error {
 		clear(errs)
 		for _, e := range edits {
 			if earlier, repeated := errs[e.Name]; !repeated {
@@ -75,7 +75,7 @@ func (g *Guard) EditUsers(ctx context.Context, who Principal, edits []UserEdit) 
 }
 
 func (g *Guard) checkEdit(s *state, e UserEdit) error {
-	_, isToken := s.tokens[e.Name]
+	token, isToken := s.tokens[e.Name]
 	switch {
 	case e.Name == "" || !isName(e.Name):
 		return fmt.Errorf("%w: a user's name is from 1 to %d bytes of UTF-8 text", ErrUnacceptable, MaxNameBytes)
@@ -85,7 +85,7 @@ func (g *Guard) checkEdit(s *state, e UserEdit) error {
 		return fmt.Errorf("%w: the user has no such password", ErrNotFound)
 	case e.Delete:
 		return nil
-	case isToken || g.isReserved(e.Name):
+	case isToken && !s.isDelegated(token) || g.isReserved(e.Name):
 		return fmt.Errorf("%w: the name is a token's, or is reserved", ErrUnacceptable)
 	case e.Iterations < minIterations || e.Iterations > maxIterations:
 		return fmt.Errorf("%w: the iterations must be from %d to %d", ErrUnacceptable, minIterations, maxIterations)

@@ -17,6 +17,9 @@ type authCommand struct {
 	Ls       tokensCommand   `cmd:"" help:"List the tokens."`
 	Revoke   revokeCommand   `cmd:"" help:"End a token, those issued under it, and their connections."`
 	Public   publicCommand   `cmd:"" help:"Show or set the streams that anyone may read."`
+
+	Disable       disableCommand       `cmd:"" help:"Let nodes start without auth on a database that requires it."`
+	SetClientName setClientNameCommand `cmd:"" help:"Let nodes start with another --tls-client-name."`
 }
 
 func (*authCommand) Help() string {
@@ -36,6 +39,7 @@ func (c *generateCommand) Run(process Process) error {
 	if err != nil {
 		return usageError{err}
 	}
+	process.keepOutputPrivate()
 	return printText(process, token+"\n")
 }
 
@@ -43,7 +47,7 @@ type issueCommand struct {
 	ID          string   `arg:"" help:"Its id, which is its user name over Kafka and in ACLs."`
 	Allow       []string `required:"" placeholder:"OPERATION" help:"What it may do: read, write, create, delete, alter, describe, issue, monitor or admin."`
 	Prefix      []string `sep:"none" placeholder:"PREFIX" help:"How the names of its streams begin, such as /orders/. / is all. It can be repeated."`
-	GroupPrefix []string `sep:"none" placeholder:"PREFIX" help:"How the ids of its groups and transactions begin, exactly. / is all. Default: as the Kafka names of --prefix."`
+	GroupPrefix []string `sep:"none" placeholder:"PREFIX" help:"How the ids of its groups and transactions begin. /orders/ is both that and orders., and / is all. Default: as the Kafka names of --prefix."`
 	TTL         *seconds `placeholder:"SECONDS" help:"How long it lasts, such as 3600 or 720h. Default: as long as its issuer."`
 	jsonFlag
 }
@@ -57,6 +61,7 @@ func (c *issueCommand) Run(ctx context.Context, process Process, g *globals) err
 	if issue.TTLSeconds = (*int64)(c.TTL); c.TTL != nil && *c.TTL == 0 {
 		return usage("--ttl must be above 0s")
 	}
+	process.keepOutputPrivate()
 	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Token, error) { return node.IssueToken(ctx, issue) },
 		func(t adminapi.Token) [][]string { return [][]string{{t.Token}} })
 }

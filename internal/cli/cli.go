@@ -13,6 +13,8 @@ import (
 	"unicode"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/pico/pico/internal/auth"
 )
 
 // Process is what a command may use of the process that it runs in.
@@ -72,7 +74,7 @@ func Run(ctx context.Context, process Process) int {
 		return 0
 	}
 	if err != nil {
-		fmt.Fprintf(process.Stderr, "pico: %s (see --help)\n", oneLine(err))
+		fmt.Fprintf(process.Stderr, "pico: %s (see --help)\n", oneLine(withoutValues(err, args)))
 		return exitUsage
 	}
 	err = command.Run()
@@ -126,7 +128,7 @@ func defaultForEmptyVariable(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (an
 }
 
 // oneLine keeps what a store or a user put in an error from breaking the line
-// or steering the terminal.
+// or steering the terminal, and hides any secret in it.
 func oneLine(err error) string {
-	return strings.Join(strings.FieldsFunc(err.Error(), unicode.IsControl), " ")
+	return tame(strings.Join(strings.FieldsFunc(auth.WithoutSecrets(err.Error()), unicode.IsControl), " "))
 }

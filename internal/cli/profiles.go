@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/pico/pico/internal/vfs"
 )
 
 var errNoProfile = errors.New("no such profile")
@@ -41,6 +43,9 @@ func loadProfiles() (profiles, error) {
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return file, fmt.Errorf("read the profiles in %s: %w", path, err)
+	}
+	if len(file.Profiles) > 0 {
+		vfs.KeepPrivate(path) // it may have been copied, or written by hand
 	}
 	if file.Profiles == nil {
 		file.Profiles = map[string]connection{}

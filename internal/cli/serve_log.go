@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/server"
 )
 
@@ -31,9 +32,9 @@ type nodeLog struct {
 }
 
 func newNodeLog(out io.Writer, format logFormat, level slog.Level) nodeLog {
-	options := &slog.HandlerOptions{Level: level}
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: hideSecrets}
 	if format == jsonLog {
-		return nodeLog{slog.New(slog.NewJSONHandler(out, options)), out, format}
+		return nodeLog{slog.New(slog.NewJSONHandler(jsonLines{out}, options)), out, format}
 	}
 	return nodeLog{slog.New(slog.NewTextHandler(out, options)), out, format}
 }
@@ -56,7 +57,7 @@ func (l nodeLog) announce(p server.Places) {
 	for _, place := range places {
 		text += fmt.Sprintf("  %-9s %s\n", place.Key, place.Value)
 	}
-	_, _ = io.WriteString(l.out, text)
+	_, _ = io.WriteString(l.out, tame(auth.WithoutSecrets(text)))
 }
 
 // said is an error that needs no further line.

@@ -14,7 +14,7 @@ import (
 
 // securityFlags is the part of pico serve's flags that says who gets in.
 type securityFlags struct {
-	Auth                   word          `group:"Security" default:"off" placeholder:"off|required" help:"Whether clients need a credential, and an ACL for what they do."`
+	Auth                   word          `group:"Security" default:"off" placeholder:"off|required" help:"Whether clients need a credential, and an ACL for what they do. The database remembers required, until pico auth disable."`
 	AuthBootstrapToken     string        `group:"Security" placeholder:"TOKEN" help:"A token that may do anything, from pico auth generate. Other users of the machine can read a flag, so prefer its variable or the next flag."`
 	AuthBootstrapTokenFile string        `group:"Security" placeholder:"FILE" help:"A file that holds that token."`
 	SASLMaxSession         time.Duration `group:"Security" name:"sasl-max-session" default:"0s" help:"How often a Kafka client must log in again. 0s is never."`
@@ -25,7 +25,7 @@ type securityFlags struct {
 	TLSKey         string `group:"Security" placeholder:"FILE" help:"The certificate's PEM key."`
 	TLSExcept      []word `group:"Security" placeholder:"LISTENER" help:"Do without TLS on some of kafka, kafka-internal, http and admin."`
 	TLSClientCA    string `group:"Security" name:"tls-client-ca" placeholder:"FILE" help:"Let Kafka clients log in with a certificate from one of these PEM authorities."`
-	TLSClientName  word   `group:"Security" default:"dn" placeholder:"dn|cn" help:"What such a client's user is called: its certificate's whole subject, or its common name."`
+	TLSClientName  word   `group:"Security" default:"dn" placeholder:"dn|cn" help:"What such a client's user is called: its certificate's whole subject, or its common name. The database remembers it."`
 }
 
 // word is a value in which letter case and outer spaces mean nothing.

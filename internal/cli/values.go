@@ -53,7 +53,7 @@ func (a *address) UnmarshalText(text []byte) error {
 	if trimmed != "" {
 		_, port, splitErr := net.SplitHostPort(trimmed)
 		_, portErr := strconv.ParseUint(port, 10, 16)
-		if splitErr != nil || portErr != nil || strings.ContainsAny(trimmed, "/, ") {
+		if splitErr != nil || portErr != nil || strings.ContainsAny(trimmed, "/, @") {
 			return fmt.Errorf("%q is not an address: write HOST:PORT, such as 127.0.0.1:8000", text)
 		}
 	}

@@ -54,6 +54,7 @@ func (n *node) fill() (token string) {
 	n.fillGroups()
 	n.leaveATransactionOpen()
 	n.produce(n.root, "codecs", 1, "only in=the log")
+	check(n.DB.SetNodeCertificates(n.Context(), 1, [][]byte{[]byte("in place of a certificate, as this node has no TLS")}))
 	return n.fillAccess()
 }
 

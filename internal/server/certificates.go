@@ -2,6 +2,8 @@ package server
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -9,23 +11,72 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// rereadInterval is how often, at most, a handshake looks at the files.
-const rereadInterval = time.Second
+const (
+	// rereadInterval is how often the node looks at its TLS files.
+	rereadInterval = 500 * time.Millisecond
+	// publishTimeout is how long a new certificate waits for the database, before it is used anyway.
+	publishTimeout = 5 * time.Second
+	// overlap is how long other nodes go on trusting a replaced certificate, for the handshakes that have begun.
+	overlap = 30 * time.Second
+)
 
 // certificates follows the node's TLS files. It compares their bytes, so that any way of replacing
-// them will do, and keeps the last that worked while they are half replaced.
+// them will do, and keeps the last that worked while they are half replaced or out of date.
 type certificates struct {
 	files  Security
 	logger *slog.Logger
 
-	mutex    sync.Mutex
-	readAt   time.Time
-	contents [][]byte
-	current  *tls.Config
+	pair      atomic.Pointer[keyPair]
+	clientCAs atomic.Pointer[x509.CertPool]
+
+	// The rest belongs to follow.
+	pairFiles, clientCAFile []byte
+	// waiting is what the files have, if that is not in use.
+	waiting     *keyPair
+	replaced    *keyPair
+	replacedAt  time.Time
+	published   [][]byte
+	lastProblem string
+}
+
+// A keyPair is valid while both its certificate and that one's issuer are, if the file has the issuer.
+type keyPair struct {
+	tls.Certificate
+	notBefore, notAfter time.Time
+}
+
+func parseKeyPair(chain, key []byte) (*keyPair, error) {
+	parsed, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-certificate and --tls-key must be a certificate and its key, in PEM: %w", err)
+	}
+	pair := &keyPair{parsed, parsed.Leaf.NotBefore, parsed.Leaf.NotAfter}
+	if len(parsed.Certificate) == 1 || bytes.Equal(parsed.Leaf.RawIssuer, parsed.Leaf.RawSubject) {
+		return pair, nil
+	}
+	if issuer, err := x509.ParseCertificate(parsed.Certificate[1]); err == nil && parsed.Leaf.CheckSignatureFrom(issuer) == nil {
+		if issuer.NotBefore.After(pair.notBefore) {
+			pair.notBefore = issuer.NotBefore
+		}
+		if issuer.NotAfter.Before(pair.notAfter) {
+			pair.notAfter = issuer.NotAfter
+		}
+	}
+	return pair, nil
+}
+
+func (p *keyPair) checkDates(now time.Time) error {
+	switch {
+	case now.Before(p.notBefore):
+		return fmt.Errorf("--tls-certificate is not valid until %s", p.notBefore.UTC().Format(time.RFC3339))
+	case now.After(p.notAfter):
+		return fmt.Errorf("--tls-certificate expired at %s", p.notAfter.UTC().Format(time.RFC3339))
+	}
+	return nil
 }
 
 // loadCertificates returns nil for a node with no TLS.
@@ -34,61 +85,136 @@ func loadCertificates(files Security, logger *slog.Logger) (*certificates, error
 		return nil, nil
 	}
 	c := &certificates{files: files, logger: logger}
-	_, err := c.reread()
-	return c, err
+	if err := cmp.Or(c.rereadPair(), c.rereadClientCAs()); err != nil {
+		return nil, err
+	}
+	c.pair.Store(c.waiting)
+	c.waiting = nil
+	return c, nil
 }
 
-func (c *certificates) reread() (changed bool, err error) {
-	contents := make([][]byte, 3)
-	for i, path := range []string{c.files.Certificate, c.files.Key, c.files.ClientCA} {
-		if path != "" {
-			var readErr error
-			contents[i], readErr = os.ReadFile(path)
-			if failure, ok := errors.AsType[*os.PathError](readErr); ok && err == nil {
-				// It leaves the path out, in case that is the key itself.
-				err = fmt.Errorf("%s: %w", []string{"--tls-certificate", "--tls-key", "--tls-client-ca"}[i], failure.Err)
-			}
-			contents[i] = bytes.TrimPrefix(contents[i], []byte("\ufeff"))
-		}
+// readPEM leaves the path out of its error, in case that is the key itself.
+func readPEM(flag, path string) ([]byte, error) {
+	contents, err := os.ReadFile(path)
+	if failure, ok := errors.AsType[*os.PathError](err); ok {
+		return nil, fmt.Errorf("%s: %w", flag, failure.Err)
 	}
-	if c.readAt = time.Now(); slices.EqualFunc(contents, c.contents, bytes.Equal) {
-		return false, nil
-	}
-	if c.contents = contents; err != nil {
-		return true, err
-	}
-	pair, err := tls.X509KeyPair(contents[0], contents[1])
-	if err != nil {
-		return true, fmt.Errorf("--tls-certificate and --tls-key must be a certificate and its key, in PEM: %w", err)
-	}
-	next := &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: c.files.ClientCA != ""}
-	if c.files.ClientCA != "" {
-		if next.ClientAuth, next.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool(); !next.ClientCAs.AppendCertsFromPEM(contents[2]) {
-			return true, errors.New("--tls-client-ca has no PEM certificate")
-		}
-	}
-	c.current = next
-	return true, nil
+	return bytes.TrimPrefix(contents, []byte("\ufeff")), err
 }
 
-func (c *certificates) latest() *tls.Config {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if time.Since(c.readAt) >= rereadInterval {
-		if changed, err := c.reread(); err != nil {
-			c.logger.Warn("The TLS files have changed and cannot be used; keeping the last that could", "error", err)
-		} else if changed {
-			c.logger.Info("Took in the changed TLS files", "expires", c.current.Certificates[0].Leaf.NotAfter)
+func (c *certificates) rereadPair() error {
+	chain, chainErr := readPEM("--tls-certificate", c.files.Certificate)
+	key, keyErr := readPEM("--tls-key", c.files.Key)
+	if err := cmp.Or(chainErr, keyErr); err != nil {
+		return err
+	}
+	contents := slices.Concat(chain, []byte{0}, key)
+	if bytes.Equal(contents, c.pairFiles) {
+		return nil
+	}
+	pair, err := parseKeyPair(chain, key)
+	if err == nil {
+		c.pairFiles, c.waiting = contents, pair
+	}
+	return err
+}
+
+func (c *certificates) rereadClientCAs() error {
+	if c.files.ClientCA == "" {
+		return nil
+	}
+	contents, err := readPEM("--tls-client-ca", c.files.ClientCA)
+	if err != nil || c.clientCAFile != nil && bytes.Equal(contents, c.clientCAFile) {
+		return err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(contents) {
+		return errors.New("--tls-client-ca has no PEM certificate")
+	}
+	if c.clientCAFile = contents; c.clientCAs.Swap(pool) != nil {
+		c.logger.Info("Took in the changed --tls-client-ca")
+	}
+	return nil
+}
+
+// A publisher tells the other nodes which certificates this one may show.
+type publisher func(ctx context.Context, certificates [][]byte) error
+
+// follow takes in changes until ctx ends.
+func (c *certificates) follow(ctx context.Context, publish publisher) {
+	ticker := time.NewTicker(rereadInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			c.renew(ctx, publish)
+		case <-ctx.Done():
+			return
 		}
 	}
-	return c.current
 }
+
+// renew publishes a new certificate before it shows it, so that no other node ever meets one that it does not know.
+func (c *certificates) renew(ctx context.Context, publish publisher) {
+	now, current := time.Now(), c.pair.Load()
+	next, filesErr := current, errors.Join(c.rereadPair(), c.rereadClientCAs())
+	if c.waiting != nil {
+		if err := c.waiting.checkDates(now); err != nil {
+			filesErr = errors.Join(filesErr, err)
+		} else {
+			next, c.waiting, c.replaced, c.replacedAt = c.waiting, nil, current, now
+		}
+	}
+	shown := [][]byte{next.Leaf.Raw}
+	if c.replaced != nil && now.Sub(c.replacedAt) < overlap {
+		shown = append(shown, c.replaced.Leaf.Raw)
+	}
+	var publishErr error
+	if !slices.EqualFunc(shown, c.published, bytes.Equal) {
+		publishing, cancel := context.WithTimeout(ctx, publishTimeout)
+		if publishErr = publish(publishing, shown); publishErr == nil {
+			c.published = shown
+		}
+		cancel()
+	}
+	if next != current {
+		c.pair.Store(next)
+		c.logger.Info("Took in the changed TLS files", "expires", next.notAfter)
+	}
+	switch datesErr := next.checkDates(now); {
+	case filesErr != nil:
+		c.warn("The TLS files have changed and cannot be used; keeping the last that could", filesErr)
+	case datesErr != nil:
+		c.warn("Clients will refuse this node's TLS certificate; replace the files", datesErr)
+	case publishErr != nil && ctx.Err() == nil:
+		c.warn("Cannot tell the other nodes of this node's TLS certificate; retrying", publishErr)
+	default:
+		c.lastProblem = ""
+	}
+}
+
+// warn logs a problem once for as long as it lasts.
+func (c *certificates) warn(message string, err error) {
+	if err.Error() != c.lastProblem {
+		c.lastProblem = err.Error()
+		c.logger.Warn(message, "error", err)
+	}
+}
+
+func (c *certificates) expiry() time.Time { return c.pair.Load().notAfter }
 
 // withClients asks for their certificates, if the node has authorities for those.
 func (c *certificates) withClients() *tls.Config {
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return c.latest(), nil }}
+	if c.files.ClientCA == "" {
+		return c.withoutClients()
+	}
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		config := c.withoutClients()
+		config.ClientAuth, config.ClientCAs, config.SessionTicketsDisabled = tls.VerifyClientCertIfGiven, c.clientCAs.Load(), true
+		return config, nil
+	}}
 }
 
 func (c *certificates) withoutClients() *tls.Config {
-	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &c.latest().Certificates[0], nil }}
+	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &c.pair.Load().Certificate, nil }}
 }

@@ -70,6 +70,10 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 			return fmt.Errorf("--cluster-id: %w", err)
 		}
 	}
+	// Opening the engine takes over any process with this node's id, so a refusal must come before it.
+	if err := config.Security.checkSettings(ctx, n.db.Access()); err != nil {
+		return err
+	}
 	membership := cluster.Config{
 		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Sole: n.stores.sole()},
 		Store: n.nodes, Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
@@ -102,6 +106,7 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	}
 	guard, err := auth.New(ctx, auth.Config{
 		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Spread: n.member.Spread,
+		Logger: config.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
@@ -128,7 +133,20 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 		n.groups.Review()
 		n.transactions.Wake()
 	}})
+	// This waits for the other nodes to hear of it, which takes a member that has started.
+	if err := guard.Remember(ctx, config.Security.settings()); err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
 	return nil
+}
+
+func (n *node) certificatePublisher(id int32) publisher {
+	return func(ctx context.Context, certificates [][]byte) error {
+		if n.nodes == nil {
+			return nil
+		}
+		return n.db.SetNodeCertificates(ctx, id, certificates)
+	}
 }
 
 // blameFlags adds what the engine cannot know: the flags that led to its error.

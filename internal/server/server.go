@@ -167,6 +167,15 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	open, drain := context.WithCancel(context.WithoutCancel(ctx))
 	defer drain()
 	frontEnds, serving := errgroup.WithContext(open)
+	if s.certificates != nil {
+		publish := n.certificatePublisher(s.config.NodeID)
+		s.certificates.renew(serving, publish)
+		n.metrics.WatchCertificate(s.certificates.expiry)
+		frontEnds.Go(func() error {
+			s.certificates.follow(serving, publish)
+			return nil
+		})
+	}
 	for _, run := range s.frontEnds(serving, n) {
 		frontEnds.Go(run)
 	}
@@ -175,7 +184,7 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	joining, cancel := context.WithTimeout(ctx, s.config.NodeTimeout)
 	n.member.AwaitShare(joining)
 	cancel()
-	ready := n.broker.Ready
+	ready := withoutDetail(n.broker.Ready, s.config.Logger)
 	s.readiness.Store(&ready)
 	s.config.OnReady(s.places(n))
 

@@ -31,7 +31,7 @@ func describeACLs(acls []auth.ACL) []adminapi.Grant {
 	grants, places := []adminapi.Grant{}, map[auth.ACL]int{}
 	for _, a := range acls {
 		operation := a.Operation.String()
-		a.Operation = auth.All
+		a.Operation, a.Origin = auth.All, auth.Unrecorded
 		if _, seen := places[a]; !seen {
 			places[a], grants = len(grants), append(grants, adminapi.Grant{
 				Resource: a.Kind.String(), Name: a.Name, Prefix: a.Pattern == auth.Prefixed, Host: a.Host, Deny: a.Permission == auth.Deny,

@@ -43,9 +43,6 @@ func Identified(r *http.Request, who auth.Principal) context.Context {
 // when its credential does.
 func (s *Service) Admit(dialect http.Handler) http.Handler {
 	guard := s.config.Broker.Guard()
-	if !guard.Required() {
-		return dialect
-	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		who, err := Identify(guard, r)
 		if err != nil {

@@ -17,7 +17,7 @@ import (
 )
 
 // Native is the [Dialect] in which nodes ask each other about partitions, as any client could.
-func Native(a cluster.Addresses) string { return a.HTTP }
+func Native(a cluster.Addresses) string { return nativeURL(a) }
 
 // newPeers trusts the system's authorities, and the node's own certificates, which all may share.
 func newPeers(own *tls.Config) *http.Transport {

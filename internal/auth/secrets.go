@@ -1,0 +1,30 @@
+package auth
+
+import "regexp"
+
+const hidden = "[hidden]"
+
+var (
+	tokenShape = regexp.MustCompile(`[\w-]+\.[\w-]{43,}`)
+	// The groups of each are what comes before the secret, and after it.
+	secretShapes = []*regexp.Regexp{
+		regexp.MustCompile(`(://[^\s:/@\[]*:)(?:[^\s/]+|\d*[^\d\s/]\S*)(@)`),
+		regexp.MustCompile(`(?i)(password=)[^\s&"]+`),
+		regexp.MustCompile(`(PRIVATE KEY-----)[\w\s+/=\\]+`),
+	}
+)
+
+// WithoutSecrets hides the tokens, the passwords of URLs and the private keys in a message. A
+// message may quote what a user has typed, and a user may have typed a secret in the wrong place.
+func WithoutSecrets(message string) string {
+	message = tokenShape.ReplaceAllStringFunc(message, func(text string) string {
+		if _, err := TokenID(text); err != nil {
+			return text
+		}
+		return hidden
+	})
+	for _, shape := range secretShapes {
+		message = shape.ReplaceAllString(message, "${1}"+hidden+"${2}")
+	}
+	return message
+}

@@ -1,0 +1,27 @@
+package server
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/pico/pico/engine"
+)
+
+// errNotServing is all that /ready says of a failure, as anyone may ask it.
+var errNotServing = fmt.Errorf("%w: the database or the storage is failing; the node's log says why", engine.ErrUnavailable)
+
+// withoutDetail logs the error of a check, which may name the database's user, a bucket or an address.
+func withoutDetail(check func() error, logger *slog.Logger) func() error {
+	warnings := &rate.Sometimes{Interval: 10 * time.Second}
+	return func() error {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		warnings.Do(func() { logger.Warn("The node is not ready", "error", err) })
+		return errNotServing
+	}
+}

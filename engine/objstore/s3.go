@@ -35,6 +35,9 @@ type s3Store struct {
 	prefix string // empty, or ends in a slash
 	retry  retryPolicy
 	useMD5 bool // the store refuses CRC-32C
+	// deletesVersions is set for a store that keeps versions though nobody has asked it to.
+	deletesVersions bool
+	warnings        []string
 
 	puts, gets hedger
 }
@@ -45,13 +48,13 @@ func (s *s3Store) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err := checkKeys(ctx, key); err != nil {
 		return err
 	}
-	_, err := hedged(ctx, &s.puts, totalSize(parts), func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, s.put(ctx, key, parts)
+	_, err := hedged(ctx, &s.puts, totalSize(parts), func(ctx context.Context) (*s3.PutObjectOutput, error) {
+		return s.put(ctx, key, parts)
 	})
 	return err
 }
 
-func (s *s3Store) put(ctx context.Context, key string, parts [][]byte) error {
+func (s *s3Store) put(ctx context.Context, key string, parts [][]byte) (stored *s3.PutObjectOutput, _ error) {
 	body := newUpload(parts)
 	template := s3.PutObjectInput{Bucket: s.bucket, Key: new(s.prefix + key), ContentLength: new(body.size)}
 	// Given a checksum, the SDK sends it as a plain header and not with aws-chunked.
@@ -60,14 +63,15 @@ func (s *s3Store) put(ctx context.Context, key string, parts [][]byte) error {
 	} else {
 		template.ChecksumCRC32C = new(body.crc32c())
 	}
-	return s.retry.do(ctx, "put "+key, func(ctx context.Context, allow func(int64)) error {
+	err := s.retry.do(ctx, "put "+key, func(ctx context.Context, allow func(int64)) (err error) {
 		allow(body.size)
 		input := template
 		// A reader each: the transport may still be using the last attempt's.
 		input.Body = io.NewSectionReader(body, 0, body.size)
-		_, err := s.client.PutObject(ctx, &input)
+		stored, err = s.client.PutObject(ctx, &input)
 		return err
 	})
+	return stored, err
 }
 
 func (s *s3Store) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
@@ -207,12 +211,13 @@ func (s *s3Store) Delete(ctx context.Context, keys []string) error {
 	return ctx.Err()
 }
 
+// delete falls back on a plain DELETE if the store refuses to delete a version, as under an object lock.
 func (s *s3Store) delete(ctx context.Context, key string) error {
-	return s.retry.do(ctx, "delete "+key, func(ctx context.Context, _ func(int64)) error {
-		_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: s.bucket, Key: new(s.prefix + key)})
-		if answerOf(err).code == "NoSuchKey" { // Google's answer; Amazon's is success
-			return nil
+	if s.deletesVersions {
+		err := s.deleteVersions(ctx, key)
+		if failure, ok := errors.AsType[*s3Error](err); !ok || failure.transient() {
+			return err
 		}
-		return err
-	})
+	}
+	return s.deleteObject(ctx, key, nil)
 }

@@ -58,7 +58,7 @@ func openS3(ctx context.Context, place location, writes bool) (engine.Store, err
 		retry:  defaultRetryPolicy(),
 	}
 	store.retry.attempts = probeAttempts
-	if action, err := store.probe(ctx, writes); err != nil {
+	if action, err := store.probe(ctx, place.endpoint, writes); err != nil {
 		return nil, cmp.Or(ctx.Err(), place.explain(action, err))
 	}
 	store.retry = defaultRetryPolicy()
@@ -112,32 +112,60 @@ func checkCredentials(ctx context.Context, provider aws.CredentialsProvider) err
 
 // probe does once each thing that the engine will do. If one fails, it also
 // returns the permission that this needs.
-func (s *s3Store) probe(ctx context.Context, writes bool) (action string, _ error) {
+func (s *s3Store) probe(ctx context.Context, endpoint string, writes bool) (action string, _ error) {
 	if _, err := s.listPage(ctx, temporaryFolder+"/", nil); err != nil || !writes {
 		return "s3:ListBucket", err
 	}
 	key, content := temporaryName(), []byte("probe")
-	err := s.put(ctx, key, [][]byte{content})
+	stored, err := s.put(ctx, key, [][]byte{content})
 	if failure, ok := errors.AsType[*s3Error](err); ok && (failure.status == http.StatusBadRequest || failure.status == http.StatusNotImplemented) {
 		// CRC-32C is far cheaper than MD5, but is newer than some stores.
 		s.useMD5 = true
-		err = s.put(ctx, key, [][]byte{content})
+		stored, err = s.put(ctx, key, [][]byte{content})
 	}
 	if err != nil {
-		return "s3:PutObject", err
+		return "s3:PutObject (and kms:GenerateDataKey, if the bucket uses SSE-KMS)", err
 	}
+	s.inspect(ctx, endpoint, stored)
+	action, err = s.probeRead(ctx, key, content, stored)
+	if s.deletesVersions && s.deleteVersions(ctx, key) != nil {
+		s.warnOfVersions()
+	}
+	deleteErr := s.delete(ctx, key)
+	if err != nil {
+		return action, err
+	}
+	if deleteErr != nil {
+		return "s3:DeleteObject", deleteErr
+	}
+	// Recovery finds the end of a log by a missing key, and S3 admits to one only if the caller may list the whole bucket.
+	_, err = s.get(ctx, temporaryName(), 0, 1)
+	if failure, ok := errors.AsType[*s3Error](err); ok && failure.status == http.StatusForbidden {
+		failure.message = "" // which names s3:ListBucket alone, though a listing has just worked
+		return "s3:ListBucket with no condition on the prefix", err
+	}
+	return "", nil
+}
+
+func (s *s3Store) probeRead(ctx context.Context, key string, content []byte, stored *s3.PutObjectOutput) (action string, _ error) {
 	data, err := s.get(ctx, key, 1, 2)
 	switch {
 	case errors.Is(err, errRangeIgnored):
 		err = errRangeIgnored // the probe's key would only distract
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, io.ErrUnexpectedEOF), err == nil && !bytes.Equal(data, content[1:3]):
 		err = errWrongBytes
+	case err != nil && strings.HasPrefix(string(stored.ServerSideEncryption), "aws:kms"):
+		// A HEAD needs s3:GetObject too, but does not need the key.
+		headErr := s.retry.try(ctx, 0, func(ctx context.Context, _ func(int64)) error {
+			_, err := s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: s.bucket, Key: new(s.prefix + key)})
+			return err
+		})
+		if headErr == nil {
+			return "kms:Decrypt", err
+		}
+		return "s3:GetObject and kms:Decrypt", err
 	}
-	deleteErr := s.delete(ctx, key)
-	if err != nil {
-		return "s3:GetObject", err
-	}
-	return "s3:DeleteObject", deleteErr
+	return "s3:GetObject", err
 }
 
 // explain turns a failed probe into its cause and its cure.
@@ -173,8 +201,11 @@ func (l *location) explain(action string, err error) error {
 		return fmt.Errorf("the certificate of %s is not trusted: check the host name, or set AWS_CA_BUNDLE to its authority's", server)
 	case errors.Is(failure.cause, http.ErrSchemeMismatch):
 		return fmt.Errorf("%s does not speak TLS: begin the endpoint with http://", server)
-	case failure.status == http.StatusForbidden || failure.status == http.StatusUnauthorized:
-		return fmt.Errorf("access to bucket %q is denied: grant these credentials %s, or use others", l.bucket, action)
+	case strings.HasPrefix(failure.code, "KMS.") && failure.deniedAction() == "":
+		return fmt.Errorf("the KMS key of bucket %q cannot be used (%w): check that it is enabled, and that these credentials have "+
+			"kms:GenerateDataKey and kms:Decrypt on it", l.bucket, failure)
+	case failure.status == http.StatusForbidden || failure.status == http.StatusUnauthorized || failure.deniedAction() != "":
+		return l.explainDenial(action, failure)
 	case failure.status == 0 && !errors.Is(failure.cause, errBadListing):
 		return fmt.Errorf("cannot reach %s (%w): check the endpoint and region, and that the server is up", server, failure)
 	case failure.status >= http.StatusInternalServerError:
@@ -182,5 +213,20 @@ func (l *location) explain(action string, err error) error {
 	case failure.code == "":
 		return fmt.Errorf("%s does not answer as S3 does: check the endpoint's port and pathStyle", server)
 	}
+	action, _, _ = strings.Cut(action, " ")
 	return fmt.Errorf("%s refused %s (%w): check the bucket, the endpoint's port and pathStyle", server, action, failure)
+}
+
+// explainDenial believes the store about the action that is lacking, if it names one.
+func (l *location) explainDenial(action string, failure *s3Error) error {
+	if strings.HasSuffix(l.bucket, "--x-s3") {
+		action = "s3express:CreateSession"
+	}
+	if action = cmp.Or(failure.deniedAction(), action); strings.HasPrefix(action, "kms:") {
+		action += " on the bucket's KMS key"
+	}
+	if strings.Contains(failure.message, "with an explicit deny") {
+		return fmt.Errorf("access to bucket %q is denied: remove the policy's explicit deny of %s, or use other credentials", l.bucket, action)
+	}
+	return fmt.Errorf("access to bucket %q is denied: grant these credentials %s, or use others", l.bucket, action)
 }

@@ -85,3 +85,45 @@ func TestEndpointFromTheEnvironment(t *testing.T) {
 	t.Setenv("AWS_ENDPOINT_URL", strings.Replace(fake.URL, "//", "//id:"+secret+"@", 1))
 	wantRefusal(t, "s3://bucket?pathStyle=true", "in the AWS configuration")
 }
+
+func TestADenialNamesTheRightThatIsLacking(t *testing.T) {
+	fake := plainS3(t)
+	denial := func(text string) http.HandlerFunc {
+		return reply(http.StatusForbidden, "<Error><Code>AccessDenied</Code><Message>User: arn:aws:sts::123456789012:assumed-role/"+
+			strings.Repeat("r", 150)+" is not authorized to perform: "+text+"</Message></Error>")
+	}
+	onObjects := func(method string) func(*http.Request) bool {
+		return func(r *http.Request) bool { return r.Method == method && r.URL.Path != "/bucket" }
+	}
+	store := fake.open(t)
+	fake.serveIf(onObjects(http.MethodPut), denial("kms:GenerateDataKey on resource: arn:aws:kms:us-east-1:123456789012:key/1"))
+	wantRefusal(t, fake.storeURL(), "credentials kms:GenerateDataKey on the bucket's KMS key")
+	if err := put(t, store, "b", "text"); err == nil || !strings.Contains(err.Error(), "kms:GenerateDataKey") {
+		t.Errorf("a running store says %v", err)
+	}
+	fake.serveIf(onObjects(http.MethodGet), denial("kms:Decrypt on resource: arn:aws:kms:us-east-1:123456789012:key/1"))
+	wantRefusal(t, fake.storeURL(), "credentials kms:Decrypt")
+	fake.serveIf(onObjects(http.MethodPut), denial("s3:PutObject on resource: bucket with an explicit deny in a resource-based policy"))
+	wantRefusal(t, fake.storeURL(), "explicit deny of s3:PutObject")
+	fake.serveIf(onObjects(http.MethodPut), refuse(http.StatusBadRequest, "KMS.DisabledException"))
+	wantRefusal(t, fake.storeURL(), "KMS key", "enabled")
+
+	// Across accounts, S3 says only "Access Denied".
+	fake.serveIf(onObjects(http.MethodPut), refuse(http.StatusForbidden, "AccessDenied"))
+	wantRefusal(t, fake.storeURL(), "s3:PutObject", "kms:GenerateDataKey")
+	fake.honest = withHeader(fake.honest, "X-Amz-Server-Side-Encryption", "aws:kms")
+	fake.serveIf(onObjects(http.MethodGet), refuse(http.StatusForbidden, "AccessDenied"))
+	wantRefusal(t, fake.storeURL(), "credentials kms:Decrypt")
+}
+
+func TestAStoreThatHidesMissingKeysIsRefused(t *testing.T) {
+	fake := plainS3(t)
+	fake.serveIf(func(r *http.Request) bool {
+		answer := httptest.NewRecorder()
+		if r.Method == http.MethodGet {
+			fake.honest.ServeHTTP(answer, r)
+		}
+		return answer.Code == http.StatusNotFound
+	}, refuse(http.StatusForbidden, "AccessDenied"))
+	wantRefusal(t, fake.storeURL(), "s3:ListBucket with no condition")
+}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"regexp"
 	"time"
 
 	"github.com/aws/smithy-go"
@@ -120,7 +121,20 @@ func (e *s3Error) transient() bool {
 	return e.status < 300 || e.status >= 500
 }
 
+var deniedActionPattern = regexp.MustCompile(`not authorized to perform:? (\w{1,30}:\w{1,60})`)
+
+// deniedAction is the permission that AWS says is lacking, or empty. It can be one of KMS's.
+func (e *s3Error) deniedAction() string {
+	if match := deniedActionPattern.FindStringSubmatch(e.message); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
 func (e *s3Error) Error() string {
+	if action := e.deniedAction(); action != "" { // the message has it after the caller's long name
+		return fmt.Sprintf("HTTP %d %s: these credentials lack %s", e.status, printable(e.code), action)
+	}
 	if e.code != "" {
 		return fmt.Sprintf("HTTP %d %s", e.status, printable(e.code+": "+e.message))
 	}

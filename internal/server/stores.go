@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/pico/pico/engine"
@@ -36,6 +38,20 @@ func (s *stores) open(ctx context.Context, data Data) (err error) {
 		}
 	}
 	return nil
+}
+
+// logWarnings says, once each, what the buckets' settings may cost the operator.
+func (s *stores) logWarnings(logger *slog.Logger) {
+	var warnings []string
+	for _, store := range []engine.Store{s.data, s.log} {
+		if bucket, ok := store.(interface{ Warnings() []string }); ok {
+			warnings = append(warnings, bucket.Warnings()...)
+		}
+	}
+	slices.Sort(warnings)
+	for _, warning := range slices.Compact(warnings) {
+		logger.Warn(warning)
+	}
 }
 
 func (s *stores) openLog(ctx context.Context, url string) (engine.Store, error) {

@@ -45,6 +45,9 @@ services:
         RUSTFS_SECRET_KEY: pico-local-secret
       RUSTFS_ADDRESS: 0.0.0.0:9000
       RUSTFS_VOLUMES: /data
+      # By default a new bucket is not synced, and a power cut loses objects that were acknowledged.
+      RUSTFS_DURABILITY_MODE: strict
+      RUSTFS_NEW_BUCKET_DURABILITY_MODE: strict
       RUSTFS_CONSOLE_ENABLE: "false"
       RUSTFS_CHECK_UPDATE: "false"
     volumes:
@@ -64,11 +67,16 @@ services:
       - sh
       - -c
       - |
-        bucket() {
-          curl --fail --silent --retry 5 --aws-sigv4 aws:amz:us-east-1:s3 \
-            --user "$$RUSTFS_ACCESS_KEY:$$RUSTFS_SECRET_KEY" "$$@" http://rustfs:9000/pico
+        call() {
+          curl --fail --silent --retry 5 --aws-sigv4 aws:amz:us-east-1:s3 --user "$$RUSTFS_ACCESS_KEY:$$RUSTFS_SECRET_KEY" "$$@"
         }
-        bucket --head --output /dev/null || bucket --show-error --request PUT --header 'Content-Length: 0'
+        if call --head --output /dev/null http://rustfs:9000/pico; then
+          # A bucket keeps the mode that it was created with, until that is cleared.
+          call --show-error --request DELETE http://rustfs:9000/rustfs/admin/v3/bucket-durability/pico ||
+            echo 'The bucket keeps its own durability mode, which may not be strict: see docs/deploy.md' >&2
+        else
+          call --show-error --request PUT --header 'Content-Length: 0' http://rustfs:9000/pico
+        fi
     depends_on:
       rustfs: {condition: service_healthy}
 

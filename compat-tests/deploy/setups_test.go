@@ -61,6 +61,13 @@ func TestFilesKeepTheRules(t *testing.T) {
 				require(port.HostIP == "127.0.0.1", "publish "+port.Published+" on loopback")
 			}
 			require(oneShot[name] || len(each.Healthcheck.Test) > 1, "have a health check")
+			if each.Environment["RUSTFS_VOLUMES"] != "" {
+				require(each.Environment["RUSTFS_NEW_BUCKET_DURABILITY_MODE"] == "strict", "sync what it acknowledges")
+			}
+			if file == byoFile {
+				require(len(each.Volumes) == 1 && each.Volumes[0].Source == filepath.Join(source, "deploy/byo/certs") &&
+					each.Volumes[0].Target == each.Environment["SSL_CERT_DIR"], "trust the authorities in its folder certs")
+			}
 			if each.Build == nil {
 				require(regexp.MustCompile(`:\d+\.\d+`).MatchString(each.Image), "pin its image")
 				require(oneShot[name] || len(each.Volumes) > 0, "keep its data in a volume")

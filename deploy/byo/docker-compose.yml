@@ -10,6 +10,8 @@ services:
       AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?set it in .env to a key for your bucket, as in .env.example}
       AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?set it in .env to the secret of that key, as in .env.example}
       PICO_WAL: ${PICO_WAL:-}
+      # The authorities in ./certs are trusted, beside the public ones.
+      SSL_CERT_DIR: /etc/pico/certs
       PICO_HTTP_ADDRESS: http://pico:4437
       PICO_KAFKA_ADVERTISE: 127.0.0.1:9092
       PICO_KAFKA_INTERNAL_ADVERTISE: pico:19092
@@ -17,3 +19,5 @@ services:
       - 127.0.0.1:4437:4437
       - 127.0.0.1:9092:9092
       - 127.0.0.1:9090:9090
+    volumes:
+      - ./certs:/etc/pico/certs:ro

@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -46,13 +44,13 @@ type postgresConnector struct {
 	url      string
 	readOnly bool
 	// check, if set, is the last step of a new connection.
-	check func(context.Context, *pgx.Conn) error
-	aws   func() (aws.Config, error)
+	check  func(context.Context, *pgx.Conn) error
+	tokens rdsTokens
 }
 
 // connect returns a handle, each of whose connections has the settings and has passed the checks.
 func (p postgresPlace) connect(ctx context.Context, readOnly bool, check func(context.Context, *pgx.Conn) error) (*sql.DB, error) {
-	c := &postgresConnector{url: p.url, readOnly: readOnly, check: check, aws: sync.OnceValues(loadAWS)}
+	c := &postgresConnector{url: p.url, readOnly: readOnly, check: check}
 	handle := stdlib.OpenDB(*p.config,
 		stdlib.OptionBeforeConnect(func(ctx context.Context, config *pgx.ConnConfig) error {
 			current, err := c.configure(ctx)
@@ -95,7 +93,7 @@ func (c *postgresConnector) configure(ctx context.Context) (*pgx.ConnConfig, err
 		}
 	}
 	if place.usesIAM {
-		place.config.Password, err = rdsToken(ctx, c.aws, place.config)
+		place.config.Password, err = c.tokens.next(ctx, place.config)
 	}
 	return place.config, err
 }

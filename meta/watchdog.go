@@ -38,6 +38,8 @@ var errHung = errors.New("the connection to the database has stopped answering")
 type watchdog struct {
 	sql    *sql.DB
 	probes singleflight.Group
+	// onCut, if set, is called for each connection that is cut.
+	onCut func()
 
 	mutex sync.Mutex
 	// lastCut is when a connection was last cut, and lastPatience how long it had been allowed to be silent.
@@ -89,6 +91,9 @@ func (d *watchdog) guard(ctx context.Context, s *session, work func(*session) er
 			d.mutex.Lock()
 			d.lastCut, d.lastPatience = time.Now(), patience
 			d.mutex.Unlock()
+			if d.onCut != nil {
+				d.onCut()
+			}
 			cancel(errHung)
 		}
 	}).Stop()

@@ -50,6 +50,7 @@ func openS3(ctx context.Context, place location, writes bool) (engine.Store, err
 	if err := checkCredentials(ctx, settings.Credentials); err != nil {
 		return nil, err
 	}
+	settings.Credentials = followKeysFile(ctx, settings.Credentials)
 	store := &s3Store{
 		info:   engine.StoreInfo{URL: place.s3URL(), BatchInterval: place.batchInterval},
 		client: s3.NewFromConfig(settings, place.configure),

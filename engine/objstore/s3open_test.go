@@ -3,6 +3,8 @@ package objstore
 import (
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -126,4 +128,18 @@ func TestAStoreThatHidesMissingKeysIsRefused(t *testing.T) {
 		return answer.Code == http.StatusNotFound
 	}, refuse(http.StatusForbidden, "AccessDenied"))
 	wantRefusal(t, fake.storeURL(), "s3:ListBucket with no condition")
+}
+
+func TestKeysInAFileCanBeRotated(t *testing.T) {
+	fake, file := plainS3(t), filepath.Join(t.TempDir(), "credentials")
+	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", file)
+	check(t, os.WriteFile(file, []byte("[default]\naws_access_key_id=first\naws_secret_access_key=1\n"), 0o600))
+	store := fake.open(t)
+	fake.serveIf(func(r *http.Request) bool { return !strings.Contains(r.Header.Get("Authorization"), "=second/") }, refuse(http.StatusForbidden, "InvalidAccessKeyId"))
+	for _, text := range []string{"[default]\r\naws_access_key_id = second\r\naws_secret_access_key = 2\r\n", ""} {
+		check(t, os.WriteFile(file, []byte(text), 0o600))
+		time.Sleep(time.Second)
+		check(t, put(t, store, "b", "text"))
+	}
 }

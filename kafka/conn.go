@@ -79,7 +79,7 @@ func (s *server) newConn(ctx context.Context, socket net.Conn, internal bool) *c
 	}
 	c.open, c.abort = context.WithCancel(ctx)
 	c.listening, c.stopListening = context.WithCancel(c.open)
-	c.frames.socket = c.socket
+	c.frames.socket, c.frames.spools = c.socket, s.spools
 	return c
 }
 
@@ -156,13 +156,11 @@ func (c *conn) answer(next *call, gone bool) (nowGone bool) {
 	if next.done != nil {
 		close(next.done)
 	}
-	if fetched, ok := response.(*fetchResponse); ok {
-		defer fetched.release()
-	}
+	next.fetched, _ = response.(*fetchResponse)
 	if response == nil || gone || c.open.Err() != nil { // its socket may not be closed yet
 		return gone
 	}
-	err := c.send(next.header, response)
+	err := c.send(next, response)
 	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, errUnencodable) {
 		c.drop(err)
 	}

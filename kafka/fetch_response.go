@@ -21,11 +21,44 @@ type fetchResponse struct {
 	pinned int
 }
 
-// release is called once the response has been written, or never will be.
+// release is called once the response's records are no longer needed. Like pinAll and
+// inDemand, it takes nil for a response of another API.
 func (r *fetchResponse) release() {
-	if r.pinned > 0 {
+	if r != nil && r.pinned > 0 {
 		r.budget.Release(int64(r.pinned))
 	}
+}
+
+// pinAll charges the budget for all the records, and reports whether it had room. Those from the
+// tails are free at first, but the engine soon drops them, and then only this response keeps them in memory.
+func (r *fetchResponse) pinAll() bool {
+	if r == nil {
+		return true
+	}
+	unpaid := -r.pinned
+	for _, batches := range r.records {
+		unpaid += totalBytes(batches)
+	}
+	if unpaid <= ownBytes {
+		return true
+	}
+	if !r.budget.TryAcquire(int64(unpaid)) {
+		return false
+	}
+	r.pinned += unpaid
+	return true
+}
+
+// inDemand reports whether the response holds room that another Fetch would have to wait for.
+func (r *fetchResponse) inDemand() bool {
+	if r == nil || r.pinned == 0 {
+		return false
+	}
+	if !r.budget.TryAcquire(coldUnitBytes) {
+		return true
+	}
+	r.budget.Release(coldUnitBytes)
+	return false
 }
 
 // splice appends all but the records to dst. The pieces are that, cut where the

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/spool"
 )
 
 const (
@@ -25,6 +27,9 @@ const (
 
 	// growth is how many times larger a buffer is than the bytes that earned it.
 	growth = 4
+
+	// A frame or a response that takes its client longer than slowTime moves to a spool.
+	slowTime = 500 * time.Millisecond
 
 	// While others wait for memory that it holds, a client must send or read
 	// 1/stallShare of its buffer in each stallTime, or lose it.
@@ -50,6 +55,7 @@ type frameStart struct {
 // to interrupt it.
 type frameReader struct {
 	socket net.Conn
+	spools *spool.Space
 	ahead  []byte // read from the socket, and in no frame yet
 	space  [aheadBytes]byte
 	// largest is the largest frame so far. A size costs nothing to claim, so memory
@@ -121,32 +127,68 @@ func (r *frameReader) read(ctx context.Context, f *frame, size int) ([]byte, err
 	}
 	copy(f.bytes(), arrived[:have])
 
-	for timeLeft := transferTime(size); have < size; {
+	var spent time.Duration // waiting for the client, and not for memory
+	for slow := false; have < size; {
 		if have == len(f.bytes()) {
 			if err := f.grow(ctx, min(wanted, growth*have), have); err != nil {
 				return nil, err
 			}
 		}
-		buffer := f.bytes()[:min(wanted, len(f.bytes()))]
+		buffer, patience := f.bytes()[:min(wanted, len(f.bytes()))], stallTime
+		if !slow && f.budgeted() {
+			patience = slowTime - spent
+		}
 		began := time.Now()
-		n, err := r.receive(ctx, buffer[have:], min(size, len(buffer))-have, began.Add(stallTime))
-		have += n
-		timeLeft -= time.Since(began)
+		n, err := r.receive(ctx, buffer[have:], min(size, len(buffer))-have, began.Add(patience))
+		have, spent = have+n, spent+time.Since(began)
+		timedOut := errors.Is(err, os.ErrDeadlineExceeded)
+		if timedOut && patience < stallTime {
+			slow = true
+			have, err = r.receiveSlowly(ctx, f, have, size, time.Now().Add(transferTime(size)-spent))
+		} else if timedOut && spent < transferTime(size) && (n >= len(buffer)/stallShare || !f.inDemand()) {
+			err = nil
+		}
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case err == nil:
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return nil, fmt.Errorf("%w: it was cut after %d of %d bytes: %w", errBadRequest, have, size, err)
-		case timeLeft <= 0 || n < len(buffer)/stallShare && f.inDemand():
+		case errors.Is(err, os.ErrDeadlineExceeded):
 			return nil, fmt.Errorf("%w: it stalled after %d of %d bytes", errBadRequest, have, size)
+		case err != nil:
+			return nil, fmt.Errorf("%w: it was cut after %d of %d bytes: %w", errBadRequest, have, size, err)
 		}
 	}
 	if have > size {
 		r.ahead = r.space[:copy(r.space[:], f.bytes()[size:have])]
 	}
-	r.largest = max(r.largest, size)
+	if r.largest = max(r.largest, size); spent >= slowTime {
+		r.largest = 0 // a slow client must earn its memory again
+	}
 	return f.bytes()[:size], nil
+}
+
+// receiveSlowly gives f's memory back, and takes it again once the frame has arrived in a spool, or
+// the spool is full. It returns how many bytes f then has.
+func (r *frameReader) receiveSlowly(ctx context.Context, f *frame, have, size int, deadline time.Time) (int, error) {
+	arrived := r.spools.New()
+	defer arrived.Close()
+	if _, err := arrived.Write(f.bytes()[:have]); errors.Is(err, spool.ErrFull) {
+		return have, nil
+	}
+	f.release()
+	if err := r.setDeadline(ctx, deadline); err != nil {
+		return have, err
+	}
+	err := arrived.Fill(r.socket, int64(size))
+	switch have = int(arrived.Size()); {
+	case err == nil && have < size:
+		return have, io.ErrUnexpectedEOF
+	case err != nil && !errors.Is(err, spool.ErrFull):
+		return have, err
+	}
+	if err := f.grow(ctx, max(have, 1), 0); err != nil {
+		return have, err
+	}
+	return io.ReadFull(arrived, f.bytes()[:have])
 }
 
 func (r *frameReader) receive(ctx context.Context, into []byte, least int, deadline time.Time) (int, error) {

@@ -169,8 +169,8 @@ func TestHalfReadFramesDoNotDeadlock(t *testing.T) {
 	})
 }
 
-func TestStalledSendersCannotStarveTheOthers(t *testing.T) {
-	inBubble(t, withProduceFrames(1<<20), func(t *testing.T, s *testServer, c *client) {
+func TestStalledSendersCannotStarveTheOthersEvenWithNoSpool(t *testing.T) {
+	inBubble(t, withSpools(withProduceFrames(1<<20), 0, 0), func(t *testing.T, s *testServer, c *client) {
 		orders := c.createTopic("orders", 1)
 		b := batchOfSize(900 << 10)
 		for range 2 { // one takes the budget, and one the exemption
@@ -180,7 +180,7 @@ func TestStalledSendersCannotStarveTheOthers(t *testing.T) {
 		c.produce(orders, batchOf("small"))
 		wantEqual(t, "the wait of a small request", time.Since(began), 0)
 		c.produce(orders, b)
-		wantEqual(t, "the wait of a large one", time.Since(began), 2*stallTime)
+		wantEqual(t, "the wait of a large one", time.Since(began), slowTime+stallTime)
 	})
 }
 

@@ -25,8 +25,9 @@ var errParkedInDemand = errors.New("its requests wait for other clients, and hol
 // A request waits for its turn in the socket, where it costs nothing. Then its
 // frame is read within one budget, and kept until another has room for it decoded.
 // A response that can be far larger than its request waits for a third. Nobody
-// waits for an earlier budget while holding a later one, and a connection that
-// sits on memory that others wait for is closed, so every wait ends.
+// waits for an earlier budget while holding a later one. A frame or a response that
+// its client is slow to move goes to a spool, outside the budgets, and a connection that
+// still sits on memory that others wait for is closed. So every wait ends.
 type pipeline struct {
 	calls    chan *call
 	requests atomic.Int64 // that have begun to arrive, and are not answered
@@ -51,6 +52,8 @@ type call struct {
 	account *account
 	weight  charge
 	done    chan struct{} // if set, closed once the reply has run
+	// fetched is the response, if it has records.
+	fetched *fetchResponse
 }
 
 // startPipeline returns what stops its timers.
@@ -87,11 +90,18 @@ func (c *conn) awaitTurn(key kmsg.Key) error {
 	return nil
 }
 
-// retire gives back all that an answered call held.
-func (c *conn) retire(answered *call) {
+// free gives back the memory of a call whose reply has run. It may be called again.
+func (c *conn) free(answered *call) {
 	c.responseMemory.settle(&c.response)
 	c.bytes.Add(-int64(answered.weight.bytes))
 	answered.account.settle(&answered.weight)
+	answered.fetched.release()
+	answered.reply, answered.fetched = nil, nil
+}
+
+// retire ends a call that has been answered.
+func (c *conn) retire(answered *call) {
+	c.free(answered)
 	if c.requests.Add(-1) == 0 {
 		c.idleTimer.Reset(idleTime)
 	}

@@ -50,7 +50,7 @@ func TestDecodedRequestsShareABudgetThatNobodyCanSitOn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var decoded atomic.Int32
 			const memory = 3 * partitions * entryBytes // two requests, and not three
-			inBubble(t, countFetches(&decoded, memory), func(t *testing.T, s *testServer, c *client) {
+			inBubble(t, withSpools(countFetches(&decoded, memory), 0, 0), func(t *testing.T, s *testServer, c *client) {
 				orders := c.createTopic("orders", partitions)
 				req := orders.fetchRequest(make([]int64, partitions)...)
 				req.MaxWaitMillis = wait
@@ -137,14 +137,14 @@ func TestLargeResponsesShareABudget(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			// There is room for the exempt response alone.
-			inBubble(t, setup{server: func(s *server) { s.responses.free = 0 }}, func(t *testing.T, s *testServer, c *client) {
+			inBubble(t, withSpools(setup{server: func(s *server) { s.responses.free = 0 }}, 0, 0), func(t *testing.T, s *testServer, c *client) {
 				req, deaf, began := prepare(c), s.dial(), time.Now()
 				deaf.sendUnheeded(req)
 				c.createTopic("other", 1)
 				wantEqual(t, "a small response", c.partitionsOf("other"), 1)
 				wantEqual(t, "its wait", time.Since(began), 0)
 				wantEqual(t, "the response is large", len(ask[kmsg.Response](c, req).AppendTo(nil)) > ownBytes, true)
-				wantEqual(t, "its wait", time.Since(began), stallTime)
+				wantEqual(t, "its wait", time.Since(began), slowTime+stallTime)
 				deaf.wantClosed()
 			})
 		})

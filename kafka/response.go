@@ -21,10 +21,11 @@ var errUnencodable = errors.New("a field is too long for the response's version"
 
 var responsePool = sync.Pool{New: func() any { return new([]byte) }}
 
-// send writes the response to the request that had header h.
-func (c *conn) send(h header, response kmsg.Response) error {
+// send writes the response to a call.
+func (c *conn) send(answered *call, response kmsg.Response) error {
+	h := answered.header
 	if token, ok := response.(bareToken); ok {
-		return c.transmit(net.Buffers{appendInt32(nil, int32(len(token.SASLAuthBytes))), token.SASLAuthBytes}, len(token.SASLAuthBytes))
+		return c.transmit(answered, net.Buffers{appendInt32(nil, int32(len(token.SASLAuthBytes))), token.SASLAuthBytes}, len(token.SASLAuthBytes))
 	}
 	scratch := responsePool.Get().(*[]byte)
 	defer responsePool.Put(scratch)
@@ -52,26 +53,21 @@ func (c *conn) send(h header, response kmsg.Response) error {
 		return fmt.Errorf("answer %s v%d: %w", h.key.Name(), h.version, errUnencodable)
 	}
 	binary.BigEndian.PutUint32(pieces[0], uint32(size))
-	return c.transmit(pieces, size)
+	return c.transmit(answered, pieces, size)
 }
 
 // transmit gives a client as long to read a frame as to send one.
-func (c *conn) transmit(pieces net.Buffers, size int) error {
-	if c.socket != c.wire {
-		return c.transmitEncrypted(pieces, size)
-	}
-	for timeLeft := transferTime(size); ; timeLeft -= stallTime {
-		if err := c.socket.SetWriteDeadline(time.Now().Add(stallTime)); err != nil {
+func (c *conn) transmit(answered *call, pieces net.Buffers, size int) error {
+	began := time.Now()
+	if c.socket == c.wire {
+		if err := c.socket.SetWriteDeadline(began.Add(slowTime)); err != nil {
 			return err
 		}
-		n, err := pieces.WriteTo(c.socket)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
+		if _, err := pieces.WriteTo(c.socket); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
-		if timeLeft <= stallTime || int(n) <= size/stallShare && c.inDemand() {
-			return fmt.Errorf("the client is not reading its responses: %w", err)
-		}
 	}
+	return (&unsent{conn: c, call: answered, size: size, pieces: pieces}).transmit(began)
 }
 
 func totalBytes(pieces [][]byte) (total int) {

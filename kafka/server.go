@@ -28,6 +28,7 @@ import (
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/group"
 	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/internal/spool"
 	"github.com/pico/pico/internal/txn"
 )
 
@@ -113,6 +114,7 @@ type server struct {
 	responses                  *budget
 	coldResponses              *semaphore.Weighted
 	sessionPartitions          *semaphore.Weighted
+	spools                     *spool.Space
 }
 
 // Listeners has one for most clients, and may have another for those on an internal network.
@@ -154,6 +156,7 @@ func newServer(config Config) (*server, error) {
 		guard: config.Broker.Guard(), tls: config.TLS, internalTLS: config.InternalTLS, certificateName: config.CertificateName,
 		maxSession: config.SASLMaxSession, failedLoginDelay: failedLoginDelay, maxConnections: cmp.Or(config.MaxConnections, defaultMaxConnections),
 	}
+	s.spools = spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, s.logger)
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	for into, text := range map[*address]string{&s.advertise: config.Advertise, &s.internalAdvertise: config.InternalAdvertise} {
 		var ok bool

@@ -45,7 +45,7 @@ func badFrames() map[string][]byte {
 		"an oversized other":   claim(maxRequestBytes+1, kmsg.Metadata, 12),
 		"an unknown API":       claim(100, 999, 0),
 		"a negative API":       claim(100, -1, 0),
-		"an API not served":    claim(100, kmsg.DescribeQuorum, 0),
+		"an API not served":    claim(100, kmsg.Vote, 0),
 		"a version too new":    claim(100, kmsg.Fetch, 19),
 		"Produce v2":           claim(100, kmsg.Produce, 2),
 		"a cut header":         append(claim(10, kmsg.Metadata, 12), 0, 0, 0, 1, 0, 9),

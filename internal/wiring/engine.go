@@ -33,6 +33,8 @@ type Lease = catalog.Lease
 
 // Engine is the calls that only the server makes. The errors are package engine's.
 type Engine interface {
+	Health
+
 	// Log is the number of the engine's log. It rises when one fails or is taken over.
 	Log() int64
 	// Lease is the engine's ownership of a shard. Its epoch is the leader epoch of the shard's streams.

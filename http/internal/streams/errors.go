@@ -127,6 +127,9 @@ func (s *Service) Fail(w http.ResponseWriter, r *http.Request, err error) {
 			break
 		}
 	}
+	if status >= http.StatusInternalServerError && status != http.StatusNotImplemented {
+		body.Message = s.FaultMessage(s.Caller(r), err)
+	}
 	if withEnd, ok := errors.AsType[endError](err); ok {
 		body.NextSeq = &withEnd.End
 	}

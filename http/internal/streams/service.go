@@ -9,9 +9,10 @@ import (
 	"crypto/tls"
 	"log"
 	"log/slog"
-	"net/http"
 	"runtime"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/spool"
@@ -37,8 +38,10 @@ type Config struct {
 	// Redirect sends a client to a partition's owner, instead of passing its request on.
 	Redirect bool
 	// TLS is the node's own, or nil.
-	TLS    *tls.Config
-	Logger *slog.Logger
+	TLS *tls.Config
+	// NodeCertificates, unless it is nil, lists in DER the certificates that the cluster's nodes have published.
+	NodeCertificates func(context.Context) ([][]byte, error)
+	Logger           *slog.Logger
 }
 
 // Service is safe for concurrent use, and dialects that share one share its budgets.
@@ -55,19 +58,23 @@ type Service struct {
 	// their charge to the budget, is still unknown.
 	measuring chan struct{}
 
-	peers *http.Transport
+	peers *peerTransport
 	// quiet is for the errors of a proxied body, which its client sees.
 	quiet *log.Logger
+	// faults spaces out the log's lines about failed requests.
+	faults rate.Sometimes
 }
 
 // New makes a service whose live reads end with serving.
 func New(serving context.Context, config Config) *Service {
-	peers := newPeers(config.TLS)
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	peers := newPeerTransport(peerTrust{config.TLS, config.NodeCertificates}, config.Logger)
 	context.AfterFunc(serving, peers.CloseIdleConnections)
 	return &Service{
 		config: config, serving: serving, peers: peers, quiet: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 		appends: newBudget(appendBudgetBytes), reads: newBudget(readBudgetBytes),
-		spools:    spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, cmp.Or(config.Logger, slog.Default())),
+		spools:    spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, config.Logger),
+		faults:    rate.Sometimes{Interval: time.Second},
 		measuring: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxMeasuring)),
 	}
 }

@@ -144,7 +144,7 @@ func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigReso
 func (c *conn) resourcesOf(ctx context.Context, who auth.Principal, kind kmsg.ConfigResourceType) (names []string, _ error) {
 	switch kind {
 	case kmsg.ConfigResourceTypeTopic:
-		return c.topicNames(ctx, who)
+		return c.topicNames(who)
 	case kmsg.ConfigResourceTypeBroker:
 		return []string{c.broker.NodeScope().Name}, nil
 	case kmsg.ConfigResourceTypeGroupConfig:

@@ -84,7 +84,7 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 // loggedTopics has each topic once, and the streams of the partitions that are asked for.
 func (c *conn) loggedTopics(ctx context.Context, who auth.Principal, req *kmsg.DescribeLogDirsRequest) (topics []*broker.Topic, wanted []engine.StreamID, err error) {
 	if req.Topics == nil {
-		topics, err = c.broker.KafkaTopics(ctx, who)
+		topics, err = c.allTopics(who)
 		for _, t := range topics {
 			wanted = append(wanted, t.Streams...)
 		}

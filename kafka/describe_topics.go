@@ -41,7 +41,7 @@ func (c *conn) describeTopicPartitions(ctx context.Context, req *kmsg.DescribeTo
 	}
 	if len(names) == 0 {
 		var err error
-		if names, err = c.topicNames(ctx, c.principal); err != nil {
+		if names, err = c.topicNames(c.principal); err != nil {
 			c.drop(fmt.Errorf("list the topics: %w", err)) // as for Metadata
 			return nil
 		}

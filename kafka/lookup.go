@@ -132,8 +132,15 @@ func joinRepeats[T, P any, K comparable](topics []T, parts func(*T) (K, *[]P)) [
 	return joined
 }
 
-func (c *conn) topicNames(ctx context.Context, who auth.Principal) (names []string, _ error) {
-	topics, err := c.broker.KafkaTopics(ctx, who)
+// allTopics may take longer than one read of the catalog, as a large cluster's list takes many.
+func (c *conn) allTopics(who auth.Principal) ([]*broker.Topic, error) {
+	ctx, cancel := context.WithTimeout(c.open, defaultRequestTimeout)
+	defer cancel()
+	return c.broker.KafkaTopics(ctx, who)
+}
+
+func (c *conn) topicNames(who auth.Principal) (names []string, _ error) {
+	topics, err := c.allTopics(who)
 	for _, t := range topics {
 		names = append(names, t.Name)
 	}

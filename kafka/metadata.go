@@ -41,7 +41,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 	}
 
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
-		topics, err := c.broker.KafkaTopics(ctx, c.principal)
+		topics, err := c.allTopics(c.principal)
 		if err != nil {
 			// No field can say so, and a short list would tell that topics were deleted.
 			c.drop(fmt.Errorf("list the topics: %w", err))

@@ -75,7 +75,7 @@ func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) 
 		refused = errElectionType
 	}
 	if response.ErrorCode = c.errorCode(kmsg.ElectLeaders, refused); refused == nil && req.Topics == nil {
-		names, err := c.topicNames(ctx, who)
+		names, err := c.topicNames(who)
 		for _, name := range names {
 			if response.Topics = append(response.Topics, kmsg.ElectLeadersResponseTopic{Topic: name}); !c.reserve(len(name)) {
 				return nil

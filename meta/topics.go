@@ -26,10 +26,10 @@ func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (
 			return err
 		}
 		changed, err := s.exec(`
-			INSERT INTO topics (number, id, name, path, origin, content_type, configs, expiry, expiry_ms, deadline)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (name) DO NOTHING`,
+			INSERT INTO topics (number, id, name, path, origin, content_type, configs, expiry, expiry_ms, deadline, replication_factor)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT (name) DO NOTHING`,
 			first, id[:], spec.Name, spec.Path, string(spec.Origin), spec.ContentType, encodeConfigs(t.Configs),
-			string(spec.Expiry.Kind), spec.Expiry.Millis, t.Deadline)
+			string(spec.Expiry.Kind), spec.Expiry.Millis, t.Deadline, spec.ReplicationFactor)
 		if err = orElse(changed, err, broker.ErrTopicExists); err != nil {
 			return err
 		}
@@ -70,7 +70,8 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		if err := alter(&t.Spec); err != nil {
 			return err
 		}
-		if _, err := s.exec(`UPDATE topics SET configs = $2 WHERE number = $1`, number, encodeConfigs(t.Configs)); err != nil {
+		_, err = s.exec(`UPDATE topics SET configs = $2, replication_factor = $3 WHERE number = $1`, number, encodeConfigs(t.Configs), t.ReplicationFactor)
+		if err != nil {
 			return err
 		}
 		next, err := nextNumbers(s, "stream", int64(t.Partitions-len(t.Streams)))
@@ -159,7 +160,7 @@ func findTopics(s *session, condition string, args ...any) (found []*broker.Topi
 			stream  int64
 		)
 		err := row.Scan(&id, &t.Name, &t.Path, (*string)(&t.Origin), &t.ContentType, &configs,
-			(*string)(&t.Expiry.Kind), &t.Expiry.Millis, &t.Deadline, &stream)
+			(*string)(&t.Expiry.Kind), &t.Expiry.Millis, &t.Deadline, &t.ReplicationFactor, &stream)
 		if err != nil {
 			return err
 		}
@@ -175,7 +176,7 @@ func findTopics(s *session, condition string, args ...any) (found []*broker.Topi
 		return nil
 	}
 	err = s.each(visit, `
-		SELECT t.id, t.name, t.path, t.origin, t.content_type, t.configs, t.expiry, t.expiry_ms, t.deadline, streams.number
+		SELECT t.id, t.name, t.path, t.origin, t.content_type, t.configs, t.expiry, t.expiry_ms, t.deadline, t.replication_factor, streams.number
 		FROM (SELECT * FROM topics WHERE `+condition+`) AS t JOIN streams ON topic = t.number
 		ORDER BY t.number, partition_index`, args...)
 	return found, err

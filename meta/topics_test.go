@@ -17,7 +17,7 @@ func TestATopicsLife(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, topics := c.Context(), c.db.Topics()
 		spec := topic.Spec{
-			Name: `it's.заказы`, Path: `/it's/заказы`, Origin: topic.OriginHTTP, Partitions: 3,
+			Name: `it's.заказы`, Path: `/it's/заказы`, Origin: topic.OriginHTTP, Partitions: 3, ReplicationFactor: 2,
 			ContentType: "text/plain", Configs: config.Values{config.RetentionMs: "9223372036854775807"},
 		}
 		want := &broker.Topic{Spec: spec, ID: topic.ID{1}, Streams: []engine.StreamID{1, 2, 3}}
@@ -29,6 +29,8 @@ func TestATopicsLife(t *testing.T) {
 		equal(c, sure(topics.TopicByID(ctx, want.ID)), want)
 		equal(c, sure(topics.Topics(ctx, topic.OriginHTTP, 1)), []*broker.Topic{want})
 		equal(c, sure(topics.Topics(ctx, topic.OriginKafka, 9)), []*broker.Topic{other})
+		equal(c, sure(topics.TopicNames(ctx, 1, 9)), []broker.TopicName{{Number: 4, Name: "other", Origin: topic.OriginKafka}})
+		equal(c, sure(topics.TopicsByNumber(ctx, []int64{1, 2, 4})), []*broker.Topic{want, other})
 
 		c.is(topics.DeleteTopic(ctx, want.ID), nil)
 		c.is(topics.DeleteTopic(ctx, want.ID), broker.ErrNoTopic)

@@ -8,12 +8,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
+	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
@@ -56,8 +58,12 @@ type Catalog interface {
 	// those from a name on, in the order of their bytes. Both skip what has expired.
 	Topics(ctx context.Context, origin topic.Origin, limit int) ([]*Topic, error)
 	TopicsFrom(ctx context.Context, name string, limit int) ([]*Topic, error)
-	// AlterTopic lets alter change a topic's configs and add to its partitions, in
-	// one transaction. It returns alter's error, or [ErrNoTopic].
+	// TopicNames lists up to limit topics after a number, oldest first. No topic appears later with a
+	// lower number. TopicsByNumber loads those that still exist, of numbers that are in order.
+	TopicNames(ctx context.Context, after int64, limit int) ([]TopicName, error)
+	TopicsByNumber(ctx context.Context, numbers []int64) ([]*Topic, error)
+	// AlterTopic lets alter change a topic's configs and replication factor, and add to its
+	// partitions, in one transaction. It returns alter's error, or [ErrNoTopic].
 	AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (*Topic, error)
 	// RenewTopic raises a topic's deadline, and never lowers it.
 	RenewTopic(ctx context.Context, id topic.ID, deadline int64) error
@@ -95,6 +101,8 @@ type Config struct {
 	DefaultRetention time.Duration
 	// Flags is the node's flags under the names of Kafka's broker configs, to be shown.
 	Flags config.Values
+	// Logger may be nil.
+	Logger *slog.Logger
 }
 
 // Broker is safe for concurrent use.
@@ -103,9 +111,13 @@ type Broker struct {
 	byName      *otter.Cache[string, *Topic]
 	byID        *otter.Cache[topic.ID, *Topic]
 	topicIDs    *otter.Cache[engine.StreamID, topic.ID] // a stream never changes its topic
+	searches    *otter.Cache[string, search]
 	producerIDs producerIDs
 	// forgotten rises before a topic is dropped from the caches, and changes after.
 	forgotten, changes atomic.Int64
+
+	listings     *sharedCall[httpListing]
+	fullListings rate.Sometimes // logs that a listing left topics out
 
 	// defaults has one layer: the cluster's configs.
 	defaults        atomic.Pointer[[]config.Layer]
@@ -114,7 +126,11 @@ type Broker struct {
 
 // New makes a broker, and the internal topic if the catalog lacks it.
 func New(ctx context.Context, c Config) (*Broker, error) {
-	b := &Broker{config: c, byName: newTopicCache[string](), byID: newTopicCache[topic.ID]()}
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	b := &Broker{
+		config: c, byName: newTopicCache[string](), byID: newTopicCache[topic.ID](), searches: newSearchCache(),
+		listings: newSharedCall[httpListing](), fullListings: rate.Sometimes{Interval: time.Hour},
+	}
 	b.topicIDs = otter.Must(&otter.Options[engine.StreamID, topic.ID]{MaximumSize: markedStreams})
 	b.producerIDs.turn = make(chan struct{}, 1)
 	if err := b.loadDefaults(ctx); err != nil {

@@ -1,9 +1,7 @@
 package broker_test
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -76,32 +74,5 @@ func TestProducerIDsNeverRepeat(t *testing.T) {
 			last = id
 		}
 		node = node.Crash()
-	}
-}
-
-// crowdedCatalog has so many topics that were made over HTTP.
-type crowdedCatalog struct {
-	broker.Catalog
-	count int
-}
-
-func (c crowdedCatalog) Topics(ctx context.Context, origin topic.Origin, limit int) ([]*broker.Topic, error) {
-	if origin != topic.OriginHTTP {
-		return c.Catalog.Topics(ctx, origin, limit)
-	}
-	topics := []*broker.Topic{{Spec: topic.Spec{Name: "Kafka cannot spell this"}}}
-	for len(topics) < min(c.count, limit) {
-		topics = append(topics, &broker.Topic{Spec: topic.Spec{Name: fmt.Sprint(len(topics))}})
-	}
-	return topics, nil
-}
-
-func TestKafkasListOfAllTopicsLeavesOutACrowd(t *testing.T) {
-	for count, want := range map[int]int{broker.MaxListedHTTPTopics: broker.MaxListedHTTPTopics, 1_000_000: 1} {
-		b := brokertest.Start(t, brokertest.Options{Broker: func(c *broker.Config) { c.Catalog = crowdedCatalog{c.Catalog, count} }}).Broker
-		topics, err := b.KafkaTopics(t.Context(), who)
-		if wantError(t, err, nil); len(topics) != want || topics[0].Name != topic.ConsumerOffsets {
-			t.Fatalf("among %d it lists %d, want %d", count, len(topics), want)
-		}
 	}
 }

@@ -83,7 +83,7 @@ func (c *Coordinator) consumerHeartbeat(t *turn, who auth.Principal, req consume
 		return Beat{}, err
 	}
 	if s, unknown := g.NewSubscription(req); unknown {
-		if req.Topics, err = c.topicsOf(t, who, s); err != nil {
+		if req.Topics, err = c.topicsOf(who, s); err != nil {
 			return Beat{}, err
 		}
 	}
@@ -122,7 +122,7 @@ func (c *Coordinator) joinConsumers(t *turn, who auth.Principal, asked classic.J
 		err = c.refresh(t, who, t.consumer)
 	}
 	if err == nil && !t.consumer.Knows(req.Subscription) {
-		req.Topics, err = c.topicsOf(t, who, req.Subscription)
+		req.Topics, err = c.topicsOf(who, req.Subscription)
 	}
 	if err != nil {
 		return refused, err

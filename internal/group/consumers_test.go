@@ -59,9 +59,9 @@ func (b rigBroker) Topic(ctx context.Context, who auth.Principal, _ auth.Operati
 	return b.Broker.Topic(ctx, who, auth.Describe, name)
 }
 
-func (b rigBroker) KafkaTopics(ctx context.Context, who auth.Principal) ([]*broker.Topic, error) {
+func (b rigBroker) MatchingTopics(ctx context.Context, key string, matches func(string) bool) ([]broker.Match, error) {
 	b.rig.listings.Add(1)
-	return b.Broker.KafkaTopics(ctx, who)
+	return b.Broker.MatchingTopics(ctx, key, matches)
 }
 
 func withRig(t *testing.T, test func(*rig)) {

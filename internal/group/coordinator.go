@@ -79,7 +79,7 @@ type Broker interface {
 	Changes() int64
 	GroupConfigs(ctx context.Context, id string) (config.Values, error)
 	Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error)
-	KafkaTopics(ctx context.Context, who auth.Principal) ([]*broker.Topic, error)
+	MatchingTopics(ctx context.Context, key string, matches func(name string) bool) ([]broker.Match, error)
 }
 
 // Config is what a [Coordinator] is made from.
@@ -108,8 +108,6 @@ type Coordinator struct {
 	classic classic.Config
 	tenures tenures
 	serving sync.WaitGroup
-
-	allTopics topicList
 
 	stateMemory, queueMemory budget
 

@@ -20,7 +20,7 @@ func (c *Coordinator) successor(t *turn, who auth.Principal) (*consumer.Group, e
 	if err != nil {
 		return nil, err
 	}
-	topics, err := c.topicsOf(t, who, upgrade.Subscription())
+	topics, err := c.topicsOf(who, upgrade.Subscription())
 	if err != nil {
 		return nil, err
 	}

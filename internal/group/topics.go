@@ -2,12 +2,11 @@ package group
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"slices"
-	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
@@ -17,11 +16,12 @@ import (
 
 // A consumer group looks its topics up again whenever any topic has changed, which
 // on a busy node is all the time. So one with a pattern, or more than fewNames, then
-// waits for refreshInterval, and the list of all topics is read about as often.
+// waits for refreshInterval.
 const (
 	fewNames        = 100
 	refreshInterval = time.Second
-	listingBurst    = 10
+	// manyNames is how many cost less to find by a search than one by one.
+	manyNames = 2000
 )
 
 // freshness is how current a consumer group's topics are. Zero is that it has none yet.
@@ -72,7 +72,7 @@ func (c *Coordinator) lookUp(t *turn, who auth.Principal, g *consumer.Group) err
 	t.configs = configs
 	names, patterned := 0, false
 	for _, s := range g.Subscriptions() {
-		topics, err := c.topicsOf(t, who, s)
+		topics, err := c.topicsOf(who, s)
 		if err != nil {
 			return err
 		}
@@ -86,75 +86,54 @@ func (c *Coordinator) lookUp(t *turn, who auth.Principal, g *consumer.Group) err
 }
 
 // topicsOf looks up what a subscription comes to. A pattern matches only what who may describe.
-func (c *Coordinator) topicsOf(t *turn, who auth.Principal, s consumer.Subscription) (topics []consumer.Topic, _ error) {
+func (c *Coordinator) topicsOf(who auth.Principal, s consumer.Subscription) ([]consumer.Topic, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
-	for _, name := range s.Names {
-		if topic.CheckKafkaName(name) != nil {
-			continue
-		}
-		switch found, err := c.broker.Topic(ctx, auth.Trusted(), auth.Describe, name); {
-		case ctx.Err() != nil:
-			return nil, publicError(ctx.Err())
-		case err == nil:
-			topics = append(topics, topicForGroups(found))
-		case !errors.Is(err, broker.ErrNoTopic):
-			return nil, publicError(err)
-		}
-	}
-	if s.Pattern == "" {
-		return topics, nil
+	topics, err := c.namedTopics(ctx, s.Names)
+	if err != nil || s.Pattern == "" {
+		return topics, publicError(err)
 	}
 	matches, err := consumer.Matcher(s.Pattern)
 	if err != nil {
 		return nil, err
 	}
-	all, changes, err := c.allTopics.get(ctx, c.broker)
-	if err != nil {
-		return nil, publicError(err)
+	matching, err := c.search(ctx, "pattern "+s.Pattern, matches)
+	return append(topics, slices.DeleteFunc(matching, func(t consumer.Topic) bool {
+		return among(s.Names, t.Name) || !who.May(auth.Describe, auth.Topic(t.Name))
+	})...), publicError(err)
+}
+
+func (c *Coordinator) namedTopics(ctx context.Context, names []string) (topics []consumer.Topic, _ error) {
+	if len(names) > manyNames {
+		key := fmt.Sprintf("names %x", sha256.Sum256(fmt.Appendf(nil, "%q", names)))
+		return c.search(ctx, key, func(name string) bool { return among(names, name) })
 	}
-	t.topics.changes = min(t.topics.changes, changes)
-	for _, each := range all {
-		if ctx.Err() != nil {
-			return nil, publicError(ctx.Err())
+	for _, name := range names {
+		if topic.CheckKafkaName(name) != nil {
+			continue
 		}
-		if _, named := slices.BinarySearch(s.Names, each.Name); !named && matches(each.Name) && who.May(auth.Describe, auth.Topic(each.Name)) {
-			topics = append(topics, each)
+		switch found, err := c.broker.Topic(ctx, auth.Trusted(), auth.Describe, name); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err == nil:
+			topics = append(topics, consumer.Topic{ID: found.ID, Name: found.Name, Partitions: int32(found.Partitions)})
+		case !errors.Is(err, broker.ErrNoTopic):
+			return nil, err
 		}
 	}
 	return topics, nil
 }
 
-func topicForGroups(t *broker.Topic) consumer.Topic {
-	return consumer.Topic{ID: t.ID, Name: t.Name, Partitions: int32(t.Partitions)}
+func (c *Coordinator) search(ctx context.Context, key string, matches func(name string) bool) ([]consumer.Topic, error) {
+	found, err := c.broker.MatchingTopics(ctx, key, matches)
+	topics := make([]consumer.Topic, len(found))
+	for i, m := range found {
+		topics[i] = consumer.Topic{ID: m.ID, Name: m.Name, Partitions: m.Partitions}
+	}
+	return topics, err
 }
 
-// topicList is the list of all topics, which the groups that have patterns share.
-type topicList struct {
-	mutex   sync.Mutex
-	limiter *rate.Limiter // nil until the first reading
-	changes int64
-	topics  []consumer.Topic
-}
-
-// get also returns the broker's count of changes from before the list was read.
-func (l *topicList) get(ctx context.Context, b Broker) ([]consumer.Topic, int64, error) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	changes := b.Changes()
-	if l.limiter != nil && (l.changes == changes || !l.limiter.Allow()) {
-		return l.topics, l.changes, nil
-	}
-	all, err := b.KafkaTopics(ctx, auth.Trusted())
-	if err != nil {
-		return nil, 0, err
-	}
-	if l.limiter == nil {
-		l.limiter = rate.NewLimiter(rate.Every(refreshInterval), listingBurst)
-	}
-	l.changes, l.topics = changes, make([]consumer.Topic, len(all))
-	for i, t := range all {
-		l.topics[i] = topicForGroups(t)
-	}
-	return l.topics, changes, nil
+func among(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
 }

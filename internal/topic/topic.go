@@ -41,6 +41,8 @@ type Spec struct {
 	ContentType string
 	Configs     config.Values
 	Expiry      Expiry
+	// ReplicationFactor is the one that a Kafka client chose, or 0. It is only shown, as the store does the replicating.
+	ReplicationFactor int
 }
 
 // Check returns the first thing that is wrong with s.

@@ -1,0 +1,27 @@
+package meta
+
+import (
+	"context"
+
+	"github.com/pico/pico/internal/broker"
+)
+
+func (c topics) TopicNames(ctx context.Context, after int64, limit int) ([]broker.TopicName, error) {
+	return list(ctx, c.db, func(row scanner, n *broker.TopicName) error { return row.Scan(&n.Number, &n.Name, (*string)(&n.Origin)) },
+		`SELECT number, name, origin FROM topics WHERE number > $1 ORDER BY number LIMIT $2`, after, limit)
+}
+
+func (c topics) TopicsByNumber(ctx context.Context, numbers []int64) (found []*broker.Topic, err error) {
+	err = c.db.read(ctx, func(s *session) error {
+		found = nil
+		for condition, args := range overList(s, numbers, `number IN (...)`) {
+			page, err := findTopics(s, condition, args...)
+			if err != nil {
+				return err
+			}
+			found = append(found, page...)
+		}
+		return nil
+	})
+	return found, err
+}

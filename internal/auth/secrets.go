@@ -10,7 +10,7 @@ var (
 	secretShapes = []*regexp.Regexp{
 		regexp.MustCompile(`(://[^\s:/@\[]*:)(?:[^\s/]+|\d*[^\d\s/]\S*)(@)`),
 		regexp.MustCompile(`(?i)(password=)[^\s&"]+`),
-		regexp.MustCompile(`(PRIVATE KEY-----)[\w\s+/=\\]+`),
+		regexp.MustCompile(`(BEGIN [A-Z ]*PRIVATE KEY-----)[\w\s+/=\\]+`),
 	}
 )
 

@@ -51,7 +51,10 @@ func (a *authority) sign(template *x509.Certificate) certificate {
 	var err error
 	c.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	c.check(err)
-	if template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour); signer.leaf == nil {
+	if template.NotAfter.IsZero() {
+		template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	}
+	if signer.leaf == nil {
 		signer.leaf, signer.key = template, c.key
 	}
 	encoded, err := x509.CreateCertificate(rand.Reader, template, signer.leaf, c.key.Public(), signer.key)

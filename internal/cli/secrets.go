@@ -35,19 +35,23 @@ func withoutValues(err error, args []string) error {
 	if unknown := unknownFlag.FindStringSubmatch(message); unknown != nil && !flagName.MatchString(unknown[1]) {
 		return errors.New("unknown flag" + placeOfStray(err, args) + unknown[2])
 	}
+	if strings.HasPrefix(message, "expected ") { // it lists commands or arguments, and no value
+		return err
+	}
 	typed := slices.Clone(args)
 	for _, variable := range os.Environ() {
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "PICO_") {
 			typed = append(typed, value)
 		}
 	}
-	return errors.New(quotedValue.ReplaceAllStringFunc(message, func(quoted string) string {
+	message = quotedValue.ReplaceAllStringFunc(message, func(quoted string) string {
 		value, err := strconv.Unquote(quoted)
 		if err != nil || value == "" || !slices.ContainsFunc(typed, func(text string) bool { return strings.Contains(text, value) }) {
 			return quoted
 		}
-		return "the value"
-	}))
+		return `"..."`
+	})
+	return errors.New(strings.Replace(message, `"..." is `, "the value is ", 1))
 }
 
 // placeOfStray says where the argument is that the parser's error names.

@@ -65,6 +65,7 @@ func (n *node) openData(ctx context.Context, data Data, doing func(step string))
 }
 
 func (n *node) start(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
+	n.stores.logWarnings(config.Logger)
 	if n.gauges = n.db.Measure(n.metrics.Database); config.ClusterID != "" {
 		if err := n.db.Catalog().NameCluster(ctx, config.ClusterID); err != nil {
 			return fmt.Errorf("--cluster-id: %w", err)

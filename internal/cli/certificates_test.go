@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// selfSigned makes a certificate for an address, which is valid between two times from now.
+func selfSigned(t *testing.T, name, address string, from, until time.Duration) certificate {
+	return (&authority{own: certificate{t: t}}).sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.ParseIP(address)}, NotBefore: time.Now().Add(from), NotAfter: time.Now().Add(until),
+	})
+}
+
+// callTLS takes any certificate, and also returns the name in it.
+func callTLS(t *testing.T, method, url, body string) (status int, answer, name string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	response, err := (&http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	data, _ := io.ReadAll(response.Body)
+	return response.StatusCode, string(data), response.TLS.PeerCertificates[0].Subject.CommonName
+}
+
+func (p *pico) certificateName() string {
+	_, _, name := callTLS(p.t, "GET", p.place("admin")+"/health", "")
+	return name
+}
+
+func (p *pico) awaitCertificate(name string) {
+	p.t.Helper()
+	for deadline := time.Now().Add(time.Minute); p.certificateName() != name; time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			p.t.Fatalf("the node has not taken in the certificate %s: %s", name, &p.stderr)
+		}
+	}
+}
+
+func TestACertificateIsTakenInOnlyWhileItIsValid(t *testing.T) {
+	isolate(t)
+	good := selfSigned(t, "good", "127.0.0.1", -time.Hour, time.Hour)
+	good.save("node.pem", "node.key")
+	node := serve(t, "--tls-certificate=node.pem", "--tls-key=node.key")
+	for reason, c := range map[string]certificate{
+		"expired at":      selfSigned(t, "expired", "127.0.0.1", -2*time.Hour, -time.Hour),
+		"not valid until": selfSigned(t, "early", "127.0.0.1", time.Hour, 2*time.Hour),
+	} {
+		for c.save("node.pem", "node.key"); !strings.Contains(node.stderr.String(), reason); time.Sleep(20 * time.Millisecond) {
+			if name := node.certificateName(); name != "good" {
+				t.Fatalf("the node has taken in the certificate %s", name)
+			}
+		}
+	}
+	want := "\npico_tls_certificate_expiry_timestamp_seconds " + strconv.FormatFloat(float64(good.leaf.NotAfter.Unix()), 'g', -1, 64) + "\n"
+	if _, metrics, name := callTLS(t, "GET", node.place("admin")+"/metrics", ""); name != "good" || !strings.Contains(metrics, want) {
+		t.Errorf("the certificate is %s, or the metrics lack %q", name, want)
+	}
+	selfSigned(t, "soon", "127.0.0.1", 2*time.Second, time.Hour).save("node.pem", "node.key")
+	node.awaitCertificate("soon")
+}
+
+func TestNodesFollowEachOthersSelfSignedCertificates(t *testing.T) {
+	isolate(t)
+	shared, first := clusterFlags(t), selfSigned(t, "first", "127.0.0.1", -time.Hour, time.Hour)
+	var nodes []*pico
+	for _, id := range []string{"1", "2", "3"} {
+		first.save(id+".pem", id+".key")
+		slots := map[bool]string{true: "1", false: "0"}[id == "1"] // so the others pass every append on to the first
+		nodes = append(nodes, serve(t, append(shared, "--node-id="+id, "--slots="+slots, "--tls-certificate="+id+".pem", "--tls-key="+id+".key")...))
+	}
+	wantAppend := func(through *pico, want int) {
+		t.Helper()
+		if status, answer, _ := callTLS(t, "POST", through.place("http")+"/t", "x"); status != want {
+			t.Errorf("an append got %d %s, want %d", status, answer, want)
+		}
+	}
+	callTLS(t, "PUT", nodes[0].place("http")+"/t", "")
+
+	selfSigned(t, "second", "127.0.0.1", -time.Hour, time.Hour).save("1.pem", "1.key")
+	nodes[0].awaitCertificate("second")
+	wantAppend(nodes[1], 200)
+
+	// The third node has no connection yet, so it meets this certificate, which is for another address.
+	selfSigned(t, "misnamed", "127.0.0.2", -time.Hour, time.Hour).save("1.pem", "1.key")
+	nodes[0].awaitCertificate("misnamed")
+	wantAppend(nodes[2], 503)
+	if log := nodes[2].stderr.String(); !strings.Contains(log, "the TLS handshake failed") {
+		t.Errorf("the log has only %s", log)
+	}
+}
+
+func TestANodeWithTLSPassesNoTokenToOneWithout(t *testing.T) {
+	isolate(t)
+	shared, ca := clusterFlags(t), newAuthority(t)
+	saveCertificate(t, ca, "node")
+	serveSecured(t, shared...)
+	run(t, "create /t", "").wantOutput("")
+	shop := run(t, "auth issue shop --prefix / --allow write", "").token()
+	secure := serve(t, append(shared, "--auth=required", "--node-id=2", "--slots=0", "--tls-certificate=node.pem", "--tls-key=node.key")...)
+
+	request, err := http.NewRequestWithContext(t.Context(), "POST", secure.place("http")+"/t", strings.NewReader("x"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	request.Header.Set("Authorization", "Bearer "+shop)
+	response, err := (&http.Transport{TLSClientConfig: ca.client(), DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	// A team is not told the detail.
+	if answer, _ := io.ReadAll(response.Body); response.StatusCode != 503 || strings.Contains(string(answer), "TLS") {
+		t.Fatalf("the append got %d %s", response.StatusCode, answer)
+	}
+	secure.await(&secure.stderr, "that node has no TLS")
+}

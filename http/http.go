@@ -44,6 +44,8 @@ type Config struct {
 	Broker *broker.Broker
 	// TLS, if set, is required of every client.
 	TLS *tls.Config
+	// NodeCertificates, unless it is nil, lists in DER those that the cluster's nodes have published.
+	NodeCertificates func(context.Context) ([][]byte, error)
 	// AllowedHosts are names that the node answers to even with auth off. "*" is all.
 	AllowedHosts []string
 	// MaxConnections is how many there can be at once, and how many reads. Zero means 50,000.
@@ -73,6 +75,7 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 	service := streams.New(ctx, streams.Config{
 		Broker: config.Broker, MaxRequestBytes: config.MaxRequestBytes, Logger: config.Logger,
 		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect, TLS: config.TLS,
+		NodeCertificates: config.NodeCertificates,
 	})
 	hosts := hostRule{open: !config.Broker.Guard().Required(), allowed: config.AllowedHosts}
 	clients := &crowd{limit: int64(cmp.Or(config.MaxConnections, defaultMaxConnections)), surplus: surplusConnections}
@@ -101,10 +104,11 @@ type AdminConfig struct {
 	// Groups is called only after that.
 	Groups  func() *group.Coordinator
 	Metrics *metrics.Node
-	// TLS and AllowedHosts are as in [Config], and PeerTLS is that one's TLS.
-	TLS, PeerTLS *tls.Config
-	AllowedHosts []string
-	Logger       *slog.Logger
+	// TLS, NodeCertificates and AllowedHosts are as in [Config], and PeerTLS is that one's TLS.
+	TLS, PeerTLS     *tls.Config
+	NodeCertificates func(context.Context) ([][]byte, error)
+	AllowedHosts     []string
+	Logger           *slog.Logger
 }
 
 // ServeAdmin answers the probes, the metrics, the admin API and the dashboard on listener, and ends as [Serve] does.
@@ -114,7 +118,7 @@ func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) 
 		Streams: sync.OnceValue(func() *streams.Service {
 			return streams.New(ctx, streams.Config{
 				Broker: config.Broker(), MaxRequestBytes: admin.MaxBodyBytes, LongPollTimeout: admin.LongestWait, SSEMaxDuration: admin.LongestWait,
-				WayToSendMore: "use the node's HTTP address", TLS: config.PeerTLS, Logger: config.Logger,
+				WayToSendMore: "use the node's HTTP address", TLS: config.PeerTLS, NodeCertificates: config.NodeCertificates, Logger: config.Logger,
 			})
 		}),
 		RefusesHost: func(guard *auth.Guard, r *http.Request) bool {

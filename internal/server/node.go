@@ -141,6 +141,10 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	return nil
 }
 
+func (n *node) nodeCertificates(ctx context.Context) ([][]byte, error) {
+	return n.db.NodeCertificates(ctx)
+}
+
 func (n *node) certificatePublisher(id int32) publisher {
 	return func(ctx context.Context, certificates [][]byte) error {
 		if n.nodes == nil {

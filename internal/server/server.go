@@ -150,6 +150,7 @@ func (s *server) startAdmin(ctx context.Context, n *node) (stop func()) {
 		err := http.ServeAdmin(ctx, s.listeners.admin, http.AdminConfig{
 			Ready: s.ready, Groups: func() *group.Coordinator { return n.groups }, Metrics: n.metrics, PeerTLS: s.tlsOf(httpListener),
 			Broker: s.broker.Load, TLS: s.tlsOf(adminListener), AllowedHosts: s.config.allowedHosts(), Logger: s.config.Logger,
+			NodeCertificates: n.nodeCertificates,
 		})
 		if err != nil {
 			s.config.Logger.Error("the admin listener has stopped", "error", err)
@@ -217,7 +218,7 @@ func (s *server) frontEnds(ctx context.Context, n *node) []func() error {
 	}, func() error {
 		return http.Serve(ctx, http.Listeners{Pico: s.listeners.http, DurableStreams: s.listeners.durable}, http.Config{
 			Broker: n.broker, TLS: s.tlsOf(httpListener), AllowedHosts: config.allowedHosts(), MaxConnections: config.MaxConnections,
-			CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes,
+			CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes, NodeCertificates: n.nodeCertificates,
 			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect,
 			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
 		})

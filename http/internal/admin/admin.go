@@ -134,7 +134,7 @@ func serveStreams(w http.ResponseWriter, c call) error {
 func (config Config) serve(w http.ResponseWriter, request *http.Request, r route) {
 	b := config.Broker()
 	if b == nil {
-		fail(w, errStarting)
+		fail(w, errStarting, error.Error)
 		return
 	}
 	who, err := streams.Identify(b.Guard(), request)
@@ -155,7 +155,7 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster(), &config, request.Context().Done()})
 	}
 	if err != nil {
-		fail(w, err)
+		fail(w, err, func(err error) string { return config.Streams().FaultMessage(who, err) })
 	}
 }
 

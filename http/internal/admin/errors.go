@@ -44,16 +44,17 @@ var errorTable = []struct {
 	{cluster.ErrAlone, http.StatusConflict, "conflict"},
 }
 
-func fail(w http.ResponseWriter, err error) {
+// fail answers with an error. One that is not in the table is the node's fault, and gets the message that explain gives it.
+func fail(w http.ResponseWriter, err error, explain func(error) string) {
 	if errors.Is(err, auth.ErrUnauthenticated) {
 		streams.Challenge(w)
 	}
 	for _, row := range errorTable {
 		if errors.Is(err, row.cause) {
-			streams.SendJSON(w, row.status, adminapi.Error{Error: row.code, Message: err.Error()})
+			streams.SendJSON(w, row.status, adminapi.Error{Error: row.code, Message: auth.WithoutSecrets(err.Error())})
 			return
 		}
 	}
 	w.Header().Set("Retry-After", "1")
-	streams.SendJSON(w, http.StatusServiceUnavailable, adminapi.Error{Error: "unavailable", Message: err.Error()})
+	streams.SendJSON(w, http.StatusServiceUnavailable, adminapi.Error{Error: "unavailable", Message: explain(err)})
 }

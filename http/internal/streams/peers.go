@@ -2,11 +2,8 @@ package streams
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -18,39 +15,6 @@ import (
 
 // Native is the [Dialect] in which nodes ask each other about partitions, as any client could.
 func Native(a cluster.Addresses) string { return nativeURL(a) }
-
-// newPeers trusts the system's authorities, and the node's own certificates, which all may share.
-func newPeers(own *tls.Config) *http.Transport {
-	const spareConnections, dialTimeout = 512, 2 * time.Second
-	peers := &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
-		MaxIdleConnsPerHost: spareConnections, IdleConnTimeout: time.Minute, DisableCompression: true,
-	}
-	if own == nil {
-		return peers
-	}
-	peers.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: SendTimeout}, Config: &tls.Config{RootCAs: rootsWith(own)}}
-		return dialer.DialContext(ctx, network, address)
-	}
-	return peers
-}
-
-// rootsWith is for each connection, as the node's certificate can change.
-func rootsWith(own *tls.Config) *x509.CertPool {
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	if chain, err := own.GetCertificate(&tls.ClientHelloInfo{}); err == nil {
-		for _, encoded := range chain.Certificate {
-			if certificate, err := x509.ParseCertificate(encoded); err == nil {
-				roots.AddCert(certificate)
-			}
-		}
-	}
-	return roots
-}
 
 // StatFor is [Partition.StatAnywhere] for a request that may be another node's.
 func (p Partition) StatFor(r *http.Request) (info engine.StreamInfo, err error) {

@@ -18,6 +18,11 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations: {summary: "{{ $labels.instance }} takes no appends; its log says why"}
+      - alert: PicoStorageFailing
+        expr: pico_storage_failing == 1
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "Requests from {{ $labels.instance }} to its storage fail or hang; appends stop once its memory is spent"}
       - alert: PicoShardsUnserved
         expr: sum by (job) (pico_shards) < 1024
         for: 2m

@@ -45,7 +45,7 @@ func TestMetrics(t *testing.T) {
 	}
 	_, scrape := call(t, "GET", node.place("admin")+"/metrics", "")
 	for _, sample := range []string{
-		`ready 1`, `shards 1024`, `log_batches_total 3`, `log_acknowledgement_seconds_count 3`, `read_bytes_total 3`, `group_lag{group="billing"} 2`,
+		`ready 1`, `storage_failing 0`, `shards 1024`, `log_batches_total 3`, `log_acknowledgement_seconds_count 3`, `read_bytes_total 3`, `group_lag{group="billing"} 2`,
 		`http_request_duration_seconds_count{operation="append"} 4`, `http_errors_total{code="404",operation="append"} 1`,
 		`kafka_request_duration_seconds_count{api="OffsetCommit"} 1`, `kafka_errors_total{api="DeleteTopics",code="UNKNOWN_TOPIC_OR_PARTITION"} 1`,
 		`database_request_duration_seconds_count{kind="write"} [1-9]\d*`, `store_bytes_total{operation="put",store="data"} [1-9]\d+`, `upkeep_backlog{work="collection"} 0`,

@@ -59,11 +59,9 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(prometheus.NewDesc("pico_"+name, help, nil, nil), kind, float64(value))
 		}
 	}
-	gauge, counter, stats, ready := send(prometheus.GaugeValue), send(prometheus.CounterValue), w.Engine.Stats(), int64(0)
-	if w.Ready() == nil {
-		ready = 1
-	}
-	gauge("ready", "1 while the node serves appends, as /ready says.", ready)
+	gauge, counter, stats := send(prometheus.GaugeValue), send(prometheus.CounterValue), w.Engine.Stats()
+	gauge("ready", "1 while the node serves appends, as /ready says.", oneIf(w.Ready() == nil))
+	gauge("storage_failing", "1 while a request to the storage has been failing or hanging for seconds. Appends may still be served.", oneIf(w.Engine.Ready() != nil))
 	gauge("shards", "Shards that the node owns, of 1,024.", w.ownedShards())
 	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
 	counter("read_bytes_total", "Bytes that were sent to readers.", s.sent.Load())
@@ -83,6 +81,13 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	for _, metric := range s.lag.read(ctx, w) {
 		out <- metric
 	}
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
 }
 
 var (

@@ -122,6 +122,7 @@ tests:
       - {series: 'pico_log_acknowledgement_seconds_bucket{job="pico", instance="a", le="1"}', values: 0+0x20}
       - {series: 'pico_log_acknowledgement_seconds_bucket{job="pico", instance="a", le="2"}', values: 0+60x20}
       - {series: 'pico_log_acknowledgement_seconds_bucket{job="pico", instance="a", le="+Inf"}', values: 0+60x20}
+      - {series: 'pico_storage_failing{job="pico", instance="a"}', values: 1+0x20}
       - {series: 'pico_log_waiting_writers{job="pico", instance="a"}', values: 3+0x20}
       - {series: 'pico_store_errors_total{job="pico", instance="a"}', values: 0+5x20}
       - {series: 'pico_store_request_duration_seconds_count{job="pico", instance="a"}', values: 0+60x20}
@@ -132,6 +133,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="PicoSlowAcknowledgements", instance="a"}', value: 1}
+          - {labels: '{alertname="PicoStorageFailing", instance="a"}', value: 1}
           - {labels: '{alertname="PicoWritersWaiting", instance="a"}', value: 1}
           - {labels: '{alertname="PicoStoreErrors", instance="a"}', value: 1}
           - {labels: '{alertname="PicoDatabaseErrors", instance="a"}', value: 1}

@@ -86,6 +86,31 @@ func (b browser) see(texts ...string) {
 	})
 }
 
+// seeNo waits until the page shows none of the texts.
+func (b browser) seeNo(texts ...string) {
+	b.t.Helper()
+	for _, text := range texts {
+		b.await(fmt.Sprintf("!document.body.innerText.includes(%q)", text))
+	}
+}
+
+// await waits until an expression is true.
+func (b browser) await(condition string) {
+	b.t.Helper()
+	harness.Eventually(b.t, func() error {
+		if !evaluate[bool](b, condition) {
+			return fmt.Errorf("%s is false of:\n%s", condition, evaluate[string](b, "document.body.innerText"))
+		}
+		return nil
+	})
+}
+
+// open goes to a page by its address, as a bookmark does.
+func (b browser) open(page string) {
+	b.t.Helper()
+	b.do(chromedp.Evaluate[chromedp.Void](fmt.Sprintf("location.hash = %q", page)))
+}
+
 // seeColumn waits until a column of a table has these cells, and no others.
 func (b browser) seeColumn(table string, column int, want ...string) {
 	b.t.Helper()

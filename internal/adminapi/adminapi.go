@@ -9,6 +9,8 @@ const (
 	Silent = "silent"
 	Down   = "down"
 	Left   = "left"
+	// Unknown means that the node which answers cannot reach the database, and so has no news of this one.
+	Unknown = "unknown"
 )
 
 // Cluster is the answer of /admin/cluster.

@@ -26,7 +26,9 @@ type Extent struct {
 	StartSeq  *int64 `json:"startSeq"`
 	NextSeq   *int64 `json:"nextSeq"`
 	Bytes     *int64 `json:"bytes"`
-	Closed    bool   `json:"closed"`
+	// BytesMayLag is set if another node has the partition. Bytes then lacks what that node has yet to checkpoint.
+	BytesMayLag bool `json:"bytesMayLag"`
+	Closed      bool `json:"closed"`
 }
 
 // Groups is the answer of /admin/groups.

@@ -86,7 +86,9 @@ func (c *clusterCommand) Run(ctx context.Context, process Process, g *globals) e
 
 type nodesCommand struct{ jsonFlag }
 
-func (*nodesCommand) Help() string { return "  pico admin nodes" }
+func (*nodesCommand) Help() string {
+	return "The other nodes are unknown while the one that answers cannot reach the database.\n\n  pico admin nodes"
+}
 
 func (c *nodesCommand) Run(ctx context.Context, process Process, g *globals) error {
 	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Nodes, error) { return node.Nodes(ctx) },

@@ -20,10 +20,17 @@ import (
 // viewTimeout is how long to wait for a fresh view, before answering with the last.
 const viewTimeout = time.Second
 
-func (c call) view() *cluster.View {
+// A sighting is a view of the cluster. It is outdated if the node is in trouble, and could not read a fresh one.
+type sighting struct {
+	*cluster.View
+	outdated bool
+}
+
+func (c call) view() sighting {
 	ctx, cancel := context.WithTimeout(c.Context(), viewTimeout)
 	defer cancel()
-	return c.members.View(ctx)
+	view := c.members.View(ctx)
+	return sighting{view, ctx.Err() != nil && c.config.Ready() != nil}
 }
 
 func (c call) cluster() (adminapi.Cluster, error) {
@@ -44,12 +51,14 @@ func (c call) cluster() (adminapi.Cluster, error) {
 	return body, nil
 }
 
-func (c call) stateOf(view *cluster.View, n cluster.Node) string {
+func (c call) stateOf(view sighting, n cluster.Node) string {
 	switch {
 	case n.State == cluster.Left:
 		return adminapi.Left
 	case !view.Serves(n):
 		return adminapi.Down
+	case view.outdated && n.ID != c.members.ID():
+		return adminapi.Unknown
 	case !c.members.Alone() && n.Silence >= c.members.Timeout():
 		return adminapi.Silent
 	case n.State == cluster.Leaving:
@@ -58,7 +67,7 @@ func (c call) stateOf(view *cluster.View, n cluster.Node) string {
 	return adminapi.Up
 }
 
-func (c call) describe(view *cluster.View, n cluster.Node) adminapi.Node {
+func (c call) describe(view sighting, n cluster.Node) adminapi.Node {
 	described := adminapi.Node{
 		NodeID: n.ID, State: c.stateOf(view, n), Slots: n.Slots, Kafka: n.Kafka, HTTP: n.HTTP, Durable: n.Durable,
 		Log: n.Log, SilentMs: n.Silence.Milliseconds(),

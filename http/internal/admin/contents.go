@@ -81,7 +81,7 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 			extent.NodeID = &owner.ID
 		}
 		if size, known := sizes[id]; known {
-			extent.Bytes = &size
+			extent.Bytes, extent.BytesMayLag = &size, extent.NodeID == nil || *extent.NodeID != c.members.ID()
 		}
 		body.Partitions = append(body.Partitions, extent)
 	}

@@ -14,14 +14,14 @@ const expectedStates = ["up", "leaving", "left"];
 function stateOf({ nodeId, state }, activity) {
   if (state !== "up") return state;
   if (!activity.nodes[nodeId]) return "unknown";
-  return activity.nodes[nodeId].trouble ? "not ready" : state;
+  return activity.nodes[nodeId].trouble ? "in trouble" : state;
 }
 
 function troubles(cluster, nodes, activity) {
   const found = [];
   for (const { nodeId, state, silentMs } of nodes) {
-    if (state === "not ready") {
-      found.push(`Node ${nodeId} is not ready: ${activity.nodes[nodeId].trouble}`);
+    if (state === "in trouble") {
+      found.push(`Node ${nodeId} is in trouble: ${activity.nodes[nodeId].trouble}`);
     } else if (state === "unknown") {
       found.push(`This node has no news of node ${nodeId}.`);
     } else if (!expectedStates.includes(state)) {

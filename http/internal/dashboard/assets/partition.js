@@ -23,12 +23,12 @@ function decodeRecords(buffer) {
 }
 
 // partitionReader's reads give a page: its records, the offsets from and next that it spans, the partition's start,
-// and whether the page is atEnd.
+// whether the page is atEnd, and a streamId that changes if the topic is made again.
 export function partitionReader(path, partition, signal) {
   async function read(query) {
     const { bytes, headers } = await call(path, { query: { partition, format: "exact", count: pageLength, bytes: pageBytes, ...query }, signal });
     const [records, start, next] = [decodeRecords(bytes), BigInt(headers.get("Pico-Start-Seq")), BigInt(headers.get("Pico-Next-Seq"))];
-    return { records, start, next, from: records[0]?.seq ?? next, atEnd: headers.get("Pico-Up-To-Date") === "true" };
+    return { records, start, next, from: records[0]?.seq ?? next, atEnd: headers.get("Pico-Up-To-Date") === "true", streamId: headers.get("Pico-Stream-Id") };
   }
 
   // bounds does not count as a use of the topic, as a read does.

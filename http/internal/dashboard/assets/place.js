@@ -69,7 +69,7 @@ function timeMillis(text, now) {
 }
 
 // parsePlace returns {seq} or {millis}, each a BigInt, for a partition that runs from start to end. A number is an offset if
-// the partition has it, and otherwise a Unix time if it is large enough for one.
+// the partition has it, and otherwise a Unix time if it is large enough for one. After @ it is always a time.
 export function parsePlace(typed, { start, end }, now) {
   const text = typed.normalize("NFKC").toLowerCase().replace(/\s+/g, " ").replace(/^[ "'`]+|[ "'`,.]+$/g, "");
   if (["now", "end", "latest"].includes(text)) return { seq: end };
@@ -86,6 +86,7 @@ export function parsePlace(typed, { start, end }, now) {
     return { seq: number };
   }
 
+  if (/^@\d+$/.test(text)) return { millis: unixMillis(BigInt(text.slice(1))) ?? BigInt(text.slice(1)) * 1000n };
   const raw = /^(\d+) ms since 1970$/.exec(text);
   if (raw) return { millis: BigInt(raw[1]) };
   const millis = [/^\d{10}\.\d+$/.test(text) ? text * second : NaN, now - ageMillis(text), text ? timeMillis(text, now) : NaN].find(Number.isFinite);

@@ -49,10 +49,12 @@ export function recordViewer(path, leaving) {
   // catchUp notices records that have come since the page was read. The live tail shows them, and skips ahead if it cannot keep up.
   async function catchUp(reader) {
     const { start, end } = await reader.bounds();
-    if (end < page.next || page.records[0]?.seq < start) return display(await (end < page.next ? reader.newest() : reader.from(start)));
+    if (end < page.next) return display(await reader.newest());
+    if (page.records[0]?.seq < start) return display(await reader.from(start));
     if (end === page.next || !(page.atEnd || isLive())) return;
     const found = await reader.from(page.next);
-    if (found.records.length === 0) return;
+    if (found.streamId !== page.streamId) return display(await reader.newest());
+    if (found.records.length === 0) return void (page.next = found.next); // a transaction is open, or has left only its marker
     if (isLive() || page.records.length === 0) {
       const records = [...page.records, ...found.records].slice(-pageLength);
       return display(isLive() && !found.atEnd ? await reader.newest() : { ...found, records, from: records[0].seq });
@@ -80,8 +82,13 @@ export function recordViewer(path, leaving) {
   }
 
   async function jump({ place }) {
-    const { seq, millis } = parsePlace(place, await partitionReader(path, partition(), leaving).bounds(), Date.now());
-    view((reader) => (millis === undefined ? reader.from(seq) : reader.since(millis)));
+    const now = Date.now();
+    const readAt = (reader, { seq, millis }) => (millis === undefined ? reader.from(seq) : reader.since(millis));
+    const bounds = await partitionReader(path, partition(), leaving).bounds().catch(() => undefined);
+    // If the node does not answer, the jump waits for it, and the poll says why.
+    if (!bounds) return view(async (reader) => readAt(reader, parsePlace(place, await reader.bounds(), now)));
+    const { seq, millis } = parsePlace(place, bounds, now);
+    view((reader) => readAt(reader, { seq, millis }));
     return millis === undefined ? `From offset ${seq}.` : `From ${time(millis)} (UTC).`;
   }
 

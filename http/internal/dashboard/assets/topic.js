@@ -11,7 +11,7 @@ const partitionColumns = [
   ["Node", "number", (p) => String(p.nodeId ?? "none")],
   ["Start", "number", (p) => count(p.startSeq)],
   ["End", "number", (p) => count(p.nextSeq)],
-  ["Size", "number", (p) => bytes(p.bytes)],
+  ["Size", "number", (p) => `${p.bytesMayLag ? "at least " : ""}${bytes(p.bytes)}`],
 ];
 
 const configColumns = [

@@ -27,7 +27,7 @@ func callTLS(t *testing.T, method, url, body string) (status int, answer, name s
 	if err != nil {
 		t.Fatal(err)
 	}
-	response, err := (&http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}).RoundTrip(request) //nolint:gosec // the tests look at bad certificates
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -112,7 +112,7 @@ func TestANodeWithTLSPassesNoTokenToOneWithout(t *testing.T) {
 	shop := run(t, "auth issue shop --prefix / --allow write", "").token()
 	secure := serve(t, append(shared, "--auth=required", "--node-id=2", "--slots=0", "--tls-certificate=node.pem", "--tls-key=node.key")...)
 
-	request, err := http.NewRequestWithContext(t.Context(), "POST", secure.place("http")+"/t", strings.NewReader("x"))
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, secure.place("http")+"/t", strings.NewReader("x"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -123,7 +123,7 @@ func TestANodeWithTLSPassesNoTokenToOneWithout(t *testing.T) {
 	}
 	defer response.Body.Close()
 	// A team is not told the detail.
-	if answer, _ := io.ReadAll(response.Body); response.StatusCode != 503 || strings.Contains(string(answer), "TLS") {
+	if answer, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusServiceUnavailable || strings.Contains(string(answer), "TLS") {
 		t.Fatalf("the append got %d %s", response.StatusCode, answer)
 	}
 	secure.await(&secure.stderr, "that node has no TLS")

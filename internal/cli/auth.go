@@ -23,7 +23,9 @@ type authCommand struct {
 }
 
 func (*authCommand) Help() string {
-	return `  pico auth generate > root.token
+	return `Only its owner can read a file that a token is redirected to.
+
+  pico auth generate > root.token
   pico serve --auth required --auth-bootstrap-token-file root.token
   PICO_TOKEN=$(cat root.token) pico auth issue shop --prefix /orders/ --allow read,write`
 }

@@ -118,7 +118,7 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	n.broker, err = broker.New(ctx, broker.Config{
 		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.member, Guard: guard,
 		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
-		Flags: config.asKafkaConfigs(),
+		Flags: config.asKafkaConfigs(), Logger: config.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)

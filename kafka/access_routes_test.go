@@ -72,6 +72,13 @@ func guardedRequests(t testTopic, p *kmsg.InitProducerIDResponse) []guarded {
 		{request: &kmsg.DescribeLogDirsRequest{}, needs: onCluster(auth.Describe), lists: t.name},
 		{request: &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: t.name, Partitions: first}}}, needs: onTopic(auth.Read)},
 		{request: &kmsg.ElectLeadersRequest{Topics: []kmsg.ElectLeadersRequestTopic{{Topic: t.name, Partitions: first}}}, needs: onCluster(auth.Alter), yet: kerr.ElectionNotNeeded},
+		{request: t.reassignRequest(1, 1, 1), needs: onCluster(auth.Alter)},
+		{request: t.moveRequest("/pico"), needs: onCluster(auth.Alter)},
+		{request: quorumRequest(0), needs: onCluster(auth.Describe)},
+		{request: &kmsg.AddRaftVoterRequest{}, needs: onCluster(auth.Alter), yet: kerr.UnsupportedVersion},
+		{request: &kmsg.RemoveRaftVoterRequest{}, needs: onCluster(auth.Alter), yet: kerr.UnsupportedVersion},
+		{request: &kmsg.UnregisterBrokerRequest{BrokerID: 7}, needs: onCluster(auth.Alter), yet: kerr.BrokerIDNotRegistered},
+		{request: &kmsg.UpdateFeaturesRequest{}, needs: onCluster(auth.Alter)},
 		{request: &kmsg.ListPartitionReassignmentsRequest{}, needs: onCluster(auth.Describe)},
 
 		{request: &kmsg.FindCoordinatorRequest{CoordinatorKey: "app", CoordinatorKeys: []string{"app"}}, needs: onGroup(auth.Describe)},

@@ -16,6 +16,9 @@ func TestEveryRouteHasItsRightsListed(t *testing.T) {
 	for _, row := range guardedRequests(testTopic{}, &kmsg.InitProducerIDResponse{}) {
 		listed[kmsg.Key(row.request.Key())] = true
 	}
+	for _, r := range unsupportedRoutes() { // they refuse everyone
+		listed[r.key] = true
+	}
 	var open []kmsg.Key
 	for _, r := range routes() {
 		if r.beforeLogin {

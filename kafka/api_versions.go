@@ -13,11 +13,6 @@ import (
 // softwareName is what Kafka accepts as a client's name or version.
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
-var features = []struct {
-	name  string
-	level int16
-}{{"group.version", 1}, {"transaction.version", 2}}
-
 // apiVersions lists the route table, and from v3 the features.
 // From v3 the client also names its software.
 func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) kmsg.Response {
@@ -28,14 +23,16 @@ func (c *conn) apiVersions(_ context.Context, req *kmsg.ApiVersionsRequest) kmsg
 		return response
 	}
 	for i := range c.routes {
-		response.ApiKeys = append(response.ApiKeys, c.routes[i].advertisement())
+		if !c.routes[i].unlisted {
+			response.ApiKeys = append(response.ApiKeys, c.routes[i].advertisement())
+		}
 	}
 	slices.SortFunc(response.ApiKeys, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
 	response.FinalizedFeaturesEpoch = 0
 	for _, f := range features {
 		// Before v4 clients fail on a range that starts at 0, so Kafka leaves those out.
-		if req.Version >= 4 {
-			response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MaxVersion: f.level})
+		if req.Version >= 4 || f.lowest > 0 {
+			response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MinVersion: f.lowest, MaxVersion: f.level})
 		}
 		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{
 			Name: f.name, MinVersionLevel: f.level, MaxVersionLevel: f.level,

@@ -2,6 +2,8 @@ package kafka
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 
@@ -14,13 +16,21 @@ import (
 	"github.com/pico/pico/internal/group"
 )
 
-// describedConfigBytes is about what a config takes in a response, besides its values.
-const describedConfigBytes = 256
+const (
+	// describedConfigBytes is about what a config takes in memory and in a response, besides its
+	// values. encodedConfigBytes is the same for the response alone.
+	describedConfigBytes = 256
+	encodedConfigBytes   = 48
+	// maxDescribeConfigsBytes bounds a response, which is far larger than its request.
+	maxDescribeConfigsBytes = 256 << 20
+)
 
 var (
-	errResourceType = &refusal{kerr.InvalidRequest, "only topics, brokers and groups have configs"}
-	errOtherBroker  = &refusal{kerr.InvalidRequest, "a broker is named by this node's id, or by the empty name for all"}
-	errGroupName    = &refusal{kerr.InvalidRequest, "a group needs a name of 1 to 1024 bytes"}
+	errResourceType  = &refusal{kerr.InvalidRequest, "only topics, brokers and groups have configs"}
+	errOtherBroker   = &refusal{kerr.InvalidRequest, "a broker is named by this node's id, or by the empty name for all"}
+	errLoggers       = &refusal{kerr.InvalidRequest, "the level of Pico's log is set by --log-level"}
+	errClientMetrics = &refusal{kerr.InvalidRequest, errNoTelemetry.message}
+	errGroupName     = &refusal{kerr.InvalidRequest, "a group needs a name of 1 to 1024 bytes"}
 )
 
 // A resource is whatever has configs.
@@ -45,6 +55,10 @@ func (c *conn) scopeOf(r resource) (broker.Scope, error) {
 			return broker.Scope{}, errOtherBroker
 		}
 		return c.broker.NodeScope(), nil
+	case kmsg.ConfigResourceTypeBrokerLogger:
+		return broker.Scope{}, errLoggers
+	case kmsg.ConfigResourceTypeClientMetrics:
+		return broker.Scope{}, errClientMetrics
 	default:
 		return broker.Scope{}, errResourceType
 	}
@@ -52,27 +66,52 @@ func (c *conn) scopeOf(r resource) (broker.Scope, error) {
 
 // describeConfigs answers a resource each time that it is named. From v3 a config has a type.
 func (c *conn) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrDescribeConfigsResponse()
+	// Most topics of a large cluster have the same configs as others, and share one description.
+	descriptions, room := map[string]description{}, maxDescribeConfigsBytes
 	for _, asked := range req.Resources {
-		view, names, err := c.configsOf(ctx, resource{asked.ResourceType, asked.ResourceName})
-		result := kmsg.DescribeConfigsResponseResource{
-			ResourceType: asked.ResourceType, ResourceName: asked.ResourceName,
-			ErrorCode: c.errorCode(kmsg.DescribeConfigs, err), ErrorMessage: errorMessage(err),
+		result := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		var err error = errResponseTooLarge
+		var view config.View
+		var names []string
+		if room > 0 {
+			view, names, err = c.configsOf(ctx, resource{asked.ResourceType, asked.ResourceName})
 		}
-		for _, name := range names {
-			if err != nil || len(asked.ConfigNames) > 0 && !slices.Contains(asked.ConfigNames, name) {
-				continue
+		if result.ErrorCode, result.ErrorMessage = c.errorCode(kmsg.DescribeConfigs, err), errorMessage(err); err == nil {
+			key := fmt.Sprintf("%d %q %q", view.Own.Source, view.Own.Values, asked.ConfigNames)
+			d, shared := descriptions[key]
+			bytes := d.encodedBytes
+			if !shared {
+				d = describeAll(view, names, asked.ConfigNames, req.IncludeSynonyms)
+				descriptions[key], bytes = d, len(key)+d.encodedBytes+describedConfigBytes*len(d.configs)
 			}
-			described := describeConfig(view, name, req.IncludeSynonyms)
-			if result.Configs = append(result.Configs, described); !c.reserve(describedConfigBytes + 2*len(*described.Value)) {
+			if result.Configs, room = d.configs, room-bytes; !c.reserve(bytes) {
 				return nil
 			}
 		}
 		response.Resources = append(response.Resources, result)
 	}
 	return response
+}
+
+// description is the configs of one resource.
+type description struct {
+	configs      []kmsg.DescribeConfigsResponseResourceConfig
+	encodedBytes int
+}
+
+// describeAll describes those of the names that are wanted, or with none wanted all.
+func describeAll(view config.View, names, wanted []string, withSynonyms bool) (d description) {
+	for _, name := range names {
+		if len(wanted) == 0 || slices.Contains(wanted, name) {
+			described := describeConfig(view, name, withSynonyms)
+			d.configs = append(d.configs, described)
+			d.encodedBytes += (1 + len(described.ConfigSynonyms)) * (encodedConfigBytes + len(*described.Value))
+		}
+	}
+	return d
 }
 
 // configsOf also names those to show: for all brokers together, only the ones that are set.
@@ -85,6 +124,13 @@ func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, nam
 		view = c.broker.TopicConfigs(t.Configs)
 		return view, view.Names(), nil
 	}
+	if r.kind == kmsg.ConfigResourceTypeBrokerLogger {
+		if err = c.principal.Check(auth.DescribeConfigs, auth.Cluster()); err == nil && r.name != c.broker.NodeScope().Name {
+			err = errOtherBroker
+		}
+		view = config.OfLoggers(c.logLevel(ctx).String())
+		return view, view.Names(), err
+	}
 	scope, err := c.scopeOf(r)
 	if err == nil {
 		view, err = c.broker.Configs(ctx, c.principal, scope)
@@ -93,6 +139,15 @@ func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, nam
 		_, set := view.Own.Values[name]
 		return !set && scope == broker.ClusterScope()
 	}), err
+}
+
+func (c *conn) logLevel(ctx context.Context) slog.Level {
+	for _, level := range []slog.Level{slog.LevelDebug, slog.LevelInfo, slog.LevelWarn} {
+		if c.logger.Enabled(ctx, level) {
+			return level
+		}
+	}
+	return slog.LevelError
 }
 
 func describeConfig(view config.View, name string, withSynonyms bool) kmsg.DescribeConfigsResponseResourceConfig {
@@ -115,7 +170,7 @@ func describeConfig(view config.View, name string, withSynonyms bool) kmsg.Descr
 
 // listConfigResources lists only subscriptions to client metrics in v0, and there are none.
 func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	who, err := c.principal.OverCluster(auth.DescribeConfigs)
 	if err != nil {
@@ -123,7 +178,9 @@ func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigReso
 	}
 	kinds := slices.Compact(slices.Sorted(slices.Values(req.ResourceTypes)))
 	if req.Version > 0 && len(kinds) == 0 {
-		kinds = []int8{int8(kmsg.ConfigResourceTypeTopic), int8(kmsg.ConfigResourceTypeBroker), int8(kmsg.ConfigResourceTypeGroupConfig)}
+		kinds = []int8{
+			int8(kmsg.ConfigResourceTypeTopic), int8(kmsg.ConfigResourceTypeBroker), int8(kmsg.ConfigResourceTypeBrokerLogger), int8(kmsg.ConfigResourceTypeGroupConfig),
+		}
 	}
 	response := kmsg.NewPtrListConfigResourcesResponse()
 	for _, kind := range kinds {
@@ -145,11 +202,11 @@ func (c *conn) resourcesOf(ctx context.Context, who auth.Principal, kind kmsg.Co
 	switch kind {
 	case kmsg.ConfigResourceTypeTopic:
 		return c.topicNames(who)
-	case kmsg.ConfigResourceTypeBroker:
+	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
 		return []string{c.broker.NodeScope().Name}, nil
 	case kmsg.ConfigResourceTypeGroupConfig:
 		return c.broker.ConfiguredGroups(ctx, who)
-	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+	case kmsg.ConfigResourceTypeClientMetrics:
 		return nil, nil
 	default:
 		return nil, &refusal{kerr.UnsupportedVersion, errResourceType.message}

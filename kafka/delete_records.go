@@ -19,7 +19,7 @@ type deletion struct {
 // deleteRecords raises the start of each partition, to the last offset given for it.
 // Its versions differ only in their encoding.
 func (c *conn) deleteRecords(ctx context.Context, req *kmsg.DeleteRecordsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrDeleteRecordsResponse()
 	lastOffsets := map[topicPartition]int64{}

@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/internal/config"
 	"github.com/pico/pico/internal/wiring"
 )
 
@@ -19,16 +20,13 @@ const (
 	controllerEndpoint = 2
 )
 
-// logDir names the one place where Kafka's tools are told that the data is.
-const logDir = "/pico"
-
 var (
 	errControllers  = &refusal{kerr.MismatchedEndpointType, "this is a broker, and Pico has no controllers"}
 	errEndpointType = &refusal{kerr.UnsupportedEndpointType, "unknown type of endpoint"}
 )
 
 // describeCluster can ask for controllers from v1, and for fenced brokers from v2.
-func (c *conn) describeCluster(_ context.Context, req *kmsg.DescribeClusterRequest) kmsg.Response {
+func (c *conn) describeCluster(ctx context.Context, req *kmsg.DescribeClusterRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeClusterResponse()
 	if req.EndpointType != brokerEndpoint {
 		err := errEndpointType
@@ -45,13 +43,13 @@ func (c *conn) describeCluster(_ context.Context, req *kmsg.DescribeClusterReque
 	if req.IncludeClusterAuthorizedOperations {
 		response.ClusterAuthorizedOperations = c.operationsOn(auth.Cluster())
 	}
-	return response
+	return c.withInventory(ctx, req, response)
 }
 
 // describeLogDirs gives the bytes of each partition's batches, and passes over what this node
 // does not lead. v4 adds the size of the disk, which a store need not have.
 func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, max(defaultRequestTimeout, patience(ctx)))
 	defer cancel()
 	who, err := c.principal.OverCluster(auth.Describe)
 	if err != nil {
@@ -59,7 +57,7 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 	}
 	dir := kmsg.NewDescribeLogDirsResponseDir()
 	topics, wanted, err := c.loggedTopics(ctx, who, req)
-	if !c.reserve(describedBytes(topics...)) {
+	if !c.reserve(c.describedBytes(topics...)) {
 		return nil
 	}
 	var sizes map[engine.StreamID]int64
@@ -77,7 +75,7 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 			dir.Topics = append(dir.Topics, described)
 		}
 	}
-	dir.Dir, dir.ErrorCode = logDir, c.errorCode(kmsg.DescribeLogDirs, err)
+	dir.Dir, dir.ErrorCode = config.LogDir, c.errorCode(kmsg.DescribeLogDirs, err)
 	return &kmsg.DescribeLogDirsResponse{Dirs: []kmsg.DescribeLogDirsResponseDir{dir}}
 }
 

@@ -21,7 +21,7 @@ const (
 
 // describeTopicPartitions is Metadata in pages, in order of name and partition. No topics means all.
 func (c *conn) describeTopicPartitions(ctx context.Context, req *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrDescribeTopicPartitionsResponse()
 	var names []string
@@ -76,8 +76,9 @@ func (c *conn) describePage(ctx context.Context, name string, from, count int32)
 		return page, false
 	}
 	page.TopicID, page.IsInternal = t.ID, t.Internal()
+	shown := c.replicationOf(t.Spec)
 	for ; int(from) < t.Partitions && count > 0; from, count = from+1, count-1 {
-		p := c.describePartition(kmsg.DescribeTopicPartitions, t.Topic, from)
+		p := c.describePartition(kmsg.DescribeTopicPartitions, t.Topic, from, shown)
 		page.Partitions = append(page.Partitions, kmsg.DescribeTopicPartitionsResponseTopicPartition{
 			ErrorCode: p.ErrorCode, Partition: from, LeaderID: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
 			EligibleLeaderReplicas: []int32{}, LastKnownELR: []int32{},

@@ -22,6 +22,9 @@ func TestTheDocsListTheRouteTable(t *testing.T) {
 
 	var want []string
 	for _, r := range slices.SortedFunc(slices.Values(routes()), func(a, b route) int { return int(a.key - b.key) }) {
+		if r.unlisted {
+			continue
+		}
 		size := humanize.IBytesN(uint64(r.maxBytes), 1)
 		want = append(want, fmt.Sprintf("| %d | %s | %d-%d | %s |", r.key, r.key.Name(), r.minVersion, r.maxVersion, size))
 	}

@@ -115,12 +115,13 @@ func tryAgain(key kmsg.Key) *kerr.Error {
 	switch key {
 	case kmsg.Produce:
 		return kerr.NotEnoughReplicas // which also tells that nothing was written
-	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords, kmsg.DescribeLogDirs, kmsg.DescribeProducers:
+	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords, kmsg.DescribeLogDirs, kmsg.AlterReplicaLogDirs, kmsg.DescribeProducers:
 		return kerr.KafkaStorageError
 	case kmsg.Metadata, kmsg.DescribeTopicPartitions:
 		return kerr.LeaderNotAvailable
 	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.DescribeConfigs,
-		kmsg.ListConfigResources, kmsg.ElectLeaders, kmsg.WriteTxnMarkers, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
+		kmsg.ListConfigResources, kmsg.ElectLeaders, kmsg.WriteTxnMarkers, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas,
+		kmsg.AlterPartitionAssignments, kmsg.DescribeQuorum:
 		return kerr.RequestTimedOut // which also tells that it may have been done
 	default:
 		return kerr.CoordinatorNotAvailable

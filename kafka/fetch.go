@@ -99,7 +99,7 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 
 	// A client that has only closed its side, or whose node is draining, still
 	// gets the records that are there.
-	ctx, cancel := context.WithTimeout(c.open, storePatience)
+	ctx, cancel := context.WithTimeout(c.open, patience(parked))
 	defer cancel()
 	f.look(ctx, session.id != 0)
 	if wait > 0 && !f.ready() && !f.overQuota {
@@ -174,7 +174,7 @@ func (f *fetcher) readTails(ctx context.Context) {
 func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
-	ctx, cancel := context.WithTimeout(f.open, wait+storePatience)
+	ctx, cancel := context.WithTimeout(f.open, wait+patience(parked))
 	defer cancel()
 
 	if f.id == 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/broker"
@@ -17,6 +18,31 @@ import (
 // storePatience is how long a read waits for the store or the catalog before
 // its client is told to try again. It is well inside every client's own timeout.
 const storePatience = 5 * time.Second
+
+// A request with very many entries gets more time, or it could fail however often it was sent.
+const (
+	patiencePerThousand = 500 * time.Millisecond
+	maxExtraPatience    = 2 * time.Minute
+)
+
+type extraPatienceKey struct{}
+
+// allowTimeFor tells [patience] how many entries the request of a reply has.
+func allowTimeFor(entries int, answer reply) reply {
+	extra := min(time.Duration(entries/1000)*patiencePerThousand, maxExtraPatience)
+	if extra == 0 {
+		return answer
+	}
+	return func(ctx context.Context) kmsg.Response {
+		return answer(context.WithValue(ctx, extraPatienceKey{}, extra))
+	}
+}
+
+// patience is storePatience for a whole request, given its reply's context.
+func patience(ctx context.Context) time.Duration {
+	extra, _ := ctx.Value(extraPatienceKey{}).(time.Duration)
+	return storePatience + extra
+}
 
 // noEpoch is the leader epoch of a client that does not know one.
 const noEpoch = -1

@@ -20,7 +20,7 @@ import (
 // in v0 with an empty list. Before v4 a client cannot decline to have a missing
 // topic created, and from v12 it can ask by id.
 func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrMetadataResponse()
 	if req.Version < 12 && slices.ContainsFunc(req.Topics, func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || t.TopicID != topic.ID{} }) {
@@ -47,7 +47,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 			c.drop(fmt.Errorf("list the topics: %w", err))
 			return nil
 		}
-		if !c.reserve(describedBytes(topics...)) {
+		if !c.reserve(c.describedBytes(topics...)) {
 			return nil
 		}
 		for _, t := range topics {
@@ -58,7 +58,7 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 
 	for _, ref := range askedTopics(req) {
 		if t := c.findOrCreateTopic(ctx, req, ref); t.err == nil {
-			if !c.reserve(describedBytes(t.Topic)) {
+			if !c.reserve(c.describedBytes(t.Topic)) {
 				return nil
 			}
 			response.Topics = append(response.Topics, c.describeTopic(req, t.Topic))
@@ -108,10 +108,11 @@ func (c *conn) findOrCreateTopic(ctx context.Context, req *kmsg.MetadataRequest,
 }
 
 // describedBytes is about what topics take in a response.
-func describedBytes(topics ...*broker.Topic) (total int) {
-	const each = 36 // for a topic or a partition
+func (c *conn) describedBytes(topics ...*broker.Topic) (total int) {
+	const each = 28 // for a topic, or a partition before its replicas
 	for _, t := range topics {
-		total += len(t.Name) + each*(1+len(t.Streams))
+		shown := c.replicationOf(t.Spec)
+		total += len(t.Name) + each + len(t.Streams)*(each+4*(shown.replicas+shown.inSync))
 	}
 	return total
 }
@@ -123,23 +124,25 @@ func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.Me
 		described.AuthorizedOperations = c.operationsOn(auth.Topic(t.Name))
 	}
 	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Streams))
+	shown := c.replicationOf(t.Spec)
 	for i := range described.Partitions {
-		described.Partitions[i] = c.describePartition(kmsg.Metadata, t, int32(i))
+		described.Partitions[i] = c.describePartition(kmsg.Metadata, t, int32(i), shown)
 	}
 	return described
 }
 
-// describePartition shows the leader as the only replica: the store does the replicating.
-func (c *conn) describePartition(key kmsg.Key, t *broker.Topic, index int32) kmsg.MetadataResponseTopicPartition {
-	owner, found := c.broker.Cluster().Owner(wiring.ShardOf(t.Streams[index]))
-	if !found {
-		replicas := []int32{c.broker.NodeID()}
-		return kmsg.MetadataResponseTopicPartition{
-			ErrorCode: c.counted(key, kerr.LeaderNotAvailable), Partition: index, Leader: cluster.NoNode, LeaderEpoch: noEpoch, Replicas: replicas, ISR: replicas,
-		}
+func (c *conn) describePartition(key kmsg.Key, t *broker.Topic, index int32, shown replication) kmsg.MetadataResponseTopicPartition {
+	described, first := kmsg.MetadataResponseTopicPartition{Partition: index}, c.broker.NodeID()
+	if owner, found := c.broker.Cluster().Owner(wiring.ShardOf(t.Streams[index])); found {
+		described.Leader, described.LeaderEpoch, first = owner.ID, t.Configs.EpochBase()+owner.Epoch, owner.ID
+	} else {
+		described.Leader, described.LeaderEpoch, described.ErrorCode = cluster.NoNode, noEpoch, c.counted(key, kerr.LeaderNotAvailable)
 	}
-	replicas := []int32{owner.ID}
-	return kmsg.MetadataResponseTopicPartition{Partition: index, Leader: owner.ID, LeaderEpoch: t.Configs.EpochBase() + owner.Epoch, Replicas: replicas, ISR: replicas}
+	described.Replicas = c.replicaNodes(first, shown.replicas)
+	for described.ISR = described.Replicas; len(described.ISR) < shown.inSync; {
+		described.ISR = append(described.ISR, first)
+	}
+	return described
 }
 
 // listNodes adds those that the response lacks.

@@ -33,7 +33,7 @@ func TestApiVersionsListsKafkasRanges(t *testing.T) {
 		for _, api := range response.ApiKeys {
 			got[kmsg.Key(api.ApiKey)] = [2]int16{api.MinVersion, api.MaxVersion}
 		}
-		wantEqual(t, "distinct APIs", len(got), len(routes()))
+		wantEqual(t, "distinct APIs", len(got), len(slices.DeleteFunc(routes(), func(r route) bool { return r.unlisted })))
 		for key, versions := range want {
 			wantEqual(t, key.Name(), got[key], versions)
 		}

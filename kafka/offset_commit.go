@@ -38,7 +38,7 @@ func (c *conn) offsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) 
 func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest, denied error) (
 	response *kmsg.OffsetCommitResponse, offsets []group.PartitionOffset, codes []*int16,
 ) {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response = kmsg.NewPtrOffsetCommitResponse()
 	for _, asked := range req.Topics {

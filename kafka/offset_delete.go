@@ -11,7 +11,7 @@ import (
 
 // offsetDelete removes a group's offsets in topics that none of its members reads.
 func (c *conn) offsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrOffsetDeleteResponse()
 	var partitions []group.PartitionOffset

@@ -23,7 +23,7 @@ const (
 	fetchedOffsetBytes  = 64 // about what a partition costs, before its metadata
 )
 
-var errTooManyOffsets = &refusal{kerr.InvalidRequest, "the response would be too large"}
+var errResponseTooLarge = &refusal{kerr.InvalidRequest, "the response would be too large"}
 
 type (
 	fetchedTopic  = kmsg.OffsetFetchResponseGroupTopic
@@ -36,7 +36,7 @@ type (
 // adds a member that only consumer groups check, and v10 names topics by id. As on
 // Kafka, a partition or a group that is repeated is answered each time.
 func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	if req.Version < 8 {
 		req.Groups = []kmsg.OffsetFetchRequestGroup{onlyGroup(req)}
@@ -57,7 +57,7 @@ func (c *conn) offsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) km
 			topics, err = c.askedOffsets(ctx, asked, req.Version >= 10, req.RequireStable)
 		}
 		if room -= fetchedBytes(topics); room < 0 {
-			topics, err = nil, errTooManyOffsets
+			topics, err = nil, errResponseTooLarge
 		}
 		if !c.reserve(fetchedBytes(topics)) {
 			return nil

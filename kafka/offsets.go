@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -23,6 +24,8 @@ const (
 	earliestPendingTier = -6 // from v11
 )
 
+const queriesPerLoad = 2048
+
 var (
 	errDuplicatePartition = &refusal{kerr.InvalidRequest, "the request names this partition more than once"}
 	errUnknownTimestamp   = &refusal{kerr.UnsupportedVersion, "this version has no such special timestamp"}
@@ -40,7 +43,7 @@ type offsetQuery struct {
 // listOffsets finds an offset in each partition. From v4 it checks and gives
 // leader epochs. From v2 it can keep to what is below the last stable offset.
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	mentions := map[topicPartition]int{}
 	for _, asked := range req.Topics {
@@ -76,16 +79,28 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: asked.Topic, Partitions: results})
 	}
 
+	for chunk := range slices.Chunk(queries, queriesPerLoad) {
+		c.findOffsets(ctx, chunk)
+	}
+	response.Topics = joinRepeats(response.Topics, func(t *kmsg.ListOffsetsResponseTopic) (string, *[]kmsg.ListOffsetsResponseTopicPartition) {
+		return t.Topic, &t.Partitions
+	})
+	return response
+}
+
+// findOffsets loads the queries' streams together, which saves a trip to the catalog for each.
+func (c *conn) findOffsets(ctx context.Context, queries []offsetQuery) {
+	streams := make([]engine.StreamID, len(queries))
+	for i, q := range queries {
+		streams[i] = q.partition.Stream()
+	}
+	c.broker.Preload(ctx, streams)
 	inParallel(c, queries, func(q offsetQuery) {
 		found, err := q.find(ctx)
 		if q.result.ErrorCode = c.errorCode(kmsg.ListOffsets, err); err == nil {
 			q.result.Offset, q.result.Timestamp, q.result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
 		}
 	})
-	response.Topics = joinRepeats(response.Topics, func(t *kmsg.ListOffsetsResponseTopic) (string, *[]kmsg.ListOffsetsResponseTopicPartition) {
-		return t.Topic, &t.Partitions
-	})
-	return response
 }
 
 func lowestTimestamp(version int16) int64 {
@@ -107,6 +122,9 @@ func lowestTimestamp(version int16) int64 {
 // read in the same way, wherever it is.
 func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
 	none := engine.Found{Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}
+	if err := q.partition.Refresh(ctx); err != nil {
+		return none, err
+	}
 	info, err := q.partition.Stat(ctx)
 	if q.committed {
 		info.End = info.Stable
@@ -134,7 +152,7 @@ func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
 // truncated when the leader changed. None ever are, so every epoch up to the
 // current one is said to end where the stream does.
 func (c *conn) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	// A replaced owner knows neither the last epoch nor the end, and its answer would pass for a truncation.
 	replaced := c.broker.CheckLive(ctx)

@@ -15,13 +15,13 @@ import (
 
 var (
 	errNewAssignment = &refusal{kerr.InvalidReplicaAssignment, "an assignment must give replicas to each new partition"}
-	errNoElection    = &refusal{kerr.ElectionNotNeeded, "the partition's leader is its only replica"}
+	errNoElection    = &refusal{kerr.ElectionNotNeeded, "the partition's leader is its preferred replica"}
 	errElectionType  = &refusal{kerr.InvalidRequest, "an election is preferred or unclean"}
 )
 
 // createPartitions answers each name once. Its versions differ only in their encoding.
 func (c *conn) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), storePatience))
+	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), patience(ctx)))
 	defer cancel()
 	mentions := map[string]int{}
 	for _, asked := range req.Topics {
@@ -63,10 +63,10 @@ func (c *conn) growTopic(ctx context.Context, asked kmsg.CreatePartitionsRequest
 	return err
 }
 
-// electLeaders finds no election needed, as a partition has one replica. For null topics
+// electLeaders finds no election needed, as the leader is always the first replica. For null topics
 // Kafka lists each topic with those of its partitions that needed one. v1 adds unclean elections.
 func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	const uncleanElection = 1
 	response := kmsg.NewPtrElectLeadersResponse()
@@ -97,7 +97,7 @@ func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) 
 	return response
 }
 
-// listPartitionReassignments lists none: a partition's data never moves.
+// listPartitionReassignments lists none: each is done at once, as a partition's data never moves.
 func (c *conn) listPartitionReassignments(context.Context, *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
 	err := c.principal.Check(auth.Describe, auth.Cluster())
 	return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: c.errorCode(kmsg.ListPartitionReassignments, err), ErrorMessage: errorMessage(err)}

@@ -117,6 +117,6 @@ func (c *conn) admit(next *call, r *route, data []byte) error {
 	}
 	next.clientID, next.parked = string(clientID), r.parked
 	c.admitting = next.header
-	next.reply = r.admit(c, c.open, req)
+	next.reply = allowTimeFor(weight/entryBytes, r.admit(c, c.open, req))
 	return nil
 }

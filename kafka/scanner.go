@@ -10,7 +10,7 @@ import (
 const (
 	// maxEntries bounds the topics, partitions and tagged fields of one request, each
 	// of which costs far more memory than its few bytes on the wire.
-	maxEntries = 100_000
+	maxEntries = 500_000
 	// entryBytes is about what one costs: decoded, at work and in the response.
 	entryBytes = 512
 )
@@ -44,39 +44,6 @@ func weighProduce(body []byte, version int16) (int, error) {
 	}
 	in.skipTags()
 	return in.weight(kept)
-}
-
-func weighFetch(body []byte, version int16) (int, error) {
-	in := scanner{rest: body, flexible: version >= 12}
-	since := func(first int16, size int) int {
-		if version < first {
-			return 0
-		}
-		return size
-	}
-	// Replica until v15; wait, least and most bytes, isolation; session.
-	in.take(4 - since(15, 4) + 13 + since(7, 8))
-	for range in.array() {
-		in.skipTopic(version >= 13)
-		for range in.array() {
-			// Partition, offset, most bytes; log start; leader epoch; last fetched epoch.
-			in.take(16 + since(5, 8) + since(9, 4) + since(12, 4))
-			in.skipTags()
-		}
-		in.skipTags()
-	}
-	if version >= 7 {
-		for range in.array() { // the topics that a session is to forget
-			in.skipTopic(version >= 13)
-			in.take(4 * in.array())
-			in.skipTags()
-		}
-	}
-	if version >= 11 {
-		in.string() // rack
-	}
-	in.skipTags()
-	return in.weight(len(body))
 }
 
 // weight is the memory of the entries that were scanned, and of the bytes kept.
@@ -164,50 +131,4 @@ func (s *scanner) skipTags() {
 		s.uvarint()
 		s.take(s.uvarint())
 	}
-}
-
-// weighJoin lets all the members of a large group wait at once.
-func weighJoin(body []byte, version int16) (int, error) {
-	in := scanner{rest: body, flexible: version >= 6}
-	in.string() // group
-	in.take(4)  // session timeout
-	if version >= 1 {
-		in.take(4) // rebalance timeout
-	}
-	in.string() // member
-	if version >= 5 {
-		in.string() // instance
-	}
-	in.string() // protocol type
-	for range in.array() {
-		in.string()
-		in.take(in.length())
-		in.skipTags()
-	}
-	if version >= 8 {
-		in.string() // reason
-	}
-	in.skipTags()
-	return in.weight(len(body))
-}
-
-func weighSync(body []byte, version int16) (int, error) {
-	in := scanner{rest: body, flexible: version >= 4}
-	in.string() // group
-	in.take(4)  // generation
-	in.string() // member
-	if version >= 3 {
-		in.string() // instance
-	}
-	if version >= 5 {
-		in.string() // protocol type
-		in.string() // protocol
-	}
-	for range in.array() {
-		in.string()
-		in.take(in.length())
-		in.skipTags()
-	}
-	in.skipTags()
-	return in.weight(len(body))
 }

@@ -29,7 +29,7 @@ var (
 // createTopics answers each name once. From v5 it describes what it created, and
 // from v7 gives its id.
 func (c *conn) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), storePatience))
+	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), patience(ctx)))
 	defer cancel()
 	mentions := make(map[string]int, len(req.Topics))
 	var partitions int64
@@ -84,7 +84,7 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		result.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
 		return nil
 	}
-	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), 1
+	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), int16(c.replicationOf(spec).replicas)
 	view := c.broker.TopicConfigs(spec.Configs)
 	for _, name := range view.Names() {
 		d := describeConfig(view, name, false)
@@ -106,6 +106,9 @@ func (c *conn) specOf(asked kmsg.CreateTopicsRequestTopic) (topic.Spec, error) {
 		configs[set.Name] = *set.Value
 	}
 	spec := broker.KafkaSpec(asked.Topic, c.partitionsOf(asked), configs)
+	if spec.ReplicationFactor = max(int(asked.ReplicationFactor), 0); len(asked.ReplicaAssignment) > 0 {
+		spec.ReplicationFactor = len(asked.ReplicaAssignment[0].Replicas)
+	}
 	return spec, spec.Check()
 }
 
@@ -144,7 +147,7 @@ func checkReplicas(asked kmsg.CreateTopicsRequestTopic) error {
 
 // deleteTopics answers each topic once. From v6 a topic can be given by its id.
 func (c *conn) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), storePatience))
+	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), patience(ctx)))
 	defer cancel()
 	for i := range req.TopicNames {
 		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &req.TopicNames[i]})

@@ -31,7 +31,7 @@ var errForcedCommit = &refusal{kerr.InvalidRequest, "only a transaction's coordi
 
 // describeTransactions lists the partitions that are in each, or still await its marker.
 func (c *conn) describeTransactions(ctx context.Context, req *kmsg.DescribeTransactionsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrDescribeTransactionsResponse()
 	for _, id := range req.TransactionalIDs {
@@ -166,7 +166,7 @@ func (c *conn) forceAbort(ctx context.Context, who auth.Principal, p broker.Part
 
 // describeProducers lists the idempotent producers that each partition remembers.
 func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducersRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrDescribeProducersResponse()
 	for _, asked := range req.Topics {

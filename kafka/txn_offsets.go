@@ -50,7 +50,7 @@ func (c *conn) checkOffsetsIn(transactionalID, groupID string) error {
 }
 
 func (c *conn) stageOffsets(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []group.PartitionOffset) ([]error, error) {
-	patient, cancel := context.WithTimeout(ctx, storePatience)
+	patient, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	open, err := c.include(patient, c.principal, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, txn.Parts{Offsets: true}, req.Version >= 5)
 	commit := group.Commit{Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: offsets}

@@ -30,7 +30,7 @@ func (c *conn) txnCode(key kmsg.Key, err error, knowsFenced bool) int16 {
 // initProducerID gives an id and an epoch. From v3 a producer can show those that it had.
 // One with no transactional id gets a new id all the same, as on Kafka.
 func (c *conn) initProducerID(ctx context.Context, req *kmsg.InitProducerIDRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	var p txn.Producer
 	var err error
@@ -51,7 +51,7 @@ func (c *conn) initProducerID(ctx context.Context, req *kmsg.InitProducerIDReque
 // addPartitionsToTxn adds all the partitions or none. From v4 it is Kafka's brokers that send
 // it, for many transactions at once, and perhaps only to check.
 func (c *conn) addPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	response := kmsg.NewPtrAddPartitionsToTxnResponse()
 	who := c.principal
@@ -137,7 +137,7 @@ func (c *conn) include(ctx context.Context, who auth.Principal, id string, p txn
 
 // addOffsetsToTxn lets the transaction commit offsets, of any group.
 func (c *conn) addOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	err := c.checkOffsetsIn(req.TransactionalID, req.Group)
 	if err == nil {
@@ -148,7 +148,7 @@ func (c *conn) addOffsetsToTxn(ctx context.Context, req *kmsg.AddOffsetsToTxnReq
 
 // endTxn answers once the outcome is durable. From v5 each transaction has its own epoch.
 func (c *conn) endTxn(ctx context.Context, req *kmsg.EndTxnRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
 	next, err := c.transactions.End(ctx, c.principal, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, req.Commit, req.Version >= 5)
 	return &kmsg.EndTxnResponse{ErrorCode: c.txnCode(kmsg.EndTxn, err, req.Version >= 2), ProducerID: next.ID, ProducerEpoch: next.Epoch}

@@ -21,9 +21,10 @@ func witness(t testing.TB, node *harness.Node) connection {
 	return connect(t, franzDriver{}, node.Kafka)
 }
 
+// newTopic asks for a production topic, so that every client meets more replicas than there are nodes.
 func newTopic(t testing.TB, node *harness.Node, topic string, partitions int32) {
 	t.Helper()
-	_, err := kadm.NewClient(newFranz(t, node.Kafka)).CreateTopic(harness.Context(t), partitions, 1, nil, topic)
+	_, err := kadm.NewClient(newFranz(t, node.Kafka)).CreateTopic(harness.Context(t), partitions, 3, map[string]*string{"min.insync.replicas": new("2")}, topic)
 	check(t, err)
 }
 

@@ -27,6 +27,9 @@ const (
 	deleteRecordsTool  = "DeleteRecordsCommand"
 	logDirsTool        = "LogDirsCommand"
 	apiVersionsTool    = "BrokerApiVersionsCommand"
+	reassignTool       = "reassign.ReassignPartitionsCommand"
+	quorumTool         = "MetadataQuorumCommand"
+	featuresTool       = "FeatureCommand"
 	consoleProducer    = "ConsoleProducer"
 	consoleConsumer    = "consumer.ConsoleConsumer"
 )
@@ -34,14 +37,15 @@ const (
 func TestToolsForTopics(t *testing.T) {
 	t.Parallel()
 	k := newTools(t)
-	k.prints(topicsTool, "--create --topic orders --partitions 1 --replication-factor 3 --config cleanup.policy=compact",
+	k.prints(topicsTool, "--create --topic orders --partitions 1 --replication-factor 3 --config min.insync.replicas=2",
 		"Created topic orders.")
 	k.prints(topicsTool, "--alter --topic orders --partitions 2")
 	k.prints(topicsTool, "--list", "__consumer_offsets", "orders")
 	k.prints(topicsTool, "--describe --topic orders",
-		"Topic: orders TopicId: … PartitionCount: 2 ReplicationFactor: 1 Configs: cleanup.policy=compact",
-		"Topic: orders Partition: 0 Leader: 1 Replicas: 1 Isr: 1 Elr: LastKnownElr:",
-		"Topic: orders Partition: 1 Leader: 1 Replicas: 1 Isr: 1 Elr: LastKnownElr:")
+		"Topic: orders TopicId: … PartitionCount: 2 ReplicationFactor: 3 Configs: min.insync.replicas=2",
+		"Topic: orders Partition: 0 Leader: 1 Replicas: 1,1,1 Isr: 1,1,1 Elr: LastKnownElr:",
+		"Topic: orders Partition: 1 Leader: 1 Replicas: 1,1,1 Isr: 1,1,1 Elr: LastKnownElr:")
+	k.prints(topicsTool, "--describe --under-min-isr-partitions --at-min-isr-partitions --under-replicated-partitions --unavailable-partitions")
 	k.prints(topicsTool, "--delete --topic orders")
 	equal(t, "topics left", userTopics(witness(t, k.node)), nil)
 }
@@ -62,6 +66,8 @@ func TestToolsForConfigs(t *testing.T) {
 	if all := k.run(configsTool, "--describe --broker 1 --all"); !strings.Contains(all, " log.retention.ms=5000 ") {
 		t.Errorf("the broker's configs lack the new default:\n%s", all)
 	}
+
+	k.prints(configsTool, "--describe --broker-logger 1", "Dynamic configs for broker-logger 1 are:", "root=INFO …")
 
 	k.prints(configsTool, "--alter --group billing --add-config consumer.session.timeout.ms=50000", "Completed updating config for group billing.")
 	k.prints(configsTool, "--describe --entity-type groups",
@@ -108,6 +114,42 @@ func TestToolsForGroups(t *testing.T) {
 	equal(t, "commits left", commits("consumer"), map[int32]int64{1: 10})
 	k.prints(consumerGroupsTool, "--delete --group classic", "Deletion of requested consumer groups ('classic') was successful.")
 	equal(t, "groups left", observer.do(request{Call: listGroups}).Names, []string{"consumer"})
+}
+
+func TestToolsForTheController(t *testing.T) {
+	t.Parallel()
+	k := newTools(t)
+	newTopic(t, k.node, "orders", 1)
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	check(t, os.WriteFile(plan, []byte(`{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "replicas": [1]}]}`), 0o644))
+	if output := k.run(reassignTool, "--execute --reassignment-json-file "+plan); !strings.Contains(output, "Successfully started") {
+		t.Errorf("the reassignment has not started:\n%s", output)
+	}
+	k.prints(topicsTool, "--describe --topic orders", "… ReplicationFactor: 1 …", "… Replicas: 1 Isr: 1 …")
+	k.prints(quorumTool, "describe --status", "ClusterId: …", "LeaderId: 1", "LeaderEpoch: 0", "HighWatermark: 0",
+		"MaxFollowerLag: 0", "MaxFollowerLagTimeMs: 0", `CurrentVoters: [{"id": 1, …}]`, "CurrentObservers: []")
+	k.prints(featuresTool, "describe",
+		"Feature: group.version … FinalizedVersionLevel: 1 …", "Feature: metadata.version … FinalizedVersionLevel: 4.2-IV1 …",
+		"Feature: transaction.version … FinalizedVersionLevel: 2 …")
+}
+
+func TestToolsForTheOffsetsTopic(t *testing.T) {
+	t.Parallel()
+	k := newTools(t)
+	newTopic(t, k.node, "orders", 1)
+	fill(t, k.node, "orders", 1, 10)
+	member := franzDriver{}.join(t, k.node.Kafka, "orders", "app", classic)
+	harness.Eventually(t, func() error {
+		if commits := witness(t, k.node).do(request{Call: listOffsets, Group: "app", Topic: "orders"}).Offsets; commits[0] != 10 {
+			return fmt.Errorf("the group has committed %v", commits)
+		}
+		return nil
+	})
+	// The first record is the group's, and each formatter passes over the other's.
+	const read = "--topic __consumer_offsets --from-beginning --max-messages 2 --formatter org.apache.kafka.tools.consumer."
+	k.prints(consoleConsumer, read+"OffsetsMessageFormatter", `{"key":{"type":1,"data":{"group":"app","topic":"orders","partition":0}},"value":{"version":3,"data":{"offset":10,…}}}`)
+	k.prints(consoleConsumer, read+"GroupMetadataMessageFormatter", `{"key":{"type":2,"data":{"group":"app"}},"value":{"version":3,"data":{"protocolType":"consumer",…"clientId":"kgo","clientHost":"/127.0.0.1",…}}}`)
+	member.leave()
 }
 
 func TestToolsForOffsets(t *testing.T) {

@@ -67,7 +67,9 @@ func (c scene) probes() []kmsg.Request {
 		&kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{{Topic: t.name, Partitions: first}}},
 		&kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: t.name, Partitions: first}, {Topic: gone.name, Partitions: first}}},
 		&kmsg.ElectLeadersRequest{TimeoutMillis: patienceMs, Topics: []kmsg.ElectLeadersRequestTopic{{Topic: t.name, Partitions: first}}},
-		&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: patienceMs},
+		&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: patienceMs}, t.reassignment(0, nil), t.move("/no/such/directory"),
+		quorumOf("other", 0), newVoter(), &kmsg.RemoveRaftVoterRequest{VoterID: 7, VoterDirectoryID: [16]byte{7, 7}},
+		&kmsg.UnregisterBrokerRequest{BrokerID: 7}, featureUpdate("no.such.version", 1),
 
 		&kmsg.FindCoordinatorRequest{CoordinatorKey: group, CoordinatorKeys: []string{group}},
 		&kmsg.FindCoordinatorRequest{CoordinatorType: 1, CoordinatorKey: zombie.txnID, CoordinatorKeys: []string{zombie.txnID}},

@@ -27,6 +27,13 @@ func TestMetadata(t *testing.T) {
 			r.Topics = only(r.Topics, func(t kmsg.MetadataResponseTopic) bool {
 				return t.Topic == nil || s.owns(*t.Topic) || *t.Topic == "__consumer_offsets"
 			})
+			for _, t := range r.Topics {
+				for i, p := range t.Partitions {
+					if *t.Topic == "__consumer_offsets" { // this Kafka is set to have one replica of it, and not its usual three
+						t.Partitions[i].Replicas, t.Partitions[i].ISR = p.Replicas[:1], p.ISR[:1]
+					}
+				}
+			}
 		}
 		askAbout(s, version, &kmsg.MetadataRequest{Topics: named()}, ours)
 		askAbout(s, version, &kmsg.MetadataRequest{IncludeClusterAuthorizedOperations: true, IncludeTopicAuthorizedOperations: true}, ours)

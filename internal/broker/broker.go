@@ -113,6 +113,7 @@ type Broker struct {
 	topicIDs    *otter.Cache[engine.StreamID, topic.ID] // a stream never changes its topic
 	searches    *otter.Cache[string, search]
 	producerIDs producerIDs
+	offsets     *offsetsTopic
 	// forgotten rises before a topic is dropped from the caches, and changes after.
 	forgotten, changes atomic.Int64
 
@@ -132,6 +133,7 @@ func New(ctx context.Context, c Config) (*Broker, error) {
 		listings: newSharedCall[httpListing](), fullListings: rate.Sometimes{Interval: time.Hour},
 	}
 	b.topicIDs = otter.Must(&otter.Options[engine.StreamID, topic.ID]{MaximumSize: markedStreams})
+	b.offsets = newOffsetsTopic(b)
 	b.producerIDs.turn = make(chan struct{}, 1)
 	if err := b.loadDefaults(ctx); err != nil {
 		return nil, err

@@ -150,7 +150,27 @@ func (p Partition) Read(ctx context.Context, r engine.Read) (engine.Page, error)
 	if err := p.use(ctx); err != nil {
 		return engine.Page{}, err
 	}
+	if p.hasOffsets() {
+		if err := p.broker.offsets.updateIfStale(ctx); err != nil {
+			return engine.Page{}, err
+		}
+	}
 	return p.engine.Read(ctx, p.stream, r)
+}
+
+// hasOffsets reports whether this is the partition of __consumer_offsets that has records, and
+// its principal may read them.
+func (p Partition) hasOffsets() bool {
+	return p.topic.Internal() && p.stream == p.topic.Streams[0] && p.who.May(auth.Read, auth.Topic(p.topic.Name))
+}
+
+// Refresh brings __consumer_offsets up to date for a reader that is about to ask where
+// its records are. Any other partition always is.
+func (p Partition) Refresh(ctx context.Context) error {
+	if !p.hasOffsets() {
+		return nil
+	}
+	return p.broker.offsets.update(ctx)
 }
 
 // Watch is [Partition.OnChange] with a signal, which needs room for one.
@@ -165,7 +185,15 @@ func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func
 
 // OnChange is [engine.Engine.OnChange] on the partition.
 func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), err error) {
-	return p.engine.OnChange(ctx, p.stream, changed)
+	stopWatching, err := p.engine.OnChange(ctx, p.stream, changed)
+	if err != nil || !p.hasOffsets() {
+		return stopWatching, err
+	}
+	stopUpdating := p.broker.offsets.watch()
+	return func() {
+		stopWatching()
+		stopUpdating()
+	}, nil
 }
 
 // Expires reports whether the topic does, so that each read of it matters.

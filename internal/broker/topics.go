@@ -164,7 +164,7 @@ func (b *Broker) CreateTopic(ctx context.Context, who auth.Principal, spec topic
 	}
 }
 
-// AlterTopic lets alter change the topic's configs, and raise its number of partitions.
+// AlterTopic lets alter change the topic's configs and replication factor, and raise its number of partitions.
 // With dryRun it only checks the outcome, and alter must then not change the configs in place.
 func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
 	mayGrow, mayConfigure := who.Check(auth.Alter, auth.Topic(t.Name)), who.Check(auth.AlterConfigs, auth.Topic(t.Name))
@@ -173,10 +173,10 @@ func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, d
 	}
 	var refusal error
 	checked := func(spec *topic.Spec) error {
-		partitions, configs := spec.Partitions, maps.Clone(spec.Configs)
+		partitions, factor, configs := spec.Partitions, spec.ReplicationFactor, maps.Clone(spec.Configs)
 		switch refusal = alter(spec); {
 		case refusal != nil:
-		case spec.Partitions != partitions && mayGrow != nil:
+		case (spec.Partitions != partitions || spec.ReplicationFactor != factor) && mayGrow != nil:
 			refusal = mayGrow
 		case !maps.Equal(spec.Configs, configs) && mayConfigure != nil:
 			refusal = mayConfigure

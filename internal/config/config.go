@@ -30,6 +30,7 @@ const (
 	FromCluster Source = 3
 	FromFlag    Source = 4
 	FromDefault Source = 5
+	FromLogger  Source = 6
 	FromGroup   Source = 8
 )
 

@@ -18,6 +18,7 @@ const (
 	booleanType Type = 1
 	stringType  Type = 2
 	intType     Type = 3
+	shortType   Type = 4
 	longType    Type = 5
 	doubleType  Type = 6
 	listType    Type = 7

@@ -25,6 +25,9 @@ const (
 	TimestampType      = "message.timestamp.type"
 )
 
+// MinInSyncReplicas never holds up an append. It only bears on how many replicas are shown.
+const MinInSyncReplicas = "min.insync.replicas"
+
 func setting(fallback string, kind Kind, broker string) Setting {
 	return Setting{Default: fallback, Kind: kind, Broker: broker}
 }
@@ -53,7 +56,7 @@ var acting = Table{
 	MaxMessageBytes:    setting("1048588", intFrom(0), "message.max.bytes"),
 	MinCompactionLagMs: setting("0", longFrom(0), "log.cleaner.min.compaction.lag.ms"),
 	RetentionBytes:     setting("-1", longFrom(math.MinInt64), "log.retention.bytes"),
-	RetentionMs:        setting("-1", longFrom(-1), "log.retention.ms"),
+	RetentionMs:        setting("-1", longFrom(-1), DefaultRetentionMs),
 	SegmentBytes:       setting("1073741824", intFrom(1<<20), "log.segment.bytes"),
 	SegmentMs:          setting("604800000", longFrom(1), "log.roll.ms"),
 	TimestampAfterMs:   setting("3600000", longFrom(0), "log.message.timestamp.after.max.ms"),
@@ -67,7 +70,7 @@ var Idle = Table{
 	"compression.lz4.level":                   setting("9", whole(intType, 1, 17), "compression.lz4.level"),
 	"compression.zstd.level":                  setting("3", whole(intType, -131072, 22), "compression.zstd.level"),
 	"errors.deadletterqueue.group.enable":     setting("false", boolean, ""),
-	"file.delete.delay.ms":                    setting("60000", longFrom(0), "log.segment.delete.delay.ms"),
+	"file.delete.delay.ms":                    setting("60000", longFrom(0), DeleteDelayMs),
 	"flush.messages":                          setting(forever, longFrom(1), "log.flush.interval.messages"),
 	"flush.ms":                                setting(forever, longFrom(0), "log.flush.interval.ms"),
 	"follower.replication.throttled.replicas": setting("", replicas, ""),
@@ -76,7 +79,7 @@ var Idle = Table{
 	"local.retention.bytes":                   setting("-2", longFrom(-2), "log.local.retention.bytes"),
 	"local.retention.ms":                      setting("-2", longFrom(-2), "log.local.retention.ms"),
 	"max.decompressed.message.bytes":          setting("2147483639", whole(intType, 1, 2147483639), "max.decompressed.message.bytes"),
-	"min.insync.replicas":                     setting("1", intFrom(1), "min.insync.replicas"),
+	MinInSyncReplicas:                         setting("1", intFrom(1), MinInSyncReplicas),
 	"preallocate":                             setting("false", boolean, "log.preallocate"),
 	"remote.copy.lag.bytes":                   setting("-1", longFrom(-1), "log.remote.copy.lag.bytes"),
 	"remote.copy.lag.ms":                      setting("0", longFrom(-1), "log.remote.copy.lag.ms"),

@@ -54,6 +54,8 @@ const (
 	queuedCallsPerMember = 8
 	// storeTimeout is Kafka's offsets.commit.timeout.ms.
 	storeTimeout = 5 * time.Second
+	// timeoutPerThousand is added for the offsets of a write, so that a very large commit can succeed.
+	timeoutPerThousand = 250 * time.Millisecond
 )
 
 var (
@@ -80,6 +82,7 @@ type Broker interface {
 	GroupConfigs(ctx context.Context, id string) (config.Values, error)
 	Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error)
 	MatchingTopics(ctx context.Context, key string, matches func(name string) bool) ([]broker.Match, error)
+	PublishOffsets(source broker.OffsetsSource)
 }
 
 // Config is what a [Coordinator] is made from.
@@ -133,6 +136,7 @@ func New(config Config) *Coordinator {
 	c.stateMemory.free = cmp.Or(config.MaxStateBytes, defaultMaxStateBytes)
 	c.queueMemory.free = c.stateMemory.free
 	c.Review()
+	c.broker.PublishOffsets(c.records)
 	return c
 }
 
@@ -160,6 +164,10 @@ func (c *Coordinator) Review() {
 	for _, r := range c.groups {
 		c.wake(r)
 	}
+}
+
+func writeTimeout(offsets int) time.Duration {
+	return storeTimeout + time.Duration(offsets/1000)*timeoutPerThousand
 }
 
 // locate returns nil if this node coordinates the group.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/cluster"
 	"github.com/pico/pico/internal/group/classic"
@@ -25,6 +26,7 @@ var errDatabase = errors.New("the database is away")
 
 // world is the store and the broker of one group, with faults on demand.
 type world struct {
+	Store    // nil: nobody reads __consumer_offsets
 	Broker   // nil: a classic group asks for no topics
 	mutex    sync.Mutex
 	snapshot *classic.Snapshot
@@ -33,6 +35,8 @@ type world struct {
 	writes   int
 	faults
 }
+
+func (*world) PublishOffsets(broker.OffsetsSource) {}
 
 type faults struct {
 	epoch      int32 // as the broker knows it

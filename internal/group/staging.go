@@ -53,7 +53,11 @@ func (c *Coordinator) stage(t *turn) {
 	if len(t.stagings) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	var offsets int
+	for _, s := range t.stagings {
+		offsets += len(s.Offsets)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout(offsets))
 	defer cancel()
 	var writes sync.WaitGroup
 	for _, s := range t.stagings {

@@ -43,6 +43,32 @@ type Store interface {
 	// Unchanged lists up to limit groups whose state is as it was at a time, and which
 	// may have offsets that are as old. It goes from one on, the oldest first.
 	Unchanged(ctx context.Context, since time.Time, from Age, limit int) ([]Age, error)
+
+	// Commits lists up to limit offsets of all groups, in the order of their keys, from one on.
+	Commits(ctx context.Context, from CommitKey, limit int) ([]Committed, error)
+	// ClassicGroups lists up to limit of those that have had a generation, in the order of their
+	// ids, from one on. Each member has only the protocol that its group uses.
+	ClassicGroups(ctx context.Context, from string, limit int) ([]Stored, error)
+}
+
+// CommitKey is a group and a partition.
+type CommitKey struct {
+	GroupID string
+	Stream  engine.StreamID
+}
+
+// Committed is a group's offset, and the Unix time of its commit. It has no TopicID.
+type Committed struct {
+	PartitionOffset
+	GroupID string
+	Millis  int64
+}
+
+// Stored is a classic group, and the Unix time since which it has been as it is.
+type Stored struct {
+	classic.Snapshot
+	ID     string
+	Millis int64
 }
 
 // Snapshot is a group as of one moment, in the field of its type.

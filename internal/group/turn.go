@@ -132,7 +132,7 @@ func (c *Coordinator) write(t *turn) error {
 		GroupID: t.id, Time: t.now, Delete: t.deleted, Convert: t.converted, Snapshot: t.snapshot, Update: t.update,
 		DropOffsets: t.dropped, Offsets: slices.SortedFunc(maps.Values(t.offsets), byStream), ExpireBefore: t.expireBefore,
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout(len(change.Offsets)+len(change.DropOffsets)))
 	defer cancel()
 	if err := c.store.Write(ctx, t.lease, change); err != nil {
 		if len(t.parked)+len(t.afterSave)+len(t.afterWrite) == 0 { // no caller will report it

@@ -16,8 +16,8 @@ const (
 	// maxKafkaNameBytes bounds the names that Kafka clients can use.
 	maxKafkaNameBytes = 249
 
-	// ConsumerOffsets is the internal topic that Kafka's tools look for. It stays
-	// empty, as committed offsets are in the catalog.
+	// ConsumerOffsets is the internal topic that lag monitors read. Committed offsets
+	// are in the catalog, and are copied to it for its readers.
 	ConsumerOffsets = "__consumer_offsets"
 )
 

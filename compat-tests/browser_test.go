@@ -13,6 +13,31 @@ import (
 
 func TestBrowserFollowsAStreamAcrossACrash(t *testing.T) {
 	t.Parallel()
+	followInABrowser(t, func(node *harness.Node, post func(string), expect func(...string)) {
+		post("live\n\n<b>é</b>")
+		expect("live\n\n<b>é</b>")
+		node.Crash()
+		node.Start()
+		post("after")
+		expect("opened", "after")
+		curl(t, node, "/news", "-X", "POST", "-H", "Pico-Closed: true")
+		expect("ended")
+	})
+}
+
+func TestBrowserDoesNotResumeInAStreamThatIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	followInABrowser(t, func(node *harness.Node, post func(string), expect func(...string)) {
+		curl(t, node, "/news", "-X", "DELETE")
+		curl(t, node, "/news", "-X", "PUT")
+		post("would be skipped")
+		post("would come next")
+		expect("ended")
+	})
+}
+
+// followInABrowser calls then once a page has seen the first record of /news.
+func followInABrowser(t *testing.T, then func(node *harness.Node, post func(body string), expect func(texts ...string))) {
 	chromium, told, pages := harness.Program(t, "chromium"), make(chan string, 100), http.NewServeMux()
 	pages.Handle("GET /follow.html", http.FileServer(http.Dir("testdata")))
 	pages.HandleFunc("POST /told", func(_ http.ResponseWriter, r *http.Request) {
@@ -45,12 +70,5 @@ func TestBrowserFollowsAStreamAcrossACrash(t *testing.T) {
 		"--user-data-dir="+t.TempDir(), site.URL+"/follow.html?stream="+url.QueryEscape("http://"+stream+"?live=sse")))
 	defer browser.Terminate()
 	expect("opened", "before")
-	post("live\n\n<b>é</b>")
-	expect("live\n\n<b>é</b>")
-	node.Crash()
-	node.Start()
-	post("after")
-	expect("opened", "after")
-	curl(t, node, "/news", "-X", "POST", "-H", "Pico-Closed: true")
-	expect("ended")
+	then(node, post, expect)
 }

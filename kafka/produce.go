@@ -134,7 +134,7 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			if end := mirrorTagOf(p); end != nil {
 				s.pending, s.err = c.mirror(ctx, t, p, end)
 			} else {
-				s = c.submitInOrder(ctx, t, placeOf(ref, p.Partition, first), func(order wiring.Append) submission {
+				s = c.submitInOrder(ctx, t, placeOf(ref, t, p.Partition, first), func(order wiring.Append) submission {
 					return c.submit(ctx, t, p.Partition, engine.Append{Batch: p.Records, More: more, Wiring: order}, req.Version, enlisted, &budget)
 				})
 			}
@@ -157,7 +157,7 @@ func producedTo(req *kmsg.ProduceRequest, asked kmsg.ProduceRequestTopic) topicR
 func (c *conn) submitInOrder(ctx context.Context, t foundTopic, at place, submit func(wiring.Append) submission) submission {
 	s, named := submission{start: -1, err: c.passGate(ctx, t, at)}, at.named(t)
 	if s.err == nil {
-		mayStart := func() bool { return c.refused.mayStart(named, c.broker.Cluster().Alone()) }
+		mayStart := func() bool { return c.refused.mayStart(named) }
 		if s = submit(wiring.Append{Log: c.gate.requiredLog(at), MayStart: mayStart}); errors.Is(s.err, wiring.ErrUnknownProducer) {
 			s.err = errUnknownProducer
 		}

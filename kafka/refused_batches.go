@@ -22,6 +22,8 @@ const maxRefusedBatches = 20_000
 // refuses the first batch once, retriably, and accepts it when it comes back, because a client
 // retries its oldest unacknowledged batch first.
 type refusedBatches struct {
+	inCluster bool
+
 	mu       sync.Mutex
 	earliest map[producerPartition]hold
 }
@@ -42,7 +44,7 @@ func (r *refusedBatches) record(p place, refused error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	h, awaited := r.awaited(p.producerPartition, p.epoch)
+	h, awaited := r.awaited(p)
 	switch {
 	case refused != nil && awaited && follows(p.first, h.sequence):
 	case refused != nil && retriable(refused):
@@ -62,23 +64,25 @@ func (r *refusedBatches) remember(p place) {
 		}
 		delete(r.earliest, other)
 	}
-	r.earliest[p.producerPartition] = hold{epoch: p.epoch, sequence: p.first, since: time.Now()}
+	r.earliest[p.producerPartition] = holdOf(p)
 }
 
 // awaited returns the refused batch that the producer should send again, unless it has had long enough.
-func (r *refusedBatches) awaited(key producerPartition, epoch int16) (hold, bool) {
-	h, found := r.earliest[key]
-	return h, found && h.epoch == epoch && time.Since(h.since) <= maxHoldTime
+// In a cluster, a batch from before the topic was made may have been stored since, by another node in an earlier topic.
+func (r *refusedBatches) awaited(p place) (hold, bool) {
+	h, found := r.earliest[p.producerPartition]
+	return h, found && h.epoch == p.epoch && time.Since(h.since) <= maxHoldTime && (!r.inCluster || h.topicID == p.topicID)
 }
 
 // mayStart reports whether the batch may be its producer's first in a partition.
-func (r *refusedBatches) mayStart(p place, singleNode bool) bool {
+func (r *refusedBatches) mayStart(p place) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if h, awaited := r.awaited(p.producerPartition, p.epoch); awaited {
+	if h, awaited := r.awaited(p); awaited {
 		return p.first == h.sequence
 	}
 	// A batch that was sent to a deleted topic's id may have been for this topic.
-	h, awaited := r.awaited(producerPartition{partition: p.partition, producer: p.producer}, p.epoch)
-	return singleNode && (!awaited || !follows(p.first, h.sequence))
+	p.topic = topicRef{}
+	h, awaited := r.awaited(p)
+	return !r.inCluster && (!awaited || !follows(p.first, h.sequence))
 }

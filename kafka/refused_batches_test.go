@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/topic"
 )
 
 func TestAProducerGoesOnInATopicThatIsMadeAgain(t *testing.T) {
@@ -65,11 +66,11 @@ func TestABatchCannotOvertakeOneThatWasRefusedWhileItsTopicWasGone(t *testing.T)
 
 func TestInAClusterAProducerStartsAtTheBatchThatItRetries(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
-		var refused refusedBatches
+		refused, id := refusedBatches{inCluster: true}, topic.ID{1}
 		send := func(sequence int32, want bool) {
 			t.Helper()
-			p := place{producerPartition{topic: topicRef{name: "orders"}}, true, 0, sequence, sequence}
-			if got := refused.mayStart(p, false); got != want {
+			p := place{producerPartition{topic: topicRef{name: "orders"}}, true, 0, sequence, sequence, id}
+			if got := refused.mayStart(p); got != want {
 				t.Fatalf("may sequence %d start? Got %t", sequence, got)
 			}
 			refused.record(p, map[bool]error{false: engine.ErrUnavailable}[want])
@@ -85,6 +86,11 @@ func TestInAClusterAProducerStartsAtTheBatchThatItRetries(t *testing.T) {
 		time.Sleep(maxHoldTime + time.Second)
 		send(21, false)
 		send(21, true)
+
+		send(30, false) // another node stores this one, and then the topic is made again
+		id = topic.ID{2}
+		send(31, false)
+		send(31, true)
 	})
 }
 

@@ -56,6 +56,11 @@ type hold struct {
 	epoch    int16
 	sequence int32
 	since    time.Time
+	topicID  topic.ID
+}
+
+func holdOf(p place) hold {
+	return hold{epoch: p.epoch, sequence: p.first, since: time.Now(), topicID: p.topicID}
 }
 
 // place is where a batch stands among its producer's. It is zero for a batch
@@ -65,14 +70,20 @@ type place struct {
 	idempotent  bool
 	epoch       int16
 	first, last int32
+	// topicID is zero if the topic was not found.
+	topicID topic.ID
 }
 
 // placeOf takes nil for bytes that are no batch.
-func placeOf(ref topicRef, partition int32, b batch.Batch) place {
+func placeOf(ref topicRef, t foundTopic, partition int32, b batch.Batch) place {
 	if b == nil || b.ProducerID() < 0 || len(ref.name) > topic.MaxNameBytes {
 		return place{}
 	}
-	return place{producerPartition{ref, partition, b.ProducerID()}, true, b.ProducerEpoch(), b.BaseSequence(), b.LastSequence()}
+	p := place{producerPartition{ref, partition, b.ProducerID()}, true, b.ProducerEpoch(), b.BaseSequence(), b.LastSequence(), topic.ID{}}
+	if t.err == nil {
+		p.topicID = t.ID
+	}
+	return p
 }
 
 // blocks reports whether a batch would overtake a refused one.
@@ -90,9 +101,13 @@ func (g *sequenceGate) check(p place) error {
 	return errHeldBack
 }
 
-// learn ends a hold whose batch the partition has had some other way.
+// learn ends a hold whose batch the partition has had some other way. It also ends one from before
+// the topic was made, whose batch an earlier topic may have had: [refusedBatches] then keeps the order.
 func (g *sequenceGate) learn(p place, producers []wiring.Producer) {
 	h := g.holds[p.producerPartition]
+	if h.topicID != p.topicID {
+		delete(g.holds, p.producerPartition)
+	}
 	for _, known := range producers {
 		if known.ID == p.producer && known.Epoch == h.epoch && known.LastSequence >= 0 && !follows(h.sequence, known.LastSequence) {
 			delete(g.holds, p.producerPartition)
@@ -109,7 +124,7 @@ func (g *sequenceGate) record(p place, refused error) {
 		if g.holds == nil {
 			g.holds = map[producerPartition]hold{}
 		}
-		g.holds[p.producerPartition] = hold{epoch: p.epoch, sequence: p.first, since: time.Now()}
+		g.holds[p.producerPartition] = holdOf(p)
 	case held && (p.epoch > h.epoch || !follows(h.sequence, p.last)):
 		if delete(g.holds, p.producerPartition); len(g.holds) == 0 {
 			g.holds = nil

@@ -156,6 +156,7 @@ func newServer(config Config) (*server, error) {
 		guard: config.Broker.Guard(), tls: config.TLS, internalTLS: config.InternalTLS, certificateName: config.CertificateName,
 		maxSession: config.SASLMaxSession, failedLoginDelay: failedLoginDelay, maxConnections: cmp.Or(config.MaxConnections, defaultMaxConnections),
 	}
+	s.refused.inCluster = !config.Broker.Cluster().Alone()
 	s.spools = spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, s.logger)
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	for into, text := range map[*address]string{&s.advertise: config.Advertise, &s.internalAdvertise: config.InternalAdvertise} {

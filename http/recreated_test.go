@@ -14,7 +14,8 @@ func TestAReaderIsToldThatItsTopicWasMadeAgain(t *testing.T) {
 	a.do("GET /t?seq=1&cursor="+cursor, "").want(200)
 
 	a.do("DELETE /t", "").want(204)
-	newID := a.do("PUT /t", "").want(201).header.Get("Pico-Stream-Id")
+	a.do("PUT /t", "").want(201)
+	newID := a.do("GET /t", "").header.Get("Pico-Stream-Id")
 	for _, value := range []string{"a", "b"} { // the old position is past the end, and then at it
 		a.do("GET /t?live=sse", "", "Last-Event-ID: "+id).wantError(410, "recreated", "made again").want(410, "Pico-Stream-Id: "+newID)
 		a.do("GET /t?seq="+id, "").wantError(410, "recreated", "made again")

@@ -53,7 +53,7 @@ func (c *readCommand) Run(ctx context.Context, process Process, g *globals) erro
 			return err
 		}
 		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience, end: info.NextSeq}
-		r.query = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, StreamID: info.StreamID, JSON: c.JSON}
+		r.query = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, JSON: c.JSON}
 		var total int64
 		if from, _ := strconv.ParseInt(r.query.From, 10, 64); info.NextSeq != nil && c.Since == "" {
 			total = *info.NextSeq - max(from, *info.StartSeq)
@@ -90,7 +90,7 @@ func (c *tailCommand) Run(ctx context.Context, process Process, g *globals) erro
 			return err
 		}
 		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience, end: info.NextSeq}
-		r.query = client.Query{From: info.NextOffset, StreamID: info.StreamID, JSON: c.JSON, Wait: c.Follow}
+		r.query = client.Query{From: info.NextOffset, JSON: c.JSON, Wait: c.Follow}
 		switch {
 		case count < 0:
 			return usage("--count cannot be negative")

@@ -57,8 +57,6 @@ type Info struct {
 	ExpiresAt      string `json:"expires_at,omitempty"`
 	RetentionMs    *int64 `json:"retention_ms,omitempty"`
 	RetentionBytes *int64 `json:"retention_bytes,omitempty"`
-	// StreamID is as in a [Page].
-	StreamID string `json:"-"`
 }
 
 // Inspect describes a stream, and the target's partition or the only one.
@@ -71,7 +69,7 @@ func (c *Client) Inspect(ctx context.Context, target Target) (Info, error) {
 		Name: target.Path, ContentType: got.header.Get("Content-Type"), Partitions: 1, KafkaTopic: got.header.Get("Pico-Kafka-Topic"),
 		StartSeq: got.number("Pico-Start-Seq"), NextSeq: got.number("Pico-Next-Seq"), NextOffset: got.header.Get("Stream-Next-Offset"),
 		TTL: got.number(c.prefix + "TTL"), ExpiresAt: got.header.Get(c.prefix + "Expires-At"),
-		RetentionMs: got.number("Pico-Retention-Ms"), RetentionBytes: got.number("Pico-Retention-Bytes"), StreamID: got.header.Get("Pico-Stream-Id"),
+		RetentionMs: got.number("Pico-Retention-Ms"), RetentionBytes: got.number("Pico-Retention-Bytes"),
 	}
 	if info.NextSeq != nil || info.NextOffset != "" {
 		info.Closed = new(got.flag(c.prefix + "Closed"))

@@ -237,7 +237,6 @@ components:
       description: The stream's settings, with its media type in Content-Type.
       headers:
         Pico-Partitions: {required: true, schema: {$ref: "#/components/schemas/Partitions"}}
-        Pico-Stream-Id: {description: Differs once the stream has been deleted and made again., schema: {type: string}}
         Pico-Kafka-Topic: {description: Absent if Kafka cannot spell the name., schema: {type: string}}
         Pico-Start-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
         Pico-Next-Seq: {schema: {$ref: "#/components/schemas/Seq"}}

@@ -18,7 +18,7 @@ const (
 	maxTTLSeconds  = 100 * 365 * 24 * 60 * 60
 )
 
-// HeaderStreamID has [Stream.TopicID], in every dialect.
+// HeaderStreamID has [Partition.TopicID] on a read, in every dialect.
 const HeaderStreamID = "Pico-Stream-Id"
 
 // Vocabulary is a dialect's names for the headers that mean the same in all,
@@ -114,9 +114,8 @@ func (v Vocabulary) Expiry(header http.Header) (topic.Expiry, error) {
 	return topic.Expiry{}, nil
 }
 
-// DescribeTopic sets the id, the content type and the expiry.
+// DescribeTopic sets the content type and the expiry.
 func (v Vocabulary) DescribeTopic(w http.ResponseWriter, s Stream) {
-	w.Header().Set(HeaderStreamID, s.TopicID())
 	w.Header().Set("Content-Type", s.ContentType)
 	switch s.Expiry.Kind {
 	case topic.WhenIdle:

@@ -36,10 +36,7 @@ func (s Stream) Partition(index int32) (Partition, error) {
 }
 
 // TopicID tells the partition's topic from any other that has had its name.
-func (p Partition) TopicID() string { return Stream{Topic: p.topic}.TopicID() }
-
-// TopicID tells the topic from any other that has had its name.
-func (s Stream) TopicID() string { return hex.EncodeToString(s.ID[:]) }
+func (p Partition) TopicID() string { return hex.EncodeToString(p.topic.ID[:]) }
 
 // Named opens the partition that a parameter names, or if none is given the only one.
 func (s Stream) Named(text string, given bool) (Partition, error) {

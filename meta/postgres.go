@@ -2,6 +2,7 @@ package meta
 
 import (
 	"context"
+	"crypto/x509"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -75,6 +76,9 @@ func (p postgresPlace) connect(ctx context.Context, readOnly bool, check func(co
 	}
 	if err != nil {
 		_ = handle.Close() // it has no connection
+		if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+			err = fmt.Errorf("%w; add sslrootcert=FILE to the URL, with the CA file of the database's provider", err)
+		}
 		return nil, fmt.Errorf("connect to %s: %s", p.location, strings.Join(strings.Fields(err.Error()), " "))
 	}
 	return handle, nil

@@ -104,5 +104,6 @@ func TestParametersOfTLSAreHonoured(t *testing.T) {
 	wantRefusal(t, url+"&sslcrl="+revoking(8, now.Add(-time.Minute)), "unexpired")
 	wantRefusal(t, url+"&sslcrl="+root, "sslcrl")
 	wantRefusal(t, url+"&ssl_min_protocol_version=TLSv1.3", "protocol version")
+	wantRefusal(t, url+"&sslrootcert=", "sslrootcert=FILE")
 	wantRefusal(t, url+"&host=other.invalid", "other.invalid")
 }

@@ -4,9 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"reflect"
-	"slices"
 
+	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/broker"
 	"github.com/pico/pico/internal/config"
 )
@@ -53,9 +52,8 @@ func (c topics) Configured(ctx context.Context, source config.Source) ([]string,
 }
 
 func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func(config.Values) (config.Values, error)) error {
-	return c.db.write(ctx, func(s *session) error {
-		// Whoever gives streams a policy locks this counter first.
-		if _, err := nextNumbers(s, "stream", 0); err != nil {
+	err := c.db.write(ctx, func(s *session) error {
+		if err := lockPolicies(s); err != nil {
 			return err
 		}
 		before, err := readConfigs(s, scope)
@@ -71,54 +69,99 @@ func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func
 			_, err = s.exec(`INSERT INTO configs (kind, name, configs) VALUES ($1, $2, $3)`, kind, name, encodeConfigs(after))
 		}
 		if err == nil && scope == broker.ClusterScope() {
-			err = changeDefaults(s, before, after)
+			err = applyDefaults(s, 1)
 		}
 		if err != nil {
 			return err
 		}
 		return noteChange(s, broker.Change{})
 	})
+	if err != nil || scope != broker.ClusterScope() {
+		return err
+	}
+	return c.db.finishDefaults(ctx)
 }
 
-// changeDefaults gives streams the policies that follow from the cluster's new configs.
-func changeDefaults(s *session, before, after config.Values) error {
-	type change struct {
-		topic  int64
-		policy policyColumns
-	}
-	var changes []change
-	policies := map[string]*policyColumns{} // by a topic's configs; nil for one that stays
-	err := s.each(func(row scanner) error {
-		var number int64
-		var text string
-		if err := row.Scan(&number, &text); err != nil {
+// lockPolicies is the first lock of whoever gives streams a policy. It is the counter of streams.
+func lockPolicies(s *session) error {
+	_, err := nextNumbers(s, "stream", 0)
+	return err
+}
+
+// selectDefaultsCursor has a row while a change to the cluster's configs has yet to reach the streams from a number on.
+const selectDefaultsCursor = `SELECT last FROM counters WHERE name = 'defaults'`
+
+// finishDefaults takes the cluster's configs to the streams that lack them, some in each commit.
+// After a crash, Tidy calls it.
+func (db *DB) finishDefaults(ctx context.Context) error {
+	for {
+		if unfinished, err := list(ctx, db, scanValue[int64], selectDefaultsCursor); len(unfinished) == 0 {
 			return err
 		}
-		if _, known := policies[text]; !known {
-			own, err := decodeConfigs(text)
+		err := db.writeMany(ctx, func(s *session) error {
+			if err := lockPolicies(s); err != nil {
+				return err
+			}
+			var from engine.StreamID
+			if err := s.row(selectDefaultsCursor).Scan((*int64)(&from)); err != nil {
+				return ifNoRow(err, nil)
+			}
+			return applyDefaults(s, from)
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// applyDefaults gives some streams, from a number on, the policies that follow from the cluster's
+// configs, and records where to go on.
+func applyDefaults(s *session, from engine.StreamID) error {
+	type stream struct {
+		id              engine.StreamID
+		policy, configs string
+	}
+	cluster, err := readConfigs(s, broker.ClusterScope())
+	if err != nil {
+		return err
+	}
+	page, err := collect(s, func(row scanner, st *stream) error { return row.Scan((*int64)(&st.id), &st.policy, &st.configs) }, `
+		SELECT number, policy, (SELECT configs FROM topics WHERE topics.number = topic)
+		FROM streams WHERE number >= $1 AND topic IS NOT NULL ORDER BY number LIMIT $2`, int64(from), rowsPerCommit)
+	if err != nil {
+		return err
+	}
+	policies := map[string]policyColumns{} // by a topic's configs
+	var outdated []stream
+	for _, st := range page {
+		if _, known := policies[st.configs]; !known {
+			own, err := decodeConfigs(st.configs)
 			if err != nil {
 				return err
 			}
-			if policies[text] = nil; !reflect.DeepEqual(broker.Policy(own, before), broker.Policy(own, after)) {
-				policies[text] = new(encodePolicy(broker.Policy(own, after)))
-			}
+			policies[st.configs] = encodePolicy(broker.Policy(own, cluster))
 		}
-		if policy := policies[text]; policy != nil {
-			changes = append(changes, change{number, *policy})
+		if policies[st.configs].text != st.policy {
+			outdated = append(outdated, st)
 		}
-		return nil
-	}, `SELECT number, configs FROM topics`)
-	const perStatement = 10_000
-	for chunk := range slices.Chunk(changes, perStatement) {
-		if err == nil {
-			err = execEach(s, chunk, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 /* FROM each */ WHERE topic = $1`,
-				func(c change) []any { return []any{c.topic, c.policy.text, c.policy.patience, c.policy.compacted} })
-		}
+	}
+	if err := lockStreams(s, mapped(outdated, func(st stream) engine.StreamID { return st.id })); err != nil {
+		return err
+	}
+	err = execEach(s, outdated, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 /* FROM each */ WHERE number = $1`, func(st stream) []any {
+		policy := policies[st.configs]
+		return []any{int64(st.id), policy.text, policy.patience, policy.compacted}
+	})
+	if err == nil {
+		_, err = s.exec(`DELETE FROM counters WHERE name = 'defaults'`)
+	}
+	if err == nil && len(page) == rowsPerCommit {
+		_, err = s.exec(`INSERT INTO counters (name, last) VALUES ('defaults', $1)`, int64(page[len(page)-1].id+1))
 	}
 	return err
 }
 
-// policyOf is for a topic's streams. The caller has locked the counter of streams.
+// policyOf is for a topic's streams. The caller has the lock of [lockPolicies].
 func policyOf(s *session, own config.Values) (policyColumns, error) {
 	cluster, err := readConfigs(s, broker.ClusterScope())
 	return encodePolicy(broker.Policy(own, cluster)), err

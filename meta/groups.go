@@ -71,6 +71,10 @@ func loadMembers(s *session, groupID string) ([]classic.Member, error) {
 }
 
 func (g groups) Write(ctx context.Context, lease wiring.Lease, change group.Change) error {
+	change, err := g.writeInParts(ctx, lease, change)
+	if err != nil {
+		return err
+	}
 	return g.db.write(ctx, func(s *session) error {
 		err := checkLease(s, lease)
 		if err == nil {

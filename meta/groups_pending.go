@@ -32,7 +32,8 @@ func (g groups) Stage(ctx context.Context, lease wiring.Lease, staged group.Stag
 		for _, o := range staged.Offsets {
 			last[o.Stream] = o
 		}
-		return execEach(s, slices.Collect(maps.Values(last)), `
+		inLockOrder := mapped(slices.Sorted(maps.Keys(last)), func(stream engine.StreamID) group.Offset { return last[stream] })
+		return execEach(s, inLockOrder, `
 			INSERT INTO pending_offsets (group_id, stream, transaction_id, place, overtaken, committed_offset, leader_epoch, metadata, commit_time)
 			SELECT $1, number, $3, (SELECT coalesce(max(place), 0) + 1 FROM pending_offsets WHERE group_id = $1 AND stream = $2), FALSE, $4, $5, $6, $7
 			FROM streams /* , each */ WHERE number = $2

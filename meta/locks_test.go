@@ -77,6 +77,12 @@ func TestAConfirmationDoesNotWaitForACheckpoint(t *testing.T) {
 // the call is waiting for it.
 func (c contract) behind(url, statements string, call func() error) error {
 	c.Helper()
+	return c.behindThen(url, statements, "", call)
+}
+
+// behindThen is behind with more statements for the rival, once the call is waiting.
+func (c contract) behindThen(url, statements, more string, call func() error) error {
+	c.Helper()
 	ctx := c.Context()
 	rival := sure(pgx.Connect(ctx, url))
 	defer rival.Close(ctx)
@@ -91,7 +97,7 @@ func (c contract) behind(url, statements string, call func() error) error {
 		}
 		c.is(rival.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))`).Scan(&waiting), nil)
 	}
-	sure(rival.Exec(ctx, `COMMIT`))
+	c.is(errorOf(rival.Exec(ctx, more+`; COMMIT`)), nil)
 	return <-done
 }
 
@@ -154,4 +160,38 @@ func TestAStreamIsLockedBeforeItsExtentsChange(t *testing.T) {
 		return c.DeleteStreams(ctx, []engine.StreamID{fresh})
 	}), nil)
 	equal(c, sure(c.Tidy(ctx, log, fresh)), fresh+1)
+}
+
+// holdsNothingWhileWaiting has a call wait for one lock, and checks that it has not taken a later one first.
+func (c contract) holdsNothingWhileWaiting(url, earlier, later string, call func() error) {
+	c.Helper()
+	c.is(c.behindThen(url, earlier+` FOR NO KEY UPDATE`, later+` FOR UPDATE NOWAIT`, call), nil)
+}
+
+func TestWritesLockInOneOrder(t *testing.T) {
+	c, url, _ := onPostgres(t)
+	ctx, topics := c.Context(), c.db.Topics()
+	log := c.openLog("a")
+	lease := sure(c.Claim(ctx, log, catalog.AllShards()))[0]
+	made := sure(topics.CreateTopic(ctx, topic.ID{1}, broker.KafkaSpec("t", 2, nil)))
+
+	// CreateTopic has the counter when it meets a topic of the same name.
+	c.holdsNothingWhileWaiting(url, `SELECT FROM counters WHERE name = 'stream'`, `SELECT FROM topics`, func() error {
+		return errorOf(topics.AlterTopic(ctx, made.ID, func(*topic.Spec) error { return nil }))
+	})
+	// A commit of offsets has its group, and some offsets, when it refers to a stream.
+	c.is(c.db.Groups().Write(ctx, lease, group.Change{GroupID: "g", Time: time.Now(), Offsets: []group.Offset{{Stream: made.Streams[0]}}}), nil)
+	c.holdsNothingWhileWaiting(url, `SELECT FROM consumer_groups`, `SELECT FROM streams`, func() error { return topics.DeleteTopic(ctx, made.ID) })
+
+	// Tidy changes objects in the order of their numbers.
+	id := sure(c.CreateStream(ctx))
+	for number := range int64(2) {
+		c.is(c.Commit(ctx, c.checkpoint(log, log, number+1, id)), nil)
+	}
+	extents := c.allExtents(id)
+	rewrite, _ := c.rewrite(log, id, extents[1])
+	rewrite.Held = []string{extents[0].Object.Key}
+	c.holdsNothingWhileWaiting(url, `SELECT FROM objects WHERE number = 1`, `SELECT FROM objects WHERE number = 2`, func() error {
+		return errorOf(c.Swap(ctx, rewrite))
+	})
 }

@@ -28,6 +28,9 @@ func (c engineCatalog) Swap(ctx context.Context, r catalog.Rewrite) (made int, e
 			return err
 		}
 		made = len(added)
+		if err := lockObjects(s, r, w.lost); err != nil {
+			return err
+		}
 		// An object of a rewrite has no slack, so it is spoiled only by a swap that failed.
 		if err := publish(s, birth{log: r.Log, generation: r.Generation, spoiled: true}, r.Objects, added); err != nil {
 			return err
@@ -148,6 +151,16 @@ func (w *swapper) save(s *session) error {
 		return err
 	}
 	return execList(s, w.untidy, markingUntidy(`number IN (...)`))
+}
+
+// lockObjects locks, in the order of their numbers, the live objects that a rewrite changes in several
+// statements. Tidy, on another node, may be changing some of the same.
+func lockObjects(s *session, r catalog.Rewrite, lost ledger) error {
+	if !s.postgres || len(r.Joined)+len(r.Held) == 0 {
+		return nil
+	}
+	return s.lock(`SELECT FROM objects WHERE number = ANY($1) OR key = ANY($2) ORDER BY number`,
+		slices.Collect(maps.Keys(lost)), slices.Concat(r.Joined, r.Held))
 }
 
 func refile(s *session, r catalog.Rewrite) error {

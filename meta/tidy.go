@@ -10,6 +10,8 @@ import (
 )
 
 const (
+	// rowsPerCommit is the size of a step, for work that would otherwise keep SQLite's one writer for long.
+	rowsPerCommit = 4096
 	// One transaction tidies up to tidyStreams, and stops after about tidyExtents.
 	tidyStreams, tidyExtents = 256, 2048
 	// A stream is folded after adding foldAfter extents. A row takes from fewestFolded to mostFolded.
@@ -29,6 +31,11 @@ type untidy struct {
 
 // Tidy has no row to lock of a deleted stream, but then only its shard's owner touches that.
 func (c engineCatalog) Tidy(ctx context.Context, log int64, from engine.StreamID) (next engine.StreamID, err error) {
+	if from == 1 {
+		if err := c.db.finishDefaults(ctx); err != nil {
+			return 0, err
+		}
+	}
 	// An idle node should not take the writer.
 	waiting, err := list(ctx, c.db, scanValue[int64],
 		`SELECT number FROM untidy_streams AS u WHERE number >= $1 AND `+ownerOf("u.number")+` = $2 ORDER BY number LIMIT $3`, int64(from), log, tidyStreams)
@@ -83,13 +90,27 @@ func (t *tidier) tidy(u untidy) (done bool, err error) {
 		done, err = t.fold(u.id)
 	}
 	if done && err == nil {
-		_, err = t.s.exec(`DELETE FROM aborted WHERE stream = $1 AND marker_offset < $2`, int64(u.id), u.start)
+		done, err = t.dropSome(`
+			DELETE FROM aborted WHERE stream = $1 AND marker_offset IN (
+				SELECT marker_offset FROM aborted WHERE stream = $1 AND marker_offset < $2 ORDER BY marker_offset LIMIT $3)`, int64(u.id), u.start)
+	}
+	// Only on SQLite can offsets outlast their stream: see [topics.remove].
+	if done && err == nil && u.end == catalog.Never && !t.s.postgres {
+		done, err = t.dropSome(`DELETE FROM group_offsets WHERE rowid IN (SELECT rowid FROM group_offsets WHERE stream = $1 LIMIT $2)`, int64(u.id))
 	}
 	// A start can pass the checkpointed end, and then extents to drop are yet to come.
 	if done && err == nil && u.start <= u.end {
 		_, err = t.s.exec(`DELETE FROM untidy_streams WHERE number = $1`, int64(u.id))
 	}
 	return done, err
+}
+
+// dropSome runs a DELETE whose last parameter is the most rows that it may delete.
+func (t *tidier) dropSome(statement string, args ...any) (done bool, _ error) {
+	limit := max(t.budget, 1)
+	dropped, err := t.s.exec(statement, append(args, limit)...)
+	t.budget -= int(dropped)
+	return int(dropped) < limit, err
 }
 
 func (t *tidier) dropTrimmed(u untidy) (done bool, _ error) {

@@ -60,6 +60,9 @@ func addPartitions(s *session, t *broker.Topic, policy policyColumns, topicNumbe
 
 func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (t *broker.Topic, err error) {
 	err = c.db.write(ctx, func(s *session) error {
+		if err := lockPolicies(s); err != nil {
+			return err
+		}
 		var number int64
 		if err := s.row(`UPDATE topics SET configs = configs WHERE id = $1 RETURNING number`, id[:]).Scan(&number); err != nil {
 			return ifNoRow(err, broker.ErrNoTopic)
@@ -97,12 +100,6 @@ func (c topics) RenewTopic(ctx context.Context, id topic.ID, deadline int64) err
 	return c.db.write(ctx, func(s *session) error {
 		_, err := s.exec(`UPDATE topics SET deadline = $2 WHERE id = $1 AND deadline < $2`, id[:], deadline)
 		return err
-	})
-}
-
-func (c topics) ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error {
-	return c.db.write(ctx, func(s *session) error {
-		return deleteTopic(s, `id = $1 AND expiry <> '' AND deadline <= $2`, id[:], now.UnixMilli())
 	})
 }
 
@@ -180,30 +177,6 @@ func findTopics(s *session, condition string, args ...any) (found []*broker.Topi
 		FROM (SELECT * FROM topics WHERE `+condition+`) AS t JOIN streams ON topic = t.number
 		ORDER BY t.number, partition_index`, args...)
 	return found, err
-}
-
-func (c topics) DeleteTopic(ctx context.Context, id topic.ID) error {
-	return c.db.write(ctx, func(s *session) error { return deleteTopic(s, `id = $1`, id[:]) })
-}
-
-func deleteTopic(s *session, condition string, args ...any) error {
-	if err := s.lock(`SELECT FROM topics WHERE `+condition, args...); err != nil {
-		return err
-	}
-	t, err := first(findTopics(s, condition, args...))
-	if err == nil {
-		err = lockStreams(s, t.Streams)
-	}
-	if err == nil {
-		_, err = s.exec(markingUntidy(`topic = (SELECT number FROM topics WHERE id = $1) AND end_offset > 0`), t.ID[:])
-	}
-	if err == nil {
-		_, err = s.exec(`DELETE FROM topics WHERE id = $1`, t.ID[:])
-	}
-	if err != nil {
-		return err
-	}
-	return noteChange(s, broker.Change{TopicID: t.ID, Topic: t.Name, Deleted: t.Streams})
 }
 
 // ReserveProducerIDs begins at a random place. A topic that is migrated from another Pico has that

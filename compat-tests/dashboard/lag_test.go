@@ -153,4 +153,6 @@ func TestAClusterThatSpeaksOnlyDurableStreamsShowsEveryPartition(t *testing.T) {
 		}
 		return nil
 	})
+	cluster.Postgres.Start()
+	b.see("All is well")
 }

@@ -43,7 +43,7 @@ func request(t *testing.T, method, url, body string) string {
 
 // stall leaves a group of each protocol with all the partitions of orders, and a commit at the end of the first. The
 // other partitions get 100 records each.
-func stall(t *testing.T, node *harness.Node, partitions int32, login ...kgo.Opt) {
+func stall(t *testing.T, node *harness.Node, partitions int32, login ...kgo.Opt) (members []*kgo.Client) {
 	writer, ctx := connect(t, node, append(login, kgo.RecordPartitioner(kgo.ManualPartitioner()))...), harness.Context(t)
 	_, err := kadm.NewClient(writer).CreateTopic(ctx, partitions, 1, nil, "orders")
 	check(t, err)
@@ -51,12 +51,14 @@ func stall(t *testing.T, node *harness.Node, partitions int32, login ...kgo.Opt)
 	for group, protocol := range map[string]kgo.Opt{"classic": kgo.Balancers(kgo.CooperativeStickyBalancer()), "consumer": kgo.ServerSideBalancer()} {
 		member := connect(t, node, append(login, kgo.ConsumeTopics("orders"), kgo.ConsumerGroup(group), kgo.DisableAutoCommit(), protocol)...)
 		check(t, member.CommitRecords(ctx, member.PollRecords(ctx, 1).Records()...))
+		members = append(members, member)
 	}
 	var records []*kgo.Record
 	for i := range 100 * (partitions - 1) {
 		records = append(records, &kgo.Record{Topic: "orders", Partition: 1 + i/100, Value: []byte("waiting")})
 	}
 	check(t, writer.ProduceSync(ctx, records...).FirstErr())
+	return members
 }
 
 // wantLag waits until the admin API of every node, and the sum of their metrics, give it for both groups.
@@ -116,7 +118,7 @@ func TestAClusterThatSpeaksOnlyDurableStreamsShowsEveryPartition(t *testing.T) {
 	t.Parallel()
 	cluster := harness.StartCluster(t, 2, "--protocol=ds")
 	node := cluster.Nodes[0]
-	stall(t, node, 6)
+	members := stall(t, node, 6)
 	wantLag(t, 500, cluster.Nodes...)
 
 	var placed struct {
@@ -143,6 +145,9 @@ func TestAClusterThatSpeaksOnlyDurableStreamsShowsEveryPartition(t *testing.T) {
 	b.see(fmt.Sprintf("Appended at offset 100 of partition %d.", remote))
 	b.seeColumn("Records", 1, numbered("%d", 81, 101)...)
 
+	for _, member := range members { // with no database they would wait long to leave
+		member.Close()
+	}
 	cluster.Postgres.Crash()
 	b.press("Overview")
 	b.see("Something is wrong")

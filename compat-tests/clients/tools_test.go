@@ -125,7 +125,7 @@ func TestToolsForTheController(t *testing.T) {
 	if output := k.run(reassignTool, "--execute --reassignment-json-file "+plan); !strings.Contains(output, "Successfully started") {
 		t.Errorf("the reassignment has not started:\n%s", output)
 	}
-	k.prints(topicsTool, "--describe --topic orders", "… ReplicationFactor: 1 …", "… Replicas: 1 Isr: 1 …")
+	k.prints(topicsTool, "--describe --topic orders", "… ReplicationFactor: 1 …", "… Leader: 1 Replicas: 1 …")
 	k.prints(quorumTool, "describe --status", "ClusterId: …", "LeaderId: 1", "LeaderEpoch: 0", "HighWatermark: 0",
 		"MaxFollowerLag: 0", "MaxFollowerLagTimeMs: 0", `CurrentVoters: [{"id": 1, …}]`, "CurrentObservers: []")
 	k.prints(featuresTool, "describe",
@@ -146,7 +146,7 @@ func TestToolsForTheOffsetsTopic(t *testing.T) {
 		return nil
 	})
 	// The first record is the group's, and each formatter passes over the other's.
-	const read = "--topic __consumer_offsets --from-beginning --max-messages 2 --formatter org.apache.kafka.tools.consumer."
+	const read = "--topic __consumer_offsets --partition 0 --offset earliest --max-messages 2 --formatter org.apache.kafka.tools.consumer."
 	k.prints(consoleConsumer, read+"OffsetsMessageFormatter", `{"key":{"type":1,"data":{"group":"app","topic":"orders","partition":0}},"value":{"version":3,"data":{"offset":10,…}}}`)
 	k.prints(consoleConsumer, read+"GroupMetadataMessageFormatter", `{"key":{"type":2,"data":{"group":"app"}},"value":{"version":3,"data":{"protocolType":"consumer",…"clientId":"kgo","clientHost":"/127.0.0.1",…}}}`)
 	member.leave()

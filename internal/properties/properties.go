@@ -78,11 +78,11 @@ func (s settings) options() (options []kgo.Opt, _ error) {
 		return nil, fmt.Errorf("security.protocol is %q, and must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL", protocol)
 	}
 	if strings.HasSuffix(protocol, "SSL") {
-		config, err := s.tls()
+		d, err := s.tls()
 		if err != nil {
 			return nil, err
 		}
-		options = append(options, kgo.DialTLSConfig(config))
+		options = append(options, kgo.Dialer(d.dial))
 	}
 	if strings.HasPrefix(protocol, "SASL") {
 		mechanism, err := s.sasl()

@@ -2,6 +2,7 @@ package properties
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -105,9 +106,9 @@ func TestEachKindOfStoreMakesAConnection(t *testing.T) {
 		{text: trustJKS + ownJKS, refusal: "ssl.key.password does not open"},
 		{text: trustJKS + "ssl.truststore.password=wrong!", refusal: "the password is wrong"},
 	} {
-		config, err := must(parse([]byte(c.text))).tls()
+		d, err := must(parse([]byte(c.text))).tls()
 		if err == nil {
-			config.ServerName = c.name
+			config := d.configFor(cmp.Or(c.name, "127.0.0.1"))
 			var answer *http.Response
 			if answer, err = (&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}).Get(server.URL); err == nil {
 				_ = answer.Body.Close()

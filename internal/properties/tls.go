@@ -3,16 +3,81 @@ package properties
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 )
 
-func (s settings) tls() (*tls.Config, error) {
+// dialTimeout is franz-go's own.
+const dialTimeout = 10 * time.Second
+
+// A dialer makes TLS connections, and checks the broker's certificate as Kafka's own clients do.
+type dialer struct {
+	// config has the client's certificate, and the authorities.
+	config                  *tls.Config
+	checksChain, checksName bool
+}
+
+func (d dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	return (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: d.configFor(host)}).DialContext(ctx, network, address)
+}
+
+// configFor replaces Go's check of a certificate, which never looks at the common name.
+func (d dialer) configFor(host string) *tls.Config {
+	config := d.config.Clone()
+	config.ServerName, config.InsecureSkipVerify = host, true
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if !d.checksChain {
+			return nil
+		}
+		leaf, options := state.PeerCertificates[0], x509.VerifyOptions{Roots: config.RootCAs, Intermediates: pool(state.PeerCertificates[1:])}
+		if d.checksName {
+			options.DNSName = host
+		}
+		_, err := leaf.Verify(options)
+		if _, misnamed := errors.AsType[x509.HostnameError](err); misnamed && namedByCommonName(leaf, host) {
+			options.DNSName = ""
+			err = verifyUnconstrained(leaf, options)
+		}
+		return err
+	}
+	return config
+}
+
+// namedByCommonName is true only of a certificate that has no alternative name to go by, as in Java and OpenSSL.
+func namedByCommonName(c *x509.Certificate, host string) bool {
+	if address := net.ParseIP(host); address != nil {
+		return len(c.DNSNames)+len(c.IPAddresses) == 0 && address.Equal(net.ParseIP(c.Subject.CommonName))
+	}
+	return len(c.DNSNames) == 0 && (&x509.Certificate{DNSNames: []string{c.Subject.CommonName}}).VerifyHostname(host) == nil
+}
+
+// verifyUnconstrained refuses a chain that limits the names below it, since Go holds only alternative names to those limits.
+func verifyUnconstrained(leaf *x509.Certificate, options x509.VerifyOptions) error {
+	chains, err := leaf.Verify(options)
+	if err == nil && !slices.ContainsFunc(chains, func(chain []*x509.Certificate) bool { return !slices.ContainsFunc(chain, constrainsNames) }) {
+		err = errors.New("the certificate has only a common name, and its authority has name constraints; give it a subject alternative name")
+	}
+	return err
+}
+
+func constrainsNames(c *x509.Certificate) bool {
+	return len(c.PermittedDNSDomains)+len(c.ExcludedDNSDomains)+len(c.PermittedIPRanges)+len(c.ExcludedIPRanges) > 0
+}
+
+func (s settings) tls() (*dialer, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	trusted, err := s.open("ssl.truststore.password", "ssl.truststore.location", "ssl.truststore.certificates", "ssl.ca.location", "ssl.ca.pem")
 	if err != nil {
@@ -35,15 +100,10 @@ func (s settings) tls() (*tls.Config, error) {
 		}
 		config.Certificates = []tls.Certificate{identity}
 	}
-	if strings.EqualFold(s["enable.ssl.certificate.verification"], "false") {
-		config.InsecureSkipVerify = true
-	} else if algorithm, set := s["ssl.endpoint.identification.algorithm"]; set && !strings.EqualFold(algorithm, "https") {
-		config.InsecureSkipVerify, config.VerifyConnection = true, func(state tls.ConnectionState) error { // all but the name
-			_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: config.RootCAs, Intermediates: pool(state.PeerCertificates[1:])})
-			return err
-		}
-	}
-	return config, nil
+	algorithm, set := s["ssl.endpoint.identification.algorithm"]
+	return &dialer{
+		config: config, checksChain: !strings.EqualFold(s["enable.ssl.certificate.verification"], "false"), checksName: !set || strings.EqualFold(algorithm, "https"),
+	}, nil
 }
 
 func pool(certificates []*x509.Certificate) *x509.CertPool {

@@ -50,6 +50,8 @@ func TestDocsMigration(t *testing.T) {
 		return c.Key == "retention.ms" && c.MaybeValue() == "604800000"
 	}), true)
 
+	checkWhatACLsHide(t, kadm.NewClient(source), kafka.Address)
+
 	equal(t, "Kafka's exit code", kafka.Terminate(), 143)
 	plantOldMessage(t, filepath.Join(kafka.Data, "old-0"))
 	kafka.Start()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
@@ -20,11 +19,13 @@ type migrateCommand struct {
 	Copy    copyCommand    `cmd:"" help:"Copy topics with their offsets, groups' offsets and ACLs."`
 	Verify  verifyCommand  `cmd:"" help:"Compare both sides, record by record."`
 	Cutover cutoverCommand `cmd:"" help:"Copy the rest from a source that has gone quiet, and open the topics to producers."`
+	Rescue  rescueCommand  `cmd:"" help:"Append to Pico the records that were written to the source after the cutover."`
 	Abandon abandonCommand `cmd:"" help:"Delete Pico's copies of the topics that have not been cut over."`
 }
 
 func (*migrateCommand) Help() string {
-	return `None of these writes to the source, and each can be run again after a kill.
+	return `None of these writes to the source, and each can be run again after a kill. NAMES is a list of names, and of regular
+expressions for whole names. One that matches nothing is an error.
 
   pico migrate copy --from kafka:9092 --to pico:9092 --follow
   pico migrate verify --from kafka:9092 --to pico:9092
@@ -51,22 +52,6 @@ func (s *seeds) UnmarshalText(text []byte) error {
 	return nil
 }
 
-var listSeparator = regexp.MustCompile(`\s*,\s*`)
-
-// wholeNames is a list, or a regular expression that must match all of a name, as in Kafka's tools.
-type wholeNames struct{ pattern *regexp.Regexp }
-
-func (w *wholeNames) UnmarshalText(text []byte) (err error) {
-	typed := strings.TrimSpace(string(text))
-	if !strings.Contains(typed, "{") {
-		typed = listSeparator.ReplaceAllString(typed, "|")
-	}
-	if _, err = regexp.Compile(typed); err == nil {
-		w.pattern, err = regexp.Compile(`^(?:` + typed + `)$`)
-	}
-	return err
-}
-
 type targetFlags struct {
 	To       seeds  `required:"" placeholder:"HOST:PORT" help:"Pico's Kafka address."`
 	ToConfig string `placeholder:"FILE" help:"A Kafka client's properties for Pico, with TLS and SASL settings."`
@@ -76,9 +61,10 @@ type migrationFlags struct {
 	From       seeds  `required:"" placeholder:"HOST:PORT" help:"The Kafka cluster to move from."`
 	FromConfig string `placeholder:"FILE" help:"A Kafka client's properties for it, with TLS and SASL settings."`
 	targetFlags
-	Topics      wholeNames `default:".*" placeholder:"REGEX" help:"The topics whose whole names match. Default: all but Kafka's own."`
-	SkipExpired wholeNames `default:".*-repartition" placeholder:"REGEX" help:"Topics that may go on past records that expired before they were copied. Default: .*-repartition, which Streams empties as it goes."`
-	MovedGroups wholeNames `placeholder:"REGEX" help:"Groups that read on Pico already, and keep their offsets there."`
+	Topics      migrate.Names     `placeholder:"NAMES" help:"The topics to move. Default: all but Kafka's own."`
+	SkipExpired migrate.Names     `placeholder:"NAMES" help:"Topics that may go on past records that expired before they were copied. Default: .*-repartition, which Streams empties as it goes."`
+	MovedGroups migrate.Names     `placeholder:"NAMES" help:"Groups that read on Pico already, and keep their offsets there."`
+	LeaveBehind migrate.Leftovers `placeholder:"KINDS" help:"What cannot be copied, and may stay on the source without failing verify and the cutover: topics, expiry, content-types, closures, sequences, hidden."`
 }
 
 func (f targetFlags) run(ctx context.Context, process Process, config migrate.Config, work func(*migrate.Migration) error) error {
@@ -93,7 +79,8 @@ func (f targetFlags) run(ctx context.Context, process Process, config migrate.Co
 
 func (f migrationFlags) config() migrate.Config {
 	return migrate.Config{
-		From: migrate.Cluster{Seeds: f.From, Properties: f.FromConfig}, Topics: f.Topics.pattern, SkipExpired: f.SkipExpired.pattern, MovedGroups: f.MovedGroups.pattern,
+		From:   migrate.Cluster{Seeds: f.From, Properties: f.FromConfig},
+		Topics: f.Topics.Or(".*"), SkipExpired: f.SkipExpired.Or(".*-repartition"), MovedGroups: f.MovedGroups, LeaveBehind: f.LeaveBehind,
 	}
 }
 
@@ -146,13 +133,19 @@ func (c *cutoverCommand) Run(ctx context.Context, process Process) error {
 	return c.run(ctx, process, c.config(), func(m *migrate.Migration) error { return m.Cutover(ctx, c.QuietFor) })
 }
 
+type rescueCommand struct{ migrationFlags }
+
+func (c *rescueCommand) Run(ctx context.Context, process Process) error {
+	return c.run(ctx, process, c.config(), func(m *migrate.Migration) error { return m.Rescue(ctx) })
+}
+
 type abandonCommand struct {
 	targetFlags
-	Topics wholeNames `required:"" placeholder:"REGEX" help:"The topics whose whole names match. '.*' is all."`
+	Topics migrate.Names `required:"" placeholder:"NAMES" help:"The topics whose copies to delete. '.*' is all."`
 }
 
 func (c *abandonCommand) Run(ctx context.Context, process Process) error {
-	return c.run(ctx, process, migrate.Config{Topics: c.Topics.pattern}, func(m *migrate.Migration) error { return m.Abandon(ctx) })
+	return c.run(ctx, process, migrate.Config{Topics: c.Topics}, func(m *migrate.Migration) error { return m.Abandon(ctx) })
 }
 
 // showMigration gives the rate of the last second or more.

@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -25,7 +26,7 @@ func (m *Migration) acls(ctx context.Context, s side) (all []kmsg.CreateACLsRequ
 	for _, r := range answer.Resources {
 		oneTopic := r.ResourceType == kmsg.ACLResourceTypeTopic && r.ResourcePatternType == kmsg.ACLResourcePatternTypeLiteral && r.ResourceName != "*"
 		for _, a := range r.ACLs {
-			if !oneTopic || m.config.Topics.MatchString(r.ResourceName) {
+			if !oneTopic || m.config.Topics.has(r.ResourceName) {
 				all = append(all, kmsg.CreateACLsRequestCreation{
 					ResourceType: r.ResourceType, ResourceName: r.ResourceName, ResourcePatternType: r.ResourcePatternType,
 					Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.PermissionType,
@@ -85,8 +86,42 @@ func (m *Migration) planAccess(ctx context.Context) error {
 	users = slices.DeleteFunc(slices.Compact(users), func(user string) bool {
 		return user == "*" || user == "ANONYMOUS" || len(set[user].CredInfos) > 0
 	})
-	if len(users) > 0 {
+	if len(users) > 0 && m.sourceIsPico {
+		m.config.Say("Passwords and tokens are not copied. Unless they use certificates, set or issue them again on the new cluster for: %s.", strings.Join(users, ", "))
+	} else if len(users) > 0 {
 		m.config.Say("Kafka gives out no passwords. Unless they use certificates, set them again on Pico for: %s.", strings.Join(users, ", "))
 	}
 	return nil
+}
+
+// sayChangedACLs is for the cutover, which changes none: an ACL that is new on the source may be
+// there only to keep the producers from it.
+func (m *Migration) sayChangedACLs(ctx context.Context) {
+	there, sourceErr := m.acls(ctx, m.source)
+	here, targetErr := m.acls(ctx, m.target)
+	if sourceErr != nil || targetErr != nil { // the plan has said that none is copied
+		return
+	}
+	if only := missingFrom(here, there); len(only) > 0 {
+		m.config.Say("Pico lacks %s that the source has: %s.", count(len(only), "ACL"), many(only))
+	}
+	if only := missingFrom(there, here); len(only) > 0 {
+		m.config.Say("Pico has %s that the source does not: %s.", count(len(only), "ACL"), some(only))
+	}
+}
+
+// missingFrom describes those of the ACLs that are not in the list.
+func missingFrom(list, acls []kmsg.CreateACLsRequestCreation) (missing []string) {
+	describe := func(a kmsg.CreateACLsRequestCreation) string {
+		return fmt.Sprintf("%s %s from %s %s on %s %s %q", a.PermissionType, a.Principal, a.Host, a.Operation, a.ResourcePatternType, a.ResourceType, a.ResourceName)
+	}
+	listed := map[string]bool{}
+	for _, a := range list {
+		listed[describe(a)] = true
+	}
+	for _, a := range acls {
+		missing = appendIf(missing, !listed[describe(a)], describe(a))
+	}
+	slices.Sort(missing)
+	return missing
 }

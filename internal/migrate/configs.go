@@ -10,9 +10,6 @@ import (
 	"github.com/pico/pico/internal/config"
 )
 
-// topicsPerRequest keeps a request and its answer within every broker's limits.
-const topicsPerRequest = 500
-
 type setting = kmsg.DescribeConfigsResponseResourceConfig
 
 // describe returns those of the topics' configs that have a value: the named ones, or all. It gives
@@ -42,14 +39,53 @@ func (m *Migration) describe(ctx context.Context, s side, topics []*topic, only 
 	return all, nil
 }
 
+const (
+	noLimit = "9223372036854775807"
+	// timestampDifferenceMs limited timestamps both ways until Kafka 3.6, and until 4.0 for a way that has no limit of its own.
+	timestampDifferenceMs = "message.timestamp.difference.max.ms"
+)
+
+// unreported has the values for configs of which the source gives none that Pico can have. An older
+// Kafka behaves so without the config. Where the source's behaviour is a guess, it is the one that deletes and refuses nothing.
+var unreported = map[string]struct {
+	value string
+	guess bool
+}{
+	config.TimestampAfterMs: {noLimit, false}, config.TimestampBeforeMs: {noLimit, false},
+	config.MaxCompactionLagMs: {noLimit, false}, config.MinCompactionLagMs: {"0", false},
+	config.CompressionType: {"producer", false}, config.TimestampType: {"CreateTime", false},
+	config.RetentionMs: {"-1", true}, config.RetentionBytes: {"-1", true},
+	config.CleanupPolicy: {"delete", true}, config.MaxMessageBytes: {"2147483647", true},
+}
+
+// modernize puts the limit on timestamps of Kafka before 4.0 under its present names.
+func modernize(described []setting) []setting {
+	at := slices.IndexFunc(described, func(c setting) bool { return c.Name == timestampDifferenceMs })
+	if at < 0 {
+		return described
+	}
+	limit, all := described[at], slices.Delete(slices.Clone(described), at, at+1)
+	for _, limit.Name = range []string{config.TimestampAfterMs, config.TimestampBeforeMs} {
+		if own := slices.IndexFunc(all, func(c setting) bool { return c.Name == limit.Name }); own < 0 {
+			all = append(all, limit)
+		} else if *all[own].Value == noLimit && *limit.Value != noLimit {
+			all[own] = limit
+		}
+	}
+	return all
+}
+
 // translate returns the configs that give a topic on Pico the values that it has on the source, and
 // says of each that was set there and will not act here.
 func (m *Migration) translate(described []setting) (values config.Values, differences []string) {
 	values = config.Values{}
-	for _, c := range described {
+	known := map[string]bool{}
+	for _, c := range modernize(described) {
 		_, idle := config.Idle[c.Name]
-		chosen, fallback := c.Source == kmsg.ConfigSourceDynamicTopicConfig, m.defaults[c.Name]
-		switch refusal := config.Topics.Check(config.Values{c.Name: *c.Value}); {
+		// Before Kafka 1.1 a config has no source.
+		chosen, fallback := c.Source == kmsg.ConfigSourceDynamicTopicConfig || c.Source < 0 && !c.IsDefault, m.defaults[c.Name]
+		refusal := config.Topics.Check(config.Values{c.Name: *c.Value})
+		switch known[c.Name] = refusal == nil; {
 		case config.OfMigration(c.Name), !chosen && (idle || *c.Value == fallback):
 		case refusal != nil && (chosen || fallback != ""):
 			differences = append(differences, fmt.Sprintf("%s=%s is left out, as Pico cannot have it", c.Name, *c.Value))
@@ -60,6 +96,17 @@ func (m *Migration) translate(described []setting) (values config.Values, differ
 		}
 		if c.Name == "unclean.leader.election.enable" && *c.Value == "true" {
 			differences = append(differences, "the source may elect an unclean leader and drop records that were copied, which only verify would show")
+		}
+	}
+	for name, assumed := range unreported {
+		if known[name] {
+			continue
+		}
+		if assumed.value != m.defaults[name] {
+			values[name] = assumed.value
+		}
+		if assumed.guess {
+			differences = append(differences, fmt.Sprintf("%s becomes %s, as the source reports no value that Pico can have", name, assumed.value))
 		}
 	}
 	return values, differences

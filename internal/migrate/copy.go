@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,6 +58,7 @@ func (m *Migration) catchUp(ctx context.Context, follow bool) (topics []*topic, 
 	}
 	for done, caughtUp := false, false; !done; {
 		err := m.persist(ctx, within, func() error {
+			began := time.Now()
 			found, err := m.prepare(ctx)
 			if err != nil {
 				return err
@@ -64,8 +66,9 @@ func (m *Migration) catchUp(ctx context.Context, follow bool) (topics []*topic, 
 			if topics, done = found, caughtUp && !follow; done {
 				return nil
 			}
-			was := caughtUp
-			if caughtUp, err = m.transfer(ctx, partitionsOf(that(mirroring, topics)), follow, limiter); follow && caughtUp && !was {
+			// A survey of very many partitions must not take most of the time.
+			was, length := caughtUp, max(roundLength, 2*time.Since(began))
+			if caughtUp, err = m.transfer(ctx, partitionsOf(that(mirroring, topics)), length, follow, limiter); follow && caughtUp && !was {
 				m.sayOnce("Caught up, and following.")
 			}
 			return cmp.Or(ctx.Err(), err)
@@ -91,8 +94,12 @@ func (m *Migration) prepare(ctx context.Context) (topics []*topic, err error) {
 		}
 	}
 	copying := that(mirroring, topics)
-	if err := cmp.Or(m.noteOrigins(ctx, copying), m.trim(ctx, partitionsOf(copying))); err != nil {
+	if err := cmp.Or(m.publishSurveyed(ctx, partitionsOf(copying)), m.trim(ctx, partitionsOf(copying))); err != nil {
 		return nil, err
+	}
+	// A copy that was running during a cutover may have put them back.
+	if done := that(moved, topics); slices.ContainsFunc(partitionsOf(done), func(p *partition) bool { return p.position != nil }) {
+		m.forgetPositions(ctx, done)
 	}
 	// Groups that cannot be had for now must not hold the records up. The cutover insists on them.
 	if _, err := m.copyOffsets(ctx, copying); err != nil && ctx.Err() == nil {
@@ -113,8 +120,8 @@ type round struct {
 }
 
 // transfer reports whether every partition has reached the end that it had in the survey. It fails
-// if none of those that have not has moved.
-func (m *Migration) transfer(ctx context.Context, partitions []*partition, follow bool, limiter *rate.Limiter) (caughtUp bool, _ error) {
+// if none of those that have not has moved, unless the source's quota is why.
+func (m *Migration) transfer(ctx context.Context, partitions []*partition, length time.Duration, follow bool, limiter *rate.Limiter) (caughtUp bool, _ error) {
 	var flows []*flow
 	var lag int64
 	lanes := map[int32][]*flow{}
@@ -125,17 +132,21 @@ func (m *Migration) transfer(ctx context.Context, partitions []*partition, follo
 		}
 	}
 	m.progress.lag.Store(lag)
-	r := &round{Migration: m, follow: follow, ends: time.Now().Add(roundLength), held: semaphore.NewWeighted(heldBytes), limiter: limiter}
+	r := &round{Migration: m, follow: follow, ends: time.Now().Add(length), held: semaphore.NewWeighted(heldBytes), limiter: limiter}
 	r.fetchBytes = min(max(heldBytes/int64(2*len(lanes)+1), leastFetchBytes), mostFetchBytes)
 	if limiter.Limit() != rate.Inf {
 		r.fetchBytes = min(r.fetchBytes, int64(limiter.Burst()))
 	}
-	var running sync.WaitGroup
+	var running, publishing sync.WaitGroup
 	for leader, lane := range lanes {
 		running.Go(func() { r.run(ctx, leader, lane) })
 	}
+	written := make(chan struct{})
+	publishing.Go(func() { m.publishUntil(ctx, written, flows) })
 	running.Wait()
-	if r.writes.Wait(); follow {
+	r.writes.Wait()
+	close(written)
+	if publishing.Wait(); follow {
 		_ = sleep(ctx, min(time.Until(r.ends), retryPause)) // if it had nothing to do
 	}
 	return outcome(flows)
@@ -146,7 +157,7 @@ func outcome(flows []*flow) (caughtUp bool, stuck error) {
 	for _, f := range flows {
 		if failure := f.failure(); errors.Is(failure, errGivenUp) || f.unknown == nil && f.written.Load() >= f.from.end {
 			continue
-		} else if caughtUp = false; f.written.Load() > f.to.end {
+		} else if caughtUp = false; f.written.Load() > f.to.end || f.throttled && failure == nil {
 			advanced = true
 		} else {
 			stuck = cmp.Or(stuck, failure, fmt.Errorf("the source gives nothing for %v at offset %d, and ends at %d", f.partition, f.next, f.from.end))

@@ -11,16 +11,16 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pico/pico/internal/config"
 )
 
 // A stillness is all that must not change on the source during a cutover.
 type stillness struct {
-	topics  []*topic
-	offsets groupOffsets
-	// producers may be incomplete, as only newer brokers tell of them.
-	producers kadm.DescribedProducersTopics
+	topics    []*topic
+	offsets   groupOffsets
+	producers map[place]kadm.DescribedProducers
 }
 
 // Cutover opens the chosen topics to producers, if the source stays quiet for a time and until all is copied.
@@ -28,11 +28,16 @@ func (m *Migration) Cutover(ctx context.Context, quiet time.Duration) error {
 	if err := m.probe(ctx); err != nil {
 		return err
 	}
-	before, err := m.look(ctx)
+	all, a, err := m.surveyChosen(ctx)
+	var before stillness
+	if err = cmp.Or(err, a.unaccepted(m.config.LeaveBehind)); err == nil {
+		before, err = m.lookAt(ctx, all)
+	}
 	if err != nil {
 		return fmt.Errorf("%w; nothing was cut over", err)
 	}
 	if len(before.topics) == 0 {
+		m.forgetPositions(ctx, all)
 		m.config.Say("All these topics have been cut over already.")
 		return nil
 	}
@@ -44,22 +49,29 @@ func (m *Migration) Cutover(ctx context.Context, quiet time.Duration) error {
 	if err := m.open(ctx, topics); err != nil {
 		return fmt.Errorf("%w; some topics may be open, so run this again", err)
 	}
-	m.dropOrigins(ctx, topics)
 	m.config.Say("Pico now takes producers for %s: %s.", count(len(topics), "topic"), some(namesOf(topics)))
-	if err := m.source.measure(ctx, topics, func(p *partition) *span { return &p.from }); err != nil {
-		return err
+	m.forgetPositions(ctx, slices.Concat(topics, that(moved, all)))
+	if err := m.remeasure(ctx, m.source, partitionsOf(topics), sourceSpan); err != nil {
+		return fmt.Errorf("%w; the topics are open, and pico migrate verify shows whether the source has taken any more", err)
 	}
 	for _, p := range partitionsOf(topics) {
 		if p.from.end > p.to.end {
-			return fmt.Errorf("the source took offsets %d to %d of %v just as it was cut over, and Pico does not have them", p.to.end, p.from.end-1, p)
+			return fmt.Errorf("the source took offsets %d to %d of %v just as it was cut over, and Pico does not have them; %s", p.to.end, p.from.end-1, p, howToRescue)
 		}
 	}
 	return nil
 }
 
-func (m *Migration) look(ctx context.Context) (s stillness, _ error) {
+func (m *Migration) look(ctx context.Context) (stillness, error) {
 	all, err := m.surveyWhole(ctx)
-	if err = cmp.Or(err, faults(all)); err != nil {
+	if err != nil {
+		return stillness{}, err
+	}
+	return m.lookAt(ctx, all)
+}
+
+func (m *Migration) lookAt(ctx context.Context, all []*topic) (s stillness, _ error) {
+	if err := faults(all); err != nil {
 		return s, err
 	}
 	if missing := that(absent, all); len(missing) > 0 {
@@ -68,12 +80,16 @@ func (m *Migration) look(ctx context.Context) (s stillness, _ error) {
 	if s.topics = that(mirroring, all); len(s.topics) == 0 {
 		return s, nil
 	}
-	s.producers, _ = m.source.DescribeProducers(ctx, setOf(s.topics))
+	s.producers = m.source.producers(ctx, partitionsOf(s.topics))
 	// A transaction that has only offsets in these topics shows in no other way.
-	err = m.persist(ctx, patience/4, func() (err error) {
-		s.offsets, _, err = m.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
+	var groups foundGroups
+	err := m.persist(ctx, patience/4, func() (err error) {
+		groups, err = m.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
 		return err
 	})
+	if s.offsets = groups.offsets; err == nil && len(groups.hidden) > 0 && !slices.Contains(m.config.LeaveBehind, leftHidden) {
+		err = m.source.failed("read the offsets of "+some(groups.hidden), kerr.GroupAuthorizationFailed)
+	}
 	return s, err
 }
 
@@ -88,6 +104,12 @@ func (m *Migration) finish(ctx context.Context, before stillness, quiet time.Dur
 	if _, err := m.catchUp(ctx, false); err != nil {
 		return nil, err
 	}
+	// A closure, or a topic that cannot be copied, may have come meanwhile.
+	a, err := m.audit(ctx, before.topics)
+	if err = cmp.Or(err, a.unaccepted(m.config.LeaveBehind)); err != nil {
+		return nil, err
+	}
+	m.sayChangedACLs(ctx)
 	topics, err := m.checkStill(ctx, before)
 	if err != nil {
 		return nil, err
@@ -138,7 +160,7 @@ func (m *Migration) checkStill(ctx context.Context, before stillness) ([]*topic,
 		}
 		if grown != 0 {
 			m.config.Say("Topic %s has grown by %s%s.", t.name, count(grown, "offset"), m.blame(ctx, now, t, func(w kadm.DescribedProducer) bool {
-				return w != before.producers[t.name].Partitions[w.Partition].ActiveProducers[w.ProducerID]
+				return w != before.producers[place{name: t.name, index: w.Partition}][w.ProducerID]
 			}))
 			err = errNotQuiet
 		}
@@ -155,8 +177,8 @@ func (m *Migration) checkStill(ctx context.Context, before stillness) ([]*topic,
 // blame names a topic's producers, as far as the source knows them.
 func (m *Migration) blame(ctx context.Context, s stillness, t *topic, guilty func(kadm.DescribedProducer) bool) string {
 	labels := map[int64]string{}
-	for _, p := range s.producers[t.name].Partitions {
-		for id, producer := range p.ActiveProducers {
+	for _, p := range t.partitions {
+		for id, producer := range s.producers[place{name: t.name, index: p.index}] {
 			if guilty(producer) {
 				labels[id] = fmt.Sprint("producer ", id)
 			}

@@ -3,37 +3,52 @@ package migrate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
 )
 
 // groupOffsets has those of each group that has any in the topics.
 type groupOffsets map[string]kadm.Offsets
 
+// foundGroups is a side's groups. hidden has those that are listed, and that the user may not describe.
+type foundGroups struct {
+	listed  kadm.ListedGroups
+	offsets groupOffsets
+	hidden  []string
+}
+
 // offsetsIn returns what it could get beside an error.
-func (s side) offsetsIn(ctx context.Context, topics []*topic) (all groupOffsets, groups kadm.ListedGroups, failure error) {
-	groups, failure = s.ListGroups(ctx)
-	all, chosen := groupOffsets{}, namesOf(topics)
-	holders := slices.DeleteFunc(groups.Groups(), func(name string) bool { return groups[name].GroupType == "share" || name == originGroup })
-	for chunk := range slices.Chunk(holders, topicsPerRequest) {
+func (s side) offsetsIn(ctx context.Context, topics []*topic) (foundGroups, error) {
+	groups, failure := s.ListGroups(ctx)
+	found, chosen := foundGroups{listed: groups, offsets: groupOffsets{}}, namesOf(topics)
+	holders := slices.DeleteFunc(groups.Groups(), func(name string) bool { return groups[name].GroupType == "share" || name == copyGroup })
+	// An answer has all of each group's offsets, so a request asks about few.
+	for chunk := range inRequests(holders, func(name string) int { return max(len(name), requestBytes/topicsPerRequest) }) {
 		for name, answer := range s.FetchManyOffsets(ctx, chunk...) {
+			if errors.Is(answer.Err, kerr.GroupAuthorizationFailed) {
+				found.hidden = append(found.hidden, name)
+				continue
+			}
 			failure = cmp.Or(failure, answer.Err)
 			answer.Fetched.Each(func(o kadm.OffsetResponse) {
-				if _, found := slices.BinarySearch(chosen, o.Topic); found {
+				if _, isChosen := slices.BinarySearch(chosen, o.Topic); isChosen {
 					if failure = cmp.Or(failure, o.Err); o.Err == nil && o.At >= 0 {
-						offsets := all[name]
+						offsets := found.offsets[name]
 						offsets.Add(kadm.Offset{Topic: o.Topic, Partition: o.Partition, At: o.At, LeaderEpoch: o.LeaderEpoch, Metadata: o.Metadata})
-						all[name] = offsets
+						found.offsets[name] = offsets
 					}
 				}
 			})
 		}
 	}
-	return all, groups, s.failed("read the groups' offsets", failure)
+	slices.Sort(found.hidden)
+	return found, s.failed("read the groups' offsets", failure)
 }
 
 // A reckoning is how Pico's groups stand to the source's.
@@ -47,15 +62,19 @@ type reckoning struct {
 // reckon cannot set offsets in a group that has members on Pico, and does not lower those of one that has
 // had any. Only the operator knows whether such a one has moved ahead of its topics, or was a trial.
 func (m *Migration) reckon(ctx context.Context, topics []*topic) (r reckoning, failure error) {
-	wanted, _, failure := m.source.offsetsIn(ctx, topics)
-	had, groups, err := m.target.offsetsIn(ctx, topics)
+	there, failure := m.source.offsetsIn(ctx, topics)
+	here, err := m.target.offsetsIn(ctx, topics)
+	if err == nil && len(here.hidden) > 0 {
+		err = m.target.failed("read the offsets of "+some(here.hidden), kerr.GroupAuthorizationFailed)
+	}
 	if err != nil {
 		return r, err
 	}
+	wanted, had, groups := there.offsets, here.offsets, here.listed
 	r.owed = groupOffsets{}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		var lacking kadm.Offsets
-		joined, hasMoved := groups[name].ProtocolType != "", matches(m.config.MovedGroups, name)
+		joined, hasMoved := groups[name].ProtocolType != "", m.config.MovedGroups.has(name)
 		running := joined && groups[name].State != "Empty"
 		for _, p := range partitionsIn(wanted[name], topics) {
 			o := wanted[name][p.name][p.index]
@@ -113,9 +132,7 @@ func (m *Migration) copyOffsets(ctx context.Context, topics []*topic) (r reckoni
 	var commits errgroup.Group
 	commits.SetLimit(callsAtOnce)
 	for name, offsets := range r.owed {
-		commits.Go(func() error {
-			return m.target.failed(fmt.Sprintf("commit the offsets of group %q", name), m.target.CommitAllOffsets(ctx, name, offsets))
-		})
+		commits.Go(func() error { return m.target.commit(ctx, name, offsets) })
 	}
 	return r, cmp.Or(commits.Wait(), failure)
 }

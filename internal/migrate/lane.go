@@ -21,7 +21,10 @@ import (
 const (
 	partitionsPerFetch = 2000
 	fetchWait          = 200 * time.Millisecond
-	// followBytes lets a trickle gather for as long as that.
+	// dataWait is for a fetch of records that are known to be there. It is spent only if the source must
+	// get them from tiered storage, where Kafka gives up when it is over.
+	dataWait = 10 * time.Second
+	// followBytes lets a trickle gather for as long as fetchWait.
 	followBytes = 256 << 10
 )
 
@@ -30,15 +33,18 @@ var errGivenUp = errors.New("the topic was given up")
 // A flow is a partition in one round.
 type flow struct {
 	*partition
-	// next is where to fetch, sent is where Pico will end, and known the source's last end. They are the lane's.
-	next, sent, known int64
-	// written is where Pico has said that it ends.
-	written atomic.Int64
-	failed  atomic.Pointer[error]
+	// next is where to fetch, and sent is where Pico will end. throttled is set once the source has
+	// answered with a wait. They are the lane's.
+	next, sent int64
+	throttled  bool
+	// written is where Pico has said that it ends, and known where the source last has.
+	written, known atomic.Int64
+	failed         atomic.Pointer[error]
 }
 
 func (m *Migration) newFlow(p *partition) *flow {
-	f := &flow{partition: p, next: max(p.to.end, p.from.start), sent: p.to.end, known: p.from.end}
+	f := &flow{partition: p, next: max(p.to.end, p.from.start), sent: p.to.end}
+	f.known.Store(p.from.end)
 	if f.written.Store(p.to.end); p.unknown != nil {
 		f.stop(p.unknown)
 	} else if p.hasExpired() {
@@ -46,6 +52,8 @@ func (m *Migration) newFlow(p *partition) *flow {
 	}
 	return f
 }
+
+func (f *flow) behind() bool { return f.next < f.known.Load() }
 
 // stop takes the flow out of the round. The next begins from what Pico then has.
 func (f *flow) stop(cause error) { f.failed.CompareAndSwap(nil, &cause) }
@@ -70,6 +78,9 @@ func (r *round) fail(f *flow, err error) {
 // run fetches from one broker, while earlier fetches are still being written. It asks as a consumer
 // does, and so gets nothing past the high watermark.
 func (r *round) run(ctx context.Context, leader int32, flows []*flow) {
+	// A round is too short to wait at each of very many idle partitions, so those with records come first.
+	idle := slices.DeleteFunc(slices.Clone(flows), (*flow).behind)
+	flows = append(slices.DeleteFunc(flows, func(f *flow) bool { return !f.behind() }), idle...)
 	for time.Now().Before(r.ends) {
 		flows = slices.DeleteFunc(flows, func(f *flow) bool { return f.failure() != nil || !r.follow && f.sent >= f.from.end })
 		if len(flows) == 0 || r.held.Acquire(ctx, r.fetchBytes) != nil {
@@ -86,6 +97,12 @@ func (r *round) run(ctx context.Context, leader int32, flows []*flow) {
 		served := len(asked)
 		if len(loads) > 0 && bytes > r.fetchBytes/2 {
 			served = slices.Index(asked, loads[len(loads)-1].flow) + 1
+		} else if len(loads) == 0 && slices.ContainsFunc(asked, (*flow).behind) {
+			// Kafka reads only a fetch's first partition from tiered storage, and that one may be slow.
+			if len(asked) == len(flows) {
+				served = 1
+			}
+			_ = sleep(ctx, fetchWait)
 		}
 		flows = slices.Concat(flows[served:], flows[:served])
 	}
@@ -106,7 +123,9 @@ type place struct {
 
 func (r *round) fetch(ctx context.Context, leader int32, flows []*flow) (loads []load, bytes int64) {
 	request, byPlace := newFetch(r.fetchBytes), map[place]*flow{}
-	if request.MaxWaitMillis = int32(fetchWait.Milliseconds()); r.follow {
+	if request.MaxWaitMillis = int32(fetchWait.Milliseconds()); slices.ContainsFunc(flows, (*flow).behind) {
+		request.MaxWaitMillis = int32(dataWait.Milliseconds())
+	} else if r.follow {
 		request.MinBytes = int32(min(followBytes, r.fetchBytes))
 	}
 	for _, f := range flows {
@@ -122,6 +141,9 @@ func (r *round) fetch(ctx context.Context, leader int32, flows []*flow) (loads [
 			f.stop(r.source.failed("fetch", err))
 		}
 		return nil, 0
+	}
+	for _, f := range flows {
+		f.throttled = f.throttled || answer.ThrottleMillis > 0
 	}
 	for _, t := range answer.Topics {
 		for i := range t.Partitions {
@@ -156,8 +178,10 @@ func (r *round) take(f *flow, answer *kmsg.FetchResponseTopicPartition) load {
 		r.fail(f, r.source.failed("fetch", err))
 		return load{}
 	}
-	r.progress.lag.Add(max(answer.HighWatermark-f.known, 0))
-	f.known = max(f.known, answer.HighWatermark)
+	if grown := answer.HighWatermark - f.known.Load(); grown > 0 {
+		r.progress.lag.Add(grown)
+		f.known.Add(grown)
+	}
 	l, first, size := load{flow: f, after: f.sent, until: f.next}, f.next, 0
 	for _, b := range batches {
 		first, l.until, size = min(first, b.BaseOffset()), b.NextOffset(), size+len(b)

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"sync"
 	"time"
 
@@ -38,10 +37,12 @@ type Cluster struct {
 type Config struct {
 	// From may be zero, for [Migration.Abandon].
 	From, To Cluster
-	Topics   *regexp.Regexp
-	// SkipExpired matches the topics that may go on past records that expired uncopied, and MovedGroups the
-	// groups whose offsets on Pico count for more than the source's. Either may be nil.
-	SkipExpired, MovedGroups *regexp.Regexp
+	Topics   Names
+	// SkipExpired has the topics that may go on past records that expired uncopied, and MovedGroups the
+	// groups whose offsets on Pico count for more than the source's.
+	SkipExpired, MovedGroups Names
+	// LeaveBehind has what may stay on the source without failing a verify or a cutover.
+	LeaveBehind Leftovers
 	// BytesPerSecond limits the copy, unless it is 0.
 	BytesPerSecond int64
 	// Say takes a line for the operator.
@@ -62,6 +63,8 @@ type Migration struct {
 	source, target side
 	progress       progress
 
+	// sourceIsPico is known after an audit.
+	sourceIsPico bool
 	// defaults has what a topic on Pico gets for the configs that it is not given.
 	defaults map[string]string
 	// configured has the topics whose configs are up to date.
@@ -191,14 +194,14 @@ func count[N int | int64](n N, thing string) string {
 }
 
 // some lists the first few of many names.
-func some(names []string) string {
-	const shown = 5
+func some(names []string) string { return series(names, 5) }
+
+// many is [some] for names on which the operator must decide.
+func many(names []string) string { return series(names, 100) }
+
+func series(names []string, shown int) string {
 	if len(names) > shown+1 {
 		names = append(names[:shown:shown], fmt.Sprint(len(names)-shown, " more"))
 	}
 	return english.WordSeries(names, "and")
-}
-
-func matches(pattern *regexp.Regexp, name string) bool {
-	return pattern != nil && pattern.MatchString(name)
 }

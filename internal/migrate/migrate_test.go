@@ -3,7 +3,6 @@ package migrate
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -51,18 +50,18 @@ func TestATopicRefusesProducersUntilItsCutover(t *testing.T) {
 	r.wantFailure(err, "POLICY_VIOLATION")
 
 	must(r.produce(r.config.From, "t", 0))
-	r.config.Topics = regexp.MustCompile("^t$")
+	r.config.Topics = choose("^t$")
 	r.check(cmp.Or(r.cutover(), r.cutover()))
 	r.equal(must(r.produce(r.config.To, "t", 0)).Offset, 2)
 	_, err = r.produce(r.config.To, "later", 0)
 	r.wantFailure(err, "POLICY_VIOLATION")
 
-	r.config.Topics = regexp.MustCompile(".*")
+	r.config.Topics = choose(".*")
 	r.check(cmp.Or(r.copy(), r.verify(), r.open().Abandon(r.Context())))
 	r.equal(must(r.target.ListTopics(r.Context())).Names(), []string{"t"})
 	r.check(r.copy())
 	must(r.produce(r.config.From, "t", 0)) // by one that was forgotten
-	r.wantFailure(r.verify(), "the record at offset 2 has another")
+	r.wantFailure(r.verify(), "a producer has written 1 record to the source after the cutover")
 }
 
 // A Java client ignores metadata with a lower epoch than one that it has seen.
@@ -135,7 +134,7 @@ func TestEachTroubledTopicGetsItsErrorAndTheOthersGoOn(t *testing.T) {
 
 func TestSkippingWhatExpiredLeavesNoTransactionOpen(t *testing.T) {
 	r := newRig(t)
-	r.config.SkipExpired = regexp.MustCompile("t")
+	r.config.SkipExpired = choose(".*to-.*")
 	for name, start := range map[string]int64{"to-a-batch": 3, "into-a-batch": 4, "to-the-end": 5} {
 		r.create(r.source, name, 1, forgeable)
 		r.forge(r.source, name, records(inTransaction(7), "0 a=1"))
@@ -220,15 +219,15 @@ func TestACutoverAsksAboutAGroupThatHasReadOnPico(t *testing.T) {
 	must(r.source.CommitOffsets(r.Context(), "early", at("u", 2)))
 	must(r.target.CommitOffsets(r.Context(), "stranger", at("u", 2)))
 
-	r.config.Topics = regexp.MustCompile("u")
+	r.config.Topics = choose("u")
 	r.wantFailure(r.cutover(), "the offsets of early differ on Pico") // behind, and it has a member
 	member.Close()
 	r.check(r.cutover())
 	r.wantSaid("Pico keeps offsets that the source does not have, of stranger.")
 
-	r.config.Topics = regexp.MustCompile("t")
+	r.config.Topics = choose("t")
 	r.wantFailure(r.cutover(), "name it in --moved-groups") // ahead
-	r.config.MovedGroups = regexp.MustCompile("early")
+	r.config.MovedGroups = choose("early")
 	r.check(r.cutover())
 	offsets := must(r.target.FetchOffsets(r.Context(), "early"))
 	r.equal([]int64{offsets["t"][0].At, offsets["u"][0].At}, []int64{3, 2})
@@ -242,7 +241,7 @@ func TestRecordsThatExpireBeforeAPartitionsFirstWriteAreMissed(t *testing.T) {
 	m := r.open()
 	surveyed := partitionsOf(must(m.survey(r.Context())))
 	r.trim("t", 2)
-	if _, err := m.transfer(r.Context(), surveyed, false, rate.NewLimiter(rate.Inf, 0)); err == nil || !passing(err) {
+	if _, err := m.transfer(r.Context(), surveyed, roundLength, false, rate.NewLimiter(rate.Inf, 0)); err == nil || !passing(err) {
 		t.Errorf("a trim after the survey gives %v, and not another round", err)
 	}
 	r.wantFailure(r.copy(), "offsets 0 to 1 of partition 0 expired")

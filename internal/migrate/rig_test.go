@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -25,14 +24,20 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func startPico(t *testing.T) Cluster {
+func choose(list string) (chosen Names) {
+	must(0, chosen.UnmarshalText([]byte(list)))
+	return chosen
+}
+
+// startPico returns the node's own address, whatever it advertises.
+func startPico(t *testing.T, advertised string) Cluster {
 	ctx, stop := context.WithCancel(context.Background())
 	ready, stopped := make(chan server.Places, 1), make(chan error, 1)
 	go func() {
 		defer close(ready)
 		stopped <- server.Run(ctx, server.Config{
 			Data: must(server.ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", NodeID: 1, Slots: 1, DefaultPartitions: 1,
-			UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Places) { ready <- p },
+			KafkaAdvertise: advertised, UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Places) { ready <- p },
 		})
 	}()
 	t.Cleanup(func() {
@@ -56,8 +61,12 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
+	return newRigFrom(t, startPico(t, ""))
+}
+
+func newRigFrom(t *testing.T, source Cluster) *rig {
 	r := &rig{T: t}
-	r.config = Config{From: startPico(t), To: startPico(t), Topics: regexp.MustCompile(".*"), Say: func(format string, args ...any) {
+	r.config = Config{From: source, To: startPico(t, ""), Topics: choose(".*"), Say: func(format string, args ...any) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		fmt.Fprintf(&r.said, format+"\n", args...)
@@ -119,7 +128,7 @@ func (r *rig) create(on side, name string, partitions int, configs ...string) {
 		name, value, _ := strings.Cut(c, "=")
 		values[name] = value
 	}
-	must(on.create(r.Context(), name, partitions, values, false))
+	must(on.create(r.Context(), name, partitions, defaultReplicas, values, false))
 }
 
 // forgeable is the config of a topic that takes [rig.forge].
@@ -140,7 +149,8 @@ func (r *rig) forge(on side, name string, batches ...batch.Batch) {
 func (r *rig) span(on side, name string) span {
 	t := &topic{name: name}
 	t.partitions = []*partition{{topic: t}}
-	r.check(on.measure(r.Context(), []*topic{t}, func(p *partition) *span { return &p.to }))
+	on.measure(r.Context(), t.partitions, targetSpan)
+	r.check(t.partitions[0].unknown)
 	return t.partitions[0].to
 }
 
@@ -191,7 +201,7 @@ func (r *rig) configs(name string, only ...string) []setting {
 
 // stored is the bytes of partition 0.
 func (r *rig) stored(on side, name string) (all []judged) {
-	c := cursor{Migration: r.open(), side: on, detail: must(on.ListTopics(r.Context(), name))[name], next: r.span(on, name).start}
+	c := cursor{Migration: r.open(), side: on, detail: must(on.ListTopics(r.Context(), name))[name], next: r.span(on, name).start, fetchBytes: cursorBytes}
 	for !c.ended {
 		r.check(c.fetch(r.Context()))
 	}

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pico/pico/internal/config"
 	names "github.com/pico/pico/internal/topic"
@@ -45,6 +44,8 @@ type partition struct {
 	from, to span
 	// origin is where the source started when the partition was made on Pico, or -1. It matters only until the first write.
 	origin int64
+	// position is its offset in [copyGroup], or nil.
+	position *int64
 	// unknown is why a side has not given its offsets.
 	unknown error
 }
@@ -66,7 +67,7 @@ func (m *Migration) survey(ctx context.Context) ([]*topic, error) {
 	}
 	var all []*topic
 	for name, detail := range found {
-		if m.config.Topics.MatchString(name) {
+		if m.config.Topics.has(name) {
 			t := cmp.Or(onPico[name], &topic{name: name, standing: absent})
 			t.source, all = detail, append(all, t)
 			delete(onPico, name)
@@ -99,7 +100,7 @@ func (m *Migration) surveyTarget(ctx context.Context) (map[string]*topic, error)
 	}
 	topics := map[string]*topic{}
 	for name, detail := range found {
-		if m.config.Topics.MatchString(name) {
+		if m.config.Topics.has(name) {
 			topics[name] = &topic{name: name, target: detail, standing: moved, marks: config.Values{}}
 		}
 	}
@@ -148,45 +149,42 @@ func (m *Migration) measure(ctx context.Context, topics []*topic) error {
 			there = append(there, t)
 		}
 	}
-	err := m.target.measure(ctx, there, func(p *partition) *span {
-		if int(p.index) >= len(p.target.Partitions) {
-			return nil
-		}
-		return &p.to
-	})
-	if err = cmp.Or(err, m.readOrigins(ctx, there)); err != nil {
-		return err
-	}
-	return m.source.measure(ctx, topics, func(p *partition) *span { return &p.from })
+	onPico := slices.DeleteFunc(partitionsOf(there), func(p *partition) bool { return int(p.index) >= len(p.target.Partitions) })
+	m.target.measure(ctx, onPico, targetSpan)
+	m.source.measure(ctx, partitionsOf(topics), sourceSpan)
+	return cmp.Or(ctx.Err(), m.readPositions(ctx, there))
 }
 
-func (s side) measure(ctx context.Context, topics []*topic, spanOf func(*partition) *span) error {
-	if len(topics) == 0 {
-		return nil
-	}
-	var listed [3]kadm.ListedOffsets
-	var failure error
-	for i, list := range []func(context.Context, ...string) (kadm.ListedOffsets, error){s.ListStartOffsets, s.ListCommittedOffsets, s.ListEndOffsets} {
-		var err error
-		if listed[i], err = list(ctx, namesOf(topics)...); len(listed[i]) == 0 && err != nil {
-			return s.failed("list the offsets", err)
-		}
-		failure = cmp.Or(failure, err)
-	}
-	for _, p := range partitionsOf(topics) {
-		into := spanOf(p)
-		if into == nil {
-			continue
-		}
-		for i, offset := range []*int64{&into.start, &into.stable, &into.end} {
-			found, ok := listed[i].Lookup(p.name, p.index)
-			if *offset = found.Offset; !ok {
-				found.Err = cmp.Or(failure, error(kerr.LeaderNotAvailable))
+func sourceSpan(p *partition) *span { return &p.from }
+func targetSpan(p *partition) *span { return &p.to }
+
+// measure fills in each partition's span, or why it is unknown. The last stable offset is asked for
+// after the end, since records that arrive in between would otherwise look like an open transaction.
+func (s side) measure(ctx context.Context, partitions []*partition, spanOf func(*partition) *span) {
+	list := func(partitions []*partition, timestamp int64, isolation int8, set func(*span, int64)) {
+		s.listOffsets(ctx, partitions, timestamp, isolation, func(p *partition, offset int64, err error) {
+			if p.unknown = cmp.Or(p.unknown, err); err == nil {
+				set(spanOf(p), offset)
 			}
-			p.unknown = cmp.Or(p.unknown, s.failed(fmt.Sprint("list the offsets of ", p), found.Err))
-		}
+		})
 	}
-	return nil
+	for chunk := range partitionsInRequests(partitions) {
+		list(chunk, latest, readUncommitted, func(into *span, end int64) { *into = span{0, end, end} })
+		written := slices.DeleteFunc(slices.Clone(chunk), func(p *partition) bool { return spanOf(p).end == 0 })
+		list(written, earliest, readUncommitted, func(into *span, start int64) { into.start, into.end = start, max(start, into.end) })
+		list(written, latest, readCommitted, func(into *span, stable int64) { into.stable = min(stable, into.end) })
+	}
+}
+
+// remeasure is measure for partitions that have given their offsets before. It waits until all have again.
+func (m *Migration) remeasure(ctx context.Context, s side, partitions []*partition, spanOf func(*partition) *span) error {
+	return m.persist(ctx, patience, func() (err error) {
+		s.measure(ctx, partitions, spanOf)
+		for _, p := range partitions {
+			err, p.unknown = cmp.Or(err, p.unknown), nil
+		}
+		return err
+	})
 }
 
 func (m *Migration) checkOffsets(t *topic) error {
@@ -195,7 +193,7 @@ func (m *Migration) checkOffsets(t *topic) error {
 		case p.unknown != nil || t.standing != mirroring:
 		case p.to.end > p.from.end:
 			return fmt.Errorf("partition %d ends at %d on Pico and at %d on the source, which has lost records; %s", p.index, p.to.end, p.from.end, startOver)
-		case p.hasExpired() && !matches(m.config.SkipExpired, t.name):
+		case p.hasExpired() && !m.config.SkipExpired.has(t.name):
 			return fmt.Errorf("offsets %d to %d of partition %d expired on the source before they were copied; to go on without them, name it in --skip-expired",
 				p.owed(), p.from.start-1, p.index)
 		}
@@ -242,13 +240,6 @@ func partitionsOf(topics []*topic) (all []*partition) {
 	return all
 }
 
-func setOf(topics []*topic) (set kadm.TopicsSet) {
-	for _, p := range partitionsOf(topics) {
-		set.Add(p.name, p.index)
-	}
-	return set
-}
-
 // faults is the command's error, once each topic's own has been said.
 func faults(topics []*topic) error {
 	if failed := where(topics, func(t *topic) bool { return t.fault != nil }); len(failed) > 0 {
@@ -257,7 +248,7 @@ func faults(topics []*topic) error {
 	return nil
 }
 
-// surveyWhole waits until every partition has given its offsets, and refuses a choice of no topic.
+// surveyWhole waits until every partition has given its offsets.
 func (m *Migration) surveyWhole(ctx context.Context) (topics []*topic, err error) {
 	err = m.persist(ctx, patience, func() error {
 		topics, err = m.survey(ctx)
@@ -266,10 +257,18 @@ func (m *Migration) surveyWhole(ctx context.Context) (topics []*topic, err error
 		}
 		return err
 	})
-	if err == nil && len(topics) == 0 {
-		err = errNoTopics
-	}
 	return topics, err
 }
 
-var errNoTopics = errors.New("the source has no topic whose whole name --topics matches, or none that this user may describe")
+// surveyChosen is surveyWhole with an audit. It refuses a choice of no topic.
+func (m *Migration) surveyChosen(ctx context.Context) (topics []*topic, a audit, err error) {
+	if topics, err = m.surveyWhole(ctx); err == nil {
+		a, err = m.audit(ctx, topics)
+	}
+	if err == nil && len(topics) == 0 {
+		err = errNoTopics
+	}
+	return topics, a, err
+}
+
+var errNoTopics = errors.New("the source has no topic that --topics chooses and that can be copied")

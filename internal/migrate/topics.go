@@ -23,6 +23,8 @@ const (
 	// epochLead leaves room for the source's own leaders to change as it is shut down, which clients may see.
 	epochLead   = 1000
 	callsAtOnce = 16
+	// defaultReplicas asks for the default replication factor.
+	defaultReplicas = -1
 )
 
 // probe finds out whether the target is a Pico that lets this user migrate, and what its defaults are.
@@ -30,7 +32,7 @@ func (m *Migration) probe(ctx context.Context) error {
 	if m.source.id == "" {
 		return errors.New("the source has no cluster id, so it is older than Kafka 0.11")
 	}
-	answer, err := m.target.create(ctx, "pico-migrate-"+rand.Text(), 1, config.Values{config.MirrorSource: m.source.id}, true)
+	answer, err := m.target.create(ctx, "pico-migrate-"+rand.Text(), 1, defaultReplicas, config.Values{config.MirrorSource: m.source.id}, true)
 	if errors.Is(err, kerr.InvalidConfig) {
 		return fmt.Errorf("--to is not Pico: %w", err)
 	}
@@ -43,8 +45,8 @@ func (m *Migration) probe(ctx context.Context) error {
 	return m.target.failed("check for an administrator's rights", err)
 }
 
-func (s side) create(ctx context.Context, name string, partitions int, values config.Values, validateOnly bool) (none kmsg.CreateTopicsResponseTopic, _ error) {
-	asked := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: -1}
+func (s side) create(ctx context.Context, name string, partitions, replicas int, values config.Values, validateOnly bool) (none kmsg.CreateTopicsResponseTopic, _ error) {
+	asked := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: int16(replicas)}
 	for name, value := range values {
 		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
@@ -109,7 +111,7 @@ func (m *Migration) shapeOne(ctx context.Context, t *topic, values config.Values
 		if values[config.MirrorSource] = m.source.id; t.source.ID != (kadm.TopicID{}) {
 			values[config.TopicID] = names.ID(t.source.ID).Text()
 		}
-		_, err := m.target.create(ctx, t.name, len(t.partitions), values, validateOnly)
+		_, err := m.target.create(ctx, t.name, len(t.partitions), cmp.Or(len(t.source.Partitions[0].Replicas), defaultReplicas), values, validateOnly)
 		return m.target.failed("create it", err)
 	}
 	if len(t.target.Partitions) < len(t.partitions) {
@@ -148,11 +150,13 @@ func (m *Migration) trim(ctx context.Context, partitions []*partition) error {
 			starts.Add(kadm.Offset{Topic: p.name, Partition: p.index, At: start})
 		}
 	}
-	if len(starts) == 0 {
-		return nil
+	for chunk := range offsetsInRequests(starts) {
+		answers, err := m.target.DeleteRecords(ctx, kadm.OffsetsList(chunk).Offsets())
+		if err = cmp.Or(err, answers.Error()); err != nil {
+			return m.target.failed("trim", err)
+		}
 	}
-	answers, err := m.target.DeleteRecords(ctx, starts)
-	return m.target.failed("trim", cmp.Or(err, answers.Error()))
+	return nil
 }
 
 // Abandon deletes the chosen topics that are still being copied, and with them their groups' offsets.
@@ -161,7 +165,11 @@ func (m *Migration) Abandon(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	doomed := slices.Sorted(slices.Values(namesOf(that(mirroring, slices.Collect(maps.Values(onPico))))))
+	chosen := slices.SortedFunc(maps.Values(onPico), func(a, b *topic) int { return cmp.Compare(a.name, b.name) })
+	if err := cmp.Or(m.config.Topics.check("--topics", "Pico has no such topic", namesOf(chosen)), faults(chosen)); err != nil {
+		return fmt.Errorf("%w; nothing was deleted", err)
+	}
+	doomed := namesOf(that(mirroring, chosen))
 	if len(doomed) == 0 {
 		m.config.Say("No such topic is being copied, so nothing was deleted.")
 		return nil
@@ -173,5 +181,6 @@ func (m *Migration) Abandon(ctx context.Context) error {
 		}
 	}
 	m.config.Say("Deleted Pico's copy of %s: %s.", count(len(doomed), "topic"), some(doomed))
+	m.forgetPositions(ctx, nil)
 	return nil
 }

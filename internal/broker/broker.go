@@ -169,8 +169,10 @@ func (b *Broker) TopicOfStream(ctx context.Context, who auth.Principal, stream e
 	return permitted(who, auth.Describe, t, catalogError(err))
 }
 
-// Ready returns nil while appends are being served, and otherwise why not.
-func (b *Broker) Ready() error { return cmp.Or(b.config.Engine.Ready(), b.config.Cluster.Ready()) }
+// Ready returns nil while appends are served.
+func (b *Broker) Ready() error {
+	return cmp.Or(b.config.Engine.Wiring().Serving(), b.config.Cluster.Ready())
+}
 
 // CheckLive asks the catalog whether this node has been replaced, which it may not have noticed.
 func (b *Broker) CheckLive(ctx context.Context) error { return b.config.Engine.Wiring().CheckLive(ctx) }

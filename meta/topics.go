@@ -21,7 +21,7 @@ type topics struct{ db *DB }
 func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*broker.Topic, error) {
 	t := &broker.Topic{Spec: spec, ID: id, Deadline: spec.Expiry.Deadline(time.Now())}
 	err := c.db.write(ctx, func(s *session) error {
-		first, err := nextNumbers(s, "stream", int64(spec.Partitions))
+		first, err := nextTopicStreams(s, spec.Name, int64(spec.Partitions))
 		if t.Streams = nil; err != nil {
 			return err
 		}

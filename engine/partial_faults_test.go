@@ -61,15 +61,14 @@ func TestRunsThatShareAStalledGetHoldUpNoOtherRead(t *testing.T) {
 			}
 			return run()
 		})
-		for _, id := range long {
-			_, err := r.Read(r.Context(), id, engine.Read{MaxBytes: 1, AtLeastOne: true, Ahead: 32 << 20})
-			r.must(err)
-		}
-		synctest.Wait()
 		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 		defer cancel()
-		_, err := r.Read(ctx, other, engine.Read{MaxBytes: 1 << 20})
-		r.must(err)
+		// A stream's first read fetches only the indexes of the objects ahead, and its second fetches their runs.
+		for _, id := range append(slices.Repeat(long, 2), other) {
+			_, err := r.Read(ctx, id, engine.Read{MaxBytes: 1, AtLeastOne: true, Ahead: 32 << 20})
+			r.must(err)
+			synctest.Wait()
+		}
 	})
 }
 

@@ -68,5 +68,13 @@ func TestALostLogIsGivenUpOnlyByName(t *testing.T) {
 	equal(t, "the refusal names the flag", strings.Contains(node.Stderr(), "--abandon-log 2 "), true)
 	node.Flags = append(node.Flags, "--abandon-log", "2")
 	node.Start()
-	equal(t, "records", curl(t, node, "/t?format=lines"), "checkpointed\n")
+	curl(t, node, "/t", "-d", "new")
+	equal(t, "records", curl(t, node, "/t?format=lines"), "checkpointed\nnew\n")
+
+	// A consumer that had read the lost record misses none of the new ones.
+	equal(t, "kcat from offset 2", kcat(t, node, "", "-C", "-t", "t", "-o", "2", "-e", "-f", "%o %s"), "1000000000001 new")
+	equal(t, "curl from offset 2", curl(t, node, "/t?format=lines&seq=2"), "new\n")
+	read := javaConsume(t, node, "t")
+	equal(t, "Java's offsets", []int64{read[0].Offset, read[len(read)-1].Offset}, []int64{0, 1_000_000_000_001})
+	harness.Run(t, fsck(t, node))
 }

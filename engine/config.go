@@ -38,7 +38,8 @@ type Config struct {
 	// DeleteGrace is how long garbage stays in the store. The default is 10 seconds.
 	DeleteGrace time.Duration
 	// AbandonLog names a log that [Open] has reported in a [LostLogError]. Whatever
-	// cannot be read of it is then given up, acknowledged or not.
+	// cannot be read of it is then given up, acknowledged or not. So that no offset is given out
+	// twice, each of the log's streams then skips a million million offsets.
 	AbandonLog int64
 	// Now is the wall clock, by which records, producers and tombstones age. The default is [time.Now].
 	Now func() time.Time

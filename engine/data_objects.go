@@ -36,8 +36,9 @@ func newDraft(settled bool) *draft {
 }
 
 // add puts a run at the end. If it follows the last in its stream, the two may be joined.
+// A skip stays apart, so that a restore can tell it from records.
 func (d *draft) add(run object.Run, follows bool, data ...[]byte) {
-	if last := len(d.runs) - 1; follows && d.runs[last].Length+run.Length <= object.RunBytes {
+	if last := len(d.runs) - 1; follows && !isSkip(run) && d.runs[last].Length+run.Length <= object.RunBytes {
 		d.runs[last].Extend(run)
 	} else {
 		run.Position = d.Size

@@ -12,6 +12,9 @@ import (
 // AsidePrefix begins the keys of what [Restore] has set aside. No engine reads or deletes them.
 const AsidePrefix = "set-aside/"
 
+// skippedStreams is how many numbers a restore leaves out, for streams that were created since the backup and left nothing.
+const skippedStreams = 1 << 30
+
 // RestoreConfig is what [Restore] works on. LogStore and OpenStore are as in [Config].
 type RestoreConfig struct {
 	Store, LogStore Store
@@ -61,6 +64,9 @@ type RestoreSummary struct {
 // Restore brings a catalog that is an older backup up to date with its store. Each stream that it
 // knows gets back all that data objects and logs have of it. Whatever else they have is kept under
 // [AsidePrefix]. No engine may be running. If it is cut short none will start, and it can be run again.
+//
+// A stream may have had later records that are gone. So that their offsets are not given out
+// again, each stream then skips a million million offsets.
 //
 // Of what is not in records, such as a [Writer]'s sequence or a stream's closure, it regains only
 // what is still in a log.
@@ -179,6 +185,7 @@ func (r *restorer) commit() error {
 		o.Settled, o.Spoiled = o.LiveBytes/o.Extents >= largeBytes, o.LiveBytes < o.runBytes
 		r.Objects = append(r.Objects, o.LiveObject)
 	}
+	r.LastStream = max(r.LastStream, r.cluster.LastStream) + skippedStreams
 	if err := r.t.Catalog.Restore(ctx, r.Restoration); err != nil {
 		return fmt.Errorf("rewrite the catalog: %w", err)
 	}

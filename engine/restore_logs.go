@@ -117,7 +117,7 @@ func (r *restorer) scanLog(l foundLog) error {
 			for _, run := range entry.Runs {
 				id := StreamID(run.Stream)
 				if _, seen := ends[id]; !seen {
-					epochs[id], ends[id] = math.MaxInt32, endOf(r.stored[id])
+					epochs[id], ends[id] = math.MaxInt32, recordsEnd(r.stored[id])
 				}
 				if run.Length > 0 {
 					epochs[id] = batch.Batch(run.Batches[0]).LeaderEpoch()

@@ -20,10 +20,11 @@ type foundObject struct {
 	hasStrays bool
 }
 
-// A stretch is all the consecutive runs of a stream in an object.
+// A stretch is all the consecutive runs of a stream in an object, or one that only skips offsets.
 type stretch struct {
 	catalog.Extent
-	in *foundObject
+	in   *foundObject
+	skip bool
 }
 
 func (r *restorer) scanObjects() error {
@@ -71,11 +72,11 @@ func (r *restorer) findIndex(o *catalog.Object) (object.Index, error) {
 func (r *restorer) note(o *foundObject, index object.Index) {
 	for runs := slices.Collect(index.All()); len(runs) > 0; {
 		id, count := StreamID(runs[0].Stream), 1
-		for count < len(runs) && runs[count].Stream == int64(id) && runs[count].Start == runs[count-1].End {
+		for count < len(runs) && runs[count].Stream == int64(id) && runs[count].Start == runs[count-1].End && !isSkip(runs[count]) && !isSkip(runs[0]) {
 			count++
 		}
 		x := extentOf(o.Object, runs[:count])
-		r.stored[id], r.LastStream = append(r.stored[id], stretch{x, o}), max(r.LastStream, id)
+		r.stored[id], r.LastStream = append(r.stored[id], stretch{x, o, isSkip(runs[0])}), max(r.LastStream, id)
 		o.runBytes, o.hasStrays, o.Generation = o.runBytes+x.Bytes, o.hasStrays || id > r.cluster.LastStream, max(o.Generation, x.AppendTime)
 		runs = runs[count:]
 	}
@@ -86,4 +87,9 @@ func endOf(stretches []stretch) (end int64) {
 		end = max(end, s.End)
 	}
 	return end
+}
+
+// recordsEnd is [endOf] without the skips.
+func recordsEnd(stretches []stretch) int64 {
+	return endOf(slices.DeleteFunc(slices.Clone(stretches), func(s stretch) bool { return s.skip }))
 }

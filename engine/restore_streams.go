@@ -22,6 +22,8 @@ type rebuilt struct {
 	state   state.State
 	// epoch is the highest among the batches that are newer than the row.
 	epoch int32
+	// regainedEnd is where the records that were found end. Offsets up to used may have been given out.
+	regainedEnd, used int64
 	// tail has what is in no object yet.
 	tail share
 }
@@ -65,7 +67,8 @@ func (r *restorer) detach(id StreamID, runs []loggedRun) (end int64) {
 func (r *restorer) rebuildPage(rows []catalog.Stream) (err error) {
 	streams := make([]*rebuilt, len(rows))
 	for i, row := range rows {
-		s := &rebuilt{row: row, tail: share{StreamUpdate: catalog.StreamUpdate{ID: row.ID}}}
+		used := max(row.Start, r.undoLastSkips(&row))
+		s := &rebuilt{row: row, used: used, tail: share{StreamUpdate: catalog.StreamUpdate{ID: row.ID}}}
 		if s.state, err = decodeState(row); err != nil {
 			return err
 		}
@@ -77,9 +80,14 @@ func (r *restorer) rebuildPage(rows []catalog.Stream) (err error) {
 	if err := r.replay(streams); err != nil {
 		return err
 	}
+	skipping, err := r.t.Catalog.MustSkip(r.t.ctx, catalog.AnyLog, idsOf(rows))
+	if err != nil {
+		return err
+	}
 	var tails []*share
 	for _, s := range streams {
-		if err := r.extend(s); err != nil {
+		_, skips := slices.BinarySearch(skipping, s.row.ID)
+		if err := r.extend(s, skips); err != nil {
 			return err
 		}
 		tails = append(tails, &s.tail)
@@ -95,11 +103,32 @@ func (r *restorer) rebuildPage(rows []catalog.Stream) (err error) {
 	}
 	for _, s := range streams {
 		for _, x := range s.tail.Extents {
-			s.extents = append(s.extents, stretch{x, added[x.Object.Key]})
+			s.extents = append(s.extents, stretch{Extent: x, in: added[x.Object.Key]})
 		}
 		r.record(s)
 	}
 	return nil
+}
+
+// undoLastSkips forgets the skips of earlier restores that no record follows, and returns where they
+// ended. Otherwise they would hide records that those restores could not see, such as a log's that has been found since.
+func (r *restorer) undoLastSkips(row *catalog.Stream) (used int64) {
+	all := r.stored[row.ID]
+	followed := max(recordsEnd(all), row.Start)
+	for _, run := range r.logged[row.ID] {
+		followed = max(followed, run.Start)
+	}
+	if row.End > endOf(all) {
+		return 0 // the stream has gone on past them, and those records are gone
+	}
+	r.stored[row.ID] = slices.DeleteFunc(all, func(s stretch) bool {
+		undone := s.skip && s.End > followed && s.Start >= row.Start
+		if undone {
+			used, row.End = max(used, s.End), min(row.End, s.Start)
+		}
+		return undone
+	})
+	return used
 }
 
 // tile chooses extents from the stream's end backwards. Stretches overlap where an object was
@@ -149,7 +178,7 @@ func (r *restorer) cut(id StreamID, all []stretch, end int64) (_ stretch, found 
 			return s, false, err
 		}
 		if p := newPiece(&catalog.Stream{ID: id}, catalog.Extent{Start: s.Start, End: end}, index); p.err == nil {
-			return stretch{extentOf(s.in.Object, p.runs), s.in}, true, nil
+			return stretch{Extent: extentOf(s.in.Object, p.runs), in: s.in}, true, nil
 		}
 	}
 	return stretch{}, false, nil
@@ -198,8 +227,9 @@ func (s *rebuilt) takeIn(p *piece) {
 	s.state.End = p.End
 }
 
-// extend adds what the logs have, and then aborts the transactions that are still open.
-func (r *restorer) extend(s *rebuilt) error {
+// extend adds what the logs have. It then aborts the transactions that are still open, and skips offsets.
+// Even with every log in hand it cannot know the stream's true end: its last records may have been trimmed and deleted.
+func (r *restorer) extend(s *rebuilt, skips bool) error {
 	taken, detached := s.follow(r.logged[s.row.ID])
 	if end := r.detach(s.row.ID, detached); end > 0 {
 		r.report(LossDetached, s.row.ID, detached[0].Start, end)
@@ -214,17 +244,15 @@ func (r *restorer) extend(s *rebuilt) error {
 		}
 	}
 	s.state.End = max(s.state.End, s.row.Start)
+	s.regainedEnd = s.state.End
 	for _, p := range s.state.Producers() {
-		if now, end := time.Now().UnixMilli(), s.state.End; p.OpenFrom >= 0 {
-			r.report(LossAborted, s.row.ID, p.OpenFrom, end)
-			marker := batch.Marker(p.ID, p.Epoch, false, now)
-			marker.SetBaseOffset(end) // its leader epoch stays unknown, as no owner has written it
-			run := object.Run{
-				Stream: int64(s.row.ID), Start: end, End: end + 1, MaxTimestamp: now, AppendTime: now, Length: int64(len(marker)), Checksum: object.Checksum(marker),
-			}
-			if err := s.add(&wal.Run{Run: run, Batches: [][]byte{marker}}); err != nil {
-				return err
-			}
+		if p.OpenFrom >= 0 {
+			r.report(LossAborted, s.row.ID, p.OpenFrom, s.state.End)
+		}
+	}
+	for _, run := range runsAfterLoss(s.row.ID, &s.state, s.used, time.Now().UnixMilli(), skips) {
+		if err := s.add(run); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -325,7 +353,7 @@ func (r *restorer) record(s *rebuilt) {
 	}
 	r.reportBefore(s.row, restored.Start)
 	delete(r.stored, s.row.ID)
-	if regained := restored.End - max(s.row.End, restored.Start); regained > 0 {
+	if regained := s.regainedEnd - max(s.row.End, restored.Start); regained > 0 {
 		r.summary.Streams, r.summary.Offsets = r.summary.Streams+1, r.summary.Offsets+regained
 	}
 	restored.Aborted, restored.State = takeAborted(&s.state), s.state.Encode()

@@ -83,7 +83,7 @@ func TestARestoreTakesBackKnownStreamsAndSetsTheRestAside(t *testing.T) {
 		r.put(known, sequenced(3, "d"))
 		pass(72 * time.Hour)
 		r.restart()
-		r.want(known, "0:a", "1:b", "2:c", "3:d")
+		r.want(known, "0:a", "1:b", "2:c", "1000000000003:d")
 		if aside := r.setAside(); !slices.Contains(aside, "stored") || !slices.Contains(aside, "logged") {
 			r.Fatalf("what is set aside is %q", aside)
 		}
@@ -102,7 +102,7 @@ func TestARestoreKeepsTransactionsOutcomesAndAbortsOpenOnes(t *testing.T) {
 		p.write("c=kept").end(true).write("d=open")
 		r.restoreFrom(backup, engine.Loss{Kind: engine.LossAborted, Stream: id, Start: 8, End: 9})
 		r.put(id, keyed(0, "e=after"))
-		r.wantCommitted(id, "2:a=kept", "6:c=kept", "10:e=after")
+		r.wantCommitted(id, "2:a=kept", "6:c=kept", "1000000000010:e=after")
 	})
 }
 

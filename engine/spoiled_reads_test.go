@@ -12,7 +12,7 @@ import (
 	"github.com/pico/pico/internal/storetest"
 )
 
-// spoilingStore harms every other read of each range, on its way.
+// spoilingStore harms every other read that ends at the same byte, on its way.
 type spoilingStore struct {
 	engine.Store
 	short   bool
@@ -21,14 +21,14 @@ type spoilingStore struct {
 
 func (s *spoilingStore) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
 	type place struct {
-		key    string
-		offset int64
+		key string
+		end int64
 	}
 	data, err := s.Store.Get(ctx, key, offset, length)
-	if _, spared := s.spoiled.LoadAndDelete(place{key, offset}); spared || len(data) == 0 {
+	if _, spared := s.spoiled.LoadAndDelete(place{key, offset + length}); spared || len(data) == 0 {
 		return data, err
 	}
-	switch s.spoiled.Store(place{key, offset}, true); {
+	switch s.spoiled.Store(place{key, offset + length}, true); {
 	case !s.short:
 		data[len(data)-1] ^= 1
 	case length < 0:

@@ -93,8 +93,7 @@ func (t *tenure) recoverLog(ctx context.Context, old catalog.Log) error {
 		lost := errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoLogStore)
 		if lost && old.Number == t.AbandonLog && ctx.Err() == nil {
 			t.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.through(), "error", err)
-			s.abandoned = true
-			break
+			return t.abandon(ctx, s)
 		}
 		if lost {
 			return &LostLogError{Log: old.Number, Err: err}
@@ -114,6 +113,19 @@ func (t *tenure) recoverLog(ctx context.Context, old catalog.Log) error {
 	}
 	s.final = true
 	return t.checkpoint(ctx, s)
+}
+
+// abandon ends the recovery of a log of which nothing can be read past the span.
+func (t *tenure) abandon(ctx context.Context, s *span) error {
+	if err := t.checkpoint(ctx, s); err != nil {
+		return err
+	}
+	if err := t.skipLostOffsets(ctx, s.log, s.through()); err != nil {
+		return err
+	}
+	last := s.next()
+	last.final, last.abandoned = true, true
+	return t.checkpoint(ctx, last)
 }
 
 // checkCreated refuses an entry with a stream that is newer than the catalog. It asks again only

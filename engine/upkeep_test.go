@@ -327,10 +327,10 @@ func TestAnAbandonedLogKeepsWhatCanBeRead(t *testing.T) {
 		r.config.AbandonLog = log.Number
 		r.open()
 		r.put(id, plain("next"))
-		r.want(id, "0:read", "1:next")
+		r.want(id, "0:read", "1000000000001:next")
 		r.put(trimmed, plain("c"))
 		r.restart()
-		r.want(trimmed, "2:c")
+		r.want(trimmed, "1000000000002:c")
 	})
 }
 

@@ -150,10 +150,7 @@ func moveLog(s *session, c catalog.Checkpoint) error {
 		return err
 	}
 	if c.Abandoned {
-		_, err := s.exec(`
-			UPDATE streams SET end_offset = start_offset WHERE number IN (SELECT number FROM untidy_streams) AND start_offset > end_offset
-				AND number % $2 IN (SELECT number FROM shards WHERE owner = $1)`, c.Log, catalog.Shards)
-		if err != nil {
+		if err := abandonLog(s, c.Log); err != nil {
 			return err
 		}
 	}

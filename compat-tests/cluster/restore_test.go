@@ -89,6 +89,7 @@ func TestRestoreOfPostgres(t *testing.T) {
 	wantRestored(t, c.MinIO, c.Nodes[0])
 	c.Nodes[1].Start()
 	for i, p := range kept {
+		want[i].Next += 1_000_000_000_000 // so that no offset is given out again
 		equal(t, "the records", l.readAll(p), want[i])
 	}
 }

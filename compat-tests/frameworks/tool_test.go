@@ -1,10 +1,9 @@
 package frameworks
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	_ "modernc.org/sqlite" // the driver
 
 	"github.com/pico/pico/compat-tests/harness"
 )
@@ -55,20 +55,17 @@ func TestTheToolShowsAndAbortsAnOpenTransaction(t *testing.T) {
 
 func TestTheToolFindsAndAbortsAHangingTransaction(t *testing.T) {
 	t.Parallel()
-	logs := filepath.Join(t.TempDir(), "wal")
-	node := harness.StartNode(t, harness.Directory(t.TempDir()), "--wal", logs)
+	node := harness.StartNode(t, harness.Directory(t.TempDir()))
 	c := cluster{bootstrap: node.Kafka}
-	c.createTopics(t, 1, "orders", "other")
+	c.createTopics(t, 1, "orders")
 
-	// The record is checkpointed, and its marker is lost with the log.
-	producer := transactor(t, c, "app")
-	hanging := begin(t, producer, &kgo.Record{Topic: "orders", Value: []byte("hanging")})
-	node.Restart()
-	check(t, producer.EndTransaction(harness.Context(t), kgo.TryAbort))
-	begin(t, producer, &kgo.Record{Topic: "other"}) // waits until the coordinator is done with the marker
-	node.Crash()
-	check(t, os.RemoveAll(logs))
-	node.Flags = append(node.Flags, "--abandon-log", "2")
+	// The partition has the transaction, and the coordinator forgets it.
+	hanging := begin(t, transactor(t, c, "app"), &kgo.Record{Topic: "orders", Value: []byte("hanging")})
+	node.Stop()
+	database, err := sql.Open("sqlite", node.Database)
+	check(t, err)
+	_, err = database.ExecContext(t.Context(), `DELETE FROM transaction_streams; DELETE FROM transactions`)
+	check(t, errors.Join(err, database.Close()))
 	node.Start()
 	check(t, c.client(t).ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("held up")}).FirstErr())
 

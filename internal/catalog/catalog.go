@@ -19,6 +19,9 @@ const Shards = 1024
 // StewardShard is the one whose owner also does the work that belongs to no shard.
 const StewardShard = 0
 
+// AnyLog stands for all logs, where a call takes the number of one.
+const AnyLog = 0
+
 // AllShards lists them in order.
 func AllShards() []int {
 	all := make([]int, Shards)
@@ -93,6 +96,9 @@ type Catalog interface {
 	Streams(ctx context.Context, ids []StreamID) ([]Stream, error)
 	// StreamsFrom lists up to limit streams in number order, from a number on.
 	StreamsFrom(ctx context.Context, from StreamID, limit int) ([]Stream, error)
+	// MustSkip returns, in order, those of the streams that must skip offsets once a log is lost:
+	// the ones that the log owns, or with [AnyLog] all, other than mirrors of another cluster's.
+	MustSkip(ctx context.Context, log int64, ids []StreamID) ([]StreamID, error)
 	// Trim raises a stream's start, which may pass its end, and never lowers it. It
 	// returns ErrFenced unless the lease is current, or ErrNotFound.
 	Trim(ctx context.Context, lease Lease, id StreamID, start int64) error
@@ -195,8 +201,8 @@ type Checkpoint struct {
 	From, Through int64
 	// Final marks the log recovered, and frees its shards.
 	Final bool
-	// Abandoned goes with Final if entries were given up. A stream of the log's that
-	// had been trimmed into them then ends at its start.
+	// Abandoned goes with Final if entries were given up. A stream of the log's that had been trimmed
+	// into them then ends at its start, and the open transactions that include any of the log's streams time out.
 	Abandoned bool
 	// Generation is that of the objects, which are Spoiled if they hold more than the extents.
 	Generation int64

@@ -73,6 +73,7 @@ func (c *restoreCommand) Run(ctx context.Context, process Process) error {
 	}
 	process.say("Took back %s of %s, and set %s aside under %s.", english.Plural(int(summary.Offsets), "offset", ""),
 		english.Plural(int(summary.Streams), "partition", ""), english.Plural(int(summary.SetAside), "object", ""), engine.AsidePrefix)
+	process.say("Each partition goes on 1,000,000,000,000 offsets further, so that no offset is given out twice.")
 	process.say("Topics, configs and groups' offsets are as in the backup. Restart transactional producers.")
 	return outputErr
 }

@@ -1,0 +1,44 @@
+package frameworks
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/compat-tests/harness"
+)
+
+func TestATransactionThatLostRecordsWithALogCannotCommit(t *testing.T) {
+	t.Parallel()
+	logs := filepath.Join(t.TempDir(), "wal")
+	node := harness.StartNode(t, harness.Directory(t.TempDir()), "--wal", logs)
+	c := cluster{bootstrap: node.Kafka}
+	c.createTopics(t, 1, "orders")
+
+	producer := transactor(t, c, "app")
+	begin(t, producer, &kgo.Record{Topic: "orders", Value: []byte("checkpointed")})
+	node.Restart()
+	check(t, producer.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("lost")}).FirstErr())
+	node.Crash()
+	check(t, os.RemoveAll(logs))
+	node.Flags = append(node.Flags, "--abandon-log", "2")
+	node.Start()
+
+	admin := kadm.NewClient(c.client(t))
+	node.Await(func() error {
+		described, err := admin.DescribeTransactions(harness.Context(t), "app")
+		if state := described["app"].State; err != nil || state != "CompleteAbort" {
+			return fmt.Errorf("the transaction is %q: %w", state, err)
+		}
+		return nil
+	})
+	if producer.EndTransaction(harness.Context(t), kgo.TryCommit) == nil {
+		t.Error("the rest of the transaction was committed")
+	}
+	check(t, c.client(t).ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("later")}).FirstErr())
+	equal(t, "committed records", valuesByKey(c.readAll(t, "orders", kgo.ReadCommitted())), map[string][]string{"": {"later"}})
+}

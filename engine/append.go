@@ -159,6 +159,11 @@ func (e *Engine) submit(ctx context.Context, id StreamID, a Append) Pending {
 	if refusal == nil {
 		refusal = t.takeMemory(ctx, cost)
 	}
+	if refusal == nil && a.ending == nil { // a marker is small, and readers wait for it
+		if refusal = t.takeSpace(ctx); refusal != nil {
+			t.memory.give(cost)
+		}
+	}
 	if refusal != nil {
 		return t.refuse(ctx, id, a, refusal)
 	}

@@ -42,6 +42,10 @@ type span struct {
 	// live and stored are set if the log is the tenure's own.
 	live   []*entry
 	stored wal.Range
+	// segment has all its entries, if that file can become a data object. It must if inPlace is set,
+	// as the disk has no room for a copy.
+	segment *wal.Segment
+	inPlace bool
 	// flushed, unless nil, is closed once it has committed.
 	flushed chan struct{}
 }
@@ -63,7 +67,9 @@ func (s *span) through() int64 { return s.from + int64(len(s.entries)) }
 func (s *span) next() *span { return &span{log: s.log, from: s.through()} }
 
 // spanBytes leaves room for the next span to fill while one is checkpointed.
-func (t *tenure) spanBytes() int64 { return min(maxSpanBytes, t.LogCacheBytes/2) }
+func (t *tenure) spanBytes() int64 {
+	return min(t.LogCacheBytes/2, t.disks.data.maxSpanBytes(), t.disks.log.maxSpanBytes())
+}
 
 // checkpointSpans runs for the tenure's life, and ends it after the final span.
 func (t *tenure) checkpointSpans() error {
@@ -89,6 +95,10 @@ func (t *tenure) checkpointOwn(s *span) error {
 			return err
 		}
 	}
+	if segment != nil && t.logLocation() == "" {
+		s.segment, s.inPlace = segment, t.disks.data.roomToSpare(s.runBytes) != nil
+	}
+	defer t.disks.data.measure()
 	if err := t.checkpoint(t.ctx, s); errors.Is(err, ErrDamaged) {
 		return cmp.Or(t.checkLive(t.ctx), err) // a successor may have moved the streams on
 	} else if err != nil {
@@ -127,15 +137,15 @@ func (t *tenure) checkpoint(ctx context.Context, s *span) error {
 		}
 	}
 	ids := slices.Sorted(maps.Keys(runs))
-	segment := s.stored.Segment
-	if len(ids) > partStreams || t.logLocation() != "" {
+	segment, inParts := s.segment, len(ids) > partStreams && !s.inPlace
+	if inParts {
 		segment = nil
 	}
 	// Only the last part moves the log, so it waits for the others.
 	parts, partsCtx := errgroup.WithContext(ctx)
 	parts.SetLimit(parallelParts)
 	var committing sync.Mutex
-	for ; len(ids) > partStreams; ids = ids[partStreams:] {
+	for ; inParts && len(ids) > partStreams; ids = ids[partStreams:] {
 		part := ids[:partStreams]
 		parts.Go(func() error {
 			c, err := t.storePart(partsCtx, s, part, runs, nil)
@@ -168,14 +178,15 @@ func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs ma
 	if err != nil {
 		return c, err
 	}
-	c.Objects, err = t.storeShares(ctx, shares, segment)
+	c.Objects, err = t.storeShares(ctx, shares, segment, s.inPlace)
 	var stored int64
 	c.Streams = make([]catalog.StreamUpdate, 0, len(shares))
 	for _, share := range shares {
 		c.Streams, stored = append(c.Streams, share.StreamUpdate), stored+share.bytes
 	}
-	// An adopted segment still has the runs that were trimmed or deleted.
-	c.Spoiled = segment != nil && stored < s.runBytes
+	// An adopted segment still has the runs that were trimmed or deleted. One that is adopted
+	// only for lack of space may be mostly padding, or have entries of an earlier checkpoint.
+	c.Spoiled = segment != nil && (stored < s.runBytes || s.inPlace)
 	return c, err
 }
 

@@ -72,7 +72,7 @@ func (p *pass) run(takeDirty bool) error {
 		return nil
 	}
 	p.TombstonesDue = 0
-	w := &rewriter{t: p.t, pacer: p.pacer, generation: p.now, compacting: &p.stream.Policy}
+	w := &rewriter{t: p.t, pacer: p.pacer, generation: p.now, room: p.t.disks.data.roomToSpare, compacting: &p.stream.Policy}
 	err = p.scan(p.stream.Start, p.Offset, func(load []*piece) error { return p.rewrite(w, load) })
 	if err = cmp.Or(err, w.commit()); err == nil && w.lost {
 		return catalog.ErrConflict

@@ -71,12 +71,17 @@ func (d *draft) finish() []byte {
 
 // storeShares puts the shares' runs in data objects, and gives the shares their
 // extents. The runs are in segment, if that is set and may become an object.
-func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.Segment) ([]catalog.Object, error) {
-	if d, extents := inPlace(shares, segment); d != nil {
+// With mustAdopt it becomes one even if that wastes space, or slows reads.
+func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.Segment, mustAdopt bool) ([]catalog.Object, error) {
+	if d, extents := inPlace(shares, segment, mustAdopt); d != nil {
+		trailer := d.finish()
+		if err := t.awaitRoom(ctx, backgroundWork, int64(len(trailer))); err != nil {
+			return nil, err
+		}
 		if err := t.reserve(ctx, backgroundWork, []*draft{d}); err != nil {
 			return nil, err
 		}
-		err := segment.Adopt(d.finish(), d.Key)
+		err := segment.Adopt(trailer, d.Key)
 		if err == nil {
 			for s, x := range extents {
 				s.Extents = []catalog.Extent{x}
@@ -93,9 +98,13 @@ func (t *tenure) storeShares(ctx context.Context, shares []*share, segment *wal.
 
 func (t *tenure) storeDrafts(ctx context.Context, kind workKind, drafts []*draft) (_ []catalog.Object, err error) {
 	objects := make([]catalog.Object, len(drafts))
+	var bytes int64
 	for i, d := range drafts {
 		d.parts = append(d.parts, d.finish())
-		objects[i] = d.Object
+		objects[i], bytes = d.Object, bytes+d.Size
+	}
+	if err := t.awaitRoom(ctx, kind, bytes); err != nil {
+		return nil, err
 	}
 	defer func() {
 		if err != nil {
@@ -115,6 +124,14 @@ func (t *tenure) storeDrafts(ctx context.Context, kind workKind, drafts []*draft
 	return objects, uploads.Wait()
 }
 
+// awaitRoom comes before the first write, so that objects which cannot all be stored do not fill the disk.
+func (t *tenure) awaitRoom(ctx context.Context, kind workKind, bytes int64) error {
+	if bytes == 0 {
+		return nil
+	}
+	return t.persist(ctx, kind, "store data objects", func() error { return t.disks.data.roomToWrite(bytes) })
+}
+
 func (t *tenure) reserve(ctx context.Context, kind workKind, drafts []*draft) error {
 	if len(drafts) == 0 {
 		return nil
@@ -128,7 +145,7 @@ func (t *tenure) reserve(ctx context.Context, kind workKind, drafts []*draft) er
 
 // inPlace lays out a segment as a data object, if that is worth doing: its bytes
 // are then written only once.
-func inPlace(shares []*share, segment *wal.Segment) (*draft, map[*share]catalog.Extent) {
+func inPlace(shares []*share, segment *wal.Segment, mustAdopt bool) (*draft, map[*share]catalog.Extent) {
 	if segment == nil {
 		return nil, nil
 	}
@@ -148,7 +165,8 @@ func inPlace(shares []*share, segment *wal.Segment) (*draft, map[*share]catalog.
 		}
 	}
 	d.Size, d.Settled = segment.Size(), 2*large >= len(extents)
-	if used < adoptRunBytes*int64(len(d.runs)) || (d.Size-used)*adoptSlack > d.Size {
+	worthwhile := used >= adoptRunBytes*int64(len(d.runs)) && (d.Size-used)*adoptSlack <= d.Size
+	if used == 0 || !worthwhile && !mustAdopt {
 		return nil, nil
 	}
 	return d, extents

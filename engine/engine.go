@@ -34,6 +34,7 @@ type Engine struct {
 	unlock      func()
 	cache       *cache.Cache
 	watch       *storeWatch
+	disks       disks
 	checkpoints atomic.Int64
 	// current is the latest tenure. While the next one opens, it is one that has ended.
 	current atomic.Pointer[tenure]
@@ -56,7 +57,7 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{config: config, unlock: unlock, cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
+	e := &Engine{config: config, unlock: unlock, disks: openDisks(config), cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	e.stop, e.watch = stop, watchStores(life, &e.config)
 	if err := e.open(ctx, life); err != nil {
@@ -76,6 +77,7 @@ func (e *Engine) open(ctx, life context.Context) error {
 	t := e.newTenure()
 	if err := t.open(ctx); err != nil {
 		t.discard()
+		t.cleanUpFailedStart(ctx, err)
 		t.withdrawMarker(ctx)
 		return err
 	}

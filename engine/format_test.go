@@ -65,7 +65,7 @@ func writeGolden(t *testing.T) map[string][]byte {
 	}
 	id, folder, store, entries := wal.ID([]byte("0123456789abcdef")), t.TempDir(), &lastPut{}, goldenEntries()
 	must(vfs.Dir(folder).MkdirAll(id.Prefix()[:len(id.Prefix())-1]))
-	segments, err := wal.NewSegments(id, vfs.Dir(folder))
+	segments, err := wal.NewSegments(id, vfs.Dir(folder), func(int64) error { return nil })
 	must(err)
 	defer segments.Close()
 	for _, e := range entries {

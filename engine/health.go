@@ -21,6 +21,9 @@ func (e wired) Serving() error {
 	if err := cmp.Or(t.ended(), t.troubles.lasting(logWork)); err != nil {
 		return err
 	}
+	if err := t.disks.checkFull(); err != nil {
+		return unavailable(err)
+	}
 	if stalled := t.pipeline.stalledFor(); stalled >= stallAfter {
 		return unavailable(fmt.Errorf("a write to the log has had no answer for %v", stalled.Round(time.Second)))
 	}

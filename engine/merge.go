@@ -29,11 +29,11 @@ type merger struct {
 }
 
 // merge moves all that is live in the objects to the generation of last, and then
-// commits that too.
-func (t *tenure) merge(objects []catalog.LiveObject, last catalog.Rewrite, now int64) error {
+// commits that too. It stops at an object that room refuses.
+func (t *tenure) merge(objects []catalog.LiveObject, last catalog.Rewrite, now int64, room func(bytes int64) error) error {
 	slices.SortFunc(objects, func(a, b catalog.LiveObject) int { return cmp.Compare(a.FirstStream, b.FirstStream) })
 	m := &merger{
-		rewriter: rewriter{t: t, pacer: pace.New(), generation: last.Generation},
+		rewriter: rewriter{t: t, pacer: pace.New(), generation: last.Generation, room: room},
 		waiting:  objects, open: map[string]object.Index{}, unreadable: map[string]error{},
 	}
 	for len(m.waiting)+len(m.open) > 0 {

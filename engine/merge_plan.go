@@ -80,7 +80,7 @@ func (t *tenure) mergeGenerations(now int64) error {
 			return err
 		}
 		objects, apart := setApart(objects)
-		if err := t.merge(objects, catalog.Rewrite{Generation: last, Joined: apart}, now); err != nil {
+		if err := t.merge(objects, catalog.Rewrite{Generation: last, Joined: apart}, now, t.disks.data.roomToSpare); err != nil {
 			return err
 		}
 	}
@@ -115,7 +115,7 @@ func (t *tenure) purge(now int64) error {
 		}
 		q.From = objects[len(objects)-1].Number + 1
 		newest := slices.MaxFunc(objects, func(a, b catalog.LiveObject) int { return cmp.Compare(a.Generation, b.Generation) })
-		if err := t.merge(objects, catalog.Rewrite{Generation: newest.Generation}, now); err != nil {
+		if err := t.merge(objects, catalog.Rewrite{Generation: newest.Generation}, now, t.disks.data.roomToSpare); err != nil {
 			return err
 		}
 	}

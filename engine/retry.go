@@ -40,8 +40,12 @@ func (t *tenure) persist(ctx context.Context, kind workKind, what string, step f
 	defer t.troubles.clear(trouble)
 	for attempt, delay := 1, newBackoff(); err != nil; attempt++ {
 		err = fmt.Errorf("%s: %w", what, err)
-		if isFinal(err) || ctx.Err() != nil || !t.patient && attempt == startAttempts {
+		// Upkeep that waited for space would keep the purge that frees it from running.
+		if isFinal(err) || ctx.Err() != nil || !t.patient && attempt == startAttempts || kind == upkeepWork && isNoSpace(err) {
 			return err
+		}
+		if isNoSpace(err) {
+			t.disks.releaseReserves()
 		}
 		if t.troubles.note(trouble, err) && t.patient {
 			t.Logger.Warn("Storage is failing; retrying until it is back", "error", err)

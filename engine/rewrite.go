@@ -19,6 +19,8 @@ type rewriter struct {
 	t          *tenure
 	pacer      *pace.Pacer
 	generation int64
+	// room refuses a step that the disk has too little space for.
+	room func(bytes int64) error
 	// compacting is the policy that lets records go, if any do. The objects are then
 	// never merged, however small: the next pass will take them.
 	compacting *Policy
@@ -66,6 +68,9 @@ func (w *rewriter) add(p *piece) error {
 func (w *rewriter) commit() error {
 	if len(w.moves) == 0 {
 		return nil
+	}
+	if err := w.room(w.bytes); err != nil {
+		return err
 	}
 	t, r := w.t, catalog.Rewrite{Log: w.t.number, Generation: w.generation, Under: w.compacting}
 	// Streams that have moved away go apart, so that their owners come to merge them.

@@ -88,6 +88,7 @@ func (t *tenure) takeOver(ctx context.Context, number int64) error {
 // recoverLog checkpoints a fenced log's entries, a budget at a time.
 func (t *tenure) recoverLog(ctx context.Context, old catalog.Log) error {
 	var lastStream StreamID
+	var segment *wal.Segment
 	s := &span{log: old.Number, from: old.Checkpoint}
 	for entry, err := range t.replay(ctx, old) {
 		lost := errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoLogStore)
@@ -104,7 +105,21 @@ func (t *tenure) recoverLog(ctx context.Context, old catalog.Log) error {
 		if lastStream, err = t.checkCreated(ctx, entry, lastStream); err != nil {
 			return err
 		}
-		if s.add(entry, 0); s.bytes >= t.spanBytes() {
+		if entry.FoundIn != segment {
+			segment = entry.FoundIn
+			// A segment that there is no room to copy gets a span to itself, and becomes its data object.
+			inPlace := old.Location == "" && t.disks.data.roomToSpare(s.runBytes+segment.Size()) != nil
+			if inPlace || s.inPlace {
+				if err := t.checkpoint(ctx, s); err != nil {
+					return err
+				}
+				s = s.next()
+			}
+			if inPlace {
+				s.segment, s.inPlace = segment, true
+			}
+		}
+		if s.add(entry, 0); s.bytes >= t.spanBytes() && !s.inPlace {
 			if err := t.checkpoint(ctx, s); err != nil {
 				return err
 			}

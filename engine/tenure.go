@@ -20,6 +20,7 @@ import (
 type tenure struct {
 	Config
 	cache           *cache.Cache
+	disks           disks
 	checkpointCount *atomic.Int64 // the engine's
 
 	number int64
@@ -56,7 +57,7 @@ type tenure struct {
 var errFinished = errors.New("the engine has closed")
 
 func (e *Engine) newTenure() *tenure {
-	t := &tenure{Config: e.config, cache: e.cache, checkpointCount: &e.checkpoints, memory: newMemory(e.config.LogCacheBytes)}
+	t := &tenure{Config: e.config, cache: e.cache, disks: e.disks, checkpointCount: &e.checkpoints, memory: newMemory(e.config.LogCacheBytes)}
 	t.litter.signal = make(chan struct{}, 1)
 	t.epochs.Store(epochsOf(nil))
 	return t
@@ -74,7 +75,9 @@ func (e *Engine) serve(life context.Context, t *tenure) {
 	t.patient = true
 	t.streams.init()
 	t.pipeline = newPipeline(t)
-	for _, work := range []func() error{t.pipeline.seal, t.pipeline.acknowledge, t.checkpointSpans, t.collect, t.sweep, t.lightUpkeep, t.heavyUpkeep} {
+	for _, work := range []func() error{
+		t.pipeline.seal, t.pipeline.acknowledge, t.checkpointSpans, t.collect, t.sweep, t.lightUpkeep, t.heavyUpkeep, t.watchDisks,
+	} {
 		t.start(work)
 	}
 	e.current.Store(t)
@@ -121,7 +124,7 @@ func (t *tenure) openLog(ctx context.Context) error {
 		switch {
 		case err != nil:
 		case files != nil:
-			t.log, err = wal.NewSegments(t.id, files)
+			t.log, err = wal.NewSegments(t.id, files, t.disks.log.roomToWrite)
 		default:
 			t.log = wal.NewObjects(t.id, t.LogStore, func(ctx context.Context, through int64) error {
 				return t.Catalog.Confirm(ctx, t.number, through)

@@ -33,6 +33,11 @@ func (t *tenure) heavyUpkeep() error {
 	t.heldStreams = map[StreamID]int64{}
 	orphans := orphanSchedule{last: t.Now()}
 	return t.eachInterval(func(now int64) error {
+		if disk := t.disks.data; disk.isCrowded() {
+			if err := t.purgeForSpace(now); err != nil || disk.roomToSpare(0) != nil {
+				return err
+			}
+		}
 		return errors.Join(t.purge(now), t.mergeGenerations(now), t.compactStreams(now), orphans.searchIfDue(t))
 	})
 }
@@ -40,15 +45,24 @@ func (t *tenure) heavyUpkeep() error {
 // eachInterval ends the tenure only if that has no right to go on. After any other
 // failure the next round starts afresh.
 func (t *tenure) eachInterval(round func(now int64) error) error {
+	var diskTick <-chan time.Time
+	if t.disks.data != nil {
+		diskTick = time.Tick(diskInterval)
+	}
 	for tick := time.Tick(t.UpkeepInterval); ; {
 		select {
 		case <-tick:
+		case <-diskTick:
+			if !t.disks.data.isCrowded() {
+				continue
+			}
 		case <-t.ctx.Done():
 			return nil
 		}
 		switch err := round(t.Now().UnixMilli()); {
 		case errors.Is(err, ErrFenced):
 			return err
+		case isNoSpace(err) && t.disks.data.isCrowded(): // that has been logged
 		case err != nil && t.ctx.Err() == nil:
 			t.Logger.Error("A round of upkeep failed", "error", err)
 		}

@@ -122,6 +122,9 @@ func (db *DB) gather(writes ...*write) []*write {
 }
 
 func (db *DB) commit(writes []*write) {
+	if db.reserve != nil {
+		db.reserve.Adjust()
+	}
 	err := db.writers.use(context.Background(), func(s *session) error {
 		if len(writes) == 1 {
 			return s.transact(`BEGIN IMMEDIATE`, writes[0].work)

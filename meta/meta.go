@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/wiring"
 )
 
@@ -35,6 +37,9 @@ type DB struct {
 	lock io.Closer
 	// In memory there is one connection, and on Postgres many, and then these are one pool.
 	readers, writers *pool
+
+	// reserve is nil unless the database is a file that this process writes.
+	reserve *vfs.Reserve
 
 	calls atomic.Pointer[metrics.Calls]
 
@@ -80,6 +85,7 @@ func CheckURL(url string) error {
 }
 
 func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
+	var reserve *vfs.Reserve
 	switch err = CheckURL(url); {
 	case err != nil:
 	case wiring.IsPostgres(url):
@@ -87,11 +93,13 @@ func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 	case readOnly:
 		db, err = openSQLiteReadOnly(sqlitePath(url))
 	default:
+		reserve = reserveFor(sqlitePath(url))
 		db, err = openSQLite(ctx, sqlitePath(url))
 	}
 	if err != nil {
 		return nil, err
 	}
+	db.reserve = reserve
 	prepare := (*DB).prepare
 	if readOnly {
 		prepare = (*DB).checkVersions
@@ -102,6 +110,18 @@ func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 		return nil, fmt.Errorf("open the database %s: %w", db.location, err)
 	}
 	return db, nil
+}
+
+// reserveFor keeps space beside a SQLite file, so that the database can be opened, and
+// topics deleted, on a disk that is full. It is nil for a database in memory.
+func reserveFor(path string) *vfs.Reserve {
+	path, err := filepath.Abs(path)
+	if err != nil || strings.EqualFold(filepath.Base(path), inMemory) {
+		return nil
+	}
+	reserve := vfs.NewReserve(vfs.Dir(filepath.Dir(path)), filepath.Base(path)+".reserve")
+	reserve.Adjust()
+	return reserve
 }
 
 func (db *DB) start() {

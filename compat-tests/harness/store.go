@@ -44,3 +44,18 @@ func SmallDisk(t testing.TB, sizeBytes int) string {
 	t.Cleanup(func() { Run(t, exec.Command("umount", path)) })
 	return path
 }
+
+// SmallExt4 is [SmallDisk] with ext4 on a loop device. That accounts for space as a real disk does.
+func SmallExt4(t testing.TB, sizeBytes int) string {
+	t.Helper()
+	image, path := filepath.Join(t.TempDir(), "image"), t.TempDir()
+	// With no blocks kept for root, the test sees what any other user would.
+	format := exec.Command("mkfs.ext4", "-q", "-m", "0", "-b", "4096", image, strconv.Itoa(sizeBytes>>10)+"k")
+	for _, cmd := range []*exec.Cmd{format, exec.Command("mount", "-o", "loop", image, path)} {
+		if output, err := cmd.CombinedOutput(); err != nil {
+			t.Skipf("needs mkfs.ext4, and to mount a loop device: %v: %s", err, output)
+		}
+	}
+	t.Cleanup(func() { Run(t, exec.Command("umount", path)) })
+	return path
+}

@@ -8,17 +8,18 @@ import (
 	"io/fs"
 	"math"
 	"strings"
+
+	"github.com/pico/pico/internal/vfs"
 )
 
 // Two names in every store are not keys, and no listing shows them.
 const (
-	temporaryFolder = "tmp"  // objects not yet whole, and the probes that Open writes
-	lockFile        = "lock" // the engine's fence in a directory
+	temporaryFolder = vfs.TemporaryFolder // objects not yet whole, and the probes that Open writes
+	lockFile        = "lock"              // the engine's fence in a directory
 )
 
-// temporaryPrefix marks the files that a sweep may remove. The directory may be
-// one where somebody already keeps a tmp folder.
-const temporaryPrefix = temporaryFolder + "/pico-"
+// temporaryPrefix marks the files that a sweep may remove.
+const temporaryPrefix = vfs.TemporaryPrefix
 
 func temporaryName() string { return temporaryPrefix + rand.Text() }
 

@@ -72,6 +72,10 @@ func openDir(place location, writes bool) (engine.Store, error) {
 	if err := store.probe(); err != nil {
 		return nil, explainDir(root, err)
 	}
+	// Closing these folders closes every file in them. The root may hold other things, and stays as it is.
+	for _, folder := range []string{"data", "logs", "markers", engine.AsidePrefix, temporaryFolder} {
+		vfs.KeepPrivate(filepath.Join(root, folder))
+	}
 	store.sweep()
 	return store, nil
 }

@@ -21,8 +21,12 @@ func (d dir) path(name string) string {
 	return filepath.Join(string(d), filepath.FromSlash(name))
 }
 
-func (d dir) Create(name string) (Writer, error) {
-	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func (d dir) Create(name string) (Writer, error) { return d.openWriter(name, os.O_CREATE|os.O_EXCL) }
+
+func (d dir) Reopen(name string) (Writer, error) { return d.openWriter(name, 0) }
+
+func (d dir) openWriter(name string, flags int) (Writer, error) {
+	f, err := os.OpenFile(d.path(name), os.O_WRONLY|flags, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,13 @@ import (
 // cache, and a torn write cannot damage what an earlier one made durable.
 const BlockSize = 4096
 
+// A store's files that are not yet whole have names that begin with TemporaryPrefix. The
+// directory may be one where somebody already keeps a tmp folder.
+const (
+	TemporaryFolder = "tmp"
+	TemporaryPrefix = TemporaryFolder + "/pico-"
+)
+
 // ErrLocked means that another holder, in this process or not, has the lock.
 var ErrLocked = errors.New("locked by another process")
 
@@ -24,6 +31,8 @@ var ErrLocked = errors.New("locked by another process")
 type FS interface {
 	// Create makes an empty file for writing. It fails if the name exists.
 	Create(name string) (Writer, error)
+	// Reopen opens a file that exists for writing.
+	Reopen(name string) (Writer, error)
 	// Open opens a file for reading.
 	Open(name string) (Reader, error)
 	// MkdirAll makes a folder and its parents, durably.
@@ -41,7 +50,12 @@ type FS interface {
 	// Lock takes an exclusive lock on a file, creating it if need be, or returns
 	// [ErrLocked] at once. The lock ends with Close or with the process.
 	Lock(name string) (io.Closer, error)
+	// Space measures the file system, or returns [errors.ErrUnsupported].
+	Space() (Space, error)
 }
+
+// Space is the bytes of a file system: those that this user can still write, and all.
+type Space struct{ Free, Total int64 }
 
 // Reader is a file open for reading. It is safe for concurrent use.
 type Reader interface {

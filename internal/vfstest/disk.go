@@ -43,6 +43,8 @@ type Disk struct {
 	root    *folder
 	hook    func(op Op, name string) error
 	crashed bool
+	// size is 0 for a disk that never fills. Another program has foreign bytes of it.
+	size, foreign int64
 
 	open atomic.Int64
 }
@@ -91,7 +93,7 @@ func (d *Disk) crash(survives func() bool) *Disk {
 	defer d.mu.Unlock()
 	d.crashed = true
 	c := crash{survives: survives, files: map[*file]*file{}, folders: map[*folder]*folder{}}
-	return &Disk{root: c.folder(d.root)}
+	return &Disk{root: c.folder(d.root), size: d.size, foreign: d.foreign}
 }
 
 // Corrupt flips the lowest bit of a byte, for readers now and after any crash.

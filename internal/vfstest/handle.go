@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/pico/pico/internal/vfs"
@@ -94,8 +95,8 @@ func (w writer) WriteBlocks(parts [][]byte, offset int64) error {
 			length += len(part)
 		}
 		padding := make([]byte, (vfs.BlockSize-length%vfs.BlockSize)%vfs.BlockSize)
-		data := bytes.Join(append(slices.Clip(parts), padding), nil)
-		if end := offset + int64(len(data)); length > 0 && end > w.file.visible.size {
+		data := w.disk.fit(w.file, bytes.Join(append(slices.Clip(parts), padding), nil), offset)
+		if end := offset + int64(len(data)); len(data) > 0 && end > w.file.visible.size {
 			w.file.change(change{size: end})
 		}
 		index := int(offset / sectorSize)
@@ -103,7 +104,9 @@ func (w writer) WriteBlocks(parts [][]byte, offset int64) error {
 			w.file.change(change{index: index, data: sector})
 			index++
 		}
-		w.file.modified = time.Now()
+		if w.file.modified = time.Now(); len(data) < length {
+			return syscall.ENOSPC
+		}
 		return nil
 	})
 }

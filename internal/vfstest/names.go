@@ -34,6 +34,23 @@ func (d *Disk) Create(name string) (vfs.Writer, error) {
 
 // Open implements [vfs.FS].
 func (d *Disk) Open(name string) (vfs.Reader, error) {
+	opened, err := d.openExisting(name)
+	if err != nil {
+		return nil, err
+	}
+	return reader{opened}, nil
+}
+
+// Reopen implements [vfs.FS]. A hook sees it as [Open].
+func (d *Disk) Reopen(name string) (vfs.Writer, error) {
+	opened, err := d.openExisting(name)
+	if err != nil {
+		return nil, err
+	}
+	return writer{opened}, nil
+}
+
+func (d *Disk) openExisting(name string) (*handle, error) {
 	opened := &handle{disk: d, name: name}
 	err := d.do(Open, name, func() (err error) {
 		opened.file, err = d.findFile(name)
@@ -43,7 +60,7 @@ func (d *Disk) Open(name string) (vfs.Reader, error) {
 		return nil, err
 	}
 	d.open.Add(1)
-	return reader{opened}, nil
+	return opened, nil
 }
 
 // MkdirAll implements [vfs.FS].

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,8 +21,10 @@ import (
 //     that a later one vouches for is damage; any other is a torn tail.
 //   - The segment that follows the checkpoint exists, so its loss is noticed.
 type segmentLog struct {
-	id     ID
-	files  vfs.FS
+	id    ID
+	files vfs.FS
+	// room refuses a write that the disk has too little space for.
+	room   func(bytes int64) error
 	synced atomic.Int64
 	next   int64
 	// lastWritten is closed once the last entry that has begun is written. A file
@@ -44,9 +45,9 @@ func segmentKey(id ID, first int64) string {
 func padded(size int64) int64 { return size + -size&(vfs.BlockSize-1) }
 
 // NewSegments starts a log of segments. The caller holds the directory's lock,
-// which is the fence, and has stored the head.
-func NewSegments(id ID, files vfs.FS) (Log, error) {
-	l := &segmentLog{id: id, files: files, next: 1}
+// which is the fence, and has stored the head. Room is asked before each write.
+func NewSegments(id ID, files vfs.FS, room func(bytes int64) error) (Log, error) {
+	l := &segmentLog{id: id, files: files, room: room, next: 1}
 	if _, err := l.startSegment().writer(); err != nil {
 		l.Close()
 		return nil, err
@@ -84,6 +85,9 @@ func (l *segmentLog) Begin(e *Entry) func(context.Context) error {
 			case <-ctx.Done():
 				return ctx.Err()
 			}
+		}
+		if err := l.room(padded(size)); err != nil {
+			return err
 		}
 		err := s.write(parts, position)
 		if err == nil {
@@ -150,13 +154,15 @@ func (l *segmentLog) Close() {
 }
 
 // Segment is one file of a log. Its methods are for after it has been cut, and
-// all its entries confirmed.
+// all its entries confirmed. One from a replay has only Size and Adopt.
 type Segment struct {
 	log       *segmentLog
 	first     int64
 	key       string
 	size      int64
 	successor *Segment
+	// unvouched is the last frames that a replay has read.
+	unvouched []foundFrame
 
 	mu      sync.Mutex
 	file    vfs.Writer
@@ -198,28 +204,6 @@ func (s *Segment) Size() int64 { return s.size }
 func (s *Segment) CreateSuccessor() error {
 	_, err := s.successor.writer()
 	return err
-}
-
-// Adopt makes the segment a data object as well: it appends a trailer, which a
-// replay ignores, and links the file under key.
-func (s *Segment) Adopt(trailer []byte, key string) error {
-	if err := s.file.WriteBlocks([][]byte{trailer}, s.size); err != nil {
-		return err
-	}
-	if err := s.file.Truncate(s.size + int64(len(trailer))); err != nil {
-		return err
-	}
-	if err := s.file.Sync(); err != nil {
-		return err
-	}
-	files, folder := s.log.files, path.Dir(key)
-	if err := files.MkdirAll(folder); err != nil {
-		return err
-	}
-	if err := files.Link(s.key, key); err != nil {
-		return err
-	}
-	return files.SyncDir(folder)
 }
 
 // Release closes the file.

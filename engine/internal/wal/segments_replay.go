@@ -37,6 +37,7 @@ type foundSegment struct {
 	first          int64
 	file           vfs.Reader
 	position, size int64
+	segment        *Segment
 }
 
 // openSegments opens the segment that has entry from, and those after it. A
@@ -73,6 +74,7 @@ func openSegments(id ID, files vfs.FS, from int64) ([]*foundSegment, error) {
 		if s.size, err = s.file.Size(); err != nil {
 			return segments, err
 		}
+		s.segment = &Segment{log: &segmentLog{id: id, files: files}, key: segmentKey(id, first), size: padded(s.size)}
 	}
 	return segments, files.SyncDir(id.folder())
 }
@@ -106,10 +108,14 @@ func (s *foundSegment) read(number int64) (*Entry, error) {
 		return nil, err
 	}
 	e, err := decode(s.id, number, frame)
-	if err == nil {
-		s.position += padded(h.size)
+	if err != nil {
+		return nil, err
 	}
-	return e, err
+	layOut(e, s.position)
+	e.FoundIn = s.segment
+	s.segment.noteFound(foundFrame{number, s.position, frame}, h.synced)
+	s.position += padded(h.size)
+	return e, nil
 }
 
 func (s *foundSegment) headerAt(position int64) (header, error) {

@@ -48,9 +48,11 @@ type Entry struct {
 	// Time is when the entry was opened, in Unix milliseconds.
 	Time int64
 	Runs []*Run
+	// FoundIn is set by a replay of segments.
+	FoundIn *Segment
 }
 
-// Run is one stream's consecutive appends in an entry. Writing it sets Entry,
+// Run is one stream's consecutive appends in an entry. Writing or replaying it sets Entry,
 // AppendTime, Checksum, and Position, which is within its segment.
 type Run struct {
 	object.Run

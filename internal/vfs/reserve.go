@@ -1,0 +1,94 @@
+package vfs
+
+import (
+	"crypto/rand"
+	"errors"
+	"path"
+	"slices"
+	"sync"
+)
+
+const (
+	maxReserveBytes = 4 << 20
+	// refillFactor is how many times its own size must be free before a reserve is written.
+	refillFactor = 4
+	// randomBytes is more than a file system compresses at a time.
+	randomBytes = 256 << 10
+)
+
+// A Reserve is a file that only holds space. Deleting it gives Pico room to start, and to delete
+// data, on a disk that another program has filled. It is safe for concurrent use.
+type Reserve struct {
+	files FS
+	name  string
+
+	// mu is only tried. Whoever finds it taken leaves the work to its holder.
+	mu   sync.Mutex
+	held bool
+}
+
+// NewReserve writes nothing yet.
+func NewReserve(files FS, name string) *Reserve { return &Reserve{files: files, name: name} }
+
+// ReserveBytes is the size of a [Reserve] on a file system of this size.
+func (s Space) ReserveBytes() int64 { return min(s.Total/64, maxReserveBytes) }
+
+// Adjust releases the reserve if the disk is nearly full, and writes it once there is room again.
+// It does nothing on a file system that does not say how full it is.
+func (r *Reserve) Adjust() {
+	space, err := r.files.Space()
+	switch size := space.ReserveBytes(); {
+	case err != nil:
+	case space.Free < size:
+		r.Release()
+	default:
+		r.Refill(space)
+	}
+}
+
+// Release deletes the file.
+func (r *Reserve) Release() {
+	if r.mu.TryLock() {
+		defer r.mu.Unlock()
+		r.held = false
+		_ = r.files.Remove(r.name) // most often it is gone already
+	}
+}
+
+// Refill writes the file if it is missing and there is room to spare. What fails is tried again next time.
+func (r *Reserve) Refill(space Space) {
+	if !r.mu.TryLock() {
+		return
+	}
+	defer r.mu.Unlock()
+	if size := space.ReserveBytes(); !r.held {
+		r.held = r.exists(size) || space.Free >= refillFactor*size && r.write(size) == nil
+	}
+}
+
+func (r *Reserve) exists(size int64) bool {
+	file, err := r.files.Open(r.name)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	found, err := file.Size()
+	return err == nil && found >= size
+}
+
+func (r *Reserve) write(size int64) error {
+	_ = r.files.Remove(r.name) // a crash may have left a part
+	if folder := path.Dir(r.name); folder != "." {
+		if err := r.files.MkdirAll(folder); err != nil {
+			return err
+		}
+	}
+	file, err := r.files.Create(r.name)
+	if err != nil {
+		return err
+	}
+	random := make([]byte, min(size, randomBytes))
+	_, _ = rand.Read(random) // it cannot fail
+	parts := append(slices.Repeat([][]byte{random}, int(size/randomBytes)), random[:size%randomBytes])
+	return errors.Join(file.WriteBlocks(parts, 0), file.Close())
+}

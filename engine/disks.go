@@ -20,7 +20,7 @@ import (
 //   - Appends are refused unless a margin stays free once all that was admitted is checkpointed.
 //   - Merging and compaction leave half of the margin. A checkpoint takes no more than the other
 //     half, so any one object can be purged.
-//   - While the disk is full, upkeep runs every few seconds, and purges deleted records at once.
+//   - While the disk is nearly full, upkeep runs every few seconds, and purges deleted records at once.
 //   - A reserve file is deleted when a write finds no room, and is written again when there is.
 //   - With no room for a copy, a checkpoint makes its segment the data object.
 
@@ -42,7 +42,7 @@ type disk struct {
 
 	// lastFree spares each append a system call.
 	lastFree atomic.Int64
-	// crowded is set when the disk is found full, until upkeep has purged all that it can.
+	// crowded is set when the disk is found nearly full, until upkeep has purged all that it can.
 	crowded atomic.Bool
 }
 
@@ -87,7 +87,7 @@ func (d *disk) measure() int64 {
 	if err != nil {
 		space.Free = math.MaxInt64
 	}
-	if d.lastFree.Store(space.Free); space.Free < d.fullBelow() {
+	if d.lastFree.Store(space.Free); space.Free < 2*d.margin {
 		d.crowded.Store(true)
 	}
 	return space.Free

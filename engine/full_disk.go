@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// diskInterval is how often a disk is measured, and how often upkeep runs while it is full.
+	// diskInterval is how often a disk is measured, and how often upkeep runs while it is nearly full.
 	diskInterval = 5 * time.Second
 	// An object is purged for its space only if at least one part in leastGain of it is garbage.
 	leastGain       = 16
@@ -24,10 +24,13 @@ func (t *tenure) takeSpace(ctx context.Context) error {
 	if err != nil && t.disks.checkFull() == nil && t.flush(ctx) == nil {
 		err = t.disks.roomForAppends(t.memory.taken.Load())
 	}
-	if err != nil {
-		return unavailable(err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	if t.disks.data != nil {
+		t.disks.data.crowded.Store(true) // a large append can be refused well above the margin
+	}
+	return unavailable(err)
 }
 
 // watchDisks keeps the reserves filled, and logs when a disk fills and when it has room again.
@@ -77,8 +80,9 @@ func (t *tenure) purgeForSpace(now int64) error {
 			}
 		}
 	}
-	if finished && disk.checkFull() == nil {
+	if finished {
 		disk.crowded.Store(false)
+		disk.measure() // which sets it again if the disk is still nearly full
 	}
 	return nil
 }

@@ -83,8 +83,8 @@ func TestAFullDiskCanBeFreed(t *testing.T) {
 				}
 				if c.byAnother {
 					r.disk.FillUp()
+					r.wantError(r.Ready(), engine.ErrUnavailable, "is full")
 				}
-				r.wantError(r.Ready(), engine.ErrUnavailable, "is full")
 				r.crashAndOpen()
 				r.wantCount(large, counts[0])
 				if c.byAnother {

@@ -16,7 +16,7 @@ import (
 const (
 	nowMillis = `(extract(epoch FROM clock_timestamp()) * 1000)::BIGINT`
 
-	nodeColumns = `id, kafka, internal_kafka, http, durable, sole, state, slots, placed_slots, log, seen, ` + nowMillis + ` - beat_time`
+	nodeColumns = `id, kafka, internal_kafka, http, durable, sole, state, lost_store, slots, placed_slots, log, seen, ` + nowMillis + ` - beat_time`
 	// forgetNodesAfter is how long one that has gone stays listed, with its slots.
 	forgetNodesAfter = 7 * 24 * time.Hour
 )
@@ -34,7 +34,8 @@ type nodes struct{ db *DB }
 func scanNode(row scanner, n *cluster.Node, more ...any) error {
 	var silenceMillis int64
 	err := row.Scan(append([]any{
-		&n.ID, &n.Kafka, &n.InternalKafka, &n.HTTP, &n.Durable, &n.Sole, (*string)(&n.State), &n.Slots, &n.PlacedSlots, &n.Log, &n.Seen, &silenceMillis,
+		&n.ID, &n.Kafka, &n.InternalKafka, &n.HTTP, &n.Durable, &n.Sole, (*string)(&n.State), &n.LostStore,
+		&n.Slots, &n.PlacedSlots, &n.Log, &n.Seen, &silenceMillis,
 	}, more...)...)
 	n.Silence = time.Duration(silenceMillis) * time.Millisecond
 	return err
@@ -63,7 +64,7 @@ func (c nodes) Join(ctx context.Context, self cluster.Node, incarnation string, 
 		return s.row(`
 			INSERT INTO nodes (id, incarnation, kafka, internal_kafka, http, durable, sole, state, slots, flag_slots, log, seen, beat_time)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, 'up', $8, $8, $9, (SELECT last FROM counters WHERE name = 'change'), `+nowMillis+`)
-			ON CONFLICT (id) DO UPDATE SET incarnation = $2, kafka = $3, internal_kafka = $4, http = $5, durable = $6, sole = $7, state = 'up',
+			ON CONFLICT (id) DO UPDATE SET incarnation = $2, kafka = $3, internal_kafka = $4, http = $5, durable = $6, sole = $7, state = 'up', lost_store = FALSE,
 				slots = CASE WHEN nodes.flag_slots = $8 THEN nodes.slots ELSE $8 END, flag_slots = $8, log = $9,
 				seen = excluded.seen, beat_time = excluded.beat_time
 			RETURNING seen`,
@@ -82,8 +83,9 @@ func (c nodes) Beat(ctx context.Context, self cluster.Node, incarnation, activit
 	return c.db.watchers.use(ctx, func(s *session) error {
 		b := beat{node: self.ID}
 		err := s.row(`
-			UPDATE nodes SET state = $3, log = $4, seen = $5, activity = $6, beats = beats + 1, beat_time = `+nowMillis+`
-			WHERE id = $1 AND incarnation = $2 RETURNING beats`, self.ID, incarnation, string(self.State), self.Log, self.Seen, activity).Scan(&b.count)
+			UPDATE nodes SET state = $3, log = $4, seen = $5, activity = $6, lost_store = $7, beats = beats + 1, beat_time = `+nowMillis+`
+			WHERE id = $1 AND incarnation = $2 RETURNING beats`,
+			self.ID, incarnation, string(self.State), self.Log, self.Seen, activity, self.LostStore).Scan(&b.count)
 		if err == nil {
 			c.db.lastBeat.Store(&b)
 		}

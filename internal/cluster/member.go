@@ -2,8 +2,10 @@
 //
 // Nodes have no protocol among them. Each writes its heartbeat to the database and reads the
 // others', and a few loops then act on what it has read: one renews the placement, and claims
-// and releases shards to match it; one takes over the logs of silent nodes; one follows changes
-// to topics. All of that is only policy. Whatever a node believes, it is the engine's fence that
+// and releases shards to match it; one takes over the logs of nodes that are silent or have lost
+// the store; one follows changes to topics.
+//
+// All of that is only policy. Whatever a node believes, it is the engine's fence that
 // keeps records safe, so clocks and timeouts decide how soon things happen, and never what is true.
 package cluster
 
@@ -57,6 +59,9 @@ type Member struct {
 	unsettled atomic.Pointer[time.Time]
 	// lastAttempted is the log whose takeover was last announced.
 	lastAttempted int64
+	// probedAt is when the rescuer last probed the stores, and reachesStores how that went.
+	probedAt      time.Time
+	reachesStores bool
 	// poll asks for a survey now, and unsent has the sender look at hints.
 	poll, unsent chan struct{}
 
@@ -134,7 +139,7 @@ func (m *Member) Start(f Follower) {
 	if m.follower = f; m.Alone() {
 		return
 	}
-	for _, loop := range []func(){m.watch, m.steer, m.rescue, m.follow, m.listen, m.send} {
+	for _, loop := range []func(){m.watch, m.steer, m.rescue, m.noticeTakeover, m.follow, m.listen, m.send} {
 		m.working.Go(loop)
 	}
 }
@@ -203,6 +208,7 @@ func (m *Member) Close(ctx context.Context, clean bool) {
 func (m *Member) self() Node {
 	self := m.config.Self
 	self.State, self.Log, self.Seen = *m.state.Load(), m.engine.Log(), m.seen.Load()
+	self.LostStore = m.engine.StoreTrouble() != nil
 	return self
 }
 

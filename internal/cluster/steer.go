@@ -31,8 +31,6 @@ func (m *Member) steer() {
 			notify(m.poll)
 			return nil
 		case !s.Serves(self):
-			_ = m.engine.CheckLive(m.ctx) // if it was taken over, the engine says so, and opens another log
-			m.follower.Moved()
 			return nil
 		case !s.isPlaced():
 			return m.place(m.ctx, (*View).place)

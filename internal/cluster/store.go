@@ -13,7 +13,7 @@ type Store interface {
 	// Join records a start of a node, in place of any earlier one, unless admit refuses the
 	// nodes that are there. It returns the number of the last change.
 	Join(ctx context.Context, self Node, incarnation string, admit func([]Node) error) (seen int64, err error)
-	// Beat records the node's State, Log and Seen, and the time. It returns [ErrReplaced].
+	// Beat records the node's State, LostStore, Log and Seen, and the time. It returns [ErrReplaced].
 	Beat(ctx context.Context, self Node, incarnation, activity string) error
 	// Activities has what each node gave with its last heartbeat.
 	Activities(ctx context.Context) (map[int32]string, error)

@@ -33,6 +33,8 @@ type Node struct {
 	// Sole is why it cannot share the cluster with another, or empty.
 	Sole  string
 	State State
+	// LostStore is set while its requests to the store, or one kind of them, get no success.
+	LostStore bool
 	// Slots is its weight, and PlacedSlots the weight that the placement was made for.
 	Slots, PlacedSlots int
 	// Log is its engine's, and Seen the last change that it has taken in.

@@ -31,7 +31,7 @@ func (m *Member) watch() {
 				if failing || time.Since(toldAt) > (c.Interval+c.Timeout)/2 {
 					steadySince = time.Now()
 				}
-				if self.State != told.State || self.Log != told.Log {
+				if self.State != told.State || self.LostStore != told.LostStore || self.Log != told.Log {
 					m.Tell(Look())
 				}
 				told, toldAt = self, began

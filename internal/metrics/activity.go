@@ -46,7 +46,7 @@ func (n *Node) Activity() adminapi.Activity {
 		a.LatencyCounts = append(a.LatencyCounts, n.log.writes[i].Load())
 	}
 	if w := n.watched.Load(); w != nil {
-		if err := cmp.Or(w.Ready(), w.Engine.Ready()); err != nil {
+		if err := cmp.Or(w.Engine.Ready(), w.Ready()); err != nil {
 			a.Trouble = err.Error()
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -69,11 +68,8 @@ func Restore(ctx context.Context, config RestoreConfig) (none engine.RestoreSumm
 
 // checkPresent refuses a mistyped path, where opening to write would make a database or a folder.
 func checkPresent(ctx context.Context, data Data) error {
-	// Any other error may only mean that the backup has an older schema.
-	if db, err := meta.OpenReadOnly(ctx, data.metaURL); err == nil {
-		_ = db.Close()
-	} else if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("--meta-url: %w", err)
+	if err := checkDatabasePresent(ctx, data); err != nil {
+		return err
 	}
 	if _, err := objstore.OpenReadOnly(ctx, data.storageURL); err != nil {
 		return fmt.Errorf("--storage: %w", err)

@@ -40,7 +40,8 @@ type write struct {
 // that gather during one commit share the next, and so one sync.
 //
 // On Postgres writes run side by side, and work may be run again. Each first locks the rows
-// that guard it, in the order: log, shard, transaction, group, topic, streams, objects.
+// that guard it, in the order: log, shard, transaction, groups, the counter of streams, topic, streams,
+// objects, the counter of changes. Rows of one table are locked in the order of their keys.
 func (db *DB) write(ctx context.Context, work func(*session) error) error {
 	return db.counted("write", work, func(work func(*session) error) error { return db.writeIn(ctx, db.writes, work) })
 }

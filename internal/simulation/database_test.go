@@ -20,6 +20,8 @@ type database struct {
 	// skew is how far its clock is ahead.
 	skew     atomic.Int64
 	sessions atomic.Int64
+	// failovers counts the silent ones. A connection from before the last never answers.
+	failovers atomic.Int64
 }
 
 // postgresClock is all that SQLite lacks of the SQL for a cluster.

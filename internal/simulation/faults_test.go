@@ -49,11 +49,74 @@ var worstOdds = []struct {
 type ailment string
 
 const (
-	noStore    ailment = "gets 503 from the store"
 	noDatabase ailment = "is cut off from the database"
 	noClients  ailment = "is cut off from its clients"
-	noSpace    ailment = "has a full disk"
+	overQuota  ailment = "is over its quota on the disk"
 )
+
+// A storeLoss takes some or all of the store from a machine.
+type storeLoss struct {
+	// requests is how the names of the lost steps begin, such as "put data/". Empty means all.
+	requests string
+	manner   string
+	until    time.Time
+}
+
+// The manners in which requests are lost.
+const (
+	refused    = "gets 503 for"
+	hanging    = "hangs in"
+	unanswered = "gets no answer to"
+)
+
+func (l storeLoss) String() string {
+	return fmt.Sprintf("%s requests to the store like %q", l.manner, l.requests)
+}
+
+func drawStoreLoss(d dice, requests ...string) storeLoss {
+	return storeLoss{requests: pick(d, requests...), manner: pick(d, refused, refused, hanging, unanswered)}
+}
+
+func drawAnyStoreLoss(d dice) storeLoss {
+	return drawStoreLoss(d, "", "", "", "put ", "put logs/", "put data/", "put markers/", "get ", "list ", "delete ")
+}
+
+func (p *process) loseStore(loss storeLoss, lasts time.Duration) {
+	p.count(loss.String(), lasts)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	loss.until = time.Now().Add(lasts)
+	p.storeLoss = loss
+}
+
+// loses returns the manner in which a step is lost, or "".
+func (m *machine) loses(step string) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if l := m.storeLoss; time.Now().Before(l.until) && strings.HasPrefix(step, l.requests) {
+		return l.manner
+	}
+	return ""
+}
+
+// fillDisk has another program take all the free space for a time.
+func (p *process) fillDisk(lasts time.Duration) {
+	p.count("has its disk filled", lasts)
+	p.currentDisk().FillUp()
+	p.stragglers.Go(func() {
+		time.Sleep(lasts)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.disk.FreeUp()
+	})
+}
+
+// failOverSilently has every connection to the database hang. New ones work.
+func (w *world) failOverSilently() {
+	w.history.Note("the database fails over silently")
+	w.faults.change(func() { w.faults.counts["the database fails over silently"]++ })
+	w.database.failovers.Add(1)
+}
 
 const (
 	// longestSkew is how far a clock jumps, either way.
@@ -155,13 +218,15 @@ func (m *machine) ails(a ailment) time.Duration {
 
 // drawStrike chooses something to do to a process, which does not block.
 func (w *world) drawStrike(d dice) func(*process) {
-	lasts, skew, a := d.upTo(time.Duration(pick(d, 2, 15))*time.Second), d.upTo(2*longestSkew)-longestSkew, pick(d, noStore, noDatabase, noClients, noSpace)
+	lasts, skew, a := d.upTo(time.Duration(pick(d, 2, 15))*time.Second), d.upTo(2*longestSkew)-longestSkew, pick(d, noDatabase, noClients, overQuota)
+	loss := drawAnyStoreLoss(d)
 	kill := func(p *process) { p.count("is killed", 0); p.kill() }
 	cutPower := func(p *process) { p.count("loses power", 0); p.cutPower() }
 	pause := func(p *process) { p.count("is paused", lasts); p.pause(lasts) }
 	afflict := func(p *process) { p.afflict(a, lasts) }
 	strikes := []func(*process){
 		kill, cutPower, cutPower, pause, afflict, afflict,
+		func(p *process) { p.loseStore(loss, lasts) },
 		func(p *process) { p.count("is stopped", w.config.ShutdownTimeout); p.stop() },
 		func(p *process) {
 			p.count("has its clock jump", 0)
@@ -169,6 +234,9 @@ func (w *world) drawStrike(d dice) func(*process) {
 			p.jumped.Store(true)
 			p.skew.Store(int64(skew))
 		},
+	}
+	if w.dataOnDisk || w.logOnDisk {
+		strikes = append(strikes, func(p *process) { p.fillDisk(lasts) }, func(p *process) { p.fillDisk(lasts); kill(p) })
 	}
 	if w.nodes > 1 {
 		strikes = append(strikes, pause, pause, func(p *process) { p.count("gets a twin", 0); p.twinned.Store(true); pause(p); p.disown() })
@@ -191,23 +259,32 @@ func (w *world) wreak(lasts time.Duration) {
 		case kind < 70:
 			w.setTrap(d)
 		case kind < 78:
-			a, outage := pick(d, noStore, noDatabase), d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, longestOutage))
-			for _, m := range w.machines {
-				m.process().afflict(a, outage)
+			outage := d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, longestOutage))
+			ofStore, loss := d.chance(0.6), drawAnyStoreLoss(d)
+			for _, m := range pick(d, w.machines, w.machines, w.machines[:1]) {
+				if ofStore {
+					m.process().loseStore(loss, outage)
+				} else {
+					m.process().afflict(noDatabase, outage)
+				}
 			}
-		case kind < 82:
+		case kind < 81:
+			w.failOverSilently()
+		case kind < 85:
 			w.history.Note("the database's clock jumps")
 			w.database.skew.Store(int64(d.upTo(2*longestSkew) - longestSkew))
 		case w.nodes > 1:
-			to := pick(d, partitions...)
 			target.count("is given a shard", 0)
-			operator.request(pick(d, w.machines...).id, adminProtocol, http.MethodPost, "/admin/transfer", nil,
-				fmt.Sprintf(`{"stream":%q,"partition":%d,"toNode":%d}`, to.topic, to.index, target.id))
+			operator.transfer(pick(d, partitions...), target.id)
 		}
 	}
 	var until time.Time
 	f.change(func() { f.active, f.trap, until = false, nil, f.until })
 	time.Sleep(time.Until(until))
+}
+
+func (c *client) transfer(p partition, to int32) {
+	c.request(c.anyNode(), adminProtocol, http.MethodPost, "/admin/transfer", nil, fmt.Sprintf(`{"stream":%q,"partition":%d,"toNode":%d}`, p.topic, p.index, to))
 }
 
 func (w *world) setTrap(d dice) {

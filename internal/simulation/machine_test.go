@@ -29,10 +29,11 @@ type machine struct {
 	// twinned is set once it has had two processes at a time.
 	twinned atomic.Bool
 
-	mu       sync.Mutex
-	disk     *vfstest.Disk
-	current  *process
-	ailments map[ailment]time.Time // when each ends
+	mu        sync.Mutex
+	disk      *vfstest.Disk
+	current   *process
+	ailments  map[ailment]time.Time // when each ends
+	storeLoss storeLoss
 }
 
 // A process is one run of a node. Goroutines cannot be stopped, so one that is paused is held at

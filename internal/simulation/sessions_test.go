@@ -22,13 +22,15 @@ func (connector) Driver() driver.Driver { return nil }
 
 func (c connector) Connect(context.Context) (driver.Conn, error) {
 	c.database.sessions.Add(1)
-	return &session{process: c.process}, nil
+	return &session{process: c.process, failovers: c.database.failovers.Load()}, nil
 }
 
 // A session is a connection. Faults strike as a transaction begins and ends, which covers those in between.
 type session struct {
 	*process
 	lost bool
+	// failovers is the database's count when the session began.
+	failovers int64
 	// in has the open transaction, if any, and queries its SQL.
 	in      *backend
 	queries []string
@@ -59,6 +61,13 @@ func (s *session) lose() error {
 // travel takes a request to the server, or an answer back.
 func (s *session) travel(ctx context.Context, what string) error {
 	if cmp.Or(sleep(ctx, s.dice.upTo(2*time.Millisecond)), s.step(what)) != nil {
+		return s.lose()
+	}
+	if s.failovers < s.database.failovers.Load() {
+		select {
+		case <-ctx.Done():
+		case <-s.alive.Done():
+		}
 		return s.lose()
 	}
 	if left := s.ails(noDatabase); left > 0 {

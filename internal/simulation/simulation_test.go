@@ -122,6 +122,7 @@ func simulate(t *testing.T, seed uint64, path string) *world {
 	r.await("the last requests", patience, func() bool { return w.connections.Load() == 0 })
 	r.await("the end of spare goroutines", r.slowPatience(), func() bool { return r.ready() && r.idleGoroutines() <= goroutines })
 
+	r.endureOneFault()
 	r.readBack()
 	for _, anomaly := range w.history.Check() {
 		t.Error(anomaly)
@@ -183,7 +184,7 @@ func (r run) readBack() {
 	}
 }
 
-// checkStore runs fsck, and then deletes every topic, which must leave only markers and a live log for each node.
+// checkStore runs fsck, and then deletes every topic, which must leave only markers, probes and a live log for each node.
 func (r run) checkStore() {
 	outsider := &process{machine: &machine{world: r.world}, alive: context.Background()}
 	db := meta.OpenStandIn(standin.Database{Connector: connector{outsider}, Now: time.Now})
@@ -232,7 +233,7 @@ func (r run) litterIn(store engine.Store, logs []catalog.Log) (keys []string) {
 		folder, name := path.Split(o.Key)
 		entry, err := strconv.ParseInt(strings.TrimSuffix(name, ".seg"), 10, 64)
 		switch i := slices.IndexFunc(logs, func(l catalog.Log) bool { return folder == "logs/"+l.ID+"/" && l.State == catalog.LogLive }); {
-		case folder == "" || strings.HasPrefix(folder, "markers/"):
+		case folder == "" || strings.HasPrefix(folder, "markers/") || strings.HasPrefix(name, "probe-"):
 		case i >= 0 && (err != nil || entry > logs[i].Checkpoint || late(o.Key)):
 		case late(o.Key) && (name == "elsewhere" || late(folder+"head")):
 		default:

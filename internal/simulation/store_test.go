@@ -22,6 +22,10 @@ import (
 const (
 	longestHang  = 20 * time.Second
 	longestDelay = 15 * time.Second
+	// storeTimeout is about when the S3 client has given up all its attempts.
+	storeTimeout = 30 * time.Second
+	// diskBytes is more than any workload writes.
+	diskBytes = 4 << 30
 )
 
 var errStore = errors.New("503 from the store")
@@ -52,7 +56,7 @@ func (p *process) onDisk(op vfstest.Op, name string) error {
 		p.spring(step)
 	}
 	switch grows := op == vfstest.Write || op == vfstest.Create || op == vfstest.Link; {
-	case grows && p.ails(noSpace) > 0:
+	case grows && p.ails(overQuota) > 0:
 		return syscall.ENOSPC
 	case op == vfstest.Sync || op == vfstest.SyncDir:
 		if p.happens(syncFails) {
@@ -85,8 +89,14 @@ func (b *bucket) call(ctx context.Context, what string, run func() error) error 
 	if err := cmp.Or(sleep(ctx, latency), b.step(what)); err != nil {
 		return err
 	}
-	if b.ails(noStore) > 0 || b.happens(storeRefuses) {
+	switch manner := b.loses(what); {
+	case manner == refused || b.happens(storeRefuses):
 		return errStore
+	case manner == unanswered:
+		_ = run()
+		fallthrough
+	case manner == hanging:
+		return cmp.Or(sleep(ctx, storeTimeout), errStore)
 	}
 	if b.happens(storeHangs) {
 		return cmp.Or(sleep(ctx, b.dice.upTo(longestHang)), errStore)

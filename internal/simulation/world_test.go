@@ -80,7 +80,9 @@ func newWorld(seed uint64, db *database) *world {
 	}
 	w.faults.draw(d.fork())
 	for id := range int32(w.nodes) {
-		w.machines = append(w.machines, &machine{world: w, id: id + 1, disk: vfstest.NewDisk(), ailments: map[ailment]time.Time{}})
+		disk := vfstest.NewDisk()
+		disk.SetSize(diskBytes)
+		w.machines = append(w.machines, &machine{world: w, id: id + 1, disk: disk, ailments: map[ailment]time.Time{}})
 	}
 	return w
 }

@@ -123,9 +123,7 @@ func (db *DB) gather(writes ...*write) []*write {
 }
 
 func (db *DB) commit(writes []*write) {
-	if db.reserve != nil {
-		db.reserve.Adjust()
-	}
+	db.adjustReserve()
 	err := db.writers.use(context.Background(), func(s *session) error {
 		if len(writes) == 1 {
 			return s.transact(`BEGIN IMMEDIATE`, writes[0].work)

@@ -124,6 +124,13 @@ func reserveFor(path string) *vfs.Reserve {
 	return reserve
 }
 
+// adjustReserve comes before each commit to SQLite.
+func (db *DB) adjustReserve() {
+	if db.reserve != nil {
+		db.reserve.Adjust()
+	}
+}
+
 func (db *DB) start() {
 	db.writes, db.longWrites = make(chan *write), make(chan *write)
 	db.closing, db.closed = make(chan struct{}), make(chan struct{})

@@ -36,6 +36,7 @@ func TestRandomFaults(t *testing.T) {
 			n.load.addJava()
 			defer n.hearAll()
 			n.wreak(lasts)
+			n.endureOneFault()
 			n.load.end()
 			awaitNoLeftovers(t, n.Nodes, before)
 			n.hearAll()
@@ -122,6 +123,26 @@ func (n *nemesis) wreak(lasts time.Duration) {
 		n.supervise()
 		return !slices.ContainsFunc(n.Nodes, func(node *harness.Node) bool { return node.AskAdmin("/ready", new(struct{})) != nil })
 	})
+	n.AwaitSettled()
+}
+
+// endureOneFault has every client make progress while a fault lasts that must not stop them.
+func (n *nemesis) endureOneFault() {
+	if n.dice.IntN(3) == 0 {
+		n.note("each node", "has its connections to Postgres hang")
+		for _, link := range n.links["Postgres"] {
+			link.Strand()
+		}
+		n.load.awaitProgress()
+		return
+	}
+	id, state := n.dice.IntN(len(n.Nodes)), pick(n.dice, harness.Cut, harness.Stalled, harness.Mute)
+	n.note(fmt.Sprint("node ", id+1), fmt.Sprint("has a ", state, " link for MinIO until all clients go on"))
+	link := n.links["MinIO"][id]
+	link.Set(state)
+	awaitTakenOver(n.t, n.Nodes[id])
+	n.load.awaitProgress()
+	link.Set(harness.Clear)
 	n.AwaitSettled()
 }
 

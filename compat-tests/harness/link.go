@@ -37,6 +37,8 @@ type Link struct {
 	mu     sync.Mutex
 	state  LinkState
 	target string
+	// strandings counts the calls of Strand.
+	strandings int
 	// changed ends with the state.
 	changed     context.Context
 	change, cut context.CancelFunc
@@ -83,6 +85,20 @@ func (l *Link) Set(state LinkState) {
 	l.changed, l.change = context.WithCancel(context.Background())
 }
 
+// Strand has the connections that are open carry nothing more, and stay open, as after a silent
+// failover. New ones work.
+func (l *Link) Strand() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.strandings++
+}
+
+func (l *Link) strandedSince(strandings int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.strandings > strandings
+}
+
 func (l *Link) look() (state LinkState, changed context.Context) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -99,7 +115,7 @@ func (l *Link) Point(target string) {
 func (l *Link) carry(whole context.Context, client net.Conn) {
 	defer client.Close()
 	l.mu.Lock()
-	target := l.target
+	target, strandings := l.target, l.strandings
 	l.mu.Unlock()
 	ctx, end := context.WithCancel(whole)
 	defer end()
@@ -109,18 +125,18 @@ func (l *Link) carry(whole context.Context, client net.Conn) {
 	}
 	defer server.Close()
 	go func() {
-		l.pump(ctx, server, client, Stalled)
+		l.pump(ctx, server, client, Stalled, strandings)
 		time.AfterFunc(lastWords, end)
 	}()
 	go func() {
-		l.pump(ctx, client, server, Mute)
+		l.pump(ctx, client, server, Mute, strandings)
 		end()
 	}()
 	<-ctx.Done()
 }
 
 // pump holds back the end of a connection as it does bytes.
-func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState) {
+func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState, strandings int) {
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
 		state, changed := l.look()
@@ -132,6 +148,9 @@ func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState) {
 		}
 		if err != nil || ctx.Err() != nil {
 			return
+		}
+		if l.strandedSince(strandings) {
+			continue
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {
 			return

@@ -1,9 +1,13 @@
 package meta
 
-import "context"
+import (
+	"context"
 
-// SetNodeCertificates replaces the TLS certificates, in DER, that a node may show to the others.
-func (db *DB) SetNodeCertificates(ctx context.Context, node int32, certificates [][]byte) error {
+	"github.com/pico/pico/internal/wiring"
+)
+
+// SetNodeCertificates replaces the TLS certificates that a node may show to the others.
+func (db *DB) SetNodeCertificates(ctx context.Context, node int32, certificates wiring.Certificates) error {
 	return db.write(ctx, func(s *session) error {
 		_, err := s.exec(`DELETE FROM node_certificates WHERE node = $1`, node)
 		for i := 0; i < len(certificates) && err == nil; i++ {
@@ -14,7 +18,7 @@ func (db *DB) SetNodeCertificates(ctx context.Context, node int32, certificates 
 }
 
 // NodeCertificates lists those of the nodes that have not left the cluster.
-func (db *DB) NodeCertificates(ctx context.Context) ([][]byte, error) {
+func (db *DB) NodeCertificates(ctx context.Context) (wiring.Certificates, error) {
 	return list(ctx, db, func(row scanner, certificate *[]byte) error { return row.Scan(certificate) },
 		`SELECT certificate FROM node_certificates JOIN nodes ON id = node WHERE state <> 'left'`)
 }

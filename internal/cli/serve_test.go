@@ -175,10 +175,8 @@ func TestProbesAnswerDuringRecovery(t *testing.T) {
 	isolate(t)
 	s3 := startS3(t)
 	for _, interrupt := range []bool{true, false} {
-		// Opening the store touches only tmp/. The engine is the first to go elsewhere.
-		held, release := s3.hold(t, func(r *http.Request) bool {
-			return !strings.Contains(r.URL.String(), "tmp") && r.Method != http.MethodPost
-		})
+		// The engine begins by looking at the markers, which opening the store does not touch.
+		held, release := s3.hold(t, func(r *http.Request) bool { return strings.Contains(r.URL.String(), "markers") })
 		free := takePort(t)
 		free.Close()
 		p, admin := launch(t, "serve", s3.flag("data"), "--admin-listen", free.Addr().String()), "http://"+free.Addr().String()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine"
@@ -24,6 +25,21 @@ func TestAProducerGoesOnInATopicThatIsMadeAgain(t *testing.T) {
 			sender.produce(orders, sequenced(0, next, "c"))
 			sender.produce(orders, sequenced(0, next+1, "d"))
 			c.wantStored(orders, "c", "d")
+		}
+	})
+}
+
+func TestFranzGoesOnInATopicThatIsMadeAgain(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		producer := s.franz(kgo.DefaultProduceTopic("orders"))
+		for _, value := range []string{"a", "b"} {
+			orders := c.createTopic("orders", 1)
+			if err := producer.ProduceSync(t.Context(), kgo.StringRecord(value)).FirstErr(); err != nil {
+				t.Fatal(err)
+			}
+			c.wantStored(orders, value)
+			ask[kmsg.Response](c, orders.deleteRequest())
+			producer.PurgeTopicsFromProducing("orders") // with any broker, franz-go adopts a new topic id only after this
 		}
 	})
 }

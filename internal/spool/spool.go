@@ -18,11 +18,13 @@ import (
 	"golang.org/x/time/rate"
 )
 
+// The usual limits of a [Space].
 const (
-	// MemoryBytes and DiskBytes are the usual limits of a [Space].
 	MemoryBytes = 32 << 20
 	DiskBytes   = 2 << 30
+)
 
+const (
 	chunkBytes = 32 << 10
 	// A spool over smallBytes leaves one part in reservedShare of the memory free, so that
 	// small requests need no file however many large ones there are.

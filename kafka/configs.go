@@ -68,6 +68,7 @@ func (c *conn) scopeOf(r resource) (broker.Scope, error) {
 func (c *conn) describeConfigs(ctx context.Context, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
+	ctx = preloadTopics(ctx, c, req.Resources, func(r kmsg.DescribeConfigsRequestResource) string { return r.ResourceName })
 	response := kmsg.NewPtrDescribeConfigsResponse()
 	// Most topics of a large cluster have the same configs as others, and share one description.
 	descriptions, room := map[string]description{}, maxDescribeConfigsBytes

@@ -49,6 +49,9 @@ func TestATopicStaysListedAmongManyMadeOverHTTP(t *testing.T) {
 			s.createOverHTTP(others[i])
 		}
 		wantEqual(t, "topics listed", len(c.listedTopics()), 1+1+len(others))
+		for _, described := range ask[*kmsg.MetadataResponse](c, metadataRequest(12, others...)).Topics {
+			wantEqual(t, "the partitions of "+*described.Topic, len(described.Partitions), 1)
+		}
 		wantEqual(t, "topics of a pattern", c.joinConsumers("pattern", new(`^orders\..*`), nil), 1)
 		wantEqual(t, "topics of many names", c.joinConsumers("names", nil, append(others[:3000], "missing")), 3000)
 	})

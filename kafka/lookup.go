@@ -172,3 +172,12 @@ func (c *conn) topicNames(who auth.Principal) (names []string, _ error) {
 	}
 	return names, err
 }
+
+// preloadTopics is [broker.Broker.PreloadTopics] for the topics of a request.
+func preloadTopics[T any](ctx context.Context, c *conn, asked []T, nameOf func(T) string) context.Context {
+	names := make([]string, len(asked))
+	for i, each := range asked {
+		names[i] = nameOf(each)
+	}
+	return c.broker.PreloadTopics(ctx, names)
+}

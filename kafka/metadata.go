@@ -56,7 +56,9 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 		return response
 	}
 
-	for _, ref := range askedTopics(req) {
+	refs := askedTopics(req)
+	ctx = preloadTopics(ctx, c, refs, func(ref topicRef) string { return ref.name })
+	for _, ref := range refs {
 		if t := c.findOrCreateTopic(ctx, req, ref); t.err == nil {
 			if !c.reserve(c.describedBytes(t.Topic)) {
 				return nil

@@ -40,6 +40,7 @@ func (c *conn) resolveCommit(ctx context.Context, req *kmsg.OffsetCommitRequest,
 ) {
 	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
+	ctx = preloadTopics(ctx, c, req.Topics, func(t kmsg.OffsetCommitRequestTopic) string { return t.Topic })
 	response = kmsg.NewPtrOffsetCommitResponse()
 	for _, asked := range req.Topics {
 		t := foundTopic{err: denied}

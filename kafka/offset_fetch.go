@@ -90,6 +90,7 @@ func (c *conn) allOffsets(ctx context.Context, groupID string, stable bool) ([]f
 // that is told of no offset resets its position.
 func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, byID, stable bool) ([]fetchedTopic, error) {
 	var topics []fetchedTopic
+	ctx = preloadTopics(ctx, c, asked.Topics, func(t kmsg.OffsetFetchRequestGroupTopic) string { return t.Topic })
 	wanted := map[engine.StreamID][]*fetchedOffset{}
 	for _, askedTopic := range asked.Topics {
 		t := c.findTopic(ctx, auth.Describe, topicRef{name: askedTopic.Topic, id: askedTopic.TopicID, byID: byID})

@@ -45,6 +45,7 @@ type offsetQuery struct {
 func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
+	ctx = preloadTopics(ctx, c, req.Topics, func(t kmsg.ListOffsetsRequestTopic) string { return t.Topic })
 	mentions := map[topicPartition]int{}
 	for _, asked := range req.Topics {
 		for _, p := range asked.Partitions {

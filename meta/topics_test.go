@@ -30,6 +30,7 @@ func TestATopicsLife(t *testing.T) {
 		equal(c, sure(topics.Topics(ctx, topic.OriginHTTP, 1)), []*broker.Topic{want})
 		equal(c, sure(topics.Topics(ctx, topic.OriginKafka, 9)), []*broker.Topic{other})
 		equal(c, sure(topics.TopicNames(ctx, 1, 9)), []broker.TopicName{{Number: 4, Name: "other", Origin: topic.OriginKafka}})
+		equal(c, sure(topics.TopicsByName(ctx, []string{"missing", "other"})), []*broker.Topic{other})
 		equal(c, sure(topics.TopicsByNumber(ctx, []int64{1, 2, 4})), []*broker.Topic{want, other})
 
 		c.is(topics.DeleteTopic(ctx, want.ID), nil)

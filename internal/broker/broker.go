@@ -62,6 +62,8 @@ type Catalog interface {
 	// lower number. TopicsByNumber loads those that still exist, of numbers that are in order.
 	TopicNames(ctx context.Context, after int64, limit int) ([]TopicName, error)
 	TopicsByNumber(ctx context.Context, numbers []int64) ([]*Topic, error)
+	// TopicsByName loads those that exist, of names that Kafka can spell.
+	TopicsByName(ctx context.Context, names []string) ([]*Topic, error)
 	// AlterTopic lets alter change a topic's configs and replication factor, and add to its
 	// partitions, in one transaction. It returns alter's error, or [ErrNoTopic].
 	AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (*Topic, error)

@@ -91,7 +91,9 @@ func (c *offsetsCopy) readPage(ctx context.Context) error {
 		}
 		c.apply(record)
 	}
-	c.next = page.Next
+	if c.next = page.Next; page.Bytes == 0 { // only a gap is left
+		c.next = page.End
+	}
 	return nil
 }
 

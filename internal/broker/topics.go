@@ -77,6 +77,9 @@ func permitted(who auth.Principal, operation auth.Operation, t *Topic, err error
 }
 
 func (b *Broker) topicByName(ctx context.Context, name string) (*Topic, error) {
+	if t := preloadedTopic(ctx, name); t != nil {
+		return t, nil
+	}
 	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byName, name, b.config.Catalog.TopicByName) })
 }
 

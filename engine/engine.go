@@ -159,7 +159,7 @@ func (e *Engine) replaceTenure(life context.Context, cause error) bool {
 			break
 		}
 		// A new log gets shards, which a node that lacks a part of its stores would only lose again.
-		if cause = e.watch.probe(life); cause == nil {
+		if cause = e.watch.probe(life, patientProbeTimeout); cause == nil {
 			cause = t.open(life)
 		}
 		if cause == nil {

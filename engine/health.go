@@ -41,9 +41,6 @@ func (t *tenure) checkpointAge() time.Duration {
 	return 0
 }
 
-func (e wired) StoreTrouble() error {
-	e.watch.probeIfInDoubt()
-	return e.watch.trouble()
-}
+func (e wired) StoreTrouble() error { return e.watch.trouble() }
 
-func (e wired) ProbeStores(ctx context.Context) error { return e.watch.probe(ctx) }
+func (e wired) ProbeStores(ctx context.Context) error { return e.watch.probe(ctx, probeTimeout) }

@@ -17,8 +17,11 @@ import (
 
 const (
 	// probeAfter is how long a kind of request goes with no success before a probe tries it.
-	probeAfter   = time.Second
-	probeTimeout = 2 * time.Second
+	probeAfter = time.Second
+	// probeTimeout is for each of a probe's requests. Before a new log opens they get patientProbeTimeout,
+	// because a slow store is better than none.
+	probeTimeout        = 2 * time.Second
+	patientProbeTimeout = 10 * time.Second
 	// probeBytes is several packets, because a link may drop only the large ones.
 	probeBytes = 8 << 10
 )
@@ -36,10 +39,7 @@ var errNoAnswer = errors.New("no answer")
 type storeWatch struct {
 	data, log watchedStore
 	probeName string
-
-	life context.Context
-	// idle has a token unless a probe is running in the background.
-	idle chan struct{}
+	prober    sync.WaitGroup
 }
 
 // watchStores puts the config's stores under a new watch, if its engine is shared and they are remote.
@@ -47,11 +47,11 @@ func watchStores(life context.Context, c *Config) *storeWatch {
 	if !c.Wiring.Shared || c.Store.Info().Files != nil || c.LogStore.Info().Files != nil {
 		return nil
 	}
-	w := &storeWatch{life: life, probeName: fmt.Sprint("probe-", c.Wiring.NodeID), idle: make(chan struct{}, 1)}
-	w.idle <- struct{}{}
+	w := &storeWatch{probeName: fmt.Sprint("probe-", c.Wiring.NodeID)}
 	w.data.Store, w.data.prefix = c.Store, dataPrefix
 	w.log.Store, w.log.prefix = c.LogStore, logPrefix
 	c.Store, c.LogStore = &w.data, &w.log
+	w.prober.Go(func() { w.probeWhileInDoubt(life) })
 	return w
 }
 
@@ -70,36 +70,33 @@ func (w *storeWatch) doubt(lasting time.Duration) error {
 	return cmp.Or(w.data.doubt(lasting), w.log.doubt(lasting))
 }
 
-func (w *storeWatch) probeIfInDoubt() {
-	if w.doubt(probeAfter) == nil {
-		return
-	}
-	select {
-	case <-w.idle:
-		go func() {
-			defer notify(w.idle)
-			_ = w.probe(w.life) // its requests are counted like any others
-		}()
-	default:
+func (w *storeWatch) probeWhileInDoubt(life context.Context) {
+	for tick := time.Tick(probeAfter / 2); ; {
+		select {
+		case <-tick:
+		case <-life.Done():
+			return
+		}
+		if w.doubt(probeAfter) != nil {
+			_ = w.probe(life, probeTimeout) // its requests are counted like any others
+		}
 	}
 }
 
-func (w *storeWatch) probe(ctx context.Context) error {
+func (w *storeWatch) probe(ctx context.Context, timeout time.Duration) error {
 	if w == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
 	var both errgroup.Group
-	both.Go(func() error { return w.data.probe(ctx, w.probeName) })
-	both.Go(func() error { return w.log.probe(ctx, w.probeName) })
+	both.Go(func() error { return w.data.probe(ctx, w.probeName, timeout) })
+	both.Go(func() error { return w.log.probe(ctx, w.probeName, timeout) })
 	return both.Wait()
 }
 
-// close waits for a probe that is running, and lets no other start.
+// close waits for a probe that is running. The engine's life must have ended.
 func (w *storeWatch) close() {
 	if w != nil {
-		<-w.idle
+		w.prober.Wait()
 	}
 }
 
@@ -145,14 +142,24 @@ func (s *watchedStore) doubt(lasting time.Duration) error {
 }
 
 // probe always uses the same key, so that failed deletes leave one small object for each node at most.
-func (s *watchedStore) probe(ctx context.Context, name string) error {
+func (s *watchedStore) probe(ctx context.Context, name string, timeout time.Duration) error {
 	key := s.prefix + name
-	putErr := s.Put(ctx, key, [][]byte{slices.Repeat([]byte{'.'}, probeBytes)})
-	_, getErr := s.Get(ctx, key, 0, -1)
-	if putErr == nil {
-		_ = s.Delete(ctx, []string{key})
+	send := func(request func(context.Context) error) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return request(ctx)
 	}
-	return cmp.Or(putErr, unlessAnswered(getErr))
+	putErr := send(func(ctx context.Context) error {
+		return s.Put(ctx, key, [][]byte{slices.Repeat([]byte{'.'}, probeBytes)})
+	})
+	getErr := send(func(ctx context.Context) error {
+		_, err := s.Get(ctx, key, 0, -1)
+		return unlessAnswered(err)
+	})
+	if putErr == nil {
+		_ = send(func(ctx context.Context) error { return s.Delete(ctx, []string{key}) })
+	}
+	return cmp.Or(putErr, getErr)
 }
 
 // A requestKind is the reads, or the writes, of a [watchedStore].

@@ -122,11 +122,21 @@ func (d *disk) roomForAppends(uncheckpointed int64) error {
 }
 
 // roomToWrite is for what cannot wait: the log, checkpoints, and a purge of a full disk.
+//
+// A file system may keep blocks for root, and does not count them as free. So if nothing is free even
+// without the reserve, only the write itself can tell whether there is room.
 func (d *disk) roomToWrite(bytes int64) error {
 	if d == nil {
 		return nil
 	}
-	return d.require(bytes + d.floor)
+	err := d.require(bytes + d.floor)
+	if err != nil && d.lastFree.Load() == 0 {
+		if d.releaseReserve(); d.lastFree.Load() == 0 {
+			return nil
+		}
+		return d.require(bytes + d.floor)
+	}
+	return err
 }
 
 // roomToSpare is for what can wait.

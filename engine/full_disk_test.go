@@ -14,6 +14,8 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/internal/catalog"
+	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/vfstest"
 )
 
@@ -118,6 +120,23 @@ func TestARecoveryOnAFullDiskNeedsNoRoomForACopy(t *testing.T) {
 		r.crashAndOpen()
 		r.wantCount(ids[1], 200)
 		r.wantSound()
+	})
+}
+
+// rootsDisk reports no free space though writes succeed, as ext4 does to root once only its reserved blocks are left.
+type rootsDisk struct{ *vfstest.Disk }
+
+func (rootsDisk) Space() (vfs.Space, error) { return vfs.Space{Total: smallDiskBytes}, nil }
+
+func TestARecoveryUsesTheBlocksThatAreReservedForRoot(t *testing.T) {
+	onASmallDisk(t, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		r.crash(nil)
+		r.store = storetest.NewFaulty(objstore.NewDir(rootsDisk{r.disk}, "file:///disk"))
+		r.open()
+		r.want(id, "0:a")
+		r.wantError(errorOf(r.Append(r.Context(), id, plain("b"))), engine.ErrUnavailable, "is full")
 	})
 }
 

@@ -16,5 +16,9 @@ func (d dir) Space() (Space, error) {
 	if s.Blocks == 0 { // some virtual file systems have no size
 		return Space{}, errors.ErrUnsupported
 	}
-	return Space{Free: int64(s.Bavail * uint64(s.Bsize)), Total: int64(s.Blocks * uint64(s.Bsize))}, nil
+	return spaceOf(&s), nil
+}
+
+func spaceOf(s *unix.Statfs_t) Space {
+	return Space{Free: int64(s.Bavail) * blockBytes(s), Total: int64(s.Blocks) * blockBytes(s)}
 }

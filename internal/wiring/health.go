@@ -8,8 +8,7 @@ type Health interface {
 	// engine's Ready, it is nil while only work in the background fails.
 	Serving() error
 	// StoreTrouble returns an error if a kind of request to the stores has had no success for
-	// seconds. It does not block. A shared engine's caller must call it about once a second,
-	// because it also starts the probes that find out when the trouble is over.
+	// seconds. It does not block.
 	StoreTrouble() error
 	// ProbeStores writes and reads a small object wherever the engine keeps records.
 	ProbeStores(ctx context.Context) error

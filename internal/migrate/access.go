@@ -9,6 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	names "github.com/pico/pico/internal/topic"
 )
 
 // acls returns those that may bear on the chosen topics. A pattern, or a group's ACL, may bear on any.
@@ -26,7 +28,7 @@ func (m *Migration) acls(ctx context.Context, s side) (all []kmsg.CreateACLsRequ
 	for _, r := range answer.Resources {
 		oneTopic := r.ResourceType == kmsg.ACLResourceTypeTopic && r.ResourcePatternType == kmsg.ACLResourcePatternTypeLiteral && r.ResourceName != "*"
 		for _, a := range r.ACLs {
-			if !oneTopic || m.config.Topics.has(r.ResourceName) {
+			if !oneTopic || m.config.Topics.has(names.Dotted(r.ResourceName)) {
 				all = append(all, kmsg.CreateACLsRequestCreation{
 					ResourceType: r.ResourceType, ResourceName: r.ResourceName, ResourcePatternType: r.ResourcePatternType,
 					Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.PermissionType,
@@ -37,13 +39,19 @@ func (m *Migration) acls(ctx context.Context, s side) (all []kmsg.CreateACLsRequ
 	return all, nil
 }
 
+// allowsAPath reports whether an ACL allows a topic whose name has a slash. On Kafka that allows nothing, nor does
+// it on a Pico if an earlier version stored it. A copy of it would come into force, and the prefix / would open every topic.
+func allowsAPath(a kmsg.CreateACLsRequestCreation) bool {
+	return a.ResourceType == kmsg.ACLResourceTypeTopic && a.PermissionType == kmsg.ACLPermissionTypeAllow && strings.Contains(a.ResourceName, "/")
+}
+
 // copyACLs only adds. The plan has said why, if it cannot.
 func (m *Migration) copyACLs(ctx context.Context) error {
 	all, err := m.acls(ctx, m.source)
 	if err != nil && passing(err) {
 		return err
 	}
-	for chunk := range slices.Chunk(all, topicsPerRequest) {
+	for chunk := range slices.Chunk(slices.DeleteFunc(all, allowsAPath), topicsPerRequest) {
 		answer, err := (&kmsg.CreateACLsRequest{Creations: chunk}).RequestWith(ctx, m.target.raw)
 		if err != nil {
 			return m.target.failed("create the ACLs", err)
@@ -70,7 +78,11 @@ func (m *Migration) planAccess(ctx context.Context) error {
 	case len(all) > 0 && errors.Is(refusal, kerr.SecurityDisabled):
 		m.config.Say("The source's %s will not be copied: Pico runs without --auth required, and lets anyone do anything.", count(len(all), "ACL"))
 	default:
-		m.config.Say("%s will be copied. Whoever the source lets in with no ACL, such as its super.users, needs one on Pico.", count(len(all), "ACL"))
+		copied := slices.DeleteFunc(slices.Clone(all), allowsAPath)
+		m.config.Say("%s will be copied. Whoever the source lets in with no ACL, such as its super.users, needs one on Pico.", count(len(copied), "ACL"))
+		if left := missingFrom(copied, all); len(left) > 0 {
+			m.config.Say("An ACL that allows a topic with a slash may have no effect on the source, and is not copied. Add those that you want on Pico: %s.", many(left))
+		}
 	}
 	// Either may refuse to tell, and then the ACLs name the users.
 	known, _ := m.source.DescribeUserSCRAMs(ctx)
@@ -87,7 +99,8 @@ func (m *Migration) planAccess(ctx context.Context) error {
 		return user == "*" || user == "ANONYMOUS" || len(set[user].CredInfos) > 0
 	})
 	if len(users) > 0 && m.sourceIsPico {
-		m.config.Say("Passwords and tokens are not copied. Unless they use certificates, set or issue them again on the new cluster for: %s.", strings.Join(users, ", "))
+		m.config.Say("Passwords and tokens are not copied. Unless they use certificates, set or issue them again on the new cluster for: %s. "+
+			"Issue a token before the first copy, or else remove the copied ACLs that allow its name something.", strings.Join(users, ", "))
 	} else if len(users) > 0 {
 		m.config.Say("Kafka gives out no passwords. Unless they use certificates, set them again on Pico for: %s.", strings.Join(users, ", "))
 	}

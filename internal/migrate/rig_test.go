@@ -31,13 +31,17 @@ func choose(list string) (chosen Names) {
 
 // startPico returns the node's own address, whatever it advertises.
 func startPico(t *testing.T, advertised string) Cluster {
+	return startPicoWith(t, advertised, server.Security{})
+}
+
+func startPicoWith(t *testing.T, advertised string, security server.Security) Cluster {
 	ctx, stop := context.WithCancel(context.Background())
 	ready, stopped := make(chan server.Places, 1), make(chan error, 1)
 	go func() {
 		defer close(ready)
 		stopped <- server.Run(ctx, server.Config{
 			Data: must(server.ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", NodeID: 1, Slots: 1, DefaultPartitions: 1,
-			KafkaAdvertise: advertised, UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Places) { ready <- p },
+			Security: security, KafkaAdvertise: advertised, UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Places) { ready <- p },
 		})
 	}()
 	t.Cleanup(func() {

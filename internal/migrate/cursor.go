@@ -28,6 +28,8 @@ type cursor struct {
 	fetchBytes       int64
 	// wait is for a fetch before the end.
 	wait time.Duration
+	// pastStable reads behind an open transaction, and there takes every transaction for aborted.
+	pastStable bool
 
 	batches []judged
 	// records has the rest of the batch that was opened.
@@ -138,7 +140,10 @@ func (c *cursor) fetch(ctx context.Context) error {
 
 func (c *cursor) ask(ctx context.Context, isolation int8) (answer kmsg.FetchResponseTopicPartition, throttled bool, _ error) {
 	request := newFetch(c.fetchBytes)
-	if request.IsolationLevel = isolation; c.next < c.end {
+	if request.IsolationLevel = isolation; c.pastStable {
+		request.IsolationLevel = readUncommitted
+	}
+	if c.next < c.end {
 		request.MaxWaitMillis = int32(c.wait.Milliseconds())
 	}
 	addFetch(request, c.detail.Topic, c.detail.ID, c.index, c.next)
@@ -168,7 +173,7 @@ func (c *cursor) take(answer *kmsg.FetchResponseTopicPartition) error {
 		if b.Control() {
 			delete(aborting, b.ProducerID())
 		}
-		c.batches, c.next = append(c.batches, judged{b, b.Transactional() && aborting[b.ProducerID()]}), b.NextOffset()
+		c.batches, c.next = append(c.batches, judged{b, b.Transactional() && (c.pastStable || aborting[b.ProducerID()])}), b.NextOffset()
 	}
 	c.ended = len(batches) == 0 && c.next >= max(c.end, answer.LastStableOffset)
 	return nil

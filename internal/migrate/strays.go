@@ -21,29 +21,6 @@ const rescueBytes = 512 << 10
 
 const howToRescue = "stop whatever still writes to the source, and then append its records to Pico with pico migrate rescue, which takes the same flags"
 
-// ownFrom returns the first offset that Pico has given out itself in a partition that has been cut over, or
-// an offset at or past the source's end. Pico's own batches are known by their leader epochs, which are above the source's.
-func (m *Migration) ownFrom(ctx context.Context, p *partition) (int64, error) {
-	own := p.to.stable
-	low, high := p.to.start, min(p.to.stable, p.from.end)
-	// The first look is at the source's last offset, which settles it unless something was written there.
-	for at := high - 1; low < high; at = low + (high-low)/2 {
-		c := m.targetCursor(p, at)
-		c.fetchBytes = 1
-		switch b, err := c.peekBatch(ctx); {
-		case err != nil:
-			return 0, err
-		case b == nil:
-			high = at
-		case b.LeaderEpoch() >= p.marks.EpochBase():
-			own, high = b.BaseOffset(), min(at, b.BaseOffset())
-		default:
-			low = b.NextOffset()
-		}
-	}
-	return own, nil
-}
-
 type digest = [sha256.Size]byte
 
 // A strayContent is what some strays have in common.
@@ -95,7 +72,7 @@ func (m *Migration) findStrays(ctx context.Context, p *partition, since int64, c
 	if err != nil || len(contents) == 0 {
 		return s, err
 	}
-	err = m.targetCursor(p, max(since, p.to.start)).eachCommitted(ctx, func(r batch.Record) error {
+	err = m.eachOnPico(ctx, p, max(since, p.to.start), func(r batch.Record) error {
 		content, key := contents[s.digestOf(r)], keys[sha256.Sum256(r.Key)]
 		if content != nil {
 			content.onPico++
@@ -128,6 +105,17 @@ func (m *Migration) findStrays(ctx context.Context, p *partition, since int64, c
 	})
 }
 
+// eachOnPico visits Pico's committed records from an offset on. It reads past an open transaction,
+// behind which an earlier rescue may have appended.
+func (m *Migration) eachOnPico(ctx context.Context, p *partition, from int64, visit func(batch.Record) error) error {
+	if err := m.targetCursor(p, from).eachCommitted(ctx, visit); err != nil {
+		return err
+	}
+	rest := m.targetCursor(p, max(from, p.to.stable))
+	rest.end, rest.pastStable = p.to.end, true
+	return rest.eachCommitted(ctx, visit)
+}
+
 // sayWhatCannotBeRescued returns an error if some of that may yet be.
 func (m *Migration) sayWhatCannotBeRescued(s *strays) error {
 	if s.replaced > 0 {
@@ -145,7 +133,7 @@ func (m *Migration) sayWhatCannotBeRescued(s *strays) error {
 
 // targetConfigs has the settings that the topics have on Pico.
 func (m *Migration) targetConfigs(ctx context.Context, topics []*topic) (map[string]config.View, error) {
-	described, err := m.describe(ctx, m.target, topics, config.CleanupPolicy, config.TimestampType, config.MaxMessageBytes)
+	described, err := m.describe(ctx, m.target, topics, config.CleanupPolicy, config.DeleteRetentionMs, config.TimestampType, config.MaxMessageBytes)
 	views := map[string]config.View{}
 	for _, t := range topics {
 		values := config.Values{}
@@ -195,10 +183,11 @@ func (m *Migration) Rescue(ctx context.Context) error {
 }
 
 func (m *Migration) rescuePartition(ctx context.Context, p *partition, configs config.View) (appended int64, _ error) {
-	since, err := m.ownFrom(ctx, p)
+	cutover, err := m.findBoundary(ctx, p, configs)
 	if err != nil {
 		return 0, err
 	}
+	m.sayDoubts(p, cutover)
 	var gathered []batch.Record
 	size, limit := int64(0), min(configs.Int(config.MaxMessageBytes)/2, rescueBytes)
 	flush := func() error {
@@ -211,7 +200,7 @@ func (m *Migration) rescuePartition(ctx context.Context, p *partition, configs c
 		appended, gathered, size = appended+int64(len(gathered)), nil, 0
 		return nil
 	}
-	s, err := m.findStrays(ctx, p, since, configs, func(r batch.Record) error {
+	s, err := m.findStrays(ctx, p, cutover.since, configs, func(r batch.Record) error {
 		bytes := int64(len(batch.Build([]batch.Record{r}, batch.Options{})))
 		if size+bytes > limit {
 			if err := flush(); err != nil {
@@ -233,6 +222,9 @@ func (m *Migration) rescuePartition(ctx context.Context, p *partition, configs c
 // appendOwn writes as a producer does. It never tries again, as the first try may have been stored.
 // A large record may have passed the topic's limit only because it was compressed, and so is compressed again.
 func (m *Migration) appendOwn(ctx context.Context, p *partition, records []batch.Record, large bool) error {
+	if int(p.index) >= len(p.target.Partitions) {
+		return errors.New("the source has got this partition since the cutover; add it to the topic on Pico")
+	}
 	var options batch.Options
 	if large {
 		options.Codec = batch.Gzip

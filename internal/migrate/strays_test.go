@@ -72,3 +72,66 @@ func TestARescueBringsNoOldValueBackToACompactedTopic(t *testing.T) {
 	r.wantSaid("Pico has newer values for the keys of 1 record")
 	r.equal(r.contentsOnPico(), []string{"b=older", "a=newer", "b=newer"})
 }
+
+func TestARescueIsNotRepeatedBehindATransactionThatIsOpenOnPico(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1)
+	r.check(cmp.Or(r.copy(), r.cutover()))
+	slow := r.producer(r.config.To, kgo.TransactionalID("id"))
+	r.check(cmp.Or(slow.BeginTransaction(), slow.ProduceSync(r.Context(), &kgo.Record{Topic: "t"}).FirstErr()))
+	r.write(r.config.From, "stray", "1", 0)
+	r.check(cmp.Or(r.rescue(), r.rescue()))
+	r.equal(r.span(r.target, "t").end, 2)
+	r.check(r.verify())
+}
+
+func TestARescueFindsTheRecordsAtOffsetsThatPicoHasCompactedAway(t *testing.T) {
+	now := time.Now().Unix() - 1e9
+	for name, c := range map[string]struct {
+		keyAtOne, verifySays, rescueSays string
+	}{
+		"the key was written again": {"busy", "the source took 1 record after the cutover, at offsets 2 to 2", "Rescued 1 record"},
+		"the key was deleted":       {"gone", "Pico lacks the record at offset 1", "lacks the source's values for 1 key"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.create(r.source, "t", 1, "cleanup.policy=compact")
+			r.write(r.config.From, "kept", "1", 0)
+			r.check(r.copy())
+			// Pico is as if it had been cut over at offset 2, and had since compacted offsets 1 to 5 away.
+			r.write(r.config.From, c.keyAtOne, "1", 0)
+			own := records(nil, "6 busy=4")
+			own.SetLeaderEpoch(2 * epochLead)
+			r.forge(r.target, "t", own)
+			r.check(r.open().open(r.Context(), []*topic{{name: "t"}}))
+			r.write(r.config.From, "stray", "1", now)
+
+			r.wantFailure(r.verify(), c.verifySays)
+			r.check(cmp.Or(r.rescue(), r.rescue()))
+			r.wantSaid(c.rescueSays)
+			r.equal(r.contentsOnPico(), []string{"kept=1", "busy=4", "stray=1"})
+		})
+	}
+}
+
+func TestARescueSaysWhatPicosStartKeepsItFromSeeing(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1)
+	r.check(cmp.Or(r.copy(), r.cutover()))
+	r.write(r.config.To, "own", "1", 0)
+	r.write(r.config.From, "stray", "1", 0)
+	r.check(must(r.target.DeleteRecords(r.Context(), at("t", 1))).Error())
+	r.check(r.rescue())
+	r.wantSaid("cannot tell whether the source took offsets 0 to 0 after the cutover")
+}
+
+func TestARescueNamesAPartitionThatOnlyTheSourceHas(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1)
+	r.check(cmp.Or(r.copy(), r.cutover()))
+	r.check(must(r.source.UpdatePartitions(r.Context(), 2, "t")).Error())
+	must(r.produce(r.config.From, "t", 1))
+	r.wantFailure(r.rescue(), "add it to the topic on Pico")
+	r.check(must(r.target.UpdatePartitions(r.Context(), 2, "t")).Error())
+	r.check(cmp.Or(r.rescue(), r.verify()))
+}

@@ -80,9 +80,11 @@ type verdict struct {
 func (m *Migration) judge(ctx context.Context, p *partition, compacted bool, onPico config.View) verdict {
 	v, copiedEnd := verdict{partition: p}, p.from.end
 	if p.standing == moved {
-		if copiedEnd, v.difference = m.ownFrom(ctx, p); v.difference != nil {
+		var cutover boundary
+		if cutover, v.difference = m.findBoundary(ctx, p, onPico); v.difference != nil {
 			return v
 		}
+		copiedEnd = cutover.since
 	}
 	if v.same, v.difference = m.comparePartition(ctx, p, compacted, min(copiedEnd, p.from.end)); v.difference == nil && copiedEnd < p.from.end {
 		if v.strays, v.difference = m.findStrays(ctx, p, copiedEnd, onPico, func(batch.Record) error { return nil }); v.difference == nil {

@@ -2,7 +2,11 @@ package auth
 
 import "regexp"
 
-const hidden = "[hidden]"
+const (
+	hidden = "[hidden]"
+	// exampleLogin is in the messages that show how to write a URL.
+	exampleLogin = "://USER:PASSWORD@"
+)
 
 var (
 	tokenShape = regexp.MustCompile(`[\w-]+\.[\w-]{43,}`)
@@ -24,7 +28,12 @@ func WithoutSecrets(message string) string {
 		return hidden
 	})
 	for _, shape := range secretShapes {
-		message = shape.ReplaceAllString(message, "${1}"+hidden+"${2}")
+		message = shape.ReplaceAllStringFunc(message, func(text string) string {
+			if text == exampleLogin {
+				return text
+			}
+			return shape.ReplaceAllString(text, "${1}"+hidden+"${2}")
+		})
 	}
 	return message
 }

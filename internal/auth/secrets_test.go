@@ -15,6 +15,7 @@ func TestWithoutSecrets(t *testing.T) {
 		"s3://KEY:a/b+c@bucket":                                            "s3://KEY:[hidden]@bucket",
 		"postgres://db/pico?password=hunter2&sslmode=require":              "postgres://db/pico?password=[hidden]&sslmode=require",
 		"-----BEGIN PRIVATE KEY-----\nMC4C+A==\n-----END PRIVATE KEY-----": "-----BEGIN PRIVATE KEY-----[hidden]-----END PRIVATE KEY-----",
+		"use postgres://USER:PASSWORD@HOST:PORT/DATABASE":                  "",
 		"GET http://node:4437/users/me@example.com":                        "",
 		"the topic orders." + strings.Repeat("x", 43):                      "",
 	} {

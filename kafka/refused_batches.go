@@ -1,8 +1,11 @@
 package kafka
 
 import (
+	"errors"
 	"sync"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 // maxRefusedBatches bounds what a node remembers. Past it, each new refusal replaces another.
@@ -47,11 +50,17 @@ func (r *refusedBatches) record(p place, refused error) {
 	h, awaited := r.awaited(p)
 	switch {
 	case refused != nil && awaited && follows(p.first, h.sequence):
-	case refused != nil && retriable(refused):
+	case refused != nil && comesBack(p, refused):
 		r.remember(p)
 	default:
 		delete(r.earliest, p.producerPartition)
 	}
+}
+
+// comesBack reports whether a producer may send a refused batch's records again under the same
+// sequences. The Java producer does that, in parts, with several records that are too large together.
+func comesBack(p place, refused error) bool {
+	return retriable(refused) || p.first != p.last && errors.Is(listedError(refused), kerr.MessageTooLarge)
 }
 
 func (r *refusedBatches) remember(p place) {

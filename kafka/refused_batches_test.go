@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -53,6 +54,18 @@ func TestABatchOnAnotherConnectionCannotOvertakeARefusedOne(t *testing.T) {
 		other.produce(orders, sequenced(0, 0, "first"))
 		other.produce(orders, sequenced(0, 1, "second"))
 		c.wantStored(orders, "other", "first", "second")
+	})
+}
+
+// The Java producer splits a batch that is too large, and sends the parts under the same sequences.
+func TestABatchCannotOvertakeOneThatIsSplit(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, _ *testServer, c *client) {
+		orders, half := c.createTopic("orders", 1), strings.Repeat("x", 600<<10)
+		wantCode(t, c.tryProduce(orders.produceRequest(sequenced(0, 0, half, half))).ErrorCode, kerr.MessageTooLarge)
+		wantCode(t, c.tryProduce(orders.produceRequest(sequenced(0, 2, "last"))).ErrorCode, kerr.NotEnoughReplicas)
+		c.produce(orders, sequenced(0, 0, half))
+		c.produce(orders, sequenced(0, 1, half))
+		wantEqual(t, "the offset of the last batch", c.tryProduce(orders.produceRequest(sequenced(0, 2, "last"))).BaseOffset, 2)
 	})
 }
 

@@ -6,6 +6,7 @@
 package spool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -118,7 +119,7 @@ func (s *Spool) Fill(r io.Reader, most int64) (err error) {
 		n, err = r.Read(buffer[:min(copyBytes, most-s.size)])
 		if full := s.writeFile(buffer[:n]); full != nil {
 			s.overflow, s.size = buffer[:n], s.size+int64(n)
-			return full
+			err = cmp.Or(err, full) // r may not report its error a second time
 		}
 	}
 	if errors.Is(err, io.EOF) {

@@ -85,3 +85,13 @@ func TestAFullSpoolLosesNothingAndSaysWhy(t *testing.T) {
 		wantUsed(t, space, 0, 0)
 	}
 }
+
+// An HTTP body that was cut short says so once, perhaps with its last bytes, and then reads as ended.
+func TestAFullSpoolDoesNotHideItsReadersError(t *testing.T) {
+	s := NewSpace(0, 0, slog.New(slog.DiscardHandler)).New()
+	defer s.Close()
+	cut := iotest.DataErrReader(io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF)))
+	if err := s.Fill(cut, 100); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("got %v, want the reader's error", err)
+	}
+}

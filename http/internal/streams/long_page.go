@@ -69,13 +69,18 @@ func (p Partition) writeAll(ctx context.Context, w io.Writer, page *Page, format
 	return p.eachPart(ctx, page.unread, write)
 }
 
-// length is how many bytes a page has in a plain format. It unloads the page.
+// length is how many bytes a page has in a plain format. It unloads a page that has
+// records yet to read, so as not to hold memory while it waits for more.
 func (p Partition) length(ctx context.Context, page *Page, format Format) (int64, error) {
 	var written byteCount
-	page.unload()
-	err := p.eachPart(ctx, page.unread, func(part *Page) error {
+	count := func(part *Page) error {
 		return Buffered(&written, func(out *bufio.Writer) error { return part.Write(out, format) })
-	})
+	}
+	err := count(page)
+	if rest := page.unread; err == nil && rest.From < rest.Until {
+		page.unload()
+		err = p.eachPart(ctx, rest, count)
+	}
 	return int64(written), err
 }
 

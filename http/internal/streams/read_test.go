@@ -50,6 +50,21 @@ func TestAPageThatIsTrimmedWhileItIsReadHasNoRecordBeforeItsStart(t *testing.T) 
 	}
 }
 
+// The trim shows whether the records are read a second time.
+func TestOnePageIsReadOnlyOnceForHTTP10(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
+		ctx, p := t.Context(), filled(t, 2)
+		page, err := p.Read(ctx, Range{})
+		if _, trimmed := p.Trim(ctx, 2); err != nil || trimmed != nil {
+			t.Fatal(err, trimmed)
+		}
+		defer page.Release()
+		if length, err := p.length(ctx, page, Format{Record: WriteBody}); err != nil || length != 64<<10 || len(page.batches) != 2 {
+			t.Errorf("got %d bytes, and the page keeps %d batches: %v", length, len(page.batches), err)
+		}
+	})
+}
+
 func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		ctx, p := t.Context(), filled(t, 600)

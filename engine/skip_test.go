@@ -78,3 +78,20 @@ func TestARestoreGivesNoOffsetOutAgain(t *testing.T) {
 		r.want(id, "2000000000000:next")
 	})
 }
+
+func TestARestoreDoesNotCountAnEarlierSkipAsRegained(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		backUp := r.onFile()
+		id := r.start()
+		backup := backUp()
+		r.put(id, plain("lost"))
+		r.loseLog()
+		r.open()
+		r.put(id, plain("a", "b"))
+		r.must(r.Close(r.Context()))
+		summary, err := engine.Restore(r.Context(), engine.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backup)})
+		if r.must(err); summary.Offsets != 2 {
+			r.Fatalf("the restore reports %+v, want 2 offsets", summary)
+		}
+	})
+}

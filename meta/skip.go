@@ -37,8 +37,8 @@ func abandonLog(s *session, log int64) error {
 	const owned = `% $2 IN (SELECT number FROM shards WHERE owner = $1)`
 	// These transactions may have lost records, and must not commit the rest. They time out at once.
 	_, err := s.exec(`
-		UPDATE transactions SET began = 0, due = 0 WHERE state = $3 AND id IN (SELECT id FROM transaction_streams WHERE stream `+owned+`)`,
-		log, catalog.Shards, string(txn.Ongoing))
+		UPDATE transactions SET began = $4, due = 0 WHERE state = $3 AND id IN (SELECT id FROM transaction_streams WHERE stream `+owned+`)`,
+		log, catalog.Shards, string(txn.Ongoing), txn.BeganBeforeLoss)
 	if err != nil {
 		return err
 	}

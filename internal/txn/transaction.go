@@ -45,6 +45,10 @@ var NoProducer = Producer{-1, -1}
 // lastEpoch is the highest that a producer gets. The one above is for its markers.
 const lastEpoch = math.MaxInt16 - 1
 
+// BeganBeforeLoss is the [Transaction.Began] of an open transaction that may have lost records with
+// an abandoned log. It is overdue, and cannot commit in the moment before it is timed out.
+const BeganBeforeLoss = 0
+
 // Parts is what a transaction writes to.
 type Parts struct {
 	Streams []engine.StreamID
@@ -216,6 +220,9 @@ func (t *Transaction) timeOut(m moment) error {
 }
 
 func (t *Transaction) decide(m moment, outcome State, newEpoch bool) error {
+	if outcome == PrepareCommit && t.Began == BeganBeforeLoss {
+		return ErrFenced
+	}
 	if t.Marking = t.Producer; newEpoch {
 		t.Marking.Epoch++
 		if err := t.advance(m); err != nil {

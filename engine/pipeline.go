@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pico/pico/engine/internal/object"
@@ -28,7 +29,9 @@ const entryBytes = 8 << 20
 type pipeline struct {
 	t *tenure
 
-	wakeSealer, wakeAcknowledger, wakeCheckpointer chan struct{}
+	wakeSealer, wakeAcknowledger, wakeCheckpointer, wakeRecorder chan struct{}
+	// acknowledged is the last entry with appends that was.
+	acknowledged atomic.Int64
 
 	mu sync.Mutex
 	// waiting is the entries not yet sealed. Appends join the last, unless it is full.
@@ -76,7 +79,8 @@ type addition struct {
 }
 
 func newPipeline(t *tenure) *pipeline {
-	return &pipeline{t: t, wakeSealer: make(chan struct{}, 1), wakeAcknowledger: make(chan struct{}, 1), wakeCheckpointer: make(chan struct{}, 1)}
+	signal := func() chan struct{} { return make(chan struct{}, 1) }
+	return &pipeline{t: t, wakeSealer: signal(), wakeAcknowledger: signal(), wakeCheckpointer: signal(), wakeRecorder: signal()}
 }
 
 // join adds to the open entry. The caller has locked s.
@@ -196,9 +200,29 @@ func (p *pipeline) acknowledge() error {
 			}
 			t.report(e)
 			close(e.done)
+			if len(e.Runs) > 0 {
+				p.acknowledged.Store(e.Number)
+				notify(p.wakeRecorder)
+			}
 		}
 		p.retire(len(written))
 		t.memory.makeRoom(t.streams.count())
+	}
+	return nil
+}
+
+// recordProgress tells the catalog how far a log of segments has been acknowledged, at most once a second.
+// Otherwise a file that has lost its end would look like one that was never longer. No append waits for this.
+func (p *pipeline) recordProgress() error {
+	t := p.t
+	for recorded := int64(0); t.log.Traits().NeedsWitness && await(t.ctx, p.wakeRecorder) && sleep(t.ctx, witnessDelay); {
+		switch through := p.acknowledged.Load(); {
+		case through == recorded:
+		case t.Catalog.Confirm(t.ctx, t.number, through) == nil:
+			recorded = through
+		default:
+			notify(p.wakeRecorder) // the next checkpoint reports what is wrong with the catalog
+		}
 	}
 	return nil
 }

@@ -89,6 +89,34 @@ func TestDamageToASyncedFrameIsAnError(t *testing.T) {
 	}
 }
 
+func TestASegmentThatHasLostItsEndIsAnError(t *testing.T) {
+	for name, spoil := range map[string]func([]byte) []byte{
+		"emptied":     func([]byte) []byte { return nil },
+		"cut short":   func(file []byte) []byte { return file[:vfs.BlockSize] },
+		"overwritten": func(file []byte) []byte { return make([]byte, len(file)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, catalog.LogSegments, func(r *rig) {
+				id := r.start()
+				r.put(id, plain("first"))
+				r.put(id, plain("last"))
+				pass(2 * time.Second)
+				segment := r.segment()
+				r.crash(nil)
+				whole, err := r.store.Get(r.Context(), segment, 0, -1)
+				r.must(err)
+				r.must(r.store.Put(r.Context(), segment, [][]byte{spoil(whole)}))
+				_, err = r.tryOpen()
+				r.wantError(err, engine.ErrDamaged, segment, "was acknowledged")
+
+				r.must(r.store.Put(r.Context(), segment, [][]byte{whole}))
+				r.open()
+				r.want(id, "0:first", "1:last")
+			})
+		})
+	}
+}
+
 func TestALaterSegmentVouchesForTheLastFrameOfOneThatWasCut(t *testing.T) {
 	withRig(t, catalog.LogSegments, func(r *rig) {
 		r.config.LogCacheBytes = 1 << 20

@@ -214,13 +214,13 @@ func (t *tenure) findLog(ctx context.Context, old catalog.Log) (entries iter.Seq
 		return nil, nil, fmt.Errorf("%w: a log of %s cannot be read from %s; recover it where it was written",
 			errors.ErrUnsupported, old.Form, info.URL)
 	case ours:
-		return wal.ReplaySegments(id, info.Files, old.Checkpoint), func() {}, nil
+		return wal.ReplaySegments(id, info.Files, old.Checkpoint, old.Confirmed), func() {}, nil
 	}
 	lock, err := lockDirectory(store)
 	if err != nil {
 		return nil, nil, err
 	}
-	return wal.ReplaySegments(id, info.Files, old.Checkpoint), func() { _ = lock.Close() }, nil
+	return wal.ReplaySegments(id, info.Files, old.Checkpoint, old.Confirmed), func() { _ = lock.Close() }, nil
 }
 
 // storeAt finds the store at a log's location, and says whether it is one of

@@ -76,7 +76,8 @@ func (e *Engine) serve(life context.Context, t *tenure) {
 	t.streams.init()
 	t.pipeline = newPipeline(t)
 	for _, work := range []func() error{
-		t.pipeline.seal, t.pipeline.acknowledge, t.checkpointSpans, t.collect, t.sweep, t.lightUpkeep, t.heavyUpkeep, t.watchDisks,
+		t.pipeline.seal, t.pipeline.acknowledge, t.pipeline.recordProgress,
+		t.checkpointSpans, t.collect, t.sweep, t.lightUpkeep, t.heavyUpkeep, t.watchDisks,
 	} {
 		t.start(work)
 	}

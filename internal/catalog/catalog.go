@@ -165,8 +165,8 @@ type Log struct {
 	Location string
 	Form     LogForm
 	State    LogState
-	// Confirmed is the last entry that may have been acknowledged. A log of
-	// segments leaves it at 0.
+	// Confirmed is the last entry that may have been acknowledged. For a log of
+	// segments it trails by about a second, and later entries count too.
 	Confirmed int64
 	// Checkpoint is the last entry that data objects have made redundant.
 	Checkpoint int64

@@ -18,7 +18,7 @@ import (
 //   - A segment is named for its first entry, and holds one checkpoint's entries.
 //   - Each frame starts on a block boundary, so a torn write harms no other frame.
 //   - Each frame says which entry was synced before it was written. A bad frame
-//     that a later one vouches for is damage; any other is a torn tail.
+//     that a later one or the catalog vouches for is damage; any other is a torn tail.
 //   - The segment that follows the checkpoint exists, so its loss is noticed.
 type segmentLog struct {
 	id    ID

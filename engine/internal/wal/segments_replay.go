@@ -12,9 +12,9 @@ import (
 	"github.com/pico/pico/internal/vfs"
 )
 
-// ReplaySegments yields a log's entries after checkpoint, up to its torn tail.
-// The caller holds the directory's lock. An error ends the sequence.
-func ReplaySegments(id ID, files vfs.FS, checkpoint int64) iter.Seq2[*Entry, error] {
+// ReplaySegments yields a log's entries after checkpoint, up to its torn tail, which
+// must come after entry synced. The caller holds the directory's lock. An error ends the sequence.
+func ReplaySegments(id ID, files vfs.FS, checkpoint, synced int64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		segments, err := openSegments(id, files, checkpoint+1)
 		defer func() {
@@ -23,7 +23,7 @@ func ReplaySegments(id ID, files vfs.FS, checkpoint int64) iter.Seq2[*Entry, err
 			}
 		}()
 		if err == nil {
-			err = replay(segments, func(e *Entry) bool { return e.Number <= checkpoint || yield(e, nil) })
+			err = replay(segments, synced, func(e *Entry) bool { return e.Number <= checkpoint || yield(e, nil) })
 		}
 		if err != nil {
 			yield(nil, err)
@@ -79,16 +79,18 @@ func openSegments(id ID, files vfs.FS, from int64) ([]*foundSegment, error) {
 	return segments, files.SyncDir(id.folder())
 }
 
-func replay(segments []*foundSegment, yield func(*Entry) bool) error {
+func replay(segments []*foundSegment, synced int64, yield func(*Entry) bool) error {
 	for number := segments[0].first; ; number++ {
 		if len(segments) > 1 && segments[1].first == number {
 			segments = segments[1:]
 		}
 		e, err := segments[0].read(number)
-		if errors.Is(err, object.ErrDamaged) {
+		switch damaged := errors.Is(err, object.ErrDamaged); {
+		case damaged && number <= synced:
+			return segments[0].lostEntry(number, err)
+		case damaged:
 			return checkTail(segments, number, err)
-		}
-		if err != nil || !yield(e) {
+		case err != nil || !yield(e):
 			return err
 		}
 	}
@@ -138,11 +140,13 @@ func checkTail(segments []*foundSegment, number int64, cause error) error {
 			case err != nil:
 				return err
 			case h.synced >= number:
-				at := segments[0]
-				return fmt.Errorf("%s: entry %d at byte %d was acknowledged, but %w",
-					segmentKey(at.id, at.first), number, at.position, cause)
+				return segments[0].lostEntry(number, cause)
 			}
 		}
 	}
 	return nil
+}
+
+func (s *foundSegment) lostEntry(number int64, cause error) error {
+	return fmt.Errorf("%s: entry %d at byte %d was acknowledged, but %w", segmentKey(s.id, s.first), number, s.position, cause)
 }

@@ -354,7 +354,7 @@ func (r *restorer) record(s *rebuilt) {
 	r.reportBefore(s.row, restored.Start)
 	delete(r.stored, s.row.ID)
 	// The remainder leaves out the offsets that were skipped since the backup.
-	if regained := (s.regainedEnd - max(s.row.End, restored.Start)) % skippedOffsets; regained > 0 {
+	if regained := (s.regainedEnd - max(s.row.End, restored.Start)) % batch.SkippedOffsets; regained > 0 {
 		r.summary.Streams, r.summary.Offsets = r.summary.Streams+1, r.summary.Offsets+regained
 	}
 	restored.Aborted, restored.State = takeAborted(&s.state), s.state.Encode()

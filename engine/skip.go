@@ -18,9 +18,6 @@ import (
 //
 // A mirror skips nothing, since it copies the same records to the same offsets again.
 
-// skippedOffsets is round, so that it is easy to recognize, and thousands of skips still fit a JSON number.
-const skippedOffsets = 1_000_000_000_000
-
 // runsAfterLoss returns what to append to a stream that may have lost records. Offsets up to used,
 // which may be past its end, are known to have been given out. A closed stream takes no more records, so it only aborts.
 func runsAfterLoss(id StreamID, s *state.State, used, now int64, skip bool) (runs []*wal.Run) {
@@ -40,14 +37,14 @@ func runsAfterLoss(id StreamID, s *state.State, used, now int64, skip bool) (run
 		}
 	}
 	if skip && !s.Closed {
-		add(batch.Gap(max(end, used) + skippedOffsets))
+		add(batch.Gap(max(end, used) + batch.SkippedOffsets))
 	}
 	return runs
 }
 
 // isSkip reports whether a run is nothing but the last of [runsAfterLoss].
 func isSkip(run object.Run) bool {
-	return run.End-run.Start >= skippedOffsets && run.Length == batch.HeaderSize
+	return run.End-run.Start >= batch.SkippedOffsets && run.Length == batch.HeaderSize
 }
 
 // skipLostOffsets has each stream of an abandoned log skip, in commits that leave the log's checkpoint

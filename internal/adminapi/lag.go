@@ -1,5 +1,7 @@
 package adminapi
 
+import "github.com/pico/pico/internal/batch"
+
 // NoCommit is the offset of a group in a partition that it is assigned, and has not committed in.
 const NoCommit = -1
 
@@ -8,10 +10,12 @@ const NoCommit = -1
 const migrationGroup = "pico-migrate"
 
 // Lag is the offsets that a group has yet to commit in a partition. It counts from the partition's
-// start if that is past the commit, or if there is [NoCommit].
+// start if that is past the commit, or if there is [NoCommit]. It leaves out the offsets that were skipped after a loss.
 func Lag(group string, committed, start, end int64) int64 {
 	if group != migrationGroup {
 		committed = max(committed, start)
 	}
-	return max(end-committed, 0)
+	// A commit may lie among the lost offsets, a little past where the skip began.
+	skips := (end - committed + batch.SkippedOffsets/2) / batch.SkippedOffsets
+	return max(end-committed-max(skips, 0)*batch.SkippedOffsets, 0)
 }

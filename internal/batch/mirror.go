@@ -22,6 +22,10 @@ func Whole(data []byte) (batches []Batch, err error) {
 	return batches, nil
 }
 
+// SkippedOffsets is how far a stream skips after it may have lost records. It is round, so that it is
+// easy to recognize, and thousands of skips still fit a JSON number.
+const SkippedOffsets = 1_000_000_000_000
+
 // Gap builds a batch that stands for all that a mirror has missed before an offset. It has no
 // records and no producer, and ends every open transaction, since their markers may be among the missed.
 func Gap(next int64) Batch {

@@ -91,3 +91,40 @@ func TestANodeRecoversOnADiskThatAnotherProgramHasFilled(t *testing.T) {
 		wantFreedByDeleting(t, node, lines)
 	})
 }
+
+func TestANodeDoesNotFillItsDiskWithMetadata(t *testing.T) {
+	t.Parallel()
+	const diskBytes = 16 << 20
+	disk := harness.SmallDisk(t, diskBytes)
+	node := harness.NewNode(t, harness.Directory(filepath.Join(disk, "objects")))
+	node.Database = filepath.Join(disk, "data", "meta.db")
+	node.Start()
+	create := func(topic int) answer {
+		return requestWith(t, http.MethodPut, fmt.Sprint(node.HTTP, "/wide", topic), "", http.Header{"Pico-Partitions": {"2000"}})
+	}
+	topics, last := 0, create(0)
+	for ; last.status == http.StatusCreated; last = create(topics) {
+		topics++
+	}
+	equal(t, "status of a creation on a full disk", last.status, http.StatusServiceUnavailable)
+	if !strings.Contains(last.body, "the disk of the database is nearly full") {
+		t.Fatalf("after %d topics the refusal is %q", topics, last.body)
+	}
+	node.Crash()
+	node.Start()
+	for topic := range topics {
+		equal(t, "status of a deletion", request(t, http.MethodDelete, fmt.Sprint(node.HTTP, "/wide", topic), "").status, http.StatusNoContent)
+	}
+	node.Await(func() error {
+		if last = create(0); last.status != http.StatusCreated {
+			return fmt.Errorf("a creation still gets %q", last.body)
+		}
+		return nil
+	})
+	node.Await(func() error {
+		if last = request(t, http.MethodPost, node.HTTP+"/wide0", "line"); last.status != http.StatusOK {
+			return fmt.Errorf("an append still gets %q", last.body)
+		}
+		return nil
+	})
+}

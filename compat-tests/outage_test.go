@@ -156,8 +156,14 @@ type answer struct {
 
 func request(t *testing.T, method, target, body string) answer {
 	t.Helper()
+	return requestWith(t, method, target, body, http.Header{})
+}
+
+func requestWith(t *testing.T, method, target, body string, header http.Header) answer {
+	t.Helper()
 	request, err := http.NewRequestWithContext(harness.Context(t), method, "http://"+target, strings.NewReader(body))
 	check(t, err)
+	request.Header = header
 	response, err := http.DefaultClient.Do(request)
 	check(t, err)
 	defer response.Body.Close()

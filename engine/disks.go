@@ -24,12 +24,7 @@ import (
 //   - A reserve file is deleted when a write finds no room, and is written again when there is.
 //   - With no room for a copy, a checkpoint makes its segment the data object.
 
-const (
-	maxMarginBytes = 2 * maxSpanBytes
-	// marginShare is the part of a small disk that is its margin.
-	marginShare = 12
-	reserveFile = vfs.TemporaryFolder + "/reserve"
-)
+const reserveFile = vfs.TemporaryFolder + "/reserve"
 
 // A disk is the file system of a store that is a directory. A nil disk stands for any other
 // store, or one that does not say how full it is, and always has room.
@@ -58,7 +53,7 @@ func openDisk(store Store) *disk {
 	}
 	d := &disk{
 		url: info.URL, files: info.Files, reserve: vfs.NewReserve(info.Files, reserveFile),
-		margin: min(space.Total/marginShare, maxMarginBytes), floor: space.ReserveBytes() / 2,
+		margin: space.MarginBytes(), floor: space.ReserveBytes() / 2,
 	}
 	d.removeTemporaryFiles()
 	if d.measure() < space.ReserveBytes() {
@@ -151,7 +146,7 @@ func (d *disk) maxSpanBytes() int64 {
 	if d == nil {
 		return maxSpanBytes
 	}
-	return d.margin / 2
+	return min(d.margin/2, maxSpanBytes)
 }
 
 func (d *disk) isCrowded() bool { return d != nil && d.crowded.Load() }

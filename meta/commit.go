@@ -46,6 +46,12 @@ func (db *DB) write(ctx context.Context, work func(*session) error) error {
 	return db.counted("write", work, func(work func(*session) error) error { return db.writeIn(ctx, db.writes, work) })
 }
 
+// writeIfRoom is write for rows that clients can add without end. It refuses work that would
+// make a SQLite file grow on a disk that is nearly full.
+func (db *DB) writeIfRoom(ctx context.Context, work func(*session) error) error {
+	return db.write(ctx, func(s *session) error { return db.disk.ifRoom(s, work) })
+}
+
 // writeMany is write for work on thousands of rows. On SQLite it has a commit to itself, and
 // the other writes go between any two, so that none of those waits for more than one.
 func (db *DB) writeMany(ctx context.Context, work func(*session) error) error {
@@ -123,8 +129,8 @@ func (db *DB) gather(writes ...*write) []*write {
 }
 
 func (db *DB) commit(writes []*write) {
-	db.adjustReserve()
 	err := db.writers.use(context.Background(), func(s *session) error {
+		db.disk.prepare(s)
 		if len(writes) == 1 {
 			return s.transact(`BEGIN IMMEDIATE`, writes[0].work)
 		}

@@ -75,7 +75,7 @@ func (g groups) Write(ctx context.Context, lease wiring.Lease, change group.Chan
 	if err != nil {
 		return err
 	}
-	return g.db.write(ctx, func(s *session) error {
+	return g.db.writeIfRoom(ctx, func(s *session) error {
 		err := checkLease(s, lease)
 		if err == nil {
 			err = lockGroup(s, change.GroupID)

@@ -12,7 +12,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -22,7 +21,6 @@ import (
 
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/metrics"
-	"github.com/pico/pico/internal/vfs"
 	"github.com/pico/pico/internal/wiring"
 )
 
@@ -38,8 +36,8 @@ type DB struct {
 	// In memory there is one connection, and on Postgres many, and then these are one pool.
 	readers, writers *pool
 
-	// reserve is nil unless the database is a file that this process writes.
-	reserve *vfs.Reserve
+	// disk is nil unless the database is a file that this process writes.
+	disk *disk
 
 	calls atomic.Pointer[metrics.Calls]
 
@@ -85,7 +83,7 @@ func CheckURL(url string) error {
 }
 
 func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
-	var reserve *vfs.Reserve
+	var disk *disk
 	switch err = CheckURL(url); {
 	case err != nil:
 	case wiring.IsPostgres(url):
@@ -93,13 +91,13 @@ func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 	case readOnly:
 		db, err = openSQLiteReadOnly(sqlitePath(url))
 	default:
-		reserve = reserveFor(sqlitePath(url))
+		disk = openDisk(sqlitePath(url))
 		db, err = openSQLite(ctx, sqlitePath(url))
 	}
 	if err != nil {
 		return nil, err
 	}
-	db.reserve = reserve
+	db.disk = disk
 	prepare := (*DB).prepare
 	if readOnly {
 		prepare = (*DB).checkVersions
@@ -110,25 +108,6 @@ func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 		return nil, fmt.Errorf("open the database %s: %w", db.location, err)
 	}
 	return db, nil
-}
-
-// reserveFor keeps space beside a SQLite file, so that the database can be opened, and
-// topics deleted, on a disk that is full. It is nil for a database in memory.
-func reserveFor(path string) *vfs.Reserve {
-	path, err := filepath.Abs(path)
-	if err != nil || strings.EqualFold(filepath.Base(path), inMemory) {
-		return nil
-	}
-	reserve := vfs.NewReserve(vfs.Dir(filepath.Dir(path)), filepath.Base(path)+".reserve")
-	reserve.Adjust()
-	return reserve
-}
-
-// adjustReserve comes before each commit to SQLite.
-func (db *DB) adjustReserve() {
-	if db.reserve != nil {
-		db.reserve.Adjust()
-	}
 }
 
 func (db *DB) start() {

@@ -37,7 +37,7 @@ func lockStreams(s *session, ids []engine.StreamID) error {
 
 func (c engineCatalog) CreateStream(ctx context.Context) (engine.StreamID, error) {
 	var number int64
-	err := c.db.write(ctx, func(s *session) (err error) {
+	err := c.db.writeIfRoom(ctx, func(s *session) (err error) {
 		if number, err = nextNumbers(s, "stream", 1); err == nil {
 			_, err = s.exec(`INSERT INTO streams (number) VALUES ($1)`, number)
 		}

@@ -20,7 +20,7 @@ type topics struct{ db *DB }
 
 func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*broker.Topic, error) {
 	t := &broker.Topic{Spec: spec, ID: id, Deadline: spec.Expiry.Deadline(time.Now())}
-	err := c.db.write(ctx, func(s *session) error {
+	err := c.db.writeIfRoom(ctx, func(s *session) error {
 		first, err := nextTopicStreams(s, spec.Name, int64(spec.Partitions))
 		if t.Streams = nil; err != nil {
 			return err
@@ -88,7 +88,7 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		if _, err := setPolicy(s, `topic = $1`, number, policy); err != nil {
 			return err
 		}
-		if err := addPartitions(s, t, policy, number, next); err != nil {
+		if err := c.db.disk.ifRoom(s, func(s *session) error { return addPartitions(s, t, policy, number, next) }); err != nil {
 			return err
 		}
 		return noteChange(s, broker.Change{TopicID: id, Topic: t.Name})

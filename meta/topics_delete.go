@@ -81,9 +81,9 @@ func deleteTopicButOffsets(s *session, condition string, args ...any) error {
 
 // writeWithoutCascades is for SQLite. It has a commit to itself, as foreign keys cannot be turned off within one.
 func (db *DB) writeWithoutCascades(ctx context.Context, work func(*session) error) error {
-	db.adjustReserve()
 	return db.counted("bulk_write", work, func(work func(*session) error) error {
 		return db.writers.use(ctx, func(s *session) error {
+			db.disk.prepare(s)
 			if _, err := s.conn.ExecContext(s.ctx, `PRAGMA foreign_keys = OFF`); err != nil {
 				return err
 			}

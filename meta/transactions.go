@@ -63,7 +63,12 @@ func (c transactions) Update(ctx context.Context, id string, step func(*txn.Tran
 		if err != nil || reflect.DeepEqual(before, after) {
 			return err
 		}
-		if err := saveTransaction(s, after, before.State == ""); err != nil {
+		if isNew := before.State == ""; isNew {
+			err = c.db.disk.ifRoom(s, func(s *session) error { return saveTransaction(s, after, true) })
+		} else {
+			err = saveTransaction(s, after, false)
+		}
+		if err != nil {
 			return err
 		}
 		err = execEach(s, slices.DeleteFunc(slices.Clone(after.Streams), before.Has), `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,

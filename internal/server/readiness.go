@@ -1,8 +1,10 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -10,8 +12,11 @@ import (
 	"github.com/pico/pico/engine"
 )
 
-// errNotServing is all that /ready says of a failure, as anyone may ask it.
-var errNotServing = fmt.Errorf("%w: the database or the storage is failing; the node's log says why", engine.ErrUnavailable)
+// These are all that /ready says of a failure, as anyone may ask it.
+var (
+	errNotServing = fmt.Errorf("%w: the database or the storage is failing; the node's log says why", engine.ErrUnavailable)
+	errDiskFull   = fmt.Errorf("%w: a disk is full; delete topics or other files", engine.ErrUnavailable)
+)
 
 // withoutDetail logs the error of a check, which may name the database's user, a bucket or an address.
 func withoutDetail(check func() error, logger *slog.Logger) func() error {
@@ -22,6 +27,9 @@ func withoutDetail(check func() error, logger *slog.Logger) func() error {
 			return nil
 		}
 		warnings.Do(func() { logger.Warn("The node is not ready", "error", err) })
+		if errors.Is(err, syscall.ENOSPC) {
+			return errDiskFull
+		}
 		return errNotServing
 	}
 }

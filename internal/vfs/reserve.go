@@ -9,6 +9,7 @@ import (
 )
 
 const (
+	maxMarginBytes  = 128 << 20
 	maxReserveBytes = 4 << 20
 	// refillFactor is how many times its own size must be free before a reserve is written.
 	refillFactor = 4
@@ -30,18 +31,17 @@ type Reserve struct {
 // NewReserve writes nothing yet.
 func NewReserve(files FS, name string) *Reserve { return &Reserve{files: files, name: name} }
 
+// MarginBytes is what Pico leaves free on a file system of this size, because freeing space takes some.
+func (s Space) MarginBytes() int64 { return min(s.Total/12, maxMarginBytes) }
+
 // ReserveBytes is the size of a [Reserve] on a file system of this size.
 func (s Space) ReserveBytes() int64 { return min(s.Total/64, maxReserveBytes) }
 
 // Adjust releases the reserve if the disk is nearly full, and writes it once there is room again.
-// It does nothing on a file system that does not say how full it is.
-func (r *Reserve) Adjust() {
-	space, err := r.files.Space()
-	switch size := space.ReserveBytes(); {
-	case err != nil:
-	case space.Free < size:
+func (r *Reserve) Adjust(space Space) {
+	if space.Free < space.ReserveBytes() {
 		r.Release()
-	default:
+	} else {
 		r.Refill(space)
 	}
 }

@@ -73,6 +73,9 @@ func (p Partition) ask(ctx context.Context, owner cluster.Owner, method string, 
 		return nil, errMisdirected
 	case http.StatusNotFound:
 		return nil, engine.ErrNotFound
+	case http.StatusUnauthorized: // this node has accepted the token, so the two differ in their flags
+		return nil, fmt.Errorf("%w: node %d owns the partition and does not know this token; restart it with the same --auth-bootstrap-token-file",
+			engine.ErrUnavailable, owner.ID)
 	}
 	return nil, peerError(method, fmt.Errorf("node %d says %s", owner.ID, answer.Status))
 }

@@ -185,7 +185,7 @@ func (a ACL) check() error {
 	case !isName(a.Name) || !isName(strings.TrimPrefix(a.Principal, userPrefix)) || !isName(a.Host):
 		return errName
 	}
-	return nil
+	return a.checkDenial()
 }
 
 var errName = fmt.Errorf("%w: a name is up to %d bytes of UTF-8 text", ErrInvalid, MaxNameBytes)
@@ -225,20 +225,24 @@ type Filter struct {
 	Name, Principal, Host *string
 	Operation             Operation
 	Permission            Permission
+	// SkipTokens leaves out the ACLs that hold only for a token, and that go when it does.
+	SkipTokens bool
 }
 
 func (f Filter) matches(a ACL) bool {
 	switch {
 	case f.Kind != AnyKind && f.Kind != a.Kind, f.Operation != AnyOperation && f.Operation != a.Operation,
 		f.Permission != AnyPermission && f.Permission != a.Permission, f.Pattern != AnyPattern && f.Pattern != Matching && f.Pattern != a.Pattern,
-		f.Principal != nil && *f.Principal != a.Principal, f.Host != nil && *f.Host != a.Host:
+		f.Principal != nil && *f.Principal != a.Principal && *f.Principal != a.meant().Principal, f.Host != nil && *f.Host != a.Host:
 		return false
 	case f.Name == nil:
 		return true
 	}
 	asked := Resource{a.Kind, *f.Name}.dotted()
-	if a.Resource = a.dotted(); f.Pattern == Matching {
+	if f.Pattern == Matching {
+		a = a.meant()
+		a.Resource = a.dotted()
 		return a.bearsOn(asked.Name)
 	}
-	return asked == a.Resource
+	return asked == a.dotted()
 }

@@ -19,7 +19,7 @@ func (g *Guard) ACLs(who Principal, f Filter) ([]ACL, error) {
 
 func (s *state) selected(f Filter) (acls []ACL) {
 	for _, a := range s.acls {
-		if f.matches(a) {
+		if f.matches(a) && (!f.SkipTokens || !s.belongsToToken(a)) {
 			acls = append(acls, a)
 		}
 	}

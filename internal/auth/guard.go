@@ -121,6 +121,10 @@ func New(ctx context.Context, c Config) (*Guard, error) {
 		c.Logger.Warn("Some ACLs that an earlier version stored allow a topic whose name has a slash, and are not in force; add them again, or remove them",
 			"example", acls[i].Name, "principal", acls[i].Principal)
 	}
+	if i := slices.IndexFunc(acls, func(a ACL) bool { return a.checkDenial() != nil }); i >= 0 && g.Required() {
+		c.Logger.Warn("Some denials stop nobody, as their host is no IP address or their principal is no User; replace them",
+			"example", acls[i].Name, "principal", acls[i].Principal, "host", acls[i].Host)
+	}
 	return g, err
 }
 

@@ -17,7 +17,12 @@ type rule struct {
 	operation  Operation
 	permission Permission
 	anyHost    bool
+	loopback   bool
 	hosts      netip.Prefix // not valid for a host that is no address, and so matches none
+}
+
+func (r rule) matches(host netip.Addr) bool {
+	return r.anyHost || r.loopback && host.IsLoopback() || r.hosts.Contains(host)
 }
 
 func newRules(acls []ACL) *rules {
@@ -26,13 +31,14 @@ func newRules(acls []ACL) *rules {
 		if a.dormant() {
 			continue
 		}
+		a = a.meant()
 		a.Resource = a.dotted()
 		r.inForce = append(r.inForce, a)
 		into := r.literal
 		if a.Pattern == Prefixed {
 			into, r.prefixLengths = r.prefixed, append(r.prefixLengths, len(a.Name))
 		}
-		into[a.Resource] = append(into[a.Resource], rule{a.Operation, a.Permission, a.Host == Wildcard, parseHosts(a.Host)})
+		into[a.Resource] = append(into[a.Resource], rule{a.Operation, a.Permission, a.Host == Wildcard, a.deniesLoopback(), parseHosts(a.Host)})
 	}
 	slices.Sort(r.prefixLengths)
 	r.prefixLengths = slices.Compact(r.prefixLengths)
@@ -75,7 +81,7 @@ func (q *question) weigh(r *rules) {
 func (q *question) hear(matched []rule) {
 	for _, r := range matched {
 		switch named := r.operation == All || r.operation == q.operation; {
-		case !r.anyHost && !r.hosts.Contains(q.host):
+		case !r.matches(q.host):
 		case r.permission == Deny:
 			q.denied = q.denied || named
 		default:

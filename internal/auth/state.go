@@ -66,7 +66,7 @@ func newState(t Tables, version int64, old *state) *state {
 func (s *state) arrangeACLs() {
 	s.byName, s.administrators = map[string][]ACL{}, map[string]bool{}
 	for _, a := range s.acls {
-		if name, isUser := strings.CutPrefix(a.Principal, userPrefix); isUser {
+		if name, isUser := strings.CutPrefix(a.meant().Principal, userPrefix); isUser {
 			s.byName[name] = append(s.byName[name], a)
 			if a.Kind == KindCluster && a.Permission == Allow && (a.Operation == Alter || a.Operation == All) {
 				s.administrators[name] = true
@@ -93,15 +93,20 @@ func (s *state) arrangeACLs() {
 // the token does. The others hold for whoever has the name: those are all denials, and an operator's
 // allowances on a name that a team chose, which may be meant for a user or a certificate.
 func (s *state) splitACLs(t Token) (own, others []ACL) {
-	delegated := s.isDelegated(t)
 	for _, a := range s.byName[t.ID] {
-		if a.Permission == Deny || delegated && a.Origin == ByOperator {
-			others = append(others, a)
-		} else {
+		if s.belongsToToken(a) {
 			own = append(own, a)
+		} else {
+			others = append(others, a)
 		}
 	}
 	return own, others
+}
+
+func (s *state) belongsToToken(a ACL) bool {
+	name, isUser := strings.CutPrefix(a.Principal, userPrefix)
+	t, isToken := s.tokens[name]
+	return isUser && isToken && a.Permission == Allow && (a.Origin != ByOperator || !s.isDelegated(t))
 }
 
 func (s *state) rulesOf(as standing, name string) *rules {

@@ -119,3 +119,18 @@ func TestAnExpiredTokenGivesUpItsName(t *testing.T) {
 		wantMay(t, must(r.Certified("ledger", here)), auth.Read, "bank", true)
 	})
 }
+
+func TestATeamIsNotShownWhatAnOperatorPutOnAName(t *testing.T) {
+	r := newRig(t)
+	team := r.issue(auth.Trusted(), "team", "shop.", "read", "issue")
+	r.add(denied(allow("ledger", auth.Read, "bank.wages")))
+	_, issued, err := r.IssueToken(t.Context(), team, "ledger", scope("shop.", "read"), time.Time{})
+	wantError(t, err, nil)
+	r.add(allow("ledger", auth.Read, "bank.loans"))
+	if shown := fmt.Sprint(issued, must(r.Tokens(team))); strings.Contains(shown, "bank") || !strings.Contains(shown, "shop.") {
+		t.Errorf("the team is shown %s", shown)
+	}
+	if shown := fmt.Sprint(must(r.Tokens(auth.Trusted()))); strings.Count(shown, "bank") != 2 {
+		t.Errorf("an administrator is shown %s", shown)
+	}
+}

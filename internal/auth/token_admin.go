@@ -58,7 +58,17 @@ func (g *Guard) IssueToken(ctx context.Context, who Principal, id string, scope 
 	if err != nil {
 		return "", info, err
 	}
-	return text, TokenInfo{id, token.Issuer, token.Created, token.Expires, g.state.Load().byName[id]}, nil
+	return text, g.state.Load().describe(token, who), nil
+}
+
+// describe shows the other ACLs on a token's name only to a caller who may list ACLs. They can name
+// anyone's topics, and a team can choose any name.
+func (s *state) describe(t Token, to Principal) TokenInfo {
+	acls := s.byName[t.ID]
+	if !to.May(Describe, Cluster()) {
+		acls, _ = s.splitACLs(t)
+	}
+	return TokenInfo{t.ID, t.Issuer, t.Created, t.Expires, acls}
 }
 
 // queue lets the changes of all teams go one at a time, so that an administrator's waits for only one of them.
@@ -131,7 +141,7 @@ func (g *Guard) Tokens(who Principal) (infos []TokenInfo, _ error) {
 	s, now := g.state.Load(), time.Now()
 	for id, t := range s.tokens {
 		if !t.expired(now) && (denied == nil || s.answersTo(id, who)) {
-			infos = append(infos, TokenInfo{id, t.Issuer, t.Created, t.Expires, s.byName[id]})
+			infos = append(infos, s.describe(t, who))
 		}
 	}
 	slices.SortFunc(infos, func(a, b TokenInfo) int { return cmp.Compare(a.ID, b.ID) })

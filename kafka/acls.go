@@ -2,11 +2,13 @@ package kafka
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/topic"
 )
 
 // listedACLBytes is about what an ACL takes in a response, besides its strings.
@@ -25,11 +27,19 @@ func (c *conn) describeACLs(_ context.Context, req *kmsg.DescribeACLsRequest) km
 		c.drop(errUnknownInFilter)
 		return nil
 	}
+	_, filter.SkipTokens = askedByMigration(&req.UnknownTags)
 	acls, err := c.guard.ACLs(c.principal, filter)
-	if !c.reserve(aclBytes(acls)) {
+	var tokens []byte
+	if filter.SkipTokens && err == nil {
+		tokens, err = c.tokenIDs()
+	}
+	if !c.reserve(aclBytes(acls) + len(tokens)) {
 		return nil
 	}
 	response := &kmsg.DescribeACLsResponse{ErrorCode: c.errorCode(kmsg.DescribeACLs, err), ErrorMessage: errorMessage(err)}
+	if tokens != nil {
+		response.UnknownTags.Set(topic.MirrorTag, tokens)
+	}
 	for i, a := range acls {
 		if i == 0 || a.Resource != acls[i-1].Resource || a.Pattern != acls[i-1].Pattern {
 			response.Resources = append(response.Resources, kmsg.DescribeACLsResponseResource{
@@ -42,6 +52,19 @@ func (c *conn) describeACLs(_ context.Context, req *kmsg.DescribeACLsRequest) km
 		})
 	}
 	return response
+}
+
+// tokenIDs lists them in order, as JSON.
+func (c *conn) tokenIDs() ([]byte, error) {
+	tokens, err := c.guard.Tokens(c.principal)
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]string, len(tokens))
+	for i, t := range tokens {
+		ids[i] = t.ID
+	}
+	return json.Marshal(ids)
 }
 
 // filterOf reports false for what makes Kafka close the connection.

@@ -1,11 +1,14 @@
 package migrate
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/server"
@@ -13,11 +16,27 @@ import (
 
 // startGuardedPico returns a node that requires auth, with the properties of its bootstrap token.
 func startGuardedPico(t *testing.T) Cluster {
-	token := must(auth.GenerateToken("root"))
-	c := startPicoWith(t, "", server.Security{Required: true, Bootstrap: token})
-	c.Properties = filepath.Join(t.TempDir(), "pico.properties")
-	must(0, os.WriteFile(c.Properties, []byte("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=root\nsasl.password="+token), 0o600))
+	c, _ := startPicoWithTokens(t)
 	return c
+}
+
+// startPicoWithTokens also returns a way to issue a token that reads everything.
+func startPicoWithTokens(t *testing.T) (_ Cluster, issue func(id string)) {
+	token := must(auth.GenerateToken("root"))
+	places := startPicoWith(t, "", server.Security{Required: true, Bootstrap: token})
+	c := Cluster{Seeds: []string{places.Kafka}, Properties: filepath.Join(t.TempDir(), "pico.properties")}
+	must(0, os.WriteFile(c.Properties, []byte("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=root\nsasl.password="+token), 0o600))
+	return c, func(id string) {
+		body := `{"id": "` + id + `", "scope": {"prefixes": ["/"], "operations": ["read"]}}`
+		request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, places.Admin+"/admin/tokens", strings.NewReader(body)))
+		request.Header.Set("Authorization", "Bearer "+token)
+		request.Header.Set("Content-Type", "application/json")
+		response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+		must(0, err)
+		if response.Body.Close(); response.StatusCode >= http.StatusBadRequest {
+			t.Fatalf("issuing %s got %s", id, response.Status)
+		}
+	}
 }
 
 func TestACopyOfACLsWithSlashesAllowsNoMoreThanTheSource(t *testing.T) {
@@ -34,4 +53,32 @@ func TestACopyOfACLsWithSlashesAllowsNoMoreThanTheSource(t *testing.T) {
 	m := r.open()
 	r.equal(missingFrom(nil, must(m.acls(r.Context(), m.target))), []string{`DENY User:eve from * READ on LITERAL TOPIC "/orders/eu"`})
 	r.wantSaid(`Add those that you want on Pico: ALLOW User:bob from * READ on PREFIXED TOPIC "/".`)
+}
+
+func TestATokensScopeIsNotCopiedAndADenialOnItsNameIs(t *testing.T) {
+	source, issue := startPicoWithTokens(t)
+	r := newRigFrom(t, source)
+	r.config.To, r.config.Topics = startGuardedPico(t), choose("orders.eu")
+	r.create(r.source, "orders.eu", 1)
+	issue("ledger")
+	denial := kadm.NewACLs().Deny("User:ledger").Topics("orders.*").ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpRead)
+	r.check(must(r.source.CreateACLs(r.Context(), denial))[0].Err)
+	r.check(r.copy())
+	m := r.open()
+	r.equal(missingFrom(nil, must(m.acls(r.Context(), m.target))), []string{`DENY User:ledger from * READ on LITERAL TOPIC "orders.*"`})
+	r.wantSaid("Issue them again on the new cluster: ledger.")
+}
+
+func TestThePlanNamesTheDenialsThatKafkaIgnores(t *testing.T) {
+	r := newRig(t)
+	denial := func(name, host string) kmsg.CreateACLsRequestCreation {
+		return kmsg.CreateACLsRequestCreation{
+			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			Principal: "User:eve", Host: host, Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeDeny,
+		}
+	}
+	r.open().planACLs([]kmsg.CreateACLsRequestCreation{denial("orders", "*"), denial("orders.*", "*"), denial("orders", "till.example")})
+	r.wantSaid("2 ACLs will be copied.")
+	r.wantSaid(`by IP address and User name: DENY User:eve from till.example READ on LITERAL TOPIC "orders".`)
+	r.wantSaid(`before the cutover: DENY User:eve from * READ on LITERAL TOPIC "orders.*".`)
 }

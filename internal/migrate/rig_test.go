@@ -31,16 +31,17 @@ func choose(list string) (chosen Names) {
 
 // startPico returns the node's own address, whatever it advertises.
 func startPico(t *testing.T, advertised string) Cluster {
-	return startPicoWith(t, advertised, server.Security{})
+	return Cluster{Seeds: []string{startPicoWith(t, advertised, server.Security{}).Kafka}}
 }
 
-func startPicoWith(t *testing.T, advertised string, security server.Security) Cluster {
+func startPicoWith(t *testing.T, advertised string, security server.Security) server.Places {
 	ctx, stop := context.WithCancel(context.Background())
 	ready, stopped := make(chan server.Places, 1), make(chan error, 1)
 	go func() {
 		defer close(ready)
 		stopped <- server.Run(ctx, server.Config{
-			Data: must(server.ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", NodeID: 1, Slots: 1, DefaultPartitions: 1,
+			Data: must(server.ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", AdminListen: "127.0.0.1:0",
+			NodeID: 1, Slots: 1, DefaultPartitions: 1,
 			Security: security, KafkaAdvertise: advertised, UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Places) { ready <- p },
 		})
 	}()
@@ -49,7 +50,7 @@ func startPicoWith(t *testing.T, advertised string, security server.Security) Cl
 			t.Error("the node has failed")
 		}
 	})
-	return Cluster{Seeds: []string{(<-ready).Kafka}}
+	return <-ready
 }
 
 // A rig has a second Pico for its source, in which a test can put any batch at any offset. The

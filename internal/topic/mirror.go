@@ -5,7 +5,7 @@ package topic
 // In Produce it marks a partition whose batches keep their offsets. Its value is where the
 // partition must end before them, as an int64. In DescribeCluster it asks for the [Inventory] after
 // the name that is its value, and in DescribeProducers for each partition's [HTTPState]. Those two
-// come back under the same tag, as JSON.
+// come back under the same tag, as JSON. In DescribeACLs it leaves out the ACLs of tokens, and asks for the tokens' ids.
 const MirrorTag = 0x5069
 
 // Inventory is a page of all a cluster's topics, in name order, whether or not Kafka can spell them.

@@ -24,6 +24,9 @@ const selectAccessVersion = `SELECT last FROM counters WHERE name = 'access'`
 // The names of the rows of access_settings.
 const authSetting, clientNameSetting = "auth", "tls-client-name"
 
+const selectSettings = `
+	SELECT coalesce((SELECT value FROM access_settings WHERE name = $1), ''), coalesce((SELECT value FROM access_settings WHERE name = $2), '')`
+
 func (a access) Version(ctx context.Context) (version int64, err error) {
 	err = a.db.read(ctx, func(s *session) error { return s.row(selectAccessVersion).Scan(&version) })
 	return version, err
@@ -38,12 +41,26 @@ func (a access) Load(ctx context.Context) (t auth.Tables, version int64, err err
 			s.each(appendTo(&t.Users, scanUser), `SELECT name, mechanism, verifier FROM users ORDER BY name, mechanism`),
 			s.each(appendTo(&t.Tokens, scanToken), `SELECT id, issuer, created, expires, hash, sha256, sha512 FROM tokens`),
 			s.each(appendTo(&t.Quotas, scanQuota), `SELECT entity, limits FROM quotas`),
-			s.row(`
-				SELECT coalesce((SELECT value FROM access_settings WHERE name = $1), ''), coalesce((SELECT value FROM access_settings WHERE name = $2), '')`,
-				authSetting, clientNameSetting).Scan(&t.Settings.Auth, &t.Settings.ClientName),
+			s.row(selectSettings, authSetting, clientNameSetting).Scan(&t.Settings.Auth, &t.Settings.ClientName),
 		)
 	})
 	return t, version, err
+}
+
+// settingsBeforeMigration is [auth.ReadSettings] for any released schema. It is empty for a database that
+// is new or cannot be read, which the migration deals with.
+func (db *DB) settingsBeforeMigration(ctx context.Context) (settings auth.Settings) {
+	const firstWithSettings = 7
+	var schema int
+	var inUse bool
+	err := db.sql.QueryRowContext(ctx, `SELECT max(version_id), EXISTS (SELECT 1 FROM acls) OR EXISTS (SELECT 1 FROM tokens) FROM migrations`).Scan(&schema, &inUse)
+	if err == nil && schema >= firstWithSettings {
+		err = db.sql.QueryRowContext(ctx, selectSettings, authSetting, clientNameSetting).Scan(&settings.Auth, &settings.ClientName)
+	}
+	if err == nil && inUse && settings.Auth == "" {
+		settings.Auth = auth.Required
+	}
+	return settings
 }
 
 func scanACL(row scanner, a *auth.ACL) error {

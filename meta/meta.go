@@ -19,6 +19,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/metrics"
 	"github.com/pico/pico/internal/wiring"
@@ -55,11 +56,17 @@ type DB struct {
 
 // Open opens a database and brings its schema up to date. The URL is
 // sqlite:PATH, which is created if need be, sqlite::memory: or postgres://....
-func Open(ctx context.Context, url string) (*DB, error) { return open(ctx, url, false) }
+func Open(ctx context.Context, url string) (*DB, error) { return open(ctx, url, false, nil) }
+
+// OpenChecked is [Open] for a node. Check can refuse the database's settings before any
+// migration, so that the release which wrote the database can still start on it.
+func OpenChecked(ctx context.Context, url string, check func(auth.Settings) error) (*DB, error) {
+	return open(ctx, url, false, check)
+}
 
 // OpenReadOnly opens a database that exists, with this Pico's schema, and that another
 // process may have open. Every write to it fails.
-func OpenReadOnly(ctx context.Context, url string) (*DB, error) { return open(ctx, url, true) }
+func OpenReadOnly(ctx context.Context, url string) (*DB, error) { return open(ctx, url, true, nil) }
 
 // CheckURL returns the error that [Open] would for a URL that cannot work, and makes no file.
 // It does not echo the URL, as that may hold a password.
@@ -82,7 +89,7 @@ func CheckURL(url string) error {
 	return nil
 }
 
-func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
+func open(ctx context.Context, url string, readOnly bool, check func(auth.Settings) error) (db *DB, err error) {
 	var disk *disk
 	switch err = CheckURL(url); {
 	case err != nil:
@@ -103,6 +110,12 @@ func open(ctx context.Context, url string, readOnly bool) (db *DB, err error) {
 		prepare = (*DB).checkVersions
 	}
 	db.start()
+	if check != nil {
+		if err := check(db.settingsBeforeMigration(ctx)); err != nil {
+			_ = db.Close()
+			return nil, err
+		}
+	}
 	if err := prepare(db, ctx); err != nil {
 		_ = db.Close()
 		return nil, fmt.Errorf("open the database %s: %w", db.location, err)

@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"archive/zip"
+	"errors"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
@@ -28,6 +31,45 @@ func TestTheDatabaseRemembersThatAuthIsRequired(t *testing.T) {
 		wantCall(t, "DELETE", node.place("http")+"/wages", "", 204, "")
 		node.stop()
 	}
+}
+
+func TestARestoreOfABackupFromBeforeAuthStillRequiresIt(t *testing.T) {
+	isolate(t)
+	serve(t).stop()
+	if err := os.CopyFS("backup", os.DirFS("data")); err != nil {
+		t.Fatal(err)
+	}
+	wantRestore := func(mention string) {
+		t.Helper()
+		if err := errors.Join(os.RemoveAll("data"), os.CopyFS("data", os.DirFS("backup"))); err != nil {
+			t.Fatal(err)
+		}
+		if p := run(t, "restore --node-timeout-sec 1", ""); p.code != 0 || !strings.Contains(p.stderr.String(), mention) {
+			t.Errorf("the restore exited with %d: %s", p.code, &p.stderr)
+		}
+	}
+	node, _ := serveSecured(t)
+	node.stop()
+	wantRestore("Auth is required")
+	wantRefusal(t, ExitFailure, nil, "--auth required")
+
+	run(t, "auth disable", "").wantOutput("")
+	serve(t).stop()
+	wantRestore("Auth is not required")
+	serve(t).stop()
+}
+
+func TestAStartThatLacksAuthLeavesAnOlderSchemaAsItIs(t *testing.T) {
+	archive, err := zip.OpenReader("../released/testdata/1-sqlite.zip")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer archive.Close()
+	if err := os.CopyFS(isolate(t), archive); err != nil {
+		t.Fatal(err)
+	}
+	wantRefusal(t, ExitFailure, []string{"--meta-url=sqlite:meta.db"}, "--auth required")
+	run(t, "fsck --meta-url=sqlite:meta.db", "").wantFailure(ExitFailure, "its schema is version 6")
 }
 
 func TestTheDatabaseRemembersWhatNamesACertificatesClient(t *testing.T) {
@@ -78,6 +120,26 @@ func TestARunningNodeClosesWhenAnotherTurnsAuthOn(t *testing.T) {
 	run(t, "read /wages --endpoint "+open.place("http"), "").wantOutput("0\tsecret\n")
 	if rest, _ := io.ReadAll(events.Body); strings.Contains(string(rest), "secret") {
 		t.Errorf("a live read went on: %s", rest)
+	}
+}
+
+func TestANodeSaysThatAnotherDoesNotKnowTheBootstrapToken(t *testing.T) {
+	isolate(t)
+	shared := clusterFlags(t)
+	wantCall(t, "PUT", serve(t, shared...).place("http")+"/wages", "", 201, "")
+	node, root := serveSecured(t, append(shared, "--node-id=2", "--slots=0")...)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, node.place("http")+"/wages", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	request.Header.Set("Authorization", "Bearer "+root)
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if answer, _ := io.ReadAll(response.Body); !strings.Contains(string(answer), "--auth-bootstrap-token-file") {
+		t.Errorf("creating the stream again got %d %s", response.StatusCode, answer)
 	}
 }
 

@@ -56,8 +56,9 @@ func TestACertificateIsTakenInOnlyWhileItIsValid(t *testing.T) {
 	good.save("node.pem", "node.key")
 	node := serve(t, "--tls-certificate=node.pem", "--tls-key=node.key")
 	for reason, c := range map[string]certificate{
-		"expired at":      selfSigned(t, "expired", "127.0.0.1", -2*time.Hour, -time.Hour),
-		"not valid until": selfSigned(t, "early", "127.0.0.1", time.Hour, 2*time.Hour),
+		"expired at":              selfSigned(t, "expired", "127.0.0.1", -2*time.Hour, -time.Hour),
+		"not valid until":         selfSigned(t, "early", "127.0.0.1", time.Hour, 2*time.Hour),
+		"does not name 127.0.0.1": selfSigned(t, "misnamed", "127.0.0.2", -time.Hour, time.Hour),
 	} {
 		for c.save("node.pem", "node.key"); !strings.Contains(node.stderr.String(), reason); time.Sleep(20 * time.Millisecond) {
 			if name := node.certificateName(); name != "good" {
@@ -77,9 +78,9 @@ func TestNodesFollowEachOthersSelfSignedCertificates(t *testing.T) {
 	isolate(t)
 	shared, first := clusterFlags(t), selfSigned(t, "first", "127.0.0.1", -time.Hour, time.Hour)
 	var nodes []*pico
-	for _, id := range []string{"1", "2", "3"} {
+	for _, id := range []string{"1", "2"} {
 		first.save(id+".pem", id+".key")
-		slots := map[bool]string{true: "1", false: "0"}[id == "1"] // so the others pass every append on to the first
+		slots := map[bool]string{true: "1", false: "0"}[id == "1"] // so the second passes every append on to the first
 		nodes = append(nodes, serve(t, append(shared, "--node-id="+id, "--slots="+slots, "--tls-certificate="+id+".pem", "--tls-key="+id+".key")...))
 	}
 	wantAppend := func(through *pico, want int) {
@@ -93,14 +94,22 @@ func TestNodesFollowEachOthersSelfSignedCertificates(t *testing.T) {
 	selfSigned(t, "second", "127.0.0.1", -time.Hour, time.Hour).save("1.pem", "1.key")
 	nodes[0].awaitCertificate("second")
 	wantAppend(nodes[1], 200)
+}
 
-	// The third node has no connection yet, so it meets this certificate, which is for another address.
-	selfSigned(t, "misnamed", "127.0.0.2", -time.Hour, time.Hour).save("1.pem", "1.key")
-	nodes[0].awaitCertificate("misnamed")
-	wantAppend(nodes[2], 503)
-	if log := nodes[2].stderr.String(); !strings.Contains(log, "the TLS handshake failed") {
+func TestANodeThatStartsWithAnotherHostsCertificateSaysSo(t *testing.T) {
+	isolate(t)
+	selfSigned(t, "misnamed", "127.0.0.2", -time.Hour, time.Hour).save("node.pem", "node.key")
+	shared := append(clusterFlags(t), "--tls-certificate=node.pem", "--tls-key=node.key")
+	owner, other := serve(t, shared...), serve(t, append(shared, "--node-id=2", "--slots=0")...)
+	callTLS(t, "PUT", owner.place("http")+"/t", "")
+	if status, answer, _ := callTLS(t, "POST", other.place("http")+"/t", "x"); status != 503 {
+		t.Errorf("an append got %d %s", status, answer)
+	}
+	if log := other.stderr.String(); !strings.Contains(log, "does not name 127.0.0.1") || !strings.Contains(log, "the TLS handshake failed") {
 		t.Errorf("the log has only %s", log)
 	}
+	selfSigned(t, "next", "127.0.0.2", -time.Hour, time.Hour).save("node.pem", "node.key")
+	owner.awaitCertificate("next") // it is no worse
 }
 
 func TestANodeWithTLSPassesNoTokenToOneWithout(t *testing.T) {

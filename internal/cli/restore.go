@@ -50,6 +50,8 @@ type shownRestore struct {
 	Offsets  int64 `json:"offsets"`
 	SetAside int64 `json:"set_aside"`
 	Losses   int64 `json:"losses"`
+
+	AuthRequired bool `json:"auth_required"`
 }
 
 func (c *restoreCommand) Run(ctx context.Context, process Process) error {
@@ -69,12 +71,17 @@ func (c *restoreCommand) Run(ctx context.Context, process Process) error {
 		return err
 	}
 	if c.JSON {
-		return cmp.Or(outputErr, printJSON(process, shownRestore(summary)))
+		return cmp.Or(outputErr, printJSON(process, shownRestore{summary.Streams, summary.Offsets, summary.SetAside, summary.Losses, summary.AuthRequired}))
 	}
 	process.say("Took back %s of %s, and set %s aside under %s.", english.Plural(int(summary.Offsets), "offset", ""),
 		english.Plural(int(summary.Streams), "partition", ""), english.Plural(int(summary.SetAside), "object", ""), engine.AsidePrefix)
 	process.say("Each partition goes on 1,000,000,000,000 offsets further, so that no offset is given out twice.")
 	process.say("Topics, configs and groups' offsets are as in the backup. Restart transactional producers.")
+	if summary.AuthRequired {
+		process.say("Auth is required. Tokens, users and ACLs are as in the backup, so repeat the changes made since, revocations first.")
+	} else {
+		process.say("Auth is not required: a node that starts without --auth required serves every record to anyone.")
+	}
 	return outputErr
 }
 

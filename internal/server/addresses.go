@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/pico/pico/internal/cluster"
 )
@@ -71,6 +72,27 @@ func (s *server) addresses() cluster.Addresses {
 		}
 	}
 	return a
+}
+
+// tlsHosts lists the hosts in the node's addresses that have TLS, and those of them that it advertises.
+// A node that is alone advertises only what its flags give.
+func (s *server) tlsHosts(alone bool) (all, advertised []string) {
+	c, a := s.config, s.addresses()
+	_, web, _ := strings.Cut(cmp.Or(a.HTTP, a.Durable), "://")
+	for _, l := range []struct{ name, address, flag string }{
+		{httpListener, web, c.HTTPAddress.Host},
+		{kafkaListener, a.Kafka, c.KafkaAdvertise},
+		{internalKafkaListener, a.InternalKafka, c.InternalKafkaAdvertise},
+	} {
+		if l.address == "" || s.tlsOf(l.name) == nil {
+			continue
+		}
+		host := (&url.URL{Host: l.address}).Hostname()
+		if all = append(all, host); !alone || l.flag != "" {
+			advertised = append(advertised, host)
+		}
+	}
+	return all, advertised
 }
 
 // reachable puts the machine's name in place of a wildcard.

@@ -25,7 +25,7 @@ const (
 )
 
 // certificates follows the node's TLS files. It compares their bytes, so that any way of replacing
-// them will do, and keeps the last that worked while they are half replaced or out of date.
+// them will do, and keeps the last that worked while they are half replaced, out of date or for another host.
 type certificates struct {
 	files  Security
 	logger *slog.Logger
@@ -34,6 +34,8 @@ type certificates struct {
 	clientCAs atomic.Pointer[x509.CertPool]
 
 	// The rest belongs to follow.
+	// hosts are those at which the node can be reached with TLS, and advertised those of them that others are told of.
+	hosts, advertised       []string
 	pairFiles, clientCAFile []byte
 	// waiting is what the files have, if that is not in use.
 	waiting     *keyPair
@@ -77,6 +79,24 @@ func (p *keyPair) checkDates(now time.Time) error {
 		return fmt.Errorf("--tls-certificate expired at %s", p.notAfter.UTC().Format(time.RFC3339))
 	}
 	return nil
+}
+
+// checkHosts returns an error for the first host that the certificate does not name.
+func (p *keyPair) checkHosts(hosts ...string) error {
+	for _, host := range hosts {
+		if p.Leaf.VerifyHostname(host) != nil {
+			return fmt.Errorf("--tls-certificate does not name %s, which this node advertises", host)
+		}
+	}
+	return nil
+}
+
+// checkReplacement refuses a certificate that would fail where the current one works.
+func (c *certificates) checkReplacement(current, next *keyPair, now time.Time) error {
+	if err := next.checkDates(now); err != nil || current.checkDates(now) != nil {
+		return err
+	}
+	return next.checkHosts(slices.DeleteFunc(slices.Clone(c.hosts), func(host string) bool { return current.checkHosts(host) != nil })...)
 }
 
 // loadCertificates returns nil for a node with no TLS.
@@ -159,7 +179,7 @@ func (c *certificates) renew(ctx context.Context, publish publisher) {
 	now, current := time.Now(), c.pair.Load()
 	next, filesErr := current, errors.Join(c.rereadPair(), c.rereadClientCAs())
 	if c.waiting != nil {
-		if err := c.waiting.checkDates(now); err != nil {
+		if err := c.checkReplacement(current, c.waiting, now); err != nil {
 			filesErr = errors.Join(filesErr, err)
 		} else {
 			next, c.waiting, c.replaced, c.replacedAt = c.waiting, nil, current, now
@@ -181,13 +201,15 @@ func (c *certificates) renew(ctx context.Context, publish publisher) {
 		c.pair.Store(next)
 		c.logger.Info("Took in the changed TLS files", "expires", next.notAfter)
 	}
-	switch datesErr := next.checkDates(now); {
+	switch datesErr, hostsErr := next.checkDates(now), next.checkHosts(c.advertised...); {
 	case filesErr != nil:
 		c.warn("The TLS files have changed and cannot be used; keeping the last that could", filesErr)
 	case datesErr != nil:
 		c.warn("Clients will refuse this node's TLS certificate; replace the files", datesErr)
 	case publishErr != nil && ctx.Err() == nil:
 		c.warn("Cannot tell the other nodes of this node's TLS certificate; retrying", publishErr)
+	case hostsErr != nil:
+		c.warn("Other nodes and clients will refuse this node's TLS certificate; replace the files, or correct --http-address and --kafka-advertise", hostsErr)
 	default:
 		c.lastProblem = ""
 	}

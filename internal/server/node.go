@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,7 +38,7 @@ type node struct {
 // open tells doing of each step that may take long.
 func (n *node) open(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
 	if n.db == nil {
-		err = n.openData(ctx, config.Data, doing)
+		err = n.openData(ctx, config.Data, config.Security, doing)
 	}
 	if err == nil {
 		err = n.start(ctx, config, addresses, doing)
@@ -51,13 +52,13 @@ func (n *node) open(ctx context.Context, config Config, addresses cluster.Addres
 	return err
 }
 
-func (n *node) openData(ctx context.Context, data Data, doing func(step string)) (err error) {
+func (n *node) openData(ctx context.Context, data Data, security Security, doing func(step string)) (err error) {
 	doing("opening the storage")
 	if err := n.stores.open(ctx, data); err != nil {
 		return err
 	}
 	doing("opening the metadata database")
-	if n.db, err = meta.Open(ctx, data.metaURL); err != nil {
+	if n.db, err = meta.OpenChecked(ctx, data.metaURL, security.checkSettings); err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	n.nodes, n.stores.fullURLs = n.db.Nodes(), map[string]string{n.db.Location(): data.metaURL}
@@ -72,7 +73,8 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 		}
 	}
 	// Opening the engine takes over any process with this node's id, so a refusal must come before it.
-	if err := config.Security.checkSettings(ctx, n.db.Access()); err != nil {
+	stored, err := readSettings(ctx, n.db)
+	if err := cmp.Or(err, config.Security.checkSettings(stored)); err != nil {
 		return err
 	}
 	membership := cluster.Config{
@@ -114,6 +116,9 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	}
 	if guard.Locked() && config.Security.ClientCA == "" {
 		return errors.New("--auth required would let nobody in; make a token with pico auth generate, and give it with --auth-bootstrap-token-file")
+	}
+	if err := noteAuth(ctx, n.stores.data, n.engine.ClusterID(), guard.Required(), stored.Auth == auth.Off); err != nil {
+		return err
 	}
 	n.broker, err = broker.New(ctx, broker.Config{
 		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.member, Guard: guard,

@@ -29,8 +29,14 @@ type Loss struct {
 	Partition int
 }
 
+// Restored is what [Restore] has done, and whether the nodes must start with auth.
+type Restored struct {
+	engine.RestoreSummary
+	AuthRequired bool
+}
+
 // Restore is [engine.Restore] on a cluster's data.
-func Restore(ctx context.Context, config RestoreConfig) (none engine.RestoreSummary, _ error) {
+func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error) {
 	data := config.Data
 	if data.InMemory() {
 		return none, errors.New("what a node has in memory cannot be restored")
@@ -51,6 +57,11 @@ func Restore(ctx context.Context, config RestoreConfig) (none engine.RestoreSumm
 	if err := checkStopped(ctx, db.Nodes(), config.NodeTimeout); err != nil {
 		return none, err
 	}
+	// This comes first, since a node can start as soon as the engine has finished.
+	authRequired, err := restoreAuth(ctx, s.data, db)
+	if err != nil {
+		return none, err
+	}
 	s.fullURLs = map[string]string{db.Location(): data.metaURL}
 	summary, err := engine.Restore(ctx, engine.RestoreConfig{
 		Store: s.data, LogStore: s.log, OpenStore: s.openLog, Catalog: db.Catalog(), Quiet: config.NodeTimeout, AbandonLogs: config.AbandonLogs,
@@ -63,7 +74,7 @@ func Restore(ctx context.Context, config RestoreConfig) (none engine.RestoreSumm
 	if _, unreachable := errors.AsType[*engine.LostLogError](err); unreachable {
 		err = fmt.Errorf("%w; name it with --wal, or if it is lost for good add --abandon-logs", err)
 	}
-	return summary, err
+	return Restored{summary, authRequired}, err
 }
 
 // checkPresent refuses a mistyped path, where opening to write would make a database or a folder.

@@ -169,6 +169,7 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	defer drain()
 	frontEnds, serving := errgroup.WithContext(open)
 	if s.certificates != nil {
+		s.certificates.hosts, s.certificates.advertised = s.tlsHosts(n.nodes == nil)
 		publish := n.certificatePublisher(s.config.NodeID)
 		s.certificates.renew(serving, publish)
 		n.metrics.WatchCertificate(s.certificates.expiry)

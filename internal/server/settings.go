@@ -26,11 +26,8 @@ func (s Security) settings() (settings auth.Settings) {
 }
 
 // checkSettings refuses flags with which a node would let in whom the database's other nodes keep out.
-func (s Security) checkSettings(ctx context.Context, store auth.Store) error {
-	stored, err := auth.ReadSettings(ctx, store)
+func (s Security) checkSettings(stored auth.Settings) error {
 	switch own := s.settings().ClientName; {
-	case err != nil:
-		return fmt.Errorf("--meta-url: %w", err)
 	case stored.Auth == auth.Required && !s.Required:
 		return errors.New("this database has been served with auth, so start with --auth required; " +
 			"to open its records to everyone instead, first run pico auth disable with the same --meta-url")
@@ -39,6 +36,14 @@ func (s Security) checkSettings(ctx context.Context, store auth.Store) error {
 			"start with that flag, or first run pico auth set-client-name %[2]s with the same --meta-url", stored.ClientName, own)
 	}
 	return nil
+}
+
+func readSettings(ctx context.Context, db *meta.DB) (auth.Settings, error) {
+	stored, err := auth.ReadSettings(ctx, db.Access())
+	if err != nil {
+		return stored, fmt.Errorf("--meta-url: %w", err)
+	}
+	return stored, nil
 }
 
 // ChangeSettings stores the settings that are not empty, for the nodes that start from then on.
@@ -54,6 +59,10 @@ func ChangeSettings(ctx context.Context, data Data, settings auth.Settings) erro
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	defer db.Close()
+	return storeSettings(ctx, db, settings)
+}
+
+func storeSettings(ctx context.Context, db *meta.DB, settings auth.Settings) error {
 	guard, err := auth.New(ctx, auth.Config{Store: db.Access(), Spread: func(context.Context) {}})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)

@@ -48,14 +48,17 @@ func (c *generateCommand) Run(process Process) error {
 type issueCommand struct {
 	ID          string   `arg:"" help:"Its id, which is its user name over Kafka and in ACLs."`
 	Allow       []string `required:"" placeholder:"OPERATION" help:"What it may do: read, write, create, delete, alter, describe, issue, monitor or admin."`
-	Prefix      []string `sep:"none" placeholder:"PREFIX" help:"How the names of its streams begin, such as /orders/. / is all. It can be repeated."`
+	Prefix      []string `sep:"none" placeholder:"PREFIX" help:"How the names of its streams begin, such as /orders/. Without the last slash, /orders also covers /orders-private. / is all. It can be repeated."`
 	GroupPrefix []string `sep:"none" placeholder:"PREFIX" help:"How the ids of its groups and transactions begin. /orders/ is both that and orders., and / is all. Default: as the Kafka names of --prefix."`
 	TTL         *seconds `placeholder:"SECONDS" help:"How long it lasts, such as 3600 or 720h. Default: as long as its issuer."`
 	jsonFlag
 }
 
 func (*issueCommand) Help() string {
-	return "It can never do more than the token that issues it.\n\n  pico auth issue shop --prefix /orders/ --allow read,write --ttl 720h"
+	return `It can never do more than the token that issues it. Two rights reach past --prefix: monitor describes the
+cluster and every stream, and admin changes ACLs, so it can grant itself anything.
+
+  pico auth issue shop --prefix /orders/ --allow read,write --ttl 720h`
 }
 
 func (c *issueCommand) Run(ctx context.Context, process Process, g *globals) error {
@@ -64,8 +67,21 @@ func (c *issueCommand) Run(ctx context.Context, process Process, g *globals) err
 		return usage("--ttl must be above 0s")
 	}
 	process.keepOutputPrivate()
-	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Token, error) { return node.IssueToken(ctx, issue) },
+	err := administer(process, g, c.JSON, func(node *client.Client) (adminapi.Token, error) { return node.IssueToken(ctx, issue) },
 		func(t adminapi.Token) [][]string { return [][]string{{t.Token}} })
+	if err == nil {
+		sayOpenEnded(process, c.Prefix)
+	}
+	return err
+}
+
+// sayOpenEnded points out the prefixes that look like one stream's name, and cover its neighbours too.
+func sayOpenEnded(process Process, prefixes []string) {
+	for _, prefix := range prefixes {
+		if strings.TrimRight(prefix, "/.-_") == prefix {
+			process.say("--prefix %s covers every name that begins so, %[1]s-private too. %[1]s/ covers only the streams under it.", prefix)
+		}
+	}
 }
 
 type tokensCommand struct{ jsonFlag }
@@ -138,7 +154,11 @@ func (*publicCommand) Help() string { return "  pico auth public --prefix /news/
 func (c *publicCommand) Run(ctx context.Context, process Process, g *globals) error {
 	return administer(process, g, c.JSON, func(node *client.Client) (adminapi.Public, error) {
 		if c.None || len(c.Prefix) > 0 {
-			return node.SetPublic(ctx, c.Prefix)
+			public, err := node.SetPublic(ctx, c.Prefix)
+			if err == nil {
+				sayOpenEnded(process, c.Prefix)
+			}
+			return public, err
 		}
 		return node.Public(ctx)
 	}, func(p adminapi.Public) [][]string { return column(grantTexts(p.Grants)) })

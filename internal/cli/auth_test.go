@@ -141,3 +141,21 @@ func TestNoRefusalToStartRepeatsASecret(t *testing.T) {
 		}
 	}
 }
+
+func TestIssueSaysWhenAPrefixCoversOtherNames(t *testing.T) {
+	isolate(t)
+	serveSecured(t)
+	if said := run(t, "auth issue wide --prefix /orders --allow read", "").stderr.String(); !strings.Contains(said, "/orders-private") {
+		t.Errorf("it said %q", said)
+	}
+	if said := run(t, "auth issue narrow --prefix /orders/ --prefix news. --allow read", "").stderr.String(); said != "" {
+		t.Errorf("it said %q", said)
+	}
+}
+
+func TestTheHelpOfServeHasOnlyFlagsThatItTakes(t *testing.T) {
+	isolate(t)
+	if help := run(t, "serve --help", "").stdout.String(); strings.Contains(help, "--endpoint") || strings.Index(help, "--protocol") < strings.Index(help, "--meta-url") {
+		t.Error(help)
+	}
+}

@@ -92,6 +92,7 @@ func newParser(into *commands, options ...kong.Option) *kong.Kong {
 		kong.Name("pico"),
 		kong.Description("Durable streams on object storage, over Kafka's protocol and HTTP."),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+		kong.Help(printHelp),
 		kong.PostBuild(nameVariables),
 		kong.Resolvers(kong.ResolverFunc(defaultForEmptyVariable)),
 		kong.WithHyphenPrefixedParameters(true), // as in --storage -2@file://./objects

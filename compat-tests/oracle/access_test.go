@@ -83,6 +83,19 @@ func TestCreateACLs(t *testing.T) {
 	})
 }
 
+func TestDenialsThatMatchNothingOnKafka(t *testing.T) {
+	secured(t, func(s *side) {
+		denial := s.allowing(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, s.name("t"))
+		denial.PermissionType = kmsg.ACLPermissionTypeDeny
+		create := func(change func(*acl)) { ask(s, 3, &kmsg.CreateACLsRequest{Creations: []acl{*but(&denial, change)}}) }
+		create(func(a *acl) { a.ResourceName += ".*" })
+		create(func(a *acl) { a.Principal = strings.ToLower(a.Principal) })
+		create(func(a *acl) { a.Host = "localhost" })
+		s.differs("idle-denials", func() { create(func(a *acl) { a.Host = "till.example" }) })
+		s.differs("idle-denials", func() { create(func(a *acl) { a.Principal = "Group:shops" }) })
+	})
+}
+
 // someACLs makes a few, and returns filters that each select some.
 func (s *side) someACLs() (filters []kmsg.DeleteACLsRequestFilter) {
 	read := s.allowing(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, s.name("orders"))

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -81,4 +82,22 @@ func TestThePlanNamesTheDenialsThatKafkaIgnores(t *testing.T) {
 	r.wantSaid("2 ACLs will be copied.")
 	r.wantSaid(`by IP address and User name: DENY User:eve from till.example READ on LITERAL TOPIC "orders".`)
 	r.wantSaid(`before the cutover: DENY User:eve from * READ on LITERAL TOPIC "orders.*".`)
+}
+
+func TestALookForHiddenTopicsLeavesThemOutOfTheNextListing(t *testing.T) {
+	r := newRigFrom(t, startGuardedPico(t))
+	r.create(r.source, "open", 1)
+	r.create(r.source, "wages", 1)
+	must(r.source.AlterUserSCRAMs(r.Context(), nil, []kadm.UpsertSCRAM{{User: "mover", Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "secret"}}))
+	must(r.source.CreateACLs(r.Context(), kadm.NewACLs().Allow("User:mover").Clusters().Topics("open").ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpDescribe)))
+	r.check(os.WriteFile(r.config.From.Properties, []byte("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=mover\nsasl.password=secret"), 0o600))
+
+	m, found := r.open(), audit{}
+	r.check(m.auditHiddenTopics(r.Context(), &found, must(m.source.ListTopics(r.Context()))))
+	r.equal(found.unlisted, []string{"wages"})
+	for _, listed := range must(m.source.raw.RequestCachedMetadata(r.Context(), kmsg.NewPtrMetadataRequest(), time.Hour)).Topics {
+		if listed.ErrorCode != 0 {
+			t.Errorf("the client's list of all topics has %s, with the error %d", *listed.Topic, listed.ErrorCode)
+		}
+	}
 }

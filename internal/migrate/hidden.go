@@ -48,7 +48,9 @@ func (m *Migration) auditAccess(ctx context.Context, a *audit, listed kadm.Topic
 func (m *Migration) auditHiddenTopics(ctx context.Context, a *audit, listed kadm.TopicDetails) error {
 	dirs, err := m.source.DescribeAllLogDirs(ctx, nil)
 	var suspects []string
+	var answering int32
 	dirs.Each(func(dir kadm.DescribedLogDir) {
+		answering = dir.Broker
 		for name := range dir.Topics {
 			internal := name == "__consumer_offsets" || name == "__transaction_state" || name == "__share_group_state"
 			suspects = appendIf(suspects, !listed.Has(name) && !internal, name)
@@ -64,7 +66,8 @@ func (m *Migration) auditHiddenTopics(ctx context.Context, a *audit, listed kadm
 		for _, name := range chunk {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 		}
-		answer, err := request.RequestWith(ctx, m.source.raw)
+		// Asked of no particular broker, the client would cache the refusals, and its next list of all topics could fail with them.
+		answer, err := request.RequestWith(ctx, m.source.raw.Broker(int(answering)))
 		if err != nil {
 			return m.source.failed("describe the topics", err)
 		}

@@ -204,6 +204,11 @@ func (p Partition) Producers(ctx context.Context) ([]wiring.Producer, error) {
 	return p.engine.Wiring().Producers(ctx, p.stream)
 }
 
+// LastOffset is [wiring.Engine.LastOffset] on the partition.
+func (p Partition) LastOffset(ctx context.Context, writer string) (int64, error) {
+	return p.engine.Wiring().LastOffset(ctx, p.stream, writer)
+}
+
 // InTransaction is [wiring.Engine.InTransaction] on the partition.
 func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
 	return p.engine.Wiring().InTransaction(ctx, p.stream, producerID, epoch)

@@ -64,6 +64,8 @@ type Engine interface {
 	Producers(ctx context.Context, id catalog.StreamID) ([]Producer, error)
 	// HasSequences reports whether a stream remembers a named writer's sequence, or an order.
 	HasSequences(ctx context.Context, id catalog.StreamID) (bool, error)
+	// LastOffset is where a named writer's last append begins, or the stream's end if that append is not known or not yet durable.
+	LastOffset(ctx context.Context, id catalog.StreamID, writer string) (int64, error)
 	// InTransaction reports whether a producer has a transaction open in a stream, in that epoch.
 	// Its batches then need no [Append.Transaction].
 	InTransaction(ctx context.Context, id catalog.StreamID, producerID int64, epoch int16) (bool, error)

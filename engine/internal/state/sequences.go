@@ -10,3 +10,11 @@ func (s *State) HasSequences(now int64) bool {
 	}
 	return s.Order != ""
 }
+
+// LastOffset is where a writer's last append begins. For a writer that is not known it is the stream's end.
+func (s *State) LastOffset(name string) int64 {
+	if w, known := s.writers[name]; known {
+		return w.last.Offset
+	}
+	return s.End
+}

@@ -40,6 +40,7 @@ func TestARepeatSaysThatItIsOne(t *testing.T) {
 	a.do("POST /t", "a", producer(0, 0)...).want(200, "Pico-Duplicate: true")
 	a.do("POST /t", "", "Pico-Trim-Seq: 2").want(200)
 	a.do("POST /t", "b", producer(0, 1)...).want(200, "Pico-Duplicate: true", "Pico-Start-Seq: 1")
+	a.do("POST /t", "a", producer(0, 0)...).want(200, "Pico-Duplicate: true")
 	a.do("POST /t?lines", "b\nc", producer(0, 1)...).wantError(409, "sequence_reused", "")
 	for _, duplicate := range []string{"", "true"} {
 		a.do("POST /t", "", producer(0, 2, "Pico-Closed: true")...).want(200, "Pico-Duplicate: "+duplicate)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -30,7 +31,7 @@ type Batch struct {
 }
 
 // Producer numbers a batch, so that it is stored once however often it is sent.
-// The zero Producer does not.
+// No two batches may have the same one. The zero Producer numbers nothing.
 type Producer struct {
 	ID  string
 	Seq int64
@@ -61,6 +62,9 @@ func (c *Client) Append(ctx context.Context, target Target, b Batch, producer Pr
 		request.header.Set(c.producerPrefix+"Seq", strconv.FormatInt(producer.Seq, 10))
 	}
 	_, err := c.do(ctx, request)
+	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Code == "sequence_too_old" {
+		return nil // the node has stored a batch with this number, and no other batch has had it
+	}
 	return err
 }
 

@@ -82,6 +82,7 @@ type Target struct {
 // Refusal is an answer that is not a success.
 type Refusal struct {
 	Status  int
+	Code    string `json:"error"`
 	Message string `json:"message"`
 }
 

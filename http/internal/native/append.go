@@ -66,19 +66,29 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	return partition.Serve(w, r.routed(body), func() error { return store(w, r, partition, body, records, conditions) })
+	appendRecords := func() (streams.Receipt, error) { return partition.Append(r.Context(), body, records, conditions) }
+	if conditions.Writer.Name != "" {
+		fingerprint := stream.Fingerprint(records, conditions)
+		if !r.has("partition") {
+			if partition, err = stream.SameAsBefore(fingerprint, partition); err != nil {
+				return err
+			}
+		}
+		appendRecords = func() (streams.Receipt, error) {
+			return partition.AppendOnce(r.Context(), body, records, conditions, fingerprint)
+		}
+	}
+	return partition.Serve(w, r.routed(body), func() error {
+		receipt, err := appendRecords()
+		if words.DescribeAppend(w, conditions.Writer, receipt); err == nil {
+			describeReceipt(w, partition, conditions, receipt)
+		}
+		return err
+	})
 }
 
-func store(w http.ResponseWriter, r request, partition streams.Partition, body *streams.Body, records iter.Seq[batch.Record], conditions engine.Append) error {
-	receipt, err := partition.Append(r.Context(), body, records, conditions)
-	repeat := err == nil && receipt.Duplicate && conditions.Writer.Name != ""
-	if repeat && receipt.Writer == conditions.Writer {
-		err = partition.CheckRepeat(r.Context(), records, conditions, receipt)
-	}
-	if words.DescribeAppend(w, conditions.Writer, receipt); err != nil {
-		return err
-	}
-	streams.SetFlag(w, headerDuplicate, repeat)
+func describeReceipt(w http.ResponseWriter, partition streams.Partition, conditions engine.Append, receipt streams.Receipt) {
+	streams.SetFlag(w, headerDuplicate, receipt.Duplicate && conditions.Writer.Name != "")
 	streams.SetNumber(w, headerPartition, int64(partition.Index))
 	streams.SetNumber(w, headerNextSeq, receipt.Next)
 	// Of a repeat no more is known than where a producer's last append is.
@@ -88,7 +98,6 @@ func store(w http.ResponseWriter, r request, partition streams.Partition, body *
 	if !receipt.Duplicate {
 		streams.SetNumber(w, headerTimestamp, receipt.Timestamp)
 	}
-	return nil
 }
 
 func conditionsOf(r request) (a engine.Append, err error) {

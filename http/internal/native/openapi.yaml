@@ -95,7 +95,7 @@ paths:
             Pico-Next-Seq: {required: true, schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Start-Seq: {description: "Of the first record, or after a trim of the partition.", schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Partition: {schema: {type: integer, minimum: 0}}
-            Pico-Duplicate: {description: "True if the producer has used this seq before, so nothing was stored now.", schema: {type: boolean}}
+            Pico-Duplicate: {description: "True if the producer has stored this request before, so nothing was stored now.", schema: {type: boolean}}
             Pico-Timestamp: {description: Unix milliseconds. Absent for a repeat., schema: {type: integer}}
             Pico-Producer-Epoch: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
             Pico-Producer-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
@@ -264,7 +264,7 @@ components:
     NotFound: {description: There is no such stream., content: *error}
     TooSlow: {description: The body stalled., content: *error}
     Conflict:
-      description: The stream has other settings or is closed, or the producer has skipped a seq or used its last one for other content.
+      description: The stream has other settings or is closed, or the producer has skipped a seq or used one again for a request that is not known to be the same.
       headers:
         Pico-Expected-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
         Pico-Received-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
@@ -341,6 +341,6 @@ components:
         error:
           type: string
           enum: [bad_request, unauthenticated, permission_denied, fenced, not_found, method_not_allowed, too_slow, conflict,
-                 closed, sequence_gap, sequence_reused, recreated, gone, match_failed, too_large, durability, internal, unavailable, timeout]
+                 closed, sequence_gap, sequence_reused, sequence_too_old, recreated, gone, match_failed, too_large, durability, internal, unavailable, timeout]
         message: {type: string}
         next_seq: {$ref: "#/components/schemas/Seq"}

@@ -52,7 +52,7 @@ func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batc
 		stamped = append(stamped, record)
 	}
 	if count > 0 {
-		a.Batch = batch.Build(stamped, batch.Options{})
+		a.Batch = batch.Build(stamped, batch.Options{Producer: tagOf(a.Writer)})
 	}
 	return p.submit(ctx, a, now)
 }

@@ -37,8 +37,10 @@ var (
 	errTrimmed = errors.New("the records have been trimmed")
 	// ErrRecreated means that a reader's position is in an earlier topic of the same name.
 	ErrRecreated = errors.New("the topic has been deleted and made again")
-	// errSequenceReused means that a request has the sequence of its producer's last one, and other content.
+	// errSequenceReused means that a request has the sequence of an earlier one of its producer, and other content.
 	errSequenceReused = errors.New("the producer has already stored a different request with this sequence")
+	// errSequenceTooOld means that a request has the sequence of an earlier one, with which it can no longer be compared.
+	errSequenceTooOld = errors.New("the producer has already stored a request with this sequence, whose records are gone or too far back to compare")
 	// ErrNotImplemented means that Pico lacks a part of a dialect.
 	ErrNotImplemented = errors.New("not implemented")
 )
@@ -101,6 +103,7 @@ var errorTable = []struct {
 	{engine.ErrClosed, http.StatusConflict, "closed"},
 	{engine.ErrSequence, http.StatusConflict, "sequence_gap"},
 	{errSequenceReused, http.StatusConflict, "sequence_reused"},
+	{errSequenceTooOld, http.StatusConflict, "sequence_too_old"},
 	{ErrRecreated, http.StatusGone, "recreated"},
 	{errTrimmed, http.StatusGone, "gone"},
 	{engine.ErrMismatch, http.StatusPreconditionFailed, "match_failed"},

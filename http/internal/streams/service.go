@@ -57,6 +57,8 @@ type Service struct {
 	// measuring bounds the batches that are decompressed while their size, and so
 	// their charge to the budget, is still unknown.
 	measuring chan struct{}
+	// routed has the exactly-once requests whose partition this node has chosen, and stored those that it has stored.
+	routed, stored recent
 
 	peers *peerTransport
 	// quiet is for the errors of a proxied body, which its client sees.

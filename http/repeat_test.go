@@ -1,0 +1,67 @@
+package http_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/wiring"
+)
+
+// skip leaves a gap in a topic's offsets, up to next.
+func (a *api) skip(name string, next int64) {
+	a.store(name, engine.Append{Batch: batch.Gap(next), Wiring: wiring.Append{KeepOffsets: true}})
+}
+
+func TestAProducerThatStartsAgainInTheSameEpochIsRefused(t *testing.T) {
+	const requests = 6
+	a := start(t)
+	a.do("PUT /t", "").want(201)
+	for seq := range requests {
+		a.do("POST /t?lines", fmt.Sprint("a\n", seq), producer(0, seq)...).want(200)
+		a.do("POST /t?lines", "of\nanother").want(200)
+		a.do("POST /t", strings.Repeat("x", 700<<10)).want(200)
+		a.skip("t", int64(seq+1)*1e12)
+	}
+	check := func(a *api) {
+		for seq := range requests {
+			for _, other := range []string{"new", "a\nnew", "of\nanother", fmt.Sprint("a\n", (seq+1)%requests)} {
+				a.do("POST /t?lines", other, producer(0, seq)...).wantError(409, "sequence_reused", "raise the epoch")
+			}
+			a.do("POST /t?lines", fmt.Sprint("a\n", seq), producer(0, seq, "Pico-Closed: true")...).wantError(409, "sequence_reused", "")
+			a.do("POST /t?lines", fmt.Sprint("a\n", seq), producer(0, seq)...).want(200, "Pico-Duplicate: true")
+		}
+	}
+	check(a)
+	a = a.afterCrash()
+	check(a)
+	check(serve(t, a.node.Restart(), 1<<20))
+}
+
+func TestOtherRecordsDoNotPassForThoseThatAreGone(t *testing.T) {
+	a := start(t)
+	a.do("PUT /t", "").want(201)
+	a.do("POST /t", "a", producer(0, 0)...).want(200)
+	a.do("POST /t", "b", producer(0, 1)...).want(200)
+	a.do("POST /t", "", "Pico-Trim-Seq: 2").want(200)
+	for seq := range 2 {
+		a.do("POST /t", "new", producer(0, seq)...).wantError(409, "sequence_too_old", "nothing was stored now").want(409, "Pico-Producer-Seq: 1")
+	}
+}
+
+func TestARepeatMeetsItsOriginalAfterThePartitionsHaveGrown(t *testing.T) {
+	for _, partitions := range []string{"1", "2"} {
+		for _, key := range [][]string{nil, {"Pico-Key: k"}} {
+			a := start(t)
+			a.do("PUT /t", "", "Pico-Partitions: "+partitions).want(201)
+			home := a.do("POST /t", "a", producer(0, 0, key...)...).want(200).header.Get("Pico-Partition")
+			a.do("POST /t", "b", producer(0, 1, key...)...).want(200)
+			a.do("PATCH /_streams/t", `{"partitions":97}`).want(200)
+			for seq, body := range []string{"a", "b"} {
+				a.do("POST /t", body, producer(0, seq, key...)...).want(200, "Pico-Duplicate: true", "Pico-Partition: "+home)
+			}
+		}
+	}
+}

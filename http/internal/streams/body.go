@@ -10,8 +10,6 @@ import (
 	"os"
 	"strings"
 	"time"
-
-	"github.com/pico/pico/internal/spool"
 )
 
 // A request holds a spool for as long as its client takes, so a client must move
@@ -22,7 +20,7 @@ const (
 	ReceiveTimeout = 30 * time.Second
 )
 
-// firstBufferBytes is the most that a body costs before any of it has arrived.
+// firstBufferBytes is what a request has of its own, outside the budget, while it waits for its client.
 const firstBufferBytes = 32 << 10
 
 // Body is a request's body in memory.
@@ -66,43 +64,36 @@ func (s *Service) ReadBody(w http.ResponseWriter, r *http.Request) (*Body, error
 	return body, nil
 }
 
-// fill takes from the budget once all of the body has arrived, or sooner if no spool can hold it.
 func (s *Service) fill(body *Body, sender *pacedBody, r *http.Request) error {
 	// One byte more than can be right, to have room to see the end.
 	most := s.config.MaxRequestBytes + 1
 	if r.ContentLength >= 0 {
 		most = r.ContentLength + 1
 	}
-	arrived := s.spools.New()
-	defer arrived.Close()
-	source, largestBuffer := io.MultiReader(arrived, sender), most
-	switch err := arrived.Fill(sender, most); {
-	case arrived.Size() == most:
-		return s.bodyTooLarge()
-	case err == nil:
-		source, largestBuffer = arrived, arrived.Size()+1
-	case !errors.Is(err, spool.ErrFull):
-		return bodyError(err, arrived.Size())
+	buffer := make([]byte, min(most, firstBufferBytes))
+	n, err := fillBuffer(sender, buffer)
+	if errors.Is(err, io.EOF) && int64(n) < most {
+		sender.pause()
+		body.Data = buffer[:n]
+		return body.claim.resize(r.Context(), int64(len(buffer)))
 	}
-	for {
-		if len(body.Data) == cap(body.Data) {
-			size := min(max(4*int64(len(body.Data))+1, arrived.Size()+1, firstBufferBytes), largestBuffer)
-			sender.pause() // a wait for memory is not the client's fault
-			if err := body.claim.resize(r.Context(), size); err != nil {
-				return err
-			}
-			body.Data = append(make([]byte, 0, size), body.Data...)
-		}
-		n, err := source.Read(body.Data[len(body.Data):cap(body.Data)])
-		body.Data = body.Data[:len(body.Data)+n]
+	gathered := &arrival{body: body, sender: sender, most: most, spools: s.spools}
+	defer gathered.closeSpool()
+	client := patience{setAside: gathered.setAside}
+	for arrived := int64(n); ; arrived += int64(n) {
 		switch {
-		case int64(len(body.Data)) == most:
+		case arrived >= most:
 			return s.bodyTooLarge()
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return bodyError(err, int64(len(body.Data)))
+		case err != nil && !errors.Is(err, io.EOF):
+			return bodyError(err, arrived)
 		}
+		if err := gathered.add(r.Context(), buffer[:n]); err != nil {
+			return err
+		}
+		if err != nil {
+			return gathered.takeBack(r.Context())
+		}
+		n, err = client.wait(sender.Read, buffer)
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/spool"
 )
 
 const writeBufferBytes = 32 << 10
@@ -52,25 +51,6 @@ func Buffered(w io.Writer, write func(*bufio.Writer) error) error {
 		out.Reset(nil)
 		writeBuffers.Put(out)
 	}
-	return err
-}
-
-// deliver sends what write makes of a page, and releases the page before it waits for the client.
-// Only if no spool can hold the bytes does the page stay until the client has them.
-func (s *Service) deliver(w io.Writer, page *Page, write func(*bufio.Writer, *Page) error) error {
-	defer page.Release()
-	written := s.spools.New()
-	defer written.Close()
-	writePage := func(out *bufio.Writer) error { return write(out, page) }
-	switch err := Buffered(written, writePage); {
-	case errors.Is(err, spool.ErrFull):
-		written.Close()
-		return Buffered(w, writePage)
-	case err != nil:
-		return err
-	}
-	page.Release()
-	_, err := written.WriteTo(w)
 	return err
 }
 

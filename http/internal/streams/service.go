@@ -51,8 +51,7 @@ type Service struct {
 	serving context.Context
 	// Slow readers must not hold up writers, so each have their own budget.
 	appends, reads *budget
-	// spools has the bytes that are on their way from or to a client. A request takes from a budget
-	// only while the node works on it, so no client's pace decides how long another waits.
+	// spools has the bytes of slow clients, so that no client's pace decides how long another waits for a budget.
 	spools *spool.Space
 	// measuring bounds the batches that are decompressed while their size, and so
 	// their charge to the budget, is still unknown.
@@ -80,3 +79,6 @@ func New(serving context.Context, config Config) *Service {
 		measuring: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxMeasuring)),
 	}
 }
+
+// Spooled is how many bytes wait for slow clients.
+func (s *Service) Spooled() (memory, disk int64) { return s.spools.Used() }

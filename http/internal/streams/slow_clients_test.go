@@ -5,9 +5,9 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -16,6 +16,7 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/spool"
 )
 
 func TestSlowUploadsDoNotHoldUpOthers(t *testing.T) {
@@ -92,7 +93,7 @@ func TestSlowDownloadsDoNotHoldUpOthers(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		p, value := withOneRecord(t, 30<<20)
 		slow, began := []io.Reader{download(t, p, false), download(t, p, true)}, time.Now()
-		if wantAll(t, download(t, p, false), value); time.Since(began) > 0 {
+		if wantAll(t, download(t, p, false), value); time.Since(began) > slowTime {
 			t.Errorf("a fast download took %s", time.Since(began))
 		}
 		for _, body := range slow {
@@ -101,19 +102,61 @@ func TestSlowDownloadsDoNotHoldUpOthers(t *testing.T) {
 	})
 }
 
-func TestLargeRequestsWorkWithNoTemporaryDirectory(t *testing.T) {
-	p, value := withOneRecord(t, 30<<20)
-	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
-	p.service.config.MaxRequestBytes = 32 << 20
-	answer := httptest.NewRecorder()
-	request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", bytes.NewReader(value))
-	if body, err := p.service.ReadBody(answer, request); err != nil || !slices.Equal(body.Data, value) {
-		t.Errorf("the body was not read whole: %v", err)
+// pausing is a client that calls pause before each read or write.
+type pausing struct {
+	*httptest.ResponseRecorder
+	body  io.Reader
+	pause func()
+}
+
+func (p pausing) Read(into []byte) (int, error) {
+	p.pause()
+	return p.body.Read(into)
+}
+
+func (p pausing) Write(data []byte) (int, error) {
+	p.pause()
+	return p.ResponseRecorder.Write(data)
+}
+
+func TestOnlySlowClientsAreSpooled(t *testing.T) {
+	const size = 4 << 20
+	for name, c := range map[string]struct {
+		pause                  time.Duration
+		memoryBytes, diskBytes int64
+		spools                 bool
+	}{
+		"fast":                       {time.Millisecond, size, size, false},
+		"slow":                       {slowTime / 10, size / 4, size, true},
+		"slow, and the spool fills":  {slowTime / 10, size / 4, size / 4, true},
+		"slow, and there is no room": {slowTime / 10, 0, 0, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubbletest.Run(t, func(t *testing.T) {
+				p, value := withOneRecord(t, size)
+				s, spooled := p.service, false
+				s.config.MaxRequestBytes, s.spools = size, spool.NewSpace(c.memoryBytes, c.diskBytes, slog.New(slog.DiscardHandler))
+				client := pausing{httptest.NewRecorder(), bytes.NewReader(value), func() {
+					time.Sleep(c.pause)
+					memory, disk := s.Spooled()
+					spooled = spooled || memory+disk > 0
+				}}
+				request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", client)
+				if body, err := s.ReadBody(client, request); err != nil || !slices.Equal(body.Data, value) || spooled != c.spools {
+					t.Errorf("the upload got %v, and was spooled: %t", err, spooled)
+				}
+				page, err := p.Read(t.Context(), Range{})
+				if spooled = false; err != nil {
+					t.Fatal(err)
+				}
+				p.Send(client, request, page, raw, false)
+				if wantAll(t, client.Body, value); spooled != c.spools {
+					t.Errorf("the download was spooled: %t", spooled)
+				}
+				if memory, disk := s.Spooled(); memory+disk > 0 {
+					t.Errorf("%d bytes are still spooled", memory+disk)
+				}
+			})
+		})
 	}
-	page, err := p.Read(t.Context(), Range{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	p.Send(answer, request, page, raw, false)
-	wantAll(t, answer.Body, value)
 }

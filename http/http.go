@@ -77,6 +77,9 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect, TLS: config.TLS,
 		NodeCertificates: config.NodeCertificates,
 	})
+	if config.Metrics != nil {
+		config.Metrics.WatchSpools("http", service.Spooled)
+	}
 	hosts := hostRule{open: !config.Broker.Guard().Required(), allowed: config.AllowedHosts}
 	clients := &crowd{limit: int64(cmp.Or(config.MaxConnections, defaultMaxConnections)), surplus: surplusConnections}
 	start := func(listener net.Listener, dialect http.Handler) {
@@ -116,10 +119,12 @@ func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) 
 	handler := admin.New(admin.Config{
 		Ready: config.Ready, Broker: config.Broker, Groups: config.Groups, Metrics: config.Metrics,
 		Streams: sync.OnceValue(func() *streams.Service {
-			return streams.New(ctx, streams.Config{
+			service := streams.New(ctx, streams.Config{
 				Broker: config.Broker(), MaxRequestBytes: admin.MaxBodyBytes, LongPollTimeout: admin.LongestWait, SSEMaxDuration: admin.LongestWait,
 				WayToSendMore: "use the node's HTTP address", TLS: config.PeerTLS, NodeCertificates: config.NodeCertificates, Logger: config.Logger,
 			})
+			config.Metrics.WatchSpools("http", service.Spooled)
+			return service
 		}),
 		RefusesHost: func(guard *auth.Guard, r *http.Request) bool {
 			return hostRule{open: !guard.Required(), allowed: config.AllowedHosts}.refuses(r)

@@ -158,6 +158,7 @@ func newServer(config Config) (*server, error) {
 	}
 	s.refused.inCluster = !config.Broker.Cluster().Alone()
 	s.spools = spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, s.logger)
+	s.metrics.WatchSpools("kafka", s.spools.Used)
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	for into, text := range map[*address]string{&s.advertise: config.Advertise, &s.internalAdvertise: config.InternalAdvertise} {
 		var ok bool

@@ -30,6 +30,7 @@ type Node struct {
 	sent                 atomic.Int64
 
 	lag     lagMeter
+	spools  spools
 	watched atomic.Pointer[Watched]
 }
 
@@ -70,7 +71,7 @@ func New() *Node {
 	n.Database = calls("database", "Calls to the metadata database, with their wait for a connection.", "Calls that the database failed.", []string{"kind"})
 	n.store = calls("store", "Calls to a store.", "Calls that a store failed.", []string{"store", "operation"})
 	n.storeBytes = with.NewCounterVec(prometheus.CounterOpts{Name: "pico_store_bytes_total", Help: "Bytes put to a store, or got from it."}, []string{"store", "operation"})
-	n.registry.MustRegister(state{n}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.registry.MustRegister(state{n}, &n.spools, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return n
 }
 

@@ -27,10 +27,12 @@ func TestReadersSeeOnlyWhatWasCommitted(t *testing.T) {
 	end(1, false)
 	a.do("POST /orders", "plain", "Pico-Closed: true").want(200)
 	a.do("GET /orders", "").want(200, "Pico-Next-Seq: 1", "Pico-Up-To-Date: true", "Pico-Closed: ").wantValues()
+	a.do("GET /orders?last=1", "").want(200).wantValues()
 
 	waiting := make(chan answer)
 	go func() { waiting <- a.do("GET /orders?live=long-poll", "") }()
 	end(2, true)
 	(<-waiting).want(200, "Pico-Next-Seq: 5", "Pico-Closed: true").wantValues("committed", "plain")
+	a.do("GET /orders?last=2", "").wantValues("committed", "plain")
 	a.afterCrash().do("GET /orders", "").wantValues("committed", "plain")
 }

@@ -71,7 +71,7 @@ func (c *readCommand) Run(ctx context.Context, process Process, g *globals) erro
 type tailCommand struct {
 	partitionArguments
 	Follow bool   `short:"f" help:"Wait for more, through restarts of the node, until the stream is closed."`
-	Count  *int64 `short:"n" placeholder:"N" help:"How far before the end to start. Default: 10."`
+	Count  *int64 `short:"n" placeholder:"N" help:"How many of the last records to print. Default: 10."`
 	recordFlags
 }
 
@@ -89,18 +89,25 @@ func (c *tailCommand) Run(ctx context.Context, process Process, g *globals) erro
 		if err != nil {
 			return err
 		}
-		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience, end: info.NextSeq}
+		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience}
 		r.query = client.Query{From: info.NextOffset, JSON: c.JSON, Wait: c.Follow}
 		switch {
 		case count < 0:
 			return usage("--count cannot be negative")
-		case info.NextSeq != nil:
-			r.query.From = strconv.FormatInt(max(*info.NextSeq-count, *info.StartSeq), 10)
-		case !c.Follow || c.Count != nil && count > 0:
+		case info.NextSeq == nil && (!c.Follow || c.Count != nil && count > 0):
 			return usage("the offsets of Durable Streams cannot be counted back; use -f alone to start at the end")
+		case info.NextSeq == nil:
+		case count > 0:
+			r.query.Last = count
+		case c.Follow:
+			r.query.From = strconv.FormatInt(*info.NextSeq, 10)
+		default:
+			return nil
 		}
 		if c.Follow {
-			r.retryFor, r.end = math.MaxInt64, nil
+			r.retryFor = math.MaxInt64
+		} else {
+			r.query.Count = count
 		}
 		if err := r.run(ctx); !c.Follow || ctx.Err() == nil {
 			return err

@@ -1,8 +1,19 @@
 package cli
 
 import (
+	"log/slog"
+	"net"
 	"strings"
+	"sync"
 	"testing"
+	"time"
+
+	"github.com/pico/pico/engine"
+	picohttp "github.com/pico/pico/http"
+	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/brokertest"
+	"github.com/pico/pico/internal/wiring"
 )
 
 func TestTailEndsWhenItsStreamIsMadeAgainWithFewerRecords(t *testing.T) {
@@ -29,4 +40,35 @@ func TestReadSaysThatItsFirstRecordsAreGone(t *testing.T) {
 			t.Errorf("%s said %q", line, &p.stderr)
 		}
 	}
+}
+
+func TestTailCountsRecordsAcrossAGap(t *testing.T) {
+	isolate(t)
+	node := brokertest.Start(t, brokertest.Options{})
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PICO_ENDPOINT", listener.Addr().String())
+	var serving sync.WaitGroup
+	t.Cleanup(serving.Wait)
+	serving.Go(func() {
+		_ = picohttp.Serve(t.Context(), picohttp.Listeners{Pico: listener}, picohttp.Config{Broker: node.Broker, MaxRequestBytes: 1 << 20, LongPollTimeout: time.Hour, Logger: slog.Default()})
+	})
+	run(t, "create t", "").wantOutput("")
+	run(t, "append t", "a\nb\nc").wantOutput("")
+	found, err := node.Broker.Topic(t.Context(), auth.Trusted(), auth.Describe, "t")
+	if err == nil {
+		_, err = node.Engine.Append(t.Context(), found.Streams[0], engine.Append{Batch: batch.Gap(1e12), Wiring: wiring.Append{KeepOffsets: true}})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	run(t, "tail t -n 2", "").wantOutput("1\tb\n2\tc\n")
+	tail := launch(t, "tail", "t", "-n", "1", "-f", "--bodies")
+	tail.await(&tail.stdout, "c\n")
+	run(t, "append t", "d\ne").wantOutput("")
+	run(t, "close t", "").wantOutput("")
+	tail.wantOutput("c\nd\ne\n")
+	run(t, "tail t -n 3 --bodies", "").wantOutput("c\nd\ne\n")
 }

@@ -13,13 +13,14 @@ import (
 // Query asks for a page.
 type Query struct {
 	// From is a seq, an offset of Durable Streams, or "now". With none the page begins
-	// at Since, or else at the start.
+	// at Since, or so many records before the end as Last says, or else at the start.
 	From, Since string
+	Last        int64
 	// StreamID, unless it is empty, is the stream that From is in. Any other gives [ErrRecreated].
 	StreamID string
 	// Count is the most records, or 0.
 	Count int64
-	// Wait makes it a long poll.
+	// Wait makes it a long poll, unless it begins by Last.
 	Wait bool
 	// JSON asks for each record as the node describes it, in place of its body.
 	JSON bool
@@ -83,11 +84,12 @@ func (c *Client) Read(ctx context.Context, target Target, q Query) (Page, error)
 
 func (c *Client) encodeQuery(q Query) (_ url.Values, nextHeader string, _ error) {
 	query := url.Values{}
-	if q.Wait {
+	// A wait that was cut off and repeated would count back from a later end, and miss records.
+	if q.Wait && (q.From != "" || q.Last == 0) {
 		query.Set("live", "long-poll")
 	}
 	if c.config.Durable {
-		if q.Since != "" || q.Count > 0 {
+		if q.Since != "" || q.Count > 0 || q.Last > 0 {
 			return nil, "", c.onlyPico("reading by time or by count")
 		}
 		query.Set("offset", cmp.Or(q.From, "-1"))
@@ -97,6 +99,8 @@ func (c *Client) encodeQuery(q Query) (_ url.Values, nextHeader string, _ error)
 		query.Set("seq", q.From)
 	} else if q.Since != "" {
 		query.Set("since", q.Since)
+	} else if q.Last > 0 {
+		query.Set("last", strconv.FormatInt(q.Last, 10))
 	}
 	if q.Count > 0 {
 		query.Set("count", strconv.FormatInt(q.Count, 10))

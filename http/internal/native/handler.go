@@ -67,7 +67,7 @@ var (
 		}},
 		http.MethodGet: {
 			serve:      handler.read,
-			parameters: []string{"partition", "seq", "since", "count", "bytes", "format", "live", "cursor"},
+			parameters: []string{"partition", "seq", "since", "last", "count", "bytes", "format", "live", "cursor"},
 			headers:    []string{headerIfNoneMatch, headerLastEventID},
 		},
 		http.MethodHead:   {serve: handler.inspect, parameters: []string{"partition"}},

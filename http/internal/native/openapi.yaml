@@ -117,9 +117,10 @@ paths:
         - $ref: "#/components/parameters/Partition"
         - name: seq
           in: query
-          description: "Where to start: a seq, an event's id, or now. Not with since."
+          description: "Where to start: a seq, an event's id, or now. Not with since or last."
           schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {$ref: "#/components/schemas/EventId"}, {type: string, const: now}]}
         - {name: since, in: query, description: "RFC 3339, a date, Unix milliseconds, or an age such as 15m.", schema: {type: string}}
+        - {name: last, in: query, description: "Start so many records before the end, whatever gaps the seqs have.", schema: {$ref: "#/components/schemas/Count"}}
         - {name: count, in: query, schema: {$ref: "#/components/schemas/Count"}}
         - {name: bytes, in: query, description: "A page has at most 16 MiB. Without it, lines and raw go on to the end or to count.", schema: {$ref: "#/components/schemas/Count"}}
         - {name: format, in: query, schema: {type: string, enum: [json, binary, exact, raw, lines], default: json}}

@@ -130,14 +130,19 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 		return want, false, err
 	}
 	switch {
-	case r.has("seq") && r.has("since"):
-		err = streams.BadRequest("give seq or since, not both")
+	case r.has("seq") && r.has("since"), r.has("last") && (r.has("seq") || r.has("since")):
+		err = streams.BadRequest("give only one of seq, since and last")
 	case r.Header[headerLastEventID] != nil:
 		want.From, err = resumeAt("Last-Event-ID", r.Header.Get(headerLastEventID), partition)
 	case r.has("since"):
 		var since time.Time
 		if since, err = parseSince(r.word("since")); err == nil {
 			want.From, err = partition.Since(r.Context(), since)
+		}
+	case r.has("last"):
+		var count int64
+		if count, err = r.number("last", 1); err == nil {
+			want.From, err = partition.Last(r.Context(), count)
 		}
 	case r.word("seq") == "now":
 		info, err := partition.Stat(r.Context())

@@ -145,6 +145,8 @@ func (c *appendCommand) read(ctx context.Context, input io.Reader) <-chan chunk 
 // report says how far it got, also after a failure.
 func (c *appendCommand) report(process Process, done appended, err error) error {
 	switch records := english.Plural(int(done.Records), "record", ""); {
+	case errors.Is(err, client.ErrForgotten):
+		err = fmt.Errorf("%w; %s had been acknowledged, and none after those is stored", err, records)
 	case errors.Is(err, client.ErrUncertain):
 		err = fmt.Errorf("%w; stored at least %s", err, records)
 	case err != nil:

@@ -109,3 +109,24 @@ func TestAppendKeepsWhatCameBeforeAFaultOfItsInput(t *testing.T) {
 	appender.wantFailure(ExitFailure, "line 2 of the input: bad disk; stored exactly 1 record")
 	run(t, "read t --raw", "").wantOutput("one")
 }
+
+// A proxy answers for the second batch itself, as a node does that then loses it.
+func TestAppendSaysThatAcknowledgedRecordsAreLost(t *testing.T) {
+	node, err := url.Parse(serveClients(t).place("http"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	onward := httputil.NewSingleHostReverseProxy(node)
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Pico-Producer-Seq") != "1" {
+			onward.ServeHTTP(w, r)
+		}
+	}))
+	defer proxy.Close()
+	run(t, "create t", "").wantOutput("")
+	appender := run(t, "append t --batch 1 --endpoint "+proxy.URL, "a\nb\nc")
+	appender.wantFailure(exitConflict, "has lost the last 1 of the 2 batches")
+	if said := appender.stderr.String(); strings.Contains(said, "stored exactly") || !strings.Contains(said, "2 records had been acknowledged") {
+		t.Errorf("it said %q", said)
+	}
+}

@@ -3,6 +3,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -84,6 +85,8 @@ type Refusal struct {
 	Status  int
 	Code    string `json:"error"`
 	Message string `json:"message"`
+	// expectedSeq is set if a producer's sequence is past the one that the node expects.
+	expectedSeq *int64
 }
 
 func (r *Refusal) Error() string { return r.Message }
@@ -178,6 +181,8 @@ func refusalOf(response *http.Response, admin bool) error {
 			refusal.Message += "; the token may lack the right" // an answer to HEAD cannot say
 		}
 	}
+	headers := answer{header: response.Header}
+	refusal.expectedSeq = cmp.Or(headers.number("Pico-Expected-Seq"), headers.number("Producer-Expected-Seq"))
 	if response.StatusCode == http.StatusUnauthorized {
 		refusal.Message = "the node needs a token that it knows; give one with --token or PICO_TOKEN"
 	}

@@ -145,3 +145,19 @@ func TestPageIsBoundedByWhatItDecodesTo(t *testing.T) {
 	a.store("t", engine.Append{Batch: batch.Build(records, batch.Options{Codec: batch.Zstd})})
 	a.do("GET /t?format=raw&bytes=1000000000", "").want(200, "Pico-Next-Seq: 16").wantBody(strings.Repeat("\x00", 16<<20))
 }
+
+func TestHeadOfAReadHasItsHeaders(t *testing.T) {
+	a := start(t)
+	a.do("PUT /t", "").want(201)
+	a.do("POST /t?lines", "a\nb\nc").want(200)
+	for _, query := range []string{"format=lines", "format=raw&count=2", "seq=1", "last=1"} {
+		got := a.do("GET /t?"+query, "").want(200).header
+		head := a.do("HEAD /t?"+query, "")
+		for _, name := range []string{"Content-Type", "Etag", "Pico-Next-Seq", "Pico-Up-To-Date"} {
+			head.want(200, name+": "+got.Get(name))
+		}
+	}
+	a.do("HEAD /t?seq=now&live=long-poll", "").want(204)
+	a.do("HEAD /t?live=sse", "").want(200, "Content-Type: text/event-stream")
+	a.do("HEAD /t?format=xml", "").want(400)
+}

@@ -58,6 +58,8 @@ type operation struct {
 type resource map[string]operation
 
 var (
+	readParameters = []string{"partition", "seq", "since", "last", "count", "bytes", "format", "live", "cursor"}
+
 	topicResource = resource{
 		http.MethodPut: {serve: handler.create, headers: []string{
 			headerPartitions, headerRetentionMs, headerRetentionBytes, words.TTL, words.ExpiresAt, words.Closed,
@@ -65,12 +67,8 @@ var (
 		http.MethodPost: {serve: handler.post, parameters: []string{"partition", "lines"}, headers: []string{
 			headerKey, headerMatchSeq, headerTrimSeq, words.Closed, words.ProducerID, words.ProducerEpoch, words.ProducerSeq,
 		}},
-		http.MethodGet: {
-			serve:      handler.read,
-			parameters: []string{"partition", "seq", "since", "last", "count", "bytes", "format", "live", "cursor"},
-			headers:    []string{headerIfNoneMatch, headerLastEventID},
-		},
-		http.MethodHead:   {serve: handler.inspect, parameters: []string{"partition"}},
+		http.MethodGet:    {serve: handler.read, parameters: readParameters, headers: []string{headerIfNoneMatch, headerLastEventID}},
+		http.MethodHead:   {serve: handler.head, parameters: readParameters, headers: []string{headerIfNoneMatch}},
 		http.MethodDelete: {serve: handler.delete},
 	}
 	listResource     = resource{http.MethodGet: {serve: handler.list, parameters: []string{"prefix", "limit", "start_after"}}}

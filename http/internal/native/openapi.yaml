@@ -162,6 +162,7 @@ paths:
     head:
       operationId: inspectStream
       summary: Describe a stream, and one of its partitions
+      description: With any other parameter of a read, it gives that read's status and headers instead, and never waits.
       parameters:
         - $ref: "#/components/parameters/Partition"
       responses:

@@ -64,7 +64,7 @@ func readAs(w http.ResponseWriter, r request, partition streams.Partition, forma
 		return err
 	}
 	read := partition.Read
-	if live == "long-poll" {
+	if live == "long-poll" && r.Method != http.MethodHead {
 		read = partition.Poll
 	}
 	page, err := read(r.Context(), want)

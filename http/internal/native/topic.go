@@ -66,6 +66,14 @@ func settingsOf(r request) (streams.Settings, error) {
 	return s, err
 }
 
+// head answers a request that says anything of a read as that read would, with no body.
+func (h handler) head(w http.ResponseWriter, r request) error {
+	if len(r.query) > 1 || len(r.query) == 1 && !r.has("partition") || r.Header[headerIfNoneMatch] != nil {
+		return h.read(w, r)
+	}
+	return h.inspect(w, r)
+}
+
 // inspect leaves the offsets out if it cannot tell which partition is meant: this
 // is how a client learns how many there are.
 func (h handler) inspect(w http.ResponseWriter, r request) error {

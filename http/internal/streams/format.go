@@ -91,6 +91,9 @@ func (p Partition) Send(w http.ResponseWriter, r *http.Request, page *Page, form
 		format.ContentType = p.topic.ContentType
 	}
 	w.Header().Set("Content-Type", format.ContentType)
+	if r.Method == http.MethodHead {
+		return
+	}
 	// HTTP/1.0, which nginx speaks by default, has no chunks. There only a length shows that an answer was cut short.
 	if format.plain() && fromHTTP10(r) {
 		length, err := p.length(r.Context(), page, format)

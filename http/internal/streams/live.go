@@ -74,7 +74,10 @@ func (p Partition) await(waiting context.Context, from int64) bool {
 func (p Partition) Follow(w http.ResponseWriter, r *http.Request, page *Page, want Range, write func(*bufio.Writer, *Page) error) {
 	waiting, cancel := p.service.waitingFor(r.Context(), p.service.config.SSEMaxDuration)
 	defer cancel()
-	SetEventHeaders(w)
+	if SetEventHeaders(w); r.Method == http.MethodHead {
+		page.Release()
+		return
+	}
 	for {
 		if err := p.service.sendEvents(w, page, write); err != nil {
 			p.service.breakOff(r, err)

@@ -1,9 +1,11 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"mime"
 	"strings"
 
@@ -73,6 +75,12 @@ func (s *Service) Create(ctx context.Context, who auth.Principal, path string, s
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	// The cluster's default may be to compact. A topic that exists may have a policy of its own.
+	if refusal := s.checkRetention(nil, spec.Configs); refusal != nil {
+		if _, err := s.Open(ctx, who, auth.Describe, path); err != nil {
+			return Stream{}, false, cmp.Or(who.Check(auth.Create, auth.Topic(name)), refusal)
+		}
+	}
 	for {
 		t, err := s.config.Broker.CreateTopic(ctx, who, spec)
 		if !errors.Is(err, broker.ErrTopicExists) {
@@ -136,8 +144,9 @@ func (s Stream) Alter(ctx context.Context, alter func(*topic.Spec)) (_ Stream, e
 		if spec.Configs == nil {
 			spec.Configs = config.Values{}
 		}
+		before := maps.Clone(spec.Configs)
 		alter(spec)
-		return nil
+		return s.service.checkRetention(before, spec.Configs)
 	})
 	return s, err
 }

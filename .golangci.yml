@@ -125,6 +125,7 @@ linters:
             - github.com/pico/pico/internal/auth$
             - github.com/pico/pico/internal/bench$
             - github.com/pico/pico/internal/client$
+            - github.com/pico/pico/internal/duration$
             - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/migrate$
             - github.com/pico/pico/internal/printable$
@@ -194,6 +195,7 @@ linters:
             - github.com/pico/pico/internal/broker$
             - github.com/pico/pico/internal/cluster$
             - github.com/pico/pico/internal/group
+            - github.com/pico/pico/internal/duration$
             - github.com/pico/pico/internal/lines$
             - github.com/pico/pico/internal/config$
             - github.com/pico/pico/internal/topic$
@@ -308,6 +310,7 @@ linters:
             - ${config-path}/internal/config/**
             - ${config-path}/internal/group/classic/**
             - ${config-path}/internal/group/consumer/**
+            - ${config-path}/internal/duration/**
             - ${config-path}/internal/lines/**
             - ${config-path}/internal/printable/**
             - ${config-path}/internal/topic/**

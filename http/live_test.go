@@ -161,12 +161,12 @@ func TestSince(t *testing.T) {
 	for since, want := range map[string]string{
 		"0": "abc", "1970-01-01": "abc", "100000000000": "c", "1970-01-01T00:00:02Z": "bc", "1970-01-01t01:00:02.001+01:00": "c", "24h": "c", "2200-01-01T00:00:00Z": "",
 		"1970-01-01%2000:00:01.500": "bc", "1970-01-01%2000:00:02%20UTC": "bc", "1970-01-01T00:01": "c", "1970-01-01%2001:00:02+01:00": "bc",
-		"1d": "c", "2w": "c", "15%20min": "c", "2%20hours%20ago": "c", "1d12h": "c",
+		"1d": "c", "2w": "c", "15%20min": "c", "2%20hours%20ago": "c", "1d12h": "c", "1d5ms": "c",
 	} {
 		a.do("GET /t?format=raw&since="+since, "").want(200, "Pico-Next-Seq: 3").wantBody(want)
 	}
-	for _, since := range []string{"yesterday", "2030", "1798208592", "1798208592000000", "1y", "1d5ms", "99999999d"} {
+	for _, since := range []string{"yesterday", "2030", "1798208592", "1798208592000000", "1y", "-1h", "99999999d"} {
 		a.do("GET /t?since="+since, "").wantError(400, "bad_request", "since must be")
 	}
-	a.do("GET /t?since=0&seq=0", "").wantError(400, "bad_request", "not both")
+	a.do("GET /t?since=0&seq=0", "").wantError(400, "bad_request", "only one of")
 }

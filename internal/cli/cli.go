@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 	"unicode"
 
 	"github.com/alecthomas/kong"
@@ -93,6 +95,7 @@ func newParser(into *commands, options ...kong.Option) *kong.Kong {
 		kong.Description("Durable streams on object storage, over Kafka's protocol and HTTP."),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		kong.Help(printHelp),
+		kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(decodeDuration)),
 		kong.PostBuild(nameVariables),
 		kong.Resolvers(kong.ResolverFunc(defaultForEmptyVariable)),
 		kong.WithHyphenPrefixedParameters(true), // as in --storage -2@file://./objects

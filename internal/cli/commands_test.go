@@ -245,3 +245,15 @@ func TestAdminStreamKeepsTwoSlashes(t *testing.T) {
 	run(t, "create /a/b", "").wantOutput("")
 	run(t, "admin stream /a//b", "").wantFailure(exitNotFound, "no such topic")
 }
+
+func TestDurationsTakeDaysAndWeeks(t *testing.T) {
+	serveClients(t)
+	run(t, "create t --ttl 168h --retention 336h", "").wantOutput("")
+	for _, flags := range []string{"--ttl 7d --retention 2w", "--ttl 1W --retention 13d24h", "--ttl 1week --retention 14days"} {
+		run(t, "create t "+flags, "").wantOutput("")
+	}
+	for _, typed := range []string{"1M", "1month", "7", "99999999w"} {
+		run(t, "create u --retention "+typed, "").wantFailure(exitUsage, "not a duration")
+	}
+	serve(t, "--default-retention", "7d", "--meta-url", "sqlite:other.db", "--storage", "file://./other").stop()
+}

@@ -145,7 +145,7 @@ func TestBadValues(t *testing.T) {
 		"--cors-origin=example.com", "--cors-origin=https://*.example.com", "--protocol=kafka", "--tls-key=k.pem", "--long-poll-timeout-sec=0",
 		"--slots=-1", "--cluster-id=a/b", "--routing=both", "--node-timeout-sec=2", "--kafka-internal-advertise=pico:1",
 		"--http-address=0.0.0.0:4437", "--http-address=ftp://pico", "--http-address=http://pico/path", "--http-address=me@pico",
-		"--upkeep-interval=0s", "--upkeep-interval=5", "--delete-grace=-1s", "--purge-after=0s", "--default-retention=7d",
+		"--upkeep-interval=0s", "--upkeep-interval=5", "--delete-grace=-1s", "--purge-after=0s", "--default-retention=1y",
 	} {
 		name, _, _ := strings.Cut(flag, "=")
 		wantRefusal(t, exitUsage, []string{flag}, name)

@@ -35,9 +35,6 @@ func withoutValues(err error, args []string) error {
 	if unknown := unknownFlag.FindStringSubmatch(message); unknown != nil && !flagName.MatchString(unknown[1]) {
 		return errors.New("unknown flag" + placeOfStray(err, args) + unknown[2])
 	}
-	if flag, _, found := strings.Cut(message, "expected duration but got"); found { // the rest says nothing without its values
-		return errors.New(flag + "the value is not a duration: write a number and a unit of ms, s, m or h, such as 30s or 24h")
-	}
 	if strings.HasPrefix(message, "expected ") { // it lists commands or arguments, and no value
 		return err
 	}

@@ -40,7 +40,7 @@ func TestAUsageErrorSaysWhichArgumentIsWrong(t *testing.T) {
 	run(t, "serv", "").wantFailure(exitUsage, `did you mean "serve"`)
 	run(t, "serve --lisen=:1", "").wantFailure(exitUsage, `unknown flag --lisen, did you mean "--listen"`)
 	run(t, "serve --listen=4437", "").wantFailure(exitUsage, "--listen: the value is not an address")
-	run(t, "serve --upkeep-interval=1d", "").wantFailure(exitUsage, "--upkeep-interval: the value is not a duration: write a number and a unit")
+	run(t, "serve --upkeep-interval=1y", "").wantFailure(exitUsage, "--upkeep-interval: the value is not a duration: write a number and a unit")
 }
 
 func TestReadyLeavesTheDetailToTheLog(t *testing.T) {

@@ -21,7 +21,7 @@ type createCommand struct {
 	Partitions     int            `default:"1" help:"How many partitions."`
 	TTL            *seconds       `placeholder:"SECONDS" xor:"expiry" help:"Delete the stream after so long with no append or read, such as 3600 or 1h."`
 	ExpiresAt      string         `placeholder:"TIME" xor:"expiry" help:"Delete the stream at a time, such as 2030-01-31T12:00:00Z."`
-	Retention      *time.Duration `placeholder:"DURATION" help:"Keep records for so long, such as 168h. 0s is for ever."`
+	Retention      *time.Duration `placeholder:"DURATION" help:"Keep records for so long, such as 7d. 0s is for ever."`
 	RetentionBytes *size          `placeholder:"SIZE" help:"Keep so much of each partition, such as 10GiB. 0 is all."`
 	jsonFlag
 }

@@ -5,11 +5,14 @@ import (
 	"math"
 	"net"
 	"net/url"
+	"reflect"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
+
+	"github.com/pico/pico/internal/duration"
 )
 
 // maxSize is more than any machine's memory, and keeps sums of sizes from overflowing.
@@ -37,11 +40,25 @@ func (s *seconds) UnmarshalText(text []byte) error {
 		*s = seconds(whole)
 		return nil
 	}
-	length, err := time.ParseDuration(typed)
-	if err != nil || length < 0 {
-		return fmt.Errorf("%q is not a length of time: write seconds, or a number and a unit such as 720h", text)
+	length, ok := duration.Parse(typed)
+	if !ok || length < 0 {
+		return fmt.Errorf("%q is not a length of time: write seconds, or a number and a unit such as 12h or 30d", text)
 	}
 	*s = seconds(math.Ceil(length.Seconds()))
+	return nil
+}
+
+// decodeDuration reads every flag that is a [time.Duration].
+func decodeDuration(ctx *kong.DecodeContext, target reflect.Value) error {
+	var text string
+	if err := ctx.Scan.PopValueInto("duration", &text); err != nil {
+		return err
+	}
+	length, ok := duration.Parse(strings.TrimSpace(text))
+	if !ok {
+		return fmt.Errorf("%q is not a duration: write a number and a unit, such as 500ms, 12h or 30d", text)
+	}
+	target.SetInt(int64(length))
 	return nil
 }
 

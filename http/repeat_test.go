@@ -6,7 +6,10 @@ import (
 	"testing"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/config"
+	"github.com/pico/pico/internal/topic"
 	"github.com/pico/pico/internal/wiring"
 )
 
@@ -64,4 +67,17 @@ func TestARepeatMeetsItsOriginalAfterThePartitionsHaveGrown(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestARepeatIsFoundInATopicThatCompresses(t *testing.T) {
+	a := start(t)
+	spec := topic.Spec{Name: "t", Path: "/t", Partitions: 1, Configs: config.Values{config.CompressionType: "zstd", config.TimestampType: "LogAppendTime"}}
+	if _, err := a.node.Broker.CreateTopic(t.Context(), auth.Trusted(), spec); err != nil {
+		t.Fatal(err)
+	}
+	a.do("POST /t", "a", producer(0, 0)...).want(200)
+	a.do("POST /t", "b", producer(0, 1)...).want(200)
+	a = a.afterCrash()
+	a.do("POST /t", "a", producer(0, 0)...).want(200, "Pico-Duplicate: true")
+	a.do("POST /t", "b", producer(0, 0)...).wantError(409, "sequence_reused", "")
 }

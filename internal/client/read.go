@@ -95,11 +95,12 @@ func (c *Client) encodeQuery(q Query) (_ url.Values, nextHeader string, _ error)
 		query.Set("offset", cmp.Or(q.From, "-1"))
 		return query, "Stream-Next-Offset", nil
 	}
-	if q.From != "" {
+	switch {
+	case q.From != "":
 		query.Set("seq", q.From)
-	} else if q.Since != "" {
+	case q.Since != "":
 		query.Set("since", q.Since)
-	} else if q.Last > 0 {
+	case q.Last > 0:
 		query.Set("last", strconv.FormatInt(q.Last, 10))
 	}
 	if q.Count > 0 {

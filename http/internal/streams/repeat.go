@@ -88,7 +88,7 @@ func (p Partition) compareWithOriginal(ctx context.Context, records iter.Seq[bat
 	// Only a writer's last append can have closed the partition, and one with no records does.
 	isLast := receipt.Writer == a.Writer
 	switch {
-	case a.Close && !(isLast && receipt.Closed), isLast && count != receipt.Next-receipt.Offset:
+	case a.Close && (!isLast || !receipt.Closed), isLast && count != receipt.Next-receipt.Offset:
 		return errSequenceReused
 	case count == 0:
 		return nil

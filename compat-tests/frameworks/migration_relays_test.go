@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -33,7 +34,9 @@ var relayPrograms = map[string]func(t testing.TB, args ...string) *exec.Cmd{
 }
 
 func runRelay(args []string) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(args[0]), kgo.DefaultProduceTopic(args[1]), kgo.ConsumeTopics(args[1]), kgo.ConsumerGroup(args[1]), kgo.DisableAutoCommit())
+	// It keeps its idle connections, as a new one could send no record over a link that loses the answers.
+	client, err := kgo.NewClient(kgo.SeedBrokers(args[0]), kgo.ConnIdleTimeout(15*time.Minute),
+		kgo.DefaultProduceTopic(args[1]), kgo.ConsumeTopics(args[1]), kgo.ConsumerGroup(args[1]), kgo.DisableAutoCommit())
 	if err != nil {
 		return err
 	}

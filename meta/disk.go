@@ -65,7 +65,7 @@ func (d *disk) prepare(s *session) {
 }
 
 // ifRoom runs work, and then returns an error if the database has grown by more than there is room for. Work that
-// only changes rows, or fills the pages of deleted ones, always passes: consumers still commit their offsets.
+// needs no new page, as when it fills those of deleted rows, always passes.
 func (d *disk) ifRoom(s *session, work func(*session) error) error {
 	if d == nil || d.space.Free/farFromFull >= d.space.MarginBytes() {
 		return work(s)

@@ -52,3 +52,8 @@ func TestANearlyFullDiskAllowsChangesAndLittleGrowth(t *testing.T) {
 		t.Fatalf("with space again: %v", err)
 	}
 }
+
+// CrowdDisk leaves the database no room to grow that it would give to anything new.
+func (db *DB) CrowdDisk() {
+	db.disk.folder = &smallDisk{db.disk.folder, vfs.Space{Free: 32 << 20, Total: 100 << 30}}
+}

@@ -2,7 +2,9 @@ package meta
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/pico/pico/internal/catalog"
@@ -75,7 +77,7 @@ func (g groups) Write(ctx context.Context, lease wiring.Lease, change group.Chan
 	if err != nil {
 		return err
 	}
-	return g.db.writeIfRoom(ctx, func(s *session) error {
+	return g.writeIfRoom(ctx, change.GroupID, func(s *session) error {
 		err := checkLease(s, lease)
 		if err == nil {
 			err = lockGroup(s, change.GroupID)
@@ -103,6 +105,37 @@ func (g groups) Write(ctx context.Context, lease wiring.Lease, change group.Chan
 		}
 		return err
 	})
+}
+
+// writeIfRoom refuses only a new group, or a group's first offset in a partition. Other work can need a new
+// page too, as when an offset gets longer, but what it adds is bounded, and consumers would stop without it.
+func (g groups) writeIfRoom(ctx context.Context, id string, work func(*session) error) error {
+	refusal := g.db.writeIfRoom(ctx, work)
+	if !errors.Is(refusal, syscall.ENOSPC) {
+		return refusal
+	}
+	return g.db.write(ctx, func(s *session) error {
+		before, err := lastingRows(s, id)
+		if err == nil {
+			err = work(s)
+		}
+		if err != nil {
+			return err
+		}
+		after, err := lastingRows(s, id)
+		if err == nil && after > before {
+			return refusal
+		}
+		return err
+	})
+}
+
+// lastingRows counts a group's own row, and one for each partition in which it has or awaits an offset.
+func lastingRows(s *session, id string) (count int64, err error) {
+	err = s.row(`
+		SELECT (SELECT count(*) FROM consumer_groups WHERE id = $1) + count(*)
+		FROM (SELECT stream FROM group_offsets WHERE group_id = $1 UNION SELECT stream FROM pending_offsets WHERE group_id = $1) AS streams`, id).Scan(&count)
+	return count, err
 }
 
 // lockGroup guards its offsets, which a transaction's commit writes from any node.

@@ -12,7 +12,7 @@ import (
 )
 
 func (g groups) Stage(ctx context.Context, lease wiring.Lease, staged group.Staged) error {
-	return g.db.writeIfRoom(ctx, func(s *session) error {
+	return g.writeIfRoom(ctx, staged.GroupID, func(s *session) error {
 		if err := checkLease(s, lease); err != nil {
 			return err
 		}

@@ -69,6 +69,16 @@ func TestARepeatMeetsItsOriginalAfterThePartitionsHaveGrown(t *testing.T) {
 	}
 }
 
+func TestARepeatMeetsItsOriginalThoughItsKeysNowBelongApart(t *testing.T) {
+	const records, batchType = `{"records":[{"key":"a","body":"1"},{"key":"b","body":"2"}]}`, "Content-Type: application/vnd.picomq.batch+json"
+	a := start(t)
+	a.do("PUT /t", "").want(201)
+	a.do("POST /t", records, producer(0, 0, batchType)...).want(200)
+	a.do("PATCH /_streams/t", `{"partitions":97}`).want(200)
+	a.do("POST /t", records, producer(0, 0, batchType)...).want(200, "Pico-Duplicate: true", "Pico-Partition: 0")
+	a.do("POST /t", records, producer(0, 1, batchType)...).wantError(400, "bad_request", "send them apart")
+}
+
 func TestARepeatIsFoundInATopicThatCompresses(t *testing.T) {
 	a := start(t)
 	spec := topic.Spec{Name: "t", Path: "/t", Partitions: 1, Configs: config.Values{config.CompressionType: "zstd", config.TimestampType: "LogAppendTime"}}

@@ -60,23 +60,31 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	if len(body.Data) > 0 || !conditions.Close {
 		records, err = form(body)
 	}
-	if err == nil && byKeys {
-		partition, err = stream.PartitionFor(records, conditions.Writer.Name)
-	}
 	if err != nil {
 		return err
 	}
-	appendRecords := func() (streams.Receipt, error) { return partition.Append(r.Context(), body, records, conditions) }
-	if conditions.Writer.Name != "" {
-		fingerprint := stream.Fingerprint(records, conditions)
-		if !r.has("partition") {
-			if partition, err = stream.SameAsBefore(fingerprint, partition); err != nil {
-				return err
-			}
+	choose := func() (streams.Partition, error) {
+		if byKeys {
+			return stream.PartitionFor(records, conditions.Writer.Name)
 		}
+		return partition, nil
+	}
+	appendRecords := func() (streams.Receipt, error) { return partition.Append(r.Context(), body, records, conditions) }
+	var fingerprint streams.Fingerprint
+	once := conditions.Writer.Name != ""
+	if once {
+		fingerprint = stream.Fingerprint(records, conditions)
 		appendRecords = func() (streams.Receipt, error) {
 			return partition.AppendOnce(r.Context(), body, records, conditions, fingerprint)
 		}
+	}
+	if once && !r.has("partition") {
+		partition, err = stream.SameAsBefore(fingerprint, choose)
+	} else {
+		partition, err = choose()
+	}
+	if err != nil {
+		return err
 	}
 	return partition.Serve(w, r.routed(body), func() error {
 		receipt, err := appendRecords()

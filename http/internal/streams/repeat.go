@@ -38,14 +38,17 @@ func tagOf(w engine.Writer) *batch.Producer {
 	return &batch.Producer{ID: -1, Epoch: -1, Sequence: 1 + int32(hash.Sum64()%math.MaxInt32)}
 }
 
-// SameAsBefore returns the partition to which this node has lately sent the same request, or else chosen.
-// They differ if the topic has got more partitions since.
-func (s Stream) SameAsBefore(request Fingerprint, chosen Partition) (Partition, error) {
+// SameAsBefore returns the partition to which this node has lately sent the same request, or else what choose does.
+// If the topic has got more partitions since, choose may give another, or find none for all the keys.
+func (s Stream) SameAsBefore(request Fingerprint, choose func() (Partition, error)) (Partition, error) {
 	if index, found := s.service.routed.find(request); found && int(index) < s.Partitions {
 		return s.Partition(index)
 	}
-	s.service.routed.note(request, chosen.Index)
-	return chosen, nil
+	chosen, err := choose()
+	if err == nil {
+		s.service.routed.note(request, chosen.Index)
+	}
+	return chosen, err
 }
 
 // AppendOnce is [Partition.Append] for a request that has a writer. It refuses a request that has

@@ -35,7 +35,7 @@ func (s *Service) deliver(w io.Writer, page *Page, write func(*bufio.Writer, *Pa
 		switch {
 		case ended == nil:
 			_, err = client.wait(w.Write, buffer[:n])
-		case errors.Is(ended, io.EOF):
+		case errors.Is(ended, io.EOF) && rest.err == nil:
 			if _, err = w.Write(buffer[:n]); err == nil {
 				sendBuffers.Put(buffer) // an HTTP/2 stream that has failed may still be reading it
 				return nil

@@ -96,7 +96,7 @@ func open(ctx context.Context, url string, readOnly bool, check func(auth.Settin
 	case wiring.IsPostgres(url):
 		db, err = openPostgres(ctx, url, readOnly)
 	case readOnly:
-		db, err = openSQLiteReadOnly(sqlitePath(url))
+		db, err = openSQLiteReadOnly(ctx, sqlitePath(url))
 	default:
 		disk = openDisk(sqlitePath(url))
 		db, err = openSQLite(ctx, sqlitePath(url))
@@ -131,6 +131,11 @@ func (db *DB) start() {
 }
 
 func (db *DB) prepare(ctx context.Context) error {
+	if db.disk != nil {
+		if err := markLive(ctx, db.sql); err != nil {
+			return err
+		}
+	}
 	if err := db.migrate(ctx); err != nil {
 		return err
 	}

@@ -63,13 +63,16 @@ func openSQLite(ctx context.Context, path string) (*DB, error) {
 	return &DB{location: path, sql: handle, lock: lock, readers: newSQLitePool(handle, sqliteReaders), writers: newSQLitePool(handle, 1)}, nil
 }
 
-func openSQLiteReadOnly(path string) (*DB, error) {
+func openSQLiteReadOnly(ctx context.Context, path string) (*DB, error) {
 	path, err := filepath.Abs(path)
 	if err == nil {
 		_, err = os.Stat(path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("find the database: %w", err)
+	}
+	if err := checkOwnLog(ctx, path); err != nil {
+		return nil, fmt.Errorf("open the database %s: %w", path, err)
 	}
 	handle, err := sql.Open("sqlite", sqliteFileURL(path)+"&_pragma=query_only(1)")
 	if err != nil {
@@ -86,6 +89,9 @@ func sqliteFileURL(path string) string {
 // openSQLiteFile reads the settings back, since SQLite ignores one that it cannot honour.
 func openSQLiteFile(ctx context.Context, path string) (*sql.DB, error) {
 	if err := makeSQLitePrivate(path); err != nil {
+		return nil, err
+	}
+	if err := checkOwnLog(ctx, path); err != nil {
 		return nil, err
 	}
 	handle, err := sql.Open("sqlite", sqliteFileURL(path)+sqliteDurable)

@@ -76,9 +76,9 @@ func (c *restoreCommand) Run(ctx context.Context, process Process) error {
 	process.say("Took back %s of %s, and set %s aside under %s.", english.Plural(int(summary.Offsets), "offset", ""),
 		english.Plural(int(summary.Streams), "partition", ""), english.Plural(int(summary.SetAside), "object", ""), engine.AsidePrefix)
 	process.say("Each partition goes on 1,000,000,000,000 offsets further, so that no offset is given out twice.")
-	process.say("Topics, configs and groups' offsets are as in the backup. Restart transactional producers.")
+	process.say("Topics, configs and groups' offsets are as in the backup. Restart transactional producers, and raise the epochs of HTTP producers.")
 	if summary.AuthRequired {
-		process.say("Auth is required. Tokens, users and ACLs are as in the backup, so repeat the changes made since, revocations first.")
+		process.say("Auth is required. Tokens, users, ACLs and public access are as in the backup, so repeat the changes made since, revocations first.")
 	} else {
 		process.say("Auth is not required: a node that starts without --auth required serves every record to anyone.")
 	}

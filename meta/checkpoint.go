@@ -26,6 +26,11 @@ func (c engineCatalog) Commit(ctx context.Context, cp catalog.Checkpoint) error 
 				return err
 			}
 		}
+		if cp.Skips {
+			if err := moveGroupsPastSkips(s, moved); err != nil {
+				return err
+			}
+		}
 		return moveLog(s, cp)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
+	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/txn"
 )
@@ -30,6 +31,15 @@ func (c engineCatalog) MustSkip(ctx context.Context, log int64, ids []engine.Str
 	})
 	slices.Sort(skipping)
 	return skipping, err
+}
+
+func moveGroupsPastSkips(s *session, updates []catalog.StreamUpdate) error {
+	// A closed stream aborts its transactions, and skips nothing.
+	skipped := slices.DeleteFunc(slices.Clone(updates), func(u catalog.StreamUpdate) bool { return u.End-u.ExpectedEnd < batch.SkippedOffsets })
+	return execEach(s, skipped, `
+		UPDATE group_offsets SET committed_offset = $3, leader_epoch = -1 /* FROM each */
+		WHERE stream = $1 AND committed_offset > $2 AND committed_offset < $3`,
+		func(u catalog.StreamUpdate) []any { return []any{int64(u.ID), u.ExpectedEnd, u.End} })
 }
 
 // abandonLog is the part of a log's last checkpoint that is only for one whose entries were given up.

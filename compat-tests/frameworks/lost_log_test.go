@@ -1,6 +1,7 @@
 package frameworks
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -41,4 +42,36 @@ func TestATransactionThatLostRecordsWithALogCannotCommit(t *testing.T) {
 	}
 	check(t, c.client(t).ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("later")}).FirstErr())
 	equal(t, "committed records", valuesByKey(c.readAll(t, "orders", kgo.ReadCommitted())), map[string][]string{"": {"later"}})
+}
+
+func TestAGroupThatHadReadLostRecordsHasItsTrueLag(t *testing.T) {
+	t.Parallel()
+	logs := filepath.Join(t.TempDir(), "wal")
+	node := harness.StartNode(t, harness.Directory(t.TempDir()), "--wal", logs)
+	c := cluster{bootstrap: node.Kafka}
+	c.createTopics(t, 1, "orders")
+	write := func(count int) {
+		client := c.client(t)
+		for range count {
+			check(t, client.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders"}).FirstErr())
+		}
+	}
+	write(5)
+	node.Restart()
+	write(25)
+	for group, at := range map[string]int64{"behind": 2, "caught-up": 30} {
+		check(t, kadm.NewClient(c.client(t)).CommitAllOffsets(harness.Context(t), group, kadm.OffsetsList{{Topic: "orders", At: at, LeaderEpoch: -1}}.Offsets()))
+	}
+	node.Crash()
+	check(t, os.RemoveAll(logs))
+	node.Flags = append(node.Flags, "--abandon-log", "2")
+	node.Start()
+	write(10)
+
+	for group, want := range map[string]int64{"behind": 13, "caught-up": 10} {
+		var shown struct{ Lag int64 }
+		output := harness.Run(t, harness.Pico(t, "admin", "group", group, "--json", "--admin-endpoint", "http://"+node.Admin))
+		check(t, json.Unmarshal([]byte(output), &shown))
+		equal(t, "the lag of "+group, shown.Lag, want)
+	}
 }

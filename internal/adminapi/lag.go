@@ -15,7 +15,7 @@ func Lag(group string, committed, start, end int64) int64 {
 	if group != migrationGroup {
 		committed = max(committed, start)
 	}
-	// A commit may lie among the lost offsets, a little past where the skip began.
+	// A running member may commit one of the lost offsets again, a little past where the skip began.
 	skips := (end - committed + batch.SkippedOffsets/2) / batch.SkippedOffsets
 	return max(end-committed-max(skips, 0)*batch.SkippedOffsets, 0)
 }

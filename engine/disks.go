@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -24,7 +26,11 @@ import (
 //   - A reserve file is deleted when a write finds no room, and is written again when there is.
 //   - With no room for a copy, a checkpoint makes its segment the data object.
 
-const reserveFile = vfs.TemporaryFolder + "/reserve"
+const (
+	reserveFile = vfs.TemporaryFolder + "/reserve"
+	// refusalLasts is how long a disk counts as too full after it has refused an append.
+	refusalLasts = time.Minute
+)
 
 // A disk is the file system of a store that is a directory. A nil disk stands for any other
 // store, or one that does not say how full it is, and always has room.
@@ -39,6 +45,14 @@ type disk struct {
 	lastFree atomic.Int64
 	// crowded is set when the disk is found nearly full, until upkeep has purged all that it can.
 	crowded atomic.Bool
+	// refusal is the last append for which there was no room.
+	refusal atomic.Pointer[refusal]
+}
+
+// A refusal has the bytes that would have had to be free.
+type refusal struct {
+	needed int64
+	at     time.Time
 }
 
 // openDisk is for a store whose lock the caller holds.
@@ -108,12 +122,31 @@ func (d *disk) checkFull() error {
 	return d.require(d.fullBelow())
 }
 
-// roomForAppends allows for each byte that is not yet checkpointed twice: in the log, and in a data object.
+// checkRefusing is checkFull, but also fails while a large append that was lately refused would still be.
+func (d *disk) checkRefusing() error {
+	if d != nil {
+		if last := d.refusal.Load(); last != nil && time.Since(last.at) < refusalLasts {
+			return d.require(last.needed)
+		}
+	}
+	return d.checkFull()
+}
+
+// noteRefusal is for an append that roomForAppends has refused, on this disk or the other.
+func (d *disk) noteRefusal(uncheckpointed int64) {
+	if d != nil {
+		d.refusal.Store(&refusal{d.neededFor(uncheckpointed), time.Now()})
+	}
+}
+
+// neededFor allows for each byte that is not yet checkpointed twice: in the log, and in a data object.
+func (d *disk) neededFor(uncheckpointed int64) int64 { return d.fullBelow() + 2*uncheckpointed }
+
 func (d *disk) roomForAppends(uncheckpointed int64) error {
-	if d == nil || d.lastFree.Load() >= d.fullBelow()+2*uncheckpointed {
+	if d == nil || d.lastFree.Load() >= d.neededFor(uncheckpointed) {
 		return nil
 	}
-	return d.require(d.fullBelow() + 2*uncheckpointed)
+	return d.require(d.neededFor(uncheckpointed))
 }
 
 // roomToWrite is for what cannot wait: the log, checkpoints, and a purge of a full disk.
@@ -188,6 +221,10 @@ func (d disks) checkFull() error {
 		return err
 	}
 	return d.log.checkFull()
+}
+
+func (d disks) checkRefusing() error {
+	return cmp.Or(d.data.checkRefusing(), d.log.checkRefusing())
 }
 
 func (d disks) roomForAppends(uncheckpointed int64) error {

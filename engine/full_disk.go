@@ -19,14 +19,18 @@ const (
 
 // takeSpace refuses an append that would use up a disk's margin. The append's memory is already taken.
 func (t *tenure) takeSpace(ctx context.Context) error {
-	err := t.disks.roomForAppends(t.memory.taken.Load())
+	uncheckpointed := t.memory.taken.Load()
+	err := t.disks.roomForAppends(uncheckpointed)
 	// After a checkpoint the earlier appends need no more room.
 	if err != nil && t.disks.checkFull() == nil && t.flush(ctx) == nil {
-		err = t.disks.roomForAppends(t.memory.taken.Load())
+		uncheckpointed = t.memory.taken.Load()
+		err = t.disks.roomForAppends(uncheckpointed)
 	}
 	if err == nil {
 		return nil
 	}
+	t.disks.data.noteRefusal(uncheckpointed)
+	t.disks.log.noteRefusal(uncheckpointed)
 	if t.disks.data != nil {
 		t.disks.data.crowded.Store(true) // a large append can be refused well above the margin
 	}
@@ -38,12 +42,12 @@ func (t *tenure) watchDisks() error {
 	for wasFull := false; t.disks != (disks{}); {
 		t.disks.data.refillReserve()
 		t.disks.log.refillReserve()
-		err := t.disks.checkFull()
+		err := t.disks.checkRefusing()
 		switch {
 		case err != nil && !wasFull:
 			t.Logger.Error("Refusing appends until there is space", "error", err)
 		case err == nil && wasFull:
-			t.Logger.Info("There is space again")
+			t.Logger.Info("No longer refusing appends for lack of space")
 		}
 		if wasFull = err != nil; !sleep(t.ctx, diskInterval) {
 			break

@@ -197,3 +197,19 @@ func TestAFailedStartLeavesNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestADiskThatRefusesOnlyLargeAppendsIsReported(t *testing.T) {
+	onASmallDisk(t, func(r *rig) {
+		id := r.start()
+		r.fill(900<<10, id)
+		r.put(id, plain("small"))
+		r.must(r.Ready())
+
+		_, err := outcome(r.submit(id, plain(filler(900<<10))))
+		r.wantError(err, engine.ErrUnavailable, "is full")
+		r.wantError(r.Ready(), engine.ErrUnavailable, "is full")
+		r.must(r.Wiring().Serving())
+		r.disk.SetSize(2 * smallDiskBytes)
+		r.must(r.Ready())
+	})
+}

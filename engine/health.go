@@ -13,7 +13,13 @@ const stallAfter = 3 * time.Second
 
 // Ready returns nil while the engine is healthy, and otherwise what is failing.
 func (e *Engine) Ready() error {
-	return cmp.Or(wired{e}.Serving(), e.current.Load().troubles.lasting(anyWork), e.watch.trouble())
+	if err := cmp.Or(wired{e}.Serving(), e.current.Load().troubles.lasting(anyWork), e.watch.trouble()); err != nil {
+		return err
+	}
+	if err := e.disks.checkRefusing(); err != nil {
+		return unavailable(err)
+	}
+	return nil
 }
 
 func (e wired) Serving() error {

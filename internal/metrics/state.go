@@ -61,7 +61,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge, counter, stats := send(prometheus.GaugeValue), send(prometheus.CounterValue), w.Engine.Stats()
 	gauge("ready", "1 while the node serves appends, as /ready says.", oneIf(w.Ready() == nil))
-	gauge("storage_failing", "1 while a request to the storage has been failing or hanging for seconds. Appends may still be served.", oneIf(w.Engine.Ready() != nil))
+	gauge("storage_failing", "1 while a request to the storage has been failing or hanging for seconds, or a disk lacks room for some appends. Appends may still be served.", oneIf(w.Engine.Ready() != nil))
 	gauge("shards", "Shards that the node owns, of 1,024.", w.ownedShards())
 	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
 	counter("read_bytes_total", "Bytes that were sent to readers.", s.sent.Load())

@@ -26,8 +26,8 @@ const (
 var clusterID = regexp.MustCompile(`^(\w[\w-]{0,63})?$`)
 
 type serveCommand struct {
-	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or memory if --storage is."`
-	Storage string `group:"Data" placeholder:"URL" help:"Where records are kept: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or memory if --meta-url is."`
+	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or sqlite::memory: with --storage mem://."`
+	Storage string `group:"Data" placeholder:"URL" help:"Where records are kept: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or mem:// with a database in memory."`
 	WAL     string `group:"Data" placeholder:"URL" help:"Another store for the write-ahead log, which may also be postgres://.... Default: the same as --storage."`
 
 	Listen                 address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`

@@ -34,8 +34,11 @@ func (*createCommand) Help() string {
 }
 
 func (c *createCommand) Run(ctx context.Context, process Process, g *globals) error {
-	if c.Partitions < 1 || c.Retention != nil && *c.Retention != 0 && *c.Retention < time.Millisecond {
-		return usage("--partitions must be at least 1, and --retention must be 0s, or at least 1ms")
+	if c.Partitions < 1 {
+		return usage("--partitions must be at least 1")
+	}
+	if c.Retention != nil && *c.Retention != 0 && *c.Retention < time.Millisecond {
+		return usage("--retention must be 0s, or at least 1ms")
 	}
 	const unlimited = -1
 	settings := client.Settings{ContentType: c.ContentType, Partitions: c.Partitions, TTLSeconds: (*int64)(c.TTL), ExpiresAt: c.ExpiresAt}

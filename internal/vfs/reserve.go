@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"path"
-	"slices"
 	"sync"
 )
 
@@ -89,6 +88,10 @@ func (r *Reserve) write(size int64) error {
 	}
 	random := make([]byte, min(size, randomBytes))
 	_, _ = rand.Read(random) // it cannot fail
-	parts := append(slices.Repeat([][]byte{random}, int(size/randomBytes)), random[:size%randomBytes])
-	return errors.Join(file.WriteBlocks(parts, 0), file.Close())
+	// One large write would leave an idle node with a large staging buffer.
+	for offset := int64(0); offset < size && err == nil; offset += smallStagingBytes {
+		part := random[offset%randomBytes:][:min(smallStagingBytes, size-offset)]
+		err = file.WriteBlocks([][]byte{part}, offset)
+	}
+	return errors.Join(err, file.Close())
 }

@@ -79,7 +79,7 @@ func (t *tenure) skipLostOffsets(ctx context.Context, log, checkpoint int64) err
 			}
 		}
 		c, err := t.storePart(ctx, &span{log: log, from: checkpoint}, skipping, runs, nil)
-		if c.Generation, c.Skips = now, true; err == nil {
+		if c.Generation, c.SkipLength = now, batch.SkippedOffsets; err == nil {
 			err = t.commit(ctx, c)
 		}
 		if err != nil {

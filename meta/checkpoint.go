@@ -26,8 +26,8 @@ func (c engineCatalog) Commit(ctx context.Context, cp catalog.Checkpoint) error 
 				return err
 			}
 		}
-		if cp.Skips {
-			if err := moveGroupsPastSkips(s, moved); err != nil {
+		if cp.SkipLength > 0 {
+			if err := moveGroupsPastSkips(s, moved, cp.SkipLength); err != nil {
 				return err
 			}
 		}

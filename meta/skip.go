@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/catalog"
 	"github.com/pico/pico/internal/txn"
 )
@@ -33,9 +32,9 @@ func (c engineCatalog) MustSkip(ctx context.Context, log int64, ids []engine.Str
 	return skipping, err
 }
 
-func moveGroupsPastSkips(s *session, updates []catalog.StreamUpdate) error {
+func moveGroupsPastSkips(s *session, updates []catalog.StreamUpdate, skipLength int64) error {
 	// A closed stream aborts its transactions, and skips nothing.
-	skipped := slices.DeleteFunc(slices.Clone(updates), func(u catalog.StreamUpdate) bool { return u.End-u.ExpectedEnd < batch.SkippedOffsets })
+	skipped := slices.DeleteFunc(slices.Clone(updates), func(u catalog.StreamUpdate) bool { return u.End-u.ExpectedEnd < skipLength })
 	return execEach(s, skipped, `
 		UPDATE group_offsets SET committed_offset = $3, leader_epoch = -1 /* FROM each */
 		WHERE stream = $1 AND committed_offset > $2 AND committed_offset < $3`,

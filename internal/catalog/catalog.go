@@ -204,9 +204,9 @@ type Checkpoint struct {
 	// Abandoned goes with Final if entries were given up. A stream of the log's that had been trimmed
 	// into them then ends at its start, and the open transactions that include any of the log's streams time out.
 	Abandoned bool
-	// Skips is set if the streams only skip the offsets of lost records. A group that had read
-	// into those is moved to the end of the skip, from where its lag can be counted.
-	Skips bool
+	// SkipLength is set if the streams only skip the offsets of lost records, to the least length of a skip.
+	// A group that had read into those is moved to the end of the skip, from where its lag can be counted.
+	SkipLength int64
 	// Generation is that of the objects, which are Spoiled if they hold more than the extents.
 	Generation int64
 	Spoiled    bool

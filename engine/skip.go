@@ -79,10 +79,11 @@ func (t *tenure) skipLostOffsets(ctx context.Context, log, checkpoint int64) err
 			}
 		}
 		c, err := t.storePart(ctx, &span{log: log, from: checkpoint}, skipping, runs, nil)
-		if c.Generation, c.SkipLength = now, batch.SkippedOffsets; err == nil {
-			err = t.commit(ctx, c)
-		}
 		if err != nil {
+			return err
+		}
+		c.Generation, c.SkipLength = now, batch.SkippedOffsets
+		if err := t.commit(ctx, c); err != nil {
 			return err
 		}
 	}

@@ -204,8 +204,9 @@ type Checkpoint struct {
 	// Abandoned goes with Final if entries were given up. A stream of the log's that had been trimmed
 	// into them then ends at its start, and the open transactions that include any of the log's streams time out.
 	Abandoned bool
-	// SkipLength is set if the streams only skip the offsets of lost records, to the least length of a skip.
-	// A group that had read into those is moved to the end of the skip, from where its lag can be counted.
+	// SkipLength is 0 unless this checkpoint skips the offsets of lost records. A stream whose end moves
+	// at least this far has skipped. A group that had read the stream's lost records is moved to the
+	// new end, so that its lag can be counted.
 	SkipLength int64
 	// Generation is that of the objects, which are Spoiled if they hold more than the extents.
 	Generation int64

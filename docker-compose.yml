@@ -1,4 +1,4 @@
-# One node on Postgres and RustFS: see docs/deploy.md.
+# One node on Postgres and RustFS: see docs/tasks/run-in-docker.md.
 # The passwords are public, so neither service publishes a port.
 name: pico
 
@@ -73,7 +73,7 @@ services:
         if call --head --output /dev/null http://rustfs:9000/pico; then
           # A bucket keeps the mode that it was created with, until that is cleared.
           call --show-error --request DELETE http://rustfs:9000/rustfs/admin/v3/bucket-durability/pico ||
-            echo 'The bucket keeps its own durability mode, which may not be strict: see docs/deploy.md' >&2
+            echo 'The bucket keeps its own durability mode, which may not be strict: see docs/tasks/run-in-docker.md' >&2
         else
           call --show-error --request PUT --header 'Content-Length: 0' http://rustfs:9000/pico
         fi

@@ -49,7 +49,7 @@ func TestDocsSecuritySetUp(t *testing.T) {
 
 // page has the node's addresses in place of the usual ones, and of any more.
 func (term terminal) page(name string, more ...string) string {
-	page, err := os.ReadFile("../docs/" + name)
+	page, err := os.ReadFile("../docs/reference/" + name)
 	check(term.t, err)
 	return strings.NewReplacer(append(more, "localhost:4437", term.node.HTTP, "localhost:9092", term.node.Kafka, "localhost:9090", term.node.Admin)...).Replace(string(page))
 }

@@ -1,4 +1,4 @@
-# Example rules for Prometheus. docs/monitoring.md has the metrics. They expect the scrape job to be named pico.
+# Example rules for Prometheus. docs/reference/monitoring.md has the metrics. They expect the scrape job to be named pico.
 groups:
   - name: pico
     rules:

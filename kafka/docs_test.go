@@ -14,7 +14,7 @@ import (
 )
 
 func TestTheDocsListTheRouteTable(t *testing.T) {
-	page, err := os.ReadFile("../docs/kafka.md")
+	page, err := os.ReadFile("../docs/reference/kafka.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,7 +32,7 @@ func TestTheDocsListTheRouteTable(t *testing.T) {
 }
 
 func TestTheDocsNameEveryTopicConfig(t *testing.T) {
-	page, err := os.ReadFile("../docs/kafka.md")
+	page, err := os.ReadFile("../docs/reference/kafka.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,5 +4,5 @@
 //	go test -bench Compare -timeout 2h ./benchmark
 //	go test -bench Endure -timeout 2h ./benchmark
 //
-// docs/performance.md has the method and the results.
+// docs/reference/performance.md has the method and the results.
 package benchmark

@@ -11,7 +11,7 @@ import (
 // TestDocsListTheClients holds the page's table to the versions and limits that are tested.
 func TestDocsListTheClients(t *testing.T) {
 	t.Parallel()
-	page := string(readFile(t, "../../docs/clients.md"))
+	page := string(readFile(t, "../../docs/reference/clients.md"))
 	equal(t, "rows of clients", len(regexp.MustCompile("(?m)^\\| `.*` \\| \\d").FindAllString(page, -1)), len(clients))
 	onEachClient(t, func(t *testing.T, c client) {
 		protocols := "classic"
@@ -21,7 +21,7 @@ func TestDocsListTheClients(t *testing.T) {
 		row := fmt.Sprintf("| `%s` | %s | %s | %s | %s |\n",
 			c.name, c.version(t), strings.Join(c.codecs()[1:], ", "), protocols, cmp.Or(inWords(c.lacksCalls), "none"))
 		if !strings.Contains(page, row) {
-			t.Errorf("docs/clients.md lacks the row\n%s", row)
+			t.Errorf("docs/reference/clients.md lacks the row\n%s", row)
 		}
 	})
 }

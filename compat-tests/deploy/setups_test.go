@@ -25,7 +25,7 @@ const (
 	partitions = 32 // so that each node leads some
 )
 
-// addresses are a node's, as docs/deploy.md has them.
+// addresses are a node's, as docs/tasks/run-in-docker.md has them.
 type addresses struct{ hostKafka, hostHTTP, hostAdmin, kafka, http string }
 
 func setUps() map[string][]addresses {

@@ -60,7 +60,7 @@ func TestEachDifferenceIsShown(t *testing.T) {
 }
 
 func TestTheDocsListTheDifferences(t *testing.T) {
-	const path = "../../docs/kafka.md"
+	const path = "../../docs/reference/kafka.md"
 	items := make([]string, len(differences()))
 	for _, d := range differences() {
 		items[d.place] = "- " + strings.ReplaceAll(d.reason, "\n", "\n  ") + "\n"

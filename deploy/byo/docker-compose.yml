@@ -1,4 +1,4 @@
-# One node on your own Postgres and bucket: see docs/deploy.md.
+# One node on your own Postgres and bucket: see docs/tasks/run-in-docker.md.
 name: pico-byo
 
 services:

@@ -1,4 +1,4 @@
-# Two nodes on Postgres and RustFS: see docs/deploy.md.
+# Two nodes on Postgres and RustFS: see docs/tasks/run-in-docker.md.
 name: pico-cluster
 
 x-data: &data

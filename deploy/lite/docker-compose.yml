@@ -1,4 +1,4 @@
-# One node on SQLite and a directory: see docs/deploy.md.
+# One node on SQLite and a directory: see docs/tasks/run-in-docker.md.
 name: pico-lite
 
 services:

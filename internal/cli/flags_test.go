@@ -23,7 +23,7 @@ func parse(t *testing.T, flags ...string) serveCommand {
 }
 
 func TestDocsListTheRealFlags(t *testing.T) {
-	page, err := os.ReadFile("../../docs/configuration.md")
+	page, err := os.ReadFile("../../docs/reference/configuration.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +43,7 @@ func TestDocsListTheRealFlags(t *testing.T) {
 }
 
 func TestEachClientCommandHasExamplesAndDocs(t *testing.T) {
-	page, err := os.ReadFile("../../docs/commands.md")
+	page, err := os.ReadFile("../../docs/reference/commands.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -35,7 +35,7 @@ func fallBehind(t *testing.T, node *pico) {
 
 func TestMetrics(t *testing.T) {
 	alerts, _ := os.ReadFile("../../deploy/alerts.yml")
-	manual, _ := os.ReadFile("../../docs/monitoring.md")
+	manual, _ := os.ReadFile("../../docs/reference/monitoring.md")
 	node := serveClients(t)
 	fallBehind(t, node)
 	wantCall(t, "GET", node.place("http")+"/orders?count=1&format=raw", "", 200, "tea")

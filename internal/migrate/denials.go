@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Kafka stores denials that match nothing. Pico enforces some of those, and refuses the others, as docs/security.md lists.
+// Kafka stores denials that match nothing. Pico enforces some of those, and refuses the others, as docs/reference/security.md lists.
 
 // deniesNobody reports whether Pico would refuse a denial, as it could match no client.
 func deniesNobody(a kmsg.CreateACLsRequestCreation) bool {

@@ -112,50 +112,50 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: main only calls the command line}
           allow:
-            - github.com/pico/pico/internal/cli$
+            - github.com/pico/pico/cmd/pico/internal/cli$
 
         command-line:
           list-mode: lax
-          files: ["${config-path}/internal/cli/**", "!$test"]
+          files: ["${config-path}/cmd/pico/internal/cli/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: the server does all the wiring}
           allow:
             - github.com/pico/pico/engine$
-            - github.com/pico/pico/internal/adminapi$
-            - github.com/pico/pico/internal/auth$
-            - github.com/pico/pico/internal/bench$
-            - github.com/pico/pico/internal/client$
+            - github.com/pico/pico/client/adminapi$
+            - github.com/pico/pico/broker/auth$
+            - github.com/pico/pico/cmd/pico/internal/bench$
+            - github.com/pico/pico/client$
             - github.com/pico/pico/internal/duration$
             - github.com/pico/pico/internal/lines$
-            - github.com/pico/pico/internal/migrate$
+            - github.com/pico/pico/migrate$
             - github.com/pico/pico/internal/printable$
-            - github.com/pico/pico/internal/server$
-            - github.com/pico/pico/internal/vfs$
+            - github.com/pico/pico/server$
+            - github.com/pico/pico/engine/vfs$
             - github.com/pico/pico/internal/wiring$
 
         migration:
           list-mode: lax
-          files: ["${config-path}/internal/migrate/**", "${config-path}/internal/properties/**", "!$test"]
+          files: ["${config-path}/migrate/**", "${config-path}/migrate/internal/properties/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: a migration knows both sides only by their protocol}
           allow:
             - github.com/pico/pico/internal/batch$
-            - github.com/pico/pico/internal/config$
-            - github.com/pico/pico/internal/properties$
-            - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/broker/config$
+            - github.com/pico/pico/migrate/internal/properties$
+            - github.com/pico/pico/broker/topic$
 
         clients:
           list-mode: lax
-          files: ["${config-path}/internal/bench/**", "${config-path}/internal/client/**", "!$test"]
+          files: ["${config-path}/cmd/pico/internal/bench/**", "${config-path}/client/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: a client knows a node only by its protocols}
           allow:
-            - github.com/pico/pico/internal/adminapi$
-            - github.com/pico/pico/internal/client$
+            - github.com/pico/pico/client/adminapi$
+            - github.com/pico/pico/client$
 
         server:
           list-mode: lax
-          files: ["${config-path}/internal/server/**", "!$test"]
+          files: ["${config-path}/server/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/internal/cli, desc: the command line is above the server}
 
@@ -167,16 +167,16 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
-            - github.com/pico/pico/internal/auth$
-            - github.com/pico/pico/internal/broker$
-            - github.com/pico/pico/internal/cluster$
+            - github.com/pico/pico/broker/auth$
+            - github.com/pico/pico/broker$
+            - github.com/pico/pico/broker/cluster$
             - github.com/pico/pico/internal/group
-            - github.com/pico/pico/internal/config$
-            - github.com/pico/pico/internal/topic$
-            - github.com/pico/pico/internal/txn$
+            - github.com/pico/pico/broker/config$
+            - github.com/pico/pico/broker/topic$
+            - github.com/pico/pico/broker/txn$
             - github.com/pico/pico/kafka/
             - github.com/pico/pico/internal/spool$
-            - github.com/pico/pico/internal/metrics$
+            - github.com/pico/pico/metrics$
             - github.com/pico/pico/internal/wiring$
 
         http:
@@ -188,17 +188,17 @@ linters:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/http/
             - github.com/pico/pico/internal/spool$
-            - github.com/pico/pico/internal/metrics$
-            - github.com/pico/pico/internal/adminapi$
+            - github.com/pico/pico/metrics$
+            - github.com/pico/pico/client/adminapi$
             - github.com/pico/pico/internal/batch$
-            - github.com/pico/pico/internal/auth$
-            - github.com/pico/pico/internal/broker$
-            - github.com/pico/pico/internal/cluster$
+            - github.com/pico/pico/broker/auth$
+            - github.com/pico/pico/broker$
+            - github.com/pico/pico/broker/cluster$
             - github.com/pico/pico/internal/group
             - github.com/pico/pico/internal/duration$
             - github.com/pico/pico/internal/lines$
-            - github.com/pico/pico/internal/config$
-            - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/broker/config$
+            - github.com/pico/pico/broker/topic$
             - github.com/pico/pico/internal/wiring$
 
         meta:
@@ -207,71 +207,71 @@ linters:
           deny:
             - {pkg: github.com/pico/pico/, desc: "meta only implements the interfaces of those above it"}
           allow:
-            - github.com/pico/pico/internal/catalog$
+            - github.com/pico/pico/engine/catalog$
             - github.com/pico/pico/engine$
-            - github.com/pico/pico/internal/vfs$
-            - github.com/pico/pico/internal/auth$
-            - github.com/pico/pico/internal/broker$
-            - github.com/pico/pico/internal/cluster$
+            - github.com/pico/pico/engine/vfs$
+            - github.com/pico/pico/broker/auth$
+            - github.com/pico/pico/broker$
+            - github.com/pico/pico/broker/cluster$
             - github.com/pico/pico/internal/group
-            - github.com/pico/pico/internal/config$
-            - github.com/pico/pico/internal/topic$
-            - github.com/pico/pico/internal/txn$
+            - github.com/pico/pico/broker/config$
+            - github.com/pico/pico/broker/topic$
+            - github.com/pico/pico/broker/txn$
             - github.com/pico/pico/internal/standin$
             - github.com/pico/pico/meta/
-            - github.com/pico/pico/internal/metrics$
+            - github.com/pico/pico/metrics$
             - github.com/pico/pico/internal/wiring$
 
         coordinators:
           list-mode: lax
-          files: ["${config-path}/internal/group/**", "${config-path}/internal/txn/**", "!$test"]
+          files: ["${config-path}/broker/group/**", "${config-path}/broker/txn/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: a coordinator knows only the broker and what is below it}
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
-            - github.com/pico/pico/internal/auth$
-            - github.com/pico/pico/internal/broker$
-            - github.com/pico/pico/internal/cluster$
+            - github.com/pico/pico/broker/auth$
+            - github.com/pico/pico/broker$
+            - github.com/pico/pico/broker/cluster$
             - github.com/pico/pico/internal/group/
-            - github.com/pico/pico/internal/config$
-            - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/broker/config$
+            - github.com/pico/pico/broker/topic$
             - github.com/pico/pico/internal/wiring$
 
         broker:
           list-mode: lax
-          files: ["${config-path}/internal/broker/**", "!$test"]
+          files: ["${config-path}/broker/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: the broker knows only what is below it}
           allow:
-            - github.com/pico/pico/internal/catalog$
-            - github.com/pico/pico/internal/auth$
-            - github.com/pico/pico/internal/cluster$
+            - github.com/pico/pico/engine/catalog$
+            - github.com/pico/pico/broker/auth$
+            - github.com/pico/pico/broker/cluster$
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/batch$
-            - github.com/pico/pico/internal/config$
-            - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/broker/config$
+            - github.com/pico/pico/broker/topic$
             - github.com/pico/pico/internal/wiring$
 
         metrics:
           list-mode: lax
-          files: ["${config-path}/internal/metrics/**", "!$test"]
+          files: ["${config-path}/metrics/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: those that it measures import it}
           allow:
             - github.com/pico/pico/engine$
-            - github.com/pico/pico/internal/adminapi$
+            - github.com/pico/pico/client/adminapi$
             - github.com/pico/pico/internal/printable$
             - github.com/pico/pico/internal/wiring$
 
         cluster-and-auth:
           list-mode: lax
-          files: ["${config-path}/internal/cluster/**", "${config-path}/internal/auth/**", "!$test"]
+          files: ["${config-path}/broker/cluster/**", "${config-path}/broker/auth/**", "!$test"]
           deny:
             - {pkg: github.com/pico/pico/, desc: these know only the engine}
           allow:
-            - github.com/pico/pico/internal/topic$
-            - github.com/pico/pico/internal/catalog$
+            - github.com/pico/pico/broker/topic$
+            - github.com/pico/pico/engine/catalog$
             - github.com/pico/pico/engine$
             - github.com/pico/pico/internal/wiring$
 
@@ -285,9 +285,9 @@ linters:
             - {pkg: github.com/aws/, desc: only objstore may use the network}
             - {pkg: github.com/twmb/, desc: the engine speaks no protocol}
           allow:
-            - github.com/pico/pico/internal/catalog$
+            - github.com/pico/pico/engine/catalog$
             - github.com/pico/pico/engine/internal/
-            - github.com/pico/pico/internal/vfs$
+            - github.com/pico/pico/engine/vfs$
             - github.com/pico/pico/internal/batch$
             - github.com/pico/pico/internal/wiring$
 
@@ -299,7 +299,7 @@ linters:
           allow:
             - github.com/pico/pico/engine$
             - github.com/pico/pico/engine/internal/pace$
-            - github.com/pico/pico/internal/vfs$
+            - github.com/pico/pico/engine/vfs$
 
         pure:
           list-mode: lax
@@ -307,13 +307,13 @@ linters:
             - ${config-path}/engine/internal/object/**
             - ${config-path}/engine/internal/state/**
             - ${config-path}/internal/batch/**
-            - ${config-path}/internal/config/**
-            - ${config-path}/internal/group/classic/**
-            - ${config-path}/internal/group/consumer/**
+            - ${config-path}/broker/config/**
+            - ${config-path}/broker/group/classic/**
+            - ${config-path}/broker/group/consumer/**
             - ${config-path}/internal/duration/**
             - ${config-path}/internal/lines/**
             - ${config-path}/internal/printable/**
-            - ${config-path}/internal/topic/**
+            - ${config-path}/broker/topic/**
             - "!$test"
           deny:
             - {pkg: github.com/pico/pico/, desc: a pure package imports only pure packages}
@@ -325,9 +325,9 @@ linters:
             - github.com/pico/pico/engine/internal/object$
             - github.com/pico/pico/engine/internal/state$
             - github.com/pico/pico/internal/batch$
-            - github.com/pico/pico/internal/config$
+            - github.com/pico/pico/broker/config$
             - github.com/pico/pico/internal/group/classic$
-            - github.com/pico/pico/internal/topic$
+            - github.com/pico/pico/broker/topic$
 
         sql:
           list-mode: lax
@@ -340,7 +340,7 @@ linters:
 
         kafka-client:
           list-mode: lax
-          files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/internal/bench/**", "!${config-path}/internal/migrate/**", "!${config-path}/internal/properties/**", "!$test"]
+          files: [$all, "!${config-path}/compat-tests/**", "!${config-path}/cmd/pico/internal/bench/**", "!${config-path}/migrate/**", "!${config-path}/migrate/internal/properties/**", "!$test"]
           deny:
             - {pkg: github.com/twmb/franz-go/pkg/kadm, desc: the Kafka client is only for tests and for pico bench and migrate}
             - {pkg: github.com/twmb/franz-go/pkg/kgo, desc: the Kafka client is only for tests and for pico bench and migrate}
@@ -364,4 +364,4 @@ linters:
             - {pkg: github.com/pico/pico/, desc: these tests know only the built binary}
           allow:
             - github.com/pico/pico/compat-tests/
-            - github.com/pico/pico/internal/historytest$
+            - github.com/pico/pico/server/historytest$

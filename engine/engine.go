@@ -4,208 +4,57 @@
 // An append is acknowledged, and becomes readable, only once it is in the
 // write-ahead log, which all streams share. Checkpoints move the log's entries
 // into data objects. [Open] recovers whatever an earlier engine left, by the same
-// code whether that one crashed, is frozen, or still runs.
+// code whether that engine crashed, is frozen, or still runs.
+//
+// This package is the part of package core that Pico promises to other programs. It has no logic of its own.
+// The types and functions of core that it names have the full documentation.
 package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"sync/atomic"
-	"time"
 
-	"github.com/pico/pico/engine/internal/cache"
-	"github.com/pico/pico/internal/vfs"
-	"github.com/pico/pico/internal/wiring"
-)
-
-const (
-	// lockFile is in each directory that an engine uses.
-	lockFile = "lock"
-	// complaintInterval is how often an engine that cannot open a new log says so.
-	complaintInterval = 10 * time.Second
+	"github.com/pico/pico/engine/core"
 )
 
 // Engine serves a catalog's streams. It is safe for concurrent use.
-type Engine struct {
-	config      Config
-	clusterID   string
-	unlock      func()
-	cache       *cache.Cache
-	watch       *storeWatch
-	disks       disks
-	checkpoints atomic.Int64
-	// current is the latest tenure. While the next one opens, it is one that has ended.
-	current atomic.Pointer[tenure]
-
-	closing atomic.Bool
-	stop    context.CancelFunc
-	done    chan struct{}
-	err     error
-}
+type Engine struct{ core *core.Engine }
 
 // Open starts an engine. It takes over every earlier log, so an engine that is
 // still running on the same catalog stops, having lost nothing. A directory
 // admits one engine at a time: a second gets [ErrLocked].
 func Open(ctx context.Context, config Config) (*Engine, error) {
-	if err := config.check(); err != nil {
-		return nil, err
-	}
-	config = config.withDefaults()
-	unlock, err := lockStores(config)
+	e, err := core.Open(ctx, config, core.Node{})
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{config: config, unlock: unlock, disks: openDisks(config), cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	e.stop, e.watch = stop, watchStores(life, &e.config)
-	if err := e.open(ctx, life); err != nil {
-		e.release()
-		return nil, err
-	}
-	go e.supervise(life)
-	return e, nil
+	return &Engine{e}, nil
 }
 
-func (e *Engine) open(ctx, life context.Context) error {
-	cluster, err := e.config.Catalog.Cluster(ctx)
-	if err != nil {
-		return fmt.Errorf("read the catalog: %w", err)
-	}
-	e.clusterID = cluster.ID
-	t := e.newTenure()
-	if err := t.open(ctx); err != nil {
-		t.discard()
-		t.cleanUpFailedStart(ctx, err)
-		t.withdrawMarker(ctx)
-		return err
-	}
-	e.serve(life, t)
-	return nil
-}
-
-// lockStores locks those that are directories.
-func lockStores(c Config) (unlock func(), _ error) {
-	stores, locks := []Store{c.Store}, []io.Closer(nil)
-	if c.logLocation() != "" {
-		stores = append(stores, c.LogStore)
-	}
-	unlock = func() {
-		for _, lock := range locks {
-			_ = lock.Close() // the file is empty
-		}
-	}
-	for _, store := range stores {
-		if store.Info().Files != nil {
-			lock, err := lockDirectory(store)
-			if err != nil {
-				unlock()
-				return nil, err
-			}
-			locks = append(locks, lock)
-		}
-	}
-	return unlock, nil
-}
-
-func lockDirectory(store Store) (io.Closer, error) {
-	lock, err := store.Info().Files.Lock(lockFile)
-	switch {
-	case errors.Is(err, vfs.ErrLocked):
-		return nil, fmt.Errorf("%s is %w: stop that one, or use another directory", store.Info().URL, err)
-	case err != nil:
-		return nil, fmt.Errorf("lock %s: %w", store.Info().URL, err)
-	}
-	return lock, nil
-}
-
-func (e *Engine) release() {
-	e.stop()
-	e.watch.close()
-	e.cache.Close()
-	e.unlock()
-}
-
-// supervise follows a log that fails with a new one, which recovers it, until
-// the engine closes or has no right to go on.
-func (e *Engine) supervise(life context.Context) {
-	defer close(e.done)
-	defer e.release()
-	for e.replaceTenure(life, e.current.Load().wait()) {
-		e.config.Logger.Info("A new log is open")
-	}
-}
-
-// replaceTenure reports whether a new tenure serves.
-func (e *Engine) replaceTenure(life context.Context, cause error) bool {
-	t := e.nextTenure()
-	var logged time.Time
-	for delay := newBackoff(); !e.closing.Load(); {
-		fenced := errors.Is(cause, ErrFenced)
-		if fenced && !e.config.Wiring.Shared || errors.Is(cause, ErrForeignCatalog) {
-			e.err = cause
-			break
-		}
-		if fenced {
-			t.discard()
-			t = e.nextTenure()
-		}
-		if time.Since(logged) >= complaintInterval {
-			logged = time.Now()
-			e.config.Logger.Error("The log cannot go on; opening a new one", "error", cause)
-		}
-		if !delay.sleep(life) {
-			break
-		}
-		// A new log gets shards, which a node that lacks a part of its stores would only lose again.
-		if cause = e.watch.probe(life, patientProbeTimeout); cause == nil {
-			cause = t.open(life)
-		}
-		if cause == nil {
-			e.serve(life, t)
-			return true
-		}
-	}
-	t.discard()
-	return false
-}
-
-// Close refuses new appends, finishes those admitted, and checkpoints them.
-// If ctx ends first it stops where it is, which loses nothing that
-// was acknowledged: the next [Open] recovers the log.
-func (e *Engine) Close(ctx context.Context) error {
-	var err error
-	if e.closing.Swap(true) {
-		await(ctx, e.done)
-	} else {
-		err = e.current.Load().finish(ctx)
-	}
-	e.stop()
-	<-e.done
-	return err
-}
+// Close refuses new appends, finishes those that were admitted, and checkpoints them. If ctx ends first, Close stops
+// where it is. That loses nothing that was acknowledged, because the next [Open] recovers the log.
+func (e *Engine) Close(ctx context.Context) error { return e.core.Close(ctx) }
 
 // Done is closed when the engine has stopped, through Close or by itself.
-func (e *Engine) Done() <-chan struct{} { return e.done }
+func (e *Engine) Done() <-chan struct{} { return e.core.Done() }
 
-// Err says why the engine stopped by itself, and is nil if it has not. It
-// matches [ErrFenced] or [ErrForeignCatalog].
-func (e *Engine) Err() error {
-	select {
-	case <-e.done:
-		return e.err
-	default:
-		return nil
-	}
-}
+// Err says why the engine stopped by itself, and is nil if it has not. It matches [ErrFenced] or [ErrForeignCatalog].
+func (e *Engine) Err() error { return e.core.Err() }
+
+// Ready returns nil while the engine's storage works, and otherwise what is failing.
+func (e *Engine) Ready() error { return e.core.Ready() }
 
 // ClusterID is the id that the catalog and the store share.
-func (e *Engine) ClusterID() string { return e.clusterID }
+func (e *Engine) ClusterID() string { return e.core.ClusterID() }
 
-// Wiring has the calls with which Pico's server makes a cluster of engines, and runs transactions.
-// Like all that names an internal type, it is not for other programs, and may change in any release.
-func (e *Engine) Wiring() wiring.Engine { return wired{e} }
+// Stats returns the engine's counters and gauges.
+func (e *Engine) Stats() Stats { return e.core.Stats() }
 
-// wired is [wiring.Engine], whose comments are the contract of its methods.
-type wired struct{ *Engine }
+// Check reads everything that the catalog names, and reports what is missing or damaged. It changes nothing.
+func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
+	return core.Check(ctx, config)
+}
+
+// Restore brings a catalog that comes from a backup up to date with its store. No engine may be running.
+func Restore(ctx context.Context, config RestoreConfig) (RestoreSummary, error) {
+	return core.Restore(ctx, config)
+}

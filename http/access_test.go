@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/brokertest"
 	picohttp "github.com/pico/pico/http"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/brokertest"
 )
 
 const challenge = `WWW-Authenticate: Bearer realm="pico"`

@@ -12,12 +12,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/config"
 )
 
 // unsized hides a reader's length, so that the client sends it in chunks.
@@ -37,7 +37,7 @@ func TestAppendIsABatchThatKafkaAccepts(t *testing.T) {
 	a.do("PUT /t", "").want(201)
 	stamp := a.do("POST /t", "", "Pico-Key: ").want(200).header.Get("Pico-Timestamp")
 	a.do("GET /t", "").wantBody(`[{"seq":0,"timestamp":` + stamp + `,"key":"","headers":{},"body":""}]` + "\n")
-	page, err := a.partition("t", 0).Read(t.Context(), engine.Read{AtLeastOne: true})
+	page, err := a.partition("t", 0).Read(t.Context(), core.Read{AtLeastOne: true})
 	if err != nil {
 		t.Fatal(err)
 	}

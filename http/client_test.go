@@ -14,11 +14,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/engine/core"
 	picohttp "github.com/pico/pico/http"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/brokertest"
 )
 
 // api is a served node and a client of it.
@@ -200,7 +200,7 @@ func (a *api) partition(name string, index int32) broker.Partition {
 	return partition
 }
 
-func (a *api) store(name string, what engine.Append) {
+func (a *api) store(name string, what core.Append) {
 	a.t.Helper()
 	if _, err := a.partition(name, 0).Append(a.t.Context(), what); err != nil {
 		a.t.Fatal(err)

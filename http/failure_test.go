@@ -8,9 +8,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/pico/pico/broker/brokertest"
 	"github.com/pico/pico/engine/objstore"
-	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/engine/storetest"
 )
 
 // appendHeld begins an append, and returns once the store is holding its write.

@@ -18,14 +18,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/http/internal/admin"
 	"github.com/pico/pico/http/internal/durable"
 	"github.com/pico/pico/http/internal/native"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/metrics"
 )
 
 const (

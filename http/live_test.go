@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	picohttp "github.com/pico/pico/http"
 	"github.com/pico/pico/internal/batch"
 )
@@ -154,7 +154,7 @@ func TestEntityTags(t *testing.T) {
 func TestSince(t *testing.T) {
 	a := start(t)
 	a.do("PUT /t", "").want(201)
-	a.store("t", engine.Append{Batch: batch.Build([]batch.Record{
+	a.store("t", core.Append{Batch: batch.Build([]batch.Record{
 		{Timestamp: 1000, Value: []byte("a")}, {Timestamp: 2000, Value: []byte("b")},
 	}, batch.Options{})})
 	a.do("POST /t", "c").want(200)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/pico/pico/http/internal/native"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/metrics"
 )
 
 var operations = map[string]string{

@@ -5,11 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/wiring"
 )
 
 func TestEveryCodecReads(t *testing.T) {
@@ -29,7 +28,7 @@ func TestEveryCodecReads(t *testing.T) {
 	for _, codec := range codecs {
 		a.do("PUT /"+codec.String(), "").want(201)
 		budget := broker.DecodeBudget(1 << 20)
-		pending, err := a.partition(codec.String(), 0).Produce(t.Context(), engine.Append{Batch: batch.Build(records, batch.Options{Codec: codec})}, &budget)
+		pending, err := a.partition(codec.String(), 0).Produce(t.Context(), core.Append{Batch: batch.Build(records, batch.Options{Codec: codec})}, &budget)
 		if err == nil {
 			_, err = pending.Wait(t.Context())
 		}
@@ -52,7 +51,7 @@ func TestEveryCodecReads(t *testing.T) {
 func TestTheExactFormatKeepsNulls(t *testing.T) {
 	a := start(t)
 	a.do("PUT /t", "").want(201)
-	a.store("t", engine.Append{Batch: batch.Build([]batch.Record{{Key: []byte{}, Headers: []batch.Header{{Key: "h"}}}}, batch.Options{})})
+	a.store("t", core.Append{Batch: batch.Build([]batch.Record{{Key: []byte{}, Headers: []batch.Header{{Key: "h"}}}}, batch.Options{})})
 	const zero, one, null = "\x00\x00\x00\x00", "\x00\x00\x00\x01", "\xff\xff\xff\xff"
 	upToTheValue := "\x01" + one + strings.Repeat(zero, 5) + one + one + "h"
 	a.do("GET /t?format=exact", "").want(200).wantBody(upToTheValue + null + null)
@@ -98,7 +97,7 @@ func TestOffsetGaps(t *testing.T) {
 		for _, offset := range offsets {
 			records = append(records, batch.Record{Offset: offset, Value: fmt.Append(nil, offset)})
 		}
-		a.store("t", engine.Append{Batch: batch.Build(records, batch.Options{Codec: batch.Zstd, KeepOffsets: true}), Wiring: wiring.Append{KeepOffsets: true}})
+		a.store("t", core.Append{Batch: batch.Build(records, batch.Options{Codec: batch.Zstd, KeepOffsets: true}), KeepOffsets: true})
 	}
 	a.do("GET /t", "").want(200, "Pico-Next-Seq: 15").wantValues("2", "5", "10", "11", "14")
 	a.do("GET /t?seq=3&count=1", "").want(200, "Pico-Next-Seq: 10").wantValues("5")
@@ -142,7 +141,7 @@ func TestPageIsBoundedByWhatItDecodesTo(t *testing.T) {
 	for i := range records {
 		records[i].Value = make([]byte, 1<<20)
 	}
-	a.store("t", engine.Append{Batch: batch.Build(records, batch.Options{Codec: batch.Zstd})})
+	a.store("t", core.Append{Batch: batch.Build(records, batch.Options{Codec: batch.Zstd})})
 	a.do("GET /t?format=raw&bytes=1000000000", "").want(200, "Pico-Next-Seq: 16").wantBody(strings.Repeat("\x00", 16<<20))
 }
 

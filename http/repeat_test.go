@@ -5,17 +5,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
-	"github.com/pico/pico/internal/wiring"
 )
 
 // skip leaves a gap in a topic's offsets, up to next.
 func (a *api) skip(name string, next int64) {
-	a.store(name, engine.Append{Batch: batch.Gap(next), Wiring: wiring.Append{KeepOffsets: true}})
+	a.store(name, core.Append{Batch: batch.Gap(next), KeepOffsets: true})
 }
 
 func TestAProducerThatStartsAgainInTheSameEpochIsRefused(t *testing.T) {

@@ -3,10 +3,10 @@ package http_test
 import (
 	"testing"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
 )
 
 func TestARetentionThatWouldDoNothingIsRefused(t *testing.T) {

@@ -3,9 +3,8 @@ package http_test
 import (
 	"testing"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/wiring"
 )
 
 func TestReadersSeeOnlyWhatWasCommitted(t *testing.T) {
@@ -14,10 +13,10 @@ func TestReadersSeeOnlyWhatWasCommitted(t *testing.T) {
 	stream := a.partition("orders", 0).Stream()
 	write := func(producer int64, value string) {
 		b := batch.Build([]batch.Record{{Value: []byte(value)}}, batch.Options{Producer: &batch.Producer{ID: producer, Transactional: true}})
-		a.store("orders", engine.Append{Batch: b, Wiring: wiring.Append{Transaction: 1}})
+		a.store("orders", core.Append{Batch: b, Transaction: 1})
 	}
 	end := func(producer int64, commit bool) {
-		ending := wiring.Ending{ProducerID: producer, Number: 1, Commit: commit}
+		ending := core.Ending{ProducerID: producer, Number: 1, Commit: commit}
 		if _, err := a.node.Engine.EndTransaction(t.Context(), stream, ending).Wait(t.Context()); err != nil {
 			t.Fatal(err)
 		}

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/wiring"
 )
 
 const numberedLineBytes = 1000
@@ -52,7 +51,7 @@ func TestALongReadCountsRecordsAcrossGaps(t *testing.T) {
 	value := strings.Repeat("x", 3<<20)
 	for _, offset := range []int64{0, 10, 20, 30} {
 		records := []batch.Record{{Offset: offset, Value: []byte(value)}}
-		a.store("t", engine.Append{Batch: batch.Build(records, batch.Options{KeepOffsets: true}), Wiring: wiring.Append{KeepOffsets: true}})
+		a.store("t", core.Append{Batch: batch.Build(records, batch.Options{KeepOffsets: true}), KeepOffsets: true})
 	}
 	a.do("GET /t?format=raw&count=3", "").want(200, "Pico-Up-To-Date: ").wantBody(strings.Repeat(value, 3))
 	a.do("GET /t?format=raw&count=9", "").want(200, "Pico-Next-Seq: 31", "Pico-Up-To-Date: true").wantBody(strings.Repeat(value, 4))

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
 )
 
 const password = "open sesame"

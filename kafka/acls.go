@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/topic"
 )
 
 // listedACLBytes is about what an ACL takes in a response, besides its strings.

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/engine/storetest"
 )
 
 func TestPipelinedRequestsSeeTheEffectsOfEarlierOnes(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
 )
 
 // deletion is one partition of a DeleteRecords request.

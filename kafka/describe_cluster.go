@@ -7,11 +7,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/core"
 )
 
 // The kinds of endpoint in DescribeCluster.
@@ -60,8 +60,8 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 	if !c.reserve(c.describedBytes(topics...)) {
 		return nil
 	}
-	var sizes map[engine.StreamID]int64
-	if wanted = slices.DeleteFunc(wanted, func(id engine.StreamID) bool { return !c.broker.Cluster().Owns(wiring.ShardOf(id)) }); err == nil {
+	var sizes map[core.StreamID]int64
+	if wanted = slices.DeleteFunc(wanted, func(id core.StreamID) bool { return !c.broker.Cluster().Owns(catalog.ShardOf(id)) }); err == nil {
 		sizes, err = c.broker.Sizes(ctx, c.principal, wanted)
 	}
 	for _, t := range topics {
@@ -80,7 +80,7 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 }
 
 // loggedTopics has each topic once, and the streams of the partitions that are asked for.
-func (c *conn) loggedTopics(ctx context.Context, who auth.Principal, req *kmsg.DescribeLogDirsRequest) (topics []*broker.Topic, wanted []engine.StreamID, err error) {
+func (c *conn) loggedTopics(ctx context.Context, who auth.Principal, req *kmsg.DescribeLogDirsRequest) (topics []*broker.Topic, wanted []core.StreamID, err error) {
 	if req.Topics == nil {
 		topics, err = c.allTopics(who)
 		for _, t := range topics {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/pico/pico/internal/config"
+	"github.com/pico/pico/broker/config"
 )
 
 func TestTheDocsListTheRouteTable(t *testing.T) {

@@ -10,16 +10,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/group/classic"
+	"github.com/pico/pico/broker/group/consumer"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/group/classic"
-	"github.com/pico/pico/internal/group/consumer"
-	"github.com/pico/pico/internal/topic"
-	"github.com/pico/pico/internal/txn"
 )
 
 // errorTable is the only place where Pico's errors become Kafka's. The first row
@@ -29,16 +29,16 @@ var errorTable = []struct {
 	err  error
 	code *kerr.Error
 }{
-	{engine.ErrUnknownOutcome, kerr.RequestTimedOut},
-	{engine.ErrNotOwner, kerr.NotLeaderForPartition},
-	{engine.ErrNotFound, kerr.UnknownTopicOrPartition},
-	{engine.ErrOutOfRange, kerr.OffsetOutOfRange},
-	{engine.ErrMismatch, kerr.OffsetOutOfRange},
-	{engine.ErrInvalid, kerr.InvalidRecord},
-	{engine.ErrClosed, kerr.PolicyViolation},
-	{engine.ErrSequence, kerr.OutOfOrderSequenceNumber},
-	{engine.ErrStaleProducer, kerr.InvalidProducerEpoch},
-	{engine.ErrTransaction, kerr.InvalidTxnState},
+	{core.ErrUnknownOutcome, kerr.RequestTimedOut},
+	{core.ErrNotOwner, kerr.NotLeaderForPartition},
+	{core.ErrNotFound, kerr.UnknownTopicOrPartition},
+	{core.ErrOutOfRange, kerr.OffsetOutOfRange},
+	{core.ErrMismatch, kerr.OffsetOutOfRange},
+	{core.ErrInvalid, kerr.InvalidRecord},
+	{core.ErrClosed, kerr.PolicyViolation},
+	{core.ErrSequence, kerr.OutOfOrderSequenceNumber},
+	{core.ErrStaleProducer, kerr.InvalidProducerEpoch},
+	{core.ErrTransaction, kerr.InvalidTxnState},
 
 	{batch.ErrCorrupt, kerr.CorruptMessage},
 	{batch.ErrTimestamp, kerr.InvalidTimestamp},
@@ -145,7 +145,7 @@ func listedError(err error) *kerr.Error {
 		return denials[denied.Kind]
 	}
 	// Stored bytes that cannot be decoded are not the client's doing.
-	if errors.Is(err, engine.ErrDamaged) {
+	if errors.Is(err, core.ErrDamaged) {
 		return nil
 	}
 	for _, row := range errorTable {
@@ -183,7 +183,7 @@ func errorMessage(err error) *string {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, engine.ErrUnknownOutcome):
+	case errors.Is(err, core.ErrUnknownOutcome):
 		return new("the storage has not confirmed the write, which may still take effect")
 	case listedError(err) == nil:
 		return new("the storage is unavailable; the server's log says why")

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
 )
 
 // A feature is one of Kafka's, at the only level that Pico has.

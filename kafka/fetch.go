@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 )
 
 const (
@@ -46,7 +46,7 @@ type fetchPart struct {
 	from        int64
 	maxBytes    int
 	leaderEpoch int32
-	told        engine.StreamInfo
+	told        core.StreamInfo
 
 	active, forgotten bool
 	known             bool // its topic has been found
@@ -55,8 +55,8 @@ type fetchPart struct {
 
 	// These are of the Fetch at work.
 	partition broker.Partition
-	read      engine.Read // the last that was tried
-	page      engine.Page
+	read      core.Read // the last that was tried
+	page      core.Page
 	err       error
 }
 
@@ -117,7 +117,7 @@ func (c *conn) fetch(parked context.Context, req *kmsg.FetchRequest) kmsg.Respon
 func (f *fetcher) look(ctx context.Context, watchful bool) {
 	f.wake()
 	var t foundTopic
-	var unread []engine.StreamID
+	var unread []core.StreamID
 	for i, p := range f.active {
 		if i == 0 || p.topicRef != f.active[i-1].topicRef {
 			t = f.findTopic(ctx, auth.Read, p.topicRef)
@@ -146,9 +146,9 @@ func (f *fetcher) readTails(ctx context.Context) {
 	f.bytes, f.cold, f.urgent = 0, nil, false
 	left := f.maxBytes
 	for _, p := range f.active {
-		if p.page = (engine.Page{}); p.err == nil {
+		if p.page = (core.Page{}); p.err == nil {
 			first := f.bytes == 0 && len(f.cold) == 0 && !f.overQuota
-			p.read = engine.Read{
+			p.read = core.Read{
 				From: p.from, MaxBytes: max(min(p.maxBytes, left), 0), AtLeastOne: first, TailOnly: true, Committed: f.req.IsolationLevel == readCommitted,
 			}
 			p.page, p.err = p.partition.Read(ctx, p.read)
@@ -234,7 +234,7 @@ func (f *fetcher) describe(p *fetchPart) (result kmsg.FetchResponseTopicPartitio
 		switch {
 		case result.ErrorCode == kerr.KafkaStorageError.Code && f.req.Version < 6:
 			result.ErrorCode = kerr.NotLeaderForPartition.Code // such clients predate that code
-		case errors.Is(p.err, engine.ErrNotFound) && f.byID, errors.Is(p.err, errUnknownTopicID):
+		case errors.Is(p.err, core.ErrNotFound) && f.byID, errors.Is(p.err, errUnknownTopicID):
 			result.ErrorCode = kerr.UnknownTopicID.Code
 			if p.known {
 				result.ErrorCode = kerr.UnknownTopicOrPartition.Code // Kafka's session remembers the name

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/engine/storetest"
 )
 
 // coldTopic has one batch in each partition, which only the store holds.

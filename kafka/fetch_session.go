@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 )
 
 // The epochs of a Fetch that lists all its partitions.
@@ -123,7 +123,7 @@ func (s *fetchSession) add(topics []kmsg.FetchRequestTopic) {
 			ref := partitionRef{topicRef{t.Topic, t.TopicID, s.byID}, asked.Partition}
 			p := s.parts[ref]
 			if p == nil {
-				p = &fetchPart{partitionRef: ref, told: engine.StreamInfo{End: -1}}
+				p = &fetchPart{partitionRef: ref, told: core.StreamInfo{End: -1}}
 				s.parts[ref] = p
 			}
 			p.from, p.maxBytes, p.leaderEpoch = asked.FetchOffset, max(int(asked.PartitionMaxBytes), 0), asked.CurrentLeaderEpoch
@@ -198,7 +198,7 @@ func (s *fetchSession) rest() {
 		}
 		p.active = p.err != nil || p.from < p.end() || p.partition.Expires()
 		leaves := !p.active || p.page.Bytes > 0
-		p.page = engine.Page{}
+		p.page = core.Page{}
 		return leaves
 	}), served...)
 }

@@ -14,11 +14,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"pgregory.net/rapid"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/propertytest"
-	"github.com/pico/pico/internal/wiring"
 )
 
 // hotAndCold checks what fill has produced twice: in memory, and in the store.
@@ -141,7 +140,7 @@ func TestReadingATopicWithGapsReachesItsEnd(t *testing.T) {
 		for _, offsets := range [][2]int64{{0, 3}, {10, 19}} {
 			if err == nil {
 				gapped := batch.Build([]batch.Record{{Offset: offsets[0]}, {Offset: offsets[1]}}, batch.Options{KeepOffsets: true})
-				_, err = s.node.Engine.Append(context.Background(), found.Streams[0], engine.Append{Batch: gapped, Wiring: wiring.Append{KeepOffsets: true}})
+				_, err = s.node.Engine.Append(context.Background(), found.Streams[0], core.Append{Batch: gapped, KeepOffsets: true})
 			}
 		}
 		if err != nil {

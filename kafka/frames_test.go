@@ -17,8 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/storetest"
 )
 
 func frameOf(req kmsg.Request) []byte { return new(client).encode(req) }
@@ -186,7 +186,7 @@ func TestStalledSendersCannotStarveTheOthersEvenWithNoSpool(t *testing.T) {
 
 func TestConsumersGoOnWhileProducersHoldAllFrameMemory(t *testing.T) {
 	o := withProduceFrames(0)
-	o.engine = func(c *engine.Config) { c.LogCacheBytes = 1 << 20 }
+	o.engine = func(c *core.Config) { c.LogCacheBytes = 1 << 20 }
 	inBubble(t, o, func(t *testing.T, s *testServer, c *client) {
 		orders := c.createTopic("orders", 1)
 		c.produce(orders, batchOf("a"))

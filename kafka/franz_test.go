@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/storetest"
 )
 
 func patiently(t testing.TB) context.Context {

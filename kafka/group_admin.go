@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/broker/group"
 )
 
 // listedGroupBytes is about what a group takes in a listing, besides its strings.

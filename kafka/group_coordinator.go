@@ -6,8 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
 )
 
 // keyKinds has what each type of key in FindCoordinator names.

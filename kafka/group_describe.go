@@ -9,10 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/group/classic"
-	"github.com/pico/pico/internal/group/consumer"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/group/classic"
+	"github.com/pico/pico/broker/group/consumer"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/group/consumer"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group/consumer"
 )
 
 // About what each takes in an assignment in a response.

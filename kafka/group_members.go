@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group/classic"
 )
 
 // joinedMemberBytes is what a member takes in a response, besides its ids and metadata.

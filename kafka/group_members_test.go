@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/broker/group"
 )
 
 func TestFindCoordinator(t *testing.T) {

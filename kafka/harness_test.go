@@ -18,13 +18,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/storetest"
-	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/storetest"
 )
 
 // hangTime turns a hang into a failure. No test waits for it to pass.
@@ -35,8 +36,8 @@ type setup struct {
 	// pipes connects clients in memory, as a test under synctest must. A write to
 	// a pipe blocks until the other end has read it.
 	pipes  bool
-	store  engine.Store // nil: one in memory
-	engine func(*engine.Config)
+	store  storage.Store // nil: one in memory
+	engine func(*core.Config)
 	broker func(*broker.Config)
 	groups func(*group.Config)
 	server func(*server)

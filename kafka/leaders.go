@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/cluster"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/core"
 )
 
 // endpoint is a node, and where this client is to find it.
@@ -48,14 +48,14 @@ type referral struct {
 // leaderAfter returns the leader to name beside an error, or -1 for its id and epoch.
 func (r *referral) leaderAfter(ctx context.Context, err error, p broker.Partition) (id, epoch int32) {
 	members := r.conn.broker.Cluster()
-	if members.Alone() || !errors.Is(err, engine.ErrNotOwner) && !errors.Is(err, errFencedLeaderEpoch) {
+	if members.Alone() || !errors.Is(err, core.ErrNotOwner) && !errors.Is(err, errFencedLeaderEpoch) {
 		return cluster.NoNode, noEpoch
 	}
 	if !r.settled {
 		r.settled = true
 		members.Settle(ctx)
 	}
-	owner, found := members.Owner(wiring.ShardOf(p.Stream()))
+	owner, found := members.Owner(catalog.ShardOf(p.Stream()))
 	if !found {
 		return cluster.NoNode, noEpoch
 	}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/cluster"
 )
 
 // emptyCluster is for a node that must not be alone, as that refers nobody.
@@ -21,7 +21,7 @@ func (emptyCluster) Survey(context.Context) (cluster.Survey, error) { return clu
 
 func TestAReferralHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
 	c := startServer(t, setup{broker: func(config *broker.Config) {
-		member, err := cluster.Join(t.Context(), config.Engine.Wiring(), cluster.Config{Self: cluster.Node{ID: config.Cluster.ID()}, Store: emptyCluster{}})
+		member, err := cluster.Join(t.Context(), config.Engine, cluster.Config{Self: cluster.Node{ID: config.Cluster.ID()}, Store: emptyCluster{}})
 		if err != nil {
 			t.Fatal(err)
 		}

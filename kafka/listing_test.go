@@ -10,10 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 )
 
 func (s *testServer) createOverHTTP(name string) {
@@ -77,7 +77,7 @@ func (crowdedCatalog) TopicNames(_ context.Context, after int64, limit int) (nam
 
 func (crowdedCatalog) TopicsByNumber(_ context.Context, numbers []int64) (topics []*broker.Topic, _ error) {
 	for _, number := range numbers {
-		t := &broker.Topic{Spec: topic.Spec{Name: crowdName(number), Partitions: 1}, Streams: []engine.StreamID{engine.StreamID(number)}}
+		t := &broker.Topic{Spec: topic.Spec{Name: crowdName(number), Partitions: 1}, Streams: []core.StreamID{core.StreamID(number)}}
 		copy(t.ID[:], t.Name)
 		topics = append(topics, t)
 	}

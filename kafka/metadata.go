@@ -9,11 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/cluster"
-	"github.com/pico/pico/internal/topic"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/catalog"
 )
 
 // metadata describes the nodes and topics. All topics are asked for with null, or
@@ -135,7 +135,7 @@ func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.Me
 
 func (c *conn) describePartition(key kmsg.Key, t *broker.Topic, index int32, shown replication) kmsg.MetadataResponseTopicPartition {
 	described, first := kmsg.MetadataResponseTopicPartition{Partition: index}, c.broker.NodeID()
-	if owner, found := c.broker.Cluster().Owner(wiring.ShardOf(t.Streams[index])); found {
+	if owner, found := c.broker.Cluster().Owner(catalog.ShardOf(t.Streams[index])); found {
 		described.Leader, described.LeaderEpoch, first = owner.ID, t.Configs.EpochBase()+owner.Epoch, owner.ID
 	} else {
 		described.Leader, described.LeaderEpoch, described.ErrorCode = cluster.NoNode, noEpoch, c.counted(key, kerr.LeaderNotAvailable)

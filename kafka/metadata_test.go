@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/broker/topic"
 )
 
 func apiVersionsRequest(version int16) *kmsg.ApiVersionsRequest {

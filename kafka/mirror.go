@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/topic"
 )
 
 var errMirrorTag = &refusal{kerr.InvalidRequest, "the tag of a mirrored write must have an offset of 8 bytes"}

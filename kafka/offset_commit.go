@@ -6,9 +6,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/group/classic"
 )
 
 // offsetCommit stores a group's offsets. v2 to v4 carry a retention time, which is

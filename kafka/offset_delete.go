@@ -5,8 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
 )
 
 // offsetDelete removes a group's offsets in topics that none of its members reads.

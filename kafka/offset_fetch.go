@@ -9,11 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/group/classic"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/group/classic"
+	"github.com/pico/pico/engine/core"
 )
 
 const (
@@ -91,7 +91,7 @@ func (c *conn) allOffsets(ctx context.Context, groupID string, stable bool) ([]f
 func (c *conn) askedOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, byID, stable bool) ([]fetchedTopic, error) {
 	var topics []fetchedTopic
 	ctx = preloadTopics(ctx, c, asked.Topics, func(t kmsg.OffsetFetchRequestGroupTopic) string { return t.Topic })
-	wanted := map[engine.StreamID][]*fetchedOffset{}
+	wanted := map[core.StreamID][]*fetchedOffset{}
 	for _, askedTopic := range asked.Topics {
 		t := c.findTopic(ctx, auth.Describe, topicRef{name: askedTopic.Topic, id: askedTopic.TopicID, byID: byID})
 		results := make([]fetchedOffset, len(askedTopic.Partitions))

@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 )
 
 // The timestamps of ListOffsets that are not times.
@@ -91,7 +91,7 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) km
 
 // findOffsets loads the queries' streams together, which saves a trip to the catalog for each.
 func (c *conn) findOffsets(ctx context.Context, queries []offsetQuery) {
-	streams := make([]engine.StreamID, len(queries))
+	streams := make([]core.StreamID, len(queries))
 	for i, q := range queries {
 		streams[i] = q.partition.Stream()
 	}
@@ -121,8 +121,8 @@ func lowestTimestamp(version int16) int64 {
 
 // find answers as Kafka does for a topic with no tiered storage: every record is
 // read in the same way, wherever it is.
-func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
-	none := engine.Found{Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}
+func (q offsetQuery) find(ctx context.Context) (core.Found, error) {
+	none := core.Found{Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}
 	if err := q.partition.Refresh(ctx); err != nil {
 		return none, err
 	}
@@ -130,14 +130,14 @@ func (q offsetQuery) find(ctx context.Context) (engine.Found, error) {
 	if q.committed {
 		info.End = info.Stable
 	}
-	var found engine.Found
+	var found core.Found
 	switch {
 	case err != nil || q.timestamp == latestTieredOffset || q.timestamp == earliestPendingTier:
 		return none, err
 	case q.timestamp == latestOffset:
-		return engine.Found{Offset: info.End, Timestamp: -1, LeaderEpoch: q.epoch}, nil
+		return core.Found{Offset: info.End, Timestamp: -1, LeaderEpoch: q.epoch}, nil
 	case q.timestamp == earliestOffset || q.timestamp == earliestLocalOffset:
-		return engine.Found{Offset: info.Start, Timestamp: -1, LeaderEpoch: q.epoch}, nil
+		return core.Found{Offset: info.Start, Timestamp: -1, LeaderEpoch: q.epoch}, nil
 	case q.timestamp == maxTimestampOffset:
 		found, err = q.partition.FindMaxTime(ctx)
 	default:
@@ -166,7 +166,7 @@ func (c *conn) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLead
 			results[i] = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: noEpoch, EndOffset: -1}
 			partition, epoch, err := c.ledPartition(t, p.Partition, p.CurrentLeaderEpoch)
 			if err = cmp.Or(err, replaced); err == nil && 0 <= p.LeaderEpoch && p.LeaderEpoch <= epoch {
-				var info engine.StreamInfo
+				var info core.StreamInfo
 				if info, err = partition.Stat(ctx); err == nil {
 					results[i].LeaderEpoch, results[i].EndOffset = p.LeaderEpoch, info.End
 				}

@@ -6,8 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/storetest"
 )
 
 func stamped(codec batch.Codec, timestamps ...int64) batch.Batch {

@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/storetest"
 )
 
 var offsetsTopic = testTopic{name: "__consumer_offsets"}

@@ -10,11 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -101,7 +100,7 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	results := make([]kmsg.ProduceResponseTopicPartition, count)
 	submissions := make([]submission, 0, count)
-	topics, streams := make([]foundTopic, len(req.Topics)), make([]engine.StreamID, 0, count)
+	topics, streams := make([]foundTopic, len(req.Topics)), make([]core.StreamID, 0, count)
 	refused := c.checkTransactional(req)
 	if refused == nil && (req.Acks < -1 || req.Acks > 1) {
 		refused = errAcks
@@ -134,8 +133,9 @@ func (c *conn) submitAll(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.P
 			if end := mirrorTagOf(p); end != nil {
 				s.pending, s.err = c.mirror(ctx, t, p, end)
 			} else {
-				s = c.submitInOrder(ctx, t, placeOf(ref, t, p.Partition, first), func(order wiring.Append) submission {
-					return c.submit(ctx, t, p.Partition, engine.Append{Batch: p.Records, More: more, Wiring: order}, req.Version, enlisted, &budget)
+				s = c.submitInOrder(ctx, t, placeOf(ref, t, p.Partition, first), func(order core.Append) submission {
+					order.Batch, order.More = p.Records, more
+					return c.submit(ctx, t, p.Partition, order, req.Version, enlisted, &budget)
 				})
 			}
 			s.partition, _ = c.partition(t, p.Partition)
@@ -154,11 +154,11 @@ func producedTo(req *kmsg.ProduceRequest, asked kmsg.ProduceRequestTopic) topicR
 }
 
 // submitInOrder calls submit unless the batch would overtake one that was refused.
-func (c *conn) submitInOrder(ctx context.Context, t foundTopic, at place, submit func(wiring.Append) submission) submission {
+func (c *conn) submitInOrder(ctx context.Context, t foundTopic, at place, submit func(core.Append) submission) submission {
 	s, named := submission{start: -1, err: c.passGate(ctx, t, at)}, at.named(t)
 	if s.err == nil {
 		mayStart := func() bool { return c.refused.mayStart(named) }
-		if s = submit(wiring.Append{Log: c.gate.requiredLog(at), MayStart: mayStart}); errors.Is(s.err, wiring.ErrUnknownProducer) {
+		if s = submit(core.Append{Log: c.gate.requiredLog(at), MayStart: mayStart}); errors.Is(s.err, core.ErrUnknownProducer) {
 			s.err = errUnknownProducer
 		}
 		c.gate.record(at, s.err)
@@ -176,18 +176,18 @@ func (c *conn) passGate(ctx context.Context, t foundTopic, at place) error {
 	}
 	p, err := c.partition(t, at.partition)
 	if err == nil {
-		var producers []wiring.Producer
+		var producers []core.Producer
 		producers, err = p.Producers(ctx)
 		c.gate.learn(at, producers)
 	}
-	if errors.Is(err, engine.ErrNotOwner) {
+	if errors.Is(err, core.ErrNotOwner) {
 		return err
 	}
 	return c.gate.check(at)
 }
 
 func (c *conn) submit(
-	ctx context.Context, t foundTopic, index int32, a engine.Append, version int16, enlisted *enlistment, budget *broker.DecodeBudget,
+	ctx context.Context, t foundTopic, index int32, a core.Append, version int16, enlisted *enlistment, budget *broker.DecodeBudget,
 ) submission {
 	p, err := c.partition(t, index)
 	if err != nil {
@@ -197,7 +197,7 @@ func (c *conn) submit(
 	if version < firstZstdProduce && first != nil && first.Codec() == batch.Zstd {
 		return submission{err: errZstdTooNew, start: -1}
 	}
-	if a.Wiring.Transaction, err = enlisted.numberFor(p.Stream(), first, version); err != nil {
+	if a.Transaction, err = enlisted.numberFor(p.Stream(), first, version); err != nil {
 		return submission{err: err, start: -1}
 	}
 	pending, err := p.Produce(ctx, a, budget)
@@ -237,9 +237,9 @@ func (c *conn) awaitAll(ctx context.Context, response *kmsg.ProduceResponse, sub
 }
 
 func (c *conn) await(ctx context.Context, s submission, result *kmsg.ProduceResponseTopicPartition) error {
-	receipt, err := engine.Receipt{}, s.err
+	receipt, err := core.Receipt{}, s.err
 	if err == nil {
-		if receipt, err = s.pending.Wait(ctx); errors.Is(err, engine.ErrUnknownOutcome) {
+		if receipt, err = s.pending.Wait(ctx); errors.Is(err, core.ErrUnknownOutcome) {
 			c.refused.record(s.place, err) // a log that fails may lose the batch
 		}
 	}
@@ -253,7 +253,7 @@ func (c *conn) await(ctx context.Context, s submission, result *kmsg.ProduceResp
 	// With any other offset, the Java client can take an error for success.
 	result.BaseOffset, result.LogStartOffset = -1, s.start
 	result.ErrorCode, result.ErrorMessage = c.errorCode(kmsg.Produce, err), errorMessage(err)
-	if errors.Is(err, engine.ErrSequence) || errors.Is(err, engine.ErrStaleProducer) || errors.Is(err, engine.ErrTransaction) {
+	if errors.Is(err, core.ErrSequence) || errors.Is(err, core.ErrStaleProducer) || errors.Is(err, core.ErrTransaction) {
 		result.LogStartOffset = receipt.Start
 	}
 	if faults, ok := errors.AsType[*batch.RecordFaults](err); ok {

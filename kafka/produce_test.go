@@ -14,10 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/storetest"
 )
 
 // rewritten changes a batch, and puts its length and checksum right.
@@ -156,7 +156,7 @@ func TestProduceToAClosedStreamFailsForGood(t *testing.T) {
 	orders := c.createTopic("orders", 1)
 	found, err := s.node.Broker.Topic(context.Background(), auth.Trusted(), auth.Describe, "orders")
 	if err == nil {
-		_, err = s.node.Engine.Append(context.Background(), found.Streams[0], engine.Append{Close: true})
+		_, err = s.node.Engine.Append(context.Background(), found.Streams[0], core.Append{Close: true})
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -246,7 +246,7 @@ func TestAStorageFaultOnProduceIsRetriableAndPasses(t *testing.T) {
 }
 
 func TestTheRequestsTimeoutBoundsTheWaitForMemory(t *testing.T) {
-	inBubble(t, setup{engine: func(c *engine.Config) { c.LogCacheBytes = 1 << 20 }}, func(t *testing.T, s *testServer, c *client) {
+	inBubble(t, setup{engine: func(c *core.Config) { c.LogCacheBytes = 1 << 20 }}, func(t *testing.T, s *testServer, c *client) {
 		req := c.createTopic("orders", 1).produceRequest(batchOfSize(700 << 10))
 		req.TimeoutMillis = 500
 		s.stallStore(storetest.Put)

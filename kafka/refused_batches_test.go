@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/bubbletest"
-	"github.com/pico/pico/internal/topic"
 )
 
 func TestAProducerGoesOnInATopicThatIsMadeAgain(t *testing.T) {
@@ -102,7 +102,7 @@ func TestInAClusterAProducerStartsAtTheBatchThatItRetries(t *testing.T) {
 			if got := refused.mayStart(p); got != want {
 				t.Fatalf("may sequence %d start? Got %t", sequence, got)
 			}
-			refused.record(p, map[bool]error{false: engine.ErrUnavailable}[want])
+			refused.record(p, map[bool]error{false: core.ErrUnavailable}[want])
 		}
 		send(8, false) // 7 was refused by another node
 		send(9, false)
@@ -126,7 +126,7 @@ func TestInAClusterAProducerStartsAtTheBatchThatItRetries(t *testing.T) {
 func TestRefusedBatchesAreBounded(t *testing.T) {
 	var refused refusedBatches
 	for id := range int64(2 * maxRefusedBatches) {
-		refused.record(place{producerPartition: producerPartition{producer: id}, idempotent: true}, engine.ErrUnavailable)
+		refused.record(place{producerPartition: producerPartition{producer: id}, idempotent: true}, core.ErrUnavailable)
 	}
 	wantEqual(t, "batches remembered", len(refused.earliest), maxRefusedBatches)
 }

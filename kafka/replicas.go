@@ -9,11 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/catalog"
 )
 
 // maxReplicas keeps a topic with an absurd replication factor from swelling Metadata.
@@ -137,7 +137,7 @@ func (c *conn) reassign(
 }
 
 func (c *conn) checkLeaderStays(t *broker.Topic, index, wanted int32) error {
-	owner, found := c.broker.Cluster().Owner(wiring.ShardOf(t.Streams[index]))
+	owner, found := c.broker.Cluster().Owner(catalog.ShardOf(t.Streams[index]))
 	if !found || owner.ID == wanted {
 		return nil
 	}

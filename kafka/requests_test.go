@@ -11,9 +11,9 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/bubbletest"
-	"github.com/pico/pico/internal/storetest"
 )
 
 // inBubble runs a test on a fake clock, with a server and a client of it.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/topic"
-	"github.com/pico/pico/internal/wiring"
 )
 
 const (
@@ -41,7 +41,7 @@ type sequenceGate struct {
 	holds map[producerPartition]hold
 	stuck bool
 	// log has admitted all the connection's idempotent batches, unless it is 0.
-	log        wiring.Log
+	log        int64
 	logChanged bool
 }
 
@@ -103,7 +103,7 @@ func (g *sequenceGate) check(p place) error {
 
 // learn ends a hold whose batch the partition has had some other way. It also ends one from before
 // the topic was made, whose batch an earlier topic may have had: [refusedBatches] then keeps the order.
-func (g *sequenceGate) learn(p place, producers []wiring.Producer) {
+func (g *sequenceGate) learn(p place, producers []core.Producer) {
 	h := g.holds[p.producerPartition]
 	if h.topicID != p.topicID {
 		delete(g.holds, p.producerPartition)
@@ -133,7 +133,7 @@ func (g *sequenceGate) record(p place, refused error) {
 }
 
 // requiredLog is the only log that may admit the batch, or 0 for any.
-func (g *sequenceGate) requiredLog(p place) wiring.Log {
+func (g *sequenceGate) requiredLog(p place) int64 {
 	if !p.idempotent {
 		return 0
 	}
@@ -144,7 +144,7 @@ func (g *sequenceGate) requiredLog(p place) wiring.Log {
 func (g *sequenceGate) follow(p place, s submission) {
 	if p.idempotent {
 		g.log = cmp.Or(g.log, s.pending.Log())
-		g.logChanged = g.logChanged || errors.Is(s.err, wiring.ErrLogChanged)
+		g.logChanged = g.logChanged || errors.Is(s.err, core.ErrLogChanged)
 	}
 }
 
@@ -154,7 +154,7 @@ func (g *sequenceGate) spent() error {
 	case len(g.holds) > maxHolds:
 		return errTooManyHolds
 	case g.logChanged:
-		return wiring.ErrLogChanged
+		return core.ErrLogChanged
 	case g.stuck:
 		return errHeldTooLong
 	default:

@@ -10,11 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/engine/vfstest"
 	"github.com/pico/pico/internal/bubbletest"
-	"github.com/pico/pico/internal/storetest"
-	"github.com/pico/pico/internal/vfstest"
 )
 
 // refuseFirstBatch has the store refuse sequence 0 of a producer that the
@@ -118,14 +118,14 @@ func TestSequenceGate(t *testing.T) {
 		refusal     error // by the broker, if the gate lets it through
 		held        bool
 	}
-	down := engine.ErrUnavailable
+	down := core.ErrUnavailable
 	for name, steps := range map[string][]step{
 		"a new epoch lifts the hold":   {{0, 5, 9, down, false}, {1, 0, 5, nil, false}, {1, 6, 7, nil, false}},
 		"an old epoch does not":        {{1, 5, 9, down, false}, {0, 5, 9, down, false}, {1, 10, 10, nil, true}},
 		"an earlier batch does not":    {{0, 5, 9, down, false}, {0, 0, 4, nil, false}, {0, 10, 10, nil, true}},
 		"a batch that covers it does":  {{0, 5, 9, down, false}, {0, 3, 6, nil, false}, {0, 7, 7, nil, false}},
 		"a second refusal keeps it":    {{0, 5, 9, down, false}, {0, 5, 9, down, false}, {0, 10, 10, nil, true}},
-		"a final refusal holds no one": {{0, 5, 9, engine.ErrInvalid, false}, {0, 10, 10, nil, false}},
+		"a final refusal holds no one": {{0, 5, 9, core.ErrInvalid, false}, {0, 10, 10, nil, false}},
 		"sequences wrap":               {{0, math.MaxInt32, 1, down, false}, {0, 2, 2, nil, true}, {0, math.MaxInt32, 1, nil, false}, {0, 2, 2, nil, false}},
 	} {
 		var gate sequenceGate

@@ -24,12 +24,12 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/internal/spool"
-	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/metrics"
 )
 
 const (

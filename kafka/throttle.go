@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
 )
 
 const (

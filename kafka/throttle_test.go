@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
 )
 
 func TestQuotasHoldAClientToItsRate(t *testing.T) {

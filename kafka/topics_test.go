@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/broker"
 )
 
 // partitionsOf is 0 for a topic that does not exist.

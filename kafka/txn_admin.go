@@ -10,13 +10,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/group/consumer"
-	"github.com/pico/pico/internal/topic"
-	"github.com/pico/pico/internal/txn"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group/consumer"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
 )
 
 // listedTransactionBytes is about what one takes in a response, besides its id and partitions.
@@ -57,7 +56,7 @@ func (c *conn) partitionsIn(ctx context.Context, parts txn.Parts) (topics []kmsg
 	if parts.Offsets && c.principal.May(auth.Describe, auth.Topic(topic.ConsumerOffsets)) {
 		topics = append(topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic.ConsumerOffsets, Partitions: []int32{0}})
 	}
-	listed := map[engine.StreamID]bool{}
+	listed := map[core.StreamID]bool{}
 	for _, stream := range parts.Streams {
 		if listed[stream] {
 			continue
@@ -153,13 +152,13 @@ func (c *conn) forceAbort(ctx context.Context, who auth.Principal, p broker.Part
 		return err
 	}
 	producers, err := p.Producers(ctx)
-	switch i := slices.IndexFunc(producers, func(p wiring.Producer) bool { return p.ID == marker.ProducerID }); {
+	switch i := slices.IndexFunc(producers, func(p core.Producer) bool { return p.ID == marker.ProducerID }); {
 	case i >= 0 && marker.ProducerEpoch < producers[i].Epoch:
-		return engine.ErrStaleProducer
+		return core.ErrStaleProducer
 	case i >= 0 && producers[i].OpenFrom >= 0:
 		return c.transactions.ForceAbort(ctx, who, txn.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, p.Stream(), producers[i].OpenFrom)
 	case i >= 0: // its marker may still be in flight
-		return c.broker.EndTransaction(ctx, []engine.StreamID{p.Stream()}, wiring.Ending{ProducerID: marker.ProducerID, First: -1})[0]
+		return c.broker.EndTransaction(ctx, []core.StreamID{p.Stream()}, core.Ending{ProducerID: marker.ProducerID, First: -1})[0]
 	}
 	return err
 }
@@ -177,7 +176,7 @@ func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 		result := kmsg.DescribeProducersResponseTopic{Topic: asked.Topic}
 		for _, index := range asked.Partitions {
 			p, err := c.partition(t, index)
-			var producers []wiring.Producer
+			var producers []core.Producer
 			if err == nil {
 				producers, err = p.Producers(ctx)
 			}
@@ -198,7 +197,7 @@ func (c *conn) describeProducers(ctx context.Context, req *kmsg.DescribeProducer
 	return response
 }
 
-func activeProducers(producers []wiring.Producer) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
+func activeProducers(producers []core.Producer) (active []kmsg.DescribeProducersResponseTopicPartitionActiveProducer) {
 	for _, p := range producers {
 		coordinatorEpoch := int32(-1)
 		if p.Ended {

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/txn"
 )
 
 func TestAnOperatorCannotAbortACommitThatAwaitsItsMarkers(t *testing.T) {

@@ -7,11 +7,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/group/classic"
-	"github.com/pico/pico/internal/group/consumer"
-	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/group/classic"
+	"github.com/pico/pico/broker/group/consumer"
+	"github.com/pico/pico/broker/txn"
 )
 
 // txnOffsetCommit stores offsets that take effect with their transaction. v3 names the member,

@@ -7,10 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/txn"
 )
 
 // The versions of Produce that know TRANSACTION_ABORTABLE, and that add their own partitions.
@@ -22,7 +22,7 @@ var errNoTxnID = &refusal{kerr.TransactionalIDAuthorizationFailed, "a transactio
 // transaction's first in their partitions. Later ones need no check but the engine's.
 type enlistment struct {
 	producer txn.Producer
-	first    map[engine.StreamID]bool
+	first    map[core.StreamID]bool
 	open     txn.Transaction
 	err      error
 }
@@ -49,7 +49,7 @@ func (c *conn) enlist(ctx context.Context, req *kmsg.ProduceRequest, topics []fo
 	}
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
-	e, parts := &enlistment{first: map[engine.StreamID]bool{}}, txn.Parts{}
+	e, parts := &enlistment{first: map[core.StreamID]bool{}}, txn.Parts{}
 	for i, asked := range req.Topics {
 		t := topics[i]
 		for _, each := range asked.Partitions {
@@ -74,7 +74,7 @@ func producerOf(b batch.Batch) txn.Producer {
 }
 
 // numberFor returns the transaction that a batch may begin in a stream, or 0.
-func (e *enlistment) numberFor(stream engine.StreamID, b batch.Batch, version int16) (int64, error) {
+func (e *enlistment) numberFor(stream core.StreamID, b batch.Batch, version int16) (int64, error) {
 	switch {
 	case b == nil || !b.Transactional():
 		return 0, nil

@@ -8,10 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
 )
 
 var (
@@ -87,7 +87,7 @@ func (c *conn) addPartitions(
 	ctx context.Context, who auth.Principal, asked kmsg.AddPartitionsToTxnRequestTransaction, version int16,
 ) (topics []kmsg.AddPartitionsToTxnResponseTransactionTopic) {
 	type addition struct {
-		stream engine.StreamID // 0 for the internal topic, which stands for offsets
+		stream core.StreamID // 0 for the internal topic, which stands for offsets
 		err    error
 		code   *int16
 	}

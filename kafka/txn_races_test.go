@@ -12,10 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/storetest"
-	"github.com/pico/pico/internal/txn"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/storetest"
 )
 
 func TestAFailedMarkerIsNotStruckOffAndAllWaitForIt(t *testing.T) {
@@ -45,7 +45,7 @@ func TestALateStrikeOffLeavesTheNextTransactionsMarkers(t *testing.T) {
 		s.failStore(storetest.Put)
 		wantCode(t, p.end(true), nil)
 		second, _ := s.hooks.Load(t.Context(), p.id)
-		if _, err := s.hooks.StrikeOff(t.Context(), p.id, second.Number-1, []engine.StreamID{second.Streams[0]}); err != nil {
+		if _, err := s.hooks.StrikeOff(t.Context(), p.id, second.Number-1, []core.StreamID{second.Streams[0]}); err != nil {
 			t.Fatal(err)
 		}
 		wantEqual(t, "the state", p.state(), second.State)

@@ -6,8 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/txn"
 )
 
 const txnTimeoutMillis = 60_000

@@ -12,12 +12,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/storetest"
-	"github.com/pico/pico/internal/txn"
-	"github.com/pico/pico/internal/wiring"
 )
 
 // hookedTransactions lets a test act right after a read, or keep markers from being struck off.
@@ -37,7 +36,7 @@ func (h *hookedTransactions) Load(ctx context.Context, id string) (txn.Transacti
 	return t, err
 }
 
-func (h *hookedTransactions) StrikeOff(ctx context.Context, id string, number int64, streams []engine.StreamID) (bool, error) {
+func (h *hookedTransactions) StrikeOff(ctx context.Context, id string, number int64, streams []core.StreamID) (bool, error) {
 	if len(h.stuck) > 0 {
 		return false, errors.New("injected fault")
 	}
@@ -225,7 +224,7 @@ func TestAnOperatorsAbortEndsTheWholeTransactionOrOneThatHangs(t *testing.T) {
 		found, err := s.broker.Topic(t.Context(), auth.Trusted(), auth.Describe, orders.name)
 		if err == nil {
 			hung := batch.Build(recordsOf("hung"), batch.Options{Producer: &batch.Producer{ID: 7, Transactional: true}})
-			_, err = s.node.Engine.Append(t.Context(), found.Streams[0], engine.Append{Batch: hung, Wiring: wiring.Append{Transaction: 1}})
+			_, err = s.node.Engine.Append(t.Context(), found.Streams[0], core.Append{Batch: hung, Transaction: 1})
 		}
 		if err != nil {
 			t.Fatal(err)

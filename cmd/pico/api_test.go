@@ -19,16 +19,15 @@ import (
 
 var update = flag.Bool("update", false, "add what is new to the record of the exported API")
 
-// These packages, and any declaration that still names an internal type, are Pico's own wiring.
-var onlyForPico = []string{"cmd/pico", "kafka", "http"}
+// promised lists the packages that other programs may import. All the others are Pico's own.
+var promised = []string{"engine", "engine/objstore", "meta"}
 
-// publicNames has the internal types that users hold: under an alias, or only to pass them on.
-var publicNames = strings.NewReplacer(
-	"internal/catalog.Catalog", "(the catalog)", "internal/catalog.Compaction", "Compaction", "= internal/catalog.StreamID", "int64", "internal/catalog.StreamID", "StreamID")
+// publicNames gives the name by which users know a type that one of Pico's own packages declares.
+var publicNames = strings.NewReplacer("engine/catalog.Catalog", "(the catalog)", "engine/catalog.", "engine.", "engine/core.", "engine.", "engine/storage.", "engine.")
 
 func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	const module, record = "github.com/pico/pico/", "../../api.txt"
-	listing, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", ".").Output()
+	listing, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}", module+"meta", module+"engine", module+"engine/objstore").Output()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,16 +38,15 @@ func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	}
 	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
 	var api []string
-	for path := range exports {
-		if name, own := strings.CutPrefix(path, module); own && !strings.Contains(path, "/internal/") && !slices.Contains(onlyForPico, name) {
-			pkg, err := compiled.Import(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			for _, line := range describe(pkg) {
-				if line = publicNames.Replace(strings.ReplaceAll(line, module, "")); !strings.Contains(line, "internal/") {
-					api = append(api, name+": "+line+"\n")
-				}
+	for _, name := range promised {
+		pkg, err := compiled.Import(module + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, line := range describe(pkg) {
+			line = strings.ReplaceAll(publicNames.Replace(strings.ReplaceAll(line, module, "")), name+".", "")
+			if !strings.Contains(line, "engine/vfs.") { // a store's Files are only for the engine
+				api = append(api, name+": "+line+"\n")
 			}
 		}
 	}
@@ -87,6 +85,7 @@ func describe(pkg *types.Package) (lines []string) {
 		case *types.Const:
 			line += " = " + object.Val().String()
 		case *types.TypeName:
+			line = "type " + name + " " + object.Type().Underlying().String()
 			if methods, is := object.Type().Underlying().(*types.Interface); is {
 				line = fmt.Sprint("type ", name, " interface of ", methods.NumMethods(), " methods")
 			}

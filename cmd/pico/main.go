@@ -11,7 +11,7 @@ import (
 
 	"github.com/mattn/go-isatty"
 
-	"github.com/pico/pico/internal/cli"
+	"github.com/pico/pico/cmd/pico/internal/cli"
 )
 
 func main() {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pico/pico/internal/historytest"
+	"github.com/pico/pico/server/historytest"
 )
 
 func (l *load) startHTTP() {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/compat-tests/harness"
-	"github.com/pico/pico/internal/historytest"
+	"github.com/pico/pico/server/historytest"
 )
 
 // addJava starts the clients of Load.java, which prints their events until its input ends.

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/pico/pico/compat-tests/harness"
-	"github.com/pico/pico/internal/historytest"
+	"github.com/pico/pico/server/historytest"
 )
 
 type partition struct {

@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/pico/pico/compat-tests/harness"
-	"github.com/pico/pico/internal/historytest"
+	"github.com/pico/pico/server/historytest"
 )
 
 func keysOf(t *testing.T, m *harness.MinIO) (keys []string) {

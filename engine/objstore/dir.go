@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/internal/pace"
-	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/vfs"
 )
 
 const (
@@ -37,7 +37,7 @@ const (
 )
 
 type dirStore struct {
-	info  engine.StoreInfo
+	info  storage.StoreInfo
 	files vfs.FS
 	// folders is a read-write lock that a context can interrupt. A Put shares it
 	// from making its folder until its file is there; removing a folder takes it all.
@@ -48,11 +48,11 @@ type dirStore struct {
 // NewDir returns a store in which each key is the file of that name, so no key
 // may also be a folder of other keys. The root of files must exist. The store
 // reports url as its own.
-func NewDir(files vfs.FS, url string) engine.Store { return newDir(files, url) }
+func NewDir(files vfs.FS, url string) storage.Store { return newDir(files, url) }
 
 func newDir(files vfs.FS, url string) *dirStore {
 	s := &dirStore{
-		info:    engine.StoreInfo{URL: url, Files: files},
+		info:    storage.StoreInfo{URL: url, Files: files},
 		files:   files,
 		folders: semaphore.NewWeighted(allFolders),
 	}
@@ -60,7 +60,7 @@ func newDir(files vfs.FS, url string) *dirStore {
 	return s
 }
 
-func (s *dirStore) Info() engine.StoreInfo { return s.info }
+func (s *dirStore) Info() storage.StoreInfo { return s.info }
 
 func (s *dirStore) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err := checkKeys(ctx, key); err != nil {
@@ -179,16 +179,16 @@ func (s *dirStore) checkRoot() error {
 	return err
 }
 
-func (s *dirStore) List(ctx context.Context, prefix string) iter.Seq2[engine.StoredObject, error] {
-	return func(yield func(engine.StoredObject, error) bool) {
+func (s *dirStore) List(ctx context.Context, prefix string) iter.Seq2[storage.StoredObject, error] {
+	return func(yield func(storage.StoredObject, error) bool) {
 		if err := checkList(ctx, prefix); err != nil {
-			yield(engine.StoredObject{}, err)
+			yield(storage.StoredObject{}, err)
 			return
 		}
 		for folders := []string{path.Clean(prefix)}; len(folders) > 0; {
 			objects, below, err := s.readFolder(ctx, folders[0])
 			if err != nil {
-				yield(engine.StoredObject{}, fmt.Errorf("list %q: %w", prefix, err))
+				yield(storage.StoredObject{}, fmt.Errorf("list %q: %w", prefix, err))
 				return
 			}
 			for _, object := range objects {
@@ -201,7 +201,7 @@ func (s *dirStore) List(ctx context.Context, prefix string) iter.Seq2[engine.Sto
 	}
 }
 
-func (s *dirStore) readFolder(ctx context.Context, folder string) (objects []engine.StoredObject, below []string, _ error) {
+func (s *dirStore) readFolder(ctx context.Context, folder string) (objects []storage.StoredObject, below []string, _ error) {
 	if err := ctx.Err(); err != nil {
 		return nil, nil, err
 	}
@@ -224,7 +224,7 @@ func (s *dirStore) readFolder(ctx context.Context, folder string) (objects []eng
 		case info.IsDir():
 			below = append(below, name)
 		default:
-			objects = append(objects, engine.StoredObject{Key: name, Size: info.Size()})
+			objects = append(objects, storage.StoredObject{Key: name, Size: info.Size()})
 		}
 	}
 	return objects, below, nil

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/pico/pico/engine/internal/pace"
-	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // stepBytes is how much upkeep reads or writes between two rests. A sync of the log waits for

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/internal/pace"
+	"github.com/pico/pico/engine/vfstest"
 	"github.com/pico/pico/internal/bubbletest"
-	"github.com/pico/pico/internal/vfstest"
 )
 
 func TestPacedCallsLeaveTheDiskIdleAfterEachStep(t *testing.T) {

@@ -12,15 +12,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/engine/vfstest"
 	"github.com/pico/pico/internal/bubbletest"
-	"github.com/pico/pico/internal/storetest"
-	"github.com/pico/pico/internal/vfstest"
 )
 
-func onDisk(disk *vfstest.Disk) engine.Store { return NewDir(disk, "file:///disk") }
+func onDisk(disk *vfstest.Disk) storage.Store { return NewDir(disk, "file:///disk") }
 
-func wantFolder(t *testing.T, store engine.Store, folder string, want ...string) {
+func wantFolder(t *testing.T, store storage.Store, folder string, want ...string) {
 	t.Helper()
 	entries, err := store.Info().Files.ReadDir(folder)
 	var names []string
@@ -34,10 +34,10 @@ func wantFolder(t *testing.T, store engine.Store, folder string, want ...string)
 
 func TestDirectoryContract(t *testing.T) {
 	t.Run("real", func(t *testing.T) {
-		storetest.Contract(t, func(t *testing.T) engine.Store { return open(t, filepath.Join(t.TempDir(), "new", "objects")) })
+		storetest.Contract(t, func(t *testing.T) storage.Store { return open(t, filepath.Join(t.TempDir(), "new", "objects")) })
 	})
 	t.Run("simulated", func(t *testing.T) {
-		storetest.Contract(t, func(*testing.T) engine.Store { return onDisk(vfstest.NewDisk()) })
+		storetest.Contract(t, func(*testing.T) storage.Store { return onDisk(vfstest.NewDisk()) })
 	})
 }
 

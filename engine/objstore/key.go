@@ -9,7 +9,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // Two names in every store are not keys, and no listing shows them.

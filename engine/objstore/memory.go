@@ -10,11 +10,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/storage"
 )
 
 type memoryStore struct {
-	info engine.StoreInfo
+	info storage.StoreInfo
 
 	mu      sync.RWMutex
 	objects map[string][]byte // a value is replaced, never changed
@@ -22,16 +22,16 @@ type memoryStore struct {
 
 // NewMemory returns an empty store that ends with the process. Its URL tells it
 // from every other store, but cannot be opened.
-func NewMemory() engine.Store { return newMemory() }
+func NewMemory() storage.Store { return newMemory() }
 
 func newMemory() *memoryStore {
 	return &memoryStore{
-		info:    engine.StoreInfo{URL: "mem://" + strings.ToLower(rand.Text())},
+		info:    storage.StoreInfo{URL: "mem://" + strings.ToLower(rand.Text())},
 		objects: map[string][]byte{},
 	}
 }
 
-func (s *memoryStore) Info() engine.StoreInfo { return s.info }
+func (s *memoryStore) Info() storage.StoreInfo { return s.info }
 
 func (s *memoryStore) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err := checkKeys(ctx, key); err != nil {
@@ -61,10 +61,10 @@ func (s *memoryStore) Get(ctx context.Context, key string, offset, length int64)
 	return bytes.Clone(object[offset : offset+length]), nil
 }
 
-func (s *memoryStore) List(ctx context.Context, prefix string) iter.Seq2[engine.StoredObject, error] {
-	return func(yield func(engine.StoredObject, error) bool) {
+func (s *memoryStore) List(ctx context.Context, prefix string) iter.Seq2[storage.StoredObject, error] {
+	return func(yield func(storage.StoredObject, error) bool) {
 		if err := checkList(ctx, prefix); err != nil {
-			yield(engine.StoredObject{}, err)
+			yield(storage.StoredObject{}, err)
 			return
 		}
 		for _, object := range s.snapshot(prefix) {
@@ -75,13 +75,13 @@ func (s *memoryStore) List(ctx context.Context, prefix string) iter.Seq2[engine.
 	}
 }
 
-func (s *memoryStore) snapshot(prefix string) []engine.StoredObject {
+func (s *memoryStore) snapshot(prefix string) []storage.StoredObject {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	var found []engine.StoredObject
+	var found []storage.StoredObject
 	for key, object := range s.objects {
 		if strings.HasPrefix(key, prefix) {
-			found = append(found, engine.StoredObject{Key: key, Size: int64(len(object))})
+			found = append(found, storage.StoredObject{Key: key, Size: int64(len(object))})
 		}
 	}
 	return found

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/storetest"
 )
 
 const minioRegion = "eu-west-3"
@@ -54,7 +54,7 @@ func TestMinIO(t *testing.T) {
 	address := startMinIO(t)
 	query := "?endpoint=http://" + address
 	t.Run("contract", func(t *testing.T) {
-		storetest.Contract(t, func(t *testing.T) engine.Store { return unhedged(open(t, "s3://bucket/"+rand.Text()+query)) })
+		storetest.Contract(t, func(t *testing.T) storage.Store { return unhedged(open(t, "s3://bucket/"+rand.Text()+query)) })
 	})
 	t.Run("refusals", func(t *testing.T) {
 		wantRefusal(t, "s3://other"+query, "does not exist")

@@ -13,8 +13,9 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // Open opens the store at a URL, and proves that it can be used by writing and
@@ -32,14 +33,14 @@ import (
 // S3 credentials, and a region or endpoint that the URL omits, come from the AWS
 // SDK's usual chain. The region falls back to us-east-1, and pathStyle defaults
 // to true if there is an endpoint.
-func Open(ctx context.Context, url string) (engine.Store, error) { return openURL(ctx, url, true) }
+func Open(ctx context.Context, url string) (storage.Store, error) { return openURL(ctx, url, true) }
 
 // OpenReadOnly is [Open] for a store that will only be read. It writes nothing.
-func OpenReadOnly(ctx context.Context, url string) (engine.Store, error) {
+func OpenReadOnly(ctx context.Context, url string) (storage.Store, error) {
 	return openURL(ctx, url, false)
 }
 
-func openURL(ctx context.Context, url string, writes bool) (engine.Store, error) {
+func openURL(ctx context.Context, url string, writes bool) (storage.Store, error) {
 	place, err := parseURL(url)
 	if err != nil {
 		return nil, err
@@ -59,7 +60,7 @@ func openURL(ctx context.Context, url string, writes bool) (engine.Store, error)
 // CheckURL returns the error that [Open] would for a malformed URL, and touches nothing.
 func CheckURL(url string) error { _, err := parseURL(url); return err }
 
-func openDir(place location, writes bool) (engine.Store, error) {
+func openDir(place location, writes bool) (storage.Store, error) {
 	root, err := filepath.Abs(place.path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot resolve directory %q (%w): give an absolute path", place.path, err)
@@ -73,7 +74,7 @@ func openDir(place location, writes bool) (engine.Store, error) {
 		return nil, explainDir(root, err)
 	}
 	// Closing these folders closes every file in them. The root may hold other things, and stays as it is.
-	for _, folder := range []string{"data", "logs", "markers", engine.AsidePrefix, temporaryFolder} {
+	for _, folder := range []string{"data", "logs", "markers", core.AsidePrefix, temporaryFolder} {
 		vfs.KeepPrivate(filepath.Join(root, folder))
 	}
 	store.sweep()

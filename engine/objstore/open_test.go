@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/storetest"
 )
 
 const secret = "hunter2hunter2"
@@ -21,18 +21,18 @@ func check(t *testing.T, errs ...error) {
 	}
 }
 
-func open(t *testing.T, url string) engine.Store {
+func open(t *testing.T, url string) storage.Store {
 	t.Helper()
 	store, err := Open(t.Context(), url)
 	check(t, err)
 	return store
 }
 
-func put(t *testing.T, store engine.Store, key, text string) error {
+func put(t *testing.T, store storage.Store, key, text string) error {
 	return store.Put(t.Context(), key, [][]byte{[]byte(text)})
 }
 
-func listKeys(t *testing.T, store engine.Store) (keys []string, _ error) {
+func listKeys(t *testing.T, store storage.Store) (keys []string, _ error) {
 	for object, err := range store.List(t.Context(), "") {
 		if err != nil {
 			return keys, err
@@ -62,7 +62,7 @@ func wantRefusal(t *testing.T, url string, phrases ...string) {
 }
 
 func TestMemoryContract(t *testing.T) {
-	storetest.Contract(t, func(t *testing.T) engine.Store { return open(t, "mem://") })
+	storetest.Contract(t, func(t *testing.T) storage.Store { return open(t, "mem://") })
 }
 
 func TestMemoryStoresDiffer(t *testing.T) {

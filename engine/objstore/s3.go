@@ -14,7 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/storage"
 )
 
 const (
@@ -29,7 +29,7 @@ var (
 )
 
 type s3Store struct {
-	info   engine.StoreInfo
+	info   storage.StoreInfo
 	client *s3.Client
 	bucket *string
 	prefix string // empty, or ends in a slash
@@ -42,7 +42,7 @@ type s3Store struct {
 	puts, gets hedger
 }
 
-func (s *s3Store) Info() engine.StoreInfo { return s.info }
+func (s *s3Store) Info() storage.StoreInfo { return s.info }
 
 func (s *s3Store) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err := checkKeys(ctx, key); err != nil {
@@ -150,22 +150,22 @@ func answeredRange(output *s3.GetObjectOutput) (start, end, size int64, ok bool)
 	return start, end, size, ok && size >= 0 && size <= maxObjectBytes
 }
 
-func (s *s3Store) List(ctx context.Context, prefix string) iter.Seq2[engine.StoredObject, error] {
-	return func(yield func(engine.StoredObject, error) bool) {
+func (s *s3Store) List(ctx context.Context, prefix string) iter.Seq2[storage.StoredObject, error] {
+	return func(yield func(storage.StoredObject, error) bool) {
 		if err := checkList(ctx, prefix); err != nil {
-			yield(engine.StoredObject{}, err)
+			yield(storage.StoredObject{}, err)
 			return
 		}
 		for token, more := (*string)(nil), true; more; {
 			page, err := s.listPage(ctx, prefix, token)
 			if err != nil {
-				yield(engine.StoredObject{}, err)
+				yield(storage.StoredObject{}, err)
 				return
 			}
 			for _, object := range page.Contents {
 				// This also skips the "folder/" markers that consoles make.
 				key, ok := strings.CutPrefix(aws.ToString(object.Key), s.prefix)
-				if ok && isKey(key) && !yield(engine.StoredObject{Key: key, Size: aws.ToInt64(object.Size)}, nil) {
+				if ok && isKey(key) && !yield(storage.StoredObject{Key: key, Size: aws.ToInt64(object.Size)}, nil) {
 					return
 				}
 			}

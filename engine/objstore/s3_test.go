@@ -16,17 +16,17 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/bubbletest"
-	"github.com/pico/pico/internal/storetest"
 )
 
 func TestS3Contract(t *testing.T) {
-	storetest.Contract(t, func(t *testing.T) engine.Store { return unhedged(open(t, plainS3(t).storeURL())) })
+	storetest.Contract(t, func(t *testing.T) storage.Store { return unhedged(open(t, plainS3(t).storeURL())) })
 }
 
 // unhedged sends no second copies, as a late one can bring back an object that a test has deleted.
-func unhedged(store engine.Store) engine.Store {
+func unhedged(store storage.Store) storage.Store {
 	store.(*s3Store).puts.debt = math.MaxInt32
 	return store
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/storage"
 )
 
 const (
@@ -35,7 +35,7 @@ const (
 
 var errWrongBytes = errors.New("an object did not read back as written")
 
-func openS3(ctx context.Context, place location, writes bool) (engine.Store, error) {
+func openS3(ctx context.Context, place location, writes bool) (storage.Store, error) {
 	settings, err := config.LoadDefaultConfig(ctx, config.WithRegion(place.region),
 		config.WithHTTPClient(httpClient()), config.WithLogger(logging.Nop{}))
 	if err != nil {
@@ -52,7 +52,7 @@ func openS3(ctx context.Context, place location, writes bool) (engine.Store, err
 	}
 	settings.Credentials = followKeysFile(ctx, settings.Credentials)
 	store := &s3Store{
-		info:   engine.StoreInfo{URL: place.s3URL(), BatchInterval: place.batchInterval},
+		info:   storage.StoreInfo{URL: place.s3URL(), BatchInterval: place.batchInterval},
 		client: s3.NewFromConfig(settings, place.configure),
 		bucket: &place.bucket,
 		prefix: strings.TrimPrefix(place.path+"/", "/"),

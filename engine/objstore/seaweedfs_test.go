@@ -14,8 +14,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/storetest"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/storetest"
 )
 
 // startSeaweedFS returns the endpoint of a server with one bucket.
@@ -90,7 +90,7 @@ func TestSeaweedFS(t *testing.T) {
 	}
 	query := "?endpoint=" + startSeaweedFS(t)
 	t.Run("contract", func(t *testing.T) {
-		storetest.Contract(t, func(t *testing.T) engine.Store { return unhedged(open(t, "s3://bucket/"+rand.Text()+query)) })
+		storetest.Contract(t, func(t *testing.T) storage.Store { return unhedged(open(t, "s3://bucket/"+rand.Text()+query)) })
 	})
 	t.Run("refusals", func(t *testing.T) {
 		wantRefusal(t, "s3://other"+query, "does not exist")

@@ -5,7 +5,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // A foundFrame is one that a replay has read.

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // A log of segments keeps these invariants:

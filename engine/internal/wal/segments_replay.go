@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/engine/internal/object"
-	"github.com/pico/pico/internal/vfs"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // ReplaySegments yields a log's entries after checkpoint, up to its torn tail, which

@@ -10,14 +10,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/http/internal/dashboard"
 	"github.com/pico/pico/http/internal/native"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/cluster"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/metrics"
+	"github.com/pico/pico/metrics"
 )
 
 const (

@@ -10,14 +10,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/client/adminapi"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/adminapi"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/brokertest"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/metrics"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/metrics"
 )
 
 // A guarded is a request for a route, the right that it takes, and its status with that.

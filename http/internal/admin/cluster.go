@@ -8,13 +8,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pico/pico/internal/adminapi"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/cluster"
-	"github.com/pico/pico/internal/metrics"
-	"github.com/pico/pico/internal/topic"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/client/adminapi"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/metrics"
 )
 
 // viewTimeout is how long to wait for a fresh view, before answering with the last.
@@ -35,7 +35,7 @@ func (c call) view() sighting {
 
 func (c call) cluster() (adminapi.Cluster, error) {
 	view := c.view()
-	body := adminapi.Cluster{ClusterID: c.broker.ClusterID(), NodeID: c.members.ID(), Shards: wiring.Shards}
+	body := adminapi.Cluster{ClusterID: c.broker.ClusterID(), NodeID: c.members.ID(), Shards: catalog.Shards}
 	for _, n := range view.Nodes {
 		if c.stateOf(view, n) == adminapi.Up {
 			body.NodesUp++
@@ -136,7 +136,7 @@ func (c call) stream() (adminapi.Stream, error) {
 	}
 	view, body := c.view(), adminapi.Stream{Name: t.Path}
 	for index, id := range t.Streams {
-		shard := wiring.ShardOf(id)
+		shard := catalog.ShardOf(id)
 		placed := view.Shards[shard]
 		p := adminapi.Partition{Partition: index, StreamID: int64(id), Shard: shard, Epoch: placed.Epoch}
 		owner, served := view.Owner(shard)
@@ -169,7 +169,7 @@ func (c call) transfer() (body adminapi.Transferred, _ error) {
 	default:
 		body.Partition = *asked.Partition
 	}
-	body.Stream, body.Shard, body.ToNode = t.Path, wiring.ShardOf(t.Streams[body.Partition]), *asked.ToNode
+	body.Stream, body.Shard, body.ToNode = t.Path, catalog.ShardOf(t.Streams[body.Partition]), *asked.ToNode
 	body.Message = fmt.Sprintf("shard %d goes to node %d, with every stream and group in it", body.Shard, body.ToNode)
 	return body, c.members.Transfer(c.Context(), body.Shard, body.ToNode)
 }

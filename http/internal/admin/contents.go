@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/adminapi"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/client/adminapi"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/core"
 )
 
 const (
@@ -30,7 +30,7 @@ func (c call) number(name string, fallback, least, most int) (int, error) {
 }
 
 // statEach calls found for those of so many partitions that their owners describe in time.
-func (c call) statEach(count int, partition func(int) (path string, index int32), found func(int, engine.StreamInfo)) {
+func (c call) statEach(count int, partition func(int) (path string, index int32), found func(int, core.StreamInfo)) {
 	ctx, cancel := context.WithTimeout(c.Context(), callTimeout/2)
 	defer cancel()
 	var lookUps errgroup.Group
@@ -77,7 +77,7 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 	sizes, _ := c.broker.Sizes(c.Context(), c.who, page) // they take a right on the cluster
 	for i, id := range page {
 		extent := adminapi.Extent{Partition: int32(from + i)}
-		if owner, served := c.members.Owner(wiring.ShardOf(id)); served {
+		if owner, served := c.members.Owner(catalog.ShardOf(id)); served {
 			extent.NodeID = &owner.ID
 		}
 		if size, known := sizes[id]; known {
@@ -85,7 +85,7 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 		}
 		body.Partitions = append(body.Partitions, extent)
 	}
-	c.statEach(len(page), func(i int) (string, int32) { return t.Path, int32(from + i) }, func(i int, info engine.StreamInfo) {
+	c.statEach(len(page), func(i int) (string, int32) { return t.Path, int32(from + i) }, func(i int, info core.StreamInfo) {
 		p := &body.Partitions[i]
 		p.StartSeq, p.NextSeq, p.Closed = &info.Start, &info.End, info.Closed
 	})

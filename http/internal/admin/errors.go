@@ -4,13 +4,13 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/client/adminapi"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/adminapi"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/cluster"
-	"github.com/pico/pico/internal/group"
-	"github.com/pico/pico/internal/topic"
 )
 
 var (

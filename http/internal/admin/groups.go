@@ -8,11 +8,11 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/adminapi"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/group"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/client/adminapi"
+	"github.com/pico/pico/engine/core"
 )
 
 const maxListedGroups = 1000
@@ -109,7 +109,7 @@ func (c call) positions(found group.Inspection) (positions []adminapi.Offset, _ 
 
 // measureLag asks the partitions' owners where they end, and fills in the lag of each and of the group.
 func (c call) measureLag(g *adminapi.Group) {
-	c.statEach(len(g.Offsets), func(i int) (string, int32) { return "/" + g.Offsets[i].Topic, g.Offsets[i].Partition }, func(i int, info engine.StreamInfo) {
+	c.statEach(len(g.Offsets), func(i int) (string, int32) { return "/" + g.Offsets[i].Topic, g.Offsets[i].Partition }, func(i int, info core.StreamInfo) {
 		o, committed := &g.Offsets[i], int64(adminapi.NoCommit)
 		if o.Committed != nil {
 			committed = *o.Committed

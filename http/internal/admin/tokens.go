@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pico/pico/internal/adminapi"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/client/adminapi"
 )
 
 // maxTokenSeconds is a hundred years.

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/cluster"
 )
 
 // The dialect's headers, spelled as net/http keys them.

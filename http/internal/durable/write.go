@@ -6,7 +6,7 @@ import (
 	"iter"
 	"net/http"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/http/internal/streams"
 	"github.com/pico/pico/internal/batch"
 )
@@ -27,7 +27,7 @@ func (h handler) create(w http.ResponseWriter, r *http.Request) (err error) {
 	}
 	settings.Filled = !isEmpty(records)
 	stream, created, err := h.service.Create(r.Context(), h.service.Caller(r), r.URL.Path, settings)
-	compared := !errors.Is(err, engine.ErrNotOwner)
+	compared := !errors.Is(err, core.ErrNotOwner)
 	if err != nil && compared {
 		return err
 	}
@@ -42,7 +42,7 @@ func (h handler) create(w http.ResponseWriter, r *http.Request) (err error) {
 	request.Created = created
 	return partition.Serve(w, request, func() error {
 		if !compared {
-			return engine.ErrUnavailable // the partition has come here since
+			return core.ErrUnavailable // the partition has come here since
 		}
 		err := fill(w, r, partition, body, records, settings)
 		if words.DescribeTopic(w, stream); err == nil && created {
@@ -58,13 +58,13 @@ func fill(w http.ResponseWriter, r *http.Request, partition streams.Partition, b
 	// A stream that is there and empty may be from this same request, cut off by a crash.
 	if err == nil && !info.Closed && info.End == 0 && (settings.Closed || !isEmpty(records)) {
 		var receipt streams.Receipt
-		receipt, err = partition.Append(r.Context(), body, records, engine.Append{Match: new(int64(0)), Close: settings.Closed})
-		if info.End, info.Closed = receipt.Next, receipt.Closed; errors.Is(err, engine.ErrMismatch) {
+		receipt, err = partition.Append(r.Context(), body, records, core.Append{Match: new(int64(0)), Close: settings.Closed})
+		if info.End, info.Closed = receipt.Next, receipt.Closed; errors.Is(err, core.ErrMismatch) {
 			err = nil // a repeat of the request came first
 		}
 	}
 	// One that has expired at birth was created all the same.
-	if err != nil && !errors.Is(err, engine.ErrNotFound) {
+	if err != nil && !errors.Is(err, core.ErrNotFound) {
 		return err
 	}
 	w.Header().Set(headerNextOffset, formatOffset(info.End))
@@ -97,7 +97,7 @@ func (h handler) append(w http.ResponseWriter, r *http.Request, stream streams.S
 	return partition.Serve(w, routed(r, body), func() error { return store(w, r, stream, partition, body, writer) })
 }
 
-func store(w http.ResponseWriter, r *http.Request, stream streams.Stream, partition streams.Partition, body *streams.Body, writer engine.Writer) error {
+func store(w http.ResponseWriter, r *http.Request, stream streams.Stream, partition streams.Partition, body *streams.Body, writer core.Writer) error {
 	if len(body.Data) > 0 {
 		if err := checkContentType(w, r, stream, partition); err != nil {
 			return err
@@ -110,12 +110,12 @@ func store(w http.ResponseWriter, r *http.Request, stream streams.Stream, partit
 	if len(body.Data) > 0 && isEmpty(records) {
 		return streams.BadRequest("the body is an empty array, which has no message to append")
 	}
-	receipt, err := partition.Append(r.Context(), body, records, engine.Append{Writer: writer, Order: r.Header.Get(headerSeq), Close: closes(r)})
+	receipt, err := partition.Append(r.Context(), body, records, core.Append{Writer: writer, Order: r.Header.Get(headerSeq), Close: closes(r)})
 	words.DescribeAppend(w, writer, receipt)
-	if err == nil || errors.Is(err, engine.ErrClosed) {
+	if err == nil || errors.Is(err, core.ErrClosed) {
 		w.Header().Set(headerNextOffset, formatOffset(receipt.Next))
 	}
-	if errors.Is(err, engine.ErrSequence) && writer.Epoch > receipt.Writer.Epoch {
+	if errors.Is(err, core.ErrSequence) && writer.Epoch > receipt.Writer.Epoch {
 		return streams.BadRequest("a new epoch must start at %s 0", words.ProducerSeq)
 	}
 	if err == nil && (writer.Name == "" || receipt.Duplicate || len(body.Data) == 0) {
@@ -133,7 +133,7 @@ func checkContentType(w http.ResponseWriter, r *http.Request, stream streams.Str
 	if info, err := partition.Stat(r.Context()); err == nil && info.Closed {
 		streams.SetFlag(w, words.Closed, true)
 		w.Header().Set(headerNextOffset, formatOffset(info.End))
-		return engine.ErrClosed
+		return core.ErrClosed
 	}
 	if given == "" {
 		return streams.BadRequest("an append needs the stream's Content-Type, %s", stream.ContentType)

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -95,7 +95,7 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	})
 }
 
-func describeReceipt(w http.ResponseWriter, partition streams.Partition, conditions engine.Append, receipt streams.Receipt) {
+func describeReceipt(w http.ResponseWriter, partition streams.Partition, conditions core.Append, receipt streams.Receipt) {
 	streams.SetFlag(w, headerDuplicate, receipt.Duplicate && conditions.Writer.Name != "")
 	streams.SetNumber(w, headerPartition, int64(partition.Index))
 	streams.SetNumber(w, headerNextSeq, receipt.Next)
@@ -108,7 +108,7 @@ func describeReceipt(w http.ResponseWriter, partition streams.Partition, conditi
 	}
 }
 
-func conditionsOf(r request) (a engine.Append, err error) {
+func conditionsOf(r request) (a core.Append, err error) {
 	if a.Writer, err = words.Writer(r.Header); err != nil {
 		return a, err
 	}

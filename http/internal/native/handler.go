@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
 )
 
 // The dialect's headers, spelled as net/http keys them.

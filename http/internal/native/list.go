@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/topic"
 )
 
 const (
@@ -56,7 +56,7 @@ func (h handler) list(w http.ResponseWriter, r request) error {
 	for i, stream := range found {
 		lookUps.Go(func() (err error) {
 			// One that was deleted just now stays, or a page could have no name to go on from.
-			if body.Streams[i], err = describeListed(r.Context(), stream); errors.Is(err, engine.ErrNotFound) {
+			if body.Streams[i], err = describeListed(r.Context(), stream); errors.Is(err, core.ErrNotFound) {
 				return nil
 			}
 			return err
@@ -85,7 +85,7 @@ func describeListed(ctx context.Context, stream streams.Stream) (listed, error) 
 		return entry, err
 	}
 	info, err := partition.StatAnywhere(ctx)
-	if errors.Is(err, engine.ErrUnavailable) || errors.Is(err, engine.ErrNotOwner) { // one node must not hide all the names
+	if errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotOwner) { // one node must not hide all the names
 		return entry, nil
 	}
 	entry.StartSeq, entry.NextSeq, entry.Closed = &info.Start, &info.End, &info.Closed

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -44,7 +44,7 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 		err = partition.Serve(w, r.routed(nil), func() error { return readAs(w, r, partition, format, live) })
 	}
 	// An EventSource gives up for good at any status of error.
-	if live == "sse" && errors.Is(err, engine.ErrUnavailable) {
+	if live == "sse" && errors.Is(err, core.ErrUnavailable) {
 		streams.SetEventHeaders(w)
 		_, _ = io.WriteString(w, ": unavailable\nretry: 1000\n\n") // it fails only if the client has gone
 		return nil

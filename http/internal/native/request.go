@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
 )
 
 // request says nothing that its operation would ignore. A client that asks for a

@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
 )
 
 const maxSettingsBytes = 4 << 10

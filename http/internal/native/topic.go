@@ -6,11 +6,11 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/http/internal/streams"
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
 )
 
 // retentionHeaders has the config that each sets.
@@ -25,7 +25,7 @@ func (h handler) create(w http.ResponseWriter, r request) error {
 	if err == nil && created && settings.Closed {
 		err = stream.EachPartition(func(p streams.Partition) error {
 			err := p.CloseAnywhere(r.Context())
-			if errors.Is(err, engine.ErrNotFound) {
+			if errors.Is(err, core.ErrNotFound) {
 				return nil // it has expired at birth, and was created all the same
 			}
 			return err
@@ -109,7 +109,7 @@ func describe(w http.ResponseWriter, stream streams.Stream) {
 	}
 }
 
-func describePartition(w http.ResponseWriter, info engine.StreamInfo) {
+func describePartition(w http.ResponseWriter, info core.StreamInfo) {
 	streams.SetNumber(w, headerStartSeq, info.Start)
 	streams.SetNumber(w, headerNextSeq, info.End)
 	streams.SetFlag(w, words.Closed, info.Closed)

@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -24,7 +24,7 @@ const (
 
 // Receipt says where an append went, and the time that its records were given.
 type Receipt struct {
-	engine.Receipt
+	core.Receipt
 	Timestamp int64
 }
 
@@ -34,7 +34,7 @@ type Receipt struct {
 // cost, and once that is paid to keep them.
 //
 // With a refusal that rests on the partition's state, the receipt describes that.
-func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batch.Record], a engine.Append) (Receipt, error) {
+func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batch.Record], a core.Append) (Receipt, error) {
 	count, cost, err := measureAppend(records)
 	if err == nil && count == 0 && !a.Close {
 		err = BadRequest("the body has no records")
@@ -57,11 +57,11 @@ func (p Partition) Append(ctx context.Context, body *Body, records iter.Seq[batc
 	return p.submit(ctx, a, now)
 }
 
-func (p Partition) submit(ctx context.Context, a engine.Append, now int64) (Receipt, error) {
+func (p Partition) submit(ctx context.Context, a core.Append, now int64) (Receipt, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	receipt, err := p.handle.Append(ctx, a)
-	if errors.Is(err, engine.ErrClosed) || errors.Is(err, engine.ErrMismatch) {
+	if errors.Is(err, core.ErrClosed) || errors.Is(err, core.ErrMismatch) {
 		err = endError{err, receipt.Next}
 	}
 	return Receipt{Receipt: receipt, Timestamp: now}, err
@@ -76,8 +76,8 @@ func measureAppend(records iter.Seq[batch.Record]) (count int, costBytes int64, 
 		if count > maxAppendRecords {
 			return 0, 0, fmt.Errorf("%w: it may have %d records; send fewer at a time", errTooLarge, maxAppendRecords)
 		}
-		if payload > engine.MaxBatchBytes {
-			return 0, 0, fmt.Errorf("%w: its keys and bodies may come to %d bytes; send less at a time", errTooLarge, engine.MaxBatchBytes)
+		if payload > core.MaxBatchBytes {
+			return 0, 0, fmt.Errorf("%w: its keys and bodies may come to %d bytes; send less at a time", errTooLarge, core.MaxBatchBytes)
 		}
 	}
 	return count, batch.HeaderSize + costBytes + payload, nil

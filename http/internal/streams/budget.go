@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 )
 
 const (
@@ -61,7 +61,7 @@ func (c *claim) resize(ctx context.Context, bytes int64) error {
 		select {
 		case <-released:
 		case <-ctx.Done():
-			return fmt.Errorf("%w: other requests hold all the memory", engine.ErrUnavailable)
+			return fmt.Errorf("%w: other requests hold all the memory", core.ErrUnavailable)
 		}
 	}
 	return nil

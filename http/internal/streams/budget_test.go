@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/bubbletest"
 )
 
@@ -61,7 +61,7 @@ func TestWaitForMemoryEnds(t *testing.T) {
 			t.Fatalf("an overdraft must leave the budget to others: %v", err)
 		}
 		began := time.Now()
-		if err := late.resize(t.Context(), 1); !errors.Is(err, engine.ErrUnavailable) || time.Since(began) != memoryTimeout {
+		if err := late.resize(t.Context(), 1); !errors.Is(err, core.ErrUnavailable) || time.Since(began) != memoryTimeout {
 			t.Errorf("got %v after %s", err, time.Since(began))
 		}
 	})

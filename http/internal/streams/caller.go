@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
 )
 
 // Identify finds who has made a request: the holder of its bearer token, or with none anonymous.

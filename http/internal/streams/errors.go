@@ -7,12 +7,12 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
 )
 
 // Errors of this package's own. Those of the broker pass through it.
@@ -73,40 +73,40 @@ var errorTable = []struct {
 	status int
 	code   string
 }{
-	{engine.ErrUnknownOutcome, http.StatusGatewayTimeout, "timeout"},
-	{engine.ErrDamaged, http.StatusInternalServerError, "durability"},
-	{engine.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
-	{engine.ErrNotOwner, http.StatusServiceUnavailable, "unavailable"},
+	{core.ErrUnknownOutcome, http.StatusGatewayTimeout, "timeout"},
+	{core.ErrDamaged, http.StatusInternalServerError, "durability"},
+	{core.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
+	{core.ErrNotOwner, http.StatusServiceUnavailable, "unavailable"},
 	{ErrBusy, http.StatusServiceUnavailable, "unavailable"},
 	{errMisdirected, http.StatusMisdirectedRequest, "unavailable"},
 	{ErrBadRequest, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidName, http.StatusBadRequest, "bad_request"},
 	{topic.ErrInvalidPartitions, http.StatusBadRequest, "bad_request"},
 	{config.ErrInvalid, http.StatusBadRequest, "bad_request"},
-	{engine.ErrOutOfRange, http.StatusBadRequest, "bad_request"},
+	{core.ErrOutOfRange, http.StatusBadRequest, "bad_request"},
 	{batch.ErrInvalid, http.StatusBadRequest, "bad_request"},
-	{engine.ErrInvalid, http.StatusBadRequest, "bad_request"},
+	{core.ErrInvalid, http.StatusBadRequest, "bad_request"},
 	{auth.ErrUnauthenticated, http.StatusUnauthorized, "unauthenticated"},
 	{auth.ErrDenied, http.StatusForbidden, "permission_denied"},
 	{ErrHost, http.StatusForbidden, "permission_denied"},
 	{ErrCrossOrigin, http.StatusForbidden, "permission_denied"},
 	{broker.ErrInternalTopic, http.StatusForbidden, "permission_denied"},
-	{engine.ErrStaleProducer, http.StatusForbidden, "fenced"},
+	{core.ErrStaleProducer, http.StatusForbidden, "fenced"},
 	{broker.ErrNoTopic, http.StatusNotFound, "not_found"},
-	{engine.ErrNotFound, http.StatusNotFound, "not_found"},
+	{core.ErrNotFound, http.StatusNotFound, "not_found"},
 	{ErrMethod, http.StatusMethodNotAllowed, "method_not_allowed"},
 	{errTooSlow, http.StatusRequestTimeout, "too_slow"},
 	{ErrConflict, http.StatusConflict, "conflict"},
 	{broker.ErrMirroring, http.StatusConflict, "conflict"},
 	{broker.ErrCompacted, http.StatusConflict, "conflict"},
-	{engine.ErrOrder, http.StatusConflict, "conflict"},
-	{engine.ErrClosed, http.StatusConflict, "closed"},
-	{engine.ErrSequence, http.StatusConflict, "sequence_gap"},
+	{core.ErrOrder, http.StatusConflict, "conflict"},
+	{core.ErrClosed, http.StatusConflict, "closed"},
+	{core.ErrSequence, http.StatusConflict, "sequence_gap"},
 	{errSequenceReused, http.StatusConflict, "sequence_reused"},
 	{errSequenceTooOld, http.StatusConflict, "sequence_too_old"},
 	{ErrRecreated, http.StatusGone, "recreated"},
 	{errTrimmed, http.StatusGone, "gone"},
-	{engine.ErrMismatch, http.StatusPreconditionFailed, "match_failed"},
+	{core.ErrMismatch, http.StatusPreconditionFailed, "match_failed"},
 	{errTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
 	{broker.ErrBatchTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
 	{ErrNotImplemented, http.StatusNotImplemented, "not_implemented"},

@@ -3,8 +3,8 @@ package streams
 import (
 	"errors"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 )
 
 // FaultMessage is what a client is told of a fault of the node's. The error may name the database's
@@ -14,10 +14,10 @@ func (s *Service) FaultMessage(who auth.Principal, err error) string {
 		return auth.WithoutSecrets(err.Error())
 	}
 	s.faults.Do(func() { s.config.Logger.Warn("An HTTP request failed", "error", err) })
-	for _, kind := range []error{engine.ErrUnknownOutcome, engine.ErrDamaged} {
+	for _, kind := range []error{core.ErrUnknownOutcome, core.ErrDamaged} {
 		if errors.Is(err, kind) {
 			return kind.Error() + "; the node's log says why"
 		}
 	}
-	return engine.ErrUnavailable.Error() + "; the node's log says why"
+	return core.ErrUnavailable.Error() + "; the node's log says why"
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -63,7 +63,7 @@ func (p *Page) Write(out *bufio.Writer, format Format) error {
 	separator := ""
 	for record, err := range p.Records() {
 		if err != nil {
-			return fmt.Errorf("%w: %w", engine.ErrDamaged, err)
+			return fmt.Errorf("%w: %w", core.ErrDamaged, err)
 		}
 		if _, err := out.WriteString(separator); err != nil {
 			return err
@@ -121,7 +121,7 @@ func hasTag(r *http.Request, tag string) bool {
 // breakOff ends a response that cannot be finished. The status has gone, and one
 // that merely ended early would pass for whole.
 func (s *Service) breakOff(r *http.Request, err error) {
-	if errors.Is(err, engine.ErrDamaged) {
+	if errors.Is(err, core.ErrDamaged) {
 		s.logFailure(r, err)
 	}
 	panic(http.ErrAbortHandler)

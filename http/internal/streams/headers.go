@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 )
 
 const (
@@ -56,15 +56,15 @@ func SetFlag(w http.ResponseWriter, header string, value bool) {
 }
 
 // Writer reads an exactly-once producer's headers. Without them it has no name.
-func (v Vocabulary) Writer(header http.Header) (w engine.Writer, err error) {
+func (v Vocabulary) Writer(header http.Header) (w core.Writer, err error) {
 	switch given := min(len(header[v.ProducerID]), 1) + min(len(header[v.ProducerEpoch]), 1) + min(len(header[v.ProducerSeq]), 1); given {
 	case 0:
 		return w, nil
 	case 1, 2:
 		return w, BadRequest("give all of %s, %s and %s, or none", v.ProducerID, v.ProducerEpoch, v.ProducerSeq)
 	}
-	if w.Name = header.Get(v.ProducerID); w.Name == "" || len(w.Name) > engine.MaxLabelBytes {
-		return w, BadRequest("%s must have from 1 to %d bytes", v.ProducerID, engine.MaxLabelBytes)
+	if w.Name = header.Get(v.ProducerID); w.Name == "" || len(w.Name) > core.MaxLabelBytes {
+		return w, BadRequest("%s must have from 1 to %d bytes", v.ProducerID, core.MaxLabelBytes)
 	}
 	if w.Epoch, err = ParseNumber(v.ProducerEpoch, header.Get(v.ProducerEpoch), 0, maxSafeInteger); err == nil {
 		w.Sequence, err = ParseNumber(v.ProducerSeq, header.Get(v.ProducerSeq), 0, maxSafeInteger)
@@ -74,7 +74,7 @@ func (v Vocabulary) Writer(header http.Header) (w engine.Writer, err error) {
 
 // DescribeAppend sets the headers that tell a producer where it stands, and that
 // the partition is closed, whether or not the append was made.
-func (v Vocabulary) DescribeAppend(w http.ResponseWriter, sent engine.Writer, receipt Receipt) {
+func (v Vocabulary) DescribeAppend(w http.ResponseWriter, sent core.Writer, receipt Receipt) {
 	SetFlag(w, v.Closed, receipt.Closed)
 	last := receipt.Writer
 	if last.Name == "" {

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 )
 
 // Poll is [Partition.Read], but waits for a record until the long poll's timeout.
@@ -86,7 +86,7 @@ func (p Partition) Follow(w http.ResponseWriter, r *http.Request, page *Page, wa
 			return
 		}
 		var err error
-		if page, err = p.readNext(r.Context(), waiting, want); errors.Is(err, engine.ErrDamaged) {
+		if page, err = p.readNext(r.Context(), waiting, want); errors.Is(err, core.ErrDamaged) {
 			p.service.breakOff(r, err)
 		}
 		if err != nil || page.Count == 0 && !page.Final() {

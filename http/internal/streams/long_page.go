@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 )
 
 // Lengthen makes a page go on to where the partition ended when the page was read, or to its
@@ -49,7 +49,7 @@ func (p Partition) eachPart(ctx context.Context, rest Range, visit func(*Page) e
 			return err
 		}
 		if part.Next <= rest.From {
-			return fmt.Errorf("%w: the partition no longer reaches offset %d", engine.ErrUnavailable, rest.Until)
+			return fmt.Errorf("%w: the partition no longer reaches offset %d", core.ErrUnavailable, rest.Until)
 		}
 		if rest.From = part.Next; limited {
 			rest.MaxRecords -= int64(part.Count)

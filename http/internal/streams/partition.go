@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
 )
 
 // parallelVisits lets that many partitions share a write of the log.
@@ -93,12 +93,12 @@ func (s Stream) PartitionFor(records iter.Seq[batch.Record], writer string) (Par
 }
 
 // Trim drops the records before start, and says where the partition then starts and ends.
-func (p Partition) Trim(ctx context.Context, start int64) (engine.StreamInfo, error) {
+func (p Partition) Trim(ctx context.Context, start int64) (core.StreamInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	trimErr := p.handle.Trim(ctx, start)
 	info, err := p.handle.Stat(ctx)
-	if err == nil && errors.Is(trimErr, engine.ErrOutOfRange) {
+	if err == nil && errors.Is(trimErr, core.ErrOutOfRange) {
 		return info, pastEnd(start, info.End)
 	}
 	return info, cmp.Or(trimErr, err)
@@ -121,7 +121,7 @@ func (p Partition) Since(ctx context.Context, when time.Time) (int64, error) {
 }
 
 // Stat says where the partition starts and ends.
-func (p Partition) Stat(ctx context.Context) (engine.StreamInfo, error) {
+func (p Partition) Stat(ctx context.Context) (core.StreamInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return p.handle.Stat(ctx)

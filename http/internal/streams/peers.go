@@ -9,26 +9,26 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/cluster"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/engine/core"
 )
 
 // Native is the [Dialect] in which nodes ask each other about partitions, as any client could.
 func Native(a cluster.Addresses) string { return nativeURL(a) }
 
 // StatFor is [Partition.StatAnywhere] for a request that may be another node's.
-func (p Partition) StatFor(r *http.Request) (info engine.StreamInfo, err error) {
+func (p Partition) StatFor(r *http.Request) (info core.StreamInfo, err error) {
 	if !PassedOn(r) {
 		return p.StatAnywhere(r.Context())
 	}
-	if info, err = p.Stat(r.Context()); errors.Is(err, engine.ErrNotOwner) {
+	if info, err = p.Stat(r.Context()); errors.Is(err, core.ErrNotOwner) {
 		err = errMisdirected
 	}
 	return info, err
 }
 
 // StatAnywhere is [Partition.Stat] on whichever node owns it, but for Stable.
-func (p Partition) StatAnywhere(ctx context.Context) (info engine.StreamInfo, err error) {
+func (p Partition) StatAnywhere(ctx context.Context) (info core.StreamInfo, err error) {
 	err = p.atOwner(ctx, func() (err error) {
 		info, err = p.Stat(ctx)
 		return err
@@ -45,7 +45,7 @@ func (p Partition) StatAnywhere(ctx context.Context) (info engine.StreamInfo, er
 // CloseAnywhere closes the partition, on whichever node owns it.
 func (p Partition) CloseAnywhere(ctx context.Context) error {
 	return p.atOwner(ctx, func() error {
-		_, err := p.submit(ctx, engine.Append{Close: true}, time.Now().UnixMilli())
+		_, err := p.submit(ctx, core.Append{Close: true}, time.Now().UnixMilli())
 		return err
 	}, func(ctx context.Context, owner cluster.Owner) error {
 		_, err := p.ask(ctx, owner, http.MethodPost, http.Header{"Pico-Closed": {"true"}})
@@ -72,10 +72,10 @@ func (p Partition) ask(ctx context.Context, owner cluster.Owner, method string, 
 	case http.StatusMisdirectedRequest:
 		return nil, errMisdirected
 	case http.StatusNotFound:
-		return nil, engine.ErrNotFound
+		return nil, core.ErrNotFound
 	case http.StatusUnauthorized: // this node has accepted the token, so the two differ in their flags
 		return nil, fmt.Errorf("%w: node %d owns the partition and does not know this token; restart it with the same --auth-bootstrap-token-file",
-			engine.ErrUnavailable, owner.ID)
+			core.ErrUnavailable, owner.ID)
 	}
 	return nil, peerError(method, fmt.Errorf("node %d says %s", owner.ID, answer.Status))
 }

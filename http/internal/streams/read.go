@@ -8,7 +8,7 @@ import (
 	"iter"
 	"math"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -41,7 +41,7 @@ type Range struct {
 // Page is some consecutive records. Where it ends is known before any is sent, as
 // a response's headers need, yet it holds them only in their stored form.
 type Page struct {
-	engine.StreamInfo
+	core.StreamInfo
 	// From is where the page starts, and Next where the next one does.
 	From, Next int64
 	Count      int
@@ -121,7 +121,7 @@ func (p Partition) Read(ctx context.Context, want Range) (*Page, error) {
 // extend adds one step to page.
 func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
 	// The tail is in memory anyway, and crowds of live readers take little of it each.
-	read := engine.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true, TailOnly: true, Committed: true}
+	read := core.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true, TailOnly: true, Committed: true}
 	step, err := p.handle.Read(ctx, read)
 	if step.Cold {
 		if err := page.claim.resize(ctx, page.storedBytes+page.decodedBytes+bytes); err != nil {
@@ -137,7 +137,7 @@ func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
 		return nil
 	}
 	page.StreamInfo = step.StreamInfo
-	switch outOfRange := errors.Is(err, engine.ErrOutOfRange); {
+	switch outOfRange := errors.Is(err, core.ErrOutOfRange); {
 	case outOfRange && page.Next < step.Start && page.room.Exact:
 		return fmt.Errorf("%w: the stream now starts at %d", errTrimmed, step.Start)
 	case outOfRange && page.Next < step.Start:
@@ -154,7 +154,7 @@ func (p Partition) extend(ctx context.Context, page *Page, bytes int64) error {
 	return page.claim.resize(ctx, page.storedBytes+page.decodedBytes)
 }
 
-func (p *Page) addStep(step engine.Page, measuring chan struct{}) error {
+func (p *Page) addStep(step core.Page, measuring chan struct{}) error {
 	p.storedBytes += int64(step.Bytes)
 	for _, piece := range step.Batches {
 		for len(piece) > 0 {
@@ -163,7 +163,7 @@ func (p *Page) addStep(step engine.Page, measuring chan struct{}) error {
 				err = p.addBatch(b, measuring)
 			}
 			if err != nil {
-				return fmt.Errorf("%w: decode the records from offset %d: %w", engine.ErrDamaged, p.Next, err)
+				return fmt.Errorf("%w: decode the records from offset %d: %w", core.ErrDamaged, p.Next, err)
 			}
 			if p.full {
 				return nil

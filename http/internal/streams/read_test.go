@@ -6,10 +6,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/brokertest"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/brokertest"
 	"github.com/pico/pico/internal/bubbletest"
 )
 
@@ -27,7 +27,7 @@ func filled(t *testing.T, count int) Partition {
 	records := slices.Values([]batch.Record{{Value: bytes.Repeat([]byte("x"), 32<<10)}})
 	for range count {
 		body := &Body{claim: claim{budget: service.appends}}
-		if _, err := p.Append(ctx, body, records, engine.Append{}); err != nil {
+		if _, err := p.Append(ctx, body, records, core.Append{}); err != nil {
 			t.Fatal(err)
 		}
 		body.Release()

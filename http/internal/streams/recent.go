@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/topic"
 )
 
 // recentRequests is how many a node remembers at least. It remembers up to twice as many.
@@ -21,10 +21,10 @@ var digestSeed = maphash.MakeSeed()
 type Fingerprint uint64
 
 // Fingerprint is that of a request to the topic.
-func (s Stream) Fingerprint(records iter.Seq[batch.Record], a engine.Append) Fingerprint {
+func (s Stream) Fingerprint(records iter.Seq[batch.Record], a core.Append) Fingerprint {
 	type request struct {
 		topic   topic.ID
-		writer  engine.Writer
+		writer  core.Writer
 		closes  bool
 		records uint64
 	}

@@ -1,6 +1,6 @@
 package streams
 
-import "github.com/pico/pico/internal/cluster"
+import "github.com/pico/pico/broker/cluster"
 
 // RelayPrefix is where a Durable Streams listener takes other nodes' requests in Pico's own dialect.
 // That protocol reserves the paths under __ds, so the prefix hides no stream.

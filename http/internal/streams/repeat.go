@@ -17,10 +17,10 @@ import (
 	"iter"
 	"math"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/auth"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/broker"
 )
 
 // searchBytes is how far back an original is looked for.
@@ -29,7 +29,7 @@ const searchBytes = 256 << 20
 // tagOf is the producer of the batch of a writer's append. Kafka's format gives no meaning to
 // the sequence of a batch that has no producer id, so that field holds a hash of the writer's name and numbers.
 // The hash is stored, and must never change. It is never 0 or -1, which Kafka's clients put there.
-func tagOf(w engine.Writer) *batch.Producer {
+func tagOf(w core.Writer) *batch.Producer {
 	if w.Name == "" {
 		return nil
 	}
@@ -53,7 +53,7 @@ func (s Stream) SameAsBefore(request Fingerprint, choose func() (Partition, erro
 
 // AppendOnce is [Partition.Append] for a request that has a writer. It refuses a request that has
 // a used sequence, unless that is known to be the same as the one that was stored.
-func (p Partition) AppendOnce(ctx context.Context, body *Body, records iter.Seq[batch.Record], a engine.Append, request Fingerprint) (Receipt, error) {
+func (p Partition) AppendOnce(ctx context.Context, body *Body, records iter.Seq[batch.Record], a core.Append, request Fingerprint) (Receipt, error) {
 	// A client that hangs up will repeat its request, so the outcome is still worth knowing.
 	receipt, err := p.Append(context.WithoutCancel(ctx), body, records, a)
 	if err != nil {
@@ -67,10 +67,10 @@ func (p Partition) AppendOnce(ctx context.Context, body *Body, records iter.Seq[
 	return receipt, err
 }
 
-func (p Partition) checkRepeat(ctx context.Context, records iter.Seq[batch.Record], a engine.Append, receipt Receipt) error {
+func (p Partition) checkRepeat(ctx context.Context, records iter.Seq[batch.Record], a core.Append, receipt Receipt) error {
 	const advice = "Give each new request to a partition the next sequence, and raise the epoch to start again at 0"
 	switch err := p.compareWithOriginal(ctx, records, a, receipt); {
-	case err == nil, errors.Is(err, engine.ErrNotFound), errors.Is(err, engine.ErrDamaged):
+	case err == nil, errors.Is(err, core.ErrNotFound), errors.Is(err, core.ErrDamaged):
 		return err
 	case errors.Is(err, errSequenceReused):
 		return fmt.Errorf("%w: %d, in partition %d; nothing was stored. %s", err, a.Writer.Sequence, p.Index, advice)
@@ -79,11 +79,11 @@ func (p Partition) checkRepeat(ctx context.Context, records iter.Seq[batch.Recor
 			err, a.Writer.Sequence, p.Index, advice)
 	default:
 		// The cause is only quoted, or the answer would say "not written" of records that may be.
-		return fmt.Errorf("%w: the request cannot be compared with the one that it repeats: %s", engine.ErrUnknownOutcome, err.Error())
+		return fmt.Errorf("%w: the request cannot be compared with the one that it repeats: %s", core.ErrUnknownOutcome, err.Error())
 	}
 }
 
-func (p Partition) compareWithOriginal(ctx context.Context, records iter.Seq[batch.Record], a engine.Append, receipt Receipt) error {
+func (p Partition) compareWithOriginal(ctx context.Context, records iter.Seq[batch.Record], a core.Append, receipt Receipt) error {
 	var count int64
 	for range records {
 		count++
@@ -120,7 +120,7 @@ func (p Partition) compareWithOriginal(ctx context.Context, records iter.Seq[bat
 	return compareRecords(original, records, count)
 }
 
-func findTagged(ctx context.Context, handle broker.Partition, start int64, w engine.Writer) (batch.Batch, error) {
+func findTagged(ctx context.Context, handle broker.Partition, start int64, w core.Writer) (batch.Batch, error) {
 	end, err := handle.LastOffset(ctx, w.Name)
 	if err != nil {
 		return nil, err
@@ -134,7 +134,7 @@ func findBatch(ctx context.Context, handle broker.Partition, start, end int64, w
 	const firstWidth = 64
 	searched := 0
 	err := walkBack(start, end, firstWidth, func(from, until int64) (reached int64, done bool, _ error) {
-		page, err := handle.Read(ctx, engine.Read{From: from, MaxBytes: stepBytes, AtLeastOne: true})
+		page, err := handle.Read(ctx, core.Read{From: from, MaxBytes: stepBytes, AtLeastOne: true})
 		if err != nil {
 			return 0, false, err
 		}
@@ -142,7 +142,7 @@ func findBatch(ctx context.Context, handle broker.Partition, start, end int64, w
 			for len(piece) > 0 {
 				b, rest, err := batch.First(piece)
 				if err != nil {
-					return 0, false, fmt.Errorf("%w: %w", engine.ErrDamaged, err)
+					return 0, false, fmt.Errorf("%w: %w", core.ErrDamaged, err)
 				}
 				if piece = rest; wanted(b) {
 					found = b
@@ -155,7 +155,7 @@ func findBatch(ctx context.Context, handle broker.Partition, start, end int64, w
 		}
 		return page.Next, searched > searchBytes, nil
 	})
-	if err == nil && found == nil || errors.Is(err, engine.ErrOutOfRange) { // it has been trimmed meanwhile
+	if err == nil && found == nil || errors.Is(err, core.ErrOutOfRange) { // it has been trimmed meanwhile
 		return nil, errSequenceTooOld
 	}
 	return found, err
@@ -177,7 +177,7 @@ func compareRecords(original batch.Batch, sent iter.Seq[batch.Record], count int
 	})
 	switch {
 	case damage != nil:
-		return fmt.Errorf("%w: %w", engine.ErrDamaged, damage)
+		return fmt.Errorf("%w: %w", core.ErrDamaged, damage)
 	case stored != digest(sent):
 		return errSequenceReused
 	}

@@ -3,8 +3,8 @@ package streams
 import (
 	"fmt"
 
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/config"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/config"
 )
 
 // checkRetention refuses a new limit that would have no effect, which Kafka's protocol accepts.

@@ -17,9 +17,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pico/pico/engine"
-	"github.com/pico/pico/internal/cluster"
-	"github.com/pico/pico/internal/wiring"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/core"
 )
 
 const (
@@ -60,7 +60,7 @@ func fromHTTP10(r *http.Request) bool {
 // Local may find that the partition has just gone, as long as it has written nothing.
 func (p Partition) Serve(w http.ResponseWriter, r Request, local func() error) error {
 	if PassedOn(r.Request) {
-		if err := local(); !errors.Is(err, engine.ErrNotOwner) {
+		if err := local(); !errors.Is(err, core.ErrNotOwner) {
 			return err
 		}
 		return errMisdirected
@@ -81,7 +81,7 @@ func (p Partition) Serve(w http.ResponseWriter, r Request, local func() error) e
 
 // atOwner calls local or remote, and again while the partition is found to have moved.
 func (p Partition) atOwner(ctx context.Context, local func() error, remote func(context.Context, cluster.Owner) error) (err error) {
-	members, shard := p.service.config.Broker.Cluster(), wiring.ShardOf(p.handle.Stream())
+	members, shard := p.service.config.Broker.Cluster(), catalog.ShardOf(p.handle.Stream())
 	if members.Alone() {
 		return local()
 	}
@@ -94,7 +94,7 @@ func (p Partition) atOwner(ctx context.Context, local func() error, remote func(
 			}
 		}
 		if owner.ID == members.ID() {
-			if err = local(); !errors.Is(err, engine.ErrNotOwner) {
+			if err = local(); !errors.Is(err, core.ErrNotOwner) {
 				return err
 			}
 		} else if err = whileServing(ctx, members, owner, remote); !errors.Is(err, errMisdirected) {
@@ -102,7 +102,7 @@ func (p Partition) atOwner(ctx context.Context, local func() error, remote func(
 		}
 		owner, found = members.NextOwner(ctx, shard, owner)
 	}
-	return fmt.Errorf("%w: the partition is between owners", engine.ErrUnavailable)
+	return fmt.Errorf("%w: the partition is between owners", core.ErrUnavailable)
 }
 
 func whileServing(ctx context.Context, members *cluster.Member, owner cluster.Owner, call func(context.Context, cluster.Owner) error) error {
@@ -115,7 +115,7 @@ func whileServing(ctx context.Context, members *cluster.Member, owner cluster.Ow
 func (p Partition) urlAt(owner cluster.Owner, dialect Dialect, asked *url.URL) (*url.URL, error) {
 	target, err := url.Parse(dialect(owner.Addresses))
 	if err != nil || target.Host == "" {
-		return nil, fmt.Errorf("%w: node %d does, and does not speak this protocol", engine.ErrNotOwner, owner.ID)
+		return nil, fmt.Errorf("%w: node %d does, and does not speak this protocol", core.ErrNotOwner, owner.ID)
 	}
 	if asked.RawPath != "" {
 		target.RawPath = target.Path + asked.RawPath
@@ -175,9 +175,9 @@ func peerError(method string, err error) error {
 	case errors.Is(err, errMisdirected):
 		return err
 	case ok && network.Op == "dial", method == http.MethodGet, method == http.MethodHead:
-		return fmt.Errorf("%w: the partition's owner does not answer: %s", engine.ErrUnavailable, err.Error())
+		return fmt.Errorf("%w: the partition's owner does not answer: %s", core.ErrUnavailable, err.Error())
 	}
-	return fmt.Errorf("%w: the partition's owner has not answered: %s", engine.ErrUnknownOutcome, err.Error())
+	return fmt.Errorf("%w: the partition's owner has not answered: %s", core.ErrUnknownOutcome, err.Error())
 }
 
 // relay holds a client to the pace, and gives it each piece as that comes.

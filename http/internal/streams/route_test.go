@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 )
 
 func TestAnAppendThatReachedItsOwnerIsNeverCalledNotWritten(t *testing.T) {
@@ -31,7 +31,7 @@ func TestAnAppendThatReachedItsOwnerIsNeverCalledNotWritten(t *testing.T) {
 		r.Header.Set("Idempotency-Key", "1")
 		err = s.proxy(t.Context(), httptest.NewRecorder(), Request{Request: r, Body: &Body{Data: []byte("a")}}, target)
 	}
-	if !errors.Is(err, engine.ErrUnknownOutcome) {
+	if !errors.Is(err, core.ErrUnknownOutcome) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/pico/pico/internal/broker"
+	"github.com/pico/pico/broker"
 	"github.com/pico/pico/internal/spool"
 )
 

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pico/pico/engine"
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/spool"
@@ -53,7 +53,7 @@ var raw = Format{Record: WriteBody}
 // withOneRecord returns a partition that has a record of that size, and the record.
 func withOneRecord(t *testing.T, size int) (Partition, []byte) {
 	p, value := filled(t, 0), bytes.Repeat([]byte("0123456789"), size/10)
-	if _, err := p.handle.Append(t.Context(), engine.Append{Batch: batch.Build([]batch.Record{{Value: value}}, batch.Options{})}); err != nil {
+	if _, err := p.handle.Append(t.Context(), core.Append{Batch: batch.Build([]batch.Record{{Value: value}}, batch.Options{})}); err != nil {
 		t.Fatal(err)
 	}
 	return p, value

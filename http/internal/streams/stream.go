@@ -9,10 +9,10 @@ import (
 	"mime"
 	"strings"
 
-	"github.com/pico/pico/internal/auth"
-	"github.com/pico/pico/internal/broker"
-	"github.com/pico/pico/internal/config"
-	"github.com/pico/pico/internal/topic"
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
 )
 
 const maxContentTypeBytes = 255

@@ -1,0 +1,90 @@
+package consumer
+
+import (
+	"encoding/binary"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/broker/group/classic"
+)
+
+// ProtocolType is that of a classic group whose members are consumers. Their
+// metadata and assignments have a known form, which this file reads and writes.
+const ProtocolType = "consumer"
+
+// newestEmbeddedVersion is the last version of that form. Later ones only add to its end.
+const newestEmbeddedVersion = 3
+
+// SubscribedIn returns a test of whether some member of a classic group of
+// consumers reads a topic. One whose metadata cannot be read may read any.
+func SubscribedIn(group classic.Snapshot) func(topic string) bool {
+	names := map[string]bool{}
+	for _, m := range group.Members {
+		// Every version begins as the first does.
+		metadata, first := m.Metadata(group.Protocol), kmsg.ConsumerMemberMetadata{}
+		if len(metadata) < 2 || first.ReadFrom(append([]byte{0, 0}, metadata[2:]...)) != nil {
+			return func(string) bool { return true }
+		}
+		for _, name := range first.Topics {
+			names[name] = true
+		}
+	}
+	return func(topic string) bool { return names[topic] }
+}
+
+// namedPartition is a partition as the classic protocol knows it.
+type namedPartition struct {
+	topic string
+	index int32
+}
+
+// offer is what a consumer's metadata says.
+type offer struct {
+	Subscription Subscription
+	rackID       string
+	owned        map[namedPartition]bool
+}
+
+func readOffer(metadata []byte) (_ offer, ok bool) {
+	var decoded kmsg.ConsumerMemberMetadata
+	if decoded.ReadFrom(metadata) != nil || decoded.Version < 0 {
+		return offer{}, false
+	}
+	o := offer{Subscription: Subscription{Names: TidyNames(decoded.Topics)}, owned: map[namedPartition]bool{}}
+	if decoded.Rack != nil {
+		o.rackID = *decoded.Rack
+	}
+	for _, t := range decoded.OwnedPartitions {
+		for _, index := range t.Partitions {
+			o.owned[namedPartition{t.Topic, index}] = true
+		}
+	}
+	return o, true
+}
+
+// readAssignment refuses one with user data, which only a client's own assignor can keep up.
+func readAssignment(assignment []byte) (_ map[namedPartition]bool, ok bool) {
+	var decoded kmsg.ConsumerMemberAssignment
+	if decoded.ReadFrom(assignment) != nil || decoded.Version < 0 || len(decoded.UserData) > 0 {
+		return nil, false
+	}
+	partitions := map[namedPartition]bool{}
+	for _, t := range decoded.Topics {
+		for _, index := range t.Partitions {
+			partitions[namedPartition{t.Topic, index}] = true
+		}
+	}
+	return partitions, true
+}
+
+// encode writes an assignment in the version of a member's metadata.
+func (a Assignment) encode(metadata []byte) []byte {
+	var encoded kmsg.ConsumerMemberAssignment
+	if len(metadata) >= 2 {
+		encoded.Version = int16(min(binary.BigEndian.Uint16(metadata), newestEmbeddedVersion))
+	}
+	for partitions := range a.ByTopic {
+		encoded.Topics = append(encoded.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: partitions[0].Topic, Partitions: partitions.Indexes()})
+	}
+	return encoded.AppendTo(nil)
+}

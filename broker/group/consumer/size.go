@@ -1,0 +1,94 @@
+package consumer
+
+import "github.com/pico/pico/broker/group/classic"
+
+// About what each costs in memory, besides its strings and bytes.
+const (
+	groupBytes     = 4096
+	memberBytes    = 768
+	protocolBytes  = 96
+	interestBytes  = 256
+	nameBytes      = 24
+	topicBytes     = 192
+	partitionBytes = 64
+)
+
+// Bytes is about how much memory the group holds. A vacant one, which can be
+// dropped, counts for nothing.
+func (g *Group) Bytes() int {
+	if g.Vacant() {
+		return 0
+	}
+	return groupBytes + g.bytes
+}
+
+// HeartbeatGrowth is about how much the request would add to [Group.Bytes]. A member
+// that goes on as it was adds nothing.
+func (g *Group) HeartbeatGrowth(req HeartbeatRequest) int {
+	if req.Epoch < JoinEpoch {
+		return 0
+	}
+	next := Member{ID: req.MemberID, InstanceID: req.InstanceID, RackID: req.RackID, ClientID: req.ClientID, ClientHost: req.ClientHost}
+	s, unknown := g.NewSubscription(req)
+	return g.growth(next, s, unknown, req.Topics)
+}
+
+// JoinGrowth is [Group.HeartbeatGrowth] for a JoinGroup request.
+func (g *Group) JoinGrowth(req JoinRequest) int {
+	next := Member{ID: req.MemberID, InstanceID: req.InstanceID, ClientID: req.ClientID, ClientHost: req.ClientHost, Protocols: req.Protocols}
+	return g.growth(next, req.Subscription, !g.Knows(req.Subscription), req.Topics)
+}
+
+func (g *Group) growth(next Member, s Subscription, unknown bool, topics []Topic) (total int) {
+	total = next.ownBytes()
+	if m := g.place(classic.Identity{MemberID: next.ID, InstanceID: next.InstanceID}); m != nil {
+		total -= m.ownBytes()
+	}
+	if g.Vacant() {
+		total += groupBytes
+	}
+	if unknown {
+		total += s.bytes() + topicBytes*len(topics)
+	}
+	for _, t := range topics {
+		if g.topics.interests[t] == 0 {
+			total += 2 * partitionBytes * int(t.Partitions) // in a target, and assigned
+		}
+	}
+	return total
+}
+
+// Bytes is about how much memory the request holds, beyond what every call does. So a
+// heartbeat that has no news holds none, and is never refused for it.
+func (req HeartbeatRequest) Bytes() (total int) {
+	if req.Epoch == JoinEpoch {
+		total = memberBytes + len(req.InstanceID) + len(req.RackID) + len(req.ClientID)
+	}
+	if req.Names != nil || req.Pattern != nil {
+		total += req.subscription(Subscription{}).bytes()
+	}
+	if req.Owned != nil {
+		total += partitionBytes * len(*req.Owned)
+	}
+	return total
+}
+
+func (m *Member) bytes() int {
+	return m.ownBytes() + partitionBytes*(len(m.Target)+len(m.Assigned)+len(m.Revoking))
+}
+
+func (m *Member) ownBytes() int {
+	total := memberBytes + len(m.ID) + len(m.InstanceID) + len(m.RackID) + len(m.ClientID) + len(m.ClientHost)
+	for _, p := range m.Protocols {
+		total += protocolBytes + len(p.Name) + len(p.Metadata)
+	}
+	return total
+}
+
+func (s Subscription) bytes() int {
+	total := interestBytes + len(s.Pattern)
+	for _, name := range s.Names {
+		total += nameBytes + len(name)
+	}
+	return total
+}

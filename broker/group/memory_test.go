@@ -1,0 +1,144 @@
+package group
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/group/classic"
+	"github.com/pico/pico/engine/core"
+)
+
+const testStateBytes = 100_000
+
+func (h *harness) restartWithMemory(bytes int) {
+	h.Close()
+	h.Coordinator = New(Config{Store: h.world, Broker: h.world, MaxStateBytes: bytes})
+}
+
+func (h *harness) joinWith(group string, id classic.MemberID, metadataBytes int) *Pending[classic.JoinResult] {
+	synctest.Wait()
+	req := joinRequest(id)
+	req.Protocols[0].Metadata = make([]byte, metadataBytes)
+	return h.Join(h.who, group, req)
+}
+
+func (h *harness) wantAllMemoryFree(bytes int) {
+	h.Helper()
+	if h.residents() != 0 || h.stateMemory.free != bytes || h.queueMemory.free != bytes {
+		h.Fatalf("%d bytes are free for state and %d for queues, want %d", h.stateMemory.free, h.queueMemory.free, bytes)
+	}
+}
+
+func TestGroupsShareOneBudgetForMetadata(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		m := succeed(h, h.joinWith(groupID, "", 60_000))
+		succeed(h, h.sync(m))
+		expect(h, h.joinWith(groupID, "", 60_000), core.ErrUnavailable)
+		succeed(h, h.heartbeat(m))
+		expect(h, h.joinWith(groupID, m.MemberID, 99_000), core.ErrUnavailable)
+		succeed(h, h.joinWith(groupID, m.MemberID, 60_000))
+
+		h.world.snapshot = nil // the store has room for one group
+		expect(h, h.joinWith("other", "", 60_000), core.ErrUnavailable)
+		time.Sleep(2 * session)
+		h.wantAllMemoryFree(testStateBytes)
+		succeed(h, h.joinWith("other", "", 60_000))
+	})
+}
+
+func TestAssignmentsCountInTheBudget(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		m := succeed(h, h.joinWith(groupID, "", 30_000))
+		assign := func(bytes int) *Pending[classic.SyncResult] {
+			return h.Sync(h.who, groupID, classic.SyncRequest{
+				Identity: classic.Identity{MemberID: m.MemberID}, Generation: m.Generation,
+				Assignments: map[classic.MemberID][]byte{m.MemberID: make([]byte, bytes)},
+			})
+		}
+		expect(h, assign(80_000), core.ErrUnavailable)
+		succeed(h, assign(50_000))
+		succeed(h, assign(50_000))
+		expect(h, h.joinWith(groupID, "", 30_000), core.ErrUnavailable)
+	})
+}
+
+func TestAStoredGroupIsLoadedOnlyWithinTheBudget(t *testing.T) {
+	run(t, func(h *harness) {
+		m := succeed(h, h.joinWith(groupID, "", testStateBytes))
+		succeed(h, h.sync(m))
+		h.restartWithMemory(testStateBytes)
+		expect(h, h.heartbeat(m), core.ErrUnavailable)
+		h.wantAllMemoryFree(testStateBytes)
+		h.restartWithMemory(2 * testStateBytes)
+		succeed(h, h.heartbeat(m))
+	})
+}
+
+func TestACallIsChargedDuringItsWrite(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		h.world.set(faults{writeTime: time.Second})
+		saving := h.joinWith(groupID, "", 60_000)
+		if !settled(h.joinWith(groupID, "", 60_000)) {
+			h.Fatal("the queue took a join that it has no room for")
+		}
+		succeed(h, saving)
+	})
+}
+
+func TestACallIsNoLongerChargedWhenItIsAnswered(t *testing.T) {
+	run(t, func(h *harness) {
+		freeAtTheAnswer := func() int {
+			free := make(chan int, 1)
+			answer := func(error) { free <- h.queueMemory.free }
+			h.submit(h.who, auth.Read, groupID, call{bytes: 100, fail: answer, run: func(t *turn) { t.refuse(answer, errNoMemory) }})
+			return <-free
+		}
+		succeed(h, h.sync(succeed(h, h.joinWith(groupID, "", testStateBytes))))
+		// The first has no room to load the group, so its call fails without running.
+		for _, bytes := range []int{testStateBytes, 2 * testStateBytes} {
+			h.restartWithMemory(bytes)
+			if free := freeAtTheAnswer(); free != bytes {
+				h.Fatalf("%d bytes are free for queues, want %d", free, bytes)
+			}
+		}
+	})
+}
+
+func TestARefusalDoesNotHideAFailedSaveInItsTurn(t *testing.T) {
+	run(t, func(h *harness) {
+		var logged strings.Builder
+		h.Close()
+		h.Coordinator = New(Config{Store: h.world, Broker: h.world, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+		h.world.set(faults{writeErr: errDatabase})
+		pending := newPending[struct{}]()
+		h.submit(h.who, auth.Read, groupID, call{fail: pending.fail, run: func(t *turn) {
+			t.snapshot = &classic.Snapshot{State: classic.Empty}
+			t.refuse(pending.fail, errNoMemory)
+		}})
+		expect(h, pending, errNoMemory)
+		if !strings.Contains(logged.String(), errDatabase.Error()) {
+			h.Fatalf("the log has %q, want the database's error", logged.String())
+		}
+	})
+}
+
+func TestQueuedCallsAreBoundedAndAFailedSaveFreesAll(t *testing.T) {
+	run(t, func(h *harness) {
+		h.restartWithMemory(testStateBytes)
+		h.world.set(faults{writeTime: time.Second, writeErr: errDatabase})
+		saving, queued := h.joinWith(groupID, "", 10), h.joinWith(groupID, "", 60_000)
+		if refused := h.joinWith(groupID, "", 60_000); !settled(refused) || settled(queued) {
+			h.Fatal("the queue did not take just what it has room for")
+		}
+		expect(h, saving, core.ErrUnavailable)
+		expect(h, queued, core.ErrUnavailable)
+		h.wantAllMemoryFree(testStateBytes)
+	})
+}

@@ -1,0 +1,225 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/batch"
+)
+
+// Partition is one principal's handle on one partition. Once its topic has been
+// deleted its calls return [core.ErrNotFound].
+type Partition struct {
+	broker *Broker
+	engine *core.Engine
+	who    auth.Principal
+	topic  *Topic
+	stream core.StreamID
+}
+
+// Partition opens a partition of t. Whoever could find t may ask about it, and the calls that
+// read, add or drop records check again.
+func (b *Broker) Partition(who auth.Principal, t *Topic, index int32) (Partition, error) {
+	if index < 0 || int(index) >= len(t.Streams) {
+		return Partition{}, fmt.Errorf("%w: %d, in a topic with %d", ErrNoPartition, index, len(t.Streams))
+	}
+	return Partition{broker: b, engine: b.config.Engine, who: who, topic: t, stream: t.Streams[index]}, nil
+}
+
+// Stream is the partition's stream.
+func (p Partition) Stream() core.StreamID { return p.stream }
+
+// EpochBase is what the partition's leader epoch has above its shard's.
+func (p Partition) EpochBase() int32 { return p.topic.Configs.EpochBase() }
+
+// LeaderEpoch is the partition's leader epoch, if this node is its leader.
+func (p Partition) LeaderEpoch() (int32, error) {
+	lease, err := p.engine.Lease(catalog.ShardOf(p.stream))
+	return p.EpochBase() + lease.Epoch, err
+}
+
+// DecodeBudget is how many decompressed bytes one request may still cost.
+type DecodeBudget int
+
+// Produced is a batch that has been handed to the engine.
+type Produced struct {
+	core.Pending
+	// AppendTime is the timestamp that the topic gave to its records, or -1.
+	AppendTime int64
+}
+
+// Produce checks a Kafka client's batch and submits it, as [core.Engine.Submit]
+// does. It may correct the batch's header in place, and keeps no reference to it.
+func (p Partition) Produce(ctx context.Context, a core.Append, budget *DecodeBudget) (Produced, error) {
+	configs := p.configs()
+	checked, err := p.admit(ctx, a.Batch, rules(configs), configs.Int(config.MaxMessageBytes), budget)
+	if err != nil {
+		return Produced{}, err
+	}
+	a.Batch, a.EpochBase = checked, p.EpochBase()
+	return Produced{p.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
+}
+
+// Append stores a batch that Pico itself has built and stamped, and waits until it is
+// durable. Only a max.message.bytes that someone has set limits it.
+func (p Partition) Append(ctx context.Context, a core.Append) (_ core.Receipt, err error) {
+	configs, limit := p.configs(), int64(core.MaxBatchBytes)
+	if _, source := configs.Lookup(config.MaxMessageBytes); source != config.FromDefault {
+		limit = configs.Int(config.MaxMessageBytes)
+	}
+	if r := rules(configs); len(a.Batch) > 0 && (r.Keyed || r.Codec != nil || r.AppendTime != 0) {
+		if r.Latest = 0; r.AppendTime != 0 {
+			r.AppendTime = batch.Batch(a.Batch).MaxTimestamp()
+		}
+		a.Batch, err = p.admit(ctx, a.Batch, r, limit, new(DecodeBudget(batch.MaxDecodedSize)))
+	} else {
+		err = p.checkWrite(ctx, len(a.Batch), limit)
+	}
+	if err != nil {
+		return core.Receipt{}, err
+	}
+	a.EpochBase = p.EpochBase()
+	return p.engine.Append(ctx, p.stream, a)
+}
+
+func (p Partition) configs() config.View { return p.broker.TopicConfigs(p.topic.Configs) }
+
+// admit returns the batch as it is to be stored. Like Kafka, it holds both forms to the limit.
+func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit int64, budget *DecodeBudget) (batch.Batch, error) {
+	if err := p.checkWrite(ctx, len(data), limit); err != nil {
+		return nil, err
+	}
+	checked, decoded, err := r.Admit(data, int(*budget))
+	*budget -= DecodeBudget(decoded)
+	return checked, cmp.Or(err, checkSize(len(checked), limit))
+}
+
+func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error {
+	if err := cmp.Or(p.checkChange(auth.Write), p.CheckNotMirroring(), checkSize(size, limit)); err != nil {
+		return err
+	}
+	return p.use(ctx)
+}
+
+func (p Partition) checkChange(operation auth.Operation) error {
+	err := p.who.Check(operation, auth.Topic(p.topic.Name))
+	if err == nil && p.topic.Internal() {
+		return ErrInternalTopic
+	}
+	return err
+}
+
+func checkSize(size int, limit int64) error {
+	if limit = min(limit, core.MaxBatchBytes); int64(size) > limit {
+		return fmt.Errorf("%w: it has %d bytes, and the topic's limit is %d", ErrBatchTooLarge, size, limit)
+	}
+	return nil
+}
+
+// Trim is [core.Engine.Trim] on the partition.
+func (p Partition) Trim(ctx context.Context, start int64) error {
+	if err := p.checkChange(auth.Delete); err != nil {
+		return err
+	}
+	if configs := p.configs(); p.topic.Configs.Mirroring() {
+		if checkAdministrator(p.who) != nil {
+			return ErrMirroring
+		}
+	} else if configs.Compacts() && !configs.Deletes() {
+		return ErrCompacted
+	}
+	return p.engine.Trim(ctx, p.stream, start)
+}
+
+// Stat is [core.Engine.Stat] on the partition.
+func (p Partition) Stat(ctx context.Context) (core.StreamInfo, error) {
+	return p.engine.Stat(ctx, p.stream)
+}
+
+// Read is [core.Engine.Read] on the partition.
+func (p Partition) Read(ctx context.Context, r core.Read) (core.Page, error) {
+	if err := p.who.Check(auth.Read, auth.Topic(p.topic.Name)); err != nil {
+		return core.Page{}, err
+	}
+	if err := p.use(ctx); err != nil {
+		return core.Page{}, err
+	}
+	if p.hasOffsets() {
+		if err := p.broker.offsets.updateIfStale(ctx); err != nil {
+			return core.Page{}, err
+		}
+	}
+	return p.engine.Read(ctx, p.stream, r)
+}
+
+// hasOffsets reports whether this is the partition of __consumer_offsets that has records, and
+// its principal may read them.
+func (p Partition) hasOffsets() bool {
+	return p.topic.Internal() && p.stream == p.topic.Streams[0] && p.who.May(auth.Read, auth.Topic(p.topic.Name))
+}
+
+// Refresh brings __consumer_offsets up to date for a reader that is about to ask where
+// its records are. Any other partition always is.
+func (p Partition) Refresh(ctx context.Context) error {
+	if !p.hasOffsets() {
+		return nil
+	}
+	return p.broker.offsets.update(ctx)
+}
+
+// Watch is [Partition.OnChange] with a signal, which needs room for one.
+func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func(), err error) {
+	return p.OnChange(ctx, func() {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	})
+}
+
+// OnChange is [core.Engine.OnChange] on the partition.
+func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), err error) {
+	stopWatching, err := p.engine.OnChange(ctx, p.stream, changed)
+	if err != nil || !p.hasOffsets() {
+		return stopWatching, err
+	}
+	stopUpdating := p.broker.offsets.watch()
+	return func() {
+		stopWatching()
+		stopUpdating()
+	}, nil
+}
+
+// Expires reports whether the topic does, so that each read of it matters.
+func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
+
+// Producers is [core.Engine.Producers] on the partition.
+func (p Partition) Producers(ctx context.Context) ([]core.Producer, error) {
+	return p.engine.Producers(ctx, p.stream)
+}
+
+// LastOffset is [core.Engine.LastOffset] on the partition.
+func (p Partition) LastOffset(ctx context.Context, writer string) (int64, error) {
+	return p.engine.LastOffset(ctx, p.stream, writer)
+}
+
+// InTransaction is [core.Engine.InTransaction] on the partition.
+func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
+	return p.engine.InTransaction(ctx, p.stream, producerID, epoch)
+}
+
+// FindTime is [core.Engine.FindTime] on the partition.
+func (p Partition) FindTime(ctx context.Context, timestamp int64) (core.Found, error) {
+	return p.engine.FindTime(ctx, p.stream, timestamp)
+}
+
+// FindMaxTime is [core.Engine.FindMaxTime] on the partition.
+func (p Partition) FindMaxTime(ctx context.Context) (core.Found, error) {
+	return p.engine.FindMaxTime(ctx, p.stream)
+}

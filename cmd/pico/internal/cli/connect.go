@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/pico/pico/client"
+)
+
+const (
+	defaultEndpoint      = "http://127.0.0.1:4437"
+	defaultAdminEndpoint = "http://127.0.0.1:9090"
+)
+
+// connection is how to reach a node: as flags, and as a profile keeps them.
+type connection struct {
+	Endpoint      string   `json:"endpoint,omitempty" group:"Connection" placeholder:"URL" help:"The node's HTTP API. Default: http://127.0.0.1:4437."`
+	AdminEndpoint string   `json:"admin_endpoint,omitempty" group:"Connection" placeholder:"URL" help:"The node's admin API. Default: http://127.0.0.1:9090."`
+	Protocol      protocol `json:"protocol,omitempty" group:"Connection" placeholder:"pico|ds" help:"What it speaks: Pico's own protocol, the default, or Durable Streams."`
+	HTTP2         *bool    `json:"http2,omitempty" group:"Connection" name:"http2" help:"Use HTTP/2 even without TLS."`
+	Token         string   `json:"token,omitempty" group:"Connection" placeholder:"TOKEN" help:"Send this as a bearer token."`
+	TLSCA         string   `json:"tls_ca,omitempty" group:"Connection" name:"tls-ca" placeholder:"FILE" help:"Trust the PEM certificates in this file, not the system's."`
+}
+
+type globals struct {
+	connection
+	Profile string `group:"Connection" placeholder:"NAME" help:"Take the flags that are not given from this profile, not from the one in use."`
+}
+
+// over fills in what c lacks.
+func (c connection) over(saved connection) connection {
+	return connection{
+		Endpoint: cmp.Or(c.Endpoint, saved.Endpoint), AdminEndpoint: cmp.Or(c.AdminEndpoint, saved.AdminEndpoint), Protocol: cmp.Or(c.Protocol, saved.Protocol),
+		HTTP2: cmp.Or(c.HTTP2, saved.HTTP2), Token: cmp.Or(c.Token, saved.Token), TLSCA: cmp.Or(c.TLSCA, saved.TLSCA),
+	}
+}
+
+func (g *globals) clientConfig() (client.Config, error) {
+	c, err := g.withProfile(func(c connection) string { return c.Endpoint })
+	if err != nil {
+		return client.Config{}, err
+	}
+	return c.clientConfig()
+}
+
+func (g *globals) adminConfig() (client.Config, error) {
+	c, err := g.withProfile(func(c connection) string {
+		if g.AdminEndpoint == "" {
+			return c.Endpoint // which then says what node is meant
+		}
+		return c.AdminEndpoint
+	})
+	if err != nil {
+		return client.Config{}, err
+	}
+	if node, err := c.clientConfig(); err == nil && c.AdminEndpoint == "" && !isLocal(node.Endpoint.Hostname()) {
+		return client.Config{}, usage("--endpoint is on another machine, so give --admin-endpoint too")
+	}
+	return c.adminConfig()
+}
+
+func isLocal(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+}
+
+// withProfile is for a command that goes to one of the endpoints.
+func (g *globals) withProfile(endpoint func(connection) string) (connection, error) {
+	file, err := loadProfiles()
+	if err != nil {
+		return connection{}, err
+	}
+	var saved connection
+	if name := cmp.Or(g.Profile, file.Current); name != "" {
+		if saved, err = file.find(name); err != nil {
+			return connection{}, err
+		}
+	}
+	// The profile in use is of one node, whose token must not go to another.
+	if g.Profile == "" && endpoint(g.connection) != "" && endpoint(g.connection) != endpoint(saved) {
+		saved = connection{}
+	}
+	return g.over(saved), nil
+}
+
+func (c connection) clientConfig() (client.Config, error) {
+	return c.configFor("--endpoint", c.Endpoint, defaultEndpoint)
+}
+
+func (c connection) adminConfig() (client.Config, error) {
+	return c.configFor("--admin-endpoint", c.AdminEndpoint, defaultAdminEndpoint)
+}
+
+func (c connection) configFor(flag, typed, byDefault string) (client.Config, error) {
+	typed = cmp.Or(strings.TrimSpace(typed), byDefault)
+	if !strings.Contains(typed, "://") {
+		typed = "http://" + typed
+	}
+	endpoint, err := url.Parse(typed)
+	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil || endpoint.RawQuery != "" {
+		return client.Config{}, usage("%s must be a URL such as %s, with no user or query", flag, byDefault)
+	}
+	config := client.Config{
+		Endpoint: *endpoint, Durable: c.Protocol == durableStreams, HTTP2: c.HTTP2 != nil && *c.HTTP2, Token: strings.TrimSpace(c.Token),
+	}
+	if c.TLSCA != "" {
+		certificates, err := os.ReadFile(c.TLSCA)
+		if err != nil {
+			return config, fmt.Errorf("--tls-ca: %w", err)
+		}
+		if config.Roots = x509.NewCertPool(); !config.Roots.AppendCertsFromPEM(certificates) {
+			return config, usage("--tls-ca: %s has no PEM certificate", c.TLSCA)
+		}
+	}
+	return config, nil
+}
+
+// on runs work with a client, and names the stream in its error.
+func (g *globals) on(stream streamPath, work func(*client.Client) error) error {
+	config, err := g.clientConfig()
+	if err != nil {
+		return err
+	}
+	c := client.New(config)
+	defer c.Disconnect()
+	if err = work(c); err != nil && stream != "" {
+		err = fmt.Errorf("%s: %w", stream, err)
+	}
+	return err
+}
+
+type streamArgument struct {
+	Stream streamPath `arg:"" help:"The stream, such as /orders/eu."`
+}
+
+type partitionArguments struct {
+	streamArgument
+	Partition *int `short:"p" placeholder:"N" help:"The partition, counting from 0."`
+}
+
+func (a partitionArguments) target() client.Target {
+	return client.Target{Path: string(a.Stream), Partition: a.Partition}
+}
+
+// inspect describes the stream, having checked --partition against it.
+func (a partitionArguments) inspect(ctx context.Context, c *client.Client) (client.Info, error) {
+	if a.Partition != nil && !c.Durable() {
+		info, err := c.Inspect(ctx, client.Target{Path: string(a.Stream)})
+		if err != nil {
+			return info, err
+		}
+		if *a.Partition < 0 || *a.Partition >= info.Partitions {
+			return info, usage("--partition must be from 0 to %d", info.Partitions-1)
+		}
+	}
+	return c.Inspect(ctx, a.target())
+}
+
+// inspectOne is inspect for a command that works on one partition.
+func (a partitionArguments) inspectOne(ctx context.Context, c *client.Client) (client.Info, error) {
+	info, err := a.inspect(ctx, c)
+	if err == nil && a.Partition == nil && info.Partitions > 1 {
+		err = usage("it has %d partitions; name one with --partition", info.Partitions)
+	}
+	return info, err
+}

@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"math"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/pico/pico/client"
+)
+
+const (
+	// readPatience is how long a read that has begun rides out a node's absence.
+	readPatience     = time.Minute
+	defaultTailCount = 10
+)
+
+type recordFlags struct {
+	JSON   bool `xor:"form" help:"Print each record as a line of JSON, with its time, key and headers."`
+	Bodies bool `xor:"form" help:"Print each body and a line feed, with no seq."`
+	Raw    bool `xor:"form" help:"Print the bodies end to end."`
+}
+
+type readCommand struct {
+	partitionArguments
+	From  string `xor:"start" placeholder:"SEQ" help:"The first record. Default: the stream's start."`
+	Since string `xor:"start" placeholder:"TIME" help:"Start at a time such as 2030-01-31T12:00:00Z, or an age such as 15m."`
+	Count *int64 `short:"n" placeholder:"N" help:"The most records to print."`
+	recordFlags
+}
+
+func (*readCommand) Help() string {
+	return `It prints each record as its seq, a tab and its body, up to the stream's end.
+
+  pico read /streams/orders --from 500
+  pico read /streams/orders --since 15m --json`
+}
+
+func (c *readCommand) Run(ctx context.Context, process Process, g *globals) error {
+	if c.Count != nil && *c.Count < 1 {
+		return usage("--count must be at least 1")
+	}
+	return g.on(c.Stream, func(node *client.Client) error {
+		info, err := c.inspectOne(ctx, node)
+		if err != nil {
+			return err
+		}
+		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience, end: info.NextSeq}
+		r.query = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, JSON: c.JSON}
+		var total int64
+		if from, _ := strconv.ParseInt(r.query.From, 10, 64); info.NextSeq != nil && c.Since == "" {
+			total = *info.NextSeq - max(from, *info.StartSeq)
+		}
+		if c.Count != nil {
+			r.query.Count, total = *c.Count, min(total, *c.Count)
+		}
+		// Records that scroll by are their own progress.
+		process.StderrIsTerminal = process.StderrIsTerminal && !process.StdoutIsTerminal
+		defer startProgress(process, total, r.printed.Load, func(done int64) string { return humanize.Comma(done) + " records" })()
+		return r.run(ctx)
+	})
+}
+
+type tailCommand struct {
+	partitionArguments
+	Follow bool   `short:"f" help:"Wait for more, through restarts of the node, until the stream is closed."`
+	Count  *int64 `short:"n" placeholder:"N" help:"How many of the last records to print. Default: 10."`
+	recordFlags
+}
+
+func (*tailCommand) Help() string {
+	return "  pico tail /streams/orders -f\n  pico tail /streams/orders -n 100 --bodies"
+}
+
+func (c *tailCommand) Run(ctx context.Context, process Process, g *globals) error {
+	count := int64(defaultTailCount)
+	if c.Count != nil {
+		count = *c.Count
+	}
+	return g.on(c.Stream, func(node *client.Client) error {
+		info, err := c.inspectOne(ctx, node)
+		if err != nil {
+			return err
+		}
+		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience}
+		r.query = client.Query{From: info.NextOffset, JSON: c.JSON, Wait: c.Follow}
+		switch {
+		case count < 0:
+			return usage("--count cannot be negative")
+		case info.NextSeq == nil && (!c.Follow || c.Count != nil && count > 0):
+			return usage("the offsets of Durable Streams cannot be counted back; use -f alone to start at the end")
+		case info.NextSeq == nil:
+		case count > 0:
+			r.query.Last = count
+		case c.Follow:
+			r.query.From = strconv.FormatInt(*info.NextSeq, 10)
+		default:
+			return nil
+		}
+		if c.Follow {
+			r.retryFor = math.MaxInt64
+		} else {
+			r.query.Count = count
+		}
+		if err := r.run(ctx); !c.Follow || ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+}
+
+// reader prints page after page.
+type reader struct {
+	node     *client.Client
+	target   client.Target
+	query    client.Query
+	retryFor time.Duration
+	// end, if set, is where the stream ended at first, so that a busy one is not chased for ever.
+	end     *int64
+	printed atomic.Int64
+	printer
+}
+
+func (r *reader) run(ctx context.Context) error {
+	retry := client.Retry{For: r.retryFor, Notify: func(err error) { r.process.say("pico: %s; trying again", oneLine(err)) }}
+	for {
+		var page client.Page
+		err := retry.Do(ctx, func() (err error) {
+			page, err = r.node.Read(ctx, r.target, r.query)
+			return err
+		})
+		if err == nil {
+			r.warnOfDropped(page)
+			r.query.StreamID = page.StreamID
+			err = r.print(page.Records)
+		}
+		if err != nil {
+			return err
+		}
+		r.printed.Add(int64(len(page.Records)))
+		next, _ := strconv.ParseInt(page.Next, 10, 64)
+		if page.Closed || page.UpToDate && !r.query.Wait || r.end != nil && next >= *r.end {
+			return nil
+		}
+		if r.query.From = page.Next; r.query.Count > 0 {
+			if r.query.Count -= int64(len(page.Records)); r.query.Count <= 0 {
+				return nil
+			}
+		}
+	}
+}
+
+// warnOfDropped says so if a page starts after the seq that it was to start at.
+func (r *reader) warnOfDropped(page client.Page) {
+	if from, err := strconv.ParseInt(r.query.From, 10, 64); err == nil && page.Start != nil && *page.Start > from {
+		r.process.say("pico: the records from %d to %d were dropped before they were read", from, *page.Start-1)
+	}
+}
+
+type printer struct {
+	recordFlags
+	process Process
+	out     *bufio.Writer
+}
+
+func newPrinter(process Process, flags recordFlags) printer {
+	return printer{flags, process, bufio.NewWriterSize(process, 64<<10)}
+}
+
+// print changes a body only on its way to a terminal.
+func (p printer) print(records []client.Record) error {
+	for _, record := range records {
+		body := record.Body
+		switch {
+		case p.JSON && record.Unframed:
+			return usage("--json needs records, and Durable Streams has them only in a stream of application/json")
+		case p.JSON:
+			var line bytes.Buffer
+			_ = json.Compact(&line, body) // the client has parsed it
+			body = []byte(tameJSON(line.String()))
+		case p.process.StdoutIsTerminal:
+			body = []byte(tame(string(body)))
+		}
+		if record.Seq >= 0 && !p.Bodies && !p.Raw {
+			_, _ = p.out.Write(append(strconv.AppendInt(p.out.AvailableBuffer(), record.Seq, 10), '\t'))
+		}
+		if _, _ = p.out.Write(body); !p.Raw && !record.Unframed {
+			_ = p.out.WriteByte('\n')
+		}
+	}
+	return p.out.Flush()
+}

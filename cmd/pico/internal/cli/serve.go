@@ -1,0 +1,216 @@
+package cli
+
+import (
+	"github.com/alecthomas/kong"
+
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/pico/pico/server"
+)
+
+const (
+	minCacheBytes = 1 << 20
+	// workingBytes is the room beside the caches for Kafka's frames, HTTP's bodies,
+	// a checkpoint, upkeep and the runtime.
+	workingBytes = 136 << 20
+)
+
+var clusterID = regexp.MustCompile(`^(\w[\w-]{0,63})?$`)
+
+type serveCommand struct {
+	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or sqlite::memory: with --storage mem://."`
+	Storage string `group:"Data" placeholder:"URL" help:"Where records are kept: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or mem:// with a database in memory."`
+	WAL     string `group:"Data" placeholder:"URL" help:"Another store for the write-ahead log, which may also be postgres://.... Default: the same as --storage."`
+
+	Listen                 address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
+	KafkaListen            address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
+	AdminListen            address `group:"Network" default:"127.0.0.1:9090" help:"Address of the dashboard, the metrics, /health, /ready and the admin API."`
+	NoAdmin                bool    `group:"Network" default:"false" help:"Do not listen on the admin address."`
+	KafkaAdvertise         address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
+	KafkaInternalListen    address `group:"Network" placeholder:"HOST:PORT" help:"Another address for Kafka clients, on a network where the nodes have other names."`
+	KafkaInternalAdvertise address `group:"Network" placeholder:"HOST:PORT" help:"What those clients are told to connect to."`
+
+	securityFlags
+
+	DSListen           address  `group:"HTTP" name:"ds-listen" placeholder:"HOST:PORT" help:"Another address, which speaks Durable Streams."`
+	CORSOrigin         []origin `group:"HTTP" placeholder:"ORIGIN" help:"Let the web pages of an origin, such as https://example.com, use the API. * is all."`
+	LongPollTimeoutSec int      `group:"HTTP" default:"25" help:"Seconds that a long poll waits for a record."`
+	SSEMaxDurationSec  int      `group:"HTTP" default:"55" help:"Seconds after which a stream of events ends, for its reader to resume."`
+
+	NodeID               int32   `group:"Cluster" default:"1" help:"This node's id, which is Kafka's broker id. Each node needs its own."`
+	ClusterID            string  `group:"Cluster" placeholder:"ID" help:"The id that a new database gets, and that any other must have. Default: a random one."`
+	Slots                int     `group:"Cluster" default:"1" help:"This node's weight: it gets shards in proportion."`
+	HTTPAddress          baseURL `group:"Cluster" placeholder:"URL" help:"Where other nodes, and clients that they redirect, find the HTTP API. Default: the bound address."`
+	Routing              routing `group:"Cluster" default:"proxy" help:"What to do with an HTTP request for another node's partition: proxy, or redirect with 307."`
+	HeartbeatIntervalSec int     `group:"Cluster" default:"1" help:"Seconds between this node's heartbeats."`
+	NodeTimeoutSec       int     `group:"Cluster" default:"5" help:"Seconds of silence after which a node is taken over."`
+
+	AutoCreateTopics           bool          `group:"Kafka" default:"true" negatable:"" help:"Create a topic when a Kafka client asks for it. On by default."`
+	DefaultPartitions          int           `group:"Kafka" default:"1" help:"Partitions of a topic made through Kafka that names no number."`
+	GroupInitialRebalanceDelay time.Duration `group:"Kafka" default:"0s" help:"How long a new consumer group waits for more members. Kafka's default is 3s."`
+	TransactionMaxTimeout      time.Duration `group:"Kafka" default:"1h" help:"The longest transaction.timeout.ms that a producer may ask for."`
+	TransactionalIDRetention   time.Duration `group:"Kafka" default:"168h" help:"How long an unused transactional id is remembered."`
+
+	DefaultRetention time.Duration `group:"Upkeep" default:"0s" help:"The retention of a new topic that names none, such as 168h. 0s keeps everything."`
+	OffsetsRetention time.Duration `group:"Upkeep" default:"168h" help:"How long an empty group keeps its offsets."`
+	UpkeepInterval   time.Duration `group:"Upkeep" default:"1m" help:"How often to look for work: retention, expiry, merging and compaction."`
+	PurgeAfter       time.Duration `group:"Upkeep" default:"24h" help:"How long deleted records may stay in an object that has live ones too."`
+	DeleteGrace      time.Duration `group:"Upkeep" default:"10s" help:"How long an unused object stays, for the reads that have begun."`
+	KeyMapSize       size          `group:"Upkeep" default:"32MiB" help:"Memory for the keys of a pass of compaction. More keys take more passes."`
+	AbandonLog       int64         `group:"Upkeep" placeholder:"N" help:"Give up what cannot be read of this log, acknowledged records too. Only for a start that has been refused for it."`
+
+	LogFormat logFormat  `group:"Logs" default:"text" help:"text, or json for an object to a line."`
+	LogLevel  slog.Level `group:"Logs" default:"info" help:"The least that is logged: debug, info, warn or error."`
+
+	MaxConnections     int  `group:"Limits" default:"50000" help:"The most Kafka connections, the most HTTP connections, and the most HTTP reads at once."`
+	MaxRequestSize     size `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
+	WALCacheSize       size `group:"Limits" default:"128MiB" help:"Memory for the newest records. Writers wait when it is spent."`
+	BlockCacheSize     size `group:"Limits" default:"64MiB" help:"Memory for older records, read back from storage."`
+	ShutdownTimeoutSec int  `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
+}
+
+// A rule is about flags, and has the message for when it does not hold.
+type rule struct {
+	holds bool
+	text  string
+}
+
+// Validate refuses the values that parse and cannot work.
+func (c *serveCommand) Validate() error {
+	const day = 24 * 60 * 60
+	const longestPollSec = 100 // the commands wait two minutes for an answer
+	for _, rule := range append([]rule{
+		// A value may begin with a hyphen, so a missing one swallows the next flag.
+		{!strings.HasPrefix(c.MetaURL, "--"), "--meta-url needs a URL"},
+		{!strings.HasPrefix(c.Storage, "--"), "--storage needs a URL"},
+		{!strings.HasPrefix(c.WAL, "--"), "--wal needs a URL"},
+		{c.Listen != "", "--listen needs HOST:PORT"},
+		{c.KafkaListen != "", "--kafka-listen needs HOST:PORT"},
+		{c.AdminListen != "" || c.NoAdmin, "--admin-listen needs HOST:PORT; to do without it, use --no-admin"},
+		{c.KafkaAdvertise == "" || c.KafkaAdvertise.reachable(), "--kafka-advertise needs a host and a port that clients can connect to"},
+		{
+			c.KafkaInternalAdvertise == "" || c.KafkaInternalAdvertise.reachable() && c.KafkaInternalListen != "",
+			"--kafka-internal-advertise needs a host and a port that clients can connect to, and --kafka-internal-listen",
+		},
+		{clusterID.MatchString(c.ClusterID), "--cluster-id may have up to 64 letters, digits, - and _"},
+		{c.Slots >= 0 && c.Slots <= server.MaxSlots, fmt.Sprintf("--slots must be from 0 to %d", server.MaxSlots)},
+		{c.HeartbeatIntervalSec >= 1 && c.HeartbeatIntervalSec <= day, fmt.Sprintf("--heartbeat-interval-sec must be from 1 to %d", day)},
+		{c.NodeTimeoutSec >= 3*c.HeartbeatIntervalSec && c.NodeTimeoutSec <= 3*day, "--node-timeout-sec must be at least three times --heartbeat-interval-sec, and at most three days"},
+		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= longestPollSec, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", longestPollSec)},
+		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
+		{c.DefaultRetention == 0 || c.DefaultRetention >= time.Millisecond, "--default-retention must be 0s, or at least 1ms"},
+		{c.OffsetsRetention >= time.Millisecond, "--offsets-retention must be at least 1ms"},
+		{c.UpkeepInterval >= 10*time.Millisecond && c.UpkeepInterval <= 365*24*time.Hour, "--upkeep-interval must be from 10ms to a year"},
+		{c.PurgeAfter >= time.Millisecond, "--purge-after must be at least 1ms"},
+		{c.DeleteGrace >= time.Millisecond, "--delete-grace must be at least 1ms"},
+		{c.KeyMapSize >= 1<<10, "--key-map-size must be at least 1KiB"},
+		{c.NodeID >= 0, "--node-id cannot be negative"},
+		{
+			c.DefaultPartitions >= 1 && c.DefaultPartitions <= server.MaxPartitions,
+			fmt.Sprintf("--default-partitions must be from 1 to %d", server.MaxPartitions),
+		},
+		{c.GroupInitialRebalanceDelay >= 0, "--group-initial-rebalance-delay cannot be negative"},
+		{c.TransactionMaxTimeout >= time.Millisecond && c.TransactionMaxTimeout <= 24*24*time.Hour, "--transaction-max-timeout must be from 1ms to 576h"},
+		{c.TransactionalIDRetention >= time.Millisecond, "--transactional-id-retention must be at least 1ms"},
+		{
+			c.MaxRequestSize >= 1 && c.MaxRequestSize <= server.MaxRequestBytes,
+			fmt.Sprintf("--max-request-size must be from 1 byte to %dMiB", server.MaxRequestBytes>>20),
+		},
+		{c.WALCacheSize >= minCacheBytes, "--wal-cache-size must be at least 1MiB"},
+		{c.BlockCacheSize >= minCacheBytes, "--block-cache-size must be at least 1MiB"},
+		{c.ShutdownTimeoutSec >= 1 && c.ShutdownTimeoutSec <= day, fmt.Sprintf("--shutdown-timeout-sec must be from 1 to %d", day)},
+		{c.MaxConnections >= 1, "--max-connections must be at least 1"},
+	}, c.rules()...) {
+		if !rule.holds {
+			return errors.New(rule.text)
+		}
+	}
+	return nil
+}
+
+// Run serves until ctx ends.
+func (c *serveCommand) Run(ctx context.Context, process Process, g *globals, line *kong.Context) error {
+	// Their variables may be meant for the other commands.
+	meant := map[string]string{"token": "--auth-bootstrap-token-file", "tls-ca": "--tls-client-ca", "endpoint": "--listen", "admin-endpoint": "--admin-listen"} //nolint:gosec // names of flags
+	for _, typed := range line.Path {
+		if typed.Flag != nil && !typed.Resolved && meant[typed.Flag.Name] != "" {
+			return usage("--%s is for the commands that connect to a node; pico serve has %s", typed.Flag.Name, meant[typed.Flag.Name])
+		}
+	}
+	log := newNodeLog(process.Stderr, c.LogFormat, c.LogLevel)
+	return log.end(c.serve(ctx, process, g, log))
+}
+
+func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, log nodeLog) error {
+	if g.Protocol == durableStreams && c.DSListen != "" {
+		return usage("--ds-listen serves Durable Streams beside Pico's protocol, so it cannot go with --protocol ds")
+	}
+	security, err := c.config()
+	if err != nil {
+		return err
+	}
+	data, err := server.ChooseData(c.MetaURL, c.Storage, c.WAL)
+	if err != nil {
+		return usageError{err}
+	}
+	// A store in memory grows with its records, and under a limit the collector
+	// would run without pause.
+	if os.Getenv("GOMEMLIMIT") == "" && !data.InMemory() {
+		process.LimitMemory(int64(c.WALCacheSize+c.BlockCacheSize) + workingBytes)
+	}
+	config := server.Config{
+		Data:                  data,
+		Security:              security,
+		MaxConnections:        c.MaxConnections,
+		CORSOrigins:           texts(c.CORSOrigin),
+		HTTPListen:            string(c.Listen),
+		KafkaListen:           string(c.KafkaListen),
+		KafkaAdvertise:        string(c.KafkaAdvertise),
+		DurableListen:         string(c.DSListen),
+		DurableOnly:           g.Protocol == durableStreams,
+		LongPollTimeout:       time.Duration(c.LongPollTimeoutSec) * time.Second,
+		SSEMaxDuration:        time.Duration(c.SSEMaxDurationSec) * time.Second,
+		NodeID:                c.NodeID,
+		AutoCreateTopics:      c.AutoCreateTopics,
+		DefaultPartitions:     c.DefaultPartitions,
+		InitialRebalanceDelay: c.GroupInitialRebalanceDelay,
+		MaxRequestBytes:       int64(c.MaxRequestSize),
+		LogCacheBytes:         int64(c.WALCacheSize),
+		BlockCacheBytes:       int64(c.BlockCacheSize),
+		KeyMapBytes:           int64(c.KeyMapSize),
+		UpkeepInterval:        c.UpkeepInterval,
+		DeleteGrace:           c.DeleteGrace,
+		PurgeAfter:            c.PurgeAfter,
+		DefaultRetention:      c.DefaultRetention,
+		OffsetsRetention:      c.OffsetsRetention,
+		AbandonLog:            c.AbandonLog,
+		ShutdownTimeout:       time.Duration(c.ShutdownTimeoutSec) * time.Second,
+		Logger:                log.Logger,
+
+		InternalKafkaListen:    string(c.KafkaInternalListen),
+		InternalKafkaAdvertise: string(c.KafkaInternalAdvertise),
+		ClusterID:              c.ClusterID,
+		HTTPAddress:            url.URL{Scheme: c.HTTPAddress.Scheme, Host: c.HTTPAddress.Host},
+		Slots:                  c.Slots,
+		Redirect:               c.Routing == redirect,
+		HeartbeatInterval:      time.Duration(c.HeartbeatIntervalSec) * time.Second,
+		NodeTimeout:            time.Duration(c.NodeTimeoutSec) * time.Second,
+
+		TransactionMaxTimeout:    c.TransactionMaxTimeout,
+		TransactionalIDRetention: c.TransactionalIDRetention,
+
+		OnReady: log.announce,
+	}
+	if !c.NoAdmin {
+		config.AdminListen = string(c.AdminListen)
+	}
+	return server.Run(ctx, config)
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/server"
+)
+
+// securityFlags is the part of pico serve's flags that says who gets in.
+type securityFlags struct {
+	Auth                   word          `group:"Security" default:"off" placeholder:"off|required" help:"Whether clients need a credential, and an ACL for what they do. The database remembers required, until pico auth disable."`
+	AuthBootstrapToken     string        `group:"Security" placeholder:"TOKEN" help:"A token that may do anything, from pico auth generate. Other users of the machine can read a flag, so prefer its variable or the next flag."`
+	AuthBootstrapTokenFile string        `group:"Security" placeholder:"FILE" help:"A file that holds that token."`
+	SASLMaxSession         time.Duration `group:"Security" name:"sasl-max-session" default:"0s" help:"How often a Kafka client must log in again. 0s is never."`
+	InsecureAllowRemote    bool          `group:"Security" default:"false" help:"Allow addresses beyond loopback with auth off. Whoever reaches them can read, write and delete everything."`
+	AllowedHost            []word        `group:"Security" placeholder:"NAME" help:"A public host name that HTTP clients may use while auth is off. * is all."`
+
+	TLSCertificate string `group:"Security" placeholder:"FILE" help:"Serve every address over TLS, with this PEM certificate chain. It is read again when it changes."`
+	TLSKey         string `group:"Security" placeholder:"FILE" help:"The certificate's PEM key."`
+	TLSExcept      []word `group:"Security" placeholder:"LISTENER" help:"Do without TLS on some of kafka, kafka-internal, http and admin."`
+	TLSClientCA    string `group:"Security" name:"tls-client-ca" placeholder:"FILE" help:"Let Kafka clients log in with a certificate from one of these PEM authorities."`
+	TLSClientName  word   `group:"Security" default:"dn" placeholder:"dn|cn" help:"What such a client's user is called: its certificate's whole subject, or its common name. The database remembers it."`
+}
+
+// word is a value in which letter case and outer spaces mean nothing.
+type word string
+
+func (w *word) UnmarshalText(text []byte) error {
+	*w = word(strings.ToLower(strings.TrimSpace(string(text))))
+	return nil
+}
+
+func texts[T ~string](values []T) (all []string) {
+	for _, value := range values {
+		all = append(all, string(value))
+	}
+	return all
+}
+
+func (f *securityFlags) rules() []rule {
+	required, bootstrapped := f.Auth == "required", f.AuthBootstrapToken+f.AuthBootstrapTokenFile != ""
+	unknownListener := func(w word) bool { return !slices.Contains(server.ListenerNames(), string(w)) }
+	return []rule{
+		{required || f.Auth == "off", "--auth must be off or required"},
+		{required || !bootstrapped, "--auth-bootstrap-token, or its file, guards nothing without --auth required"},
+		{f.AuthBootstrapToken == "" || f.AuthBootstrapTokenFile == "", "give --auth-bootstrap-token or --auth-bootstrap-token-file, not both"},
+		{f.SASLMaxSession == 0 || f.SASLMaxSession >= time.Second, "--sasl-max-session must be 0s, or at least 1s"},
+		{!slices.ContainsFunc(f.AllowedHost, func(w word) bool { return strings.ContainsAny(string(w), ":/") }), "--allowed-host takes a name, with no scheme or port"},
+		{(f.TLSCertificate == "") == (f.TLSKey == ""), "--tls-certificate and --tls-key go together"},
+		{!slices.ContainsFunc(f.TLSExcept, unknownListener), "--tls-except takes " + strings.Join(server.ListenerNames(), ", ")},
+		{f.TLSClientCA == "" || f.TLSCertificate != "" && required, "--tls-client-ca needs --tls-certificate and --auth required"},
+		{f.TLSClientName == "dn" || f.TLSClientName == "cn", "--tls-client-name must be dn or cn"},
+	}
+}
+
+func (f *securityFlags) config() (server.Security, error) {
+	token := f.AuthBootstrapToken
+	if f.AuthBootstrapTokenFile != "" {
+		saved, err := os.ReadFile(f.AuthBootstrapTokenFile)
+		// Its message would quote what was given, which may be the token itself.
+		if failure, ok := errors.AsType[*os.PathError](err); ok {
+			return server.Security{}, fmt.Errorf("--auth-bootstrap-token-file: %w", failure.Err)
+		}
+		token = string(saved)
+	}
+	token = strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))
+	if _, err := auth.TokenID(token); err != nil && f.AuthBootstrapToken+f.AuthBootstrapTokenFile != "" {
+		return server.Security{}, usage("--auth-bootstrap-token, or its file: %w", err)
+	}
+	return server.Security{
+		Required: f.Auth == "required", Bootstrap: token, MaxSession: f.SASLMaxSession, AllowRemote: f.InsecureAllowRemote, AllowedHosts: texts(f.AllowedHost),
+		Certificate: f.TLSCertificate, Key: f.TLSKey, ClientCA: f.TLSClientCA, Plain: texts(f.TLSExcept), ByCommonName: f.TLSClientName == "cn",
+	}, nil
+}

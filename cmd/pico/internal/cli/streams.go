@@ -1,0 +1,233 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pico/pico/client"
+)
+
+// parallelCloses lets that many partitions share a write of the log.
+const parallelCloses = 32
+
+type createCommand struct {
+	streamArgument
+	ContentType    string         `placeholder:"TYPE" help:"The records' media type. Default: application/octet-stream."`
+	Partitions     int            `default:"1" help:"How many partitions."`
+	TTL            *seconds       `placeholder:"SECONDS" xor:"expiry" help:"Delete the stream after so long with no append or read, such as 3600 or 1h."`
+	ExpiresAt      string         `placeholder:"TIME" xor:"expiry" help:"Delete the stream at a time, such as 2030-01-31T12:00:00Z."`
+	Retention      *time.Duration `placeholder:"DURATION" help:"Keep records for so long, such as 7d. 0s is for ever."`
+	RetentionBytes *size          `placeholder:"SIZE" help:"Keep so much of each partition, such as 10GiB. 0 is all."`
+	jsonFlag
+}
+
+func (*createCommand) Help() string {
+	return `It succeeds if the stream exists with the same settings.
+
+  pico create /streams/orders --content-type text/plain
+  pico create /sessions/42 --ttl 3600`
+}
+
+func (c *createCommand) Run(ctx context.Context, process Process, g *globals) error {
+	if c.Partitions < 1 {
+		return usage("--partitions must be at least 1")
+	}
+	if c.Retention != nil && *c.Retention != 0 && *c.Retention < time.Millisecond {
+		return usage("--retention must be 0s, or at least 1ms")
+	}
+	const unlimited = -1
+	settings := client.Settings{ContentType: c.ContentType, Partitions: c.Partitions, TTLSeconds: (*int64)(c.TTL), ExpiresAt: c.ExpiresAt}
+	if c.Retention != nil {
+		settings.RetentionMs = new(cmp.Or(c.Retention.Milliseconds(), unlimited))
+	}
+	if c.RetentionBytes != nil {
+		settings.RetentionBytes = new(cmp.Or(int64(*c.RetentionBytes), unlimited))
+	}
+	return g.on(c.Stream, func(node *client.Client) error {
+		created, err := node.Create(ctx, string(c.Stream), settings)
+		switch {
+		case err != nil:
+		case c.JSON:
+			err = printJSON(process, struct {
+				Name    streamPath `json:"name"`
+				Created bool       `json:"created"`
+			}{c.Stream, created})
+		case created:
+			process.say("Created %s.", c.Stream)
+		default:
+			process.say("%s exists already, with the same settings.", c.Stream)
+		}
+		return err
+	})
+}
+
+type headCommand struct {
+	partitionArguments
+	jsonFlag
+}
+
+func (*headCommand) Help() string {
+	return "  pico head /streams/orders\n  pico head /streams/orders --json | jq .next_seq"
+}
+
+func (c *headCommand) Run(ctx context.Context, process Process, g *globals) error {
+	return g.on(c.Stream, func(node *client.Client) error {
+		info, err := c.inspect(ctx, node)
+		if err != nil {
+			return err
+		}
+		if c.JSON {
+			return printJSON(process, info)
+		}
+		return printTable(process, slices.DeleteFunc([][]string{
+			{"name", info.Name}, {"content_type", info.ContentType}, {"partitions", strconv.Itoa(info.Partitions)},
+			{"kafka_topic", info.KafkaTopic}, {"start_seq", shown(info.StartSeq)}, {"next_seq", shown(info.NextSeq)},
+			{"next_offset", info.NextOffset}, {"closed", shown(info.Closed)}, {"ttl", shown(info.TTL)}, {"expires_at", info.ExpiresAt},
+			{"retention_ms", shown(info.RetentionMs)}, {"retention_bytes", shown(info.RetentionBytes)},
+		}, func(row []string) bool { return row[1] == "" }))
+	})
+}
+
+type listCommand struct {
+	Prefix string `placeholder:"PREFIX" help:"Only the names that begin so."`
+	Long   bool   `short:"l" help:"Print a table, not only the names."`
+	jsonFlag
+}
+
+func (*listCommand) Help() string { return "  pico ls --prefix /streams/ -l" }
+
+func (c *listCommand) Run(ctx context.Context, process Process, g *globals) error {
+	return g.on("", func(node *client.Client) error {
+		for after, more := "", true; more; {
+			var page []client.Info
+			var err error
+			if page, more, err = node.List(ctx, c.Prefix, after); err != nil || len(page) == 0 {
+				return err
+			}
+			if err := c.print(process, page, after == ""); err != nil {
+				return err
+			}
+			after = page[len(page)-1].Name
+		}
+		return nil
+	})
+}
+
+func (c *listCommand) print(process Process, page []client.Info, first bool) error {
+	var rows [][]string
+	if first && c.Long && !c.JSON {
+		rows = append(rows, []string{"NAME", "CONTENT TYPE", "PARTITIONS", "START", "NEXT", "CLOSED"})
+	}
+	for _, info := range page {
+		switch {
+		case c.JSON:
+			if err := printJSON(process, info); err != nil {
+				return err
+			}
+		case c.Long:
+			rows = append(rows, []string{
+				info.Name, info.ContentType, strconv.Itoa(info.Partitions),
+				cmp.Or(shown(info.StartSeq), "-"), cmp.Or(shown(info.NextSeq), "-"), cmp.Or(shown(info.Closed), "-"),
+			})
+		default:
+			rows = append(rows, []string{info.Name})
+		}
+	}
+	return printTable(process, rows)
+}
+
+// printChanged is what a command prints with --json once it has changed a stream.
+func printChanged(ctx context.Context, process Process, node *client.Client, target client.Target) error {
+	info, err := node.Inspect(ctx, target)
+	if err != nil {
+		return err
+	}
+	return printJSON(process, info)
+}
+
+type trimCommand struct {
+	partitionArguments
+	Seq int64 `required:"" placeholder:"N" help:"The first record to keep."`
+	jsonFlag
+}
+
+func (*trimCommand) Help() string { return "  pico trim /streams/orders --seq 500" }
+
+func (c *trimCommand) Run(ctx context.Context, process Process, g *globals) error {
+	return g.on(c.Stream, func(node *client.Client) error {
+		if _, err := c.inspectOne(ctx, node); err != nil {
+			return err
+		}
+		if err := node.Trim(ctx, c.target(), c.Seq); err != nil {
+			return err
+		}
+		if c.JSON {
+			return printChanged(ctx, process, node, c.target())
+		}
+		process.say("%s has no records before %d.", c.Stream, c.Seq)
+		return nil
+	})
+}
+
+type closeCommand struct {
+	partitionArguments
+	jsonFlag
+}
+
+func (*closeCommand) Help() string {
+	return "Without --partition it closes them all. Closing cannot be undone.\n\n  pico close /streams/orders"
+}
+
+func (c *closeCommand) Run(ctx context.Context, process Process, g *globals) error {
+	return g.on(c.Stream, func(node *client.Client) error {
+		info, err := c.inspect(ctx, node)
+		if err != nil {
+			return err
+		}
+		var closes errgroup.Group
+		closes.SetLimit(parallelCloses)
+		if c.Partition != nil || info.Partitions == 1 {
+			closes.Go(func() error { return node.Close(ctx, c.target()) })
+		} else {
+			for index := range info.Partitions {
+				closes.Go(func() error { return node.Close(ctx, client.Target{Path: string(c.Stream), Partition: &index}) })
+			}
+		}
+		if err := closes.Wait(); err != nil {
+			return err
+		}
+		if c.JSON {
+			return printChanged(ctx, process, node, c.target())
+		}
+		process.say("Closed %s.", c.Stream)
+		return nil
+	})
+}
+
+type deleteCommand struct {
+	streamArgument
+	jsonFlag
+}
+
+func (*deleteCommand) Help() string { return "  pico delete /streams/orders" }
+
+func (c *deleteCommand) Run(ctx context.Context, process Process, g *globals) error {
+	return g.on(c.Stream, func(node *client.Client) error {
+		if err := node.Delete(ctx, string(c.Stream)); err != nil {
+			return err
+		}
+		if c.JSON {
+			return printJSON(process, struct {
+				Name    streamPath `json:"name"`
+				Deleted bool       `json:"deleted"`
+			}{c.Stream, true})
+		}
+		process.say("Deleted %s.", c.Stream)
+		return nil
+	})
+}

@@ -1,0 +1,172 @@
+package sqldb
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/core"
+)
+
+func (c engineCatalog) Swap(ctx context.Context, r catalog.Rewrite) (made int, err error) {
+	err = c.db.writeMany(ctx, func(s *session) error {
+		if err := lockLiveLog(s, r.Log); err != nil {
+			return err
+		}
+		w, err := newSwapper(s, r)
+		if err != nil {
+			return err
+		}
+		var added []streamExtent
+		for _, swap := range r.Swaps {
+			if w.take(swap) {
+				added = append(added, streamExtent{swap.Stream, swap.New})
+			}
+		}
+		if err := w.save(s); err != nil {
+			return err
+		}
+		made = len(added)
+		if err := lockObjects(s, r, w.lost); err != nil {
+			return err
+		}
+		// An object of a rewrite has no slack, so it is spoiled only by a swap that failed.
+		if err := publish(s, birth{log: r.Log, generation: r.Generation, spoiled: true}, r.Objects, added); err != nil {
+			return err
+		}
+		if err := w.lost.settle(s); err != nil {
+			return err
+		}
+		return refile(s, r)
+	})
+	return made, err
+}
+
+// A swapper reads all the rows that a rewrite touches, changes them in memory, and saves the difference.
+type swapper struct {
+	// starts has the streams that may be swapped, and numbers the old objects by key.
+	starts  map[core.StreamID]int64
+	numbers map[string]int64
+	rows    map[core.StreamID][]extentRow
+
+	// removed has the ends of the first and the last of consecutive rows.
+	removed []catalog.Range
+	// remains has what is left of folded rows.
+	remains map[rowKey]extentRow
+	untidy  []core.StreamID
+	lost    ledger
+}
+
+func newSwapper(s *session, r catalog.Rewrite) (w *swapper, err error) {
+	w = &swapper{remains: map[rowKey]extentRow{}, lost: ledger{}}
+	var ranges []catalog.Range
+	var keys []string
+	for _, swap := range r.Swaps {
+		ranges = append(ranges, catalog.Range{Stream: swap.Stream, From: swap.Old[0].Start, Until: swap.Old[len(swap.Old)-1].End})
+		for _, x := range swap.Old {
+			keys = append(keys, x.Object.Key)
+		}
+	}
+	if w.starts, err = lockSwapped(s, r); err != nil {
+		return nil, err
+	}
+	if w.numbers, err = objectNumbers(s, keys); err != nil {
+		return nil, err
+	}
+	w.rows, err = rowsIn(s, ranges)
+	return w, err
+}
+
+// lockSwapped returns the starts of the streams that the rewrite may change.
+func lockSwapped(s *session, r catalog.Rewrite) (map[core.StreamID]int64, error) {
+	ids := mapped(r.Swaps, func(swap catalog.Swap) core.StreamID { return swap.Stream })
+	if err := lockStreams(s, ids); err != nil {
+		return nil, err
+	}
+	const query = `SELECT number, start_offset FROM streams WHERE number IN (...)`
+	queries := overList(s, ids, query)
+	if r.Under != nil {
+		queries = overList(s, ids, query+` AND policy = $1 AND `+ownerOf("streams.number")+` = $2`, encodePolicy(*r.Under).text, r.Log)
+	}
+	starts := map[core.StreamID]int64{}
+	return starts, s.eachOfAll(func(row scanner) error {
+		var id, start int64
+		err := row.Scan(&id, &start)
+		starts[core.StreamID(id)] = start
+		return err
+	}, queries)
+}
+
+// take removes a swap's old extents, if they are exactly as it says.
+func (w *swapper) take(swap catalog.Swap) (taken bool) {
+	from, until := swap.Old[0].Start, swap.Old[len(swap.Old)-1].End
+	overlaps := func(r extentRow) bool { return r.end() > from && r[0].Start < until }
+	rows := w.rows[swap.Stream]
+	first := slices.IndexFunc(rows, overlaps)
+	start, allowed := w.starts[swap.Stream]
+	if !allowed || first < 0 {
+		return false
+	}
+	last := first + 1
+	for last < len(rows) && overlaps(rows[last]) {
+		last++
+	}
+	all := slices.Concat(rows[first:last]...)
+	at := slices.IndexFunc(all, func(x extent) bool { return x.Start == from })
+	if at < 0 || !slices.EqualFunc(all[at:min(at+len(swap.Old), len(all))], swap.Old, func(x extent, want catalog.Extent) bool {
+		return x.object == w.numbers[want.Object.Key] && x.Start == want.Start && x.End == want.End
+	}) {
+		return false
+	}
+	w.lost.release(all[at:][:len(swap.Old)]...)
+	w.replace(swap.Stream, first, last, all[:at], all[at+len(swap.Old):])
+	// After a trim that the rewrite did not see, the new object is spoiled in its turn.
+	if start > swap.New.Start {
+		w.untidy = append(w.untidy, swap.Stream)
+	}
+	return true
+}
+
+func (w *swapper) replace(id core.StreamID, first, last int, kept ...extentRow) {
+	old := w.rows[id][first:last]
+	w.removed = append(w.removed, catalog.Range{Stream: id, From: old[0].end(), Until: old[len(old)-1].end()})
+	for _, row := range old {
+		delete(w.remains, rowKey{id, row.end()})
+	}
+	kept = slices.DeleteFunc(kept, func(r extentRow) bool { return len(r) == 0 })
+	for _, row := range kept {
+		w.remains[rowKey{id, row.end()}] = row
+	}
+	w.rows[id] = slices.Replace(w.rows[id], first, last, kept...)
+}
+
+func (w *swapper) save(s *session) error {
+	err := execEach(s, w.removed, `DELETE FROM extents /* USING each */ WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`,
+		func(r catalog.Range) []any { return []any{int64(r.Stream), r.From, r.Until} })
+	if err != nil {
+		return err
+	}
+	if err := putRows(s, mapped(slices.Collect(maps.Keys(w.remains)), func(key rowKey) streamRow { return streamRow{key.stream, w.remains[key]} })); err != nil {
+		return err
+	}
+	return execList(s, w.untidy, markingUntidy(`number IN (...)`))
+}
+
+// lockObjects locks, in the order of their numbers, the live objects that a rewrite changes in several
+// statements. Tidy, on another node, may be changing some of the same.
+func lockObjects(s *session, r catalog.Rewrite, lost ledger) error {
+	if !s.postgres || len(r.Joined)+len(r.Held) == 0 {
+		return nil
+	}
+	return s.lock(`SELECT FROM objects WHERE number = ANY($1) OR key = ANY($2) ORDER BY number`,
+		slices.Collect(maps.Keys(lost)), slices.Concat(r.Joined, r.Held))
+}
+
+func refile(s *session, r catalog.Rewrite) error {
+	err := execEach(s, r.Joined, `UPDATE objects SET generation = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.Generation} })
+	if err != nil {
+		return err
+	}
+	return execEach(s, r.Held, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.HeldUntil} })
+}

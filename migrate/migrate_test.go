@@ -1,0 +1,299 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
+
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/internal/batch"
+)
+
+func TestBatchesKeepTheirBytesAndOffsets(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 2, forgeable, "cleanup.policy=compact", "max.message.bytes=10", "min.insync.replicas=2")
+	emptied := must(records(nil, "20 a=1", "24 b=1").Filter(func(batch.Record) bool { return false }, -1))
+	r.forge(r.source, "t", records(nil, "5 a=1", "9 b=1"), records(inTransaction(7), "12 a=2"), records(inTransaction(8), "13 b=2"), marker(14, 8, true))
+	r.trim("t", 7)
+	r.check(r.copy())
+	r.equal(r.span(r.target, "t"), span{7, 12, 15})
+	r.wantFailure(r.cutover(), "A transaction is open in partition 0 of t, from offset 12, through producer 7.")
+
+	r.forge(r.source, "t", marker(15, 7, false), emptied)
+	r.wantFailure(r.verify(), "partition 0 of t: it ends at 25 on the source, and at 15 on Pico")
+	r.check(cmp.Or(r.copy(), r.verify()))
+	got := r.stored(r.target, "t")
+	r.equal(got, r.stored(r.source, "t"))
+	r.equal([]bool{got[1].aborted, got[2].aborted}, []bool{true, false})
+	r.equal(must(r.target.ListTopics(r.Context()))["t"].ID, must(r.source.ListTopics(r.Context()))["t"].ID)
+	values, _ := r.open().translate(r.configs("t"))
+	r.equal([]string{values[config.CleanupPolicy], values[config.MaxMessageBytes], values["min.insync.replicas"]}, []string{"compact", "10", "2"})
+	r.wantSaid("In t, min.insync.replicas is kept, and does nothing.")
+}
+
+func TestATopicRefusesProducersUntilItsCutover(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1)
+	r.create(r.source, "later", 1)
+	must(r.produce(r.config.From, "t", 0))
+	r.wantFailure(r.cutover(), "has not begun on later and t")
+	r.check(r.copy())
+	_, err := r.produce(r.config.To, "t", 0)
+	r.wantFailure(err, "POLICY_VIOLATION")
+
+	must(r.produce(r.config.From, "t", 0))
+	r.config.Topics = choose("^t$")
+	r.check(cmp.Or(r.cutover(), r.cutover()))
+	r.equal(must(r.produce(r.config.To, "t", 0)).Offset, 2)
+	_, err = r.produce(r.config.To, "later", 0)
+	r.wantFailure(err, "POLICY_VIOLATION")
+
+	r.config.Topics = choose(".*")
+	r.check(cmp.Or(r.copy(), r.verify(), r.open().Abandon(r.Context())))
+	r.equal(must(r.target.ListTopics(r.Context())).Names(), []string{"t"})
+	r.check(r.copy())
+	must(r.produce(r.config.From, "t", 0)) // by one that was forgotten
+	r.wantFailure(r.verify(), "a producer has written 1 record to the source after the cutover")
+}
+
+// A Java client ignores metadata with a lower epoch than one that it has seen.
+func TestLeaderEpochsGoOnAboveTheSources(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1, forgeable, config.EpochBase+"=40")
+	first := records(nil, "0 k=v")
+	first.SetLeaderEpoch(40)
+	r.forge(r.source, "t", first)
+	r.check(r.copy())
+	must(r.source.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.EpochBase, Value: new("5000")}}, "t"))
+	r.check(r.cutover())
+	must(r.produce(r.config.To, "t", 0))
+	stored := r.stored(r.target, "t")
+	r.equal([]int32{
+		stored[0].LeaderEpoch(), stored[1].LeaderEpoch(), must(r.target.ListTopics(r.Context()))["t"].Partitions[0].LeaderEpoch,
+		must(r.target.ListEndOffsets(r.Context(), "t"))["t"][0].LeaderEpoch,
+	}, []int32{40, 6000, 6000, 6000})
+
+	// No tool that manages configs takes it for the topic's own, or drops it.
+	must(r.target.AlterTopicConfigsState(r.Context(), nil, "t"))
+	base := r.configs("t", config.EpochBase)[0]
+	r.equal([]any{*base.Value, base.Source, base.ReadOnly}, []any{6000, kmsg.ConfigSourceStaticBrokerConfig, true})
+}
+
+func TestNoTransactionReachesATopicThatIsBeingCopied(t *testing.T) {
+	r := newRig(t)
+	r.create(r.target, "t", 1, forgeable)
+	client := r.producer(r.config.To, kgo.TransactionalID("id"))
+	r.check(client.BeginTransaction())
+	r.wantFailure(client.ProduceSync(r.Context(), &kgo.Record{Topic: "t"}).FirstErr(), "POLICY_VIOLATION")
+	r.equal(must(r.target.DescribeTransactions(r.Context(), "id"))["id"].State, "Empty")
+	id, epoch, err := client.ProducerID(r.Context())
+	r.check(err)
+	older := &kmsg.AddPartitionsToTxnRequest{TransactionalID: "id", ProducerID: id, ProducerEpoch: epoch, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: []int32{0}}}}
+	r.equal(must(older.RequestWith(r.Context(), client)).Topics[0].Partitions[0].ErrorCode, kerr.PolicyViolation.Code)
+}
+
+func TestEachTroubledTopicGetsItsErrorAndTheOthersGoOn(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{"deleted", "expired", "fine", "recreated", "shorter"} {
+		r.create(r.source, name, 1, forgeable)
+		r.forge(r.source, name, records(nil, "0 a=1"))
+	}
+	r.check(r.copy())
+	must(r.source.DeleteTopics(r.Context(), "deleted", "recreated"))
+	r.create(r.source, "recreated", 1)
+	r.create(r.source, "taken", 1)
+	r.create(r.target, "taken", 1)
+	r.forge(r.target, "shorter", records(nil, "1 a=2"))
+	for _, name := range []string{"expired", "fine"} {
+		r.forge(r.source, name, records(nil, "1 a=2"), records(nil, "2 a=3"), records(nil, "3 a=4"))
+	}
+	r.trim("expired", 3)
+	err := r.copy()
+	for _, words := range []string{
+		"5 topics cannot be moved: deleted, expired, recreated, shorter and taken",
+		"Topic deleted cannot be moved: the source no longer has it",
+		"Topic expired cannot be moved: offsets 1 to 2 of partition 0 expired",
+		"Topic recreated cannot be moved: it was deleted and made again",
+		"Topic shorter cannot be moved: partition 0 ends at 2 on Pico and at 1 on the source",
+		"Topic taken cannot be moved: Pico has another topic of that name",
+	} {
+		r.wantFailure(err, words)
+	}
+	r.equal([]int64{r.span(r.target, "fine").end, r.span(r.target, "expired").end}, []int64{4, 1})
+	r.wantFailure(r.cutover(), "nothing was cut over")
+	r.wantFailure(r.verify(), "5 topics cannot be moved")
+}
+
+func TestSkippingWhatExpiredLeavesNoTransactionOpen(t *testing.T) {
+	r := newRig(t)
+	r.config.SkipExpired = choose(".*to-.*")
+	for name, start := range map[string]int64{"to-a-batch": 3, "into-a-batch": 4, "to-the-end": 5} {
+		r.create(r.source, name, 1, forgeable)
+		r.forge(r.source, name, records(inTransaction(7), "0 a=1"))
+		r.check(r.copy())
+		r.forge(r.source, name, marker(1, 7, true), records(nil, "3 a=2", "4 a=3"))
+		r.trim(name, start)
+		r.check(cmp.Or(r.copy(), r.verify()))
+		r.equal(r.span(r.target, name), span{start, 5, 5})
+	}
+	r.wantSaid("Skipping offsets 1 to 4 of partition 0")
+	r.check(r.cutover())
+}
+
+func TestAMarkerThatWasCompactedAwayUncopiedStopsTheCutover(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1, forgeable)
+	r.check(r.copy())
+	r.forge(r.target, "t", records(inTransaction(7), "0 a=1"))
+	r.forge(r.source, "t", records(nil, "2 a=2"))
+	r.wantFailure(r.cutover(), "compacted away the end of the transaction at offset 0")
+}
+
+func TestVerifyAllowsForCompactionAndNothingElse(t *testing.T) {
+	all := []batch.Batch{
+		records(nil, "0 a=1", "1 b=1"), records(inTransaction(7), "2 b=2"), marker(3, 7, false), records(nil, "4 a=2", "5 c"), records(nil, "6 d=1"),
+	}
+	with := func(at int, b batch.Batch) []batch.Batch { return slices.Replace(slices.Clone(all), at, at+1, b) }
+	compacted := []batch.Batch{records(nil, "1 b=1"), records(nil, "4 a=2"), all[4]}
+	for want, c := range map[string]struct {
+		policy         string
+		source, target []batch.Batch
+	}{
+		"": {"compact", compacted, all},
+		"the source lacks the record at offset 0":     {"delete", compacted, all},
+		"the source lacks the record at offset 1":     {"compact", compacted[1:], all},
+		"Pico lacks the record at offset 0":           {"compact", all, compacted},
+		"the record at offset 1 has another value":    {"delete", all, with(0, records(nil, "0 a=1", "1 b=9"))},
+		"the record at offset 5 has another value":    {"delete", all, with(3, records(nil, "4 a=2", "5 c="))},
+		"the record at offset 6 has another key":      {"compact", all, with(4, records(nil, "6 e=1"))},
+		"the record at offset 2 has another outcome":  {"delete", all, with(2, marker(3, 7, true))},
+		"the record at offset 6 has another producer": {"delete", all, with(4, records(&batch.Producer{ID: 1}, "6 d=1"))},
+	} {
+		t.Run(want, func(t *testing.T) {
+			r := newRig(t)
+			r.create(r.source, "t", 1, forgeable, "cleanup.policy="+c.policy)
+			r.check(r.copy())
+			r.forge(r.source, "t", c.source...)
+			if r.forge(r.target, "t", c.target...); want == "" {
+				r.check(r.verify())
+			} else {
+				r.wantFailure(r.verify(), "partition 0 of t: "+want)
+			}
+		})
+	}
+}
+
+func TestGroupsGetTheirOffsetsAndNonePastWhatIsCopied(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1, forgeable)
+	r.forge(r.source, "t", records(nil, "0 a=1", "1 a=2", "2 a=3"))
+	offsetOf := func(group string) []any {
+		o := must(r.target.FetchOffsets(r.Context(), group))["t"][0]
+		return []any{o.At, o.LeaderEpoch, o.Metadata}
+	}
+	for _, c := range [][2]int64{{2, 2}, {1, 1}, {9, 3}} {
+		must(r.source.CommitOffsets(r.Context(), "g", at("t", c[0])))
+		r.check(r.copy())
+		r.equal(offsetOf("g"), []any{c[1], map[bool]int{true: 3, false: -1}[c[0] == c[1]], "note"})
+	}
+}
+
+func TestACutoverAsksAboutAGroupThatHasReadOnPico(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{"t", "u"} {
+		r.create(r.source, name, 1, forgeable)
+		r.forge(r.source, name, records(nil, "0 a=1", "1 a=2", "2 a=3"))
+		must(r.source.CommitOffsets(r.Context(), "early", at(name, 1)))
+	}
+	r.check(r.copy())
+	member := r.producer(r.config.To, kgo.ConsumerGroup("early"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit())
+	r.check(member.CommitRecords(r.Context(), member.PollFetches(r.Context()).Records()...))
+	must(r.source.CommitOffsets(r.Context(), "early", at("u", 2)))
+	must(r.target.CommitOffsets(r.Context(), "stranger", at("u", 2)))
+
+	r.config.Topics = choose("u")
+	r.wantFailure(r.cutover(), "the offsets of early differ on Pico") // behind, and it has a member
+	member.Close()
+	r.check(r.cutover())
+	r.wantSaid("Pico keeps offsets that the source does not have, of stranger.")
+
+	r.config.Topics = choose("t")
+	r.wantFailure(r.cutover(), "name it in --moved-groups") // ahead
+	r.config.MovedGroups = choose("early")
+	r.check(r.cutover())
+	offsets := must(r.target.FetchOffsets(r.Context(), "early"))
+	r.equal([]int64{offsets["t"][0].At, offsets["u"][0].At}, []int64{3, 2})
+}
+
+func TestRecordsThatExpireBeforeAPartitionsFirstWriteAreMissed(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1, forgeable)
+	r.check(r.copy())
+	r.forge(r.source, "t", records(nil, "0 a=1"), records(nil, "1 a=2"), records(nil, "2 a=3"))
+	m := r.open()
+	surveyed := partitionsOf(must(m.survey(r.Context())))
+	r.trim("t", 2)
+	if _, err := m.transfer(r.Context(), surveyed, roundLength, false, rate.NewLimiter(rate.Inf, 0)); err == nil || !passing(err) {
+		t.Errorf("a trim after the survey gives %v, and not another round", err)
+	}
+	r.wantFailure(r.copy(), "offsets 0 to 1 of partition 0 expired")
+}
+
+func TestAConfigThatWasChangedOnPicoIsNotReplacedUnsaid(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1, "retention.ms=5")
+	r.check(r.copy())
+	must(r.target.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.RetentionMs, Value: new("9")}}, "t"))
+	r.check(r.copy())
+	r.wantSaid("In t, retention.ms=9 on Pico gives way")
+	r.equal(*r.configs("t", config.RetentionMs)[0].Value, 5)
+}
+
+func TestACutoverSaysWhatIsStillWriting(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1)
+	r.check(r.copy())
+	m := r.open()
+	before := must(m.look(r.Context()))
+	client := r.producer(r.config.From, kgo.TransactionalID("shop"))
+	r.check(cmp.Or(client.BeginTransaction(), client.ProduceSync(r.Context(), &kgo.Record{Topic: "t"}).FirstErr()))
+	must(r.source.CommitOffsets(r.Context(), "g", at("t", 0)))
+	_, err := m.finish(r.Context(), before, 0)
+	for _, words := range []string{`Topic t has grown by 1 offset, through transactional id "shop".`, `from offset 0, through transactional id "shop"`, `Group "g" is still committing.`} {
+		r.wantFailure(err, words)
+	}
+	r.equal(r.span(r.target, "t").end, 0)
+}
+
+func TestFollowingTakesInNewTopicsAndPartitions(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1)
+	r.config.BytesPerSecond = 1 << 20
+	m, stopped := r.open(), make(chan error)
+	r.check(m.probe(r.Context()))
+	ctx, stop := context.WithCancel(r.Context())
+	go func() { stopped <- m.Copy(ctx, true) }()
+	must(r.produce(r.config.From, "t", 0))
+	awaitCopied := func(offsets int64) {
+		for _, copied, _ := m.Progress(); copied < offsets; _, copied, _ = m.Progress() {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+	awaitCopied(1)
+	r.create(r.source, "u", 1)
+	must(r.source.UpdatePartitions(r.Context(), 2, "t"))
+	must(r.produce(r.config.From, "t", 1))
+	must(r.produce(r.config.From, "u", 0))
+	awaitCopied(3)
+	stop()
+	r.check(cmp.Or(<-stopped, r.verify()))
+	r.wantSaid("the same 3 records, in 3 partitions of 2 topics")
+}

@@ -1,0 +1,201 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/meta/sqldb"
+	"github.com/pico/pico/metrics"
+)
+
+// node is everything behind the front ends, in the order in which it is opened.
+type node struct {
+	stores stores
+	db     *sqldb.DB
+	// nodes is nil for a node that is alone.
+	nodes        cluster.Store
+	now          func() time.Time
+	metrics      *metrics.Node
+	gauges       metrics.Catalog
+	engine       *core.Engine
+	member       *cluster.Member
+	broker       *broker.Broker
+	groups       *group.Coordinator
+	transactions *txn.Coordinator
+}
+
+// open tells doing of each step that may take long.
+func (n *node) open(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
+	if n.db == nil {
+		err = n.openData(ctx, config.Data, config.Security, doing)
+	}
+	if err == nil {
+		err = n.start(ctx, config, addresses, doing)
+	}
+	if err != nil {
+		// Nothing has been served, so there is no checkpoint to wait for.
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		_ = n.close(ended)
+	}
+	return err
+}
+
+func (n *node) openData(ctx context.Context, data Data, security Security, doing func(step string)) (err error) {
+	doing("opening the storage")
+	if err := n.stores.open(ctx, data); err != nil {
+		return err
+	}
+	doing("opening the metadata database")
+	if n.db, err = sqldb.OpenChecked(ctx, data.metaURL, security.checkSettings); err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	n.nodes, n.stores.fullURLs = n.db.Nodes(), map[string]string{n.db.Location(): data.metaURL}
+	return nil
+}
+
+func (n *node) start(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
+	n.stores.logWarnings(config.Logger)
+	if n.gauges = n.db.Measure(n.metrics.Database); config.ClusterID != "" {
+		if err := n.db.Catalog().NameCluster(ctx, config.ClusterID); err != nil {
+			return fmt.Errorf("--cluster-id: %w", err)
+		}
+	}
+	// Opening the engine takes over any process with this node's id, so a refusal must come before it.
+	stored, err := readSettings(ctx, n.db)
+	if err := cmp.Or(err, config.Security.checkSettings(stored)); err != nil {
+		return err
+	}
+	membership := cluster.Config{
+		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Sole: n.stores.sole()},
+		Store: n.nodes, Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
+		Activity: func() string {
+			text, _ := json.Marshal(n.metrics.Activity()) // it has only numbers and text
+			return string(text)
+		},
+	}
+	if err := cluster.Admit(ctx, membership); err != nil {
+		return err
+	}
+	if membership.Store != nil {
+		if err := n.stores.checkReach(ctx, n.db.Catalog(), config); err != nil {
+			return err
+		}
+	}
+	doing("recovering the log")
+	n.engine, err = core.Open(ctx, core.Config{
+		Store: n.metrics.Store("data", n.stores.data), LogStore: n.metrics.Store("log", n.stores.log), OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
+		LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
+		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
+		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.Wrote, Logger: config.Logger,
+	}, core.Node{NodeID: config.NodeID, Shared: membership.Store != nil})
+	if err != nil {
+		return n.blameFlags(err)
+	}
+	doing("joining the cluster")
+	if n.member, err = cluster.Join(ctx, n.engine, membership); err != nil {
+		return err
+	}
+	guard, err := auth.New(ctx, auth.Config{
+		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Spread: n.member.Spread,
+		Logger: config.Logger,
+	})
+	if err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	if guard.Locked() && config.Security.ClientCA == "" {
+		return errors.New("--auth required would let nobody in; make a token with pico auth generate, and give it with --auth-bootstrap-token-file")
+	}
+	if err := noteAuth(ctx, n.stores.data, n.engine.ClusterID(), guard.Required(), stored.Auth == auth.Off); err != nil {
+		return err
+	}
+	n.broker, err = broker.New(ctx, broker.Config{
+		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.member, Guard: guard,
+		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
+		Flags: config.asKafkaConfigs(), Logger: config.Logger,
+	})
+	if err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	n.groups = group.New(group.Config{
+		Store: n.db.Groups(), Broker: n.broker, Logger: config.Logger,
+		InitialRebalanceDelay: config.InitialRebalanceDelay,
+	})
+	n.transactions = txn.New(txn.Config{
+		Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout, Now: n.now,
+	})
+	n.member.Start(cluster.Follower{CatchUp: n.broker.CatchUp, Created: n.broker.NoteCreated, Heard: n.transactions.Hear, Moved: func() {
+		n.groups.Review()
+		n.transactions.Wake()
+	}})
+	// This waits for the other nodes to hear of it, which takes a member that has started.
+	if err := guard.Remember(ctx, config.Security.settings()); err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	return nil
+}
+
+func (n *node) nodeCertificates(ctx context.Context) ([][]byte, error) {
+	return n.db.NodeCertificates(ctx)
+}
+
+func (n *node) certificatePublisher(id int32) publisher {
+	return func(ctx context.Context, certificates [][]byte) error {
+		if n.nodes == nil {
+			return nil
+		}
+		return n.db.SetNodeCertificates(ctx, id, certificates)
+	}
+}
+
+// blameFlags adds what the engine cannot know: the flags that led to its error.
+func (n *node) blameFlags(err error) error {
+	switch lost, isLost := errors.AsType[*core.LostLogError](err); {
+	case isLost:
+		return fmt.Errorf("%w; if it is lost for good, --abandon-log %d goes on without its records", err, lost.Log)
+	case errors.Is(err, core.ErrOldCatalog):
+		return fmt.Errorf("--meta-url and --storage: %w, or if that is lost, stop every node and run pico restore", err)
+	case errors.Is(err, core.ErrForeignCatalog):
+		return fmt.Errorf("--meta-url and --storage: %w", err)
+	case errors.Is(err, core.ErrLocked) && n.stores.log != nil:
+		return fmt.Errorf("--storage or --wal: %w", err)
+	case errors.Is(err, core.ErrLocked):
+		return fmt.Errorf("--storage: %w", err)
+	}
+	return err
+}
+
+// close stops whatever was opened.
+func (n *node) close(ctx context.Context) error {
+	var engineErr, dbErr error
+	if n.groups != nil {
+		n.transactions.Close()
+		n.groups.Close()
+	}
+	if n.engine != nil {
+		engineErr = n.engine.Close(ctx)
+	}
+	if n.member != nil {
+		n.member.Close(ctx, engineErr == nil)
+	}
+	if n.stores.close(); n.db != nil {
+		dbErr = n.db.Close()
+	}
+	if engineErr != nil {
+		return fmt.Errorf("stopped without a checkpoint: %w; the next start recovers from the log, and --shutdown-timeout-sec allows more time", engineErr)
+	}
+	if dbErr != nil {
+		return fmt.Errorf("close the metadata database: %w", dbErr)
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package released
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/server"
+)
+
+const rootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4"
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// pipes is a listener with no socket.
+type pipes struct {
+	accepted chan net.Conn
+	closed   <-chan struct{}
+	close    func()
+}
+
+type pipe struct{ net.Conn }
+
+var loopback = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}
+
+func (pipe) LocalAddr() net.Addr  { return loopback }
+func (pipe) RemoteAddr() net.Addr { return loopback }
+func (pipes) Addr() net.Addr      { return loopback }
+
+func listen() pipes {
+	ctx, cancel := context.WithCancel(context.Background())
+	return pipes{make(chan net.Conn), ctx.Done(), cancel}
+}
+
+func (p pipes) Close() error {
+	p.close()
+	return nil
+}
+
+func (p pipes) Accept() (net.Conn, error) {
+	select {
+	case conn := <-p.accepted:
+		return conn, nil
+	case <-p.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
+	near, far := net.Pipe()
+	select {
+	case p.accepted <- pipe{far}:
+		return near, nil
+	case <-p.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+type node struct {
+	*testing.T
+	server.StandIns
+	where                      layout
+	kafka, web, durable, admin pipes
+	root                       *kgo.Client
+	rootAdmin                  *kadm.Client
+}
+
+func start(t *testing.T, where layout) *node {
+	n := &node{T: t, StandIns: where.open(t), where: where, kafka: listen(), web: listen(), durable: listen(), admin: listen()}
+	n.Kafka, n.HTTP, n.Durable, n.Admin, n.Now = n.kafka, n.web, n.durable, n.admin, time.Now
+	ready, ended := make(chan struct{}), make(chan struct{})
+	const week = 7 * 24 * time.Hour
+	go func() {
+		defer close(ended)
+		check(server.RunOn(t.Context(), server.Config{
+			Security: server.Security{Required: true, Bootstrap: rootToken}, NodeID: 1, Slots: 1, DefaultPartitions: 1,
+			HeartbeatInterval: time.Second, NodeTimeout: 5 * time.Second, ShutdownTimeout: 10 * time.Second, MaxRequestBytes: 1 << 20,
+			UpkeepInterval: time.Minute, PurgeAfter: week, DeleteGrace: time.Minute, OffsetsRetention: week, TransactionalIDRetention: week,
+			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)), OnReady: func(server.Places) { close(ready) },
+		}, n.StandIns))
+	}()
+	t.Cleanup(func() { <-ended })
+	<-ready
+	n.root = n.connect()
+	n.rootAdmin = kadm.NewClient(n.root)
+	return n
+}
+
+func (n *node) connect(options ...kgo.Opt) *kgo.Client {
+	return n.logIn(plain.Auth{User: "root", Pass: rootToken}.AsMechanism(), options...)
+}
+
+func (n *node) logIn(as sasl.Mechanism, options ...kgo.Opt) *kgo.Client {
+	client := must(kgo.NewClient(append(options,
+		kgo.SeedBrokers(loopback.String()), kgo.Dialer(n.kafka.dial), kgo.SASL(as), kgo.RecordPartitioner(kgo.ManualPartitioner()))...))
+	n.Cleanup(client.Close)
+	return client
+}
+
+func ask[R kmsg.Response](n *node, request kmsg.Request) R {
+	return must(n.root.Request(n.Context(), request)).(R)
+}
+
+// call takes a request such as "GET /orders", and headers such as "Pico-TTL: 60".
+func (n *node) call(to pipes, line, body string, headers ...string) (status int, _ http.Header, answer string) {
+	method, path, _ := strings.Cut(line, " ")
+	request := must(http.NewRequestWithContext(n.Context(), method, "http://"+loopback.String()+path, strings.NewReader(body)))
+	for _, header := range append([]string{"Authorization: Bearer " + rootToken}, headers...) {
+		name, value, _ := strings.Cut(header, ": ")
+		request.Header.Set(name, value)
+	}
+	response, err := (&http.Transport{DialContext: to.dial, DisableKeepAlives: true}).RoundTrip(request)
+	check(err)
+	defer response.Body.Close()
+	return response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))
+}
+
+func (n *node) fsck() {
+	must(core.Check(n.Context(), core.CheckConfig{
+		Store: n.Store, Catalog: n.DB.Catalog(), Found: func(f core.Fault) { n.Errorf("fsck: %+v", f) },
+	}))
+}

@@ -1,0 +1,50 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/metrics"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestNodeThatIsTakenOverStops(t *testing.T) {
+	ctx, logger := t.Context(), slog.New(slog.DiscardHandler)
+	s := &server{config: Config{
+		Data: must(ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0",
+		NodeID: 1, ShutdownTimeout: time.Minute, Logger: logger, OnReady: func(Places) {},
+	}}
+	defer s.listeners.close()
+	if err := s.listeners.bind(ctx, s.config); err != nil {
+		t.Fatal(err)
+	}
+	n := &node{now: time.Now, metrics: metrics.New()}
+	if err := n.open(ctx, s.config, cluster.Addresses{}, s.notReady); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = n.close(ctx) })
+	topic := must(n.broker.CreateTopic(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
+
+	rival := must(core.Open(ctx, core.Config{Store: n.stores.data, Catalog: n.db.Catalog(), Logger: logger}, core.Node{NodeID: 1}))
+	defer rival.Close(context.WithoutCancel(ctx))
+	// It is by trying to write that a node learns of its rival.
+	n.engine.Submit(ctx, topic.Streams[0], core.Append{Batch: batch.Build([]batch.Record{{}}, batch.Options{})})
+
+	if _, err := s.serve(ctx, n); !errors.Is(err, core.ErrFenced) {
+		t.Errorf("got %v, want the engine's error", err)
+	}
+}

@@ -1,0 +1,293 @@
+package simulation
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/pico/pico/server/historytest"
+)
+
+// A fault strikes single calls, at odds that the seed draws.
+type fault string
+
+const (
+	storeRefuses    fault = "the store refuses a call"
+	storeHangs      fault = "a call to the store hangs"
+	storeIsSlow     fault = "a call to the store is slow"
+	storeHides      fault = "a PUT or delete lands and reports failure"
+	storeLandsLate  fault = "a PUT or delete lands late"
+	readIsShort     fault = "a read is short"
+	readIsFlipped   fault = "a read has a flipped bit"
+	listIsPaged     fault = "a list has several pages"
+	syncFails       fault = "a sync fails"
+	diskFails       fault = "another call to the disk fails"
+	connectionLost  fault = "a connection to the database is lost"
+	commitHides     fault = "a commit lands and reports failure"
+	commitLandsLate fault = "a commit lands late"
+	writerStalls    fault = "a SQL transaction stalls"
+	hintIsLost      fault = "a notification is lost"
+	bytesAreLate    fault = "a request or an answer is late"
+	clientIsCut     fault = "a client's connection is cut"
+	clientNaps      fault = "a client stalls in a transaction"
+)
+
+// worstOdds is for each call that the fault can strike.
+var worstOdds = []struct {
+	fault
+	odds float64
+}{
+	{storeRefuses, 0.2}, {storeHangs, 0.01}, {storeIsSlow, 0.2}, {storeHides, 0.2}, {storeLandsLate, 0.2},
+	{readIsShort, 0.1}, {readIsFlipped, 0.1}, {listIsPaged, 1}, {syncFails, 0.03}, {diskFails, 0.02},
+	{connectionLost, 0.05}, {commitHides, 0.1}, {commitLandsLate, 0.02}, {writerStalls, 0.005}, {hintIsLost, 1},
+	{bytesAreLate, 0.03}, {clientIsCut, 0.05}, {clientNaps, 0.05},
+}
+
+// An ailment is a machine's for a time.
+type ailment string
+
+const (
+	noDatabase ailment = "is cut off from the database"
+	noClients  ailment = "is cut off from its clients"
+	overQuota  ailment = "is over its quota on the disk"
+)
+
+// A storeLoss takes some or all of the store from a machine.
+type storeLoss struct {
+	// requests is how the names of the lost steps begin, such as "put data/". Empty means all.
+	requests string
+	manner   string
+	until    time.Time
+}
+
+// The manners in which requests are lost.
+const (
+	refused    = "gets 503 for"
+	hanging    = "hangs in"
+	unanswered = "gets no answer to"
+)
+
+func (l storeLoss) String() string {
+	return fmt.Sprintf("%s requests to the store like %q", l.manner, l.requests)
+}
+
+func drawStoreLoss(d dice, requests ...string) storeLoss {
+	return storeLoss{requests: pick(d, requests...), manner: pick(d, refused, refused, hanging, unanswered)}
+}
+
+func drawAnyStoreLoss(d dice) storeLoss {
+	return drawStoreLoss(d, "", "", "", "put ", "put logs/", "put data/", "put markers/", "get ", "list ", "delete ")
+}
+
+func (p *process) loseStore(loss storeLoss, lasts time.Duration) {
+	p.count(loss.String(), lasts)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	loss.until = time.Now().Add(lasts)
+	p.storeLoss = loss
+}
+
+// loses returns the manner in which a step is lost, or "".
+func (m *machine) loses(step string) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if l := m.storeLoss; time.Now().Before(l.until) && strings.HasPrefix(step, l.requests) {
+		return l.manner
+	}
+	return ""
+}
+
+// fillDisk has another program take all the free space for a time.
+func (p *process) fillDisk(lasts time.Duration) {
+	p.count("has its disk filled", lasts)
+	p.currentDisk().FillUp()
+	p.stragglers.Go(func() {
+		time.Sleep(lasts)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.disk.FreeUp()
+	})
+}
+
+// failOverSilently has every connection to the database hang. New ones work.
+func (w *world) failOverSilently() {
+	w.history.Note("the database fails over silently")
+	w.faults.change(func() { w.faults.counts["the database fails over silently"]++ })
+	w.database.failovers.Add(1)
+}
+
+const (
+	// longestSkew is how far a clock jumps, either way.
+	longestSkew   = 10 * time.Minute
+	longestOutage = 3 * time.Minute
+)
+
+// trapPlaces are parts of the names of steps. Those of the database are named by their SQL.
+var trapPlaces = []string{
+	"", "put logs/", "put data/", "put markers/", "get logs/", "get data/", "list ", "delete ", "disk ", "disk sync", "disk link", "disk create",
+	"SET confirmed", "SET checkpoint", "THEN 'fenced'", "INTO objects", "DELETE FROM extents", "DELETE FROM objects", "INTO logs",
+	"epoch = epoch + 1", "owner = NULL", "UPDATE transactions", "DELETE FROM transaction_streams", "INTO pending_offsets", "SET start_offset",
+}
+
+// A trap strikes whichever process takes a step with place in its name, once some have been let by.
+type trap struct {
+	place  string
+	letBy  int
+	strike func(*process)
+}
+
+type faults struct {
+	dice dice
+
+	mu     sync.Mutex
+	odds   map[fault]float64
+	active bool
+	trap   *trap
+	// until is when the last pause or ailment ends.
+	until time.Time
+	// counts has how often each kind has struck.
+	counts map[string]int
+}
+
+// draw leaves most faults out, so that those which remain get far enough to meet each other.
+func (f *faults) draw(d dice) {
+	f.dice, f.odds, f.counts = d, map[fault]float64{}, map[string]int{}
+	for _, worst := range worstOdds {
+		f.odds[worst.fault] = worst.odds * pick(d, 0, 0, 0, 0.1, 0.3, 1)
+	}
+}
+
+func (f *faults) change(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+}
+
+func (w *world) happens(which fault) (strikes bool) {
+	f := &w.faults
+	f.change(func() {
+		if strikes = f.active && w.dice.chance(f.odds[which]); strikes {
+			f.counts[string(which)]++
+		}
+	})
+	return strikes
+}
+
+// count notes a strike that lasts for a time.
+func (p *process) count(what string, lasts time.Duration) {
+	p.note("%s (%v)", what, lasts)
+	f := &p.faults
+	f.change(func() {
+		if f.counts["a node "+what]++; time.Until(f.until) < lasts {
+			f.until = time.Now().Add(lasts)
+		}
+	})
+}
+
+func (p *process) spring(step string) {
+	var sprung *trap
+	f := &p.faults
+	f.change(func() {
+		if t := f.trap; t != nil && p.alive.Err() == nil && strings.Contains(step, t.place) {
+			if t.letBy--; t.letBy < 0 {
+				sprung, f.trap = t, nil
+			}
+		}
+	})
+	if sprung != nil {
+		p.note("is at %q", sprung.place)
+		sprung.strike(p)
+	}
+}
+
+func (p *process) afflict(a ailment, lasts time.Duration) {
+	p.count(string(a), lasts)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ailments[a] = time.Now().Add(lasts)
+}
+
+// ails returns for how much longer.
+func (m *machine) ails(a ailment) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(time.Until(m.ailments[a]), 0)
+}
+
+// drawStrike chooses something to do to a process, which does not block.
+func (w *world) drawStrike(d dice) func(*process) {
+	lasts, skew, a := d.upTo(time.Duration(pick(d, 2, 15))*time.Second), d.upTo(2*longestSkew)-longestSkew, pick(d, noDatabase, noClients, overQuota)
+	loss := drawAnyStoreLoss(d)
+	kill := func(p *process) { p.count("is killed", 0); p.kill() }
+	cutPower := func(p *process) { p.count("loses power", 0); p.cutPower() }
+	pause := func(p *process) { p.count("is paused", lasts); p.pause(lasts) }
+	afflict := func(p *process) { p.afflict(a, lasts) }
+	strikes := []func(*process){
+		kill, cutPower, cutPower, pause, afflict, afflict,
+		func(p *process) { p.loseStore(loss, lasts) },
+		func(p *process) { p.count("is stopped", w.config.ShutdownTimeout); p.stop() },
+		func(p *process) {
+			p.count("has its clock jump", 0)
+			p.history.Add(historytest.Event{Hurried: skew > 0, Note: fmt.Sprintf("node %d is %v ahead", p.id, skew)})
+			p.jumped.Store(true)
+			p.skew.Store(int64(skew))
+		},
+	}
+	if w.dataOnDisk || w.logOnDisk {
+		strikes = append(strikes, func(p *process) { p.fillDisk(lasts) }, func(p *process) { p.fillDisk(lasts); kill(p) })
+	}
+	if w.nodes > 1 {
+		strikes = append(strikes, pause, pause, func(p *process) { p.count("gets a twin", 0); p.twinned.Store(true); pause(p); p.disown() })
+	}
+	return pick(d, strikes...)
+}
+
+// wreak strikes for a time, and returns when all that it began has ended.
+func (w *world) wreak(lasts time.Duration) {
+	f, d := &w.faults, w.faults.dice
+	operator, gap := w.newClient("operator", d.fork()), time.Duration(pick(d, 3, 8))*time.Second
+	f.change(func() { f.active = true })
+	for end := time.Now().Add(lasts); time.Now().Before(end); time.Sleep(d.upTo(gap)) {
+		switch target, kind := pick(d, w.machines...).process(), d.IntN(100); {
+		case kind < 30:
+			w.drawStrike(d)(target)
+			if d.chance(0.5) { // so that its recovery is struck
+				w.setTrap(d)
+			}
+		case kind < 70:
+			w.setTrap(d)
+		case kind < 78:
+			outage := d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, longestOutage))
+			ofStore, loss := d.chance(0.6), drawAnyStoreLoss(d)
+			for _, m := range pick(d, w.machines, w.machines, w.machines[:1]) {
+				if ofStore {
+					m.process().loseStore(loss, outage)
+				} else {
+					m.process().afflict(noDatabase, outage)
+				}
+			}
+		case kind < 81:
+			w.failOverSilently()
+		case kind < 85:
+			w.history.Note("the database's clock jumps")
+			w.database.skew.Store(int64(d.upTo(2*longestSkew) - longestSkew))
+		case w.nodes > 1:
+			target.count("is given a shard", 0)
+			operator.transfer(pick(d, partitions...), target.id)
+		}
+	}
+	var until time.Time
+	f.change(func() { f.active, f.trap, until = false, nil, f.until })
+	time.Sleep(time.Until(until))
+}
+
+func (c *client) transfer(p partition, to int32) {
+	c.request(c.anyNode(), adminProtocol, http.MethodPost, "/admin/transfer", nil, fmt.Sprintf(`{"stream":%q,"partition":%d,"toNode":%d}`, p.topic, p.index, to))
+}
+
+func (w *world) setTrap(d dice) {
+	t := &trap{place: pick(d, trapPlaces...), letBy: d.IntN(6), strike: w.drawStrike(d)}
+	w.faults.change(func() { w.faults.trap = t })
+}

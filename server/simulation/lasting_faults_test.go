@@ -1,0 +1,127 @@
+package simulation
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/pico/pico/server/historytest"
+)
+
+// The random faults show that nothing is lost, and that all goes on once they end. They cannot show that
+// a node stops when it need not. So each seed also has one fault alone, of a kind that
+// Pico must work through, and clients must make progress while that fault lasts.
+
+const lastingFaultLasts = 26 * time.Second
+
+// probed have no retention and need no key.
+var probed = []partition{kept, {"kept", 1}, matched}
+
+func (r run) endureOneFault() {
+	time.Sleep(2 * r.config.UpkeepInterval) // for the checkpoint of what the other clients wrote
+	faults := []func(){r.endureSilentFailover}
+	switch {
+	case r.dataOnDisk:
+		faults = append(faults, r.endureFullDisk, r.endureFullDisk)
+	case r.nodes > 1:
+		faults = append(faults, r.endureFailingBackgroundWork, r.endureOneNodeLosingTheStore, r.endureOneNodeLosingTheStore)
+	default:
+		faults = append(faults, r.endureFailingBackgroundWork, r.endureFailingBackgroundWork)
+	}
+	pick(r.dice, faults...)()
+}
+
+func (r run) endureSilentFailover() {
+	r.failOverSilently()
+	r.requireProgress("a silent failover of the database", 10*time.Second, appendTo)
+}
+
+// endureFailingBackgroundWork takes from all nodes requests that no append waits for.
+func (r run) endureFailingBackgroundWork() {
+	loss := drawStoreLoss(r.dice, "put data/", "put data/", "put markers/", "get ", "list ", "delete ")
+	for _, m := range r.machines {
+		m.process().loseStore(loss, lastingFaultLasts)
+	}
+	r.requireProgress(fmt.Sprint("every node ", loss), 5*time.Second, appendTo)
+}
+
+func (r run) endureOneNodeLosingTheStore() {
+	loss, victim := drawStoreLoss(r.dice, "", "put ", "put logs/", "put data/", "get "), pick(r.dice, r.machines...)
+	r.judge.transfer(kept, victim.id)
+	time.Sleep(2 * r.config.HeartbeatInterval)
+	victim.process().loseStore(loss, lastingFaultLasts)
+	r.requireProgress(fmt.Sprint("one node ", loss), 15*time.Second, appendTo, readStart)
+}
+
+// endureFullDisk fills a small disk from one topic. A node must then start, serve reads, and free the space when the topic is deleted.
+func (r run) endureFullDisk() {
+	m := r.machines[0]
+	restart := func() {
+		m.process().kill()
+		r.await("a read after a restart", 15*time.Second, func() bool { return readStart(r.judge, kept) })
+	}
+	space, err := m.currentDisk().Space()
+	check(r.t, err)
+	m.currentDisk().SetSize((space.Total-space.Free)*3/2 + 4<<20)
+	defer func() {
+		m.currentDisk().FreeUp()
+		m.currentDisk().SetSize(diskBytes)
+	}()
+	restart()
+	toFiller := func(method, body string) int {
+		return r.judge.request(m.id, httpProtocol, method, "/filler", nil, body).status
+	}
+	toFiller(http.MethodPut, "")
+	m.process().count("fills its own disk", 0)
+	for body := strings.Repeat("x", 200<<10); toFiller(http.MethodPost, body) == http.StatusOK; {
+		if r.dice.chance(0.2) { // so that the topics share objects
+			appendTo(r.judge, kept)
+		}
+	}
+	if r.dice.chance(0.5) {
+		m.currentDisk().FillUp()
+	}
+	restart()
+	if status := toFiller(http.MethodDelete, ""); status != http.StatusNoContent {
+		r.t.Fatalf("on a full disk, the deletion of a topic got %d", status)
+	}
+	r.await("an append after the deletion", time.Minute, func() bool { return appendTo(r.judge, kept) })
+}
+
+func appendTo(c *client, p partition) bool {
+	return c.post(p, historytest.Send{Value: c.unique("probe")}, nil).Outcome == historytest.Done
+}
+
+func readStart(c *client, p partition) bool {
+	return c.request(c.anyNode(), httpProtocol, http.MethodGet, p.path()+"&count=1", nil, "").status == http.StatusOK
+}
+
+// requireProgress tries each call on each probed partition while a fault lasts. None may go without a success for longer than longestPause.
+func (r run) requireProgress(fault string, longestPause time.Duration, calls ...func(*client, partition) bool) {
+	r.faults.change(func() { r.faults.counts["progress is checked while a fault lasts"]++ })
+	var probers sync.WaitGroup
+	end := time.Now().Add(lastingFaultLasts)
+	for _, p := range probed {
+		for i, call := range calls {
+			c := r.newClient("", r.dice.fork())
+			c.patience = time.Second
+			probers.Go(func() {
+				for last := time.Now(); time.Now().Before(end); {
+					switch {
+					case call(c, p):
+						last = time.Now()
+						time.Sleep(2 * time.Second)
+					case time.Since(last) > longestPause:
+						r.t.Errorf("during %s, call %d on %v has had no success for %v", fault, i, p, time.Since(last))
+						return
+					default:
+						time.Sleep(500 * time.Millisecond)
+					}
+				}
+			})
+		}
+	}
+	probers.Wait()
+}

@@ -1,0 +1,103 @@
+package simulation
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/vfstest"
+	"github.com/pico/pico/server"
+	"github.com/pico/pico/server/historytest"
+)
+
+// A layout is where the records and the log are, and how many nodes share them.
+type layout struct {
+	nodes                 int
+	dataOnDisk, logOnDisk bool
+	logInOwnBucket        bool
+	// alone is a node that keeps no heartbeats, as on SQLite.
+	alone bool
+}
+
+var layouts = []layout{
+	{nodes: 1, alone: true, dataOnDisk: true},
+	{nodes: 1, alone: true, dataOnDisk: true},
+	{nodes: 1, alone: true},
+	{nodes: 1, alone: true, logOnDisk: true},
+	{nodes: 1, dataOnDisk: true},
+	{nodes: 2},
+	{nodes: 2, logInOwnBucket: true},
+	{nodes: 3},
+}
+
+// A world is one seed's nodes, and all that is around them.
+type world struct {
+	layout
+	dice    dice
+	history *historytest.History
+	config  server.Config
+	// padding is the most that is added to a value, and batchInterval the bucket's.
+	padding       int
+	batchInterval time.Duration
+
+	bucket, logBucket storage.Store
+	database          *database
+	machines          []*machine
+	hints             hints
+	faults            faults
+
+	// values numbers all that must be unique.
+	values atomic.Int64
+	// stragglers are the processes, connections and late requests that have yet to end.
+	stragglers  sync.WaitGroup
+	connections atomic.Int64
+	// jumped is set once a node's clock has.
+	ending, jumped atomic.Bool
+	// collected has the folders of the logs whose deletion has begun, and landedLate the keys
+	// of the PUTs that came after that, or after their caller had given up.
+	collected, landedLate sync.Map
+}
+
+func newWorld(seed uint64, db *database) *world {
+	d := newDice(seed)
+	w := &world{
+		layout: pick(d, layouts...), dice: d.fork(), history: &historytest.History{}, database: db,
+		padding: pick(d, 1, 1, 1, 2<<10, 64<<10), batchInterval: pick(d, 0, 0, 100*time.Millisecond),
+		bucket: objstore.NewMemory(), logBucket: objstore.NewMemory(), hints: hints{listeners: map[*process]chan cluster.Hint{}},
+		config: server.Config{
+			Security: server.Security{AllowedHosts: []string{"*"}}, Slots: 1, Redirect: true, DefaultPartitions: 1,
+			HeartbeatInterval: time.Second, NodeTimeout: 3 * time.Second, ShutdownTimeout: 10 * time.Second,
+			LongPollTimeout: time.Second, SSEMaxDuration: time.Second, MaxRequestBytes: 1 << 20,
+			UpkeepInterval: time.Duration(pick(d, 1, 2, 5)) * time.Second, PurgeAfter: 10 * time.Second,
+			DeleteGrace:      pick(d, time.Millisecond, time.Second),
+			OffsetsRetention: 24 * time.Hour, TransactionalIDRetention: 24 * time.Hour,
+			LogCacheBytes: pick[int64](d, 64<<10, 2<<20, 2<<20, 2<<20, 32<<20, 32<<20, 32<<20, 32<<20), BlockCacheBytes: pick[int64](d, 16<<10, 1<<20), KeyMapBytes: pick[int64](d, 256, 1<<20),
+		},
+	}
+	w.faults.draw(d.fork())
+	for id := range int32(w.nodes) {
+		disk := vfstest.NewDisk()
+		disk.SetSize(diskBytes)
+		w.machines = append(w.machines, &machine{world: w, id: id + 1, disk: disk, ailments: map[ailment]time.Time{}})
+	}
+	return w
+}
+
+func (w *world) surprise(format string, args ...any) {
+	w.history.Add(historytest.Event{Surprise: fmt.Sprintf(format, args...)})
+}
+
+func (w *world) unique(name string) string { return fmt.Sprint(name, " ", w.values.Add(1)) }
+
+// later runs a request that its sender has given up.
+func (w *world) later(within time.Duration, run func()) {
+	delay := w.dice.upTo(within)
+	w.stragglers.Go(func() {
+		time.Sleep(delay)
+		run()
+	})
+}

@@ -17,7 +17,7 @@ func (n *node) expire(ctx context.Context, config Config) {
 			return
 		}
 		err := n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention))
-		if n.member.Owns(catalog.StewardShard) {
+		if n.member.Owns(catalog.ControllerShard) {
 			err = errors.Join(err, n.broker.ExpireTopics(ctx), n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
 		}
 		if err != nil && ctx.Err() == nil {

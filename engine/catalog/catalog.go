@@ -16,8 +16,8 @@ type StreamID int64
 // Shards is the number of groups into which streams are divided for ownership.
 const Shards = 1024
 
-// StewardShard is the one whose owner also does the work that belongs to no shard.
-const StewardShard = 0
+// ControllerShard is the one whose owner also does the work that belongs to no shard.
+const ControllerShard = 0
 
 // AnyLog stands for all logs, where a call takes the number of one.
 const AnyLog = 0
@@ -53,10 +53,10 @@ type Catalog interface {
 	Cluster(ctx context.Context) (Cluster, error)
 	// NameCluster gives a catalog that has never been used the cluster's id, and refuses one that has another.
 	NameCluster(ctx context.Context, id string) error
-	// IssueMarker records a marker with the next number, and returns it. It may
+	// IssueStamp records a marker with the next number, and returns it. It may
 	// forget those that are hundreds older than stored, the newest in the store.
 	// Repeating it records another.
-	IssueMarker(ctx context.Context, token string, stored int64) (Marker, error)
+	IssueStamp(ctx context.Context, token string, stored int64) (Stamp, error)
 
 	// OpenLog records a live log, with the ID, Node, Location and Form of l and the
 	// next number. It owns no shard yet. It is not repeated.
@@ -125,13 +125,13 @@ type Cluster struct {
 	// LastLog and LastStream are the highest numbers ever given out.
 	LastLog    int64
 	LastStream StreamID
-	// Markers is those not yet forgotten, in number order.
-	Markers []Marker
+	// Stamps is those not yet forgotten, in number order.
+	Stamps []Stamp
 }
 
-// Marker is a key that the catalog allows in the store. One that it did not
+// Stamp is a key that the catalog allows in the store. One that it did not
 // issue shows that the catalog is a stale copy.
-type Marker struct {
+type Stamp struct {
 	Number int64
 	Token  string
 }
@@ -209,10 +209,10 @@ type Checkpoint struct {
 	// new end, so that its lag can be counted.
 	SkipLength int64
 	// Generation is that of the objects, which are Spoiled if they hold more than the extents.
-	Generation int64
-	Spoiled    bool
-	Objects    []Object
-	Streams    []StreamUpdate
+	Generation   int64
+	HasDeadBytes bool
+	Objects      []Object
+	Streams      []StreamUpdate
 }
 
 // Object is a data object.
@@ -221,8 +221,8 @@ type Object struct {
 	Size int64
 	// TrailerSize is the length of its index and footer, which end it.
 	TrailerSize int64
-	// Settled is set if its extents are not worth merging.
-	Settled bool
+	// FullSized is set if its extents are not worth merging.
+	FullSized bool
 }
 
 // StreamUpdate is one stream's share of a [Checkpoint].
@@ -300,7 +300,7 @@ type Garbage struct {
 type Restoration struct {
 	// No stream or marker may be given a number up to these.
 	LastStream StreamID
-	LastMarker int64
+	LastStamp  int64
 	// LastEpoch is the highest of any batch that is newer than the catalog.
 	LastEpoch int32
 	// Objects lack their numbers.

@@ -33,9 +33,9 @@ type Compaction struct {
 	GatherMs    int64 `json:"gather_ms"`
 }
 
-// Patience is how long a new record can give upkeep nothing to do, in
+// UpkeepDelay is how long a new record can give upkeep nothing to do, in
 // milliseconds, or [Never].
-func Patience(p Policy) int64 {
+func UpkeepDelay(p Policy) int64 {
 	switch {
 	case p.RetentionBytes != nil || p.Compaction != nil:
 		return 0

@@ -17,24 +17,24 @@ import (
 type Upkeep interface {
 	// SetPolicy also makes the stream due. It returns ErrNotFound if there is none.
 	SetPolicy(ctx context.Context, id StreamID, p Policy) error
-	// Chores lists streams that are due, in order of Due and ID. A checkpoint makes a
+	// DueStreams lists streams that are due, in order of Due and ID. A checkpoint makes a
 	// stream due no later than its policy, or the expiry of its producers, needs.
-	Chores(ctx context.Context, q ChoreQuery) ([]Chore, error)
-	// Tend records what was decided for some chores. It skips a stream whose policy
+	DueStreams(ctx context.Context, q DueQuery) ([]DueStream, error)
+	// RecordUpkeep records what was decided for some chores. It skips a stream whose policy
 	// has changed since. It leaves the start of one that has been trimmed since, and the
 	// state and due time of one that has been trimmed or had a checkpoint.
-	Tend(ctx context.Context, log int64, done []Tending) error
-	// Tidy drops some extents of streams that were trimmed or deleted, and may
+	RecordUpkeep(ctx context.Context, log int64, done []UpkeepResult) error
+	// PruneExtents drops some extents of streams that were trimmed or deleted, and may
 	// rearrange those of long streams. It goes through the streams from one on, and
 	// returns where to go on, or 0 at the end.
-	Tidy(ctx context.Context, log int64, from StreamID) (StreamID, error)
+	PruneExtents(ctx context.Context, log int64, from StreamID) (StreamID, error)
 
 	// Generations lists those that have unsettled objects which are not held, oldest first.
 	Generations(ctx context.Context, log, now int64) ([]Generation, error)
-	// Unsettled lists those objects, for the generations from first to last.
-	Unsettled(ctx context.Context, log, first, last, now int64) ([]LiveObject, error)
-	// Spoiled lists objects that are not held, in order of Number.
-	Spoiled(ctx context.Context, q SpoiledQuery) ([]LiveObject, error)
+	// ObjectsToMerge lists those objects, for the generations from first to last.
+	ObjectsToMerge(ctx context.Context, log, first, last, now int64) ([]LiveObject, error)
+	// HasDeadBytes lists objects that are not held, in order of Number.
+	ObjectsToPurge(ctx context.Context, q PurgeQuery) ([]LiveObject, error)
 	// LiveObjects lists up to limit, in order of Number, from a number on.
 	LiveObjects(ctx context.Context, from int64, limit int) ([]LiveObject, error)
 	// ExtentsIn lists each stream's extents that overlap any of its ranges, in offset order.
@@ -62,8 +62,8 @@ type StreamSize struct {
 	Start, End, Bytes int64
 }
 
-// ChoreQuery selects up to Limit streams that are due by a time, and come after a chore.
-type ChoreQuery struct {
+// DueQuery selects up to Limit streams that are due by a time, and come after a chore.
+type DueQuery struct {
 	Log          int64
 	Compacted    bool
 	By, AfterDue int64
@@ -71,8 +71,8 @@ type ChoreQuery struct {
 	Limit        int
 }
 
-// Chore is a stream that is due.
-type Chore struct {
+// DueStream is a stream that is due.
+type DueStream struct {
 	Stream
 	Due int64
 	// Bytes is the size of its extents, or less while some are partly trimmed. It may
@@ -89,9 +89,9 @@ type Cleaning struct {
 	TombstonesDue int64
 }
 
-// Tending is the outcome of a chore.
-type Tending struct {
-	Of Chore
+// UpkeepResult is the outcome of a chore.
+type UpkeepResult struct {
+	Of DueStream
 	// Start raises the stream's.
 	Start    int64
 	State    []byte
@@ -114,7 +114,7 @@ type LiveObject struct {
 	// The streams that it had at first are within these.
 	FirstStream, LastStream StreamID
 	Extents, LiveBytes      int64
-	Spoiled                 bool
+	HasDeadBytes            bool
 }
 
 // Count takes in one of its extents.
@@ -123,9 +123,9 @@ func (o *LiveObject) Count(id StreamID, x Extent) {
 	o.Extents, o.LiveBytes = o.Extents+1, o.LiveBytes+x.Bytes
 }
 
-// SpoiledQuery selects up to Limit objects, from the number From on, that were
+// PurgeQuery selects up to Limit objects, from the number From on, that were
 // spoiled by a time, or by SparseBy if less than half of them is live.
-type SpoiledQuery struct {
+type PurgeQuery struct {
 	Log               int64
 	By, SparseBy, Now int64
 	From              int64
@@ -143,9 +143,9 @@ type Rewrite struct {
 	Under *Policy
 	// Joined are keys of live objects that join the generation as they are.
 	Joined []string
-	// Held are keys of live objects to leave alone until HeldUntil.
-	Held      []string
-	HeldUntil int64
+	// Postponed are keys of live objects to leave alone until PostponedUntil.
+	Postponed      []string
+	PostponedUntil int64
 }
 
 // Swap replaces consecutive extents of a stream. New ends where they do, and

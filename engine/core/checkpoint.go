@@ -186,7 +186,7 @@ func (t *tenure) storePart(ctx context.Context, s *span, ids []StreamID, runs ma
 	}
 	// An adopted segment still has the runs that were trimmed or deleted. One that is adopted
 	// only for lack of space may be mostly padding, or have entries of an earlier checkpoint.
-	c.Spoiled = segment != nil && (stored < s.runBytes || s.inPlace)
+	c.HasDeadBytes = segment != nil && (stored < s.runBytes || s.inPlace)
 	return c, err
 }
 

@@ -16,8 +16,8 @@ const maxGatherBytes = 16 << 20
 func (t *tenure) compactStreams(now int64) error {
 	pacer := pace.New()
 	maps.DeleteFunc(t.heldStreams, func(_ StreamID, until int64) bool { return until <= now })
-	return t.eachChore(true, now, func(chores []catalog.Chore) error {
-		var idle []catalog.Tending
+	return t.eachChore(true, now, func(chores []catalog.DueStream) error {
+		var idle []catalog.UpkeepResult
 		for _, c := range chores {
 			done := t.retain(c, now)
 			due, err := t.planPass(&done, now)
@@ -42,7 +42,7 @@ func (t *tenure) compactStreams(now int64) error {
 }
 
 // planPass says when the dirty records will be worth a pass, if no more come.
-func (t *tenure) planPass(done *catalog.Tending, now int64) (due int64, _ error) {
+func (t *tenure) planPass(done *catalog.UpkeepResult, now int64) (due int64, _ error) {
 	c, rule, cleaning := done.Of, done.Of.Policy.Compaction, &done.Cleaning
 	cleaning.Offset = max(cleaning.Offset, c.Start)
 	stable, err := stableEnd(c.Stream)
@@ -83,7 +83,7 @@ func (t *tenure) planPass(done *catalog.Tending, now int64) (due int64, _ error)
 
 // compact makes passes until all the dirty records are seen, and records each. If it
 // is not to take those in, its one pass only drops tombstones. The next round plans anew.
-func (t *tenure) compact(done catalog.Tending, takeDirty bool, now int64, pacer *pace.Pacer) error {
+func (t *tenure) compact(done catalog.UpkeepResult, takeDirty bool, now int64, pacer *pace.Pacer) error {
 	stream := done.Of.Stream
 	for more := true; more; {
 		p := pass{t: t, stream: &stream, rule: *stream.Policy.Compaction, now: now, Cleaning: done.Cleaning, pacer: pacer}
@@ -98,7 +98,7 @@ func (t *tenure) compact(done catalog.Tending, takeDirty bool, now int64, pacer 
 		case !errors.Is(err, catalog.ErrConflict):
 			next, t.heldStreams[stream.ID] = t.putOff(done, now, err), now+t.patienceMs()
 		}
-		if err := t.tend([]catalog.Tending{next}); err != nil {
+		if err := t.tend([]catalog.UpkeepResult{next}); err != nil {
 			return err
 		}
 	}

@@ -32,7 +32,7 @@ type draft struct {
 }
 
 func newDraft(settled bool) *draft {
-	return &draft{Object: catalog.Object{Key: dataPrefix + rand.Text(), Settled: settled}}
+	return &draft{Object: catalog.Object{Key: dataPrefix + rand.Text(), FullSized: settled}}
 }
 
 // add puts a run at the end. If it follows the last in its stream, the two may be joined.
@@ -164,7 +164,7 @@ func inPlace(shares []*share, segment *wal.Segment, mustAdopt bool) (*draft, map
 			large++
 		}
 	}
-	d.Size, d.Settled = segment.Size(), 2*large >= len(extents)
+	d.Size, d.FullSized = segment.Size(), 2*large >= len(extents)
 	worthwhile := used >= adoptRunBytes*int64(len(d.runs)) && (d.Size-used)*adoptSlack <= d.Size
 	if used == 0 || !worthwhile && !mustAdopt {
 		return nil, nil

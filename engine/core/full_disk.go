@@ -60,8 +60,8 @@ func (t *tenure) watchDisks() error {
 // them one by one, those with the least to copy first, since an object's space is freed only once all of it has moved.
 func (t *tenure) purgeForSpace(now int64) error {
 	disk, finished := t.disks.data, true
-	for q := (catalog.SpoiledQuery{Log: t.number, By: catalog.Never, Now: now, Limit: spoiledPerQuery}); ; {
-		objects, err := ask(t, "list spoiled objects", func(ctx context.Context) ([]catalog.LiveObject, error) { return t.Catalog.Spoiled(ctx, q) })
+	for q := (catalog.PurgeQuery{Log: t.number, By: catalog.Never, Now: now, Limit: spoiledPerQuery}); ; {
+		objects, err := ask(t, "list spoiled objects", func(ctx context.Context) ([]catalog.LiveObject, error) { return t.Catalog.ObjectsToPurge(ctx, q) })
 		if err != nil {
 			return err
 		}

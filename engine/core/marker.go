@@ -24,7 +24,7 @@ const (
 // markerName matches the keys that Pico writes. Any other key in the folder, such as Thumbs.db, is ignored.
 var markerName = regexp.MustCompile(`^` + markerPrefix + `([^/]+)/(\d{20})-([A-Z2-7]{26}|` + restoringToken + `)$`)
 
-func markerKey(cluster string, m catalog.Marker) string {
+func markerKey(cluster string, m catalog.Stamp) string {
 	return fmt.Sprintf("%s%s/%020d-%s", markerPrefix, cluster, m.Number, m.Token)
 }
 
@@ -36,7 +36,7 @@ type markers struct {
 	// found is what the last check listed, oldest first.
 	found []string
 	// issued is the node's latest, which a step that is repeated stores again.
-	issued catalog.Marker
+	issued catalog.Stamp
 	stored bool
 }
 
@@ -50,12 +50,12 @@ func (t *tenure) mark(ctx context.Context) error {
 // leaveMarker follows a check.
 func (t *tenure) leaveMarker(ctx context.Context) error {
 	m := &t.markers
-	if m.stored || m.issued == (catalog.Marker{}) {
-		var newest catalog.Marker
+	if m.stored || m.issued == (catalog.Stamp{}) {
+		var newest catalog.Stamp
 		if len(m.found) > 0 {
 			_, newest = parseMarker(m.found[len(m.found)-1])
 		}
-		issued, err := t.Catalog.IssueMarker(ctx, rand.Text(), newest.Number)
+		issued, err := t.Catalog.IssueStamp(ctx, rand.Text(), newest.Number)
 		if err != nil {
 			return fmt.Errorf("issue a marker: %w", err)
 		}
@@ -108,7 +108,7 @@ func (t *tenure) checkMarkers(ctx context.Context) error {
 		err = t.checkUnused(ctx)
 	}
 	slices.Sort(keys)
-	cluster.Markers = append(before.Markers, cluster.Markers...) // other nodes may have left very many meanwhile
+	cluster.Stamps = append(before.Stamps, cluster.Stamps...) // other nodes may have left very many meanwhile
 	for i := 0; i < len(keys) && err == nil; i++ {
 		err = checkMarker(cluster, keys[i], i == len(keys)-1, url)
 	}
@@ -122,10 +122,10 @@ func listMarkers(ctx context.Context, store storage.Store) ([]string, error) {
 }
 
 // parseMarker takes a key from listMarkers.
-func parseMarker(key string) (cluster string, m catalog.Marker) {
+func parseMarker(key string) (cluster string, m catalog.Stamp) {
 	parts := markerName.FindStringSubmatch(key)
 	number, _ := strconv.ParseInt(parts[2], 10, 64)
-	return parts[1], catalog.Marker{Number: number, Token: parts[3]}
+	return parts[1], catalog.Stamp{Number: number, Token: parts[3]}
 }
 
 func checkMarker(cluster catalog.Cluster, key string, newest bool, url string) error {
@@ -134,8 +134,8 @@ func checkMarker(cluster catalog.Cluster, key string, newest bool, url string) e
 		return errOtherCluster(url, owner, cluster.ID)
 	}
 	// A PUT that was given up on can land after the catalog has forgotten its marker.
-	forgotten := !newest && len(cluster.Markers) > 0 && m.Number < cluster.Markers[0].Number
-	if !forgotten && !slices.Contains(cluster.Markers, m) {
+	forgotten := !newest && len(cluster.Stamps) > 0 && m.Number < cluster.Stamps[0].Number
+	if !forgotten && !slices.Contains(cluster.Stamps, m) {
 		return fmt.Errorf("%w: it did not issue %q in %s, so it is an older backup, or a copy of it is in use elsewhere; use the current database",
 			ErrOldCatalog, key, url)
 	}

@@ -97,7 +97,7 @@ func TestACopyOfTheCatalogThatHasLivedLongElsewhereIsRefused(t *testing.T) {
 		r.open()
 		r.must(r.Close(r.Context()))
 		for stored := range int64(300) {
-			_, err := fork.IssueMarker(r.Context(), "elsewhere", stored)
+			_, err := fork.IssueStamp(r.Context(), "elsewhere", stored)
 			r.must(err)
 		}
 		r.catalog = fork
@@ -111,8 +111,8 @@ func TestMarkersThatCouldNotBeStoredDoNotLockTheCatalogOut(t *testing.T) {
 		r.put(id, plain("x"))
 		r.failPuts("markers/")
 		pass(10 * time.Minute)
-		if cluster, err := r.catalog.Cluster(r.Context()); err != nil || len(cluster.Markers) != 2 {
-			r.Fatalf("%d markers were issued (%v); want the start's, and one that waits", len(cluster.Markers), err)
+		if cluster, err := r.catalog.Cluster(r.Context()); err != nil || len(cluster.Stamps) != 2 {
+			r.Fatalf("%d markers were issued (%v); want the start's, and one that waits", len(cluster.Stamps), err)
 		}
 		abandon(r.Engine)
 		for range 300 {

@@ -47,10 +47,10 @@ func (t *tenure) merge(objects []catalog.LiveObject, last catalog.Rewrite, now i
 	for key, err := range m.unreadable {
 		if !errors.Is(t.unlessCollected(key, err), catalog.ErrConflict) {
 			t.Logger.Error("Upkeep cannot read an object, and leaves it as it is", "error", err)
-			last.Held = append(last.Held, key)
+			last.Postponed = append(last.Postponed, key)
 		}
 	}
-	last.Log, last.HeldUntil = t.number, now+t.patienceMs()
+	last.Log, last.PostponedUntil = t.number, now+t.patienceMs()
 	_, err := t.swap(last)
 	return err
 }

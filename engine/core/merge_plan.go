@@ -74,7 +74,7 @@ func (t *tenure) mergeGenerations(now int64) error {
 		}
 		first, last := chosen[0].Time, chosen[len(chosen)-1].Time
 		objects, err := ask(t, "list objects", func(ctx context.Context) ([]catalog.LiveObject, error) {
-			return t.Catalog.Unsettled(ctx, t.number, first, last, now)
+			return t.Catalog.ObjectsToMerge(ctx, t.number, first, last, now)
 		})
 		if err != nil {
 			return err
@@ -93,7 +93,7 @@ func setApart(objects []catalog.LiveObject) (rest []catalog.LiveObject, apart []
 	var reach StreamID
 	for i, o := range objects {
 		alone := o.FirstStream > reach && (i+1 == len(objects) || objects[i+1].FirstStream > o.LastStream)
-		if reach = max(reach, o.LastStream); alone && o.Extents >= fullExtents && !o.Spoiled {
+		if reach = max(reach, o.LastStream); alone && o.Extents >= fullExtents && !o.HasDeadBytes {
 			apart = append(apart, o.Key)
 		} else {
 			rest = append(rest, o)
@@ -105,11 +105,11 @@ func setApart(objects []catalog.LiveObject) (rest []catalog.LiveObject, apart []
 // purge rewrites the objects that have held deleted data for too long, and sooner
 // those that hold little else. Even those wait a little, as they may be about to die.
 func (t *tenure) purge(now int64) error {
-	q := catalog.SpoiledQuery{
+	q := catalog.PurgeQuery{
 		Log: t.number, By: now - t.PurgeAfter.Milliseconds(), SparseBy: now - restIntervals*t.UpkeepInterval.Milliseconds(), Now: now, Limit: maxFanIn,
 	}
 	for {
-		objects, err := ask(t, "list spoiled objects", func(ctx context.Context) ([]catalog.LiveObject, error) { return t.Catalog.Spoiled(ctx, q) })
+		objects, err := ask(t, "list spoiled objects", func(ctx context.Context) ([]catalog.LiveObject, error) { return t.Catalog.ObjectsToPurge(ctx, q) })
 		if err != nil || len(objects) == 0 {
 			return err
 		}

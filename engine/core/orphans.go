@@ -46,7 +46,7 @@ func (s *orphanSchedule) searchIfDue(t *tenure) error {
 	if err != nil {
 		return err
 	}
-	if newest := cluster.Markers[len(cluster.Markers)-1].Number; newest != s.marker {
+	if newest := cluster.Stamps[len(cluster.Stamps)-1].Number; newest != s.marker {
 		s.marker, s.owed = newest, 2 // for a PUT that lands after the first
 	}
 	if s.owed == 0 {

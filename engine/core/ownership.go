@@ -111,7 +111,7 @@ func (t *tenure) lease(shard int) (catalog.Lease, error) {
 func (t *tenure) owns(id StreamID) bool { return t.epochs.Load()[catalog.ShardOf(id)] != noEpoch }
 
 // isSteward reports whether the tenure does the work that belongs to no shard.
-func (t *tenure) isSteward() bool { return t.epochs.Load()[catalog.StewardShard] != noEpoch }
+func (t *tenure) isSteward() bool { return t.epochs.Load()[catalog.ControllerShard] != noEpoch }
 
 func (t *tenure) claim(ctx context.Context, shards []int) error {
 	return t.persist(ctx, backgroundWork, "claim shards", func() error {

@@ -135,7 +135,7 @@ func (r *restorer) checkMarkers() (err error) {
 		if owner != r.cluster.ID {
 			return errOtherCluster(store.Info().URL, owner, r.cluster.ID)
 		}
-		r.LastMarker = max(r.LastMarker, m.Number+1)
+		r.LastStamp = max(r.LastStamp, m.Number+1)
 	}
 	return nil
 }
@@ -143,7 +143,7 @@ func (r *restorer) checkMarkers() (err error) {
 // bar is the first write. It leaves a marker that no catalog has issued, so that no engine starts
 // on one that is half rebuilt.
 func (r *restorer) bar() error {
-	key := markerKey(r.cluster.ID, catalog.Marker{Number: r.LastMarker, Token: restoringToken})
+	key := markerKey(r.cluster.ID, catalog.Stamp{Number: r.LastStamp, Token: restoringToken})
 	r.markers = append(r.markers, key)
 	return r.t.Store.Put(r.t.ctx, key, nil)
 }
@@ -183,7 +183,7 @@ func (r *restorer) commit() error {
 			unused = append(unused, o.Key)
 			continue
 		}
-		o.Settled, o.Spoiled = o.LiveBytes/o.Extents >= largeBytes, o.LiveBytes < o.runBytes
+		o.FullSized, o.HasDeadBytes = o.LiveBytes/o.Extents >= largeBytes, o.LiveBytes < o.runBytes
 		r.Objects = append(r.Objects, o.LiveObject)
 	}
 	r.LastStream = max(r.LastStream, r.cluster.LastStream) + skippedStreams

@@ -9,10 +9,10 @@ import (
 )
 
 // eachChore calls visit with pages of the streams that are due by now.
-func (t *tenure) eachChore(compacted bool, now int64, visit func([]catalog.Chore) error) error {
-	q := catalog.ChoreQuery{Log: t.number, Compacted: compacted, By: now, AfterDue: math.MinInt64, Limit: choresPerStep}
+func (t *tenure) eachChore(compacted bool, now int64, visit func([]catalog.DueStream) error) error {
+	q := catalog.DueQuery{Log: t.number, Compacted: compacted, By: now, AfterDue: math.MinInt64, Limit: choresPerStep}
 	for {
-		chores, err := ask(t, "find streams that are due", func(ctx context.Context) ([]catalog.Chore, error) { return t.Catalog.Chores(ctx, q) })
+		chores, err := ask(t, "find streams that are due", func(ctx context.Context) ([]catalog.DueStream, error) { return t.Catalog.DueStreams(ctx, q) })
 		if err != nil || len(chores) == 0 {
 			return err
 		}
@@ -27,9 +27,9 @@ func (t *tenure) eachChore(compacted bool, now int64, visit func([]catalog.Chore
 // tendStreams applies retention to the streams that are not compacted.
 func (t *tenure) tendStreams(now int64) error {
 	pacer := pace.New()
-	return t.eachChore(false, now, func(chores []catalog.Chore) error {
+	return t.eachChore(false, now, func(chores []catalog.DueStream) error {
 		defer pacer.Rest(t.ctx)
-		done := make([]catalog.Tending, len(chores))
+		done := make([]catalog.UpkeepResult, len(chores))
 		for i, c := range chores {
 			done[i] = t.retain(c, now)
 		}
@@ -39,8 +39,8 @@ func (t *tenure) tendStreams(now int64) error {
 
 // retain decides where a stream starts, and which of its producers it forgets. As in
 // Kafka, it stops at the first extent that must stay, however old the next ones are.
-func (t *tenure) retain(c catalog.Chore, now int64) catalog.Tending {
-	done := catalog.Tending{Of: c, Start: c.Start, State: c.State, Cleaning: c.Cleaning, Due: catalog.Never}
+func (t *tenure) retain(c catalog.DueStream, now int64) catalog.UpkeepResult {
+	done := catalog.UpkeepResult{Of: c, Start: c.Start, State: c.State, Cleaning: c.Cleaning, Due: catalog.Never}
 	if s, err := decodeState(c.Stream); err == nil { // else whoever uses the stream is told
 		s.Expire(now)
 		done.State, done.Due = s.Encode(), s.Expiry()
@@ -69,7 +69,7 @@ func (t *tenure) retain(c catalog.Chore, now int64) catalog.Tending {
 }
 
 // putOff keeps one stream's trouble from holding up the others.
-func (t *tenure) putOff(done catalog.Tending, now int64, cause error) catalog.Tending {
+func (t *tenure) putOff(done catalog.UpkeepResult, now int64, cause error) catalog.UpkeepResult {
 	if t.ctx.Err() == nil {
 		t.Logger.Error("Upkeep has put off a stream", "stream", done.Of.ID, "error", cause)
 	}
@@ -78,8 +78,8 @@ func (t *tenure) putOff(done catalog.Tending, now int64, cause error) catalog.Te
 }
 
 // tend records chores, and tells the loaded streams where they now start.
-func (t *tenure) tend(done []catalog.Tending) error {
-	if err := t.step("record upkeep", func(ctx context.Context) error { return t.Catalog.Tend(ctx, t.number, done) }); err != nil {
+func (t *tenure) tend(done []catalog.UpkeepResult) error {
+	if err := t.step("record upkeep", func(ctx context.Context) error { return t.Catalog.RecordUpkeep(ctx, t.number, done) }); err != nil {
 		return err
 	}
 	var trimmed []StreamID

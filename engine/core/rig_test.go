@@ -378,13 +378,13 @@ func (c *hookedCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (fou
 	return found, err
 }
 
-func (c *hookedCatalog) Tend(ctx context.Context, log int64, done []catalog.Tending) error {
-	return c.do(ctx, "Tend", func() error { return c.Catalog.Tend(ctx, log, done) })
+func (c *hookedCatalog) RecordUpkeep(ctx context.Context, log int64, done []catalog.UpkeepResult) error {
+	return c.do(ctx, "Tend", func() error { return c.Catalog.RecordUpkeep(ctx, log, done) })
 }
 
-func (c *hookedCatalog) Tidy(ctx context.Context, log int64, from core.StreamID) (next core.StreamID, err error) {
+func (c *hookedCatalog) PruneExtents(ctx context.Context, log int64, from core.StreamID) (next core.StreamID, err error) {
 	err = c.do(ctx, "Tidy", func() (err error) {
-		next, err = c.Catalog.Tidy(ctx, log, from)
+		next, err = c.Catalog.PruneExtents(ctx, log, from)
 		return err
 	})
 	return next, err

@@ -87,7 +87,7 @@ func (t *tenure) patienceMs() int64 { return patienceIntervals * t.UpkeepInterva
 
 func (t *tenure) tidy() (err error) {
 	for from, pacer := StreamID(1), pace.New(); from != 0 && err == nil; pacer.Rest(t.ctx) {
-		from, err = ask(t, "drop unused extents", func(ctx context.Context) (StreamID, error) { return t.Catalog.Tidy(ctx, t.number, from) })
+		from, err = ask(t, "drop unused extents", func(ctx context.Context) (StreamID, error) { return t.Catalog.PruneExtents(ctx, t.number, from) })
 		notify(t.litter.signal)
 	}
 	return err

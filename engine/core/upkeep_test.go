@@ -125,8 +125,8 @@ type afterChores struct {
 	happen func()
 }
 
-func (c *afterChores) Chores(ctx context.Context, q catalog.ChoreQuery) ([]catalog.Chore, error) {
-	chores, err := c.Catalog.Chores(ctx, q)
+func (c *afterChores) DueStreams(ctx context.Context, q catalog.DueQuery) ([]catalog.DueStream, error) {
+	chores, err := c.Catalog.DueStreams(ctx, q)
 	if len(chores) > 0 && c.happen != nil {
 		c.happen()
 		c.happen = nil
@@ -144,7 +144,7 @@ func TestRetentionBySizeDoesNotCountWhatWasTrimmedMeanwhile(t *testing.T) {
 		r.must(r.Close(r.Context()))
 		r.catalog.Catalog, catalog.happen = catalog, func() {
 			r.must(r.Trim(r.Context(), id, 4))
-			r.must(errorOf(catalog.Tidy(r.Context(), r.Log(), 1)))
+			r.must(errorOf(catalog.PruneExtents(r.Context(), r.Log(), 1)))
 		}
 		r.open()
 		r.must(r.SetPolicy(r.Context(), id, core.Policy{RetentionBytes: new(int64(2200 << 10))}))
@@ -190,7 +190,7 @@ func TestATrimDuringARewriteIsPurgedInItsTurn(t *testing.T) {
 		r.must(r.Trim(r.Context(), id, 1)) // past the checkpointed end
 		r.catalog.on("Swap", func(ctx context.Context, run func() error) error {
 			r.must(r.Trim(ctx, id, 2))
-			_, err := r.catalog.Catalog.Tidy(ctx, r.Log(), 1)
+			_, err := r.catalog.Catalog.PruneExtents(ctx, r.Log(), 1)
 			r.must(err)
 			return run()
 		})

@@ -20,7 +20,7 @@ func (c engineCatalog) Cluster(ctx context.Context) (cluster catalog.Cluster, er
 		if err != nil {
 			return err
 		}
-		cluster.Markers, err = collect(s, func(row scanner, m *catalog.Marker) error {
+		cluster.Stamps, err = collect(s, func(row scanner, m *catalog.Stamp) error {
 			return row.Scan(&m.Number, &m.Token)
 		}, `SELECT number, token FROM markers ORDER BY number`)
 		return err
@@ -28,8 +28,8 @@ func (c engineCatalog) Cluster(ctx context.Context) (cluster catalog.Cluster, er
 	return cluster, err
 }
 
-func (c engineCatalog) IssueMarker(ctx context.Context, token string, stored int64) (catalog.Marker, error) {
-	m := catalog.Marker{Token: token}
+func (c engineCatalog) IssueStamp(ctx context.Context, token string, stored int64) (catalog.Stamp, error) {
+	m := catalog.Stamp{Token: token}
 	err := c.db.write(ctx, func(s *session) (err error) {
 		if m.Number, err = nextNumbers(s, "marker", 1); err != nil {
 			return err

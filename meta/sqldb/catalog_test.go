@@ -108,12 +108,12 @@ func (c contract) checkpoint(log, by, number int64, ids ...engine.StreamID) cata
 
 func TestMarkersAreNumberedAndForgottenOnlyFarBelowOneThatIsStored(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
-		var issued []catalog.Marker
+		var issued []catalog.Stamp
 		for i := range int64(300) {
-			issued = append(issued, sure(c.IssueMarker(c.Context(), fmt.Sprint("t", i), min(i, 290))))
-			equal(c, issued[i], catalog.Marker{Number: i + 1, Token: fmt.Sprint("t", i)})
+			issued = append(issued, sure(c.IssueStamp(c.Context(), fmt.Sprint("t", i), min(i, 290))))
+			equal(c, issued[i], catalog.Stamp{Number: i + 1, Token: fmt.Sprint("t", i)})
 		}
-		equal(c, sure(c.Cluster(c.Context())).Markers, issued[290-256:])
+		equal(c, sure(c.Cluster(c.Context())).Stamps, issued[290-256:])
 	})
 }
 

@@ -139,7 +139,7 @@ func addExtents(s *session, c catalog.Checkpoint, updates []catalog.StreamUpdate
 			added = append(added, streamExtent{u.ID, x})
 		}
 	}
-	return publish(s, birth{log: c.By, generation: c.Generation, spoiled: c.Spoiled || len(updates) < len(c.Streams)}, c.Objects, added)
+	return publish(s, birth{log: c.By, generation: c.Generation, spoiled: c.HasDeadBytes || len(updates) < len(c.Streams)}, c.Objects, added)
 }
 
 func idsOf(updates []catalog.StreamUpdate) []core.StreamID {

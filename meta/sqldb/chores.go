@@ -25,7 +25,7 @@ func encodePolicy(p core.Policy) policyColumns {
 		return policyColumns{}
 	}
 	text, _ := json.Marshal(p) // its ratio has been checked, and nothing else could fail
-	return policyColumns{string(text), sql.NullInt64{Int64: min(catalog.Patience(p), longestPatience), Valid: true}, p.Compaction != nil}
+	return policyColumns{string(text), sql.NullInt64{Int64: min(catalog.UpkeepDelay(p), longestPatience), Valid: true}, p.Compaction != nil}
 }
 
 // setPolicy is for the streams that meet a condition on one number. It makes them due.
@@ -44,8 +44,8 @@ func (c engineCatalog) SetPolicy(ctx context.Context, id core.StreamID, p core.P
 	})
 }
 
-func (c engineCatalog) Chores(ctx context.Context, q catalog.ChoreQuery) ([]catalog.Chore, error) {
-	return list(ctx, c.db, func(row scanner, c *catalog.Chore) error {
+func (c engineCatalog) DueStreams(ctx context.Context, q catalog.DueQuery) ([]catalog.DueStream, error) {
+	return list(ctx, c.db, func(row scanner, c *catalog.DueStream) error {
 		return scanStream(row, &c.Stream, &c.Due, &c.Cleaning.Offset, &c.Cleaning.DirtySince, &c.Cleaning.TombstonesDue, &c.Bytes)
 	}, `
 		SELECT `+streamColumns+`, due, clean_offset, dirty_since, tombstones_due, CASE WHEN patience = 0 THEN (
@@ -55,15 +55,15 @@ func (c engineCatalog) Chores(ctx context.Context, q catalog.ChoreQuery) ([]cata
 		ORDER BY due, number LIMIT $5`, q.Compacted, q.By, q.AfterDue, int64(q.AfterID), q.Limit, q.Log)
 }
 
-func (c engineCatalog) Tend(ctx context.Context, log int64, done []catalog.Tending) error {
+func (c engineCatalog) RecordUpkeep(ctx context.Context, log int64, done []catalog.UpkeepResult) error {
 	return c.db.writeMany(ctx, func(s *session) error {
 		if err := lockLiveLog(s, log); err != nil || len(done) == 0 {
 			return err
 		}
 		owned, err := ownedShards(s, log)
-		own := slices.DeleteFunc(slices.Clone(done), func(d catalog.Tending) bool { return !owned[catalog.ShardOf(d.Of.ID)] })
+		own := slices.DeleteFunc(slices.Clone(done), func(d catalog.UpkeepResult) bool { return !owned[catalog.ShardOf(d.Of.ID)] })
 		if err == nil {
-			err = lockStreams(s, mapped(own, func(d catalog.Tending) core.StreamID { return d.Of.ID }))
+			err = lockStreams(s, mapped(own, func(d catalog.UpkeepResult) core.StreamID { return d.Of.ID }))
 		}
 		if err == nil {
 			err = advance(s, own)
@@ -73,7 +73,7 @@ func (c engineCatalog) Tend(ctx context.Context, log int64, done []catalog.Tendi
 		}
 		return execEach(s, own, `
 			UPDATE streams SET state = $5, due = $6 /* FROM each */
-			WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`, func(d catalog.Tending) []any {
+			WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`, func(d catalog.UpkeepResult) []any {
 			due := sql.NullInt64{Int64: d.Due, Valid: d.Due != catalog.Never}
 			return []any{int64(d.Of.ID), encodePolicy(d.Of.Policy).text, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, due, max(d.Start, d.Of.Start)}
 		})
@@ -81,8 +81,8 @@ func (c engineCatalog) Tend(ctx context.Context, log int64, done []catalog.Tendi
 }
 
 // advance records how far retention and compaction have come.
-func advance(s *session, done []catalog.Tending) error {
-	var advanced []catalog.Tending
+func advance(s *session, done []catalog.UpkeepResult) error {
+	var advanced []catalog.UpkeepResult
 	var trimmed, cleaned []core.StreamID
 	for _, d := range done {
 		if d.Start > d.Of.Start || d.Cleaning != d.Of.Cleaning {
@@ -98,7 +98,7 @@ func advance(s *session, done []catalog.Tending) error {
 	err := execEach(s, advanced, `
 		UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
 			clean_offset = $4, dirty_since = $5, tombstones_due = $6 /* FROM each */
-		WHERE number = $1 AND policy = $2`, func(d catalog.Tending) []any {
+		WHERE number = $1 AND policy = $2`, func(d catalog.UpkeepResult) []any {
 		return []any{int64(d.Of.ID), encodePolicy(d.Of.Policy).text, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start}
 	})
 	if err == nil {

@@ -127,7 +127,7 @@ func (c engineCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (exte
 		err := s.each(func(scanned scanner) error {
 			var row extentRow
 			var o catalog.Object
-			if err := scanExtents(scanned, &row, &o.Key, &o.Size, &o.TrailerSize, &o.Settled); err != nil {
+			if err := scanExtents(scanned, &row, &o.Key, &o.Size, &o.TrailerSize, &o.FullSized); err != nil {
 				return err
 			}
 			row[0].Object = o
@@ -160,7 +160,7 @@ func (c engineCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (exte
 // since, which a second look at the extents will show.
 func (x *extent) findObject(s *session) error {
 	if o := &x.Object; o.Key == "" {
-		err := s.row(`SELECT key, size, trailer_size, settled FROM objects WHERE number = $1`, x.object).Scan(&o.Key, &o.Size, &o.TrailerSize, &o.Settled)
+		err := s.row(`SELECT key, size, trailer_size, settled FROM objects WHERE number = $1`, x.object).Scan(&o.Key, &o.Size, &o.TrailerSize, &o.FullSized)
 		return ifNoRow(err, fmt.Errorf("%w: the catalog has no object %d, for the offsets from %d", core.ErrDamaged, x.object, x.Start))
 	}
 	return nil

@@ -152,14 +152,14 @@ func TestAStreamIsLockedBeforeItsExtentsChange(t *testing.T) {
 	rewrite, _ := c.rewrite(log, id, c.allExtents(id)[1])
 	c.is(c.behind(url, lock, func() error { return errorOf(c.Swap(ctx, rewrite)) }), nil)
 	c.is(c.Trim(ctx, lease, id, 10), nil)
-	c.is(c.behind(url, lock, func() error { return errorOf(c.Tidy(ctx, log, id)) }), nil)
+	c.is(c.behind(url, lock, func() error { return errorOf(c.PruneExtents(ctx, log, id)) }), nil)
 
 	// The delete must see the stream's first checkpoint, or nothing would drop its extents.
 	fresh := sure(c.CreateStream(ctx))
 	c.is(c.behind(url, `UPDATE streams SET end_offset = 10 WHERE end_offset = 0`, func() error {
 		return c.DeleteStreams(ctx, []core.StreamID{fresh})
 	}), nil)
-	equal(c, sure(c.Tidy(ctx, log, fresh)), fresh+1)
+	equal(c, sure(c.PruneExtents(ctx, log, fresh)), fresh+1)
 }
 
 // holdsNothingWhileWaiting has a call wait for one lock, and checks that it has not taken a later one first.
@@ -183,14 +183,14 @@ func TestWritesLockInOneOrder(t *testing.T) {
 	c.is(c.db.Groups().Write(ctx, lease, group.Change{GroupID: "g", Time: time.Now(), Offsets: []group.Offset{{Stream: made.Streams[0]}}}), nil)
 	c.holdsNothingWhileWaiting(url, `SELECT FROM consumer_groups`, `SELECT FROM streams`, func() error { return topics.DeleteTopic(ctx, made.ID) })
 
-	// Tidy changes objects in the order of their numbers.
+	// PruneExtents changes objects in the order of their numbers.
 	id := sure(c.CreateStream(ctx))
 	for number := range int64(2) {
 		c.is(c.Commit(ctx, c.checkpoint(log, log, number+1, id)), nil)
 	}
 	extents := c.allExtents(id)
 	rewrite, _ := c.rewrite(log, id, extents[1])
-	rewrite.Held = []string{extents[0].Object.Key}
+	rewrite.Postponed = []string{extents[0].Object.Key}
 	c.holdsNothingWhileWaiting(url, `SELECT FROM objects WHERE number = 1`, `SELECT FROM objects WHERE number = 2`, func() error {
 		return errorOf(c.Swap(ctx, rewrite))
 	})

@@ -93,7 +93,7 @@ func publish(s *session, b birth, objects []catalog.Object, extents []streamExte
 			return fmt.Errorf("%w: an extent is in %s, which is not among the objects", catalog.ErrConflict, x.Object.Key)
 		}
 		c.Count(x.stream, x.Extent)
-		c.Spoiled = b.spoiled && c.LiveBytes < c.Size-c.TrailerSize
+		c.HasDeadBytes = b.spoiled && c.LiveBytes < c.Size-c.TrailerSize
 	}
 	numbers, err := makeLive(s, b.log, mapped(objects, func(o catalog.Object) catalog.LiveObject { return *counts[o.Key] }))
 	if err != nil {
@@ -109,8 +109,8 @@ func makeLive(s *session, log int64, objects []catalog.LiveObject) (map[string]i
 		UPDATE objects SET state = CASE WHEN $9 = 0 THEN 'dead' ELSE 'live' END, size = $3, trailer_size = $4, generation = $5, settled = $6,
 			first_stream = $7, last_stream = $8, extents = $9, live_bytes = $10, spoiled_at = $11 /* FROM each */
 		WHERE key = $1 AND log = $2 AND state = 'reserved' RETURNING key, number`, func(o catalog.LiveObject) []any {
-		spoiledAt := sql.NullInt64{Int64: s.now().UnixMilli(), Valid: o.Spoiled}
-		return []any{o.Key, log, o.Size, o.TrailerSize, o.Generation, o.Settled, int64(o.FirstStream), int64(o.LastStream), o.Extents, o.LiveBytes, spoiledAt}
+		spoiledAt := sql.NullInt64{Int64: s.now().UnixMilli(), Valid: o.HasDeadBytes}
+		return []any{o.Key, log, o.Size, o.TrailerSize, o.Generation, o.FullSized, int64(o.FirstStream), int64(o.LastStream), o.Extents, o.LiveBytes, spoiledAt}
 	}))
 }
 
@@ -153,8 +153,8 @@ func (l ledger) settle(s *session) error {
 
 func (c engineCatalog) liveObjects(ctx context.Context, condition string, args ...any) ([]catalog.LiveObject, error) {
 	return list(ctx, c.db, func(row scanner, o *catalog.LiveObject) error {
-		return row.Scan(&o.Key, &o.Size, &o.TrailerSize, &o.Settled, &o.Number, &o.Generation,
-			(*int64)(&o.FirstStream), (*int64)(&o.LastStream), &o.Extents, &o.LiveBytes, &o.Spoiled)
+		return row.Scan(&o.Key, &o.Size, &o.TrailerSize, &o.FullSized, &o.Number, &o.Generation,
+			(*int64)(&o.FirstStream), (*int64)(&o.LastStream), &o.Extents, &o.LiveBytes, &o.HasDeadBytes)
 	}, `SELECT key, size, trailer_size, settled, number, generation, first_stream, last_stream, extents, live_bytes, spoiled_at IS NOT NULL
 		FROM objects WHERE state = 'live' AND `+condition, args...)
 }
@@ -168,11 +168,11 @@ func (c engineCatalog) IsLive(ctx context.Context, key string) (bool, error) {
 	return len(found) > 0, err
 }
 
-func (c engineCatalog) Unsettled(ctx context.Context, log, first, last, now int64) ([]catalog.LiveObject, error) {
+func (c engineCatalog) ObjectsToMerge(ctx context.Context, log, first, last, now int64) ([]catalog.LiveObject, error) {
 	return c.liveObjects(ctx, `NOT settled AND generation BETWEEN $2 AND $3 AND held_until <= $4 AND `+keptBy(), log, first, last, now)
 }
 
-func (c engineCatalog) Spoiled(ctx context.Context, q catalog.SpoiledQuery) ([]catalog.LiveObject, error) {
+func (c engineCatalog) ObjectsToPurge(ctx context.Context, q catalog.PurgeQuery) ([]catalog.LiveObject, error) {
 	return c.liveObjects(ctx, `number IN (
 		SELECT number FROM objects WHERE state = 'live' AND spoiled_at IS NOT NULL AND number >= $2 AND held_until <= $3
 			AND (spoiled_at <= $4 OR spoiled_at <= $5 AND 2 * live_bytes < size - trailer_size) AND `+keptBy()+`

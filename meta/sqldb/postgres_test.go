@@ -133,7 +133,7 @@ func TestACheckpointThatRacesWithADeleteLeavesNoExtent(t *testing.T) {
 func TestAClusterIsNamedOnlyBeforeItIsUsed(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		c.is(c.NameCluster(c.Context(), "eu"), nil)
-		sure(c.IssueMarker(c.Context(), "t", 0))
+		sure(c.IssueStamp(c.Context(), "t", 0))
 		c.is(c.NameCluster(c.Context(), "eu"), nil)
 		if err := c.NameCluster(c.Context(), "us"); err == nil || sure(c.Cluster(c.Context())).ID != "eu" {
 			c.Fatalf("a used database took another id: %v", err)

@@ -60,7 +60,7 @@ func (c engineCatalog) ExtentsIn(ctx context.Context, ranges []catalog.Range) (m
 		return s.eachOfAll(func(row scanner) error {
 			var number int64
 			var o catalog.Object
-			err := row.Scan(&number, &o.Key, &o.Size, &o.TrailerSize, &o.Settled)
+			err := row.Scan(&number, &o.Key, &o.Size, &o.TrailerSize, &o.FullSized)
 			objects[number] = o
 			return err
 		}, overList(s, slices.Compact(numbers), `SELECT number, key, size, trailer_size, settled FROM objects WHERE number IN (...)`))

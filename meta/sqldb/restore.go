@@ -36,7 +36,7 @@ func (c engineCatalog) Restore(ctx context.Context, r catalog.Restoration) error
 				return err
 			}
 		}
-		return execEach(s, [][]any{{"stream", int64(r.LastStream)}, {"marker", r.LastMarker}},
+		return execEach(s, [][]any{{"stream", int64(r.LastStream)}, {"marker", r.LastStamp}},
 			`UPDATE counters SET last = $2 /* FROM each */ WHERE name = $1 AND last < $2`, slices.Clip)
 	})
 	for objects := range slices.Chunk(r.Objects, restoredPerStep) {

@@ -156,11 +156,11 @@ func (w *swapper) save(s *session) error {
 // lockObjects locks, in the order of their numbers, the live objects that a rewrite changes in several
 // statements. Tidy, on another node, may be changing some of the same.
 func lockObjects(s *session, r catalog.Rewrite, lost ledger) error {
-	if !s.postgres || len(r.Joined)+len(r.Held) == 0 {
+	if !s.postgres || len(r.Joined)+len(r.Postponed) == 0 {
 		return nil
 	}
 	return s.lock(`SELECT FROM objects WHERE number = ANY($1) OR key = ANY($2) ORDER BY number`,
-		slices.Collect(maps.Keys(lost)), slices.Concat(r.Joined, r.Held))
+		slices.Collect(maps.Keys(lost)), slices.Concat(r.Joined, r.Postponed))
 }
 
 func refile(s *session, r catalog.Rewrite) error {
@@ -168,5 +168,5 @@ func refile(s *session, r catalog.Rewrite) error {
 	if err != nil {
 		return err
 	}
-	return execEach(s, r.Held, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.HeldUntil} })
+	return execEach(s, r.Postponed, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.PostponedUntil} })
 }

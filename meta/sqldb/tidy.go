@@ -29,8 +29,8 @@ type untidy struct {
 	start, end, loose int64
 }
 
-// Tidy has no row to lock of a deleted stream, but then only its shard's owner touches that.
-func (c engineCatalog) Tidy(ctx context.Context, log int64, from core.StreamID) (next core.StreamID, err error) {
+// PruneExtents has no row to lock of a deleted stream, but then only its shard's owner touches that.
+func (c engineCatalog) PruneExtents(ctx context.Context, log int64, from core.StreamID) (next core.StreamID, err error) {
 	if from == 1 {
 		if err := c.db.finishDefaults(ctx); err != nil {
 			return 0, err

@@ -15,7 +15,7 @@ const firstLog = 1
 
 func (c contract) tidy() {
 	for from := core.StreamID(1); from != 0; {
-		from = sure(c.Tidy(c.Context(), firstLog, from))
+		from = sure(c.PruneExtents(c.Context(), firstLog, from))
 	}
 }
 
@@ -24,7 +24,7 @@ func (c contract) longStream(extents int64) (log int64, id core.StreamID, lease 
 	log, id = c.openLog("a"), sure(c.CreateStream(c.Context()))
 	for number := range extents {
 		cp := c.checkpoint(log, log, number+1, id)
-		cp.Objects[0].Settled = true
+		cp.Objects[0].FullSized = true
 		c.is(c.Commit(c.Context(), cp), nil)
 	}
 	return log, id, sure(c.Claim(c.Context(), log, catalog.AllShards()))[catalog.ShardOf(id)]
@@ -62,7 +62,7 @@ func TestFoldedExtentsAreReadSwappedAndTrimmedLikeAnyOthers(t *testing.T) {
 		c.is(c.Trim(c.Context(), lease, id, 55), nil)
 		c.tidy()
 		equal(c, c.allExtents(id), want[5:])
-		spoiled := sure(c.Spoiled(c.Context(), catalog.SpoiledQuery{Log: firstLog, By: catalog.Never, Limit: 9}))
+		spoiled := sure(c.ObjectsToPurge(c.Context(), catalog.PurgeQuery{Log: firstLog, By: catalog.Never, Limit: 9}))
 		equal(c, len(spoiled), 1)
 		equal(c, spoiled[0].Object, want[5].Object)
 
@@ -89,24 +89,24 @@ func TestASwapComparesTheExactExtentsThatItRead(t *testing.T) {
 		fenced, _ := c.rewrite(log, id, old[2])
 		sure(c.Fence(c.Context(), log))
 		c.is(errorOf(c.Swap(c.Context(), fenced)), core.ErrFenced)
-		c.is(c.Tend(c.Context(), log, nil), core.ErrFenced)
+		c.is(c.RecordUpkeep(c.Context(), log, nil), core.ErrFenced)
 	})
 }
 
 func TestATendingLeavesAStreamDueIfACheckpointCameBetween(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		log, id, _ := c.longStream(1)
-		due := func() []catalog.Chore {
-			return sure(c.Chores(c.Context(), catalog.ChoreQuery{Log: firstLog, By: catalog.Never, AfterDue: -1, Limit: 9}))
+		due := func() []catalog.DueStream {
+			return sure(c.DueStreams(c.Context(), catalog.DueQuery{Log: firstLog, By: catalog.Never, AfterDue: -1, Limit: 9}))
 		}
 		c.is(c.SetPolicy(c.Context(), id, core.Policy{RetentionBytes: new(int64(1))}), nil)
 		stale := due()[0]
 		c.is(c.Commit(c.Context(), c.checkpoint(log, log, 2, id)), nil)
-		c.is(c.Tend(c.Context(), log, []catalog.Tending{{Of: stale, Start: 10, Due: catalog.Never}}), nil)
+		c.is(c.RecordUpkeep(c.Context(), log, []catalog.UpkeepResult{{Of: stale, Start: 10, Due: catalog.Never}}), nil)
 		fresh := due()[0]
 		equal(c, fresh.State, []byte{0, 2})
 		equal(c, []int64{fresh.Start, fresh.Bytes}, []int64{10, 90})
-		c.is(c.Tend(c.Context(), log, []catalog.Tending{{Of: fresh, Due: catalog.Never}}), nil)
+		c.is(c.RecordUpkeep(c.Context(), log, []catalog.UpkeepResult{{Of: fresh, Due: catalog.Never}}), nil)
 		equal(c, due(), nil)
 	})
 }
@@ -133,8 +133,8 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		old, id, lease := c.longStream(3)
 		policy, extents, next := core.Policy{Compaction: &core.Compaction{}}, c.allExtents(id), c.openLog("b")
 		c.is(errors.Join(c.SetPolicy(ctx, id, policy), c.Trim(ctx, lease, id, 10)), nil)
-		due := func(log int64) []catalog.Chore {
-			return sure(c.Chores(ctx, catalog.ChoreQuery{Log: log, Compacted: true, By: catalog.Never, AfterDue: -1, Limit: 9}))
+		due := func(log int64) []catalog.DueStream {
+			return sure(c.DueStreams(ctx, catalog.DueQuery{Log: log, Compacted: true, By: catalog.Never, AfterDue: -1, Limit: 9}))
 		}
 		chore := due(old)[0]
 		equal(c, due(next), nil)
@@ -147,13 +147,13 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		compaction, _ := c.rewrite(old, id, extents[2])
 		compaction.Under = &policy
 		equal(c, sure(c.Swap(ctx, compaction)), 0)
-		c.is(c.Tend(ctx, old, []catalog.Tending{{Of: chore, Start: 20, Due: catalog.Never}}), nil)
+		c.is(c.RecordUpkeep(ctx, old, []catalog.UpkeepResult{{Of: chore, Start: 20, Due: catalog.Never}}), nil)
 		c.is(c.Trim(ctx, lease, id, 20), core.ErrFenced)
 		c.tidy()
 		equal(c, c.allExtents(id), extents)
 		equal(c, due(old), nil)
-		equal(c, due(next), []catalog.Chore{chore})
-		sure(c.Tidy(ctx, next, 1))
+		equal(c, due(next), []catalog.DueStream{chore})
+		sure(c.PruneExtents(ctx, next, 1))
 		equal(c, sure(c.DeadObjects(ctx, next, 9)), []string{extents[0].Object.Key})
 	})
 }
@@ -175,7 +175,7 @@ func TestAFencedLogTidiesNothing(t *testing.T) {
 		log, id, lease := c.longStream(2)
 		c.is(c.Trim(c.Context(), lease, id, 10), nil)
 		sure(c.Fence(c.Context(), log))
-		c.is(errorOf(c.Tidy(c.Context(), log, id)), core.ErrFenced)
+		c.is(errorOf(c.PruneExtents(c.Context(), log, id)), core.ErrFenced)
 		equal(c, len(c.allExtents(id)), 2)
 	})
 }

@@ -85,7 +85,7 @@ func (c *conn) consumerHeartbeatOf(req *kmsg.ConsumerGroupHeartbeatRequest) cons
 		Identity: identity(req.MemberID, req.InstanceID), Epoch: req.MemberEpoch,
 		ClientID: c.clientID, ClientHost: client.host, RackID: emptyIfNull(req.RackID),
 		Assignor: consumer.Assignor(emptyIfNull(req.ServerAssignor)),
-		Names:    consumer.TidyNames(req.SubscribedTopicNames), Pattern: req.SubscribedTopicRegex,
+		Names:    consumer.NormalizeNames(req.SubscribedTopicNames), Pattern: req.SubscribedTopicRegex,
 	}
 	if req.RebalanceTimeoutMillis != -1 {
 		beat.RebalanceTimeout = new(milliseconds(req.RebalanceTimeoutMillis))

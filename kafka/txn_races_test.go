@@ -37,7 +37,7 @@ func TestAFailedMarkerIsNotStruckOffAndAllWaitForIt(t *testing.T) {
 	})
 }
 
-func TestALateStrikeOffLeavesTheNextTransactionsMarkers(t *testing.T) {
+func TestALateRemovalLeavesTheNextTransactionsMarkers(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, s *testServer, orders testTopic, p *transactor) {
 		p.write(orders, 0, "a")
 		wantCode(t, p.end(true), nil)
@@ -45,7 +45,7 @@ func TestALateStrikeOffLeavesTheNextTransactionsMarkers(t *testing.T) {
 		s.failStore(storetest.Put)
 		wantCode(t, p.end(true), nil)
 		second, _ := s.hooks.Load(t.Context(), p.id)
-		if _, err := s.hooks.StrikeOff(t.Context(), p.id, second.Number-1, []core.StreamID{second.Streams[0]}); err != nil {
+		if _, err := s.hooks.RemoveMarked(t.Context(), p.id, second.Number-1, []core.StreamID{second.Streams[0]}); err != nil {
 			t.Fatal(err)
 		}
 		wantEqual(t, "the state", p.state(), second.State)

@@ -134,8 +134,8 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	n.transactions = txn.New(txn.Config{
 		Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout, Now: n.now,
 	})
-	n.member.Start(cluster.Follower{CatchUp: n.broker.CatchUp, Created: n.broker.NoteCreated, Heard: n.transactions.Hear, Moved: func() {
-		n.groups.Review()
+	n.member.Start(cluster.Follower{CatchUp: n.broker.CatchUp, Created: n.broker.NoteCreated, Heard: n.transactions.HandleHint, Moved: func() {
+		n.groups.ShardsChanged()
 		n.transactions.Wake()
 	}})
 	// This waits for the other nodes to hear of it, which takes a member that has started.

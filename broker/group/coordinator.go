@@ -135,7 +135,7 @@ func New(config Config) *Coordinator {
 	}
 	c.stateMemory.free = cmp.Or(config.MaxStateBytes, defaultMaxStateBytes)
 	c.queueMemory.free = c.stateMemory.free
-	c.Review()
+	c.ShardsChanged()
 	c.broker.PublishOffsets(c.records)
 	return c
 }
@@ -152,8 +152,8 @@ func (c *Coordinator) Close() {
 	c.serving.Wait()
 }
 
-// Review follows a change in the node's shards. The members of a group that has gone are told so.
-func (c *Coordinator) Review() {
+// ShardsChanged follows a change in the node's shards. The members of a group that has gone are told so.
+func (c *Coordinator) ShardsChanged() {
 	for shard := range catalog.Shards {
 		if lease, err := c.broker.Lease(shard); err == nil {
 			c.tenures.start(lease)

@@ -77,7 +77,7 @@ func (c *Coordinator) finish(t Transaction, streams []core.StreamID) (failure er
 	if len(marked) == 0 {
 		return failure
 	}
-	complete, err := c.store.StrikeOff(c.ctx, t.ID, t.Number, marked)
+	complete, err := c.store.RemoveMarked(c.ctx, t.ID, t.Number, marked)
 	if complete {
 		c.tell(cluster.NoNode, completed, t.ID)
 	}
@@ -124,8 +124,8 @@ func (c *Coordinator) tell(node int32, subject cluster.Subject, id string) {
 	c.cluster.Tell(cluster.Hint{To: node, Subject: subject, Key: hex.EncodeToString([]byte(id))})
 }
 
-// Hear takes another node's hint. It does not block.
-func (c *Coordinator) Hear(h cluster.Hint) {
+// HandleHint takes another node's hint. It does not block.
+func (c *Coordinator) HandleHint(h cluster.Hint) {
 	id, err := hex.DecodeString(h.Key)
 	c.mutex.Lock()
 	defer c.mutex.Unlock()

@@ -15,9 +15,9 @@ type Store interface {
 	// may only add to the streams. If it ends an open transaction, the same write publishes
 	// or drops the offsets that were pending in it.
 	Update(ctx context.Context, id string, step func(*Transaction) error) (Transaction, error)
-	// StrikeOff removes streams whose markers are durable from the decided transaction of
+	// RemoveMarked removes streams whose markers are durable from the decided transaction of
 	// that number, if it is still there. With none left, the transaction is complete.
-	StrikeOff(ctx context.Context, id string, number int64, streams []core.StreamID) (complete bool, err error)
+	RemoveMarked(ctx context.Context, id string, number int64, streams []core.StreamID) (complete bool, err error)
 
 	// Busy lists up to limit that are open or decided, by [Transaction.Due], after one.
 	Busy(ctx context.Context, after Deadline, limit int) ([]Deadline, error)

@@ -98,7 +98,7 @@ func saveTransaction(s *session, t txn.Transaction, isNew bool) error {
 	return err
 }
 
-func (c transactions) StrikeOff(ctx context.Context, id string, number int64, streams []core.StreamID) (complete bool, err error) {
+func (c transactions) RemoveMarked(ctx context.Context, id string, number int64, streams []core.StreamID) (complete bool, err error) {
 	err = c.db.write(ctx, func(s *session) error {
 		t, err := lockTransaction(s, id)
 		if complete = t.Number != number || !t.State.Decided(); err != nil || complete {

@@ -15,7 +15,7 @@ import (
 )
 
 func (w *world) add(t rapid.TB, id int, names ...string) {
-	c := client{Identity: classic.Identity{MemberID: classic.MemberID(fmt.Sprint(id))}, Subscription: Subscription{Names: TidyNames(names)}}
+	c := client{Identity: classic.Identity{MemberID: classic.MemberID(fmt.Sprint(id))}, Subscription: Subscription{Names: NormalizeNames(names)}}
 	if _, err := w.heartbeat(c.request()); err != nil {
 		t.Fatal(err)
 	}

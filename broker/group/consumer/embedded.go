@@ -50,7 +50,7 @@ func readOffer(metadata []byte) (_ offer, ok bool) {
 	if decoded.ReadFrom(metadata) != nil || decoded.Version < 0 {
 		return offer{}, false
 	}
-	o := offer{Subscription: Subscription{Names: TidyNames(decoded.Topics)}, owned: map[namedPartition]bool{}}
+	o := offer{Subscription: Subscription{Names: NormalizeNames(decoded.Topics)}, owned: map[namedPartition]bool{}}
 	if decoded.Rack != nil {
 		o.rackID = *decoded.Rack
 	}

@@ -38,7 +38,7 @@ func TestNoPartitionHasTwoOwnersAndTheGroupConverges(t *testing.T) {
 			"poll": poll, "poll again": poll, "poll more": poll, "poll on": poll,
 			"subscribe": func(t *rapid.T) {
 				c := f.clients[someone(t)]
-				c.Names = TidyNames(rapid.SliceOfN(topicNames(), 0, 3).Draw(t, "names"))
+				c.Names = NormalizeNames(rapid.SliceOfN(topicNames(), 0, 3).Draw(t, "names"))
 				c.Pattern = rapid.SampledFrom([]string{"", "", "[yz]"}).Draw(t, "pattern")
 				c.assignor = rapid.SampledFrom([]Assignor{Uniform, Range}).Draw(t, "assignor")
 			},

@@ -132,7 +132,7 @@ func (s *script) upgrade(t *testing.T, d *datadriven.TestData) {
 		c := s.client(arg.Key)
 		for _, text := range arg.Vals {
 			p := s.partition(text)
-			c.owned, c.Names, c.epoch = append(c.owned, p), TidyNames(append(c.Names, p.Topic)), group.Generation
+			c.owned, c.Names, c.epoch = append(c.owned, p), NormalizeNames(append(c.Names, p.Topic)), group.Generation
 		}
 		group.Members = append(group.Members, classic.Member{
 			ID: c.MemberID, SessionTimeout: testSession, RebalanceTimeout: testRebalance,

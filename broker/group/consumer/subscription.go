@@ -14,8 +14,8 @@ type Subscription struct {
 	Pattern string   // a regular expression for whole names, unless it is empty
 }
 
-// TidyNames makes names fit for a [Subscription], in place. Nil stays nil.
-func TidyNames(names []string) []string {
+// NormalizeNames makes names fit for a [Subscription], in place. Nil stays nil.
+func NormalizeNames(names []string) []string {
 	for i, name := range names {
 		names[i] = strings.ToValidUTF8(name, "\uFFFD")
 	}

@@ -61,7 +61,7 @@ func TestAFirstTopicAndRecord(t *testing.T) {
 	}
 	node.Stop()
 	b.press("Overview")
-	b.see("Something is wrong", "This node does not answer.")
+	b.see("Something is wrong", "This node is not responding.")
 	node.Start()
 	b.see("All is well")
 }

@@ -107,7 +107,7 @@ func TestLagCountsPartitionsWithNoCommitAndIsUnknownIfHidden(t *testing.T) {
 	b.press("Groups")
 	b.seeColumn("Groups", 2, "unknown", "unknown")
 	b.press("classic")
-	b.see("Its lag is unknown. It reads topics that this token may not see.")
+	b.see("Its lag is unknown. The group reads topics that this token is not allowed to see.")
 	b.press("Sign out")
 	b.fill("Token", harness.RootToken+"\r")
 	b.see("Its lag is 200.")
@@ -151,7 +151,7 @@ func TestAClusterThatSpeaksOnlyDurableStreamsShowsEveryPartition(t *testing.T) {
 	cluster.Postgres.Crash()
 	b.press("Overview")
 	b.see("Something is wrong")
-	b.seeColumn("Nodes", 2, "in trouble", "unknown")
+	b.seeColumn("Nodes", 2, "not ready", "unknown")
 	harness.Eventually(t, func() error {
 		if nodes := command(t, node, "", "admin", "nodes"); !strings.Contains(nodes, "2     unknown") {
 			return fmt.Errorf("with no database, pico admin nodes prints:\n%s", nodes)

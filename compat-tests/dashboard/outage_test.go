@@ -19,14 +19,14 @@ func TestAFrozenNodeIsNotShownAsWell(t *testing.T) {
 	b := browse(t, node)
 	b.seeColumn("Nodes", 2, "up")
 	node.Freeze(true)
-	b.see("Something is wrong", "What is shown was read at")
+	b.see("Something is wrong", "The data shown is from")
 	b.seeColumn("Nodes", 2, "unknown")
 	b.inspect("frozen")
-	b.see("This node does not answer.") // the requests have reached their deadline
+	b.see("This node is not responding.") // the requests have reached their deadline
 	node.Freeze(false)
 	b.see("All is well")
 	b.seeColumn("Nodes", 2, "up")
-	b.seeNo("What is shown was read at")
+	b.seeNo("The data shown is from")
 }
 
 func TestATopicsPageRecoversAndNeverMislabelsRecords(t *testing.T) {
@@ -42,26 +42,26 @@ func TestATopicsPageRecoversAndNeverMislabelsRecords(t *testing.T) {
 
 	node.Stop()
 	b.press("/orders")
-	b.see("This node does not answer.")
+	b.see("This node is not responding.")
 	node.Start()
 	b.seeColumn("Records", 4, "in zero")
-	b.seeNo("does not answer")
+	b.seeNo("is not responding")
 
 	node.Stop()
-	b.see("What is shown was read at")
+	b.see("The data shown is from")
 	b.fill("Partition", "1\t")
 	b.seeColumn("Records", 4)
 	b.inspect("outage")
 	node.Start()
 	b.seeColumn("Records", 4, "in one")
-	b.seeNo("does not answer")
+	b.seeNo("is not responding")
 
 	node.Stop()
 	b.fill("Go to an offset or a time", "1\r")
 	b.seeColumn("Records", 4)
 	node.Start()
 	b.see("No records here.")
-	b.seeNo("does not answer")
+	b.seeNo("is not responding")
 }
 
 func TestAnAppendIsStoredOnce(t *testing.T) {

@@ -3,8 +3,9 @@ info:
   title: Pico
   version: "1"
   description: >-
-    Durable streams over HTTP. A stream is a Kafka topic, and a record's seq is its offset. A parameter
-    or a Pico- header that an operation does not take is refused with 400.
+    Create topics, append records and read them over HTTP. These are the same topics that Kafka clients use,
+    and a record's seq is its Kafka offset. Some paths, headers and fields call a topic a stream. A request
+    gets 400 if it has a query parameter or a Pico- header that does not apply to its operation.
 servers:
   - url: http://127.0.0.1:4437
 security: [{}, {token: []}]
@@ -13,14 +14,14 @@ paths:
   /:
     get:
       operationId: listStreams
-      summary: List streams in the order of their Kafka names
+      summary: List topics in the order of their Kafka names
       parameters:
         - {name: prefix, in: query, schema: {type: string}}
-        - {name: start_after, in: query, description: The last name of the page before., schema: {type: string}}
-        - {name: limit, in: query, description: A page has at most 1000., schema: {$ref: "#/components/schemas/Count"}}
+        - {name: start_after, in: query, description: Continue after this name. Pass the last name of the previous page., schema: {type: string}}
+        - {name: limit, in: query, description: The most topics to list. A page never has more than 1000., schema: {$ref: "#/components/schemas/Count"}}
       responses:
         "200":
-          description: One page.
+          description: One page of topics.
           content:
             application/json:
               schema:
@@ -40,17 +41,17 @@ paths:
       - $ref: "#/components/parameters/Name"
     put:
       operationId: createStream
-      summary: Create a stream
-      description: The request's Content-Type becomes the stream's, and is application/octet-stream if absent.
+      summary: Create a topic
+      description: The request's Content-Type becomes the topic's content type. The default is application/octet-stream.
       parameters:
         - {name: Pico-Partitions, in: header, schema: {$ref: "#/components/schemas/Partitions"}}
         - {name: Pico-Retention-Ms, in: header, schema: {$ref: "#/components/schemas/Retention"}}
         - {name: Pico-Retention-Bytes, in: header, schema: {$ref: "#/components/schemas/Retention"}}
         - name: Pico-TTL
           in: header
-          description: Delete the stream after so many seconds with no append or read. Not with Pico-Expires-At.
+          description: Delete the topic after this many seconds without an append or a read. Cannot be combined with Pico-Expires-At.
           schema: {type: integer, minimum: 0, maximum: 3153600000}
-        - {name: Pico-Expires-At, in: header, description: Delete the stream then., schema: {type: string, format: date-time}}
+        - {name: Pico-Expires-At, in: header, description: Delete the topic at this time., schema: {type: string, format: date-time}}
         - {name: Pico-Closed, in: header, schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/Described"}
@@ -62,20 +63,20 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
     post:
       operationId: append
-      summary: Append records, close a partition or trim one
-      description: All of a request's records are stored, or none is. The answer comes once they are durable.
+      summary: Append records to a partition, or close or trim it
+      description: Either all of the request's records are stored or none of them is. The response is sent once they are durable.
       parameters:
         - $ref: "#/components/parameters/Partition"
-        - {name: lines, in: query, description: Make a record of each line that is not empty., allowEmptyValue: true, schema: {type: boolean}}
-        - {name: Pico-Key, in: header, description: The key of each record. Not with a batch., schema: {type: string}}
-        - {name: Pico-Producer-Id, in: header, description: "With the epoch and the seq, appends exactly once.", schema: {type: string, minLength: 1, maxLength: 256}}
+        - {name: lines, in: query, description: Append each non-empty line of the body as one record., allowEmptyValue: true, schema: {type: boolean}}
+        - {name: Pico-Key, in: header, description: The key of every record. Cannot be used with a batch., schema: {type: string}}
+        - {name: Pico-Producer-Id, in: header, description: "The producer's name. Send it with Pico-Producer-Epoch and Pico-Producer-Seq, and a retry is stored only once.", schema: {type: string, minLength: 1, maxLength: 256}}
         - {name: Pico-Producer-Epoch, in: header, schema: {$ref: "#/components/schemas/ProducerNumber"}}
-        - {name: Pico-Producer-Seq, in: header, description: Counts requests from 0 in each epoch., schema: {$ref: "#/components/schemas/ProducerNumber"}}
-        - {name: Pico-Match-Seq, in: header, description: Append only if this is the next seq., schema: {$ref: "#/components/schemas/Seq"}}
-        - {name: Pico-Closed, in: header, description: Close the partition after these records., schema: {type: boolean}}
-        - {name: Pico-Trim-Seq, in: header, description: "Drop the records before this. It goes alone, with no body.", schema: {$ref: "#/components/schemas/Seq"}}
+        - {name: Pico-Producer-Seq, in: header, description: Numbers the producer's requests to this partition. It starts at 0 in each epoch., schema: {$ref: "#/components/schemas/ProducerNumber"}}
+        - {name: Pico-Match-Seq, in: header, description: Append only if the partition's next seq is this number., schema: {$ref: "#/components/schemas/Seq"}}
+        - {name: Pico-Closed, in: header, description: Close the partition after appending these records. This cannot be undone., schema: {type: boolean}}
+        - {name: Pico-Trim-Seq, in: header, description: "Delete the records before this seq. The request must have no body and no other Pico- header.", schema: {$ref: "#/components/schemas/Seq"}}
       requestBody:
-        description: A batch, or with any other media type one record.
+        description: A batch in one of the two batch media types. With any other media type, the body is the value of one record.
         content:
           application/octet-stream:
             schema: {type: string, format: binary}
@@ -90,13 +91,13 @@ paths:
             schema: {type: string, format: binary}
       responses:
         "200":
-          description: Done, now or by the request that this one repeats.
+          description: The change is durable. If this request is a retry, the original request may have made the change.
           headers:
             Pico-Next-Seq: {required: true, schema: {$ref: "#/components/schemas/Seq"}}
-            Pico-Start-Seq: {description: "Of the first record, or after a trim of the partition.", schema: {$ref: "#/components/schemas/Seq"}}
+            Pico-Start-Seq: {description: "After an append, the seq of the first record. After a trim, the partition's new start.", schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Partition: {schema: {type: integer, minimum: 0}}
-            Pico-Duplicate: {description: "True if the producer has stored this request before, so nothing was stored now.", schema: {type: boolean}}
-            Pico-Timestamp: {description: Unix milliseconds. Absent for a repeat., schema: {type: integer}}
+            Pico-Duplicate: {description: "True if this request is a retry of one that was already stored, so nothing was stored again.", schema: {type: boolean}}
+            Pico-Timestamp: {description: The records' timestamp in Unix milliseconds. Absent for a duplicate., schema: {type: integer}}
             Pico-Producer-Epoch: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
             Pico-Producer-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
             Pico-Closed: {$ref: "#/components/headers/Flag"}
@@ -112,29 +113,29 @@ paths:
         "504": {$ref: "#/components/responses/Unknown"}
     get:
       operationId: read
-      summary: Read a page, or follow a partition
+      summary: Read a page of records, or wait for new records
       parameters:
         - $ref: "#/components/parameters/Partition"
         - name: seq
           in: query
-          description: "Where to start: a seq, an event's id, or now. Not with since or last."
+          description: "Where to start: a seq, an event's id, or now for the partition's end. Cannot be combined with since or last."
           schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {$ref: "#/components/schemas/EventId"}, {type: string, const: now}]}
-        - {name: since, in: query, description: "RFC 3339, a date, Unix milliseconds, or an age such as 15m.", schema: {type: string}}
-        - {name: last, in: query, description: "Start so many records before the end, whatever gaps the seqs have.", schema: {$ref: "#/components/schemas/Count"}}
+        - {name: since, in: query, description: "Start at this time. It can be in RFC 3339 format, a date, Unix milliseconds, or an age such as 15m.", schema: {type: string}}
+        - {name: last, in: query, description: "Start this many records before the end. It counts records, so gaps in the seqs do not matter.", schema: {$ref: "#/components/schemas/Count"}}
         - {name: count, in: query, schema: {$ref: "#/components/schemas/Count"}}
-        - {name: bytes, in: query, description: "A page has at most 16 MiB. Without it, lines and raw go on to the end or to count.", schema: {$ref: "#/components/schemas/Count"}}
+        - {name: bytes, in: query, description: "The most bytes to return, up to 16 MiB. Without it, the formats lines and raw return every record up to the partition's end or up to count.", schema: {$ref: "#/components/schemas/Count"}}
         - {name: format, in: query, schema: {type: string, enum: [json, binary, exact, raw, lines], default: json}}
         - {name: live, in: query, schema: {type: string, enum: [long-poll, sse]}}
-        - {name: cursor, in: query, description: The last answer's Pico-Cursor., schema: {type: string}}
+        - {name: cursor, in: query, description: The Pico-Cursor of the previous response., schema: {type: string}}
         - {name: If-None-Match, in: header, schema: {type: string}}
-        - {name: Last-Event-ID, in: header, description: "Where events resume: an event's id, or a seq.", schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {$ref: "#/components/schemas/EventId"}]}}
+        - {name: Last-Event-ID, in: header, description: "Where server-sent events resume: an event's id, or a seq.", schema: {anyOf: [{$ref: "#/components/schemas/Seq"}, {$ref: "#/components/schemas/EventId"}]}}
       responses:
         "200":
-          description: Records. Of these headers, events have only Pico-Stream-Id.
+          description: The records. A response of server-sent events has Pico-Stream-Id, but none of the other headers below.
           headers:
             Pico-Next-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Start-Seq: {description: Where the partition starts., schema: {$ref: "#/components/schemas/Seq"}}
-            Pico-Stream-Id: {description: Differs once the stream has been deleted and made again., schema: {type: string}}
+            Pico-Stream-Id: {description: The topic's id. It changes if the topic is deleted and recreated., schema: {type: string}}
             Pico-Up-To-Date: {$ref: "#/components/headers/Flag"}
             Pico-Closed: {$ref: "#/components/headers/Flag"}
             Pico-Cursor: {schema: {type: string}}
@@ -147,11 +148,11 @@ paths:
             text/event-stream: {}
             "*/*": {}
         "204":
-          description: A live read has ended with no record.
+          description: A live read ended without any new record.
           headers:
             Pico-Next-Seq: {required: true, schema: {$ref: "#/components/schemas/Seq"}}
             Pico-Closed: {$ref: "#/components/headers/Flag"}
-        "304": {description: The page has the entity tag that was sent.}
+        "304": {description: The page's ETag matches If-None-Match.}
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -161,8 +162,8 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
     head:
       operationId: inspectStream
-      summary: Describe a stream, and one of its partitions
-      description: With any other parameter of a read, it gives that read's status and headers instead, and never waits.
+      summary: Describe a topic and one of its partitions
+      description: If the request has any other parameter of a read, the response has the status and headers that the read would have. It never waits for records.
       parameters:
         - $ref: "#/components/parameters/Partition"
       responses:
@@ -170,13 +171,13 @@ paths:
         "400": {description: The request is malformed.}
         "401": {description: The request needs a valid token.}
         "403": {description: The request is not allowed.}
-        "404": {description: There is no such stream.}
-        "503": {description: Try again.}
+        "404": {description: The topic does not exist.}
+        "503": {description: The topic is temporarily unavailable. Retry.}
     delete:
       operationId: deleteStream
-      summary: Delete a stream
+      summary: Delete a topic
       responses:
-        "204": {description: Its name is free.}
+        "204": {description: The topic is deleted and its name can be reused.}
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -188,7 +189,7 @@ paths:
       - $ref: "#/components/parameters/Name"
     get:
       operationId: getSettings
-      summary: Show a stream's settings
+      summary: Show a topic's settings
       responses:
         "200": {$ref: "#/components/responses/Settings"}
         "400": {$ref: "#/components/responses/BadRequest"}
@@ -198,8 +199,8 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
     patch:
       operationId: changeSettings
-      summary: Change the settings that are given
-      description: Null unsets a retention. Partitions only grow, and kafkaTopic cannot change.
+      summary: Change some of a topic's settings
+      description: Only the settings in the body change. Null unsets a retention limit. The number of partitions can only increase, and kafkaTopic cannot change.
       requestBody:
         required: true
         content:
@@ -216,31 +217,33 @@ paths:
 
 components:
   securitySchemes:
-    token: {type: http, scheme: bearer, description: Needed if the node has --auth required.}
+    token: {type: http, scheme: bearer, description: Required if the node runs with --auth required.}
 
   parameters:
     Name:
       name: name
       in: path
       required: true
-      description: UTF-8 with no control characters, of up to 1024 bytes. A slash and a dot in it are the same.
+      description: The topic's name. It is up to 1024 bytes of UTF-8, with no control characters. A slash and a dot are the same separator.
       schema: {type: string, minLength: 1, maxLength: 1024}
       example: orders.eu
     Partition:
       name: partition
       in: query
-      description: Counting from 0. A stream with several needs it, except for a plain append.
+      description: >-
+        The partition, counting from 0. If the topic has several partitions, it is required to read, close or trim,
+        and to append with Pico-Match-Seq. For any other append, Pico chooses the partition if this is absent.
       schema: {type: integer, minimum: 0, maximum: 9999}
 
   headers:
-    Flag: {description: Absent unless true., schema: {type: boolean}}
+    Flag: {description: Present only when it is true., schema: {type: boolean}}
 
   responses:
     Described:
-      description: The stream's settings, with its media type in Content-Type.
+      description: The topic's settings. Content-Type is the topic's content type.
       headers:
         Pico-Partitions: {required: true, schema: {$ref: "#/components/schemas/Partitions"}}
-        Pico-Kafka-Topic: {description: Absent if Kafka cannot spell the name., schema: {type: string}}
+        Pico-Kafka-Topic: {description: The topic's name in Kafka. Absent if the name is not a valid Kafka topic name., schema: {type: string}}
         Pico-Start-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
         Pico-Next-Seq: {schema: {$ref: "#/components/schemas/Seq"}}
         Pico-Closed: {$ref: "#/components/headers/Flag"}
@@ -249,12 +252,12 @@ components:
         Pico-TTL: {schema: {type: integer, minimum: 0}}
         Pico-Expires-At: {schema: {type: string, format: date-time}}
     Settings:
-      description: The stream's settings.
+      description: The topic's settings.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Settings"}
     BadRequest:
-      description: The request is malformed, and the message says where.
+      description: The request is malformed. The message says which part.
       content: &error
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -264,33 +267,35 @@ components:
       headers:
         Pico-Producer-Epoch: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
       content: *error
-    NotFound: {description: There is no such stream., content: *error}
-    TooSlow: {description: The body stalled., content: *error}
+    NotFound: {description: The topic does not exist., content: *error}
+    TooSlow: {description: The request's body stopped arriving., content: *error}
     Conflict:
-      description: The stream has other settings or is closed, or the producer has skipped a seq or used one again for a request that is not known to be the same.
+      description: >-
+        The request conflicts with the topic's settings, or the partition is closed, or Pico-Producer-Seq is wrong.
+        It is wrong if it skips a number, or if it reuses a number and Pico cannot confirm that the records are the same.
       headers:
         Pico-Expected-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
         Pico-Received-Seq: {schema: {$ref: "#/components/schemas/ProducerNumber"}}
       content: *error
-    Gone: {description: "The stream was made again after the cursor or the event's id was given, or was trimmed during the read.", content: *error}
-    MatchFailed: {description: The partition ends elsewhere., content: *error}
-    TooLarge: {description: The append is over a limit., content: *error}
+    Gone: {description: "The cursor or the event id belongs to a topic that has since been deleted, or records were trimmed during the read.", content: *error}
+    MatchFailed: {description: The partition's next seq is not the one in Pico-Match-Seq., content: *error}
+    TooLarge: {description: The append exceeds a limit., content: *error}
     Damaged: {description: Stored data is damaged., content: *error}
-    Unavailable: {description: Nothing was written. Try again after Retry-After., content: *error}
-    Unknown: {description: The append may yet be stored., content: *error}
+    Unavailable: {description: Nothing was written. Retry after the time in Retry-After., content: *error}
+    Unknown: {description: The outcome is unknown. The append may still be stored., content: *error}
 
   schemas:
     Seq: {type: integer, format: int64, minimum: 0, maximum: 9223372036854775807}
-    EventId: {type: string, pattern: "^[0-9]{1,18}@[0-9a-f]{32}$", description: A seq and the stream's id.}
+    EventId: {type: string, pattern: "^[0-9]{1,18}@[0-9a-f]{32}$", description: The next seq followed by @ and the topic's id.}
     Count: {type: integer, format: int64, minimum: 1, maximum: 9223372036854775807}
-    Retention: {type: integer, format: int64, minimum: -1, maximum: 9223372036854775807, description: -1 keeps everything.}
+    Retention: {type: integer, format: int64, minimum: -1, maximum: 9223372036854775807, description: A retention limit. -1 means no limit.}
     Partitions: {type: integer, minimum: 1, maximum: 10000}
     ProducerNumber: {type: integer, format: int64, minimum: 0, maximum: 9007199254740991}
     Text: {type: [string, "null"]}
     Base64: {type: [string, "null"], contentEncoding: base64}
     NewRecord:
       type: object
-      description: Bytes that are not UTF-8 go in the members that end in _b64. A null body is a tombstone.
+      description: For bytes that are not valid UTF-8, use the fields whose names end in _b64. A null body is a tombstone.
       additionalProperties: false
       oneOf: [{required: [body]}, {required: [body_b64]}]
       not: {required: [key, key_b64]}
@@ -316,7 +321,7 @@ components:
         body_b64: {$ref: "#/components/schemas/Base64"}
     Listed:
       type: object
-      description: With several partitions, start_seq, next_seq and closed are null.
+      description: start_seq, next_seq and closed are null if the topic has several partitions, or if the node that serves it does not respond.
       required: [name, content_type, partitions, start_seq, next_seq, closed, ttl, expires_at]
       additionalProperties: false
       properties:

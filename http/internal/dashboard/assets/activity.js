@@ -1,14 +1,15 @@
-// The nodes give totals. This turns them into rates, and keeps those while the tab is open.
+// The nodes report running totals. This module turns them into rates, and keeps the last five minutes of rates for the
+// charts.
 
 const windowMillis = 5 * 60 * 1000;
 
-// What S3 Standard charges for one, in us-east-1.
+// The price of one request to S3 Standard in us-east-1, in dollars.
 const writePrice = 0.005 / 1000;
 const readPrice = 0.0004 / 1000;
 const secondsPerMonth = 730 * 3600;
 
 export const samples = [];
-// For each node: its last totals, and its rates up to them.
+// known maps a node's id to its latest totals, and to its rates in the interval that ended with those totals.
 const known = new Map();
 
 function quantile(counts, bounds, share) {
@@ -34,7 +35,8 @@ function ratesBetween(was, now) {
   };
 }
 
-// record adds a sample, unless no node has been heard of twice. A node that is up keeps its rates between heartbeats.
+// record adds a sample that sums the rates of all nodes. A rate needs two reports from a node, so there is no sample until
+// some node has reported twice. A node that is up keeps its last rates until its next heartbeat.
 export function record({ nodes, latencyBounds }, isUp) {
   const sample = { written: 0, read: 0, writes: 0, reads: 0, cost: 0 };
   const [time, waits] = [Date.now(), Array(latencyBounds.length + 1).fill(0)];
@@ -57,7 +59,7 @@ export function record({ nodes, latencyBounds }, isUp) {
   while (samples[0]?.time < time - windowMillis) samples.shift();
 }
 
-// monthlyCost is at the mean rate over the samples' time, since checkpoints come in bursts.
+// monthlyCost uses the mean rate over all samples, because checkpoints make requests in bursts.
 export function monthlyCost() {
   const span = samples.at(-1)?.time - samples[0]?.time;
   return span > 0 ? samples.slice(1).reduce((sum, s, i) => sum + s.cost * (s.time - samples[i].time), 0) / span : (samples[0]?.cost ?? 0);

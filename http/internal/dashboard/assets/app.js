@@ -9,7 +9,7 @@ import { visible } from "./visible.js";
 const main = document.querySelector("main");
 const signOut = document.querySelector("#sign-out");
 
-// Each has its title, the link that it is under, and what makes its parts.
+// Each route returns the page's title, the navigation link to highlight, and the function that builds the page.
 const routes = {
   "/": () => ["Overview", "#/", overviewPage],
   "/topics": () => ["Topics", "#/topics", topicsPage],
@@ -44,7 +44,7 @@ function navigate() {
 async function signIn(fields) {
   token.set(fields.token.replace(/[^!-~]/g, ""));
   try {
-    await call("admin/groups", { query: { limit: 1 } }); // any token may ask this
+    await call("admin/groups", { query: { limit: 1 } }); // checks the token: any valid token may list groups
   } catch (error) {
     token.clear();
     throw error;
@@ -58,7 +58,7 @@ addEventListener("unauthenticated", () => {
   token.clear();
   open("Sign in", "", () => [
     section("This node needs a token",
-      el("p", { class: "quiet" }, "It is kept until this tab is closed. pico auth issue makes one."),
+      el("p", { class: "quiet" }, "Create a token with pico auth issue. The dashboard remembers it until you close this tab."),
       form(signIn, field("Token", { name: "token", type: "password", required: true }, true), el("button", { class: "primary" }, "Sign in"))),
   ]);
   main.querySelector("input").focus();

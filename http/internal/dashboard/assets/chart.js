@@ -1,6 +1,6 @@
 import { el, section } from "./dom.js";
 
-// A longer pause between samples breaks the line.
+// If two samples are further apart than gapMillis, the chart's line has a gap between them.
 const gapMillis = 10_000;
 const shortestMillis = 60_000;
 
@@ -18,8 +18,9 @@ function trace(samples, key, x, top) {
   }).join("");
 }
 
-// chart draws two series of the samples, each a label and a key. Its scale goes up to at least least.
-// The last sample gives the figures, but only if it is recent and isCurrent.
+// chart draws two series. Each series is a label and the key of a field in the samples. The vertical axis reaches least or
+// higher. The figures above the chart come from the last sample, and are shown only if that sample is recent and isCurrent
+// is set.
 export function chart(title, samples, series, { format, least, isCurrent, unit = 1000 }, note) {
   const now = Date.now();
   const current = isCurrent && now - samples.at(-1)?.time < gapMillis ? samples.at(-1) : undefined;

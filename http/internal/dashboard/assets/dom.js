@@ -1,4 +1,4 @@
-// Every string that is given to these becomes text, never markup.
+// Helpers that build the page. They insert every string as text, never as markup, so users' data cannot inject HTML.
 
 export function el(tag, attributes, ...children) {
   const svg = tag === "svg" || tag === "path";
@@ -21,14 +21,16 @@ export const quiet = (text) => el("span", { class: "quiet" }, text);
 export const field = (label, attributes, grow = false) =>
   el("label", { class: grow && "grow" }, label, el(attributes.rows ? "textarea" : "input", { autocomplete: "off", spellcheck: "false", ...attributes }));
 
-// Each column is a heading, a class for its cells, and a function from an item to a cell.
+// table builds a table with a row for each item. A column is its heading, the class of its cells, and a function that
+// turns an item into a cell.
 export function table(label, columns, items) {
   const head = el("tr", {}, columns.map(([heading, kind]) => el("th", { scope: "col", class: kind }, heading)));
   const rows = items.map((item) => el("tr", {}, columns.map(([, kind, cell]) => el("td", { class: kind }, cell(item)))));
   return el("div", { class: "scroll", role: "group", "aria-label": label, tabindex: 0 }, el("table", {}, el("thead", {}, head), el("tbody", {}, rows)));
 }
 
-// show keeps what has not changed, so that a selection survives, and puts the focus back where it was.
+// show replaces the container's children. If nothing has changed it leaves the old nodes in place, so that selected text
+// stays selected. Otherwise it restores the focus and the scroll positions.
 export function show(container, ...children) {
   const next = children.flat().filter(Boolean);
   if (next.length === container.childNodes.length && next.every((node, i) => node.isEqualNode(container.childNodes[i]))) {
@@ -42,7 +44,7 @@ export function show(container, ...children) {
   stops()[focused]?.focus({ preventScroll: true });
 }
 
-// form calls submit with its fields, and shows what that returns or throws.
+// form builds a form that calls submit with its fields, and shows the message that submit returns or throws.
 export function form(submit, ...children) {
   const outcome = el("p", { role: "status" });
   let busy = false;
@@ -60,13 +62,15 @@ export function form(submit, ...children) {
   return el("form", { class: "stack", onsubmit }, el("div", { class: "row" }, ...children), outcome);
 }
 
-// A button that cannot be used stays in the order of tabs, or the focus would be lost at the last page.
+// button is disabled through ariaDisabled, not disabled, so that it stays in the tab order. Otherwise Next would lose the
+// focus when the user reached the last page.
 export function button(label, onclick) {
   const node = el("button", { type: "button", onclick: () => node.ariaDisabled !== "true" && onclick() }, label);
   return node;
 }
 
-// pager moves through a list that goes on from a cursor. Its owner tells it the next with found.
+// pager builds the Previous and Next buttons of a list that is paged by cursor. After loading a page, the caller passes
+// the next page's cursor to found, or undefined if there is no next page.
 export function pager(first, refresh) {
   let cursors = [first];
   let following;

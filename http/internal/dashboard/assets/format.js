@@ -21,5 +21,6 @@ export const duration = (seconds) => (seconds === null ? unknown : seconds < 1 ?
 
 export const dollars = (n) => n.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits: n < 100 ? 2 : 0 });
 
-// time takes a Number or a BigInt. A producer may give a record any number for its time, and Kafka's -1 means none.
+// time formats Unix milliseconds, given as a Number or a BigInt. A producer can put any number in a record's timestamp, so
+// the value may be outside the range of a Date. Kafka uses -1 for no timestamp.
 export const time = (millis) => (millis < 0 ? unknown : (new Date(Number(millis)).toJSON()?.replace("T", " ").slice(0, -1) ?? `${millis} ms since 1970`));

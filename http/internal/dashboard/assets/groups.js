@@ -5,10 +5,10 @@ import { poll } from "./poll.js";
 import { topicLink } from "./topics.js";
 import { visible } from "./visible.js";
 
-// The lag of each takes a request.
+// Pages are short because each group's lag needs a request of its own.
 const pageLength = 20;
 const offsetsPerPage = 100;
-// A browser opens only six connections to a node, and a request that waits for one would use up its deadline.
+// A browser opens only six connections to a node. A request that queued for a connection would use up its deadline.
 const parallelRequests = 4;
 
 const lagOf = ({ lag, knownLag }) => (lag !== null && lag !== undefined ? count(lag) : knownLag > 0 ? `at least ${count(knownLag)}` : "unknown");
@@ -21,7 +21,8 @@ const groupColumns = [
   ["Protocol", "", (g) => g.type],
 ];
 
-// describeEach keeps only the summary of a group that the node will not describe: it may be hidden, or have just gone.
+// describeEach fetches each group's details. If the node returns an error for a group, the group keeps its summary: the
+// token may not be allowed to describe it, or it may have just been deleted.
 async function describeEach(groups, signal) {
   const [described, waiting] = [[...groups], groups.entries()];
   await Promise.all(Array.from({ length: parallelRequests }, async () => {
@@ -39,8 +40,8 @@ export function groupsPage({ signal, problem }) {
     const { groups, hasMore } = await get("admin/groups", { after: pages.cursor(), limit: pageLength }, signal);
     const described = await describeEach(groups, signal);
     pages.found(hasMore ? groups.at(-1).id : undefined);
-    const none = token.get() ? "None that this token may see." : "None yet.";
-    show(list, groups.length ? table("Groups", groupColumns, described) : quiet(`${none} A Kafka consumer with a group.id makes one.`));
+    const none = token.get() ? "No groups that this token may see." : "No groups yet.";
+    show(list, groups.length ? table("Groups", groupColumns, described) : quiet(`${none} To create one, start a Kafka consumer with a group.id.`));
   });
   return [section("Consumer groups", list, pages.node)];
 }
@@ -61,13 +62,13 @@ export function groupPage({ title: id, signal, problem }) {
   const { restart } = poll({ signal, problem, millis: 3000, parts: [summary, members, offsets] }, async (signal) => {
     const group = await get("admin/group", { id }, signal);
     const next = pages.cursor() + offsetsPerPage;
-    const hidden = group.hiddenTopics ? " It reads topics that this token may not see." : "";
+    const hidden = group.hiddenTopics ? " The group reads topics that this token is not allowed to see." : "";
     pages.found(next < group.offsets.length ? next : undefined);
     summary.textContent = `${group.state}, with ${plural(group.members.length, "member")} and the ${group.type} protocol. Its lag is ${lagOf(group)}.${hidden}`;
-    show(members, group.members.length ? table("Members", memberColumns, group.members) : quiet("None."));
+    show(members, group.members.length ? table("Members", memberColumns, group.members) : quiet("No members."));
     show(offsets, group.offsets.length
       ? table("Offsets", offsetColumns, group.offsets.slice(pages.cursor(), next))
-      : quiet(hidden ? "None that this token may see." : "None committed or assigned."));
+      : quiet(hidden ? "No offsets that this token may see." : "No committed offsets, and no assigned partitions."));
   });
   return [summary, section("Members", members), section("Offsets", offsets, pages.node)];
 }

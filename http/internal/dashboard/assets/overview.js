@@ -9,23 +9,24 @@ import { visible } from "./visible.js";
 
 const expectedStates = ["up", "leaving", "left"];
 
-// stateOf doubts a node that is listed as up. The list is the last that this node could read, and while
-// it cannot reach the database it has no activity but its own.
+// stateOf checks a node's listed state of up against its activity. The list may be out of date, because it is the last one
+// that the responding node could read from the database. While that node cannot reach the database, it reports only its
+// own activity, so the other nodes are shown as unknown.
 function stateOf({ nodeId, state }, activity) {
   if (state !== "up") return state;
   if (!activity.nodes[nodeId]) return "unknown";
-  return activity.nodes[nodeId].trouble ? "in trouble" : state;
+  return activity.nodes[nodeId].trouble ? "not ready" : state;
 }
 
-function troubles(cluster, nodes, activity) {
+function problems(cluster, nodes, activity) {
   const found = [];
   for (const { nodeId, state, silentMs } of nodes) {
-    if (state === "in trouble") {
-      found.push(`Node ${nodeId} is in trouble: ${activity.nodes[nodeId].trouble}`);
+    if (state === "not ready") {
+      found.push(`Node ${nodeId} is not ready: ${activity.nodes[nodeId].trouble}`);
     } else if (state === "unknown") {
-      found.push(`This node has no news of node ${nodeId}.`);
+      found.push(`This node cannot tell the state of node ${nodeId}.`);
     } else if (!expectedStates.includes(state)) {
-      found.push(`Node ${nodeId} is ${state}. It was last heard ${duration(silentMs / 1000)} ago.`);
+      found.push(`Node ${nodeId} is ${state}. Its last heartbeat was ${duration(silentMs / 1000)} ago.`);
     }
   }
   if (cluster.unownedShards > 0) {
@@ -43,10 +44,10 @@ const health = (found, summary) =>
 function charts(activity, isCurrent) {
   const charged = Object.values(activity.nodes).some((a) => a.chargeable.writes > 0);
   return [
-    chart("Throughput", samples, [["Written", "written"], ["Read", "read"]], { format: throughput, isCurrent, least: 1024, unit: 1024 }, "On all nodes."),
-    chart("Acknowledgement latency", samples, [["Median", "median"], ["99th percentile", "tail"]], { format: duration, isCurrent, least: 0.001 }, "The longest wait in each write to the log."),
+    chart("Throughput", samples, [["Written", "written"], ["Read", "read"]], { format: throughput, isCurrent, least: 1024, unit: 1024 }, "The total for all nodes."),
+    chart("Acknowledgement latency", samples, [["Median", "median"], ["99th percentile", "tail"]], { format: duration, isCurrent, least: 0.001 }, "For each write to the write-ahead log, the longest that any of its appends waited."),
     chart("Store requests", samples, [["Writes", "writes"], ["Reads", "reads"]], { format: perSecond, isCurrent, least: 1 },
-      charged ? `About ${dollars(monthlyCost())} a month at S3's prices.` : "Free, as the store is not a bucket."),
+      charged ? `About ${dollars(monthlyCost())} a month at S3's prices.` : "These requests are free, because the store is not a bucket."),
   ];
 }
 
@@ -64,12 +65,12 @@ export function overviewPage({ signal, problem }) {
   const [status, start, graphs, members] = [el("div", { role: "status" }), el("div", { hidden: true }), el("div", { class: "columns" }), el("div", {})];
   let last;
 
-  // outdated takes back every claim about the present.
+  // outdated runs when a refresh fails. It replaces everything that claims to show the cluster's current state.
   function outdated(error) {
     start.hidden = true;
     show(status, isRefusal(error)
-      ? quiet("The overview takes a token that may describe the cluster, such as one with --allow monitor. Topics and Groups show what this token may see.")
-      : health(["The state of the cluster is unknown until this node answers."], ""));
+      ? quiet("The overview needs a token that may describe the cluster, such as one issued with --allow monitor. With this token you can still use the Topics and Groups pages.")
+      : health(["The state of the cluster is unknown until this node responds."], ""));
     if (last && !isRefusal(error)) {
       show(graphs, charts(last.activity, false));
       show(members, section("Nodes", nodeTable(last.nodes.map((n) => ({ ...n, state: "unknown" })))));
@@ -79,13 +80,13 @@ export function overviewPage({ signal, problem }) {
   poll({ signal, problem, millis: 2000, parts: [graphs, members], outdated }, async (signal) => {
     const [cluster, listed, activity] = await Promise.all(["admin/cluster", "admin/nodes", "admin/activity"].map((path) => get(path, {}, signal)))
       .catch(async (error) => {
-        if (error.status === 503) await call("ready", { signal }); // it throws with the step of the start
+        if (error.status === 503) await call("ready", { signal }); // throws an error that names the node's start-up step
         throw error;
       });
     const nodes = listed.nodes.map((n) => ({ ...n, state: stateOf(n, activity) }));
-    const found = troubles(cluster, nodes, activity);
+    const found = problems(cluster, nodes, activity);
     const moving = cluster.movingShards > 0 ? `, ${count(cluster.movingShards)} moving` : "";
-    // A node in trouble may be slow to list topics, and the trouble matters more.
+    // An unhealthy node may be slow to list topics, and showing its problems matters more.
     const isEmpty = found.length === 0 && !(await hasTopics(signal));
     last = { nodes, activity };
     record(activity, (id) => listed.nodes.some((n) => n.nodeId === id && ["up", "leaving"].includes(n.state)));

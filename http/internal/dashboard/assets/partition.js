@@ -1,4 +1,4 @@
-// Reading pages of a partition's committed records. Offsets and times are BigInts.
+// This module reads pages of a partition's committed records. Offsets and timestamps are BigInts.
 
 import { call } from "./api.js";
 
@@ -6,7 +6,8 @@ export const pageLength = 20;
 const pageBytes = 1 << 20;
 const nullLength = 0xffffffff;
 
-// decodeRecords reads the stream API's exact format, which unlike its JSON keeps every header and its bytes in order.
+// decodeRecords parses the HTTP API's format=exact. Unlike the JSON format, it preserves the order, repeats and bytes of
+// headers.
 function decodeRecords(buffer) {
   const view = new DataView(buffer);
   let at = 1; // after the version
@@ -22,8 +23,9 @@ function decodeRecords(buffer) {
   }));
 }
 
-// partitionReader's reads give a page: its records, the offsets from and next that it spans, the partition's start,
-// whether the page is atEnd, and a streamId that changes if the topic is made again.
+// partitionReader returns functions that each read one page. A page has its records, the range of offsets that it covers
+// (from, up to but not including next), the partition's start offset, atEnd if it reaches the partition's end, and a
+// streamId that changes if the topic is recreated.
 export function partitionReader(path, partition, signal) {
   async function read(query) {
     const { bytes, headers } = await call(path, { query: { partition, format: "exact", count: pageLength, bytes: pageBytes, ...query }, signal });
@@ -31,14 +33,14 @@ export function partitionReader(path, partition, signal) {
     return { records, start, next, from: records[0]?.seq ?? next, atEnd: headers.get("Pico-Up-To-Date") === "true", streamId: headers.get("Pico-Stream-Id") };
   }
 
-  // bounds does not count as a use of the topic, as a read does.
+  // bounds returns the partition's start and end. It uses HEAD because a read would restart the topic's Pico-TTL.
   async function bounds() {
     const { headers } = await call(path, { method: "HEAD", query: { partition }, signal });
     return { start: BigInt(headers.get("Pico-Start-Seq")), end: BigInt(headers.get("Pico-Next-Seq")) };
   }
 
-  // firstPageNear finds a page shortly before the last record that precedes end. Offsets may have no record, so it looks
-  // ever further back, and then nearer again if it has landed far from that record.
+  // firstPageNear finds a page that starts shortly before the last record below the offset end. Offsets can have gaps, so
+  // it steps back by growing distances until it finds a record. If that record is far below end, it halves the distance.
   async function firstPageNear(end) {
     const length = BigInt(pageLength);
     for (let span = length, growth = 4n; ; ) {
@@ -54,7 +56,8 @@ export function partitionReader(path, partition, signal) {
     }
   }
 
-  // before reads on to the end, as large records make short pages.
+  // before returns the last page of records below the offset end. It may need several reads, because a read of large
+  // records returns fewer than a page.
   async function before(end) {
     let found = await firstPageNear(end);
     const { from } = found;
@@ -73,7 +76,8 @@ export function partitionReader(path, partition, signal) {
     bounds,
     before,
     from: (seq) => read({ seq }),
-    // The stream API takes a number for Unix milliseconds only within some years of now.
+    // The HTTP API accepts a number as Unix milliseconds only if it is within some years of now, so send a date where
+    // possible.
     since: (millis) => read({ since: millis < 10n ** 14n ? new Date(Number(millis)).toISOString() : millis }),
     newest: async () => before((await read({ seq: "now" })).next),
   };

@@ -1,4 +1,4 @@
-// What people type into "Go to": an offset, a time or an age.
+// This module parses what people type into the "Go to" field: an offset, a time or an age.
 
 const [second, minute, hour, day] = [1000, 60_000, 3_600_000, 86_400_000];
 
@@ -9,10 +9,11 @@ const units = [
 
 const months = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"];
 
-// wholeNumber takes digits in groups too, as in 1,200 or 1 200.
+// wholeNumber also accepts grouped digits, as in 1,200 or 1 200.
 const wholeNumber = (text) => (/^(\d+|\d{1,3}([,.' _]\d{2,3})*[,.' _]\d{3})$/.test(text) ? BigInt(text.replace(/\D/g, "")) : undefined);
 
-// unixMillis tells seconds, milliseconds, microseconds and nanoseconds apart by size. Ten digits of seconds begin in 2001.
+// unixMillis converts a Unix time in seconds, milliseconds, microseconds or nanoseconds, and guesses the unit from the
+// number's size. A number of fewer than ten digits, which in seconds would be before 2001, is not taken for a time.
 function unixMillis(n) {
   if (n < 10n ** 9n) return undefined;
   return n < 10n ** 11n ? n * 1000n : n < 10n ** 14n ? n : n < 10n ** 17n ? n / 1000n : n / 1_000_000n;
@@ -28,7 +29,7 @@ function ageMillis(text) {
   }, 0);
 }
 
-// dateParts returns a year, a month from 1 and a day, or undefined.
+// dateParts returns [year, month, day], where January is 1, or undefined if the text is not a date.
 function dateParts(text, thisYear) {
   const yearFirst = /^(\d{4}|\+\d{6})[-/.](\d\d?)(?:[-/.](\d\d?))?$/.exec(text);
   if (yearFirst) return [yearFirst[1], yearFirst[2], yearFirst[3] ?? 1].map(Number);
@@ -57,7 +58,8 @@ function midnight(text, now) {
 
 const clock = /(?:^|(?<=\d)[t_]|,? (?:at )?)(\d\d?)(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?|(?= ?[ap]m))(?: ?([ap])m)?(?: ?(?:z|utc|gmt))?(?: ?([+-])(\d\d?)(?::?(\d\d))?)?(?= |$)/;
 
-// timeMillis takes a time with no zone to be in UTC, as the page shows times, and one with no date to be the last such.
+// timeMillis parses a date, a time of day, or both. A time with no zone is in UTC, like the times on the page. A time with
+// no date means its most recent occurrence.
 function timeMillis(text, now) {
   const [, hours = 0, minutes = 0, seconds = 0, fraction = "", half, sign, zoneHours = 0, zoneMinutes = 0] = clock.exec(text) ?? [];
   if (hours > (half ? 12 : 23) || minutes > 59 || seconds > 59 || zoneHours > 23 || zoneMinutes > 59) return NaN;
@@ -68,8 +70,8 @@ function timeMillis(text, now) {
   return date === "" && millis > now ? millis - day : millis;
 }
 
-// parsePlace returns {seq} or {millis}, each a BigInt, for a partition that runs from start to end. A number is an offset if
-// the partition has it, and otherwise a Unix time if it is large enough for one. After @ it is always a time.
+// parsePlace returns {seq} or {millis}, as a BigInt, for a partition whose offsets run from start to end. A number in that
+// range is an offset. Any other number is a Unix time if it is large enough to be one. A number after @ is always a time.
 export function parsePlace(typed, { start, end }, now) {
   const text = typed.normalize("NFKC").toLowerCase().replace(/\s+/g, " ").replace(/^[ "'`]+|[ "'`,.]+$/g, "");
   if (["now", "end", "latest"].includes(text)) return { seq: end };

@@ -3,18 +3,19 @@ import { show } from "./dom.js";
 import { time } from "./format.js";
 import { visible } from "./visible.js";
 
-// A load that takes this long gets a warning, well before its requests' deadline.
+// A load that takes this long shows a warning, well before its requests time out.
 const lateMillis = 4000;
 
 const sleep = (millis) => new Promise((resolve) => setTimeout(resolve, millis));
 
-// poll calls load every so many millis until the signal, whether or not it fails. Load fills the elements in parts.
+// poll calls load repeatedly, millis apart, until signal aborts. It keeps going if load fails. load fills the elements in
+// parts.
 //
-// While load is late or fails, the element problem says so and the parts are greyed out, and outdated is called with the
-// error. A refusal, such as for a topic that has gone, empties the parts.
+// When load is late or fails, poll puts a message in the element problem, greys out the parts, and calls outdated with the
+// error. If the node rejected the request, for example because the topic was deleted, poll empties the parts instead.
 //
-// It returns refresh, which loads at once, and restart, which empties the parts first. Restart is for when
-// the user has asked for something else, which the old contents must not pass for.
+// poll returns two functions. refresh loads at once. restart empties the parts and then loads: use it when the user asks
+// for something different, so that the old contents are not mistaken for the new.
 export function poll({ signal, problem, millis, parts, outdated = () => {} }, load) {
   let round;
   let loadedAt;
@@ -30,15 +31,15 @@ export function poll({ signal, problem, millis, parts, outdated = () => {} }, lo
 
   function fail(error) {
     if (isRefusal(error)) clear();
-    const age = loadedAt === undefined ? "" : ` What is shown was read at ${time(loadedAt).slice(0, -4)} UTC.`;
+    const age = loadedAt === undefined ? "" : ` The data shown is from ${time(loadedAt).slice(0, -4)} UTC.`;
     show(problem, visible(error.message.replace(/\.?$/, ".") + age));
     markStale(loadedAt !== undefined);
     outdated(error);
   }
 
   async function attempt(current) {
-    // A warning that is already up stays as it is.
-    const late = setTimeout(() => current.aborted || problem.hasChildNodes() || fail(new Error("This node is slow to answer, or has stopped.")), lateMillis);
+    // Do not replace a message that is already showing.
+    const late = setTimeout(() => current.aborted || problem.hasChildNodes() || fail(new Error("This node is slow to respond, or has stopped.")), lateMillis);
     try {
       await load(current);
       current.throwIfAborted();
@@ -61,7 +62,7 @@ export function poll({ signal, problem, millis, parts, outdated = () => {} }, lo
     }
   }
 
-  // Nothing is loaded while the tab is hidden, so what it shows on its return is old.
+  // Nothing loads while the tab is hidden, so its contents are stale when the user returns to it.
   document.addEventListener("visibilitychange", () => document.hidden || (markStale(true), refresh()), { signal });
   queueMicrotask(refresh);
   return { refresh: () => void refresh(), restart: () => void (clear(), refresh()) };

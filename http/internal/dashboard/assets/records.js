@@ -22,7 +22,7 @@ const columns = [
 
 const newest = (reader) => reader.newest();
 
-// recordViewer shows a page of one partition's committed records, or follows its end.
+// recordViewer shows one page of a partition's committed records, or follows the partition's end as a live tail.
 export function recordViewer(path, leaving) {
   const [list, problem] = [el("div", {}), el("p", { class: "bad", role: "alert" })];
   const chooser = field("Partition", { type: "number", min: 0, value: 0, required: true, oninput: () => view(newest) });
@@ -34,7 +34,7 @@ export function recordViewer(path, leaving) {
     return input.valueAsNumber;
   }
 
-  // wanted reads the page that the user has asked for. It is tried until it gives one.
+  // wanted is the function that reads the page that the user asked for. The poll retries it until it returns a page.
   let wanted = newest;
   let page;
   let topicId;
@@ -42,11 +42,12 @@ export function recordViewer(path, leaving) {
   function display(found) {
     page = found;
     [older.ariaDisabled, newer.ariaDisabled] = [page.from <= page.start, page.atEnd];
-    const empty = page.next > page.start ? "No records here. The partition has older ones." : "No records here.";
+    const empty = page.next > page.start ? "No records here. The partition has older records." : "No records here.";
     show(list, page.records.length ? table("Records", columns, page.records) : quiet(empty));
   }
 
-  // catchUp notices records that have come since the page was read. The live tail shows them, and skips ahead if it cannot keep up.
+  // catchUp checks for records that have arrived since the page was read. The live tail shows them, and skips to the
+  // newest records if it cannot keep up. Otherwise they enable the Newer button, or fill a page that was empty.
   async function catchUp(reader) {
     const { start, end } = await reader.bounds();
     if (end < page.next) return display(await reader.newest());
@@ -54,7 +55,7 @@ export function recordViewer(path, leaving) {
     if (end === page.next || !(page.atEnd || isLive())) return;
     const found = await reader.from(page.next);
     if (found.streamId !== page.streamId) return display(await reader.newest());
-    if (found.records.length === 0) return void (page.next = found.next); // a transaction is open, or has left only its marker
+    if (found.records.length === 0) return void (page.next = found.next); // the new offsets are an open transaction, or only a marker
     if (isLive() || page.records.length === 0) {
       const records = [...page.records, ...found.records].slice(-pageLength);
       return display(isLive() && !found.atEnd ? await reader.newest() : { ...found, records, from: records[0].seq });
@@ -73,7 +74,7 @@ export function recordViewer(path, leaving) {
     await (page ? catchUp(reader) : wanted(reader).then(display));
   });
 
-  // view ends whatever was under way, and takes the old records off the page.
+  // view cancels any read in progress, removes the old records, and shows the page that read returns.
   function view(read, following = false) {
     [wanted, live.ariaPressed] = [read, following];
     controls.querySelector("[role=status]").replaceChildren();
@@ -85,7 +86,7 @@ export function recordViewer(path, leaving) {
     const now = Date.now();
     const readAt = (reader, { seq, millis }) => (millis === undefined ? reader.from(seq) : reader.since(millis));
     const bounds = await partitionReader(path, partition(), leaving).bounds().catch(() => undefined);
-    // If the node does not answer, the jump waits for it, and the poll says why.
+    // If the node does not respond, leave the jump to the poll, which shows the error and retries.
     if (!bounds) return view(async (reader) => readAt(reader, parsePlace(place, await reader.bounds(), now)));
     const { seq, millis } = parsePlace(place, bounds, now);
     view((reader) => readAt(reader, { seq, millis }));
@@ -101,7 +102,7 @@ export function recordViewer(path, leaving) {
   return {
     node: section("Records", controls, problem, list),
     partition,
-    // describe starts afresh if the topic has been deleted and made again.
+    // describe takes the topic's latest description, and resets the viewer if the topic has been recreated.
     describe({ id, partitionCount }) {
       [input.max, chooser.hidden] = [partitionCount - 1, partitionCount === 1];
       if ((topicId ?? id) !== id || (chooser.hidden && input.value !== "0")) {

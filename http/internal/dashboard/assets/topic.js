@@ -24,16 +24,16 @@ export function topicPage({ title: name, signal, problem }) {
   const [summary, partitions, settings] = [el("p", { class: "quiet" }), el("div", {}), el("div", {})];
   const viewer = recordViewer(path, signal);
   const pages = pager(0, () => restart());
-  // A topic that has been made again may have fewer pages.
+  // A recreated topic may have fewer partitions, so go back to the first page.
   const outdated = (error) => isRefusal(error) && pages.reset();
   const { refresh, restart } = poll({ signal, problem, millis: 3000, parts: [summary, partitions, settings], outdated }, async (signal) => {
     const topic = await get(`admin/contents/${segment(name)}`, { from: pages.cursor() }, signal);
     const next = topic.partitions.at(-1).partition + 1;
     pages.found(next < topic.partitionCount ? next : undefined);
-    summary.textContent = `${plural(topic.partitionCount, "partition")}. ${topic.kafkaTopic ? `Its name in Kafka is ${topic.kafkaTopic}.` : "Kafka cannot spell its name, so it works over HTTP only."}`;
+    summary.textContent = `${plural(topic.partitionCount, "partition")}. ${topic.kafkaTopic ? `Its name in Kafka is ${topic.kafkaTopic}.` : "Its name is not a valid Kafka topic name, so it works over HTTP only."}`;
     viewer.describe(topic);
     show(partitions, table("Partitions", partitionColumns, topic.partitions));
-    show(settings, topic.configs.length ? table("Settings", configColumns, topic.configs) : quiet("This token may not see them."));
+    show(settings, topic.configs.length ? table("Settings", configColumns, topic.configs) : quiet("This token is not allowed to see the topic's settings."));
   });
 
   function appended(partition) {

@@ -14,16 +14,17 @@ const isOwn = (topic) => topic.name === "/__consumer_offsets";
 
 export const hasTopics = async (signal) => !(await get("api/", { limit: 2 }, signal)).streams.every(isOwn);
 
-// firstSteps is for an empty list of topics. It gives commands only if the token may see a node, and so its addresses.
+// firstSteps is shown when there are no topics. It suggests commands only if it is given a node, because they need the
+// node's addresses, and not every token may see those.
 export function firstSteps(node) {
   const title = token.get() ? "No topics that this token may see" : "No topics yet";
-  if (!node) return section(title, token.get() ? el("p", {}, "There may be others, which it has no right to.") : undefined);
+  if (!node) return section(title, token.get() ? el("p", {}, "There may be topics that this token is not allowed to see.") : undefined);
   const [kafka, http] = [node.kafka, node.http || node.ds];
   const login = token.get() ? ` -X security.protocol=${http.startsWith("https") ? "SASL_SSL" : "SASL_PLAINTEXT"} -X sasl.mechanism=SCRAM-SHA-512 -X sasl.username=ID -X sasl.password=TOKEN` : "";
   const bearer = token.get() ? " -H 'Authorization: Bearer TOKEN'" : "";
-  const options = node.http ? bearer : `${bearer} -H 'Content-Type: text/plain'`; // Durable Streams wants one type throughout
+  const options = node.http ? bearer : `${bearer} -H 'Content-Type: text/plain'`; // in Durable Streams an append must have the stream's content type
   return section(title,
-    el("p", {}, "Either of these makes one, with a record in it."),
+    el("p", {}, "Run either of these commands to create a topic with one record in it."),
     el("pre", {}, `echo 'hello from kcat' | kcat -b ${kafka} -t greetings -P${login}`),
     el("pre", {}, `curl -X PUT ${http}/greetings${options} && curl -d 'hello from curl' ${http}/greetings${options}`));
 }
@@ -34,7 +35,7 @@ async function create(fields) {
   const { status } = await call(path, { method: "PUT", headers: { "Pico-Partitions": Number(fields.partitions) } }).catch((error) => {
     throw error.status ? error : new Error(`${error.message} The topic may have been created.`);
   });
-  if (status !== 201) throw new Error(`${name} exists already, so nothing was created.`);
+  if (status !== 201) throw new Error(`${name} already exists, so nothing was created.`);
   location.hash = topicHash(name);
 }
 
@@ -53,7 +54,7 @@ export function topicsPage({ signal, problem }) {
   const { restart } = poll({ signal, problem, millis: 3000, parts: [list, start] }, async (signal) => {
     const { streams, has_more: more } = await get("api/", { prefix, start_after: pages.cursor(), limit: pageLength }, signal);
     pages.found(more ? streams.at(-1).name : undefined);
-    show(list, streams.length ? table("Topics", columns, streams) : quiet(prefix ? "No topic's name begins so." : "None."));
+    show(list, streams.length ? table("Topics", columns, streams) : quiet(prefix ? "No topic's name begins with that." : "No topics."));
     start.hidden = prefix !== "" || pages.cursor() !== "" || !streams.every(isOwn);
     if (!start.hidden) {
       const { nodes } = await get("admin/nodes", {}, signal).catch((error) => (isRefusal(error) ? { nodes: [] } : Promise.reject(error)));

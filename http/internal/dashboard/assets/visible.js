@@ -1,9 +1,9 @@
-// Users' text and bytes, shown so that every byte can be seen.
+// This module displays users' text and bytes so that every byte can be seen.
 
 import { el } from "./dom.js";
 import { plural } from "./format.js";
 
-// Controls, format characters, spaces, and others that are drawn as nothing.
+// unseen matches control characters, format characters, spaces, and other characters that are drawn as nothing.
 const unseen = /[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/u;
 const shortEscapes = { " ": "·", "\t": "\\t", "\n": "\\n", "\r": "\\r" };
 
@@ -19,7 +19,8 @@ function escape(character) {
   return shortEscapes[character] ?? `\\${letter}${code.toString(16).padStart(digits, "0")}`;
 }
 
-// visible shows text with an escape in place of each character that could not be seen. A single space between words stays.
+// visible displays text with an escape in place of each invisible character. A single space between words is left as it
+// is.
 export function visible(text) {
   const characters = [...text];
   const node = el("bdi", {});
@@ -37,10 +38,11 @@ export function visible(text) {
   return node;
 }
 
-// note is a word of the page's own among users' data, in a style that the data never has.
+// note displays the dashboard's own words next to users' data, in a style that the data never has, so the two cannot be
+// confused.
 export const note = (text) => el("i", { class: "quiet" }, text);
 
-// folded shows a summary, and makes the rest only when it is opened.
+// folded displays a summary, and calls rest to build the details only when the user opens them.
 export function folded(summary, rest) {
   const node = el("details", { ontoggle: () => node.childNodes.length === 1 && node.append(rest()) }, el("summary", {}, summary));
   return node;
@@ -57,7 +59,8 @@ function decode(bytes) {
   }
 }
 
-// visibleBytes shows a key, a value or a part of a header: as text if it is UTF-8, and otherwise in base64. Null is shown as absent.
+// visibleBytes displays a key, a value, or a header's name or value: as text if it is UTF-8, and otherwise in base64. For
+// null it displays the word in absent.
 export function visibleBytes(bytes, absent) {
   if (bytes === null || bytes.length === 0) return note(bytes ? "empty" : absent);
   const { text, isBase64 } = decode(bytes);

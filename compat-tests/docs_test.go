@@ -25,7 +25,19 @@ func TestDocsExamples(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			durable := harness.FreeAddress(t)
 			term := newTerminal(t, "--ds-listen", durable)
-			term.runExamples(term.page(name, "localhost:4438", durable))
+			term.runExamples(term.page("reference/"+name, "localhost:4438", durable))
+		})
+	}
+}
+
+func TestDocsTasksOnOneNode(t *testing.T) {
+	t.Parallel()
+	harness.Program(t, "curl")
+	harness.Program(t, "kcat")
+	for _, name := range []string{"try-it.md", "monitor.md"} {
+		t.Run(name, func(t *testing.T) {
+			term := newTerminal(t)
+			term.runExamples(term.page("tasks/"+name, "$ pico admin ", "$ pico admin --admin-endpoint "+term.node.Admin+" "))
 		})
 	}
 }
@@ -36,7 +48,7 @@ func TestDocsSecuritySetUp(t *testing.T) {
 		harness.Program(t, program)
 	}
 	term := terminal{t: t, home: t.TempDir(), node: harness.NewNode(t, harness.Store{})}
-	before, rest, _ := strings.Cut(term.page("security.md"), "```sh\n")
+	before, rest, _ := strings.Cut(term.page("tasks/secure.md"), "```sh\n")
 	serve, after, _ := strings.Cut(rest, "```")
 	term.runExamples(before)
 	cmd := term.command("exec " + serve)
@@ -47,9 +59,10 @@ func TestDocsSecuritySetUp(t *testing.T) {
 	term.runExamples(after)
 }
 
-// page has the node's addresses in place of the usual ones, and of any more.
+// page returns a page under docs/, with the test node's addresses in place of the default ones.
+// more has further pairs of old and new text.
 func (term terminal) page(name string, more ...string) string {
-	page, err := os.ReadFile("../docs/reference/" + name)
+	page, err := os.ReadFile("../docs/" + name)
 	check(term.t, err)
 	return strings.NewReplacer(append(more, "localhost:4437", term.node.HTTP, "localhost:9092", term.node.Kafka, "localhost:9090", term.node.Admin)...).Replace(string(page))
 }

@@ -35,7 +35,7 @@ func TestDocsMigration(t *testing.T) {
 	}
 	source, target := asRoot(t, kafka.Address, "secret"), kadm.NewClient(asRoot(t, term.node.Kafka, harness.RootToken))
 	furnish(t, source)
-	term.runExamples(term.page("migration.md", "kafka:9092", kafka.Address, "pico:9092", term.node.Kafka))
+	term.runExamples(term.page("tasks/move-from-kafka.md", "kafka:9092", kafka.Address, "pico:9092", term.node.Kafka))
 
 	ctx := harness.Context(t)
 	acls, err := target.DescribeACLs(ctx, kadm.NewACLs().AnyResource().ResourcePatternType(kadm.ACLPatternAny).Allow("User:shop").AllowHosts().Operations())

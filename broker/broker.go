@@ -21,7 +21,6 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -48,10 +47,10 @@ var (
 
 // Catalog is the broker's tables. Package meta keeps them in SQL.
 type Catalog interface {
-	// CreateTopic adds a topic and a stream for each partition, all or nothing. It
+	// Create adds a topic and a stream for each partition, all or nothing. It
 	// returns [ErrTopicExists] if the name is taken.
 	CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*Topic, error)
-	// TopicByName and TopicByID return [ErrNoTopic] if there is none.
+	// TopicByName and TopicsQQFindByID return [ErrNoTopic] if there is none.
 	TopicByName(ctx context.Context, name string) (*Topic, error)
 	TopicByID(ctx context.Context, id topic.ID) (*Topic, error)
 	// Topics lists the first limit topics of one origin, oldest first, and TopicsFrom
@@ -64,23 +63,23 @@ type Catalog interface {
 	TopicsByNumber(ctx context.Context, numbers []int64) ([]*Topic, error)
 	// TopicsByName loads those that exist, of names that Kafka can spell.
 	TopicsByName(ctx context.Context, names []string) ([]*Topic, error)
-	// AlterTopic lets alter change a topic's configs and replication factor, and add to its
+	// Alter lets alter change a topic's configs and replication factor, and add to its
 	// partitions, in one transaction. It returns alter's error, or [ErrNoTopic].
 	AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (*Topic, error)
 	// RenewTopic raises a topic's deadline, and never lowers it.
 	RenewTopic(ctx context.Context, id topic.ID, deadline int64) error
-	// ExpireTopic is DeleteTopic for one whose deadline has come by now.
+	// ExpireTopic is TopicsQQDelete for one whose deadline has come by now.
 	ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error
 	// ExpiredTopics lists up to limit of those.
 	ExpiredTopics(ctx context.Context, now time.Time, limit int) ([]*Topic, error)
-	// TopicOfStream finds the topic that has a stream, or returns [ErrNoTopic].
+	// FindByStream finds the topic that has a stream, or returns [ErrNoTopic].
 	TopicOfStream(ctx context.Context, id core.StreamID) (*Topic, error)
-	// DeleteTopic removes a topic with its streams, or returns [ErrNoTopic].
+	// Delete removes a topic with its streams, or returns [ErrNoTopic].
 	DeleteTopic(ctx context.Context, id topic.ID) error
 	// Configs reads what a scope overrides, and Configured lists those of a kind that override any.
 	Configs(ctx context.Context, scope Scope) (config.Values, error)
 	Configured(ctx context.Context, source config.Source) ([]string, error)
-	// AlterConfigs stores what alter makes of a scope's configs, or returns its error. The
+	// Alter stores what alter makes of a scope's configs, or returns its error. The
 	// same transaction gives every stream the [Policy] that follows from the cluster's.
 	AlterConfigs(ctx context.Context, scope Scope, alter func(config.Values) (config.Values, error)) error
 	// Changes lists up to limit of those after a number, in order. Old ones are forgotten.
@@ -93,7 +92,7 @@ type Catalog interface {
 type Config struct {
 	Engine  *core.Engine
 	Catalog Catalog
-	Cluster *cluster.Member
+	Cluster *cluster.Membership
 	Guard   *auth.Guard
 	// AutoCreateTopics lets a Kafka client create a topic by asking for it.
 	AutoCreateTopics bool
@@ -147,11 +146,8 @@ func New(ctx context.Context, c Config) (*Broker, error) {
 	return b, nil
 }
 
-// NodeID is this node's id: Kafka's broker id.
-func (b *Broker) NodeID() int32 { return b.config.Cluster.ID() }
-
 // Cluster knows the other nodes, and which serves what.
-func (b *Broker) Cluster() *cluster.Member { return b.config.Cluster }
+func (b *Broker) Cluster() *cluster.Membership { return b.config.Cluster }
 
 // Guard turns credentials into principals, and keeps the ACLs.
 func (b *Broker) Guard() *auth.Guard { return b.config.Guard }
@@ -160,13 +156,10 @@ func (b *Broker) Guard() *auth.Guard { return b.config.Guard }
 func (b *Broker) ClusterID() string { return b.config.Engine.ClusterID() }
 
 // DefaultPartitions is for a topic made through Kafka that names no number.
-func (b *Broker) DefaultPartitions() int { return b.config.DefaultPartitions }
+func (b *Topics) DefaultPartitions() int { return b.config.DefaultPartitions }
 
-// Lease is this node's ownership of a shard, if it has it.
-func (b *Broker) Lease(shard int) (catalog.Lease, error) { return b.config.Engine.Lease(shard) }
-
-// TopicOfStream finds the topic that has a stream.
-func (b *Broker) TopicOfStream(ctx context.Context, who auth.Principal, stream core.StreamID) (*Topic, error) {
+// FindByStream finds the topic that has a stream.
+func (b *Topics) FindByStream(ctx context.Context, who auth.Principal, stream core.StreamID) (*Topic, error) {
 	t, err := b.config.Catalog.TopicOfStream(ctx, stream)
 	return permitted(who, auth.Describe, t, catalogError(err))
 }
@@ -205,3 +198,21 @@ func (b *Broker) Sizes(ctx context.Context, who auth.Principal, streams []core.S
 	}
 	return b.config.Engine.Sizes(ctx, streams)
 }
+
+// Topics finds, creates, alters and deletes topics.
+type Topics struct{ *Broker }
+
+// Topics finds, creates, alters and deletes topics.
+func (b *Broker) Topics() *Topics { return &Topics{b} }
+
+// Configs reads and alters the configs of the cluster, nodes and groups.
+type Configs struct{ *Broker }
+
+// Configs reads and alters the configs of the cluster, nodes and groups.
+func (b *Broker) Configs() *Configs { return &Configs{b} }
+
+// Listings lists and searches topics.
+type Listings struct{ *Broker }
+
+// Listings lists and searches topics.
+func (b *Broker) Listings() *Listings { return &Listings{b} }

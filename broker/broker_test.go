@@ -24,25 +24,25 @@ func wantError(t *testing.T, err, want error) {
 
 func TestARecreatedTopicIsANewOne(t *testing.T) {
 	b, ctx := brokertest.Start(t, brokertest.Options{}).Broker, t.Context()
-	old, err := b.AutoCreateTopic(ctx, who, "orders")
+	old, err := b.Topics().AutoCreate(ctx, who, "orders")
 	wantError(t, err, nil)
-	_, err = b.TopicByID(ctx, who, auth.Describe, old.ID)
+	_, err = b.Topics().FindByID(ctx, who, auth.Describe, old.ID)
 	wantError(t, err, nil)
 	stale, err := b.Partition(who, old, 0)
 	wantError(t, err, nil)
 	_, err = stale.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})})
 	wantError(t, err, nil)
 
-	wantError(t, b.DeleteTopic(ctx, who, old), nil)
-	fresh, err := b.AutoCreateTopic(ctx, who, "orders")
+	wantError(t, b.Topics().Delete(ctx, who, old), nil)
+	fresh, err := b.Topics().AutoCreate(ctx, who, "orders")
 	if wantError(t, err, nil); fresh.ID == old.ID || fresh.Streams[0] == old.Streams[0] {
 		t.Fatalf("%+v came back as %+v", old, fresh)
 	}
-	_, err = b.TopicByID(ctx, who, auth.Describe, old.ID)
+	_, err = b.Topics().FindByID(ctx, who, auth.Describe, old.ID)
 	wantError(t, err, broker.ErrNoTopic)
 	_, err = stale.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})})
 	wantError(t, err, core.ErrNotFound)
-	wantError(t, b.DeleteTopic(ctx, who, old), broker.ErrNoTopic)
+	wantError(t, b.Topics().Delete(ctx, who, old), broker.ErrNoTopic)
 }
 
 func TestClientsThatCreateATopicTogetherGetTheSameOne(t *testing.T) {
@@ -51,7 +51,7 @@ func TestClientsThatCreateATopicTogetherGetTheSameOne(t *testing.T) {
 	var clients sync.WaitGroup
 	for i := range ids {
 		clients.Go(func() {
-			if found, err := b.AutoCreateTopic(t.Context(), who, "orders"); err != nil {
+			if found, err := b.Topics().AutoCreate(t.Context(), who, "orders"); err != nil {
 				t.Error(err)
 			} else {
 				ids[i] = found.ID

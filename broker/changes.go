@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/pico/pico/broker/topic"
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -53,7 +52,10 @@ func (b *Broker) takeIn(ctx context.Context, c Change, missedSome bool) error {
 			return err
 		}
 	}
-	if own := slices.DeleteFunc(c.Deleted, func(id core.StreamID) bool { return !b.Cluster().Owns(catalog.ShardOf(id)) }); len(own) > 0 {
+	if own := slices.DeleteFunc(c.Deleted, func(id core.StreamID) bool {
+		owner, _ := b.Cluster().OwnerOfStream(id)
+		return !owner.Local
+	}); len(own) > 0 {
 		return b.config.Engine.DeleteStreams(ctx, own...)
 	}
 	return nil

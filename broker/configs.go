@@ -20,7 +20,9 @@ type Scope struct {
 func ClusterScope() Scope { return Scope{Source: config.FromCluster} }
 
 // NodeScope is the scope of this broker alone.
-func (b *Broker) NodeScope() Scope { return Scope{config.FromNode, strconv.Itoa(int(b.NodeID()))} }
+func (b *Configs) NodeScope() Scope {
+	return Scope{config.FromNode, strconv.Itoa(int(b.Cluster().ID()))}
+}
 
 // Table has the settings of the scope.
 func (s Scope) Table() config.Table {
@@ -44,19 +46,19 @@ func (s Scope) check(values config.Values) error {
 	return s.Table().Check(values)
 }
 
-// TopicConfigs is a topic's settings, with the defaults that are now in force.
-func (b *Broker) TopicConfigs(own config.Values) config.View {
+// OfTopic is a topic's settings, with the defaults that are now in force.
+func (b *Configs) OfTopic(own config.Values) config.View {
 	return config.OfTopic(own, *b.defaults.Load())
 }
 
-// GroupConfigs is what a group overrides.
-func (b *Broker) GroupConfigs(ctx context.Context, id string) (config.Values, error) {
+// OfGroup is what a group overrides.
+func (b *Configs) OfGroup(ctx context.Context, id string) (config.Values, error) {
 	values, err := b.config.Catalog.Configs(ctx, Scope{config.FromGroup, id})
 	return values, catalogError(err)
 }
 
 // Configs is the settings of a scope.
-func (b *Broker) Configs(ctx context.Context, who auth.Principal, scope Scope) (config.View, error) {
+func (b *Configs) Describe(ctx context.Context, who auth.Principal, scope Scope) (config.View, error) {
 	if err := who.Check(auth.DescribeConfigs, scope.resource()); err != nil {
 		return config.View{}, err
 	}
@@ -69,7 +71,7 @@ func (b *Broker) Configs(ctx context.Context, who auth.Principal, scope Scope) (
 }
 
 // ConfiguredGroups lists those that override anything.
-func (b *Broker) ConfiguredGroups(ctx context.Context, who auth.Principal) ([]string, error) {
+func (b *Configs) ConfiguredGroups(ctx context.Context, who auth.Principal) ([]string, error) {
 	if err := who.Check(auth.DescribeConfigs, auth.Cluster()); err != nil {
 		return nil, err
 	}
@@ -77,8 +79,8 @@ func (b *Broker) ConfiguredGroups(ctx context.Context, who auth.Principal) ([]st
 	return ids, catalogError(err)
 }
 
-// AlterConfigs replaces a scope's configs by what alter makes of them. With dryRun it only checks those.
-func (b *Broker) AlterConfigs(ctx context.Context, who auth.Principal, scope Scope, dryRun bool, alter func(config.Values) (config.Values, error)) error {
+// Alter replaces a scope's configs by what alter makes of them. With dryRun it only checks those.
+func (b *Configs) Alter(ctx context.Context, who auth.Principal, scope Scope, dryRun bool, alter func(config.Values) (config.Values, error)) error {
 	if err := who.Check(auth.AlterConfigs, scope.resource()); err != nil {
 		return err
 	}
@@ -103,7 +105,7 @@ func (b *Broker) AlterConfigs(ctx context.Context, who auth.Principal, scope Sco
 		err = cmp.Or(err, b.loadDefaults(ctx))
 	}
 	if b.changes.Add(1); err == nil {
-		b.Cluster().Spread(ctx)
+		b.Cluster().Propagate(ctx)
 	}
 	return cmp.Or(refusal, catalogError(err))
 }

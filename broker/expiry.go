@@ -39,8 +39,8 @@ func (b *Broker) expire(ctx context.Context, t *Topic, now time.Time) error {
 	return err
 }
 
-// ExpireTopics deletes those that have expired with nobody asking for them.
-func (b *Broker) ExpireTopics(ctx context.Context) error {
+// DeleteExpired deletes those that have expired with nobody asking for them.
+func (b *Topics) DeleteExpired(ctx context.Context) error {
 	const atOnce = 64 // they share a commit
 	for now := time.Now(); ; {
 		topics, err := b.config.Catalog.ExpiredTopics(ctx, now, atOnce)
@@ -64,7 +64,7 @@ func (p Partition) use(ctx context.Context) error {
 	if errors.Is(err, ErrNoTopic) {
 		return core.ErrNotFound
 	}
-	if err != nil || !t.Expiry.Outgrown(t.Deadline, now) {
+	if err != nil || !t.Expiry.NeedsRenewal(t.Deadline, now) {
 		return err
 	}
 	defer b.forget(t)
@@ -73,7 +73,7 @@ func (p Partition) use(ctx context.Context) error {
 
 // Patience is how long a reader may wait before it reads again: to keep an idle
 // topic alive, or to learn that the topic has expired.
-func (p Partition) Patience(most time.Duration) time.Duration {
+func (p Partition) MaxReadWait(most time.Duration) time.Duration {
 	millis := most.Milliseconds()
 	switch expiry := p.topic.Expiry; expiry.Kind {
 	case topic.WhenIdle:

@@ -16,7 +16,7 @@ func openExpiring(t *testing.T, b *broker.Broker, expiry topic.Expiry) broker.Pa
 	t.Helper()
 	spec := broker.KafkaSpec("t", 1, nil)
 	spec.Expiry = expiry
-	created, err := b.CreateTopic(t.Context(), who, spec)
+	created, err := b.Topics().Create(t.Context(), who, spec)
 	wantError(t, err, nil)
 	p, err := b.Partition(who, created, 0)
 	wantError(t, err, nil)
@@ -37,10 +37,10 @@ func TestAnIdleTopicExpires(t *testing.T) {
 		}
 		b := node.Crash().Broker
 		time.Sleep(9 * time.Second)
-		_, err := b.Topic(ctx, who, auth.Describe, "t") // which is no use of it
+		_, err := b.Topics().Find(ctx, who, auth.Describe, "t") // which is no use of it
 		wantError(t, err, nil)
 		time.Sleep(2 * time.Second)
-		_, err = b.Topic(ctx, who, auth.Describe, "t")
+		_, err = b.Topics().Find(ctx, who, auth.Describe, "t")
 		wantError(t, err, broker.ErrNoTopic)
 	})
 }

@@ -40,10 +40,10 @@ type httpListing struct {
 	leftOut *Topic
 }
 
-// KafkaTopics is what a Kafka client gets when it asks for all topics. Of those that it may describe,
+// ForKafka is what a Kafka client gets when it asks for all topics. Of those that it may describe,
 // it has every one made through Kafka, and the oldest of those made over HTTP that Kafka can spell.
 // So a new topic never takes the place of one that was listed.
-func (b *Broker) KafkaTopics(ctx context.Context, who auth.Principal) ([]*Topic, error) {
+func (b *Listings) ForKafka(ctx context.Context, who auth.Principal) ([]*Topic, error) {
 	visible := func(name string) bool { return who.May(auth.Describe, auth.Topic(name)) }
 	hidden := func(t *Topic) bool { return !visible(t.Name) }
 	query, cancel := context.WithTimeout(ctx, pageTimeout)

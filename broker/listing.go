@@ -7,13 +7,13 @@ import (
 	"github.com/pico/pico/broker/auth"
 )
 
-// ListTopics returns, in name order, up to limit topics whose names have the prefix and sort
+// ByPrefix returns, in name order, up to limit topics whose names have the prefix and sort
 // after another, and whether more follow. It skips Pico's own, and those that who may not describe.
-func (b *Broker) ListTopics(ctx context.Context, who auth.Principal, prefix, after string, limit int) (listed []*Topic, more bool, _ error) {
+func (b *Listings) ByPrefix(ctx context.Context, who auth.Principal, prefix, after string, limit int) (listed []*Topic, more bool, _ error) {
 	// The one named after, the internal one, and one to show that there are more.
 	const spare = 3
 	for pageLength := limit + spare; len(listed) <= limit; pageLength = max(pageLength, 1000) {
-		from, found := who.FirstTopic(max(prefix, after))
+		from, found := who.FirstAllowedTopic(max(prefix, after))
 		if !found || !strings.HasPrefix(from, prefix) {
 			break
 		}

@@ -26,7 +26,7 @@ func checkMigration(who auth.Principal, from, to config.Values) error {
 }
 
 // CheckSpec returns nil if who may give a new topic all that the spec has.
-func (b *Broker) CheckSpec(ctx context.Context, who auth.Principal, spec topic.Spec) error {
+func (b *Topics) CheckSpec(ctx context.Context, who auth.Principal, spec topic.Spec) error {
 	if err := cmp.Or(checkMigration(who, nil, spec.Configs), spec.Check()); err != nil {
 		return err
 	}
@@ -103,14 +103,14 @@ func checkMirrored(end int64, data []byte) (batches []batch.Batch, err error) {
 
 // Inventory returns the topics after a name, for a migration away from this cluster. Whoever may
 // describe the cluster learns every name, as from Kafka's log dirs.
-func (b *Broker) Inventory(ctx context.Context, who auth.Principal, after string) (page topic.Inventory, err error) {
+func (b *Listings) Inventory(ctx context.Context, who auth.Principal, after string) (page topic.Inventory, err error) {
 	const pageLength = 1000
-	lister, _ := who.OverCluster(auth.Describe)
-	topics, more, err := b.ListTopics(ctx, lister, "", after, pageLength)
+	lister, _ := who.WithClusterRight(auth.Describe)
+	topics, more, err := b.Listings().ByPrefix(ctx, lister, "", after, pageLength)
 	for _, t := range topics {
-		entry := topic.Inventoried{Name: t.Name, Hidden: true}
+		entry := topic.InventoryEntry{Name: t.Name, Hidden: true}
 		if who.May(auth.Describe, auth.Topic(t.Name)) {
-			entry = topic.Inventoried{Name: t.Name, Path: t.Path, ContentType: t.ContentType, Expiry: t.Expiry.Kind}
+			entry = topic.InventoryEntry{Name: t.Name, Path: t.Path, ContentType: t.ContentType, Expiry: t.Expiry.Kind}
 		}
 		page.Topics = append(page.Topics, entry)
 	}

@@ -28,16 +28,16 @@ func failure[T any](_ T, err error) error { return err }
 func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 	root, _ := auth.GenerateToken("root")
 	ctx, b, admin := t.Context(), brokertest.Start(t, brokertest.Options{Bootstrap: root}).Broker, auth.Trusted()
-	token, _, err := b.Guard().IssueToken(ctx, admin, "owner", auth.Scope{Prefixes: []string{""}, Rights: []string{"read"}}, time.Time{})
+	token, _, err := b.Guard().Tokens().Issue(ctx, admin, "owner", auth.Scope{Prefixes: []string{""}, Rights: []string{"read"}}, time.Time{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	sure(b.Guard().CreateACLs(ctx, admin, []auth.ACL{
+	sure(b.Guard().ACLs().Create(ctx, admin, []auth.ACL{
 		{Resource: auth.Topic(auth.Wildcard), Pattern: auth.Literal, Principal: "User:owner", Host: auth.Wildcard, Operation: auth.All, Permission: auth.Allow},
 	}))
 	owner, id := sure(b.Guard().Bearer(token, netip.IPv6Loopback())), topic.ID{7}
 	marks := config.Values{config.MirrorSource: "kafka", config.TopicID: id.Text(), config.EpochBase: "5", config.RetentionMs: "1"}
-	mirror, plain := sure(b.CreateTopic(ctx, admin, broker.KafkaSpec("t", 1, marks))), sure(b.CreateTopic(ctx, owner, broker.KafkaSpec("plain", 1, nil)))
+	mirror, plain := sure(b.Topics().Create(ctx, admin, broker.KafkaSpec("t", 1, marks))), sure(b.Topics().Create(ctx, owner, broker.KafkaSpec("plain", 1, nil)))
 	if mirror.ID != id || broker.Policy(mirror.Configs, nil) != (core.Policy{}) {
 		t.Errorf("it has the id %v and the policy %+v", mirror.ID, broker.Policy(mirror.Configs, nil))
 	}
@@ -51,7 +51,7 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		return failure(pending.Wait(ctx))
 	}
 	set := func(who auth.Principal, on *broker.Topic, name, value string) error {
-		return failure(b.AlterTopic(ctx, who, on, false, func(spec *topic.Spec) (err error) {
+		return failure(b.Topics().Alter(ctx, who, on, false, func(spec *topic.Spec) (err error) {
 			edit := config.Edit{Name: name, Value: value}
 			if value == "" {
 				edit.Operation = config.Delete
@@ -61,9 +61,9 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		}))
 	}
 	for i, c := range []struct{ got, want error }{
-		{failure(b.CreateTopic(ctx, owner, broker.KafkaSpec("u", 1, config.Values{config.EpochBase: "1"}))), auth.ErrDenied},
-		{failure(b.CreateTopic(ctx, admin, broker.KafkaSpec("u", 1, marks))), config.ErrInvalid},
-		{failure(b.CreateTopic(ctx, admin, broker.KafkaSpec("u", 1, config.Values{config.TopicID: topic.ID{}.Text()}))), config.ErrInvalid},
+		{failure(b.Topics().Create(ctx, owner, broker.KafkaSpec("u", 1, config.Values{config.EpochBase: "1"}))), auth.ErrDenied},
+		{failure(b.Topics().Create(ctx, admin, broker.KafkaSpec("u", 1, marks))), config.ErrInvalid},
+		{failure(b.Topics().Create(ctx, admin, broker.KafkaSpec("u", 1, config.Values{config.TopicID: topic.ID{}.Text()}))), config.ErrInvalid},
 		{write(owner, mirror, 0, one), auth.ErrDenied},
 		{write(admin, plain, 0, one), broker.ErrNotMirroring},
 		{write(admin, mirror, 1, one), core.ErrMismatch},
@@ -74,7 +74,7 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		{write(admin, mirror, 0, one), core.ErrMismatch},
 		{failure(sure(b.Partition(admin, mirror, 0)).Append(ctx, core.Append{Close: true})), broker.ErrMirroring},
 		{sure(b.Partition(owner, mirror, 0)).Trim(ctx, 1), broker.ErrMirroring},
-		{failure(b.AlterTopic(ctx, owner, mirror, false, func(spec *topic.Spec) error { spec.Partitions++; return nil })), broker.ErrMirroring},
+		{failure(b.Topics().Alter(ctx, owner, mirror, false, func(spec *topic.Spec) error { spec.Partitions++; return nil })), broker.ErrMirroring},
 		{set(owner, mirror, config.MirrorSource, ""), auth.ErrDenied},
 		{set(owner, mirror, config.RetentionMs, "2"), nil},
 		{set(admin, plain, config.MirrorSource, "kafka"), config.ErrInvalid},
@@ -92,7 +92,7 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 
 func TestABatchThatPicoBuildsHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
 	ctx, b := t.Context(), brokertest.Start(t, brokertest.Options{}).Broker
-	migrated := sure(b.CreateTopic(ctx, who, broker.KafkaSpec("t", 1, config.Values{config.EpochBase: "40"})))
+	migrated := sure(b.Topics().Create(ctx, who, broker.KafkaSpec("t", 1, config.Values{config.EpochBase: "40"})))
 	p := sure(b.Partition(who, migrated, 0))
 	sure(p.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})}))
 	page := sure(p.Read(ctx, core.Read{AtLeastOne: true}))

@@ -53,7 +53,7 @@ func (b *Broker) readOffsetsTopic(ctx context.Context, held *offsetsCopy) (*offs
 		return held, err
 	}
 	stream := t.Streams[0]
-	lease, err := b.Lease(catalog.ShardOf(stream))
+	lease, err := b.Cluster().Lease(catalog.ShardOf(stream))
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (b *Broker) readOffsetsTopic(ctx context.Context, held *offsetsCopy) (*offs
 		}
 	}
 	if _, chosen := t.Configs[config.SegmentBytes]; !chosen && info.End > 0 {
-		_, err = b.AlterTopic(opening, auth.Trusted(), t, false, func(spec *topic.Spec) (err error) {
+		_, err = b.Topics().Alter(opening, auth.Trusted(), t, false, func(spec *topic.Spec) (err error) {
 			spec.Configs, err = config.Topics.Edit(spec.Configs, []config.Edit{{Name: config.SegmentBytes, Value: strconv.Itoa(offsetsSegmentBytes)}})
 			return err
 		})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/catalog"
@@ -35,14 +36,32 @@ func (b *Broker) Partition(who auth.Principal, t *Topic, index int32) (Partition
 // Stream is the partition's stream.
 func (p Partition) Stream() core.StreamID { return p.stream }
 
-// EpochBase is what the partition's leader epoch has above its shard's.
-func (p Partition) EpochBase() int32 { return p.topic.Configs.EpochBase() }
-
-// LeaderEpoch is the partition's leader epoch, if this node is its leader.
-func (p Partition) LeaderEpoch() (int32, error) {
-	lease, err := p.engine.Lease(catalog.ShardOf(p.stream))
-	return p.EpochBase() + lease.Epoch, err
+// Owner returns the partition's leader, with the partition's leader epoch in place of the shard's epoch.
+// It returns false if the partition is between owners.
+func (p Partition) Owner() (cluster.Owner, bool) {
+	owner, found := p.broker.Cluster().OwnerOfStream(p.stream)
+	owner.Epoch += p.epochBase()
+	return owner, found
 }
+
+// AwaitOwner is [Partition.Owner], but waits for a handover as [cluster.Membership.AwaitOwner] does.
+func (p Partition) AwaitOwner(ctx context.Context, former *cluster.Owner) (cluster.Owner, bool) {
+	if former != nil {
+		former = &cluster.Owner{Epoch: former.Epoch - p.epochBase()}
+	}
+	owner, found := p.broker.Cluster().AwaitOwner(ctx, catalog.ShardOf(p.stream), former)
+	owner.Epoch += p.epochBase()
+	return owner, found
+}
+
+// LeaderEpoch returns the partition's leader epoch, or [core.ErrNotOwner] if this node is not its leader.
+func (p Partition) LeaderEpoch() (int32, error) {
+	lease, err := p.broker.Cluster().Lease(catalog.ShardOf(p.stream))
+	return p.epochBase() + lease.Epoch, err
+}
+
+// epochBase is added to the shard's epoch, so that a migrated topic's leader epochs stay above those of its source.
+func (p Partition) epochBase() int32 { return p.topic.Configs.EpochBase() }
 
 // DecodeBudget is how many decompressed bytes one request may still cost.
 type DecodeBudget int
@@ -62,7 +81,7 @@ func (p Partition) Produce(ctx context.Context, a core.Append, budget *DecodeBud
 	if err != nil {
 		return Produced{}, err
 	}
-	a.Batch, a.EpochBase = checked, p.EpochBase()
+	a.Batch, a.EpochBase = checked, p.epochBase()
 	return Produced{p.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
 }
 
@@ -84,11 +103,11 @@ func (p Partition) Append(ctx context.Context, a core.Append) (_ core.Receipt, e
 	if err != nil {
 		return core.Receipt{}, err
 	}
-	a.EpochBase = p.EpochBase()
+	a.EpochBase = p.epochBase()
 	return p.engine.Append(ctx, p.stream, a)
 }
 
-func (p Partition) configs() config.View { return p.broker.TopicConfigs(p.topic.Configs) }
+func (p Partition) configs() config.View { return p.broker.Configs().OfTopic(p.topic.Configs) }
 
 // admit returns the batch as it is to be stored. Like Kafka, it holds both forms to the limit.
 func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit int64, budget *DecodeBudget) (batch.Batch, error) {

@@ -12,10 +12,10 @@ const fewestPreloaded = 2000
 
 type preloadedKey struct{}
 
-// PreloadTopics reads a great many topics with a few calls to the catalog, for a request that is about
+// Preload reads a great many topics with a few calls to the catalog, for a request that is about
 // to look them all up by name. Look-ups with the returned context find those topics as they are now.
 // Whatever fails is met by those look-ups.
-func (b *Broker) PreloadTopics(ctx context.Context, names []string) context.Context {
+func (b *Topics) Preload(ctx context.Context, names []string) context.Context {
 	if len(names) < fewestPreloaded {
 		return ctx
 	}

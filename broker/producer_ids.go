@@ -20,7 +20,7 @@ type producerIDs struct {
 // NewProducerID returns an id that no other producer has had or will have, to whoever may write
 // to some topic.
 func (b *Broker) NewProducerID(ctx context.Context, who auth.Principal) (int64, error) {
-	if err := who.Check(auth.IdempotentWrite, auth.Cluster()); err != nil && !who.MaySome(auth.Write, auth.KindTopic) {
+	if err := who.Check(auth.IdempotentWrite, auth.Cluster()); err != nil && !who.MayAny(auth.Write, auth.KindTopic) {
 		return 0, err
 	}
 	ids := &b.producerIDs

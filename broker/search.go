@@ -41,12 +41,12 @@ func newSearchCache() *otter.Cache[string, search] {
 	})
 }
 
-// MatchingTopics finds every topic that Kafka can spell and whose name matches, with no limit and
+// Matching finds every topic that Kafka can spell and whose name matches, with no limit and
 // no check of rights. The result is shared, and must not be changed.
 //
 // Calls with the same key must match the same names. Each goes on where the last one stopped, even
 // if that one failed, so a repeated search reads only its matches and the topics that are new.
-func (b *Broker) MatchingTopics(ctx context.Context, key string, matches func(name string) bool) ([]Match, error) {
+func (b *Listings) Matching(ctx context.Context, key string, matches func(name string) bool) ([]Match, error) {
 	forgotten := b.forgotten.Load()
 	s, known := b.searches.GetIfPresent(key)
 	defer func() { b.searches.Set(key, s) }()

@@ -16,6 +16,7 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -30,6 +31,9 @@ type Topic struct {
 	// Deadline is when it expires, if it does, in Unix milliseconds.
 	Deadline int64
 }
+
+// Shard returns the shard that a partition belongs to.
+func (t *Topic) Shard(partition int) int { return catalog.ShardOf(t.Streams[partition]) }
 
 func newTopicCache[K comparable]() *otter.Cache[K, *Topic] {
 	return otter.Must(&otter.Options[K, *Topic]{
@@ -53,15 +57,15 @@ func cachedTopic[K comparable](
 }
 
 // Topic finds a topic by name, for an operation. A refusal does not depend on whether there is one.
-func (b *Broker) Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*Topic, error) {
+func (b *Topics) Find(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*Topic, error) {
 	if err := who.Check(operation, auth.Topic(name)); err != nil {
 		return nil, err
 	}
 	return b.topicByName(ctx, name)
 }
 
-// TopicByID finds a topic by id, for an operation.
-func (b *Broker) TopicByID(ctx context.Context, who auth.Principal, operation auth.Operation, id topic.ID) (*Topic, error) {
+// FindByID finds a topic by id, for an operation.
+func (b *Topics) FindByID(ctx context.Context, who auth.Principal, operation auth.Operation, id topic.ID) (*Topic, error) {
 	t, err := b.topicByID(ctx, id)
 	return permitted(who, operation, t, err)
 }
@@ -87,19 +91,19 @@ func (b *Broker) topicByID(ctx context.Context, id topic.ID) (*Topic, error) {
 	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byID, id, b.config.Catalog.TopicByID) })
 }
 
-// AutoCreateTopic is [Broker.Topic] for a Kafka client that would have a missing
+// AutoCreate is [Broker.Topic] for a Kafka client that would have a missing
 // topic created, which it is if the node allows that.
-func (b *Broker) AutoCreateTopic(ctx context.Context, who auth.Principal, name string) (*Topic, error) {
+func (b *Topics) AutoCreate(ctx context.Context, who auth.Principal, name string) (*Topic, error) {
 	if !b.config.AutoCreateTopics {
-		return b.Topic(ctx, who, auth.Describe, name)
+		return b.Topics().Find(ctx, who, auth.Describe, name)
 	}
 	return b.topicOrCreate(ctx, who, name, b.config.DefaultPartitions, nil)
 }
 
 func (b *Broker) topicOrCreate(ctx context.Context, who auth.Principal, name string, partitions int, configs config.Values) (*Topic, error) {
-	t, err := b.Topic(ctx, who, auth.Describe, name)
+	t, err := b.Topics().Find(ctx, who, auth.Describe, name)
 	if errors.Is(err, ErrNoTopic) {
-		t, err = b.CreateTopic(ctx, who, KafkaSpec(name, partitions, configs))
+		t, err = b.Topics().Create(ctx, who, KafkaSpec(name, partitions, configs))
 	}
 	if errors.Is(err, ErrTopicExists) {
 		return b.topicByName(ctx, name)
@@ -108,12 +112,12 @@ func (b *Broker) topicOrCreate(ctx context.Context, who auth.Principal, name str
 }
 
 // CheckCreate returns nil if who may create the topic, and nothing has its name.
-func (b *Broker) CheckCreate(ctx context.Context, who auth.Principal, name string) error {
-	who, _ = who.OverCluster(auth.Create)
+func (b *Topics) CheckCreate(ctx context.Context, who auth.Principal, name string) error {
+	who, _ = who.WithClusterRight(auth.Create)
 	if topic.CheckKafkaName(name) != nil {
 		return who.Check(auth.Create, auth.Topic(name))
 	}
-	switch _, err := b.Topic(ctx, who, auth.Create, name); {
+	switch _, err := b.Topics().Find(ctx, who, auth.Create, name); {
 	case err == nil:
 		return fmt.Errorf("%w: %s", ErrTopicExists, name)
 	case errors.Is(err, ErrNoTopic):
@@ -131,8 +135,8 @@ func KafkaSpec(name string, partitions int, configs config.Values) topic.Spec {
 	}
 }
 
-// FirstConfigs are those that a topic made from spec begins with.
-func (b *Broker) FirstConfigs(spec topic.Spec) config.Values {
+// InitialConfigs are those that a topic made from spec begins with.
+func (b *Topics) InitialConfigs(spec topic.Spec) config.Values {
 	configs := config.Values{}
 	if b.config.DefaultRetention > 0 {
 		configs[config.RetentionMs] = strconv.FormatInt(b.config.DefaultRetention.Milliseconds(), 10)
@@ -142,14 +146,14 @@ func (b *Broker) FirstConfigs(spec topic.Spec) config.Values {
 	return configs
 }
 
-// CreateTopic checks spec and creates the topic.
-func (b *Broker) CreateTopic(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
-	creator, _ := who.OverCluster(auth.Create)
-	if err := cmp.Or(creator.Check(auth.Create, auth.Topic(spec.Name)), b.CheckSpec(ctx, who, spec)); err != nil {
+// Create checks spec and creates the topic.
+func (b *Topics) Create(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
+	creator, _ := who.WithClusterRight(auth.Create)
+	if err := cmp.Or(creator.Check(auth.Create, auth.Topic(spec.Name)), b.Topics().CheckSpec(ctx, who, spec)); err != nil {
 		return nil, err
 	}
 	id := cmp.Or(givenID(spec), newTopicID())
-	spec.Configs = b.FirstConfigs(spec)
+	spec.Configs = b.Topics().InitialConfigs(spec)
 	for {
 		forgotten := b.forgotten.Load()
 		t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
@@ -167,9 +171,9 @@ func (b *Broker) CreateTopic(ctx context.Context, who auth.Principal, spec topic
 	}
 }
 
-// AlterTopic lets alter change the topic's configs and replication factor, and raise its number of partitions.
+// Alter lets alter change the topic's configs and replication factor, and raise its number of partitions.
 // With dryRun it only checks the outcome, and alter must then not change the configs in place.
-func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
+func (b *Topics) Alter(ctx context.Context, who auth.Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
 	mayGrow, mayConfigure := who.Check(auth.Alter, auth.Topic(t.Name)), who.Check(auth.AlterConfigs, auth.Topic(t.Name))
 	if mayGrow != nil && mayConfigure != nil {
 		return nil, mayGrow
@@ -188,7 +192,7 @@ func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, d
 		case spec.Partitions < partitions:
 			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, partitions)
 		default:
-			refusal = cmp.Or(checkMigration(who, configs, spec.Configs), spec.Check(), config.CheckChange(configs, spec.Configs))
+			refusal = cmp.Or(checkMigration(who, configs, spec.Configs), spec.Check(), config.CheckTopicChange(configs, spec.Configs))
 		}
 		return refusal
 	}
@@ -197,7 +201,7 @@ func (b *Broker) AlterTopic(ctx context.Context, who auth.Principal, t *Topic, d
 	}
 	altered, err := b.config.Catalog.AlterTopic(context.WithoutCancel(ctx), t.ID, checked)
 	if b.forget(t); err == nil {
-		b.Cluster().Spread(ctx)
+		b.Cluster().Propagate(ctx)
 	}
 	return altered, cmp.Or(refusal, catalogError(err))
 }
@@ -222,16 +226,16 @@ func (b *Broker) forget(t *Topic) {
 	b.changes.Add(1)
 }
 
-// DeleteTopic deletes a topic. Its name is free at once, on every node.
-func (b *Broker) DeleteTopic(ctx context.Context, who auth.Principal, t *Topic) error {
-	who, _ = who.OverCluster(auth.Delete)
+// Delete deletes a topic. Its name is free at once, on every node.
+func (b *Topics) Delete(ctx context.Context, who auth.Principal, t *Topic) error {
+	who, _ = who.WithClusterRight(auth.Delete)
 	if err := who.Check(auth.Delete, auth.Topic(t.Name)); err != nil {
 		return err
 	}
 	if t.Internal() {
 		return ErrInternalTopic
 	}
-	defer b.Cluster().Spread(ctx)
+	defer b.Cluster().Propagate(ctx)
 	return b.remove(ctx, t, func(ctx context.Context) error { return b.config.Catalog.DeleteTopic(ctx, t.ID) })
 }
 

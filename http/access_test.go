@@ -30,7 +30,7 @@ func secured(t *testing.T) (a *api, asRoot string) {
 // issue returns the header of a new token that has some rights on every topic.
 func (a *api) issue(id string, rights ...string) string {
 	a.t.Helper()
-	token, _, err := a.node.Broker.Guard().IssueToken(a.t.Context(), auth.Trusted(), id, auth.Scope{Prefixes: []string{""}, Rights: rights}, time.Time{})
+	token, _, err := a.node.Broker.Guard().Tokens().Issue(a.t.Context(), auth.Trusted(), id, auth.Scope{Prefixes: []string{""}, Rights: rights}, time.Time{})
 	if err != nil {
 		a.t.Fatal(err)
 	}
@@ -42,7 +42,7 @@ func (a *api) permit(id string, permission auth.Permission, operations ...auth.O
 	a.t.Helper()
 	for _, operation := range operations {
 		acl := auth.ACL{Resource: auth.Topic(auth.Wildcard), Pattern: auth.Literal, Principal: "User:" + id, Host: auth.Wildcard, Operation: operation, Permission: permission}
-		if errs, err := a.node.Broker.Guard().CreateACLs(a.t.Context(), auth.Trusted(), []auth.ACL{acl}); err != nil || errs[0] != nil {
+		if errs, err := a.node.Broker.Guard().ACLs().Create(a.t.Context(), auth.Trusted(), []auth.ACL{acl}); err != nil || errs[0] != nil {
 			a.t.Fatal(errs, err)
 		}
 	}
@@ -160,7 +160,7 @@ func TestALiveReadEndsWithItsToken(t *testing.T) {
 	polled := make(chan answer)
 	go func() { polled <- a.do("GET /t?live=long-poll&seq=1", "", reader) }()
 	time.Sleep(100 * time.Millisecond) // most likely it now waits; if not, its answer is the same
-	if _, err := a.node.Broker.Guard().RevokeToken(t.Context(), auth.Trusted(), "reader"); err != nil {
+	if _, err := a.node.Broker.Guard().Tokens().Revoke(t.Context(), auth.Trusted(), "reader"); err != nil {
 		t.Fatal(err)
 	}
 	events.want()
@@ -179,7 +179,7 @@ func TestALiveReadGetsNothingOnceItsRightIsGone(t *testing.T) {
 func TestPublicStreams(t *testing.T) {
 	a, asRoot := secured(t)
 	a.do("PUT /other", "", asRoot).want(201)
-	if err := a.node.Broker.Guard().SetPublic(t.Context(), auth.Trusted(), []string{"t"}); err != nil {
+	if err := a.node.Broker.Guard().ACLs().SetPublic(t.Context(), auth.Trusted(), []string{"t"}); err != nil {
 		t.Fatal(err)
 	}
 	a.do("GET /t", "").want(200).wantValues("kept")

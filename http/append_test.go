@@ -132,7 +132,7 @@ func TestOtherLimits(t *testing.T) {
 	a.do("POST /t", strings.Repeat("x", 2<<20)).want(200, "Pico-Start-Seq: 0") // over Kafka's default limit
 
 	spec := broker.KafkaSpec("small", 1, config.Values{config.MaxMessageBytes: "1000"})
-	if _, err := a.node.Broker.CreateTopic(t.Context(), auth.Trusted(), spec); err != nil {
+	if _, err := a.node.Broker.Topics().Create(t.Context(), auth.Trusted(), spec); err != nil {
 		t.Fatal(err)
 	}
 	a.do("POST /small", strings.Repeat("x", 1000)).wantError(413, "too_large", "limit is 1000")

@@ -189,7 +189,7 @@ func (a answer) wantValues(want ...string) {
 // partition opens a partition as another front end would.
 func (a *api) partition(name string, index int32) broker.Partition {
 	a.t.Helper()
-	found, err := a.node.Broker.Topic(a.t.Context(), auth.Trusted(), auth.Describe, name)
+	found, err := a.node.Broker.Topics().Find(a.t.Context(), auth.Trusted(), auth.Describe, name)
 	if err != nil {
 		a.t.Fatal(err)
 	}

@@ -45,7 +45,7 @@ func measure(node *metrics.Node, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !streams.PassedOn(r) {
 			operation := operationOf(r)
-			defer node.HTTP.Done(time.Now(), operation)
+			defer node.HTTP.Observe(time.Now(), operation)
 			w = &measuredWriter{w, node, operation, operation == "read" || operation == "follow"}
 		}
 		next.ServeHTTP(w, r)
@@ -62,7 +62,7 @@ type measuredWriter struct {
 func (w *measuredWriter) WriteHeader(status int) {
 	if status >= http.StatusBadRequest {
 		w.hasRecords = false
-		w.node.HTTP.Failed(w.operation, strconv.Itoa(status))
+		w.node.HTTP.CountError(w.operation, strconv.Itoa(status))
 	}
 	w.ResponseWriter.WriteHeader(status)
 }
@@ -70,7 +70,7 @@ func (w *measuredWriter) WriteHeader(status int) {
 func (w *measuredWriter) Write(data []byte) (int, error) {
 	n, err := w.ResponseWriter.Write(data)
 	if w.hasRecords {
-		w.node.Sent(n)
+		w.node.CountSent(n)
 	}
 	return n, err
 }

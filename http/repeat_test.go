@@ -81,7 +81,7 @@ func TestARepeatMeetsItsOriginalThoughItsKeysNowBelongApart(t *testing.T) {
 func TestARepeatIsFoundInATopicThatCompresses(t *testing.T) {
 	a := start(t)
 	spec := topic.Spec{Name: "t", Path: "/t", Partitions: 1, Configs: config.Values{config.CompressionType: "zstd", config.TimestampType: "LogAppendTime"}}
-	if _, err := a.node.Broker.CreateTopic(t.Context(), auth.Trusted(), spec); err != nil {
+	if _, err := a.node.Broker.Topics().Create(t.Context(), auth.Trusted(), spec); err != nil {
 		t.Fatal(err)
 	}
 	a.do("POST /t", "a", producer(0, 0)...).want(200)

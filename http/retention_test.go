@@ -13,7 +13,7 @@ func TestARetentionThatWouldDoNothingIsRefused(t *testing.T) {
 	a := start(t)
 	for name, policy := range map[string]string{"only": "compact", "both": "compact,delete"} {
 		spec := topic.Spec{Name: name, Path: "/" + name, Partitions: 1, Configs: config.Values{config.CleanupPolicy: policy, config.RetentionMs: "5000"}}
-		if _, err := a.node.Broker.CreateTopic(t.Context(), auth.Trusted(), spec); err != nil {
+		if _, err := a.node.Broker.Topics().Create(t.Context(), auth.Trusted(), spec); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -27,7 +27,7 @@ func TestARetentionThatWouldDoNothingIsRefused(t *testing.T) {
 	}
 
 	compactAll := func(config.Values) (config.Values, error) { return config.Values{"log.cleanup.policy": "compact"}, nil }
-	if err := a.node.Broker.AlterConfigs(t.Context(), auth.Trusted(), broker.Scope{Source: config.FromCluster}, false, compactAll); err != nil {
+	if err := a.node.Broker.Configs().Alter(t.Context(), auth.Trusted(), broker.Scope{Source: config.FromCluster}, false, compactAll); err != nil {
 		t.Fatal(err)
 	}
 	a.do("PUT /new", "", "Pico-Retention-Ms: 1000").wantError(409, "conflict", "cleanup.policy=compact,delete")

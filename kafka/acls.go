@@ -28,7 +28,7 @@ func (c *conn) describeACLs(_ context.Context, req *kmsg.DescribeACLsRequest) km
 		return nil
 	}
 	_, filter.SkipTokens = askedByMigration(&req.UnknownTags)
-	acls, err := c.guard.ACLs(c.principal, filter)
+	acls, err := c.guard.ACLs().List(c.principal, filter)
 	var tokens []byte
 	if filter.SkipTokens && err == nil {
 		tokens, err = c.tokenIDs()
@@ -56,7 +56,7 @@ func (c *conn) describeACLs(_ context.Context, req *kmsg.DescribeACLsRequest) km
 
 // tokenIDs lists them in order, as JSON.
 func (c *conn) tokenIDs() ([]byte, error) {
-	tokens, err := c.guard.Tokens(c.principal)
+	tokens, err := c.guard.Tokens().List(c.principal)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (c *conn) createACLs(ctx context.Context, req *kmsg.CreateACLsRequest) kmsg
 			Principal: a.Principal, Host: a.Host, Operation: auth.Operation(a.Operation), Permission: auth.Permission(a.PermissionType),
 		}
 	}
-	errs, err := c.guard.CreateACLs(ctx, c.principal, acls)
+	errs, err := c.guard.ACLs().Create(ctx, c.principal, acls)
 	response := kmsg.NewPtrCreateACLsResponse()
 	for _, err := range eachOr(errs, err, len(acls)) {
 		response.Results = append(response.Results, kmsg.CreateACLsResponseResult{ErrorCode: c.errorCode(kmsg.CreateACLs, err), ErrorMessage: errorMessage(err)})
@@ -107,7 +107,7 @@ func (c *conn) deleteACLs(ctx context.Context, req *kmsg.DeleteACLsRequest) kmsg
 			return nil
 		}
 	}
-	deleted, err := c.guard.DeleteACLs(ctx, c.principal, filters)
+	deleted, err := c.guard.ACLs().Delete(ctx, c.principal, filters)
 	response := kmsg.NewPtrDeleteACLsResponse()
 	for i := range filters {
 		result := kmsg.DeleteACLsResponseResult{ErrorCode: c.errorCode(kmsg.DeleteACLs, err), ErrorMessage: errorMessage(err)}

@@ -51,10 +51,10 @@ func (c *conn) scopeOf(r resource) (broker.Scope, error) {
 		if r.name == "" {
 			return broker.ClusterScope(), nil
 		}
-		if id, err := strconv.Atoi(r.name); err != nil || id != int(c.broker.NodeID()) {
+		if id, err := strconv.Atoi(r.name); err != nil || id != int(c.broker.Cluster().ID()) {
 			return broker.Scope{}, errOtherBroker
 		}
-		return c.broker.NodeScope(), nil
+		return c.broker.Configs().NodeScope(), nil
 	case kmsg.ConfigResourceTypeBrokerLogger:
 		return broker.Scope{}, errLoggers
 	case kmsg.ConfigResourceTypeClientMetrics:
@@ -122,11 +122,11 @@ func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, nam
 		if t.err != nil {
 			return view, nil, t.err
 		}
-		view = c.broker.TopicConfigs(t.Configs)
+		view = c.broker.Configs().OfTopic(t.Configs)
 		return view, view.Names(), nil
 	}
 	if r.kind == kmsg.ConfigResourceTypeBrokerLogger {
-		if err = c.principal.Check(auth.DescribeConfigs, auth.Cluster()); err == nil && r.name != c.broker.NodeScope().Name {
+		if err = c.principal.Check(auth.DescribeConfigs, auth.Cluster()); err == nil && r.name != c.broker.Configs().NodeScope().Name {
 			err = errOtherBroker
 		}
 		view = config.OfLoggers(c.logLevel(ctx).String())
@@ -134,7 +134,7 @@ func (c *conn) configsOf(ctx context.Context, r resource) (view config.View, nam
 	}
 	scope, err := c.scopeOf(r)
 	if err == nil {
-		view, err = c.broker.Configs(ctx, c.principal, scope)
+		view, err = c.broker.Configs().Describe(ctx, c.principal, scope)
 	}
 	return view, slices.DeleteFunc(view.Names(), func(name string) bool {
 		_, set := view.Own.Values[name]
@@ -155,9 +155,9 @@ func describeConfig(view config.View, name string, withSynonyms bool) kmsg.Descr
 	_, source := view.Lookup(name)
 	described := kmsg.DescribeConfigsResponseResourceConfig{
 		Name: name, Value: new(view.Text(name)), Source: kmsg.ConfigSource(source),
-		ReadOnly: view.Table[name].Fixed, ConfigType: kmsg.ConfigType(view.Table[name].Type),
+		ReadOnly: view.Table[name].ReadOnly, ConfigType: kmsg.ConfigType(view.Table[name].Type),
 	}
-	if config.OfMigration(name) { // so that tools which reconcile or copy a topic's configs leave it alone
+	if config.IsMigration(name) { // so that tools which reconcile or copy a topic's configs leave it alone
 		described.Source, described.ReadOnly = kmsg.ConfigSourceStaticBrokerConfig, true
 	} else if withSynonyms {
 		for _, s := range view.Synonyms(name) {
@@ -173,7 +173,7 @@ func describeConfig(view config.View, name string, withSynonyms bool) kmsg.Descr
 func (c *conn) listConfigResources(ctx context.Context, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
-	who, err := c.principal.OverCluster(auth.DescribeConfigs)
+	who, err := c.principal.WithClusterRight(auth.DescribeConfigs)
 	if err != nil {
 		return &kmsg.ListConfigResourcesResponse{ErrorCode: c.errorCode(kmsg.ListConfigResources, err)}
 	}
@@ -204,9 +204,9 @@ func (c *conn) resourcesOf(ctx context.Context, who auth.Principal, kind kmsg.Co
 	case kmsg.ConfigResourceTypeTopic:
 		return c.topicNames(who)
 	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
-		return []string{c.broker.NodeScope().Name}, nil
+		return []string{c.broker.Configs().NodeScope().Name}, nil
 	case kmsg.ConfigResourceTypeGroupConfig:
-		return c.broker.ConfiguredGroups(ctx, who)
+		return c.broker.Configs().ConfiguredGroups(ctx, who)
 	case kmsg.ConfigResourceTypeClientMetrics:
 		return nil, nil
 	default:

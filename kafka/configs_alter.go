@@ -102,7 +102,7 @@ func (c *conn) alterResource(ctx context.Context, r resource, a alteration) erro
 		if err != nil {
 			return err
 		}
-		err = c.broker.AlterConfigs(ctx, c.principal, scope, a.dryRun, func(values config.Values) (config.Values, error) {
+		err = c.broker.Configs().Alter(ctx, c.principal, scope, a.dryRun, func(values config.Values) (config.Values, error) {
 			return a.apply(scope.Table(), values)
 		})
 		if r.kind == kmsg.ConfigResourceTypeBroker && errors.Is(err, config.ErrInvalid) {
@@ -117,7 +117,7 @@ func (c *conn) alterResource(ctx context.Context, r resource, a alteration) erro
 	if t.err != nil {
 		return t.err
 	}
-	_, err := c.broker.AlterTopic(ctx, c.principal, t.Topic, a.dryRun, func(spec *topic.Spec) (err error) {
+	_, err := c.broker.Topics().Alter(ctx, c.principal, t.Topic, a.dryRun, func(spec *topic.Spec) (err error) {
 		spec.Configs, err = a.apply(config.Topics, spec.Configs)
 		return err
 	})

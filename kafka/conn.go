@@ -150,7 +150,7 @@ func (c *conn) answer(next *call, gone bool) (nowGone bool) {
 	c.clientID = next.clientID
 	response := next.reply(ctx)
 	if !next.began.IsZero() { // a bare SASL token is no request
-		c.metrics.Kafka.Done(next.began, next.key.Name())
+		c.metrics.Kafka.Observe(next.began, next.key.Name())
 	}
 	c.parked.Store(false)
 	if next.done != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -36,7 +35,7 @@ func (c *conn) describeCluster(ctx context.Context, req *kmsg.DescribeClusterReq
 		response.ErrorCode, response.ErrorMessage = c.errorCode(kmsg.DescribeCluster, err), errorMessage(err)
 		return response
 	}
-	response.ClusterID, response.ControllerID = c.broker.ClusterID(), c.broker.NodeID()
+	response.ClusterID, response.ControllerID = c.broker.ClusterID(), c.broker.Cluster().ID()
 	for _, e := range c.endpoints() {
 		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: e.node, Host: e.host, Port: e.port})
 	}
@@ -51,7 +50,7 @@ func (c *conn) describeCluster(ctx context.Context, req *kmsg.DescribeClusterReq
 func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, max(defaultRequestTimeout, patience(ctx)))
 	defer cancel()
-	who, err := c.principal.OverCluster(auth.Describe)
+	who, err := c.principal.WithClusterRight(auth.Describe)
 	if err != nil {
 		return &kmsg.DescribeLogDirsResponse{ErrorCode: c.errorCode(kmsg.DescribeLogDirs, err)}
 	}
@@ -61,7 +60,11 @@ func (c *conn) describeLogDirs(ctx context.Context, req *kmsg.DescribeLogDirsReq
 		return nil
 	}
 	var sizes map[core.StreamID]int64
-	if wanted = slices.DeleteFunc(wanted, func(id core.StreamID) bool { return !c.broker.Cluster().Owns(catalog.ShardOf(id)) }); err == nil {
+	wanted = slices.DeleteFunc(wanted, func(id core.StreamID) bool {
+		owner, _ := c.broker.Cluster().OwnerOfStream(id)
+		return !owner.Local
+	})
+	if err == nil {
 		sizes, err = c.broker.Sizes(ctx, c.principal, wanted)
 	}
 	for _, t := range topics {

@@ -59,13 +59,13 @@ var errorTable = []struct {
 	{broker.ErrBatchTooLarge, kerr.MessageTooLarge},
 
 	{auth.ErrUnauthenticated, kerr.SaslAuthenticationFailed},
-	{auth.ErrOff, kerr.SecurityDisabled},
+	{auth.ErrAuthOff, kerr.SecurityDisabled},
 	{auth.ErrInvalid, kerr.InvalidRequest},
-	{auth.ErrFull, kerr.PolicyViolation},
+	{auth.ErrLimit, kerr.PolicyViolation},
 	{auth.ErrNotFound, kerr.ResourceNotFound},
 	{auth.ErrMechanism, kerr.UnsupportedSaslMechanism},
 	{auth.ErrUnacceptable, kerr.UnacceptableCredential},
-	{auth.ErrRepeated, kerr.DuplicateResource},
+	{auth.ErrDuplicateUser, kerr.DuplicateResource},
 
 	{txn.ErrInvalidID, kerr.InvalidRequest},
 	{txn.ErrTimeout, kerr.InvalidTransactionTimeout},
@@ -174,7 +174,7 @@ func (c *conn) errorCode(key kmsg.Key, err error) int16 {
 
 // counted is [conn.errorCode] for a code that stands for no error of Pico's.
 func (c *conn) counted(key kmsg.Key, code *kerr.Error) int16 {
-	c.metrics.Kafka.Failed(key.Name(), code.Message)
+	c.metrics.Kafka.CountError(key.Name(), code.Message)
 	return code.Code
 }
 

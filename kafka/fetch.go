@@ -219,7 +219,7 @@ func (f *fetcher) response() *fetchResponse {
 		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Batches)
 		sent, last = sent+p.page.Bytes, p
 	}
-	f.metrics.Sent(sent)
+	f.metrics.CountSent(sent)
 	response.leaders, response.ThrottleMillis = moved.endpoints, f.throttle(auth.ConsumerByteRate, f.clientID, sent)
 	response.budget, response.pinned, f.pinned = f.coldResponses, f.pinned, 0
 	return response

@@ -136,7 +136,7 @@ func TestFetchInsideABatchGetsThatWholeBatch(t *testing.T) {
 
 func TestReadingATopicWithGapsReachesItsEnd(t *testing.T) {
 	hotAndCold(t, 1, func(s *testServer, _ *client, orders testTopic) {
-		found, err := s.node.Broker.Topic(context.Background(), auth.Trusted(), auth.Describe, orders.name)
+		found, err := s.node.Broker.Topics().Find(context.Background(), auth.Trusted(), auth.Describe, orders.name)
 		for _, offsets := range [][2]int64{{0, 3}, {10, 19}} {
 			if err == nil {
 				gapped := batch.Build([]batch.Record{{Offset: offsets[0]}, {Offset: offsets[1]}}, batch.Options{KeepOffsets: true})

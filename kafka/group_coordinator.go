@@ -19,7 +19,7 @@ var errUnknownKeyType = &refusal{kerr.InvalidRequest, "only consumer groups and 
 // ids and an error message, v4 asks for many keys at once, and v6 adds the keys
 // of share groups.
 func (c *conn) findCoordinator(ctx context.Context, req *kmsg.FindCoordinatorRequest) kmsg.Response {
-	c.broker.Cluster().Settle(ctx)
+	c.broker.Cluster().AwaitHandovers(ctx)
 	response := kmsg.NewPtrFindCoordinatorResponse()
 	if req.Version < 4 {
 		found := c.coordinatorOf(req.CoordinatorType, req.CoordinatorKey)

@@ -75,7 +75,7 @@ func startServer(t testing.TB, o setup) *testServer {
 func (s *testServer) run(node *brokertest.Node, address string) {
 	s.t.Helper()
 	logger := slog.New(slog.NewTextHandler(io.MultiWriter(s.t.Output(), &s.log), nil))
-	groupConfig := group.Config{Store: node.DB.Groups(), Broker: node.Broker, Logger: logger}
+	groupConfig := group.Config{Store: node.DB.Groups(), Broker: group.BrokerOf(node.Broker), Logger: logger}
 	if s.setup.groups != nil {
 		s.setup.groups(&groupConfig)
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/cluster"
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -18,7 +17,7 @@ type endpoint struct {
 }
 
 func (c *conn) endpointOf(n cluster.Node) endpoint {
-	if n.ID == c.broker.NodeID() {
+	if n.ID == c.broker.Cluster().ID() {
 		return endpoint{n.ID, c.advertised}
 	}
 	text := n.Kafka
@@ -53,14 +52,14 @@ func (r *referral) leaderAfter(ctx context.Context, err error, p broker.Partitio
 	}
 	if !r.settled {
 		r.settled = true
-		members.Settle(ctx)
+		members.AwaitHandovers(ctx)
 	}
-	owner, found := members.Owner(catalog.ShardOf(p.Stream()))
+	owner, found := p.Owner()
 	if !found {
 		return cluster.NoNode, noEpoch
 	}
 	if at := r.conn.endpointOf(owner.Node); !slices.Contains(r.endpoints, at) {
 		r.endpoints = append(r.endpoints, at)
 	}
-	return owner.ID, p.EpochBase() + owner.Epoch
+	return owner.ID, owner.Epoch
 }

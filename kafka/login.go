@@ -66,7 +66,7 @@ func (c *conn) greet() error {
 
 func (c *conn) become(who auth.Principal) {
 	c.login.release()
-	c.principal, c.login.done, c.login.stop = who, true, who.AtEnd(func() { c.drop(errRevoked) })
+	c.principal, c.login.done, c.login.stop = who, true, who.OnEnd(func() { c.drop(errRevoked) })
 }
 
 // checkLogin is the gate that every request passes before it is read. A client that goes on
@@ -94,7 +94,7 @@ func (c *conn) checkLogin(r *route, start frameStart) error {
 func (c *conn) withoutSASL() (auth.Principal, error) {
 	if secure, ok := c.socket.(*tls.Conn); ok {
 		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
-			return c.guard.Certified(c.certificateName(chains[0][0]), c.host())
+			return c.guard.Certificate(c.certificateName(chains[0][0]), c.host())
 		}
 	}
 	return c.guard.Anonymous(c.host())

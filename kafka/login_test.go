@@ -26,7 +26,7 @@ var readOrders = right{auth.Read, auth.Topic("orders")}
 
 func (s *testServer) issueToken(id string, expires time.Time) string {
 	s.t.Helper()
-	text, _, err := s.guard.IssueToken(s.t.Context(), auth.Trusted(), id, auth.Scope{Prefixes: []string{"orders"}, Rights: []string{"read"}}, expires)
+	text, _, err := s.guard.Tokens().Issue(s.t.Context(), auth.Trusted(), id, auth.Scope{Prefixes: []string{"orders"}, Rights: []string{"read"}}, expires)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -120,7 +120,7 @@ func TestAConnectionEndsWithItsCredential(t *testing.T) {
 
 		s.editUser(auth.UserEdit{Name: "alice", Delete: true})
 		deleted.wantClosed()
-		if _, err := s.guard.RevokeToken(t.Context(), auth.Trusted(), "shop"); err != nil {
+		if _, err := s.guard.Tokens().Revoke(t.Context(), auth.Trusted(), "shop"); err != nil {
 			t.Fatal(err)
 		}
 		revoked.wantClosed()
@@ -162,7 +162,7 @@ func TestAnonymousClientsGetOnlyWhatIsPublic(t *testing.T) {
 		root.produce(news, batchOf("a"))
 		s.addACLs(auth.Wildcard, auth.Allow, readOrders)
 		publish := func(prefixes ...string) {
-			if err := s.guard.SetPublic(t.Context(), auth.Trusted(), prefixes); err != nil {
+			if err := s.guard.ACLs().SetPublic(t.Context(), auth.Trusted(), prefixes); err != nil {
 				t.Fatal(err)
 			}
 		}

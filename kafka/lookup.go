@@ -90,10 +90,10 @@ func (c *conn) findTopicAs(ctx context.Context, who auth.Principal, operation au
 		if topic.CheckKafkaName(ref.name) != nil {
 			return foundTopic{err: cmp.Or(who.Check(operation, auth.Topic(ref.name)), broker.ErrNoTopic)}
 		}
-		t, err := c.broker.Topic(ctx, who, operation, ref.name)
+		t, err := c.broker.Topics().Find(ctx, who, operation, ref.name)
 		return foundTopic{t, err}
 	}
-	t, err := c.broker.TopicByID(ctx, who, operation, ref.id)
+	t, err := c.broker.Topics().FindByID(ctx, who, operation, ref.id)
 	if errors.Is(err, broker.ErrNoTopic) || err == nil && topic.CheckKafkaName(t.Name) != nil {
 		return foundTopic{err: errUnknownTopicID}
 	}
@@ -162,7 +162,7 @@ func joinRepeats[T, P any, K comparable](topics []T, parts func(*T) (K, *[]P)) [
 func (c *conn) allTopics(who auth.Principal) ([]*broker.Topic, error) {
 	ctx, cancel := context.WithTimeout(c.open, defaultRequestTimeout)
 	defer cancel()
-	return c.broker.KafkaTopics(ctx, who)
+	return c.broker.Listings().ForKafka(ctx, who)
 }
 
 func (c *conn) topicNames(who auth.Principal) (names []string, _ error) {
@@ -179,5 +179,5 @@ func preloadTopics[T any](ctx context.Context, c *conn, asked []T, nameOf func(T
 	for i, each := range asked {
 		names[i] = nameOf(each)
 	}
-	return c.broker.PreloadTopics(ctx, names)
+	return c.broker.Topics().Preload(ctx, names)
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/topic"
-	"github.com/pico/pico/engine/catalog"
 )
 
 // metadata describes the nodes and topics. All topics are asked for with null, or
@@ -31,11 +30,11 @@ func (c *conn) metadata(ctx context.Context, req *kmsg.MetadataRequest) kmsg.Res
 		}
 		return response
 	}
-	c.broker.Cluster().Settle(ctx)
+	c.broker.Cluster().AwaitHandovers(ctx)
 	c.listNodes(response)
 	defer c.listNodes(response) // one that is named as a leader may come meanwhile
 	response.ClusterID = new(c.broker.ClusterID())
-	response.ControllerID = c.broker.NodeID() // any node can make any change
+	response.ControllerID = c.broker.Cluster().ID() // any node can make any change
 	if req.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = c.operationsOn(auth.Cluster())
 	}
@@ -105,7 +104,7 @@ func (c *conn) findOrCreateTopic(ctx context.Context, req *kmsg.MetadataRequest,
 	if req.Version >= 4 && !req.AllowAutoTopicCreation || topic.CheckKafkaName(ref.name) != nil {
 		return c.findValidTopic(ctx, auth.Describe, ref.name)
 	}
-	t, err := c.broker.AutoCreateTopic(ctx, c.principal, ref.name)
+	t, err := c.broker.Topics().AutoCreate(ctx, c.principal, ref.name)
 	return foundTopic{t, err}
 }
 
@@ -134,9 +133,10 @@ func (c *conn) describeTopic(req *kmsg.MetadataRequest, t *broker.Topic) kmsg.Me
 }
 
 func (c *conn) describePartition(key kmsg.Key, t *broker.Topic, index int32, shown replication) kmsg.MetadataResponseTopicPartition {
-	described, first := kmsg.MetadataResponseTopicPartition{Partition: index}, c.broker.NodeID()
-	if owner, found := c.broker.Cluster().Owner(catalog.ShardOf(t.Streams[index])); found {
-		described.Leader, described.LeaderEpoch, first = owner.ID, t.Configs.EpochBase()+owner.Epoch, owner.ID
+	described, first := kmsg.MetadataResponseTopicPartition{Partition: index}, c.broker.Cluster().ID()
+	p, _ := c.broker.Partition(c.principal, t, index) // the topic has this partition
+	if owner, found := p.Owner(); found {
+		described.Leader, described.LeaderEpoch, first = owner.ID, owner.Epoch, owner.ID
 	} else {
 		described.Leader, described.LeaderEpoch, described.ErrorCode = cluster.NoNode, noEpoch, c.counted(key, kerr.LeaderNotAvailable)
 	}

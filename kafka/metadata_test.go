@@ -111,7 +111,7 @@ func TestMetadataListsAllTopicsThatKafkaCanSpell(t *testing.T) {
 	for _, name := range []string{"web", "größe"} {
 		spec := broker.KafkaSpec(name, 1, nil)
 		spec.Origin = topic.OriginHTTP
-		if _, err := s.node.Broker.CreateTopic(context.Background(), auth.Trusted(), spec); err != nil {
+		if _, err := s.node.Broker.Topics().Create(context.Background(), auth.Trusted(), spec); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -53,7 +53,7 @@ func (c *conn) withInventory(ctx context.Context, req *kmsg.DescribeClusterReque
 	var page topic.Inventory
 	_, err := topic.NameOfPath("/" + string(after)) // the catalog takes only text
 	if err == nil || len(after) == 0 {
-		page, err = c.broker.Inventory(ctx, c.principal, string(after))
+		page, err = c.broker.Listings().Inventory(ctx, c.principal, string(after))
 	}
 	if err != nil {
 		response.ErrorCode, response.ErrorMessage = c.errorCode(kmsg.DescribeCluster, err), errorMessage(err)

@@ -157,7 +157,7 @@ func (c *conn) offsetForLeaderEpoch(ctx context.Context, req *kmsg.OffsetForLead
 	defer cancel()
 	// A replaced owner knows neither the last epoch nor the end, and its answer would pass for a truncation.
 	replaced := c.broker.CheckLive(ctx)
-	who, _ := c.principal.OverCluster(auth.ClusterAction)
+	who, _ := c.principal.WithClusterRight(auth.ClusterAction)
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, asked := range req.Topics {
 		t := c.findTopicAs(ctx, who, auth.Describe, topicRef{name: asked.Topic})

@@ -50,7 +50,7 @@ func (c *conn) growTopic(ctx context.Context, asked kmsg.CreatePartitionsRequest
 		return t.err
 	}
 	unassigned := func(a kmsg.CreatePartitionsRequestTopicAssignment) bool { return len(a.Replicas) == 0 }
-	_, err := c.broker.AlterTopic(ctx, c.principal, t.Topic, dryRun, func(spec *topic.Spec) error {
+	_, err := c.broker.Topics().Alter(ctx, c.principal, t.Topic, dryRun, func(spec *topic.Spec) error {
 		switch added := int(asked.Count) - spec.Partitions; {
 		case added <= 0:
 			return fmt.Errorf("%w: the topic has %d already", topic.ErrInvalidPartitions, spec.Partitions)
@@ -70,7 +70,7 @@ func (c *conn) electLeaders(ctx context.Context, req *kmsg.ElectLeadersRequest) 
 	defer cancel()
 	const uncleanElection = 1
 	response := kmsg.NewPtrElectLeadersResponse()
-	who, refused := c.principal.OverCluster(auth.Alter)
+	who, refused := c.principal.WithClusterRight(auth.Alter)
 	if refused == nil && req.ElectionType != 0 && req.ElectionType != uncleanElection && (req.Topics == nil || len(req.Topics) > 0) {
 		refused = errElectionType
 	}

@@ -154,7 +154,7 @@ func TestProduceToAClosedStreamFailsForGood(t *testing.T) {
 	s := startServer(t, setup{})
 	c := s.dial()
 	orders := c.createTopic("orders", 1)
-	found, err := s.node.Broker.Topic(context.Background(), auth.Trusted(), auth.Describe, "orders")
+	found, err := s.node.Broker.Topics().Find(context.Background(), auth.Trusted(), auth.Describe, "orders")
 	if err == nil {
 		_, err = s.node.Engine.Append(context.Background(), found.Streams[0], core.Append{Close: true})
 	}

@@ -37,7 +37,7 @@ func (c *conn) describeQuorum(ctx context.Context, req *kmsg.DescribeQuorumReque
 		response.ErrorCode, response.ErrorMessage = c.errorCode(kmsg.DescribeQuorum, err), errorMessage(err)
 		return response
 	}
-	quorum, now := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: c.broker.NodeID()}, time.Now().UnixMilli()
+	quorum, now := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: c.broker.Cluster().ID()}, time.Now().UnixMilli()
 	for _, e := range c.endpoints() {
 		quorum.LeaderID = min(quorum.LeaderID, e.node)
 		quorum.CurrentVoters = append(quorum.CurrentVoters, kmsg.DescribeQuorumResponseTopicPartitionReplicaState{

@@ -25,16 +25,16 @@ var (
 )
 
 // partOf returns nil for a type that entities do not have.
-func partOf(e *auth.Entity, entityType string) *auth.Part {
+func partOf(e *auth.Entity, entityType string) *auth.EntityPart {
 	if i := slices.Index(entityTypes, entityType); i >= 0 {
-		return []*auth.Part{&e.User, &e.Client, &e.IP}[i]
+		return []*auth.EntityPart{&e.User, &e.Client, &e.IP}[i]
 	}
 	return nil
 }
 
 // describeQuotas lists the entities that match a filter. v1 differs only in its encoding.
 func (c *conn) describeQuotas(_ context.Context, req *kmsg.DescribeClientQuotasRequest) kmsg.Response {
-	quotas, err := c.guard.Quotas(c.principal)
+	quotas, err := c.guard.Quotas().List(c.principal)
 	if err = cmp.Or(err, checkQuotaFilter(req.Components)); err != nil {
 		return &kmsg.DescribeClientQuotasResponse{ErrorCode: c.errorCode(kmsg.DescribeClientQuotas, err), ErrorMessage: errorMessage(err)}
 	}
@@ -43,7 +43,7 @@ func (c *conn) describeQuotas(_ context.Context, req *kmsg.DescribeClientQuotasR
 		entry := describedQuota(q)
 		misses := slices.ContainsFunc(req.Components, func(want kmsg.DescribeClientQuotasRequestComponent) bool {
 			part := *partOf(&q.Entity, want.EntityType)
-			return part == auth.Part{} || want.MatchType != kmsg.QuotasMatchTypeAny && part.Name != emptyIfNull(want.Match) ||
+			return part == auth.EntityPart{} || want.MatchType != kmsg.QuotasMatchTypeAny && part.Name != emptyIfNull(want.Match) ||
 				want.MatchType == kmsg.QuotasMatchTypeExact && part.Default
 		})
 		if misses || req.Strict && len(entry.Entity) != len(req.Components) {
@@ -73,7 +73,7 @@ func checkQuotaFilter(components []kmsg.DescribeClientQuotasRequestComponent) er
 
 func describedQuota(q auth.Quota) (entry kmsg.DescribeClientQuotasResponseEntry) {
 	for _, entityType := range entityTypes {
-		if part := *partOf(&q.Entity, entityType); part != (auth.Part{}) {
+		if part := *partOf(&q.Entity, entityType); part != (auth.EntityPart{}) {
 			entry.Entity = append(entry.Entity, kmsg.DescribeClientQuotasResponseEntryEntity{Type: entityType, Name: nullIfEmpty(part.Name)})
 		}
 	}
@@ -97,7 +97,7 @@ func (c *conn) alterQuotas(ctx context.Context, req *kmsg.AlterClientQuotasReque
 			edits[i], seen[edit.Entity] = edit, true
 		}
 	}
-	errs, err := c.guard.EditQuotas(ctx, c.principal, edits, req.ValidateOnly)
+	errs, err := c.guard.Quotas().Edit(ctx, c.principal, edits, req.ValidateOnly)
 	response := kmsg.NewPtrAlterClientQuotasResponse()
 	for i, own := range eachOr(errs, err, len(edits)) {
 		own = cmp.Or(err, faults[i], own)
@@ -119,7 +119,7 @@ func quotaEditOf(asked kmsg.AlterClientQuotasRequestEntry) (auth.QuotaEdit, erro
 		if part == nil || named.Name != nil && *named.Name == "" {
 			return edit, errEntityType
 		}
-		*part = auth.Part{Default: named.Name == nil, Name: emptyIfNull(named.Name)}
+		*part = auth.EntityPart{Default: named.Name == nil, Name: emptyIfNull(named.Name)}
 	}
 	for _, op := range asked.Ops {
 		if _, repeated := edit.Values[op.Key]; repeated {

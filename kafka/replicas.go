@@ -13,7 +13,6 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
-	"github.com/pico/pico/engine/catalog"
 )
 
 // maxReplicas keeps a topic with an absurd replication factor from swelling Metadata.
@@ -35,7 +34,7 @@ var (
 type replication struct{ replicas, inSync int }
 
 func (c *conn) replicationOf(spec topic.Spec) replication {
-	minimum := int(min(c.broker.TopicConfigs(spec.Configs).Int(config.MinInSyncReplicas), maxReplicas-1))
+	minimum := int(min(c.broker.Configs().OfTopic(spec.Configs).Int(config.MinInSyncReplicas), maxReplicas-1))
 	replicas := min(spec.ReplicationFactor, maxReplicas)
 	switch {
 	case replicas > 0:
@@ -77,7 +76,7 @@ func (c *conn) alterPartitionReassignments(ctx context.Context, req *kmsg.AlterP
 	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout(req.TimeoutMillis), patience(ctx)))
 	defer cancel()
 	response := kmsg.NewPtrAlterPartitionAssignmentsResponse()
-	who, denied := c.principal.OverCluster(auth.Alter)
+	who, denied := c.principal.WithClusterRight(auth.Alter)
 	response.ErrorCode, response.ErrorMessage = c.errorCode(kmsg.AlterPartitionAssignments, denied), errorMessage(denied)
 	response.AllowReplicationFactorChange = req.AllowReplicationFactorChange
 	for _, asked := range req.Topics {
@@ -126,7 +125,7 @@ func (c *conn) reassign(
 	if factor == 0 || factor == t.ReplicationFactor {
 		return errs
 	}
-	_, err := c.broker.AlterTopic(ctx, who, t.Topic, false, func(spec *topic.Spec) error {
+	_, err := c.broker.Topics().Alter(ctx, who, t.Topic, false, func(spec *topic.Spec) error {
 		spec.ReplicationFactor = factor
 		return nil
 	})
@@ -137,7 +136,7 @@ func (c *conn) reassign(
 }
 
 func (c *conn) checkLeaderStays(t *broker.Topic, index, wanted int32) error {
-	owner, found := c.broker.Cluster().Owner(catalog.ShardOf(t.Streams[index]))
+	owner, found := c.broker.Cluster().OwnerOfStream(t.Streams[index])
 	if !found || owner.ID == wanted {
 		return nil
 	}
@@ -149,7 +148,7 @@ func (c *conn) checkLeaderStays(t *broker.Topic, index, wanted int32) error {
 func (c *conn) alterReplicaLogDirs(ctx context.Context, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, patience(ctx))
 	defer cancel()
-	who, denied := c.principal.OverCluster(auth.Alter)
+	who, denied := c.principal.WithClusterRight(auth.Alter)
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
 	for _, dir := range req.Dirs {
 		refused := denied

@@ -60,12 +60,12 @@ func (u *usage) spend(m meter, seconds float64, now time.Time) time.Duration {
 // throttle counts bytes against a client's quota, and returns the milliseconds for its response.
 // As on Kafka the response goes at once, and nothing more is read from the connection meanwhile.
 func (c *conn) throttle(quota, clientID string, bytes int) int32 {
-	perSecond, sharers := c.guard.Rate(quota, c.principal.Name(), clientID)
+	perSecond, sharers := c.guard.Quotas().Rate(quota, c.principal.Name(), clientID)
 	if perSecond == 0 {
 		return 0
 	}
 	now := time.Now()
-	wait := c.usage.spend(meter{quota, sharers, sharers.User != auth.Part{} && c.principal.IsToken()}, float64(bytes)/perSecond, now)
+	wait := c.usage.spend(meter{quota, sharers, sharers.User != auth.EntityPart{} && c.principal.IsToken()}, float64(bytes)/perSecond, now)
 	if until := now.Add(wait).UnixNano(); wait > 0 && until > c.mutedUntil.Load() {
 		c.mutedUntil.Store(until)
 	}
@@ -74,7 +74,7 @@ func (c *conn) throttle(quota, clientID string, bytes int) int32 {
 
 // fetchAllowance keeps one response from costing more than a burst.
 func (c *conn) fetchAllowance() int {
-	if perSecond, _ := c.guard.Rate(auth.ConsumerByteRate, c.principal.Name(), c.clientID); perSecond > 0 {
+	if perSecond, _ := c.guard.Quotas().Rate(auth.ConsumerByteRate, c.principal.Name(), c.clientID); perSecond > 0 {
 		return int(min(perSecond*quotaBurst.Seconds(), maxResponseRecordBytes))
 	}
 	return maxResponseRecordBytes

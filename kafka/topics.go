@@ -61,7 +61,7 @@ func (c *conn) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) 
 }
 
 func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, result *kmsg.CreateTopicsResponseTopic) error {
-	if err := c.broker.CheckCreate(ctx, c.principal, asked.Topic); err != nil {
+	if err := c.broker.Topics().CheckCreate(ctx, c.principal, asked.Topic); err != nil {
 		return err
 	}
 	spec, err := c.specOf(asked)
@@ -69,12 +69,12 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		return err
 	}
 	if validateOnly {
-		if err := c.broker.CheckSpec(ctx, c.principal, spec); err != nil {
+		if err := c.broker.Topics().CheckSpec(ctx, c.principal, spec); err != nil {
 			return err
 		}
-		result.TopicID, spec.Configs = topic.ID{1}, c.broker.FirstConfigs(spec) // Kafka gives an id that it does not keep
+		result.TopicID, spec.Configs = topic.ID{1}, c.broker.Topics().InitialConfigs(spec) // Kafka gives an id that it does not keep
 	} else {
-		created, err := c.broker.CreateTopic(ctx, c.principal, spec)
+		created, err := c.broker.Topics().Create(ctx, c.principal, spec)
 		if err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		return nil
 	}
 	result.NumPartitions, result.ReplicationFactor = int32(spec.Partitions), int16(c.replicationOf(spec).replicas)
-	view := c.broker.TopicConfigs(spec.Configs)
+	view := c.broker.Configs().OfTopic(spec.Configs)
 	for _, name := range view.Names() {
 		d := describeConfig(view, name, false)
 		given, _ := view.Lookup(name) // Kafka normalizes it only when it is described
@@ -117,7 +117,7 @@ func (c *conn) partitionsOf(asked kmsg.CreateTopicsRequestTopic) int {
 	case len(asked.ReplicaAssignment) > 0:
 		return len(asked.ReplicaAssignment)
 	case asked.NumPartitions == useDefault:
-		return c.broker.DefaultPartitions()
+		return c.broker.Topics().DefaultPartitions()
 	default:
 		return int(asked.NumPartitions)
 	}
@@ -162,7 +162,7 @@ func (c *conn) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) 
 		mentions[refs[i]]++
 	}
 
-	who, _ := c.principal.OverCluster(auth.Delete)
+	who, _ := c.principal.WithClusterRight(auth.Delete)
 	response := kmsg.NewPtrDeleteTopicsResponse()
 	for i, ref := range refs {
 		result := kmsg.NewDeleteTopicsResponseTopic()
@@ -184,7 +184,7 @@ func (c *conn) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) 
 			if byName, byID := (topicRef{name: t.Name}), (topicRef{id: t.ID, byID: true}); mentions[byName] == 1 && mentions[byID] == 1 {
 				err, mentions[byName], mentions[byID] = errDuplicateTopic, 0, 0
 			} else {
-				err = c.broker.DeleteTopic(ctx, who, t.Topic)
+				err = c.broker.Topics().Delete(ctx, who, t.Topic)
 			}
 			if errors.Is(err, auth.ErrDenied) {
 				result.TopicID = ref.id

@@ -61,7 +61,7 @@ func (c *conn) partitionsIn(ctx context.Context, parts txn.Parts) (topics []kmsg
 		if listed[stream] {
 			continue
 		}
-		t, err := c.broker.TopicOfStream(ctx, c.principal, stream)
+		t, err := c.broker.Topics().FindByStream(ctx, c.principal, stream)
 		if errors.Is(err, broker.ErrNoTopic) || errors.Is(err, auth.ErrDenied) {
 			continue
 		} else if err != nil {
@@ -121,8 +121,8 @@ func (c *conn) listTransactions(ctx context.Context, req *kmsg.ListTransactionsR
 func (c *conn) writeTxnMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, defaultRequestTimeout)
 	defer cancel()
-	who, _ := c.principal.OverCluster(auth.ClusterAction)
-	who, denied := who.OverCluster(auth.Alter)
+	who, _ := c.principal.WithClusterRight(auth.ClusterAction)
+	who, denied := who.WithClusterRight(auth.Alter)
 	response := kmsg.NewPtrWriteTxnMarkersResponse()
 	for _, marker := range req.Markers {
 		result := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}

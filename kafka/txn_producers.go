@@ -57,7 +57,7 @@ func (c *conn) addPartitionsToTxn(ctx context.Context, req *kmsg.AddPartitionsTo
 	who := c.principal
 	if req.Version >= 4 {
 		var err error
-		if who, err = who.OverCluster(auth.ClusterAction); err != nil {
+		if who, err = who.WithClusterRight(auth.ClusterAction); err != nil {
 			return &kmsg.AddPartitionsToTxnResponse{ErrorCode: c.errorCode(kmsg.AddPartitionsToTxn, err)}
 		}
 	}

@@ -221,7 +221,7 @@ func TestOnlyIdleIDsExpire(t *testing.T) {
 
 func TestAnOperatorsAbortEndsTheWholeTransactionOrOneThatHangs(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, s *testServer, orders testTopic, p *transactor) {
-		found, err := s.broker.Topic(t.Context(), auth.Trusted(), auth.Describe, orders.name)
+		found, err := s.broker.Topics().Find(t.Context(), auth.Trusted(), auth.Describe, orders.name)
 		if err == nil {
 			hung := batch.Build(recordsOf("hung"), batch.Options{Producer: &batch.Producer{ID: 7, Transactional: true}})
 			_, err = s.node.Engine.Append(t.Context(), found.Streams[0], core.Append{Batch: hung, Transaction: 1})

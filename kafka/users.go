@@ -16,7 +16,7 @@ const describedUserBytes = 128
 
 // describeUsers gives the mechanisms and iterations of those that are named, each once, or of all.
 func (c *conn) describeUsers(_ context.Context, req *kmsg.DescribeUserSCRAMCredentialsRequest) kmsg.Response {
-	users, denied := c.guard.Users(c.principal)
+	users, denied := c.guard.Users().List(c.principal)
 	response := &kmsg.DescribeUserSCRAMCredentialsResponse{ErrorCode: c.errorCode(kmsg.DescribeUserSCRAMCredentials, denied), ErrorMessage: errorMessage(denied)}
 	if denied != nil { // Kafka repeats the error for each, with no name
 		refusal := kmsg.DescribeUserSCRAMCredentialsResponseResult{ErrorCode: response.ErrorCode}
@@ -35,7 +35,7 @@ func (c *conn) describeUsers(_ context.Context, req *kmsg.DescribeUserSCRAMCrede
 		result, err := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: name}, error(nil)
 		switch {
 		case mentions[name] > 1:
-			err = auth.ErrRepeated
+			err = auth.ErrDuplicateUser
 		case users[name] == nil:
 			err = auth.ErrNotFound
 		default:
@@ -63,7 +63,7 @@ func (c *conn) alterUsers(ctx context.Context, req *kmsg.AlterUserSCRAMCredentia
 			Name: u.Name, Mechanism: auth.Scram(u.Mechanism), Iterations: int(u.Iterations), Salt: u.Salt, SaltedPassword: u.SaltedPassword,
 		})
 	}
-	errs, err := c.guard.EditUsers(ctx, c.principal, edits)
+	errs, err := c.guard.Users().Edit(ctx, c.principal, edits)
 	response, seen := kmsg.NewPtrAlterUserSCRAMCredentialsResponse(), map[string]bool{}
 	for _, e := range edits {
 		if err := cmp.Or(err, errs[e.Name]); !seen[e.Name] {

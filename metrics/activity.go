@@ -22,16 +22,16 @@ type logTotals struct {
 	writes [len(ackSeconds) + 1]atomic.Int64
 }
 
-// Wrote is for [core.Config.OnWrite].
-func (n *Node) Wrote(w core.Write) {
+// CountWrite is for [core.Config.OnWrite].
+func (n *Node) CountWrite(w core.Write) {
 	n.log.batches.Add(w.Batches)
 	n.log.bytes.Add(w.Bytes)
 	n.log.nanoseconds.Add(w.Took.Nanoseconds())
 	n.log.writes[sort.SearchFloat64s(ackSeconds[:], w.Took.Seconds())].Add(1)
 }
 
-// Sent counts bytes that a reader has got.
-func (n *Node) Sent(bytes int) { n.sent.Add(int64(bytes)) }
+// CountSent counts bytes that a reader has got.
+func (n *Node) CountSent(bytes int) { n.sent.Add(int64(bytes)) }
 
 // LatencyBounds has the upper bounds of all but the last of [adminapi.Activity.LatencyCounts].
 func LatencyBounds() []float64 { return ackSeconds[:] }

@@ -40,7 +40,7 @@ type lagMeter struct {
 }
 
 // read returns the last figures if new ones are not due, or do not come before ctx ends.
-func (m *lagMeter) read(ctx context.Context, w *Watched) []prometheus.Metric {
+func (m *lagMeter) read(ctx context.Context, w *Sources) []prometheus.Metric {
 	m.mu.Lock()
 	if m.measured == nil && !time.Now().Before(m.restEnds) {
 		m.measured = make(chan struct{})
@@ -61,7 +61,7 @@ func (m *lagMeter) read(ctx context.Context, w *Watched) []prometheus.Metric {
 	return append(slices.Clip(m.latest), prometheus.MustNewConstMetric(lagAge, prometheus.GaugeValue, time.Since(m.readAt).Seconds()))
 }
 
-func (m *lagMeter) measure(ctx context.Context, w *Watched) {
+func (m *lagMeter) measure(ctx context.Context, w *Sources) {
 	ctx, cancel := context.WithTimeout(ctx, longestMeasure)
 	defer cancel()
 	began := time.Now()
@@ -75,7 +75,7 @@ func (m *lagMeter) measure(ctx context.Context, w *Watched) {
 	}
 }
 
-func (w *Watched) lags(ctx context.Context) (found []prometheus.Metric, _ error) {
+func (w *Sources) lags(ctx context.Context) (found []prometheus.Metric, _ error) {
 	lags := map[string]int64{}
 	err := w.Catalog.EachPosition(ctx, w.Engine.Log(), func(p Position) {
 		if start, end, loaded := w.Engine.Peek(p.Stream); loaded {

@@ -31,7 +31,7 @@ type Node struct {
 
 	lag     lagMeter
 	spools  spools
-	watched atomic.Pointer[Watched]
+	watched atomic.Pointer[Sources]
 }
 
 // Calls is the rate, the errors and the durations of one kind of request.
@@ -41,20 +41,20 @@ type Calls struct {
 }
 
 // Done counts a call that began at a time.
-func (c Calls) Done(began time.Time, labels ...string) {
+func (c Calls) Observe(began time.Time, labels ...string) {
 	c.durations.WithLabelValues(labels...).Observe(time.Since(began).Seconds())
 }
 
 // Ended counts a call whose errors have no labels of their own. Their count starts at 0, so that a rate shows the first.
-func (c Calls) Ended(began time.Time, failed bool, labels ...string) {
-	c.Done(began, labels...)
+func (c Calls) ObserveResult(began time.Time, failed bool, labels ...string) {
+	c.Observe(began, labels...)
 	if failures := c.errors.WithLabelValues(labels...); failed {
 		failures.Inc()
 	}
 }
 
 // Failed counts an error.
-func (c Calls) Failed(labels ...string) { c.errors.WithLabelValues(labels...).Inc() }
+func (c Calls) CountError(labels ...string) { c.errors.WithLabelValues(labels...).Inc() }
 
 // New makes a registry of its own.
 func New() *Node {

@@ -6,13 +6,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
 const (
-	// MostCounted bounds each count of a [Backlog], and so the cost of a scrape.
-	MostCounted = 100_000
+	// MaxBacklogCount bounds each count of a [Backlog], and so the cost of a scrape.
+	MaxBacklogCount = 100_000
 	// scrapePatience is half of Prometheus's default timeout.
 	scrapePatience = 5 * time.Second
 )
@@ -34,15 +33,16 @@ type Position struct {
 	Offset, Start, End int64
 }
 
-// Watched is a node that serves.
-type Watched struct {
-	Engine  *core.Engine
-	Catalog Catalog
-	Ready   func() error
+// Sources is a node that serves.
+type Sources struct {
+	Engine      *core.Engine
+	Catalog     Catalog
+	Ready       func() error
+	OwnedShards func() int
 }
 
 // Watch adds the metrics that are read at each scrape.
-func (n *Node) Watch(w Watched) { n.watched.Store(&w) }
+func (n *Node) Watch(w Sources) { n.watched.Store(&w) }
 
 // state describes none of its metrics ahead, which Prometheus's library calls unchecked.
 type state struct{ *Node }
@@ -62,7 +62,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	gauge, counter, stats := send(prometheus.GaugeValue), send(prometheus.CounterValue), w.Engine.Stats()
 	gauge("ready", "1 while the node serves appends, as /ready says.", oneIf(w.Ready() == nil))
 	gauge("storage_failing", "1 while a request to the storage has been failing or hanging for seconds, or a disk lacks room for some appends. Appends may still be served.", oneIf(w.Engine.Ready() != nil))
-	gauge("shards", "Shards that the node owns, of 1,024.", w.ownedShards())
+	gauge("shards", "Shards that the node owns, of 1,024.", int64(w.OwnedShards()))
 	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
 	counter("read_bytes_total", "Bytes that were sent to readers.", s.sent.Load())
 	counter("log_bytes_total", "Bytes of batches that were acknowledged.", s.log.bytes.Load())
@@ -106,7 +106,7 @@ func (l *logTotals) histogram() prometheus.Metric {
 	return prometheus.MustNewConstHistogram(acknowledgement, count, time.Duration(l.nanoseconds.Load()).Seconds(), buckets)
 }
 
-func (w *Watched) collectBacklog(ctx context.Context, out chan<- prometheus.Metric) {
+func (w *Sources) collectBacklog(ctx context.Context, out chan<- prometheus.Metric) {
 	b, err := w.Catalog.Backlog(ctx, w.Engine.Log(), time.Now())
 	if err != nil {
 		return // it is counted among the database's errors
@@ -116,13 +116,4 @@ func (w *Watched) collectBacklog(ctx context.Context, out chan<- prometheus.Metr
 	} {
 		out <- prometheus.MustNewConstMetric(backlog, prometheus.GaugeValue, float64(count), work)
 	}
-}
-
-func (w *Watched) ownedShards() (owned int64) {
-	for shard := range catalog.Shards {
-		if _, err := w.Engine.Lease(shard); err == nil {
-			owned++
-		}
-	}
-	return owned
 }

@@ -42,7 +42,7 @@ type countedStore struct {
 }
 
 // Store counts the calls to a store, under a label for its role. It returns nil for nil.
-func (n *Node) Store(role string, s storage.Store) storage.Store {
+func (n *Node) WrapStore(role string, s storage.Store) storage.Store {
 	if s == nil {
 		return nil
 	}
@@ -51,7 +51,7 @@ func (n *Node) Store(role string, s storage.Store) storage.Store {
 
 // count takes for no failure that an object is missing, or that its caller has gone.
 func (s countedStore) count(ctx context.Context, operation string, began time.Time, bytes int, err error) {
-	s.node.store.Ended(began, err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(ctx.Err(), context.Canceled), s.role, operation)
+	s.node.store.ObserveResult(began, err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(ctx.Err(), context.Canceled), s.role, operation)
 	if s.node.requests.add(operation); s.chargeable {
 		s.node.chargeable.add(operation)
 	}

@@ -81,12 +81,12 @@ func (m *Migration) translate(described []setting) (values config.Values, differ
 	values = config.Values{}
 	known := map[string]bool{}
 	for _, c := range modernize(described) {
-		_, idle := config.Idle[c.Name]
+		_, idle := config.IgnoredTopicConfigs[c.Name]
 		// Before Kafka 1.1 a config has no source.
 		chosen, fallback := c.Source == kmsg.ConfigSourceDynamicTopicConfig || c.Source < 0 && !c.IsDefault, m.defaults[c.Name]
 		refusal := config.Topics.Check(config.Values{c.Name: *c.Value})
 		switch known[c.Name] = refusal == nil; {
-		case config.OfMigration(c.Name), !chosen && (idle || *c.Value == fallback):
+		case config.IsMigration(c.Name), !chosen && (idle || *c.Value == fallback):
 		case refusal != nil && (chosen || fallback != ""):
 			differences = append(differences, fmt.Sprintf("%s=%s is left out, as Pico cannot have it", c.Name, *c.Value))
 		case refusal == nil:

@@ -42,7 +42,7 @@ func decodeTag[T any](tags *kmsg.Tags) (value T, err error) {
 }
 
 // eachInventoried visits all of a Pico's topics.
-func (s side) eachInventoried(ctx context.Context, visit func(names.Inventoried)) error {
+func (s side) eachInventoried(ctx context.Context, visit func(names.InventoryEntry)) error {
 	for after, more := "", true; more; {
 		request := kmsg.NewPtrDescribeClusterRequest()
 		request.UnknownTags.Set(names.MirrorTag, []byte(after))
@@ -105,7 +105,7 @@ func (m *Migration) auditPico(ctx context.Context, a *audit, listed kadm.TopicDe
 		return err
 	}
 	var hidden, unspellable, overLimit, idle, timed, typed, respelled, closed, sequenced []string
-	err = m.source.eachInventoried(ctx, func(t names.Inventoried) {
+	err = m.source.eachInventoried(ctx, func(t names.InventoryEntry) {
 		isListed := listed.Has(t.Name)
 		chosen := m.config.Topics.has(t.Name)
 		if !isListed && (chosen || m.config.SkipExpired.has(t.Name)) {

@@ -34,15 +34,15 @@ func startPico(t *testing.T, advertised string) Cluster {
 	return Cluster{Seeds: []string{startPicoWith(t, advertised, server.Security{}).Kafka}}
 }
 
-func startPicoWith(t *testing.T, advertised string, security server.Security) server.Places {
+func startPicoWith(t *testing.T, advertised string, security server.Security) server.Locations {
 	ctx, stop := context.WithCancel(context.Background())
-	ready, stopped := make(chan server.Places, 1), make(chan error, 1)
+	ready, stopped := make(chan server.Locations, 1), make(chan error, 1)
 	go func() {
 		defer close(ready)
 		stopped <- server.Run(ctx, server.Config{
 			Data: must(server.ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", AdminListen: "127.0.0.1:0",
 			NodeID: 1, Slots: 1, DefaultPartitions: 1,
-			Security: security, KafkaAdvertise: advertised, UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Places) { ready <- p },
+			Security: security, KafkaAdvertise: advertised, UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Locations) { ready <- p },
 		})
 	}()
 	t.Cleanup(func() {

@@ -12,16 +12,16 @@ import (
 	"github.com/pico/pico/broker/cluster"
 )
 
-// Places says where a node listens and keeps its data. One that it lacks is empty.
-type Places struct {
+// Locations says where a node listens and keeps its data. One that it lacks is empty.
+type Locations struct {
 	Kafka, InternalKafka   string // host:port
 	HTTP, Durable, Admin   string // URLs
 	Storage, Log, Metadata string
 }
 
-func (s *server) places(n *node) Places {
+func (s *server) places(n *node) Locations {
 	l := s.listeners
-	places := Places{
+	places := Locations{
 		Kafka: l.kafka.Addr().String(), HTTP: urlOf(l.http, s.tlsOf(httpListener)), Durable: urlOf(l.durable, s.tlsOf(httpListener)), Admin: urlOf(l.admin, s.tlsOf(adminListener)),
 		Storage: n.stores.data.Info().URL, Metadata: n.db.Location(),
 	}

@@ -17,8 +17,8 @@ func (n *node) expire(ctx context.Context, config Config) {
 			return
 		}
 		err := n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention))
-		if n.member.Owns(catalog.ControllerShard) {
-			err = errors.Join(err, n.broker.ExpireTopics(ctx), n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
+		if controller, _ := n.member.Owner(catalog.ControllerShard); controller.Local {
+			err = errors.Join(err, n.broker.Topics().DeleteExpired(ctx), n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
 		}
 		if err != nil && ctx.Err() == nil {
 			config.Logger.Warn("Expiry failed, and will be tried again", "error", err)

@@ -28,7 +28,7 @@ type node struct {
 	metrics      *metrics.Node
 	gauges       metrics.Catalog
 	engine       *core.Engine
-	member       *cluster.Member
+	member       *cluster.Membership
 	broker       *broker.Broker
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
@@ -77,14 +77,14 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 		return err
 	}
 	membership := cluster.Config{
-		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Sole: n.stores.sole()},
+		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Unshareable: n.stores.sole()},
 		Store: n.nodes, Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
 		Activity: func() string {
 			text, _ := json.Marshal(n.metrics.Activity()) // it has only numbers and text
 			return string(text)
 		},
 	}
-	if err := cluster.Admit(ctx, membership); err != nil {
+	if err := cluster.CheckJoin(ctx, membership); err != nil {
 		return err
 	}
 	if membership.Store != nil {
@@ -94,10 +94,10 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	}
 	doing("recovering the log")
 	n.engine, err = core.Open(ctx, core.Config{
-		Store: n.metrics.Store("data", n.stores.data), LogStore: n.metrics.Store("log", n.stores.log), OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
+		Store: n.metrics.WrapStore("data", n.stores.data), LogStore: n.metrics.WrapStore("log", n.stores.log), OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
 		LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
-		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.Wrote, Logger: config.Logger,
+		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.CountWrite, Logger: config.Logger,
 	}, core.Node{NodeID: config.NodeID, Shared: membership.Store != nil})
 	if err != nil {
 		return n.blameFlags(err)
@@ -107,13 +107,13 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 		return err
 	}
 	guard, err := auth.New(ctx, auth.Config{
-		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Spread: n.member.Spread,
+		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Propagate: n.member.Propagate,
 		Logger: config.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
-	if guard.Locked() && config.Security.ClientCA == "" {
+	if guard.AdmitsNobody() && config.Security.ClientCA == "" {
 		return errors.New("--auth required would let nobody in; make a token with pico auth generate, and give it with --auth-bootstrap-token-file")
 	}
 	if err := noteAuth(ctx, n.stores.data, n.engine.ClusterID(), guard.Required(), stored.Auth == auth.Off); err != nil {
@@ -128,18 +128,18 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	n.groups = group.New(group.Config{
-		Store: n.db.Groups(), Broker: n.broker, Logger: config.Logger,
+		Store: n.db.Groups(), Broker: group.BrokerOf(n.broker), Logger: config.Logger,
 		InitialRebalanceDelay: config.InitialRebalanceDelay,
 	})
 	n.transactions = txn.New(txn.Config{
 		Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout, Now: n.now,
 	})
-	n.member.Start(cluster.Follower{CatchUp: n.broker.CatchUp, Created: n.broker.NoteCreated, Heard: n.transactions.HandleHint, Moved: func() {
+	n.member.Start(cluster.Hooks{CatchUp: n.broker.CatchUp, StreamsCreated: n.broker.NoteCreated, HintReceived: n.transactions.HandleHint, ShardsMoved: func() {
 		n.groups.ShardsChanged()
 		n.transactions.Wake()
 	}})
 	// This waits for the other nodes to hear of it, which takes a member that has started.
-	if err := guard.Remember(ctx, config.Security.settings()); err != nil {
+	if err := guard.SaveSettings(ctx, config.Security.settings()); err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	return nil

@@ -77,7 +77,7 @@ type Config struct {
 
 	Logger *slog.Logger
 	// OnReady is called once, when the node has begun to serve.
-	OnReady func(Places)
+	OnReady func(Locations)
 }
 
 type server struct {
@@ -181,10 +181,10 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	for _, run := range s.frontEnds(serving, n) {
 		frontEnds.Go(run)
 	}
-	n.metrics.Watch(metrics.Watched{Engine: n.engine, Catalog: n.gauges, Ready: s.ready})
+	n.metrics.Watch(metrics.Sources{Engine: n.engine, Catalog: n.gauges, Ready: s.ready, OwnedShards: n.member.OwnedShards})
 	s.broker.Store(n.broker)
 	joining, cancel := context.WithTimeout(ctx, s.config.NodeTimeout)
-	n.member.AwaitShare(joining)
+	n.member.AwaitShards(joining)
 	cancel()
 	ready := withoutDetail(n.broker.Ready, s.config.Logger)
 	s.readiness.Store(&ready)

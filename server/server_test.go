@@ -26,7 +26,7 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 	ctx, logger := t.Context(), slog.New(slog.DiscardHandler)
 	s := &server{config: Config{
 		Data: must(ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0",
-		NodeID: 1, ShutdownTimeout: time.Minute, Logger: logger, OnReady: func(Places) {},
+		NodeID: 1, ShutdownTimeout: time.Minute, Logger: logger, OnReady: func(Locations) {},
 	}}
 	defer s.listeners.close()
 	if err := s.listeners.bind(ctx, s.config); err != nil {
@@ -37,7 +37,7 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = n.close(ctx) })
-	topic := must(n.broker.CreateTopic(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
+	topic := must(n.broker.Topics().Create(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
 
 	rival := must(core.Open(ctx, core.Config{Store: n.stores.data, Catalog: n.db.Catalog(), Logger: logger}, core.Node{NodeID: 1}))
 	defer rival.Close(context.WithoutCancel(ctx))

@@ -63,11 +63,11 @@ func ChangeSettings(ctx context.Context, data Data, settings auth.Settings) erro
 }
 
 func storeSettings(ctx context.Context, db *sqldb.DB, settings auth.Settings) error {
-	guard, err := auth.New(ctx, auth.Config{Store: db.Access(), Spread: func(context.Context) {}})
+	guard, err := auth.New(ctx, auth.Config{Store: db.Access(), Propagate: func(context.Context) {}})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
-	return guard.Remember(ctx, settings)
+	return guard.SaveSettings(ctx, settings)
 }
 
 // checkDatabasePresent refuses a mistyped path, where opening to write would make a database.

@@ -139,7 +139,7 @@ type Origin int8
 
 // The origins. The first release recorded none.
 const (
-	Unrecorded Origin = iota
+	UnknownOrigin Origin = iota
 	ByOperator
 	ByScope
 )
@@ -167,7 +167,7 @@ func (r Resource) dotted() Resource {
 // dormant reports whether this is an allowance with a slash from the first release, in which it
 // allowed nothing. It may have been forgotten for that reason, so an upgrade does not bring it into force.
 func (a ACL) dormant() bool {
-	return a.Origin == Unrecorded && a.Permission == Allow && a.dotted() != a.Resource
+	return a.Origin == UnknownOrigin && a.Permission == Allow && a.dotted() != a.Resource
 }
 
 func (a ACL) check() error {

@@ -10,7 +10,7 @@ import (
 const maxFilters = 1000
 
 // ACLs lists those that a filter selects, with each resource's together.
-func (g *Guard) ACLs(who Principal, f Filter) ([]ACL, error) {
+func (g *ACLs) List(who Principal, f Filter) ([]ACL, error) {
 	if err := g.administer(who, Describe); err != nil {
 		return nil, err
 	}
@@ -26,8 +26,8 @@ func (s *state) selected(f Filter) (acls []ACL) {
 	return acls
 }
 
-// CreateACLs adds those that are valid. Unless the whole call fails, the result has an error or nil for each.
-func (g *Guard) CreateACLs(ctx context.Context, who Principal, acls []ACL) ([]error, error) {
+// Create adds those that are valid. Unless the whole call fails, the result has an error or nil for each.
+func (g *ACLs) Create(ctx context.Context, who Principal, acls []ACL) ([]error, error) {
 	if err := g.administer(who, Alter); err != nil {
 		return nil, err
 	}
@@ -48,20 +48,20 @@ func (g *Guard) CreateACLs(ctx context.Context, who Principal, acls []ACL) ([]er
 	})
 }
 
-// DeleteACLs removes what the filters select, and returns that for each.
-func (g *Guard) DeleteACLs(ctx context.Context, who Principal, filters []Filter) ([][]ACL, error) {
+// Delete removes what the filters select, and returns that for each.
+func (g *ACLs) Delete(ctx context.Context, who Principal, filters []Filter) ([][]ACL, error) {
 	if err := g.administer(who, Alter); err != nil {
 		return nil, err
 	}
 	if len(filters) > maxFilters {
-		return nil, fmt.Errorf("%w: a deletion can have %d filters", ErrFull, maxFilters)
+		return nil, fmt.Errorf("%w: a deletion can have %d filters", ErrLimit, maxFilters)
 	}
 	deleted := make([][]ACL, len(filters))
 	return deleted, g.change(ctx, func(s *state, drop, _ *Tables) error {
 		for i, f := range filters {
 			deleted[i] = s.selected(f)
 			if drop.ACLs = append(drop.ACLs, deleted[i]...); len(drop.ACLs) > max(MaxACLs, len(s.acls)) {
-				return fmt.Errorf("%w: the filters overlap, and together select more than %d ACLs", ErrFull, MaxACLs)
+				return fmt.Errorf("%w: the filters overlap, and together select more than %d ACLs", ErrLimit, MaxACLs)
 			}
 		}
 		drop.ACLs = distinct(drop.ACLs)
@@ -75,7 +75,7 @@ func distinct(acls []ACL) []ACL {
 }
 
 // Public lists the ACLs of clients that show no credential.
-func (g *Guard) Public(who Principal) ([]ACL, error) {
+func (g *ACLs) Public(who Principal) ([]ACL, error) {
 	if err := g.administer(who, Describe); err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (g *Guard) Public(who Principal) ([]ACL, error) {
 }
 
 // SetPublic lets them read the topics that have some prefixes, in place of all that they were allowed.
-func (g *Guard) SetPublic(ctx context.Context, who Principal, prefixes []string) error {
+func (g *ACLs) SetPublic(ctx context.Context, who Principal, prefixes []string) error {
 	if err := g.administer(who, Alter); err != nil {
 		return err
 	}

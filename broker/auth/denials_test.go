@@ -21,7 +21,7 @@ func TestALooselyWrittenDenialHoldsAndSuchAnAllowanceDoesNot(t *testing.T) {
 	} {
 		for _, address := range []string{"127.0.0.1", "::1"} {
 			r := newRig(t)
-			shop := must(r.Certified("shop", netip.MustParseAddr(address)))
+			shop := must(r.Certificate("shop", netip.MustParseAddr(address)))
 			r.add(a)
 			wantMay(t, shop, auth.Read, "orders.eu", false)
 			r.add(allow("shop", auth.Read, "*"), denied(a))
@@ -30,20 +30,20 @@ func TestALooselyWrittenDenialHoldsAndSuchAnAllowanceDoesNot(t *testing.T) {
 			}
 			filter := named(auth.Matching, "orders.eu")
 			filter.Permission = auth.Deny
-			if listed := must(r.ACLs(auth.Trusted(), filter)); len(listed) != 1 || listed[0].Name != a.Name || listed[0].Principal != a.Principal {
+			if listed := must(r.ACLs().List(auth.Trusted(), filter)); len(listed) != 1 || listed[0].Name != a.Name || listed[0].Principal != a.Principal {
 				t.Errorf("%+v is listed as %+v", a, listed)
 			}
 		}
 	}
 	r := newRig(t)
 	r.add(exact, denied(changed(exact, "User:shop", "localhost")))
-	wantMay(t, must(r.Certified("shop", here)), auth.Read, "orders.eu", true)
+	wantMay(t, must(r.Certificate("shop", here)), auth.Read, "orders.eu", true)
 }
 
 func TestADenialThatCouldMatchNoClientIsRefused(t *testing.T) {
 	r, exact := newRig(t), allow("shop", auth.Read, "orders.eu")
 	for cause, a := range map[string]auth.ACL{"IP address": changed(exact, "User:shop", "till.example"), "User:NAME": changed(exact, "Group:shops", "*")} {
-		errs := must(r.CreateACLs(t.Context(), auth.Trusted(), []auth.ACL{a, denied(a)}))
+		errs := must(r.ACLs().Create(t.Context(), auth.Trusted(), []auth.ACL{a, denied(a)}))
 		if errs[0] != nil || errs[1] == nil || !strings.Contains(errs[1].Error(), cause) {
 			t.Errorf("%+v as an allowance and as a denial: %v", a, errs)
 		}

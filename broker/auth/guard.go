@@ -37,18 +37,18 @@ var (
 	ErrDenied = errors.New("permission denied")
 	// ErrUnauthenticated means that a credential is missing or wrong. It never says which part is.
 	ErrUnauthenticated = errors.New("the credential is missing, wrong, expired or revoked")
-	// ErrOff means that the call needs a node that asks for credentials.
-	ErrOff = errors.New("this node checks no permissions; start it with --auth required")
+	// ErrAuthOff means that the call needs a node that asks for credentials.
+	ErrAuthOff = errors.New("this node checks no permissions; start it with --auth required")
 	// ErrInvalid means that the argument could never be accepted.
 	ErrInvalid = errors.New("invalid request")
-	// ErrTaken means that a name is in use.
-	ErrTaken = errors.New("the name is taken")
+	// ErrNameTaken means that a name is in use.
+	ErrNameTaken = errors.New("the name is taken")
 	// ErrNotFound means that there is no such token or credential.
 	ErrNotFound = errors.New("not found")
-	// ErrFull means that a change would pass one of the limits.
-	ErrFull = errors.New("over a limit")
-	// ErrOutdated is a [Store]'s answer to a change that is based on an old version.
-	ErrOutdated = errors.New("the tables have changed")
+	// ErrLimit means that a change would pass one of the limits.
+	ErrLimit = errors.New("over a limit")
+	// ErrStaleVersion is a [Store]'s answer to a change that is based on an old version.
+	ErrStaleVersion = errors.New("the tables have changed")
 )
 
 // Tables is rows of each kind.
@@ -68,7 +68,7 @@ type Store interface {
 	// Load reads one version, whole.
 	Load(ctx context.Context) (Tables, int64, error)
 	// Apply drops some rows and then adds others, all or nothing, and tells the other nodes. Unless
-	// the tables are at that version, it returns [ErrOutdated].
+	// the tables are at that version, it returns [ErrStaleVersion].
 	Apply(ctx context.Context, version int64, drop, add Tables) error
 }
 
@@ -81,8 +81,8 @@ type Config struct {
 	Required bool
 	// Bootstrap, unless it is empty, is a token that may do anything. It is not stored.
 	Bootstrap string
-	// Spread returns once the other nodes have taken a change in.
-	Spread func(context.Context)
+	// Propagate returns once the other nodes have taken a change in.
+	Propagate func(context.Context)
 	// Logger may be nil.
 	Logger *slog.Logger
 }
@@ -136,8 +136,8 @@ func (g *Guard) anyone() Principal {
 	return Principal{standing: trusted, name: anonymousName, life: &g.open}
 }
 
-// Locked reports whether a credential is required, and there is none.
-func (g *Guard) Locked() bool {
+// AdmitsNobody reports whether a credential is required, and there is none.
+func (g *Guard) AdmitsNobody() bool {
 	for _, l := range g.state.Load().lives {
 		if l.Err() == nil {
 			return false
@@ -181,7 +181,7 @@ func (g *Guard) change(ctx context.Context, plan func(s *state, drop, add *Table
 	defer cancel()
 	changed, err := g.store(ctx, plan)
 	if changed {
-		g.config.Spread(ctx)
+		g.config.Propagate(ctx)
 	}
 	return err
 }
@@ -201,7 +201,7 @@ func (g *Guard) store(ctx context.Context, plan func(s *state, drop, add *Tables
 		if err := s.checkRoom(drop, add); err != nil {
 			return false, err
 		}
-		if err := g.config.Store.Apply(ctx, s.version, drop, add); !errors.Is(err, ErrOutdated) {
+		if err := g.config.Store.Apply(ctx, s.version, drop, add); !errors.Is(err, ErrStaleVersion) {
 			return true, errors.Join(unavailable(err), g.Refresh(ctx))
 		}
 	}
@@ -212,7 +212,7 @@ func (t Tables) rows() int { return len(t.ACLs) + len(t.Users) + len(t.Tokens) +
 // administer admits a call on credentials or ACLs.
 func (g *Guard) administer(who Principal, operation Operation) error {
 	if !g.Required() {
-		return ErrOff
+		return ErrAuthOff
 	}
 	return who.Check(operation, Cluster())
 }
@@ -229,8 +229,8 @@ func (g *Guard) Anonymous(host netip.Addr) (Principal, error) {
 	return g.principal(anonymous, anonymousName, host, public), nil
 }
 
-// Certified admits a client whose certificate has been verified to have that name.
-func (g *Guard) Certified(name string, host netip.Addr) (Principal, error) {
+// Certificate admits a client whose certificate has been verified to have that name.
+func (g *Guard) Certificate(name string, host netip.Addr) (Principal, error) {
 	switch {
 	case !g.Required():
 		return g.anyone(), nil
@@ -255,3 +255,27 @@ func unavailable(cause error) error {
 	}
 	return fmt.Errorf("%w: %s", core.ErrUnavailable, cause.Error())
 }
+
+// ACLs manages the ACLs.
+type ACLs struct{ *Guard }
+
+// ACLs manages the ACLs.
+func (g *Guard) ACLs() *ACLs { return &ACLs{g} }
+
+// Tokens manages the tokens.
+type Tokens struct{ *Guard }
+
+// Tokens manages the tokens.
+func (g *Guard) Tokens() *Tokens { return &Tokens{g} }
+
+// Users manages the SCRAM users.
+type Users struct{ *Guard }
+
+// Users manages the SCRAM users.
+func (g *Guard) Users() *Users { return &Users{g} }
+
+// Quotas manages the client quotas.
+type Quotas struct{ *Guard }
+
+// Quotas manages the client quotas.
+func (g *Guard) Quotas() *Quotas { return &Quotas{g} }

@@ -39,17 +39,17 @@ func newRig(t testing.TB) rig {
 
 // another is a second node's, which learns of changes only when it refreshes or makes its own.
 func (r rig) another() rig {
-	r.Guard = must(auth.New(r.t.Context(), auth.Config{Store: r.store, Required: true, Bootstrap: rootToken, Spread: func(context.Context) {}}))
+	r.Guard = must(auth.New(r.t.Context(), auth.Config{Store: r.store, Required: true, Bootstrap: rootToken, Propagate: func(context.Context) {}}))
 	return r
 }
 
 func (r rig) add(acls ...auth.ACL) {
 	r.t.Helper()
-	wantError(r.t, errors.Join(must(r.CreateACLs(r.t.Context(), auth.Trusted(), acls))...), nil)
+	wantError(r.t, errors.Join(must(r.ACLs().Create(r.t.Context(), auth.Trusted(), acls))...), nil)
 }
 
 func (r rig) tryIssue(by auth.Principal, id string, scope auth.Scope, expires time.Time) (auth.Principal, error) {
-	text, _, err := r.IssueToken(r.t.Context(), by, id, scope, expires)
+	text, _, err := r.Tokens().Issue(r.t.Context(), by, id, scope, expires)
 	if err != nil {
 		return auth.Principal{}, err
 	}
@@ -118,7 +118,7 @@ func TestDecisions(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			alice := must(r.Certified("alice", netip.MustParseAddr("::ffff:10.1.2.3")))
+			alice := must(r.Certificate("alice", netip.MustParseAddr("::ffff:10.1.2.3")))
 			r.add(c.acls...)
 			wantMay(t, alice, auth.Read, "orders", c.read)
 			wantMay(t, alice, auth.Describe, "orders", c.describe)
@@ -132,8 +132,8 @@ func TestChangesOnTwoNodesAreBothKept(t *testing.T) {
 	other := one.another()
 	holder := one.issue(auth.Trusted(), "shop", "orders", "read")
 	_, err := other.tryIssue(auth.Trusted(), "shop", scope("", "admin"), time.Time{})
-	wantError(t, err, auth.ErrTaken)
-	must(other.RevokeToken(t.Context(), auth.Trusted(), "shop"))
+	wantError(t, err, auth.ErrNameTaken)
+	must(other.Tokens().Revoke(t.Context(), auth.Trusted(), "shop"))
 	wantError(t, one.Refresh(t.Context()), nil)
 	if !holder.Ended() {
 		t.Error("the token outlived its revocation on another node")
@@ -146,7 +146,7 @@ func TestAChangePastALimitChangesNothing(t *testing.T) {
 	for i := range acls {
 		acls[i] = allow("alice", auth.Read, strconv.Itoa(i))
 	}
-	_, err := r.CreateACLs(t.Context(), auth.Trusted(), acls)
-	wantError(t, err, auth.ErrFull)
-	wantMay(t, must(r.Certified("alice", here)), auth.Read, "0", false)
+	_, err := r.ACLs().Create(t.Context(), auth.Trusted(), acls)
+	wantError(t, err, auth.ErrLimit)
+	wantMay(t, must(r.Certificate("alice", here)), auth.Read, "0", false)
 }

@@ -86,8 +86,8 @@ func (p Principal) May(operation Operation, resource Resource) bool {
 	return true
 }
 
-// MaySome reports whether the operation is allowed on any resource of a kind.
-func (p Principal) MaySome(operation Operation, kind Kind) bool {
+// MayAny reports whether the operation is allowed on any resource of a kind.
+func (p Principal) MayAny(operation Operation, kind Kind) bool {
 	for a := range p.allowances(kind) {
 		if p.May(operation, a.sample()) {
 			return true
@@ -96,9 +96,9 @@ func (p Principal) MaySome(operation Operation, kind Kind) bool {
 	return p.standing == trusted
 }
 
-// FirstTopic is the first name, from one on, that any ACL allows p something on. It lets a
+// FirstAllowedTopic is the first name, from one on, that any ACL allows p something on. It lets a
 // listing skip what p cannot see.
-func (p Principal) FirstTopic(from string) (first string, found bool) {
+func (p Principal) FirstAllowedTopic(from string) (first string, found bool) {
 	if p.standing == trusted {
 		return from, true
 	}
@@ -129,9 +129,9 @@ func (p Principal) allowances(kind Kind) iter.Seq[ACL] {
 	}
 }
 
-// OverCluster is for the calls in which a right on the cluster stands for one on every topic or
+// WithClusterRight is for the calls in which a right on the cluster stands for one on every topic or
 // group. If p has the right, the result may do anything. If not, it is p, with the error.
-func (p Principal) OverCluster(operation Operation) (Principal, error) {
+func (p Principal) WithClusterRight(operation Operation) (Principal, error) {
 	if err := p.Check(operation, Cluster()); err != nil {
 		return p, err
 	}
@@ -141,8 +141,8 @@ func (p Principal) OverCluster(operation Operation) (Principal, error) {
 // Ended reports whether the credential has been revoked, or has expired.
 func (p Principal) Ended() bool { return p.life != nil && p.life.Err() != nil }
 
-// AtEnd calls f when that happens, as [context.AfterFunc] does.
-func (p Principal) AtEnd(f func()) (stop func() bool) {
+// OnEnd calls f when that happens, as [context.AfterFunc] does.
+func (p Principal) OnEnd(f func()) (stop func() bool) {
 	if p.life == nil {
 		return func() bool { return true }
 	}

@@ -23,8 +23,8 @@ var quotaKeys = map[string]float64{
 	"request_percentage": 0, "controller_mutation_rate": 0,
 }
 
-// Part is what an [Entity] says of a user, a client id or an address. The zero value says nothing.
-type Part struct {
+// EntityPart is what an [Entity] says of a user, a client id or an address. The zero value says nothing.
+type EntityPart struct {
 	// Default stands for each name that has no quota of its own.
 	Default bool   `json:"default,omitzero"`
 	Name    string `json:"name,omitzero"`
@@ -32,9 +32,9 @@ type Part struct {
 
 // Entity is those to whom a quota applies.
 type Entity struct {
-	User   Part `json:"user,omitzero"`
-	Client Part `json:"client,omitzero"`
-	IP     Part `json:"ip,omitzero"`
+	User   EntityPart `json:"user,omitzero"`
+	Client EntityPart `json:"client,omitzero"`
+	IP     EntityPart `json:"ip,omitzero"`
 }
 
 // Quota is an entity's limits.
@@ -44,7 +44,7 @@ type Quota struct {
 }
 
 // Quotas lists all.
-func (g *Guard) Quotas(who Principal) ([]Quota, error) {
+func (g *Quotas) List(who Principal) ([]Quota, error) {
 	if err := who.Check(DescribeConfigs, Cluster()); err != nil {
 		return nil, err
 	}
@@ -57,9 +57,9 @@ type QuotaEdit struct {
 	Values map[string]*float64
 }
 
-// EditQuotas makes the edits that are valid, each to another entity. Unless the whole call fails,
+// Edit makes the edits that are valid, each to another entity. Unless the whole call fails,
 // the result has an error or nil for each.
-func (g *Guard) EditQuotas(ctx context.Context, who Principal, edits []QuotaEdit, dryRun bool) ([]error, error) {
+func (g *Quotas) Edit(ctx context.Context, who Principal, edits []QuotaEdit, dryRun bool) ([]error, error) {
 	if err := who.Check(AlterConfigs, Cluster()); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (g *Guard) EditQuotas(ctx context.Context, who Principal, edits []QuotaEdit
 }
 
 func (e QuotaEdit) check() error {
-	byAddress, byName := e.Entity.IP != Part{}, e.Entity != Entity{IP: e.Entity.IP}
+	byAddress, byName := e.Entity.IP != EntityPart{}, e.Entity != Entity{IP: e.Entity.IP}
 	switch _, err := netip.ParseAddr(e.Entity.IP.Name); {
 	case byAddress == byName:
 		return fmt.Errorf("%w: a quota is for an address, or else for a user, a client id or both", ErrInvalid)
@@ -113,16 +113,16 @@ func (e QuotaEdit) check() error {
 
 // Rate finds the quota of a user's client, in Kafka's order of precedence, or 0. The entity names
 // those who share it.
-func (g *Guard) Rate(key, user, client string) (perSecond float64, sharers Entity) {
+func (g *Quotas) Rate(key, user, client string) (perSecond float64, sharers Entity) {
 	quotas := g.state.Load().quotas
 	if len(quotas) == 0 {
 		return 0, sharers
 	}
-	clients := []Part{{Name: client}, {Default: true}, {}}
+	clients := []EntityPart{{Name: client}, {Default: true}, {}}
 	if client == "" {
 		clients = clients[1:]
 	}
-	for _, u := range []Part{{Name: user}, {Default: true}, {}} {
+	for _, u := range []EntityPart{{Name: user}, {Default: true}, {}} {
 		for _, c := range clients {
 			if perSecond = quotas[Entity{User: u, Client: c}].Values[key]; perSecond > 0 {
 				return perSecond, Entity{User: u.of(user), Client: c.of(client)}
@@ -132,7 +132,7 @@ func (g *Guard) Rate(key, user, client string) (perSecond float64, sharers Entit
 	return 0, sharers
 }
 
-func (p Part) of(name string) Part {
+func (p EntityPart) of(name string) EntityPart {
 	if p.Default {
 		p.Name = name
 	}

@@ -8,20 +8,20 @@ import (
 
 func TestTheMostParticularQuotaApplies(t *testing.T) {
 	r := newRig(t)
-	alice, app, anyone := auth.Part{Name: "alice"}, auth.Part{Name: "app"}, auth.Part{Default: true}
+	alice, app, anyone := auth.EntityPart{Name: "alice"}, auth.EntityPart{Name: "app"}, auth.EntityPart{Default: true}
 	// From the last in Kafka's order of precedence to the first.
 	for i, entity := range []auth.Entity{
 		{Client: anyone}, {Client: app}, {User: anyone}, {User: anyone, Client: anyone}, {User: anyone, Client: app},
 		{User: alice}, {User: alice, Client: anyone}, {User: alice, Client: app},
 	} {
 		edit := auth.QuotaEdit{Entity: entity, Values: map[string]*float64{auth.ProducerByteRate: new(float64(i + 1))}}
-		wantError(t, must(r.EditQuotas(t.Context(), auth.Trusted(), []auth.QuotaEdit{edit}, false))[0], nil)
-		rate, sharers := r.Rate(auth.ProducerByteRate, "alice", "app")
-		if rate != float64(i+1) || (sharers.User.Name == "alice") != (entity.User != auth.Part{}) || (sharers.Client.Name == "app") != (entity.Client != auth.Part{}) {
+		wantError(t, must(r.Quotas().Edit(t.Context(), auth.Trusted(), []auth.QuotaEdit{edit}, false))[0], nil)
+		rate, sharers := r.Quotas().Rate(auth.ProducerByteRate, "alice", "app")
+		if rate != float64(i+1) || (sharers.User.Name == "alice") != (entity.User != auth.EntityPart{}) || (sharers.Client.Name == "app") != (entity.Client != auth.EntityPart{}) {
 			t.Errorf("after a quota for %+v, the rate is %v for %+v", entity, rate, sharers)
 		}
 	}
-	if rate, _ := r.Rate(auth.ConsumerByteRate, "alice", "app"); rate != 0 {
+	if rate, _ := r.Quotas().Rate(auth.ConsumerByteRate, "alice", "app"); rate != 0 {
 		t.Errorf("the rate of consuming is %v", rate)
 	}
 }

@@ -19,7 +19,7 @@ func (r rig) setPassword(user, password string) {
 		Name: user, Mechanism: auth.SHA512, Iterations: 4097, Salt: []byte("salt"),
 		SaltedPassword: must(pbkdf2.Key(sha512.New, password, []byte("salt"), 4097, sha512.Size)),
 	}
-	wantError(r.t, must(r.EditUsers(r.t.Context(), auth.Trusted(), []auth.UserEdit{edit}))[user], nil)
+	wantError(r.t, must(r.Users().Edit(r.t.Context(), auth.Trusted(), []auth.UserEdit{edit}))[user], nil)
 }
 
 // logIn has a real client's side of the exchange, and returns the messages that it sent.
@@ -84,7 +84,7 @@ func TestASaltDoesNotShowWhetherATokenExists(t *testing.T) {
 func TestPlainTakesEitherPassword(t *testing.T) {
 	r := newRig(t)
 	r.setPassword("alice", "new")
-	must(r.EditUsers(t.Context(), auth.Trusted(), []auth.UserEdit{{Name: "alice", Mechanism: auth.SHA256, Iterations: 4096, SaltedPassword: []byte("old")}}))
+	must(r.Users().Edit(t.Context(), auth.Trusted(), []auth.UserEdit{{Name: "alice", Mechanism: auth.SHA256, Iterations: 4096, SaltedPassword: []byte("old")}}))
 	_, _, err := r.logIn(plain.Auth{User: "alice", Pass: "new"}.AsMechanism())
 	wantError(t, err, nil)
 }

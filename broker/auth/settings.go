@@ -32,9 +32,9 @@ func ReadSettings(ctx context.Context, store Store) (Settings, error) {
 	return tables.settings(), err
 }
 
-// Remember stores the settings that are not empty. Once [Required] is stored, every running node
+// SaveSettings stores the settings that are not empty. Once [Required] is stored, every running node
 // requires auth, whatever its flags. [Off] only lets nodes start without auth: it opens none that is running.
-func (g *Guard) Remember(ctx context.Context, settings Settings) error {
+func (g *Guard) SaveSettings(ctx context.Context, settings Settings) error {
 	if settings == (Settings{}) {
 		return nil
 	}

@@ -14,10 +14,10 @@ func TestACLsFromTheFirstReleaseMeanThatAuthIsRequired(t *testing.T) {
 			t.Errorf("auth is %q, want %q", got, setting)
 		}
 	}
-	must(r.EditUsers(t.Context(), auth.Trusted(), []auth.UserEdit{{Name: "alice", Mechanism: auth.SHA256, Iterations: 4096}}))
+	must(r.Users().Edit(t.Context(), auth.Trusted(), []auth.UserEdit{{Name: "alice", Mechanism: auth.SHA256, Iterations: 4096}}))
 	want("") // users can be made while auth is off
 	r.add(allow("alice", auth.Read, "a"))
 	want(auth.Required)
-	wantError(t, r.Remember(t.Context(), auth.Settings{Auth: auth.Off}), nil)
+	wantError(t, r.SaveSettings(t.Context(), auth.Settings{Auth: auth.Off}), nil)
 	want(auth.Off)
 }

@@ -17,19 +17,19 @@ func TestASlashIsADotInATopicsACL(t *testing.T) {
 		prefixed(allow("alice", auth.Read, "/orders/")), prefixed(allow("alice", auth.Read, "/")),
 	} {
 		r := newRig(t)
-		alice := must(r.Certified("alice", here))
+		alice := must(r.Certificate("alice", here))
 		r.add(a)
 		wantMay(t, alice, auth.Read, "orders.x1", true)
-		if first, _ := alice.FirstTopic("orders.x1"); first != "orders.x1" || !alice.MaySome(auth.Read, auth.KindTopic) {
+		if first, _ := alice.FirstAllowedTopic("orders.x1"); first != "orders.x1" || !alice.MayAny(auth.Read, auth.KindTopic) {
 			t.Errorf("%s: a listing would skip the topic", a.Name)
 		}
 		r.add(allow("alice", auth.Read, "*"), denied(a))
 		wantMay(t, alice, auth.Read, "orders.x1", false)
 
-		if listed := must(r.ACLs(auth.Trusted(), named(a.Pattern, a.Name))); len(listed) != 2 || listed[0].Name != a.Name {
+		if listed := must(r.ACLs().List(auth.Trusted(), named(a.Pattern, a.Name))); len(listed) != 2 || listed[0].Name != a.Name {
 			t.Errorf("%s is listed as %v", a.Name, listed)
 		}
-		if matching := must(r.ACLs(auth.Trusted(), named(auth.Matching, "orders.x1"))); len(matching) != 3 {
+		if matching := must(r.ACLs().List(auth.Trusted(), named(auth.Matching, "orders.x1"))); len(matching) != 3 {
 			t.Errorf("%s: the ACLs that match are %v", a.Name, matching)
 		}
 	}
@@ -38,8 +38,8 @@ func TestASlashIsADotInATopicsACL(t *testing.T) {
 func TestAnACLIsRemovedByEitherSpelling(t *testing.T) {
 	r := newRig(t)
 	r.add(allow("alice", auth.Read, "/orders/x1"), allow("alice", auth.Write, "orders.x1"))
-	must(r.DeleteACLs(t.Context(), auth.Trusted(), []auth.Filter{named(auth.Literal, "orders.x1")}))
-	if left := must(r.ACLs(auth.Trusted(), named(auth.Literal, "/orders/x1"))); len(left) > 0 {
+	must(r.ACLs().Delete(t.Context(), auth.Trusted(), []auth.Filter{named(auth.Literal, "orders.x1")}))
+	if left := must(r.ACLs().List(auth.Trusted(), named(auth.Literal, "/orders/x1"))); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}
 }
@@ -47,7 +47,7 @@ func TestAnACLIsRemovedByEitherSpelling(t *testing.T) {
 func TestALiteralPathForAllTopicsIsRefused(t *testing.T) {
 	r := newRig(t)
 	for _, name := range []string{"/", "/*"} {
-		wantError(t, must(r.CreateACLs(t.Context(), auth.Trusted(), []auth.ACL{denied(allow("alice", auth.Read, name))}))[0], auth.ErrInvalid)
+		wantError(t, must(r.ACLs().Create(t.Context(), auth.Trusted(), []auth.ACL{denied(allow("alice", auth.Read, name))}))[0], auth.ErrInvalid)
 	}
 }
 
@@ -57,7 +57,7 @@ func TestOfTheFirstReleasesACLsWithSlashesOnlyDenialsComeIntoForce(t *testing.T)
 	stored := auth.Tables{ACLs: []auth.ACL{forgotten, prefixed(allow("alice", auth.Read, "orders.")), denied(allow("alice", auth.Read, "/orders/x1"))}}
 	wantError(t, r.store.Apply(t.Context(), r.Version(), auth.Tables{}, stored), nil)
 	r = r.another()
-	alice := must(r.Certified("alice", here))
+	alice := must(r.Certificate("alice", here))
 	wantMay(t, alice, auth.Read, "orders.x1", false)
 	wantMay(t, alice, auth.Read, "orders.x2", true)
 	wantMay(t, alice, auth.Read, "bank.wages", false)

@@ -173,7 +173,7 @@ func (s *state) checkRoom(drop, add Tables) error {
 		{"quotas", len(s.quotas), len(add.Quotas) - len(drop.Quotas), maxQuotas},
 	} {
 		if table.growth > 0 && table.has+table.growth > table.most {
-			return fmt.Errorf("%w: a cluster can have %d %s; nothing was changed", ErrFull, table.most, table.rows)
+			return fmt.Errorf("%w: a cluster can have %d %s; nothing was changed", ErrLimit, table.most, table.rows)
 		}
 	}
 	return nil

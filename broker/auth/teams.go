@@ -55,7 +55,7 @@ func (s *state) checkTeamRoom(team string, acls []ACL) error {
 	}
 	if wanted := s.teams[team].withToken(acls); wanted.tokens > tokensLeft/2 || wanted.weight > weightLeft/2 {
 		return fmt.Errorf("%w: there is room under the token %s for %d tokens with %d ACLs in all; revoke some, or give them fewer prefixes",
-			ErrFull, team, max(tokensLeft/2, 0), max(weightLeft/2, 0))
+			ErrLimit, team, max(tokensLeft/2, 0), max(weightLeft/2, 0))
 	}
 	return nil
 }
@@ -68,7 +68,7 @@ func (s *state) checkTeamName(t Token) error {
 	}
 	for end, letter := range t.ID {
 		if other, found := s.tokens[t.ID[:end]]; letter == '/' && found && s.teamOf(other.ID) == other.ID {
-			return fmt.Errorf("%w: ids that begin with %s/ are another team's; yours can begin with %s/", ErrTaken, other.ID, own)
+			return fmt.Errorf("%w: ids that begin with %s/ are another team's; yours can begin with %s/", ErrNameTaken, other.ID, own)
 		}
 	}
 	return nil

@@ -20,11 +20,11 @@ type TokenInfo struct {
 	ACLs             []ACL
 }
 
-// IssueToken returns the text of a new token, which nothing can give again. It expires at a time,
+// Issue returns the text of a new token, which nothing can give again. It expires at a time,
 // or if that is zero with its issuer.
-func (g *Guard) IssueToken(ctx context.Context, who Principal, id string, scope Scope, expires time.Time) (text string, info TokenInfo, err error) {
+func (g *Tokens) Issue(ctx context.Context, who Principal, id string, scope Scope, expires time.Time) (text string, info TokenInfo, err error) {
 	if !g.Required() {
-		return "", info, ErrOff
+		return "", info, ErrAuthOff
 	}
 	if err := who.Check(CreateTokens, Resource{KindUser, id}); err != nil {
 		return "", info, err
@@ -101,11 +101,11 @@ func (g *Guard) checkIssue(s *state, t Token) error {
 	case !limit.IsZero() && t.Expires.After(limit):
 		return fmt.Errorf("%w: a token cannot outlast its issuer, which expires at %s", ErrDenied, limit.UTC().Format(time.RFC3339))
 	case len(s.lineage(t.Issuer)) >= MaxTokenDepth:
-		return fmt.Errorf("%w: tokens can issue one another %d deep", ErrFull, MaxTokenDepth)
+		return fmt.Errorf("%w: tokens can issue one another %d deep", ErrLimit, MaxTokenDepth)
 	case isToken && s.isDelegated(holder) && !s.isDelegated(t):
-		return fmt.Errorf("%w: a token that %s issued has the name %s; revoke that one, or choose another name", ErrTaken, holder.Issuer, t.ID)
+		return fmt.Errorf("%w: a token that %s issued has the name %s; revoke that one, or choose another name", ErrNameTaken, holder.Issuer, t.ID)
 	case isToken || g.isReserved(t.ID) || s.users[t.ID] != nil || s.isAllowedSomething(t.ID):
-		return fmt.Errorf("%w: a token, a user or an ACL that allows something has the name %s", ErrTaken, t.ID)
+		return fmt.Errorf("%w: a token, a user or an ACL that allows something has the name %s", ErrNameTaken, t.ID)
 	}
 	return s.checkTeamName(t)
 }
@@ -133,7 +133,7 @@ func (s *state) answersTo(id string, p Principal) bool {
 }
 
 // Tokens lists those that have not expired and that answer to who, or with Describe on the cluster all.
-func (g *Guard) Tokens(who Principal) (infos []TokenInfo, _ error) {
+func (g *Tokens) List(who Principal) (infos []TokenInfo, _ error) {
 	denied := g.administer(who, Describe)
 	if denied != nil && who.standing != bearer {
 		return nil, denied
@@ -148,9 +148,9 @@ func (g *Guard) Tokens(who Principal) (infos []TokenInfo, _ error) {
 	return infos, nil
 }
 
-// RevokeToken removes a token that answers to who, or with Alter on the cluster any. Those that
+// Revoke removes a token that answers to who, or with Alter on the cluster any. Those that
 // were issued under it go too, with their own ACLs and their connections. It returns all their ids.
-func (g *Guard) RevokeToken(ctx context.Context, who Principal, id string) (revoked []string, _ error) {
+func (g *Tokens) Revoke(ctx context.Context, who Principal, id string) (revoked []string, _ error) {
 	denied := g.administer(who, Alter)
 	if denied != nil && who.standing != bearer {
 		return nil, denied

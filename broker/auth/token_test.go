@@ -41,15 +41,15 @@ func TestATokenTakesNoNameThatIsInUse(t *testing.T) {
 	r := newRig(t)
 	r.add(allow("alice", auth.All, "*"))
 	r.issue(auth.Trusted(), "shop", "shop.", "read")
-	for id, want := range map[string]error{"alice": auth.ErrTaken, "shop": auth.ErrTaken, "root": auth.ErrTaken, "Anonymous": auth.ErrInvalid, "*": auth.ErrInvalid} {
+	for id, want := range map[string]error{"alice": auth.ErrNameTaken, "shop": auth.ErrNameTaken, "root": auth.ErrNameTaken, "Anonymous": auth.ErrInvalid, "*": auth.ErrInvalid} {
 		_, err := r.tryIssue(auth.Trusted(), id, scope("x", "read"), time.Time{})
 		wantError(t, err, want)
 	}
-	wantMay(t, must(r.Certified("shop", here)), auth.Read, "shop.orders", false)
-	_, err := r.Certified("root", here)
+	wantMay(t, must(r.Certificate("shop", here)), auth.Read, "shop.orders", false)
+	_, err := r.Certificate("root", here)
 	wantError(t, err, auth.ErrUnauthenticated)
 	edit := auth.UserEdit{Name: "shop", Mechanism: auth.SHA256, Iterations: 4096}
-	wantError(t, must(r.EditUsers(t.Context(), auth.Trusted(), []auth.UserEdit{edit}))["shop"], auth.ErrUnacceptable)
+	wantError(t, must(r.Users().Edit(t.Context(), auth.Trusted(), []auth.UserEdit{edit}))["shop"], auth.ErrUnacceptable)
 }
 
 func TestATokenThatCouldNotBeListedOrRevokedIsRefused(t *testing.T) {
@@ -70,17 +70,17 @@ func TestRevokingEndsAllThatWasIssuedUnderIt(t *testing.T) {
 		chain = append(chain, r.issue(chain[depth], fmt.Sprint(depth+1), "a", "read", "issue"))
 	}
 	_, err := r.tryIssue(chain[auth.MaxTokenDepth], "deep", scope("a", "read"), time.Time{})
-	wantError(t, err, auth.ErrFull)
+	wantError(t, err, auth.ErrLimit)
 	for _, id := range []string{"1", "none"} {
 		for _, outsider := range []auth.Principal{rival, chain[2]} {
-			_, err = r.RevokeToken(t.Context(), outsider, id)
+			_, err = r.Tokens().Revoke(t.Context(), outsider, id)
 			wantError(t, err, auth.ErrDenied)
 		}
 	}
-	if seen := must(r.Tokens(chain[7])); len(seen) != 2 || seen[0].ID != "7" {
+	if seen := must(r.Tokens().List(chain[7])); len(seen) != 2 || seen[0].ID != "7" {
 		t.Errorf("a token sees %v", seen)
 	}
-	if revoked := must(r.RevokeToken(t.Context(), chain[1], "6")); !slices.Equal(revoked, []string{"6", "7", "8"}) {
+	if revoked := must(r.Tokens().Revoke(t.Context(), chain[1], "6")); !slices.Equal(revoked, []string{"6", "7", "8"}) {
 		t.Errorf("revoked %v", revoked)
 	}
 	r.issue(auth.Trusted(), "8", "a", "read") // the id is free, and its last holder stays out
@@ -93,7 +93,7 @@ func TestATokenExpiresWithItsIssuer(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		r := newRig(t)
 		team := must(r.tryIssue(auth.Trusted(), "team", scope("a", "read", "issue"), time.Now().Add(time.Hour)))
-		text, _, err := r.IssueToken(t.Context(), team, "app", scope("a", "read"), time.Time{}.In(time.FixedZone("", 0))) // which is not == time.Time{}
+		text, _, err := r.Tokens().Issue(t.Context(), team, "app", scope("a", "read"), time.Time{}.In(time.FixedZone("", 0))) // which is not == time.Time{}
 		wantError(t, err, nil)
 		time.Sleep(time.Hour - time.Millisecond)
 		app := must(r.Bearer(text, here))
@@ -108,7 +108,7 @@ func TestATokenExpiresWithItsIssuer(t *testing.T) {
 
 func TestNothingStoredLetsAClientIn(t *testing.T) {
 	r := newRig(t)
-	text, _, err := r.IssueToken(t.Context(), auth.Trusted(), "shop", scope("a", "read"), time.Time{})
+	text, _, err := r.Tokens().Issue(t.Context(), auth.Trusted(), "shop", scope("a", "read"), time.Time{})
 	wantError(t, err, nil)
 	tables, _, err := r.store.Load(t.Context())
 	wantError(t, err, nil)

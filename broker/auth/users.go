@@ -12,9 +12,9 @@ const maxSaltBytes = 1024
 
 // The faults of a change to a user, which Kafka's protocol tells apart.
 var (
-	ErrMechanism    = errors.New("no such mechanism")
-	ErrUnacceptable = errors.New("unacceptable credential")
-	ErrRepeated     = errors.New("the request names the user more than once")
+	ErrMechanism     = errors.New("no such mechanism")
+	ErrUnacceptable  = errors.New("unacceptable credential")
+	ErrDuplicateUser = errors.New("the request names the user more than once")
 )
 
 // User is a password, for one mechanism.
@@ -28,7 +28,7 @@ type User struct {
 func (u User) credential() credential { return credential{user, u.Name, ""} }
 
 // Users has the passwords of each.
-func (g *Guard) Users(who Principal) (map[string][]User, error) {
+func (g *Users) List(who Principal) (map[string][]User, error) {
 	if err := who.Check(Describe, Cluster()); err != nil {
 		return nil, err
 	}
@@ -44,9 +44,9 @@ type UserEdit struct {
 	Salt, SaltedPassword []byte
 }
 
-// EditUsers makes the edits that are valid. Unless the whole call fails, the result has an error
+// Edit makes the edits that are valid. Unless the whole call fails, the result has an error
 // or nil for each name. As on Kafka, users can be made while auth is still off.
-func (g *Guard) EditUsers(ctx context.Context, who Principal, edits []UserEdit) (map[string]error, error) {
+func (g *Users) Edit(ctx context.Context, who Principal, edits []UserEdit) (map[string]error, error) {
 	if err := who.Check(Alter, Cluster()); err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (g *Guard) EditUsers(ctx context.Context, who Principal, edits []UserEdit) 
 			if earlier, repeated := errs[e.Name]; !repeated {
 				errs[e.Name] = g.checkEdit(s, e)
 			} else if earlier == nil {
-				errs[e.Name] = ErrRepeated
+				errs[e.Name] = ErrDuplicateUser
 			}
 		}
 		for _, e := range edits {

@@ -83,7 +83,7 @@ func start(t testing.TB, db *sqldb.DB, o Options) *Node {
 	if err != nil {
 		t.Fatalf("join the cluster: %v", err)
 	}
-	guard, err := auth.New(context.Background(), auth.Config{Store: db.Access(), Required: o.Bootstrap != "", Bootstrap: o.Bootstrap, Spread: alone.Spread})
+	guard, err := auth.New(context.Background(), auth.Config{Store: db.Access(), Required: o.Bootstrap != "", Bootstrap: o.Bootstrap, Propagate: alone.Propagate})
 	if err != nil {
 		t.Fatalf("read the ACLs: %v", err)
 	}

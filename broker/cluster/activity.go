@@ -2,7 +2,7 @@ package cluster
 
 import "context"
 
-func (m *Member) activity() string {
+func (m *Membership) activity() string {
 	if m.config.Activity == nil {
 		return ""
 	}
@@ -10,7 +10,7 @@ func (m *Member) activity() string {
 }
 
 // Activities has each node's [Config.Activity]. While the database is away it has only this one's.
-func (m *Member) Activities(ctx context.Context) map[int32]string {
+func (m *Membership) Activities(ctx context.Context) map[int32]string {
 	all := map[int32]string{}
 	if !m.Alone() {
 		if stored, err := m.config.Store.Activities(ctx); err == nil {

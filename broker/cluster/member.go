@@ -19,11 +19,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
-// Config is what a [Member] is made from.
+// Config is what a [Membership] is made from.
 type Config struct {
 	// Self needs its ID, Addresses, Sole and Slots.
 	Self Node
@@ -36,21 +35,21 @@ type Config struct {
 	Logger   *slog.Logger
 }
 
-// Follower is what a node keeps in step with the cluster. Only CatchUp may block.
-type Follower struct {
+// Hooks is what a node keeps in step with the cluster. Only CatchUp may block.
+type Hooks struct {
 	// CatchUp takes in the changes after one, and returns the last.
 	CatchUp func(ctx context.Context, after int64) (int64, error)
-	// Created follows the creation of streams, and Moved any change in the node's own shards.
-	Created, Moved func()
-	Heard          func(Hint)
+	// StreamsCreated follows the creation of streams, and Moved any change in the node's own shards.
+	StreamsCreated, ShardsMoved func()
+	HintReceived                func(Hint)
 }
 
-// Member is one node's part in a cluster. It is safe for concurrent use.
-type Member struct {
+// Membership is one node's part in a cluster. It is safe for concurrent use.
+type Membership struct {
 	config      Config
 	engine      *core.Engine
 	incarnation string
-	follower    Follower
+	follower    Hooks
 
 	latest atomic.Pointer[sighting]
 	state  atomic.Pointer[State]
@@ -85,9 +84,9 @@ type sighting struct {
 	outdated chan struct{}
 }
 
-// Admit returns the error that [Join] would for the nodes that are there. It is for before an engine
+// CheckJoin returns the error that [Join] would for the nodes that are there. It is for before an engine
 // is opened, as that takes over any process with the same id.
-func Admit(ctx context.Context, c Config) error {
+func CheckJoin(ctx context.Context, c Config) error {
 	if c.Store == nil {
 		return nil
 	}
@@ -102,19 +101,19 @@ func (c Config) admit(others []Node) error {
 	for _, n := range others {
 		switch {
 		case n.ID == c.Self.ID || n.State == Left:
-		case n.Sole != "":
-			return fmt.Errorf("node %d cannot share the cluster: %s; stop it cleanly, and put every node's storage and log in S3 or Postgres", n.ID, n.Sole)
-		case c.Self.Sole != "" && n.Silence < c.Timeout:
-			return fmt.Errorf("node %d is running, and this one cannot share the cluster: %s; use the same --storage and --wal", n.ID, c.Self.Sole)
+		case n.Unshareable != "":
+			return fmt.Errorf("node %d cannot share the cluster: %s; stop it cleanly, and put every node's storage and log in S3 or Postgres", n.ID, n.Unshareable)
+		case c.Self.Unshareable != "" && n.Silence < c.Timeout:
+			return fmt.Errorf("node %d is running, and this one cannot share the cluster: %s; use the same --storage and --wal", n.ID, c.Self.Unshareable)
 		}
 	}
 	return nil
 }
 
 // Join makes the node known. It owns nothing new until [Member.Start].
-func Join(ctx context.Context, e *core.Engine, c Config) (*Member, error) {
+func Join(ctx context.Context, e *core.Engine, c Config) (*Membership, error) {
 	c.Self.State, c.Self.Log, c.Logger = Up, e.Log(), cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	m := &Member{
+	m := &Membership{
 		config: c, engine: e, incarnation: rand.Text(),
 		poll: make(chan struct{}, 1), unsent: make(chan struct{}, 1), hints: map[Hint]struct{}{},
 	}
@@ -135,7 +134,7 @@ func Join(ctx context.Context, e *core.Engine, c Config) (*Member, error) {
 }
 
 // Start has the node take its share, and keep up with the others.
-func (m *Member) Start(f Follower) {
+func (m *Membership) Start(f Hooks) {
 	if m.follower = f; m.Alone() {
 		return
 	}
@@ -145,22 +144,22 @@ func (m *Member) Start(f Follower) {
 }
 
 // Alone reports whether there can be no other node.
-func (m *Member) Alone() bool { return m.config.Store == nil }
+func (m *Membership) Alone() bool { return m.config.Store == nil }
 
 // ID is this node's.
-func (m *Member) ID() int32 { return m.config.Self.ID }
+func (m *Membership) ID() int32 { return m.config.Self.ID }
 
 // Timeout is how long a node may be silent.
-func (m *Member) Timeout() time.Duration { return m.config.Timeout }
+func (m *Membership) Timeout() time.Duration { return m.config.Timeout }
 
 // Done is closed when the node can be a member no longer, and Err then says why.
-func (m *Member) Done() <-chan struct{} { return m.ctx.Done() }
+func (m *Membership) Done() <-chan struct{} { return m.ctx.Done() }
 
 // Err is nil until [Member.Done].
-func (m *Member) Err() error { return context.Cause(m.ctx) }
+func (m *Membership) Err() error { return context.Cause(m.ctx) }
 
 // Ready returns nil unless the node has lost touch with the cluster.
-func (m *Member) Ready() error {
+func (m *Membership) Ready() error {
 	if m.Alone() || time.Since(m.latest.Load().began) < m.config.Timeout {
 		return nil
 	}
@@ -169,7 +168,7 @@ func (m *Member) Ready() error {
 
 // Leave hands all the node's shards over, unless no node is left to take them, or ctx ends first.
 // It reports whether any other serves.
-func (m *Member) Leave(ctx context.Context) (others bool) {
+func (m *Membership) Leave(ctx context.Context) (others bool) {
 	if m.Alone() {
 		return false
 	}
@@ -180,34 +179,25 @@ func (m *Member) Leave(ctx context.Context) (others bool) {
 		for _, n := range s.Nodes {
 			others = others || n.ID != m.ID() && s.isStaying(n) && n.Silence < m.config.Timeout
 		}
-		return !others || self.State == Leaving && self.PlacedSlots == 0 && !m.ownsAny() && m.noteSettled()
+		return !others || self.State == Leaving && self.PlacedSlots == 0 && m.OwnedShards() == 0 && m.noteSettled()
 	})
 	return others
 }
 
-func (m *Member) ownsAny() bool {
-	for shard := range catalog.Shards {
-		if m.Owns(shard) {
-			return true
-		}
-	}
-	return false
-}
-
 // Close comes after the engine's. If that was clean, the others learn that the node has left.
-func (m *Member) Close(ctx context.Context, clean bool) {
+func (m *Membership) Close(ctx context.Context, clean bool) {
 	m.stop(nil)
 	if m.working.Wait(); clean && !m.Alone() {
 		m.state.Store(new(Left))
-		if m.config.Store.Beat(ctx, m.self(), m.incarnation, m.activity()) == nil {
-			_ = m.config.Store.Send(ctx, []Hint{Look()}) // they also poll
+		if m.config.Store.Heartbeat(ctx, m.self(), m.incarnation, m.activity()) == nil {
+			_ = m.config.Store.Send(ctx, []Hint{PollHint()}) // they also poll
 		}
 	}
 }
 
-func (m *Member) self() Node {
+func (m *Membership) self() Node {
 	self := m.config.Self
-	self.State, self.Log, self.Seen = *m.state.Load(), m.engine.Log(), m.seen.Load()
+	self.State, self.Log, self.AppliedChange = *m.state.Load(), m.engine.Log(), m.seen.Load()
 	self.LostStore = m.engine.StoreTrouble() != nil
 	return self
 }

@@ -7,39 +7,62 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/core"
 )
 
 // handoverPatience is how long a caller waits for shards that are between owners. A client that is
 // told the next one goes on at once, and one that is told nothing backs off for much longer.
 const handoverPatience = 1500 * time.Millisecond
 
-// Owner is a node, and the epoch in which it has a shard.
+// Owner is the node that serves a shard.
 type Owner struct {
 	Node
+	// Epoch rises each time the shard changes hands.
 	Epoch int32
+	// Local is set if the owner is this node.
+	Local bool
 }
 
-// Owner says who serves a shard, if any node does. Only of this node is that certain.
-func (m *Member) Owner(shard int) (Owner, bool) {
-	if lease, err := m.engine.Lease(shard); err == nil {
-		return Owner{m.config.Self, lease.Epoch}, true
+// Owner returns the node that serves a shard, and false if the shard is between owners.
+// The answer is certain only if it is this node. Any other comes from the last poll.
+func (m *Membership) Owner(shard int) (Owner, bool) {
+	if lease, err := m.Lease(shard); err == nil {
+		return Owner{m.config.Self, lease.Epoch, true}, true
 	}
 	if m.Alone() {
 		return Owner{}, false
 	}
 	s := m.latest.Load()
 	n, served := s.Owner(shard)
-	return Owner{n, s.Shards[shard].Epoch}, served && n.ID != m.ID()
+	return Owner{Node: n, Epoch: s.Shards[shard].Epoch}, served && n.ID != m.ID()
 }
 
-// Owns reports whether this node serves a shard.
-func (m *Member) Owns(shard int) bool {
-	_, err := m.engine.Lease(shard)
+// OwnerOfStream is [Membership.Owner] for the shard of a partition's stream.
+func (m *Membership) OwnerOfStream(id core.StreamID) (Owner, bool) {
+	return m.Owner(catalog.ShardOf(id))
+}
+
+// Lease returns this node's proof that it owns a shard, which fences its writes to the database.
+// It returns [core.ErrNotOwner] if the node does not own the shard.
+func (m *Membership) Lease(shard int) (catalog.Lease, error) { return m.engine.Lease(shard) }
+
+// OwnedShards counts the shards that this node serves.
+func (m *Membership) OwnedShards() (count int) {
+	for shard := range catalog.Shards {
+		if m.owns(shard) {
+			count++
+		}
+	}
+	return count
+}
+
+func (m *Membership) owns(shard int) bool {
+	_, err := m.Lease(shard)
 	return err == nil
 }
 
 // Nodes lists those that serve, by id. This one is always among them.
-func (m *Member) Nodes() []Node {
+func (m *Membership) Nodes() []Node {
 	if m.Alone() {
 		return []Node{m.config.Self}
 	}
@@ -48,7 +71,7 @@ func (m *Member) Nodes() []Node {
 }
 
 // View reads the cluster anew, or if ctx ends first returns it as last read.
-func (m *Member) View(ctx context.Context) *View {
+func (m *Membership) View(ctx context.Context) *View {
 	if m.Alone() {
 		self := m.self()
 		self.PlacedSlots = self.Slots
@@ -64,20 +87,29 @@ func (m *Member) View(ctx context.Context) *View {
 	return &m.latest.Load().View
 }
 
-// NextOwner is [Member.Owner] for a shard that has been found gone from one. It waits a little.
-func (m *Member) NextOwner(ctx context.Context, shard int, last Owner) (next Owner, found bool) {
-	ctx, cancel := context.WithTimeout(ctx, handoverPatience)
-	defer cancel()
-	found = m.await(ctx, func(*sighting) (served bool) {
-		next, served = m.Owner(shard)
-		return served && next.Epoch > last.Epoch
-	})
-	return next, found
+// AwaitOwner is [Membership.Owner], but waits briefly if the shard is being handed over. If the caller
+// has found that an owner has lost the shard, it passes that owner as former, and waits for a later one.
+func (m *Membership) AwaitOwner(ctx context.Context, shard int, former *Owner) (owner Owner, found bool) {
+	if former == nil {
+		owner, found = m.Owner(shard)
+	} else if !m.Alone() {
+		waiting, cancel := context.WithTimeout(ctx, handoverPatience)
+		defer cancel()
+		found = m.await(waiting, func(*sighting) (served bool) {
+			owner, served = m.Owner(shard)
+			return served && owner.Epoch > former.Epoch
+		})
+	}
+	if found {
+		return owner, true
+	}
+	m.AwaitHandovers(ctx)
+	return m.Owner(shard)
 }
 
 // WhileServing returns a context that also ends when another node stops or is taken over. A call
 // to one that is frozen would not end by itself.
-func (m *Member) WhileServing(ctx context.Context, n Node) (context.Context, context.CancelFunc) {
+func (m *Membership) WhileServing(ctx context.Context, n Node) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	l, live := m.latest.Load().lives[n.Log]
 	if !live {
@@ -115,8 +147,8 @@ func (s *sighting) renewLives(earlier map[int64]life) {
 	}
 }
 
-// Settle waits a little if any shard is between owners.
-func (m *Member) Settle(ctx context.Context) {
+// AwaitHandovers waits a little if any shard is between owners.
+func (m *Membership) AwaitHandovers(ctx context.Context) {
 	if m.Alone() || m.noteSettled() || m.Ready() != nil {
 		return
 	}
@@ -131,7 +163,7 @@ func (m *Member) Settle(ctx context.Context) {
 }
 
 // noteSettled reports whether every shard has an owner, and if so ends the wait for that.
-func (m *Member) noteSettled() bool {
+func (m *Membership) noteSettled() bool {
 	for shard := range catalog.Shards {
 		if _, found := m.Owner(shard); !found {
 			return false

@@ -16,7 +16,7 @@ const startPatience = 10 * time.Minute
 
 // rescue takes over the logs that no running node answers for, and those of nodes that have lost the
 // store. Each falls to one node at once, and to all of them a timeout later.
-func (m *Member) rescue() {
+func (m *Membership) rescue() {
 	since, rescued := map[int64]time.Time{}, int64(0)
 	m.eachSighting("take over a log", func(s *sighting) (failure error) {
 		earlier := since
@@ -51,7 +51,7 @@ func (m *Member) rescue() {
 }
 
 // patienceWith is how long to leave a log alone, if it is forsaken.
-func (m *Member) patienceWith(s *sighting, l catalog.Log) (_ time.Duration, forsaken bool) {
+func (m *Membership) patienceWith(s *sighting, l catalog.Log) (_ time.Duration, forsaken bool) {
 	switch n, found := s.Node(l.Node); {
 	case n.Log == l.Number && n.Silence >= m.config.Timeout && s.steady:
 		return 0, true
@@ -66,13 +66,13 @@ func (m *Member) patienceWith(s *sighting, l catalog.Log) (_ time.Duration, fors
 }
 
 // isCutOff reports whether a log's node is running, and has lost the store.
-func (m *Member) isCutOff(s *sighting, l catalog.Log) bool {
+func (m *Membership) isCutOff(s *sighting, l catalog.Log) bool {
 	n, _ := s.Node(l.Node)
 	return n.Log == l.Number && l.State == catalog.LogLive && n.LostStore && n.Silence < m.config.Timeout
 }
 
 // probeStores reports whether this node reaches the stores. It asks them once in each interval.
-func (m *Member) probeStores() bool {
+func (m *Membership) probeStores() bool {
 	if time.Since(m.probedAt) >= m.config.Interval {
 		m.reachesStores = m.engine.ProbeStores(m.ctx) == nil
 		m.probedAt = time.Now()
@@ -82,17 +82,17 @@ func (m *Member) probeStores() bool {
 
 // noticeTakeover tells the engine when another node has fenced its log, so that it opens a new one.
 // It has a loop to itself because a move of shards waits for as long as the store is away.
-func (m *Member) noticeTakeover() {
+func (m *Membership) noticeTakeover() {
 	m.eachSighting("check this node's log", func(s *sighting) error {
 		if self, _ := s.Node(m.ID()); self.Log == m.engine.Log() && !s.Serves(self) {
 			_ = m.engine.CheckLive(m.ctx) // the engine acts on the answer
-			m.follower.Moved()
+			m.follower.ShardsMoved()
 		}
 		return nil
 	})
 }
 
-func (m *Member) rescuerOf(s *sighting, l catalog.Log) int32 {
+func (m *Membership) rescuerOf(s *sighting, l catalog.Log) int32 {
 	able := slices.DeleteFunc(slices.Clone(s.Nodes), func(n Node) bool { return !s.isStaying(n) || n.LostStore || n.Silence >= m.config.Timeout })
 	if len(able) == 0 {
 		return m.ID()
@@ -100,7 +100,7 @@ func (m *Member) rescuerOf(s *sighting, l catalog.Log) int32 {
 	return able[l.Number%int64(len(able))].ID
 }
 
-func (m *Member) takeOver(l catalog.Log, cutOff bool) error {
+func (m *Membership) takeOver(l catalog.Log, cutOff bool) error {
 	defer m.announce()
 	began := time.Now()
 	if m.lastAttempted != l.Number {

@@ -22,7 +22,7 @@ var (
 )
 
 // steer brings the node's shards into line with the placement, and that with the nodes.
-func (m *Member) steer() {
+func (m *Membership) steer() {
 	m.eachSighting("move shards", func(s *sighting) error {
 		log := m.engine.Log()
 		self, _ := s.Node(m.ID())
@@ -37,7 +37,7 @@ func (m *Member) steer() {
 		}
 		var wanted, unwanted []int
 		for shard, placed := range s.Shards {
-			owned := m.Owns(shard)
+			owned := m.owns(shard)
 			switch target, _ := s.Node(placed.Target); {
 			case !owned && placed.Target == m.ID() && placed.Log == 0 && self.State == Up:
 				wanted = append(wanted, shard)
@@ -55,24 +55,24 @@ func (m *Member) steer() {
 	})
 }
 
-func (m *Member) move(message string, shards []int, change func([]int) error) error {
+func (m *Membership) move(message string, shards []int, change func([]int) error) error {
 	if len(shards) == 0 {
 		return nil
 	}
 	err := change(shards)
-	if m.follower.Moved(); err == nil {
+	if m.follower.ShardsMoved(); err == nil {
 		m.config.Logger.Info(message, "count", len(shards))
 	}
 	m.announce()
 	return err
 }
 
-func (m *Member) announce() {
-	m.Tell(Look())
+func (m *Membership) announce() {
+	m.SendHint(PollHint())
 	notify(m.poll)
 }
 
-func (m *Member) place(ctx context.Context, plan func(*View) error) error {
+func (m *Membership) place(ctx context.Context, plan func(*View) error) error {
 	if m.Alone() {
 		return ErrAlone
 	}
@@ -81,7 +81,7 @@ func (m *Member) place(ctx context.Context, plan func(*View) error) error {
 }
 
 // Transfer has a shard move to a node. It stays there until nodes next come or go, or their slots change.
-func (m *Member) Transfer(ctx context.Context, shard int, to int32) error {
+func (m *Membership) Transfer(ctx context.Context, shard int, to int32) error {
 	return m.place(ctx, func(v *View) error {
 		switch n, found := v.Node(to); {
 		case !found:
@@ -96,7 +96,7 @@ func (m *Member) Transfer(ctx context.Context, shard int, to int32) error {
 }
 
 // SetSlots changes a node's weight, until it is started with another.
-func (m *Member) SetSlots(ctx context.Context, id int32, slots int) error {
+func (m *Membership) SetSlots(ctx context.Context, id int32, slots int) error {
 	return m.place(ctx, func(v *View) error {
 		i := slices.IndexFunc(v.Nodes, func(n Node) bool { return n.ID == id })
 		if i < 0 {
@@ -107,8 +107,8 @@ func (m *Member) SetSlots(ctx context.Context, id int32, slots int) error {
 	})
 }
 
-// AwaitShare returns once the node has its shards, and so have the others, or ctx ends.
-func (m *Member) AwaitShare(ctx context.Context) {
+// AwaitShards returns once the node has its shards, and so have the others, or ctx ends.
+func (m *Membership) AwaitShards(ctx context.Context) {
 	if !m.Alone() {
 		m.await(ctx, func(s *sighting) bool {
 			for shard := range catalog.Shards {

@@ -13,8 +13,8 @@ type Store interface {
 	// Join records a start of a node, in place of any earlier one, unless admit refuses the
 	// nodes that are there. It returns the number of the last change.
 	Join(ctx context.Context, self Node, incarnation string, admit func([]Node) error) (seen int64, err error)
-	// Beat records the node's State, LostStore, Log and Seen, and the time. It returns [ErrReplaced].
-	Beat(ctx context.Context, self Node, incarnation, activity string) error
+	// Heartbeat records the node's State, LostStore, Log and Seen, and the time. It returns [ErrReplaced].
+	Heartbeat(ctx context.Context, self Node, incarnation, activity string) error
 	// Activities has what each node gave with its last heartbeat.
 	Activities(ctx context.Context) (map[int32]string, error)
 	Survey(ctx context.Context) (Survey, error)
@@ -26,7 +26,7 @@ type Store interface {
 
 	// Send passes hints to every node that is listening, the sender too.
 	Send(ctx context.Context, hints []Hint) error
-	// Listen calls heard until it fails, and first with [Look], for what it may have missed.
+	// Listen calls heard until it fails, and first with [PollHint], for what it may have missed.
 	Listen(ctx context.Context, heard func(Hint)) error
 }
 
@@ -48,5 +48,5 @@ type Subject string
 
 const surveySubject Subject = "survey"
 
-// Look is the hint to read the cluster anew.
-func Look() Hint { return Hint{To: NoNode, Subject: surveySubject} }
+// PollHint is the hint to read the cluster anew.
+func PollHint() Hint { return Hint{To: NoNode, Subject: surveySubject} }

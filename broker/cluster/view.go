@@ -30,15 +30,15 @@ type Addresses struct {
 type Node struct {
 	ID int32
 	Addresses
-	// Sole is why it cannot share the cluster with another, or empty.
-	Sole  string
-	State State
+	// Unshareable is why it cannot share the cluster with another, or empty.
+	Unshareable string
+	State       State
 	// LostStore is set while its requests to the store, or one kind of them, get no success.
 	LostStore bool
 	// Slots is its weight, and PlacedSlots the weight that the placement was made for.
 	Slots, PlacedSlots int
 	// Log is its engine's, and Seen the last change that it has taken in.
-	Log, Seen int64
+	Log, AppliedChange int64
 	// Silence is the time since its last heartbeat, by the database's clock.
 	Silence time.Duration
 }

@@ -17,7 +17,7 @@ const (
 )
 
 // watch writes the heartbeats, and reads the cluster after each, and whenever it is asked to.
-func (m *Member) watch() {
+func (m *Membership) watch() {
 	c := m.config
 	var told Node
 	var toldAt, steadySince time.Time
@@ -26,13 +26,13 @@ func (m *Member) watch() {
 		var err error
 		if self := m.self(); self != told || time.Since(toldAt) >= c.Interval {
 			began := time.Now()
-			if err = c.Store.Beat(ctx, self, m.incarnation, m.activity()); err == nil {
+			if err = c.Store.Heartbeat(ctx, self, m.incarnation, m.activity()); err == nil {
 				// What has held up this node's heartbeat may have held up the others' too.
 				if failing || time.Since(toldAt) > (c.Interval+c.Timeout)/2 {
 					steadySince = time.Now()
 				}
 				if self.State != told.State || self.LostStore != told.LostStore || self.Log != told.Log {
-					m.Tell(Look())
+					m.SendHint(PollHint())
 				}
 				told, toldAt = self, began
 			}
@@ -61,7 +61,7 @@ func (m *Member) watch() {
 }
 
 // sleep reports false if the member has stopped.
-func (m *Member) sleep(d time.Duration, wake <-chan struct{}) bool {
+func (m *Membership) sleep(d time.Duration, wake <-chan struct{}) bool {
 	select {
 	case <-time.After(d):
 	case <-wake:
@@ -81,7 +81,7 @@ func (s *sighting) untilTimeout(timeout time.Duration) time.Duration {
 	return soonest
 }
 
-func (m *Member) survey(ctx context.Context, steady bool) (err error) {
+func (m *Membership) survey(ctx context.Context, steady bool) (err error) {
 	last := m.latest.Load()
 	next := &sighting{View: View{Layout: last.Layout}, began: time.Now(), steady: steady, outdated: make(chan struct{})}
 	if next.Survey, err = m.config.Store.Survey(ctx); err == nil && next.Survey.Layout != last.Survey.Layout {
@@ -99,7 +99,7 @@ func (m *Member) survey(ctx context.Context, steady bool) (err error) {
 }
 
 // eachSighting calls act with the latest, and again whenever there is a later one.
-func (m *Member) eachSighting(what string, act func(*sighting) error) {
+func (m *Membership) eachSighting(what string, act func(*sighting) error) {
 	for failing := false; ; {
 		s := m.latest.Load()
 		err := act(s)
@@ -119,7 +119,7 @@ func (m *Member) eachSighting(what string, act func(*sighting) error) {
 
 // await polls, less and less often, until holds is true of the latest sighting. It reports
 // false if ctx ends first.
-func (m *Member) await(ctx context.Context, holds func(*sighting) bool) bool {
+func (m *Membership) await(ctx context.Context, holds func(*sighting) bool) bool {
 	for gap := time.Duration(0); ; {
 		s := m.latest.Load()
 		if holds(s) {
@@ -139,12 +139,12 @@ func (m *Member) await(ctx context.Context, holds func(*sighting) bool) bool {
 }
 
 // follow keeps the node's caches true.
-func (m *Member) follow() {
+func (m *Membership) follow() {
 	lastStream := m.latest.Load().Survey.LastStream
 	m.eachSighting("follow the changes to topics", func(s *sighting) error {
 		if s.Survey.LastStream != lastStream {
 			lastStream = s.Survey.LastStream
-			m.follower.Created()
+			m.follower.StreamsCreated()
 		}
 		if s.Survey.Change <= m.seen.Load() {
 			return nil
@@ -158,27 +158,27 @@ func (m *Member) follow() {
 	})
 }
 
-// Spread returns once every node has taken in the changes so far, or has timed out.
-func (m *Member) Spread(ctx context.Context) {
+// Propagate returns once every node has taken in the changes so far, or has timed out.
+func (m *Membership) Propagate(ctx context.Context) {
 	if m.Alone() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, m.config.Timeout)
 	defer cancel()
-	m.Tell(Look())
+	m.SendHint(PollHint())
 	began, change := time.Now(), int64(-1)
 	m.await(ctx, func(s *sighting) bool {
 		if change < 0 && s.began.After(began) {
 			change = s.Survey.Change
 		}
 		return change >= 0 && !slices.ContainsFunc(s.Nodes, func(n Node) bool {
-			return n.Seen < change && s.Serves(n) && n.Silence < m.config.Timeout
+			return n.AppliedChange < change && s.Serves(n) && n.Silence < m.config.Timeout
 		})
 	})
 }
 
-// Tell sends a hint, along with the others that gather meanwhile. It does not block.
-func (m *Member) Tell(h Hint) {
+// SendHint sends a hint, along with the others that gather meanwhile. It does not block.
+func (m *Membership) SendHint(h Hint) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	if !m.Alone() && len(m.hints) < maxHints {
@@ -187,7 +187,7 @@ func (m *Member) Tell(h Hint) {
 	}
 }
 
-func (m *Member) send() {
+func (m *Membership) send() {
 	for {
 		select {
 		case <-m.unsent:
@@ -203,13 +203,13 @@ func (m *Member) send() {
 	}
 }
 
-func (m *Member) listen() {
+func (m *Membership) listen() {
 	for again := true; again; again = m.sleep(m.config.Interval, nil) {
 		_ = m.config.Store.Listen(m.ctx, func(h Hint) { // watch reports a database that is away
-			if h == Look() {
+			if h == PollHint() {
 				notify(m.poll)
 			} else if h.To == NoNode || h.To == m.ID() {
-				m.follower.Heard(h)
+				m.follower.HintReceived(h)
 			}
 		})
 	}

@@ -42,7 +42,7 @@ const (
 // Brokers has those of Kafka's broker configs that say something true of Pico, and those
 // that operators' tools change. Each is its own synonym, so that a [View] finds its layers.
 var Brokers = func() Table {
-	fixed := func(value string, kind Kind) Setting { return Setting{Default: value, Kind: kind, Fixed: true} }
+	fixed := func(value string, kind Kind) Setting { return Setting{Default: value, Kind: kind, ReadOnly: true} }
 	kept := func(value string, kind Kind) Setting { return Setting{Default: value, Kind: kind} }
 	table := Table{
 		AutoCreateTopics:            fixed("true", boolean),
@@ -131,5 +131,5 @@ func CheckNode(values Values) error {
 
 // OfLoggers is the view of a broker's loggers. Pico has one, whose level a flag sets.
 func OfLoggers(level string) View {
-	return View{Table: Table{"root": {Kind: text, Fixed: true}}, Own: Layer{FromLogger, Values{"root": level}}}
+	return View{Table: Table{"root": {Kind: text, ReadOnly: true}}, Own: Layer{FromLogger, Values{"root": level}}}
 }

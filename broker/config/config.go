@@ -40,8 +40,8 @@ type Setting struct {
 	Kind
 	// Broker is the broker's setting from which a topic's or a group's takes its default.
 	Broker string
-	// Fixed is set on a broker's setting that only a flag can change, if anything.
-	Fixed bool
+	// ReadOnly is set on a broker's setting that only a flag can change, if anything.
+	ReadOnly bool
 }
 
 // A Table has settings by their names.
@@ -54,7 +54,7 @@ func (t Table) Check(values Values) error {
 		switch {
 		case !known:
 			return fmt.Errorf("%w: unknown name %.100q", ErrInvalid, name)
-		case setting.Fixed:
+		case setting.ReadOnly:
 			return fmt.Errorf("%w: %s cannot be changed while Pico runs", ErrInvalid, name)
 		case len(values[name]) > maxValueBytes:
 			return fmt.Errorf("%w: %s is longer than %d bytes", ErrInvalid, name, maxValueBytes)
@@ -143,5 +143,5 @@ func (v View) Synonyms(name string) (synonyms []Synonym) {
 
 // Names lists the settings to show, in order. Those of a migration are among them only if set.
 func (v View) Names() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Table)), func(name string) bool { return OfMigration(name) && v.Own.Values[name] == "" })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Table)), func(name string) bool { return IsMigration(name) && v.Own.Values[name] == "" })
 }

@@ -22,8 +22,8 @@ var migration = Table{
 	EpochBase:    {Default: "0", Kind: whole(intType, 0, 1<<30)},
 }
 
-// OfMigration reports whether a topic config is one of a migration's.
-func OfMigration(name string) bool {
+// IsMigration reports whether a topic config is one of a migration's.
+func IsMigration(name string) bool {
 	_, is := migration[name]
 	return is
 }
@@ -51,8 +51,8 @@ func (v Values) EpochBase() int32 {
 	return int32(base)                                       //nolint:gosec // and so has its range
 }
 
-// CheckChange refuses what cannot be done to a topic that exists.
-func CheckChange(from, to Values) error {
+// CheckTopicChange refuses what cannot be done to a topic that exists.
+func CheckTopicChange(from, to Values) error {
 	switch {
 	case to[TopicID] != "":
 		return fmt.Errorf("%w: %s is only for a new topic", ErrInvalid, TopicID)

@@ -42,7 +42,7 @@ var replicasForm = matching(`\*|(\d+:\d+)?(,(\d+:\d+)?)*`, "* or a list of parti
 // Topics has every topic config that Kafka knows, with Pico's default, and those of a migration.
 var Topics = func() Table {
 	all := maps.Clone(acting)
-	maps.Copy(all, Idle)
+	maps.Copy(all, IgnoredTopicConfigs)
 	maps.Copy(all, migration)
 	return all
 }()
@@ -64,8 +64,8 @@ var acting = Table{
 	TimestampType:      setting("CreateTime", oneOf("CreateTime", "LogAppendTime"), "log.message.timestamp.type"),
 }
 
-// Idle has the topic configs that are only kept.
-var Idle = Table{
+// IgnoredTopicConfigs has the topic configs that are only kept.
+var IgnoredTopicConfigs = Table{
 	"compression.gzip.level":                  setting("-1", whole(intType, -1, 9).except("0"), "compression.gzip.level"),
 	"compression.lz4.level":                   setting("9", whole(intType, 1, 17), "compression.lz4.level"),
 	"compression.zstd.level":                  setting("3", whole(intType, -131072, 22), "compression.zstd.level"),

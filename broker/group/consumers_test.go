@@ -48,7 +48,7 @@ func (s rigStore) Write(ctx context.Context, lease catalog.Lease, change group.C
 }
 
 type rigBroker struct {
-	*broker.Broker
+	group.Broker
 	rig *rig
 }
 
@@ -78,7 +78,7 @@ func (r *rig) start(stateBytes int) {
 	if r.Coordinator != nil {
 		r.Close()
 	}
-	r.Coordinator = group.New(group.Config{Store: rigStore{r.node.DB.Groups(), r}, Broker: rigBroker{r.node.Broker, r}, MaxStateBytes: stateBytes})
+	r.Coordinator = group.New(group.Config{Store: rigStore{r.node.DB.Groups(), r}, Broker: rigBroker{group.BrokerOf(r.node.Broker), r}, MaxStateBytes: stateBytes})
 }
 
 func (r *rig) want(err, want error) {
@@ -89,7 +89,7 @@ func (r *rig) want(err, want error) {
 }
 
 func (r *rig) createTopic(name string, partitions int) {
-	_, err := r.node.Broker.CreateTopic(r.Context(), auth.Trusted(), broker.KafkaSpec(name, partitions, nil))
+	_, err := r.node.Broker.Topics().Create(r.Context(), auth.Trusted(), broker.KafkaSpec(name, partitions, nil))
 	r.want(err, nil)
 }
 

@@ -24,17 +24,17 @@ func TestOffsetsExpireOnlyInAGroupThatHasBeenEmpty(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		topic, err := node.Broker.CreateTopic(ctx, who, broker.KafkaSpec("t", 2, nil))
+		topic, err := node.Broker.Topics().Create(ctx, who, broker.KafkaSpec("t", 2, nil))
 		must(err)
 		store := node.DB.Groups()
 		write := func(id string, snapshot *classic.Snapshot, partition int) {
-			lease, err := node.Broker.Lease(cluster.ShardOf(id))
+			lease, err := node.Engine.Lease(cluster.ShardOf(id))
 			must(err)
 			must(store.Write(ctx, lease, group.Change{GroupID: id, Time: time.Now(), Snapshot: snapshot, Offsets: []group.Offset{{Stream: topic.Streams[partition]}}}))
 		}
 		write("empty", nil, 0)
 		write("died", &classic.Snapshot{State: classic.Stable, Generation: 1, Leader: "m", Members: []classic.Member{{ID: "m", SessionTimeout: time.Minute}}}, 0)
-		c := group.New(group.Config{Store: store, Broker: node.Broker})
+		c := group.New(group.Config{Store: store, Broker: group.BrokerOf(node.Broker)})
 		defer c.Close()
 		time.Sleep(retention / 2)
 		write("empty", nil, 1)

@@ -11,7 +11,7 @@ import (
 
 // ListStored returns up to limit of the groups after an id that who may describe, and whether there are more.
 func (c *Coordinator) ListStored(ctx context.Context, who auth.Principal, after string, limit int) (found []Summary, more bool, _ error) {
-	who, _ = who.OverCluster(auth.Describe)
+	who, _ = who.WithClusterRight(auth.Describe)
 	for {
 		page, err := c.store.List(ctx, after, pageLength)
 		for _, stored := range page {

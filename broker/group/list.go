@@ -33,7 +33,7 @@ type Summary struct {
 // List calls visit with each group that this node coordinates and who may describe, until it
 // returns false. It loads none of them.
 func (c *Coordinator) List(ctx context.Context, who auth.Principal, visit func(Summary) bool) error {
-	who, _ = who.OverCluster(auth.Describe)
+	who, _ = who.WithClusterRight(auth.Describe)
 	show := func(s Summary) bool { return !who.May(auth.Describe, auth.Group(s.ID)) || visit(s) }
 	inMemory, err := c.summaries()
 	if err != nil {

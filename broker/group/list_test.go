@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/brokertest"
 	"github.com/pico/pico/broker/cluster"
@@ -18,7 +17,7 @@ import (
 )
 
 // evenShards is a node that owns every other shard.
-type evenShards struct{ *broker.Broker }
+type evenShards struct{ group.Broker }
 
 func (b evenShards) Lease(shard int) (catalog.Lease, error) {
 	if shard%2 == 1 {
@@ -35,7 +34,7 @@ func storeGroups(t *testing.T, node *brokertest.Node, state classic.State) (ids 
 	}
 	for i := range 2100 {
 		ids = append(ids, fmt.Sprint("g", i))
-		lease, err := node.Broker.Lease(cluster.ShardOf(ids[i]))
+		lease, err := node.Engine.Lease(cluster.ShardOf(ids[i]))
 		if err == nil {
 			err = node.DB.Groups().Write(t.Context(), lease, group.Change{GroupID: ids[i], Time: time.Now(), Snapshot: snapshot})
 		}
@@ -62,7 +61,7 @@ func TestListingLoadsNothingAndShowsOnlyOwnedShards(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		node := brokertest.Start(t, brokertest.Options{})
 		ids := storeGroups(t, node, classic.Stable)
-		c := group.New(group.Config{Store: neverLoads{node.DB.Groups(), t}, Broker: evenShards{node.Broker}})
+		c := group.New(group.Config{Store: neverLoads{node.DB.Groups(), t}, Broker: evenShards{group.BrokerOf(node.Broker)}})
 		defer c.Close()
 		for _, state := range []string{"Stable", "Empty"} {
 			states := listStates(t, c)
@@ -89,7 +88,7 @@ func (s neverLoads) Load(ctx context.Context, id string) (group.Snapshot, error)
 func TestExpiryReachesEveryPage(t *testing.T) {
 	node := brokertest.Start(t, brokertest.Options{})
 	storeGroups(t, node, classic.Empty)
-	c := group.New(group.Config{Store: node.DB.Groups(), Broker: node.Broker})
+	c := group.New(group.Config{Store: node.DB.Groups(), Broker: group.BrokerOf(node.Broker)})
 	defer c.Close()
 	if err := c.ExpireOffsets(t.Context(), time.Now()); err != nil {
 		t.Fatal(err)

@@ -31,7 +31,7 @@ func (e Expiry) Deadline(now time.Time) int64 {
 	return now.UnixMilli() + e.Millis + min(e.Millis/10, maxIdleSlack.Milliseconds())
 }
 
-// Outgrown reports whether a use at now must move the deadline.
-func (e Expiry) Outgrown(deadline int64, now time.Time) bool {
+// NeedsRenewal reports whether a use at now must move the deadline.
+func (e Expiry) NeedsRenewal(deadline int64, now time.Time) bool {
 	return e.Kind == WhenIdle && deadline < now.UnixMilli()+e.Millis
 }

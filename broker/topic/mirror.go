@@ -10,12 +10,12 @@ const MirrorTag = 0x5069
 
 // Inventory is a page of all a cluster's topics, in name order, whether or not Kafka can spell them.
 type Inventory struct {
-	Topics []Inventoried `json:"topics"`
-	More   bool          `json:"more"`
+	Topics []InventoryEntry `json:"topics"`
+	More   bool             `json:"more"`
 }
 
-// Inventoried has the settings of a topic that Kafka's protocol has no place for.
-type Inventoried struct {
+// InventoryEntry has the settings of a topic that Kafka's protocol has no place for.
+type InventoryEntry struct {
 	Name string `json:"name"`
 	// Hidden is set, and nothing below it, if the caller may describe the cluster and not the topic.
 	Hidden      bool       `json:"hidden,omitempty"`

@@ -51,7 +51,7 @@ func (c *Coordinator) List(ctx context.Context, who auth.Principal) iter.Seq2[Tr
 // producer is fenced, or else it could still commit without these records. One that has
 // already been decided ends as it was to, and if that is a commit it returns [ErrState].
 func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Producer, stream core.StreamID, first int64) error {
-	who, err := who.OverCluster(auth.Alter)
+	who, err := who.WithClusterRight(auth.Alter)
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ var (
 
 // Broker gives out producer ids, and writes markers. A [*broker.Broker] is one.
 type Broker interface {
-	Cluster() *cluster.Member
+	Cluster() *cluster.Membership
 	NewProducerID(ctx context.Context, who auth.Principal) (int64, error)
 	EndTransaction(ctx context.Context, streams []core.StreamID, end core.Ending) []error
 }
@@ -81,7 +81,7 @@ type Config struct {
 type Coordinator struct {
 	store      Store
 	broker     Broker
-	cluster    *cluster.Member
+	cluster    *cluster.Membership
 	logger     *slog.Logger
 	maxTimeout time.Duration
 	now        func() time.Time
@@ -228,7 +228,10 @@ func (c *Coordinator) change(ctx context.Context, who auth.Principal, id string,
 }
 
 // coordinates reports whether this is the node that lists the id, and times its transactions out.
-func (c *Coordinator) coordinates(id string) bool { return c.cluster.Owns(cluster.ShardOf(id)) }
+func (c *Coordinator) coordinates(id string) bool {
+	owner, _ := c.cluster.Owner(cluster.ShardOf(id))
+	return owner.Local
+}
 
 func admit(who auth.Principal, operation auth.Operation, id string) error {
 	if err := who.Check(operation, auth.TransactionalID(id)); err != nil {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pico/pico/broker/cluster"
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -34,7 +33,7 @@ func (c *Coordinator) startFinish(t Transaction, tell bool) {
 	var own []core.StreamID
 	told := map[int32]bool{}
 	for _, stream := range t.Streams {
-		if owner, found := c.cluster.Owner(catalog.ShardOf(stream)); found && owner.ID == c.cluster.ID() {
+		if owner, found := c.cluster.OwnerOfStream(stream); owner.Local {
 			own = append(own, stream)
 		} else if found && tell && !told[owner.ID] {
 			told[owner.ID] = true
@@ -121,7 +120,7 @@ func (c *Coordinator) expect(id string) (_ <-chan struct{}, stop func()) {
 }
 
 func (c *Coordinator) tell(node int32, subject cluster.Subject, id string) {
-	c.cluster.Tell(cluster.Hint{To: node, Subject: subject, Key: hex.EncodeToString([]byte(id))})
+	c.cluster.SendHint(cluster.Hint{To: node, Subject: subject, Key: hex.EncodeToString([]byte(id))})
 }
 
 // HandleHint takes another node's hint. It does not block.

@@ -99,7 +99,7 @@ func (a access) Apply(ctx context.Context, version int64, drop, add auth.Tables)
 	return a.db.write(ctx, func(s *session) error {
 		next, err := nextNumbers(s, "access", 1)
 		if err != nil || next != version+1 {
-			return cmp.Or(err, auth.ErrOutdated)
+			return cmp.Or(err, auth.ErrStaleVersion)
 		}
 		if _, err := s.execAll(accessStatements(drop, add)); err != nil {
 			return err

@@ -28,7 +28,7 @@ func TestEveryConnectionThatHangsIsReplaced(t *testing.T) {
 		var calls sync.WaitGroup
 		for name, call := range map[string]func() error{
 			"confirmation": func() error { return c.Confirm(ctx, log, 1) },
-			"heartbeat":    func() error { return nodes.Beat(ctx, self, "first", "") },
+			"heartbeat":    func() error { return nodes.Heartbeat(ctx, self, "first", "") },
 			"read":         func() error { return errorOf(c.Logs(ctx)) },
 			"write":        func() error { return errorOf(c.CreateStream(ctx)) },
 			"log entry":    func() error { return store.Put(ctx, "entry", [][]byte{{1}}) },

@@ -41,7 +41,7 @@ func listen(ctx context.Context, conn *pgx.Conn, heard func(cluster.Hint)) error
 	if err := subscribe(ctx, conn); err != nil {
 		return err
 	}
-	for heard(cluster.Look()); ; {
+	for heard(cluster.PollHint()); ; {
 		quiet, cancel := context.WithTimeout(ctx, longestQuiet)
 		notice, err := conn.WaitForNotification(quiet)
 		cancel()

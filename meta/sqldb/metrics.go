@@ -31,7 +31,7 @@ func (db *DB) counted(kind string, work func(*session) error, call func(work fun
 		refused = err != nil && !s.failed
 		return err
 	})
-	calls.Ended(began, err != nil && !refused && !errors.Is(err, context.Canceled), kind)
+	calls.ObserveResult(began, err != nil && !refused && !errors.Is(err, context.Canceled), kind)
 	return err
 }
 
@@ -47,7 +47,7 @@ func (g gauges) Backlog(ctx context.Context, log int64, now time.Time) (b metric
 			`, `+count(`untidy_streams WHERE `+ownerOf("untidy_streams.number")+` = $1`)+
 			`, `+count(`objects WHERE state = 'live' AND NOT settled AND `+keptBy())+
 			`, `+count(`objects WHERE state = 'live' AND spoiled_at IS NOT NULL AND `+keptBy())+
-			`, `+count(`objects WHERE state = 'dead' AND `+keptBy()), log, now.UnixMilli(), metrics.MostCounted).
+			`, `+count(`objects WHERE state = 'dead' AND `+keptBy()), log, now.UnixMilli(), metrics.MaxBacklogCount).
 			Scan(&b.Retention, &b.Compaction, &b.Trims, &b.Merging, &b.Purging, &b.Collection)
 	})
 	return b, err

@@ -34,8 +34,8 @@ type nodes struct{ db *DB }
 func scanNode(row scanner, n *cluster.Node, more ...any) error {
 	var silenceMillis int64
 	err := row.Scan(append([]any{
-		&n.ID, &n.Kafka, &n.InternalKafka, &n.HTTP, &n.Durable, &n.Sole, (*string)(&n.State), &n.LostStore,
-		&n.Slots, &n.PlacedSlots, &n.Log, &n.Seen, &silenceMillis,
+		&n.ID, &n.Kafka, &n.InternalKafka, &n.HTTP, &n.Durable, &n.Unshareable, (*string)(&n.State), &n.LostStore,
+		&n.Slots, &n.PlacedSlots, &n.Log, &n.AppliedChange, &silenceMillis,
 	}, more...)...)
 	n.Silence = time.Duration(silenceMillis) * time.Millisecond
 	return err
@@ -68,7 +68,7 @@ func (c nodes) Join(ctx context.Context, self cluster.Node, incarnation string, 
 				slots = CASE WHEN nodes.flag_slots = $8 THEN nodes.slots ELSE $8 END, flag_slots = $8, log = $9,
 				seen = excluded.seen, beat_time = excluded.beat_time
 			RETURNING seen`,
-			self.ID, incarnation, self.Kafka, self.InternalKafka, self.HTTP, self.Durable, self.Sole, self.Slots, self.Log).Scan(&seen)
+			self.ID, incarnation, self.Kafka, self.InternalKafka, self.HTTP, self.Durable, self.Unshareable, self.Slots, self.Log).Scan(&seen)
 	})
 	return seen, err
 }
@@ -79,13 +79,13 @@ type beat struct {
 	count int64
 }
 
-func (c nodes) Beat(ctx context.Context, self cluster.Node, incarnation, activity string) error {
+func (c nodes) Heartbeat(ctx context.Context, self cluster.Node, incarnation, activity string) error {
 	return c.db.watchers.use(ctx, func(s *session) error {
 		b := beat{node: self.ID}
 		err := s.row(`
 			UPDATE nodes SET state = $3, log = $4, seen = $5, activity = $6, lost_store = $7, beats = beats + 1, beat_time = `+nowMillis+`
 			WHERE id = $1 AND incarnation = $2 RETURNING beats`,
-			self.ID, incarnation, string(self.State), self.Log, self.Seen, activity, self.LostStore).Scan(&b.count)
+			self.ID, incarnation, string(self.State), self.Log, self.AppliedChange, activity, self.LostStore).Scan(&b.count)
 		if err == nil {
 			c.db.lastBeat.Store(&b)
 		}

@@ -48,7 +48,7 @@ func newRemotePool(d *watchdog, size int, like session) *pool {
 func (db *DB) openRemotePools(connections int, like session) {
 	d := &watchdog{sql: db.sql, onCut: func() {
 		if calls := db.calls.Load(); calls != nil {
-			calls.Failed("hung")
+			calls.CountError("hung")
 		}
 	}}
 	db.readers, db.confirmers, db.watchers = newRemotePool(d, connections, like), newRemotePool(d, 1, like), newRemotePool(d, 1, like)

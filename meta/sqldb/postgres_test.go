@@ -83,8 +83,8 @@ func TestARunningNodeRefusesADatabaseThatHasGoneBack(t *testing.T) {
 	c, url, disconnect := onPostgres(t)
 	nodes, self, log := c.db.Nodes(), cluster.Node{ID: 1, State: cluster.Up}, c.openLog("a")
 	sure(nodes.Join(c.Context(), self, "first", func([]cluster.Node) error { return nil }))
-	c.is(errors.Join(nodes.Beat(c.Context(), self, "first", ""), nodes.Beat(c.Context(), self, "first", "")), nil)
-	c.is(nodes.Beat(c.Context(), self, "other", ""), cluster.ErrReplaced)
+	c.is(errors.Join(nodes.Heartbeat(c.Context(), self, "first", ""), nodes.Heartbeat(c.Context(), self, "first", "")), nil)
+	c.is(nodes.Heartbeat(c.Context(), self, "other", ""), cluster.ErrReplaced)
 	disconnect()
 	c.is(c.Confirm(c.Context(), log, 1), nil)
 

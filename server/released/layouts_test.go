@@ -19,7 +19,7 @@ import (
 
 // A layout is where a node keeps things.
 type layout interface {
-	open(t *testing.T) server.StandIns
+	open(t *testing.T) server.Overrides
 	// save copies all that the node has stored into a folder.
 	save(t *testing.T, n *node, folder string)
 	database() *sql.DB
@@ -40,8 +40,8 @@ var layouts = map[string]func(t *testing.T, saved string) layout{
 // inFolder is a node alone, on SQLite and a directory.
 type inFolder string
 
-func (f inFolder) open(t *testing.T) server.StandIns {
-	return server.StandIns{
+func (f inFolder) open(t *testing.T) server.Overrides {
+	return server.Overrides{
 		Store: must(objstore.Open(t.Context(), filepath.Join(string(f), "objects"))),
 		DB:    must(sqldb.Open(t.Context(), "sqlite:"+filepath.Join(string(f), "meta.db"))),
 	}
@@ -78,7 +78,7 @@ func (deaf) Listen(ctx context.Context, _ func(cluster.Hint)) error {
 	return ctx.Err()
 }
 
-func (c inCluster) open(t *testing.T) server.StandIns {
+func (c inCluster) open(t *testing.T) server.Overrides {
 	bucket, objects := objstore.NewMemory(), os.DirFS(filepath.Join(c.saved, "objects"))
 	_ = fs.WalkDir(objects, ".", func(key string, entry fs.DirEntry, err error) error { // a new cluster has none
 		if err == nil && !entry.IsDir() {
@@ -88,7 +88,7 @@ func (c inCluster) open(t *testing.T) server.StandIns {
 	})
 	db, log := must(sqldb.Open(t.Context(), c.url)), must(sqldb.OpenStore(t.Context(), c.url))
 	t.Cleanup(func() { check(log.Close()) })
-	return server.StandIns{Store: named{bucket, "s3://bucket"}, LogStore: named{log, "postgres://pico@database:5432/pico"}, DB: db, Nodes: deaf{db.Nodes()}}
+	return server.Overrides{Store: named{bucket, "s3://bucket"}, LogStore: named{log, "postgres://pico@database:5432/pico"}, DB: db, Nodes: deaf{db.Nodes()}}
 }
 
 func (c inCluster) save(t *testing.T, n *node, folder string) {

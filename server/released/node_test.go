@@ -79,7 +79,7 @@ func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
 
 type node struct {
 	*testing.T
-	server.StandIns
+	server.Overrides
 	where                      layout
 	kafka, web, durable, admin pipes
 	root                       *kgo.Client
@@ -87,7 +87,7 @@ type node struct {
 }
 
 func start(t *testing.T, where layout) *node {
-	n := &node{T: t, StandIns: where.open(t), where: where, kafka: listen(), web: listen(), durable: listen(), admin: listen()}
+	n := &node{T: t, Overrides: where.open(t), where: where, kafka: listen(), web: listen(), durable: listen(), admin: listen()}
 	n.Kafka, n.HTTP, n.Durable, n.Admin, n.Now = n.kafka, n.web, n.durable, n.admin, time.Now
 	ready, ended := make(chan struct{}), make(chan struct{})
 	const week = 7 * 24 * time.Hour
@@ -97,8 +97,8 @@ func start(t *testing.T, where layout) *node {
 			Security: server.Security{Required: true, Bootstrap: rootToken}, NodeID: 1, Slots: 1, DefaultPartitions: 1,
 			HeartbeatInterval: time.Second, NodeTimeout: 5 * time.Second, ShutdownTimeout: 10 * time.Second, MaxRequestBytes: 1 << 20,
 			UpkeepInterval: time.Minute, PurgeAfter: week, DeleteGrace: time.Minute, OffsetsRetention: week, TransactionalIDRetention: week,
-			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)), OnReady: func(server.Places) { close(ready) },
-		}, n.StandIns))
+			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)), OnReady: func(server.Locations) { close(ready) },
+		}, n.Overrides))
 	}()
 	t.Cleanup(func() { <-ended })
 	<-ready

@@ -39,7 +39,7 @@ func (s hintingStore) Listen(ctx context.Context, hear func(cluster.Hint)) error
 	h.mu.Lock()
 	h.listeners[s.process] = heard
 	h.mu.Unlock()
-	for hear(cluster.Look()); ; {
+	for hear(cluster.PollHint()); ; {
 		select {
 		case hint := <-heard:
 			hear(hint)

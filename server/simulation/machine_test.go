@@ -70,7 +70,7 @@ func (m *machine) start() *process {
 	p.wanted, p.disown = context.WithCancel(p.alive)
 	running, stop := context.WithCancel(p.alive)
 	p.stop, m.current = stop, p
-	in := server.StandIns{
+	in := server.Overrides{
 		Kafka: p.listen(kafkaProtocol), HTTP: p.listen(httpProtocol), Admin: p.listen(adminProtocol), Now: m.now,
 		DB: sqldb.OpenConnector(connector{p}, m.now),
 	}
@@ -79,7 +79,7 @@ func (m *machine) start() *process {
 	}
 	config := m.config
 	served := false
-	config.NodeID, config.OnReady = m.id, func(server.Places) { served = true; p.note("is ready") }
+	config.NodeID, config.OnReady = m.id, func(server.Locations) { served = true; p.note("is ready") }
 	config.Logger = slog.New(slog.NewTextHandler(p, nil))
 	m.stragglers.Go(func() {
 		err := server.RunOn(running, config, in)

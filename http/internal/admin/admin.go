@@ -48,7 +48,7 @@ type call struct {
 	*http.Request
 	who     auth.Principal
 	broker  *broker.Broker
-	members *cluster.Member
+	members *cluster.Membership
 	config  *Config
 	// hungUp is for a call that may take longer than its context allows.
 	hungUp <-chan struct{}
@@ -146,7 +146,7 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 	case who.Anonymous():
 		err = auth.ErrUnauthenticated
 	case err == nil && r.right != byResource:
-		who, err = who.OverCluster(r.right)
+		who, err = who.WithClusterRight(r.right)
 	}
 	if err == nil {
 		ctx, cancel := context.WithTimeout(streams.Identified(request, who), callTimeout)

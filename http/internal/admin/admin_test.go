@@ -58,17 +58,17 @@ type node struct {
 func secured(t *testing.T) node {
 	root, _ := auth.GenerateToken("root")
 	started := brokertest.Start(t, brokertest.Options{Bootstrap: root})
-	b, groups := started.Broker, group.New(group.Config{Store: started.DB.Groups(), Broker: started.Broker})
+	b, groups := started.Broker, group.New(group.Config{Store: started.DB.Groups(), Broker: group.BrokerOf(started.Broker)})
 	t.Cleanup(groups.Close)
 	service := streams.New(t.Context(), streams.Config{Broker: b, MaxRequestBytes: MaxBodyBytes})
 	n := node{t, b.Guard(), New(Config{
 		Groups: func() *group.Coordinator { return groups }, Streams: func() *streams.Service { return service }, Metrics: metrics.New(),
 		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b }, RefusesHost: func(*auth.Guard, *http.Request) bool { return false },
 	})}
-	if _, err := b.CreateTopic(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Path: "/t", Partitions: 1}); err != nil {
+	if _, err := b.Topics().Create(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Path: "/t", Partitions: 1}); err != nil {
 		t.Fatal(err)
 	}
-	if err := n.guard.SetPublic(t.Context(), auth.Trusted(), []string{"t"}); err != nil {
+	if err := n.guard.ACLs().SetPublic(t.Context(), auth.Trusted(), []string{"t"}); err != nil {
 		t.Fatal(err)
 	}
 	n.issue("other", "write", guarded{}, auth.Allow)
@@ -81,9 +81,9 @@ func (n node) issue(id, right string, row guarded, permission auth.Permission) s
 	if right == "admin" {
 		scope.Prefixes = []string{""}
 	}
-	token, _, err := n.guard.IssueToken(n.t.Context(), auth.Trusted(), id, scope, time.Time{})
+	token, _, err := n.guard.Tokens().Issue(n.t.Context(), auth.Trusted(), id, scope, time.Time{})
 	if err == nil && row.operation != 0 {
-		_, err = n.guard.CreateACLs(n.t.Context(), auth.Trusted(), []auth.ACL{
+		_, err = n.guard.ACLs().Create(n.t.Context(), auth.Trusted(), []auth.ACL{
 			{Resource: row.resource, Pattern: auth.Literal, Principal: "User:" + id, Host: auth.Wildcard, Operation: row.operation, Permission: permission},
 		})
 	}

@@ -126,7 +126,7 @@ func (c call) topic(path string) (*broker.Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.broker.Topic(c.Context(), c.who, auth.Describe, name)
+	return c.broker.Topics().Find(c.Context(), c.who, auth.Describe, name)
 }
 
 func (c call) stream() (adminapi.Stream, error) {
@@ -136,7 +136,7 @@ func (c call) stream() (adminapi.Stream, error) {
 	}
 	view, body := c.view(), adminapi.Stream{Name: t.Path}
 	for index, id := range t.Streams {
-		shard := catalog.ShardOf(id)
+		shard := t.Shard(index)
 		placed := view.Shards[shard]
 		p := adminapi.Partition{Partition: index, StreamID: int64(id), Shard: shard, Epoch: placed.Epoch}
 		owner, served := view.Owner(shard)
@@ -169,7 +169,7 @@ func (c call) transfer() (body adminapi.Transferred, _ error) {
 	default:
 		body.Partition = *asked.Partition
 	}
-	body.Stream, body.Shard, body.ToNode = t.Path, catalog.ShardOf(t.Streams[body.Partition]), *asked.ToNode
+	body.Stream, body.Shard, body.ToNode = t.Path, t.Shard(body.Partition), *asked.ToNode
 	body.Message = fmt.Sprintf("shard %d goes to node %d, with every stream and group in it", body.Shard, body.ToNode)
 	return body, c.members.Transfer(c.Context(), body.Shard, body.ToNode)
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/client/adminapi"
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -66,9 +65,9 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 		return body, err
 	}
 	body = adminapi.Contents{ID: hex.EncodeToString(t.ID[:]), Name: t.Path, KafkaTopic: t.KafkaName(), PartitionCount: t.Partitions, Configs: []adminapi.Config{}}
-	view := c.broker.TopicConfigs(t.Configs)
+	view := c.broker.Configs().OfTopic(t.Configs)
 	for _, name := range view.Names() {
-		_, idle := config.Idle[name]
+		_, idle := config.IgnoredTopicConfigs[name]
 		if _, own := t.Configs[name]; (own || !idle) && c.who.May(auth.DescribeConfigs, auth.Topic(t.Name)) {
 			body.Configs = append(body.Configs, adminapi.Config{Name: name, Value: view.Text(name), Own: own})
 		}
@@ -77,7 +76,7 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 	sizes, _ := c.broker.Sizes(c.Context(), c.who, page) // they take a right on the cluster
 	for i, id := range page {
 		extent := adminapi.Extent{Partition: int32(from + i)}
-		if owner, served := c.members.Owner(catalog.ShardOf(id)); served {
+		if owner, served := c.members.OwnerOfStream(id); served {
 			extent.NodeID = &owner.ID
 		}
 		if size, known := sizes[id]; known {

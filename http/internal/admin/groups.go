@@ -89,7 +89,7 @@ func (c call) positions(found group.Inspection) (positions []adminapi.Offset, _ 
 		positions = append(positions, adminapi.Offset{Topic: o.Topic, Partition: o.Partition, Committed: &o.Offset.Offset})
 	}
 	for name, indexes := range found.Snapshot.Assigned() {
-		t, err := c.broker.Topic(c.Context(), auth.Trusted(), auth.Describe, name)
+		t, err := c.broker.Topics().Find(c.Context(), auth.Trusted(), auth.Describe, name)
 		if errors.Is(err, broker.ErrNoTopic) {
 			continue
 		} else if err != nil {

@@ -14,7 +14,7 @@ import (
 const maxTokenSeconds = 100 * 365 * 24 * 60 * 60
 
 func (c call) tokens() (adminapi.Tokens, error) {
-	infos, err := c.broker.Guard().Tokens(c.who)
+	infos, err := c.broker.Guard().Tokens().List(c.who)
 	body := adminapi.Tokens{Tokens: make([]adminapi.Token, len(infos))}
 	for i, info := range infos {
 		body.Tokens[i] = describeToken(info)
@@ -31,7 +31,7 @@ func describeACLs(acls []auth.ACL) []adminapi.Grant {
 	grants, places := []adminapi.Grant{}, map[auth.ACL]int{}
 	for _, a := range acls {
 		operation := a.Operation.String()
-		a.Operation, a.Origin = auth.All, auth.Unrecorded
+		a.Operation, a.Origin = auth.All, auth.UnknownOrigin
 		if _, seen := places[a]; !seen {
 			places[a], grants = len(grants), append(grants, adminapi.Grant{
 				Resource: a.Kind.String(), Name: a.Name, Prefix: a.Pattern == auth.Prefixed, Host: a.Host, Deny: a.Permission == auth.Deny,
@@ -66,7 +66,7 @@ func (c call) issueToken() (none adminapi.Token, _ error) {
 		}
 		scope.GroupPrefixes = append(scope.GroupPrefixes, prefix)
 	}
-	text, info, err := c.broker.Guard().IssueToken(c.Context(), c.who, asked.ID, scope, asked.ExpiresAt)
+	text, info, err := c.broker.Guard().Tokens().Issue(c.Context(), c.who, asked.ID, scope, asked.ExpiresAt)
 	issued := describeToken(info)
 	issued.Token = text
 	return issued, err
@@ -89,12 +89,12 @@ func topicPrefixes(typed []string) (prefixes []string, _ error) {
 }
 
 func (c call) revokeToken() (adminapi.Revoked, error) {
-	ids, err := c.broker.Guard().RevokeToken(c.Context(), c.who, c.PathValue("id"))
+	ids, err := c.broker.Guard().Tokens().Revoke(c.Context(), c.who, c.PathValue("id"))
 	return adminapi.Revoked{Revoked: ids}, err
 }
 
 func (c call) public() (adminapi.Public, error) {
-	acls, err := c.broker.Guard().Public(c.who)
+	acls, err := c.broker.Guard().ACLs().Public(c.who)
 	return adminapi.Public{Grants: describeACLs(acls)}, err
 }
 
@@ -105,7 +105,7 @@ func (c call) setPublic() (none adminapi.Public, _ error) {
 	}
 	prefixes, err := topicPrefixes(asked.Prefixes)
 	if err == nil {
-		err = c.broker.Guard().SetPublic(c.Context(), c.who, prefixes)
+		err = c.broker.Guard().ACLs().SetPublic(c.Context(), c.who, prefixes)
 	}
 	if err != nil {
 		return none, err

@@ -54,7 +54,7 @@ func (s *Service) Admit(dialect http.Handler) http.Handler {
 			var cancel context.CancelCauseFunc
 			ctx, cancel = context.WithCancelCause(ctx)
 			defer cancel(nil)
-			defer who.AtEnd(func() { cancel(auth.ErrUnauthenticated) })()
+			defer who.OnEnd(func() { cancel(auth.ErrUnauthenticated) })()
 		}
 		dialect.ServeHTTP(w, r.WithContext(ctx))
 	})

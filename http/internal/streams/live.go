@@ -56,7 +56,7 @@ func (p Partition) await(waiting context.Context, from int64) bool {
 	if stop, err := p.handle.Watch(waiting, changed); err == nil {
 		defer stop()
 		if info, err := p.handle.Stat(waiting); err == nil && info.Stable <= from && (!info.Closed || info.End > from) {
-			patience := time.NewTimer(p.handle.Patience(time.Hour))
+			patience := time.NewTimer(p.handle.MaxReadWait(time.Hour))
 			defer patience.Stop()
 			select {
 			case <-changed:

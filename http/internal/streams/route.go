@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/pico/pico/broker/cluster"
-	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -81,31 +80,29 @@ func (p Partition) Serve(w http.ResponseWriter, r Request, local func() error) e
 
 // atOwner calls local or remote, and again while the partition is found to have moved.
 func (p Partition) atOwner(ctx context.Context, local func() error, remote func(context.Context, cluster.Owner) error) (err error) {
-	members, shard := p.service.config.Broker.Cluster(), catalog.ShardOf(p.handle.Stream())
+	members := p.service.config.Broker.Cluster()
 	if members.Alone() {
 		return local()
 	}
-	owner, found := members.Owner(shard)
+	var former *cluster.Owner
 	for range maxHops {
+		owner, found := p.handle.AwaitOwner(ctx, former)
 		if !found {
-			members.Settle(ctx)
-			if owner, found = members.Owner(shard); !found {
-				break
-			}
+			break
 		}
-		if owner.ID == members.ID() {
+		if owner.Local {
 			if err = local(); !errors.Is(err, core.ErrNotOwner) {
 				return err
 			}
 		} else if err = whileServing(ctx, members, owner, remote); !errors.Is(err, errMisdirected) {
 			return err
 		}
-		owner, found = members.NextOwner(ctx, shard, owner)
+		former = &owner
 	}
 	return fmt.Errorf("%w: the partition is between owners", core.ErrUnavailable)
 }
 
-func whileServing(ctx context.Context, members *cluster.Member, owner cluster.Owner, call func(context.Context, cluster.Owner) error) error {
+func whileServing(ctx context.Context, members *cluster.Membership, owner cluster.Owner, call func(context.Context, cluster.Owner) error) error {
 	ctx, stop := members.WhileServing(ctx, owner.Node)
 	defer stop() // a proxy panics when its client hangs up
 	return call(ctx, owner)

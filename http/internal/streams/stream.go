@@ -30,13 +30,13 @@ func (s *Service) Open(ctx context.Context, who auth.Principal, operation auth.O
 	if err != nil {
 		return Stream{}, err
 	}
-	t, err := s.config.Broker.Topic(ctx, who, operation, name)
+	t, err := s.config.Broker.Topics().Find(ctx, who, operation, name)
 	return Stream{Topic: t, service: s, who: who}, err
 }
 
 // List is [broker.Broker.ListTopics], by paths.
 func (s *Service) List(ctx context.Context, who auth.Principal, prefix, after string, limit int) (_ []Stream, more bool, _ error) {
-	topics, more, err := s.config.Broker.ListTopics(ctx, who, topic.Dotted(prefix), topic.Dotted(after), limit)
+	topics, more, err := s.config.Broker.Listings().ByPrefix(ctx, who, topic.Dotted(prefix), topic.Dotted(after), limit)
 	found := make([]Stream, len(topics))
 	for i, t := range topics {
 		found[i] = Stream{Topic: t, service: s, who: who}
@@ -82,7 +82,7 @@ func (s *Service) Create(ctx context.Context, who auth.Principal, path string, s
 		}
 	}
 	for {
-		t, err := s.config.Broker.CreateTopic(ctx, who, spec)
+		t, err := s.config.Broker.Topics().Create(ctx, who, spec)
 		if !errors.Is(err, broker.ErrTopicExists) {
 			return Stream{Topic: t, service: s, who: who}, err == nil, err
 		}
@@ -98,7 +98,7 @@ func (s *Service) Create(ctx context.Context, who auth.Principal, path string, s
 
 func (s Stream) compare(ctx context.Context, want Settings) error {
 	for name, value := range want.Configs {
-		if has := s.service.config.Broker.TopicConfigs(s.Configs).Text(name); has != value {
+		if has := s.service.config.Broker.Configs().OfTopic(s.Configs).Text(name); has != value {
 			return fmt.Errorf("%w: its %s is %s", ErrConflict, name, has)
 		}
 	}
@@ -140,7 +140,7 @@ func (s Stream) Alter(ctx context.Context, alter func(*topic.Spec)) (_ Stream, e
 	if s.Internal() {
 		return s, broker.ErrInternalTopic
 	}
-	s.Topic, err = s.service.config.Broker.AlterTopic(ctx, s.who, s.Topic, false, func(spec *topic.Spec) error {
+	s.Topic, err = s.service.config.Broker.Topics().Alter(ctx, s.who, s.Topic, false, func(spec *topic.Spec) error {
 		if spec.Configs == nil {
 			spec.Configs = config.Values{}
 		}
@@ -153,5 +153,5 @@ func (s Stream) Alter(ctx context.Context, alter func(*topic.Spec)) (_ Stream, e
 
 // Delete deletes the topic.
 func (s Stream) Delete(ctx context.Context) error {
-	return s.service.config.Broker.DeleteTopic(ctx, s.who, s.Topic)
+	return s.service.config.Broker.Topics().Delete(ctx, s.who, s.Topic)
 }

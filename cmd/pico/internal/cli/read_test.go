@@ -56,7 +56,7 @@ func TestTailCountsRecordsAcrossAGap(t *testing.T) {
 	})
 	run(t, "create t", "").wantOutput("")
 	run(t, "append t", "a\nb\nc").wantOutput("")
-	found, err := node.Broker.Topic(t.Context(), auth.Trusted(), auth.Describe, "t")
+	found, err := node.Broker.Topics().Find(t.Context(), auth.Trusted(), auth.Describe, "t")
 	if err == nil {
 		_, err = node.Engine.Append(t.Context(), found.Streams[0], core.Append{Batch: batch.Gap(1e12), KeepOffsets: true})
 	}

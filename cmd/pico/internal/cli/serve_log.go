@@ -40,7 +40,7 @@ func newNodeLog(out io.Writer, format logFormat, level slog.Level) nodeLog {
 }
 
 // announce writes once and at any level, so that a script that waits for it has all the addresses.
-func (l nodeLog) announce(p server.Places) {
+func (l nodeLog) announce(p server.Locations) {
 	const ready = "Pico is ready."
 	places := slices.DeleteFunc([]slog.Attr{
 		slog.String("kafka", p.Kafka), slog.String("internal", p.InternalKafka), slog.String("http", p.HTTP), slog.String("ds", p.Durable),

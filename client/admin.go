@@ -13,24 +13,17 @@ import (
 	"github.com/pico/pico/client/adminapi"
 )
 
-// These calls are for a client whose endpoint is a node's admin address.
+// The calls in this file need a client whose endpoint is a node's admin address.
 
 var errNotAdmin = errors.New("the endpoint is not a node's admin address; check --admin-endpoint")
 
-// Ready returns nil if the node serves appends. Any other answer is [Passing], and has the reason.
+// Ready returns nil if the node accepts appends. Otherwise the error is [Retryable] and gives the reason.
 func (c *Client) Ready(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.urlOf(call{target: Target{Path: "/ready"}}), nil)
+	response, err := c.send(ctx, call{method: http.MethodGet, target: Target{Path: "/ready"}})
 	if err != nil {
 		return err
-	}
-	if c.config.Token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.config.Token)
-	}
-	response, err := c.roundTrip(request)
-	if err != nil {
-		return c.unreachable(err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK {
@@ -40,95 +33,101 @@ func (c *Client) Ready(ctx context.Context) error {
 	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&probe) != nil || probe.Reason == "" {
 		probe.Reason = "the server answered " + response.Status + "; check --admin-endpoint"
 	}
-	return &Refusal{Status: http.StatusServiceUnavailable, Message: "not ready: " + probe.Reason}
+	return &StatusError{Status: http.StatusServiceUnavailable, Message: "not ready: " + probe.Reason}
 }
 
 // Cluster describes the cluster.
 func (c *Client) Cluster(ctx context.Context) (adminapi.Cluster, error) {
-	return administer[adminapi.Cluster](ctx, c, http.MethodGet, "/admin/cluster", nil)
+	return callAdmin[adminapi.Cluster](ctx, c, http.MethodGet, "/admin/cluster", nil)
 }
 
 // Nodes lists the nodes.
 func (c *Client) Nodes(ctx context.Context) (adminapi.Nodes, error) {
-	return administer[adminapi.Nodes](ctx, c, http.MethodGet, "/admin/nodes", nil)
+	return callAdmin[adminapi.Nodes](ctx, c, http.MethodGet, "/admin/nodes", nil)
 }
 
-// Placement says which node has each partition of a stream. It goes by dots, as two slashes would be taken for one.
+// Placement says which node owns each partition of a topic.
 func (c *Client) Placement(ctx context.Context, path string) (adminapi.Stream, error) {
-	return administer[adminapi.Stream](ctx, c, http.MethodGet, "/admin/streams/"+strings.ReplaceAll(path[1:], "/", "."), nil)
+	// The name is sent with dots, because the server's mux would fold two slashes into one.
+	return callAdmin[adminapi.Stream](ctx, c, http.MethodGet, "/admin/streams/"+strings.ReplaceAll(path[1:], "/", "."), nil)
 }
 
-// Groups lists all that the client may describe.
+// Groups lists every consumer group that the client may describe.
 func (c *Client) Groups(ctx context.Context) (adminapi.Groups, error) {
 	all := adminapi.Groups{Groups: []adminapi.GroupSummary{}}
 	for query := (url.Values{}); ; query.Set("after", all.Groups[len(all.Groups)-1].ID) {
-		page, err := askAdmin[adminapi.Groups](ctx, c, call{method: http.MethodGet, target: Target{Path: "/admin/groups"}, query: query})
-		if all.Groups = append(all.Groups, page.Groups...); err != nil || !page.HasMore || len(page.Groups) == 0 {
+		page, err := decodeAdmin[adminapi.Groups](ctx, c, call{method: http.MethodGet, target: Target{Path: "/admin/groups"}, query: query})
+		all.Groups = append(all.Groups, page.Groups...)
+		if err != nil || !page.HasMore || len(page.Groups) == 0 {
 			return all, err
 		}
 	}
 }
 
-// Group describes one.
+// Group describes a consumer group.
 func (c *Client) Group(ctx context.Context, id string) (adminapi.Group, error) {
-	return askAdmin[adminapi.Group](ctx, c, call{method: http.MethodGet, target: Target{Path: "/admin/group"}, query: url.Values{"id": {id}}})
+	request := call{method: http.MethodGet, target: Target{Path: "/admin/group"}, query: url.Values{"id": {id}}}
+	return decodeAdmin[adminapi.Group](ctx, c, request)
 }
 
 // Transfer starts the move of a partition's shard.
 func (c *Client) Transfer(ctx context.Context, t adminapi.Transfer) (adminapi.Transferred, error) {
 	body, _ := json.Marshal(t) // it cannot fail
-	return administer[adminapi.Transferred](ctx, c, http.MethodPost, "/admin/transfer", body)
+	return callAdmin[adminapi.Transferred](ctx, c, http.MethodPost, "/admin/transfer", body)
 }
 
-// SetSlots changes a node's share.
+// SetSlots changes a node's share of the shards.
 func (c *Client) SetSlots(ctx context.Context, node int32, slots int) (adminapi.Node, error) {
 	body, _ := json.Marshal(adminapi.Slots{Slots: &slots}) // it cannot fail
-	return administer[adminapi.Node](ctx, c, http.MethodPost, fmt.Sprint("/admin/nodes/", node), body)
+	return callAdmin[adminapi.Node](ctx, c, http.MethodPost, fmt.Sprint("/admin/nodes/", node), body)
 }
 
-// Tokens lists those that the client's own may see.
+// Tokens lists the tokens that the client's token may see.
 func (c *Client) Tokens(ctx context.Context) (adminapi.Tokens, error) {
-	return administer[adminapi.Tokens](ctx, c, http.MethodGet, "/admin/tokens", nil)
+	return callAdmin[adminapi.Tokens](ctx, c, http.MethodGet, "/admin/tokens", nil)
 }
 
-// IssueToken makes one.
+// IssueToken creates a token.
 func (c *Client) IssueToken(ctx context.Context, issue adminapi.Issue) (adminapi.Token, error) {
 	body, err := json.Marshal(issue)
 	if err != nil {
 		return adminapi.Token{}, err
 	}
-	return administer[adminapi.Token](ctx, c, http.MethodPost, "/admin/tokens", body)
+	return callAdmin[adminapi.Token](ctx, c, http.MethodPost, "/admin/tokens", body)
 }
 
-// RevokeToken ends one, and those issued under it.
+// RevokeToken revokes a token and every token issued under it.
 func (c *Client) RevokeToken(ctx context.Context, id string) (adminapi.Revoked, error) {
-	return administer[adminapi.Revoked](ctx, c, http.MethodDelete, "/admin/tokens/"+id, nil)
+	return callAdmin[adminapi.Revoked](ctx, c, http.MethodDelete, "/admin/tokens/"+id, nil)
 }
 
-// Public says what needs no credential.
+// Public lists what may be read without a credential.
 func (c *Client) Public(ctx context.Context) (adminapi.Public, error) {
-	return administer[adminapi.Public](ctx, c, http.MethodGet, "/admin/public", nil)
+	return callAdmin[adminapi.Public](ctx, c, http.MethodGet, "/admin/public", nil)
 }
 
-// SetPublic lets anyone read the streams that have some prefixes, and no others.
+// SetPublic replaces the list of topic prefixes that anyone may read.
 func (c *Client) SetPublic(ctx context.Context, prefixes []string) (adminapi.Public, error) {
 	body, _ := json.Marshal(adminapi.Publish{Prefixes: prefixes}) // it cannot fail
-	return administer[adminapi.Public](ctx, c, http.MethodPut, "/admin/public", body)
+	return callAdmin[adminapi.Public](ctx, c, http.MethodPut, "/admin/public", body)
 }
 
-func administer[T any](ctx context.Context, c *Client, method, path string, body []byte) (T, error) {
+func callAdmin[T any](ctx context.Context, c *Client, method, path string, body []byte) (T, error) {
 	request := call{method: method, target: Target{Path: path}}
 	if body != nil {
 		request.body, request.header = body, http.Header{"Content-Type": {"application/json"}}
 	}
-	return askAdmin[T](ctx, c, request)
+	return decodeAdmin[T](ctx, c, request)
 }
 
-func askAdmin[T any](ctx context.Context, c *Client, request call) (result T, _ error) {
+func decodeAdmin[T any](ctx context.Context, c *Client, request call) (result T, _ error) {
 	request.admin = true
-	answer, err := c.do(ctx, request)
-	// The stream API takes any path for a topic's, and all its errors are JSON too.
-	if answer.header != nil && answer.header.Get("Cross-Origin-Resource-Policy") != "" || err == nil && json.Unmarshal(answer.body, &result) != nil {
+	got, err := c.do(ctx, request)
+	// The HTTP API treats any path as a topic and also answers in JSON, but only it sets this header.
+	if got.header.Get("Cross-Origin-Resource-Policy") != "" {
+		return result, errNotAdmin
+	}
+	if err == nil && json.Unmarshal(got.body, &result) != nil {
 		return result, errNotAdmin
 	}
 	return result, err

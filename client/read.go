@@ -12,22 +12,22 @@ import (
 
 // Query asks for a page.
 type Query struct {
-	// From is a seq, an offset of Durable Streams, or "now". With none the page begins
-	// at Since, or so many records before the end as Last says, or else at the start.
+	// From is a seq, a Durable Streams offset, or "now". If it is empty, the page begins at the time Since, or Last
+	// records before the end, or else at the partition's start.
 	From, Since string
 	Last        int64
-	// StreamID, unless it is empty, is the stream that From is in. Any other gives [ErrRecreated].
+	// StreamID, if set, identifies the topic that From belongs to. Reading any other returns [ErrRecreated].
 	StreamID string
-	// Count is the most records, or 0.
+	// Count limits the number of records, unless it is 0.
 	Count int64
-	// Wait makes it a long poll, unless it begins by Last.
+	// Wait makes the read a long poll, unless it starts from Last.
 	Wait bool
 	// JSON asks for each record as the node describes it, in place of its body.
 	JSON bool
 }
 
-// Record is one of a page. Durable Streams has no seqs, which are then -1, and
-// unless the stream is JSON it gives a page as one Unframed piece.
+// Record is a record of a page. With Durable Streams, Seq is -1, and unless the topic holds JSON the whole page
+// arrives as a single Unframed record.
 type Record struct {
 	Seq      int64
 	Body     []byte
@@ -40,14 +40,14 @@ type Page struct {
 	// Next is the From of the next query.
 	Next             string
 	UpToDate, Closed bool
-	// StreamID changes when the stream is deleted and made again, and Start is its
-	// first seq. Durable Streams has no Start, and a StreamID only from Pico.
+	// StreamID changes when the topic is deleted and recreated. Start is the partition's first seq. With Durable
+	// Streams there is no Start, and only a Pico server sends a StreamID.
 	StreamID string
 	Start    *int64
 }
 
-// ErrRecreated means that the stream is not the one that the reader began with.
-var ErrRecreated = errors.New("it was deleted while it was being read, and is now a new stream")
+// ErrRecreated means that the topic was deleted and recreated after the reader began.
+var ErrRecreated = errors.New("the topic was deleted and recreated while it was being read")
 
 var errMalformedPage = errors.New("the server sent a malformed page")
 
@@ -58,7 +58,7 @@ func (c *Client) Read(ctx context.Context, target Target, q Query) (Page, error)
 		return Page{}, err
 	}
 	got, err := c.do(ctx, call{method: http.MethodGet, target: target, query: query})
-	// An error may come of a position in the old stream, so this goes first.
+	// This check comes first, because a position in the old topic may be what caused an error.
 	streamID := got.header.Get("Pico-Stream-Id")
 	if q.StreamID != "" && streamID != "" && streamID != q.StreamID {
 		return Page{}, ErrRecreated
@@ -84,13 +84,13 @@ func (c *Client) Read(ctx context.Context, target Target, q Query) (Page, error)
 
 func (c *Client) encodeQuery(q Query) (_ url.Values, nextHeader string, _ error) {
 	query := url.Values{}
-	// A wait that was cut off and repeated would count back from a later end, and miss records.
+	// If a long poll from Last were cut off and retried, it would count back from a later end and miss records.
 	if q.Wait && (q.From != "" || q.Last == 0) {
 		query.Set("live", "long-poll")
 	}
 	if c.config.Durable {
 		if q.Since != "" || q.Count > 0 || q.Last > 0 {
-			return nil, "", c.onlyPico("reading by time or by count")
+			return nil, "", c.requireNative("reading by time or by count")
 		}
 		query.Set("offset", cmp.Or(q.From, "-1"))
 		return query, "Stream-Next-Offset", nil
@@ -127,7 +127,8 @@ func decodeArray(body []byte) ([]Record, error) {
 func decodeBinary(body []byte) (records []Record, _ error) {
 	intact := true
 	take := func(size uint32) []byte {
-		if intact = intact && uint64(size) <= uint64(len(body)); !intact {
+		intact = intact && uint64(size) <= uint64(len(body))
+		if !intact {
 			return make([]byte, 8)
 		}
 		taken := body[:size]

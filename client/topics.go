@@ -8,7 +8,7 @@ import (
 	"strconv"
 )
 
-// Settings is what a stream is created with. A zero or nil field has its default.
+// Settings is what a topic is created with. A zero or nil field means the default.
 type Settings struct {
 	ContentType                             string
 	Partitions                              int
@@ -16,7 +16,7 @@ type Settings struct {
 	ExpiresAt                               string
 }
 
-// Create reports false if the stream was there already, with the same settings.
+// Create creates a topic. It reports false if the topic already exists with the same settings.
 func (c *Client) Create(ctx context.Context, path string, s Settings) (created bool, _ error) {
 	header := http.Header{}
 	for name, value := range map[string]string{"Content-Type": s.ContentType, c.prefix + "Expires-At": s.ExpiresAt} {
@@ -30,7 +30,7 @@ func (c *Client) Create(ctx context.Context, path string, s Settings) (created b
 	}
 	for name, value := range own {
 		if value != nil {
-			if err := c.onlyPico("partitions or retention"); err != nil {
+			if err := c.requireNative("partitions or retention"); err != nil {
 				return false, err
 			}
 			header.Set(c.prefix+name, strconv.FormatInt(*value, 10))
@@ -43,7 +43,7 @@ func (c *Client) Create(ctx context.Context, path string, s Settings) (created b
 	return got.status == http.StatusCreated, err
 }
 
-// Info describes a stream, with the names of a listing. What the node did not say is nil or empty.
+// Info describes a topic, with the JSON names of a listing. A field that the node did not send is nil or empty.
 type Info struct {
 	Name           string `json:"name"`
 	ContentType    string `json:"content_type"`
@@ -59,7 +59,7 @@ type Info struct {
 	RetentionBytes *int64 `json:"retention_bytes,omitempty"`
 }
 
-// Inspect describes a stream, and the target's partition or the only one.
+// Inspect describes a topic. It includes offsets if the target names a partition or the topic has only one.
 func (c *Client) Inspect(ctx context.Context, target Target) (Info, error) {
 	got, err := c.do(ctx, call{method: http.MethodHead, target: target})
 	if err != nil {
@@ -83,12 +83,13 @@ func (c *Client) Inspect(ctx context.Context, target Target) (Info, error) {
 	return info, nil
 }
 
-// List returns one page of the streams with a prefix, after a name.
-func (c *Client) List(ctx context.Context, prefix, after string) (streams []Info, more bool, _ error) {
-	if err := c.onlyPico("listing"); err != nil {
+// List returns one page of the topics whose names have the prefix and sort after the name after.
+func (c *Client) List(ctx context.Context, prefix, after string) (topics []Info, more bool, _ error) {
+	if err := c.requireNative("listing"); err != nil {
 		return nil, false, err
 	}
-	got, err := c.do(ctx, call{method: http.MethodGet, target: Target{Path: "/"}, query: url.Values{"prefix": {prefix}, "start_after": {after}}})
+	query := url.Values{"prefix": {prefix}, "start_after": {after}}
+	got, err := c.do(ctx, call{method: http.MethodGet, target: Target{Path: "/"}, query: query})
 	if err != nil {
 		return nil, false, err
 	}
@@ -104,20 +105,20 @@ func (c *Client) List(ctx context.Context, prefix, after string) (streams []Info
 
 // Trim drops the records before seq.
 func (c *Client) Trim(ctx context.Context, target Target, seq int64) error {
-	if err := c.onlyPico("trimming"); err != nil {
+	if err := c.requireNative("trimming"); err != nil {
 		return err
 	}
 	_, err := c.do(ctx, call{method: http.MethodPost, target: target, header: http.Header{"Pico-Trim-Seq": {strconv.FormatInt(seq, 10)}}})
 	return err
 }
 
-// Close makes a partition take no more records.
+// Close closes a partition to further appends.
 func (c *Client) Close(ctx context.Context, target Target) error {
 	_, err := c.do(ctx, call{method: http.MethodPost, target: target, header: http.Header{c.prefix + "Closed": {"true"}}})
 	return err
 }
 
-// Delete deletes a stream.
+// Delete deletes a topic.
 func (c *Client) Delete(ctx context.Context, path string) error {
 	_, err := c.do(ctx, call{method: http.MethodDelete, target: Target{Path: path}})
 	return err

@@ -16,7 +16,7 @@ import (
 
 func main() {
 	ctx, stop := context.WithCancel(context.Background())
-	signal.Ignore(syscall.SIGPIPE) // a closed pipe is then an error, which a command can end on
+	signal.Ignore(syscall.SIGPIPE) // writing to a closed pipe then returns an error, and the command ends cleanly
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
@@ -32,8 +32,8 @@ func main() {
 	}))
 }
 
-// limitMemory also collects early, which is cheap as records hold no pointers. A
-// heap that runs into its limit gives pages back, only to fault them in again.
+// limitMemory also makes the collector run earlier, which is cheap because records hold no pointers. Otherwise the
+// heap would hit its limit and return pages to the OS, only to fault them in again.
 func limitMemory(bytes int64) {
 	debug.SetMemoryLimit(bytes)
 	if os.Getenv("GOGC") == "" {

@@ -1,4 +1,5 @@
-// Package bench puts a load on a node, or on any Kafka broker, and measures it.
+// Package bench puts a load on a node, or on any Kafka broker, and measures it. It is only a client: it imports
+// nothing of the server.
 package bench
 
 import (
@@ -13,10 +14,12 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/pico/pico/internal/retry"
 )
 
 const (
-	// StampBytes begin each record, and say when it was due to be sent.
+	// StampBytes is the size of the timestamp that begins each record and says when it was due to be sent.
 	StampBytes = 8
 	// catchUpTime is how long readers may make no progress once the writing is over.
 	catchUpTime = 30 * time.Second
@@ -26,28 +29,28 @@ const (
 // Load is what to send.
 type Load struct {
 	RecordBytes, RecordsPerAppend int
-	InFlight, Streams             int
+	InFlight, Topics              int
 	// MiBPerSecond paces the appends, unless it is 0.
 	MiBPerSecond float64
 	Duration     time.Duration
-	// Read follows each stream as it is written.
+	// Read also consumes each topic while it is written.
 	Read bool
 }
 
 // Driver speaks one protocol. It is safe for concurrent use.
 type Driver interface {
-	create(ctx context.Context, stream string) error
-	remove(ctx context.Context, stream string) error
-	// append must keep no body. Each writer has a number, by which to share connections.
-	append(ctx context.Context, writer int, stream string, bodies [][]byte) error
-	// follow gives visit whole records, end to end, until ctx ends.
-	follow(ctx context.Context, stream string, visit func([]byte)) error
+	create(ctx context.Context, topic string) error
+	remove(ctx context.Context, topic string) error
+	// append must not retain the bodies. The writer's number picks its connection.
+	append(ctx context.Context, writer int, topic string, bodies [][]byte) error
+	// follow calls visit with one or more whole records, concatenated, until ctx ends.
+	follow(ctx context.Context, topic string, visit func([]byte)) error
 	// Disconnect closes the connections.
 	Disconnect()
 }
 
-// Report is what a run measured. A write's latency ends at its acknowledgement, and
-// a read's when the record has come back. Both begin when it was due to be sent.
+// Report is what a run measured. Latency starts when a record is due to be sent. A write's latency ends at the
+// acknowledgement, and a read's when the record has been read back.
 type Report struct {
 	Write Figures  `json:"write"`
 	Read  *Figures `json:"read,omitempty"`
@@ -56,23 +59,22 @@ type Report struct {
 type run struct {
 	Load
 	driver      Driver
-	streams     []string
+	topics      []string
 	began       time.Time
 	appends     atomic.Int64
 	wrote, read *meter
 }
 
-// Run makes streams of its own, and deletes them again. If ctx ends the writing
-// does, and the report is of what was done.
+// Run creates its own topics and deletes them afterwards. If ctx ends, it stops writing and reports on what was done.
 func Run(ctx context.Context, driver Driver, load Load) (_ Report, err error) {
 	r := &run{Load: load, driver: driver, wrote: newMeter(), read: newMeter()}
 	defer func() { err = errors.Join(err, r.cleanUp(context.WithoutCancel(ctx))) }()
-	for name := "pico-bench." + strings.ToLower(rand.Text()[:8]); len(r.streams) < load.Streams; {
-		stream := fmt.Sprint(name, ".", len(r.streams))
-		if err := driver.create(ctx, stream); err != nil {
+	for name := "pico-bench." + strings.ToLower(rand.Text()[:8]); len(r.topics) < load.Topics; {
+		topic := fmt.Sprint(name, ".", len(r.topics))
+		if err := driver.create(ctx, topic); err != nil {
 			return Report{}, err
 		}
-		r.streams = append(r.streams, stream)
+		r.topics = append(r.topics, topic)
 	}
 	if err := r.drive(ctx); err != nil {
 		return Report{}, err
@@ -84,15 +86,15 @@ func Run(ctx context.Context, driver Driver, load Load) (_ Report, err error) {
 	return report, nil
 }
 
-func (r *run) drive(wanted context.Context) error {
-	following, stopFollowing := context.WithCancel(context.WithoutCancel(wanted))
+func (r *run) drive(stop context.Context) error {
+	following, stopFollowing := context.WithCancel(context.WithoutCancel(stop))
 	defer stopFollowing()
 	all, ctx := errgroup.WithContext(following)
 	r.began = time.Now()
-	for _, stream := range r.streams {
+	for _, topic := range r.topics {
 		if r.Read {
 			all.Go(func() error {
-				if err := r.driver.follow(ctx, stream, r.received); ctx.Err() == nil {
+				if err := r.driver.follow(ctx, topic, r.received); ctx.Err() == nil {
 					return err
 				}
 				return nil
@@ -102,7 +104,7 @@ func (r *run) drive(wanted context.Context) error {
 	all.Go(func() error {
 		writers, ctx := errgroup.WithContext(ctx)
 		for writer := range r.InFlight {
-			writers.Go(func() error { return r.write(ctx, wanted, writer) })
+			writers.Go(func() error { return r.write(ctx, stop, writer) })
 		}
 		err := writers.Wait()
 		if err == nil && r.Read {
@@ -116,28 +118,26 @@ func (r *run) drive(wanted context.Context) error {
 	return all.Wait()
 }
 
-// write finishes the append that it has begun, even once it is no longer wanted.
-func (r *run) write(ctx, wanted context.Context, writer int) error {
+// write appends until the run is over or stop ends. It always finishes an append that it has begun.
+func (r *run) write(ctx, stop context.Context, writer int) error {
 	data := make([]byte, r.RecordBytes*r.RecordsPerAppend)
 	_, _ = rand.Read(data) // it cannot fail
 	bodies := slices.Collect(slices.Chunk(data, r.RecordBytes))
-	for wanted.Err() == nil && time.Since(r.began) < r.Duration {
+	for stop.Err() == nil && time.Since(r.began) < r.Duration {
 		turn, due := r.appends.Add(1)-1, time.Since(r.began)
 		if r.MiBPerSecond > 0 {
 			due = time.Duration(float64(turn) * float64(len(data)) / (r.MiBPerSecond * (1 << 20)) * float64(time.Second))
 			if due < 0 || due >= r.Duration {
 				break
 			}
-			select {
-			case <-time.After(due - time.Since(r.began)):
-			case <-wanted.Done():
-				return nil
+			if retry.Sleep(stop, due-time.Since(r.began)) != nil {
+				break
 			}
 		}
 		for _, body := range bodies {
 			binary.BigEndian.PutUint64(body, uint64(due))
 		}
-		if err := r.driver.append(ctx, writer, r.streams[turn%int64(len(r.streams))], bodies); err != nil {
+		if err := r.driver.append(ctx, writer, r.topics[turn%int64(len(r.topics))], bodies); err != nil {
 			return err
 		}
 		r.wrote.add(len(bodies), due, time.Since(r.began))
@@ -168,9 +168,9 @@ func (r *run) awaitReaders(ctx context.Context) error {
 func (r *run) cleanUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, cleanUpTime)
 	defer cancel()
-	for _, stream := range r.streams {
-		if err := r.driver.remove(ctx, stream); err != nil {
-			return fmt.Errorf("%s and those after it are left: %w", stream, err)
+	for _, topic := range r.topics {
+		if err := r.driver.remove(ctx, topic); err != nil {
+			return fmt.Errorf("%s and the topics after it were not deleted: %w", topic, err)
 		}
 	}
 	return nil

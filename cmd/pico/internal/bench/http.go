@@ -14,8 +14,8 @@ type httpDriver struct {
 	reader  *client.Client
 }
 
-// HTTP drives the stream API. Over HTTP/2 the writers share so many connections;
-// over HTTP/1.1 each needs its own.
+// HTTP drives the HTTP API. Over HTTP/2 the writers share the given number of connections. Over HTTP/1.1 each writer
+// has its own.
 func HTTP(config client.Config, connections int) Driver {
 	d := httpDriver{reader: client.New(config)}
 	for range connections {
@@ -24,31 +24,31 @@ func HTTP(config client.Config, connections int) Driver {
 	return d
 }
 
-func (d httpDriver) create(ctx context.Context, stream string) error {
-	if _, err := d.reader.Create(ctx, "/"+stream, client.Settings{ContentType: contentType}); err != nil {
+func (d httpDriver) create(ctx context.Context, topic string) error {
+	if _, err := d.reader.Create(ctx, "/"+topic, client.Settings{ContentType: contentType}); err != nil {
 		return err
 	}
-	// Each connects now. A crowd of first requests would open a connection each.
+	// Connect each client in advance, or its first concurrent requests would each open a connection.
 	for _, c := range d.writers {
-		if _, err := c.Inspect(ctx, client.Target{Path: "/" + stream}); err != nil {
-			return errors.Join(err, d.remove(context.WithoutCancel(ctx), stream))
+		if _, err := c.Inspect(ctx, client.Target{Path: "/" + topic}); err != nil {
+			return errors.Join(err, d.remove(context.WithoutCancel(ctx), topic))
 		}
 	}
 	return nil
 }
 
-func (d httpDriver) remove(ctx context.Context, stream string) error {
-	return d.reader.Delete(ctx, "/"+stream)
+func (d httpDriver) remove(ctx context.Context, topic string) error {
+	return d.reader.Delete(ctx, "/"+topic)
 }
 
-func (d httpDriver) append(ctx context.Context, writer int, stream string, bodies [][]byte) error {
+func (d httpDriver) append(ctx context.Context, writer int, topic string, bodies [][]byte) error {
 	b := client.Batch{Bodies: bodies, ContentType: contentType}
-	return d.writers[writer%len(d.writers)].Append(ctx, client.Target{Path: "/" + stream}, b, client.Producer{})
+	return d.writers[writer%len(d.writers)].Append(ctx, client.Target{Path: "/" + topic}, b, client.Producer{})
 }
 
-func (d httpDriver) follow(ctx context.Context, stream string, visit func([]byte)) error {
+func (d httpDriver) follow(ctx context.Context, topic string, visit func([]byte)) error {
 	for query := (client.Query{Wait: true}); ; {
-		page, err := d.reader.Read(ctx, client.Target{Path: "/" + stream}, query)
+		page, err := d.reader.Read(ctx, client.Target{Path: "/" + topic}, query)
 		if err != nil {
 			return err
 		}

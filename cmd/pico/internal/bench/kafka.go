@@ -21,8 +21,8 @@ type kafkaDriver struct {
 	writers []*kgo.Client
 }
 
-// Kafka drives a Kafka address with so many idempotent producers, at acks=all and
-// with no compression or linger.
+// Kafka drives a Kafka address with one idempotent producer per connection, at acks=all, with no compression or
+// linger.
 func Kafka(address string, connections int) (Driver, error) {
 	d := kafkaDriver{address: address}
 	for range connections {
@@ -41,7 +41,7 @@ func (d kafkaDriver) create(ctx context.Context, topic string) error {
 	if _, err := kadm.NewClient(d.writers[0]).CreateTopic(ctx, 1, defaultReplicas, nil, topic); err != nil {
 		return fmt.Errorf("create a topic at %s: %w", d.address, err)
 	}
-	// An empty record, which readers pass over, has each producer find the leader.
+	// Sending an empty record, which readers skip, makes each producer find the leader in advance.
 	for _, producer := range d.writers {
 		if err := producer.ProduceSync(ctx, &kgo.Record{Topic: topic}).FirstErr(); err != nil {
 			return errors.Join(err, d.remove(ctx, topic))

@@ -22,7 +22,7 @@ type Figures struct {
 	MaxMs            float64 `json:"max_ms"`
 }
 
-// A meter takes times since the run began.
+// A meter records latencies. Its times are measured from the start of the run.
 type meter struct {
 	mu           sync.Mutex
 	microseconds *hdrhistogram.Histogram
@@ -46,7 +46,7 @@ func (m *meter) count() int64 {
 	return m.microseconds.TotalCount()
 }
 
-// figures is for after the run.
+// figures may be called only after the run.
 func (m *meter) figures(recordBytes int) Figures {
 	records := m.count()
 	if records == 0 {

@@ -126,7 +126,7 @@ func TestAppendSaysThatAcknowledgedRecordsAreLost(t *testing.T) {
 	run(t, "create t", "").wantOutput("")
 	appender := run(t, "append t --batch 1 --endpoint "+proxy.URL, "a\nb\nc")
 	appender.wantFailure(exitConflict, "has lost the last 1 of the 2 batches")
-	if said := appender.stderr.String(); strings.Contains(said, "stored exactly") || !strings.Contains(said, "2 records had been acknowledged") {
-		t.Errorf("it said %q", said)
+	if loggedError := appender.stderr.String(); strings.Contains(loggedError, "stored exactly") || !strings.Contains(loggedError, "2 records had been acknowledged") {
+		t.Errorf("it said %q", loggedError)
 	}
 }

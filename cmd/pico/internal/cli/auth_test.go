@@ -135,8 +135,8 @@ func TestNoRefusalToStartRepeatsASecret(t *testing.T) {
 		case <-p.ready:
 			t.Errorf("%s: it started", line)
 		case <-p.exited:
-			if said := p.stderr.String(); p.code == 0 || strings.Contains(said, secret) {
-				t.Errorf("%s: exited with %d: %s", line, p.code, said)
+			if loggedError := p.stderr.String(); p.code == 0 || strings.Contains(loggedError, secret) {
+				t.Errorf("%s: exited with %d: %s", line, p.code, loggedError)
 			}
 		}
 	}
@@ -145,11 +145,11 @@ func TestNoRefusalToStartRepeatsASecret(t *testing.T) {
 func TestIssueSaysWhenAPrefixCoversOtherNames(t *testing.T) {
 	isolate(t)
 	serveSecured(t)
-	if said := run(t, "auth issue wide --prefix /orders --allow read", "").stderr.String(); !strings.Contains(said, "/orders-private") {
-		t.Errorf("it said %q", said)
+	if loggedError := run(t, "auth issue wide --prefix /orders --allow read", "").stderr.String(); !strings.Contains(loggedError, "/orders-private") {
+		t.Errorf("it said %q", loggedError)
 	}
-	if said := run(t, "auth issue narrow --prefix /orders/ --prefix news. --allow read", "").stderr.String(); said != "" {
-		t.Errorf("it said %q", said)
+	if loggedError := run(t, "auth issue narrow --prefix /orders/ --prefix news. --allow read", "").stderr.String(); loggedError != "" {
+		t.Errorf("it said %q", loggedError)
 	}
 }
 

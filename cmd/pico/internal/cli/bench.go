@@ -17,20 +17,21 @@ const (
 
 type benchCommand struct {
 	RecordBytes size    `short:"b" default:"1024" help:"The size of a record."`
-	InFlight    int     `short:"w" default:"64" help:"Appends in flight, in all."`
+	InFlight    int     `short:"w" default:"64" help:"The total number of appends in flight."`
 	Records     int     `short:"n" default:"1" help:"Records in an append."`
-	Target      float64 `short:"t" placeholder:"MIB/S" help:"Write at this rate, not as fast as possible."`
+	Target      float64 `short:"t" placeholder:"MIB/S" help:"Write at this rate. Default: as fast as possible."`
 	Duration    float64 `short:"d" default:"10" help:"Seconds of writing."`
-	Connections int     `default:"1" help:"Connections of HTTP/2 or Kafka. Over HTTP/1.1 each append in flight has its own."`
-	Streams     int     `default:"1" help:"How many streams to write to."`
+	Connections int     `default:"1" help:"How many HTTP/2 or Kafka connections to use. Over HTTP/1.1 each append in flight has its own."`
+	Streams     int     `default:"1" help:"How many topics to write to."`
 	NoRead      bool    `help:"Do not read the records as they are written."`
-	Kafka       address `placeholder:"HOST:PORT" help:"Drive this Kafka address, of any broker, and not the HTTP API."`
-	Output      string  `default:"text" placeholder:"text|json" help:"The form of the report."`
+	Kafka       address `placeholder:"HOST:PORT" help:"Benchmark this Kafka address instead of the HTTP API. It works with any Kafka broker."`
+	Output      string  `default:"text" placeholder:"text|json" help:"The format of the report."`
 	jsonFlag
 }
 
 func (*benchCommand) Help() string {
-	return `It writes to streams of its own, which it deletes afterwards. A write's latency ends at its acknowledgement, and a read's when the record has come back. With -t both begin when the record was due, so a stall counts in full.
+	return `It creates its own topics and deletes them afterwards. A write's latency ends at the acknowledgement, and a read's
+when the record has been read back. With -t, latency starts when the record was due to be sent, so a stall counts in full.
 
   pico --http2 bench -b 1024 -w 512 --connections 4 --streams 4 -d 60
   pico bench --kafka localhost:9092 -n 100 -t 20`
@@ -59,12 +60,13 @@ func (c *benchCommand) Run(ctx context.Context, process Process, g *globals) err
 	}
 	defer driver.Disconnect()
 	load := bench.Load{
-		RecordBytes: int(c.RecordBytes), RecordsPerAppend: c.Records, InFlight: c.InFlight, Streams: c.Streams,
+		RecordBytes: int(c.RecordBytes), RecordsPerAppend: c.Records, InFlight: c.InFlight, Topics: c.Streams,
 		MiBPerSecond: c.Target, Duration: time.Duration(c.Duration * float64(time.Second)), Read: !c.NoRead,
 	}
 	stop := showClock(process, load.Duration)
 	report, err := bench.Run(ctx, driver, load)
-	switch stop(); {
+	stop()
+	switch {
 	case err != nil:
 		return err
 	case c.JSON || c.Output == "json":
@@ -90,7 +92,7 @@ func figuresRow(name string, f bench.Figures) []string {
 		name, f.Records, f.RecordsPerSecond, f.MiBPerSecond, f.P50Ms, f.P90Ms, f.P99Ms, f.P999Ms, f.MaxMs))
 }
 
-// showClock is a bar for work that takes a known time.
+// showClock shows a progress bar for work that takes a known time.
 func showClock(process Process, length time.Duration) (stop func()) {
 	began := time.Now()
 	return startProgress(process, int64(length), func() int64 { return int64(time.Since(began)) }, func(done int64) string {

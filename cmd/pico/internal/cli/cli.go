@@ -1,4 +1,5 @@
-// Package cli is the pico command: its flags, what it prints and how it exits.
+// Package cli is the pico command: its flags, its output and its exit codes. It runs and repairs a node through
+// package server, and talks to a running node through package client.
 package cli
 
 import (
@@ -6,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"reflect"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,6 +21,9 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/client"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/printable"
 )
 
 // Process is what a command may use of the process that it runs in.
@@ -24,41 +31,41 @@ type Process struct {
 	Args           []string
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-	// These say which of them a person is watching.
+	// These say whether each output goes to a terminal.
 	StdoutIsTerminal, StderrIsTerminal bool
-	// LimitMemory asks the garbage collector to stay under so many bytes.
+	// LimitMemory asks the garbage collector to stay under the limit.
 	LimitMemory func(bytes int64)
 }
 
 type commands struct {
 	globals
 
-	Serve serveCommand `cmd:"" help:"Serve streams over Kafka's protocol and HTTP."`
+	Serve serveCommand `cmd:"" help:"Run a node, which serves topics over Kafka's protocol and HTTP."`
 
-	Create createCommand `cmd:"" help:"Create a stream."`
+	Create createCommand `cmd:"" help:"Create a topic."`
 	Append appendCommand `cmd:"" help:"Append each line of the input as a record."`
-	Read   readCommand   `cmd:"" help:"Print a stream's records."`
-	Tail   tailCommand   `cmd:"" help:"Print a stream's last records, and with -f those that follow."`
-	Head   headCommand   `cmd:"" help:"Describe a stream."`
-	Ls     listCommand   `cmd:"" help:"List streams."`
-	Trim   trimCommand   `cmd:"" help:"Drop a stream's oldest records."`
-	Close  closeCommand  `cmd:"" help:"Make a stream take no more records."`
-	Delete deleteCommand `cmd:"" help:"Delete a stream."`
+	Read   readCommand   `cmd:"" help:"Print a partition's records."`
+	Tail   tailCommand   `cmd:"" help:"Print a partition's last records. With -f, keep printing new ones."`
+	Head   headCommand   `cmd:"" help:"Describe a topic."`
+	Ls     listCommand   `cmd:"" help:"List topics."`
+	Trim   trimCommand   `cmd:"" help:"Delete a partition's oldest records."`
+	Close  closeCommand  `cmd:"" help:"Close a topic or a partition to further appends."`
+	Delete deleteCommand `cmd:"" help:"Delete a topic."`
 
-	Admin   adminCommand   `cmd:"" help:"Look at the cluster, and move shards."`
+	Admin   adminCommand   `cmd:"" help:"Inspect the cluster and its groups, and move shards."`
 	Auth    authCommand    `cmd:"" help:"Issue, list and revoke tokens."`
 	Migrate migrateCommand `cmd:"" help:"Move topics from Kafka, with every offset intact."`
-	Restore restoreCommand `cmd:"" help:"Bring a database from a backup up to date with the storage."`
-	Fsck    fsckCommand    `cmd:"" help:"Check the database against the storage, and every checksum."`
+	Restore restoreCommand `cmd:"" help:"Bring a database that was restored from a backup up to date with the store."`
+	Fsck    fsckCommand    `cmd:"" help:"Check the database against the store, and verify every checksum."`
 	Inspect inspectCommand `cmd:"" help:"Print what a stored file holds."`
 
-	Config  configCommand  `cmd:"" help:"Keep connection flags in named profiles."`
+	Config  configCommand  `cmd:"" help:"Save connection flags in named profiles."`
 	Bench   benchCommand   `cmd:"" help:"Measure throughput and latency."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
-// Run runs the command line and returns its exit code. The end of ctx asks a
-// command to stop, which for one that has no end of its own is no failure.
+// Run runs the command line and returns its exit code. The end of ctx asks the command to stop. For a command that
+// runs until stopped, such as serve, that counts as success.
 func Run(ctx context.Context, process Process) int {
 	helped, parsed := false, &commands{}
 	parser := newParser(parsed,
@@ -83,7 +90,7 @@ func Run(ctx context.Context, process Process) int {
 	if err == nil || errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE) {
 		return 0
 	}
-	if _, logged := errors.AsType[said](err); !logged {
+	if _, logged := errors.AsType[loggedError](err); !logged {
 		fmt.Fprintf(process.Stderr, "pico: %s\n", oneLine(err))
 	}
 	return exitCode(err)
@@ -102,8 +109,8 @@ func newParser(into *commands, options ...kong.Option) *kong.Kong {
 	)...)
 }
 
-// nameVariables gives one to each flag of the server and of the connection. The
-// other flags belong to one run of one command.
+// nameVariables gives a PICO_* environment variable to each connection flag and each flag of pico serve. Other flags
+// have none, because they apply to a single run of a command.
 func nameVariables(k *kong.Kong) error {
 	flags := k.Model.Flags
 	for _, command := range k.Model.Children {
@@ -120,8 +127,8 @@ func nameVariables(k *kong.Kong) error {
 	return nil
 }
 
-// defaultForEmptyVariable makes an empty variable count as unset, which is what
-// a template with a blank in it means.
+// defaultForEmptyVariable treats an empty environment variable as unset, because a template with a blank value
+// produces one.
 func defaultForEmptyVariable(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
 	for _, name := range flag.Envs {
 		if value, set := os.LookupEnv(name); set && value == "" {
@@ -131,8 +138,87 @@ func defaultForEmptyVariable(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (an
 	return nil, nil
 }
 
-// oneLine keeps what a store or a user put in an error from breaking the line
-// or steering the terminal, and hides any secret in it.
+// oneLine formats an error for printing. It hides secrets, and removes line breaks and terminal escapes that a store
+// or a user may have put in the message.
 func oneLine(err error) string {
-	return tame(strings.Join(strings.FieldsFunc(auth.WithoutSecrets(err.Error()), unicode.IsControl), " "))
+	return printable.Text(strings.Join(strings.FieldsFunc(auth.WithoutSecrets(err.Error()), unicode.IsControl), " "))
+}
+
+// printHelp hides the connection flags in the help of pico serve. The exception is --protocol, which serve also takes,
+// and which is shown among its HTTP flags.
+func printHelp(options kong.HelpOptions, line *kong.Context) error {
+	if serve := line.Selected(); serve != nil && serve.Name == "serve" {
+		for _, flag := range line.Model.Flags {
+			if flag.Name == "protocol" {
+				own, first := *flag, slices.IndexFunc(serve.Flags, func(f *kong.Flag) bool { return f.Name == "ds-listen" })
+				own.Group, own.Help = serve.Flags[first].Group, "The protocol on --listen: pico (the default) or ds for Durable Streams."
+				serve.Flags = slices.Insert(serve.Flags, first, &own)
+			}
+			flag.Hidden = flag.Name != "help"
+		}
+	}
+	return kong.DefaultHelpPrinter(options, line)
+}
+
+// The exit codes other than success.
+const (
+	ExitFailure     = 1
+	exitUsage       = 2
+	exitNotFound    = 3
+	exitConflict    = 4
+	exitUnavailable = 5
+	exitDamaged     = 6
+	exitDenied      = 7
+	exitInterrupted = 130
+)
+
+var (
+	errInterrupted = errors.New("interrupted")
+	errOutput      = errors.New("write the output")
+)
+
+// usageError is a mistake in the arguments that the parser could not see.
+type usageError struct{ error }
+
+func usage(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func exitCode(err error) int {
+	_, misused := errors.AsType[usageError](err)
+	switch status := client.Status(err); {
+	case errors.Is(err, errInterrupted), errors.Is(err, context.Canceled):
+		return exitInterrupted
+	case misused, errors.Is(err, client.ErrNotInProtocol), status == http.StatusBadRequest, status == http.StatusMethodNotAllowed:
+		return exitUsage
+	case status == http.StatusNotFound, errors.Is(err, errNoProfile), errors.Is(err, client.ErrRecreated):
+		return exitNotFound
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return exitDenied
+	case status == http.StatusConflict:
+		return exitConflict
+	case errors.Is(err, core.ErrDamaged):
+		return exitDamaged
+	case client.Retryable(err):
+		return exitUnavailable
+	}
+	return ExitFailure
+}
+
+type versionCommand struct{ jsonFlag }
+
+type version struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+// Run prints the version that the Go toolchain stamped on the binary.
+func (c *versionCommand) Run(process Process) error {
+	v := version{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		v.Version = build.Main.Version
+	}
+	if c.JSON {
+		return printJSON(process, v)
+	}
+	return printText(process, fmt.Sprintf("pico %s %s %s\n", v.Version, v.Go, v.Platform))
 }

@@ -39,8 +39,8 @@ func (p *pico) wantOutput(want string) {
 func (p *pico) wantFailure(code int, mention string) {
 	p.t.Helper()
 	<-p.exited
-	if said := p.stderr.String(); p.code != code || !strings.Contains(said, mention) || p.stdout.Len() > 0 {
-		p.t.Errorf("exit code %d and %q, want %d with %q", p.code, said, code, mention)
+	if loggedError := p.stderr.String(); p.code != code || !strings.Contains(loggedError, mention) || p.stdout.Len() > 0 {
+		p.t.Errorf("exit code %d and %q, want %d with %q", p.code, loggedError, code, mention)
 	}
 }
 
@@ -84,7 +84,7 @@ func TestPartitionsByCommand(t *testing.T) {
 func TestExitCodes(t *testing.T) {
 	node := serveClients(t, "--max-request-size=100")
 	for _, command := range []string{"read", "tail -f", "head", "append", "close", "delete", "trim --seq 0"} {
-		run(t, command+" missing", "a").wantFailure(exitNotFound, "/missing: no such stream")
+		run(t, command+" missing", "a").wantFailure(exitNotFound, "/missing: no such topic")
 	}
 	run(t, "create t", "").wantOutput("")
 	run(t, "create t --json", "").wantOutput(`{"name":"/t","created":false}` + "\n")
@@ -139,7 +139,7 @@ func TestTailSaysWhatItHasMissed(t *testing.T) {
 		}
 		output <- ""
 	}
-	tail.wantFailure(exitNotFound, "from 1 to 2 were dropped before they were read\npico: /t: it was deleted")
+	tail.wantFailure(exitNotFound, "from 1 to 2 were dropped before they were read\npico: /t: the topic was deleted")
 }
 
 func TestRecordsCannotSteerATerminal(t *testing.T) {

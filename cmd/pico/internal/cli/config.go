@@ -1,20 +1,28 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/internal/printable"
 )
 
 type configCommand struct {
-	Set  configSet    `cmd:"" help:"Save the connection flags that are given in a profile. The first profile is put in use."`
+	Set  configSet    `cmd:"" help:"Save the given connection flags in a profile. The first profile becomes the default."`
 	Get  configGet    `cmd:"" help:"Show a profile, without its token."`
 	Ls   configList   `cmd:"" help:"List the profiles."`
 	Rm   configRemove `cmd:"" help:"Remove a profile."`
-	Use  configUse    `cmd:"" help:"Use a profile when --profile names none."`
-	Path configPath   `cmd:"" help:"Print where the profiles are kept."`
+	Use  configUse    `cmd:"" help:"Make a profile the default."`
+	Path configPath   `cmd:"" help:"Print the path of the profiles file."`
 }
 
 func (*configCommand) Help() string {
@@ -30,7 +38,7 @@ type profileArgument struct {
 type configSet struct{ profileArgument }
 
 func (c *configSet) Run(g *globals) (err error) {
-	if c.Name == "" || tame(c.Name) != c.Name {
+	if c.Name == "" || printable.Text(c.Name) != c.Name {
 		return usage("a profile's name cannot be empty or have control characters")
 	}
 	given := g.connection
@@ -51,7 +59,7 @@ func (c *configSet) Run(g *globals) (err error) {
 		}
 		saved := p.Profiles[c.Name]
 		if given.Endpoint != "" && given.Endpoint != saved.Endpoint {
-			saved.Token = "" // it is another node's, as is the admin address of another endpoint
+			saved.Token = "" // the saved token and admin address belong to the old endpoint
 			if saved.Endpoint != "" {
 				saved.AdminEndpoint = ""
 			}
@@ -79,8 +87,8 @@ type shownProfile struct {
 func (p profiles) show(name string) shownProfile {
 	c := p.Profiles[name]
 	return shownProfile{
-		Name: name, InUse: name == p.Current, Endpoint: cmp.Or(c.Endpoint, defaultEndpoint), AdminEndpoint: c.AdminEndpoint, Protocol: cmp.Or(c.Protocol, "pico"),
-		HTTP2: c.HTTP2 != nil && *c.HTTP2, HasToken: c.Token != "", TLSCA: c.TLSCA,
+		Name: name, InUse: name == p.Current, Endpoint: cmp.Or(c.Endpoint, defaultEndpoint), AdminEndpoint: c.AdminEndpoint,
+		Protocol: cmp.Or(c.Protocol, "pico"), HTTP2: c.HTTP2 != nil && *c.HTTP2, HasToken: c.Token != "", TLSCA: c.TLSCA,
 	}
 }
 
@@ -134,7 +142,8 @@ type configRemove struct{ profileArgument }
 func (c *configRemove) Run() error {
 	return changeProfiles(func(p *profiles) error {
 		_, err := p.find(c.Name)
-		if delete(p.Profiles, c.Name); p.Current == c.Name {
+		delete(p.Profiles, c.Name)
+		if p.Current == c.Name {
 			p.Current = ""
 		}
 		return err
@@ -162,4 +171,83 @@ func (c *configPath) Run(process Process) error {
 		return printJSON(process, map[string]string{"path": path})
 	}
 	return printText(process, path+"\n")
+}
+
+var errNoProfile = errors.New("no such profile")
+
+// profiles is the file that pico config keeps.
+type profiles struct {
+	Current  string                `json:"current,omitempty"`
+	Profiles map[string]connection `json:"profiles"`
+}
+
+func profilesPath() (string, error) {
+	if path := os.Getenv("PICO_CONFIG"); path != "" {
+		return path, nil
+	}
+	folder, err := os.UserConfigDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; set PICO_CONFIG to a file for the profiles", err)
+	}
+	return filepath.Join(folder, "pico", "config.json"), nil
+}
+
+// loadProfiles returns no profiles, and no error, if the user has no profiles file or no home directory.
+func loadProfiles() (profiles, error) {
+	var file profiles
+	path, _ := profilesPath()
+	data, err := os.ReadFile(path)
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	if len(data) > 0 {
+		in := json.NewDecoder(bytes.NewReader(data))
+		in.DisallowUnknownFields()
+		err = in.Decode(&file)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return file, fmt.Errorf("read the profiles in %s: %w", path, err)
+	}
+	if len(file.Profiles) > 0 {
+		vfs.KeepPrivate(path) // it may have been copied, or written by hand
+	}
+	if file.Profiles == nil {
+		file.Profiles = map[string]connection{}
+	}
+	return file, nil
+}
+
+func (p profiles) find(name string) (connection, error) {
+	saved, found := p.Profiles[name]
+	if !found {
+		return saved, fmt.Errorf("%w: %q; pico config ls lists the profiles", errNoProfile, name)
+	}
+	return saved, nil
+}
+
+// changeProfiles replaces the file atomically. Only the file's owner may read it, because it holds tokens.
+func changeProfiles(change func(*profiles) error) error {
+	path, err := profilesPath()
+	if err != nil {
+		return err
+	}
+	file, err := loadProfiles()
+	if err == nil {
+		err = change(&file)
+	}
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	temporary, err := os.CreateTemp(filepath.Dir(path), ".config-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temporary.Name())
+	out := json.NewEncoder(temporary)
+	out.SetIndent("", "  ")
+	if err := errors.Join(out.Encode(file), temporary.Sync(), temporary.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temporary.Name(), path)
 }

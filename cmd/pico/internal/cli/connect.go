@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/pico/pico/client"
 )
@@ -18,26 +19,27 @@ const (
 	defaultAdminEndpoint = "http://127.0.0.1:9090"
 )
 
-// connection is how to reach a node: as flags, and as a profile keeps them.
+// connection says how to reach a node. It is both a set of flags and a saved profile.
 type connection struct {
 	Endpoint      string   `json:"endpoint,omitempty" group:"Connection" placeholder:"URL" help:"The node's HTTP API. Default: http://127.0.0.1:4437."`
 	AdminEndpoint string   `json:"admin_endpoint,omitempty" group:"Connection" placeholder:"URL" help:"The node's admin API. Default: http://127.0.0.1:9090."`
-	Protocol      protocol `json:"protocol,omitempty" group:"Connection" placeholder:"pico|ds" help:"What it speaks: Pico's own protocol, the default, or Durable Streams."`
+	Protocol      protocol `json:"protocol,omitempty" group:"Connection" placeholder:"pico|ds" help:"The endpoint's protocol: pico (the default) or ds for Durable Streams."`
 	HTTP2         *bool    `json:"http2,omitempty" group:"Connection" name:"http2" help:"Use HTTP/2 even without TLS."`
 	Token         string   `json:"token,omitempty" group:"Connection" placeholder:"TOKEN" help:"Send this as a bearer token."`
-	TLSCA         string   `json:"tls_ca,omitempty" group:"Connection" name:"tls-ca" placeholder:"FILE" help:"Trust the PEM certificates in this file, not the system's."`
+	TLSCA         string   `json:"tls_ca,omitempty" group:"Connection" name:"tls-ca" placeholder:"FILE" help:"Trust the PEM certificates in this file instead of the system's."`
 }
 
 type globals struct {
 	connection
-	Profile string `group:"Connection" placeholder:"NAME" help:"Take the flags that are not given from this profile, not from the one in use."`
+	Profile string `group:"Connection" placeholder:"NAME" help:"Take missing connection flags from this profile instead of the default profile."`
 }
 
-// over fills in what c lacks.
+// over returns c with its empty fields filled in from saved.
 func (c connection) over(saved connection) connection {
 	return connection{
-		Endpoint: cmp.Or(c.Endpoint, saved.Endpoint), AdminEndpoint: cmp.Or(c.AdminEndpoint, saved.AdminEndpoint), Protocol: cmp.Or(c.Protocol, saved.Protocol),
-		HTTP2: cmp.Or(c.HTTP2, saved.HTTP2), Token: cmp.Or(c.Token, saved.Token), TLSCA: cmp.Or(c.TLSCA, saved.TLSCA),
+		Endpoint: cmp.Or(c.Endpoint, saved.Endpoint), AdminEndpoint: cmp.Or(c.AdminEndpoint, saved.AdminEndpoint),
+		Protocol: cmp.Or(c.Protocol, saved.Protocol), HTTP2: cmp.Or(c.HTTP2, saved.HTTP2),
+		Token: cmp.Or(c.Token, saved.Token), TLSCA: cmp.Or(c.TLSCA, saved.TLSCA),
 	}
 }
 
@@ -52,7 +54,7 @@ func (g *globals) clientConfig() (client.Config, error) {
 func (g *globals) adminConfig() (client.Config, error) {
 	c, err := g.withProfile(func(c connection) string {
 		if g.AdminEndpoint == "" {
-			return c.Endpoint // which then says what node is meant
+			return c.Endpoint // then --endpoint says which node is meant
 		}
 		return c.AdminEndpoint
 	})
@@ -69,7 +71,7 @@ func isLocal(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
-// withProfile is for a command that goes to one of the endpoints.
+// withProfile merges the flags with a profile. The function endpoint picks the address that the command will use.
 func (g *globals) withProfile(endpoint func(connection) string) (connection, error) {
 	file, err := loadProfiles()
 	if err != nil {
@@ -81,7 +83,7 @@ func (g *globals) withProfile(endpoint func(connection) string) (connection, err
 			return connection{}, err
 		}
 	}
-	// The profile in use is of one node, whose token must not go to another.
+	// The default profile belongs to one node, and its token must not be sent to a different node.
 	if g.Profile == "" && endpoint(g.connection) != "" && endpoint(g.connection) != endpoint(saved) {
 		saved = connection{}
 	}
@@ -113,44 +115,51 @@ func (c connection) configFor(flag, typed, byDefault string) (client.Config, err
 		if err != nil {
 			return config, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if config.Roots = x509.NewCertPool(); !config.Roots.AppendCertsFromPEM(certificates) {
+		config.Roots = x509.NewCertPool()
+		if !config.Roots.AppendCertsFromPEM(certificates) {
 			return config, usage("--tls-ca: %s has no PEM certificate", c.TLSCA)
 		}
 	}
 	return config, nil
 }
 
-// on runs work with a client, and names the stream in its error.
-func (g *globals) on(stream streamPath, work func(*client.Client) error) error {
+// withClient runs work with a client of the HTTP API, and prefixes an error with the topic's name.
+func (g *globals) withClient(topic topicPath, work func(*client.Client) error) error {
 	config, err := g.clientConfig()
 	if err != nil {
 		return err
 	}
 	c := client.New(config)
 	defer c.Disconnect()
-	if err = work(c); err != nil && stream != "" {
-		err = fmt.Errorf("%s: %w", stream, err)
+	err = work(c)
+	if err != nil && topic != "" {
+		err = fmt.Errorf("%s: %w", topic, err)
 	}
 	return err
 }
 
-type streamArgument struct {
-	Stream streamPath `arg:"" help:"The stream, such as /orders/eu."`
+// retryFor retries for the given time, and tells the user when an outage begins.
+func retryFor(process Process, limit time.Duration) client.Retry {
+	return client.Retry{For: limit, Notify: func(err error) { process.say("pico: %s; trying again", oneLine(err)) }}
+}
+
+type topicArgument struct {
+	Topic topicPath `arg:"" help:"The topic, such as /orders/eu."`
 }
 
 type partitionArguments struct {
-	streamArgument
+	topicArgument
 	Partition *int `short:"p" placeholder:"N" help:"The partition, counting from 0."`
 }
 
 func (a partitionArguments) target() client.Target {
-	return client.Target{Path: string(a.Stream), Partition: a.Partition}
+	return client.Target{Path: string(a.Topic), Partition: a.Partition}
 }
 
-// inspect describes the stream, having checked --partition against it.
+// inspect describes the topic, after checking that it has the partition that --partition names.
 func (a partitionArguments) inspect(ctx context.Context, c *client.Client) (client.Info, error) {
 	if a.Partition != nil && !c.Durable() {
-		info, err := c.Inspect(ctx, client.Target{Path: string(a.Stream)})
+		info, err := c.Inspect(ctx, client.Target{Path: string(a.Topic)})
 		if err != nil {
 			return info, err
 		}
@@ -165,7 +174,7 @@ func (a partitionArguments) inspect(ctx context.Context, c *client.Client) (clie
 func (a partitionArguments) inspectOne(ctx context.Context, c *client.Client) (client.Info, error) {
 	info, err := a.inspect(ctx, c)
 	if err == nil && a.Partition == nil && info.Partitions > 1 {
-		err = usage("it has %d partitions; name one with --partition", info.Partitions)
+		err = usage("the topic has %d partitions; name one with --partition", info.Partitions)
 	}
 	return info, err
 }

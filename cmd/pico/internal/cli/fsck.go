@@ -13,17 +13,17 @@ import (
 	"github.com/pico/pico/server"
 )
 
-// wholeBar is the total of a bar whose real one is learned on the way.
-const wholeBar = 1000
+// barScale is the total of a progress bar whose real total is not known at the start.
+const barScale = 1000
 
 type fsckCommand struct {
 	MetaURL string `env:"PICO_META_URL" placeholder:"URL" help:"The metadata database, as for pico serve."`
-	Storage string `env:"PICO_STORAGE" placeholder:"URL" help:"Where records are kept, as for pico serve."`
+	Storage string `env:"PICO_STORAGE" placeholder:"URL" help:"The store that holds the records, as for pico serve."`
 	jsonFlag
 }
 
 func (*fsckCommand) Help() string {
-	return `It reads every object whole and changes nothing, so the node may be running.
+	return `It reads every object in full. It changes nothing, so it is safe to run while nodes are running.
 
   pico fsck
   pico fsck --meta-url sqlite:/var/lib/pico/meta.db --storage s3://my-bucket/pico`
@@ -55,12 +55,14 @@ func (c *fsckCommand) Run(ctx context.Context, process Process) error {
 	}
 	var share, read atomic.Int64
 	var outputErr error
-	stop := startProgress(process, wholeBar, share.Load, func(int64) string { return humanize.IBytes(uint64(read.Load())) })
-	summary, err := server.Check(ctx, data, func(f server.Fault) { outputErr = cmp.Or(outputErr, c.print(process, f)) }, func(done, total int64) {
+	stop := startProgress(process, barScale, share.Load, func(int64) string { return humanize.IBytes(uint64(read.Load())) })
+	printFault := func(f server.Fault) { outputErr = cmp.Or(outputErr, c.print(process, f)) }
+	summary, err := server.Check(ctx, data, printFault, func(done, total int64) {
 		read.Store(done)
-		share.Store(int64(wholeBar * float64(done) / float64(total)))
+		share.Store(int64(barScale * float64(done) / float64(total)))
 	})
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	if c.JSON {
@@ -71,8 +73,8 @@ func (c *fsckCommand) Run(ctx context.Context, process Process) error {
 		for _, key := range summary.Orphans {
 			process.say("%s is an orphan: nothing uses it.", key)
 		}
-		process.say("Checked %s of %s, and %s.", english.Plural(int(summary.Objects), "object", ""),
-			humanize.IBytes(uint64(summary.Bytes)), english.Plural(int(summary.Streams), "stream", ""))
+		process.say("Checked %s (%s) and %s.", english.Plural(int(summary.Objects), "object", ""),
+			humanize.IBytes(uint64(summary.Bytes)), english.Plural(int(summary.Streams), "partition", ""))
 	}
 	if summary.Faults > 0 {
 		return fmt.Errorf("%w: %s", core.ErrDamaged, english.Plural(int(summary.Faults), "fault", ""))

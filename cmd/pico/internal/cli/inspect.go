@@ -12,14 +12,14 @@ import (
 )
 
 type inspectCommand struct {
-	File    string `arg:"" help:"A data object, or a segment or an entry of a log."`
-	Storage string `placeholder:"URL" help:"Take the file to be a key in this store."`
+	File    string `arg:"" help:"A data object, or a segment or an entry of a write-ahead log."`
+	Storage string `placeholder:"URL" help:"Read the file from this store. The argument is then its key."`
 	Records bool   `help:"Print each run's records too."`
 	jsonFlag
 }
 
 func (*inspectCommand) Help() string {
-	return `It checks and lists the file's runs, and needs no database.
+	return `It lists the file's runs and verifies their checksums. A run is consecutive records of one partition. It needs no database.
 
   pico inspect objects/logs/*/00000000000000000001.seg --records
   pico inspect --storage s3://my-bucket/pico data/5QO3LXCMZ7RJ2DFHVK4WYT6ABN`
@@ -74,10 +74,12 @@ func (c *inspectCommand) Run(ctx context.Context, process Process) (damage error
 
 func (c *inspectCommand) show(run core.StoredRun) (shownRun, error) {
 	shown := shownRun{
-		Entry: run.Entry, Stream: run.Stream, StartSeq: run.Start, NextSeq: run.End, Position: run.Position, Bytes: run.Length, AppendTime: run.AppendTime,
+		Entry: run.Entry, Stream: run.Stream, StartSeq: run.Start, NextSeq: run.End,
+		Position: run.Position, Bytes: run.Length, AppendTime: run.AppendTime,
 	}
 	for r, err := range (core.Page{Batches: run.Batches}).Records(0) {
-		if run.Err = err; err != nil || !c.Records {
+		run.Err = err
+		if err != nil || !c.Records {
 			break
 		}
 		record := shownRecord{Seq: r.Offset, Timestamp: r.Timestamp, Key: r.Key, Body: r.Value}

@@ -9,23 +9,24 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/pico/pico/internal/retry"
 	"github.com/pico/pico/migrate"
 )
 
-// reportEvery is for the progress in a log, which has no bar.
+// reportEvery is how often progress is printed when there is no terminal for a progress bar.
 const reportEvery = 10 * time.Second
 
 type migrateCommand struct {
-	Copy    copyCommand    `cmd:"" help:"Copy topics with their offsets, groups' offsets and ACLs."`
-	Verify  verifyCommand  `cmd:"" help:"Compare both sides, record by record."`
-	Cutover cutoverCommand `cmd:"" help:"Copy the rest from a source that has gone quiet, and open the topics to producers."`
+	Copy    copyCommand    `cmd:"" help:"Copy topics with their offsets, along with consumer group offsets and ACLs."`
+	Verify  verifyCommand  `cmd:"" help:"Compare the source with Pico, record by record."`
+	Cutover cutoverCommand `cmd:"" help:"Once producers have stopped writing to the source, copy the rest and open the topics to producers on Pico."`
 	Rescue  rescueCommand  `cmd:"" help:"Append to Pico the records that were written to the source after the cutover."`
 	Abandon abandonCommand `cmd:"" help:"Delete Pico's copies of the topics that have not been cut over."`
 }
 
 func (*migrateCommand) Help() string {
-	return `None of these writes to the source, and each can be run again after a kill. NAMES is a list of names, and of regular
-expressions for whole names. One that matches nothing is an error.
+	return `These commands never write to the source, and each can safely be run again if it is killed. NAMES is a list of names
+and of regular expressions that match whole names. An item that matches nothing is an error.
 
   pico migrate copy --from kafka:9092 --to pico:9092 --follow
   pico migrate verify --from kafka:9092 --to pico:9092
@@ -54,17 +55,17 @@ func (s *seeds) UnmarshalText(text []byte) error {
 
 type targetFlags struct {
 	To       seeds  `required:"" placeholder:"HOST:PORT" help:"Pico's Kafka address."`
-	ToConfig string `placeholder:"FILE" help:"A Kafka client's properties for Pico, with TLS and SASL settings."`
+	ToConfig string `placeholder:"FILE" help:"A Kafka client properties file with the TLS and SASL settings for Pico."`
 }
 
 type migrationFlags struct {
 	From       seeds  `required:"" placeholder:"HOST:PORT" help:"The Kafka cluster to move from."`
-	FromConfig string `placeholder:"FILE" help:"A Kafka client's properties for it, with TLS and SASL settings."`
+	FromConfig string `placeholder:"FILE" help:"A Kafka client properties file with the TLS and SASL settings for the source."`
 	targetFlags
-	Topics      migrate.Names     `placeholder:"NAMES" help:"The topics to move. Default: all but Kafka's own."`
-	SkipExpired migrate.Names     `placeholder:"NAMES" help:"Topics that may go on past records that expired before they were copied. Default: .*-repartition, which Streams empties as it goes."`
-	MovedGroups migrate.Names     `placeholder:"NAMES" help:"Groups that read on Pico already, and keep their offsets there."`
-	LeaveBehind migrate.Leftovers `placeholder:"KINDS" help:"What cannot be copied, and may stay on the source without failing verify and the cutover: topics, expiry, content-types, closures, sequences, hidden."`
+	Topics      migrate.Names     `placeholder:"NAMES" help:"The topics to move. Default: all except Kafka's internal topics."`
+	SkipExpired migrate.Names     `placeholder:"NAMES" help:"Topics whose copy may skip records that expired before they were copied. Default: .*-repartition, which Kafka Streams purges as it runs."`
+	MovedGroups migrate.Names     `placeholder:"NAMES" help:"Consumer groups that already read from Pico. Their offsets on Pico are left alone."`
+	LeaveBehind migrate.Leftovers `placeholder:"KINDS" help:"Kinds of data that cannot be copied, and that verify and cutover should accept as left on the source: topics, expiry, content-types, closures, sequences, hidden."`
 }
 
 func (f targetFlags) run(ctx context.Context, process Process, config migrate.Config, work func(*migrate.Migration) error) error {
@@ -86,14 +87,15 @@ func (f migrationFlags) config() migrate.Config {
 
 type copyCommand struct {
 	migrationFlags
-	DryRun bool `help:"Only say what would be moved, and what Pico will treat differently."`
-	Follow bool `help:"Keep up until interrupted, taking in new topics and partitions."`
-	Rate   size `placeholder:"SIZE" help:"Copy no more than this in a second, such as 50MiB."`
+	DryRun bool `help:"Copy nothing. Print what would be moved, and what Pico will treat differently."`
+	Follow bool `help:"Keep copying until interrupted, including new topics and partitions."`
+	Rate   size `placeholder:"SIZE" help:"The most to copy per second, such as 50MiB."`
 }
 
 func (c *copyCommand) Run(ctx context.Context, process Process) error {
 	config := c.config()
-	if config.BytesPerSecond = int64(c.Rate); process.LimitMemory != nil {
+	config.BytesPerSecond = int64(c.Rate)
+	if process.LimitMemory != nil {
 		process.LimitMemory(migrate.MemoryBytes)
 	}
 	return c.run(ctx, process, config, func(m *migrate.Migration) error {
@@ -114,7 +116,7 @@ func (c *copyCommand) Run(ctx context.Context, process Process) error {
 
 type verifyCommand struct {
 	migrationFlags
-	Wait time.Duration `default:"10s" help:"How long to wait for a copy that is behind and does not move."`
+	Wait time.Duration `default:"10s" help:"How long to wait for a copy that is behind and making no progress."`
 }
 
 func (c *verifyCommand) Run(ctx context.Context, process Process) error {
@@ -126,7 +128,7 @@ func (c *verifyCommand) Run(ctx context.Context, process Process) error {
 
 type cutoverCommand struct {
 	migrationFlags
-	QuietFor time.Duration `default:"10s" help:"How long the source must take no record and no new offset."`
+	QuietFor time.Duration `default:"10s" help:"How long the source must go without a new record or offset commit."`
 }
 
 func (c *cutoverCommand) Run(ctx context.Context, process Process) error {
@@ -141,14 +143,14 @@ func (c *rescueCommand) Run(ctx context.Context, process Process) error {
 
 type abandonCommand struct {
 	targetFlags
-	Topics migrate.Names `required:"" placeholder:"NAMES" help:"The topics whose copies to delete. '.*' is all."`
+	Topics migrate.Names `required:"" placeholder:"NAMES" help:"The topics whose copies to delete. '.*' means all."`
 }
 
 func (c *abandonCommand) Run(ctx context.Context, process Process) error {
 	return c.run(ctx, process, migrate.Config{Topics: c.Topics}, func(m *migrate.Migration) error { return m.Abandon(ctx) })
 }
 
-// showMigration gives the rate of the last second or more.
+// showMigration shows progress until stop is called. The rate is averaged over at least a second.
 func showMigration(process Process, m *migrate.Migration, verb string) (stop func()) {
 	var mark, perSecond int64
 	marked := time.Now()
@@ -160,25 +162,14 @@ func showMigration(process Process, m *migrate.Migration, verb string) (stop fun
 		return fmt.Sprintf("%s %s, %s/s, %s offsets behind", humanize.IBytes(uint64(bytes)), verb, humanize.IBytes(uint64(perSecond)), humanize.Comma(lag))
 	}
 	if process.StderrIsTerminal {
-		return startProgress(process, wholeBar, func() int64 {
+		return startProgress(process, barScale, func() int64 {
 			_, done, lag := m.Progress()
-			return int64(wholeBar * float64(done) / float64(max(done+lag, 1)))
+			return int64(barScale * float64(done) / float64(max(done+lag, 1)))
 		}, describe)
 	}
-	stopped, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		for tick := time.Tick(reportEvery); ; {
-			select {
-			case <-tick:
-				process.say("%s.", describe(0))
-			case <-stopped:
-				return
-			}
+	return inBackground(func(ctx context.Context) {
+		for retry.Sleep(ctx, reportEvery) == nil {
+			process.say("%s.", describe(0))
 		}
-	}()
-	return func() {
-		close(stopped)
-		<-done
-	}
+	})
 }

@@ -11,10 +11,10 @@ import (
 )
 
 type jsonFlag struct {
-	JSON bool `help:"Print JSON, an object to a line."`
+	JSON bool `help:"Print JSON, one object per line."`
 }
 
-// Write is for a command's data, and marks a failure as [errOutput].
+// Write writes a command's data to standard output. It wraps a failure in [errOutput].
 func (p Process) Write(data []byte) (int, error) {
 	n, err := p.Stdout.Write(data)
 	if err != nil {
@@ -23,14 +23,14 @@ func (p Process) Write(data []byte) (int, error) {
 	return n, err
 }
 
-// say is for all that is not data.
+// say prints a message for the user on standard error.
 func (p Process) say(format string, args ...any) {
-	fmt.Fprintln(p.Stderr, tame(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(p.Stderr, printable.Text(fmt.Sprintf(format, args...)))
 }
 
-// printText is not for records, whose bytes must reach a pipe unchanged.
+// printText escapes its text, so it must not be used for records, whose bytes must reach a pipe unchanged.
 func printText(process Process, text string) error {
-	_, err := process.Write([]byte(tame(text)))
+	_, err := process.Write([]byte(printable.Text(text)))
 	return err
 }
 
@@ -40,7 +40,7 @@ func printJSON[T any](process Process, value T) error {
 	return encoder.Encode(value)
 }
 
-// printTable aligns the columns. No cell can pass for several, or begin a row.
+// printTable aligns the columns. It escapes tabs and line feeds, so that a cell cannot fake a column or a row.
 func printTable(process Process, rows [][]string) error {
 	table, separators := tabwriter.NewWriter(process, 0, 0, 2, ' ', 0), strings.NewReplacer("\t", `\t`, "\n", `\n`)
 	for _, row := range rows {
@@ -55,23 +55,17 @@ func printTable(process Process, rows [][]string) error {
 	return table.Flush()
 }
 
-// tame escapes what could steer a terminal or cannot be seen, and leaves tabs and line feeds.
-func tame(text string) string { return printable.Text(text) }
-
-// tameJSON escapes the same in a JSON document, whose value does not change.
-func tameJSON(text string) string { return printable.JSON(text) }
-
-// jsonLines is a writer for whole lines of JSON, which it escapes with [tameJSON].
+// jsonLines writes whole lines of JSON, and escapes the characters that could control a terminal.
 type jsonLines struct{ out io.Writer }
 
 func (j jsonLines) Write(line []byte) (int, error) {
-	if _, err := io.WriteString(j.out, tameJSON(string(line))); err != nil {
+	if _, err := io.WriteString(j.out, printable.JSON(string(line))); err != nil {
 		return 0, err
 	}
 	return len(line), nil
 }
 
-// shown is a value that may be missing.
+// shown formats an optional value. It returns "" for nil.
 func shown[T any](value *T) string {
 	if value == nil {
 		return ""

@@ -1,53 +1,55 @@
 package cli
 
 import (
+	"context"
 	"sync"
 	"time"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
+
+	"github.com/pico/pico/internal/retry"
 )
 
 const (
-	// quickWork is over before a bar would be of use.
-	quickWork    = 500 * time.Millisecond
+	// barDelay keeps a progress bar from appearing for quick work.
+	barDelay     = 500 * time.Millisecond
 	refreshEvery = 100 * time.Millisecond
 )
 
-// startProgress shows a bar on standard error until stop, if that is a terminal and
-// the work is long. The total is 0 if unknown. Another goroutine calls done.
+// startProgress shows a progress bar on standard error, if that is a terminal, until stop is called. The total is 0 if
+// it is unknown. The functions done and describe are called from other goroutines.
 func startProgress(process Process, total int64, done func() int64, describe func(done int64) string) (stop func()) {
 	if !process.StderrIsTerminal {
 		return func() {}
 	}
-	stopped := make(chan struct{})
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		select {
-		case <-time.After(quickWork):
-		case <-stopped:
+	return inBackground(func(ctx context.Context) {
+		if retry.Sleep(ctx, barDelay) != nil {
 			return
 		}
 		display := mpb.New(mpb.WithOutput(process.Stderr), mpb.WithAutoRefresh(), mpb.WithRefreshRate(refreshEvery), mpb.WithWidth(60))
 		defer display.Wait()
 		bar := newBar(display, total, func() string { return describe(done()) })
 		defer bar.Abort(true)
-		for tick := time.Tick(refreshEvery); ; {
+		for ctx.Err() == nil {
 			bar.SetCurrent(min(done(), max(total, 0)))
-			select {
-			case <-tick:
-			case <-stopped:
-				return
-			}
+			_ = retry.Sleep(ctx, refreshEvery)
 		}
 	})
+}
+
+// inBackground runs work in a goroutine. Calling stop cancels the work's context and waits for it to return.
+func inBackground(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
 	return func() {
-		close(stopped)
-		drawing.Wait()
+		cancel()
+		running.Wait()
 	}
 }
 
-// newBar has room for one more than the total, so that it never ends by itself.
+// newBar makes the bar one longer than the total, so that it never completes by itself.
 func newBar(display *mpb.Progress, total int64, text func() string) *mpb.Bar {
 	label := decor.Any(func(decor.Statistics) string { return text() })
 	if total <= 0 {

@@ -14,45 +14,46 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/pico/pico/client"
+	"github.com/pico/pico/internal/printable"
 )
 
 const (
-	// readPatience is how long a read that has begun rides out a node's absence.
-	readPatience     = time.Minute
+	// readRetryTimeout is how long a read that has begun keeps retrying while the node is unavailable.
+	readRetryTimeout = time.Minute
 	defaultTailCount = 10
 )
 
 type recordFlags struct {
 	JSON   bool `xor:"form" help:"Print each record as a line of JSON, with its time, key and headers."`
-	Bodies bool `xor:"form" help:"Print each body and a line feed, with no seq."`
-	Raw    bool `xor:"form" help:"Print the bodies end to end."`
+	Bodies bool `xor:"form" help:"Print each body on a line, without its offset."`
+	Raw    bool `xor:"form" help:"Print only the bodies, with nothing between them."`
 }
 
 type readCommand struct {
 	partitionArguments
-	From  string `xor:"start" placeholder:"SEQ" help:"The first record. Default: the stream's start."`
+	From  string `xor:"start" placeholder:"SEQ" help:"The offset of the first record. Default: the partition's start."`
 	Since string `xor:"start" placeholder:"TIME" help:"Start at a time such as 2030-01-31T12:00:00Z, or an age such as 15m."`
-	Count *int64 `short:"n" placeholder:"N" help:"The most records to print."`
+	Count *int64 `short:"n" placeholder:"N" help:"The maximum number of records to print."`
 	recordFlags
 }
 
 func (*readCommand) Help() string {
-	return `It prints each record as its seq, a tab and its body, up to the stream's end.
+	return `It prints each record as its offset (seq), a tab and its body, up to the partition's end.
 
-  pico read /streams/orders --from 500
-  pico read /streams/orders --since 15m --json`
+  pico read /orders --from 500
+  pico read /orders --since 15m --json`
 }
 
 func (c *readCommand) Run(ctx context.Context, process Process, g *globals) error {
 	if c.Count != nil && *c.Count < 1 {
 		return usage("--count must be at least 1")
 	}
-	return g.on(c.Stream, func(node *client.Client) error {
+	return g.withClient(c.Topic, func(node *client.Client) error {
 		info, err := c.inspectOne(ctx, node)
 		if err != nil {
 			return err
 		}
-		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience, end: info.NextSeq}
+		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readRetryTimeout, end: info.NextSeq}
 		r.query = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, JSON: c.JSON}
 		var total int64
 		if from, _ := strconv.ParseInt(r.query.From, 10, 64); info.NextSeq != nil && c.Since == "" {
@@ -61,7 +62,7 @@ func (c *readCommand) Run(ctx context.Context, process Process, g *globals) erro
 		if c.Count != nil {
 			r.query.Count, total = *c.Count, min(total, *c.Count)
 		}
-		// Records that scroll by are their own progress.
+		// Records that scroll by on a terminal show progress enough.
 		process.StderrIsTerminal = process.StderrIsTerminal && !process.StdoutIsTerminal
 		defer startProgress(process, total, r.printed.Load, func(done int64) string { return humanize.Comma(done) + " records" })()
 		return r.run(ctx)
@@ -70,13 +71,13 @@ func (c *readCommand) Run(ctx context.Context, process Process, g *globals) erro
 
 type tailCommand struct {
 	partitionArguments
-	Follow bool   `short:"f" help:"Wait for more, through restarts of the node, until the stream is closed."`
+	Follow bool   `short:"f" help:"Keep printing new records until the partition is closed, even across restarts of the node."`
 	Count  *int64 `short:"n" placeholder:"N" help:"How many of the last records to print. Default: 10."`
 	recordFlags
 }
 
 func (*tailCommand) Help() string {
-	return "  pico tail /streams/orders -f\n  pico tail /streams/orders -n 100 --bodies"
+	return "  pico tail /orders -f\n  pico tail /orders -n 100 --bodies"
 }
 
 func (c *tailCommand) Run(ctx context.Context, process Process, g *globals) error {
@@ -84,18 +85,18 @@ func (c *tailCommand) Run(ctx context.Context, process Process, g *globals) erro
 	if c.Count != nil {
 		count = *c.Count
 	}
-	return g.on(c.Stream, func(node *client.Client) error {
+	return g.withClient(c.Topic, func(node *client.Client) error {
 		info, err := c.inspectOne(ctx, node)
 		if err != nil {
 			return err
 		}
-		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readPatience}
+		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readRetryTimeout}
 		r.query = client.Query{From: info.NextOffset, JSON: c.JSON, Wait: c.Follow}
 		switch {
 		case count < 0:
 			return usage("--count cannot be negative")
 		case info.NextSeq == nil && (!c.Follow || c.Count != nil && count > 0):
-			return usage("the offsets of Durable Streams cannot be counted back; use -f alone to start at the end")
+			return usage("Durable Streams cannot count back from the end; use -f alone to start at the end")
 		case info.NextSeq == nil:
 		case count > 0:
 			r.query.Last = count
@@ -122,14 +123,15 @@ type reader struct {
 	target   client.Target
 	query    client.Query
 	retryFor time.Duration
-	// end, if set, is where the stream ended at first, so that a busy one is not chased for ever.
+	// end, if set, is where the partition ended when the read began. Stopping there lets a read of a busy topic
+	// finish.
 	end     *int64
 	printed atomic.Int64
 	printer
 }
 
 func (r *reader) run(ctx context.Context) error {
-	retry := client.Retry{For: r.retryFor, Notify: func(err error) { r.process.say("pico: %s; trying again", oneLine(err)) }}
+	retry := retryFor(r.process, r.retryFor)
 	for {
 		var page client.Page
 		err := retry.Do(ctx, func() (err error) {
@@ -149,15 +151,17 @@ func (r *reader) run(ctx context.Context) error {
 		if page.Closed || page.UpToDate && !r.query.Wait || r.end != nil && next >= *r.end {
 			return nil
 		}
-		if r.query.From = page.Next; r.query.Count > 0 {
-			if r.query.Count -= int64(len(page.Records)); r.query.Count <= 0 {
+		r.query.From = page.Next
+		if r.query.Count > 0 {
+			r.query.Count -= int64(len(page.Records))
+			if r.query.Count <= 0 {
 				return nil
 			}
 		}
 	}
 }
 
-// warnOfDropped says so if a page starts after the seq that it was to start at.
+// warnOfDropped tells the user if the page starts later than requested.
 func (r *reader) warnOfDropped(page client.Page) {
 	if from, err := strconv.ParseInt(r.query.From, 10, 64); err == nil && page.Start != nil && *page.Start > from {
 		r.process.say("pico: the records from %d to %d were dropped before they were read", from, *page.Start-1)
@@ -174,24 +178,25 @@ func newPrinter(process Process, flags recordFlags) printer {
 	return printer{flags, process, bufio.NewWriterSize(process, 64<<10)}
 }
 
-// print changes a body only on its way to a terminal.
+// print escapes a body only if the output is a terminal.
 func (p printer) print(records []client.Record) error {
 	for _, record := range records {
 		body := record.Body
 		switch {
 		case p.JSON && record.Unframed:
-			return usage("--json needs records, and Durable Streams has them only in a stream of application/json")
+			return usage("--json needs records, and Durable Streams keeps record boundaries only in a topic of application/json")
 		case p.JSON:
 			var line bytes.Buffer
 			_ = json.Compact(&line, body) // the client has parsed it
-			body = []byte(tameJSON(line.String()))
+			body = []byte(printable.JSON(line.String()))
 		case p.process.StdoutIsTerminal:
-			body = []byte(tame(string(body)))
+			body = []byte(printable.Text(string(body)))
 		}
 		if record.Seq >= 0 && !p.Bodies && !p.Raw {
 			_, _ = p.out.Write(append(strconv.AppendInt(p.out.AvailableBuffer(), record.Seq, 10), '\t'))
 		}
-		if _, _ = p.out.Write(body); !p.Raw && !record.Unframed {
+		_, _ = p.out.Write(body)
+		if !p.Raw && !record.Unframed {
 			_ = p.out.WriteByte('\n')
 		}
 	}

@@ -25,7 +25,7 @@ func TestTailEndsWhenItsStreamIsMadeAgainWithFewerRecords(t *testing.T) {
 	run(t, "delete t", "").wantOutput("")
 	run(t, "create t", "").wantOutput("")
 	output <- ""
-	tail.wantFailure(exitNotFound, "is now a new stream")
+	tail.wantFailure(exitNotFound, "deleted and recreated")
 }
 
 func TestReadSaysThatItsFirstRecordsAreGone(t *testing.T) {

@@ -13,24 +13,24 @@ import (
 )
 
 var lossTexts = map[core.LossKind]string{
-	core.LossGone:     "no longer in the storage",
+	core.LossGone:     "missing from the store",
 	core.LossUnknown:  "of a topic or partition that is newer than the database; set aside",
-	core.LossDetached: "parted from the rest by a gap; set aside",
+	core.LossDetached: "separated from the earlier records by a gap; set aside",
 	core.LossAborted:  "a transaction that was still open; aborted",
 }
 
 type restoreCommand struct {
 	MetaURL        string `env:"PICO_META_URL" placeholder:"URL" help:"The database that has been restored from a backup."`
-	Storage        string `env:"PICO_STORAGE" placeholder:"URL" help:"Where records are kept, as for pico serve."`
-	WAL            string `env:"PICO_WAL" placeholder:"URL" help:"Where the logs were kept, if reaching that takes a password."`
+	Storage        string `env:"PICO_STORAGE" placeholder:"URL" help:"The store that holds the records, as for pico serve."`
+	WAL            string `env:"PICO_WAL" placeholder:"URL" help:"The store of the write-ahead logs. Needed only if its URL has a password."`
 	NodeTimeoutSec int    `env:"PICO_NODE_TIMEOUT_SEC" default:"5" help:"Seconds to watch for a node that is still running."`
-	AbandonLogs    bool   `help:"Go on without the logs whose store cannot be reached."`
+	AbandonLogs    bool   `help:"Continue without the write-ahead logs whose store cannot be reached."`
 	jsonFlag
 }
 
 func (*restoreCommand) Help() string {
-	return `Stop every node first. It takes back the newer records of the topics that the database knows,
-sets all others aside, and prints what is lost. It can be run again.
+	return `Stop every node first. For each topic in the backup, it recovers the records written since the backup. It sets aside
+the records of newer topics, and prints what is lost. It is safe to run again.
 
   pico restore --meta-url postgres://pico@db/pico --storage s3://my-bucket/pico`
 }
@@ -71,14 +71,18 @@ func (c *restoreCommand) Run(ctx context.Context, process Process) error {
 		return err
 	}
 	if c.JSON {
-		return cmp.Or(outputErr, printJSON(process, shownRestore{summary.Streams, summary.Offsets, summary.SetAside, summary.Losses, summary.AuthRequired}))
+		return cmp.Or(outputErr, printJSON(process, shownRestore{
+			summary.Streams, summary.Offsets, summary.SetAside, summary.Losses, summary.AuthRequired,
+		}))
 	}
-	process.say("Took back %s of %s, and set %s aside under %s.", english.Plural(int(summary.Offsets), "offset", ""),
+	process.say("Recovered %s in %s, and set %s aside under %s.", english.Plural(int(summary.Offsets), "offset", ""),
 		english.Plural(int(summary.Streams), "partition", ""), english.Plural(int(summary.SetAside), "object", ""), core.AsidePrefix)
-	process.say("Each partition goes on 1,000,000,000,000 offsets further, so that no offset is given out twice.")
-	process.say("Topics, configs and groups' offsets are as in the backup. Restart transactional producers, and raise the epochs of HTTP producers.")
+	process.say("Each partition skips 1,000,000,000,000 offsets, so that no offset is used twice.")
+	process.say("Topics, configs and group offsets are as in the backup. " +
+		"Restart transactional producers, and raise the epochs of HTTP producers.")
 	if summary.AuthRequired {
-		process.say("Auth is required. Tokens, users, ACLs and public access are as in the backup, so repeat the changes made since, revocations first.")
+		process.say("Auth is required. Tokens, users, ACLs and public access are as in the backup. " +
+			"Repeat the changes made since, starting with revocations.")
 	} else {
 		process.say("Auth is not required: a node that starts without --auth required serves every record to anyone.")
 	}
@@ -94,7 +98,7 @@ func (c *restoreCommand) print(process Process, l server.Loss) error {
 		return printJSON(process, shown)
 	}
 	if l.Kind == core.LossLog {
-		return printText(process, tame("a log is missing from "+l.Location+", with any records that only it had\n"))
+		return printText(process, "a log is missing from "+l.Location+"; records that were only in that log are lost\n")
 	}
 	return printText(process, fmt.Sprintf("%s: %s\n", nameOffsets(l.Stream, l.Topic, l.Partition, l.Start, l.End), lossTexts[l.Kind]))
 }

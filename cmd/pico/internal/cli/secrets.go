@@ -17,16 +17,16 @@ import (
 )
 
 var (
-	// The parser quotes a value that it cannot read, and may go on to suggest a name.
+	// The parser quotes a value that it cannot read, and may then suggest a name.
 	quotedValue = regexp.MustCompile(`(, did you mean .*)|"(?:[^"\\]|\\.)*"`)
-	// It does not quote a stray argument.
+	// The parser does not quote an unexpected argument.
 	strayArgument = regexp.MustCompile(`(?s)^unexpected argument .*?(, did you mean .*)?$`)
 	unknownFlag   = regexp.MustCompile(`(?s)^unknown flag (.*?)(, did you mean .*)?$`)
 	flagName      = regexp.MustCompile(`^--?[a-z][a-z-]{0,40}$|^--?[a-zA-Z0-9]$|^--http2$`)
 )
 
-// withoutValues takes what the user has typed out of the parser's error. Any value may be a
-// password in the wrong place, and the error may go to a log that many can read.
+// withoutValues removes what the user typed from the parser's error. Any value could be a misplaced password, and the
+// error may end up in a log that many people can read.
 func withoutValues(err error, args []string) error {
 	message := err.Error()
 	if stray := strayArgument.FindStringSubmatch(message); stray != nil {
@@ -54,7 +54,7 @@ func withoutValues(err error, args []string) error {
 	return errors.New(strings.Replace(message, `"..." is `, "the value is ", 1))
 }
 
-// placeOfStray says where the argument is that the parser's error names.
+// placeOfStray returns the position of the argument that the parser's error is about.
 func placeOfStray(err error, args []string) string {
 	if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && len(parse.Context.Path) > 0 {
 		if left := len(parse.Context.Path[len(parse.Context.Path)-1].Remainder()); left > 0 && left <= len(args) {
@@ -64,7 +64,7 @@ func placeOfStray(err error, args []string) string {
 	return ""
 }
 
-// hideSecrets is for the attributes of a log, which may quote a client's request.
+// hideSecrets removes secrets from a log attribute, which may quote a client's request.
 func hideSecrets(_ []string, attribute slog.Attr) slog.Attr {
 	if _, isError := attribute.Value.Any().(error); isError || attribute.Value.Kind() == slog.KindString {
 		attribute.Value = slog.StringValue(auth.WithoutSecrets(attribute.Value.String()))
@@ -72,8 +72,8 @@ func hideSecrets(_ []string, attribute slog.Attr) slog.Attr {
 	return attribute
 }
 
-// keepOutputPrivate is for a command that prints a secret. If its output is a file, which a shell
-// creates for everyone to read, only the owner can read that from now on.
+// keepOutputPrivate is called before printing a secret. If standard output is a file, which a shell usually creates
+// readable by everyone, it makes the file readable only by its owner.
 func (p Process) keepOutputPrivate() {
 	const groupAndOthers fs.FileMode = 0o077
 	file, isFile := p.Stdout.(*os.File)

@@ -16,9 +16,9 @@ func TestNoUsageErrorRepeatsASecret(t *testing.T) {
 	wantSilence := func(line string) {
 		t.Helper()
 		p := run(t, line, "")
-		said := p.stdout.String() + p.stderr.String()
-		if t.Log(strings.TrimSpace(said)); p.code == 0 || strings.Contains(said, password) || strings.Contains(said, secret) {
-			t.Errorf("%s: exited with %d: %s", line, p.code, said)
+		loggedError := p.stdout.String() + p.stderr.String()
+		if t.Log(strings.TrimSpace(loggedError)); p.code == 0 || strings.Contains(loggedError, password) || strings.Contains(loggedError, secret) {
+			t.Errorf("%s: exited with %d: %s", line, p.code, loggedError)
 		}
 	}
 	for _, line := range []string{

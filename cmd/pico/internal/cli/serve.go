@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"github.com/alecthomas/kong"
-
 	"context"
 	"errors"
 	"fmt"
@@ -13,13 +11,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/pico/pico/server"
 )
 
 const (
 	minCacheBytes = 1 << 20
-	// workingBytes is the room beside the caches for Kafka's frames, HTTP's bodies,
-	// a checkpoint, upkeep and the runtime.
+	// workingBytes is the memory allowed on top of the caches, for Kafka requests, HTTP bodies, a checkpoint, upkeep
+	// and the Go runtime.
 	workingBytes = 136 << 20
 )
 
@@ -27,66 +27,66 @@ var clusterID = regexp.MustCompile(`^(\w[\w-]{0,63})?$`)
 
 type serveCommand struct {
 	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or sqlite::memory: with --storage mem://."`
-	Storage string `group:"Data" placeholder:"URL" help:"Where records are kept: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or mem:// with a database in memory."`
-	WAL     string `group:"Data" placeholder:"URL" help:"Another store for the write-ahead log, which may also be postgres://.... Default: the same as --storage."`
+	Storage string `group:"Data" placeholder:"URL" help:"The store that holds the records: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or mem:// with a database in memory."`
+	WAL     string `group:"Data" placeholder:"URL" help:"A separate store for the write-ahead log. It can also be a postgres:// URL. Default: the same as --storage."`
 
 	Listen                 address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
 	KafkaListen            address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
 	AdminListen            address `group:"Network" default:"127.0.0.1:9090" help:"Address of the dashboard, the metrics, /health, /ready and the admin API."`
 	NoAdmin                bool    `group:"Network" default:"false" help:"Do not listen on the admin address."`
-	KafkaAdvertise         address `group:"Network" placeholder:"HOST:PORT" help:"What Kafka clients are told to connect to. Default: the address that they reached."`
-	KafkaInternalListen    address `group:"Network" placeholder:"HOST:PORT" help:"Another address for Kafka clients, on a network where the nodes have other names."`
-	KafkaInternalAdvertise address `group:"Network" placeholder:"HOST:PORT" help:"What those clients are told to connect to."`
+	KafkaAdvertise         address `group:"Network" placeholder:"HOST:PORT" help:"The address advertised to Kafka clients. Default: the address that the client connected to."`
+	KafkaInternalListen    address `group:"Network" placeholder:"HOST:PORT" help:"A second address for Kafka clients, on a network where the nodes have different names."`
+	KafkaInternalAdvertise address `group:"Network" placeholder:"HOST:PORT" help:"The address advertised to clients of --kafka-internal-listen."`
 
 	securityFlags
 
-	DSListen           address  `group:"HTTP" name:"ds-listen" placeholder:"HOST:PORT" help:"Another address, which speaks Durable Streams."`
-	CORSOrigin         []origin `group:"HTTP" placeholder:"ORIGIN" help:"Let the web pages of an origin, such as https://example.com, use the API. * is all."`
+	DSListen           address  `group:"HTTP" name:"ds-listen" placeholder:"HOST:PORT" help:"A second HTTP address, which speaks Durable Streams."`
+	CORSOrigin         []origin `group:"HTTP" placeholder:"ORIGIN" help:"Let web pages from this origin, such as https://example.com, use the API. * allows every origin."`
 	LongPollTimeoutSec int      `group:"HTTP" default:"25" help:"Seconds that a long poll waits for a record."`
-	SSEMaxDurationSec  int      `group:"HTTP" default:"55" help:"Seconds after which a stream of events ends, for its reader to resume."`
+	SSEMaxDurationSec  int      `group:"HTTP" default:"55" help:"Seconds after which a response of server-sent events ends. The reader then reconnects and resumes."`
 
 	NodeID               int32   `group:"Cluster" default:"1" help:"This node's id, which is Kafka's broker id. Each node needs its own."`
-	ClusterID            string  `group:"Cluster" placeholder:"ID" help:"The id that a new database gets, and that any other must have. Default: a random one."`
-	Slots                int     `group:"Cluster" default:"1" help:"This node's weight: it gets shards in proportion."`
-	HTTPAddress          baseURL `group:"Cluster" placeholder:"URL" help:"Where other nodes, and clients that they redirect, find the HTTP API. Default: the bound address."`
+	ClusterID            string  `group:"Cluster" placeholder:"ID" help:"The cluster id. A new database takes it, and an existing database must match it. Default: a random id."`
+	Slots                int     `group:"Cluster" default:"1" help:"This node's weight. Nodes get shards in proportion to their slots."`
+	HTTPAddress          baseURL `group:"Cluster" placeholder:"URL" help:"The URL at which other nodes and redirected clients reach this node's HTTP API. Default: the address that it listens on."`
 	Routing              routing `group:"Cluster" default:"proxy" help:"What to do with an HTTP request for another node's partition: proxy, or redirect with 307."`
 	HeartbeatIntervalSec int     `group:"Cluster" default:"1" help:"Seconds between this node's heartbeats."`
-	NodeTimeoutSec       int     `group:"Cluster" default:"5" help:"Seconds of silence after which a node is taken over."`
+	NodeTimeoutSec       int     `group:"Cluster" default:"5" help:"Seconds without a heartbeat after which other nodes take over a node's shards."`
 
 	AutoCreateTopics           bool          `group:"Kafka" default:"true" negatable:"" help:"Create a topic when a Kafka client asks for it. On by default."`
-	DefaultPartitions          int           `group:"Kafka" default:"1" help:"Partitions of a topic made through Kafka that names no number."`
+	DefaultPartitions          int           `group:"Kafka" default:"1" help:"The number of partitions when a Kafka client creates a topic without giving one."`
 	GroupInitialRebalanceDelay time.Duration `group:"Kafka" default:"0s" help:"How long a new consumer group waits for more members. Kafka's default is 3s."`
 	TransactionMaxTimeout      time.Duration `group:"Kafka" default:"1h" help:"The longest transaction.timeout.ms that a producer may ask for."`
 	TransactionalIDRetention   time.Duration `group:"Kafka" default:"168h" help:"How long an unused transactional id is remembered."`
 
-	DefaultRetention time.Duration `group:"Upkeep" default:"0s" help:"The retention of a new topic that names none, such as 168h. 0s keeps everything."`
+	DefaultRetention time.Duration `group:"Upkeep" default:"0s" help:"The retention of a new topic that does not set its own, such as 168h. 0s keeps records forever."`
 	OffsetsRetention time.Duration `group:"Upkeep" default:"168h" help:"How long an empty group keeps its offsets."`
-	UpkeepInterval   time.Duration `group:"Upkeep" default:"1m" help:"How often to look for work: retention, expiry, merging and compaction."`
-	PurgeAfter       time.Duration `group:"Upkeep" default:"24h" help:"How long deleted records may stay in an object that has live ones too."`
-	DeleteGrace      time.Duration `group:"Upkeep" default:"10s" help:"How long an unused object stays, for the reads that have begun."`
-	KeyMapSize       size          `group:"Upkeep" default:"32MiB" help:"Memory for the keys of a pass of compaction. More keys take more passes."`
-	AbandonLog       int64         `group:"Upkeep" placeholder:"N" help:"Give up what cannot be read of this log, acknowledged records too. Only for a start that has been refused for it."`
+	UpkeepInterval   time.Duration `group:"Upkeep" default:"1m" help:"How often to run retention, expiry, merging and compaction."`
+	PurgeAfter       time.Duration `group:"Upkeep" default:"24h" help:"How long deleted records may remain in an object that also holds live records."`
+	DeleteGrace      time.Duration `group:"Upkeep" default:"10s" help:"How long to wait before deleting an unused object, so that reads in progress can finish."`
+	KeyMapSize       size          `group:"Upkeep" default:"32MiB" help:"Memory for keys during compaction. If the keys do not fit, compaction takes more passes."`
+	AbandonLog       int64         `group:"Upkeep" placeholder:"N" help:"Discard the unreadable part of this write-ahead log, even acknowledged records. Use it only when a failed start tells you to."`
 
-	LogFormat logFormat  `group:"Logs" default:"text" help:"text, or json for an object to a line."`
-	LogLevel  slog.Level `group:"Logs" default:"info" help:"The least that is logged: debug, info, warn or error."`
+	LogFormat logFormat  `group:"Logs" default:"text" help:"text, or json for one object per line."`
+	LogLevel  slog.Level `group:"Logs" default:"info" help:"The lowest level to log: debug, info, warn or error."`
 
-	MaxConnections     int  `group:"Limits" default:"50000" help:"The most Kafka connections, the most HTTP connections, and the most HTTP reads at once."`
+	MaxConnections     int  `group:"Limits" default:"50000" help:"The limit on Kafka connections, on HTTP connections and on concurrent HTTP reads. Each is counted separately."`
 	MaxRequestSize     size `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
-	WALCacheSize       size `group:"Limits" default:"128MiB" help:"Memory for the newest records. Writers wait when it is spent."`
+	WALCacheSize       size `group:"Limits" default:"128MiB" help:"Memory for the newest records. Writers wait when it is full."`
 	BlockCacheSize     size `group:"Limits" default:"64MiB" help:"Memory for older records, read back from storage."`
 	ShutdownTimeoutSec int  `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
 }
 
-// A rule is about flags, and has the message for when it does not hold.
+// A rule is a condition on flags, with the error message for when it does not hold.
 type rule struct {
 	holds bool
 	text  string
 }
 
-// Validate refuses the values that parse and cannot work.
+// Validate rejects values that parse but cannot work.
 func (c *serveCommand) Validate() error {
 	const day = 24 * 60 * 60
-	const longestPollSec = 100 // the commands wait two minutes for an answer
+	const longestPollSec = 100 // below the client's request timeout of two minutes
 	for _, rule := range append([]rule{
 		// A value may begin with a hyphen, so a missing one swallows the next flag.
 		{!strings.HasPrefix(c.MetaURL, "--"), "--meta-url needs a URL"},
@@ -138,8 +138,10 @@ func (c *serveCommand) Validate() error {
 
 // Run serves until ctx ends.
 func (c *serveCommand) Run(ctx context.Context, process Process, g *globals, line *kong.Context) error {
-	// Their variables may be meant for the other commands.
-	meant := map[string]string{"token": "--auth-bootstrap-token-file", "tls-ca": "--tls-client-ca", "endpoint": "--listen", "admin-endpoint": "--admin-listen"} //nolint:gosec // names of flags
+	// Reject these only when typed as flags: their environment variables may be set for the other commands.
+	meant := map[string]string{ //nolint:gosec // names of flags
+		"token": "--auth-bootstrap-token-file", "tls-ca": "--tls-client-ca", "endpoint": "--listen", "admin-endpoint": "--admin-listen",
+	}
 	for _, typed := range line.Path {
 		if typed.Flag != nil && !typed.Resolved && meant[typed.Flag.Name] != "" {
 			return usage("--%s is for the commands that connect to a node; pico serve has %s", typed.Flag.Name, meant[typed.Flag.Name])
@@ -161,8 +163,7 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 	if err != nil {
 		return usageError{err}
 	}
-	// A store in memory grows with its records, and under a limit the collector
-	// would run without pause.
+	// An in-memory store grows with its records, so under a memory limit the collector would run constantly.
 	if os.Getenv("GOMEMLIMIT") == "" && !data.InMemory() {
 		process.LimitMemory(int64(c.WALCacheSize+c.BlockCacheSize) + workingBytes)
 	}

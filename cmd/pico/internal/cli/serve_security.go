@@ -12,27 +12,27 @@ import (
 	"github.com/pico/pico/server"
 )
 
-// securityFlags is the part of pico serve's flags that says who gets in.
+// securityFlags are the flags of pico serve for authentication and TLS.
 type securityFlags struct {
-	Auth                   word          `group:"Security" default:"off" placeholder:"off|required" help:"Whether clients need a credential, and an ACL for what they do. The database remembers required, until pico auth disable."`
-	AuthBootstrapToken     string        `group:"Security" placeholder:"TOKEN" help:"A token that may do anything, from pico auth generate. Other users of the machine can read a flag, so prefer its variable or the next flag."`
-	AuthBootstrapTokenFile string        `group:"Security" placeholder:"FILE" help:"A file that holds that token."`
-	SASLMaxSession         time.Duration `group:"Security" name:"sasl-max-session" default:"0s" help:"How often a Kafka client must log in again. 0s is never."`
-	InsecureAllowRemote    bool          `group:"Security" default:"false" help:"Allow addresses beyond loopback with auth off. Whoever reaches them can read, write and delete everything."`
-	AllowedHost            []word        `group:"Security" placeholder:"NAME" help:"A public host name that HTTP clients may use while auth is off. * is all."`
+	Auth                   word          `group:"Security" default:"off" placeholder:"off|required" help:"Whether clients need a credential, and ACLs that allow their requests. Once required, it stays required until you run pico auth disable."`
+	AuthBootstrapToken     string        `group:"Security" placeholder:"TOKEN" help:"A token that may do anything, from pico auth generate. Other users of the machine can see flags, so prefer the environment variable or --auth-bootstrap-token-file."`
+	AuthBootstrapTokenFile string        `group:"Security" placeholder:"FILE" help:"A file that holds the bootstrap token."`
+	SASLMaxSession         time.Duration `group:"Security" name:"sasl-max-session" default:"0s" help:"How often a Kafka client must log in again. 0s means never."`
+	InsecureAllowRemote    bool          `group:"Security" default:"false" help:"Allow listening beyond loopback with auth off. Anyone who can connect can then read, write and delete everything."`
+	AllowedHost            []word        `group:"Security" placeholder:"NAME" help:"A public host name that HTTP clients may use while auth is off. * allows every name."`
 
-	TLSCertificate string `group:"Security" placeholder:"FILE" help:"Serve every address over TLS, with this PEM certificate chain. It is read again when it changes."`
+	TLSCertificate string `group:"Security" placeholder:"FILE" help:"Serve every address over TLS, with this PEM certificate chain. The file is reloaded when it changes."`
 	TLSKey         string `group:"Security" placeholder:"FILE" help:"The certificate's PEM key."`
-	TLSExcept      []word `group:"Security" placeholder:"LISTENER" help:"Do without TLS on some of kafka, kafka-internal, http and admin."`
+	TLSExcept      []word `group:"Security" placeholder:"LISTENER" help:"Listeners to serve without TLS: any of kafka, kafka-internal, http and admin."`
 	TLSClientCA    string `group:"Security" name:"tls-client-ca" placeholder:"FILE" help:"Let Kafka clients log in with a certificate from one of these PEM authorities."`
-	TLSClientName  word   `group:"Security" default:"dn" placeholder:"dn|cn" help:"What such a client's user is called: its certificate's whole subject, or its common name. The database remembers it."`
+	TLSClientName  word   `group:"Security" default:"dn" placeholder:"dn|cn" help:"Which part of a client certificate is the user name: dn for the whole subject, or cn for the common name. The choice is stored in the database."`
 }
 
-// word is a value in which letter case and outer spaces mean nothing.
+// word is a flag value that ignores letter case and surrounding spaces.
 type word string
 
 func (w *word) UnmarshalText(text []byte) error {
-	*w = word(strings.ToLower(strings.TrimSpace(string(text))))
+	*w = word(normalize(text))
 	return nil
 }
 
@@ -63,7 +63,7 @@ func (f *securityFlags) config() (server.Security, error) {
 	token := f.AuthBootstrapToken
 	if f.AuthBootstrapTokenFile != "" {
 		saved, err := os.ReadFile(f.AuthBootstrapTokenFile)
-		// Its message would quote what was given, which may be the token itself.
+		// The full error would quote the path, and the user may have passed the token itself as the path.
 		if failure, ok := errors.AsType[*os.PathError](err); ok {
 			return server.Security{}, fmt.Errorf("--auth-bootstrap-token-file: %w", failure.Err)
 		}
@@ -74,7 +74,8 @@ func (f *securityFlags) config() (server.Security, error) {
 		return server.Security{}, usage("--auth-bootstrap-token, or its file: %w", err)
 	}
 	return server.Security{
-		Required: f.Auth == "required", Bootstrap: token, MaxSession: f.SASLMaxSession, AllowRemote: f.InsecureAllowRemote, AllowedHosts: texts(f.AllowedHost),
+		Required: f.Auth == "required", Bootstrap: token, MaxSession: f.SASLMaxSession,
+		AllowRemote: f.InsecureAllowRemote, AllowedHosts: texts(f.AllowedHost),
 		Certificate: f.TLSCertificate, Key: f.TLSKey, ClientCA: f.TLSClientCA, Plain: texts(f.TLSExcept), ByCommonName: f.TLSClientName == "cn",
 	}, nil
 }

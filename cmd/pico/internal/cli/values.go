@@ -18,6 +18,9 @@ import (
 // maxSize is more than any machine's memory, and keeps sums of sizes from overflowing.
 const maxSize = 1 << 50
 
+// normalize drops surrounding spaces and lowers the case.
+func normalize(text []byte) string { return strings.ToLower(strings.TrimSpace(string(text))) }
+
 // size is a number of bytes, typed bare or with a unit.
 type size int64
 
@@ -31,7 +34,7 @@ func (s *size) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// seconds is a time that is typed bare, or with units as in 1h30m. A part of a second counts as one.
+// seconds is a duration, typed as a number of seconds or with units, as in 1h30m. It is rounded up to whole seconds.
 type seconds int64
 
 func (s *seconds) UnmarshalText(text []byte) error {
@@ -89,7 +92,7 @@ func (a address) reachable() bool {
 type origin string
 
 func (o *origin) UnmarshalText(text []byte) error {
-	typed := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(string(text)), "/"))
+	typed := strings.TrimSuffix(normalize(text), "/")
 	parsed, err := url.Parse(typed)
 	if typed != "*" && (err != nil || parsed.Host == "" || strings.Contains(typed, "*") || typed != parsed.Scheme+"://"+parsed.Host) {
 		return fmt.Errorf("%q is not an origin: write a scheme and a host, such as https://example.com, or *", text)
@@ -98,11 +101,11 @@ func (o *origin) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// baseURL is a host, perhaps with a port, and with a scheme if one was typed.
+// baseURL is a host with an optional port and an optional scheme.
 type baseURL struct{ Scheme, Host string }
 
 func (b *baseURL) UnmarshalText(text []byte) error {
-	typed := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(string(text)), "/"))
+	typed := strings.TrimSuffix(normalize(text), "/")
 	scheme, host, found := strings.Cut(typed, "://")
 	if !found {
 		scheme, host = "", typed
@@ -115,14 +118,15 @@ func (b *baseURL) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// routing is what a node does with an HTTP request that is another's to answer.
+// routing is what a node does with an HTTP request for a partition that another node owns.
 type routing string
 
 const redirect routing = "redirect"
 
 func (r *routing) UnmarshalText(text []byte) error {
-	if *r = routing(strings.ToLower(strings.TrimSpace(string(text)))); *r != "proxy" && *r != redirect {
-		return fmt.Errorf("%q is not a way of routing: write proxy or redirect", text)
+	*r = routing(normalize(text))
+	if *r != "proxy" && *r != redirect {
+		return fmt.Errorf("%q is not a routing mode: write proxy or redirect", text)
 	}
 	return nil
 }
@@ -133,20 +137,20 @@ type protocol string
 const durableStreams protocol = "ds"
 
 func (p *protocol) UnmarshalText(text []byte) error {
-	*p = protocol(strings.ToLower(strings.TrimSpace(string(text))))
+	*p = protocol(normalize(text))
 	if *p != "" && *p != "pico" && *p != durableStreams {
 		return fmt.Errorf("%q is not a protocol: write pico or ds", text)
 	}
 	return nil
 }
 
-// streamPath is a stream's name, with the leading slash that it may be typed without.
-type streamPath string
+// topicPath is a topic's path. The user may leave out the leading slash.
+type topicPath string
 
-func (p *streamPath) UnmarshalText(text []byte) error {
-	*p = streamPath("/" + strings.TrimPrefix(string(text), "/"))
+func (p *topicPath) UnmarshalText(text []byte) error {
+	*p = topicPath("/" + strings.TrimPrefix(string(text), "/"))
 	if *p == "/" || strings.HasPrefix(string(text), "-") || strings.Contains(string(text), "://") {
-		return fmt.Errorf("%q is not a stream's name: write a path such as /orders/eu, and give the server with --endpoint", text)
+		return fmt.Errorf("%q is not a topic's name: write a path such as /orders/eu, and give the server with --endpoint", text)
 	}
 	return nil
 }

@@ -12,24 +12,24 @@ import (
 	"github.com/pico/pico/client"
 )
 
-// parallelCloses lets that many partitions share a write of the log.
+// parallelCloses is how many partitions are closed at once, so that they share a write to the log.
 const parallelCloses = 32
 
 type createCommand struct {
-	streamArgument
+	topicArgument
 	ContentType    string         `placeholder:"TYPE" help:"The records' media type. Default: application/octet-stream."`
 	Partitions     int            `default:"1" help:"How many partitions."`
-	TTL            *seconds       `placeholder:"SECONDS" xor:"expiry" help:"Delete the stream after so long with no append or read, such as 3600 or 1h."`
-	ExpiresAt      string         `placeholder:"TIME" xor:"expiry" help:"Delete the stream at a time, such as 2030-01-31T12:00:00Z."`
-	Retention      *time.Duration `placeholder:"DURATION" help:"Keep records for so long, such as 7d. 0s is for ever."`
-	RetentionBytes *size          `placeholder:"SIZE" help:"Keep so much of each partition, such as 10GiB. 0 is all."`
+	TTL            *seconds       `placeholder:"SECONDS" xor:"expiry" help:"Delete the topic after this long without an append or a read, such as 3600 or 1h."`
+	ExpiresAt      string         `placeholder:"TIME" xor:"expiry" help:"Delete the topic at this time, such as 2030-01-31T12:00:00Z."`
+	Retention      *time.Duration `placeholder:"DURATION" help:"How long to keep records, such as 7d. 0s keeps them forever."`
+	RetentionBytes *size          `placeholder:"SIZE" help:"How much of each partition to keep, such as 10GiB. 0 keeps everything."`
 	jsonFlag
 }
 
 func (*createCommand) Help() string {
-	return `It succeeds if the stream exists with the same settings.
+	return `It also succeeds if the topic already exists with the same settings.
 
-  pico create /streams/orders --content-type text/plain
+  pico create /orders --content-type text/plain
   pico create /sessions/42 --ttl 3600`
 }
 
@@ -48,19 +48,19 @@ func (c *createCommand) Run(ctx context.Context, process Process, g *globals) er
 	if c.RetentionBytes != nil {
 		settings.RetentionBytes = new(cmp.Or(int64(*c.RetentionBytes), unlimited))
 	}
-	return g.on(c.Stream, func(node *client.Client) error {
-		created, err := node.Create(ctx, string(c.Stream), settings)
+	return g.withClient(c.Topic, func(node *client.Client) error {
+		created, err := node.Create(ctx, string(c.Topic), settings)
 		switch {
 		case err != nil:
 		case c.JSON:
 			err = printJSON(process, struct {
-				Name    streamPath `json:"name"`
-				Created bool       `json:"created"`
-			}{c.Stream, created})
+				Name    topicPath `json:"name"`
+				Created bool      `json:"created"`
+			}{c.Topic, created})
 		case created:
-			process.say("Created %s.", c.Stream)
+			process.say("Created %s.", c.Topic)
 		default:
-			process.say("%s exists already, with the same settings.", c.Stream)
+			process.say("%s exists already, with the same settings.", c.Topic)
 		}
 		return err
 	})
@@ -72,11 +72,11 @@ type headCommand struct {
 }
 
 func (*headCommand) Help() string {
-	return "  pico head /streams/orders\n  pico head /streams/orders --json | jq .next_seq"
+	return "  pico head /orders\n  pico head /orders --json | jq .next_seq"
 }
 
 func (c *headCommand) Run(ctx context.Context, process Process, g *globals) error {
-	return g.on(c.Stream, func(node *client.Client) error {
+	return g.withClient(c.Topic, func(node *client.Client) error {
 		info, err := c.inspect(ctx, node)
 		if err != nil {
 			return err
@@ -94,25 +94,24 @@ func (c *headCommand) Run(ctx context.Context, process Process, g *globals) erro
 }
 
 type listCommand struct {
-	Prefix string `placeholder:"PREFIX" help:"Only the names that begin so."`
+	Prefix string `placeholder:"PREFIX" help:"List only the topics with this prefix."`
 	Long   bool   `short:"l" help:"Print a table, not only the names."`
 	jsonFlag
 }
 
-func (*listCommand) Help() string { return "  pico ls --prefix /streams/ -l" }
+func (*listCommand) Help() string { return "  pico ls --prefix /orders/ -l" }
 
 func (c *listCommand) Run(ctx context.Context, process Process, g *globals) error {
-	return g.on("", func(node *client.Client) error {
+	return g.withClient("", func(node *client.Client) error {
 		for after, more := "", true; more; {
-			var page []client.Info
-			var err error
-			if page, more, err = node.List(ctx, c.Prefix, after); err != nil || len(page) == 0 {
+			page, hasMore, err := node.List(ctx, c.Prefix, after)
+			if err != nil || len(page) == 0 {
 				return err
 			}
 			if err := c.print(process, page, after == ""); err != nil {
 				return err
 			}
-			after = page[len(page)-1].Name
+			after, more = page[len(page)-1].Name, hasMore
 		}
 		return nil
 	})
@@ -141,7 +140,7 @@ func (c *listCommand) print(process Process, page []client.Info, first bool) err
 	return printTable(process, rows)
 }
 
-// printChanged is what a command prints with --json once it has changed a stream.
+// printChanged prints a topic's description as JSON, after a command has changed the topic.
 func printChanged(ctx context.Context, process Process, node *client.Client, target client.Target) error {
 	info, err := node.Inspect(ctx, target)
 	if err != nil {
@@ -152,14 +151,14 @@ func printChanged(ctx context.Context, process Process, node *client.Client, tar
 
 type trimCommand struct {
 	partitionArguments
-	Seq int64 `required:"" placeholder:"N" help:"The first record to keep."`
+	Seq int64 `required:"" placeholder:"N" help:"The offset of the first record to keep."`
 	jsonFlag
 }
 
-func (*trimCommand) Help() string { return "  pico trim /streams/orders --seq 500" }
+func (*trimCommand) Help() string { return "  pico trim /orders --seq 500" }
 
 func (c *trimCommand) Run(ctx context.Context, process Process, g *globals) error {
-	return g.on(c.Stream, func(node *client.Client) error {
+	return g.withClient(c.Topic, func(node *client.Client) error {
 		if _, err := c.inspectOne(ctx, node); err != nil {
 			return err
 		}
@@ -169,7 +168,7 @@ func (c *trimCommand) Run(ctx context.Context, process Process, g *globals) erro
 		if c.JSON {
 			return printChanged(ctx, process, node, c.target())
 		}
-		process.say("%s has no records before %d.", c.Stream, c.Seq)
+		process.say("%s has no records before %d.", c.Topic, c.Seq)
 		return nil
 	})
 }
@@ -180,11 +179,11 @@ type closeCommand struct {
 }
 
 func (*closeCommand) Help() string {
-	return "Without --partition it closes them all. Closing cannot be undone.\n\n  pico close /streams/orders"
+	return "Without --partition it closes every partition. Closing cannot be undone.\n\n  pico close /orders"
 }
 
 func (c *closeCommand) Run(ctx context.Context, process Process, g *globals) error {
-	return g.on(c.Stream, func(node *client.Client) error {
+	return g.withClient(c.Topic, func(node *client.Client) error {
 		info, err := c.inspect(ctx, node)
 		if err != nil {
 			return err
@@ -195,7 +194,7 @@ func (c *closeCommand) Run(ctx context.Context, process Process, g *globals) err
 			closes.Go(func() error { return node.Close(ctx, c.target()) })
 		} else {
 			for index := range info.Partitions {
-				closes.Go(func() error { return node.Close(ctx, client.Target{Path: string(c.Stream), Partition: &index}) })
+				closes.Go(func() error { return node.Close(ctx, client.Target{Path: string(c.Topic), Partition: &index}) })
 			}
 		}
 		if err := closes.Wait(); err != nil {
@@ -204,30 +203,30 @@ func (c *closeCommand) Run(ctx context.Context, process Process, g *globals) err
 		if c.JSON {
 			return printChanged(ctx, process, node, c.target())
 		}
-		process.say("Closed %s.", c.Stream)
+		process.say("Closed %s.", c.Topic)
 		return nil
 	})
 }
 
 type deleteCommand struct {
-	streamArgument
+	topicArgument
 	jsonFlag
 }
 
-func (*deleteCommand) Help() string { return "  pico delete /streams/orders" }
+func (*deleteCommand) Help() string { return "  pico delete /orders" }
 
 func (c *deleteCommand) Run(ctx context.Context, process Process, g *globals) error {
-	return g.on(c.Stream, func(node *client.Client) error {
-		if err := node.Delete(ctx, string(c.Stream)); err != nil {
+	return g.withClient(c.Topic, func(node *client.Client) error {
+		if err := node.Delete(ctx, string(c.Topic)); err != nil {
 			return err
 		}
 		if c.JSON {
 			return printJSON(process, struct {
-				Name    streamPath `json:"name"`
-				Deleted bool       `json:"deleted"`
-			}{c.Stream, true})
+				Name    topicPath `json:"name"`
+				Deleted bool      `json:"deleted"`
+			}{c.Topic, true})
 		}
-		process.say("Deleted %s.", c.Stream)
+		process.say("Deleted %s.", c.Topic)
 		return nil
 	})
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/pgtest"
@@ -81,17 +80,17 @@ func (c contract) openLog(id string) int64 {
 	return sure(c.OpenLog(c.Context(), catalog.Log{ID: id, Form: catalog.LogObjects})).Number
 }
 
-func (c contract) stream(id core.StreamID) catalog.Stream {
-	return sure(c.Streams(c.Context(), []core.StreamID{id}))[0]
+func (c contract) stream(id catalog.StreamID) catalog.Stream {
+	return sure(c.Streams(c.Context(), []catalog.StreamID{id}))[0]
 }
 
-func (c contract) extents(id core.StreamID) []catalog.Extent {
+func (c contract) extents(id catalog.StreamID) []catalog.Extent {
 	return sure(c.Extents(c.Context(), catalog.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 100}))
 }
 
 // checkpoint reserves an object for entry number of a log, which adds ten offsets
 // to each stream.
-func (c contract) checkpoint(log, by, number int64, ids ...engine.StreamID) catalog.Checkpoint {
+func (c contract) checkpoint(log, by, number int64, ids ...catalog.StreamID) catalog.Checkpoint {
 	o := catalog.Object{Key: fmt.Sprintf("data/%d-%d-%d", by, number, ids), Size: 100, TrailerSize: 10}
 	c.is(c.Reserve(c.Context(), by, []string{o.Key}), nil)
 	cp := catalog.Checkpoint{Log: log, By: by, From: number - 1, Through: number, Objects: []catalog.Object{o}}
@@ -106,7 +105,7 @@ func (c contract) checkpoint(log, by, number int64, ids ...engine.StreamID) cata
 	return cp
 }
 
-func TestMarkersAreNumberedAndForgottenOnlyFarBelowOneThatIsStored(t *testing.T) {
+func TestStampsAreNumberedAndForgottenOnlyFarBelowOneThatIsStored(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		var issued []catalog.Stamp
 		for i := range int64(300) {
@@ -164,12 +163,12 @@ func TestCommitRecordsEverythingOnce(t *testing.T) {
 		id, deleted := sure(c.CreateStream(ctx)), sure(c.CreateStream(ctx))
 		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[catalog.ShardOf(id)]
 		cp := c.checkpoint(log, log, 1, id, deleted)
-		c.is(errors.Join(c.Trim(ctx, lease, id, 4), c.Trim(ctx, lease, id, 2), c.DeleteStreams(ctx, []core.StreamID{deleted})), nil)
+		c.is(errors.Join(c.Trim(ctx, lease, id, 4), c.Trim(ctx, lease, id, 2), c.DeleteStreams(ctx, []catalog.StreamID{deleted})), nil)
 		part := cp
 		part.Through = part.From
 		for _, commit := range []catalog.Checkpoint{part, part, cp, cp} {
 			c.is(c.Commit(ctx, commit), nil)
-			equal(c, sure(c.Streams(ctx, []core.StreamID{id, deleted})), []catalog.Stream{
+			equal(c, sure(c.Streams(ctx, []catalog.StreamID{id, deleted})), []catalog.Stream{
 				{ID: id, Start: 4, End: 10, State: []byte{0, 1}, Applied: catalog.Position{Log: log, Entry: 1}},
 			})
 			equal(c, c.extents(id), cp.Streams[0].Extents)
@@ -246,12 +245,12 @@ func TestTrimNeedsTheCurrentLease(t *testing.T) {
 
 func TestStreamNumbersAreNeverReused(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
-		var ids []core.StreamID
+		var ids []catalog.StreamID
 		for range 70 {
 			ids = append(ids, sure(c.CreateStream(c.Context())))
 		}
 		c.is(c.DeleteStreams(c.Context(), ids[69:]), nil)
-		var found []core.StreamID
+		var found []catalog.StreamID
 		for _, s := range sure(c.Streams(c.Context(), ids)) {
 			found = append(found, s.ID)
 		}

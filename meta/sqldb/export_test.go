@@ -1,6 +1,10 @@
 package sqldb
 
 import (
+	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/meta/internal/db"
+	"github.com/pico/pico/meta/internal/postgres"
+
 	"context"
 	"fmt"
 
@@ -8,51 +12,45 @@ import (
 )
 
 // ExtentRows counts them, which no caller can.
-func (db *DB) ExtentRows() (count int) {
-	err := db.read(context.Background(), func(s *session) error { return s.row(`SELECT count(*) FROM extents`).Scan(&count) })
-	if err != nil {
-		panic(err)
-	}
-	return count
-}
+func (d *DB) ExtentRows() int { return d.Count(`SELECT count(*) FROM extents`) }
 
 // Setting is one of a Postgres session's.
-func (db *DB) Setting(name string) (value string, err error) {
-	err = db.read(context.Background(), func(s *session) error { return s.row(`SELECT current_setting($1)`, name).Scan(&value) })
+func (d *DB) Setting(name string) (value string, err error) {
+	err = d.db.Read(context.Background(), func(s *db.Session) error { return s.Row(`SELECT current_setting($1)`, name).Scan(&value) })
 	return value, err
 }
 
 // AddressOf is where a Postgres URL leads first, and the name that TLS asks for there.
 func AddressOf(url string) (address, serverName string) {
-	place, err := parsePostgres(url)
+	target, err := postgres.Parse(url)
 	if err != nil {
 		panic(err)
 	}
-	return fmt.Sprint(place.config.Host, ":", place.config.Port), place.config.TLSConfig.ServerName
+	return fmt.Sprint(target.Config.Host, ":", target.Config.Port), target.Config.TLSConfig.ServerName
 }
 
 // Count runs a query for one number.
-func (db *DB) Count(query string) (count int) {
-	if err := db.read(context.Background(), func(s *session) error { return s.row(query).Scan(&count) }); err != nil {
+func (d *DB) Count(query string) (count int) {
+	if err := d.db.Read(context.Background(), func(s *db.Session) error { return s.Row(query).Scan(&count) }); err != nil {
 		panic(err)
 	}
 	return count
 }
 
 // Exec runs a statement as a write.
-func (db *DB) Exec(statement string) {
-	if err := db.write(context.Background(), func(s *session) error { _, err := s.exec(statement); return err }); err != nil {
+func (d *DB) Exec(statement string) {
+	if err := d.db.Write(context.Background(), func(s *db.Session) error { _, err := s.Exec(statement); return err }); err != nil {
 		panic(err)
 	}
 }
 
 // LargestCommit returns the most rows that one commit changes while work runs. It is 0 on Postgres, where
 // writes do not wait for each other. Commits after the first failAfter fail, unless that is 0.
-func (db *DB) LargestCommit(failAfter int, work func()) (largest int) {
+func (d *DB) LargestCommit(failAfter int, work func()) (largest int) {
 	rows, commits := 0, 0
 	hook := func(update sqlite.PreUpdateHookFn, commit sqlite.CommitHookFn) {
-		_ = db.writers.use(context.Background(), func(s *session) error {
-			return s.conn.Raw(func(conn any) error {
+		_ = d.db.Write(context.Background(), func(s *db.Session) error {
+			return s.Raw(func(conn any) error {
 				if hooks, isSQLite := conn.(sqlite.HookRegisterer); isSQLite {
 					hooks.RegisterPreUpdateHook(update)
 					hooks.RegisterCommitHook(commit)
@@ -68,7 +66,19 @@ func (db *DB) LargestCommit(failAfter int, work func()) (largest int) {
 		}
 		return 0
 	})
+	largest, commits = 0, 0 // installing the hooks was a commit too
 	work()
+	failAfter = 0
 	hook(nil, nil)
 	return largest
 }
+
+// crowdedDisk has too little free space for anything new.
+type crowdedDisk struct{ vfs.FS }
+
+func (crowdedDisk) Space() (vfs.Space, error) {
+	return vfs.Space{Free: 32 << 20, Total: 100 << 30}, nil
+}
+
+// CrowdDisk makes the database's disk look nearly full.
+func (d *DB) CrowdDisk() { d.db.Disk().Folder = crowdedDisk{d.db.Disk().Folder} }

@@ -10,14 +10,14 @@ import (
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/group/classic"
 	"github.com/pico/pico/broker/txn"
-	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/catalog"
 )
 
 func TestAGroupGoesOnInItsPartitionsOnANearlyFullDisk(t *testing.T) {
 	db := openURL(t, databases()["sqlite"](t))
 	c := contract{t, db.Catalog(), db}
 	g := &groupTables{Store: db.Groups(), t: t, db: db, lease: sure(c.Claim(t.Context(), c.openLog("log"), []int{0}))[0]}
-	at := func(offset int64, streams []core.StreamID) (offsets []group.Offset) {
+	at := func(offset int64, streams []catalog.StreamID) (offsets []group.Offset) {
 		for _, stream := range streams {
 			offsets = append(offsets, group.Offset{Stream: stream, Offset: offset})
 		}

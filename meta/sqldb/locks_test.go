@@ -12,7 +12,6 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 )
 
 // A write to a row waits for a commit that is on its way, and its own commit for the standby. A read does neither.
@@ -157,7 +156,7 @@ func TestAStreamIsLockedBeforeItsExtentsChange(t *testing.T) {
 	// The delete must see the stream's first checkpoint, or nothing would drop its extents.
 	fresh := sure(c.CreateStream(ctx))
 	c.is(c.behind(url, `UPDATE streams SET end_offset = 10 WHERE end_offset = 0`, func() error {
-		return c.DeleteStreams(ctx, []core.StreamID{fresh})
+		return c.DeleteStreams(ctx, []catalog.StreamID{fresh})
 	}), nil)
 	equal(c, sure(c.PruneExtents(ctx, log, fresh)), fresh+1)
 }

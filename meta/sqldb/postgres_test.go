@@ -125,7 +125,7 @@ func TestACheckpointThatRacesWithADeleteLeavesNoExtent(t *testing.T) {
 			go func() { deleted <- c.db.Topics().DeleteTopic(c.Context(), made.ID) }()
 			c.is(errors.Join(c.Commit(c.Context(), cp), <-deleted), nil)
 		}
-		c.tidy()
+		c.prune()
 		equal(c, []int{c.db.ExtentRows(), c.dead()}, []int{0, rounds})
 	})
 }

@@ -10,14 +10,15 @@ import (
 	"iter"
 	"math"
 	"strings"
-	"sync"
 
 	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/meta/internal/db"
+	"github.com/pico/pico/meta/internal/postgres"
 )
 
 const listedPerPage = 1000
 
-// storeSchema does not try to compress: records mostly are already, and an entry lives for a minute.
+// storeSchema turns compression off: most records are already compressed, and an entry lives for only a minute.
 const storeSchema = `
 	CREATE TABLE log_store (key TEXT COLLATE "C" PRIMARY KEY, data BYTEA NOT NULL);
 	ALTER TABLE log_store ALTER data SET STORAGE EXTERNAL`
@@ -27,17 +28,16 @@ const storeSchema = `
 type Store struct {
 	url      string
 	sql      *sql.DB
-	sessions *pool
-	closing  sync.Once
+	sessions *db.Pool
 }
 
 // OpenStore opens the store in a Postgres database, and creates its table if need be.
 func OpenStore(ctx context.Context, url string) (*Store, error) {
-	place, err := parsePostgres(url)
+	target, err := postgres.Parse(url)
 	if err != nil {
 		return nil, err
 	}
-	handle, err := place.connect(ctx, false, nil)
+	handle, err := target.Connect(ctx, false, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func OpenStore(ctx context.Context, url string) (*Store, error) {
 		return handle.QueryRowContext(ctx, `SELECT to_regclass('log_store') IS NOT NULL`).Scan(&found) == nil && found
 	}
 	if !exists() {
-		err = withSchemaLock(ctx, handle, func() (err error) {
+		err = postgres.WithSchemaLock(ctx, handle, func() (err error) {
 			if !exists() {
 				_, err = handle.ExecContext(ctx, storeSchema)
 			}
@@ -53,37 +53,38 @@ func OpenStore(ctx context.Context, url string) (*Store, error) {
 		})
 	}
 	if err == nil {
-		err = closeToWebAPIs(ctx, handle, tablesIn(storeSchema))
+		err = postgres.CloseToWebAPIs(ctx, handle, postgres.TablesIn(storeSchema))
 	}
 	if err != nil {
 		_ = handle.Close() // it has no connection
-		return nil, fmt.Errorf("create the log's table in %s: %w", place.location, err)
+		return nil, fmt.Errorf("create the log's table in %s: %w", target.Location, err)
 	}
-	return &Store{url: place.location, sql: handle, sessions: newRemotePool(&watchdog{sql: handle}, place.connections, session{postgres: true})}, nil
+	return &Store{url: target.Location, sql: handle, sessions: db.NewPostgresPool(handle, target.Connections)}, nil
 }
 
-// Close waits for the calls under way, and fails later ones.
+// Close waits for the calls in progress. Later calls fail.
 func (t *Store) Close() error {
-	t.closing.Do(t.sessions.close)
+	t.sessions.Close()
 	return t.sql.Close()
 }
 
-// Info has a URL with no password.
+// Info returns the store's URL, without its password.
 func (t *Store) Info() storage.StoreInfo { return storage.StoreInfo{URL: t.url} }
 
-// Put is one commit. A repeat writes too, as the first may be on the primary alone.
+// Put stores an object in one commit. A repeat writes again, because the first attempt may not have reached the
+// standby.
 func (t *Store) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err := checkKeys(key); err != nil {
 		return err
 	}
 	data := append([]byte{}, bytes.Join(parts, nil)...)
-	return t.sessions.use(ctx, func(s *session) error {
-		_, err := s.exec(`INSERT INTO log_store (key, data) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET data = excluded.data`, key, data)
+	return t.sessions.Use(ctx, func(s *db.Session) error {
+		_, err := s.Exec(`INSERT INTO log_store (key, data) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET data = excluded.data`, key, data)
 		return err
 	})
 }
 
-// Get reads only the range from the table.
+// Get reads a range of an object.
 func (t *Store) Get(ctx context.Context, key string, offset, length int64) (data []byte, err error) {
 	if err := checkKeys(key); err != nil {
 		return nil, err
@@ -91,16 +92,16 @@ func (t *Store) Get(ctx context.Context, key string, offset, length int64) (data
 	if offset < 0 || length > math.MaxInt64-offset {
 		return nil, fmt.Errorf("get %s: %w: the range from %d", key, fs.ErrInvalid, offset)
 	}
-	const most = math.MaxInt32 / 2 // a value is smaller
+	const most = math.MaxInt32 / 2 // larger than any value
 	wanted := min(length, most)
 	if length < 0 {
 		wanted = most
 	}
 	var size int64
-	err = t.sessions.use(ctx, func(s *session) error {
-		return s.row(`SELECT length(data), substr(data, $2, $3) FROM log_store WHERE key = $1`, key, min(offset, most)+1, wanted).Scan(&size, &data)
+	err = t.sessions.Use(ctx, func(s *db.Session) error {
+		return s.Row(`SELECT length(data), substr(data, $2, $3) FROM log_store WHERE key = $1`, key, min(offset, most)+1, wanted).Scan(&size, &data)
 	})
-	if err = ifNoRow(err, fs.ErrNotExist); err == nil && (offset > size || length > size-offset) {
+	if err = db.IfNoRow(err, fs.ErrNotExist); err == nil && (offset > size || length > size-offset) {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
@@ -109,7 +110,7 @@ func (t *Store) Get(ctx context.Context, key string, offset, length int64) (data
 	return data, nil
 }
 
-// List goes in the order of the keys.
+// List yields objects in key order.
 func (t *Store) List(ctx context.Context, prefix string) iter.Seq2[storage.StoredObject, error] {
 	return func(yield func(storage.StoredObject, error) bool) {
 		if folder, ends := strings.CutSuffix(prefix, "/"); prefix != "" && (!ends || checkKeys(folder) != nil) {
@@ -118,8 +119,8 @@ func (t *Store) List(ctx context.Context, prefix string) iter.Seq2[storage.Store
 		}
 		for after := prefix; ; {
 			var page []storage.StoredObject
-			err := t.sessions.use(ctx, func(s *session) (err error) {
-				page, err = collect(s, func(row scanner, o *storage.StoredObject) error { return row.Scan(&o.Key, &o.Size) },
+			err := t.sessions.Use(ctx, func(s *db.Session) (err error) {
+				page, err = db.Collect(s, func(row db.Row, o *storage.StoredObject) error { return row.Scan(&o.Key, &o.Size) },
 					`SELECT key, length(data) FROM log_store WHERE key > $1 ORDER BY key LIMIT $2`, after, listedPerPage)
 				return err
 			})
@@ -128,7 +129,8 @@ func (t *Store) List(ctx context.Context, prefix string) iter.Seq2[storage.Store
 				return
 			}
 			for _, o := range page {
-				if after = o.Key; !strings.HasPrefix(o.Key, prefix) || !yield(o, nil) {
+				after = o.Key
+				if !strings.HasPrefix(o.Key, prefix) || !yield(o, nil) {
 					return
 				}
 			}
@@ -139,13 +141,13 @@ func (t *Store) List(ctx context.Context, prefix string) iter.Seq2[storage.Store
 	}
 }
 
-// Delete is one commit.
+// Delete deletes objects in one commit.
 func (t *Store) Delete(ctx context.Context, keys []string) error {
 	if err := checkKeys(keys...); err != nil {
 		return err
 	}
-	return t.sessions.use(ctx, func(s *session) error {
-		_, err := s.exec(`DELETE FROM log_store WHERE key = ANY($1)`, keys)
+	return t.sessions.Use(ctx, func(s *db.Session) error {
+		_, err := s.Exec(`DELETE FROM log_store WHERE key = ANY($1)`, keys)
 		return err
 	})
 }

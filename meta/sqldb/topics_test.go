@@ -10,7 +10,7 @@ import (
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
-	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/catalog"
 )
 
 func TestATopicsLife(t *testing.T) {
@@ -20,7 +20,7 @@ func TestATopicsLife(t *testing.T) {
 			Name: `it's.заказы`, Path: `/it's/заказы`, Origin: topic.OriginHTTP, Partitions: 3, ReplicationFactor: 2,
 			ContentType: "text/plain", Configs: config.Values{config.RetentionMs: "9223372036854775807"},
 		}
-		want := &broker.Topic{Spec: spec, ID: topic.ID{1}, Streams: []core.StreamID{1, 2, 3}}
+		want := &broker.Topic{Spec: spec, ID: topic.ID{1}, Streams: []catalog.StreamID{1, 2, 3}}
 		equal(c, sure(topics.CreateTopic(ctx, want.ID, spec)), want)
 		c.is(errorOf(topics.CreateTopic(ctx, topic.ID{2}, spec)), broker.ErrTopicExists)
 		other := sure(topics.CreateTopic(ctx, topic.ID{3}, broker.KafkaSpec("other", 2, nil)))
@@ -37,7 +37,7 @@ func TestATopicsLife(t *testing.T) {
 		c.is(topics.DeleteTopic(ctx, want.ID), broker.ErrNoTopic)
 		c.is(errorOf(topics.TopicByName(ctx, spec.Name)), broker.ErrNoTopic)
 		equal(c, sure(c.Streams(ctx, want.Streams)), nil)
-		equal(c, sure(topics.CreateTopic(ctx, topic.ID{4}, spec)).Streams, []core.StreamID{6, 7, 8})
+		equal(c, sure(topics.CreateTopic(ctx, topic.ID{4}, spec)).Streams, []catalog.StreamID{6, 7, 8})
 	})
 }
 

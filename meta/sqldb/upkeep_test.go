@@ -13,14 +13,14 @@ import (
 
 const firstLog = 1
 
-func (c contract) tidy() {
-	for from := core.StreamID(1); from != 0; {
+func (c contract) prune() {
+	for from := catalog.StreamID(1); from != 0; {
 		from = sure(c.PruneExtents(c.Context(), firstLog, from))
 	}
 }
 
 // longStream has an extent of ten offsets in each of so many settled objects.
-func (c contract) longStream(extents int64) (log int64, id core.StreamID, lease catalog.Lease) {
+func (c contract) longStream(extents int64) (log int64, id catalog.StreamID, lease catalog.Lease) {
 	log, id = c.openLog("a"), sure(c.CreateStream(c.Context()))
 	for number := range extents {
 		cp := c.checkpoint(log, log, number+1, id)
@@ -30,11 +30,11 @@ func (c contract) longStream(extents int64) (log int64, id core.StreamID, lease 
 	return log, id, sure(c.Claim(c.Context(), log, catalog.AllShards()))[catalog.ShardOf(id)]
 }
 
-func (c contract) allExtents(id core.StreamID) []catalog.Extent {
+func (c contract) allExtents(id catalog.StreamID) []catalog.Extent {
 	return sure(c.Extents(c.Context(), catalog.ExtentQuery{Stream: id, MinTimestamp: math.MinInt64, Limit: 1000}))
 }
 
-func (c contract) rewrite(log int64, id core.StreamID, old ...catalog.Extent) (catalog.Rewrite, catalog.Extent) {
+func (c contract) rewrite(log int64, id catalog.StreamID, old ...catalog.Extent) (catalog.Rewrite, catalog.Extent) {
 	o := catalog.Object{Key: fmt.Sprint("data/new", old[0].Start, len(old)), Size: 20, TrailerSize: 10}
 	c.is(c.Reserve(c.Context(), log, []string{o.Key}), nil)
 	x := catalog.Extent{Start: old[0].Start, End: old[len(old)-1].End, Bytes: 10, Object: o}
@@ -47,7 +47,7 @@ func TestFoldedExtentsAreReadSwappedAndTrimmedLikeAnyOthers(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		log, id, lease := c.longStream(300)
 		want := c.allExtents(id)
-		c.tidy()
+		c.prune()
 		equal(c, c.db.ExtentRows(), 3)
 		equal(c, c.allExtents(id), want)
 		equal(c, sure(c.Extents(c.Context(), catalog.ExtentQuery{Stream: id, From: 1275, Limit: 2})), want[127:129])
@@ -60,14 +60,14 @@ func TestFoldedExtentsAreReadSwappedAndTrimmedLikeAnyOthers(t *testing.T) {
 		equal(c, c.dead(), 4)
 
 		c.is(c.Trim(c.Context(), lease, id, 55), nil)
-		c.tidy()
+		c.prune()
 		equal(c, c.allExtents(id), want[5:])
 		spoiled := sure(c.ObjectsToPurge(c.Context(), catalog.PurgeQuery{Log: firstLog, By: catalog.Never, Limit: 9}))
 		equal(c, len(spoiled), 1)
 		equal(c, spoiled[0].Object, want[5].Object)
 
-		c.is(c.DeleteStreams(c.Context(), []core.StreamID{id}), nil)
-		c.tidy()
+		c.is(c.DeleteStreams(c.Context(), []catalog.StreamID{id}), nil)
+		c.prune()
 		equal(c, c.dead(), 301)
 		equal(c, c.db.ExtentRows(), 0)
 	})
@@ -93,7 +93,7 @@ func TestASwapComparesTheExactExtentsThatItRead(t *testing.T) {
 	})
 }
 
-func TestATendingLeavesAStreamDueIfACheckpointCameBetween(t *testing.T) {
+func TestRecordingUpkeepLeavesAStreamDueIfACheckpointCameBetween(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		log, id, _ := c.longStream(1)
 		due := func() []catalog.DueStream {
@@ -115,7 +115,7 @@ func TestSwapsMayShareAFoldedRow(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		log, id, _ := c.longStream(300)
 		want := c.allExtents(id)
-		c.tidy()
+		c.prune()
 		r, first := c.rewrite(log, id, want[3:5]...)
 		other, second := c.rewrite(log, id, want[9:12]...)
 		r.Objects, r.Swaps = append(r.Objects, other.Objects...), append(r.Swaps, other.Swaps...)
@@ -149,7 +149,7 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		equal(c, sure(c.Swap(ctx, compaction)), 0)
 		c.is(c.RecordUpkeep(ctx, old, []catalog.UpkeepResult{{Of: chore, Start: 20, Due: catalog.Never}}), nil)
 		c.is(c.Trim(ctx, lease, id, 20), core.ErrFenced)
-		c.tidy()
+		c.prune()
 		equal(c, c.allExtents(id), extents)
 		equal(c, due(old), nil)
 		equal(c, due(next), []catalog.DueStream{chore})
@@ -170,7 +170,7 @@ func TestAnObjectIsEitherGivenUpOrPublished(t *testing.T) {
 	})
 }
 
-func TestAFencedLogTidiesNothing(t *testing.T) {
+func TestAFencedLogPrunesNothing(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		log, id, lease := c.longStream(2)
 		c.is(c.Trim(c.Context(), lease, id, 10), nil)

@@ -10,7 +10,6 @@ import (
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 )
 
 // A call is made on manyRows, and none of its commits may change more than mostRows.
@@ -48,7 +47,7 @@ func TestDeletingATopicDoesNotHoldTheWriter(t *testing.T) {
 		again := sure(topics.CreateTopic(ctx, topic.ID{3}, broker.KafkaSpec("t", 1, nil)))
 		equal(c, len(sure(c.db.Groups().AllOffsets(ctx, "g0"))), 1)
 
-		c.inShortCommits("tidying", c.tidy)
+		c.inShortCommits("tidying", c.prune)
 		equal(c, c.db.Count(`SELECT count(*) FROM group_offsets`), manyRows/100)
 		equal(c, c.db.Count(`SELECT (SELECT count(*) FROM aborted) + (SELECT count(*) FROM untidy_streams)`), 0)
 		c.is(topics.DeleteTopic(ctx, again.ID), nil)
@@ -70,9 +69,9 @@ func TestAGroupOfManyPartitionsDoesNotHoldTheWriter(t *testing.T) {
 		ctx, groups, now := c.Context(), c.db.Groups(), time.Now()
 		lease := sure(c.Claim(ctx, c.openLog("a"), []int{0}))[0]
 		c.db.Exec(numbers(manyRows) + `INSERT INTO streams (number) SELECT n FROM numbers`)
-		streams, offsets := make([]core.StreamID, manyRows), make([]group.Offset, manyRows)
+		streams, offsets := make([]catalog.StreamID, manyRows), make([]group.Offset, manyRows)
 		for i := range streams {
-			streams[i], offsets[i].Stream = core.StreamID(i+1), core.StreamID(i+1)
+			streams[i], offsets[i].Stream = catalog.StreamID(i+1), catalog.StreamID(i+1)
 		}
 		write := func(what string, change group.Change, left int) {
 			c.Helper()
@@ -119,6 +118,6 @@ func TestUpkeepFinishesAChangeOfDefaultsThatWasCutShort(t *testing.T) {
 			t.Error("the change was acknowledged before it had reached every stream")
 		}
 	})
-	c.tidy()
+	c.prune()
 	equal(c, c.streamsWithRetention("77777"), manyRows)
 }

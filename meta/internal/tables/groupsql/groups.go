@@ -1,0 +1,263 @@
+// Package groupsql implements [group.Store]: consumer groups, their members, and their committed and pending offsets.
+package groupsql
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/group/classic"
+	"github.com/pico/pico/broker/group/consumer"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/meta/internal/db"
+	"github.com/pico/pico/meta/internal/tables"
+)
+
+type groups struct{ db db.ReadWriter }
+
+// New returns the tables of consumer groups.
+func New(d db.ReadWriter) group.Store { return groups{d} }
+
+func (g groups) Load(ctx context.Context, id string) (found group.Snapshot, err error) {
+	err = g.db.Snapshot(ctx, func(s *db.Session) error {
+		var row classic.Snapshot
+		var assignmentEpoch int32
+		var topicsHash int64
+		err := s.Row(`
+			SELECT type, state, generation, protocol_type, protocol, leader, assignment_epoch, topics_hash
+			FROM consumer_groups WHERE id = $1`, id).Scan((*string)(&found.Type), (*string)(&row.State), &row.Generation,
+			&row.ProtocolType, &row.Protocol, (*string)(&row.Leader), &assignmentEpoch, &topicsHash)
+		switch {
+		case err != nil:
+			return db.IfNoRow(err, group.ErrNoGroup)
+		case found.Type == group.Consumer:
+			found.Consumer.Header = consumer.Header{
+				State: consumer.State(row.State), Epoch: row.Generation, AssignmentEpoch: assignmentEpoch,
+				Assignor: consumer.Assignor(row.Protocol), TopicsHash: uint64(topicsHash),
+			}
+			found.Consumer.Members, err = loadConsumers(s, id)
+		default:
+			found.Classic = row
+			if row.State != classic.Empty {
+				found.Classic.Members, err = loadMembers(s, id)
+			}
+		}
+		return err
+	})
+	return found, err
+}
+
+func loadMembers(s *db.Session, groupID string) ([]classic.Member, error) {
+	protocols := map[int][]classic.Protocol{}
+	err := s.Query(func(row db.Row) error {
+		var ordinal int
+		var p classic.Protocol
+		err := row.Scan(&ordinal, &p.Name, &p.Metadata)
+		protocols[ordinal] = append(protocols[ordinal], p)
+		return err
+	}, `SELECT ordinal, name, metadata FROM group_member_protocols WHERE group_id = $1 ORDER BY ordinal, preference`, groupID)
+	if err != nil {
+		return nil, err
+	}
+	return db.Collect(s, func(row db.Row, m *classic.Member) error {
+		var ordinal int
+		err := row.Scan(&ordinal, (*string)(&m.ID), &m.InstanceID, &m.ClientID, &m.ClientHost,
+			(*db.Millis)(&m.SessionTimeout), (*db.Millis)(&m.RebalanceTimeout), &m.Assignment)
+		m.Protocols = protocols[ordinal]
+		return err
+	}, `
+		SELECT ordinal, id, instance_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms, assignment
+		FROM group_members WHERE group_id = $1 ORDER BY ordinal`, groupID)
+}
+
+func (g groups) Write(ctx context.Context, lease catalog.Lease, change group.Change) error {
+	change, err := g.writeInParts(ctx, lease, change)
+	if err != nil {
+		return err
+	}
+	return g.writeIfRoom(ctx, change.GroupID, func(s *db.Session) error {
+		err := tables.CheckLease(s, lease)
+		if err == nil {
+			err = lockGroup(s, change.GroupID)
+		}
+		if err == nil && change.Delete {
+			_, err = s.Exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
+		}
+		if err == nil && change.Keeps() {
+			err = createGroup(s, change.GroupID, change.Time)
+		}
+		if err == nil && change.Convert {
+			err = resetGroup(s, change.GroupID)
+		}
+		if err == nil && change.Snapshot != nil {
+			err = saveSnapshot(s, change)
+		}
+		if err == nil && change.Update != nil {
+			err = saveConsumerUpdate(s, change)
+		}
+		if err == nil {
+			err = saveOffsets(s, change)
+		}
+		if err == nil && !change.ExpireBefore.IsZero() {
+			err = expireOffsets(s, change.GroupID, change.ExpireBefore.UnixMilli())
+		}
+		return err
+	})
+}
+
+// writeIfRoom rejects only a new group, or a group's first offset in a partition, when the disk is nearly full. Other
+// writes can need a new page too, but their growth is bounded, and consumers would stop without them.
+func (g groups) writeIfRoom(ctx context.Context, id string, work db.Work) error {
+	rejection := g.db.WriteIfRoom(ctx, work)
+	if !errors.Is(rejection, syscall.ENOSPC) {
+		return rejection
+	}
+	return g.db.Write(ctx, func(s *db.Session) error {
+		before, err := countGroupRows(s, id)
+		if err == nil {
+			err = work(s)
+		}
+		if err != nil {
+			return err
+		}
+		after, err := countGroupRows(s, id)
+		if err == nil && after > before {
+			return rejection
+		}
+		return err
+	})
+}
+
+// countGroupRows counts the group's own row, and each partition in which it has a committed or pending offset.
+func countGroupRows(s *db.Session, id string) (count int64, err error) {
+	err = s.Row(`
+		SELECT (SELECT count(*) FROM consumer_groups WHERE id = $1) + count(*)
+		FROM (SELECT stream FROM group_offsets WHERE group_id = $1 UNION SELECT stream FROM pending_offsets WHERE group_id = $1) AS streams`, id).Scan(&count)
+	return count, err
+}
+
+// lockGroup guards a group's offsets, which any node can write when it commits a transaction.
+func lockGroup(s *db.Session, id string) error {
+	return s.Lock(`SELECT FROM consumer_groups WHERE id = $1`, id)
+}
+
+func createGroup(s *db.Session, id string, now time.Time) error {
+	_, err := s.Exec(`
+		INSERT INTO consumer_groups (id, type, state, generation, protocol_type, protocol, leader, state_time)
+		VALUES ($1, $2, $3, 0, $4, $4, '', $5) ON CONFLICT (id) DO NOTHING`,
+		id, string(group.Classic), string(classic.Empty), []byte{}, now.UnixMilli())
+	return err
+}
+
+func resetGroup(s *db.Session, id string) error {
+	_, err := s.Exec(`UPDATE consumer_groups SET type = $2, generation = 0, assignment_epoch = 0, topics_hash = 0 WHERE id = $1`,
+		id, string(group.Classic))
+	if err != nil {
+		return err
+	}
+	return s.ExecSeries([]string{`DELETE FROM group_members WHERE group_id = $1`, `DELETE FROM consumers WHERE group_id = $1`}, id)
+}
+
+func saveSnapshot(s *db.Session, change group.Change) error {
+	snapshot := change.Snapshot
+	changed, err := s.Exec(`
+		UPDATE consumer_groups SET generation = $2, state = $3, protocol_type = $4, protocol = $5, leader = $6, state_time = $7
+		WHERE id = $1 AND generation <= $2`,
+		change.GroupID, snapshot.Generation, string(snapshot.State), []byte(snapshot.ProtocolType), []byte(snapshot.Protocol),
+		string(snapshot.Leader), change.Time.UnixMilli())
+	if err := db.OrElse(changed, err, catalog.ErrConflict); err != nil {
+		return err
+	}
+	if _, err := s.Exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID); err != nil {
+		return err
+	}
+	return saveMembers(s, change.GroupID, snapshot.Members)
+}
+
+func saveMembers(s *db.Session, groupID string, members []classic.Member) error {
+	var rows, protocols [][]any
+	for ordinal, m := range members {
+		rows = append(rows, []any{
+			groupID, ordinal, string(m.ID), []byte(m.InstanceID), []byte(m.ClientID), []byte(m.ClientHost),
+			m.SessionTimeout.Milliseconds(), m.RebalanceTimeout.Milliseconds(), m.Assignment,
+		})
+		for preference, p := range m.Protocols {
+			protocols = append(protocols, []any{groupID, ordinal, preference, []byte(p.Name), p.Metadata})
+		}
+	}
+	err := db.ExecEach(s, rows, `
+		INSERT INTO group_members
+			(group_id, ordinal, id, instance_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms, assignment)
+		SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 /* FROM each */`, slices.Clip)
+	if err != nil {
+		return err
+	}
+	return db.ExecEach(s, protocols, `
+		INSERT INTO group_member_protocols (group_id, ordinal, preference, name, metadata) SELECT $1, $2, $3, $4, $5 /* FROM each */`, slices.Clip)
+}
+
+func (g groups) List(ctx context.Context, from string, limit int) ([]group.Listed, error) {
+	return db.List(ctx, g.db, func(row db.Row, l *group.Listed) error {
+		return row.Scan(&l.ID, (*string)(&l.Type), &l.State, &l.ProtocolType, (*db.Millis)(&l.LongestSession))
+	}, `
+		SELECT id, type, state, protocol_type, coalesce(
+			(SELECT max(session_timeout_ms) FROM group_members WHERE group_id = consumer_groups.id),
+			(SELECT max(session_timeout_ms) FROM consumers WHERE group_id = consumer_groups.id), 0)
+		FROM consumer_groups WHERE id >= $1 ORDER BY id LIMIT $2`, from, limit)
+}
+
+func (g groups) Unchanged(ctx context.Context, since time.Time, from group.Age, limit int) ([]group.Age, error) {
+	return db.List(ctx, g.db, func(row db.Row, a *group.Age) error { return row.Scan(&a.Millis, &a.ID) }, `
+		SELECT state_time, id FROM consumer_groups WHERE (state_time, id) >= ($1, $2) AND state_time <= $3
+		ORDER BY state_time, id LIMIT $4`, from.Millis, from.ID, since.UnixMilli(), limit)
+}
+
+func (g groups) Commits(ctx context.Context, from group.CommitKey, limit int) ([]group.Committed, error) {
+	return db.List(ctx, g.db, func(row db.Row, o *group.Committed) error {
+		return row.Scan(&o.GroupID, (*int64)(&o.Stream), &o.Topic, &o.Partition, &o.Offset.Offset, &o.LeaderEpoch, &o.Metadata, &o.Millis)
+	}, `
+		SELECT group_id, stream, topics.name, partition_index, committed_offset, leader_epoch, metadata, commit_time
+		FROM group_offsets JOIN streams ON streams.number = stream JOIN topics ON topics.number = topic
+		WHERE (group_id, stream) >= ($1, $2) ORDER BY group_id, stream LIMIT $3`, from.GroupID, int64(from.Stream), limit)
+}
+
+func (g groups) ClassicGroups(ctx context.Context, from string, limit int) (found []group.Stored, err error) {
+	err = g.db.Snapshot(ctx, func(s *db.Session) error {
+		found, err = db.Collect(s, func(row db.Row, g *group.Stored) error {
+			return row.Scan(&g.ID, (*string)(&g.State), &g.Generation, &g.ProtocolType, &g.Protocol, (*string)(&g.Leader), &g.Millis)
+		}, `
+			SELECT id, state, generation, protocol_type, protocol, leader, state_time FROM consumer_groups
+			WHERE id >= $1 AND type = $2 AND generation > 0 ORDER BY id LIMIT $3`, from, string(group.Classic), limit)
+		if err != nil || len(found) == 0 {
+			return err
+		}
+		return addMembers(s, found)
+	})
+	return found, err
+}
+
+// addMembers fills in the members of groups, which are sorted by id. Each member gets only the protocol in use.
+func addMembers(s *db.Session, groups []group.Stored) error {
+	byID := make(map[string]*group.Stored, len(groups))
+	for i := range groups {
+		byID[groups[i].ID] = &groups[i]
+	}
+	return s.Query(func(row db.Row) error {
+		var groupID string
+		m := classic.Member{Protocols: make([]classic.Protocol, 1)}
+		err := row.Scan(&groupID, (*string)(&m.ID), &m.InstanceID, &m.ClientID, &m.ClientHost,
+			(*db.Millis)(&m.SessionTimeout), (*db.Millis)(&m.RebalanceTimeout), &m.Assignment,
+			&m.Protocols[0].Name, &m.Protocols[0].Metadata)
+		if g := byID[groupID]; g != nil {
+			g.Members = append(g.Members, m)
+		}
+		return err
+	}, `
+		SELECT m.group_id, m.id, instance_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms, assignment, p.name, p.metadata
+		FROM group_members AS m JOIN consumer_groups AS g ON g.id = m.group_id
+		JOIN group_member_protocols AS p ON p.group_id = m.group_id AND p.ordinal = m.ordinal AND p.name = g.protocol
+		WHERE m.group_id BETWEEN $1 AND $2 ORDER BY m.group_id, m.ordinal`, groups[0].ID, groups[len(groups)-1].ID)
+}

@@ -1,91 +1,124 @@
 package group
 
 import (
+	"context"
 	"errors"
+	"time"
 
 	"github.com/pico/pico/broker/auth"
-	"github.com/pico/pico/broker/group/classic"
-	"github.com/pico/pico/broker/group/consumer"
 )
 
-var (
-	// ErrNotEmpty means that the group's members stand in the way.
-	ErrNotEmpty = errors.New("the group has members")
-	// ErrSubscribed means that a member of the group reads the offset's topic.
-	ErrSubscribed = errors.New("the group is subscribed to the topic")
-)
+// Summary is what a listing says of a group.
+type Summary struct {
+	ID           string
+	Type         Type
+	State        string
+	ProtocolType string
+}
 
-// Describe returns a group as it is now. Its slices are shared, and never change.
-func (c *Coordinator) Describe(who auth.Principal, id string) *Pending[Snapshot] {
-	pending := newPending[Snapshot]()
-	c.submit(who, auth.Describe, id, call{fail: pending.fail, run: func(t *turn) {
-		switch {
-		case !t.exists():
-			tell(t, pending, Snapshot{}, ErrNoGroup)
-		case t.consumer != nil:
-			tell(t, pending, Snapshot{Type: Consumer, Consumer: t.consumer.Describe()}, nil)
-		default:
-			tell(t, pending, Snapshot{Type: Classic, Classic: t.classic.Describe()}, nil)
+// List calls visit with each group that this node coordinates and who may describe, until visit returns false. It
+// loads no group.
+func (c *Coordinator) List(ctx context.Context, who auth.Principal, visit func(Summary) bool) error {
+	who, _ = who.WithClusterRight(auth.Describe)
+	show := func(s Summary) bool { return !who.May(auth.Describe, auth.Group(s.ID)) || visit(s) }
+	inMemory, err := c.groups.summaries()
+	if err != nil {
+		return err
+	}
+	for id, summary := range inMemory {
+		if _, err := c.shards.lease(id); err == nil && !show(summary) {
+			return nil
 		}
-	}})
-	return pending
+	}
+	for page, err := range pages(ctx, pageLength, "", c.store.List, listedID) {
+		if err != nil {
+			return publicError(err)
+		}
+		for _, stored := range page {
+			_, visited := inMemory[stored.ID]
+			lease, err := c.shards.lease(stored.ID)
+			if err == nil && !visited && !show(stored.ifRestored(time.Since(c.shards.servedSince(lease)))) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+// ListStored returns up to limit groups that who may describe, after an id, and whether there are more. It works on any
+// node, as it reads only the store, which has all that members have been told.
+func (c *Coordinator) ListStored(ctx context.Context, who auth.Principal, after string, limit int) (found []Summary, more bool, _ error) {
+	who, _ = who.WithClusterRight(auth.Describe)
+	for page, err := range pages(ctx, pageLength, after, c.store.List, listedID) {
+		if err != nil {
+			return found, false, publicError(err)
+		}
+		for _, stored := range page {
+			if stored.ID != after && who.May(auth.Describe, auth.Group(stored.ID)) {
+				if len(found) == limit {
+					return found, true, nil
+				}
+				found = append(found, stored.Summary)
+			}
+		}
+	}
+	return found, false, nil
+}
+
+func listedID(l Listed) string { return l.ID }
+
+// Describe returns a group as it is now. The result's slices are shared, and never change.
+func (c *Coordinator) Describe(who auth.Principal, id string) *Pending[Snapshot] {
+	return submit(c.groups, call{who: who, operation: auth.Describe, id: id}, func(t *turn, pending *Pending[Snapshot]) {
+		if t.exists() {
+			pending.resolveWhenSaved(t, t.members.snapshot(), nil)
+		} else {
+			pending.resolveWhenSaved(t, Snapshot{}, ErrNoGroup)
+		}
+	})
+}
+
+// Inspection is a group with its offsets.
+type Inspection struct {
+	Summary
+	Snapshot Snapshot
+	Offsets  []PartitionOffset
+}
+
+// Inspect reads a group from the store, on any node, or returns [ErrNoGroup].
+func (c *Coordinator) Inspect(ctx context.Context, who auth.Principal, id string) (i Inspection, _ error) {
+	// Describe checks the id and the caller's rights. On the group's coordinator it also ends the expired sessions.
+	if _, err := c.Describe(who, id).Wait(ctx); err != nil && !errors.Is(err, ErrNotCoordinator) {
+		return i, err
+	}
+	listed, err := c.store.List(ctx, id, 1)
+	if err == nil && (len(listed) == 0 || listed[0].ID != id) {
+		return i, ErrNoGroup
+	}
+	if err == nil {
+		i.Summary = listed[0].Summary
+		i.Snapshot, err = c.store.Load(ctx, id)
+	}
+	if err == nil {
+		i.Offsets, err = c.store.AllOffsets(ctx, id)
+	}
+	return i, publicError(err)
 }
 
 // Delete removes a group that has no members, with its offsets.
 func (c *Coordinator) Delete(who auth.Principal, id string) *Pending[struct{}] {
-	pending := newPending[struct{}]()
-	c.submit(who, auth.Delete, id, call{fail: pending.fail, run: func(t *turn) {
+	return submit(c.groups, call{who: who, operation: auth.Delete, id: id}, func(t *turn, pending *Pending[struct{}]) {
+		var err error
 		switch {
 		case !t.exists():
-			tell(t, pending, struct{}{}, ErrNoGroup)
-		case !t.vacant() && (t.consumer != nil || t.classic.State() != classic.Empty):
-			tell(t, pending, struct{}{}, ErrNotEmpty)
+			err = ErrNoGroup
+		case t.members.summarize(id).State != stateEmpty:
+			err = ErrNotEmpty
 		default:
-			t.classic, t.consumer, t.snapshot = classic.New(c.classic), nil, nil
-			t.stored, t.deleted, t.stepped = false, true, true
+			t.members, t.stored = newMembership(t.limits), false
+			t.change = Change{GroupID: id, Time: t.now, Delete: true, ExpireBefore: t.change.ExpireBefore}
 			clear(t.offsets)
-			tell(t, pending, struct{}{}, nil)
 		}
-	}})
-	return pending
-}
-
-// DeleteOffsets removes the group's offsets in some partitions. Unless the whole
-// call fails, the result has an error or nil for each.
-func (c *Coordinator) DeleteOffsets(who auth.Principal, id string, partitions []PartitionOffset) *Pending[[]error] {
-	pending := newPending[[]error]()
-	c.submitForMember(who, auth.Delete, id, call{fail: pending.fail, run: func(t *turn) {
-		subscribed, err := c.subscribed(t, who)
-		if err != nil {
-			pending.fail(err)
-			return
-		}
-		errs := make([]error, len(partitions))
-		for i, p := range partitions {
-			if subscribed(p.Topic) {
-				errs[i] = ErrSubscribed
-				continue
-			}
-			delete(t.offsets, p.Stream)
-			t.dropped = append(t.dropped, p.Stream)
-		}
-		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(errs, err) })
-	}})
-	return pending
-}
-
-// subscribed returns a test of whether some member reads a topic.
-func (c *Coordinator) subscribed(t *turn, who auth.Principal) (func(topic string) bool, error) {
-	if !t.exists() {
-		return nil, ErrNoGroup
-	}
-	if t.consumer != nil {
-		err := c.refreshFor(t, who)
-		return t.consumer.Subscribed(), err
-	}
-	group := t.classic.Describe()
-	if len(group.Members) > 0 && group.ProtocolType != consumer.ProtocolType {
-		return nil, ErrNotEmpty
-	}
-	return consumer.SubscribedIn(group), nil
+		pending.resolveWhenSaved(t, struct{}{}, err)
+	})
 }

@@ -24,11 +24,11 @@ func TestNobodyHearsOfWhatIsNotSaved(t *testing.T) {
 	run(t, func(h *harness) {
 		h.world.set(faults{writeTime: time.Second})
 		joining := h.join("")
-		if settled(joining) {
+		if answered(joining) {
 			h.Fatal("the join was answered before its generation was saved")
 		}
 		syncing := h.sync(succeed(h, joining))
-		if settled(syncing) {
+		if answered(syncing) {
 			h.Fatal("the sync was answered before its assignment was saved")
 		}
 		succeed(h, syncing)
@@ -78,20 +78,20 @@ func TestEmptyGroupLeavesMemory(t *testing.T) {
 	run(t, func(h *harness) {
 		m := h.stableMember()
 		time.Sleep(session - time.Nanosecond)
-		if h.residents() != 1 {
+		if h.groupsInMemory() != 1 {
 			h.Fatal("the member was evicted early")
 		}
 		time.Sleep(time.Nanosecond)
-		if h.residents() != 0 || h.world.snapshot.State != classic.Empty {
-			h.Fatalf("%d groups are in memory, and %+v is stored", h.residents(), h.world.snapshot)
+		if h.groupsInMemory() != 0 || h.world.snapshot.State != classic.Empty {
+			h.Fatalf("%d groups are in memory, and %+v is stored", h.groupsInMemory(), h.world.snapshot)
 		}
 		next := h.stableMember()
 		if next.Generation != m.Generation+2 {
 			h.Errorf("generation %d follows %d and an empty one", next.Generation, m.Generation)
 		}
 		errs := succeed(h, h.Leave(h.who, groupID, []classic.Identity{{MemberID: m.MemberID}, {MemberID: next.MemberID}}))
-		if !errors.Is(errs[0], classic.ErrUnknownMember) || errs[1] != nil || h.residents() != 0 {
-			h.Errorf("got %v, with %d groups in memory", errs, h.residents())
+		if !errors.Is(errs[0], classic.ErrUnknownMember) || errs[1] != nil || h.groupsInMemory() != 0 {
+			h.Errorf("got %v, with %d groups in memory", errs, h.groupsInMemory())
 		}
 	})
 }
@@ -176,8 +176,8 @@ func TestFormerOwnerSendsClientsElsewhere(t *testing.T) {
 			h.world.set(f)
 			expect(h, h.commit(m, Offset{Stream: 1}), ErrNotCoordinator)
 			expect(h, parked, ErrNotCoordinator)
-			if h.residents() != 0 || len(h.world.offsets) != 0 {
-				h.Errorf("%d groups are in memory, and %v is stored", h.residents(), h.world.offsets)
+			if h.groupsInMemory() != 0 || len(h.world.offsets) != 0 {
+				h.Errorf("%d groups are in memory, and %v is stored", h.groupsInMemory(), h.world.offsets)
 			}
 		})
 	}
@@ -190,7 +190,7 @@ func TestCloseFinishesWritesAndReleasesTheParked(t *testing.T) {
 		parked, writing := h.join(""), h.commit(m, Offset{Stream: 1})
 		synctest.Wait()
 		h.Close()
-		if !settled(writing) {
+		if !answered(writing) {
 			h.Fatal("Close left a write in flight")
 		}
 		succeed(h, writing)
@@ -246,7 +246,7 @@ func TestLimits(t *testing.T) {
 		h.world.set(faults{writeTime: time.Second})
 		last := h.commit(outsider(), Offset{Stream: 1})
 		synctest.Wait()
-		for range queuedCallsPerMember * h.classic.MaxMembers {
+		for range queuedCallsPerMember * h.groups.env.limits.MaxMembers {
 			last = h.commit(outsider(), Offset{Stream: 1})
 		}
 		expect(h, h.commit(outsider(), Offset{Stream: 1}), core.ErrUnavailable)

@@ -22,7 +22,7 @@ const (
 	session = 10 * time.Second
 )
 
-var errDatabase = errors.New("the database is away")
+var errDatabase = errors.New("the database is down")
 
 // world is the store and the broker of one group, with faults on demand.
 type world struct {
@@ -193,11 +193,11 @@ func (h *harness) commit(m classic.JoinResult, offsets ...Offset) *Pending[[]err
 
 func outsider() classic.JoinResult { return classic.JoinResult{Generation: -1} }
 
-func (h *harness) residents() int {
+func (h *harness) groupsInMemory() int {
 	synctest.Wait()
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	return len(h.groups)
+	h.groups.mutex.Lock()
+	defer h.groups.mutex.Unlock()
+	return len(h.groups.queues)
 }
 
 func succeed[T any](h *harness, p *Pending[T]) T {
@@ -214,7 +214,7 @@ func expect[T any](h *harness, p *Pending[T], want error) T {
 	return result
 }
 
-func settled[T any](p *Pending[T]) bool {
+func answered[T any](p *Pending[T]) bool {
 	synctest.Wait()
 	select {
 	case <-p.done:

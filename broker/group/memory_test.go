@@ -28,8 +28,8 @@ func (h *harness) joinWith(group string, id classic.MemberID, metadataBytes int)
 
 func (h *harness) wantAllMemoryFree(bytes int) {
 	h.Helper()
-	if h.residents() != 0 || h.stateMemory.free != bytes || h.queueMemory.free != bytes {
-		h.Fatalf("%d bytes are free for state and %d for queues, want %d", h.stateMemory.free, h.queueMemory.free, bytes)
+	if h.groupsInMemory() != 0 || h.groups.env.stateMemory.Free() != bytes || h.groups.queueMemory.Free() != bytes {
+		h.Fatalf("%d bytes are free for state and %d for queues, want %d", h.groups.env.stateMemory.Free(), h.groups.queueMemory.Free(), bytes)
 	}
 }
 
@@ -85,7 +85,7 @@ func TestACallIsChargedDuringItsWrite(t *testing.T) {
 		h.restartWithMemory(testStateBytes)
 		h.world.set(faults{writeTime: time.Second})
 		saving := h.joinWith(groupID, "", 60_000)
-		if !settled(h.joinWith(groupID, "", 60_000)) {
+		if !answered(h.joinWith(groupID, "", 60_000)) {
 			h.Fatal("the queue took a join that it has no room for")
 		}
 		succeed(h, saving)
@@ -96,8 +96,8 @@ func TestACallIsNoLongerChargedWhenItIsAnswered(t *testing.T) {
 	run(t, func(h *harness) {
 		freeAtTheAnswer := func() int {
 			free := make(chan int, 1)
-			answer := func(error) { free <- h.queueMemory.free }
-			h.submit(h.who, auth.Read, groupID, call{bytes: 100, fail: answer, run: func(t *turn) { t.refuse(answer, errNoMemory) }})
+			answer := func(error) { free <- h.groups.queueMemory.Free() }
+			h.groups.enqueue(call{who: h.who, operation: auth.Read, id: groupID, bytes: 100, fail: answer, run: func(t *turn) { t.reject(answer, errNoMemory) }})
 			return <-free
 		}
 		succeed(h, h.sync(succeed(h, h.joinWith(groupID, "", testStateBytes))))
@@ -111,16 +111,16 @@ func TestACallIsNoLongerChargedWhenItIsAnswered(t *testing.T) {
 	})
 }
 
-func TestARefusalDoesNotHideAFailedSaveInItsTurn(t *testing.T) {
+func TestARejectionDoesNotHideAFailedSaveInItsTurn(t *testing.T) {
 	run(t, func(h *harness) {
 		var logged strings.Builder
 		h.Close()
 		h.Coordinator = New(Config{Store: h.world, Broker: h.world, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 		h.world.set(faults{writeErr: errDatabase})
 		pending := newPending[struct{}]()
-		h.submit(h.who, auth.Read, groupID, call{fail: pending.fail, run: func(t *turn) {
-			t.snapshot = &classic.Snapshot{State: classic.Empty}
-			t.refuse(pending.fail, errNoMemory)
+		h.groups.enqueue(call{who: h.who, operation: auth.Read, id: groupID, fail: pending.fail, run: func(t *turn) {
+			t.change.Snapshot = &classic.Snapshot{State: classic.Empty}
+			t.reject(pending.fail, errNoMemory)
 		}})
 		expect(h, pending, errNoMemory)
 		if !strings.Contains(logged.String(), errDatabase.Error()) {
@@ -134,7 +134,7 @@ func TestQueuedCallsAreBoundedAndAFailedSaveFreesAll(t *testing.T) {
 		h.restartWithMemory(testStateBytes)
 		h.world.set(faults{writeTime: time.Second, writeErr: errDatabase})
 		saving, queued := h.joinWith(groupID, "", 10), h.joinWith(groupID, "", 60_000)
-		if refused := h.joinWith(groupID, "", 60_000); !settled(refused) || settled(queued) {
+		if refused := h.joinWith(groupID, "", 60_000); !answered(refused) || answered(queued) {
 			h.Fatal("the queue did not take just what it has room for")
 		}
 		expect(h, saving, core.ErrUnavailable)

@@ -4,39 +4,34 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/group/classic"
-	"github.com/pico/pico/broker/group/consumer"
 	"github.com/pico/pico/engine/core"
 )
 
-// MaxMetadataBytes bounds the metadata of one offset.
+// MaxMetadataBytes limits the metadata of one offset.
 const MaxMetadataBytes = 4096
 
 // Commit is a request to commit offsets.
 type Commit struct {
 	classic.Identity
-	// Generation is the member's generation or epoch, or negative from a client that is not one.
-	Generation int32
-	// KnowsEpochs says that the client can be a member of the consumer protocol.
-	KnowsEpochs bool
-	// Offsets may name a stream twice, and then the last one counts.
-	Offsets []PartitionOffset
-	// In, if set, is the transaction with which they take effect.
-	In *Transaction
+	Generation  int32             // the member's generation or epoch; negative if the client is not a member
+	KnowsEpochs bool              // the request's version is new enough for a member of the consumer protocol
+	Offsets     []PartitionOffset // if a stream appears twice, its last offset counts
+	In          *Transaction      // if set, the offsets take effect when this transaction commits
 }
 
-// CommitOffsets stores offsets, and answers once they are durable. Unless the
-// whole call fails, the result has an error or nil for each offset.
+// CommitOffsets stores offsets, and answers once they are durable. Unless the whole call fails, the result has an error
+// or nil for each offset.
 func (c *Coordinator) CommitOffsets(who auth.Principal, id string, commit Commit) *Pending[[]error] {
-	pending := newPending[[]error]()
-	c.submit(who, auth.Read, id, call{fail: pending.fail, run: func(t *turn) {
-		admit := t.admit
+	return submit(c.groups, call{who: who, operation: auth.Read, id: id}, func(t *turn, pending *Pending[[]error]) {
+		check := checkCommit
 		if commit.In != nil {
-			admit = t.admitStaged
+			check = checkStagedCommit
 		}
-		if err := admit(commit); err != nil {
+		if err := check(t, commit); err != nil {
 			pending.fail(err)
 			return
 		}
@@ -48,51 +43,33 @@ func (c *Coordinator) CommitOffsets(who auth.Principal, id string, commit Commit
 				offsets = append(offsets, offset.Offset)
 			}
 		}
-		report := func(err error) { pending.settle(errs, err) }
 		if commit.In != nil {
-			t.stagings = append(t.stagings, &staging{Staged: Staged{*commit.In, id, t.now, offsets}, report: report})
+			t.staged = append(t.staged, stagedCommit{Staged{*commit.In, id, t.now, offsets}, func(err error) { pending.resolve(errs, err) }})
 			return
 		}
 		for _, offset := range offsets {
 			t.offsets[offset.Stream] = offset
 		}
-		t.afterWrite = append(t.afterWrite, report)
-	}})
-	return pending
+		pending.resolveWhenWritten(t, errs)
+	})
 }
 
-func (t *turn) admit(commit Commit) error {
+func checkCommit(t *turn, commit Commit) error {
 	if commit.Generation >= 0 && !t.exists() {
 		return ErrNoGroup
 	}
-	if t.consumer == nil {
-		return t.classic.AdmitCommit(t.now, commit.Identity, commit.Generation)
-	}
-	partitions := make([]consumer.Partition, 0, len(commit.Offsets))
-	for _, o := range commit.Offsets {
-		if len(o.Metadata) <= MaxMetadataBytes {
-			partitions = append(partitions, consumer.Partition{TopicID: o.TopicID, Index: o.Partition})
-		}
-	}
-	return t.consumer.AdmitCommit(commit.MemberID, commit.Generation, commit.KnowsEpochs, partitions)
+	return t.members.checkCommit(t.now, commit)
 }
 
-// AdmitFetch checks a client that is about to read offsets as a member. Only a consumer
-// group ever refuses.
+// AdmitFetch checks a client that is about to read offsets as a member of the group.
 func (c *Coordinator) AdmitFetch(who auth.Principal, id string, member classic.MemberID, epoch int32) *Pending[struct{}] {
-	pending := newPending[struct{}]()
-	c.submit(who, auth.Describe, id, call{fail: pending.fail, run: func(t *turn) {
-		var err error
-		if t.consumer != nil {
-			err = t.consumer.AdmitFetch(member, epoch)
-		}
-		pending.settle(struct{}{}, err)
-	}})
-	return pending
+	return submit(c.groups, call{who: who, operation: auth.Describe, id: id}, func(t *turn, pending *Pending[struct{}]) {
+		pending.resolve(struct{}{}, t.members.checkFetch(member, epoch))
+	})
 }
 
-// FetchOffsets reads the group's offsets in those of the streams where it has one.
-// It sees every commit that was called before it.
+// FetchOffsets reads the group's offsets in the streams, and omits the streams where it has none. It sees every commit
+// that was submitted before it.
 func (c *Coordinator) FetchOffsets(ctx context.Context, who auth.Principal, id string, streams []core.StreamID) ([]Offset, error) {
 	if err := c.awaitEarlierCalls(ctx, who, id); err != nil {
 		return nil, err
@@ -101,8 +78,7 @@ func (c *Coordinator) FetchOffsets(ctx context.Context, who auth.Principal, id s
 	return offsets, publicError(err)
 }
 
-// FetchAllOffsets is [Coordinator.FetchOffsets] for all of the group's offsets in the
-// topics that who may describe, by name and partition.
+// FetchAllOffsets is [Coordinator.FetchOffsets] for all the topics that who may describe, by name and partition.
 func (c *Coordinator) FetchAllOffsets(ctx context.Context, who auth.Principal, id string) ([]PartitionOffset, error) {
 	if err := c.awaitEarlierCalls(ctx, who, id); err != nil {
 		return nil, err
@@ -111,28 +87,67 @@ func (c *Coordinator) FetchAllOffsets(ctx context.Context, who auth.Principal, i
 	return slices.DeleteFunc(offsets, func(o PartitionOffset) bool { return !who.May(auth.Describe, auth.Topic(o.Topic)) }), publicError(err)
 }
 
-// awaitEarlierCalls leaves a quiet group alone, so watching lag loads none.
+// awaitEarlierCalls queues no call on an idle group, so that a lag monitor does not cause groups to be loaded.
 func (c *Coordinator) awaitEarlierCalls(ctx context.Context, who auth.Principal, id string) error {
-	if err := cmp.Or(who.Check(auth.Describe, auth.Group(id)), checkID(id)); err != nil {
+	read := call{who: who, operation: auth.Describe, id: id}
+	if err := read.check(); err != nil {
 		return err
 	}
-	c.mutex.Lock()
-	r := c.groups[id]
-	quiet := !c.closed && (r == nil || !r.serving)
-	c.mutex.Unlock()
-	if quiet {
-		return c.locate(id)
+	if _, idle := c.groups.status(id); idle {
+		_, err := c.shards.lease(id)
+		return err
 	}
-	return c.awaitTurn(ctx, who, auth.Describe, id, func(*turn) {})
+	_, err := submit(c.groups, read, func(t *turn, pending *Pending[struct{}]) { pending.resolveWhenWritten(t, struct{}{}) }).Wait(ctx)
+	return err
 }
 
-// awaitTurn runs a step in the group's next turn, and waits until what that turn changed is written.
-func (c *Coordinator) awaitTurn(ctx context.Context, who auth.Principal, operation auth.Operation, id string, step func(*turn)) error {
-	pending := newPending[struct{}]()
-	c.submit(who, operation, id, call{fail: pending.fail, run: func(t *turn) {
-		step(t)
-		t.afterWrite = append(t.afterWrite, func(err error) { pending.settle(struct{}{}, err) })
-	}})
-	_, err := pending.Wait(ctx)
-	return err
+// DeleteOffsets removes the group's offsets in some partitions. Unless the whole call fails, the result has an error or
+// nil for each partition.
+func (c *Coordinator) DeleteOffsets(who auth.Principal, id string, partitions []PartitionOffset) *Pending[[]error] {
+	return submit(c.groups, call{who: who, operation: auth.Delete, id: id, needsID: true}, func(t *turn, pending *Pending[[]error]) {
+		if !t.exists() {
+			pending.fail(ErrNoGroup)
+			return
+		}
+		subscribed, err := t.members.subscribed(t, who)
+		if err != nil {
+			pending.fail(err)
+			return
+		}
+		errs := make([]error, len(partitions))
+		for i, p := range partitions {
+			if subscribed(p.Topic) {
+				errs[i] = ErrSubscribed
+				continue
+			}
+			delete(t.offsets, p.Stream)
+			t.change.DropOffsets = append(t.change.DropOffsets, p.Stream)
+		}
+		pending.resolveWhenWritten(t, errs)
+	})
+}
+
+// ExpireOffsets drops the offsets that were committed before a time, in the groups that have been empty since then. It
+// deletes such a group with its last offset. A group whose members all died unnoticed counts as empty from this call on.
+func (c *Coordinator) ExpireOffsets(ctx context.Context, before time.Time) (failure error) {
+	read := func(ctx context.Context, from Age, limit int) ([]Age, error) {
+		return c.store.Unchanged(ctx, before, from, limit)
+	}
+	expire := func(t *turn, pending *Pending[struct{}]) {
+		if t.stored && t.members.Vacant() {
+			t.change.ExpireBefore = before
+		}
+		pending.resolveWhenWritten(t, struct{}{})
+	}
+	for page, err := range pages(ctx, pageLength, Age{}, read, func(a Age) Age { return a }) {
+		for _, group := range page {
+			inMemory, _ := c.groups.status(group.ID)
+			if _, err := c.shards.lease(group.ID); err == nil && !inMemory && ctx.Err() == nil {
+				_, err := submit(c.groups, call{who: auth.Trusted(), operation: auth.Delete, id: group.ID}, expire).Wait(ctx)
+				failure = cmp.Or(failure, err)
+			}
+		}
+		failure = cmp.Or(failure, err)
+	}
+	return failure
 }

@@ -31,8 +31,8 @@ func TestFetchLoadsNoGroup(t *testing.T) {
 		succeed(h, h.CommitOffsets(h.who, "", Commit{Generation: -1, Offsets: []PartitionOffset{{Offset: Offset{Stream: 1}}}}))
 		synctest.Wait()
 		got, err := h.FetchAllOffsets(h.Context(), h.who, "")
-		if err != nil || len(got) != 1 || h.world.loads != 1 || h.residents() != 0 {
-			h.Errorf("got %v, %v, with %d loads and %d groups in memory", got, err, h.world.loads, h.residents())
+		if err != nil || len(got) != 1 || h.world.loads != 1 || h.groupsInMemory() != 0 {
+			h.Errorf("got %v, %v, with %d loads and %d groups in memory", got, err, h.world.loads, h.groupsInMemory())
 		}
 	})
 }

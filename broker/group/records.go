@@ -6,54 +6,57 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/group/classic"
 	"github.com/pico/pico/engine/core"
 )
 
-// The versions of the records of __consumer_offsets. Kafka 4.1 began to write
-// version 4 of an offset's value, which many lag monitors cannot read.
 const (
+	// The versions of the records of __consumer_offsets. Kafka 4.1 began to write version 4 of an offset's value, which
+	// many lag monitors cannot read.
 	offsetKeyVersion, offsetValueVersion = 1, 3
 	groupKeyVersion, groupValueVersion   = 2, 3
+
+	offsetsPerPage, groupsPerPage = 2000, 200
+	maxGroupRecordBytes           = 16 << 20 // well within what a batch can hold
 )
 
-const (
-	offsetsPerPage = 2000
-	groupsPerPage  = 200
-	// maxGroupRecordBytes is well within what a batch can hold.
-	maxGroupRecordBytes = 16 << 20
-)
-
-// records is the [broker.OffsetsSource]: the offsets of all groups, whichever node coordinates
-// them, and the members of the classic ones, in Kafka's encoding.
-func (c *Coordinator) records(ctx context.Context, visit func([]core.Record) error) error {
-	err := eachPage(ctx, groupsPerPage, c.store.ClassicGroups, func(g Stored) string { return g.ID }, groupRecord, visit)
-	if err != nil {
-		return err
-	}
-	return eachPage(ctx, offsetsPerPage, c.store.Commits, func(o Committed) CommitKey { return CommitKey{o.GroupID, o.Stream} }, offsetRecord, visit)
-}
-
-// eachPage reads a table in pages, with one more row each time to tell where the next begins.
-func eachPage[Row any, Key comparable](
-	ctx context.Context, length int, read func(ctx context.Context, from Key, limit int) ([]Row, error),
-	keyOf func(Row) Key, encode func(Row) core.Record, visit func([]core.Record) error,
-) error {
-	for from := *new(Key); ; {
-		reading, cancel := context.WithTimeout(ctx, storeTimeout)
-		rows, err := read(reading, from, length+1)
-		if cancel(); err != nil {
-			return publicError(err)
-		}
-		records := make([]core.Record, min(len(rows), length))
-		for i := range records {
-			records[i] = encode(rows[i])
-		}
-		if err := visit(records); err != nil || len(rows) <= length {
+// offsetsSource supplies the records of __consumer_offsets, in Kafka's encoding: the members of the classic groups and
+// the offsets of all groups, whichever node coordinates them.
+func offsetsSource(store Store) broker.OffsetsSource {
+	return func(ctx context.Context, visit func([]core.Record) error) error {
+		groupKey := func(g Stored) string { return g.ID }
+		if err := visitRecords(ctx, groupsPerPage, store.ClassicGroups, groupKey, groupRecord, visit); err != nil {
 			return err
 		}
-		from = keyOf(rows[length])
+		commitKey := func(o Committed) CommitKey { return CommitKey{o.GroupID, o.Stream} }
+		return visitRecords(ctx, offsetsPerPage, store.Commits, commitKey, offsetRecord, visit)
 	}
+}
+
+// visitRecords passes visit each page of a listing, encoded as records.
+func visitRecords[Row, Key any](
+	ctx context.Context, length int, read func(context.Context, Key, int) ([]Row, error),
+	keyOf func(Row) Key, encode func(Row) core.Record, visit func([]core.Record) error,
+) error {
+	readInTime := func(ctx context.Context, from Key, limit int) ([]Row, error) {
+		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+		defer cancel()
+		return read(ctx, from, limit)
+	}
+	for rows, err := range pages(ctx, length, *new(Key), readInTime, keyOf) {
+		if err != nil {
+			return publicError(err)
+		}
+		records := make([]core.Record, len(rows))
+		for i, row := range rows {
+			records[i] = encode(row)
+		}
+		if err := visit(records); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func offsetRecord(o Committed) core.Record {
@@ -64,7 +67,7 @@ func offsetRecord(o Committed) core.Record {
 	return core.Record{Timestamp: o.Millis, Key: key.AppendTo(nil), Value: value.AppendTo(nil)}
 }
 
-// groupRecord has no value during a rebalance, as Kafka writes a group only once that has ended.
+// groupRecord has no value during a rebalance, as Kafka writes a group only when its rebalance has ended.
 func groupRecord(g Stored) core.Record {
 	key := kmsg.GroupMetadataKey{Version: groupKeyVersion, Group: g.ID}
 	record := core.Record{Timestamp: g.Millis, Key: key.AppendTo(nil)}
@@ -86,8 +89,8 @@ func groupRecord(g Stored) core.Record {
 		}
 		value.Members = append(value.Members, member)
 	}
-	if record.Value = value.AppendTo(nil); len(record.Value) > maxGroupRecordBytes {
-		record.Value = nil
+	if encoded := value.AppendTo(nil); len(encoded) <= maxGroupRecordBytes {
+		record.Value = encoded
 	}
 	return record
 }

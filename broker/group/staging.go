@@ -1,73 +1,72 @@
 package group
 
 import (
-	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/group/classic"
+	"github.com/pico/pico/engine/catalog"
 )
 
-// ErrTransactionEnded means that a commit's transaction is no longer open.
-var ErrTransactionEnded = errors.New("the transaction has ended")
-
-// Transaction names an open one.
+// Transaction names an open transaction.
 type Transaction struct {
 	ID                 string
 	ProducerID, Number int64
 }
 
-// A staging is a transaction's commit that has been admitted, and awaits the turn's write.
-type staging struct {
-	Staged
-	report func(error)
-	err    error
-}
-
-// AdmitStaged checks the sender of a transaction's offsets, and stores none.
+// AdmitStaged checks the sender of a transaction's offsets, and stores nothing.
 func (c *Coordinator) AdmitStaged(who auth.Principal, id string, commit Commit) *Pending[struct{}] {
-	pending := newPending[struct{}]()
-	c.submit(who, auth.Read, id, call{fail: pending.fail, run: func(t *turn) { pending.settle(struct{}{}, t.admitStaged(commit)) }})
-	return pending
+	return submit(c.groups, call{who: who, operation: auth.Read, id: id}, func(t *turn, pending *Pending[struct{}]) {
+		pending.resolve(struct{}{}, checkStagedCommit(t, commit))
+	})
 }
 
-// admitStaged differs from a plain commit's check. A producer that names no member is always
-// admitted, since those before KIP-447 cannot, and a rebalance stops only an old generation.
-func (t *turn) admitStaged(commit Commit) error {
-	switch {
-	case commit.Generation < 0 && commit.Identity == classic.Identity{}:
+// checkStagedCommit is more lenient than [checkCommit]. It accepts a producer that names no member, since producers
+// older than KIP-447 cannot. During a rebalance it rejects only an old generation.
+func checkStagedCommit(t *turn, commit Commit) error {
+	if commit.Generation < 0 && commit.Identity == (classic.Identity{}) {
 		return nil
-	case t.consumer != nil:
-		commit.KnowsEpochs = true
 	}
-	if err := t.admit(commit); !errors.Is(err, classic.ErrRebalancing) {
+	commit.KnowsEpochs = true
+	if err := checkCommit(t, commit); !errors.Is(err, classic.ErrRebalancing) {
 		return err
 	}
 	return nil
 }
 
-// stage makes a write for each transaction, as any of them may be refused. They are all durable
-// before the turn ends, and so before a member of a later generation can read offsets.
-func (c *Coordinator) stage(t *turn) {
-	if len(t.stagings) == 0 {
-		return
+// stagedCommits are the transactional commits that a turn has accepted.
+type stagedCommits []stagedCommit
+
+type stagedCommit struct {
+	Staged
+	answer func(error)
+}
+
+// write stages and answers the commits, and reports whether any succeeded. Each has a write of its own, since the store
+// may reject any of them. All are durable before the turn ends, and so before a later generation can read offsets.
+func (commits stagedCommits) write(store Store, lease catalog.Lease) (anyStored bool) {
+	if len(commits) == 0 {
+		return false
 	}
 	var offsets int
-	for _, s := range t.stagings {
-		offsets += len(s.Offsets)
+	for _, commit := range commits {
+		offsets += len(commit.Offsets)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout(offsets))
+	ctx, cancel := writeContext(offsets)
 	defer cancel()
 	var writes sync.WaitGroup
-	for _, s := range t.stagings {
-		writes.Go(func() { s.err = c.store.Stage(ctx, t.lease, s.Staged) })
+	errs := make([]error, len(commits))
+	for i, commit := range commits {
+		writes.Go(func() { errs[i] = store.Stage(ctx, lease, commit.Staged) })
 	}
 	writes.Wait()
-	for _, s := range t.stagings {
-		if t.stored = t.stored || s.err == nil; !errors.Is(s.err, ErrTransactionEnded) {
-			s.err = publicError(s.err)
+	for i, err := range errs {
+		if !errors.Is(err, ErrTransactionEnded) {
+			err = publicError(err)
 		}
-		s.report(s.err)
+		commits[i].answer(err)
 	}
+	return slices.Contains(errs, nil)
 }

@@ -39,7 +39,7 @@ func TestNobodyHearsOfTheNextGenerationUntilATransactionsOffsetsArePending(t *te
 		if next := succeed(h, joined); next.Generation != m.Generation+1 {
 			h.Fatalf("generation %d came after %d", next.Generation, m.Generation)
 		}
-		if !settled(staged) {
+		if !answered(staged) {
 			h.Fatal("the next generation began before the last one's offsets were pending")
 		}
 		succeed(h, staged)

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"github.com/pico/pico/broker/group/classic"
@@ -11,44 +12,58 @@ import (
 	"github.com/pico/pico/engine/core"
 )
 
-// Store is the coordinator's tables. Package meta keeps them in SQL.
-//
-// It is safe for concurrent use. Group and member ids are text; every other
-// string can hold any bytes, and comes back as it was written.
+// Store is the coordinator's tables in the metadata database. It is safe for concurrent use. Group and member ids are
+// text. Every other string can hold any bytes, and comes back as it was written.
 type Store interface {
-	// Load reads a group as of one moment, or returns [ErrNoGroup]. A group that
-	// has only offsets is classic and empty, at generation 0.
+	// Load reads a group as of one moment, or returns [ErrNoGroup]. A group that has only offsets is classic and empty,
+	// at generation 0.
 	Load(ctx context.Context, id string) (Snapshot, error)
-
-	// Write makes all of the change durable, or none of it, and creates the group
-	// if there is a state or an offset to keep. It skips the offsets of streams that have been deleted.
+	// Write makes all of the change durable, or none of it. It creates the group if [Change.Keeps], and skips the
+	// offsets of deleted streams.
 	//
-	// It returns [core.ErrFenced] unless the lease is current, and
-	// [catalog.ErrConflict] if the generation would fall; after either, nothing has
-	// changed. After any other error the outcome is unknown, but the write does not
-	// take effect after a later one.
+	// It returns [core.ErrFenced] unless the lease is current, and [catalog.ErrConflict] if the generation would fall.
+	// After either, nothing has changed. After any other error the outcome is unknown, but the write cannot take effect
+	// after a later write.
 	Write(ctx context.Context, lease catalog.Lease, change Change) error
-
-	// Stage keeps offsets for their transaction's commit to publish, unless a later commit
-	// comes first, and creates the group. It returns [ErrTransactionEnded] unless that is open,
-	// and otherwise fails as Write does.
+	// Stage creates the group if necessary, and stores a transaction's offsets as pending. The transaction's commit
+	// publishes each offset that no later commit has replaced. Stage returns [ErrTransactionEnded] unless the
+	// transaction is open, and otherwise fails as Write does.
 	Stage(ctx context.Context, lease catalog.Lease, staged Staged) error
 
-	// Offsets reads the group's offsets in those of the streams where it has one, or one pending.
+	// Offsets reads the group's offsets in the streams, and omits a stream with no committed or pending offset.
 	Offsets(ctx context.Context, id string, streams []core.StreamID) ([]Offset, error)
 	// AllOffsets reads all of the group's offsets, by topic name and partition.
 	AllOffsets(ctx context.Context, id string) ([]PartitionOffset, error)
-	// List returns up to limit groups, in the order of their ids, from one on.
-	List(ctx context.Context, from string, limit int) ([]Listed, error)
-	// Unchanged lists up to limit groups whose state is as it was at a time, and which
-	// may have offsets that are as old. It goes from one on, the oldest first.
-	Unchanged(ctx context.Context, since time.Time, from Age, limit int) ([]Age, error)
 
-	// Commits lists up to limit offsets of all groups, in the order of their keys, from one on.
+	// The remaining methods each return one page: up to limit rows in key order, whose keys are at least from.
+
+	// List lists the groups.
+	List(ctx context.Context, from string, limit int) ([]Listed, error)
+	// Unchanged lists the groups whose state has not changed since a time, and which may have offsets that old.
+	Unchanged(ctx context.Context, since time.Time, from Age, limit int) ([]Age, error)
+	// Commits lists the offsets of all groups.
 	Commits(ctx context.Context, from CommitKey, limit int) ([]Committed, error)
-	// ClassicGroups lists up to limit of those that have had a generation, in the order of their
-	// ids, from one on. Each member has only the protocol that its group uses.
+	// ClassicGroups lists the classic groups that have had a generation. Each member has only its group's protocol.
 	ClassicGroups(ctx context.Context, from string, limit int) ([]Stored, error)
+}
+
+// pageLength is how many groups a listing reads from the store at once.
+const pageLength = 1000
+
+// pages iterates over one of the store's listings. It reads one extra row each time, whose key starts the next page. An
+// error ends the sequence.
+func pages[Row, Key any](
+	ctx context.Context, length int, from Key, read func(context.Context, Key, int) ([]Row, error), keyOf func(Row) Key,
+) iter.Seq2[[]Row, error] {
+	return func(yield func([]Row, error) bool) {
+		for {
+			rows, err := read(ctx, from, length+1)
+			if !yield(rows[:min(len(rows), length)], err) || err != nil || len(rows) <= length {
+				return
+			}
+			from = keyOf(rows[length])
+		}
+	}
 }
 
 // CommitKey is a group and a partition.
@@ -57,57 +72,51 @@ type CommitKey struct {
 	Stream  core.StreamID
 }
 
-// Committed is a group's offset, and the Unix time of its commit. It has no TopicID.
+// Committed is a group's offset, and the Unix time of its commit. Its TopicID is not set.
 type Committed struct {
 	PartitionOffset
 	GroupID string
 	Millis  int64
 }
 
-// Stored is a classic group, and the Unix time since which it has been as it is.
+// Stored is a classic group, and the Unix time when its state last changed.
 type Stored struct {
 	classic.Snapshot
 	ID     string
 	Millis int64
 }
 
-// Snapshot is a group as of one moment, in the field of its type.
-type Snapshot struct {
-	Type     Type
-	Classic  classic.Snapshot
-	Consumer consumer.Snapshot
-}
-
 // Listed is a group as it was last written.
 type Listed struct {
 	Summary
-	LongestSession time.Duration // of its members
+	LongestSession time.Duration // the longest session timeout among its members
 }
 
-// Age is a group, and the Unix time since which its state has been as it is.
+// Age is a group, and the Unix time when its state last changed. Ages sort oldest first.
 type Age struct {
 	Millis int64
 	ID     string
 }
 
-// Change is what one turn did to a group, in the order in which it is done.
+// Change is what one turn did to a group. The store applies the fields in this order.
 type Change struct {
-	GroupID string
-	Time    time.Time
-	Delete  bool // the group, with its offsets
-	// Convert drops the members and the generation of a group that has changed its type.
-	Convert     bool
+	GroupID     string
+	Time        time.Time
+	Delete      bool              // deletes the group, with its offsets
+	Convert     bool              // drops the members and the generation, since the group has changed its type
 	Snapshot    *classic.Snapshot // if set, it replaces the stored one
 	Update      *consumer.Update  // never set along with Snapshot
 	DropOffsets []core.StreamID
 	Offsets     []Offset // at most one for a stream, in stream order
-	// ExpireBefore, if set and the group has been empty since then, drops the offsets
-	// that are as old, and the group if that leaves none.
+	// ExpireBefore, if set, applies to a group that has been empty since that time. It drops the offsets that were
+	// committed before then, and deletes the group if no offset is left.
 	ExpireBefore time.Time
 }
 
-// Keeps reports whether the change leaves something to store.
+// Keeps reports whether the change has a state or an offset to store.
 func (c Change) Keeps() bool { return c.Snapshot != nil || c.Update != nil || len(c.Offsets) > 0 }
+
+func (c Change) changesMembership() bool { return c.Delete || c.Snapshot != nil || c.Update != nil }
 
 // Staged is the offsets of one commit in a transaction.
 type Staged struct {
@@ -117,18 +126,18 @@ type Staged struct {
 	Offsets []Offset
 }
 
-// Offset is a group's position in a partition. It belongs to the partition's
-// stream, so a topic that is deleted and made again has none.
+// Offset is a group's position in a partition. It belongs to the partition's stream, so a topic that is deleted and
+// created again has no offsets.
 type Offset struct {
 	Stream      core.StreamID
 	Offset      int64
 	LeaderEpoch int32 // -1 if unknown
 	Metadata    string
-	// Pending is set on reading if an open transaction has another. Offset is then -1 if there is none yet.
+	// Pending is set by a read if an open transaction has staged another offset. Offset is -1 if none is committed yet.
 	Pending bool
 }
 
-// PartitionOffset is an offset, and the partition that its stream is.
+// PartitionOffset is an offset with its topic and partition.
 type PartitionOffset struct {
 	Offset
 	Topic     string

@@ -10,86 +10,99 @@ import (
 
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/group/consumer"
 	"github.com/pico/pico/broker/topic"
 )
 
-// A consumer group looks its topics up again whenever any topic has changed, which
-// on a busy node is all the time. So one with a pattern, or more than fewNames, then
-// waits for refreshInterval.
 const (
+	// A group looks its topics up again whenever any topic has changed, which on a busy node is all the time. So a group
+	// with a pattern, or with more than fewNames names, does that at most once per refreshInterval.
 	fewNames        = 100
 	refreshInterval = time.Second
-	// manyNames is how many cost less to find by a search than one by one.
+	// Above manyNames names, one search of all topics costs less than a look-up of each name.
 	manyNames = 2000
 )
 
-// freshness is how current a consumer group's topics are. Zero is that it has none yet.
-type freshness struct {
-	known   bool
-	changes int64     // the broker's count, from before they were looked up
-	until   time.Time // they will do until then, whatever changes
+// topicCache keeps the topics of one consumer group's subscriptions up to date, and the group's configs with them.
+type topicCache struct {
+	broker        Broker
+	groupID       string
+	subscriptions *consumer.Subscriptions
+	configs       config.Values
+	freshness
 }
 
-// refresh brings g's topics and configs up to date. It fails only if g has none to go on with.
-func (c *Coordinator) refresh(t *turn, who auth.Principal, g *consumer.Group) error {
-	was, changes := t.topics, c.broker.Changes()
-	if was.known && (was.changes == changes || t.now.Before(was.until)) {
+type freshness struct {
+	loaded     bool      // a look-up has succeeded
+	changes    int64     // [Broker.Changes] from just before that look-up
+	validUntil time.Time // no look-up is made before then, whatever changes
+}
+
+// refresh looks the topics and configs up if they may be stale. It returns an error only if it has no older ones to use.
+func (c *topicCache) refresh(now time.Time, who auth.Principal) error {
+	changes := c.broker.Changes()
+	if c.loaded && (c.changes == changes || now.Before(c.validUntil)) {
 		return nil
 	}
-	t.topics = freshness{known: true, changes: changes}
-	err := c.lookUp(t, who, g)
-	if err != nil {
-		t.topics, t.topics.until = was, time.Now().Add(refreshInterval)
+	costly, err := c.lookUp(who)
+	if err == nil {
+		c.freshness = freshness{loaded: true, changes: changes}
 	}
-	if was.known {
+	if err != nil || costly {
+		c.validUntil = time.Now().Add(refreshInterval)
+	}
+	if c.loaded {
 		return nil
 	}
 	return err
 }
 
-// refreshFor is refresh for a caller that need not be a member.
-func (c *Coordinator) refreshFor(t *turn, who auth.Principal) error {
-	defer t.distrustTopicsSince(t.topics)
-	return c.refresh(t, who, t.consumer)
+// refreshForOutsider is refresh for a caller that need not be a member.
+func (c *topicCache) refreshForOutsider(now time.Time, who auth.Principal) error {
+	defer c.invalidateIfChanged(c.freshness)
+	return c.refresh(now, who)
 }
 
-// distrustTopicsSince follows a caller that may see other topics than the members do. If it has
-// looked them up, the next heartbeat looks again.
-func (t *turn) distrustTopicsSince(was freshness) {
-	if t.topics != was {
-		t.topics.changes, t.topics.until = -1, time.Time{}
+// invalidateIfChanged makes the next heartbeat repeat a look-up that was made for a caller who is not a member. That
+// caller may be allowed to see other topics than the members are.
+func (c *topicCache) invalidateIfChanged(before freshness) {
+	if c.freshness != before {
+		c.changes, c.validUntil = -1, time.Time{}
 	}
 }
 
-func (c *Coordinator) lookUp(t *turn, who auth.Principal, g *consumer.Group) error {
+func (c *topicCache) lookUp(who auth.Principal) (costly bool, _ error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
-	configs, err := c.broker.GroupConfigs(ctx, t.id)
+	configs, err := c.broker.GroupConfigs(ctx, c.groupID)
 	if err != nil {
-		return publicError(err)
+		return false, publicError(err)
 	}
-	t.configs = configs
-	names, patterned := 0, false
-	for _, s := range g.Subscriptions() {
-		topics, err := c.topicsOf(who, s)
+	c.configs = configs
+	names := 0
+	for _, s := range c.subscriptions.All() {
+		topics, err := resolveTopics(c.broker, who, s)
 		if err != nil {
-			return err
+			return false, err
 		}
-		g.SetTopics(s, topics)
-		names, patterned = names+len(s.Names), patterned || s.Pattern != ""
+		c.subscriptions.SetTopics(s, topics)
+		names += len(s.Names)
+		costly = costly || s.Pattern != "" || names > fewNames
 	}
-	if patterned || names > fewNames {
-		t.topics.until = time.Now().Add(refreshInterval)
-	}
-	return nil
+	return costly, nil
 }
 
-// topicsOf looks up what a subscription comes to. A pattern matches only what who may describe.
-func (c *Coordinator) topicsOf(who auth.Principal, s consumer.Subscription) ([]consumer.Topic, error) {
+// duration reads a group config that is in milliseconds.
+func (c *topicCache) duration(name string) time.Duration {
+	return time.Duration(config.OfGroup(c.configs).Int(name)) * time.Millisecond
+}
+
+// resolveTopics finds the topics of a subscription. A pattern matches only the topics that who may describe.
+func resolveTopics(b Broker, who auth.Principal, s consumer.Subscription) ([]consumer.Topic, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
-	topics, err := c.namedTopics(ctx, s.Names)
+	topics, err := namedTopics(ctx, b, s.Names)
 	if err != nil || s.Pattern == "" {
 		return topics, publicError(err)
 	}
@@ -97,22 +110,22 @@ func (c *Coordinator) topicsOf(who auth.Principal, s consumer.Subscription) ([]c
 	if err != nil {
 		return nil, err
 	}
-	matching, err := c.search(ctx, "pattern "+s.Pattern, matches)
+	matching, err := searchTopics(ctx, b, "pattern "+s.Pattern, matches)
 	return append(topics, slices.DeleteFunc(matching, func(t consumer.Topic) bool {
 		return among(s.Names, t.Name) || !who.May(auth.Describe, auth.Topic(t.Name))
 	})...), publicError(err)
 }
 
-func (c *Coordinator) namedTopics(ctx context.Context, names []string) (topics []consumer.Topic, _ error) {
+func namedTopics(ctx context.Context, b Broker, names []string) (topics []consumer.Topic, _ error) {
 	if len(names) > manyNames {
 		key := fmt.Sprintf("names %x", sha256.Sum256(fmt.Appendf(nil, "%q", names)))
-		return c.search(ctx, key, func(name string) bool { return among(names, name) })
+		return searchTopics(ctx, b, key, func(name string) bool { return among(names, name) })
 	}
 	for _, name := range names {
 		if topic.CheckKafkaName(name) != nil {
 			continue
 		}
-		switch found, err := c.broker.Topic(ctx, auth.Trusted(), auth.Describe, name); {
+		switch found, err := b.Topic(ctx, auth.Trusted(), auth.Describe, name); {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case err == nil:
@@ -124,8 +137,8 @@ func (c *Coordinator) namedTopics(ctx context.Context, names []string) (topics [
 	return topics, nil
 }
 
-func (c *Coordinator) search(ctx context.Context, key string, matches func(name string) bool) ([]consumer.Topic, error) {
-	found, err := c.broker.MatchingTopics(ctx, key, matches)
+func searchTopics(ctx context.Context, b Broker, key string, matches func(name string) bool) ([]consumer.Topic, error) {
+	found, err := b.MatchingTopics(ctx, key, matches)
 	topics := make([]consumer.Topic, len(found))
 	for i, m := range found {
 		topics[i] = consumer.Topic{ID: m.ID, Name: m.Name, Partitions: m.Partitions}

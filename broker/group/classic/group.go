@@ -1,24 +1,22 @@
-// Package classic is the state machine of one group under Kafka's classic
-// protocol: JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
+// Package classic is the state machine of one group under Kafka's classic protocol: JoinGroup, SyncGroup, Heartbeat and
+// LeaveGroup. It is Pico's own, not a promised API. It does no I/O, reads no clock and imports no other part of Pico.
+//
+// Invariants:
+//
+//   - Every [Ticket] is answered exactly once.
+//   - A step that starts a generation, hands out assignments or gives a static member a new id returns a [Snapshot],
+//     which the caller saves before it sends the step's replies.
+//   - If that save fails, the caller sends none of those replies, discards the Group and restores the snapshot that the
+//     store holds. No member has heard of a later generation, so no generation is announced twice.
 //
 // A group moves through four states:
 //
 //	Empty -> PreparingRebalance -> CompletingRebalance -> Stable
 //
-// A change of membership sends it back to PreparingRebalance, where JoinGroup
-// requests park until every member has sent one or the rebalance timeout ends.
-// That starts a generation, which is Empty if no member is left. SyncGroup
-// requests then park until the leader's brings the assignments. Metadata and
-// assignments are opaque, so eager and cooperative clients look alike here.
-//
-// The machine does no I/O and reads no clock. Its steps keep three invariants:
-//
-//   - Every [Ticket] is answered exactly once.
-//   - A step that starts a generation, hands out its assignments or renames a
-//     static member returns a [Snapshot] to save before its replies are sent.
-//   - If that save fails, the caller sends none of those replies, discards the
-//     machine and restores whichever snapshot the store holds. No member has
-//     heard of a later generation, so none hears of one twice.
+// A change of membership sends the group back to PreparingRebalance. There, JoinGroup requests are parked until every
+// member has sent one or the rebalance timeout ends. That starts a generation, which is Empty if no member is left.
+// SyncGroup requests are then parked until the leader's request brings the assignments. Metadata and assignments are
+// opaque, so eager and cooperative clients look alike here.
 package classic
 
 import (
@@ -27,12 +25,12 @@ import (
 	"time"
 )
 
-// Each error stands for the Kafka error code of like name.
+// Each error stands for the Kafka error code of similar name.
 var (
 	ErrUnknownMember         = errors.New("member is not in the group")
 	ErrMemberIDRequired      = errors.New("join again with the given member id")
 	ErrFencedInstance        = errors.New("another member has this instance id")
-	ErrIllegalGeneration     = errors.New("generation is not the group's")
+	ErrIllegalGeneration     = errors.New("the generation is not the group's current generation")
 	ErrRebalancing           = errors.New("group is rebalancing")
 	ErrInconsistentProtocol  = errors.New("protocol does not match the group's")
 	ErrInvalidSessionTimeout = errors.New("session timeout is out of bounds")
@@ -52,13 +50,19 @@ const (
 
 // Config holds the settings that all groups share.
 type Config struct {
-	// InitialRebalanceDelay is how long an empty group waits for more members
-	// after its first. It waits again for as long as they keep coming.
+	// InitialRebalanceDelay is how long an empty group waits for more members after its first. Each arrival extends the wait.
 	InitialRebalanceDelay time.Duration
 	MinSessionTimeout     time.Duration
 	MaxSessionTimeout     time.Duration
-	// MaxMembers also counts those that hold an id and have yet to join with it.
-	MaxMembers int
+	MaxMembers            int // also counts clients that were given an id and have yet to join with it
+}
+
+// CheckSessionTimeout returns [ErrInvalidSessionTimeout] unless a member may ask for the timeout.
+func (c Config) CheckSessionTimeout(timeout time.Duration) error {
+	if timeout < c.MinSessionTimeout || timeout > c.MaxSessionTimeout {
+		return ErrInvalidSessionTimeout
+	}
+	return nil
 }
 
 // Ticket names a JoinGroup or SyncGroup request until its [Reply]. It is never zero.
@@ -79,8 +83,8 @@ type Effects struct {
 	Wake    time.Time // when to call Expire next; zero means never
 }
 
-// Group is one group. It is not safe for concurrent use. It keeps the slices
-// that it is given and shares them with its results, and changes none of them.
+// Group is one group. It is not safe for concurrent use. It keeps the slices that it is given, shares them with its
+// results, and never changes them.
 type Group struct {
 	config       Config
 	state        State
@@ -89,17 +93,12 @@ type Group struct {
 	protocol     string
 	leader       MemberID
 	members      roster
-	// pending holds the ids that were handed out and not yet joined with, and
-	// when each lapses.
-	pending map[MemberID]time.Time
+	pending      map[MemberID]time.Time // ids that were handed out and not yet joined with, and when each expires
 
-	// deadline is when the group stops waiting for JoinGroup requests, or, once
-	// the generation has started, for SyncGroup requests.
-	deadline time.Time
-	// gathering is set during the first rebalance of a group that was empty.
-	gathering *gathering
-
-	effects Effects // of the step in progress
+	// deadline is when the group stops waiting for JoinGroup requests or, once the generation has started, for SyncGroup.
+	deadline     time.Time
+	initialDelay *initialDelay // set during the first rebalance of a group that was empty
+	effects      Effects       // of the step in progress
 }
 
 // New returns an empty group at generation 0.
@@ -107,16 +106,52 @@ func New(config Config) *Group {
 	return &Group{config: config, state: Empty, members: newRoster(), pending: map[MemberID]time.Time{}}
 }
 
-// Vacant reports whether the group holds nothing beyond its last snapshot and
-// waits for nothing, so that it can be dropped from memory.
-func (g *Group) Vacant() bool {
-	return g.state == Empty && len(g.pending) == 0
+// Snapshot is all that is stored of a group. A snapshot in [Effects] is never in PreparingRebalance.
+type Snapshot struct {
+	State        State
+	Generation   int32
+	ProtocolType string
+	Protocol     string
+	Leader       MemberID
+	Members      []Member // oldest first
 }
 
-// State is the group's phase.
+// Restore rebuilds a group from its snapshot, with sessions that began at since. Call [Group.Expire] next. The members
+// of a stable group carry on as they were. If the generation had no assignments yet, its members must rejoin.
+func Restore(config Config, snapshot Snapshot, since time.Time) *Group {
+	g := New(config)
+	g.state, g.generation, g.leader = snapshot.State, snapshot.Generation, snapshot.Leader
+	g.protocolType, g.protocol = snapshot.ProtocolType, snapshot.Protocol
+	for _, m := range snapshot.Members {
+		g.members.add(&member{Member: m, deadline: since.Add(m.SessionTimeout)})
+	}
+	if g.state == CompletingRebalance {
+		g.state, g.deadline = PreparingRebalance, since.Add(g.members.rebalanceTimeout())
+	}
+	return g
+}
+
+func (g *Group) save() { g.effects.Save = new(g.Describe()) }
+
+// Describe returns the group as it is now.
+func (g *Group) Describe() Snapshot {
+	snapshot := Snapshot{
+		State: g.state, Generation: g.generation, Leader: g.leader,
+		ProtocolType: g.protocolType, Protocol: g.protocol,
+	}
+	for _, m := range g.members.all {
+		snapshot.Members = append(snapshot.Members, m.Member)
+	}
+	return snapshot
+}
+
+// Vacant reports whether the group has no members and expects none, so that it can be dropped from memory.
+func (g *Group) Vacant() bool { return g.state == Empty && len(g.pending) == 0 }
+
+// State returns the group's phase.
 func (g *Group) State() State { return g.state }
 
-// ProtocolType is that of the group's members, or of its last ones.
+// ProtocolType returns the protocol type of the group's members. An empty group keeps that of its last members.
 func (g *Group) ProtocolType() string { return g.protocolType }
 
 // Expire acts on every deadline that has passed by now.
@@ -143,8 +178,7 @@ func (g *Group) Expire(now time.Time) Effects {
 	return g.finish()
 }
 
-// Abandon tells the parked requests to join again, as another machine is taking over
-// the group. It is this one's last step.
+// Abandon tells the parked requests to join again, because the group is being converted. It must be the last step.
 func (g *Group) Abandon() Effects {
 	for _, m := range g.members.all {
 		g.answer(&m.joining, Reply{Join: JoinResult{MemberID: m.ID}, Err: ErrRebalancing})
@@ -153,8 +187,14 @@ func (g *Group) Abandon() Effects {
 	return g.finish()
 }
 
-func due(deadline, now time.Time) bool {
-	return !deadline.IsZero() && !now.Before(deadline)
+func due(deadline, now time.Time) bool { return !deadline.IsZero() && !now.Before(deadline) }
+
+// Earlier returns the earlier of two deadlines, where zero means never.
+func Earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }
 
 // removeIf removes the members that match, and reports whether there were any.
@@ -186,21 +226,16 @@ func (g *Group) answer(slot *Ticket, reply Reply) {
 	g.effects.Replies = append(g.effects.Replies, reply)
 }
 
-// finish ends a step.
+// finish ends a step, and returns its effects.
 func (g *Group) finish() Effects {
 	effects := g.effects
 	g.effects = Effects{}
-	wakeBy := func(deadline time.Time) {
-		if !deadline.IsZero() && (effects.Wake.IsZero() || deadline.Before(effects.Wake)) {
-			effects.Wake = deadline
-		}
-	}
-	wakeBy(g.deadline)
+	effects.Wake = g.deadline
 	for _, deadline := range g.pending {
-		wakeBy(deadline)
+		effects.Wake = Earlier(effects.Wake, deadline)
 	}
 	for _, m := range g.members.all {
-		wakeBy(m.expiry())
+		effects.Wake = Earlier(effects.Wake, m.expiry())
 	}
 	return effects
 }

@@ -8,10 +8,9 @@ import (
 )
 
 const (
-	// newcomerTimeout bounds a first JoinGroup. A client that gives up on one
-	// starts again under another id, and would leave a ghost behind each time.
+	// newcomerTimeout limits how long a member's first JoinGroup stays parked. A client that gives up on that request
+	// starts again under another id, and would otherwise leave a dead member behind each time.
 	newcomerTimeout = 5 * time.Minute
-
 	// maxIDPrefixBytes is how much of a client's name goes into its member id.
 	maxIDPrefixBytes = 255
 )
@@ -26,22 +25,19 @@ type JoinRequest struct {
 	ProtocolType     string
 	Protocols        []Protocol // most preferred first
 
-	// CanRetryWithID says that the client understands [ErrMemberIDRequired].
-	CanRetryWithID bool
-	// CanSkipAssignment says that it understands [JoinResult.SkipAssignment].
-	CanSkipAssignment bool
+	CanRetryWithID    bool // the client understands [ErrMemberIDRequired]
+	CanSkipAssignment bool // the client understands [JoinResult.SkipAssignment]
 }
 
 // JoinResult tells a member of its generation.
 type JoinResult struct {
-	MemberID     MemberID
-	Generation   int32
-	ProtocolType string
-	Protocol     string
-	Leader       MemberID
-	Members      []Subscription // for the leader alone
-	// SkipAssignment tells a leader that the assignments are already made.
-	SkipAssignment bool
+	MemberID       MemberID
+	Generation     int32
+	ProtocolType   string
+	Protocol       string
+	Leader         MemberID
+	Members        []Subscription // for the leader alone
+	SkipAssignment bool           // tells a leader that the assignments are already made
 }
 
 // Subscription is a member's metadata for the generation's protocol.
@@ -50,8 +46,7 @@ type Subscription struct {
 	Metadata []byte
 }
 
-// Join takes a JoinGroup request. If the client needs a member id, that id ends
-// in nonce, which must never have been used before.
+// Join handles a JoinGroup request. If the client needs a member id, the id ends in nonce, which must be unique.
 func (g *Group) Join(now time.Time, ticket Ticket, req JoinRequest, nonce string) Effects {
 	req.Protocols = Distinct(req.Protocols)
 	_, pending := g.pending[req.MemberID]
@@ -74,8 +69,8 @@ func (g *Group) Join(now time.Time, ticket Ticket, req JoinRequest, nonce string
 }
 
 func (g *Group) checkJoin(req JoinRequest) error {
-	if req.SessionTimeout < g.config.MinSessionTimeout || req.SessionTimeout > g.config.MaxSessionTimeout {
-		return ErrInvalidSessionTimeout
+	if err := g.config.CheckSessionTimeout(req.SessionTimeout); err != nil {
+		return err
 	}
 	if req.MemberID != "" && g.generation == 0 && g.Vacant() { // nobody has ever joined
 		return ErrUnknownMember
@@ -110,8 +105,8 @@ func (g *Group) addMember(now time.Time, ticket Ticket, req JoinRequest) {
 	m.Member = m.updatedBy(req)
 	g.members.add(m)
 	g.protocolType = req.ProtocolType
-	if g.gathering != nil {
-		g.gathering.grew = true
+	if g.initialDelay != nil {
+		g.initialDelay.grew = true
 	}
 	g.rebalance(now)
 }
@@ -121,10 +116,10 @@ func (g *Group) rejoin(now time.Time, ticket Ticket, req JoinRequest) error {
 	if err != nil {
 		return err
 	}
-	// An unchanged member has probably lost our answer. But the leader of a stable
+	// An unchanged member has probably lost the response. But the leader of a stable
 	// group rejoins to ask for a rebalance, as when a topic gains partitions.
 	repeats := g.state == CompletingRebalance || g.state == Stable && m.ID != g.leader
-	if repeats && m.offers(req.Protocols) {
+	if repeats && SameProtocols(m.Protocols, req.Protocols) {
 		g.answer(&ticket, Reply{Join: g.joinResult(m)})
 		return nil
 	}
@@ -135,8 +130,7 @@ func (g *Group) rejoin(now time.Time, ticket Ticket, req JoinRequest) error {
 	return nil
 }
 
-// replaceStatic gives a restarted static member its predecessor's place and
-// assignment under a new id, which fences the predecessor.
+// replaceStatic gives a restarted static member its predecessor's place and assignment. The new id fences the predecessor.
 func (g *Group) replaceStatic(now time.Time, ticket Ticket, req JoinRequest, m *member) {
 	g.answer(&m.joining, Reply{Join: JoinResult{MemberID: m.ID}, Err: ErrFencedInstance})
 	g.answer(&m.syncing, Reply{Err: ErrFencedInstance})
@@ -158,7 +152,7 @@ func (g *Group) replaceStatic(now time.Time, ticket Ticket, req JoinRequest, m *
 	if req.CanSkipAssignment {
 		result.SkipAssignment = m.ID == g.leader
 	} else {
-		// An older client skips the assignment only if it takes itself for a follower.
+		// An older client skips the assignment only if it believes that it is not the leader.
 		result.Leader, result.Members = formerLeader, nil
 	}
 	g.answer(&m.joining, Reply{Join: result})
@@ -185,8 +179,7 @@ func (m Member) updatedBy(req JoinRequest) Member {
 	return m
 }
 
-// newMemberID follows Kafka's form, by which some clients recognise their own
-// former id as the leader's.
+// newMemberID follows Kafka's format, which some clients rely on to recognise the leader's id as their own former id.
 func newMemberID(req JoinRequest, nonce string) MemberID {
 	prefix := cmp.Or(req.InstanceID, req.ClientID)
 	prefix = prefix[:min(len(prefix), maxIDPrefixBytes)]

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// MemberID names a member. The group makes it, of valid UTF-8 with no NUL.
+// MemberID names a member. It is valid UTF-8 with no NUL.
 type MemberID string
 
 // Identity is who a request says it is from.
@@ -21,7 +21,7 @@ type Protocol struct {
 	Metadata []byte
 }
 
-// Member is what outlives a restart of a member of a group.
+// Member is the stored part of a group member.
 type Member struct {
 	ID               MemberID
 	InstanceID       string
@@ -30,11 +30,10 @@ type Member struct {
 	SessionTimeout   time.Duration
 	RebalanceTimeout time.Duration
 	Protocols        []Protocol // most preferred first, with distinct names
-	Assignment       []byte     // until the leader has assigned, that of the generation before
+	Assignment       []byte     // the previous generation's, until the leader has assigned
 }
 
-// Metadata is what the member says in a protocol or, if it does not offer that one,
-// in its favourite.
+// Metadata returns the member's metadata for a protocol, or for its first choice if it does not offer that protocol.
 func (m Member) Metadata(protocol string) []byte {
 	i := slices.IndexFunc(m.Protocols, func(p Protocol) bool { return p.Name == protocol })
 	return m.Protocols[max(i, 0)].Metadata
@@ -49,8 +48,8 @@ type member struct {
 	owesSync bool      // it has sent no SyncGroup in this generation
 }
 
-// expiry is when the member is evicted, or zero. A parked member cannot
-// heartbeat, as it is waiting for us, so only a newcomer expires while parked.
+// expiry returns when the member is evicted, or zero for never. A member cannot heartbeat while its request is parked,
+// so only a newcomer expires then.
 func (m *member) expiry() time.Time {
 	if !m.newcomer && (m.joining != 0 || m.syncing != 0) {
 		return time.Time{}
@@ -64,14 +63,12 @@ func (m *member) renewSession(now time.Time) {
 	}
 }
 
-func (m *member) offers(protocols []Protocol) bool {
-	return slices.EqualFunc(m.Protocols, protocols, func(a, b Protocol) bool {
-		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
-	})
+// SameProtocols reports whether two lists have the same protocols and metadata, in the same order.
+func SameProtocols(a, b []Protocol) bool {
+	return slices.EqualFunc(a, b, func(a, b Protocol) bool { return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata) })
 }
 
-// roster is a group's members and their indexes. There is always a protocol
-// that all of them support.
+// roster is a group's members and their indexes. There is always a protocol that all the members support.
 type roster struct {
 	all        []*member // oldest first
 	byID       map[MemberID]*member
@@ -93,7 +90,7 @@ func (r *roster) remove(m *member) {
 	r.unindex(m)
 }
 
-// update changes what is known of m, which keeps its place.
+// update replaces m's stored part, and keeps m's place in the order.
 func (r *roster) update(m *member, to Member) {
 	r.unindex(m)
 	m.Member = to
@@ -114,7 +111,8 @@ func (r *roster) unindex(m *member) {
 	delete(r.byID, m.ID)
 	delete(r.byInstance, m.InstanceID)
 	for _, p := range m.Protocols {
-		if r.supporters[p.Name]--; r.supporters[p.Name] == 0 {
+		r.supporters[p.Name]--
+		if r.supporters[p.Name] == 0 {
 			delete(r.supporters, p.Name)
 		}
 	}
@@ -134,9 +132,7 @@ func (r *roster) find(who Identity) (*member, error) {
 	return m, nil
 }
 
-func (r *roster) allSupport(p Protocol) bool {
-	return r.supporters[p.Name] == len(r.all)
-}
+func (r *roster) allSupport(p Protocol) bool { return r.supporters[p.Name] == len(r.all) }
 
 // electProtocol has each member vote for its favourite among the protocols that
 // all support. The oldest member's preference breaks a tie.

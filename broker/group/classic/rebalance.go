@@ -8,18 +8,18 @@ import (
 // minPostponement keeps a rebalance timeout of zero from spinning the timer.
 const minPostponement = time.Second
 
-// gathering is the wait of a group that was empty. Nothing says how many members
-// are to come, so it lasts until they stop coming.
-type gathering struct {
-	grew  bool      // a member has come since the wait was last extended
+// initialDelay is the wait for members when a group stops being empty. The group cannot know how many will join, so it
+// waits until they stop arriving.
+type initialDelay struct {
+	grew  bool      // a member has joined since the wait was last extended
 	limit time.Time // the end of the first member's rebalance timeout
 }
 
-// rebalance follows every change that calls for a new generation.
+// rebalance must follow every change that calls for a new generation.
 func (g *Group) rebalance(now time.Time) {
 	switch g.state {
 	case Empty:
-		g.gathering = &gathering{limit: now.Add(g.members.rebalanceTimeout())}
+		g.initialDelay = &initialDelay{limit: now.Add(g.members.rebalanceTimeout())}
 		g.deadline = now.Add(g.config.InitialRebalanceDelay)
 	case CompletingRebalance, Stable:
 		for _, m := range g.members.all {
@@ -39,18 +39,18 @@ func (g *Group) rebalance(now time.Time) {
 }
 
 func (g *Group) startGenerationIfAllJoined(now time.Time) {
-	if g.state == PreparingRebalance && g.gathering == nil && len(g.pending) == 0 &&
+	if g.state == PreparingRebalance && g.initialDelay == nil && len(g.pending) == 0 &&
 		!slices.ContainsFunc(g.members.all, func(m *member) bool { return m.joining == 0 }) {
 		g.startGeneration(now)
 	}
 }
 
-// stopWaitingForJoins goes on without the members that have not rejoined. Static
-// ones stay, and are assigned work, for as long as their sessions last.
+// stopWaitingForJoins goes on without the members that have not rejoined. Static members stay in the group, and are
+// assigned work, for as long as their sessions last.
 func (g *Group) stopWaitingForJoins(now time.Time) {
-	if g.gathering != nil && g.gathering.grew && now.Before(g.gathering.limit) {
-		g.gathering.grew = false
-		g.deadline = now.Add(min(g.config.InitialRebalanceDelay, g.gathering.limit.Sub(now)))
+	if g.initialDelay != nil && g.initialDelay.grew && now.Before(g.initialDelay.limit) {
+		g.initialDelay.grew = false
+		g.deadline = now.Add(min(g.config.InitialRebalanceDelay, g.initialDelay.limit.Sub(now)))
 		return
 	}
 	g.removeIf(func(m *member) bool { return m.joining == 0 && m.InstanceID == "" })
@@ -61,8 +61,7 @@ func (g *Group) stopWaitingForJoins(now time.Time) {
 	g.startGeneration(now)
 }
 
-// electLeader keeps the leader if it has rejoined, and else picks the oldest
-// member that has. It returns "" if none has.
+// electLeader keeps the leader if it has rejoined, or else picks the oldest member that has, if any.
 func (g *Group) electLeader() MemberID {
 	if m := g.members.byID[g.leader]; m != nil && m.joining != 0 {
 		return m.ID
@@ -77,7 +76,7 @@ func (g *Group) electLeader() MemberID {
 
 func (g *Group) startGeneration(now time.Time) {
 	g.generation++
-	g.leader, g.gathering = g.electLeader(), nil
+	g.leader, g.initialDelay = g.electLeader(), nil
 	if len(g.members.all) == 0 {
 		g.state, g.protocol, g.deadline = Empty, "", time.Time{}
 	} else {

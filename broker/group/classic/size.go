@@ -1,6 +1,8 @@
 package classic
 
-// About what each costs in memory, besides its strings and bytes.
+import ()
+
+// Estimates of the memory that each item takes, apart from its strings and byte slices.
 const (
 	groupBytes    = 2048
 	memberBytes   = 512
@@ -8,8 +10,7 @@ const (
 	idBytes       = 96 // as the key of a map
 )
 
-// Bytes is about how much memory the group holds. A vacant one, which can be
-// dropped, counts for nothing.
+// Bytes estimates the group's memory. It is zero for a vacant group, which can be dropped.
 func (g *Group) Bytes() int {
 	if g.Vacant() {
 		return 0
@@ -24,8 +25,7 @@ func (g *Group) Bytes() int {
 	return total
 }
 
-// JoinGrowth is about how much the request would add to [Group.Bytes]. A member
-// that rejoins as it was adds nothing.
+// JoinGrowth estimates what the request would add to [Group.Bytes]. A member that rejoins unchanged adds nothing.
 func (g *Group) JoinGrowth(req JoinRequest) int {
 	m := g.members.byID[req.MemberID]
 	if req.InstanceID != "" {
@@ -52,12 +52,12 @@ func (g *Group) SyncGrowth(req SyncRequest) (growth int) {
 	return growth
 }
 
-// Bytes is about how much memory the request holds.
+// Bytes estimates the request's memory.
 func (req JoinRequest) Bytes() int {
 	return len(req.ProtocolType) + Member{InstanceID: req.InstanceID}.updatedBy(req).bytes()
 }
 
-// Bytes is about how much memory the request holds.
+// Bytes estimates the request's memory.
 func (req SyncRequest) Bytes() (total int) {
 	for id, assignment := range req.Assignments {
 		total += idBytes + len(id) + len(assignment)
@@ -65,7 +65,7 @@ func (req SyncRequest) Bytes() (total int) {
 	return total
 }
 
-// bytes leaves the id, which is short and which a request may not have yet, to memberBytes.
+// bytes does not count the member id, which a request may not have yet. It is short, and memberBytes allows for it.
 func (m Member) bytes() int {
 	total := memberBytes + len(m.InstanceID) + len(m.ClientID) + len(m.ClientHost) + len(m.Assignment)
 	for _, p := range m.Protocols {

@@ -2,9 +2,9 @@ package consumer
 
 import (
 	"cmp"
+	"container/heap"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/pico/pico/broker/topic"
 )
@@ -16,49 +16,15 @@ type Assignor string
 const (
 	// Uniform evens out the members' numbers of partitions, and moves as few as it can.
 	Uniform Assignor = "uniform"
-	// Range cuts each topic into consecutive runs, so that members with the same
-	// subscription get the same indexes of topics of the same size.
+	// Range cuts each topic into consecutive ranges. Members with the same subscription get the same indexes in every
+	// topic of the same size.
 	Range Assignor = "range"
 )
 
 // Exists reports whether there is such an assignor.
 func (a Assignor) Exists() bool { return a == Uniform || a == Range }
 
-// Computing targets takes time in proportion to the group. So that thousands of
-// members can join at once, a group with more than largeGroup members and partitions
-// together does it at most once in each assignmentInterval.
-const (
-	largeGroup         = 2000
-	assignmentInterval = time.Second
-)
-
-// Assignor is the one that most members ask for.
-func (g *Group) Assignor() Assignor {
-	if g.votes[Range] > g.votes[Uniform] {
-		return Range
-	}
-	return Uniform
-}
-
-func (g *Group) assignIfDue(now time.Time) {
-	large := len(g.members)+g.topics.partitions > largeGroup
-	if g.assignmentEpoch == g.epoch || large && now.Before(g.assignedAt.Add(assignmentInterval)) {
-		return
-	}
-	members, assign := slices.SortedFunc(maps.Values(g.members), compareMembers), assignUniformly
-	if g.Assignor() == Range {
-		assign = assignRanges
-	}
-	for i, partitions := range assign(members, poolsOf(members)) {
-		if m, target := members[i], NewAssignment(partitions); !same(m.Target, target) {
-			g.bytes += partitionBytes * (len(target) - len(m.Target))
-			m.Target, g.touched[m.ID] = target, true
-		}
-	}
-	g.assignmentEpoch, g.assignedAt, g.changed = g.epoch, now, true
-}
-
-// compareMembers puts static members first, in an order that outlasts their restarts.
+// compareMembers puts static members first, in an order that their restarts do not change.
 func compareMembers(a, b *member) int {
 	if (a.InstanceID == "") != (b.InstanceID == "") {
 		return cmp.Compare(b.InstanceID, a.InstanceID)
@@ -66,38 +32,38 @@ func compareMembers(a, b *member) int {
 	return cmp.Or(cmp.Compare(a.InstanceID, b.InstanceID), cmp.Compare(a.ID, b.ID))
 }
 
-// pool is some topics that have the same subscribers, so that any of its partitions
-// is as good as another. Most groups have one.
+// pool is a set of topics that have the same subscribers, so its partitions are interchangeable. Most groups have one.
 type pool struct {
 	topics  []Topic
-	members []int // ascending indexes
+	members []int // indexes into the sorted members, ascending
 }
 
 // poolsOf returns the pools with the fewest members first.
 func poolsOf(members []*member) []*pool {
-	var interests []*interest
-	subscribers := map[*interest][]int{}
+	var subscriptions []*sharedSubscription
+	subscribers := map[*sharedSubscription][]int{}
 	for i, m := range members {
-		if subscribers[m.interest] == nil {
-			interests = append(interests, m.interest)
+		if subscribers[m.shared] == nil {
+			subscriptions = append(subscriptions, m.shared)
 		}
-		subscribers[m.interest] = append(subscribers[m.interest], i)
+		subscribers[m.shared] = append(subscribers[m.shared], i)
 	}
-	// Each interest splits every pool in two: the topics that it has, and the rest.
+	// Each subscription splits every pool in two: the topics that it includes, and the rest. A topic's lineage is the
+	// chain of subscriptions that include it, so topics with the same lineage form a pool.
 	type lineage struct {
-		parent   *lineage
-		interest *interest
+		parent       *lineage
+		subscription *sharedSubscription
 	}
 	lineages, topics := map[topic.ID]*lineage{}, map[topic.ID]Topic{}
-	for _, in := range interests {
+	for _, s := range subscriptions {
 		children := map[*lineage]*lineage{}
-		for _, t := range in.topics {
+		for _, t := range s.topics {
 			parent := lineages[t.ID]
 			if children[parent] == nil {
-				children[parent] = &lineage{parent, in}
+				children[parent] = &lineage{parent, s}
 			}
 			lineages[t.ID] = children[parent]
-			if t.Partitions > topics[t.ID].Partitions { // interests may have been looked up at different times
+			if t.Partitions > topics[t.ID].Partitions { // subscriptions may have been looked up at different times
 				topics[t.ID] = t
 			}
 		}
@@ -109,7 +75,7 @@ func poolsOf(members []*member) []*pool {
 		if p == nil {
 			p = &pool{}
 			for l := lineages[t.ID]; l != nil; l = l.parent {
-				p.members = append(p.members, subscribers[l.interest]...)
+				p.members = append(p.members, subscribers[l.subscription]...)
 			}
 			slices.Sort(p.members)
 			byLineage[lineages[t.ID]], pools = p, append(pools, p)
@@ -120,7 +86,7 @@ func poolsOf(members []*member) []*pool {
 	return pools
 }
 
-// assignRanges gives the first members one more, where a topic does not divide evenly.
+// assignRanges gives the first members one more partition each, where a topic does not divide evenly.
 func assignRanges(members []*member, pools []*pool) [][]Partition {
 	targets := make([][]Partition, len(members))
 	for _, p := range pools {
@@ -135,4 +101,148 @@ func assignRanges(members []*member, pools []*pool) [][]Partition {
 		}
 	}
 	return targets
+}
+
+// maxLevelingRounds limits the work when subscriptions overlap in a long chain, along which surplus partitions spread
+// slowly. A single pool needs only one round.
+const maxLevelingRounds = 32
+
+// assignUniformly lets members keep their targets, and gives each unassigned partition to the subscriber that has the
+// fewest. It then moves partitions for as long as a subscriber has at least two fewer than a partition's holder.
+func assignUniformly(members []*member, pools []*pool) [][]Partition {
+	loads := make([]int, len(members))
+	divisions := keepTargets(members, pools, loads)
+	for _, d := range divisions {
+		d.assignRest(loads)
+	}
+	for round, moved := 0, true; moved && round < maxLevelingRounds; round++ {
+		moved = false
+		for _, d := range divisions {
+			moved = d.level(loads) || moved
+		}
+	}
+	targets := make([][]Partition, len(members))
+	for _, d := range divisions {
+		for seat, i := range d.members {
+			targets[i] = append(targets[i], d.bySeat[seat]...)
+		}
+	}
+	return targets
+}
+
+// division is how a pool's partitions are divided. A seat is an index into the pool's members.
+type division struct {
+	*pool
+	bySeat     [][]Partition
+	unassigned []Partition
+}
+
+// keepTargets starts each division with the partitions of the old targets that their members still subscribe to.
+func keepTargets(members []*member, pools []*pool, loads []int) []*division {
+	type claims struct {
+		*division
+		taken []bool // by partition
+	}
+	divisions, topics := make([]*division, len(pools)), map[topic.ID]claims{}
+	for i, p := range pools {
+		divisions[i] = &division{pool: p, bySeat: make([][]Partition, len(p.members))}
+		for _, t := range p.topics {
+			topics[t.ID] = claims{divisions[i], make([]bool, t.Partitions)}
+		}
+	}
+	for i, m := range members {
+		for _, p := range m.Target {
+			t := topics[p.TopicID]
+			if int(p.Index) >= len(t.taken) {
+				continue
+			}
+			if seat, subscribed := slices.BinarySearch(t.members, i); subscribed {
+				t.bySeat[seat], t.taken[p.Index] = append(t.bySeat[seat], p), true
+				loads[i]++
+			}
+		}
+	}
+	for _, d := range divisions {
+		for _, t := range d.topics {
+			for index, taken := range topics[t.ID].taken {
+				if !taken {
+					d.unassigned = append(d.unassigned, t.partition(int32(index)))
+				}
+			}
+		}
+	}
+	return divisions
+}
+
+func (d *division) assignRest(loads []int) {
+	lightest := d.queue(func(seat int) (int, bool) { return loads[d.members[seat]], true })
+	for _, p := range d.unassigned {
+		d.give(lightest, p, loads)
+	}
+}
+
+// level moves partitions from the heaviest seats to the lightest. No seat both loses and gains, so neither heap has to
+// be updated for changes in the other.
+func (d *division) level(loads []int) (moved bool) {
+	lightest := d.queue(func(seat int) (int, bool) { return loads[d.members[seat]], true })
+	heaviest := d.queue(func(seat int) (int, bool) { return -loads[d.members[seat]], len(d.bySeat[seat]) > 0 })
+	for heaviest.Len() > 0 && -(*heaviest)[0].rank > (*lightest)[0].rank+1 {
+		seat := heaviest.next()
+		last := len(d.bySeat[seat]) - 1
+		d.give(lightest, d.bySeat[seat][last], loads)
+		d.bySeat[seat] = d.bySeat[seat][:last]
+		loads[d.members[seat]]--
+		for heaviest.Len() > 0 && len(d.bySeat[(*heaviest)[0].seat]) == 0 {
+			heap.Pop(heaviest)
+		}
+		moved = true
+	}
+	return moved
+}
+
+func (d *division) give(lightest *seatQueue, p Partition, loads []int) {
+	seat := lightest.next()
+	d.bySeat[seat] = append(d.bySeat[seat], p)
+	loads[d.members[seat]]++
+}
+
+func (d *division) queue(rank func(seat int) (_ int, include bool)) *seatQueue {
+	q := make(seatQueue, 0, len(d.members))
+	for seat := range d.members {
+		if rank, include := rank(seat); include {
+			q = append(q, rankedSeat{rank, seat})
+		}
+	}
+	heap.Init(&q)
+	return &q
+}
+
+type rankedSeat struct{ rank, seat int }
+
+// seatQueue is a heap, with the lowest rank first.
+type seatQueue []rankedSeat
+
+// next returns the first seat, and raises its rank by one.
+func (q *seatQueue) next() int {
+	seat := (*q)[0].seat
+	(*q)[0].rank++
+	heap.Fix(q, 0)
+	return seat
+}
+
+func (q *seatQueue) Len() int { return len(*q) }
+
+func (q *seatQueue) Less(i, j int) bool {
+	a, b := (*q)[i], (*q)[j]
+	return cmp.Or(a.rank-b.rank, a.seat-b.seat) < 0
+}
+
+func (q *seatQueue) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
+
+func (q *seatQueue) Push(seat any) { *q = append(*q, seat.(rankedSeat)) }
+
+func (q *seatQueue) Pop() any {
+	last := (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
+	return last
 }

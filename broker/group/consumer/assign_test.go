@@ -28,19 +28,19 @@ func TestUniformTargetsAreWholeAndLevel(t *testing.T) {
 			w.setTopic(topicNames().Draw(t, "name"), rapid.Int32Range(0, 30).Draw(t, "partitions"))
 			w.add(t, rapid.IntRange(0, 5).Draw(t, "member"), rapid.SliceOfN(topicNames(), 0, 3).Draw(t, "names")...)
 			var all Assignment
-			for _, m := range w.members {
+			for _, m := range w.members.byID {
 				all = append(all, m.Target...)
-				if _, stray := m.Target.split(m.interest.covers); len(stray) > 0 {
+				if _, stray := m.Target.split(m.shared.covers); len(stray) > 0 {
 					t.Fatalf("%s did not ask for %s", m.ID, show(stray))
 				}
-				for _, other := range w.members {
-					if len(m.Target) > len(other.Target)+1 && slices.ContainsFunc(m.Target, other.interest.covers) {
+				for _, other := range w.members.byID {
+					if len(m.Target) > len(other.Target)+1 && slices.ContainsFunc(m.Target, other.shared.covers) {
 						t.Fatalf("%s has %s, and %s only %s", m.ID, show(m.Target), other.ID, show(other.Target))
 					}
 				}
 			}
-			if len(all) != w.topics.partitions || len(NewAssignment(all)) != len(all) {
-				t.Fatalf("the targets are %s, of %d partitions", show(all), w.topics.partitions)
+			if len(all) != w.Subscriptions.partitions || len(NewAssignment(all)) != len(all) {
+				t.Fatalf("the targets are %s, of %d partitions", show(all), w.Subscriptions.partitions)
 			}
 		}
 	})
@@ -48,7 +48,7 @@ func TestUniformTargetsAreWholeAndLevel(t *testing.T) {
 
 func TestUniformMovesOnlyWhatANewMemberNeeds(t *testing.T) {
 	w := newWorld()
-	w.config.MaxMembers = 100
+	w.members.limit = 100
 	w.setTopic("x", 77)
 	w.setTopic("y", 23)
 	for n := 1; n <= 100; n++ {
@@ -56,7 +56,7 @@ func TestUniformMovesOnlyWhatANewMemberNeeds(t *testing.T) {
 		w.add(t, n, "x", "y")
 		moved := 0
 		for _, m := range before.Members {
-			_, lost := m.Target.split(w.members[m.ID].Target.has)
+			_, lost := m.Target.split(w.members.byID[m.ID].Target.has)
 			moved += len(lost)
 		}
 		if n > 1 && moved != 100/n {
@@ -68,7 +68,7 @@ func TestUniformMovesOnlyWhatANewMemberNeeds(t *testing.T) {
 // crowd joins members within half a second, each with some of 100 topics.
 func crowd(t testing.TB, members int, subscription func(member int) (first, count int)) *world {
 	w := newWorld()
-	w.config.MaxMembers = members
+	w.members.limit = members
 	var names []string
 	for i := range 100 {
 		names = append(names, fmt.Sprintf("t%02d", i))
@@ -84,12 +84,12 @@ func crowd(t testing.TB, members int, subscription func(member int) (first, coun
 
 func TestALargeGroupIsAssignedOnceASecond(t *testing.T) {
 	w := crowd(t, 1000, func(int) (int, int) { return 0, 10 })
-	if w.assignmentEpoch != firstEpoch+1 || w.State() != Assigning {
-		t.Fatalf("the group is %s, and was assigned at epoch %d", w.State(), w.assignmentEpoch)
+	if w.rebalancer.assignmentEpoch != firstEpoch+1 || w.State() != Assigning {
+		t.Fatalf("the group is %s, and was assigned at epoch %d", w.State(), w.rebalancer.assignmentEpoch)
 	}
 	w.now = w.now.Add(time.Second / 2)
-	w.add(t, 7, w.members["7"].Subscription.Names...)
-	if got := len(w.members["7"].Target); got != 5 || w.State() != Reconciling {
+	w.add(t, 7, w.members.byID["7"].Subscription.Names...)
+	if got := len(w.members.byID["7"].Target); got != 5 || w.State() != Reconciling {
 		t.Fatalf("the group is %s, and a member's target has %d partitions", w.State(), got)
 	}
 }
@@ -101,7 +101,7 @@ func BenchmarkAssign(b *testing.B) {
 		"different": func(member int) (int, int) { return member % 100, 100 - member/100 },
 	} {
 		var members []*member
-		for _, m := range crowd(b, 5000, subscription).members {
+		for _, m := range crowd(b, 5000, subscription).members.byID {
 			members = append(members, m)
 		}
 		for assignor, assign := range map[Assignor]func([]*member, []*pool) [][]Partition{Uniform: assignUniformly, Range: assignRanges} {

@@ -2,38 +2,45 @@ package consumer
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/pico/pico/broker/group/classic"
 )
 
-// JoinRequest is a JoinGroup request from a consumer.
-type JoinRequest struct {
-	classic.JoinRequest
-	offer
-	// Topics is what its Subscription comes to, unless [Group.Knows] that.
-	Topics []Topic
+// ClassicMembers serves the members of a consumer group that use the classic protocol. Such a member's generation is
+// its epoch. No member is the leader, so no request has to wait: a member rejoins whenever it has a step to take.
+type ClassicMembers struct {
+	config     classic.Config
+	members    *roster
+	rebalancer *rebalancer
 }
 
-// ReadJoin reads the subscription in a JoinGroup request.
-func (g *Group) ReadJoin(req classic.JoinRequest) (JoinRequest, error) {
-	if req.SessionTimeout < g.config.MinSessionTimeout || req.SessionTimeout > g.config.MaxSessionTimeout {
-		return JoinRequest{}, classic.ErrInvalidSessionTimeout
+// JoinRequest is a JoinGroup request with its metadata decoded.
+type JoinRequest struct {
+	classic.JoinRequest
+	consumerMetadata
+	Topics []Topic // the topics of its Subscription, unless [Subscriptions.Has] that subscription
+}
+
+// ReadJoin checks a JoinGroup request, and decodes its subscription.
+func (c ClassicMembers) ReadJoin(req classic.JoinRequest) (JoinRequest, error) {
+	if err := c.config.CheckSessionTimeout(req.SessionTimeout); err != nil {
+		return JoinRequest{}, err
 	}
 	req.Protocols = classic.Distinct(req.Protocols)
-	if req.ProtocolType == ProtocolType && slices.ContainsFunc(req.Protocols, g.allSupport) {
-		if offer, ok := readOffer(req.Protocols[0].Metadata); ok {
-			return JoinRequest{JoinRequest: req, offer: offer}, nil
+	if req.ProtocolType == ProtocolType && slices.ContainsFunc(req.Protocols, c.members.allSupport) {
+		if metadata, ok := readMetadata(req.Protocols[0].Metadata); ok {
+			return JoinRequest{JoinRequest: req, consumerMetadata: metadata}, nil
 		}
 	}
 	return JoinRequest{}, classic.ErrInconsistentProtocol
 }
 
-// Join takes a JoinGroup request, and answers at once: the member's generation is its
-// epoch, and no member leads. One that needs an id gets newID.
-func (g *Group) Join(now time.Time, req JoinRequest, newID classic.MemberID) (classic.JoinResult, error) {
-	m, err := g.classicJoiner(req.JoinRequest, newID)
+// Join handles a JoinGroup request. A member that needs an id gets newID.
+func (c ClassicMembers) Join(now time.Time, req JoinRequest, newID classic.MemberID) (classic.JoinResult, error) {
+	m, err := c.joiner(req.JoinRequest, newID)
 	if err != nil {
 		return classic.JoinResult{MemberID: req.MemberID}, err
 	}
@@ -44,29 +51,26 @@ func (g *Group) Join(now time.Time, req JoinRequest, newID classic.MemberID) (cl
 	next.InstanceID, next.RackID = cmp.Or(req.InstanceID, m.InstanceID), cmp.Or(req.rackID, m.RackID)
 	next.ClientID, next.ClientHost, next.Protocols = req.ClientID, req.ClientHost, req.Protocols
 	next.SessionTimeout, next.RebalanceTimeout, next.Subscription = req.SessionTimeout, req.RebalanceTimeout, req.Subscription
-	resubscribed := g.admit(m, next, req.Topics)
-
-	g.assignIfDue(now)
-	g.reconcile(m, resubscribed, func(p Partition) bool { return req.owned[namedPartition{p.Topic, p.Index}] })
-	m.rebalanceBy, m.syncBy = time.Time{}, g.wakeBy(now.Add(m.RebalanceTimeout))
-	g.renewSession(now, m)
+	c.rebalancer.step(now, m, next, req.Topics, func(p Partition) bool { return req.owned[namedPartition{p.Topic, p.Index}] })
+	m.rebalanceBy, m.syncBy = time.Time{}, c.members.rebalanceDeadline(now, m)
+	c.members.renewSession(now, m)
 	return classic.JoinResult{MemberID: m.ID, Generation: m.Epoch, ProtocolType: ProtocolType, Protocol: m.Protocols[0].Name}, nil
 }
 
-// classicJoiner returns nil for a client that is to come back with its id.
-func (g *Group) classicJoiner(req classic.JoinRequest, newID classic.MemberID) (*member, error) {
+// joiner returns nil for a client that must first be given an id.
+func (c ClassicMembers) joiner(req classic.JoinRequest, newID classic.MemberID) (*member, error) {
 	switch {
 	case req.MemberID != "" && req.InstanceID != "":
-		return g.find(req.Identity)
-	case req.MemberID == "" && req.InstanceID == "" && req.CanRetryWithID && len(g.members) < g.config.MaxMembers:
+		return c.members.find(req.Identity)
+	case req.MemberID == "" && req.InstanceID == "" && req.CanRetryWithID && len(c.members.byID) < c.members.limit:
 		return nil, nil
 	}
-	return g.joiner(classic.Identity{MemberID: cmp.Or(req.MemberID, newID), InstanceID: req.InstanceID})
+	return c.members.joiner(classic.Identity{MemberID: cmp.Or(req.MemberID, newID), InstanceID: req.InstanceID})
 }
 
-// Sync takes a SyncGroup request, and answers at once.
-func (g *Group) Sync(now time.Time, req classic.SyncRequest) (classic.SyncResult, error) {
-	m, err := g.classicMember(req.Identity, req.Generation)
+// Sync handles a SyncGroup request.
+func (c ClassicMembers) Sync(now time.Time, req classic.SyncRequest) (classic.SyncResult, error) {
+	m, err := c.current(req.Identity, req.Generation)
 	if err != nil {
 		return classic.SyncResult{}, err
 	}
@@ -74,36 +78,39 @@ func (g *Group) Sync(now time.Time, req classic.SyncRequest) (classic.SyncResult
 	switch {
 	case req.ProtocolType != nil && *req.ProtocolType != ProtocolType, req.Protocol != nil && *req.Protocol != protocol.Name:
 		return classic.SyncResult{}, classic.ErrInconsistentProtocol
-	case m.Epoch < g.assignmentEpoch && m.Progress != revoking: // which it learns of from this answer
-		return classic.SyncResult{}, g.askToRejoin(now, m)
+	case m.Epoch < c.rebalancer.assignmentEpoch && m.Progress != revoking: // a revoking member needs this response to learn what to revoke
+		return classic.SyncResult{}, c.askToRejoin(now, m)
 	}
 	m.syncBy = time.Time{}
-	g.renewSession(now, m)
+	c.members.renewSession(now, m)
 	return classic.SyncResult{ProtocolType: ProtocolType, Protocol: protocol.Name, Assignment: m.Assigned.encode(protocol.Metadata)}, nil
 }
 
-// ClassicHeartbeat renews a member's session, and has it rejoin if it can make a move.
-func (g *Group) ClassicHeartbeat(now time.Time, who classic.Identity, generation int32) error {
-	m, err := g.classicMember(who, generation)
+// Heartbeat renews a member's session, and tells the member to rejoin if it can take a step.
+func (c ClassicMembers) Heartbeat(now time.Time, who classic.Identity, generation int32) error {
+	m, err := c.current(who, generation)
 	if err != nil {
 		return err
 	}
-	g.renewSession(now, m)
-	if m.Epoch < g.assignmentEpoch || m.Progress == revoking || m.Progress == awaiting && !g.awaitsOthers(m) {
-		return g.askToRejoin(now, m)
+	c.members.renewSession(now, m)
+	heldByOther := func(p Partition) bool { return c.members.held[p.key()] && !m.Assigned.has(p) }
+	targetIsFree := m.Progress == awaiting && !slices.ContainsFunc(m.Target, heldByOther)
+	if m.Epoch < c.rebalancer.assignmentEpoch || m.Progress == revoking || targetIsFree {
+		return c.askToRejoin(now, m)
 	}
 	return nil
 }
 
-func (g *Group) askToRejoin(now time.Time, m *member) error {
+func (c ClassicMembers) askToRejoin(now time.Time, m *member) error {
 	if m.rebalanceBy.IsZero() {
-		m.rebalanceBy = g.wakeBy(now.Add(m.RebalanceTimeout))
+		m.rebalanceBy = c.members.rebalanceDeadline(now, m)
 	}
 	return classic.ErrRebalancing
 }
 
-func (g *Group) classicMember(who classic.Identity, generation int32) (*member, error) {
-	m, err := g.find(who)
+// current finds a classic member, and checks its generation.
+func (c ClassicMembers) current(who classic.Identity, generation int32) (*member, error) {
+	m, err := c.members.find(who)
 	switch {
 	case err != nil:
 		return nil, err
@@ -117,22 +124,18 @@ func (g *Group) classicMember(who classic.Identity, generation int32) (*member, 
 
 // Leave removes members of either protocol, and returns an error or nil for each. An
 // instance id alone names a static member, which is how an operator removes one.
-func (g *Group) Leave(leavers []classic.Identity) []error {
+func (c ClassicMembers) Leave(leavers []classic.Identity) []error {
 	errs, gone := make([]error, len(leavers)), map[*member]bool{}
 	for i, who := range leavers {
-		if m := g.byInstance[who.InstanceID]; m != nil && who.MemberID == "" {
+		if m := c.members.byInstance[who.InstanceID]; m != nil && who.MemberID == "" {
 			who.MemberID = m.ID
 		}
-		var m *member
-		if m, errs[i] = g.find(who); m != nil {
+		m, err := c.members.find(who)
+		if err == nil {
 			gone[m] = true
 		}
+		errs[i] = err
 	}
-	for m := range gone {
-		g.remove(m)
-	}
-	if len(gone) > 0 {
-		g.afterDepartures()
-	}
+	c.rebalancer.remove(slices.Collect(maps.Keys(gone))...)
 	return errs
 }

@@ -8,19 +8,19 @@ import (
 	"github.com/pico/pico/broker/group/classic"
 )
 
-// ProtocolType is that of a classic group whose members are consumers. Their
-// metadata and assignments have a known form, which this file reads and writes.
+// ProtocolType is the protocol type of a classic group whose members are consumers. Their metadata and assignments have
+// a known encoding, which this file reads and writes.
 const ProtocolType = "consumer"
 
-// newestEmbeddedVersion is the last version of that form. Later ones only add to its end.
+// newestEmbeddedVersion is the newest known version of that encoding. Later versions only append fields.
 const newestEmbeddedVersion = 3
 
-// SubscribedIn returns a test of whether some member of a classic group of
-// consumers reads a topic. One whose metadata cannot be read may read any.
+// SubscribedIn returns a test of whether any member of a classic group of consumers reads a topic. If a member's
+// metadata cannot be decoded, every topic counts as read.
 func SubscribedIn(group classic.Snapshot) func(topic string) bool {
 	names := map[string]bool{}
 	for _, m := range group.Members {
-		// Every version begins as the first does.
+		// Every version begins with the fields of version 0, so decode it as that.
 		metadata, first := m.Metadata(group.Protocol), kmsg.ConsumerMemberMetadata{}
 		if len(metadata) < 2 || first.ReadFrom(append([]byte{0, 0}, metadata[2:]...)) != nil {
 			return func(string) bool { return true }
@@ -38,19 +38,19 @@ type namedPartition struct {
 	index int32
 }
 
-// offer is what a consumer's metadata says.
-type offer struct {
+// consumerMetadata is the decoded metadata of a classic consumer.
+type consumerMetadata struct {
 	Subscription Subscription
 	rackID       string
 	owned        map[namedPartition]bool
 }
 
-func readOffer(metadata []byte) (_ offer, ok bool) {
+func readMetadata(metadata []byte) (_ consumerMetadata, ok bool) {
 	var decoded kmsg.ConsumerMemberMetadata
 	if decoded.ReadFrom(metadata) != nil || decoded.Version < 0 {
-		return offer{}, false
+		return consumerMetadata{}, false
 	}
-	o := offer{Subscription: Subscription{Names: NormalizeNames(decoded.Topics)}, owned: map[namedPartition]bool{}}
+	o := consumerMetadata{Subscription: Subscription{Names: NormalizeNames(decoded.Topics)}, owned: map[namedPartition]bool{}}
 	if decoded.Rack != nil {
 		o.rackID = *decoded.Rack
 	}
@@ -62,7 +62,7 @@ func readOffer(metadata []byte) (_ offer, ok bool) {
 	return o, true
 }
 
-// readAssignment refuses one with user data, which only a client's own assignor can keep up.
+// readAssignment rejects an assignment with user data, which only the client's own assignor can maintain.
 func readAssignment(assignment []byte) (_ map[namedPartition]bool, ok bool) {
 	var decoded kmsg.ConsumerMemberAssignment
 	if decoded.ReadFrom(assignment) != nil || decoded.Version < 0 || len(decoded.UserData) > 0 {

@@ -1,28 +1,24 @@
-// Package consumer is the state machine of one group under Kafka's consumer
-// protocol (KIP-848), in which members only heartbeat and the server assigns.
+// Package consumer is the state machine of one group under Kafka's consumer protocol (KIP-848), in which members only
+// heartbeat and the server assigns. It is Pico's own, not a promised API. It does no I/O and reads no clock. Where the
+// two protocols share a type or an error, it uses package classic's.
 //
-// Three kinds of epoch drive it. The group's rises when its members, their
-// subscriptions or their topics change. The next heartbeat then computes a target
-// for every member, and the assignment epoch catches up. Each member moves to its
-// target by itself, at its own heartbeats, and nobody else stops meanwhile:
+// Invariants:
 //
-//  1. It is told to give up what is not in its target, and keeps its epoch until
-//     it says that it has.
-//  2. It takes the assignment epoch, and those of its partitions that are free.
-//  3. It takes the rest as their owners give them up.
+//   - No partition is held by two members, counting the partitions that they have yet to revoke.
+//   - All that a step tells a member is in the next [Group.Flush], which the caller saves before it replies. If that
+//     save fails, the caller discards the Group.
+//   - A heartbeat that changes nothing leaves nothing to save, and its cost does not grow with the group.
 //
-// Members of the classic protocol can be in the group too, so that an application
-// can change protocol one process at a time. They make the same moves by rejoining.
+// The group epoch rises when the members, their subscriptions or their topics change. The next heartbeat then computes
+// a target assignment for every member, and the assignment epoch catches up with the group epoch. Each member moves to
+// its target at its own heartbeats, while the other members keep consuming:
 //
-// The machine does no I/O and reads no clock. Its steps keep three invariants:
+//  1. The member is told to revoke the partitions that are not in its target. It keeps its epoch until it has.
+//  2. The member takes the assignment epoch, and the partitions of its target that are free.
+//  3. The member takes the rest of its target as other members revoke it.
 //
-//   - No partition is held by two members, counting what they have yet to give up.
-//   - Whatever a step tells a member is in the next [Effects], which the caller
-//     saves before it replies. If that fails, it discards the machine.
-//   - A heartbeat that changes nothing leaves nothing to save, and its cost does not
-//     grow with the group.
-//
-// Where this protocol and the classic one share an error, it is package classic's.
+// A [Group] has a roster of members, their [Subscriptions], and a rebalancer that does the above. [ClassicMembers] lets
+// members of the classic protocol take the same steps by rejoining.
 package consumer
 
 import (
@@ -34,10 +30,10 @@ import (
 	"github.com/pico/pico/broker/group/classic"
 )
 
-// Each error stands for the Kafka error code of like name.
+// Each error stands for the Kafka error code of similar name.
 var (
 	ErrFencedEpoch        = errors.New("the member must give up its partitions and join again")
-	ErrStaleEpoch         = errors.New("epoch is not the member's")
+	ErrStaleEpoch         = errors.New("the epoch is not the member's current epoch")
 	ErrUnreleasedInstance = errors.New("the member that has this instance id has not left")
 	ErrUnknownAssignor    = errors.New("the assignors are uniform and range")
 	ErrInvalidPattern     = errors.New("invalid regular expression")
@@ -51,143 +47,136 @@ type State string
 const (
 	Empty       State = "Empty"
 	Assigning   State = "Assigning"   // the targets are out of date
-	Reconciling State = "Reconciling" // some member has yet to reach its own
+	Reconciling State = "Reconciling" // some member has yet to reach its target
 	Stable      State = "Stable"
 )
 
-// firstEpoch is that of a new group. It is not 0, with which a member joins.
+// firstEpoch is the epoch of a new group. It is not 0, which a member sends to join.
 const firstEpoch = 1
 
-// Effects is the work that some steps leave to the coordinator.
-type Effects struct {
-	Save *Update   // if set, durable before any of their replies is sent
-	Wake time.Time // when to call Expire next; zero means never
+// Header is the stored part of a group, apart from its members.
+type Header struct {
+	State           State
+	Epoch           int32
+	AssignmentEpoch int32
+	Assignor        Assignor
+	TopicsHash      uint64
 }
 
-// Group is one group. It is not safe for concurrent use. It keeps the slices
-// that it is given and shares them with its results, and changes none of them.
-type Group struct {
-	config          classic.Config
-	epoch           int32
-	assignmentEpoch int32
-	topicsHash      uint64 // of the subscribed topics, when the epoch last rose
-	assignedAt      time.Time
-	deserted        bool // its last member of this protocol has gone
-	roster
+// Snapshot is all that is stored of a group.
+type Snapshot struct {
+	Header
+	Members []Member
+}
 
-	wake    time.Time                 // no deadline is earlier
-	changed bool                      // since the last effects
-	touched map[classic.MemberID]bool // the members that have changed or gone since then
+// Update turns one snapshot into the next.
+type Update struct {
+	Header
+	Changed []Member // or new
+	Removed []classic.MemberID
+}
+
+// Group is one group. It is not safe for concurrent use. It keeps the slices that it is given, shares them with its
+// results, and never changes them.
+type Group struct {
+	Subscriptions *Subscriptions
+	Classic       ClassicMembers
+	members       *roster
+	rebalancer    *rebalancer
 }
 
 // New returns an empty group.
 func New(config classic.Config) *Group {
-	return &Group{
-		config: config, epoch: firstEpoch, assignmentEpoch: firstEpoch,
-		roster: newRoster(), touched: map[classic.MemberID]bool{},
-	}
+	members, subscriptions := newRoster(config.MaxMembers), &Subscriptions{byDigest: map[digest]*sharedSubscription{}, topics: tally[Topic]{}}
+	r := &rebalancer{members: members, subscriptions: subscriptions, epoch: firstEpoch, assignmentEpoch: firstEpoch}
+	return &Group{Subscriptions: subscriptions, Classic: ClassicMembers{config, members, r}, members: members, rebalancer: r}
 }
 
-// State is the group's phase.
-func (g *Group) State() State {
-	switch {
-	case g.Vacant():
-		return Empty
-	case g.assignmentEpoch < g.epoch:
-		return Assigning
-	case g.settledAt[g.assignmentEpoch] < len(g.members):
-		return Reconciling
-	default:
-		return Stable
+// Restore rebuilds a group from its snapshot, with deadlines that run from since. Call [Group.Expire] next, and call
+// [Subscriptions.SetTopics] for every subscription before a member joins or heartbeats.
+func Restore(config classic.Config, snapshot Snapshot, since time.Time) *Group {
+	g := New(config)
+	g.rebalancer.restore(snapshot.Header)
+	for _, stored := range snapshot.Members {
+		m := &member{Member: stored}
+		m.Subscription = g.Subscriptions.subscribe(m, m.Subscription, nil)
+		g.members.index(m)
+		g.members.renewSession(since, m)
+		if len(m.Revoking) > 0 && !m.Classic() {
+			m.rebalanceBy = g.members.rebalanceDeadline(since, m)
+		}
 	}
+	return g
 }
+
+// State returns the group's phase.
+func (g *Group) State() State { return g.rebalancer.header().State }
 
 // Vacant reports whether the group has no members, and so can be dropped from memory.
-func (g *Group) Vacant() bool { return len(g.members) == 0 }
+func (g *Group) Vacant() bool { return len(g.members.byID) == 0 }
 
-// Effects returns what the steps since the last call have left to do. Many steps
-// share one, so a member that changes in each is saved once.
-func (g *Group) Effects() Effects {
-	effects := Effects{Wake: g.wake}
-	if !g.changed && len(g.touched) == 0 {
-		return effects
+// Describe returns the group as it is now.
+func (g *Group) Describe() Snapshot {
+	snapshot := Snapshot{Header: g.rebalancer.header()}
+	for _, id := range slices.Sorted(maps.Keys(g.members.byID)) {
+		snapshot.Members = append(snapshot.Members, g.members.byID[id].Member)
 	}
-	effects.Save = &Update{Header: g.header()}
-	for _, id := range slices.Sorted(maps.Keys(g.touched)) {
-		if m := g.members[id]; m != nil {
-			effects.Save.Changed = append(effects.Save.Changed, m.Member)
-		} else {
-			effects.Save.Removed = append(effects.Save.Removed, id)
-		}
-	}
-	g.changed, g.touched = false, map[classic.MemberID]bool{}
-	return effects
+	return snapshot
 }
+
+// Flush returns what has changed since the last call, or nil, and when to call [Group.Expire] next, or zero for never.
+// Many steps can share one Flush, so a member that changes in each of them is saved once.
+func (g *Group) Flush() (save *Update, wake time.Time) { return g.rebalancer.flush(), g.members.wake }
 
 // Expire evicts the members that have missed a deadline by now.
-func (g *Group) Expire(now time.Time) {
-	g.wake = time.Time{}
-	var overdue []*member
-	for _, m := range g.members {
-		if deadline := m.deadline(); now.Before(deadline) {
-			g.wakeBy(deadline)
-		} else {
-			overdue = append(overdue, m)
+func (g *Group) Expire(now time.Time) { g.rebalancer.remove(g.members.overdue(now)...) }
+
+// AdmitCommit decides whether offsets may be committed in some partitions. A negative epoch, from a tool or a consumer
+// that assigns its own partitions, is accepted only while the group is empty. knowsEpochs says that the client
+// understands [ErrStaleEpoch].
+//
+// A commit can race with the heartbeat that raises its member's epoch. So an older epoch is accepted for partitions that
+// the member has held ever since that epoch (KIP-1251).
+func (g *Group) AdmitCommit(id classic.MemberID, epoch int32, knowsEpochs bool, partitions []Partition) error {
+	m := g.members.byID[id]
+	switch {
+	case epoch < 0 && g.Vacant():
+		return nil
+	case m == nil:
+		return classic.ErrUnknownMember
+	case !m.Classic() && !knowsEpochs:
+		return ErrOldVersion
+	case epoch == m.Epoch:
+		return nil
+	case epoch > m.Epoch:
+		return m.wrongEpoch()
+	}
+	for _, p := range partitions {
+		held, found := m.Assigned.find(p)
+		if !found {
+			held, found = m.Revoking.find(p)
+		}
+		if !found || epoch < held.Since {
+			return m.wrongEpoch()
 		}
 	}
-	for _, m := range overdue {
-		g.remove(m)
-	}
-	if len(overdue) > 0 {
-		g.afterDepartures()
-	}
+	return nil
 }
 
-func (g *Group) wakeBy(deadline time.Time) time.Time {
-	g.wake = earlier(g.wake, deadline)
-	return deadline
-}
-
-// earlier takes zero for never.
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
+// AdmitFetch decides whether a client that says it is a member may read offsets.
+func (g *Group) AdmitFetch(id classic.MemberID, epoch int32) error {
+	switch m := g.members.byID[id]; {
+	case m == nil:
+		return classic.ErrUnknownMember
+	case epoch != m.Epoch:
+		return m.wrongEpoch()
 	}
-	return a
+	return nil
 }
 
-// update makes next what is known of m, which may be new to the group.
-func (g *Group) update(m *member, next Member) {
-	if g.members[m.ID] == m {
-		if m.equal(next) {
-			return
-		}
-		g.touched[m.ID] = true
-		g.unindex(m)
+func (m *member) wrongEpoch() error {
+	if m.Classic() {
+		return classic.ErrIllegalGeneration
 	}
-	m.Member = next
-	g.index(m)
-	g.touched[m.ID] = true
-}
-
-func (g *Group) remove(m *member) {
-	g.unindex(m)
-	g.unsubscribe(m)
-	g.touched[m.ID] = true
-}
-
-// afterDepartures leaves the epoch alone in a group that is about to become a
-// classic one, whose members know it as their generation.
-func (g *Group) afterDepartures() {
-	if g.deserted = g.onlyClassic(); !g.deserted {
-		g.raiseEpoch()
-	}
-	if g.Vacant() {
-		g.assignmentEpoch, g.wake = g.epoch, time.Time{}
-	}
-}
-
-func (g *Group) raiseEpoch() {
-	g.epoch++
-	g.topicsHash, g.changed = g.topics.hash, true
+	return ErrStaleEpoch
 }

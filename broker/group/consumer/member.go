@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"bytes"
 	"slices"
 	"time"
 
@@ -11,14 +10,14 @@ import (
 // Progress is how far a member has come towards its target.
 type Progress string
 
-// The stages of a member, as the catalog stores them.
+// The values are stored in the database.
 const (
-	settled  Progress = "settled"  // it has the target of its epoch
-	revoking Progress = "revoking" // it has partitions to give up
-	awaiting Progress = "awaiting" // others have yet to give up some of its target
+	reconciled Progress = "settled"  // the member has the target of its epoch
+	revoking   Progress = "revoking" // the member has partitions to revoke
+	awaiting   Progress = "awaiting" // other members have yet to revoke part of its target
 )
 
-// Member is what outlives a restart of a member of a group.
+// Member is the stored part of a group member.
 type Member struct {
 	ID               classic.MemberID
 	InstanceID       string
@@ -42,7 +41,7 @@ type Member struct {
 // Classic reports whether the member speaks the classic protocol.
 func (m *Member) Classic() bool { return len(m.Protocols) > 0 }
 
-// Holdings is what the member may still be reading.
+// Holdings returns the partitions that the member may still be reading.
 func (m *Member) Holdings() Assignment { return m.Assigned.union(m.Revoking) }
 
 func (m *Member) equal(other Member) bool {
@@ -52,34 +51,20 @@ func (m *Member) equal(other Member) bool {
 		m.Subscription.equal(other.Subscription) && m.Assignor == other.Assignor &&
 		m.Epoch == other.Epoch && m.PreviousEpoch == other.PreviousEpoch && m.Progress == other.Progress &&
 		same(m.Target, other.Target) && same(m.Assigned, other.Assigned) && same(m.Revoking, other.Revoking) &&
-		slices.EqualFunc(m.Protocols, other.Protocols, func(a, b classic.Protocol) bool {
-			return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
-		})
+		classic.SameProtocols(m.Protocols, other.Protocols)
 }
 
-// same is [slices.Equal], but immediate for a slice and itself.
+// same is [slices.Equal], with a shortcut for comparing a slice with itself.
 func same[T comparable](a, b []T) bool {
 	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || slices.Equal(a, b))
 }
 
 type member struct {
 	Member
-	interest *interest
+	shared *sharedSubscription
 
-	// When it is evicted, unless it has done each of these. Zero is never.
+	// The member is evicted if it misses one of these deadlines. Zero means that there is none.
 	heartbeatBy time.Time
-	rebalanceBy time.Time // given up its partitions or, in the classic protocol, rejoined
+	rebalanceBy time.Time // to revoke its partitions or, in the classic protocol, to rejoin
 	syncBy      time.Time
-}
-
-func newMember(id classic.MemberID) *member {
-	return &member{Member: Member{ID: id, Progress: settled, PreviousEpoch: -1}}
-}
-
-func (m *member) deadline() time.Time {
-	return earlier(m.heartbeatBy, earlier(m.rebalanceBy, m.syncBy))
-}
-
-func (g *Group) renewSession(now time.Time, m *member) {
-	m.heartbeatBy = g.wakeBy(now.Add(m.SessionTimeout))
 }

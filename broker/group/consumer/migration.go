@@ -3,6 +3,7 @@ package consumer
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,48 +13,38 @@ import (
 // ErrCannotUpgrade means that a classic group's members cannot be served by this protocol.
 var ErrCannotUpgrade = errors.New("the classic group cannot become a consumer group")
 
-// Upgrade is a classic group with members, read so that it can become a consumer group.
+// Upgrade is a classic group with members, decoded so that it can become a consumer group.
 type Upgrade struct {
-	group  classic.Snapshot
-	offers []offer // by member, with what it may be reading as owned
+	Subscription Subscription // names every topic that a member subscribes to or owns
+	group        classic.Snapshot
+	metadata     []consumerMetadata // by member; owned has the partitions that the member may be reading
 }
 
-// ReadUpgrade reads what the members of a classic group have told each other.
+// ReadUpgrade decodes the metadata and the assignments of a classic group's members.
 func ReadUpgrade(group classic.Snapshot) (Upgrade, error) {
 	if group.ProtocolType != ProtocolType {
 		return Upgrade{}, fmt.Errorf("%w: its protocol type is %q", ErrCannotUpgrade, group.ProtocolType)
 	}
-	u := Upgrade{group: group}
+	u, names := Upgrade{group: group}, map[string]bool{}
 	for _, m := range group.Members {
-		o, ok := readOffer(m.Metadata(group.Protocol))
+		metadata, ok := readMetadata(m.Metadata(group.Protocol))
 		// A cooperative member that has no assignment may still read what it said it owned.
 		if ok && len(m.Assignment) > 0 {
-			o.owned, ok = readAssignment(m.Assignment)
+			metadata.owned, ok = readAssignment(m.Assignment)
 		}
 		if !ok {
 			return Upgrade{}, fmt.Errorf("%w: %s has malformed metadata, or a custom assignor", ErrCannotUpgrade, m.ID)
 		}
-		u.offers = append(u.offers, o)
-	}
-	return u, nil
-}
-
-// Subscription names every topic that a member asks for or has.
-func (u Upgrade) Subscription() (all Subscription) {
-	names := map[string]bool{}
-	for _, o := range u.offers {
-		for _, name := range o.Subscription.Names {
+		u.metadata = append(u.metadata, metadata)
+		for _, name := range metadata.Subscription.Names {
 			names[name] = true
 		}
-		for p := range o.owned {
+		for p := range metadata.owned {
 			names[p.topic] = true
 		}
 	}
-	for name := range names {
-		all.Names = append(all.Names, name)
-	}
-	slices.Sort(all.Names)
-	return all
+	u.Subscription.Names = slices.Sorted(maps.Keys(names))
+	return u, nil
 }
 
 // Group returns the consumer group, given the topics of [Upgrade.Subscription]. Its
@@ -66,50 +57,51 @@ func (u Upgrade) Group(config classic.Config, now time.Time, topics []Topic) *Gr
 	g, epoch := New(config), u.group.Generation
 	for i, was := range u.group.Members {
 		var subscribed []Topic
-		for _, name := range u.offers[i].Subscription.Names {
+		for _, name := range u.metadata[i].Subscription.Names {
 			if t, exists := byName[name]; exists {
 				subscribed = append(subscribed, t)
 			}
 		}
 		var partitions []Partition
-		for p := range u.offers[i].owned {
+		for p := range u.metadata[i].owned {
 			// A leader can assign anything, even twice.
-			if t := byName[p.topic]; 0 <= p.index && p.index < t.Partitions && !g.held[t.partition(p.index).key()] {
+			if t := byName[p.topic]; 0 <= p.index && p.index < t.Partitions && !g.members.held[t.partition(p.index).key()] {
 				partitions = append(partitions, t.partition(p.index))
 			}
 		}
 		m, target := &member{}, NewAssignment(partitions)
-		g.update(m, Member{
-			ID: was.ID, InstanceID: was.InstanceID, RackID: u.offers[i].rackID, ClientID: was.ClientID, ClientHost: was.ClientHost,
+		g.members.update(m, Member{
+			ID: was.ID, InstanceID: was.InstanceID, RackID: u.metadata[i].rackID, ClientID: was.ClientID, ClientHost: was.ClientHost,
 			SessionTimeout: was.SessionTimeout, RebalanceTimeout: was.RebalanceTimeout, Protocols: was.Protocols,
-			Subscription: g.subscribe(m, u.offers[i].Subscription, subscribed),
-			Epoch:        epoch, PreviousEpoch: epoch, Progress: settled, Target: target, Assigned: target.since(epoch),
+			Subscription: g.Subscriptions.subscribe(m, u.metadata[i].Subscription, subscribed),
+			Epoch:        epoch, PreviousEpoch: epoch, Progress: reconciled, Target: target, Assigned: target.since(epoch),
 		})
-		g.renewSession(now, m)
+		g.members.renewSession(now, m)
 	}
-	g.epoch, g.assignmentEpoch = epoch, epoch
-	// Unless its assignments were whole and current, the hash is left wrong, which
-	// makes the first heartbeat compute new ones.
+	header := Header{Epoch: epoch, AssignmentEpoch: epoch}
+	// Only a stable group's assignments are complete and current. For any other, the hash is left wrong on purpose, so
+	// that the first heartbeat computes new targets.
 	if u.group.State == classic.Stable {
-		g.topicsHash = g.topics.hash
+		header.TopicsHash = g.Subscriptions.hash
 	}
+	g.rebalancer.restore(header)
 	return g
 }
 
-// Downgrade returns the classic group that this one is to become, once all its members
-// speak that protocol. They must rebalance unless they have every partition
-// between them, as when a static member comes back in that protocol.
+// Downgrade returns the classic group that is to replace this group, once all its members use the classic protocol. The
+// members must rebalance unless they already hold every partition, as they do when a static member has come back with
+// the classic protocol.
 func (g *Group) Downgrade() (_ classic.Snapshot, due bool) {
-	if !g.onlyClassic() {
+	if !g.members.onlyClassic() {
 		return classic.Snapshot{}, false
 	}
 	members := g.Describe().Members
-	protocol := members[0].Protocols[slices.IndexFunc(members[0].Protocols, g.allSupport)].Name
+	protocol := members[0].Protocols[slices.IndexFunc(members[0].Protocols, g.members.allSupport)].Name
 	group := classic.Snapshot{
-		State: classic.Stable, Generation: g.epoch, ProtocolType: ProtocolType, Protocol: protocol, Leader: members[0].ID,
+		State: classic.Stable, Generation: g.rebalancer.epoch, ProtocolType: ProtocolType, Protocol: protocol, Leader: members[0].ID,
 	}
-	if g.State() != Stable || g.deserted {
-		group.State = classic.CompletingRebalance // from which a restored group starts again
+	if g.State() != Stable || g.rebalancer.onlyClassicLeft {
+		group.State = classic.CompletingRebalance // a group that is restored in this state rebalances
 	}
 	for _, m := range members {
 		next := classic.Member{

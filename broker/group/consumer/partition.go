@@ -26,7 +26,7 @@ type Partition struct {
 	TopicID topic.ID
 	Topic   string // for members of the classic protocol
 	Index   int32
-	Since   int32 // the epoch in which its member got it; 0 in a target
+	Since   int32 // the epoch in which it was assigned to its member; 0 in a target
 }
 
 type partitionKey struct {
@@ -84,7 +84,7 @@ func (a Assignment) has(p Partition) bool {
 	return found
 }
 
-// split returns the partitions that match, and the others.
+// split returns the partitions that match, and those that do not.
 func (a Assignment) split(match func(Partition) bool) (matching, others Assignment) {
 	for _, p := range a {
 		if match(p) {
@@ -96,7 +96,7 @@ func (a Assignment) split(match func(Partition) bool) (matching, others Assignme
 	return matching, others
 }
 
-// since returns the same partitions, as got in an epoch.
+// since returns a copy in which every partition was assigned in the given epoch.
 func (a Assignment) since(epoch int32) Assignment {
 	stamped := slices.Clone(a)
 	for i := range stamped {

@@ -67,16 +67,16 @@ func (f *fleet) poll(i int, lost bool) {
 	c := f.clients[i]
 	if i < firstClassicClient {
 		if result, err := f.heartbeat(c.request()); !lost || err != nil {
-			c.heed(result)
+			c.apply(result)
 		}
 		return
 	}
-	err := f.ClassicHeartbeat(f.now, c.Identity, c.epoch)
+	err := f.Classic.Heartbeat(f.now, c.Identity, c.epoch)
 	if err != nil && !errors.Is(err, classic.ErrRebalancing) {
 		c.owned = nil
 	}
 	// It rejoins when told to, when it has a new subscription, and when it missed its assignment.
-	if err != nil || !slices.Equal(f.members[c.MemberID].Subscription.Names, c.Names) || c.unsynced {
+	if err != nil || !slices.Equal(f.members.byID[c.MemberID].Subscription.Names, c.Names) || c.unsynced {
 		if f.join(c) == nil && !lost {
 			_ = f.sync(c)
 		}
@@ -89,7 +89,7 @@ func (f *fleet) leave(c *client) {
 		req.Epoch = PauseEpoch
 	}
 	result, _ := f.heartbeat(req)
-	c.heed(result)
+	c.apply(result)
 }
 
 func (f *fleet) check(t *rapid.T) {
@@ -100,7 +100,7 @@ func (f *fleet) check(t *rapid.T) {
 	}
 	owners := map[partitionKey]classic.MemberID{}
 	for _, c := range f.clients {
-		if f.members[c.MemberID] == nil {
+		if f.members.byID[c.MemberID] == nil {
 			c.owned = nil // a client whose session has ended stops by its own clock
 		}
 		for _, p := range c.owned {
@@ -110,8 +110,9 @@ func (f *fleet) check(t *rapid.T) {
 			owners[p.key()] = c.MemberID
 		}
 	}
-	fresh := &world{Group: Restore(f.config, f.snapshot(), f.now), known: f.known}
-	if fresh.refresh(); fresh.Bytes() != f.Bytes() || fresh.topics.hash != f.topics.hash || !maps.Equal(fresh.held, f.held) {
+	fresh := &world{Group: Restore(f.Classic.config, f.snapshot(), f.now), known: f.known}
+	fresh.refresh()
+	if fresh.Bytes() != f.Bytes() || fresh.Subscriptions.hash != f.Subscriptions.hash || !maps.Equal(fresh.members.held, f.members.held) {
 		t.Fatalf("the running sums have drifted: %d bytes, and %d afresh", f.Bytes(), fresh.Bytes())
 	}
 }
@@ -119,17 +120,18 @@ func (f *fleet) check(t *rapid.T) {
 func (f *fleet) checkConverged(t *rapid.T) {
 	owned := 0
 	for _, c := range f.clients {
-		m := f.members[c.MemberID]
+		m := f.members.byID[c.MemberID]
 		if m != nil && !slices.Equal(c.owned.since(0), m.Target) {
 			t.Fatalf("%s has %s, and its target is %s", m.ID, show(c.owned), show(m.Target))
 		}
 		owned += len(c.owned)
 	}
-	if f.State() != Stable || owned != f.topics.partitions {
-		t.Fatalf("the group is %s, and reads %d of %d partitions", f.State(), owned, f.topics.partitions)
+	if f.State() != Stable || owned != f.Subscriptions.partitions {
+		t.Fatalf("the group is %s, and reads %d of %d partitions", f.State(), owned, f.Subscriptions.partitions)
 	}
 	for i := range f.clients {
-		if f.poll(i, false); f.save() != nil {
+		f.poll(i, false)
+		if f.save() != nil {
 			t.Fatalf("a steady heartbeat of client %d wrote something", i)
 		}
 	}

@@ -92,12 +92,13 @@ func (s *script) request(t *testing.T, d *datadriven.TestData) (string, error) {
 	switch d.Cmd {
 	case "beat":
 		req := c.request()
-		if req.Epoch = epoch; d.HasArg("silent") {
+		req.Epoch = epoch
+		if d.HasArg("silent") {
 			req = HeartbeatRequest{Identity: c.Identity, Epoch: epoch, SessionTimeout: testSession}
 		}
 		result, err := s.heartbeat(req)
 		if err == nil && !d.HasArg("lost") {
-			c.heed(result)
+			c.apply(result)
 		}
 		if result.Assigned == nil {
 			return fmt.Sprint("epoch ", result.Epoch), err
@@ -110,9 +111,9 @@ func (s *script) request(t *testing.T, d *datadriven.TestData) (string, error) {
 		err := s.sync(c)
 		return show(c.owned), err
 	case "heartbeat":
-		return "ok", s.ClassicHeartbeat(s.now, c.Identity, epoch)
+		return "ok", s.Classic.Heartbeat(s.now, c.Identity, epoch)
 	case "leave":
-		return "ok", s.Leave([]classic.Identity{c.Identity})[0]
+		return "ok", s.Classic.Leave([]classic.Identity{c.Identity})[0]
 	case "commit":
 		return "ok", s.AdmitCommit(c.MemberID, epoch, true, []Partition{s.partition(argument(t, d, "partition", ""))})
 	}
@@ -143,7 +144,7 @@ func (s *script) upgrade(t *testing.T, d *datadriven.TestData) {
 	if err != nil {
 		d.Fatalf(t, "%v", err)
 	}
-	s.Group = u.Group(s.config, s.now, s.topicsOf(u.Subscription()))
+	s.Group = u.Group(s.Classic.config, s.now, s.topicsOf(u.Subscription))
 }
 
 func (s *script) report(saved *Update) {
@@ -157,7 +158,7 @@ func (s *script) report(saved *Update) {
 		}
 		s.out.WriteString("\n")
 	}
-	fmt.Fprintf(&s.out, "%s %d", s.State(), s.epoch)
+	fmt.Fprintf(&s.out, "%s %d", s.State(), s.rebalancer.epoch)
 	for _, m := range s.Describe().Members {
 		fmt.Fprintf(&s.out, " | %s@%d %s", m.ID, m.Epoch, show(m.Assigned))
 		if len(m.Revoking) > 0 {

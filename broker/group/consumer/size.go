@@ -2,64 +2,62 @@ package consumer
 
 import "github.com/pico/pico/broker/group/classic"
 
-// About what each costs in memory, besides its strings and bytes.
+// Estimates of the memory that each item takes, apart from its strings and byte slices.
 const (
-	groupBytes     = 4096
-	memberBytes    = 768
-	protocolBytes  = 96
-	interestBytes  = 256
-	nameBytes      = 24
-	topicBytes     = 192
-	partitionBytes = 64
+	groupBytes        = 4096
+	memberBytes       = 768
+	protocolBytes     = 96
+	subscriptionBytes = 256
+	nameBytes         = 24
+	topicBytes        = 192
+	partitionBytes    = 64
 )
 
-// Bytes is about how much memory the group holds. A vacant one, which can be
-// dropped, counts for nothing.
+// Bytes estimates the group's memory. It is zero for a vacant group, which can be dropped.
 func (g *Group) Bytes() int {
 	if g.Vacant() {
 		return 0
 	}
-	return groupBytes + g.bytes
+	return groupBytes + g.members.bytes + g.Subscriptions.bytes
 }
 
-// HeartbeatGrowth is about how much the request would add to [Group.Bytes]. A member
-// that goes on as it was adds nothing.
+// HeartbeatGrowth estimates what the request would add to [Group.Bytes]. An unchanged member adds nothing.
 func (g *Group) HeartbeatGrowth(req HeartbeatRequest) int {
 	if req.Epoch < JoinEpoch {
 		return 0
 	}
 	next := Member{ID: req.MemberID, InstanceID: req.InstanceID, RackID: req.RackID, ClientID: req.ClientID, ClientHost: req.ClientHost}
-	s, unknown := g.NewSubscription(req)
-	return g.growth(next, s, unknown, req.Topics)
+	s, isNew := g.NewSubscription(req)
+	return g.growth(next, s, isNew, req.Topics)
 }
 
 // JoinGrowth is [Group.HeartbeatGrowth] for a JoinGroup request.
 func (g *Group) JoinGrowth(req JoinRequest) int {
 	next := Member{ID: req.MemberID, InstanceID: req.InstanceID, ClientID: req.ClientID, ClientHost: req.ClientHost, Protocols: req.Protocols}
-	return g.growth(next, req.Subscription, !g.Knows(req.Subscription), req.Topics)
+	return g.growth(next, req.Subscription, !g.Subscriptions.Has(req.Subscription), req.Topics)
 }
 
-func (g *Group) growth(next Member, s Subscription, unknown bool, topics []Topic) (total int) {
+func (g *Group) growth(next Member, s Subscription, isNew bool, topics []Topic) (total int) {
 	total = next.ownBytes()
-	if m := g.place(classic.Identity{MemberID: next.ID, InstanceID: next.InstanceID}); m != nil {
+	if m := g.members.existing(classic.Identity{MemberID: next.ID, InstanceID: next.InstanceID}); m != nil {
 		total -= m.ownBytes()
 	}
 	if g.Vacant() {
 		total += groupBytes
 	}
-	if unknown {
+	if isNew {
 		total += s.bytes() + topicBytes*len(topics)
 	}
 	for _, t := range topics {
-		if g.topics.interests[t] == 0 {
+		if g.Subscriptions.topics[t] == 0 {
 			total += 2 * partitionBytes * int(t.Partitions) // in a target, and assigned
 		}
 	}
 	return total
 }
 
-// Bytes is about how much memory the request holds, beyond what every call does. So a
-// heartbeat that has no news holds none, and is never refused for it.
+// Bytes estimates the request's memory, beyond what any call holds. It is zero for a heartbeat that reports no change,
+// so such a heartbeat is never rejected for lack of memory.
 func (req HeartbeatRequest) Bytes() (total int) {
 	if req.Epoch == JoinEpoch {
 		total = memberBytes + len(req.InstanceID) + len(req.RackID) + len(req.ClientID)
@@ -86,7 +84,7 @@ func (m *Member) ownBytes() int {
 }
 
 func (s Subscription) bytes() int {
-	total := interestBytes + len(s.Pattern)
+	total := subscriptionBytes + len(s.Pattern)
 	for _, name := range s.Names {
 		total += nameBytes + len(name)
 	}

@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strings"
 )
@@ -14,7 +16,7 @@ type Subscription struct {
 	Pattern string   // a regular expression for whole names, unless it is empty
 }
 
-// NormalizeNames makes names fit for a [Subscription], in place. Nil stays nil.
+// NormalizeNames puts names in the form that a [Subscription] needs, in place. Nil stays nil.
 func NormalizeNames(names []string) []string {
 	for i, name := range names {
 		names[i] = strings.ToValidUTF8(name, "\uFFFD")
@@ -33,31 +35,102 @@ func (s Subscription) digest() digest {
 	return sha256.Sum256(fmt.Appendf(nil, "%q%q", s.Pattern, s.Names))
 }
 
-// interest is a subscription and the topics that it comes to, shared by the members
-// that have it. Most groups have one.
-type interest struct {
+// sharedSubscription is a subscription with its topics, shared by all the members that have it. Most groups have one.
+type sharedSubscription struct {
 	Subscription
 	key     digest
-	topics  []Topic // in the order of their ids
+	topics  []Topic // sorted by id
 	members int
 }
 
-func (i *interest) covers(p Partition) bool {
-	_, found := slices.BinarySearchFunc(i.topics, Topic{ID: p.TopicID}, compareTopics)
+func (s *sharedSubscription) covers(p Partition) bool {
+	_, found := slices.BinarySearchFunc(s.topics, Topic{ID: p.TopicID}, compareTopics)
 	return found
 }
 
-// topicSet is the topics of all interests.
-type topicSet struct {
-	interests  tally[Topic]
-	hash       uint64 // it is stored, so the way to compute it must not change
-	partitions int
+// Subscriptions holds the distinct subscriptions of a group's members, and their topics, which the caller looks up.
+type Subscriptions struct {
+	byDigest   map[digest]*sharedSubscription
+	topics     tally[Topic] // how many subscriptions include each topic
+	hash       uint64       // of the topics; it is stored, so the way to compute it must not change
+	partitions int          // in all the topics
+	bytes      int
 }
 
-func (s *topicSet) add(topics []Topic, sign int) {
+// All lists the subscriptions.
+func (s *Subscriptions) All() (all []Subscription) {
+	for _, shared := range s.byDigest {
+		all = append(all, shared.Subscription)
+	}
+	return all
+}
+
+// Has reports whether any member has the subscription. If not, a request that makes it must include its topics.
+func (s *Subscriptions) Has(subscription Subscription) bool {
+	return s.byDigest[subscription.digest()] != nil
+}
+
+// SetTopics sets the topics, with no id repeated, of one of [Subscriptions.All]. If they have changed, the next
+// heartbeat raises the group's epoch.
+func (s *Subscriptions) SetTopics(of Subscription, topics []Topic) {
+	s.setTopics(s.byDigest[of.digest()], topics)
+}
+
+// Subscribed returns a test of whether any member reads a topic.
+func (s *Subscriptions) Subscribed() func(topic string) bool {
+	names := map[string]bool{}
+	for t := range s.topics {
+		names[t.Name] = true
+	}
+	for _, shared := range s.byDigest {
+		for _, name := range shared.Names { // the topic may have been created since the last look-up
+			names[name] = true
+		}
+	}
+	return func(topic string) bool { return names[topic] }
+}
+
+// subscribe gives m a subscription, and returns the shared copy. It ignores topics if another member has the subscription.
+func (s *Subscriptions) subscribe(m *member, to Subscription, topics []Topic) Subscription {
+	if m.shared == nil || !m.shared.equal(to) {
+		s.unsubscribe(m)
+		key := to.digest()
+		if s.byDigest[key] == nil {
+			s.byDigest[key] = &sharedSubscription{Subscription: to, key: key}
+			s.bytes += to.bytes()
+			s.setTopics(s.byDigest[key], topics)
+		}
+		m.shared = s.byDigest[key]
+		m.shared.members++
+	}
+	return m.shared.Subscription
+}
+
+func (s *Subscriptions) unsubscribe(m *member) {
+	if m.shared == nil {
+		return
+	}
+	m.shared.members--
+	if m.shared.members == 0 {
+		s.setTopics(m.shared, nil)
+		s.bytes -= m.shared.bytes()
+		delete(s.byDigest, m.shared.key)
+	}
+	m.shared = nil
+}
+
+func (s *Subscriptions) setTopics(shared *sharedSubscription, topics []Topic) {
+	s.count(topics, 1)
+	s.count(shared.topics, -1)
+	shared.topics = slices.SortedFunc(slices.Values(topics), compareTopics)
+}
+
+func (s *Subscriptions) count(topics []Topic, sign int) {
+	s.bytes += sign * topicBytes * len(topics)
 	for _, t := range topics {
-		before := len(s.interests)
-		if s.interests.add(t, sign); len(s.interests) != before {
+		before := len(s.topics)
+		s.topics.add(t, sign)
+		if len(s.topics) != before { // the topic has entered or left the set
 			sum := sha256.Sum256(binary.BigEndian.AppendUint32(t.ID[:], uint32(t.Partitions)))
 			s.hash ^= binary.BigEndian.Uint64(sum[:])
 			s.partitions += sign * int(t.Partitions)
@@ -65,71 +138,34 @@ func (s *topicSet) add(topics []Topic, sign int) {
 	}
 }
 
-// subscribe gives m a subscription, and returns the copy that members share. The
-// topics count only if no other member has it.
-func (r *roster) subscribe(m *member, s Subscription, topics []Topic) Subscription {
-	if m.interest == nil || !m.interest.equal(s) {
-		r.unsubscribe(m)
-		key := s.digest()
-		if r.interests[key] == nil {
-			r.interests[key] = &interest{Subscription: s, key: key}
-			r.bytes += s.bytes()
-			r.setTopics(r.interests[key], topics)
-		}
-		m.interest = r.interests[key]
-		m.interest.members++
+// maxPatternSteps limits the size of a compiled pattern. With nested repeats, a short pattern can need millions of steps.
+const maxPatternSteps = 50_000
+
+// Matcher returns a test of whether a whole name matches a pattern, in RE2's syntax.
+func Matcher(pattern string) (func(name string) bool, error) {
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err == nil && steps(parsed) > maxPatternSteps {
+		return nil, fmt.Errorf("%w: it is too large", ErrInvalidPattern)
 	}
-	return m.interest.Subscription
+	compiled, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidPattern, err)
+	}
+	// Wrapping the pattern in ^ and $ would not do: a \Q with no \E would quote the $.
+	compiled.Longest()
+	return func(name string) bool {
+		match := compiled.FindStringIndex(name)
+		return match != nil && match[1]-match[0] == len(name)
+	}, nil
 }
 
-func (r *roster) unsubscribe(m *member) {
-	if m.interest == nil {
-		return
+func steps(re *syntax.Regexp) int {
+	total := 1
+	if re.Op == syntax.OpLiteral {
+		total = len(re.Rune)
 	}
-	if m.interest.members--; m.interest.members == 0 {
-		r.setTopics(m.interest, nil)
-		r.bytes -= m.interest.bytes()
-		delete(r.interests, m.interest.key)
+	for _, sub := range re.Sub {
+		total += steps(sub)
 	}
-	m.interest = nil
-}
-
-func (r *roster) setTopics(i *interest, topics []Topic) {
-	topics = slices.SortedFunc(slices.Values(topics), compareTopics)
-	r.topics.add(topics, 1)
-	r.topics.add(i.topics, -1)
-	r.bytes += topicBytes * (len(topics) - len(i.topics))
-	i.topics = topics
-}
-
-// Subscriptions lists the different subscriptions of the members.
-func (g *Group) Subscriptions() (all []Subscription) {
-	for _, i := range g.interests {
-		all = append(all, i.Subscription)
-	}
-	return all
-}
-
-// Knows reports whether some member has the subscription. If none has, a request
-// that makes it must bring its topics.
-func (g *Group) Knows(s Subscription) bool { return g.interests[s.digest()] != nil }
-
-// SetTopics says which topics one of [Group.Subscriptions] comes to now, with no id
-// repeated. If that is news, the next heartbeat raises the group's epoch.
-func (g *Group) SetTopics(s Subscription, topics []Topic) {
-	g.setTopics(g.interests[s.digest()], topics)
-}
-
-// Subscribed returns a test of whether some member reads a topic.
-func (g *Group) Subscribed() func(topic string) bool {
-	names := map[string]bool{}
-	for t := range g.topics.interests {
-		names[t.Name] = true
-	}
-	for _, i := range g.interests {
-		for _, name := range i.Names { // which may be newer than the group's topics
-			names[name] = true
-		}
-	}
-	return func(topic string) bool { return names[topic] }
+	return total * max(re.Min, re.Max, 1)
 }

@@ -29,7 +29,7 @@ type world struct {
 
 func newWorld() *world {
 	g := New(classic.Config{MaxMembers: 6, MinSessionTimeout: time.Second, MaxSessionTimeout: time.Hour})
-	return &world{Group: g, now: time.Unix(0, 0), known: map[string]Topic{}, header: g.header(), stored: map[classic.MemberID]Member{}}
+	return &world{Group: g, now: time.Unix(0, 0), known: map[string]Topic{}, header: g.rebalancer.header(), stored: map[classic.MemberID]Member{}}
 }
 
 // setTopic creates or grows a topic, or with no partitions deletes it.
@@ -40,15 +40,16 @@ func (w *world) setTopic(name string, partitions int32) {
 		t = Topic{ID: topic.ID{w.topicIDs}, Name: name}
 	}
 	t.Partitions = max(t.Partitions, partitions)
-	if w.known[name] = t; partitions == 0 {
+	w.known[name] = t
+	if partitions == 0 {
 		delete(w.known, name)
 	}
 	w.refresh()
 }
 
 func (w *world) refresh() {
-	for _, s := range w.Subscriptions() {
-		w.SetTopics(s, w.topicsOf(s))
+	for _, s := range w.Subscriptions.All() {
+		w.Subscriptions.SetTopics(s, w.topicsOf(s))
 	}
 }
 
@@ -63,17 +64,18 @@ func (w *world) topicsOf(s Subscription) (topics []Topic) {
 }
 
 func (w *world) save() *Update {
-	effects := w.Effects()
-	if w.wake = effects.Wake; effects.Save != nil {
-		w.header = effects.Save.Header
-		for _, id := range effects.Save.Removed {
+	update, wake := w.Flush()
+	w.wake = wake
+	if update != nil {
+		w.header = update.Header
+		for _, id := range update.Removed {
 			delete(w.stored, id)
 		}
-		for _, m := range effects.Save.Changed {
+		for _, m := range update.Changed {
 			w.stored[m.ID] = m
 		}
 	}
-	return effects.Save
+	return update
 }
 
 func (w *world) snapshot() Snapshot {
@@ -81,7 +83,7 @@ func (w *world) snapshot() Snapshot {
 }
 
 func (w *world) restart() {
-	w.Group = Restore(w.config, w.snapshot(), w.now)
+	w.Group = Restore(w.Classic.config, w.snapshot(), w.now)
 	w.Expire(w.now)
 	w.refresh()
 }
@@ -89,7 +91,7 @@ func (w *world) restart() {
 // advance calls Expire only when the group has asked for it.
 func (w *world) advance(by time.Duration) {
 	end := w.now.Add(by)
-	for wake := w.wake; !wake.IsZero() && !wake.After(end); wake = w.Group.wake {
+	for wake := w.wake; !wake.IsZero() && !wake.After(end); wake = w.members.wake {
 		w.now = wake
 		w.Expire(wake)
 	}
@@ -114,8 +116,9 @@ func (c *client) request() HeartbeatRequest {
 	}
 }
 
-func (c *client) heed(result HeartbeatResult) {
-	if c.epoch = max(result.Epoch, JoinEpoch); c.epoch == JoinEpoch {
+func (c *client) apply(result HeartbeatResult) {
+	c.epoch = max(result.Epoch, JoinEpoch)
+	if c.epoch == JoinEpoch {
 		c.owned = nil
 	} else if result.Assigned != nil {
 		c.owned = *result.Assigned
@@ -139,7 +142,7 @@ func (c *client) protocols() []classic.Protocol {
 }
 
 func (w *world) join(c *client) error {
-	req, err := w.ReadJoin(classic.JoinRequest{
+	req, err := w.Classic.ReadJoin(classic.JoinRequest{
 		Identity: c.Identity, SessionTimeout: testSession, RebalanceTimeout: testRebalance,
 		ProtocolType: ProtocolType, Protocols: c.protocols(),
 	})
@@ -147,18 +150,18 @@ func (w *world) join(c *client) error {
 		return err
 	}
 	req.Topics = w.topicsOf(req.Subscription)
-	result, err := w.Join(w.now, req, "unused")
+	result, err := w.Classic.Join(w.now, req, "unused")
 	c.epoch, c.unsynced = result.Generation, true
 	return err
 }
 
 // sync takes from the answer the names of the partitions, and from the group their ids.
 func (w *world) sync(c *client) error {
-	result, err := w.Sync(w.now, classic.SyncRequest{Identity: c.Identity, Generation: c.epoch})
+	result, err := w.Classic.Sync(w.now, classic.SyncRequest{Identity: c.Identity, Generation: c.epoch})
 	if err == nil {
 		c.unsynced = false
 		told, _ := readAssignment(result.Assignment)
-		c.owned, _ = w.members[c.MemberID].Holdings().split(func(p Partition) bool { return told[namedPartition{p.Topic, p.Index}] })
+		c.owned, _ = w.members.byID[c.MemberID].Holdings().split(func(p Partition) bool { return told[namedPartition{p.Topic, p.Index}] })
 	}
 	return err
 }

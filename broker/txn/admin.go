@@ -3,39 +3,41 @@ package txn
 import (
 	"context"
 	"iter"
+	"time"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/engine/core"
 )
 
-// Describe reads an id as it is now.
+// Describe reads a transactional id and its transaction.
 func (c *Coordinator) Describe(ctx context.Context, who auth.Principal, id string) (Transaction, error) {
 	return c.load(ctx, who, auth.Describe, id)
 }
 
 func (c *Coordinator) load(ctx context.Context, who auth.Principal, operation auth.Operation, id string) (Transaction, error) {
-	if err := admit(who, operation, id); err != nil {
+	if err := checkAccess(who, operation, id); err != nil {
 		return Transaction{}, err
 	}
-	t, err := c.store.Load(ctx, id)
+	t, err := c.config.Store.Load(ctx, id)
 	if err == nil && t.State == "" {
 		return t, ErrUnknownID
 	}
 	return t, unavailable(err)
 }
 
-// List goes through the ids that this node coordinates and who may describe, and leaves out
-// their parts. An error ends the sequence.
+// List iterates over the ids that this node coordinates and who may describe, without their [Parts]. An error ends the
+// sequence.
 func (c *Coordinator) List(ctx context.Context, who auth.Principal) iter.Seq2[Transaction, error] {
 	return func(yield func(Transaction, error) bool) {
 		for after := ""; ; {
-			page, err := c.store.List(ctx, after, pageLength)
+			page, err := c.config.Store.List(ctx, after, pageLength)
 			if err != nil {
 				yield(Transaction{}, unavailable(err))
 				return
 			}
 			for _, t := range page {
-				if after = t.ID; c.coordinates(t.ID) && who.May(auth.Describe, auth.TransactionalID(t.ID)) && !yield(t, nil) {
+				after = t.ID
+				if c.coordinates(t.ID) && who.May(auth.Describe, auth.TransactionalID(t.ID)) && !yield(t, nil) {
 					return
 				}
 			}
@@ -46,21 +48,20 @@ func (c *Coordinator) List(ctx context.Context, who auth.Principal) iter.Seq2[Tr
 	}
 }
 
-// ForceAbort is an operator's abort of the transaction that a producer has open in a stream,
-// from the offset first. If a coordinator knows of it, it is aborted in all its partitions and its
-// producer is fenced, or else it could still commit without these records. One that has
-// already been decided ends as it was to, and if that is a commit it returns [ErrState].
+// ForceAbort is an operator's abort of the transaction that a producer has open in a stream, from the offset first. If
+// the store knows the transaction, it is aborted in all its partitions and its producer is fenced. Otherwise it could
+// still commit without these records. A decided transaction keeps its outcome, and a commit makes this return [ErrState].
 func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Producer, stream core.StreamID, first int64) error {
 	who, err := who.WithClusterRight(auth.Alter)
 	if err != nil {
 		return err
 	}
-	ids, err := c.store.OfProducer(ctx, p.ID)
+	ids, err := c.config.Store.OfProducer(ctx, p.ID)
 	if err != nil {
 		return unavailable(err)
 	}
 	for _, id := range ids {
-		step := func(t *Transaction, m moment) error {
+		step := func(t *Transaction, in stepInput) error {
 			switch {
 			case !t.Has(stream):
 				return nil
@@ -69,13 +70,24 @@ func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Prod
 			case t.State.Decided():
 				return ErrEnding
 			}
-			return t.decide(m, PrepareAbort, true)
+			return t.decide(in, PrepareAbort, true)
 		}
-		for t := (Transaction{State: PrepareAbort, Parts: Parts{Streams: []core.StreamID{stream}}}); t.Has(stream); {
-			if t, err = c.change(ctx, who, id, step); err != nil {
+		for unmarked := true; unmarked; { // the first pass aborts, and the next waits for the marker
+			t, err := c.update(ctx, who, id, step)
+			if err != nil {
 				return err
 			}
+			unmarked = t.Has(stream)
 		}
 	}
-	return c.broker.EndTransaction(ctx, []core.StreamID{stream}, core.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0]
+	return c.config.Broker.EndTransaction(ctx, []core.StreamID{stream}, core.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0]
+}
+
+// ExpireIDs forgets the transactional ids that have been idle since a time.
+func (c *Coordinator) ExpireIDs(ctx context.Context, before time.Time) error {
+	for {
+		if count, err := c.config.Store.Expire(ctx, before.UnixMilli(), pageLength); count < pageLength {
+			return err
+		}
+	}
 }

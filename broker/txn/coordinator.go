@@ -1,27 +1,30 @@
-// Package txn coordinates Kafka's transactions.
+// Package txn coordinates Kafka's transactions. It is Pico's own, not a promised API. It reaches the database only
+// through [Store], and partitions only through [Broker].
 //
-// It keeps nothing in memory. Each step locks the id's row, and is one SQL transaction. The
-// decision is one such step: it also publishes the pending offsets, and turns the list of
-// partitions into a queue of markers. So whatever crashes, a transaction is either still
-// open, and will time out, or is decided, and will get all its markers.
+// Invariants:
 //
-// Any node can take any step. Each partition's owner writes its marker, when it is told or finds
-// the transaction decided.
+//   - All state is in the store, so any node can take any step. A step locks the transactional id's row, and is one SQL
+//     transaction.
+//   - After any crash, a transaction is either open, and will time out, or decided, and will get all its markers.
+//   - A producer's next transaction does not begin until every marker of its last transaction is durable.
+//   - A marker carries its transaction's number, so writing the marker again, however late, does nothing.
 //
-// A marker is struck off once it is durable, and a producer's next transaction waits until
-// all are. Markers carry the transaction's number, so writing one again, however late, does nothing.
+// The step that decides a transaction also publishes or drops its pending offsets, and turns its list of partitions into
+// a list of markers to write. Each partition's owner writes that partition's marker when it gets a hint from the deciding
+// node, or when its sweeper finds the transaction. The owner then removes the partition from the list. When the list is
+// empty, the transaction is complete.
 //
-// Besides this package's errors, a call can fail with [core.ErrUnavailable], and may then
-// have taken effect. Repeating it is safe.
+// Besides this package's errors, a call can fail with [core.ErrUnavailable], and may then have taken effect. Repeating
+// the call is safe.
 package txn
 
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/pico/pico/broker/auth"
@@ -30,114 +33,96 @@ import (
 )
 
 const (
-	// defaultMaxTimeout admits Flink's hour.
-	defaultMaxTimeout = time.Hour
-	// MaxIDBytes bounds a transactional id, which has to fit in a database index.
+	// MaxIDBytes limits a transactional id, which has to fit in a database index.
 	MaxIDBytes = 1024
-	// MaxPartitions bounds those of one transaction.
+	// MaxPartitions limits the partitions of one transaction.
 	MaxPartitions = 100_000
+
+	defaultMaxTimeout = time.Hour // Flink asks for an hour
+	// completionTimeout is how long to wait for a hint that other nodes have written their markers, before asking again.
+	completionTimeout = 100 * time.Millisecond
 )
 
+// The errors that a caller can tell apart.
 var (
-	// ErrInvalidID means that no transaction can have the id.
-	ErrInvalidID = fmt.Errorf("a transactional id has from 1 to %d bytes", MaxIDBytes)
-	// ErrTimeout means that a transaction cannot have that timeout.
-	ErrTimeout = errors.New("invalid transaction timeout")
-	// ErrUnknownID means that the id was never used, or has expired.
-	ErrUnknownID = errors.New("no such transactional id")
-	// ErrOtherProducer means that the producer id is not the transactional id's.
+	ErrInvalidID     = fmt.Errorf("a transactional id has from 1 to %d bytes", MaxIDBytes)
+	ErrTimeout       = errors.New("invalid transaction timeout")
+	ErrUnknownID     = errors.New("no such transactional id") // it was never used, or has expired
 	ErrOtherProducer = errors.New("the transactional id does not have this producer id")
-	// ErrFenced means that the id has a newer producer, or that its transaction timed out.
-	ErrFenced = errors.New("the producer has been fenced")
-	// ErrEnding means that the last transaction is still getting its markers. Try again.
-	ErrEnding = errors.New("the last transaction is still ending")
-	// ErrState means that the transaction cannot end so: none is open, or it ended the other way.
-	ErrState = errors.New("the transaction is not open")
-	// ErrNotIncluded means that no open transaction has the partition, or the group's offsets.
-	ErrNotIncluded = errors.New("no open transaction includes the partition")
-	// ErrTooLarge means that a transaction would pass [MaxPartitions].
-	ErrTooLarge = fmt.Errorf("a transaction can have %d partitions", MaxPartitions)
+	ErrFenced        = errors.New("the producer has been fenced")               // by a newer producer, or because its transaction timed out
+	ErrEnding        = errors.New("the last transaction is still ending")       // its markers are being written, so retry
+	ErrState         = errors.New("the transaction is not open")                // it never began, or it ended the other way
+	ErrNotIncluded   = errors.New("no open transaction includes the partition") // or the group's offsets
+	ErrTooLarge      = fmt.Errorf("a transaction can have at most %d partitions", MaxPartitions)
 )
 
-// Broker gives out producer ids, and writes markers. A [*broker.Broker] is one.
+// Broker gives out producer ids, and writes markers. A [*broker.Broker] implements it.
 type Broker interface {
 	Cluster() *cluster.Membership
 	NewProducerID(ctx context.Context, who auth.Principal) (int64, error)
 	EndTransaction(ctx context.Context, streams []core.StreamID, end core.Ending) []error
 }
 
-// Config is what a [Coordinator] is made from.
+// Config configures a [Coordinator].
 type Config struct {
-	Store  Store
-	Broker Broker
-	Logger *slog.Logger // nil logs nothing
-	// MaxTimeout is the longest that a producer may ask for. Zero means [defaultMaxTimeout].
-	MaxTimeout time.Duration
-	// Now is the wall clock, by which transactions time out.
-	Now func() time.Time
+	Store      Store
+	Broker     Broker
+	Logger     *slog.Logger     // nil logs nothing
+	MaxTimeout time.Duration    // the longest transaction timeout that a producer may ask for; zero means an hour
+	Now        func() time.Time // the wall clock, by which transactions time out
 }
 
-// Coordinator is safe for concurrent use.
+// Coordinator serves producers' and operators' requests on transactions. It is safe for concurrent use.
 type Coordinator struct {
-	store      Store
-	broker     Broker
-	cluster    *cluster.Membership
-	logger     *slog.Logger
-	maxTimeout time.Duration
-	now        func() time.Time
-
-	// ctx ends the work in the background.
-	ctx     context.Context
-	stop    context.CancelFunc
-	working sync.WaitGroup
-	// busy wakes the sweeper.
-	busy chan struct{}
-
-	mutex sync.Mutex
-	// finishing has the transactions whose markers this node is writing. The last of an id's
-	// closes its channel in latest.
-	finishing map[attempt]bool
-	latest    map[string]chan struct{}
-	expecting map[string]map[chan struct{}]bool
+	config      Config
+	cluster     *cluster.Membership
+	tasks       *background
+	markers     *markerWriter
+	sweeper     *sweeper
+	completions completionWaiters
 }
 
-type attempt struct {
-	id     string
-	number int64
-}
-
-// New starts a coordinator, which at once finishes whatever was decided before a crash.
+// New starts a coordinator, which at once finishes the transactions that were decided before a crash.
 func New(config Config) *Coordinator {
-	c := &Coordinator{
-		store: config.Store, broker: config.Broker, cluster: config.Broker.Cluster(), now: config.Now,
-		logger:     cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		maxTimeout: cmp.Or(config.MaxTimeout, defaultMaxTimeout), busy: make(chan struct{}, 1),
-		finishing: map[attempt]bool{}, latest: map[string]chan struct{}{}, expecting: map[string]map[chan struct{}]bool{},
-	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.working.Go(c.sweep)
+	config.Logger, config.MaxTimeout = cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), cmp.Or(config.MaxTimeout, defaultMaxTimeout)
+	c := &Coordinator{config: config, cluster: config.Broker.Cluster(), tasks: &background{}}
+	c.tasks.ctx, c.tasks.cancel = context.WithCancel(context.Background())
+	c.completions.byID = map[string]map[chan struct{}]bool{}
+	c.markers = &markerWriter{Config: config, tasks: c.tasks, writing: map[transactionKey]bool{}, latest: map[string]chan struct{}{}}
+	c.sweeper = &sweeper{Config: config, handle: c.handleDue, wake: make(chan struct{}, 1)}
+	c.tasks.start(c.sweeper.run)
 	return c
 }
 
-// Close leaves all transactions in the store as they are.
-func (c *Coordinator) Close() {
-	c.mutex.Lock()
-	c.stop()
-	c.mutex.Unlock()
-	c.working.Wait()
+// Close stops the background work, and leaves all transactions in the store as they are.
+func (c *Coordinator) Close() { c.tasks.stop() }
+
+// Wake makes the coordinator look for transactions that are due to time out or that need markers.
+func (c *Coordinator) Wake() { notify(c.sweeper.wake) }
+
+// HandleHint acts on a hint from another node. It does not block.
+func (c *Coordinator) HandleHint(h cluster.Hint) {
+	switch id, err := hex.DecodeString(h.Key); {
+	case err != nil:
+	case h.Subject == hintDecided:
+		c.tasks.start(func(ctx context.Context) { _ = c.handleDue(ctx, string(id)) }) // the sweeper retries after a failure
+	case h.Subject == hintCompleted:
+		c.completions.notify(string(id))
+	}
 }
 
-// Initialize gives a transactional id a new producer. It aborts an open transaction first.
-// Had is [NoProducer], or what a producer has had until now.
+// Initialize gives a transactional id a new producer. It aborts an open transaction first. had is the id and epoch
+// that the producer has been using, or [NoProducer].
 func (c *Coordinator) Initialize(ctx context.Context, who auth.Principal, id string, had Producer, timeout time.Duration) (Producer, error) {
-	if err := admit(who, auth.Write, id); err != nil {
+	if err := checkAccess(who, auth.Write, id); err != nil {
 		return NoProducer, err
 	}
-	if timeout <= 0 || timeout > c.maxTimeout {
-		return NoProducer, fmt.Errorf("%w: %v is not from 1ms to %v, the server's --transaction-max-timeout", ErrTimeout, timeout, c.maxTimeout)
+	if timeout <= 0 || timeout > c.config.MaxTimeout {
+		return NoProducer, fmt.Errorf("%w: %v is not from 1ms to %v, the server's --transaction-max-timeout",
+			ErrTimeout, timeout, c.config.MaxTimeout)
 	}
 	for {
-		t, err := c.change(ctx, who, id, func(t *Transaction, m moment) error { return t.initialize(m, had, timeout) })
+		t, err := c.update(ctx, who, id, func(t *Transaction, in stepInput) error { return t.initialize(in, had, timeout) })
 		if err != nil {
 			return NoProducer, err
 		}
@@ -147,24 +132,25 @@ func (c *Coordinator) Initialize(ctx context.Context, who auth.Principal, id str
 	}
 }
 
-// Add includes parts in the producer's transaction, which it opens if need be.
+// Add includes parts in the producer's transaction, and opens the transaction if necessary.
 func (c *Coordinator) Add(ctx context.Context, who auth.Principal, id string, p Producer, parts Parts) (Transaction, error) {
-	return c.change(ctx, who, id, func(t *Transaction, m moment) error { return t.add(m, p, parts) })
+	return c.update(ctx, who, id, func(t *Transaction, in stepInput) error { return t.add(in, p, parts) })
 }
 
 // Ongoing returns the producer's open transaction, or [ErrNotIncluded].
 func (c *Coordinator) Ongoing(ctx context.Context, who auth.Principal, id string, p Producer) (Transaction, error) {
 	t, err := c.load(ctx, who, auth.Write, id)
 	if err == nil || errors.Is(err, ErrUnknownID) {
-		if err = t.checkProducer(p); err == nil && t.State != Ongoing {
-			err = ErrNotIncluded
-		}
+		err = t.checkProducer(p)
+	}
+	if err == nil && t.State != Ongoing {
+		err = ErrNotIncluded
 	}
 	return t, err
 }
 
-// End decides the transaction, and returns once that is durable. Its markers follow. With
-// newEpoch, as in KIP-890, it returns the producer of the next one.
+// End decides the transaction, and returns once the decision is durable. The markers are written afterwards. With
+// newEpoch, as in KIP-890, the result is the producer id and epoch for the next transaction.
 func (c *Coordinator) End(ctx context.Context, who auth.Principal, id string, p Producer, commit, newEpoch bool) (Producer, error) {
 	end, outcome := (*Transaction).end, PrepareAbort
 	if newEpoch {
@@ -173,51 +159,52 @@ func (c *Coordinator) End(ctx context.Context, who auth.Principal, id string, p 
 	if commit {
 		outcome = PrepareCommit
 	}
-	t, err := c.change(ctx, who, id, func(t *Transaction, m moment) error { return end(t, m, p, outcome) })
+	t, err := c.update(ctx, who, id, func(t *Transaction, in stepInput) error { return end(t, in, p, outcome) })
 	if err != nil {
 		return NoProducer, err
 	}
 	return t.Producer, nil
 }
 
-// change takes a step. Where Kafka has the client try again until the last transaction's
-// markers are written, it waits for them as long as ctx allows.
-func (c *Coordinator) change(ctx context.Context, who auth.Principal, id string, step func(*Transaction, moment) error) (Transaction, error) {
-	if err := admit(who, auth.Write, id); err != nil {
+// update runs a step of the state machine on the id's row. Where Kafka makes the client retry until the last
+// transaction's markers are written, update waits for the markers as long as ctx allows.
+func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string, step func(*Transaction, stepInput) error) (Transaction, error) {
+	if err := checkAccess(who, auth.Write, id); err != nil {
 		return Transaction{}, err
 	}
 	defer c.Wake()
-	completion, stop := c.expect(id)
-	defer stop()
-	for m, tries := (moment{spareID: -1}), 0; ; {
-		if !c.awaitOwn(ctx, id) {
-			return Transaction{}, ErrEnding
-		}
-		var found Transaction
-		var refusal error
-		t, err := c.store.Update(ctx, id, func(t *Transaction) error {
-			found, m.now = *t, c.now().UnixMilli()
-			refusal = step(t, m)
-			return refusal
+	completed := make(chan struct{}, 1)
+	if !c.cluster.Alone() {
+		c.completions.add(id, completed)
+		defer c.completions.remove(id, completed)
+	}
+	for in, retried := (stepInput{spareID: -1}), false; c.markers.wait(ctx, id); {
+		var before Transaction
+		var stepErr error
+		t, err := c.config.Store.Update(ctx, id, func(t *Transaction) error {
+			before, in.now = *t, c.config.Now().UnixMilli()
+			stepErr = step(t, in)
+			return stepErr
 		})
 		switch {
 		case err == nil:
-			c.startFinish(t, true)
+			c.markers.start(t, true)
 			return t, nil
-		case !errors.Is(err, refusal):
+		case !errors.Is(err, stepErr):
 			return t, unavailable(err)
 		case errors.Is(err, errNeedsID):
-			if m.spareID, err = c.broker.NewProducerID(ctx, auth.Trusted()); err != nil {
+			in.spareID, err = c.config.Broker.NewProducerID(ctx, auth.Trusted())
+			if err != nil {
 				return t, err
 			}
-		case errors.Is(err, ErrEnding) && c.cluster.Alone() && tries == 0:
-			c.startFinish(found, false)
-			tries++
+		case errors.Is(err, ErrEnding) && c.cluster.Alone() && !retried:
+			c.markers.start(before, false)
+			retried = true
 		case errors.Is(err, ErrEnding) && !c.cluster.Alone():
 			select {
-			case <-completion:
-			case <-time.After(othersPatience):
-				c.startFinish(found, true)
+			case <-completed:
+			case <-time.After(completionTimeout):
+				c.markers.start(before, true)
 			case <-ctx.Done():
 				return t, err
 			}
@@ -225,6 +212,24 @@ func (c *Coordinator) change(ctx context.Context, who auth.Principal, id string,
 			return t, err
 		}
 	}
+	return Transaction{}, ErrEnding
+}
+
+// handleDue aborts the id's transaction if it has timed out, or writes this node's markers if it is decided.
+func (c *Coordinator) handleDue(ctx context.Context, id string) error {
+	t, err := c.config.Store.Load(ctx, id)
+	if err != nil {
+		return err
+	}
+	if !t.timedOut(c.config.Now().UnixMilli()) || !c.coordinates(id) {
+		c.markers.start(t, false)
+		return nil
+	}
+	after, err := c.update(ctx, auth.Trusted(), id, (*Transaction).timeOut)
+	if err == nil && after.Producer != t.Producer {
+		c.config.Logger.Info("Aborted a transaction that timed out", "id", id, "timeout", t.Timeout)
+	}
+	return err
 }
 
 // coordinates reports whether this is the node that lists the id, and times its transactions out.
@@ -233,7 +238,7 @@ func (c *Coordinator) coordinates(id string) bool {
 	return owner.Local
 }
 
-func admit(who auth.Principal, operation auth.Operation, id string) error {
+func checkAccess(who auth.Principal, operation auth.Operation, id string) error {
 	if err := who.Check(operation, auth.TransactionalID(id)); err != nil {
 		return err
 	}
@@ -243,7 +248,7 @@ func admit(who auth.Principal, operation auth.Operation, id string) error {
 	return nil
 }
 
-// unavailable does not wrap the cause, which may mean something else to a front end.
+// unavailable does not wrap the cause, which a front end might map to a misleading error code.
 func unavailable(cause error) error {
 	if cause == nil {
 		return nil

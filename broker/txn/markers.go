@@ -5,68 +5,83 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/core"
 )
 
+// markerTimeout limits one attempt to write a transaction's markers. The sweeper makes the next attempt.
+const markerTimeout = 30 * time.Second
+
+// The hints that nodes send each other about a transactional id.
 const (
-	// finishTimeout bounds one attempt at a transaction's markers. The sweeper makes the next.
-	finishTimeout = 30 * time.Second
-	// othersPatience is how long to wait for a hint that other nodes have written theirs.
-	othersPatience = 100 * time.Millisecond
+	hintDecided   cluster.Subject = "decided"
+	hintCompleted cluster.Subject = "completed"
 )
 
-// What nodes tell each other of a transactional id.
-const (
-	decided   cluster.Subject = "decided"
-	completed cluster.Subject = "completed"
-)
+// markerWriter writes the markers of decided transactions to the partitions that this node owns.
+type markerWriter struct {
+	Config
+	tasks *background
 
-// startFinish writes this node's markers of a decided transaction in the background, unless that
-// is under way. With tell it has the owners of the other partitions write theirs.
-func (c *Coordinator) startFinish(t Transaction, tell bool) {
+	mutex   sync.Mutex
+	writing map[transactionKey]bool
+	latest  map[string]chan struct{} // by transactional id; closed when the write that started last has ended
+}
+
+type transactionKey struct {
+	id     string
+	number int64
+}
+
+// start writes this node's markers in the background, if t is decided and they are not being written already. With
+// hintOthers, it asks the owners of the other partitions to write theirs.
+func (w *markerWriter) start(t Transaction, hintOthers bool) {
 	if !t.State.Decided() {
 		return
 	}
 	var own []core.StreamID
-	told := map[int32]bool{}
+	hinted := map[int32]bool{}
 	for _, stream := range t.Streams {
-		if owner, found := c.cluster.OwnerOfStream(stream); owner.Local {
+		if owner, found := w.Broker.Cluster().OwnerOfStream(stream); owner.Local {
 			own = append(own, stream)
-		} else if found && tell && !told[owner.ID] {
-			told[owner.ID] = true
-			c.tell(owner.ID, decided, t.ID)
+		} else if found && hintOthers && !hinted[owner.ID] {
+			hinted[owner.ID] = true
+			w.hint(owner.ID, hintDecided, t.ID)
 		}
 	}
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	key := attempt{t.ID, t.Number}
-	if len(own) == 0 || c.finishing[key] || c.ctx.Err() != nil {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	key := transactionKey{t.ID, t.Number}
+	if len(own) == 0 || w.writing[key] {
 		return
 	}
 	done := make(chan struct{})
-	c.finishing[key], c.latest[t.ID] = true, done
-	c.working.Go(func() {
-		if err := c.finish(t, own); err != nil && !errors.Is(err, core.ErrNotOwner) && c.ctx.Err() == nil {
-			c.logger.Warn("A transaction's markers are not all written, and will be tried again", "id", t.ID, "error", err)
+	started := w.tasks.start(func(ctx context.Context) {
+		if err := w.write(ctx, t, own); err != nil && !errors.Is(err, core.ErrNotOwner) && ctx.Err() == nil {
+			w.Logger.Warn("Cannot write all of a transaction's markers; retrying", "id", t.ID, "error", err)
 		}
-		c.mutex.Lock()
-		defer c.mutex.Unlock()
-		if delete(c.finishing, key); c.latest[t.ID] == done {
-			delete(c.latest, t.ID)
+		w.mutex.Lock()
+		defer w.mutex.Unlock()
+		delete(w.writing, key)
+		if w.latest[t.ID] == done {
+			delete(w.latest, t.ID)
 		}
 		close(done)
 	})
+	if started {
+		w.writing[key], w.latest[t.ID] = true, done
+	}
 }
 
-func (c *Coordinator) finish(t Transaction, streams []core.StreamID) (failure error) {
-	ctx, cancel := context.WithTimeout(c.ctx, finishTimeout)
+func (w *markerWriter) write(ctx context.Context, t Transaction, streams []core.StreamID) (failure error) {
+	writeCtx, cancel := context.WithTimeout(ctx, markerTimeout)
 	defer cancel()
 	end := core.Ending{ProducerID: t.Marking.ID, Epoch: t.Marking.Epoch, Commit: t.State == PrepareCommit, Number: t.Number}
 	var marked []core.StreamID
-	for i, err := range c.broker.EndTransaction(ctx, streams, end) {
+	for i, err := range w.Broker.EndTransaction(writeCtx, streams, end) {
 		if err == nil || errors.Is(err, core.ErrNotFound) {
 			marked = append(marked, streams[i])
 		} else {
@@ -76,18 +91,18 @@ func (c *Coordinator) finish(t Transaction, streams []core.StreamID) (failure er
 	if len(marked) == 0 {
 		return failure
 	}
-	complete, err := c.store.RemoveMarked(c.ctx, t.ID, t.Number, marked)
+	complete, err := w.Store.RemoveMarked(ctx, t.ID, t.Number, marked)
 	if complete {
-		c.tell(cluster.NoNode, completed, t.ID)
+		w.hint(cluster.NoNode, hintCompleted, t.ID)
 	}
 	return cmp.Or(err, failure)
 }
 
-// awaitOwn waits for the markers that this node is writing. It reports false if ctx ends first.
-func (c *Coordinator) awaitOwn(ctx context.Context, id string) bool {
-	c.mutex.Lock()
-	done := c.latest[id]
-	c.mutex.Unlock()
+// wait waits for the markers that this node is writing for an id. It returns false if ctx ends first.
+func (w *markerWriter) wait(ctx context.Context, id string) bool {
+	w.mutex.Lock()
+	done := w.latest[id]
+	w.mutex.Unlock()
 	if done != nil {
 		select {
 		case <-done:
@@ -98,43 +113,45 @@ func (c *Coordinator) awaitOwn(ctx context.Context, id string) bool {
 	return true
 }
 
-// expect returns what is signalled when a node says that it has completed the id's transaction.
-func (c *Coordinator) expect(id string) (_ <-chan struct{}, stop func()) {
-	signal := make(chan struct{}, 1)
-	if c.cluster.Alone() {
-		return signal, func() {}
+func (w *markerWriter) hint(node int32, subject cluster.Subject, id string) {
+	w.Broker.Cluster().SendHint(cluster.Hint{To: node, Subject: subject, Key: hex.EncodeToString([]byte(id))})
+}
+
+// completionWaiters holds the calls that are waiting for another node to complete a transaction.
+type completionWaiters struct {
+	mutex sync.Mutex
+	byID  map[string]map[chan struct{}]bool
+}
+
+func (w *completionWaiters) add(id string, signal chan struct{}) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if w.byID[id] == nil {
+		w.byID[id] = map[chan struct{}]bool{}
 	}
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.expecting[id] == nil {
-		c.expecting[id] = map[chan struct{}]bool{}
-	}
-	c.expecting[id][signal] = true
-	return signal, func() {
-		c.mutex.Lock()
-		defer c.mutex.Unlock()
-		if delete(c.expecting[id], signal); len(c.expecting[id]) == 0 {
-			delete(c.expecting, id)
-		}
+	w.byID[id][signal] = true
+}
+
+func (w *completionWaiters) remove(id string, signal chan struct{}) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	delete(w.byID[id], signal)
+	if len(w.byID[id]) == 0 {
+		delete(w.byID, id)
 	}
 }
 
-func (c *Coordinator) tell(node int32, subject cluster.Subject, id string) {
-	c.cluster.SendHint(cluster.Hint{To: node, Subject: subject, Key: hex.EncodeToString([]byte(id))})
+func (w *completionWaiters) notify(id string) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	for signal := range w.byID[id] {
+		notify(signal)
+	}
 }
 
-// HandleHint takes another node's hint. It does not block.
-func (c *Coordinator) HandleHint(h cluster.Hint) {
-	id, err := hex.DecodeString(h.Key)
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	switch {
-	case err != nil || c.ctx.Err() != nil:
-	case h.Subject == decided:
-		c.working.Go(func() { _ = c.tend(c.ctx, string(id)) }) // the sweeper makes up for a failure
-	case h.Subject == completed:
-		for signal := range c.expecting[string(id)] {
-			notify(signal)
-		}
+func notify(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
 	}
 }

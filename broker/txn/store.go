@@ -6,27 +6,24 @@ import (
 	"github.com/pico/pico/engine/core"
 )
 
-// Store is the coordinator's tables. Package meta keeps them in SQL. It is safe for
-// concurrent use, and an id can hold any bytes.
+// Store is the coordinator's tables in the metadata database. It is safe for concurrent use. An id can hold any bytes.
 type Store interface {
-	// Load reads an id as of one moment. One that is not known has no state.
+	// Load reads an id as of one moment. An unknown id has an empty State.
 	Load(ctx context.Context, id string) (Transaction, error)
-	// Update locks an id, and stores what step makes of it, or returns step's error. Step
-	// may only add to the streams. If it ends an open transaction, the same write publishes
-	// or drops the offsets that were pending in it.
+	// Update locks an id and stores what step makes of it, or returns step's error. Step must not remove streams. If step
+	// ends an open transaction, the same write publishes or drops the transaction's pending offsets.
 	Update(ctx context.Context, id string, step func(*Transaction) error) (Transaction, error)
-	// RemoveMarked removes streams whose markers are durable from the decided transaction of
-	// that number, if it is still there. With none left, the transaction is complete.
+	// RemoveMarked removes streams whose markers are durable from the id's decided transaction, if that transaction
+	// still has the given number. When no stream is left, the transaction is complete.
 	RemoveMarked(ctx context.Context, id string, number int64, streams []core.StreamID) (complete bool, err error)
 
-	// Busy lists up to limit that are open or decided, by [Transaction.Due], after one.
+	// Busy returns the next page of open and decided transactions, in the order of [Transaction.Due].
 	Busy(ctx context.Context, after Deadline, limit int) ([]Deadline, error)
-	// List returns up to limit, without their parts, in the order of their ids, after one.
+	// List returns the next page of transactions, without their parts, in the order of their ids.
 	List(ctx context.Context, after string, limit int) ([]Transaction, error)
-	// OfProducer finds the ids whose producer, or whose markers' producer, has an id.
+	// OfProducer finds the transactional ids whose Producer or Marking has the producer id.
 	OfProducer(ctx context.Context, producerID int64) ([]string, error)
-	// Expire forgets up to limit ids that are not busy, and were last used by a Unix time
-	// in milliseconds. It reports how many.
+	// Expire deletes up to limit ids that are not busy and were last used by a Unix millisecond. It returns how many.
 	Expire(ctx context.Context, usedBy int64, limit int) (int, error)
 }
 

@@ -9,10 +9,10 @@ import (
 	"github.com/pico/pico/engine/core"
 )
 
-// State is where a transactional id stands, under Kafka's name for it.
+// State is the state of a transactional id, under Kafka's name for it.
 type State string
 
-// The states. An id that is not known has none.
+// The states. An unknown id has the empty string.
 const (
 	Empty          State = "Empty"
 	Ongoing        State = "Ongoing"
@@ -22,10 +22,10 @@ const (
 	CompleteAbort  State = "CompleteAbort"
 )
 
-// Decided reports whether the outcome is settled, and markers are still to be written.
+// Decided reports whether the outcome is final but markers are still to be written.
 func (s State) Decided() bool { return s == PrepareCommit || s == PrepareAbort }
 
-// Completed is the state that a decided one comes to.
+// Completed returns the state that follows a decided state once all markers are written.
 func (s State) Completed() State {
 	if s == PrepareCommit {
 		return CompleteCommit
@@ -39,21 +39,20 @@ type Producer struct {
 	Epoch int16
 }
 
-// NoProducer is the id and epoch of one that has none yet.
+// NoProducer is the id and epoch of a producer that has none yet.
 var NoProducer = Producer{-1, -1}
 
-// lastEpoch is the highest that a producer gets. The one above is for its markers.
+// lastEpoch is the highest epoch that a producer gets. The epoch above it is reserved for markers.
 const lastEpoch = math.MaxInt16 - 1
 
-// BeganBeforeLoss is the [Transaction.Began] of an open transaction that may have lost records with
-// an abandoned log. It is overdue, and cannot commit in the moment before it is timed out.
+// BeganBeforeLoss is the [Transaction.Began] of an open transaction that may have lost records when a write-ahead log was
+// abandoned. The value makes the transaction overdue, and stops it from committing before the sweeper aborts it.
 const BeganBeforeLoss = 0
 
 // Parts is what a transaction writes to.
 type Parts struct {
 	Streams []core.StreamID
-	// Offsets is set if it commits those of any group.
-	Offsets bool
+	Offsets bool // it commits offsets for some group
 }
 
 // Transaction is a transactional id, with its open or its last transaction. Its unexported
@@ -61,26 +60,22 @@ type Parts struct {
 type Transaction struct {
 	ID string
 	Producer
-	// Previous is what a request that is being repeated would still show: the last epoch,
-	// and the last id if the epochs have run out. Either may be -1.
-	Previous Producer
-	Timeout  time.Duration
-	State    State
-	// Number counts the id's transactions.
-	Number int64
-	// Marking is the producer that the markers name.
-	Marking Producer
-	// Began and Changed are Unix milliseconds. Began is -1 in the state Empty.
-	Began, Changed int64
-	// Parts has its streams in order. Once it is decided, they are those that await a marker.
+	// Previous is what a retried request would still carry: the previous epoch, and the previous producer id if that
+	// id's epochs ran out. Either may be -1.
+	Previous       Producer
+	Timeout        time.Duration
+	State          State
+	Number         int64    // counts the id's transactions
+	Marking        Producer // the producer that the markers name
+	Began, Changed int64    // Unix milliseconds; Began is -1 in the state Empty
+	// Parts has its streams sorted. Once the transaction is decided, they are the streams that still need a marker.
 	Parts
 }
 
-// A moment is what a step needs from outside.
-type moment struct {
-	now int64
-	// spareID is an unused producer id, or -1 until a step has returned errNeedsID.
-	spareID int64
+// stepInput is what a step needs from outside.
+type stepInput struct {
+	now     int64
+	spareID int64 // an unused producer id, or -1 until a step has returned errNeedsID
 }
 
 var errNeedsID = errors.New("the step needs a new producer id")
@@ -91,36 +86,36 @@ func (t *Transaction) Has(stream core.StreamID) bool {
 	return found
 }
 
-// Due is when the transaction times out or needs its markers. If it is neither open nor
-// decided, busy is false and it is when the id was last used.
+// Due returns when the transaction times out or needs its markers. If the transaction is neither open nor decided, busy
+// is false and at is when the id was last used.
 func (t *Transaction) Due() (at int64, busy bool) {
 	switch {
 	case t.State == Ongoing:
 		return t.Began + t.Timeout.Milliseconds(), true
 	case t.State.Decided():
-		return 0, true // whatever a node's clock says
+		return 0, true // due at once, by any node's clock
 	}
 	return t.Changed, false
 }
 
-// initialize fences every earlier producer. One that shows the id and epoch that it had
-// is renewing itself. If a transaction is open it only aborts that, and must be repeated.
-func (t *Transaction) initialize(m moment, had Producer, timeout time.Duration) error {
+// initialize fences every earlier producer. A producer that passes the id and epoch that it had is renewing itself.
+// If a transaction is open, initialize only aborts it, and must be called again.
+func (t *Transaction) initialize(in stepInput, had Producer, timeout time.Duration) error {
 	renewing := had != NoProducer
 	switch {
 	case t.State == "":
-		if m.spareID < 0 {
+		if in.spareID < 0 {
 			return errNeedsID
 		}
-		t.Producer, t.Previous, t.Marking = Producer{ID: m.spareID}, NoProducer, NoProducer
+		t.Producer, t.Previous, t.Marking = Producer{ID: in.spareID}, NoProducer, NoProducer
 	case renewing && had.ID != t.Producer.ID && (had.ID != t.Previous.ID || had.Epoch < lastEpoch):
 		return ErrFenced
 	case t.State.Decided():
 		return ErrEnding
 	case t.State == Ongoing:
-		return t.decide(m, PrepareAbort, true)
+		return t.decide(in, PrepareAbort, true)
 	case !renewing || had.Epoch == t.Epoch:
-		if err := t.advance(m); err != nil {
+		if err := t.bumpEpoch(in); err != nil {
 			return err
 		}
 		if !renewing {
@@ -129,19 +124,19 @@ func (t *Transaction) initialize(m moment, had Producer, timeout time.Duration) 
 	case had.Epoch != t.Previous.Epoch:
 		return ErrFenced
 	}
-	t.State, t.Timeout, t.Began, t.Changed = Empty, timeout, -1, m.now
+	t.State, t.Timeout, t.Began, t.Changed = Empty, timeout, -1, in.now
 	return nil
 }
 
-func (t *Transaction) advance(m moment) error {
+func (t *Transaction) bumpEpoch(in stepInput) error {
 	switch {
 	case t.Epoch < lastEpoch:
 		t.Previous.Epoch = t.Epoch
 		t.Epoch++
-	case m.spareID < 0:
+	case in.spareID < 0:
 		return errNeedsID
 	default:
-		t.Previous, t.Producer = t.Producer, Producer{ID: m.spareID}
+		t.Previous, t.Producer = t.Producer, Producer{ID: in.spareID}
 	}
 	return nil
 }
@@ -157,7 +152,7 @@ func (t *Transaction) checkProducer(p Producer) error {
 }
 
 // add opens a transaction if there is none.
-func (t *Transaction) add(m moment, p Producer, parts Parts) error {
+func (t *Transaction) add(in stepInput, p Producer, parts Parts) error {
 	if err := t.checkProducer(p); err != nil {
 		return err
 	}
@@ -165,32 +160,33 @@ func (t *Transaction) add(m moment, p Producer, parts Parts) error {
 		return ErrEnding
 	}
 	if t.State != Ongoing {
-		t.State, t.Began, t.Changed = Ongoing, m.now, m.now
+		t.State, t.Began, t.Changed = Ongoing, in.now, in.now
 		t.Number++
 	}
 	t.Streams = slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.Streams, parts.Streams))))
-	if t.Offsets = t.Offsets || parts.Offsets; len(t.Streams) > MaxPartitions {
+	t.Offsets = t.Offsets || parts.Offsets
+	if len(t.Streams) > MaxPartitions {
 		return ErrTooLarge
 	}
 	return nil
 }
 
 // end is EndTxn as before KIP-890, in which a producer keeps its epoch.
-func (t *Transaction) end(m moment, p Producer, outcome State) error {
+func (t *Transaction) end(in stepInput, p Producer, outcome State) error {
 	switch err := t.checkProducer(p); {
 	case err != nil:
 		return err
 	case t.State == Ongoing:
-		return t.decide(m, outcome, false)
+		return t.decide(in, outcome, false)
 	case t.State != outcome && t.State != outcome.Completed():
 		return ErrState
 	}
 	return nil
 }
 
-// endEpoch is EndTxn with an epoch for each transaction. A repeat shows the epoch before, and
-// a producer that does not know whether it had begun a transaction may abort all the same.
-func (t *Transaction) endEpoch(m moment, p Producer, outcome State) error {
+// endEpoch is EndTxn as in KIP-890, with a new epoch for each transaction. A retried request carries the previous
+// epoch. A producer that does not know whether it has begun a transaction may abort anyway.
+func (t *Transaction) endEpoch(in stepInput, p Producer, outcome State) error {
 	overflowed := p == Producer{t.Previous.ID, lastEpoch} && t.Epoch == 0
 	repeated := (overflowed || p == Producer{t.Producer.ID, t.Epoch - 1}) && t.State != Ongoing && t.State != Empty
 	switch err := t.checkProducer(p); {
@@ -203,33 +199,39 @@ func (t *Transaction) endEpoch(m moment, p Producer, outcome State) error {
 	case t.State.Decided():
 		return ErrEnding
 	case t.State == Ongoing:
-		return t.decide(m, outcome, true)
+		return t.decide(in, outcome, true)
 	case outcome == PrepareCommit:
 		return ErrState
 	}
-	t.Began = m.now
-	return t.decide(m, outcome, true)
+	t.Began = in.now
+	return t.decide(in, outcome, true)
+}
+
+func (t *Transaction) timedOut(now int64) bool {
+	return t.State == Ongoing && t.Began+t.Timeout.Milliseconds() <= now
 }
 
 // timeOut aborts a transaction that is overdue, and fences its producer.
-func (t *Transaction) timeOut(m moment) error {
-	if due, _ := t.Due(); t.State != Ongoing || due > m.now {
+func (t *Transaction) timeOut(in stepInput) error {
+	if !t.timedOut(in.now) {
 		return nil
 	}
-	return t.decide(m, PrepareAbort, true)
+	return t.decide(in, PrepareAbort, true)
 }
 
-func (t *Transaction) decide(m moment, outcome State, newEpoch bool) error {
+func (t *Transaction) decide(in stepInput, outcome State, newEpoch bool) error {
 	if outcome == PrepareCommit && t.Began == BeganBeforeLoss {
 		return ErrFenced
 	}
-	if t.Marking = t.Producer; newEpoch {
+	t.Marking = t.Producer
+	if newEpoch {
 		t.Marking.Epoch++
-		if err := t.advance(m); err != nil {
+		if err := t.bumpEpoch(in); err != nil {
 			return err
 		}
 	}
-	if t.State, t.Offsets, t.Changed = outcome, false, m.now; len(t.Streams) == 0 {
+	t.State, t.Offsets, t.Changed = outcome, false, in.now
+	if len(t.Streams) == 0 {
 		t.State = outcome.Completed()
 	}
 	return nil

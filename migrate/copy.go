@@ -11,65 +11,80 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/pico/pico/internal/retry"
 )
 
 const (
-	// roundLength is how often new topics, trims and groups' offsets are looked for.
+	// roundLength is how often the copy looks for new topics, trims and committed offsets.
 	roundLength = 5 * time.Second
 	// heldBytes bounds what has been fetched and not yet acknowledged.
 	heldBytes       = 48 << 20
 	mostFetchBytes  = 8 << 20
 	leastFetchBytes = 1 << 20
-	// MemoryBytes is enough for a copy.
+	// MemoryBytes is how much memory a copy needs.
 	MemoryBytes = 200 << 20
 )
 
 type progress struct{ bytes, copied, lag atomic.Int64 }
 
-// Progress is how many bytes and offsets have been copied, and how many offsets are left. Any goroutine may ask.
-func (m *Migration) Progress() (bytes, copied, lag int64) {
-	return m.progress.bytes.Load(), m.progress.copied.Load(), max(m.progress.lag.Load(), 0)
+// A recordCopier copies batches byte for byte, at the same offsets.
+//
+// Each write names the end offset that it expects on Pico, which rejects it otherwise. So a write that is repeated or
+// out of order can never store a record twice or leave a hole.
+//
+// The copy runs in rounds. A round starts with a survey, syncs topics and groups, and then runs one lane for each
+// source broker. A lane fetches while its earlier fetches are still being written. After a failure a partition sits out
+// the rest of the round, and the next survey finds where it ends on Pico.
+type recordCopier struct {
+	clusters
+	bytesPerSecond int64
+	progress       *progress
+	surveyor       *surveyor
+	topics         *topicCopier
+	groups         *groupCopier
+	positions      *positionStore
 }
 
-// Copy returns when it has caught up. With follow it returns when ctx ends. It comes after [Migration.Plan].
-func (m *Migration) Copy(ctx context.Context, follow bool) error {
-	if err := m.persist(ctx, patience, func() error { return m.copyACLs(ctx) }); err != nil {
-		return err
-	}
-	topics, err := m.catchUp(ctx, follow)
+func (c *recordCopier) run(ctx context.Context, follow bool) error {
+	topics, err := c.catchUp(ctx, follow)
 	if err != nil && (!follow || ctx.Err() == nil) {
 		return err
 	}
-	m.config.Say("Copied %s, of %s.", humanize.IBytes(uint64(m.progress.bytes.Load())), count(len(that(mirroring, topics)), "topic"))
+	c.say("Copied %s, of %s.", humanize.IBytes(uint64(c.progress.bytes.Load())), count(len(inStage(mirroring, topics)), "topic"))
 	return faults(topics)
 }
 
-// catchUp returns the last survey. That is from after the last write, unless there is an error.
-func (m *Migration) catchUp(ctx context.Context, follow bool) (topics []*topic, _ error) {
-	within, limiter := patience, rate.NewLimiter(rate.Inf, 0)
+// catchUp runs rounds until it has caught up, and returns the last survey. Unless there is an error, that survey was
+// made after the last write.
+func (c *recordCopier) catchUp(ctx context.Context, follow bool) (topics []*topic, _ error) {
+	within, limiter := retryTimeout, rate.NewLimiter(rate.Inf, 0)
 	if follow {
 		within = math.MaxInt64
 	}
-	if limit := m.config.BytesPerSecond; limit > 0 {
+	if limit := c.bytesPerSecond; limit > 0 {
 		limiter = rate.NewLimiter(rate.Limit(limit), int(min(limit/4+1, mostFetchBytes)))
 	}
 	for done, caughtUp := false, false; !done; {
-		err := m.persist(ctx, within, func() error {
+		err := c.retry(ctx, within, func() error {
 			began := time.Now()
-			found, err := m.prepare(ctx)
+			found, err := c.prepare(ctx)
 			if err != nil {
 				return err
 			}
-			if topics, done = found, caughtUp && !follow; done {
+			topics, done = found, caughtUp && !follow
+			if done {
 				return nil
 			}
 			// A survey of very many partitions must not take most of the time.
 			was, length := caughtUp, max(roundLength, 2*time.Since(began))
-			if caughtUp, err = m.transfer(ctx, partitionsOf(that(mirroring, topics)), length, follow, limiter); follow && caughtUp && !was {
-				m.sayOnce("Caught up, and following.")
+			caughtUp, err = c.transfer(ctx, partitionsOf(inStage(mirroring, topics)), length, follow, limiter)
+			if follow && caughtUp && !was {
+				c.sayOnce("Caught up, and following.")
 			}
 			return cmp.Or(ctx.Err(), err)
 		})
@@ -80,11 +95,11 @@ func (m *Migration) catchUp(ctx context.Context, follow bool) (topics []*topic, 
 	return topics, nil
 }
 
-// prepare does all that a round does, but for the records.
-func (m *Migration) prepare(ctx context.Context) (topics []*topic, err error) {
+// prepare does all of a round's work except copying records.
+func (c *recordCopier) prepare(ctx context.Context) (topics []*topic, err error) {
 	for changed := true; changed; {
-		if topics, err = m.survey(ctx); err == nil {
-			changed, err = m.shape(ctx, topics, false)
+		if topics, err = c.surveyor.survey(ctx); err == nil {
+			changed, err = c.topics.sync(ctx, topics, false)
 		}
 		if err != nil {
 			return nil, err
@@ -93,24 +108,28 @@ func (m *Migration) prepare(ctx context.Context) (topics []*topic, err error) {
 			time.Sleep(metadataAge)
 		}
 	}
-	copying := that(mirroring, topics)
-	if err := cmp.Or(m.publishSurveyed(ctx, partitionsOf(copying)), m.trim(ctx, partitionsOf(copying))); err != nil {
+	copying := inStage(mirroring, topics)
+	partitions := partitionsOf(copying)
+	ends := func(i int) (int64, int64) { return partitions[i].to.end, partitions[i].from.end }
+	if err := cmp.Or(c.positions.publish(ctx, partitions, ends), c.topics.trim(ctx, partitions)); err != nil {
 		return nil, err
 	}
-	// A copy that was running during a cutover may have put them back.
-	if done := that(moved, topics); slices.ContainsFunc(partitionsOf(done), func(p *partition) bool { return p.position != nil }) {
-		m.forgetPositions(ctx, done)
+	// A copy that was running during a cutover may have committed these positions again.
+	if done := inStage(moved, topics); slices.ContainsFunc(partitionsOf(done), func(p *partition) bool { return p.position != nil }) {
+		c.positions.forget(ctx, done)
 	}
-	// Groups that cannot be had for now must not hold the records up. The cutover insists on them.
-	if _, err := m.copyOffsets(ctx, copying); err != nil && ctx.Err() == nil {
-		m.sayOnce("Not all groups' offsets were copied: %v", err)
+	// A group that is unavailable must not hold up the records. The cutover requires every group.
+	if _, err := c.groups.copy(ctx, copying); err != nil && ctx.Err() == nil {
+		c.sayOnce("Not all groups' offsets were copied: %v", err)
 	}
 	return topics, nil
 }
 
-// A round is the lanes that copy for a while, one from each of the source's brokers.
+// A round copies records for a limited time, with one lane for each source broker.
 type round struct {
-	*Migration
+	clusters
+	progress   *progress
+	giveUp     func(*topic, error) error
 	follow     bool
 	ends       time.Time
 	fetchBytes int64
@@ -119,20 +138,24 @@ type round struct {
 	writes     sync.WaitGroup
 }
 
-// transfer reports whether every partition has reached the end that it had in the survey. It fails
-// if none of those that have not has moved, unless the source's quota is why.
-func (m *Migration) transfer(ctx context.Context, partitions []*partition, length time.Duration, follow bool, limiter *rate.Limiter) (caughtUp bool, _ error) {
+// transfer runs a round, and reports whether every partition has reached the end that the survey found. It returns an
+// error if none of the remaining partitions made progress, unless the source's quota is the reason.
+func (c *recordCopier) transfer(ctx context.Context, partitions []*partition, length time.Duration, follow bool, limiter *rate.Limiter) (caughtUp bool, _ error) {
 	var flows []*flow
 	var lag int64
 	lanes := map[int32][]*flow{}
 	for _, p := range partitions {
-		f, leader := m.newFlow(p), p.source.Partitions[p.index].Leader
-		if flows = append(flows, f); p.unknown == nil {
+		f, leader := c.newFlow(p), p.source.Partitions[p.index].Leader
+		flows = append(flows, f)
+		if p.unknown == nil {
 			lanes[leader], lag = append(lanes[leader], f), lag+p.lag()
 		}
 	}
-	m.progress.lag.Store(lag)
-	r := &round{Migration: m, follow: follow, ends: time.Now().Add(length), held: semaphore.NewWeighted(heldBytes), limiter: limiter}
+	c.progress.lag.Store(lag)
+	r := &round{
+		clusters: c.clusters, progress: c.progress, giveUp: c.surveyor.giveUp,
+		follow: follow, ends: time.Now().Add(length), held: semaphore.NewWeighted(heldBytes), limiter: limiter,
+	}
 	r.fetchBytes = min(max(heldBytes/int64(2*len(lanes)+1), leastFetchBytes), mostFetchBytes)
 	if limiter.Limit() != rate.Inf {
 		r.fetchBytes = min(r.fetchBytes, int64(limiter.Burst()))
@@ -142,29 +165,29 @@ func (m *Migration) transfer(ctx context.Context, partitions []*partition, lengt
 		running.Go(func() { r.run(ctx, leader, lane) })
 	}
 	written := make(chan struct{})
-	publishing.Go(func() { m.publishUntil(ctx, written, flows) })
+	ends := func(i int) (int64, int64) { return flows[i].written.Load(), flows[i].known.Load() }
+	publishing.Go(func() { c.positions.publishUntil(ctx, written, partitions, ends) })
 	running.Wait()
 	r.writes.Wait()
 	close(written)
-	if publishing.Wait(); follow {
-		_ = sleep(ctx, min(time.Until(r.ends), retryPause)) // if it had nothing to do
+	publishing.Wait()
+	if follow {
+		_ = retry.Sleep(ctx, min(time.Until(r.ends), retryPause)) // avoids a busy loop when there is nothing to copy
 	}
 	return outcome(flows)
 }
 
 func outcome(flows []*flow) (caughtUp bool, stuck error) {
-	caughtUp, advanced := true, false
 	for _, f := range flows {
-		if failure := f.failure(); errors.Is(failure, errGivenUp) || f.unknown == nil && f.written.Load() >= f.from.end {
+		failure := f.failure()
+		if errors.Is(failure, errGivenUp) || f.unknown == nil && f.written.Load() >= f.from.end {
 			continue
-		} else if caughtUp = false; f.written.Load() > f.to.end || f.throttled && failure == nil {
-			advanced = true
-		} else {
-			stuck = cmp.Or(stuck, failure, fmt.Errorf("the source gives nothing for %v at offset %d, and ends at %d", f.partition, f.next, f.from.end))
 		}
+		if f.written.Load() > f.to.end || f.throttled && failure == nil {
+			return false, nil // it is behind, but not stuck
+		}
+		stuck = cmp.Or(stuck, failure, fmt.Errorf("the source returns no records for %v at offset %d, though it ends at %d",
+			f.partition, f.next, f.from.end))
 	}
-	if advanced {
-		return false, nil
-	}
-	return caughtUp, stuck
+	return stuck == nil, stuck
 }

@@ -16,44 +16,43 @@ import (
 
 const cursorBytes = 2 << 20
 
-// A cursor reads one side's partition up to its last stable offset, aborted records too.
+// A cursor reads a partition on one side up to its last stable offset, including aborted records.
 type cursor struct {
-	*Migration
 	side   side
 	detail kadm.TopicDetail
 	index  int32
-	// start is the first offset of interest, and next where to fetch. end is the last stable offset that
-	// ListOffsets gave, before which no empty answer is taken for the end.
+	// start is the first offset wanted, and next is where to fetch. end is the last stable offset from ListOffsets: an
+	// empty response before it does not mean that the partition has ended.
 	start, next, end int64
 	fetchBytes       int64
-	// wait is for a fetch before the end.
+	// wait is the maximum wait of a fetch before end.
 	wait time.Duration
-	// pastStable reads behind an open transaction, and there takes every transaction for aborted.
+	// pastStable reads past an open transaction, and treats every transaction there as aborted.
 	pastStable bool
 
-	batches []judged
-	// records has the rest of the batch that was opened.
+	batches []fetchedBatch
+	// records has the unread records of the current batch.
 	records []record
 	ended   bool
 }
 
-func (m *Migration) sourceCursor(p *partition, start int64) *cursor {
-	return m.newCursor(m.source, p.source, p.index, start, p.from)
+func (c clusters) sourceCursor(p *partition, start int64) *cursor {
+	return c.source.newCursor(p.source, p.index, start, p.from)
 }
 
-func (m *Migration) targetCursor(p *partition, start int64) *cursor {
-	return m.newCursor(m.target, p.target, p.index, start, p.to)
+func (c clusters) targetCursor(p *partition, start int64) *cursor {
+	return c.target.newCursor(p.target, p.index, start, p.to)
 }
 
-func (m *Migration) newCursor(s side, detail kadm.TopicDetail, index int32, start int64, offsets span) *cursor {
-	c := &cursor{Migration: m, side: s, detail: detail, index: index, start: start, next: start, end: offsets.stable, fetchBytes: cursorBytes, wait: dataWait}
-	if offsets.stable < offsets.end { // a fetch from a gap before the open transaction would wait in vain
+func (s side) newCursor(detail kadm.TopicDetail, index int32, start int64, offsets span) *cursor {
+	c := &cursor{side: s, detail: detail, index: index, start: start, next: start, end: offsets.stable, fetchBytes: cursorBytes, wait: dataWait}
+	if offsets.stable < offsets.end { // a fetch from a gap before the open transaction would wait for nothing
 		c.wait = fetchWait
 	}
 	return c
 }
 
-type judged struct {
+type fetchedBatch struct {
 	batch.Batch
 	aborted bool
 }
@@ -64,10 +63,10 @@ type record struct {
 	marker, aborted bool
 }
 
-// peekBatch returns nil inside a batch, and at the end.
-func (c *cursor) peekBatch(ctx context.Context) (*judged, error) {
+// peekBatch returns the next batch. It returns nil in the middle of a batch, and at the end.
+func (c *cursor) peekBatch(ctx context.Context) (*fetchedBatch, error) {
 	for len(c.records) == 0 && len(c.batches) == 0 && !c.ended {
-		if err := c.persist(ctx, patience, func() error { return c.side.failed("fetch", c.fetch(ctx)) }); err != nil {
+		if err := c.side.out.retry(ctx, retryTimeout, func() error { return c.side.failed("fetch", c.fetch(ctx)) }); err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +76,7 @@ func (c *cursor) peekBatch(ctx context.Context) (*judged, error) {
 	return &c.batches[0], nil
 }
 
-// peek returns nil at the end.
+// peek returns the next record, or nil at the end.
 func (c *cursor) peek(ctx context.Context) (*record, error) {
 	for len(c.records) == 0 {
 		b, err := c.peekBatch(ctx)
@@ -97,14 +96,15 @@ func (c *cursor) peek(ctx context.Context) (*record, error) {
 	return &c.records[0], nil
 }
 
-// eachCommitted visits the records that a reader of committed ones gets, up to the cursor's end.
+// eachCommitted visits the records that a read_committed consumer would get, up to the cursor's end.
 func (c *cursor) eachCommitted(ctx context.Context, visit func(batch.Record) error) error {
 	for len(c.records) > 0 || len(c.batches) > 0 || c.next < c.end {
 		r, err := c.peek(ctx)
 		if r == nil || r.Offset >= c.end {
 			return err
 		}
-		if c.records = c.records[1:]; !r.marker && !r.aborted {
+		c.records = c.records[1:]
+		if !r.marker && !r.aborted {
 			if err := visit(r.Record); err != nil {
 				return err
 			}
@@ -113,24 +113,24 @@ func (c *cursor) eachCommitted(ctx context.Context, visit func(batch.Record) err
 	return nil
 }
 
-// fetch may get nothing, if the side's quota is spent. The client then waits before its next request.
+// fetch may get nothing if the side is throttling. The client then waits before its next request.
 func (c *cursor) fetch(ctx context.Context) error {
-	answer, throttled, err := c.ask(ctx, readCommitted)
+	response, throttled, err := c.ask(ctx, readCommitted)
 	if err == nil {
-		err = c.take(&answer)
+		err = c.take(&response)
 	}
-	if err == nil && len(c.batches) == 0 && !c.ended && answer.LastStableOffset < answer.HighWatermark {
+	if err == nil && len(c.batches) == 0 && !c.ended && response.LastStableOffset < response.HighWatermark {
 		// There may be only a gap, left by compaction, before a transaction that is open.
-		stable := max(c.end, answer.LastStableOffset)
-		answer, throttled, err = c.ask(ctx, readUncommitted)
-		next, _ := batch.Whole(answer.RecordBatches)
+		stable := max(c.end, response.LastStableOffset)
+		response, throttled, err = c.ask(ctx, readUncommitted)
+		next, _ := batch.Whole(response.RecordBatches)
 		c.ended = len(next) > 0 && next[0].BaseOffset() >= stable
 	}
 	if err == nil && len(c.batches) == 0 && !c.ended && !throttled {
 		c.wait = dataWait
-		err = fmt.Errorf("it gives nothing for partition %d of %s at offset %d, which is before the end", c.index, c.detail.Topic, c.next)
+		err = fmt.Errorf("it returns no records for partition %d of %s at offset %d, which is before the end", c.index, c.detail.Topic, c.next)
 	}
-	if err != nil && passing(err) { // its leader may have changed
+	if err != nil && retriable(err) { // its leader may have changed
 		if found, _ := c.side.ListTopics(ctx, c.detail.Topic); found[c.detail.Topic].ID == c.detail.ID && found.Error() == nil {
 			c.detail = found[c.detail.Topic]
 		}
@@ -138,9 +138,10 @@ func (c *cursor) fetch(ctx context.Context) error {
 	return err
 }
 
-func (c *cursor) ask(ctx context.Context, isolation int8) (answer kmsg.FetchResponseTopicPartition, throttled bool, _ error) {
+func (c *cursor) ask(ctx context.Context, isolation int8) (response kmsg.FetchResponseTopicPartition, throttled bool, _ error) {
 	request := newFetch(c.fetchBytes)
-	if request.IsolationLevel = isolation; c.pastStable {
+	request.IsolationLevel = isolation
+	if c.pastStable {
 		request.IsolationLevel = readUncommitted
 	}
 	if c.next < c.end {
@@ -149,20 +150,20 @@ func (c *cursor) ask(ctx context.Context, isolation int8) (answer kmsg.FetchResp
 	addFetch(request, c.detail.Topic, c.detail.ID, c.index, c.next)
 	whole, err := request.RequestWith(ctx, c.side.raw.Broker(int(c.detail.Partitions[c.index].Leader)))
 	if err != nil {
-		return answer, false, err
+		return response, false, err
 	}
 	if len(whole.Topics) > 0 && len(whole.Topics[0].Partitions) > 0 { // a throttled Kafka leaves the partition out
-		answer = whole.Topics[0].Partitions[0]
+		response = whole.Topics[0].Partitions[0]
 	}
-	return answer, whole.ThrottleMillis > 0, kerr.ErrorForCode(cmp.Or(whole.ErrorCode, answer.ErrorCode))
+	return response, whole.ThrottleMillis > 0, kerr.ErrorForCode(cmp.Or(whole.ErrorCode, response.ErrorCode))
 }
 
-func (c *cursor) take(answer *kmsg.FetchResponseTopicPartition) error {
-	batches, err := batch.Whole(answer.RecordBatches)
+func (c *cursor) take(response *kmsg.FetchResponseTopicPartition) error {
+	batches, err := batch.Whole(response.RecordBatches)
 	if err != nil {
 		return err
 	}
-	aborts := slices.SortedFunc(slices.Values(answer.AbortedTransactions), func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
+	aborts := slices.SortedFunc(slices.Values(response.AbortedTransactions), func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
 		return cmp.Compare(a.FirstOffset, b.FirstOffset)
 	})
 	aborting := map[int64]bool{}
@@ -173,8 +174,8 @@ func (c *cursor) take(answer *kmsg.FetchResponseTopicPartition) error {
 		if b.Control() {
 			delete(aborting, b.ProducerID())
 		}
-		c.batches, c.next = append(c.batches, judged{b, b.Transactional() && (c.pastStable || aborting[b.ProducerID()])}), b.NextOffset()
+		c.batches, c.next = append(c.batches, fetchedBatch{b, b.Transactional() && (c.pastStable || aborting[b.ProducerID()])}), b.NextOffset()
 	}
-	c.ended = len(batches) == 0 && c.next >= max(c.end, answer.LastStableOffset)
+	c.ended = len(batches) == 0 && c.next >= max(c.end, response.LastStableOffset)
 	return nil
 }

@@ -14,103 +14,109 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/internal/retry"
 )
 
-// A stillness is all that must not change on the source during a cutover.
-type stillness struct {
+// A cutover opens the topics on Pico to producers. No topic is opened until the source has been quiet and Pico has all of it.
+//
+// It observes the source, waits, copies the rest, and checks both before and after that copy that nothing has changed.
+// It then copies the groups' offsets, opens the topics, and looks once more for records that arrived at the last moment.
+type cutover struct {
+	clusters
+	leaveHidden bool
+	surveyor    *surveyor
+	auditor     *auditor
+	records     *recordCopier
+	groups      *groupCopier
+	acls        *aclCopier
+	positions   *positionStore
+}
+
+// A sourceState is everything that must not change on the source during a cutover.
+type sourceState struct {
 	topics    []*topic
 	offsets   groupOffsets
 	producers map[place]kadm.DescribedProducers
 }
 
-// Cutover opens the chosen topics to producers, if the source stays quiet for a time and until all is copied.
-func (m *Migration) Cutover(ctx context.Context, quiet time.Duration) error {
-	if err := m.probe(ctx); err != nil {
-		return err
-	}
-	all, a, err := m.surveyChosen(ctx)
-	var before stillness
-	if err = cmp.Or(err, a.unaccepted(m.config.LeaveBehind)); err == nil {
-		before, err = m.lookAt(ctx, all)
+func (c *cutover) run(ctx context.Context, quiet time.Duration) error {
+	all, a, err := c.auditor.surveyChosen(ctx)
+	var before sourceState
+	if err = cmp.Or(err, a.unaccepted()); err == nil {
+		before, err = c.observe(ctx, all)
 	}
 	if err != nil {
 		return fmt.Errorf("%w; nothing was cut over", err)
 	}
 	if len(before.topics) == 0 {
-		m.forgetPositions(ctx, all)
-		m.config.Say("All these topics have been cut over already.")
+		c.positions.forget(ctx, all)
+		c.say("All these topics have been cut over already.")
 		return nil
 	}
-	m.config.Say("Watching %s on the source for %v.", count(len(before.topics), "topic"), quiet)
-	topics, err := m.finish(ctx, before, quiet)
+	c.say("Watching %s on the source for %v.", count(len(before.topics), "topic"), quiet)
+	topics, err := c.finish(ctx, before, quiet)
 	if err != nil {
 		return fmt.Errorf("%w; nothing was cut over", err)
 	}
-	if err := m.open(ctx, topics); err != nil {
+	if err := c.open(ctx, topics); err != nil {
 		return fmt.Errorf("%w; some topics may be open, so run this again", err)
 	}
-	m.config.Say("Pico now takes producers for %s: %s.", count(len(topics), "topic"), some(namesOf(topics)))
-	m.forgetPositions(ctx, slices.Concat(topics, that(moved, all)))
-	if err := m.remeasure(ctx, m.source, partitionsOf(topics), sourceSpan); err != nil {
-		return fmt.Errorf("%w; the topics are open, and pico migrate verify shows whether the source has taken any more", err)
+	c.say("Pico now accepts producers for %s: %s.", count(len(topics), "topic"), listFew(namesOf(topics)))
+	c.positions.forget(ctx, slices.Concat(topics, inStage(moved, all)))
+	if err := c.source.remeasure(ctx, partitionsOf(topics), sourceSpan); err != nil {
+		return fmt.Errorf("%w; the topics are open, and pico migrate verify shows whether any more records were written to the source", err)
 	}
 	for _, p := range partitionsOf(topics) {
 		if p.from.end > p.to.end {
-			return fmt.Errorf("the source took offsets %d to %d of %v just as it was cut over, and Pico does not have them; %s", p.to.end, p.from.end-1, p, howToRescue)
+			return fmt.Errorf("offsets %d to %d of %v were written to the source during the cutover, and Pico does not have them; %s", p.to.end, p.from.end-1, p, howToRescue)
 		}
 	}
 	return nil
 }
 
-func (m *Migration) look(ctx context.Context) (stillness, error) {
-	all, err := m.surveyWhole(ctx)
-	if err != nil {
-		return stillness{}, err
-	}
-	return m.lookAt(ctx, all)
-}
-
-func (m *Migration) lookAt(ctx context.Context, all []*topic) (s stillness, _ error) {
+func (c *cutover) observe(ctx context.Context, all []*topic) (s sourceState, _ error) {
 	if err := faults(all); err != nil {
 		return s, err
 	}
-	if missing := that(absent, all); len(missing) > 0 {
-		return s, fmt.Errorf("pico migrate copy has not begun on %s", some(namesOf(missing)))
+	if missing := inStage(absent, all); len(missing) > 0 {
+		return s, fmt.Errorf("pico migrate copy has not started copying %s", listFew(namesOf(missing)))
 	}
-	if s.topics = that(mirroring, all); len(s.topics) == 0 {
+	s.topics = inStage(mirroring, all)
+	if len(s.topics) == 0 {
 		return s, nil
 	}
-	s.producers = m.source.producers(ctx, partitionsOf(s.topics))
-	// A transaction that has only offsets in these topics shows in no other way.
+	s.producers = c.source.producers(ctx, partitionsOf(s.topics))
+	// RequireStable is the only way to notice a transaction that has committed offsets in these topics but no records.
 	var groups foundGroups
-	err := m.persist(ctx, patience/4, func() (err error) {
-		groups, err = m.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
+	err := c.retry(ctx, retryTimeout/4, func() (err error) {
+		groups, err = c.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
 		return err
 	})
-	if s.offsets = groups.offsets; err == nil && len(groups.hidden) > 0 && !slices.Contains(m.config.LeaveBehind, leftHidden) {
-		err = m.source.failed("read the offsets of "+some(groups.hidden), kerr.GroupAuthorizationFailed)
+	s.offsets = groups.offsets
+	if err == nil && len(groups.hidden) > 0 && !c.leaveHidden {
+		err = c.source.failed("read the offsets of "+listFew(groups.hidden), kerr.GroupAuthorizationFailed)
 	}
 	return s, err
 }
 
-// finish copies the rest, and returns the topics as they then are.
-func (m *Migration) finish(ctx context.Context, before stillness, quiet time.Duration) ([]*topic, error) {
-	if err := sleep(ctx, quiet); err != nil {
+// finish waits, copies the rest, and returns the topics in their final state.
+func (c *cutover) finish(ctx context.Context, before sourceState, quiet time.Duration) ([]*topic, error) {
+	if err := retry.Sleep(ctx, quiet); err != nil {
 		return nil, err
 	}
-	if _, err := m.checkStill(ctx, before); err != nil {
+	if _, err := c.checkQuiet(ctx, before); err != nil {
 		return nil, err
 	}
-	if _, err := m.catchUp(ctx, false); err != nil {
+	if _, err := c.records.catchUp(ctx, false); err != nil {
 		return nil, err
 	}
-	// A closure, or a topic that cannot be copied, may have come meanwhile.
-	a, err := m.audit(ctx, before.topics)
-	if err = cmp.Or(err, a.unaccepted(m.config.LeaveBehind)); err != nil {
+	// A topic may have been closed over HTTP meanwhile, or one created that cannot be copied.
+	a, err := c.auditor.audit(ctx, before.topics)
+	if err = cmp.Or(err, a.unaccepted()); err != nil {
 		return nil, err
 	}
-	m.sayChangedACLs(ctx)
-	topics, err := m.checkStill(ctx, before)
+	c.acls.sayDifferences(ctx)
+	topics, err := c.checkQuiet(ctx, before)
 	if err != nil {
 		return nil, err
 	}
@@ -122,22 +128,26 @@ func (m *Migration) finish(ctx context.Context, before stillness, quiet time.Dur
 			return nil, fmt.Errorf("in %v, the source compacted away the end of the transaction at offset %d before that was copied; %s", p, p.to.stable, startOver)
 		}
 	}
-	var groups reckoning
-	err = m.persist(ctx, patience/4, func() (err error) {
-		groups, err = m.copyOffsets(ctx, topics)
+	var groups offsetDiff
+	err = c.retry(ctx, retryTimeout/4, func() (err error) {
+		groups, err = c.groups.copy(ctx, topics)
 		return err
 	})
-	if err == nil && len(groups.strangers) > 0 {
-		m.config.Say("Pico keeps offsets that the source does not have, of %s.", some(groups.strangers))
+	if err == nil && len(groups.onlyOnPico) > 0 {
+		c.say("Pico keeps offsets that the source does not have, of %s.", listFew(groups.onlyOnPico))
 	}
-	return topics, cmp.Or(err, groups.dispute())
+	return topics, cmp.Or(err, groups.conflict())
 }
 
 var errNotQuiet = errors.New("the source is not quiet")
 
-// checkStill says what has been writing.
-func (m *Migration) checkStill(ctx context.Context, before stillness) ([]*topic, error) {
-	now, err := m.look(ctx)
+// checkQuiet returns errNotQuiet if the source has changed, after reporting what is writing to it.
+func (c *cutover) checkQuiet(ctx context.Context, before sourceState) ([]*topic, error) {
+	all, err := c.surveyor.surveyComplete(ctx)
+	if err != nil {
+		return nil, err
+	}
+	now, err := c.observe(ctx, all)
 	if err != nil {
 		return nil, err
 	}
@@ -147,19 +157,20 @@ func (m *Migration) checkStill(ctx context.Context, before stillness) ([]*topic,
 	for i, t := range now.topics {
 		var grown int64
 		for _, p := range t.partitions {
-			if grown += p.from.end; int(p.index) < len(before.topics[i].partitions) {
+			grown += p.from.end
+			if int(p.index) < len(before.topics[i].partitions) {
 				grown -= before.topics[i].partitions[p.index].from.end
 			}
 		}
 		if first := slices.IndexFunc(t.partitions, func(p *partition) bool { return p.from.stable < p.from.end }); first >= 0 {
 			p := t.partitions[first]
-			m.config.Say("A transaction is open in %v, from offset %d%s.", p, p.from.stable, m.blame(ctx, now, t, func(w kadm.DescribedProducer) bool {
+			c.say("A transaction is open in %v, from offset %d%s.", p, p.from.stable, c.nameProducers(ctx, now, t, func(w kadm.DescribedProducer) bool {
 				return w.Partition == p.index && w.CurrentTxnStartOffset >= 0
 			}))
 			err = errNotQuiet
 		}
 		if grown != 0 {
-			m.config.Say("Topic %s has grown by %s%s.", t.name, count(grown, "offset"), m.blame(ctx, now, t, func(w kadm.DescribedProducer) bool {
+			c.say("Topic %s has grown by %s%s.", t.name, count(grown, "offset"), c.nameProducers(ctx, now, t, func(w kadm.DescribedProducer) bool {
 				return w != before.producers[place{name: t.name, index: w.Partition}][w.ProducerID]
 			}))
 			err = errNotQuiet
@@ -167,19 +178,19 @@ func (m *Migration) checkStill(ctx context.Context, before stillness) ([]*topic,
 	}
 	for _, group := range slices.Sorted(maps.Keys(now.offsets)) {
 		if !reflect.DeepEqual(now.offsets[group], before.offsets[group]) {
-			m.config.Say("Group %q is still committing.", group)
+			c.say("Group %q is still committing.", group)
 			err = errNotQuiet
 		}
 	}
 	return now.topics, err
 }
 
-// blame names a topic's producers, as far as the source knows them.
-func (m *Migration) blame(ctx context.Context, s stillness, t *topic, guilty func(kadm.DescribedProducer) bool) string {
+// nameProducers names the topic's producers that match, as far as the source knows them.
+func (c *cutover) nameProducers(ctx context.Context, s sourceState, t *topic, matches func(kadm.DescribedProducer) bool) string {
 	labels := map[int64]string{}
 	for _, p := range t.partitions {
 		for id, producer := range s.producers[place{name: t.name, index: p.index}] {
-			if guilty(producer) {
+			if matches(producer) {
 				labels[id] = fmt.Sprint("producer ", id)
 			}
 		}
@@ -187,21 +198,21 @@ func (m *Migration) blame(ctx context.Context, s stillness, t *topic, guilty fun
 	if len(labels) == 0 {
 		return ""
 	}
-	transactions, _ := m.source.ListTransactions(ctx, slices.Collect(maps.Keys(labels)), nil) // the numbers will do
+	transactions, _ := c.source.ListTransactions(ctx, slices.Collect(maps.Keys(labels)), nil) // if this fails, the producer ids are enough
 	for id, listed := range transactions {
 		labels[listed.ProducerID] = fmt.Sprintf("transactional id %q", id)
 	}
-	return ", through " + some(slices.Sorted(maps.Values(labels)))
+	return ", through " + listFew(slices.Sorted(maps.Values(labels)))
 }
 
-func (m *Migration) open(ctx context.Context, topics []*topic) error {
+func (c *cutover) open(ctx context.Context, topics []*topic) error {
 	for chunk := range slices.Chunk(namesOf(topics), topicsPerRequest) {
-		err := m.persist(ctx, patience, func() error {
-			answers, err := m.target.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Op: kadm.DeleteConfig, Name: config.MirrorSource}}, chunk...)
-			for _, answer := range answers {
-				err = cmp.Or(err, answer.Err)
+		err := c.retry(ctx, retryTimeout, func() error {
+			responses, err := c.target.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Op: kadm.DeleteConfig, Name: config.MirrorSource}}, chunk...)
+			for _, response := range responses {
+				err = cmp.Or(err, response.Err)
 			}
-			return m.target.failed("open the topics", err)
+			return c.target.failed("open the topics", err)
 		})
 		if err != nil {
 			return err

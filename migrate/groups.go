@@ -13,32 +13,39 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// groupOffsets has those of each group that has any in the topics.
+// A groupCopier copies consumer groups' committed offsets.
+type groupCopier struct {
+	clusters
+	movedGroups Names
+}
+
+// groupOffsets maps each group to its committed offsets in the chosen topics.
 type groupOffsets map[string]kadm.Offsets
 
-// foundGroups is a side's groups. hidden has those that are listed, and that the user may not describe.
+// foundGroups is a side's groups. hidden has the groups that the user may list but not describe.
 type foundGroups struct {
 	listed  kadm.ListedGroups
 	offsets groupOffsets
 	hidden  []string
 }
 
-// offsetsIn returns what it could get beside an error.
+// offsetsIn returns the groups' offsets in the topics. With an error, it still returns what it could read.
 func (s side) offsetsIn(ctx context.Context, topics []*topic) (foundGroups, error) {
 	groups, failure := s.ListGroups(ctx)
 	found, chosen := foundGroups{listed: groups, offsets: groupOffsets{}}, namesOf(topics)
 	holders := slices.DeleteFunc(groups.Groups(), func(name string) bool { return groups[name].GroupType == "share" || name == copyGroup })
-	// An answer has all of each group's offsets, so a request asks about few.
+	// A response has all of each group's offsets, so each request asks about only a few groups.
 	for chunk := range inRequests(holders, func(name string) int { return max(len(name), requestBytes/topicsPerRequest) }) {
-		for name, answer := range s.FetchManyOffsets(ctx, chunk...) {
-			if errors.Is(answer.Err, kerr.GroupAuthorizationFailed) {
+		for name, response := range s.FetchManyOffsets(ctx, chunk...) {
+			if errors.Is(response.Err, kerr.GroupAuthorizationFailed) {
 				found.hidden = append(found.hidden, name)
 				continue
 			}
-			failure = cmp.Or(failure, answer.Err)
-			answer.Fetched.Each(func(o kadm.OffsetResponse) {
+			failure = cmp.Or(failure, response.Err)
+			response.Fetched.Each(func(o kadm.OffsetResponse) {
 				if _, isChosen := slices.BinarySearch(chosen, o.Topic); isChosen {
-					if failure = cmp.Or(failure, o.Err); o.Err == nil && o.At >= 0 {
+					failure = cmp.Or(failure, o.Err)
+					if o.Err == nil && o.At >= 0 {
 						offsets := found.offsets[name]
 						offsets.Add(kadm.Offset{Topic: o.Topic, Partition: o.Partition, At: o.At, LeaderEpoch: o.LeaderEpoch, Metadata: o.Metadata})
 						found.offsets[name] = offsets
@@ -51,30 +58,30 @@ func (s side) offsetsIn(ctx context.Context, topics []*topic) (foundGroups, erro
 	return found, s.failed("read the groups' offsets", failure)
 }
 
-// A reckoning is how Pico's groups stand to the source's.
-type reckoning struct {
-	// owed is what is to be committed, each offset cut down to what has been copied.
-	owed groupOffsets
-	// disputed has the groups that will still differ, and strangers those with offsets that only Pico has.
-	disputed, strangers []string
+// An offsetDiff is how Pico's groups differ from the source's.
+type offsetDiff struct {
+	// toCommit has the offsets to commit on Pico, each capped at the end of what has been copied.
+	toCommit groupOffsets
+	// conflicting has the groups that will still differ, and onlyOnPico the groups with offsets that the source lacks.
+	conflicting, onlyOnPico []string
 }
 
-// reckon cannot set offsets in a group that has members on Pico, and does not lower those of one that has
-// had any. Only the operator knows whether such a one has moved ahead of its topics, or was a trial.
-func (m *Migration) reckon(ctx context.Context, topics []*topic) (r reckoning, failure error) {
-	there, failure := m.source.offsetsIn(ctx, topics)
-	here, err := m.target.offsetsIn(ctx, topics)
-	if err == nil && len(here.hidden) > 0 {
-		err = m.target.failed("read the offsets of "+some(here.hidden), kerr.GroupAuthorizationFailed)
+// diff never changes the offsets of a group that has members on Pico, and never lowers those of a group that has had
+// any. Only the operator knows whether such a group has moved ahead of its topics or was only a trial.
+func (c *groupCopier) diff(ctx context.Context, topics []*topic) (r offsetDiff, failure error) {
+	src, failure := c.source.offsetsIn(ctx, topics)
+	dst, err := c.target.offsetsIn(ctx, topics)
+	if err == nil && len(dst.hidden) > 0 {
+		err = c.target.failed("read the offsets of "+listFew(dst.hidden), kerr.GroupAuthorizationFailed)
 	}
 	if err != nil {
 		return r, err
 	}
-	wanted, had, groups := there.offsets, here.offsets, here.listed
-	r.owed = groupOffsets{}
+	wanted, had, groups := src.offsets, dst.offsets, dst.listed
+	r.toCommit = groupOffsets{}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		var lacking kadm.Offsets
-		joined, hasMoved := groups[name].ProtocolType != "", m.config.MovedGroups.has(name)
+		joined, hasMoved := groups[name].ProtocolType != "", c.movedGroups.has(name)
 		running := joined && groups[name].State != "Empty"
 		for _, p := range partitionsIn(wanted[name], topics) {
 			o := wanted[name][p.name][p.index]
@@ -82,13 +89,14 @@ func (m *Migration) reckon(ctx context.Context, topics []*topic) (r reckoning, f
 			if cut {
 				o.At, o.LeaderEpoch = p.to.end, -1
 			}
-			switch now, has := had[name].Lookup(p.name, p.index); {
-			case p.unknown != nil, has && (now == o || now.At == o.At && joined || now.At >= o.At && (cut || hasMoved) || running && hasMoved):
+			now, has := had[name].Lookup(p.name, p.index)
+			switch equal := now == o || now.At == o.At && joined; {
+			case p.unknown != nil, has && (equal || now.At >= o.At && (cut || hasMoved) || running && hasMoved):
 			case running, has && joined && now.At > o.At:
-				r.disputed = append(r.disputed, name)
+				r.conflicting = append(r.conflicting, name)
 			default:
 				lacking.Add(o)
-				r.owed[name] = lacking
+				r.toCommit[name] = lacking
 			}
 		}
 	}
@@ -97,19 +105,19 @@ func (m *Migration) reckon(ctx context.Context, topics []*topic) (r reckoning, f
 			_, has := wanted[name].Lookup(p.name, p.index)
 			return !has
 		}) {
-			r.strangers = append(r.strangers, name)
+			r.onlyOnPico = append(r.onlyOnPico, name)
 		}
 	}
-	r.disputed = slices.Compact(r.disputed)
+	r.conflicting = slices.Compact(r.conflicting)
 	return r, failure
 }
 
-func (r reckoning) dispute() error {
-	if len(r.disputed) == 0 {
+func (r offsetDiff) conflict() error {
+	if len(r.conflicting) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the offsets of %s differ on Pico, where there have been members: stop those, and for the source's offsets "+
-		"delete the group on Pico if it is ahead there; to keep Pico's, name it in --moved-groups", some(r.disputed))
+	return fmt.Errorf("the offsets of %s differ on Pico, where consumers have joined: stop them. To use the source's offsets, "+
+		"delete the group on Pico if it is ahead there; to keep Pico's, name it in --moved-groups", listFew(r.conflicting))
 }
 
 func partitionsIn(offsets kadm.Offsets, topics []*topic) (all []*partition) {
@@ -124,15 +132,15 @@ func partitionsIn(offsets kadm.Offsets, topics []*topic) (all []*partition) {
 	return all
 }
 
-func (m *Migration) copyOffsets(ctx context.Context, topics []*topic) (r reckoning, failure error) {
+func (c *groupCopier) copy(ctx context.Context, topics []*topic) (r offsetDiff, failure error) {
 	if len(topics) == 0 {
 		return r, nil
 	}
-	r, failure = m.reckon(ctx, topics)
+	r, failure = c.diff(ctx, topics)
 	var commits errgroup.Group
 	commits.SetLimit(callsAtOnce)
-	for name, offsets := range r.owed {
-		commits.Go(func() error { return m.target.commit(ctx, name, offsets) })
+	for name, offsets := range r.toCommit {
+		commits.Go(func() error { return c.target.commit(ctx, name, offsets) })
 	}
 	return r, cmp.Or(commits.Wait(), failure)
 }

@@ -34,9 +34,9 @@ func TestBatchesKeepTheirBytesAndOffsets(t *testing.T) {
 	r.equal(got, r.stored(r.source, "t"))
 	r.equal([]bool{got[1].aborted, got[2].aborted}, []bool{true, false})
 	r.equal(must(r.target.ListTopics(r.Context()))["t"].ID, must(r.source.ListTopics(r.Context()))["t"].ID)
-	values, _ := r.open().translate(r.configs("t"))
+	values, _ := r.open().topics.translate(r.configs("t"))
 	r.equal([]string{values[config.CleanupPolicy], values[config.MaxMessageBytes], values["min.insync.replicas"]}, []string{"compact", "10", "2"})
-	r.wantSaid("In t, min.insync.replicas is kept, and does nothing.")
+	r.wantSaid("In t, min.insync.replicas is accepted but ignored.")
 }
 
 func TestATopicRefusesProducersUntilItsCutover(t *testing.T) {
@@ -44,7 +44,7 @@ func TestATopicRefusesProducersUntilItsCutover(t *testing.T) {
 	r.create(r.source, "t", 1)
 	r.create(r.source, "later", 1)
 	must(r.produce(r.config.From, "t", 0))
-	r.wantFailure(r.cutover(), "has not begun on later and t")
+	r.wantFailure(r.cutover(), "has not started copying later and t")
 	r.check(r.copy())
 	_, err := r.produce(r.config.To, "t", 0)
 	r.wantFailure(err, "POLICY_VIOLATION")
@@ -100,7 +100,7 @@ func TestNoTransactionReachesATopicThatIsBeingCopied(t *testing.T) {
 	r.equal(must(older.RequestWith(r.Context(), client)).Topics[0].Partitions[0].ErrorCode, kerr.PolicyViolation.Code)
 }
 
-func TestEachTroubledTopicGetsItsErrorAndTheOthersGoOn(t *testing.T) {
+func TestEachFailingTopicGetsItsErrorAndTheOthersGoOn(t *testing.T) {
 	r := newRig(t)
 	for _, name := range []string{"deleted", "expired", "fine", "recreated", "shorter"} {
 		r.create(r.source, name, 1, forgeable)
@@ -121,7 +121,7 @@ func TestEachTroubledTopicGetsItsErrorAndTheOthersGoOn(t *testing.T) {
 		"5 topics cannot be moved: deleted, expired, recreated, shorter and taken",
 		"Topic deleted cannot be moved: the source no longer has it",
 		"Topic expired cannot be moved: offsets 1 to 2 of partition 0 expired",
-		"Topic recreated cannot be moved: it was deleted and made again",
+		"Topic recreated cannot be moved: it was deleted and created again",
 		"Topic shorter cannot be moved: partition 0 ends at 2 on Pico and at 1 on the source",
 		"Topic taken cannot be moved: Pico has another topic of that name",
 	} {
@@ -171,11 +171,11 @@ func TestVerifyAllowsForCompactionAndNothingElse(t *testing.T) {
 		"the source lacks the record at offset 0":     {"delete", compacted, all},
 		"the source lacks the record at offset 1":     {"compact", compacted[1:], all},
 		"Pico lacks the record at offset 0":           {"compact", all, compacted},
-		"the record at offset 1 has another value":    {"delete", all, with(0, records(nil, "0 a=1", "1 b=9"))},
-		"the record at offset 5 has another value":    {"delete", all, with(3, records(nil, "4 a=2", "5 c="))},
-		"the record at offset 6 has another key":      {"compact", all, with(4, records(nil, "6 e=1"))},
-		"the record at offset 2 has another outcome":  {"delete", all, with(2, marker(3, 7, true))},
-		"the record at offset 6 has another producer": {"delete", all, with(4, records(&batch.Producer{ID: 1}, "6 d=1"))},
+		"the record at offset 1 has a different value":    {"delete", all, with(0, records(nil, "0 a=1", "1 b=9"))},
+		"the record at offset 5 has a different value":    {"delete", all, with(3, records(nil, "4 a=2", "5 c="))},
+		"the record at offset 6 has a different key":      {"compact", all, with(4, records(nil, "6 e=1"))},
+		"the record at offset 2 has a different outcome":  {"delete", all, with(2, marker(3, 7, true))},
+		"the record at offset 6 has a different producer": {"delete", all, with(4, records(&batch.Producer{ID: 1}, "6 d=1"))},
 	} {
 		t.Run(want, func(t *testing.T) {
 			r := newRig(t)
@@ -239,21 +239,21 @@ func TestRecordsThatExpireBeforeAPartitionsFirstWriteAreMissed(t *testing.T) {
 	r.check(r.copy())
 	r.forge(r.source, "t", records(nil, "0 a=1"), records(nil, "1 a=2"), records(nil, "2 a=3"))
 	m := r.open()
-	surveyed := partitionsOf(must(m.survey(r.Context())))
+	surveyed := partitionsOf(must(m.records.surveyor.survey(r.Context())))
 	r.trim("t", 2)
-	if _, err := m.transfer(r.Context(), surveyed, roundLength, false, rate.NewLimiter(rate.Inf, 0)); err == nil || !passing(err) {
+	if _, err := m.records.transfer(r.Context(), surveyed, roundLength, false, rate.NewLimiter(rate.Inf, 0)); err == nil || !retriable(err) {
 		t.Errorf("a trim after the survey gives %v, and not another round", err)
 	}
 	r.wantFailure(r.copy(), "offsets 0 to 1 of partition 0 expired")
 }
 
-func TestAConfigThatWasChangedOnPicoIsNotReplacedUnsaid(t *testing.T) {
+func TestAConfigThatWasChangedOnPicoIsNotReplacedSilently(t *testing.T) {
 	r := newRig(t)
 	r.create(r.source, "t", 1, "retention.ms=5")
 	r.check(r.copy())
 	must(r.target.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.RetentionMs, Value: new("9")}}, "t"))
 	r.check(r.copy())
-	r.wantSaid("In t, retention.ms=9 on Pico gives way")
+	r.wantSaid("In t, retention.ms=9 on Pico will be replaced")
 	r.equal(*r.configs("t", config.RetentionMs)[0].Value, 5)
 }
 
@@ -262,11 +262,11 @@ func TestACutoverSaysWhatIsStillWriting(t *testing.T) {
 	r.create(r.source, "t", 1)
 	r.check(r.copy())
 	m := r.open()
-	before := must(m.look(r.Context()))
+	before := must(m.cutover.observe(r.Context(), must(m.records.surveyor.surveyComplete(r.Context()))))
 	client := r.producer(r.config.From, kgo.TransactionalID("shop"))
 	r.check(cmp.Or(client.BeginTransaction(), client.ProduceSync(r.Context(), &kgo.Record{Topic: "t"}).FirstErr()))
 	must(r.source.CommitOffsets(r.Context(), "g", at("t", 0)))
-	_, err := m.finish(r.Context(), before, 0)
+	_, err := m.cutover.finish(r.Context(), before, 0)
 	for _, words := range []string{`Topic t has grown by 1 offset, through transactional id "shop".`, `from offset 0, through transactional id "shop"`, `Group "g" is still committing.`} {
 		r.wantFailure(err, words)
 	}
@@ -278,7 +278,7 @@ func TestFollowingTakesInNewTopicsAndPartitions(t *testing.T) {
 	r.create(r.source, "t", 1)
 	r.config.BytesPerSecond = 1 << 20
 	m, stopped := r.open(), make(chan error)
-	r.check(m.probe(r.Context()))
+	r.check(m.topics.probe(r.Context()))
 	ctx, stop := context.WithCancel(r.Context())
 	go func() { stopped <- m.Copy(ctx, true) }()
 	must(r.produce(r.config.From, "t", 0))

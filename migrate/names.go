@@ -11,7 +11,7 @@ import (
 // match a whole name. The zero value chooses nothing.
 type Names struct {
 	items []nameItem
-	// plain has the items' texts, so that a long list costs one look-up for each name.
+	// plain is the set of the items' texts, so that matching a name against a long list is one look-up.
 	plain    map[string]bool
 	patterns []*regexp.Regexp
 	// unchecked is set on a default, which need not match anything.
@@ -61,14 +61,15 @@ func (n *Names) UnmarshalText(text []byte) error {
 
 var innerComma = regexp.MustCompile(`\s*,\s*`)
 
-// splitList cuts at each comma, bar or line end that is not escaped or in brackets. Inside
-// parentheses a comma is a bar, as in Kafka's tools.
+// splitList splits at each comma, bar or newline that is not escaped or in brackets. Inside parentheses a comma means
+// the same as a bar, as in Kafka's tools.
 func splitList(typed string) (items []string) {
 	add := func(item string) {
 		if !strings.ContainsAny(item, `{[\`) {
 			item = innerComma.ReplaceAllString(item, "|")
 		}
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}
@@ -118,7 +119,7 @@ func (n Names) check(flag, missing string, existing []string) error {
 		}
 	}
 	if len(unmatched) > 0 {
-		return fmt.Errorf("%s has %s, and %s", flag, some(unmatched), missing)
+		return fmt.Errorf("%s has %s, and %s", flag, listFew(unmatched), missing)
 	}
 	return nil
 }

@@ -21,13 +21,13 @@ func TestTheGroupsLagIsTheCopys(t *testing.T) {
 	}
 	r.trim("t", 1)
 	m := r.open()
-	r.check(m.probe(r.Context()))
-	must(m.prepare(r.Context()))
+	r.check(m.topics.probe(r.Context()))
+	must(m.records.prepare(r.Context()))
 	r.equal([]int64{r.lag("t"), r.lag("u")}, []int64{2, 3})
 	r.check(r.copy())
 	r.equal([]int64{r.lag("t"), r.lag("u")}, []int64{0, 0})
 	r.forge(r.source, "t", records(nil, "3 a=4"))
-	must(m.prepare(r.Context()))
+	must(m.records.prepare(r.Context()))
 	r.equal(r.lag("t"), 1)
 
 	positions := func() int { return len(must(r.target.FetchOffsets(r.Context(), copyGroup)).Sorted()) }

@@ -143,11 +143,15 @@ const forgeable = config.MirrorSource + "=test"
 func (r *rig) forge(on side, name string, batches ...batch.Batch) {
 	r.Helper()
 	t := &topic{name: name, target: must(on.ListTopics(r.Context(), name))[name]}
-	l := load{flow: &flow{partition: &partition{topic: t}}, after: r.span(on, name).end}
+	l := payload{flow: &flow{partition: &partition{topic: t}}, after: r.span(on, name).end}
 	for _, b := range batches {
 		l.data = append(l.data, b...)
 	}
-	(&round{Migration: &Migration{target: on, config: r.config, refused: map[string]error{}, said: map[string]bool{}}}).produce(r.Context(), 1, []load{l}, func() {})
+	writer := &round{clusters: clusters{target: on}, progress: &progress{}, giveUp: func(_ *topic, err error) error {
+		r.Log(err)
+		return err
+	}}
+	writer.produce(r.Context(), 1, []payload{l}, func() {})
 	r.check(l.failure())
 }
 
@@ -201,12 +205,12 @@ func (r *rig) produce(to Cluster, name string, index int32) (*kgo.Record, error)
 }
 
 func (r *rig) configs(name string, only ...string) []setting {
-	return must(r.open().describe(r.Context(), r.target, []*topic{{name: name}}, only...))[name]
+	return must(r.open().records.surveyor.describe(r.Context(), r.target, []*topic{{name: name}}, only...))[name]
 }
 
 // stored is the bytes of partition 0.
-func (r *rig) stored(on side, name string) (all []judged) {
-	c := cursor{Migration: r.open(), side: on, detail: must(on.ListTopics(r.Context(), name))[name], next: r.span(on, name).start, fetchBytes: cursorBytes}
+func (r *rig) stored(on side, name string) (all []fetchedBatch) {
+	c := cursor{side: on, detail: must(on.ListTopics(r.Context(), name))[name], next: r.span(on, name).start, fetchBytes: cursorBytes}
 	for !c.ended {
 		r.check(c.fetch(r.Context()))
 	}

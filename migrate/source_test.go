@@ -28,7 +28,7 @@ func emptyFetches(throttleMillis int32, empty func(*kmsg.FetchRequest) bool) edi
 	}
 }
 
-func TestAnEmptyAnswerIsNotTheEnd(t *testing.T) {
+func TestAnEmptyResponseIsNotTheEnd(t *testing.T) {
 	firstTwo := func(fetches *atomic.Int32) func(*kmsg.FetchRequest) bool {
 		return func(*kmsg.FetchRequest) bool { return fetches.Add(1) <= 2 }
 	}
@@ -57,7 +57,7 @@ func TestAnEmptyAnswerIsNotTheEnd(t *testing.T) {
 }
 
 // Compaction may have taken a tombstone, so a source that seems to end early would pass.
-func TestAnEmptyAnswerHidesNoDifference(t *testing.T) {
+func TestAnEmptyResponseHidesNoDifference(t *testing.T) {
 	r, p := newProxiedRig(t)
 	r.create(r.source, "t", 1, forgeable, "cleanup.policy=compact")
 	r.check(r.copy())
@@ -65,7 +65,7 @@ func TestAnEmptyAnswerHidesNoDifference(t *testing.T) {
 	r.forge(r.target, "t", records(nil, "0 a"))
 	var fetches atomic.Int32
 	p.set(emptyFetches(5, func(*kmsg.FetchRequest) bool { return fetches.Add(1) == 1 }))
-	r.wantFailure(r.verify(), "the record at offset 0 has another value")
+	r.wantFailure(r.verify(), "the record at offset 0 has a different value")
 }
 
 func TestAPlainProducerIsNotTakenForATransaction(t *testing.T) {
@@ -140,7 +140,7 @@ func TestPicosDefaultsDeleteNothingOfASourceThatReportsNoRetention(t *testing.T)
 	p.set(reporting([]string{config.RetentionMs, config.RetentionBytes}, nil))
 	r.check(r.copy())
 	r.equal([]string{*r.configs("t", config.RetentionMs)[0].Value, *r.configs("t", config.RetentionBytes)[0].Value}, []string{"-1", "-1"})
-	r.wantSaid("In t, retention.ms becomes -1, as the source reports no value")
+	r.wantSaid("In t, retention.ms becomes -1, because the source reports no value")
 }
 
 func TestAPicoThatCannotTellWhatItHasIsNotTakenToHaveNothing(t *testing.T) {
@@ -152,6 +152,6 @@ func TestAPicoThatCannotTellWhatItHasIsNotTakenToHaveNothing(t *testing.T) {
 		}
 	})
 	r.check(r.copy())
-	r.wantSaid("The source is a Pico that is too old to tell")
+	r.wantSaid("The source is a Pico that is too old to report")
 	r.wantFailure(r.verify(), "--leave-behind hidden")
 }

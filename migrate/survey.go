@@ -7,31 +7,28 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	names "github.com/pico/pico/broker/topic"
 
 	"github.com/pico/pico/broker/config"
-	names "github.com/pico/pico/broker/topic"
 )
 
-// A standing is how far a topic has come.
-type standing string
+// A stage is how far a topic's migration has come.
+type stage string
 
-const (
-	absent    standing = "new"
-	mirroring standing = "being copied"
-	moved     standing = "moved already"
-)
-
-// A topic is as one survey found it.
+// A topic is what one survey found out about a topic.
 type topic struct {
 	name           string
 	source, target kadm.TopicDetail
-	// marks has its configs of the migration, on Pico.
-	marks      config.Values
-	standing   standing
-	partitions []*partition
-	// fault is why it cannot be moved.
+	// mirrorConfigs has the configs on Pico that record the migration.
+	mirrorConfigs config.Values
+	stage         stage
+	partitions    []*partition
+	// fault is why the topic cannot be moved.
 	fault error
 }
 
@@ -42,128 +39,159 @@ type partition struct {
 	*topic
 	index    int32
 	from, to span
-	// origin is where the source started when the partition was made on Pico, or -1. It matters only until the first write.
+	// origin is the source's start offset when the partition was created on Pico, or -1. It matters until the first
+	// write.
 	origin int64
 	// position is its offset in [copyGroup], or nil.
 	position *int64
-	// unknown is why a side has not given its offsets.
+	// unknown is set if a side failed to report the partition's offsets.
 	unknown error
 }
 
 func (p *partition) String() string { return fmt.Sprintf("partition %d of %s", p.index, p.name) }
 
-// lag counts offsets, of which some may have no record.
+// lag counts the offsets left to copy. Some of them may have no record.
 func (p *partition) lag() int64 { return max(p.from.end-max(p.to.end, p.from.start), 0) }
 
-// survey lists the chosen topics by name, and says what is wrong with each that cannot be moved.
-func (m *Migration) survey(ctx context.Context) ([]*topic, error) {
-	onPico, err := m.surveyTarget(ctx)
+func (p *partition) isOnPico() bool { return int(p.index) < len(p.target.Partitions) }
+
+func (p *partition) firstUncopied() int64 {
+	switch {
+	case p.to.end > 0:
+		return p.to.end
+	case p.origin >= 0:
+		return p.origin
+	}
+	return p.from.start
+}
+
+func (p *partition) hasExpired() bool { return p.from.start > p.firstUncopied() }
+
+// A surveyor finds the state of the chosen topics on both sides, and remembers which topics have been given up.
+type surveyor struct {
+	clusters
+	chosen, skipExpired Names
+	positions           *positionStore
+
+	mu sync.Mutex
+	// givenUp has the error that ended each topic's copy, which a survey would not find again.
+	givenUp map[string]error
+}
+
+// survey returns the chosen topics, sorted by name, and reports each one that cannot be moved.
+func (s *surveyor) survey(ctx context.Context) ([]*topic, error) {
+	onPico, err := s.surveyTarget(ctx)
 	if err != nil {
 		return nil, err
 	}
-	found, err := m.source.ListTopics(ctx)
+	found, err := s.source.ListTopics(ctx)
 	if err != nil {
-		return nil, m.source.failed("list the topics", err)
+		return nil, s.source.failed("list the topics", err)
 	}
 	var all []*topic
 	for name, detail := range found {
-		if m.config.Topics.has(name) {
-			t := cmp.Or(onPico[name], &topic{name: name, standing: absent})
+		if s.chosen.has(name) {
+			t := cmp.Or(onPico[name], &topic{name: name, stage: absent})
 			t.source, all = detail, append(all, t)
 			delete(onPico, name)
 		}
 	}
 	for _, t := range onPico {
-		if t.marks[config.MirrorSource] == m.source.id {
+		if t.mirrorConfigs[config.MirrorSource] == s.source.id {
 			t.fault, all = errors.New("the source no longer has it, or hides it; remove Pico's copy with pico migrate abandon --topics NAME"), append(all, t)
 		}
 	}
 	slices.SortFunc(all, func(a, b *topic) int { return cmp.Compare(a.name, b.name) })
 	for _, t := range all {
-		t.fault = cmp.Or(t.fault, m.checkIdentity(t))
+		t.fault = cmp.Or(t.fault, s.checkIdentity(t))
 	}
-	if err := m.measure(ctx, sound(all)); err != nil {
+	if err := s.measure(ctx, movable(all)); err != nil {
 		return nil, err
 	}
 	for _, t := range all {
-		if t.fault = cmp.Or(t.fault, m.checkOffsets(t)); t.fault != nil {
-			m.sayOnce("Topic %s cannot be moved: %v.", t.name, t.fault)
+		t.fault = cmp.Or(t.fault, s.checkOffsets(t))
+		if t.fault != nil {
+			s.sayOnce("Topic %s cannot be moved: %v.", t.name, t.fault)
 		}
 	}
 	return all, nil
 }
 
-func (m *Migration) surveyTarget(ctx context.Context) (map[string]*topic, error) {
-	found, err := m.target.ListTopics(ctx)
+const (
+	absent    stage = "new"
+	mirroring stage = "being copied"
+	moved     stage = "moved already"
+)
+
+func (s *surveyor) surveyTarget(ctx context.Context) (map[string]*topic, error) {
+	found, err := s.target.ListTopics(ctx)
 	if err != nil {
-		return nil, m.target.failed("list the topics", err)
+		return nil, s.target.failed("list the topics", err)
 	}
 	topics := map[string]*topic{}
 	for name, detail := range found {
-		if m.config.Topics.has(name) {
-			topics[name] = &topic{name: name, target: detail, standing: moved, marks: config.Values{}}
+		if s.chosen.has(name) {
+			topics[name] = &topic{name: name, target: detail, stage: moved, mirrorConfigs: config.Values{}}
 		}
 	}
-	marks, err := m.describe(ctx, m.target, slices.Collect(maps.Values(topics)), config.MirrorSource, config.EpochBase)
+	mirrorConfigs, err := s.describe(ctx, s.target, slices.Collect(maps.Values(topics)), config.MirrorSource, config.EpochBase)
 	for name, t := range topics {
-		for _, c := range marks[name] {
-			t.marks[c.Name] = *c.Value
+		for _, c := range mirrorConfigs[name] {
+			t.mirrorConfigs[c.Name] = *c.Value
 		}
-		if t.marks.Mirroring() {
-			t.standing = mirroring
+		if t.mirrorConfigs.Mirroring() {
+			t.stage = mirroring
 		}
 	}
 	return topics, err
 }
 
-func (m *Migration) checkIdentity(t *topic) error {
+func (s *surveyor) checkIdentity(t *topic) error {
 	// Kafka has had ids since 2.8.
 	sameID := t.source.ID == t.target.ID || t.source.ID == kadm.TopicID{}
-	switch from := t.marks[config.MirrorSource]; {
-	case t.standing == absent:
-	case t.standing == moved && (!sameID || t.marks[config.EpochBase] == ""):
+	switch from := t.mirrorConfigs[config.MirrorSource]; {
+	case t.stage == absent:
+	case t.stage == moved && (!sameID || t.mirrorConfigs[config.EpochBase] == ""):
 		return errors.New("Pico has another topic of that name; delete that one, or leave this one out of --topics") //nolint:staticcheck // a name
-	case t.standing == mirroring && from != m.source.id:
-		return fmt.Errorf("it is being copied from cluster %s, and the source is cluster %s", from, m.source.id)
+	case t.stage == mirroring && from != s.source.id:
+		return fmt.Errorf("it is being copied from cluster %s, and the source is cluster %s", from, s.source.id)
 	case !sameID:
-		return fmt.Errorf("it was deleted and made again on the source: its id is %s, and that of Pico's copy %s; %s",
+		return fmt.Errorf("it was deleted and created again on the source: its id is %s, but Pico's copy has id %s; %s",
 			names.ID(t.source.ID).Text(), names.ID(t.target.ID).Text(), startOver)
-	case t.standing == mirroring && len(t.target.Partitions) > len(t.source.Partitions):
+	case t.stage == mirroring && len(t.target.Partitions) > len(t.source.Partitions):
 		return errors.New("it has more partitions on Pico than on the source; " + startOver)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.refused[t.name]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.givenUp[t.name]
 }
 
 const startOver = "to start it over, run pico migrate abandon --topics NAME"
 
-// measure asks Pico first, so that whatever it is found to have, the source has had.
-func (m *Migration) measure(ctx context.Context, topics []*topic) error {
-	var there []*topic
+// measure reads Pico's offsets before the source's, so that Pico never seems to be ahead.
+func (s *surveyor) measure(ctx context.Context, topics []*topic) error {
 	for _, t := range topics {
 		for index := range int32(len(t.source.Partitions)) {
 			t.partitions = append(t.partitions, &partition{topic: t, index: index, origin: -1})
 		}
-		if t.standing != absent {
-			there = append(there, t)
-		}
 	}
-	onPico := slices.DeleteFunc(partitionsOf(there), func(p *partition) bool { return int(p.index) >= len(p.target.Partitions) })
-	m.target.measure(ctx, onPico, targetSpan)
-	m.source.measure(ctx, partitionsOf(topics), sourceSpan)
-	return cmp.Or(ctx.Err(), m.readPositions(ctx, there))
+	existing := filter(topics, func(t *topic) bool { return t.stage != absent })
+	onPico := filter(partitionsOf(existing), (*partition).isOnPico)
+	s.target.measure(ctx, onPico, targetSpan)
+	s.source.measure(ctx, partitionsOf(topics), sourceSpan)
+	return cmp.Or(ctx.Err(), s.positions.read(ctx, existing))
 }
 
 func sourceSpan(p *partition) *span { return &p.from }
 func targetSpan(p *partition) *span { return &p.to }
 
-// measure fills in each partition's span, or why it is unknown. The last stable offset is asked for
-// after the end, since records that arrive in between would otherwise look like an open transaction.
+// measure fills in each partition's span, or its unknown. It reads the last stable offset after the end offset, or
+// records that arrive in between would look like an open transaction.
 func (s side) measure(ctx context.Context, partitions []*partition, spanOf func(*partition) *span) {
 	list := func(partitions []*partition, timestamp int64, isolation int8, set func(*span, int64)) {
 		s.listOffsets(ctx, partitions, timestamp, isolation, func(p *partition, offset int64, err error) {
-			if p.unknown = cmp.Or(p.unknown, err); err == nil {
+			p.unknown = cmp.Or(p.unknown, err)
+			if err == nil {
 				set(spanOf(p), offset)
 			}
 		})
@@ -176,9 +204,9 @@ func (s side) measure(ctx context.Context, partitions []*partition, spanOf func(
 	}
 }
 
-// remeasure is measure for partitions that have given their offsets before. It waits until all have again.
-func (m *Migration) remeasure(ctx context.Context, s side, partitions []*partition, spanOf func(*partition) *span) error {
-	return m.persist(ctx, patience, func() (err error) {
+// remeasure measures partitions again, and retries until every one has reported its offsets.
+func (s side) remeasure(ctx context.Context, partitions []*partition, spanOf func(*partition) *span) error {
+	return s.out.retry(ctx, retryTimeout, func() (err error) {
 		s.measure(ctx, partitions, spanOf)
 		for _, p := range partitions {
 			err, p.unknown = cmp.Or(err, p.unknown), nil
@@ -187,43 +215,26 @@ func (m *Migration) remeasure(ctx context.Context, s side, partitions []*partiti
 	})
 }
 
-func (m *Migration) checkOffsets(t *topic) error {
+func (s *surveyor) checkOffsets(t *topic) error {
 	for _, p := range t.partitions {
 		switch {
-		case p.unknown != nil || t.standing != mirroring:
+		case p.unknown != nil || t.stage != mirroring:
 		case p.to.end > p.from.end:
 			return fmt.Errorf("partition %d ends at %d on Pico and at %d on the source, which has lost records; %s", p.index, p.to.end, p.from.end, startOver)
-		case p.hasExpired() && !m.config.SkipExpired.has(t.name):
-			return fmt.Errorf("offsets %d to %d of partition %d expired on the source before they were copied; to go on without them, name it in --skip-expired",
-				p.owed(), p.from.start-1, p.index)
+		case p.hasExpired() && !s.skipExpired.has(t.name):
+			return fmt.Errorf("offsets %d to %d of partition %d expired on the source before they were copied; to continue without them, name the topic in --skip-expired",
+				p.firstUncopied(), p.from.start-1, p.index)
 		}
 	}
 	return nil
 }
 
-// owed is the first offset that has yet to be copied.
-func (p *partition) owed() int64 {
-	switch {
-	case p.to.end > 0:
-		return p.to.end
-	case p.origin >= 0:
-		return p.origin
-	}
-	return p.from.start
+func movable(topics []*topic) []*topic {
+	return filter(topics, func(t *topic) bool { return t.fault == nil })
 }
 
-func (p *partition) hasExpired() bool { return p.from.start > p.owed() }
-
-func where(topics []*topic, holds func(*topic) bool) []*topic {
-	return slices.DeleteFunc(slices.Clone(topics), func(t *topic) bool { return !holds(t) })
-}
-
-func sound(topics []*topic) []*topic {
-	return where(topics, func(t *topic) bool { return t.fault == nil })
-}
-
-func that(are standing, topics []*topic) []*topic {
-	return where(sound(topics), func(t *topic) bool { return t.standing == are })
+func inStage(want stage, topics []*topic) []*topic {
+	return filter(movable(topics), func(t *topic) bool { return t.stage == want })
 }
 
 func namesOf(topics []*topic) (all []string) {
@@ -240,19 +251,19 @@ func partitionsOf(topics []*topic) (all []*partition) {
 	return all
 }
 
-// faults is the command's error, once each topic's own has been said.
+// faults summarizes the topics that cannot be moved. Each topic's own reason has already been reported.
 func faults(topics []*topic) error {
-	if failed := where(topics, func(t *topic) bool { return t.fault != nil }); len(failed) > 0 {
-		return fmt.Errorf("%s cannot be moved: %s", count(len(failed), "topic"), some(namesOf(failed)))
+	if failed := filter(topics, func(t *topic) bool { return t.fault != nil }); len(failed) > 0 {
+		return fmt.Errorf("%s cannot be moved: %s", count(len(failed), "topic"), listFew(namesOf(failed)))
 	}
 	return nil
 }
 
-// surveyWhole waits until every partition has given its offsets.
-func (m *Migration) surveyWhole(ctx context.Context) (topics []*topic, err error) {
-	err = m.persist(ctx, patience, func() error {
-		topics, err = m.survey(ctx)
-		for _, p := range partitionsOf(sound(topics)) {
+// surveyComplete retries the survey until every partition has reported its offsets.
+func (s *surveyor) surveyComplete(ctx context.Context) (topics []*topic, err error) {
+	err = s.retry(ctx, retryTimeout, func() error {
+		topics, err = s.survey(ctx)
+		for _, p := range partitionsOf(movable(topics)) {
 			err = cmp.Or(err, p.unknown)
 		}
 		return err
@@ -260,15 +271,55 @@ func (m *Migration) surveyWhole(ctx context.Context) (topics []*topic, err error
 	return topics, err
 }
 
-// surveyChosen is surveyWhole with an audit. It refuses a choice of no topic.
-func (m *Migration) surveyChosen(ctx context.Context) (topics []*topic, a audit, err error) {
-	if topics, err = m.surveyWhole(ctx); err == nil {
-		a, err = m.audit(ctx, topics)
-	}
-	if err == nil && len(topics) == 0 {
-		err = errNoTopics
-	}
-	return topics, a, err
+var errNoTopics = errors.New("the source has no topic that --topics chooses and that can be copied")
+
+// giveUp excludes a topic from the rest of the command, and returns the first cause that was given for it.
+func (s *surveyor) giveUp(t *topic, cause error) error {
+	s.mu.Lock()
+	cause = cmp.Or(s.givenUp[t.name], cause)
+	s.givenUp[t.name] = cause
+	s.mu.Unlock()
+	s.sayOnce("Topic %s cannot be moved: %v.", t.name, cause)
+	return cause
 }
 
-var errNoTopics = errors.New("the source has no topic that --topics chooses and that can be copied")
+// describe returns each topic's configs that have a value: all of them, or only the named ones. It gives up on a topic
+// whose configs this user may not read.
+func (s *surveyor) describe(ctx context.Context, on side, topics []*topic, only ...string) (map[string][]setting, error) {
+	all := map[string][]setting{}
+	for chunk := range slices.Chunk(topics, topicsPerRequest) {
+		request, asked := kmsg.NewPtrDescribeConfigsRequest(), map[string]*topic{}
+		for _, t := range chunk {
+			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: only})
+			asked[t.name] = t
+		}
+		response, err := request.RequestWith(ctx, on.raw)
+		if err != nil {
+			return nil, on.failed("read the topics' configs", err)
+		}
+		for _, r := range response.Resources {
+			err := on.failed("read the configs of "+r.ResourceName, responseError(r.ErrorCode, r.ErrorMessage))
+			if t := asked[r.ResourceName]; t != nil && !retriable(err) {
+				t.fault = s.giveUp(t, err)
+			} else if err != nil {
+				return nil, err
+			}
+			all[r.ResourceName] = slices.DeleteFunc(r.Configs, func(c setting) bool { return c.Value == nil })
+		}
+	}
+	return all, nil
+}
+
+// targetConfigs returns the topics' configs on Pico.
+func (s *surveyor) targetConfigs(ctx context.Context, topics []*topic) (map[string]config.View, error) {
+	described, err := s.describe(ctx, s.target, topics, config.CleanupPolicy, config.DeleteRetentionMs, config.TimestampType, config.MaxMessageBytes)
+	views := map[string]config.View{}
+	for _, t := range topics {
+		values := config.Values{}
+		for _, c := range described[t.name] {
+			values[c.Name] = *c.Value
+		}
+		views[t.name] = config.OfTopic(values, nil)
+	}
+	return views, err
+}

@@ -15,34 +15,46 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/broker/config"
 	names "github.com/pico/pico/broker/topic"
+
+	"github.com/pico/pico/broker/config"
 )
 
 const (
-	// epochLead leaves room for the source's own leaders to change as it is shut down, which clients may see.
+	// epochLead keeps Pico's leader epochs above the source's, which still rise while its brokers are shut down.
 	epochLead   = 1000
 	callsAtOnce = 16
 	// defaultReplicas asks for the default replication factor.
 	defaultReplicas = -1
 )
 
-// probe finds out whether the target is a Pico that lets this user migrate, and what its defaults are.
-func (m *Migration) probe(ctx context.Context) error {
-	if m.source.id == "" {
+// A topicCopier creates topics on Pico, and keeps their partitions, configs and start offsets the same as the source's.
+type topicCopier struct {
+	clusters
+	chosen    Names
+	surveyor  *surveyor
+	positions *positionStore
+	// defaults has the default topic configs on Pico. configured has the topics whose configs are up to date.
+	defaults   map[string]string
+	configured map[string]bool
+}
+
+// probe checks that the target is a Pico that lets this user migrate, and reads its default topic configs.
+func (c *topicCopier) probe(ctx context.Context) error {
+	if c.source.id == "" {
 		return errors.New("the source has no cluster id, so it is older than Kafka 0.11")
 	}
-	answer, err := m.target.create(ctx, "pico-migrate-"+rand.Text(), 1, defaultReplicas, config.Values{config.MirrorSource: m.source.id}, true)
+	response, err := c.target.create(ctx, "pico-migrate-"+rand.Text(), 1, defaultReplicas, config.Values{config.MirrorSource: c.source.id}, true)
 	if errors.Is(err, kerr.InvalidConfig) {
 		return fmt.Errorf("--to is not Pico: %w", err)
 	}
-	m.defaults = map[string]string{}
-	for _, c := range answer.Configs {
-		if c.Value != nil && c.Name != config.RetentionMs { // --default-retention holds only until the configs are first replaced
-			m.defaults[c.Name] = *c.Value
+	c.defaults = map[string]string{}
+	for _, cfg := range response.Configs {
+		if cfg.Value != nil && cfg.Name != config.RetentionMs { // --default-retention applies only until the configs are first replaced
+			c.defaults[cfg.Name] = *cfg.Value
 		}
 	}
-	return m.target.failed("check for an administrator's rights", err)
+	return c.target.failed("check for an administrator's rights", err)
 }
 
 func (s side) create(ctx context.Context, name string, partitions, replicas int, values config.Values, validateOnly bool) (none kmsg.CreateTopicsResponseTopic, _ error) {
@@ -52,48 +64,48 @@ func (s side) create(ctx context.Context, name string, partitions, replicas int,
 	}
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Topics, request.ValidateOnly = []kmsg.CreateTopicsRequestTopic{asked}, validateOnly
-	answer, err := request.RequestWith(ctx, s.raw)
+	response, err := request.RequestWith(ctx, s.raw)
 	if err != nil {
 		return none, err
 	}
-	if len(answer.Topics) != 1 {
-		return none, fmt.Errorf("the answer has %d topics", len(answer.Topics))
+	if len(response.Topics) != 1 {
+		return none, fmt.Errorf("the response has %d topics", len(response.Topics))
 	}
-	return answer.Topics[0], answerError(answer.Topics[0].ErrorCode, answer.Topics[0].ErrorMessage)
+	return response.Topics[0], responseError(response.Topics[0].ErrorCode, response.Topics[0].ErrorMessage)
 }
 
-// epochBase is above every leader epoch that a client can have seen.
+// epochBase returns an epoch above every leader epoch that a client can have seen.
 func (t *topic) epochBase() string {
-	base := t.marks.EpochBase()
+	base := t.mirrorConfigs.EpochBase()
 	for _, p := range t.source.Partitions {
 		base = max(base, p.LeaderEpoch+epochLead)
 	}
 	return strconv.Itoa(int(base))
 }
 
-// shape gives Pico the topics, partitions and configs that it lacks. It reports whether there were any.
-func (m *Migration) shape(ctx context.Context, topics []*topic, validateOnly bool) (changed bool, _ error) {
-	due := where(sound(topics), func(t *topic) bool {
-		return t.standing == absent || t.standing == mirroring && !validateOnly && (!m.configured[t.name] || len(t.target.Partitions) < len(t.partitions))
+// sync gives Pico the topics, partitions and configs that it lacks, and reports whether it changed anything.
+func (c *topicCopier) sync(ctx context.Context, topics []*topic, validateOnly bool) (changed bool, _ error) {
+	due := filter(movable(topics), func(t *topic) bool {
+		return t.stage == absent || t.stage == mirroring && !validateOnly && (!c.configured[t.name] || len(t.target.Partitions) < len(t.partitions))
 	})
-	described, sourceErr := m.describe(ctx, m.source, due)
-	had, targetErr := m.describe(ctx, m.target, that(mirroring, due))
+	described, sourceErr := c.surveyor.describe(ctx, c.source, due)
+	had, targetErr := c.surveyor.describe(ctx, c.target, inStage(mirroring, due))
 	if err := cmp.Or(sourceErr, targetErr); err != nil {
 		return false, err
 	}
 	var calls errgroup.Group
 	calls.SetLimit(callsAtOnce)
-	for _, t := range sound(due) {
+	for _, t := range movable(due) {
 		calls.Go(func() error {
-			values, _ := m.translate(described[t.name])
-			m.warnOfReplacing(t, had[t.name], values)
-			err := m.shapeOne(ctx, t, values, validateOnly)
-			if errors.Is(err, kerr.TopicAlreadyExists) { // perhaps by an attempt whose answer was lost
-				return forNow(err)
-			} else if passing(err) {
+			values, _ := c.translate(described[t.name])
+			c.warnOfReplacing(t, had[t.name], values)
+			err := c.syncOne(ctx, t, values, validateOnly)
+			if errors.Is(err, kerr.TopicAlreadyExists) { // perhaps created by an attempt whose response was lost
+				return asRetriable(err)
+			} else if retriable(err) {
 				return err
 			}
-			t.fault = m.refuse(t, err)
+			t.fault = c.surveyor.giveUp(t, err)
 			return nil
 		})
 	}
@@ -101,23 +113,25 @@ func (m *Migration) shape(ctx context.Context, topics []*topic, validateOnly boo
 		return false, err
 	}
 	for _, t := range due {
-		m.configured[t.name] = true
+		c.configured[t.name] = true
 	}
 	return len(due) > 0, nil
 }
 
-func (m *Migration) shapeOne(ctx context.Context, t *topic, values config.Values, validateOnly bool) error {
-	if values[config.EpochBase] = t.epochBase(); t.standing == absent {
-		if values[config.MirrorSource] = m.source.id; t.source.ID != (kadm.TopicID{}) {
+func (c *topicCopier) syncOne(ctx context.Context, t *topic, values config.Values, validateOnly bool) error {
+	values[config.EpochBase] = t.epochBase()
+	if t.stage == absent {
+		values[config.MirrorSource] = c.source.id
+		if t.source.ID != (kadm.TopicID{}) {
 			values[config.TopicID] = names.ID(t.source.ID).Text()
 		}
-		_, err := m.target.create(ctx, t.name, len(t.partitions), cmp.Or(len(t.source.Partitions[0].Replicas), defaultReplicas), values, validateOnly)
-		return m.target.failed("create it", err)
+		_, err := c.target.create(ctx, t.name, len(t.partitions), cmp.Or(len(t.source.Partitions[0].Replicas), defaultReplicas), values, validateOnly)
+		return c.target.failed("create it", err)
 	}
 	if len(t.target.Partitions) < len(t.partitions) {
-		answers, err := m.target.UpdatePartitions(ctx, len(t.partitions), t.name)
-		if err = cmp.Or(err, answers[t.name].Err); err != nil {
-			return m.target.failed("add partitions", err)
+		responses, err := c.target.UpdatePartitions(ctx, len(t.partitions), t.name)
+		if err = cmp.Or(err, responses[t.name].Err); err != nil {
+			return c.target.failed("add partitions", err)
 		}
 	}
 	request, asked := kmsg.NewPtrAlterConfigsRequest(), kmsg.AlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name}
@@ -125,25 +139,15 @@ func (m *Migration) shapeOne(ctx context.Context, t *topic, values config.Values
 		asked.Configs = append(asked.Configs, kmsg.AlterConfigsRequestResourceConfig{Name: name, Value: new(values[name])})
 	}
 	request.Resources = append(request.Resources, asked)
-	answer, err := request.RequestWith(ctx, m.target.raw)
-	for i := 0; err == nil && i < len(answer.Resources); i++ {
-		err = answerError(answer.Resources[i].ErrorCode, answer.Resources[i].ErrorMessage)
+	response, err := request.RequestWith(ctx, c.target.raw)
+	for i := 0; err == nil && i < len(response.Resources); i++ {
+		err = responseError(response.Resources[i].ErrorCode, response.Resources[i].ErrorMessage)
 	}
-	return m.target.failed("set its configs", err)
+	return c.target.failed("set its configs", err)
 }
 
-// refuse gives a topic up for the rest of the command.
-func (m *Migration) refuse(t *topic, cause error) error {
-	m.mu.Lock()
-	cause = cmp.Or(m.refused[t.name], cause)
-	m.refused[t.name] = cause
-	m.mu.Unlock()
-	m.sayOnce("Topic %s cannot be moved: %v.", t.name, cause)
-	return cause
-}
-
-// trim makes each partition start where the source's does, as far as it has been copied.
-func (m *Migration) trim(ctx context.Context, partitions []*partition) error {
+// trim raises each partition's start on Pico to the source's start, but not past what has been copied.
+func (c *topicCopier) trim(ctx context.Context, partitions []*partition) error {
 	var starts kadm.Offsets
 	for _, p := range partitions {
 		if start := min(p.from.start, p.to.end); p.unknown == nil && start > p.to.start {
@@ -151,36 +155,121 @@ func (m *Migration) trim(ctx context.Context, partitions []*partition) error {
 		}
 	}
 	for chunk := range offsetsInRequests(starts) {
-		answers, err := m.target.DeleteRecords(ctx, kadm.OffsetsList(chunk).Offsets())
-		if err = cmp.Or(err, answers.Error()); err != nil {
-			return m.target.failed("trim", err)
+		responses, err := c.target.DeleteRecords(ctx, kadm.OffsetsList(chunk).Offsets())
+		if err = cmp.Or(err, responses.Error()); err != nil {
+			return c.target.failed("trim", err)
 		}
 	}
 	return nil
 }
 
-// Abandon deletes the chosen topics that are still being copied, and with them their groups' offsets.
-func (m *Migration) Abandon(ctx context.Context) error {
-	onPico, err := m.surveyTarget(ctx)
+func (c *topicCopier) abandon(ctx context.Context) error {
+	onPico, err := c.surveyor.surveyTarget(ctx)
 	if err != nil {
 		return err
 	}
 	chosen := slices.SortedFunc(maps.Values(onPico), func(a, b *topic) int { return cmp.Compare(a.name, b.name) })
-	if err := cmp.Or(m.config.Topics.check("--topics", "Pico has no such topic", namesOf(chosen)), faults(chosen)); err != nil {
+	if err := cmp.Or(c.chosen.check("--topics", "Pico has no such topic", namesOf(chosen)), faults(chosen)); err != nil {
 		return fmt.Errorf("%w; nothing was deleted", err)
 	}
-	doomed := namesOf(that(mirroring, chosen))
-	if len(doomed) == 0 {
-		m.config.Say("No such topic is being copied, so nothing was deleted.")
+	deleting := namesOf(inStage(mirroring, chosen))
+	if len(deleting) == 0 {
+		c.say("No such topic is being copied, so nothing was deleted.")
 		return nil
 	}
-	for chunk := range slices.Chunk(doomed, topicsPerRequest) {
-		answers, err := m.target.DeleteTopics(ctx, chunk...)
-		if err = cmp.Or(err, answers.Error()); err != nil {
-			return m.target.failed("delete the topics", err)
+	for chunk := range slices.Chunk(deleting, topicsPerRequest) {
+		responses, err := c.target.DeleteTopics(ctx, chunk...)
+		if err = cmp.Or(err, responses.Error()); err != nil {
+			return c.target.failed("delete the topics", err)
 		}
 	}
-	m.config.Say("Deleted Pico's copy of %s: %s.", count(len(doomed), "topic"), some(doomed))
-	m.forgetPositions(ctx, nil)
+	c.say("Deleted Pico's copy of %s: %s.", count(len(deleting), "topic"), listFew(deleting))
+	c.positions.forget(ctx, nil)
 	return nil
+}
+
+type setting = kmsg.DescribeConfigsResponseResourceConfig
+
+const (
+	noLimit = "9223372036854775807"
+	// timestampDifferenceMs limited timestamps in both directions until Kafka 3.6. Until 4.0 it still applied to a
+	// direction that had no limit of its own.
+	timestampDifferenceMs = "message.timestamp.difference.max.ms"
+)
+
+// unreported has the value to use when the source reports no value that Pico supports. It is how an older Kafka
+// behaves without the config. Where that is a guess, the value is the one that deletes and rejects nothing.
+var unreported = map[string]struct {
+	value string
+	guess bool
+}{
+	config.TimestampAfterMs: {noLimit, false}, config.TimestampBeforeMs: {noLimit, false},
+	config.MaxCompactionLagMs: {noLimit, false}, config.MinCompactionLagMs: {"0", false},
+	config.CompressionType: {"producer", false}, config.TimestampType: {"CreateTime", false},
+	config.RetentionMs: {"-1", true}, config.RetentionBytes: {"-1", true},
+	config.CleanupPolicy: {"delete", true}, config.MaxMessageBytes: {"2147483647", true},
+}
+
+// modernize translates the timestamp limit of Kafka before 4.0 to the current config names.
+func modernize(described []setting) []setting {
+	at := slices.IndexFunc(described, func(c setting) bool { return c.Name == timestampDifferenceMs })
+	if at < 0 {
+		return described
+	}
+	limit, all := described[at], slices.Delete(slices.Clone(described), at, at+1)
+	for _, limit.Name = range []string{config.TimestampAfterMs, config.TimestampBeforeMs} {
+		if own := slices.IndexFunc(all, func(c setting) bool { return c.Name == limit.Name }); own < 0 {
+			all = append(all, limit)
+		} else if *all[own].Value == noLimit && *limit.Value != noLimit {
+			all[own] = limit
+		}
+	}
+	return all
+}
+
+// translate returns the configs that make a topic on Pico match the source, and describes each remaining difference.
+func (c *topicCopier) translate(described []setting) (values config.Values, differences []string) {
+	values = config.Values{}
+	known := map[string]bool{}
+	for _, cfg := range modernize(described) {
+		_, ignored := config.IgnoredTopicConfigs[cfg.Name]
+		// Before Kafka 1.1 a config has no source.
+		chosen, fallback := cfg.Source == kmsg.ConfigSourceDynamicTopicConfig || cfg.Source < 0 && !cfg.IsDefault, c.defaults[cfg.Name]
+		rejection := config.Topics.Check(config.Values{cfg.Name: *cfg.Value})
+		known[cfg.Name] = rejection == nil
+		switch {
+		case config.IsMigration(cfg.Name), !chosen && (ignored || *cfg.Value == fallback):
+		case rejection != nil && (chosen || fallback != ""):
+			differences = append(differences, fmt.Sprintf("%s=%s is left out, because Pico does not support it", cfg.Name, *cfg.Value))
+		case rejection == nil:
+			values[cfg.Name] = *cfg.Value
+			if ignored {
+				differences = append(differences, cfg.Name+" is accepted but ignored")
+			}
+		}
+		if cfg.Name == "unclean.leader.election.enable" && *cfg.Value == "true" {
+			differences = append(differences, "the source may elect an unclean leader and drop records that were copied, which only verify would show")
+		}
+	}
+	for name, assumed := range unreported {
+		if known[name] {
+			continue
+		}
+		if assumed.value != c.defaults[name] {
+			values[name] = assumed.value
+		}
+		if assumed.guess {
+			differences = append(differences, fmt.Sprintf("%s becomes %s, because the source reports no value that Pico supports", name, assumed.value))
+		}
+	}
+	return values, differences
+}
+
+// warnOfReplacing reports configs that were set on Pico's copy of a topic, and are about to be overwritten.
+func (c *topicCopier) warnOfReplacing(t *topic, had []setting, values config.Values) {
+	for _, cfg := range had {
+		if cfg.Source == kmsg.ConfigSourceDynamicTopicConfig && config.OfTopic(values, nil).Text(cfg.Name) != *cfg.Value {
+			c.sayOnce("In %s, %s=%s on Pico will be replaced by the source's value.", t.name, cfg.Name, *cfg.Value)
+		}
+	}
 }

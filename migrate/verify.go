@@ -19,120 +19,134 @@ import (
 
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/retry"
 )
 
 const comparedAtOnce = 4
 
-// Verify compares all that the source has as it begins, but for open transactions. While a copy
-// that is running still makes headway, it waits for that.
-func (m *Migration) Verify(ctx context.Context, wait time.Duration) error {
-	topics, a, err := m.surveyChosen(ctx)
+// A verifier compares the records on the two sides.
+type verifier struct {
+	clusters
+	progress *progress
+	surveyor *surveyor
+	auditor  *auditor
+	rescuer  *rescuer
+}
+
+func (vf *verifier) run(ctx context.Context, wait time.Duration) error {
+	topics, a, err := vf.auditor.surveyChosen(ctx)
 	if err == nil {
-		err = m.awaitCopy(ctx, partitionsOf(that(mirroring, topics)), wait)
+		err = vf.awaitCopy(ctx, partitionsOf(inStage(mirroring, topics)), wait)
 	}
 	if err != nil {
 		return err
 	}
-	if missing := that(absent, topics); len(missing) > 0 {
-		return fmt.Errorf("pico migrate copy has not begun on %s", some(namesOf(missing)))
+	if missing := inStage(absent, topics); len(missing) > 0 {
+		return fmt.Errorf("pico migrate copy has not started copying %s", listFew(namesOf(missing)))
 	}
-	policies, sourceErr := m.describe(ctx, m.source, sound(topics), config.CleanupPolicy)
-	onPico, targetErr := m.targetConfigs(ctx, that(moved, topics))
+	policies, sourceErr := vf.surveyor.describe(ctx, vf.source, movable(topics), config.CleanupPolicy)
+	onPico, targetErr := vf.surveyor.targetConfigs(ctx, inStage(moved, topics))
 	if err := cmp.Or(sourceErr, targetErr); err != nil {
 		return err
 	}
-	partitions := partitionsOf(sound(topics))
+	partitions := partitionsOf(movable(topics))
 	verdicts := make([]verdict, len(partitions))
 	var comparisons errgroup.Group
 	comparisons.SetLimit(comparedAtOnce)
 	for i, p := range partitions {
-		m.progress.lag.Add(p.from.stable - p.from.start)
+		vf.progress.lag.Add(p.from.stable - p.from.start)
 		compacted := slices.ContainsFunc(policies[p.name], func(c setting) bool { return strings.Contains(*c.Value, "compact") })
 		comparisons.Go(func() error {
-			verdicts[i] = m.judge(ctx, p, compacted, onPico[p.name])
+			verdicts[i] = vf.verifyPartition(ctx, p, compacted, onPico[p.name])
 			return ctx.Err()
 		})
 	}
 	if err := comparisons.Wait(); err != nil {
 		return err
 	}
-	same, err := m.report(verdicts)
+	same, err := vf.report(verdicts)
 	if err = cmp.Or(err, faults(topics)); err != nil {
 		return err
 	}
 	compared := fmt.Sprintf("the same %s, in %s of %s", count(same, "record"), count(len(partitions), "partition"), count(len(topics), "topic"))
-	if err := a.unaccepted(m.config.LeaveBehind); err != nil {
+	if err := a.unaccepted(); err != nil {
 		return fmt.Errorf("both sides have %s, but %w", compared, err)
 	}
-	m.config.Say("Both sides have %s.", compared)
+	vf.say("Both sides have %s.", compared)
 	return nil
 }
 
-// A verdict is how a partition's two sides compare. strays is nil unless the source has gone on after its cutover.
+// A verdict is the result of comparing a partition. late is nil unless the source was written to after the cutover.
 type verdict struct {
 	*partition
 	same       int64
-	strays     *strays
+	late       *lateRecords
 	difference error
 }
 
-// judge compares offset by offset only what was copied. After a cutover each side gives out the same offsets to other records.
-func (m *Migration) judge(ctx context.Context, p *partition, compacted bool, onPico config.View) verdict {
+// verifyPartition compares by offset only up to the cutover. After it, the two sides give the same offsets to
+// different records.
+func (vf *verifier) verifyPartition(ctx context.Context, p *partition, compacted bool, onPico config.View) verdict {
 	v, copiedEnd := verdict{partition: p}, p.from.end
-	if p.standing == moved {
-		var cutover boundary
-		if cutover, v.difference = m.findBoundary(ctx, p, onPico); v.difference != nil {
+	if p.stage == moved {
+		var found boundary
+		if found, v.difference = vf.rescuer.findBoundary(ctx, p, onPico); v.difference != nil {
 			return v
 		}
-		copiedEnd = cutover.since
+		copiedEnd = found.since
 	}
-	if v.same, v.difference = m.comparePartition(ctx, p, compacted, min(copiedEnd, p.from.end)); v.difference == nil && copiedEnd < p.from.end {
-		if v.strays, v.difference = m.findStrays(ctx, p, copiedEnd, onPico, func(batch.Record) error { return nil }); v.difference == nil {
-			v.difference = m.sayWhatCannotBeRescued(v.strays)
-		}
+	v.same, v.difference = vf.comparePartition(ctx, p, compacted, min(copiedEnd, p.from.end))
+	if v.difference != nil || copiedEnd >= p.from.end {
+		return v
+	}
+	v.late, v.difference = vf.rescuer.findLate(ctx, p, copiedEnd, onPico, func(batch.Record) error { return nil })
+	if v.difference == nil {
+		v.difference = vf.rescuer.sayWhatCannotBeRescued(v.late)
 	}
 	return v
 }
 
-// report says all but the first difference, which it returns, and what was not compared.
-func (m *Migration) report(verdicts []verdict) (same int64, first error) {
+// report prints what was not compared, and every difference but the first, which it returns.
+func (vf *verifier) report(verdicts []verdict) (same int64, first error) {
 	var missing, rescued, undecided, dropped int64
 	for _, v := range verdicts {
-		if same += v.same; v.difference != nil && first == nil {
+		same += v.same
+		if v.difference != nil && first == nil {
 			first = fmt.Errorf("%v: %w", v.partition, v.difference)
 		} else if v.difference != nil {
-			m.config.Say("In %v, %v.", v.partition, v.difference)
+			vf.say("In %v, %v.", v.partition, v.difference)
 		}
 		undecided += v.from.end - v.from.stable
 		dropped += max(min(v.to.start, v.from.end)-v.from.start, 0)
-		if s := v.strays; s != nil {
-			if missing, rescued = missing+s.missing, rescued+s.rescued; s.missing > 0 {
-				m.config.Say("In %v, the source took %s after the cutover, at offsets %d to %d.", v.partition, count(s.missing, "record"), s.first, s.last)
+		if s := v.late; s != nil {
+			missing, rescued = missing+s.missing, rescued+s.rescued
+			if s.missing > 0 {
+				vf.say("In %v, the source received %s after the cutover, at offsets %d to %d.", v.partition, count(s.missing, "record"), s.first, s.last)
 			}
 		}
 	}
 	if undecided > 0 {
-		m.config.Say("Not compared: %s from where a transaction is open on the source.", count(undecided, "offset"))
+		vf.say("Not compared: %s from where a transaction is open on the source.", count(undecided, "offset"))
 	}
 	if dropped > 0 {
-		m.config.Say("Not compared: %s that the source still has, and that Pico's retention or a trim has deleted.", count(dropped, "offset"))
+		vf.say("Not compared: %s that the source still has, and that Pico's retention or a trim has deleted.", count(dropped, "offset"))
 	}
 	if rescued > 0 {
-		m.config.Say("Pico has, at other offsets, %s that the source took after the cutover.", count(rescued, "record"))
+		vf.say("Pico has, at other offsets, %s written to the source after the cutover.", count(rescued, "record"))
 	}
 	if missing == 0 {
 		return same, first
 	}
 	if first != nil {
-		m.config.Say("In %v.", first)
+		vf.say("In %v.", first)
 	}
 	return same, fmt.Errorf("a producer has written %s to the source after the cutover, which Pico does not have; %s", count(missing, "record"), howToRescue)
 }
 
-// awaitCopy leaves the source's offsets as they first were, beside Pico's as they last were.
-func (m *Migration) awaitCopy(ctx context.Context, copying []*partition, wait time.Duration) (err error) {
+// awaitCopy waits for Pico to reach the source's surveyed ends. It refreshes only Pico's offsets.
+func (vf *verifier) awaitCopy(ctx context.Context, copying []*partition, wait time.Duration) (err error) {
 	// Partitions that the copy has yet to add have no offsets to ask for.
-	onPico := slices.DeleteFunc(slices.Clone(copying), func(p *partition) bool { return int(p.index) >= len(p.target.Partitions) })
+	onPico := filter(copying, (*partition).isOnPico)
 	for least, since := int64(math.MaxInt64), time.Now(); err == nil; {
 		var lag int64
 		for _, p := range copying {
@@ -144,17 +158,18 @@ func (m *Migration) awaitCopy(ctx context.Context, copying []*partition, wait ti
 		if lag == 0 || time.Since(since) >= wait {
 			break
 		}
-		if err = sleep(ctx, fetchWait); err == nil {
-			err = m.remeasure(ctx, m.target, onPico, targetSpan)
+		if err = retry.Sleep(ctx, fetchWait); err == nil {
+			err = vf.target.remeasure(ctx, onPico, targetSpan)
 		}
 	}
 	return err
 }
 
-// comparePartition compares the offsets before end, which Pico should have. It begins again if retention overtakes it.
-func (m *Migration) comparePartition(ctx context.Context, p *partition, compacted bool, end int64) (int64, error) {
-	if p.standing == mirroring && p.to.start > p.from.start {
-		if err := m.remeasureStarts(ctx, p); err != nil || p.to.start > p.from.start {
+// comparePartition compares the offsets before end. It starts again if retention deletes the records that it is
+// reading.
+func (vf *verifier) comparePartition(ctx context.Context, p *partition, compacted bool, end int64) (int64, error) {
+	if p.stage == mirroring && p.to.start > p.from.start {
+		if err := vf.remeasureStarts(ctx, p); err != nil || p.to.start > p.from.start {
 			return 0, cmp.Or(err, fmt.Errorf("it starts at %d on the source, and at %d on Pico", p.from.start, p.to.start))
 		}
 	}
@@ -165,8 +180,8 @@ func (m *Migration) comparePartition(ctx context.Context, p *partition, compacte
 	for attempt := 1; ; attempt++ {
 		start := max(p.from.start, p.to.start)
 		c := &comparison{
-			partition: p, compacted: compacted, until: until, position: start, unexplained: map[[sha256.Size]byte]loner{},
-			here: m.targetCursor(p, start), there: m.sourceCursor(p, start),
+			partition: p, progress: vf.progress, compacted: compacted, until: until, position: start,
+			unexplained: map[digest]missingRecord{}, dst: vf.targetCursor(p, start), src: vf.sourceCursor(p, start),
 		}
 		err := c.run(ctx)
 		if err == nil && p.to.end < end {
@@ -175,45 +190,45 @@ func (m *Migration) comparePartition(ctx context.Context, p *partition, compacte
 		if !errors.Is(err, kerr.OffsetOutOfRange) || attempt == 10 {
 			return c.same, err
 		}
-		if err := m.remeasureStarts(ctx, p); err != nil {
+		if err := vf.remeasureStarts(ctx, p); err != nil {
 			return 0, err
 		}
 	}
 }
 
-func (m *Migration) remeasureStarts(ctx context.Context, p *partition) (failure error) {
-	for _, each := range []struct {
-		side
-		*span
-	}{{m.target, &p.to}, {m.source, &p.from}} {
-		each.listOffsets(ctx, []*partition{p}, earliest, readUncommitted, func(_ *partition, start int64, err error) {
-			each.start, failure = max(each.start, start), cmp.Or(failure, err)
+func (vf *verifier) remeasureStarts(ctx context.Context, p *partition) (failure error) {
+	remeasure := func(s side, offsets *span) {
+		s.listOffsets(ctx, []*partition{p}, earliest, readUncommitted, func(_ *partition, start int64, err error) {
+			offsets.start, failure = max(offsets.start, start), cmp.Or(failure, err)
 		})
 	}
+	remeasure(vf.target, &p.to)
+	remeasure(vf.source, &p.from)
 	return failure
 }
 
 // A comparison walks both sides of a partition in the order of offsets.
 type comparison struct {
 	*partition
-	here, there     *cursor
+	progress        *progress
+	dst, src        *cursor
 	compacted       bool
 	position, until int64
 	same            int64
-	// unexplained has, by key, the last record that one side lacks and no later one has replaced so far.
-	unexplained map[[sha256.Size]byte]loner
+	// unexplained has, by key, the last record that one side lacks and that no later record has yet superseded.
+	unexplained map[digest]missingRecord
 }
 
-type loner struct {
-	offset int64
-	lacker string
+type missingRecord struct {
+	offset    int64
+	missingOn string
 }
 
-func (l loner) Error() string {
-	return fmt.Sprintf("%s lacks the record at offset %d", l.lacker, l.offset)
+func (l missingRecord) Error() string {
+	return fmt.Sprintf("%s lacks the record at offset %d", l.missingOn, l.offset)
 }
 
-// run reads on past the end if a later record may be why compaction has taken an earlier one.
+// run reads past the end while a later record could still explain why compaction removed an earlier one.
 func (c *comparison) run(ctx context.Context) error {
 	for c.position < c.until || len(c.unexplained) > 0 {
 		was := c.position
@@ -225,75 +240,77 @@ func (c *comparison) run(ctx context.Context) error {
 			}
 		}
 		done := max(min(c.position, c.until)-was, 0)
-		c.here.progress.copied.Add(done)
-		if c.here.progress.lag.Add(-done); c.position == math.MaxInt64 && len(c.unexplained) > 0 {
-			return slices.MinFunc(slices.Collect(maps.Values(c.unexplained)), func(a, b loner) int { return cmp.Compare(a.offset, b.offset) })
+		c.progress.copied.Add(done)
+		c.progress.lag.Add(-done)
+		if c.position == math.MaxInt64 && len(c.unexplained) > 0 {
+			return slices.MinFunc(slices.Collect(maps.Values(c.unexplained)), func(a, b missingRecord) int { return cmp.Compare(a.offset, b.offset) })
 		}
 	}
 	return nil
 }
 
 func (c *comparison) skipEqualBatch(ctx context.Context) (bool, error) {
-	here, hereErr := c.here.peekBatch(ctx)
-	there, thereErr := c.there.peekBatch(ctx)
-	if here == nil || there == nil || len(c.unexplained) > 0 || here.BaseOffset() < c.position ||
-		here.aborted != there.aborted || !bytes.Equal(here.Batch, there.Batch) {
-		return false, cmp.Or(hereErr, thereErr)
+	dst, dstErr := c.dst.peekBatch(ctx)
+	src, srcErr := c.src.peekBatch(ctx)
+	if dst == nil || src == nil || len(c.unexplained) > 0 || dst.BaseOffset() < c.position ||
+		dst.aborted != src.aborted || !bytes.Equal(dst.Batch, src.Batch) {
+		return false, cmp.Or(dstErr, srcErr)
 	}
-	c.here.progress.bytes.Add(int64(len(here.Batch)))
-	c.position, c.same = here.NextOffset(), c.same+int64(here.Count())
-	c.here.batches, c.there.batches = c.here.batches[1:], c.there.batches[1:]
+	c.progress.bytes.Add(int64(len(dst.Batch)))
+	c.position, c.same = dst.NextOffset(), c.same+int64(dst.Count())
+	c.dst.batches, c.src.batches = c.dst.batches[1:], c.src.batches[1:]
 	return true, nil
 }
 
 func (c *comparison) compareRecord(ctx context.Context) error {
-	here, hereErr := c.here.peek(ctx)
-	there, thereErr := c.there.peek(ctx)
-	if err := cmp.Or(hereErr, thereErr); err != nil || here == nil && there == nil {
+	dst, dstErr := c.dst.peek(ctx)
+	src, srcErr := c.src.peek(ctx)
+	if err := cmp.Or(dstErr, srcErr); err != nil || dst == nil && src == nil {
 		c.position = math.MaxInt64
 		return err
 	}
-	r, lacker := there, c.here.side.name
-	if there == nil || here != nil && here.Offset < there.Offset {
-		r, lacker = here, c.there.side.name
+	r, missingOn := src, c.dst.side.name
+	if src == nil || dst != nil && dst.Offset < src.Offset {
+		r, missingOn = dst, c.src.side.name
 	}
-	both := here != nil && there != nil && here.Offset == there.Offset
-	if c.position = r.Offset + 1; both || r == here {
-		c.here.records = c.here.records[1:]
+	both := dst != nil && src != nil && dst.Offset == src.Offset
+	c.position = r.Offset + 1
+	if both || r == dst {
+		c.dst.records = c.dst.records[1:]
 	}
-	if r == there {
-		c.there.records = c.there.records[1:]
+	if r == src {
+		c.src.records = c.src.records[1:]
 	}
 	// After a cutover the two sides can have different keys at one offset.
-	for _, later := range []*record{here, there} {
+	for _, later := range []*record{dst, src} {
 		if later != nil && later.Offset == r.Offset && !later.marker && !later.aborted && later.Key != nil && len(c.unexplained) > 0 {
 			delete(c.unexplained, sha256.Sum256(later.Key))
 		}
 	}
-	switch lone := (loner{r.Offset, lacker}); {
+	switch missing := (missingRecord{r.Offset, missingOn}); {
 	case r.Offset >= c.until:
 	case both:
 		c.same++
-		return differ(here, there)
-	case !c.compacted || r == there && c.standing == mirroring: // Pico compacts only after the cutover
-		return lone
+		return differ(dst, src)
+	case !c.compacted || r == src && c.stage == mirroring: // Pico compacts only after the cutover
+		return missing
 	case !r.marker && !r.aborted && r.Key != nil && r.Value != nil:
-		c.unexplained[sha256.Sum256(r.Key)] = lone
+		c.unexplained[sha256.Sum256(r.Key)] = missing
 	}
 	return nil
 }
 
-func differ(here, there *record) error {
+func differ(dst, src *record) error {
 	for _, part := range []struct {
 		name string
 		same bool
 	}{
-		{"key", reflect.DeepEqual(here.Key, there.Key)}, {"value", reflect.DeepEqual(here.Value, there.Value)}, // null is not empty
-		{"timestamp", here.Timestamp == there.Timestamp}, {"list of headers", reflect.DeepEqual(here.Headers, there.Headers)},
-		{"producer", here.producer == there.producer}, {"kind", here.marker == there.marker}, {"outcome", here.aborted == there.aborted},
+		{"key", reflect.DeepEqual(dst.Key, src.Key)}, {"value", reflect.DeepEqual(dst.Value, src.Value)}, // null is not empty
+		{"timestamp", dst.Timestamp == src.Timestamp}, {"list of headers", reflect.DeepEqual(dst.Headers, src.Headers)},
+		{"producer", dst.producer == src.producer}, {"kind", dst.marker == src.marker}, {"outcome", dst.aborted == src.aborted},
 	} {
 		if !part.same {
-			return fmt.Errorf("the record at offset %d has another %s on Pico than on the source", here.Offset, part.name)
+			return fmt.Errorf("the record at offset %d has a different %s on Pico than on the source", dst.Offset, part.name)
 		}
 	}
 	return nil

@@ -15,7 +15,7 @@ import (
 	names "github.com/pico/pico/broker/topic"
 )
 
-// isPico asks for the cluster's controllers, which every version of Pico refuses in its own name.
+// isPico asks for the cluster's controllers, which every version of Pico rejects with a message that has its name.
 func (s side) isPico(ctx context.Context) (bool, error) {
 	const controllers = 2
 	versions, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, s.raw)
@@ -24,13 +24,13 @@ func (s side) isPico(ctx context.Context) (bool, error) {
 	}) {
 		return false, s.failed("list the APIs", err)
 	}
-	answer, err := (&kmsg.DescribeClusterRequest{EndpointType: controllers}).RequestWith(ctx, s.raw)
-	return err == nil && answer.ErrorMessage != nil && strings.Contains(*answer.ErrorMessage, "Pico"), s.failed("describe the cluster", err)
+	response, err := (&kmsg.DescribeClusterRequest{EndpointType: controllers}).RequestWith(ctx, s.raw)
+	return err == nil && response.ErrorMessage != nil && strings.Contains(*response.ErrorMessage, "Pico"), s.failed("describe the cluster", err)
 }
 
-var errUntagged = errors.New("the node is too old to tell what Kafka's protocol cannot carry")
+var errUntagged = errors.New("the node is too old to report its HTTP features")
 
-// decodeTag reads what a Pico has added to an answer.
+// decodeTag reads the tagged field that a Pico adds to a response.
 func decodeTag[T any](tags *kmsg.Tags) (value T, err error) {
 	err = errUntagged
 	tags.Each(func(tag uint32, data []byte) {
@@ -46,16 +46,16 @@ func (s side) eachInventoried(ctx context.Context, visit func(names.InventoryEnt
 	for after, more := "", true; more; {
 		request := kmsg.NewPtrDescribeClusterRequest()
 		request.UnknownTags.Set(names.MirrorTag, []byte(after))
-		answer, err := request.RequestWith(ctx, s.raw)
+		response, err := request.RequestWith(ctx, s.raw)
 		if err == nil {
-			err = answerError(answer.ErrorCode, answer.ErrorMessage)
+			err = responseError(response.ErrorCode, response.ErrorMessage)
 		}
 		var page names.Inventory
 		if err == nil {
-			page, err = decodeTag[names.Inventory](&answer.UnknownTags)
+			page, err = decodeTag[names.Inventory](&response.UnknownTags)
 		}
 		if err != nil {
-			return s.failed("list the topics that were made over HTTP", err)
+			return s.failed("list the topics that were created over HTTP", err)
 		}
 		for _, t := range page.Topics {
 			visit(t)
@@ -66,7 +66,7 @@ func (s side) eachInventoried(ctx context.Context, visit func(names.InventoryEnt
 	return nil
 }
 
-// eachHTTPState visits those of a Pico's partitions that the user may read. The copy says which it may not.
+// eachHTTPState visits the partitions of a Pico that the user may read. The copy itself reports the others.
 func (s side) eachHTTPState(ctx context.Context, listed kadm.TopicDetails, partitions []*partition, visit func(topic string, state names.HTTPState)) error {
 	byLeader := map[int32][]*partition{}
 	for _, p := range partitions {
@@ -81,14 +81,14 @@ func (s side) eachHTTPState(ctx context.Context, listed kadm.TopicDetails, parti
 			for _, t := range setOf(chunk).IntoList() {
 				request.Topics = append(request.Topics, kmsg.DescribeProducersRequestTopic{Topic: t.Topic, Partitions: t.Partitions})
 			}
-			answer, err := request.RequestWith(ctx, s.raw.Broker(int(leader)))
+			response, err := request.RequestWith(ctx, s.raw.Broker(int(leader)))
 			if err != nil {
 				return s.failed("ask for closures and sequences", err)
 			}
-			for _, t := range answer.Topics {
+			for _, t := range response.Topics {
 				for _, p := range t.Partitions {
 					state, err := decodeTag[names.HTTPState](&p.UnknownTags)
-					if err = cmp.Or(answerError(p.ErrorCode, p.ErrorMessage), err); err != nil && passing(err) {
+					if err = cmp.Or(responseError(p.ErrorCode, p.ErrorMessage), err); err != nil && retriable(err) {
 						return s.failed("ask for the closures and sequences of "+t.Topic, err)
 					}
 					visit(t.Topic, state)
@@ -99,16 +99,17 @@ func (s side) eachHTTPState(ctx context.Context, listed kadm.TopicDetails, parti
 	return nil
 }
 
-// auditPico finds what a source that is itself a Pico has over HTTP.
-func (m *Migration) auditPico(ctx context.Context, a *audit, listed kadm.TopicDetails, topics []*topic) (err error) {
-	if m.sourceIsPico, err = m.source.isPico(ctx); !m.sourceIsPico {
+// auditPico finds the HTTP features in use on a source that is itself a Pico. The Kafka protocol cannot copy them.
+func (au *auditor) auditPico(ctx context.Context, a *audit, listed kadm.TopicDetails, topics []*topic) (err error) {
+	a.sourceIsPico, err = au.source.isPico(ctx)
+	if !a.sourceIsPico {
 		return err
 	}
-	var hidden, unspellable, overLimit, idle, timed, typed, respelled, closed, sequenced []string
-	err = m.source.eachInventoried(ctx, func(t names.InventoryEntry) {
+	var hidden, invalidNames, overLimit, idle, timed, typed, respelled, closed, sequenced []string
+	err = au.source.eachInventoried(ctx, func(t names.InventoryEntry) {
 		isListed := listed.Has(t.Name)
-		chosen := m.config.Topics.has(t.Name)
-		if !isListed && (chosen || m.config.SkipExpired.has(t.Name)) {
+		chosen := au.chosen.has(t.Name)
+		if !isListed && (chosen || au.skipExpired.has(t.Name)) {
 			a.unlisted = append(a.unlisted, t.Name)
 		}
 		switch {
@@ -116,7 +117,7 @@ func (m *Migration) auditPico(ctx context.Context, a *audit, listed kadm.TopicDe
 		case t.Hidden:
 			hidden = append(hidden, t.Name)
 		case names.CheckKafkaName(t.Name) != nil:
-			unspellable = append(unspellable, fmt.Sprintf("%q", t.Name))
+			invalidNames = append(invalidNames, fmt.Sprintf("%q", t.Name))
 		case !isListed:
 			overLimit = append(overLimit, t.Name)
 		default:
@@ -127,32 +128,25 @@ func (m *Migration) auditPico(ctx context.Context, a *audit, listed kadm.TopicDe
 		}
 	})
 	if err == nil {
-		err = m.source.eachHTTPState(ctx, listed, partitionsOf(topics), func(topic string, state names.HTTPState) {
+		err = au.source.eachHTTPState(ctx, listed, partitionsOf(topics), func(topic string, state names.HTTPState) {
 			closed, sequenced = appendIf(closed, state.Closed, topic), appendIf(sequenced, state.Sequences, topic)
 		})
 	}
 	if errors.Is(err, errUntagged) {
-		a.leaveUnnamed(leftHidden, "any topics that Kafka cannot spell, TTLs, expiry times, content types, closures and HTTP producers' sequences. "+
-			"The source is a Pico that is too old to tell which it has: upgrade it to have them named")
+		a.leaveUnnamed(leftHidden, "any topics whose names are not valid in Kafka, TTLs, expiry times, content types, closures and HTTP producers' sequences. "+
+			"The source is a Pico that is too old to report which it has: upgrade it to have them listed")
 		err = nil
 	}
 	a.leave(leftHidden, hiddenTopics, hidden)
-	a.leave(leftTopics, "%s, with all their records, as Kafka cannot spell their names", unspellable)
+	a.leave(leftTopics, "%s, with all their records, because their names are not valid in Kafka", invalidNames)
 	a.leave(leftTopics, "%s, with all their records, as the source leaves them out of its list for Kafka clients", overLimit)
 	a.leave(leftExpiry, "the TTL of %s. The copies never expire", idle)
 	a.leave(leftExpiry, "the expiry time of %s. The copies never expire", timed)
 	a.leave(leftContentTypes, "the content type of %s. The copies are "+names.DefaultContentType, typed)
-	a.leave(leftClosures, "the closure of %s. The copies take appends, and their readers are never told of an end", closed)
+	a.leave(leftClosures, "the closure of %s. The copies accept appends, and readers are never told that they have ended", closed)
 	a.leave(leftSequences, "the HTTP producers' sequences in %s. A producer must begin a new epoch at sequence 0, and a repeat of an earlier request can be stored twice", sequenced)
 	if len(respelled) > 0 {
-		m.sayOnce("HTTP will list %s with dots for slashes. Both spellings reach the copy.", some(respelled))
+		au.sayOnce("HTTP will list %s with dots for slashes. Both spellings reach the copy.", listFew(respelled))
 	}
 	return err
-}
-
-func appendIf(list []string, holds bool, item string) []string {
-	if holds {
-		return append(list, item)
-	}
-	return list
 }

@@ -52,7 +52,7 @@ func TestACopyOfACLsWithSlashesAllowsNoMoreThanTheSource(t *testing.T) {
 	}
 	r.check(r.copy())
 	m := r.open()
-	r.equal(missingFrom(nil, must(m.acls(r.Context(), m.target))), []string{`DENY User:eve from * READ on LITERAL TOPIC "/orders/eu"`})
+	r.equal(missingFrom(nil, must(m.acls.list(r.Context(), m.target))), []string{`DENY User:eve from * READ on LITERAL TOPIC "/orders/eu"`})
 	r.wantSaid(`Add those that you want on Pico: ALLOW User:bob from * READ on PREFIXED TOPIC "/".`)
 }
 
@@ -66,7 +66,7 @@ func TestATokensScopeIsNotCopiedAndADenialOnItsNameIs(t *testing.T) {
 	r.check(must(r.source.CreateACLs(r.Context(), denial))[0].Err)
 	r.check(r.copy())
 	m := r.open()
-	r.equal(missingFrom(nil, must(m.acls(r.Context(), m.target))), []string{`DENY User:ledger from * READ on LITERAL TOPIC "orders.*"`})
+	r.equal(missingFrom(nil, must(m.acls.list(r.Context(), m.target))), []string{`DENY User:ledger from * READ on LITERAL TOPIC "orders.*"`})
 	r.wantSaid("Issue them again on the new cluster: ledger.")
 }
 
@@ -78,7 +78,7 @@ func TestThePlanNamesTheDenialsThatKafkaIgnores(t *testing.T) {
 			Principal: "User:eve", Host: host, Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeDeny,
 		}
 	}
-	r.open().planACLs([]kmsg.CreateACLsRequestCreation{denial("orders", "*"), denial("orders.*", "*"), denial("orders", "till.example")})
+	r.open().acls.planACLs([]kmsg.CreateACLsRequestCreation{denial("orders", "*"), denial("orders.*", "*"), denial("orders", "till.example")}, false)
 	r.wantSaid("2 ACLs will be copied.")
 	r.wantSaid(`by IP address and User name: DENY User:eve from till.example READ on LITERAL TOPIC "orders".`)
 	r.wantSaid(`before the cutover: DENY User:eve from * READ on LITERAL TOPIC "orders.*".`)
@@ -93,7 +93,7 @@ func TestALookForHiddenTopicsLeavesThemOutOfTheNextListing(t *testing.T) {
 	r.check(os.WriteFile(r.config.From.Properties, []byte("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=mover\nsasl.password=secret"), 0o600))
 
 	m, found := r.open(), audit{}
-	r.check(m.auditHiddenTopics(r.Context(), &found, must(m.source.ListTopics(r.Context()))))
+	r.check(m.planner.auditor.auditHiddenTopics(r.Context(), &found, must(m.source.ListTopics(r.Context()))))
 	r.equal(found.unlisted, []string{"wages"})
 	for _, listed := range must(m.source.raw.RequestCachedMetadata(r.Context(), kmsg.NewPtrMetadataRequest(), time.Hour)).Topics {
 		if listed.ErrorCode != 0 {

@@ -17,7 +17,7 @@ func (r *rig) write(to Cluster, key, value string, second int64) {
 }
 
 func (r *rig) contentsOnPico() (all []string) {
-	p := partitionsOf(must(r.open().survey(r.Context())))[0]
+	p := partitionsOf(must(r.open().records.surveyor.survey(r.Context())))[0]
 	r.check(r.open().targetCursor(p, p.to.start).eachCommitted(r.Context(), func(record batch.Record) error {
 		all = append(all, fmt.Sprintf("%s=%s", record.Key, record.Value))
 		return nil
@@ -46,7 +46,7 @@ func TestWhatTheSourceTakesAfterTheCutoverIsRescuedOnce(t *testing.T) {
 			aborter := r.producer(r.config.From, kgo.TransactionalID("id"))
 			r.check(cmp.Or(aborter.BeginTransaction(), aborter.ProduceSync(r.Context(), &kgo.Record{Topic: "t"}).FirstErr()))
 			r.wantFailure(r.verify(), "a producer has written 2 records to the source after the cutover")
-			r.wantSaid("the source took 2 records after the cutover, at offsets 1 to 2.")
+			r.wantSaid("the source received 2 records after the cutover, at offsets 1 to 2.")
 			r.wantFailure(r.rescue(), "from offset 3, and it is still open")
 			r.check(aborter.EndTransaction(r.Context(), kgo.TryAbort))
 			for r.span(r.source, "t").stable < 5 {
@@ -90,7 +90,7 @@ func TestARescueFindsTheRecordsAtOffsetsThatPicoHasCompactedAway(t *testing.T) {
 	for name, c := range map[string]struct {
 		keyAtOne, verifySays, rescueSays string
 	}{
-		"the key was written again": {"busy", "the source took 1 record after the cutover, at offsets 2 to 2", "Rescued 1 record"},
+		"the key was written again": {"busy", "the source received 1 record after the cutover, at offsets 2 to 2", "Rescued 1 record"},
 		"the key was deleted":       {"gone", "Pico lacks the record at offset 1", "lacks the source's values for 1 key"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -103,7 +103,7 @@ func TestARescueFindsTheRecordsAtOffsetsThatPicoHasCompactedAway(t *testing.T) {
 			own := records(nil, "6 busy=4")
 			own.SetLeaderEpoch(2 * epochLead)
 			r.forge(r.target, "t", own)
-			r.check(r.open().open(r.Context(), []*topic{{name: "t"}}))
+			r.check(r.open().cutover.open(r.Context(), []*topic{{name: "t"}}))
 			r.write(r.config.From, "stray", "1", now)
 
 			r.wantFailure(r.verify(), c.verifySays)
@@ -122,7 +122,7 @@ func TestARescueSaysWhatPicosStartKeepsItFromSeeing(t *testing.T) {
 	r.write(r.config.From, "stray", "1", 0)
 	r.check(must(r.target.DeleteRecords(r.Context(), at("t", 1))).Error())
 	r.check(r.rescue())
-	r.wantSaid("cannot tell whether the source took offsets 0 to 0 after the cutover")
+	r.wantSaid("cannot tell whether offsets 0 to 0 were written to the source after the cutover")
 }
 
 func TestARescueNamesAPartitionThatOnlyTheSourceHas(t *testing.T) {

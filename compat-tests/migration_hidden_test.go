@@ -34,7 +34,7 @@ func checkWhatACLsHide(t *testing.T, source *kadm.Client, address string) {
 	allow(kadm.NewACLs().Clusters().Operations(kadm.OpDescribe), "orders, with all their records, as the source's ACLs do not let this user describe them")
 	term.expect(1, "verify"+sides, "orders, with all their records", "any offsets of the groups billing", "hide transactional ids")
 	term.expect(1, "cutover --quiet-for 0s --topics stock"+sides, "any offsets of the groups billing", "nothing was cut over")
-	term.expect(0, "cutover --quiet-for 0s --leave-behind hidden"+sides, "orders, with all their records", "Pico now takes producers for 1 topic: stock.")
+	term.expect(0, "cutover --quiet-for 0s --leave-behind hidden"+sides, "orders, with all their records", "Pico now accepts producers for 1 topic: stock.")
 }
 
 func TestMigrationNamesWhatAPicosACLsHide(t *testing.T) {

@@ -61,7 +61,7 @@ func TestMigrationFromPicoNamesWhatItLeavesBehind(t *testing.T) {
 	}
 	equal(t, "that a plain topic leaves something behind", strings.Contains(m.expect(0, "cutover --quiet-for 0s --topics plain.eu"), "Left behind"), false)
 	m.expect(0, "verify --leave-behind '"+strings.ReplaceAll(kinds, ",", ", ")+"'", left...)
-	m.expect(0, "cutover --quiet-for 0s --leave-behind "+kinds, append(left, "Pico now takes producers for 5 topics")...)
+	m.expect(0, "cutover --quiet-for 0s --leave-behind "+kinds, append(left, "Pico now accepts producers for 5 topics")...)
 }
 
 func TestMigrationRefusesANameThatDoesNotExist(t *testing.T) {
@@ -75,7 +75,7 @@ func TestMigrationRefusesANameThatDoesNotExist(t *testing.T) {
 		}
 	}
 	m.to.expect(1, "abandon --topics big,typo --to "+m.to.node.Kafka, `--topics has "typo"`, "nothing was deleted")
-	m.expect(0, "cutover --quiet-for 0s --topics 'big, small'", "Pico now takes producers for 2 topics")
+	m.expect(0, "cutover --quiet-for 0s --topics 'big, small'", "Pico now accepts producers for 2 topics")
 }
 
 func TestMigrationRescuesWhatWasWrittenAfterTheCutover(t *testing.T) {

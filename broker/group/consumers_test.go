@@ -33,7 +33,7 @@ type rig struct {
 	writesFail, lookUpsFail   atomic.Bool
 }
 
-var errAway = errors.New("the database is away")
+var errDown = errors.New("the database is down")
 
 type rigStore struct {
 	group.Store
@@ -41,8 +41,9 @@ type rigStore struct {
 }
 
 func (s rigStore) Write(ctx context.Context, lease catalog.Lease, change group.Change) error {
-	if s.rig.writes.Add(1); s.rig.writesFail.Load() {
-		return errAway
+	s.rig.writes.Add(1)
+	if s.rig.writesFail.Load() {
+		return errDown
 	}
 	return s.Store.Write(ctx, lease, change)
 }
@@ -53,8 +54,9 @@ type rigBroker struct {
 }
 
 func (b rigBroker) Topic(ctx context.Context, who auth.Principal, _ auth.Operation, name string) (*broker.Topic, error) {
-	if b.rig.lookUps.Add(1); b.rig.lookUpsFail.Load() {
-		return nil, errAway
+	b.rig.lookUps.Add(1)
+	if b.rig.lookUpsFail.Load() {
+		return nil, errDown
 	}
 	return b.Broker.Topic(ctx, who, auth.Describe, name)
 }

@@ -97,7 +97,8 @@ func TestACallIsNoLongerChargedWhenItIsAnswered(t *testing.T) {
 		freeAtTheAnswer := func() int {
 			free := make(chan int, 1)
 			answer := func(error) { free <- h.groups.queueMemory.Free() }
-			h.groups.enqueue(call{who: h.who, operation: auth.Read, id: groupID, bytes: 100, fail: answer, run: func(t *turn) { t.reject(answer, errNoMemory) }})
+			run := func(t *turn) { t.reject(answer, errNoMemory) }
+			h.groups.enqueue(call{who: h.who, operation: auth.Read, id: groupID, bytes: 100, fail: answer, run: run})
 			return <-free
 		}
 		succeed(h, h.sync(succeed(h, h.joinWith(groupID, "", testStateBytes))))

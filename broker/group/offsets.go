@@ -128,7 +128,8 @@ func (c *Coordinator) DeleteOffsets(who auth.Principal, id string, partitions []
 }
 
 // ExpireOffsets drops the offsets that were committed before a time, in the groups that have been empty since then. It
-// deletes such a group with its last offset. A group whose members all died unnoticed counts as empty from this call on.
+// deletes such a group with its last offset. A group whose members all died unnoticed counts as empty from this call
+// on.
 func (c *Coordinator) ExpireOffsets(ctx context.Context, before time.Time) (failure error) {
 	read := func(ctx context.Context, from Age, limit int) ([]Age, error) {
 		return c.store.Unchanged(ctx, before, from, limit)

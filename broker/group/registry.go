@@ -171,14 +171,12 @@ func (r *registry) wakeAll() {
 func (r *registry) close() {
 	r.mutex.Lock()
 	r.closed = true
-	for _, q := range r.queues {
-		r.wake(q)
-	}
 	r.mutex.Unlock()
+	r.wakeAll()
 	r.running.Wait()
 }
 
-// status reports whether a group is in memory, and whether it is idle: the registry is open, and has no call to run on it.
+// status reports whether a group is in memory, and whether the registry is open and has no call to run on the group.
 func (r *registry) status(id string) (inMemory, idle bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()

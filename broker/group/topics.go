@@ -39,7 +39,7 @@ type freshness struct {
 	validUntil time.Time // no look-up is made before then, whatever changes
 }
 
-// refresh looks the topics and configs up if they may be stale. It returns an error only if it has no older ones to use.
+// refresh looks the topics and configs up if they may be stale. It fails only if there are no older ones to use.
 func (c *topicCache) refresh(now time.Time, who auth.Principal) error {
 	changes := c.broker.Changes()
 	if c.loaded && (c.changes == changes || now.Before(c.validUntil)) {

@@ -71,9 +71,8 @@ func writeContext(offsets int) (context.Context, context.CancelFunc) {
 
 // finish stages the transactions' offsets and sends the answers, given the error from [turn.write].
 func (t *turn) finish(cause error) {
-	if t.staged.write(t.store, t.lease) {
-		t.stored = true
-	}
+	anyStaged := t.staged.write(t.store, t.lease)
+	t.stored = t.stored || anyStaged
 	var saveErr error
 	writeErr := publicError(cause)
 	switch {

@@ -9,10 +9,10 @@
 //   - A producer's next transaction does not begin until every marker of its last transaction is durable.
 //   - A marker carries its transaction's number, so writing the marker again, however late, does nothing.
 //
-// The step that decides a transaction also publishes or drops its pending offsets, and turns its list of partitions into
-// a list of markers to write. Each partition's owner writes that partition's marker when it gets a hint from the deciding
-// node, or when its sweeper finds the transaction. The owner then removes the partition from the list. When the list is
-// empty, the transaction is complete.
+// The step that decides a transaction also publishes or drops its pending offsets, and turns its list of partitions
+// into a list of markers to write. Each partition's owner writes that partition's marker when it gets a hint from the
+// deciding node, or when its sweeper finds the transaction. The owner then removes the partition from the list. When
+// the list is empty, the transaction is complete.
 //
 // Besides this package's errors, a call can fail with [core.ErrUnavailable], and may then have taken effect. Repeating
 // the call is safe.
@@ -111,9 +111,11 @@ func (c *Coordinator) HandleHint(h cluster.Hint) {
 	}
 }
 
-// Initialize gives a transactional id a new producer. It aborts an open transaction first. had is the id and epoch
-// that the producer has been using, or [NoProducer].
-func (c *Coordinator) Initialize(ctx context.Context, who auth.Principal, id string, had Producer, timeout time.Duration) (Producer, error) {
+// Initialize gives a transactional id a new producer. It aborts an open transaction first. The argument had is the id
+// and epoch that the producer has been using, or [NoProducer].
+func (c *Coordinator) Initialize(
+	ctx context.Context, who auth.Principal, id string, had Producer, timeout time.Duration,
+) (Producer, error) {
 	if err := checkAccess(who, auth.Write, id); err != nil {
 		return NoProducer, err
 	}
@@ -168,7 +170,7 @@ func (c *Coordinator) End(ctx context.Context, who auth.Principal, id string, p 
 
 // update runs a step of the state machine on the id's row. Where Kafka makes the client retry until the last
 // transaction's markers are written, update waits for the markers as long as ctx allows.
-func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string, step func(*Transaction, stepInput) error) (Transaction, error) {
+func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string, step stepFunc) (Transaction, error) {
 	if err := checkAccess(who, auth.Write, id); err != nil {
 		return Transaction{}, err
 	}
@@ -178,7 +180,10 @@ func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string,
 		c.completions.add(id, completed)
 		defer c.completions.remove(id, completed)
 	}
-	for in, retried := (stepInput{spareID: -1}), false; c.markers.wait(ctx, id); {
+	for in, retried := (stepInput{spareID: -1}), false; ; {
+		if err := c.markers.wait(ctx, id); err != nil {
+			return Transaction{}, err
+		}
 		var before Transaction
 		var stepErr error
 		t, err := c.config.Store.Update(ctx, id, func(t *Transaction) error {
@@ -212,7 +217,6 @@ func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string,
 			return t, err
 		}
 	}
-	return Transaction{}, ErrEnding
 }
 
 // handleDue aborts the id's transaction if it has timed out, or writes this node's markers if it is decided.

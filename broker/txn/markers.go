@@ -98,8 +98,8 @@ func (w *markerWriter) write(ctx context.Context, t Transaction, streams []core.
 	return cmp.Or(err, failure)
 }
 
-// wait waits for the markers that this node is writing for an id. It returns false if ctx ends first.
-func (w *markerWriter) wait(ctx context.Context, id string) bool {
+// wait waits for the markers that this node is writing for an id. It returns [ErrEnding] if ctx ends first.
+func (w *markerWriter) wait(ctx context.Context, id string) error {
 	w.mutex.Lock()
 	done := w.latest[id]
 	w.mutex.Unlock()
@@ -107,10 +107,10 @@ func (w *markerWriter) wait(ctx context.Context, id string) bool {
 		select {
 		case <-done:
 		case <-ctx.Done():
-			return false
+			return ErrEnding
 		}
 	}
-	return true
+	return nil
 }
 
 func (w *markerWriter) hint(node int32, subject cluster.Subject, id string) {

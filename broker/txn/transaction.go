@@ -45,8 +45,8 @@ var NoProducer = Producer{-1, -1}
 // lastEpoch is the highest epoch that a producer gets. The epoch above it is reserved for markers.
 const lastEpoch = math.MaxInt16 - 1
 
-// BeganBeforeLoss is the [Transaction.Began] of an open transaction that may have lost records when a write-ahead log was
-// abandoned. The value makes the transaction overdue, and stops it from committing before the sweeper aborts it.
+// BeganBeforeLoss is the [Transaction.Began] of an open transaction that may have lost records when a write-ahead log
+// was abandoned. The value makes the transaction overdue, and stops it from committing before the sweeper aborts it.
 const BeganBeforeLoss = 0
 
 // Parts is what a transaction writes to.
@@ -55,8 +55,8 @@ type Parts struct {
 	Offsets bool // it commits offsets for some group
 }
 
-// Transaction is a transactional id, with its open or its last transaction. Its unexported
-// methods are the state machine: Kafka's rules, with no I/O.
+// Transaction is a transactional id, with its open or its last transaction. Its unexported methods are the state
+// machine: Kafka's rules, with no I/O.
 type Transaction struct {
 	ID string
 	Producer
@@ -71,6 +71,8 @@ type Transaction struct {
 	// Parts has its streams sorted. Once the transaction is decided, they are the streams that still need a marker.
 	Parts
 }
+
+type stepFunc func(*Transaction, stepInput) error
 
 // stepInput is what a step needs from outside.
 type stepInput struct {

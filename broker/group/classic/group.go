@@ -50,7 +50,7 @@ const (
 
 // Config holds the settings that all groups share.
 type Config struct {
-	// InitialRebalanceDelay is how long an empty group waits for more members after its first. Each arrival extends the wait.
+	// InitialRebalanceDelay is how long an empty group waits for more members. Each arrival extends the wait.
 	InitialRebalanceDelay time.Duration
 	MinSessionTimeout     time.Duration
 	MaxSessionTimeout     time.Duration
@@ -135,10 +135,7 @@ func (g *Group) save() { g.effects.Save = new(g.Describe()) }
 
 // Describe returns the group as it is now.
 func (g *Group) Describe() Snapshot {
-	snapshot := Snapshot{
-		State: g.state, Generation: g.generation, Leader: g.leader,
-		ProtocolType: g.protocolType, Protocol: g.protocol,
-	}
+	snapshot := Snapshot{State: g.state, Generation: g.generation, Leader: g.leader, ProtocolType: g.protocolType, Protocol: g.protocol}
 	for _, m := range g.members.all {
 		snapshot.Members = append(snapshot.Members, m.Member)
 	}

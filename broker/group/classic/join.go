@@ -116,8 +116,8 @@ func (g *Group) rejoin(now time.Time, ticket Ticket, req JoinRequest) error {
 	if err != nil {
 		return err
 	}
-	// An unchanged member has probably lost the response. But the leader of a stable
-	// group rejoins to ask for a rebalance, as when a topic gains partitions.
+	// An unchanged member has probably lost the response. But the leader of a stable group rejoins to ask for a
+	// rebalance, as when a topic gains partitions.
 	repeats := g.state == CompletingRebalance || g.state == Stable && m.ID != g.leader
 	if repeats && SameProtocols(m.Protocols, req.Protocols) {
 		g.answer(&ticket, Reply{Join: g.joinResult(m)})
@@ -130,7 +130,7 @@ func (g *Group) rejoin(now time.Time, ticket Ticket, req JoinRequest) error {
 	return nil
 }
 
-// replaceStatic gives a restarted static member its predecessor's place and assignment. The new id fences the predecessor.
+// replaceStatic gives a restarted static member its predecessor's place and assignment, and fences the old id.
 func (g *Group) replaceStatic(now time.Time, ticket Ticket, req JoinRequest, m *member) {
 	g.answer(&m.joining, Reply{Join: JoinResult{MemberID: m.ID}, Err: ErrFencedInstance})
 	g.answer(&m.syncing, Reply{Err: ErrFencedInstance})
@@ -159,10 +159,7 @@ func (g *Group) replaceStatic(now time.Time, ticket Ticket, req JoinRequest, m *
 }
 
 func (g *Group) joinResult(m *member) JoinResult {
-	result := JoinResult{
-		MemberID: m.ID, Generation: g.generation, Leader: g.leader,
-		ProtocolType: g.protocolType, Protocol: g.protocol,
-	}
+	result := JoinResult{MemberID: m.ID, Generation: g.generation, Leader: g.leader, ProtocolType: g.protocolType, Protocol: g.protocol}
 	if m.ID == g.leader {
 		for _, other := range g.members.all {
 			who := Identity{MemberID: other.ID, InstanceID: other.InstanceID}

@@ -134,8 +134,8 @@ func (r *roster) find(who Identity) (*member, error) {
 
 func (r *roster) allSupport(p Protocol) bool { return r.supporters[p.Name] == len(r.all) }
 
-// electProtocol has each member vote for its favourite among the protocols that
-// all support. The oldest member's preference breaks a tie.
+// electProtocol has each member vote for its favourite among the protocols that all support. The oldest member's
+// preference breaks a tie.
 func (r *roster) electProtocol() (winner string) {
 	votes := map[string]int{}
 	for _, m := range r.all {

@@ -25,8 +25,8 @@ func (g *Group) AdmitCommit(now time.Time, who Identity, generation int32) error
 	if err != nil {
 		return err
 	}
-	// Members commit as they give up their partitions, in PreparingRebalance. Once
-	// the next generation has started, they must first learn what they own.
+	// Members commit as they give up their partitions, in PreparingRebalance. Once the next generation has started,
+	// they must first learn what they own.
 	if g.state == CompletingRebalance {
 		return ErrRebalancing
 	}
@@ -34,8 +34,8 @@ func (g *Group) AdmitCommit(now time.Time, who Identity, generation int32) error
 	return nil
 }
 
-// Leave removes members, and returns an error or nil for each. An instance id
-// alone names a static member, which is how an operator removes one.
+// Leave removes members, and returns an error or nil for each. An instance id alone names a static member, which is how
+// an operator removes one.
 func (g *Group) Leave(now time.Time, leavers []Identity) ([]error, Effects) {
 	errs := make([]error, len(leavers))
 	before := len(g.members.all)

@@ -1,7 +1,5 @@
 package classic
 
-import ()
-
 // Estimates of the memory that each item takes, apart from its strings and byte slices.
 const (
 	groupBytes    = 2048

@@ -135,8 +135,8 @@ func (g *Group) Expire(now time.Time) { g.rebalancer.remove(g.members.overdue(no
 // that assigns its own partitions, is accepted only while the group is empty. knowsEpochs says that the client
 // understands [ErrStaleEpoch].
 //
-// A commit can race with the heartbeat that raises its member's epoch. So an older epoch is accepted for partitions that
-// the member has held ever since that epoch (KIP-1251).
+// A commit can race with the heartbeat that raises its member's epoch. So an older epoch is accepted for partitions
+// that the member has held ever since that epoch (KIP-1251).
 func (g *Group) AdmitCommit(id classic.MemberID, epoch int32, knowsEpochs bool, partitions []Partition) error {
 	m := g.members.byID[id]
 	switch {

@@ -47,8 +47,8 @@ func ReadUpgrade(group classic.Snapshot) (Upgrade, error) {
 	return u, nil
 }
 
-// Group returns the consumer group, given the topics of [Upgrade.Subscription]. Its
-// epoch is the classic group's generation, and its members keep their partitions.
+// Group returns the consumer group, given the topics of [Upgrade.Subscription]. Its epoch is the classic group's
+// generation, and its members keep their partitions.
 func (u Upgrade) Group(config classic.Config, now time.Time, topics []Topic) *Group {
 	byName := map[string]Topic{}
 	for _, t := range topics {

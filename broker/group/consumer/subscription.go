@@ -90,7 +90,7 @@ func (s *Subscriptions) Subscribed() func(topic string) bool {
 	return func(topic string) bool { return names[topic] }
 }
 
-// subscribe gives m a subscription, and returns the shared copy. It ignores topics if another member has the subscription.
+// subscribe gives m a subscription, and returns the shared copy. It uses topics only for a new subscription.
 func (s *Subscriptions) subscribe(m *member, to Subscription, topics []Topic) Subscription {
 	if m.shared == nil || !m.shared.equal(to) {
 		s.unsubscribe(m)
@@ -138,7 +138,7 @@ func (s *Subscriptions) count(topics []Topic, sign int) {
 	}
 }
 
-// maxPatternSteps limits the size of a compiled pattern. With nested repeats, a short pattern can need millions of steps.
+// maxPatternSteps limits the size of a compiled pattern. Nested repeats can expand to millions of steps.
 const maxPatternSteps = 50_000
 
 // Matcher returns a test of whether a whole name matches a pattern, in RE2's syntax.

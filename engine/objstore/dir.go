@@ -1,6 +1,7 @@
 package objstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,15 +23,13 @@ import (
 )
 
 const (
-	// staleAge is how long a temporary file must lie untouched to count as left
-	// by a crash. A younger one may belong to another process, which opens the
-	// store before the engine's lock turns it away.
+	// staleAge is how long a temporary file must be unmodified before it counts as left by a crash. A younger file may
+	// belong to another process, which opens the store before it finds the engine's lock taken.
 	staleAge = time.Hour
-	// trustedLengthBytes is the most that Get allocates without first checking
-	// that the file is so long.
+	// trustedLengthBytes is the most that Get allocates without first checking the file's size.
 	trustedLengthBytes = 16 << 20
-	// A read of wholeBlocksBytes or more is widened to whole blocks, so that it can
-	// bypass the page cache. Memory of that size starts on a page.
+	// A read of at least wholeBlocksBytes is widened to whole blocks, so that it can bypass the page cache. That also
+	// needs an aligned buffer, and Go aligns allocations of this size to a page.
 	wholeBlocksBytes = 48 << 10
 	// allFolders is the weight of dirStore.folders that excludes every Put.
 	allFolders = math.MaxInt64
@@ -39,15 +38,14 @@ const (
 type dirStore struct {
 	info  storage.StoreInfo
 	files vfs.FS
-	// folders is a read-write lock that a context can interrupt. A Put shares it
-	// from making its folder until its file is there; removing a folder takes it all.
+	// folders is a read-write lock that a context can interrupt. A Put holds it shared from creating its folder until
+	// its file is in place. Removing an empty folder holds it exclusively.
 	folders   *semaphore.Weighted
 	lastSweep atomic.Int64 // Unix nanoseconds
 }
 
-// NewDir returns a store in which each key is the file of that name, so no key
-// may also be a folder of other keys. The root of files must exist. The store
-// reports url as its own.
+// NewDir returns a store in which each key is the file of that name, so a key cannot also be a folder of other keys.
+// The root of files must exist. The store reports url as its URL.
 func NewDir(files vfs.FS, url string) storage.Store { return newDir(files, url) }
 
 func newDir(files vfs.FS, url string) *dirStore {
@@ -74,7 +72,7 @@ func (s *dirStore) Put(ctx context.Context, key string, parts [][]byte) error {
 		err = s.publish(ctx, temporary, key)
 	}
 	if err != nil {
-		_ = s.files.Remove(temporary) // or else a sweep will
+		_ = s.files.Remove(temporary) // if this fails, a sweep removes the file
 		return fmt.Errorf("put %s: %w", key, err)
 	}
 	return nil
@@ -91,13 +89,9 @@ func (s *dirStore) createTemporary() (vfs.Writer, string, error) {
 	return file, name, err
 }
 
-// fill makes the parts the file's durable content, and closes it.
+// fill writes the parts to the file, syncs it and closes it.
 func fill(file vfs.Writer, parts [][]byte) (err error) {
-	defer func() {
-		if closeErr := file.Close(); err == nil {
-			err = closeErr
-		}
-	}()
+	defer func() { err = cmp.Or(err, file.Close()) }()
 	if err := file.WriteBlocks(parts, 0); err != nil {
 		return err
 	}
@@ -112,8 +106,7 @@ func (s *dirStore) publish(ctx context.Context, temporary, key string) error {
 		return err
 	}
 	defer s.folders.Release(1)
-	// A folder that exists may not be durable yet: its maker may still be at
-	// work, or have been killed.
+	// Call MkdirAll even if the folder exists. It may not be durable yet: its creator may be syncing it, or was killed.
 	if err := s.files.MkdirAll(path.Dir(key)); err != nil {
 		return err
 	}
@@ -169,8 +162,7 @@ func readRange(file vfs.Reader, offset, length int64) ([]byte, error) {
 	}
 }
 
-// checkRoot tells a missing name from a missing store. Its error never matches
-// [fs.ErrNotExist].
+// checkRoot tells a missing object from a missing store. Its error never matches [fs.ErrNotExist].
 func (s *dirStore) checkRoot() error {
 	_, err := s.files.ReadDir(".")
 	if errors.Is(err, fs.ErrNotExist) {
@@ -264,14 +256,18 @@ func (s *dirStore) remove(ctx context.Context, keys []string) error {
 		}
 		s.removeIfEmpty(ctx, folder)
 	}
-	// What a crash left just before this process began was too young for Open to sweep.
-	if now, last := time.Now().UnixNano(), s.lastSweep.Load(); now-last >= int64(staleAge) && s.lastSweep.CompareAndSwap(last, now) {
+	// Files that a crash left just before this process started were too young for Open's sweep.
+	now, last := time.Now().UnixNano(), s.lastSweep.Load()
+	if now-last < int64(staleAge) {
+		return nil
+	}
+	if s.lastSweep.CompareAndSwap(last, now) {
 		s.sweep()
 	}
 	return nil
 }
 
-// removeIfEmpty removes a folder, and then its parents, short of the top level.
+// removeIfEmpty removes an empty folder and then its empty parents, but never a top-level folder.
 // An empty folder that stays, or comes back after a power cut, does no harm.
 func (s *dirStore) removeIfEmpty(ctx context.Context, folder string) {
 	if !strings.Contains(folder, "/") || s.folders.Acquire(ctx, allFolders) != nil {
@@ -283,13 +279,12 @@ func (s *dirStore) removeIfEmpty(ctx context.Context, folder string) {
 	}
 }
 
-// sweep removes the temporary files that crashes have left. What it misses, the
-// next sweep gets.
+// sweep removes the temporary files that crashes have left. It ignores errors, since the next sweep tries again.
 func (s *dirStore) sweep() {
 	entries, _ := s.files.ReadDir(temporaryFolder)
 	for _, entry := range entries {
 		name := path.Join(temporaryFolder, entry.Name())
-		if info, err := entry.Info(); err == nil && strings.HasPrefix(name, temporaryPrefix) && time.Since(info.ModTime()) >= staleAge {
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(name, vfs.TemporaryPrefix) && time.Since(info.ModTime()) >= staleAge {
 			_ = s.files.Remove(name)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/pico/pico/engine/vfs"
 )
 
-// stepBytes is how much upkeep reads or writes between two rests. A sync of the log waits for
-// whatever the disk has been given, so a whole object at once would hold appends up.
+// stepBytes is how much upkeep reads or writes between two pauses. A sync of the log waits for all the I/O that is
+// queued on the disk, so writing a whole object at once would delay appends.
 const stepBytes = 1 << 20
 
 func pacedWriter(ctx context.Context, file vfs.Writer) vfs.Writer {
@@ -64,7 +64,7 @@ func (r steppingReader) ReadAt(buffer []byte, offset int64) (read int, err error
 	return read, err
 }
 
-// removePaced syncs each removal by itself, as a disk may stall for all the space that one sync frees.
+// removePaced syncs after each removal, because a disk may stall in proportion to the space that one sync frees.
 func (s *dirStore) removePaced(ctx context.Context, pacer *pace.Pacer, keys []string) (err error) {
 	for i := 0; i < len(keys) && err == nil; i++ {
 		err = pacer.Step(ctx, func() error { return s.remove(ctx, keys[i:i+1]) })

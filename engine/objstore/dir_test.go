@@ -14,8 +14,10 @@ import (
 
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/engine/vfstest"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func onDisk(disk *vfstest.Disk) storage.Store { return NewDir(disk, "file:///disk") }
@@ -86,14 +88,14 @@ func TestFailedPutLeavesNoTemporary(t *testing.T) {
 		if !errors.Is(err, full) {
 			t.Errorf("step %d: Put = %v", step, err)
 		}
-		check(t, put(t, store, "data/a", "text"))
+		checktest.NoError(t, put(t, store, "data/a", "text"))
 	}
 }
 
 func TestGetIsOneOpenAndOneRead(t *testing.T) {
 	disk := vfstest.NewDisk()
 	store := onDisk(disk)
-	check(t, put(t, store, "data/a", "text"))
+	checktest.NoError(t, put(t, store, "data/a", "text"))
 	var ops []vfstest.Op
 	disk.SetHook(func(op vfstest.Op, _ string) error { ops = append(ops, op); return nil })
 	if data, err := store.Get(t.Context(), "data/a", 1, 2); string(data) != "ex" || !slices.Equal(ops, []vfstest.Op{vfstest.Open, vfstest.Read}) {
@@ -106,10 +108,10 @@ func TestDeleteIsDurableAndRemovesEmptiedFolders(t *testing.T) {
 	store := onDisk(disk)
 	deleted := []string{"data/a", "logs/1/deep/a", "logs/2/a"}
 	for _, key := range append(deleted, "logs/2/kept") {
-		check(t, put(t, store, key, "text"))
+		checktest.NoError(t, put(t, store, key, "text"))
 	}
 	_, err := disk.Lock(lockFile)
-	check(t, err, store.Delete(t.Context(), deleted), disk.SyncDir("."))
+	checktest.NoError(t, err, store.Delete(t.Context(), deleted), disk.SyncDir("."))
 	wantFolder(t, store, ".", "data", "lock", "logs", "tmp")
 	wantFolder(t, store, "logs", "2")
 	if keys, err := listKeys(t, onDisk(disk.PowerCut(nil))); err != nil || !slices.Equal(keys, []string{"logs/2/kept"}) {
@@ -121,7 +123,7 @@ func TestDeleteDoesNotTakeAFolderFromAPut(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		disk := vfstest.NewDisk()
 		store := onDisk(disk)
-		check(t, put(t, store, "logs/1/old", "text"))
+		checktest.NoError(t, put(t, store, "logs/1/old", "text"))
 		release, results := make(chan struct{}), make(chan error)
 		disk.SetHook(func(op vfstest.Op, _ string) error {
 			if op == vfstest.Rename {
@@ -134,7 +136,7 @@ func TestDeleteDoesNotTakeAFolderFromAPut(t *testing.T) {
 		go func() { results <- store.Delete(t.Context(), []string{"logs/1/old"}) }()
 		synctest.Wait()
 		close(release)
-		check(t, <-results, <-results)
+		checktest.NoError(t, <-results, <-results)
 		wantFolder(t, onDisk(disk.PowerCut(nil)), "logs/1", "new")
 	})
 }
@@ -144,7 +146,7 @@ func TestOpenSweepsOnlyItsOwnStaleTemporaries(t *testing.T) {
 	open(t, root)
 	for name, age := range map[string]time.Duration{"pico-live": time.Minute, "pico-stale": 2 * staleAge, "notes": 2 * staleAge} {
 		path := filepath.Join(root, temporaryFolder, name)
-		check(t, os.WriteFile(path, nil, 0o600), os.Chtimes(path, time.Time{}, time.Now().Add(-age)))
+		checktest.NoError(t, os.WriteFile(path, nil, 0o600), os.Chtimes(path, time.Time{}, time.Now().Add(-age)))
 	}
 	wantFolder(t, open(t, root), temporaryFolder, "notes", "pico-live")
 }
@@ -152,13 +154,13 @@ func TestOpenSweepsOnlyItsOwnStaleTemporaries(t *testing.T) {
 func TestRunningStoreSweepsWhatACrashLeft(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		disk := vfstest.NewDisk()
-		check(t, disk.MkdirAll(temporaryFolder))
-		_, err := disk.Create(temporaryPrefix + "left")
+		checktest.NoError(t, disk.MkdirAll(temporaryFolder))
+		_, err := disk.Create(vfs.TemporaryPrefix + "left")
 		store := onDisk(disk)
-		check(t, err, store.Delete(t.Context(), []string{"a"}))
+		checktest.NoError(t, err, store.Delete(t.Context(), []string{"a"}))
 		wantFolder(t, store, temporaryFolder, "pico-left")
 		time.Sleep(staleAge)
-		check(t, store.Delete(t.Context(), []string{"a"}))
+		checktest.NoError(t, store.Delete(t.Context(), []string{"a"}))
 		wantFolder(t, store, temporaryFolder)
 	})
 }
@@ -166,7 +168,7 @@ func TestRunningStoreSweepsWhatACrashLeft(t *testing.T) {
 func TestVanishedDirectoryIsNotAnEmptyStore(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "objects")
 	store := open(t, root)
-	check(t, os.RemoveAll(root))
+	checktest.NoError(t, os.RemoveAll(root))
 	_, getErr := store.Get(t.Context(), "a", 0, 1)
 	_, listErr := listKeys(t, store)
 	if getErr == nil || errors.Is(getErr, fs.ErrNotExist) || listErr == nil {

@@ -12,24 +12,20 @@ import (
 	"github.com/pico/pico/engine/vfs"
 )
 
-// Two names in every store are not keys, and no listing shows them.
+// Two top-level names in every store are not keys, and no listing shows them.
 const (
-	temporaryFolder = vfs.TemporaryFolder // objects not yet whole, and the probes that Open writes
+	temporaryFolder = vfs.TemporaryFolder // objects that are being written, and Open's probes
 	lockFile        = "lock"              // the engine's fence in a directory
 )
 
-// temporaryPrefix marks the files that a sweep may remove.
-const temporaryPrefix = vfs.TemporaryPrefix
-
-func temporaryName() string { return temporaryPrefix + rand.Text() }
+func temporaryName() string { return vfs.TemporaryPrefix + rand.Text() }
 
 func isKey(name string) bool {
 	top, _, _ := strings.Cut(name, "/")
 	return fs.ValidPath(name) && name != "." && top != temporaryFolder && top != lockFile
 }
 
-// checkKeys, checkGet and checkList begin each call, so that every store
-// refuses the same ones.
+// Every store begins each call with checkKeys, checkGet or checkList, so that all stores reject the same arguments.
 func checkKeys(ctx context.Context, keys ...string) error {
 	for _, key := range keys {
 		if !isKey(key) {

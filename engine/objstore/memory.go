@@ -9,6 +9,7 @@ import (
 	"iter"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/pico/pico/engine/storage"
 )
@@ -20,13 +21,12 @@ type memoryStore struct {
 	objects map[string][]byte // a value is replaced, never changed
 }
 
-// NewMemory returns an empty store that ends with the process. Its URL tells it
-// from every other store, but cannot be opened.
-func NewMemory() storage.Store { return newMemory() }
+// NewMemory returns an empty store whose objects last until the process ends. Its URL is unique, but cannot be opened.
+func NewMemory() storage.Store { return newMemory(0) }
 
-func newMemory() *memoryStore {
+func newMemory(batchInterval time.Duration) *memoryStore {
 	return &memoryStore{
-		info:    storage.StoreInfo{URL: "mem://" + strings.ToLower(rand.Text())},
+		info:    storage.StoreInfo{URL: "mem://" + strings.ToLower(rand.Text()), BatchInterval: batchInterval},
 		objects: map[string][]byte{},
 	}
 }

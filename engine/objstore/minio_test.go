@@ -18,6 +18,8 @@ import (
 
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/awstest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const minioRegion = "eu-west-3"
@@ -28,16 +30,16 @@ func startMinIO(t *testing.T) string {
 	if err != nil {
 		t.Skip("minio is not on the PATH")
 	}
-	isolateAWS(t)
+	awstest.Isolate(t, accessKey, secret)
 	t.Setenv("AWS_REGION", minioRegion)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	checktest.NoError(t, err)
 	address, data := listener.Addr().String(), t.TempDir()
-	check(t, listener.Close(), os.Mkdir(filepath.Join(data, "bucket"), 0o700))
+	checktest.NoError(t, listener.Close(), os.Mkdir(filepath.Join(data, "bucket"), 0o700))
 	server := exec.CommandContext(t.Context(), program, "server", "--quiet", "--address", address, "--certs-dir", t.TempDir(), data)
 	server.Env = append(os.Environ(), "MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off",
 		"MINIO_ROOT_USER="+accessKey, "MINIO_ROOT_PASSWORD="+secret, "MINIO_SITE_REGION="+minioRegion)
-	check(t, server.Start())
+	checktest.NoError(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() }) // the test's context has killed it
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
 		_, err := Open(t.Context(), "s3://bucket?endpoint=http://"+address)

@@ -1,7 +1,7 @@
-// Package objstore has the places where an engine can keep its objects: a
-// directory, an S3 bucket, and memory.
+// Package objstore implements the stores in which an engine keeps its objects: a directory, an S3 bucket, and memory.
+// It is the only part of the engine that uses the network, and it knows nothing about what the objects contain.
 //
-// In all of them a key is a name that [fs.ValidPath] accepts. The top-level
+// In every store a key is a name that [fs.ValidPath] accepts. The top-level
 // names "tmp" and "lock" are reserved: they are not keys, and are never listed.
 package objstore
 
@@ -20,7 +20,7 @@ import (
 
 // Open opens the store at a URL, and proves that it can be used by writing and
 // removing a small object under "tmp/". An error is one line for the operator,
-// with the cause and the cure and no secret.
+// with the cause and the fix. It never contains a secret.
 //
 //	file://./objects, file:///var/lib/pico, or a plain path: a directory, made if need be
 //	s3://bucket/prefix?region=REGION&endpoint=URL&pathStyle=BOOL
@@ -35,7 +35,7 @@ import (
 // to true if there is an endpoint.
 func Open(ctx context.Context, url string) (storage.Store, error) { return openURL(ctx, url, true) }
 
-// OpenReadOnly is [Open] for a store that will only be read. It writes nothing.
+// OpenReadOnly is like [Open], but writes nothing. Use it for a store that will only be read.
 func OpenReadOnly(ctx context.Context, url string) (storage.Store, error) {
 	return openURL(ctx, url, false)
 }
@@ -51,9 +51,7 @@ func openURL(ctx context.Context, url string, writes bool) (storage.Store, error
 	case schemeFile:
 		return openDir(place, writes)
 	default:
-		store := newMemory()
-		store.info.BatchInterval = place.batchInterval
-		return store, nil
+		return newMemory(place.batchInterval), nil
 	}
 }
 
@@ -73,7 +71,7 @@ func openDir(place location, writes bool) (storage.Store, error) {
 	if err := store.probe(); err != nil {
 		return nil, explainDir(root, err)
 	}
-	// Closing these folders closes every file in them. The root may hold other things, and stays as it is.
+	// Private folders protect every file in them. The root may hold other programs' files, so its mode is left alone.
 	for _, folder := range []string{"data", "logs", "markers", core.AsidePrefix, temporaryFolder} {
 		vfs.KeepPrivate(filepath.Join(root, folder))
 	}
@@ -100,12 +98,12 @@ func explainDir(root string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	cure := "choose a directory that this user can write to"
+	fix := "choose a directory that this user can write to"
 	switch {
 	case errors.Is(err, syscall.ENOTDIR):
-		cure = "move the file that is in the way, or choose another path"
+		fix = "move the file that is in the way, or choose another path"
 	case errors.Is(err, syscall.ENOSPC):
-		cure = "free some space, or choose another disk"
+		fix = "free some space, or choose another disk"
 	}
-	return fmt.Errorf("cannot write to directory %q (%w): %s", root, err, cure)
+	return fmt.Errorf("cannot write to directory %q (%w): %s", root, err, fix)
 }

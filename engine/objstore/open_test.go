@@ -1,7 +1,6 @@
 package objstore
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,21 +9,15 @@ import (
 
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const secret = "hunter2hunter2"
 
-func check(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(t *testing.T, url string) storage.Store {
 	t.Helper()
 	store, err := Open(t.Context(), url)
-	check(t, err)
+	checktest.NoError(t, err)
 	return store
 }
 
@@ -77,7 +70,7 @@ func TestDirectoryURLs(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("AWS_MAX_ATTEMPTS", "not a number") // fails any loading of the AWS configuration
 	root, err := filepath.Abs("my objects#1")
-	check(t, err)
+	checktest.NoError(t, err)
 	want := open(t, root).Info().URL
 	if !strings.HasPrefix(want, "file:///") || !strings.HasSuffix(want, "/my%20objects%231") {
 		t.Fatalf("URL is %s", want)
@@ -151,7 +144,7 @@ func TestMistakenURLs(t *testing.T) {
 
 func TestDirectoryThatCannotBeMade(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
-	check(t, os.WriteFile(file, nil, 0o600))
+	checktest.NoError(t, os.WriteFile(file, nil, 0o600))
 	wantRefusal(t, file, "cannot write to directory", "choose")
 	wantRefusal(t, filepath.Join(file, "objects"), "cannot write to directory", "choose")
 }

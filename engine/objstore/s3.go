@@ -2,12 +2,17 @@ package objstore
 
 import (
 	"context"
+	"crypto/md5"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"hash"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"iter"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -34,8 +39,8 @@ type s3Store struct {
 	bucket *string
 	prefix string // empty, or ends in a slash
 	retry  retryPolicy
-	useMD5 bool // the store refuses CRC-32C
-	// deletesVersions is set for a store that keeps versions though nobody has asked it to.
+	useMD5 bool // the store rejects CRC-32C
+	// deletesVersions is set for a store that keeps old versions in every bucket, as Backblaze B2 does.
 	deletesVersions bool
 	warnings        []string
 
@@ -66,7 +71,7 @@ func (s *s3Store) put(ctx context.Context, key string, parts [][]byte) (stored *
 	err := s.retry.do(ctx, "put "+key, func(ctx context.Context, allow func(int64)) (err error) {
 		allow(body.size)
 		input := template
-		// A reader each: the transport may still be using the last attempt's.
+		// Each attempt needs its own reader: the transport may still be using the previous one.
 		input.Body = io.NewSectionReader(body, 0, body.size)
 		stored, err = s.client.PutObject(ctx, &input)
 		return err
@@ -82,8 +87,8 @@ func (s *s3Store) Get(ctx context.Context, key string, offset, length int64) ([]
 }
 
 func (s *s3Store) get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
-	// HTTP has no empty range. Where the result may be empty, the byte before it
-	// tells the object's end from a place past it.
+	// HTTP cannot ask for an empty range. If the result may be empty, also ask for the byte before it, which shows
+	// whether offset is at the object's end or past it.
 	first := offset
 	if length <= 0 && offset > 0 {
 		first--
@@ -95,39 +100,39 @@ func (s *s3Store) get(ctx context.Context, key string, offset, length int64) ([]
 	var data []byte
 	err := s.retry.do(ctx, "get "+key, func(ctx context.Context, allow func(int64)) error {
 		output, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: s.bucket, Key: new(s.prefix + key), Range: &byteRange})
-		switch answer := answerOf(err); {
+		switch answer := newS3Error(err); {
 		case answer.code == "NoSuchKey":
-			return verdict{fs.ErrNotExist}
+			return finalError{fs.ErrNotExist}
 		case answer.status == http.StatusRequestedRangeNotSatisfiable:
 			if offset == 0 && length <= 0 {
 				return nil // an empty object
 			}
-			return verdict{fmt.Errorf("the object has no byte %d: %w", first, io.ErrUnexpectedEOF)}
+			return finalError{fmt.Errorf("the object has no byte %d: %w", first, io.ErrUnexpectedEOF)}
 		case err != nil:
 			return err
 		}
 		defer output.Body.Close()
-		data, err = readAnswer(output, first, offset, length, allow)
+		data, err = readResponse(output, first, offset, length, allow)
 		return err
 	})
 	return data, err
 }
 
-// readAnswer reads the body of a GET that asked for the bytes from first on.
-func readAnswer(output *s3.GetObjectOutput, first, offset, length int64, allow func(int64)) ([]byte, error) {
-	start, end, size, ok := answeredRange(output)
+// readResponse reads the body of a GET that asked for the bytes from first on.
+func readResponse(output *s3.GetObjectOutput, first, offset, length int64, allow func(int64)) ([]byte, error) {
+	start, end, size, ok := responseRange(output)
 	if !ok {
-		return nil, verdict{errRangeIgnored}
+		return nil, finalError{errRangeIgnored}
 	}
 	length, err := resultLength(offset, length, size)
 	if err != nil {
-		return nil, verdict{err}
+		return nil, finalError{err}
 	}
 	if length == 0 {
 		return []byte{}, nil
 	}
 	if start != first || end != offset+length {
-		return nil, verdict{errRangeIgnored}
+		return nil, finalError{errRangeIgnored}
 	}
 	allow(length)
 	data := make([]byte, end-start)
@@ -137,8 +142,8 @@ func readAnswer(output *s3.GetObjectOutput, first, offset, length int64, allow f
 	return data[offset-first:], nil
 }
 
-// answeredRange is which half-open range a body holds, of how large an object.
-func answeredRange(output *s3.GetObjectOutput) (start, end, size int64, ok bool) {
+// responseRange returns the half-open range that a response holds, and the size of the whole object.
+func responseRange(output *s3.GetObjectOutput) (start, end, size int64, ok bool) {
 	if output.ContentRange == nil {
 		size = aws.ToInt64(output.ContentLength)
 		end, ok = size, output.ContentLength != nil
@@ -163,7 +168,7 @@ func (s *s3Store) List(ctx context.Context, prefix string) iter.Seq2[storage.Sto
 				return
 			}
 			for _, object := range page.Contents {
-				// This also skips the "folder/" markers that consoles make.
+				// This also skips the empty "folder/" objects that web consoles create.
 				key, ok := strings.CutPrefix(aws.ToString(object.Key), s.prefix)
 				if ok && isKey(key) && !yield(storage.StoredObject{Key: key, Size: aws.ToInt64(object.Size)}, nil) {
 					return
@@ -191,8 +196,8 @@ func (s *s3Store) listPage(ctx context.Context, prefix string, token *string) (p
 	return page, err
 }
 
-// Delete sends a request for each key. DeleteObjects would be fewer, but it needs
-// a checksum that some stores refuse, and deletes cost nothing.
+// Delete sends one request for each key. DeleteObjects would take fewer requests, but it needs a checksum that some
+// stores reject, and S3 does not charge for deletes.
 func (s *s3Store) Delete(ctx context.Context, keys []string) error {
 	if err := checkKeys(ctx, keys...); err != nil {
 		return err
@@ -220,4 +225,44 @@ func (s *s3Store) delete(ctx context.Context, key string) error {
 		}
 	}
 	return s.deleteObject(ctx, key, nil)
+}
+
+// upload reads the parts of an object as one body, without joining them.
+type upload struct {
+	parts [][]byte
+	ends  []int64 // where each part ends
+	size  int64
+}
+
+func newUpload(parts [][]byte) *upload {
+	u := &upload{parts: parts, ends: make([]int64, len(parts))}
+	for i, part := range parts {
+		u.size += int64(len(part))
+		u.ends[i] = u.size
+	}
+	return u
+}
+
+func (u *upload) ReadAt(buffer []byte, offset int64) (int, error) {
+	var read int
+	index, _ := slices.BinarySearch(u.ends, offset+1)
+	for ; read < len(buffer); index++ {
+		if index == len(u.parts) {
+			return read, io.EOF
+		}
+		start := u.ends[index] - int64(len(u.parts[index]))
+		read += copy(buffer[read:], u.parts[index][offset+int64(read)-start:])
+	}
+	return read, nil
+}
+
+func (u *upload) crc32c() string { return u.checksum(crc32.New(crc32.MakeTable(crc32.Castagnoli))) }
+
+func (u *upload) md5() string { return u.checksum(md5.New()) } //nolint:gosec // see the import
+
+func (u *upload) checksum(sum hash.Hash) string {
+	for _, part := range u.parts {
+		sum.Write(part)
+	}
+	return base64.StdEncoding.EncodeToString(sum.Sum(nil))
 }

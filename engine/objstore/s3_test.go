@@ -19,6 +19,7 @@ import (
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestS3Contract(t *testing.T) {
@@ -42,7 +43,7 @@ func wantNoMeaning(t *testing.T, err error) {
 func TestUploadIsItsPartsEndToEnd(t *testing.T) {
 	parts := [][]byte{nil, []byte("one"), nil, nil, []byte("2"), []byte("three"), nil}
 	body := newUpload(parts)
-	check(t, iotest.TestReader(io.NewSectionReader(body, 0, body.size), bytes.Join(parts, nil)))
+	checktest.NoError(t, iotest.TestReader(io.NewSectionReader(body, 0, body.size), bytes.Join(parts, nil)))
 }
 
 func TestRequestsSuitEveryStore(t *testing.T) {
@@ -65,9 +66,9 @@ func TestRequestsSuitEveryStore(t *testing.T) {
 				}
 				fake.honest.ServeHTTP(w, r)
 			})
-			check(t, store.Put(t.Context(), "small", [][]byte{[]byte("1234"), []byte("56789")}), put(t, store, "large", strings.Repeat("x", 3<<20)))
+			checktest.NoError(t, store.Put(t.Context(), "small", [][]byte{[]byte("1234"), []byte("56789")}), put(t, store, "large", strings.Repeat("x", 3<<20)))
 			_, err := store.Get(t.Context(), "large", 1, 1)
-			check(t, err, store.Delete(t.Context(), []string{"large"}))
+			checktest.NoError(t, err, store.Delete(t.Context(), []string{"large"}))
 		})
 	}
 }
@@ -91,13 +92,13 @@ func TestPassingFaultsAreRetried(t *testing.T) {
 				}
 			}
 			fake.serveFirst(2, fault)
-			check(t, put(t, store, "b", "again"))
+			checktest.NoError(t, put(t, store, "b", "again"))
 			fake.serveFirst(2, fault)
 			if data, err := store.Get(t.Context(), "b", 0, -1); string(data) != "again" {
 				t.Errorf("Get = %q, %v", data, err)
 			}
 			fake.serveFirst(2, fault)
-			check(t, store.Delete(t.Context(), []string{"a"}))
+			checktest.NoError(t, store.Delete(t.Context(), []string{"a"}))
 			fake.serveFirst(2, fault)
 			if keys, err := listKeys(t, store); err != nil || !slices.Equal(keys, []string{"b"}) {
 				t.Errorf("List = %q, %v", keys, err)
@@ -156,7 +157,7 @@ func TestAPutThatIsDeniedOnceIsSentAgain(t *testing.T) {
 	fake := plainS3(t)
 	var puts atomic.Int64
 	fake.serveIf(func(r *http.Request) bool { return r.Method == http.MethodPut && puts.Add(1)%2 == 1 }, refuse(http.StatusForbidden, "AccessDenied"))
-	check(t, put(t, open(t, fake.storeURL()), "a", "text"))
+	checktest.NoError(t, put(t, open(t, fake.storeURL()), "a", "text"))
 	if got := puts.Load(); got != 4 {
 		t.Errorf("%d PUTs for the probe and one object", got)
 	}
@@ -253,7 +254,7 @@ func TestDeletesAreSingleAndBounded(t *testing.T) {
 	for i := range 100 {
 		keys = append(keys, fmt.Sprint(i))
 	}
-	check(t, store.Delete(t.Context(), keys))
+	checktest.NoError(t, store.Delete(t.Context(), keys))
 	if got := fake.requests.Load(); got != 100 {
 		t.Errorf("%d requests for 100 keys", got)
 	}

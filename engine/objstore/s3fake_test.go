@@ -9,30 +9,17 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
+
+	"github.com/pico/pico/internal/awstest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const accessKey = "pico-test"
-
-// isolateAWS gives the SDK static keys, and nothing of the machine's.
-func isolateAWS(t *testing.T) {
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
-			t.Setenv(name, "")
-		}
-	}
-	none := filepath.Join(t.TempDir(), "none")
-	t.Setenv("AWS_CONFIG_FILE", none)
-	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", none)
-	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-	t.Setenv("AWS_ACCESS_KEY_ID", accessKey)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", secret)
-}
 
 // fakeS3 has one bucket, and serves it as well as a test lets it.
 type fakeS3 struct {
@@ -43,9 +30,9 @@ type fakeS3 struct {
 }
 
 func newFakeS3(t *testing.T, start func(*httptest.Server)) *fakeS3 {
-	isolateAWS(t)
+	awstest.Isolate(t, accessKey, secret)
 	backend := s3mem.New()
-	check(t, backend.CreateBucket("bucket"))
+	checktest.NoError(t, backend.CreateBucket("bucket"))
 	fake := &fakeS3{honest: gofakes3.New(backend).Server()}
 	fake.serve(fake.honest.ServeHTTP)
 	fake.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -63,7 +50,7 @@ func plainS3(t *testing.T) *fakeS3 { return newFakeS3(t, (*httptest.Server).Star
 func trustedS3(t *testing.T) *fakeS3 {
 	fake := newFakeS3(t, (*httptest.Server).StartTLS)
 	bundle := filepath.Join(t.TempDir(), "ca.pem")
-	check(t, os.WriteFile(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: fake.Certificate().Raw}), 0o600))
+	checktest.NoError(t, os.WriteFile(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: fake.Certificate().Raw}), 0o600))
 	t.Setenv("AWS_CA_BUNDLE", bundle)
 	return fake
 }
@@ -73,8 +60,8 @@ func (f *fakeS3) storeURL() string { return "s3://bucket/pre/fix?endpoint=" + f.
 // open returns a store that hardly waits between attempts, with "text" under "a".
 func (f *fakeS3) open(t *testing.T) *s3Store {
 	store := open(t, f.storeURL()).(*s3Store)
-	store.retry.backoff = 1
-	check(t, put(t, store, "a", "text"))
+	store.retry.backoff.First = 1
+	checktest.NoError(t, put(t, store, "a", "text"))
 	return store
 }
 

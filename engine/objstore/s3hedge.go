@@ -8,41 +8,38 @@ import (
 )
 
 const (
-	// maxHedgedBytes covers a log's entry and a run, which clients wait for, and
-	// not a checkpoint's objects.
+	// maxHedgedBytes is large enough for log entries and runs, which clients wait for, but not for data objects.
 	maxHedgedBytes = 10 << 20
 	// Moving requestWorthBytes takes about as long as a request's fixed delay.
 	requestWorthBytes = 2560 << 10
 
-	// A request is late once it has taken lateFactor times as long as nine in ten of
-	// the recent ones did, for its size.
+	// A request is late once it has taken lateFactor times the 90th percentile of recent requests, scaled for size.
 	recentRequests = 128
 	fewestRequests = 8
 	lateFactor     = 1.1
-	leastPatience  = 10 * time.Millisecond
+	minHedgeDelay  = 10 * time.Millisecond
 
-	// Every hedgeShare requests earn one second copy, so that a store that is slow
-	// from load gets little more of it. savedHedges can be spent at once.
+	// Every hedgeShare successful requests earn one hedge, so that an overloaded store gets little extra load. Up to
+	// savedHedges can be spent in a burst.
 	hedgeShare  = 10
 	savedHedges = 10
-	// One that is refused asks again once it is stalledFactor times as late, and may
-	// then spend as many again: jitter must not use up what a stall needs.
+	// A request that is denied a hedge asks again when it is stalledFactor times as late, and may then draw on a second
+	// allowance of savedHedges. This keeps ordinary jitter from using up the hedges that real stalls need.
 	stalledFactor = 2
 )
 
-// A hedger sends a second copy of a request that is late. S3 stalls a few in
-// every thousand, and one stalled entry holds up all later acknowledgements.
+// A hedger sends a hedge, which is a second copy of a late request, and takes whichever copy succeeds first. S3 stalls
+// a few requests in every thousand, and one stalled entry delays all later acknowledgements.
 type hedger struct {
 	mu sync.Mutex
-	// recent is a ring of durations, each as if its request had moved no bytes.
+	// recent is a ring of durations, each scaled down to what a request of no bytes would have taken.
 	recent []time.Duration
 	count  int
-	// debt is how many requests it will take to earn back the copies that were sent.
+	// debt is how many requests it will take to earn back the hedges that were sent.
 	debt int
 }
 
-// hedged returns the first success of send, or else its last error. A copy that
-// loses is cancelled, and may still be running.
+// hedged returns the first success of send, or else its last error. The slower copy is cancelled, but not waited for.
 func hedged[T any](ctx context.Context, h *hedger, bytes int64, send func(context.Context) (T, error)) (T, error) {
 	if bytes < 0 || bytes > maxHedgedBytes {
 		return send(ctx)
@@ -58,15 +55,16 @@ func hedged[T any](ctx context.Context, h *hedger, bytes int64, send func(contex
 		began := time.Now()
 		value, err := send(ctx)
 		if err == nil {
-			h.note(time.Duration(float64(time.Since(began)) / weight))
+			h.record(time.Duration(float64(time.Since(began)) / weight))
 		}
 		outcomes <- outcome{value, err}
 	}
 	go run()
 	var late <-chan time.Time
-	patience, known := h.patience()
-	if patience = max(time.Duration(float64(patience)*weight), leastPatience); known {
-		late = time.After(patience)
+	delay, known := h.hedgeDelay()
+	delay = max(time.Duration(float64(delay)*weight), minHedgeDelay)
+	if known {
+		late = time.After(delay)
 	}
 	for running, saved := 1, savedHedges; ; {
 		select {
@@ -75,17 +73,18 @@ func hedged[T any](ctx context.Context, h *hedger, bytes int64, send func(contex
 				running++
 				go run()
 			} else if saved == savedHedges {
-				late, saved = time.After((stalledFactor-1)*patience), 2*savedHedges
+				late, saved = time.After((stalledFactor-1)*delay), 2*savedHedges
 			}
 		case o := <-outcomes:
-			if running--; o.err == nil || running == 0 {
+			running--
+			if o.err == nil || running == 0 {
 				return o.value, o.err
 			}
 		}
 	}
 }
 
-func (h *hedger) note(took time.Duration) {
+func (h *hedger) record(took time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.recent) < recentRequests {
@@ -95,7 +94,7 @@ func (h *hedger) note(took time.Duration) {
 	h.count, h.debt = h.count+1, max(h.debt-1, 0)
 }
 
-func (h *hedger) patience() (_ time.Duration, known bool) {
+func (h *hedger) hedgeDelay() (_ time.Duration, known bool) {
 	h.mu.Lock()
 	recent := slices.Clone(h.recent)
 	h.mu.Unlock()

@@ -45,7 +45,7 @@ func trainedHedger(t *testing.T) *hedger {
 }
 
 func TestALateRequestGetsASecondCopy(t *testing.T) {
-	const patience = 33 * time.Millisecond
+	const hedgeDelay = 33 * time.Millisecond
 	failure, usual, stalled := errors.New("failure"), fate{after: usualDelay}, fate{after: time.Second}
 	for name, c := range map[string]struct {
 		bytes int64
@@ -53,7 +53,7 @@ func TestALateRequestGetsASecondCopy(t *testing.T) {
 		took  time.Duration
 		err   error
 	}{
-		"the second wins":       {0, []fate{stalled, usual}, patience + usualDelay, nil},
+		"the second wins":       {0, []fate{stalled, usual}, hedgeDelay + usualDelay, nil},
 		"the first wins":        {0, []fate{{after: 40 * time.Millisecond}, stalled}, 40 * time.Millisecond, nil},
 		"the second fails":      {0, []fate{stalled, {err: failure}}, time.Second, nil},
 		"both fail":             {0, []fate{{time.Second, failure}, {err: failure}}, time.Second, failure},

@@ -14,8 +14,8 @@ import (
 // keysFileInterval is how often keys that came from a file are read again.
 const keysFileInterval = time.Second
 
-// followKeysFile lets the keys in ~/.aws/credentials be rotated under a running node. The SDK reads
-// that file only once, though it renews credentials of every other kind.
+// followKeysFile lets an operator rotate the keys in ~/.aws/credentials while a node runs. The SDK renews every other
+// kind of credentials, but reads that file only once.
 func followKeysFile(ctx context.Context, provider aws.CredentialsProvider) aws.CredentialsProvider {
 	first, err := provider.Retrieve(ctx)
 	env, envErr := config.NewEnvConfig()
@@ -33,7 +33,7 @@ type keysFile struct {
 	readAt time.Time
 }
 
-// Retrieve keeps the last good keys while the file has none, as when it is being rewritten.
+// Retrieve keeps the last good keys if the file has none, which happens while it is being rewritten.
 func (f *keysFile) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()

@@ -28,9 +28,9 @@ const (
 	defaultRegion      = "us-east-1"
 	idleConnections    = 256
 	credentialsTimeout = 10 * time.Second
-	probeAttempts      = 2 // someone is watching the node start
+	probeAttempts      = 2 // an operator is waiting for the node to start, so fail fast
 
-	keysCure = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+	keysFix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 )
 
 var errWrongBytes = errors.New("an object did not read back as written")
@@ -91,7 +91,7 @@ func (l *location) configure(options *s3.Options) {
 		v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware,
 		// Google refuses a signed Accept-Encoding.
 		func(stack *middleware.Stack) error {
-			_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // absent is as good
+			_, _ = stack.Finalize.Remove("DisableAcceptEncodingGzip") // it fails only if the step is absent
 			return nil
 		})
 }
@@ -102,17 +102,16 @@ func checkCredentials(ctx context.Context, provider aws.CredentialsProvider) err
 	switch _, err := provider.Retrieve(bounded); {
 	case err == nil || ctx.Err() != nil:
 		return ctx.Err()
-	// The instance's role is the end of the chain: nothing before it was set up.
+	// The instance role is the last source that the SDK tries, so no other source was configured.
 	case bounded.Err() != nil || strings.Contains(err.Error(), "EC2 IMDS"):
-		return errors.New("no AWS credentials found: " + keysCure + ", or AWS_PROFILE")
+		return errors.New("no AWS credentials found: " + keysFix + ", or AWS_PROFILE")
 	default:
 		// The error is left out because it can quote a credential program's output.
-		return errors.New("the configured AWS profile or role gave no credentials: renew its login, or " + keysCure)
+		return errors.New("the configured AWS profile or role gave no credentials: renew its login, or " + keysFix)
 	}
 }
 
-// probe does once each thing that the engine will do. If one fails, it also
-// returns the permission that this needs.
+// probe tries each kind of request that the engine will make. If one fails, it also returns the permission needed.
 func (s *s3Store) probe(ctx context.Context, endpoint string, writes bool) (action string, _ error) {
 	if _, err := s.listPage(ctx, temporaryFolder+"/", nil); err != nil || !writes {
 		return "s3:ListBucket", err
@@ -139,10 +138,11 @@ func (s *s3Store) probe(ctx context.Context, endpoint string, writes bool) (acti
 	if deleteErr != nil {
 		return "s3:DeleteObject", deleteErr
 	}
-	// Recovery finds the end of a log by a missing key, and S3 admits to one only if the caller may list the whole bucket.
+	// Recovery finds the end of a log by a missing key. S3 reports a key as missing, and not as forbidden, only to a
+	// caller who may list the whole bucket.
 	_, err = s.get(ctx, temporaryName(), 0, 1)
 	if failure, ok := errors.AsType[*s3Error](err); ok && failure.status == http.StatusForbidden {
-		failure.message = "" // which names s3:ListBucket alone, though a listing has just worked
+		failure.message = "" // AWS names only s3:ListBucket, which would mislead: a listing has just worked
 		return "s3:ListBucket with no condition on the prefix", err
 	}
 	return "", nil
@@ -152,11 +152,11 @@ func (s *s3Store) probeRead(ctx context.Context, key string, content []byte, sto
 	data, err := s.get(ctx, key, 1, 2)
 	switch {
 	case errors.Is(err, errRangeIgnored):
-		err = errRangeIgnored // the probe's key would only distract
+		err = errRangeIgnored // drop the probe's key from the message
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, io.ErrUnexpectedEOF), err == nil && !bytes.Equal(data, content[1:3]):
 		err = errWrongBytes
 	case err != nil && strings.HasPrefix(string(stored.ServerSideEncryption), "aws:kms"):
-		// A HEAD needs s3:GetObject too, but does not need the key.
+		// A HEAD needs s3:GetObject but not the KMS key, so it shows which permission is missing.
 		headErr := s.retry.try(ctx, 0, func(ctx context.Context, _ func(int64)) error {
 			_, err := s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: s.bucket, Key: new(s.prefix + key)})
 			return err
@@ -169,7 +169,7 @@ func (s *s3Store) probeRead(ctx context.Context, key string, content []byte, sto
 	return "s3:GetObject", err
 }
 
-// explain turns a failed probe into its cause and its cure.
+// explain turns a failed probe into a message with the cause and the fix.
 func (l *location) explain(action string, err error) error {
 	server := cmp.Or(l.endpoint, "S3 in "+l.region)
 	failure, ok := errors.AsType[*s3Error](err)
@@ -218,12 +218,13 @@ func (l *location) explain(action string, err error) error {
 	return fmt.Errorf("%s refused %s (%w): check the bucket, the endpoint's port and pathStyle", server, action, failure)
 }
 
-// explainDenial believes the store about the action that is lacking, if it names one.
+// explainDenial names the missing permission. If the store's error names one, that takes precedence over action.
 func (l *location) explainDenial(action string, failure *s3Error) error {
 	if strings.HasSuffix(l.bucket, "--x-s3") {
 		action = "s3express:CreateSession"
 	}
-	if action = cmp.Or(failure.deniedAction(), action); strings.HasPrefix(action, "kms:") {
+	action = cmp.Or(failure.deniedAction(), action)
+	if strings.HasPrefix(action, "kms:") {
 		action += " on the bucket's KMS key"
 	}
 	if strings.Contains(failure.message, "with an explicit deny") {

@@ -8,13 +8,15 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestS3InfoOpensTheSameStore(t *testing.T) {
 	fake := plainS3(t)
 	t.Setenv("AWS_REGION", "eu-west-1")
 	store := open(t, "s3://bucket/p/?batchInterval=0&endpoint="+fake.URL)
-	check(t, put(t, store, "a", "text"))
+	checktest.NoError(t, put(t, store, "a", "text"))
 	info := store.Info()
 	if info.URL != "s3://bucket/p?region=eu-west-1&endpoint="+fake.URL || info.BatchInterval != 0 || info.Files != nil {
 		t.Fatalf("Info = %+v", info)
@@ -33,7 +35,7 @@ func TestStoreWithoutCRC32CGetsMD5(t *testing.T) {
 	fake.serveIf(func(r *http.Request) bool {
 		return r.Method == http.MethodPut && (r.Header.Get("X-Amz-Checksum-Crc32c") != "" || r.Header.Get("Content-Md5") == "")
 	}, refuse(http.StatusBadRequest, "InvalidArgument"))
-	check(t, put(t, open(t, fake.storeURL()), "b", "the fake verifies this"))
+	checktest.NoError(t, put(t, open(t, fake.storeURL()), "b", "the fake verifies this"))
 }
 
 func TestOpenExplainsTheServersAnswer(t *testing.T) {
@@ -134,12 +136,12 @@ func TestKeysInAFileCanBeRotated(t *testing.T) {
 	fake, file := plainS3(t), filepath.Join(t.TempDir(), "credentials")
 	t.Setenv("AWS_ACCESS_KEY_ID", "")
 	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", file)
-	check(t, os.WriteFile(file, []byte("[default]\naws_access_key_id=first\naws_secret_access_key=1\n"), 0o600))
+	checktest.NoError(t, os.WriteFile(file, []byte("[default]\naws_access_key_id=first\naws_secret_access_key=1\n"), 0o600))
 	store := fake.open(t)
 	fake.serveIf(func(r *http.Request) bool { return !strings.Contains(r.Header.Get("Authorization"), "=second/") }, refuse(http.StatusForbidden, "InvalidAccessKeyId"))
 	for _, text := range []string{"[default]\r\naws_access_key_id = second\r\naws_secret_access_key = 2\r\n", ""} {
-		check(t, os.WriteFile(file, []byte(text), 0o600))
+		checktest.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		time.Sleep(time.Second)
-		check(t, put(t, store, "b", "text"))
+		checktest.NoError(t, put(t, store, "b", "text"))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -12,57 +11,52 @@ import (
 
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/pico/pico/internal/retry"
 )
 
-var errNoAnswer = errors.New("no answer in time")
+var errTimeout = errors.New("no answer in time")
 
-// retryPolicy replaces the SDK's, which has no deadline, does not cover a GET's
-// body, and stops retrying altogether after a run of failures. It only rides out
-// a blip: the engine above waits for as long as an outage lasts.
+// retryPolicy replaces the SDK's policy, which has no deadline, does not cover reading a GET's body, and stops retrying
+// altogether after many failures. It handles only brief failures: during an outage the engine itself keeps retrying.
 //
-// Its durations double with each attempt. So a stalled request is soon sent again
-// on another connection, and one on a slow link gets through in the end.
+// The timeout doubles with each attempt. So a stalled request is soon sent again on another connection, and a request
+// on a slow link eventually gets enough time.
 type retryPolicy struct {
 	attempts      int
 	timeout       time.Duration
 	timeoutPerMiB time.Duration
-	backoff       time.Duration
+	backoff       retry.Backoff
 }
 
 func defaultRetryPolicy() retryPolicy {
-	return retryPolicy{attempts: 4, timeout: 2 * time.Second, timeoutPerMiB: time.Second, backoff: 50 * time.Millisecond}
+	backoff := retry.Backoff{First: 50 * time.Millisecond, Max: 200 * time.Millisecond, Jitter: true}
+	return retryPolicy{attempts: 4, timeout: 2 * time.Second, timeoutPerMiB: time.Second, backoff: backoff}
 }
 
-// request is one attempt, from sending to the last byte of the answer. It calls
-// allow, once it knows how many bytes will move, to set its deadline by them.
+// request is one attempt, from sending the request to reading the last byte of the response. Once it knows how many
+// bytes it will transfer, it calls allow to extend its deadline.
 type request func(ctx context.Context, allow func(bytes int64)) error
 
-// verdict is a request's last word, which is returned to the caller as it is.
-type verdict struct{ error }
+// finalError wraps an error that must not be retried, and that reaches the caller unchanged.
+type finalError struct{ error }
 
 func (p retryPolicy) do(ctx context.Context, what string, send request) error {
-	for attempt := 0; ; attempt++ {
-		err := p.try(ctx, attempt, send)
-		if err == nil {
-			return nil
-		}
-		if final, ok := errors.AsType[verdict](err); ok {
-			return fmt.Errorf("%s: %w", what, final.error)
-		}
-		if ctx.Err() != nil {
-			return fmt.Errorf("%s: %w", what, ctx.Err())
-		}
-		failure := &s3Error{answer: answerOf(err), cause: err}
-		if attempt+1 == p.attempts || !failure.transient() {
-			return fmt.Errorf("%s: %w", what, failure)
-		}
-		backoff := p.backoff << attempt
-		select {
-		case <-time.After(backoff/2 + rand.N(backoff)): //nolint:gosec // jitter need not be secret
-		case <-ctx.Done():
-			return fmt.Errorf("%s: %w", what, ctx.Err())
-		}
+	failures := 0
+	err := p.backoff.Do(ctx, func() error { return p.try(ctx, failures, send) }, func(f retry.Failure) bool {
+		failures = f.Attempts
+		_, final := errors.AsType[finalError](f.Err)
+		return !final && failures < p.attempts && newS3Error(f.Err).transient()
+	})
+	switch final, isFinal := errors.AsType[finalError](err); {
+	case err == nil:
+		return nil
+	case isFinal:
+		return fmt.Errorf("%s: %w", what, final.error)
+	case ctx.Err() != nil:
+		return fmt.Errorf("%s: %w", what, ctx.Err())
 	}
+	return fmt.Errorf("%s: %w", what, newS3Error(err))
 }
 
 func (p retryPolicy) try(ctx context.Context, attempt int, send request) error {
@@ -73,42 +67,38 @@ func (p retryPolicy) try(ctx context.Context, attempt int, send request) error {
 	err := send(ctx, func(bytes int64) {
 		deadline.Reset((p.timeout + p.timeoutPerMiB/1024*time.Duration(bytes>>10)) << attempt)
 	})
-	if _, final := errors.AsType[verdict](err); err != nil && !final && ctx.Err() != nil {
-		return errNoAnswer
+	if _, final := errors.AsType[finalError](err); err != nil && !final && ctx.Err() != nil {
+		return errTimeout
 	}
 	return err
 }
 
-// answer is what the server said, if it said anything.
-type answer struct {
+// s3Error is a failed request. It deliberately has no Unwrap: a broken connection must not match
+// [io.ErrUnexpectedEOF], and a missing credentials file must not match [fs.ErrNotExist].
+type s3Error struct {
+	cause error
+	// These come from the server's response, and are zero if there was none.
 	status        int
 	code, message string
 	region        string // where the bucket is
 }
 
-func answerOf(err error) answer {
-	var a answer
+func newS3Error(err error) *s3Error {
+	e := &s3Error{cause: err}
 	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && response.Response != nil && response.Response.Response != nil {
-		a.status, a.region = response.Response.StatusCode, response.Response.Header.Get("X-Amz-Bucket-Region")
+		e.status, e.region = response.Response.StatusCode, response.Response.Header.Get("X-Amz-Bucket-Region")
 	}
-	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
-		a.code, a.message = refusal.ErrorCode(), refusal.ErrorMessage()
+	if rejection, ok := errors.AsType[smithy.APIError](err); ok {
+		e.code, e.message = rejection.ErrorCode(), rejection.ErrorMessage()
 	}
-	return a
-}
-
-// s3Error is a request that failed. It does not unwrap: a cut connection must not
-// match [io.ErrUnexpectedEOF], nor a missing credentials file [fs.ErrNotExist].
-type s3Error struct {
-	answer
-	cause error
+	return e
 }
 
 func (e *s3Error) transient() bool {
 	switch e.code {
 	case "RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentChecksumMismatch":
-		return true // the body was held up or damaged on its way
-	case "AccessDenied": // MinIO's answer to a PUT, when a delete beside it removes the empty folder
+		return true // the body was delayed or damaged in transit
+	case "AccessDenied": // MinIO answers a PUT this way if a concurrent delete removes the empty folder
 		call, ok := errors.AsType[*smithy.OperationError](e.cause)
 		return ok && call.OperationName == "PutObject"
 	}
@@ -123,7 +113,7 @@ func (e *s3Error) transient() bool {
 
 var deniedActionPattern = regexp.MustCompile(`not authorized to perform:? (\w{1,30}:\w{1,60})`)
 
-// deniedAction is the permission that AWS says is lacking, or empty. It can be one of KMS's.
+// deniedAction returns the permission that AWS says is missing, or "". It can be a KMS permission.
 func (e *s3Error) deniedAction() string {
 	if match := deniedActionPattern.FindStringSubmatch(e.message); match != nil {
 		return match[1]
@@ -132,7 +122,7 @@ func (e *s3Error) deniedAction() string {
 }
 
 func (e *s3Error) Error() string {
-	if action := e.deniedAction(); action != "" { // the message has it after the caller's long name
+	if action := e.deniedAction(); action != "" { // it follows the caller's long ARN, so truncating would lose it
 		return fmt.Sprintf("HTTP %d %s: these credentials lack %s", e.status, printable(e.code), action)
 	}
 	if e.code != "" {
@@ -147,7 +137,7 @@ func (e *s3Error) Error() string {
 	return printable(cause.Error())
 }
 
-// printable makes a short line of text that came from elsewhere.
+// printable truncates and escapes untrusted text so that it fits on one line.
 func printable(text string) string {
 	quoted := fmt.Sprintf("%.200q", text)
 	return quoted[1 : len(quoted)-1]

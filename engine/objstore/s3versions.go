@@ -15,22 +15,22 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// A store that keeps versions goes on billing for what Pico has deleted. Backblaze B2 keeps them in every
-// bucket, so there Pico deletes the versions themselves. Elsewhere the bucket's owner has asked for
-// them, and Pico only says what that costs. It never changes a bucket's settings.
+// A store that keeps versions goes on billing for objects that Pico has deleted. Backblaze B2 keeps versions in every
+// bucket, so on B2 Pico deletes the versions too. On other stores the bucket's owner has chosen versioning, so Pico
+// only warns about the cost. Pico never changes a bucket's settings.
 
 const (
-	// b2VersionPrefix begins each version id of B2's, and so shows B2 behind any host name.
+	// b2VersionPrefix begins every B2 version id, which identifies B2 behind any host name.
 	b2VersionPrefix = "4_z"
-	// versionsPerKey is far more than the retries of one PUT can have made.
+	// versionsPerKey is far more versions than the retries of one PUT can create.
 	versionsPerKey = 100
 )
 
-// Warnings has what the operator should know of the bucket's settings, a sentence each.
+// Warnings returns one sentence for each bucket setting that the operator should know about.
 func (s *s3Store) Warnings() []string { return s.warnings }
 
-// inspect finds out what becomes of deleted objects, from the answer to the probe's PUT and from the
-// bucket's settings. Credentials need no right to read those.
+// inspect finds out what happens to deleted objects, from the response to the probe's PUT and from the bucket's
+// settings. It works even if the credentials may not read those settings.
 func (s *s3Store) inspect(ctx context.Context, endpoint string, stored *s3.PutObjectOutput) {
 	var host string
 	if u, err := url.Parse(endpoint); err == nil {
@@ -67,7 +67,7 @@ func (s *s3Store) warnOfVersions() {
 		"Pico has found no such rule")
 }
 
-// isVersioned goes by the version id of a new object if the bucket's setting cannot be read.
+// isVersioned reads the bucket's setting. If it cannot, it judges by the version id of a new object.
 func (s *s3Store) isVersioned(ctx context.Context, version string) bool {
 	var setting *s3.GetBucketVersioningOutput
 	err := s.retry.try(ctx, 0, func(ctx context.Context, _ func(int64)) (err error) {
@@ -80,7 +80,7 @@ func (s *s3Store) isVersioned(ctx context.Context, version string) bool {
 	return setting.Status == types.BucketVersioningStatusEnabled
 }
 
-// lifecycleRules has those that are enabled, if the store will tell. It leaves out rules for tagged objects, as Pico sets no tags.
+// lifecycleRules returns the enabled rules, if it can read them. It skips rules for tagged objects: Pico sets no tags.
 func (s *s3Store) lifecycleRules(ctx context.Context) (rules []types.LifecycleRule) {
 	_ = s.retry.try(ctx, 0, func(ctx context.Context, _ func(int64)) error { // a bucket with no rules answers with an error too
 		lifecycle, err := s.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: s.bucket})
@@ -94,7 +94,7 @@ func (s *s3Store) lifecycleRules(ctx context.Context) (rules []types.LifecycleRu
 	})
 }
 
-// filterOf gives one form for the three in which a rule can have its filter.
+// filterOf normalizes the three forms that a rule's filter can take.
 func filterOf(rule types.LifecycleRule) types.LifecycleRuleAndOperator {
 	f := rule.Filter
 	switch {
@@ -108,14 +108,14 @@ func filterOf(rule types.LifecycleRule) types.LifecycleRuleAndOperator {
 	return types.LifecycleRuleAndOperator{Prefix: f.Prefix, ObjectSizeGreaterThan: f.ObjectSizeGreaterThan, ObjectSizeLessThan: f.ObjectSizeLessThan}
 }
 
-// expiresVersions reports whether a rule removes, in time, every object that Pico has deleted.
+// expiresVersions reports whether a rule eventually removes every object that Pico has deleted.
 func (s *s3Store) expiresVersions(rule types.LifecycleRule) bool {
 	f, expiry := filterOf(rule), rule.NoncurrentVersionExpiration
 	return expiry != nil && aws.ToInt32(expiry.NewerNoncurrentVersions) == 0 && strings.HasPrefix(s.prefix, aws.ToString(f.Prefix)) &&
 		aws.ToInt64(f.ObjectSizeGreaterThan) == 0 && aws.ToInt64(f.ObjectSizeLessThan) == 0
 }
 
-// endangers reports whether a rule can take away an object that Pico has not deleted.
+// endangers reports whether a rule can expire or archive an object that Pico still needs.
 func (s *s3Store) endangers(rule types.LifecycleRule) bool {
 	prefix := aws.ToString(filterOf(rule).Prefix)
 	within, isWithin := strings.CutPrefix(prefix, s.prefix)
@@ -128,7 +128,7 @@ func (s *s3Store) endangers(rule types.LifecycleRule) bool {
 	})
 }
 
-// deleteVersions deletes every version of a key. A PUT that was retried has made more than one.
+// deleteVersions deletes every version of a key. A retried PUT can have created several.
 func (s *s3Store) deleteVersions(ctx context.Context, key string) error {
 	full := s.prefix + key
 	var versions []*string
@@ -145,7 +145,7 @@ func (s *s3Store) deleteVersions(ctx context.Context, key string) error {
 				versions = append(versions, version.VersionId)
 			}
 		}
-		// Markers go last, so that no version comes back into sight.
+		// Delete markers go last, so that no version becomes visible again.
 		for _, marker := range page.DeleteMarkers {
 			if aws.ToString(marker.Key) == full {
 				versions = append(versions, marker.VersionId)
@@ -162,11 +162,11 @@ func (s *s3Store) deleteVersions(ctx context.Context, key string) error {
 	return err
 }
 
-// deleteObject deletes one version, or with none whatever a plain DELETE does.
+// deleteObject deletes one version. If version is nil, it sends a plain DELETE.
 func (s *s3Store) deleteObject(ctx context.Context, key string, version *string) error {
 	return s.retry.do(ctx, "delete "+key, func(ctx context.Context, _ func(int64)) error {
 		_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: s.bucket, Key: new(s.prefix + key), VersionId: version})
-		if a := answerOf(err); a.code == "NoSuchKey" || version != nil && a.status == http.StatusNotFound { // Amazon's answer is success
+		if a := newS3Error(err); a.code == "NoSuchKey" || version != nil && a.status == http.StatusNotFound { // Amazon's answer is success
 			return nil
 		}
 		return err

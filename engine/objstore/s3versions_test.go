@@ -10,6 +10,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 func warningsOf(t *testing.T, url string) string {
@@ -25,12 +27,12 @@ func enableVersions(t *testing.T, store *s3Store) {
 	_, err := store.client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 		Bucket: store.bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	})
-	check(t, err)
+	checktest.NoError(t, err)
 }
 
 func versionsIn(t *testing.T, store *s3Store) (keys []string) {
 	page, err := store.client.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: store.bucket, Prefix: &store.prefix})
-	check(t, err)
+	checktest.NoError(t, err)
 	for _, version := range page.Versions {
 		keys = append(keys, strings.TrimPrefix(*version.Key, store.prefix))
 	}
@@ -87,7 +89,7 @@ func TestTheOwnersVersionsAreKeptAndReported(t *testing.T) {
 		enabled.serveIf(hasQuery("versioning", "lifecycle"), refuse(http.StatusForbidden, "AccessDenied"))
 	}
 	store := open(t, "s3://bucket/kept?endpoint="+enabled.URL).(*s3Store)
-	check(t, put(t, store, "a", "text"), store.Delete(t.Context(), []string{"a"}))
+	checktest.NoError(t, put(t, store, "a", "text"), store.Delete(t.Context(), []string{"a"}))
 	if versions := versionsIn(t, store); len(versions) == 0 || versions[0] != "a" {
 		t.Errorf("the owner's versions are %q", versions)
 	}
@@ -134,7 +136,7 @@ func TestOnB2TheVersionsThemselvesAreDeleted(t *testing.T) {
 	fake.honest = withHeader(fake.honest, "X-Amz-Version-Id", "4_z6145af89f355ac2f74ed0c1b_f411debfc7f401b47_d20220128_m232545_c004_v0402003_t0045")
 	fake.serve(fake.honest.ServeHTTP)
 	store := unhedged(open(t, fake.storeURL())).(*s3Store)
-	check(t, put(t, store, "a", "text"), put(t, store, "a", "text"), put(t, store, "ab", "text"), store.Delete(t.Context(), []string{"a", "absent"}))
+	checktest.NoError(t, put(t, store, "a", "text"), put(t, store, "a", "text"), put(t, store, "ab", "text"), store.Delete(t.Context(), []string{"a", "absent"}))
 	if versions := strings.Join(versionsIn(t, store), " "); versions != "ab" {
 		t.Fatalf("the bucket has the versions %q", versions)
 	}
@@ -143,7 +145,7 @@ func TestOnB2TheVersionsThemselvesAreDeleted(t *testing.T) {
 	}
 
 	fake.serveIf(hasQuery("versionId"), refuse(http.StatusForbidden, "AccessDenied"))
-	check(t, store.Delete(t.Context(), []string{"ab"}))
+	checktest.NoError(t, store.Delete(t.Context(), []string{"ab"}))
 	if keys, err := listKeys(t, store); len(keys) > 0 || err != nil || !strings.Contains(warningsOf(t, fake.storeURL()), "billed") {
 		t.Errorf("with locked versions the bucket has %q, %v", keys, err)
 	}

@@ -16,6 +16,8 @@ import (
 
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/awstest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // startSeaweedFS returns the endpoint of a server with one bucket.
@@ -26,10 +28,10 @@ func startSeaweedFS(t *testing.T) string {
 	} else if err != nil {
 		t.Skip("SeaweedFS's weed is not on the PATH")
 	}
-	isolateAWS(t)
+	awstest.Isolate(t, accessKey, secret)
 	folder := t.TempDir()
 	identities := fmt.Sprintf(`{"identities":[{"name":"pico","credentials":[{"accessKey":%q,"secretKey":%q}],"actions":["Admin"]}]}`, accessKey, secret)
-	check(t, os.WriteFile(filepath.Join(folder, "s3.json"), []byte(identities), 0o600))
+	checktest.NoError(t, os.WriteFile(filepath.Join(folder, "s3.json"), []byte(identities), 0o600))
 	args := []string{
 		"-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false",
 		"-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0", "-filer.localSocket=filer.sock",
@@ -42,11 +44,11 @@ func startSeaweedFS(t *testing.T) string {
 		t.Cleanup(func() { _ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, ports[2*i+1])) })
 	}
 	log, err := os.Create(filepath.Join(folder, "log"))
-	check(t, err)
+	checktest.NoError(t, err)
 	defer log.Close()
 	server := exec.CommandContext(t.Context(), program, args...)
 	server.Dir, server.Stderr = folder, log
-	check(t, server.Start())
+	checktest.NoError(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() }) // the test's context has killed it
 
 	endpoint := fmt.Sprint("http://127.0.0.1:", ports[0])
@@ -74,11 +76,11 @@ func freePorts(t *testing.T, count int) (ports []int) {
 	for i := range listeners {
 		var err error
 		listeners[i], err = net.Listen("tcp", "127.0.0.1:0")
-		check(t, err)
+		checktest.NoError(t, err)
 	}
 	for _, listener := range listeners {
 		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-		check(t, listener.Close())
+		checktest.NoError(t, listener.Close())
 	}
 	return ports
 }

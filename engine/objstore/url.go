@@ -25,7 +25,7 @@ const (
 )
 
 var (
-	// A scheme has two letters or more, which tells it from a Windows drive.
+	// A scheme has at least two letters, which distinguishes it from a Windows drive letter.
 	urlPattern    = regexp.MustCompile(`(?s)^(?:-?\d+@)?(?:([A-Za-z][A-Za-z0-9+.-]+):(?://)?)?([^?]*)\??(.*)$`)
 	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	regionPattern = regexp.MustCompile(`^[A-Za-z0-9-]{1,63}$`)
@@ -41,9 +41,8 @@ type location struct {
 	pathStyle                *bool
 }
 
-// parseURL does not use [url.Parse], which takes "." in file://./objects for a
-// host and quotes its input in errors. A mistaken URL can hold a secret almost
-// anywhere, so errors here repeat only a scheme or a parameter's name.
+// parseURL does not use [url.Parse], which takes "." in file://./objects for a host and quotes its input in errors. A
+// mistyped URL can hold a secret almost anywhere, so errors here repeat only a scheme or a parameter's name.
 func parseURL(text string) (location, error) {
 	match := urlPattern.FindStringSubmatch(strings.TrimSpace(text))
 	scheme, rest, query := strings.ToLower(match[1]), match[2], match[3]
@@ -107,14 +106,15 @@ func parseBucket(text string) (bucket, prefix string, err error) {
 	bucket, prefix, _ = strings.Cut(text, "/")
 	if !bucketPattern.MatchString(bucket) {
 		if strings.Contains(text, "@") {
-			return "", "", errors.New("credentials do not go in the storage URL: " + keysCure)
+			return "", "", errors.New("credentials do not go in the storage URL: " + keysFix)
 		}
 		return "", "", errors.New("the storage URL names no valid bucket: use s3://BUCKET/PREFIX, and ?endpoint=URL for a server")
 	}
 	if prefix, err = unescape(prefix); err != nil {
 		return "", "", err
 	}
-	switch prefix = strings.Trim(prefix, "/"); {
+	prefix = strings.Trim(prefix, "/")
+	switch {
 	case strings.Contains(prefix, "&") && strings.Contains(prefix, "="):
 		return "", "", errors.New("the storage URL has parameters in its prefix: put ? before the first one")
 	case prefix != "" && (prefix == "." || !fs.ValidPath(prefix)):
@@ -188,7 +188,7 @@ func parseEndpoint(text string) (string, error) {
 		return "", errors.New("the S3 endpoint must be http://HOST:PORT or https://HOST")
 	}
 	if strings.Contains(text, "@") {
-		return "", errors.New("credentials do not go in the S3 endpoint: " + keysCure)
+		return "", errors.New("credentials do not go in the S3 endpoint: " + keysFix)
 	}
 	return endpoint.Scheme + "://" + strings.ToLower(endpoint.Host) + strings.TrimRight(endpoint.EscapedPath(), "/"), nil
 }
@@ -205,7 +205,7 @@ func fileURL(absolute string) string {
 	return (&url.URL{Scheme: schemeFile, Path: path}).String()
 }
 
-// s3URL has what it takes to reach the bucket again, in one spelling.
+// s3URL returns the canonical URL of the bucket, with every parameter that is needed to open it again.
 func (l *location) s3URL() string {
 	canonical := url.URL{Scheme: schemeS3, Host: l.bucket, Path: l.path, RawQuery: "region=" + l.region}
 	if l.endpoint != "" {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/storage"
 )
 
@@ -77,8 +76,7 @@ func (s subject) wantGet(key string, offset, length int64, want []byte) []byte {
 	return got
 }
 
-// wantGetError checks that Get fails with want, and not with another error that
-// has a meaning. A nil want is any error that has none.
+// wantGetError checks that Get fails with want. A nil want means any error except the two that callers act on.
 func (s subject) wantGetError(key string, offset, length int64, want error) {
 	s.t.Helper()
 	got, err := s.store.Get(s.t.Context(), key, offset, length)
@@ -91,7 +89,7 @@ func (s subject) wantGetError(key string, offset, length int64, want error) {
 	}
 }
 
-func (s subject) wantList(prefix string, want ...engine.StoredObject) {
+func (s subject) wantList(prefix string, want ...storage.StoredObject) {
 	s.t.Helper()
 	got, err := collect(s.store.List(s.t.Context(), prefix))
 	slices.SortFunc(got, func(a, b storage.StoredObject) int { return strings.Compare(a.Key, b.Key) })
@@ -202,7 +200,7 @@ func (s subject) putLeavesParts() {
 	buffer := noise(10_000)
 	parts := [][]byte{buffer[:10], buffer[20:5000], buffer[6000:6001]}
 	before := slices.Clone(parts)
-	s.put("a", parts[:2]...) // the spare capacity, of both kinds, is not the store's either
+	s.put("a", parts[:2]...) // the store must not use the spare capacity of the list, or of a part
 	if !bytes.Equal(buffer, noise(10_000)) || !slices.EqualFunc(parts, before, bytes.Equal) {
 		s.t.Error("Put changed its parts")
 	}

@@ -1,8 +1,9 @@
-// Package storetest checks that a store keeps its contract, and makes one fail
-// in the ways that the contract allows.
+// Package storetest checks that a store keeps its contract, and makes a store fail in the ways that the contract
+// allows. It is Pico's own, for tests only, and not a promised API.
 package storetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -43,24 +44,21 @@ type Faulty struct {
 	counts map[Call]int
 }
 
-// NewFaulty wraps a store. What the engine does through the store's
-// [storage.StoreInfo.Files] goes round the wrapper.
+// NewFaulty wraps a store. Access through the store's [storage.StoreInfo.Files] bypasses the wrapper.
 func NewFaulty(inner storage.Store) *Faulty {
 	return &Faulty{inner: inner, counts: map[Call]int{}}
 }
 
-// SetHook gives each later call to hook, with no lock held; nil removes it. The
-// caller gets the hook's error. The call reaches the store only when the hook
-// calls run, which it may do never, at once, or after it has returned. A request
-// that has left cannot be called back, so run ignores the end of ctx.
+// SetHook passes each later call to hook, with no lock held; nil removes the hook. The caller gets the hook's error.
+// The call reaches the store only when the hook calls run, which it may do at once, after returning, or never. A
+// request that has been sent cannot be recalled, so run ignores the cancellation of ctx.
 func (f *Faulty) SetHook(hook func(ctx context.Context, call Call, run func() error) error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.hook = hook
 }
 
-// Count is how many calls of one kind have begun on keys that start with prefix,
-// whatever came of them.
+// Count returns how many calls of one kind have begun on keys that start with prefix, including calls that failed.
 func (f *Faulty) Count(op Op, prefix string) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -101,44 +99,38 @@ func (f *Faulty) Put(ctx context.Context, key string, parts [][]byte) error {
 
 // Get implements [storage.Store].
 func (f *Faulty) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
-	var result atomic.Pointer[[]byte] // run may outlive this call
-	err := f.do(ctx, Call{Op: Get, Key: key, Size: length}, func(ctx context.Context) error {
-		data, err := f.inner.Get(ctx, key, offset, length)
+	return read(ctx, f, Call{Op: Get, Key: key, Size: length}, func(ctx context.Context) ([]byte, error) {
+		return f.inner.Get(ctx, key, offset, length)
+	})
+}
+
+// read is [Faulty.do] for a call that has a result.
+func read[T any](ctx context.Context, f *Faulty, call Call, run func(context.Context) (T, error)) (none T, _ error) {
+	var result atomic.Pointer[T] // run may outlive this call
+	err := f.do(ctx, call, func(ctx context.Context) error {
+		value, err := run(ctx)
 		if err == nil {
-			result.Store(&data)
+			result.Store(&value)
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
+	if value := result.Load(); err == nil && value != nil {
+		return *value, nil
 	}
-	if data := result.Load(); data != nil {
-		return *data, nil
-	}
-	return nil, errNoResult
+	return none, cmp.Or(err, errNoResult)
 }
 
-// List implements [storage.Store]. The whole listing is taken by run, so a hook
-// that waits after it serves a stale one.
+// List implements [storage.Store]. Run takes the whole listing, so a hook that waits afterwards serves a stale listing.
 func (f *Faulty) List(ctx context.Context, prefix string) iter.Seq2[storage.StoredObject, error] {
 	return func(yield func(storage.StoredObject, error) bool) {
-		var result atomic.Pointer[[]storage.StoredObject]
-		err := f.do(ctx, Call{Op: List, Key: prefix}, func(ctx context.Context) error {
-			objects, err := collect(f.inner.List(ctx, prefix))
-			if err == nil {
-				result.Store(&objects)
-			}
-			return err
+		objects, err := read(ctx, f, Call{Op: List, Key: prefix}, func(ctx context.Context) ([]storage.StoredObject, error) {
+			return collect(f.inner.List(ctx, prefix))
 		})
-		objects := result.Load()
-		if err == nil && objects == nil {
-			err = errNoResult
-		}
 		if err != nil {
 			yield(storage.StoredObject{}, err)
 			return
 		}
-		for _, object := range *objects {
+		for _, object := range objects {
 			if !yield(object, nil) {
 				return
 			}

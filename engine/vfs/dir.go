@@ -42,9 +42,8 @@ func (d dir) Open(name string) (Reader, error) {
 	return &readFile{File: f}, nil
 }
 
-// MkdirAll syncs every level, even those that it finds, since whoever made one
-// may have died before doing so. It makes the root only when asked for that, so
-// that a volume that has gone is not replaced by an empty folder.
+// MkdirAll syncs every level, even one that already exists, because its creator may have died before syncing it. It
+// creates the root only when name is ".", so that an unmounted volume is not replaced by an empty folder.
 func (d dir) MkdirAll(name string) error {
 	if name == "." {
 		return makeRoot(d.path(name))
@@ -61,7 +60,7 @@ func (d dir) MkdirAll(name string) error {
 	return d.SyncDir(parent)
 }
 
-// makeRoot leaves alone the folders above that exist, which need not be readable.
+// makeRoot does not touch the existing folders above root, which need not be readable.
 func makeRoot(root string) error {
 	err := os.Mkdir(root, 0o700)
 	if parent := filepath.Dir(root); errors.Is(err, fs.ErrNotExist) && parent != root {
@@ -94,7 +93,7 @@ func (d dir) SyncDir(name string) error { return syncDir(d.path(name)) }
 
 func syncDir(folder string) error {
 	if runtime.GOOS == "windows" {
-		return nil // it cannot sync a folder; NTFS journals the entries
+		return nil // Windows cannot sync a folder, but NTFS journals its entries
 	}
 	f, err := os.Open(folder)
 	if err != nil {
@@ -113,4 +112,13 @@ func (d dir) Lock(name string) (io.Closer, error) {
 		return nil, ErrLocked
 	}
 	return lock, nil
+}
+
+// KeepPrivate removes the group's and others' permissions from a file or folder. It does nothing if the path is
+// missing, belongs to another user, or is on a file system without permissions.
+func KeepPrivate(path string) {
+	const groupAndOthers fs.FileMode = 0o077
+	if info, err := os.Stat(path); err == nil && info.Mode()&groupAndOthers != 0 && (info.Mode().IsRegular() || info.IsDir()) {
+		_ = os.Chmod(path, info.Mode()&^groupAndOthers)
+	}
 }

@@ -10,9 +10,9 @@ import (
 const (
 	maxMarginBytes  = 128 << 20
 	maxReserveBytes = 4 << 20
-	// refillFactor is how many times its own size must be free before a reserve is written.
+	// A reserve is written only when refillFactor times its size is free.
 	refillFactor = 4
-	// randomBytes is more than a file system compresses at a time.
+	// randomBytes is more than a file system compresses at a time, so the reserve cannot be compressed.
 	randomBytes = 256 << 10
 )
 
@@ -22,15 +22,15 @@ type Reserve struct {
 	files FS
 	name  string
 
-	// mu is only tried. Whoever finds it taken leaves the work to its holder.
+	// Nobody waits for mu: a caller that finds it locked leaves the work to its holder.
 	mu   sync.Mutex
 	held bool
 }
 
-// NewReserve writes nothing yet.
+// NewReserve returns a reserve with the given file name. It does not write the file yet.
 func NewReserve(files FS, name string) *Reserve { return &Reserve{files: files, name: name} }
 
-// MarginBytes is what Pico leaves free on a file system of this size, because freeing space takes some.
+// MarginBytes is how much Pico leaves free on a file system of this size, because freeing space also needs space.
 func (s Space) MarginBytes() int64 { return min(s.Total/12, maxMarginBytes) }
 
 // ReserveBytes is the size of a [Reserve] on a file system of this size.
@@ -54,14 +54,16 @@ func (r *Reserve) Release() {
 	}
 }
 
-// Refill writes the file if it is missing and there is room to spare. What fails is tried again next time.
+// Refill writes the file if it is missing and there is room to spare. After a failure, the next call tries again.
 func (r *Reserve) Refill(space Space) {
 	if !r.mu.TryLock() {
 		return
 	}
 	defer r.mu.Unlock()
-	if size := space.ReserveBytes(); !r.held {
-		r.held = r.exists(size) || space.Free >= refillFactor*size && r.write(size) == nil
+	size := space.ReserveBytes()
+	r.held = r.held || r.exists(size)
+	if !r.held && space.Free >= refillFactor*size {
+		r.held = r.write(size) == nil
 	}
 }
 
@@ -76,7 +78,7 @@ func (r *Reserve) exists(size int64) bool {
 }
 
 func (r *Reserve) write(size int64) error {
-	_ = r.files.Remove(r.name) // a crash may have left a part
+	_ = r.files.Remove(r.name) // a crash may have left a partial file
 	if folder := path.Dir(r.name); folder != "." {
 		if err := r.files.MkdirAll(folder); err != nil {
 			return err

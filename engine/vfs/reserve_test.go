@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestAReserveIsWrittenWholeWithoutALargeStagingBuffer(t *testing.T) {
@@ -12,7 +14,7 @@ func TestAReserveIsWrittenWholeWithoutALargeStagingBuffer(t *testing.T) {
 		largeStaging.free = nil
 		NewReserve(Dir(root), "reserve").Refill(Space{Total: 64 * size, Free: 64 * size})
 		info, err := os.Stat(filepath.Join(root, "reserve"))
-		must(t, err)
+		checktest.NoError(t, err)
 		if want := size + -size&(BlockSize-1); info.Size() != want {
 			t.Errorf("a reserve of %d bytes has a file of %d, want %d", size, info.Size(), want)
 		}

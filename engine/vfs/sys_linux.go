@@ -7,13 +7,13 @@ import (
 )
 
 // bypassCache asks for direct I/O, which takes a quarter of the CPU of writing
-// through the page cache. A file system without it takes the same writes.
+// through the page cache. If the file system lacks direct I/O, the same writes still work.
 func bypassCache(f *os.File) {
 	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_DIRECT)
 }
 
-// preferHugePages is for a buffer of zeros. A disk takes memory that is all in one
-// piece in fewer requests. The small pages that it has must go first.
+// preferHugePages backs a zeroed buffer with huge pages, because a disk transfers contiguous memory in fewer requests.
+// MADV_DONTNEED drops the small pages that the buffer already has.
 func preferHugePages(buffer []byte) {
 	_ = unix.Madvise(buffer, unix.MADV_HUGEPAGE)
 	_ = unix.Madvise(buffer, unix.MADV_DONTNEED)

@@ -1,6 +1,5 @@
-// Package vfs is the file operations that Pico performs on a directory. It is
-// an interface so that a test can wrap it with faults, or replace it with a
-// disk that loses power.
+// Package vfs is the file operations that Pico performs on a directory, behind an interface so that a test can inject
+// faults or simulate a power cut. It imports no other part of Pico. It is Pico's own, and not a promised API.
 package vfs
 
 import (
@@ -13,8 +12,8 @@ import (
 // cache, and a torn write cannot damage what an earlier one made durable.
 const BlockSize = 4096
 
-// A store's files that are not yet whole have names that begin with TemporaryPrefix. The
-// directory may be one where somebody already keeps a tmp folder.
+// A store writes each object to a file whose name begins with TemporaryPrefix, and then renames it. The prefix matters
+// because the directory may already have a tmp folder with other programs' files.
 const (
 	TemporaryFolder = "tmp"
 	TemporaryPrefix = TemporaryFolder + "/pico-"
@@ -54,7 +53,7 @@ type FS interface {
 	Space() (Space, error)
 }
 
-// Space is the bytes of a file system: those that this user can still write, and all.
+// Space is a file system's size in bytes. Free is how much of it this user can still write.
 type Space struct{ Free, Total int64 }
 
 // Reader is a file open for reading. It is safe for concurrent use.
@@ -72,11 +71,11 @@ type Reader interface {
 type Writer interface {
 	io.Closer
 	// WriteBlocks writes the parts end to end at offset, a multiple of
-	// [BlockSize], and then zeros up to the next multiple. It keeps no part.
+	// [BlockSize], and then zeros up to the next multiple. It does not retain the parts.
 	WriteBlocks(parts [][]byte, offset int64) error
 	// Truncate sets the file's length exactly.
 	Truncate(size int64) error
-	// Sync makes durable the length and every write that has returned. After it
-	// fails nothing is known of them, even if a later Sync succeeds.
+	// Sync makes the length and every completed write durable. If it fails, those writes may be lost even if a later
+	// Sync succeeds.
 	Sync() error
 }

@@ -1,7 +1,9 @@
-// Package vfstest is a disk in memory that can fail, stall and lose power.
+// Package vfstest is an in-memory disk that can fail, stall and lose power. It is Pico's own, for tests only, and not a
+// promised API. It does no real I/O, so it works under testing/synctest.
 //
-// It promises no more than package vfs does, which is less than most real file
-// systems give. It does no real I/O, so it works under testing/synctest.
+// It guarantees only what package vfs does, which is less than most real file systems. Every file and folder has a
+// visible state, a durable state, and the list of unsynced changes between them. A sync applies the list to the durable
+// state. A power cut applies a random subset of the list, and discards the visible state.
 package vfstest
 
 import (
@@ -11,6 +13,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+
+	"github.com/pico/pico/engine/vfs"
 )
 
 // Op is a kind of operation, named after the method that performs it.
@@ -43,7 +47,7 @@ type Disk struct {
 	root    *folder
 	hook    func(op Op, name string) error
 	crashed bool
-	// size is 0 for a disk that never fills. Another program has foreign bytes of it.
+	// size is 0 for a disk that never fills. foreign is the bytes that another program has taken.
 	size, foreign int64
 
 	open atomic.Int64
@@ -56,9 +60,8 @@ func NewDisk() *Disk { return &Disk{root: newFolder()} }
 func (d *Disk) OpenFiles() int { return int(d.open.Load()) }
 
 // SetHook has hook called before each operation, with no lock held; nil removes
-// it. The hook may block, crash the disk, or return an error to fail the
-// operation. Its name is the new one for Link and Rename, and for an open file
-// the one that it was opened by.
+// it. The hook may block, crash the disk, or return an error to fail the operation. For Link and Rename it is given the
+// new name, and for an open file the name that the file was opened by.
 //
 // A failed operation changes nothing, except that a failed Sync acts as on Linux:
 // what was written stays readable, but no later Sync makes it durable.
@@ -69,8 +72,8 @@ func (d *Disk) SetHook(hook func(op Op, name string) error) {
 }
 
 // PowerCut returns the disk as found after a reboot, with no hook and no locks.
-// Each unsynced sector write, length change and folder entry has survived or not
-// by its own draw from r; with a nil r, none has.
+// Each unsynced sector write, length change and folder entry survives or not by its own draw from r. With a nil r,
+// none survives.
 //
 // Every later operation on d fails. It can be cut again, for another outcome of
 // the same moment.
@@ -84,7 +87,7 @@ func (d *Disk) PowerCut(r *rand.Rand) *Disk {
 }
 
 // Kill returns the disk as the next process finds it after kill -9, with no hook
-// and no locks. All that was written is there, and what was unsynced still is.
+// and no locks. Everything written is still visible, and unsynced changes remain unsynced.
 // Every later operation on d fails.
 func (d *Disk) Kill() *Disk { return d.crash(nil) }
 
@@ -141,4 +144,64 @@ func pathError(op Op, name string, err error) error {
 		return nil
 	}
 	return &fs.PathError{Op: string(op), Path: name, Err: err}
+}
+
+// SetSize limits the disk's size. With 0, the default, the disk never fills and Space is unsupported.
+func (d *Disk) SetSize(bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.size = bytes
+}
+
+// FillUp simulates another program taking all the free space.
+func (d *Disk) FillUp() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.foreign += d.free()
+}
+
+// FreeUp returns the space that FillUp took.
+func (d *Disk) FreeUp() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.foreign = 0
+}
+
+// Space implements [vfs.FS]. No hook sees it.
+func (d *Disk) Space() (space vfs.Space, _ error) {
+	err := d.locked(func() error {
+		if d.size == 0 {
+			return errors.ErrUnsupported
+		}
+		space = vfs.Space{Free: d.free(), Total: d.size}
+		return nil
+	})
+	return space, err
+}
+
+func (d *Disk) free() int64 { return max(d.size-d.foreign-d.root.used(map[*file]bool{}), 0) }
+
+// used counts a file with several names once.
+func (f *folder) used(counted map[*file]bool) (bytes int64) {
+	for _, n := range f.visible {
+		switch {
+		case n.folder != nil:
+			bytes += n.folder.used(counted)
+		case !counted[n.file]:
+			counted[n.file] = true
+			bytes += wholeBlocks(n.file.visible.size)
+		}
+	}
+	return bytes
+}
+
+func wholeBlocks(bytes int64) int64 { return bytes + -bytes&(vfs.BlockSize-1) }
+
+// fit returns as much of a write as the disk has room for.
+func (d *Disk) fit(f *file, data []byte, offset int64) []byte {
+	if d.size == 0 {
+		return data
+	}
+	room := wholeBlocks(f.visible.size) + d.free()&^(vfs.BlockSize-1) - offset
+	return data[:max(min(int64(len(data)), room), 0)]
 }

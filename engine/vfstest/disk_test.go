@@ -14,27 +14,12 @@ import (
 	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/engine/vfstest"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const absent = "absent"
 
 var errInjected = errors.New("injected")
-
-func check(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Errorf("got %v, want %v", err, want)
-	}
-}
-
-func second[T any](_ T, err error) error { return err }
 
 func write(file vfs.Writer, text string, offset int64) error {
 	return file.WriteBlocks([][]byte{[]byte(text)}, offset)
@@ -44,9 +29,9 @@ func write(file vfs.Writer, text string, offset int64) error {
 func create(t *testing.T, files vfs.FS, name, text string) vfs.Writer {
 	t.Helper()
 	file, err := files.Create(name)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(func() { _ = file.Close() })
-	check(t, write(file, text, 0), file.Truncate(int64(len(text))), file.Sync(), files.SyncDir("."))
+	checktest.NoError(t, write(file, text, 0), file.Truncate(int64(len(text))), file.Sync(), files.SyncDir("."))
 	return file
 }
 
@@ -56,10 +41,10 @@ func read(t *testing.T, files vfs.FS, name string) string {
 	if errors.Is(err, fs.ErrNotExist) {
 		return absent
 	}
-	check(t, err)
+	checktest.NoError(t, err)
 	defer file.Close()
 	data, err := io.ReadAll(io.NewSectionReader(file, 0, 1<<20))
-	check(t, err)
+	checktest.NoError(t, err)
 	return string(data)
 }
 
@@ -91,37 +76,37 @@ func TestAgreesWithTheRealFileSystem(t *testing.T) {
 	for name, files := range map[string]vfs.FS{"real": vfs.Dir(t.TempDir()), "memory": vfstest.NewDisk()} {
 		t.Run(name, func(t *testing.T) {
 			file := create(t, files, "a", "hello")
-			check(t, file.Truncate(2), write(file, "x", vfs.BlockSize))
+			checktest.NoError(t, file.Truncate(2), write(file, "x", vfs.BlockSize))
 			wantText(t, files, "a", "he"+strings.Repeat("\x00", vfs.BlockSize-2)+"x"+strings.Repeat("\x00", vfs.BlockSize-1))
-			check(t, files.MkdirAll("d/e"), files.MkdirAll("d"), files.Link("a", "d/link"), write(file, "new", 0), file.Truncate(3), file.Close())
+			checktest.NoError(t, files.MkdirAll("d/e"), files.MkdirAll("d"), files.Link("a", "d/link"), write(file, "new", 0), file.Truncate(3), file.Close())
 			wantText(t, files, "d/link", "new")
 
-			wantError(t, second(files.Create("a")), fs.ErrExist)
-			wantError(t, second(files.Create("x/a")), fs.ErrNotExist)
-			wantError(t, second(files.ReadDir("x")), fs.ErrNotExist)
-			wantError(t, files.Link("a", "d/link"), fs.ErrExist)
-			wantError(t, files.Rename("a", "x/a"), fs.ErrNotExist)
-			wantError(t, files.Remove("d"), fs.ErrExist)
-			wantError(t, files.Remove("x"), fs.ErrNotExist)
-			wantError(t, file.Truncate(0), fs.ErrClosed)
+			checktest.ErrorIs(t, checktest.ErrorOf(files.Create("a")), fs.ErrExist)
+			checktest.ErrorIs(t, checktest.ErrorOf(files.Create("x/a")), fs.ErrNotExist)
+			checktest.ErrorIs(t, checktest.ErrorOf(files.ReadDir("x")), fs.ErrNotExist)
+			checktest.ErrorIs(t, files.Link("a", "d/link"), fs.ErrExist)
+			checktest.ErrorIs(t, files.Rename("a", "x/a"), fs.ErrNotExist)
+			checktest.ErrorIs(t, files.Remove("d"), fs.ErrExist)
+			checktest.ErrorIs(t, files.Remove("x"), fs.ErrNotExist)
+			checktest.ErrorIs(t, file.Truncate(0), fs.ErrClosed)
 
-			check(t, create(t, files, "b", "other").Close(), files.Rename("b", "d/link"))
+			checktest.NoError(t, create(t, files, "b", "other").Close(), files.Rename("b", "d/link"))
 			wantText(t, files, "a", "new")
 			wantText(t, files, "b", absent)
 			entries, err := files.ReadDir("d")
-			check(t, err)
+			checktest.NoError(t, err)
 			info, err := entries[1].Info()
 			if err != nil || len(entries) != 2 || !entries[0].IsDir() || info.Name() != "link" || info.Size() != 5 {
 				t.Errorf("ReadDir = %v, %v", entries, err)
 			}
 
 			lock, err := files.Lock("lock")
-			check(t, err)
-			wantError(t, second(files.Lock("lock")), vfs.ErrLocked)
-			check(t, lock.Close())
+			checktest.NoError(t, err)
+			checktest.ErrorIs(t, checktest.ErrorOf(files.Lock("lock")), vfs.ErrLocked)
+			checktest.NoError(t, lock.Close())
 			lock, err = files.Lock("lock")
-			check(t, err)
-			check(t, lock.Close())
+			checktest.NoError(t, err)
+			checktest.NoError(t, lock.Close())
 		})
 	}
 }
@@ -129,7 +114,7 @@ func TestAgreesWithTheRealFileSystem(t *testing.T) {
 func TestPowerCutTearsSectorsAndLengths(t *testing.T) {
 	disk := vfstest.NewDisk()
 	old := strings.Repeat("o", 1024)
-	check(t, write(create(t, disk, "a", old), strings.Repeat("n", 1024), 0))
+	checktest.NoError(t, write(create(t, disk, "a", old), strings.Repeat("n", 1024), 0))
 	wantText(t, disk.PowerCut(nil), "a", old)
 	wantOutcomes(t, disk, func(found *vfstest.Disk) string {
 		text := read(t, found, "a")
@@ -140,8 +125,8 @@ func TestPowerCutTearsSectorsAndLengths(t *testing.T) {
 func TestPowerCutKeepsOrLosesEachEntry(t *testing.T) {
 	disk := vfstest.NewDisk()
 	create(t, disk, "a", "x")
-	check(t, disk.Rename("a", "b"), disk.MkdirAll("d/e"))
-	check(t, second(disk.PowerCut(nil).ReadDir("d/e")))
+	checktest.NoError(t, disk.Rename("a", "b"), disk.MkdirAll("d/e"))
+	checktest.NoError(t, checktest.ErrorOf(disk.PowerCut(nil).ReadDir("d/e")))
 	wantOutcomes(t, disk, func(found *vfstest.Disk) string { return read(t, found, "a") + " " + read(t, found, "b") },
 		"x absent", "x x", "absent x", "absent absent")
 }
@@ -149,21 +134,21 @@ func TestPowerCutKeepsOrLosesEachEntry(t *testing.T) {
 func TestKillKeepsWritesUnsynced(t *testing.T) {
 	disk := vfstest.NewDisk()
 	file := create(t, disk, "a", "old")
-	check(t, write(file, "new", 0), file.Truncate(3), disk.Link("a", "b"), second(disk.Lock("lock")))
+	checktest.NoError(t, write(file, "new", 0), file.Truncate(3), disk.Link("a", "b"), checktest.ErrorOf(disk.Lock("lock")))
 	next := disk.Kill()
-	wantError(t, file.Sync(), vfstest.ErrCrashed)
-	wantError(t, second(disk.Open("a")), vfstest.ErrCrashed)
+	checktest.ErrorIs(t, file.Sync(), vfstest.ErrCrashed)
+	checktest.ErrorIs(t, checktest.ErrorOf(disk.Open("a")), vfstest.ErrCrashed)
 	wantText(t, next, "b", "new")
-	check(t, second(next.Lock("lock")))
+	checktest.NoError(t, checktest.ErrorOf(next.Lock("lock")))
 	rebooted := next.PowerCut(nil)
 	wantText(t, rebooted, "a", "old")
 	wantText(t, rebooted, "b", absent)
-	check(t, second(rebooted.Lock("lock")))
+	checktest.NoError(t, checktest.ErrorOf(rebooted.Lock("lock")))
 
 	next = disk.Kill()
 	link, err := next.Open("b")
-	check(t, err)
-	check(t, link.Sync())
+	checktest.NoError(t, err)
+	checktest.NoError(t, link.Sync())
 	wantText(t, next.PowerCut(nil), "a", "new")
 }
 
@@ -171,19 +156,19 @@ func TestFailedSyncIsNotMadeGoodByAnother(t *testing.T) {
 	for _, rewritten := range []bool{false, true} {
 		disk := vfstest.NewDisk()
 		file := create(t, disk, "a", "old")
-		check(t, write(file, "new", 0))
+		checktest.NoError(t, write(file, "new", 0))
 		disk.SetHook(func(vfstest.Op, string) error { return errInjected })
-		wantError(t, file.Sync(), errInjected)
+		checktest.ErrorIs(t, file.Sync(), errInjected)
 		disk.SetHook(nil)
 		if got := read(t, disk, "a")[:3]; got != "new" {
 			t.Errorf("read %q after a failed sync", got)
 		}
 		want := []string{"old", "new"}
 		if rewritten {
-			check(t, write(file, "end", 0))
+			checktest.NoError(t, write(file, "end", 0))
 			want = []string{"end"}
 		}
-		check(t, file.Sync())
+		checktest.NoError(t, file.Sync())
 		wantOutcomes(t, disk, func(found *vfstest.Disk) string { return read(t, found, "a")[:3] }, want...)
 	}
 }
@@ -204,7 +189,7 @@ func TestHookMayBlockThroughACrash(t *testing.T) {
 		wantText(t, disk, "a", "old")
 		next := disk.Kill()
 		close(release)
-		wantError(t, <-result, vfstest.ErrCrashed)
+		checktest.ErrorIs(t, <-result, vfstest.ErrCrashed)
 		wantText(t, next, "a", "old")
 	})
 }
@@ -212,7 +197,7 @@ func TestHookMayBlockThroughACrash(t *testing.T) {
 func TestCorruptReachesLinksAndSurvives(t *testing.T) {
 	disk := vfstest.NewDisk()
 	create(t, disk, "a", "000")
-	check(t, disk.Link("a", "b"))
+	checktest.NoError(t, disk.Link("a", "b"))
 	disk.Corrupt("b", 1)
 	wantText(t, disk, "a", "010")
 	wantText(t, disk.PowerCut(nil), "a", "010")

@@ -76,8 +76,7 @@ func (r reader) ReadAt(buffer []byte, offset int64) (int, error) {
 	return read, err
 }
 
-func (r reader) Size() (int64, error) {
-	var size int64
+func (r reader) Size() (size int64, _ error) {
 	err := r.do(Size, func() error {
 		size = r.file.visible.size
 		return nil
@@ -94,7 +93,7 @@ func (w writer) WriteBlocks(parts [][]byte, offset int64) error {
 		for _, part := range parts {
 			length += len(part)
 		}
-		padding := make([]byte, (vfs.BlockSize-length%vfs.BlockSize)%vfs.BlockSize)
+		padding := make([]byte, -length&(vfs.BlockSize-1))
 		data := w.disk.fit(w.file, bytes.Join(append(slices.Clip(parts), padding), nil), offset)
 		if end := offset + int64(len(data)); len(data) > 0 && end > w.file.visible.size {
 			w.file.change(change{size: end})
@@ -104,7 +103,8 @@ func (w writer) WriteBlocks(parts [][]byte, offset int64) error {
 			w.file.change(change{index: index, data: sector})
 			index++
 		}
-		if w.file.modified = time.Now(); len(data) < length {
+		w.file.modified = time.Now()
+		if len(data) < length {
 			return syscall.ENOSPC
 		}
 		return nil

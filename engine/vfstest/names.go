@@ -237,9 +237,10 @@ func (d *Disk) findFolder(name string) (*folder, error) {
 		if !child.exists() {
 			return nil, fs.ErrNotExist
 		}
-		if found = child.folder; found == nil {
+		if child.folder == nil {
 			return nil, errNotFolder
 		}
+		found = child.folder
 	}
 	return found, nil
 }

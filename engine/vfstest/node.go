@@ -107,7 +107,7 @@ func (f *file) sync() {
 	f.unsynced = abandoned
 }
 
-// failSync gives up on the data. Lengths are in the journal, which goes on.
+// failSync abandons the unsynced data, as Linux does. Length changes are journaled, so a later sync still saves them.
 func (f *file) failSync() {
 	for i := range f.unsynced {
 		f.unsynced[i].abandoned = f.unsynced[i].data != nil

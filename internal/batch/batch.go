@@ -1,5 +1,5 @@
-// Package batch reads, checks and writes Kafka's record batch, version 2, which
-// is the form in which Pico stores every record.
+// Package batch reads, checks and writes Kafka's record batch, version 2, which is the form in which Pico stores every
+// record. It does no I/O, reads no clock, and imports no other part of Pico.
 //
 // A batch is a fixed header and then its records, compressed together if the
 // header names a codec. Bytes from a client go through [Rules.Admit] once. After
@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
+	"strconv"
 )
 
 // HeaderSize is the size of a batch that has no records.
@@ -20,10 +21,10 @@ const HeaderSize = 61
 // Where the header's fields begin. All are big-endian.
 const (
 	baseOffsetAt      = 0  // int64
-	lengthAt          = 8  // int32: the size of all that follows it
+	lengthAt          = 8  // int32: the size of the rest of the batch
 	leaderEpochAt     = 12 // int32
-	magicAt           = 16 // int8: the format's version, at the same place in all of them
-	checksumAt        = 17 // uint32: CRC-32C of all that follows it
+	magicAt           = 16 // int8: the format version, at the same position in every version
+	checksumAt        = 17 // uint32: CRC-32C of the rest of the batch
 	attributesAt      = 21 // int16
 	lastOffsetDeltaAt = 23 // int32
 	baseTimestampAt   = 27 // int64
@@ -45,7 +46,7 @@ const (
 
 const (
 	magic = 2
-	// lengthEnd is how many bytes of a batch its length does not count.
+	// lengthEnd is how many leading bytes of a batch the length field does not count.
 	lengthEnd = lengthAt + 4
 	// absent stands for no timestamp, producer, epoch or sequence.
 	absent = -1
@@ -54,6 +55,26 @@ const (
 // Batch is a view of exactly one batch. Its methods need a whole header, which
 // [First], [Rules.Admit] and [Build] guarantee.
 type Batch []byte
+
+// Codec is a way to compress a batch's records, numbered as Kafka numbers them.
+type Codec int8
+
+// The codecs.
+const (
+	None Codec = iota
+	Gzip
+	Snappy
+	LZ4
+	Zstd
+)
+
+// String returns the name that Kafka's compression.type setting uses.
+func (c Codec) String() string {
+	if c < None || c > Zstd {
+		return "codec " + strconv.Itoa(int(c))
+	}
+	return [...]string{None: "none", Gzip: "gzip", Snappy: "snappy", LZ4: "lz4", Zstd: "zstd"}[c]
+}
 
 // First splits the first batch from the rest of data, without copying. It checks
 // the length and the format's version and nothing else, so it is for bytes that

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/propertytest"
 )
 
@@ -89,7 +90,7 @@ func TestRecordsOutliveTheLoop(t *testing.T) {
 		want := jsonRecords(5)
 		var got Record
 		for record, err := range Build(want, Options{Codec: codec}).Records() {
-			got = must(record, err)
+			got = checktest.Must(record, err)
 			break
 		}
 		collect(t, Build(want[3:], Options{Codec: codec}))
@@ -135,7 +136,7 @@ func TestBuildPanicsOnWhatTheFormatCannotHold(t *testing.T) {
 func drawRecords(t *rapid.T) []Record {
 	long := rapid.Custom(func(t *rapid.T) []byte {
 		pattern := make([]byte, rapid.IntRange(1, 70_000).Draw(t, "period"))
-		must(rand.NewChaCha8([32]byte{}).Read(pattern))
+		checktest.Must(rand.NewChaCha8([32]byte{}).Read(pattern))
 		return bytes.Repeat(pattern, rapid.IntRange(1, 1+70_000/len(pattern)).Draw(t, "repeats"))
 	})
 	short := rapid.OneOf(rapid.Just([]byte(nil)), rapid.Just([]byte{}), rapid.SliceOf(rapid.Byte()))

@@ -22,7 +22,7 @@ type Producer struct {
 	Transactional bool
 }
 
-// Options says how to build a batch. The zero value is a plain uncompressed one.
+// Options says how to build a batch. The zero value gives an uncompressed batch with no producer.
 type Options struct {
 	Codec    Codec
 	Producer *Producer // nil unless the batch is idempotent
@@ -53,8 +53,9 @@ func Build(records []Record, o Options) Batch {
 	b.putInt32(lengthAt, int32(len(b)-lengthEnd))
 	b.SetLeaderEpoch(absent)
 	b[magicAt] = magic
-	if b.setAttributes(uint16(o.Codec)); producer.Transactional {
-		b.setAttributes(uint16(o.Codec) | transactionalFlag)
+	b.setAttributes(uint16(o.Codec))
+	if producer.Transactional {
+		b.setAttributes(b.attributes() | transactionalFlag)
 	}
 	b.putInt32(lastOffsetDeltaAt, int32(l.lastOffsetDelta))
 	b.putInt64(baseTimestampAt, l.baseTimestamp)
@@ -67,7 +68,7 @@ func Build(records []Record, o Options) Batch {
 	return b
 }
 
-// layout is what must be known of some records before the first is written.
+// layout is the sizes and base values that must be computed before the first record can be written.
 type layout struct {
 	records                     []Record
 	keepOffsets                 bool
@@ -145,8 +146,7 @@ func appendField(output, value []byte) []byte {
 	return append(binary.AppendVarint(output, int64(len(value))), value...)
 }
 
-// fieldSize is the size of a length and that many bytes. Nil takes one byte, as
-// empty does.
+// fieldSize is the encoded size of a length followed by that many bytes. Nil and empty both take one byte.
 func fieldSize(length int) int { return varintSize(int64(length)) + length }
 
 func varintSize(value int64) int {
@@ -154,7 +154,7 @@ func varintSize(value int64) int {
 	return (bits.Len64(zigzag|1) + 6) / 7
 }
 
-// encoder is two buffers, and what the codecs keep from one batch to the next.
+// encoder holds the buffers and codec state that are reused from one batch to the next.
 type encoder struct {
 	input, output []byte
 
@@ -165,7 +165,7 @@ type encoder struct {
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
-// compress returns room for a header, and then the compressed records.
+// compress returns HeaderSize zero bytes, followed by the compressed records.
 func compress(codec Codec, appendRecords func([]byte) []byte) []byte {
 	e, _ := encoders.Get().(*encoder)
 	e.input = appendRecords(e.input[:0])

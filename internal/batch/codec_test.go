@@ -14,13 +14,15 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 func streamed(data []byte, open func(io.Writer) io.WriteCloser) []byte {
 	var buffer bytes.Buffer
 	writer := open(&buffer)
-	must(writer.Write(data))
-	must(0, writer.Close())
+	checktest.Must(writer.Write(data))
+	checktest.Must(0, writer.Close())
 	return buffer.Bytes()
 }
 
@@ -31,7 +33,7 @@ func gzipMember(data []byte) []byte {
 func lz4Stream(data []byte, options ...lz4.Option) []byte {
 	return streamed(data, func(w io.Writer) io.WriteCloser {
 		writer := lz4.NewWriter(w)
-		return must(writer, writer.Apply(options...))
+		return checktest.Must(writer, writer.Apply(options...))
 	})
 }
 
@@ -47,9 +49,9 @@ func lz4OneBlock(block ...byte) []byte {
 // zstdStream has no content size, like what Java's producer writes.
 func zstdStream(data []byte, windowLog byte) []byte {
 	frame := streamed(data[1:], func(w io.Writer) io.WriteCloser {
-		writer := must(zstd.NewWriter(w, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20)))
-		must(writer.Write(data[:1]))
-		return must(writer, writer.Flush()) // so that the header goes before the size is known
+		writer := checktest.Must(zstd.NewWriter(w, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20)))
+		checktest.Must(writer.Write(data[:1]))
+		return checktest.Must(writer, writer.Flush()) // so that the header goes before the size is known
 	})
 	if frame[4] != 0 {
 		panic("the frame has more in its header than a window")
@@ -83,7 +85,7 @@ func producerStreams(plain []byte) []stream {
 		{"lz4 in 64 KiB blocks", LZ4, lz4Stream(plain, lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false))},
 		{"lz4 in 4 MiB blocks with a checksum", LZ4, lz4Stream(plain, lz4.BlockSizeOption(lz4.Block4Mb), lz4.ChecksumOption(true))},
 		{"lz4 with block checksums and a size", LZ4, lz4Stream(plain, lz4.BlockChecksumOption(true), lz4.SizeOption(uint64(len(plain))))},
-		{"zstd with a size", Zstd, must(zstd.NewWriter(nil)).EncodeAll(plain, nil)},
+		{"zstd with a size", Zstd, checktest.Must(zstd.NewWriter(nil)).EncodeAll(plain, nil)},
 		{"zstd with no size", Zstd, zstdStream(plain, 21)},
 		{"zstd with the window of level 22", Zstd, zstdStream(plain, 27)},
 		{"zstd in two frames", Zstd, slices.Concat(zstdStream(head, 21), franzCompress(Zstd, tail))},
@@ -151,7 +153,7 @@ func streamRefusals() []refusal {
 			bytes.Repeat([]byte{255}, 256), []byte{227, 0x00, 1, 0, 0x50, 'a', 'b', 'c', 'd', 'e'})...), "malformed block"),
 		bad("lz4 match before the block", LZ4, lz4OneBlock(0x14, 'a', 2, 0, 0x50, 'a', 'b', 'c', 'd', 'e'), "invalid source"),
 		bad("zstd window of 256 MiB", Zstd, zstdStream(plain, 28), "window"),
-		bad("zstd checksum", Zstd, flipped(must(zstd.NewWriter(nil)).EncodeAll(plain, nil), -1), "CRC"),
+		bad("zstd checksum", Zstd, flipped(checktest.Must(zstd.NewWriter(nil)).EncodeAll(plain, nil), -1), "CRC"),
 	}
 	for _, s := range producerStreams(plain) {
 		refusals = append(refusals,

@@ -17,21 +17,18 @@ const MaxDecodedSize = 64 << 20
 // A batch is decompressed whole, into one buffer. Three rules bound the memory
 // that this takes, whatever clients send:
 //
-//   - A buffer grows for output that exists, or that the input is long enough to
-//     produce; never for a size that is merely claimed.
-//   - A decoder holds a slot, and slots are few. Decoding never blocks, so more
-//     of them than of processors would gain nothing.
-//   - An ordinary slot allows ordinarySize bytes. A batch that needs more gives
-//     it up and starts again in one of two large slots, so that bombs queue
-//     behind each other and not in front of ordinary batches. Large buffers are
-//     left to the garbage collector.
+//   - A buffer grows only for output that exists, or that the input is long enough to produce. It never grows for a
+//     size that the input merely claims.
+//   - Each decoder holds one of a few slots. Decoding never blocks, so many more slots than processors would not help.
+//   - An ordinary slot allows ordinarySize bytes. A batch that needs more releases it and starts again in one of two
+//     large slots, so decompression bombs queue behind each other and do not delay ordinary batches. Large buffers are
+//     not reused.
 const (
 	ordinarySize   = 4 << 20
 	smallestBuffer = 256 << 10
 )
 
-// slots is a counting semaphore. Like a pool, it belongs to the process, whose
-// memory it guards, and has no effect on any result.
+// slots is a counting semaphore. The slots are global, because they protect the memory of the whole process.
 type slots chan struct{}
 
 var (
@@ -40,15 +37,15 @@ var (
 	decoders      = sync.Pool{New: func() any { return new(decoder) }}
 )
 
-// errOverLimit is how a codec says that its output would pass decoder.limit.
+// errOverLimit means that a codec's output would exceed decoder.limit.
 var errOverLimit = errors.New("over the limit")
 
-// decoder is a buffer, and what the codecs keep from one batch to the next.
+// decoder holds the buffer and codec state that are reused from one batch to the next.
 type decoder struct {
 	output []byte
 	limit  int   // on len(output)
 	spent  int   // the part of limit that the last batch used
-	slot   slots // the one that is held
+	slot   slots // the semaphore that this decoder has acquired
 
 	input    bytes.Reader
 	overflow [1]byte // shows whether a stream ends exactly at the limit
@@ -122,10 +119,10 @@ func (d *decoder) decode(b Batch, limit int) error {
 
 func (d *decoder) capacity() int { return max(cap(d.output)-zstdSlack, 0) }
 
-// room is the unused part of the buffer, as far as the limit.
+// room returns the unused part of the buffer, up to the limit.
 func (d *decoder) room() []byte { return d.output[len(d.output):min(d.capacity(), d.limit)] }
 
-// reserve makes room at least size bytes long.
+// reserve grows the buffer until room returns at least size bytes.
 func (d *decoder) reserve(size int) error {
 	if size > d.limit-len(d.output) {
 		return errOverLimit

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // zeros is a batch of one record that decodes to exactly size bytes, a few MiB or more.
@@ -71,7 +73,7 @@ func TestBuffersStopGrowingAtTheLimit(t *testing.T) {
 
 func TestOnlyOrdinaryBuffersAreKept(t *testing.T) {
 	for size, wantKept := range map[int]bool{ordinarySize: true, ordinarySize + 1: false} {
-		d := must(decompress(zeros(Snappy, size), MaxDecodedSize))
+		d := checktest.Must(decompress(zeros(Snappy, size), MaxDecodedSize))
 		if large := len(largeSlots) == 1 && len(ordinarySlots) == 0; large == wantKept {
 			t.Errorf("%d bytes: holds %d large and %d ordinary slots", size, len(largeSlots), len(ordinarySlots))
 		}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Every error from this package, but [ErrOldFormat], wraps exactly one of these.
+// Every error from this package, except [ErrOldFormat], wraps exactly one of these.
 var (
 	// ErrCorrupt is Kafka's CORRUPT_MESSAGE: the bytes may have been damaged on
 	// their way, and clients send them again.
@@ -18,7 +18,7 @@ var (
 	ErrTooLarge = errors.New("record batch too large")
 )
 
-// These are kinds of [ErrInvalid], and wrap it, to which Kafka gives another code.
+// These wrap [ErrInvalid], but Kafka gives them other error codes.
 var (
 	// ErrTimestamp is Kafka's INVALID_TIMESTAMP.
 	ErrTimestamp = fmt.Errorf("%w: bad timestamp", ErrInvalid)
@@ -27,7 +27,7 @@ var (
 	ErrCompression = fmt.Errorf("%w: cannot decompress", ErrInvalid)
 )
 
-// ErrNotOneBatch is the [ErrInvalid] of bytes that are not exactly one batch of version 2.
+// ErrNotOneBatch wraps [ErrInvalid]. It means that the bytes are not exactly one batch of version 2.
 var ErrNotOneBatch = fmt.Errorf("%w: not one batch", ErrInvalid)
 
 // ErrOldFormat means that another broker's records are in a format from before Kafka 0.11.

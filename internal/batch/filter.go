@@ -1,7 +1,6 @@
 package batch
 
-// MaxHorizon is a delete horizon so late that it never comes, and from which every
-// real timestamp can still be counted.
+// MaxHorizon is a delete horizon that never comes, yet is small enough to be the base of any real timestamp's delta.
 const MaxHorizon = 1 << 60
 
 // DeleteHorizon is when compaction may drop the batch's tombstones, or -1. As in
@@ -13,9 +12,8 @@ func (b Batch) DeleteHorizon() int64 {
 	return b.int64At(baseTimestampAt)
 }
 
-// Filter returns a new batch with the records that keep accepts, and a delete horizon
-// unless that is -1. It covers the same offsets, for the same producer, in the same
-// codec. With no record left it is a bare header.
+// Filter returns a new batch with the records that keep accepts, and with the given delete horizon unless that is -1.
+// The new batch has the same offset range, producer and codec. If no record is left, it is only a header.
 func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
 	l := layout{keepOffsets: true, baseOffset: b.BaseOffset(), baseTimestamp: horizon, maxTimestamp: absent, records: make([]Record, 1)}
 	var encoded []byte
@@ -27,14 +25,15 @@ func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
 		if !keep(r) {
 			continue
 		}
-		if count++; count == 1 && horizon == absent {
+		count++
+		if count == 1 && horizon == absent {
 			l.baseTimestamp = r.Timestamp
 		}
 		l.records[0], l.maxTimestamp = r, max(l.maxTimestamp, r.Timestamp)
 		encoded = l.appendRecords(encoded)
 	}
 	codec, attributes := b.Codec(), b.attributes()&^(codecMask|deleteHorizonFlag)
-	// A horizon can lengthen the records, and past the limit they could not be read back.
+	// A horizon can make the timestamp deltas longer. Past MaxDecodedSize, compressed records could not be read back.
 	if count == 0 || len(encoded) > MaxDecodedSize {
 		codec = None
 	}
@@ -43,7 +42,7 @@ func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
 	} else if horizon != absent {
 		attributes |= deleteHorizonFlag
 	}
-	out := b.around(encoded, codec)
+	out := b.withRecords(encoded, codec)
 	out.setAttributes(attributes | uint16(codec))
 	out.putInt64(baseTimestampAt, l.baseTimestamp)
 	out.putInt64(maxTimestampAt, l.maxTimestamp)

@@ -8,11 +8,11 @@ import (
 	"github.com/klauspost/compress/gzip"
 )
 
-// decodeGzip reads exactly one member. Kafka takes several in a row, but
-// librdkafka then skips the later ones' records, hangs or aborts.
+// decodeGzip reads exactly one gzip member. Kafka accepts several in a row, but librdkafka then skips the later
+// members' records, hangs or aborts.
 func (d *decoder) decodeGzip(input []byte) error {
 	d.input.Reset(input)
-	defer d.input.Reset(nil) // or the pool keeps the whole request alive
+	defer d.input.Reset(nil) // otherwise the pooled decoder keeps the whole request alive
 	if err := d.gzip.Reset(&d.input); err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 const someTime = 1_700_000_000_000
@@ -18,13 +20,6 @@ const someTime = 1_700_000_000_000
 func compressingCodecs() []Codec { return []Codec{Gzip, Snappy, LZ4, Zstd} }
 
 func allCodecs() []Codec { return append([]Codec{None}, compressingCodecs()...) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // jsonRecords returns events of about 230 bytes that compress as real ones do.
 func jsonRecords(count int) []Record {
@@ -68,7 +63,7 @@ func franzCompress(codec Codec, data []byte) []byte {
 	choices := map[Codec]kgo.CompressionCodec{
 		Gzip: kgo.GzipCompression(), Snappy: kgo.SnappyCompression(), LZ4: kgo.Lz4Compression(), Zstd: kgo.ZstdCompression(),
 	}
-	compressed, _ := must(kgo.DefaultCompressor(choices[codec])).Compress(new(bytes.Buffer), data)
+	compressed, _ := checktest.Must(kgo.DefaultCompressor(choices[codec])).Compress(new(bytes.Buffer), data)
 	return compressed
 }
 

@@ -3,13 +3,14 @@ package batch
 import (
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"slices"
 
 	"github.com/pierrec/lz4/v4"
 )
 
-// The frame is read here, and only its blocks by the library, whose own reader
-// takes frames that Java cannot read and allocates megabytes on a header's word.
+// This file parses the lz4 frame itself, and uses the library only for blocks. The library's frame reader accepts
+// frames that Java cannot read, and allocates megabytes just because a header asks for them.
 const (
 	lz4Magic = 0x184d2204
 
@@ -51,7 +52,8 @@ func parseLZ4Header(input []byte) (frame lz4Frame, rest []byte, err error) {
 	frame.maxBlockSize = 1 << (8 + 2*(sizeCode>>4))
 	end := 6
 	if frame.flags&lz4ContentSize != 0 {
-		if end += 8; len(input) <= end {
+		end += 8
+		if len(input) <= end {
 			return frame, nil, errLZ4Cut
 		}
 		frame.contentSize = binary.LittleEndian.Uint64(input[6:])
@@ -140,9 +142,8 @@ func (d *decoder) decodeLZ4Block(block []byte, maxSize int) error {
 	return err
 }
 
-// measureLZ4Block returns the size that block decodes to. It also holds the block
-// to the format's rules for how one ends, which liblz4, and so every consumer,
-// enforces and the Go library does not.
+// measureLZ4Block returns the size that block decodes to. It also checks the format's rules for the end of a block.
+// The Go library ignores those rules, but liblz4, and so every consumer, enforces them.
 func measureLZ4Block(block []byte, maxSize int) (size int, ok bool) {
 	const (
 		minMatch     = 4
@@ -201,3 +202,41 @@ func (e *encoder) appendLZ4(output, input []byte) []byte {
 	}
 	return binary.LittleEndian.AppendUint32(output, 0)
 }
+
+const (
+	xxPrime1 uint32 = 2654435761
+	xxPrime2 uint32 = 2246822519
+	xxPrime3 uint32 = 3266489917
+	xxPrime4 uint32 = 668265263
+	xxPrime5 uint32 = 374761393
+)
+
+// xxhash32 is XXH32 with seed 0, the checksum of lz4 frames, which the lz4
+// library does not export.
+func xxhash32(data []byte) uint32 {
+	hash, size := xxPrime5, uint32(len(data))
+	if len(data) >= 16 {
+		a, b, c, d := xxPrime1, xxPrime2, uint32(0), uint32(0)
+		a += xxPrime2
+		d -= xxPrime1
+		for ; len(data) >= 16; data = data[16:] {
+			a = xxRound(a, binary.LittleEndian.Uint32(data[0:4]))
+			b = xxRound(b, binary.LittleEndian.Uint32(data[4:8]))
+			c = xxRound(c, binary.LittleEndian.Uint32(data[8:12]))
+			d = xxRound(d, binary.LittleEndian.Uint32(data[12:16]))
+		}
+		hash = bits.RotateLeft32(a, 1) + bits.RotateLeft32(b, 7) + bits.RotateLeft32(c, 12) + bits.RotateLeft32(d, 18)
+	}
+	hash += size
+	for ; len(data) >= 4; data = data[4:] {
+		hash = bits.RotateLeft32(hash+binary.LittleEndian.Uint32(data)*xxPrime3, 17) * xxPrime4
+	}
+	for _, c := range data {
+		hash = bits.RotateLeft32(hash+uint32(c)*xxPrime5, 11) * xxPrime1
+	}
+	hash = (hash ^ hash>>15) * xxPrime2
+	hash = (hash ^ hash>>13) * xxPrime3
+	return hash ^ hash>>16
+}
+
+func xxRound(lane, word uint32) uint32 { return bits.RotateLeft32(lane+word*xxPrime2, 13) * xxPrime1 }

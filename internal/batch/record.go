@@ -13,14 +13,14 @@ type Record struct {
 	Headers           []Header
 }
 
-// Header is a record's named attribute. Names may repeat, and order is kept.
+// Header is a named attribute of a record. Names may repeat, and their order is preserved.
 type Header struct {
 	Key   string
 	Value []byte
 }
 
-// maxHeaders bounds the memory of one [Record]: a header takes two bytes in a
-// batch, where it compresses to nothing, and forty once decoded.
+// maxHeaders limits the memory of one [Record]. An empty header takes two bytes in a batch, and almost none once
+// compressed, but forty bytes once decoded.
 const maxHeaders = 1 << 20
 
 // Records decodes the batch's records, with their absolute offsets and times. An
@@ -54,7 +54,7 @@ func (b Batch) Records() iter.Seq2[Record, error] {
 
 // recordBytes gives the encoded records in memory that will not be reused.
 func (b Batch) recordBytes() ([]byte, error) {
-	// Compaction leaves a bare header, which need not hold a stream of its codec.
+	// Compaction can leave just a header, with no compressed stream even though the header names a codec.
 	if b.Codec() == None || len(b) == HeaderSize {
 		return b[HeaderSize:], nil
 	}
@@ -100,14 +100,13 @@ func field(data []byte, at int) (value []byte, next int) {
 	return data[at:next:next], next
 }
 
-// rawRecord is what a walk over encoded records learns of one of them.
+// rawRecord is what parse learns about one encoded record.
 type rawRecord struct {
 	timestampDelta, offsetDelta int64
 	keyAt                       int
 }
 
-// failed is the position after something that could not be read. Reading from it
-// fails too.
+// failed is the position returned after a read fails. Reading from it fails too, so one check covers several reads.
 const failed = -1
 
 // parse checks every length in the record that starts at data[at], and returns

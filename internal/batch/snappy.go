@@ -17,7 +17,7 @@ const (
 	xerialHeader    = xerialMagic + "\x00\x00\x00\x01" + "\x00\x00\x00\x01"
 	xerialBlockSize = 32 << 10
 
-	// At best three bytes of a block stand for 64.
+	// A block expands at most this much: three bytes can encode 64.
 	snappyMaxExpansion = 22
 )
 

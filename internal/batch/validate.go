@@ -1,22 +1,104 @@
 package batch
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
+
+// maxFaults bounds the records that a [RecordFaults] lists.
+const maxFaults = 1000
+
+var errNoKey = fmt.Errorf("%w: a compacted topic takes no record without a key", ErrInvalid)
+
+// Rules is what a topic requires of its batches. The zero Rules requires only that a batch is well formed.
+type Rules struct {
+	// Keyed rejects a record that has no key.
+	Keyed bool
+	// Unless Latest is 0, a record's timestamp must be from Earliest to Latest, or absent.
+	Earliest, Latest int64
+	// AppendTime, unless it is 0, becomes the timestamp of every record.
+	AppendTime int64
+	// Codec, if set, is the codec that batches are stored in.
+	Codec *Codec
+}
+
+// RecordFaults is the error for a well-formed batch in which some records break a rule.
+type RecordFaults struct {
+	// Indexes has the position of each bad record in the batch, and Errs has the matching errors.
+	Indexes []int32
+	Errs    []error
+}
+
+func (f *RecordFaults) Error() string { return fmt.Sprintf("record %d: %v", f.Indexes[0], f.Errs[0]) }
+
+// Unwrap returns [ErrTimestamp] if any record has a bad timestamp, as Kafka does, and otherwise [ErrInvalid].
+func (f *RecordFaults) Unwrap() error {
+	if errors.Is(errors.Join(f.Errs...), ErrTimestamp) {
+		return ErrTimestamp
+	}
+	return ErrInvalid
+}
+
+func (f *RecordFaults) add(index int32, err error) *RecordFaults {
+	if f == nil {
+		f = &RecordFaults{}
+	}
+	f.Indexes, f.Errs = append(f.Indexes, index), append(f.Errs, err)
+	return f
+}
+
+func (r *Rules) allows(timestamp int64) bool {
+	return r.Earliest <= timestamp && timestamp <= r.Latest || r.Latest == 0 || timestamp == absent
+}
+
+func (r *Rules) timestampError(timestamp int64) error {
+	return fmt.Errorf("%w: %d is not from %d to %d", ErrTimestamp, timestamp, r.Earliest, r.Latest)
+}
+
+// conform gives a checked batch the codec and timestamp type that the rules require. It changes b in place, unless the
+// codec differs. Then it builds a new batch from records, which are b's records decompressed.
+func (r *Rules) conform(b Batch, records []byte, maxTimestamp int64) Batch {
+	attributes := b.attributes() & (codecMask | transactionalFlag | deleteHorizonFlag)
+	if r.AppendTime != 0 {
+		attributes, maxTimestamp = attributes|logAppendTimeFlag, r.AppendTime
+	}
+	switch {
+	case r.Codec != nil && *r.Codec != b.Codec():
+		b, attributes = b.withRecords(records, *r.Codec), attributes&^codecMask|uint16(*r.Codec)
+	case maxTimestamp == b.MaxTimestamp() && (attributes^b.attributes())&logAppendTimeFlag == 0:
+		return b
+	}
+	b.putInt64(maxTimestampAt, maxTimestamp)
+	b.setAttributes(attributes)
+	b.updateChecksum()
+	return b
+}
+
+// withRecords returns a new batch with b's header and other records. The caller sets its attributes and checksum.
+func (b Batch) withRecords(records []byte, codec Codec) (out Batch) {
+	if codec == None {
+		out = append(make([]byte, HeaderSize, HeaderSize+len(records)), records...)
+	} else {
+		out = compress(codec, func(input []byte) []byte { return append(input, records...) })
+	}
+	copy(out, b[:HeaderSize])
+	out.putInt32(lengthAt, int32(len(out)-lengthEnd))
+	return out
+}
 
 // smallestLength is the length of an empty message in Kafka's oldest format.
-// Kafka takes anything shorter for damage before it looks at the version.
+// Kafka treats anything shorter as corrupt before it looks at the version.
 const smallestLength = 14
 
-// Admit checks all that a client produced for one partition, which must be
-// exactly one batch that every consumer can read. It decodes every record.
+// Admit validates the bytes that a client produced for one partition. They must be exactly one batch that every
+// consumer can read, so Admit decodes every record.
 //
-// Like Kafka, it corrects the header's largest timestamp and timestamp type
-// rather than refuse them. It does so in data, of which b is a view, and with a
-// new checksum. Refused data is left as it was.
+// Like Kafka, it corrects the header's largest timestamp and timestamp type rather than reject them. It makes the
+// correction, and updates the checksum, in data itself: b shares data's memory. Rejected data is left unchanged.
 //
-// A compressed batch may decode to min(limit, [MaxDecodedSize]) bytes.
-// decodedBytes is how much of that was spent, even on a batch that is refused,
-// so that a caller can hold a whole request to one budget. An uncompressed batch
-// spends none. The call may wait for others to finish with their buffers.
+// A compressed batch may decode to min(limit, [MaxDecodedSize]) bytes. decodedBytes is how much of that was used, even
+// if the batch is rejected, so that a caller can apply one limit to a whole request. An uncompressed batch uses none.
+// The call may wait for other calls to release their buffers.
 //
 // It is stricter than Kafka where Kafka stores something ambiguous: bytes after
 // the batch or its compressed stream, offsets other than 0, 1, 2..., lengths that
@@ -52,8 +134,7 @@ func (r Rules) Admit(data []byte, limit int) (b Batch, decodedBytes int, err err
 	return r.conform(b, records, maxTimestamp), decodedBytes, nil
 }
 
-// checkFraming checks that data is one whole batch. The order of the cases is
-// Kafka's, and decides between the two errors.
+// checkFraming checks that data is one whole batch. The cases are in Kafka's order, so that they give Kafka's error.
 func checkFraming(data []byte) error {
 	if len(data) < lengthEnd {
 		return fmt.Errorf("%w: %d bytes hold no batch", ErrNotOneBatch, len(data))
@@ -123,7 +204,8 @@ func (b Batch) checkRecords(data []byte, r *Rules) (maxTimestamp int64, err erro
 			return 0, recordError(i, count, fmt.Errorf("%w: offset delta %d is not %d", ErrInvalid, raw.offsetDelta, i))
 		}
 		timestamp := baseTimestamp + raw.timestampDelta
-		switch maxTimestamp = max(maxTimestamp, timestamp); {
+		maxTimestamp = max(maxTimestamp, timestamp)
+		switch {
 		case r.Keyed && !raw.hasKey(data):
 			faults = faults.add(i, errNoKey)
 		case !r.allows(timestamp):

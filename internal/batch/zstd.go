@@ -12,11 +12,11 @@ const (
 	// consumer, accepts. Level 22 asks for all of it, however short the input.
 	zstdMaxWindow = 128 << 20
 
-	// At best four bytes of a frame stand for 128 KiB.
+	// A frame expands at most this much: four bytes can encode 128 KiB.
 	zstdMaxExpansion = 32 << 10
 
-	// The library reports a block that does not fit in the buffer as damaged.
-	// With a block to spare, output past the limit shows before that can happen.
+	// The library reports a block that does not fit in the buffer as corrupt. With one block of spare room, output
+	// exceeds the limit, and is reported as too large, before that can happen.
 	zstdSlack = 128<<10 + 64
 )
 

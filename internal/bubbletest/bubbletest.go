@@ -1,4 +1,4 @@
-// Package bubbletest runs tests in synctest's virtual time, in a way that the race detector survives.
+// Package bubbletest runs tests in synctest's virtual time, and works around a crash under the race detector.
 package bubbletest
 
 import (
@@ -8,11 +8,12 @@ import (
 	"testing/synctest"
 )
 
-// oneAtATime keeps a bubble that ends from giving the processors back to one that has not.
+// oneAtATime stops a test that ends from restoring GOMAXPROCS while another test still needs it to be 1.
 var oneAtATime sync.Mutex
 
-// Run is [synctest.Test], on one processor under the race detector. Go 1.26 gives all the timers of a bubble one
-// race context, and a timer that is already due fires on the thread that reads its channel. Two at once can crash the process.
+// Run is [synctest.Test], but on one processor under the race detector. Go 1.26 gives all the timers of a bubble one
+// race context, and a timer that is already due fires on the thread that reads its channel. If two threads do that at
+// once, the process can crash.
 func Run(t *testing.T, test func(*testing.T)) {
 	t.Helper()
 	if raceDetector {

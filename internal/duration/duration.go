@@ -1,4 +1,4 @@
-// Package duration reads a length of time as people type it.
+// Package duration parses a length of time as people type it. It is pure, and imports no other part of Pico.
 package duration
 
 import (
@@ -14,13 +14,14 @@ const day = 24 * time.Hour
 var (
 	firstPart = regexp.MustCompile(`^(\d+(?:\.\d+)?) *([a-zA-Z]+) *`)
 	units     = map[string]time.Duration{
-		"ms": time.Millisecond, "s": time.Second, "sec": time.Second, "second": time.Second, "m": time.Minute, "min": time.Minute, "minute": time.Minute,
-		"h": time.Hour, "hr": time.Hour, "hour": time.Hour, "d": day, "day": day, "w": 7 * day, "week": 7 * day,
+		"ms": time.Millisecond, "s": time.Second, "sec": time.Second, "second": time.Second,
+		"m": time.Minute, "min": time.Minute, "minute": time.Minute, "h": time.Hour, "hr": time.Hour, "hour": time.Hour,
+		"d": day, "day": day, "w": 7 * day, "week": 7 * day,
 	}
 )
 
-// Parse takes Go's durations, which may be negative, and also days, weeks and units that are spelled out.
-// It refuses the unit M, which may mean months.
+// Parse accepts Go's durations, which may be negative, and also days, weeks and spelled-out units. It rejects the unit
+// M, which may mean months.
 func Parse(text string) (_ time.Duration, ok bool) {
 	if length, err := time.ParseDuration(text); err == nil {
 		return length, true
@@ -37,7 +38,8 @@ func Parse(text string) (_ time.Duration, ok bool) {
 			name = strings.TrimSuffix(name, "s")
 		}
 		unit, known := units[name]
-		if length, text = length+count*float64(unit), text[len(part[0]):]; !known || text == "" {
+		length, text = length+count*float64(unit), text[len(part[0]):]
+		if !known || text == "" {
 			return time.Duration(length), known && length < math.MaxInt64
 		}
 	}

@@ -1,5 +1,5 @@
-// Package lines is how text becomes a record for each line, for the server and
-// the command line alike. Only what frames the lines is dropped.
+// Package lines turns text into one record per line, in the same way for the server and the command line. It drops
+// only line endings and a byte order mark. It is pure, and imports no other part of Pico.
 package lines
 
 import (
@@ -7,8 +7,8 @@ import (
 	"errors"
 )
 
-// Begin takes a text, or its first line, and drops the byte order mark with which
-// some editors begin a file. It refuses a text that would be cut in the wrong places.
+// Begin takes a text, or its first line, and drops the byte order mark that some editors write. It rejects a text whose
+// encoding or line endings would make it split in the wrong places.
 func Begin(text []byte) ([]byte, error) {
 	if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
 		return nil, errors.New("it is UTF-16; save it as UTF-8, or send it as one record")
@@ -19,7 +19,7 @@ func Begin(text []byte) ([]byte, error) {
 	return bytes.TrimPrefix(text, []byte("\ufeff")), nil
 }
 
-// Record is a line without its end. If that leaves nothing, the line is skipped.
+// Record returns a line without its line ending. The caller skips the line if nothing is left.
 func Record(line []byte) []byte {
 	return bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
 }

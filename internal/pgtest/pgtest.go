@@ -1,4 +1,5 @@
-// Package pgtest gives tests empty databases, in one real Postgres for all those of a package.
+// Package pgtest gives tests empty databases in a real Postgres, which it runs on loopback. The tests of one package
+// share one server.
 package pgtest
 
 import (
@@ -7,27 +8,28 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
-// shared lasts until the tests end.
+// shared starts the server on first use. The server runs until the test process ends.
 var shared = sync.OnceValues(func() (*Server, error) { return start("", "", []string{"max_connections=300"}) })
 
-// URL returns that of a new, empty schema. It skips the test if there is no Postgres to run.
+// URL returns the URL of a new, empty schema. It skips the test if Postgres is not installed.
 func URL(t testing.TB) string {
 	t.Helper()
 	require(t, missing())
 	server, err := shared()
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	schema := "s" + strings.ToLower(rand.Text())
 	Exec(t, server.URL, `CREATE SCHEMA `+schema)
 	return server.URL + "&search_path=" + schema
@@ -36,13 +38,24 @@ func URL(t testing.TB) string {
 // Exec runs statements on a connection of their own.
 func Exec(t testing.TB, url, statements string) {
 	t.Helper()
-	if err := run(url, statements); err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, run(url, statements))
+}
+
+// serverSpecific matches the lines of a dump that depend on the server and schema that it came from.
+var serverSpecific = regexp.MustCompile(`(?m)^(--|\\|SET |SELECT pg_catalog\.set_config|CREATE SCHEMA ).*\n`)
+
+// Dump returns statements that recreate the tables and rows of a schema from [URL] in any other schema.
+func Dump(t testing.TB, url string) string {
+	t.Helper()
+	database, schema, _ := strings.Cut(url, "&search_path=")
+	dump, err := exec.Command(filepath.Join(programs(), "pg_dump"),
+		"--column-inserts", "--rows-per-insert=500", "--no-owner", "--schema", schema, database).Output()
+	checktest.NoError(t, err)
+	return strings.ReplaceAll(serverSpecific.ReplaceAllString(string(dump), ""), schema+".", "")
 }
 
 func run(url, statements string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, url)
 	if err == nil {
@@ -52,7 +65,7 @@ func run(url, statements string) error {
 	return err
 }
 
-// require skips the test if it lacks a program.
+// require skips the test, or fails it under PICO_REQUIRE_PROGRAMS=1, unless lacking is empty.
 func require(t testing.TB, lacking string) {
 	t.Helper()
 	if lacking == "" {

@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"sync/atomic"
 	"testing"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // Proxy stands between a test and its server, as a load balancer does.
@@ -19,29 +21,25 @@ type Proxy struct {
 func StartProxy(t testing.TB, serverURL string) *Proxy {
 	t.Helper()
 	u, err := url.Parse(serverURL)
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	target := u.Host
 	u.Host = listener.Addr().String()
 	p := &Proxy{URL: u.String()}
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go p.carry(client, target)
+			go p.forward(client, target)
 		}
 	}()
 	return p
 }
 
-// Hang has the connections so far discard all that is sent, and stay open. Later ones work.
+// Hang makes the existing connections discard everything sent, but stay open. New connections work.
 func (p *Proxy) Hang() { p.hangs.Add(1) }
 
-func (p *Proxy) carry(client net.Conn, target string) {
+func (p *Proxy) forward(client net.Conn, target string) {
 	defer client.Close()
 	hangs := p.hangs.Load()
 	server, err := net.Dial("tcp", target)
@@ -56,12 +54,13 @@ func (p *Proxy) carry(client net.Conn, target string) {
 				return
 			}
 			if p.hangs.Load() == hangs {
-				_, _ = to.Write(buffer[:n]) // the other pump finds a connection that has ended
+				_, _ = to.Write(buffer[:n]) // the opposite pump notices a closed connection
 			}
 		}
 	}
 	go func() {
-		if pump(client, server); p.hangs.Load() == hangs {
+		pump(client, server)
+		if p.hangs.Load() == hangs {
 			_ = client.Close()
 		}
 	}()

@@ -4,16 +4,20 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
-// postgresScript takes the folder of the programs, a port, a primary's URL or "", a folder of files
-// or "", and the server's arguments. It ends the server when its input ends, and so however the tests end.
+// postgresScript takes the folder of the programs, a port, a primary's URL or "", a folder of files or "", and the
+// server's arguments. It stops the server when its standard input closes, which happens even if the tests crash.
 const postgresScript = `
 	bin=$1 port=$2 primary=$3 files=$4 && shift 4
 	umask 077 && data=$(mktemp -d) && trap 'rm -rf "$data"' EXIT && cd "$data" || exit
@@ -27,7 +31,7 @@ const postgresScript = `
 	read -r _
 	kill -QUIT $! && wait`
 
-// Server is a running Postgres, or a pooler before one.
+// Server is a running Postgres or PgBouncer.
 type Server struct {
 	// URL is for the superuser, pico, who needs no password.
 	URL string
@@ -54,30 +58,50 @@ func StartStandby(t testing.TB, primary *Server) *Server {
 	return forTest(t, server, err)
 }
 
+const pgbouncerScript = `
+	cd "$2" || exit
+	"$1" --quiet pgbouncer.ini &
+	read -r _
+	kill -KILL $! && wait`
+
+// StartPgBouncer starts a PgBouncer with name=value settings in front of a server, and returns the URL to reach it.
+func StartPgBouncer(t testing.TB, serverURL string, settings ...string) string {
+	t.Helper()
+	program, err := exec.LookPath("pgbouncer")
+	if err != nil {
+		if program, err = exec.LookPath("/usr/sbin/pgbouncer"); err != nil {
+			require(t, "pgbouncer, which is neither on the PATH nor where Debian puts it")
+		}
+	}
+	u, err := url.Parse(serverURL)
+	checktest.NoError(t, err)
+	port, err := freePort()
+	checktest.NoError(t, err)
+	folder := writeFiles(t, map[string]string{"pgbouncer.ini": fmt.Sprintf(
+		"[databases]\npostgres = host=127.0.0.1 port=%s user=pico\n[pgbouncer]\nlisten_addr=127.0.0.1\nlisten_port=%s\nunix_socket_dir=\nauth_type=any\n%s\n",
+		u.Port(), port, strings.Join(settings, "\n"))})
+	server, err := serve(port, pgbouncerScript, program, folder)
+	forTest(t, server, err)
+	u.Host = "127.0.0.1:" + port
+	return u.String()
+}
+
 func forTest(t testing.TB, server *Server, err error) *Server {
 	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	t.Cleanup(server.Stop)
 	return server
 }
 
-// writeFiles returns a folder that any user can read, as a test's own folders are closed to other users.
+// writeFiles returns a folder that any user can read. The server may run as nobody, who cannot read t.TempDir.
 func writeFiles(t testing.TB, files map[string]string) string {
 	t.Helper()
 	folder, err := os.MkdirTemp("", "pico-pgtest-")
-	if err == nil {
-		t.Cleanup(func() { _ = os.RemoveAll(folder) })
-		err = os.Chmod(folder, 0o755)
-	}
+	checktest.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(folder) })
+	checktest.NoError(t, os.Chmod(folder, 0o755))
 	for name, text := range files {
-		if err == nil {
-			err = os.WriteFile(filepath.Join(folder, name), []byte(text), 0o644)
-		}
-	}
-	if err != nil {
-		t.Fatal(err)
+		checktest.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(text), 0o644))
 	}
 	return folder
 }
@@ -106,7 +130,7 @@ func start(primaryURL, files string, settings []string) (*Server, error) {
 // serve runs a script, and waits until it answers on a port.
 func serve(port, script string, args ...string) (_ *Server, err error) {
 	args = append([]string{"sh", "-c", script, "sh"}, args...)
-	if os.Geteuid() == 0 { // which Postgres and PgBouncer refuse
+	if os.Geteuid() == 0 { // Postgres and PgBouncer refuse to run as root
 		args = append([]string{"runuser", "-u", "nobody", "--"}, args...)
 	}
 	cmd := exec.Command(args[0], args[1:]...)
@@ -124,7 +148,7 @@ func serve(port, script string, args ...string) (_ *Server, err error) {
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		if err := run(server.URL, `SELECT`); err == nil {
 			return server, nil
-		} else if time.Since(began) > patience {
+		} else if time.Since(began) > timeout {
 			server.Stop()
 			return nil, fmt.Errorf("start a server: %w", err)
 		}

@@ -1,5 +1,5 @@
 // Package printable escapes the characters in users' text that a terminal would obey, or that a reader
-// could not see: controls, format characters such as bidirectional overrides, and bytes that are not UTF-8.
+// could not see: controls, format characters such as bidirectional overrides, and bytes that are not UTF-8. It is pure.
 package printable
 
 import (
@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-// Text escapes a message or a record's body as a Go string would, but leaves tabs, line feeds and backslashes.
+// Text escapes a message or a record's body as a Go string would, but leaves tabs, line feeds and backslashes alone.
 func Text(text string) string {
 	return replaceHidden(text, func(character string) string {
 		if character == "\t" || character == "\n" {

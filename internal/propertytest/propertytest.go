@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // Check tries the property from seed 1, unless -rapid.seed gives another. A failure
@@ -13,14 +15,16 @@ import (
 func Check(t *testing.T, property func(*rapid.T)) {
 	t.Helper()
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		set(t, "rapid.seed", "1")
+		checktest.NoError(t, flag.Set("rapid.seed", "1"))
 	}
-	set(t, "rapid.nofailfile", "true")
+	checktest.NoError(t, flag.Set("rapid.nofailfile", "true"))
 	rapid.Check(t, property)
 }
 
-func set(t *testing.T, name, value string) {
-	if err := flag.Set(name, value); err != nil {
-		t.Fatal(err)
+// Seeds is how many of a test's seeds to run: all, or with -short a sixth.
+func Seeds(all uint64) uint64 {
+	if testing.Short() {
+		return (all + 5) / 6
 	}
+	return all
 }

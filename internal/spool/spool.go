@@ -1,8 +1,8 @@
-// Package spool holds the bytes of a request or a response while a client is slow to send or to
-// read them, so that the client holds none of the memory that other clients wait for.
+// Package spool buffers a request or a response while a client is slow to send or read it, so that the slow client
+// does not hold the memory budget that other clients wait for. It touches only temporary files.
 //
-// A spool keeps its first bytes in memory while its [Space] has some free, and the rest in a
-// temporary file. It never waits for room.
+// A spool keeps its first bytes in memory while its [Space] has some free, and the rest in a temporary file. It never
+// waits for room: when both are full, it returns [ErrFull].
 package spool
 
 import (
@@ -27,15 +27,15 @@ const (
 
 const (
 	chunkBytes = 32 << 10
-	// A spool over smallBytes leaves one part in reservedShare of the memory free, so that
-	// small requests need no file however many large ones there are.
+	// A spool larger than smallBytes must leave 1/reservedShare of the memory free, so that small requests need no file
+	// however many large ones there are.
 	smallBytes    = 256 << 10
 	reservedShare = 4
-	// copyBytes is the buffer that a spool has of its own while it fills a file.
+	// copyBytes is the size of the buffer that Fill uses to copy into the file.
 	copyBytes = 16 << 10
 )
 
-// ErrFull means that a spool can take no more. It still has all that it has taken.
+// ErrFull means that a spool can accept no more bytes. The bytes that it has already accepted can still be read.
 var ErrFull = errors.New("there is no room to hold a slow client's bytes")
 
 var chunkPool = sync.Pool{New: func() any { return new([chunkBytes]byte) }}
@@ -59,7 +59,7 @@ func (s *Space) Used() (memory, disk int64) { return s.memory.Load(), s.disk.Loa
 // New makes an empty spool, which the caller closes.
 func (s *Space) New() *Spool { return &Spool{space: s} }
 
-func take(used *atomic.Int64, bytes, limit int64) bool {
+func tryAcquire(used *atomic.Int64, bytes, limit int64) bool {
 	if used.Add(bytes) > limit {
 		used.Add(-bytes)
 		return false
@@ -79,7 +79,7 @@ type Spool struct {
 	// unlinked is false on a system that cannot remove an open file.
 	unlinked           bool
 	fileSize, fileRead int64
-	// overflow has been taken from a reader, and did not fit in the file.
+	// overflow is bytes that Fill had already read when it found that the file could not take them.
 	overflow []byte
 }
 
@@ -103,7 +103,7 @@ func (s *Spool) Write(data []byte) (written int, _ error) {
 	return written, nil
 }
 
-// Fill takes bytes from r until r ends or the spool has most bytes in all. It returns [ErrFull] or r's error.
+// Fill reads from r until r ends or the spool's size reaches most. It returns [ErrFull] or r's error.
 func (s *Spool) Fill(r io.Reader, most int64) (err error) {
 	var buffer []byte
 	for s.size < most && err == nil {
@@ -142,7 +142,7 @@ func (s *Spool) room(wanted int64) []byte {
 	if s.size >= smallBytes {
 		limit -= limit / reservedShare
 	}
-	if !take(&s.space.memory, size, limit) {
+	if !tryAcquire(&s.space.memory, size, limit) {
 		return nil
 	}
 	var chunk []byte
@@ -155,19 +155,19 @@ func (s *Spool) room(wanted int64) []byte {
 	return chunk
 }
 
-// filled notes that so many bytes have been put where room said.
+// filled records that bytes were written to the memory that room returned.
 func (s *Spool) filled(bytes int) {
 	last := &s.chunks[len(s.chunks)-1]
 	*last, s.size = (*last)[:len(*last)+bytes], s.size+int64(bytes)
 }
 
-// writeFile takes all of data or none.
+// writeFile accepts either all of data or none of it.
 func (s *Spool) writeFile(data []byte) error {
 	size := int64(len(data))
 	if size == 0 {
 		return nil
 	}
-	if !take(&s.space.disk, size, s.space.diskLimit) {
+	if !tryAcquire(&s.space.disk, size, s.space.diskLimit) {
 		return s.full(fmt.Errorf("their temporary files have reached %d MiB", s.space.diskLimit>>20))
 	}
 	err := s.openFile()
@@ -184,10 +184,12 @@ func (s *Spool) writeFile(data []byte) error {
 
 // openFile removes the file's name at once, so that a crash leaves no records behind.
 func (s *Spool) openFile() (err error) {
-	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "pico-spool-"); err == nil {
-			s.unlinked = os.Remove(s.file.Name()) == nil
-		}
+	if s.file != nil {
+		return nil
+	}
+	s.file, err = os.CreateTemp("", "pico-spool-")
+	if err == nil {
+		s.unlinked = os.Remove(s.file.Name()) == nil
 	}
 	return err
 }
@@ -199,17 +201,19 @@ func (s *Spool) full(cause error) error {
 	return ErrFull
 }
 
-// Read gives memory back as it goes.
+// Read releases each chunk of memory once it has been read.
 func (s *Spool) Read(into []byte) (n int, err error) {
 	switch {
 	case len(s.chunks) > 0:
 		n = copy(into, s.chunks[0][s.chunkRead:])
-		if s.chunkRead += n; s.chunkRead == len(s.chunks[0]) {
+		s.chunkRead += n
+		if s.chunkRead == len(s.chunks[0]) {
 			s.dropChunk()
 		}
 	case s.fileRead < s.fileSize:
 		n, err = s.file.ReadAt(into[:min(int64(len(into)), s.fileSize-s.fileRead)], s.fileRead)
-		if s.fileRead += int64(n); errors.Is(err, io.EOF) {
+		s.fileRead += int64(n)
+		if errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
 		}
 	case len(s.overflow) > 0:
@@ -221,12 +225,13 @@ func (s *Spool) Read(into []byte) (n int, err error) {
 	return n, err
 }
 
-// WriteTo is [Spool.Read] to the end, with no copy of what is in memory.
+// WriteTo writes the rest of the spool to w, without copying the part that is in memory.
 func (s *Spool) WriteTo(w io.Writer) (written int64, _ error) {
 	for ; len(s.chunks) > 0; s.dropChunk() {
 		n, err := w.Write(s.chunks[0][s.chunkRead:])
-		if written += int64(n); err != nil {
-			// An HTTP/2 stream that has failed may still be reading the chunk, so nobody else may have it.
+		written += int64(n)
+		if err != nil {
+			// A failed HTTP/2 stream may still be reading the chunk, so it must not go back to the pool.
 			s.chunks[0] = make([]byte, 0, cap(s.chunks[0]))
 			return written, err
 		}
@@ -240,20 +245,22 @@ func (s *Spool) WriteTo(w io.Writer) (written int64, _ error) {
 
 func (s *Spool) dropChunk() {
 	chunk := s.chunks[0]
-	if s.space.memory.Add(-int64(cap(chunk))); cap(chunk) == chunkBytes {
+	s.space.memory.Add(-int64(cap(chunk)))
+	if cap(chunk) == chunkBytes {
 		chunkPool.Put((*[chunkBytes]byte)(chunk[:chunkBytes]))
 	}
 	s.chunks[0] = nil
 	s.chunks, s.chunkRead = s.chunks[1:], 0
 }
 
-// Close gives back all that the spool holds. It may be called again.
+// Close releases the spool's memory and file. It may be called more than once.
 func (s *Spool) Close() {
 	for len(s.chunks) > 0 {
 		s.dropChunk()
 	}
 	if s.file != nil {
-		if _ = s.file.Close(); !s.unlinked { // nothing in the file is needed
+		_ = s.file.Close() // nothing in the file is needed
+		if !s.unlinked {
 			_ = os.Remove(s.file.Name())
 		}
 		s.space.disk.Add(-s.fileSize)

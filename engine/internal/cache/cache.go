@@ -1,7 +1,9 @@
-// Package cache keeps recently read pieces of objects, within a size.
+// Package cache keeps recently read pieces of objects in memory, up to a size limit. It does no I/O of its own: the
+// caller supplies the function that fetches each piece.
 //
-// It evicts by recency, and spares what has just been read ahead: nobody has asked
-// for that yet, and it would only be fetched again.
+// Readers of the same piece share one fetch. The least recently used piece is evicted first, with one exception: a
+// prefetched piece is protected for a few seconds, because its reader has not reached it yet and would only fetch it
+// again. Protected pieces may fill at most half the cache.
 package cache
 
 import (
@@ -15,10 +17,10 @@ import (
 const (
 	// maxFetches bounds the GETs in flight, and so the memory that they fill.
 	maxFetches = 64
-	// itemBytes is the bookkeeping for an item.
+	// itemBytes is the memory overhead of one item.
 	itemBytes = 300
-	// aheadLife is how long a piece that was read ahead waits for a sign of its reader.
-	aheadLife = 5 * time.Second
+	// prefetchProtection is how long a prefetched piece is safe from eviction, unless it is renewed.
+	prefetchProtection = 5 * time.Second
 )
 
 // Key names a piece of an object. Objects never change, so no item goes stale.
@@ -31,7 +33,7 @@ type Key struct {
 type Source struct {
 	Key  Key
 	Size int64
-	// Fetch runs in a goroutine of the cache's, once for all who wait. It makes its requests inside [Cache.Limit].
+	// Fetch runs in its own goroutine, once for all waiting readers. It must make its requests inside [Cache.Limit].
 	Fetch func(context.Context) ([]byte, error)
 }
 
@@ -45,21 +47,20 @@ type Cache struct {
 
 	mu    sync.Mutex
 	items map[Key]*Item
-	// These have the items that have arrived, the last in front. Until one is asked
-	// for it is in ahead, and then in recency.
-	recency, ahead list.List
-	// used counts all items, and unasked those that only Prefetch has wanted.
-	used, unasked int64
-	hits, misses  int64
+	// An item joins a list when its data arrives, newest first: protected if it was only prefetched, otherwise recency.
+	recency, protected list.List
+	// used is the bytes of all items. prefetched is the bytes of the items that no reader has asked for yet.
+	used, prefetched int64
+	hits, misses     int64
 }
 
-// Item is a piece that has arrived or is on its way.
+// Item is a piece that is cached or being fetched.
 type Item struct {
-	key     Key
-	size    int64
-	unasked bool
-	place   *list.Element
-	arrival time.Time
+	key        Key
+	size       int64
+	prefetched bool
+	place      *list.Element
+	arrival    time.Time
 
 	done chan struct{}
 	data []byte
@@ -91,15 +92,16 @@ func (c *Cache) Get(s Source) *Item {
 	if item == nil {
 		return c.start(s)
 	}
-	if c.hits++; item.place != nil {
+	c.hits++
+	if item.place != nil {
 		c.listOf(item).Remove(item.place)
 		item.place = c.recency.PushFront(item)
 	}
-	c.asked(item)
+	c.unprotect(item)
 	return item
 }
 
-// Stats counts as a miss each fetch that has been started.
+// Stats returns the cache's size and counters. Every fetch counts as a miss, including a prefetch.
 func (c *Cache) Stats() (bytes, hits, misses int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -107,13 +109,13 @@ func (c *Cache) Stats() (bytes, hits, misses int64) {
 }
 
 func (c *Cache) listOf(item *Item) *list.List {
-	if item.unasked {
-		return &c.ahead
+	if item.prefetched {
+		return &c.protected
 	}
 	return &c.recency
 }
 
-// Renew reports whether a piece has arrived or is on its way, and keeps it for longer.
+// Renew reports whether a piece is cached or being fetched, and postpones its eviction.
 func (c *Cache) Renew(key Key) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -125,31 +127,32 @@ func (c *Cache) Renew(key Key) bool {
 	return item != nil
 }
 
-// Prefetch is Get for pieces that may be wanted soon. It starts none, and reports
-// false, if such pieces would then fill over half the cache.
+// Prefetch starts fetching pieces that may be needed soon. If prefetched pieces would then fill more than half the
+// cache, it starts no fetch and returns false.
 func (c *Cache) Prefetch(sources ...Source) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	sources = slices.DeleteFunc(sources, func(s Source) bool { return c.items[s.Key] != nil })
 	c.evict()
-	unasked := c.unasked
+	prefetched := c.prefetched
 	for _, s := range sources {
-		if unasked += s.Size; unasked > c.capacity/2 {
+		prefetched += s.Size
+		if prefetched > c.capacity/2 {
 			return false
 		}
 	}
 	for _, s := range sources {
 		item := c.start(s)
-		item.unasked = true
-		c.unasked += item.size
+		item.prefetched = true
+		c.prefetched += item.size
 	}
 	return true
 }
 
 func (c *Cache) start(s Source) *Item {
 	c.misses++
-	item := &Item{key: s.Key, size: s.Size + itemBytes, done: make(chan struct{})}
-	if item.err = c.ctx.Err(); item.err != nil {
+	item := &Item{key: s.Key, size: s.Size + itemBytes, done: make(chan struct{}), err: c.ctx.Err()}
+	if item.err != nil {
 		close(item.done)
 		return item
 	}
@@ -183,9 +186,9 @@ func (c *Cache) arrived(item *Item) {
 }
 
 func (c *Cache) evict() {
-	for c.ahead.Len() > 0 && time.Since(c.ahead.Back().Value.(*Item).arrival) > aheadLife {
-		item := c.ahead.Remove(c.ahead.Back()).(*Item)
-		c.asked(item)
+	for c.protected.Len() > 0 && time.Since(c.protected.Back().Value.(*Item).arrival) > prefetchProtection {
+		item := c.protected.Remove(c.protected.Back()).(*Item)
+		c.unprotect(item)
 		item.place = c.recency.PushBack(item)
 	}
 	for c.used > c.capacity && c.recency.Len() > 0 {
@@ -194,19 +197,19 @@ func (c *Cache) evict() {
 }
 
 func (c *Cache) remove(item *Item) {
-	c.asked(item)
+	c.unprotect(item)
 	c.used -= item.size
 	delete(c.items, item.key)
 }
 
-func (c *Cache) asked(item *Item) {
-	if item.unasked {
-		item.unasked = false
-		c.unasked -= item.size
+func (c *Cache) unprotect(item *Item) {
+	if item.prefetched {
+		item.prefetched = false
+		c.prefetched -= item.size
 	}
 }
 
-// Wait returns the piece, which nobody may change.
+// Wait returns the piece once it has arrived. The caller must not modify it.
 func (i *Item) Wait(ctx context.Context) ([]byte, error) {
 	if data := i.Peek(); data != nil {
 		return data, nil

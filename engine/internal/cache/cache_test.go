@@ -82,7 +82,7 @@ func TestWhatIsReadAheadIsSparedForAWhile(t *testing.T) {
 			if c.Renew(sources.source(1).Key) != want {
 				t.Fatalf("in round %d it is there: %t", round, !want)
 			}
-			time.Sleep(2 * aheadLife)
+			time.Sleep(2 * prefetchProtection)
 		}
 	})
 }

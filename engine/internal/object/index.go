@@ -12,8 +12,7 @@ const RunBytes = 1 << 20
 // runSize is the size of an encoded [Run]: its fields in order, with Length as a u32.
 const runSize = 56
 
-// Run locates consecutive batches of one stream, which hold whatever records
-// there are from offset Start up to End.
+// Run locates consecutive batches of one stream. They hold all its records from offset Start up to, but excluding, End.
 type Run struct {
 	Stream, Start, End       int64
 	MaxTimestamp, AppendTime int64
@@ -21,7 +20,7 @@ type Run struct {
 	Checksum                 uint32
 }
 
-// Extend takes in the run that follows r, both in its stream and in the object.
+// Extend appends next to r. It must directly follow r, both in the stream and in the object.
 func (r *Run) Extend(next Run) {
 	r.End, r.AppendTime = next.End, next.AppendTime
 	r.MaxTimestamp = max(r.MaxTimestamp, next.MaxTimestamp)
@@ -29,8 +28,7 @@ func (r *Run) Extend(next Run) {
 	r.Length += next.Length
 }
 
-// Index is an object's runs, encoded in order of stream and offset. It is
-// searched in place, so that it costs no more memory than it has bytes.
+// Index lists an object's runs, sorted by stream and offset. It is searched in its encoded form, to save memory.
 type Index []byte
 
 func encodeIndex(runs []Run) Index {
@@ -70,7 +68,7 @@ func (x Index) Runs(stream, from int64) iter.Seq[Run] {
 	}
 }
 
-// NextStream is the first stream that has a run, from a number on.
+// NextStream returns the lowest stream id, at or above from, that has a run.
 func (x Index) NextStream(from int64) (stream int64, found bool) {
 	count := len(x) / runSize
 	streamAt := func(i int) int64 { return int64(be.Uint64(x[i*runSize:])) }

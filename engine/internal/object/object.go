@@ -1,6 +1,6 @@
-// Package object is the format of a data object.
+// Package object encodes and checks the format of a data object. It is pure: it does no I/O and reads no clock.
 //
-// An object is runs, in any order and with any slack between them, and then a
+// An object holds runs, in any order and with any padding between them, and then a
 // trailer: sections, a table of them, and a footer. Numbers are big-endian, and
 // every checksum is CRC-32C.
 //
@@ -15,12 +15,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 )
 
 // ErrDamaged means that stored bytes are missing, or are not what was written.
 var ErrDamaged = errors.New("stored data is damaged")
 
-// SecondLook repeats a read that finds damage, since the bytes may have been harmed only on their way.
+// SecondLook repeats a read once if it finds damage, because the bytes may have been damaged only in transit.
 func SecondLook[T any](read func() (T, error)) (T, error) {
 	value, err := read()
 	if errors.Is(err, ErrDamaged) {
@@ -46,8 +47,7 @@ type section struct {
 	data        []byte
 }
 
-// Trailer is the bytes that end an object with these runs, when they are written
-// at position. The runs are in order of stream and offset.
+// Trailer encodes the end of an object, to be written at position. The runs must be sorted by stream and offset.
 func Trailer(runs []Run, position int64) []byte {
 	return encodeTrailer(position, section{sectionIndex, mustUnderstand, encodeIndex(runs)})
 }
@@ -70,8 +70,8 @@ func encodeTrailer(position int64, sections ...section) []byte {
 	return append(append(out, table...), magic...)
 }
 
-// ReadIndex checks the trailer of an object of objectSize bytes and returns its
-// index, which aliases tail. Tail is the object's end: the trailer, or more.
+// ReadIndex checks the trailer of an object of objectSize bytes and returns its index, which shares tail's memory.
+// Tail is the last bytes of the object, and must include the whole trailer.
 func ReadIndex(tail []byte, objectSize int64) (Index, error) {
 	sections, err := decodeTrailer(tail, objectSize)
 	if err != nil {
@@ -92,7 +92,7 @@ func ReadIndex(tail []byte, objectSize int64) (Index, error) {
 	return index, nil
 }
 
-// TrailerSize is what an object's last bytes say, unchecked, or 0.
+// TrailerSize returns the trailer size that the footer claims, without checking it, or 0 if tail is too short.
 func TrailerSize(tail []byte) int64 {
 	if len(tail) < footerSize {
 		return 0
@@ -123,4 +123,38 @@ func decodeTrailer(tail []byte, objectSize int64) ([]section, error) {
 		sections = append(sections, section{kind, be.Uint16(row[2:]), tail[at : at+length]})
 	}
 	return sections, nil
+}
+
+// Checksum is the CRC-32C of the parts, end to end.
+func Checksum(parts ...[]byte) uint32 {
+	table := crc32.MakeTable(crc32.Castagnoli) // made once by the library
+	var sum uint32
+	for _, part := range parts {
+		sum = crc32.Update(sum, table, part)
+	}
+	return sum
+}
+
+// joinChecksums computes the checksum of two concatenated pieces from their own checksums. Checksumming the bytes again
+// would hide any corruption that has happened in memory since they were first checked.
+//
+// A CRC is the remainder of a polynomial division, so appending n bytes multiplies the first piece's CRC by x^(8n).
+func joinChecksums(first, second uint32, secondLength int64) uint32 {
+	const xToThe8 = 1 << (31 - 8) // bit 31 is x^0
+	for power := uint32(xToThe8); secondLength > 0 && first != 0; secondLength >>= 1 {
+		if secondLength&1 != 0 {
+			first = multiply(first, power)
+		}
+		power = multiply(power, power)
+	}
+	return first ^ second
+}
+
+// multiply returns the product of two polynomials, modulo the Castagnoli polynomial.
+func multiply(a, b uint32) (product uint32) {
+	for ; a != 0; a <<= 1 {
+		product ^= b & -(a >> 31)
+		b = b>>1 ^ crc32.Castagnoli&-(b&1)
+	}
+	return product
 }

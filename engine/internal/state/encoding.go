@@ -16,12 +16,12 @@ import (
 //	number of writers
 //	each writer, by name:  name, last seen, epoch, sequence, offset, number of offsets
 //
-// A stream with none of these, which most are, has no bytes at all.
+// The state of most streams has none of these, and encodes to no bytes at all.
 const version = 1
 
 var errMalformed = errors.New("malformed stream state")
 
-// Encode returns all of s but its end.
+// Encode encodes all of s except End, which the catalog stores separately.
 func (s *State) Encode() []byte {
 	if !s.Closed && s.Order == "" && len(s.producers)+len(s.writers) == 0 {
 		return []byte{}
@@ -37,11 +37,7 @@ func (s *State) Encode() []byte {
 	out.put(int64(len(s.producers)))
 	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
 		p := s.producers[id]
-		first, open := s.open[id]
-		if !open {
-			first = none
-		}
-		out.put(id, int64(p.epoch), p.lastSeen, first, p.lastMarker, p.ended, int64(len(p.recent)))
+		out.put(id, int64(p.epoch), p.lastSeen, s.openFrom(id), p.lastMarker, p.ended, int64(len(p.recent)))
 		for _, w := range p.recent {
 			out.put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset, w.MaxTimestamp-p.lastSeen)
 		}
@@ -70,7 +66,8 @@ func Decode(end int64, data []byte) (State, error) {
 	for count := in.next(); count > 0 && !in.broken; count-- {
 		id := in.next()
 		p, firstOpen := in.producer()
-		if s.producers[id] = p; firstOpen != none {
+		s.producers[id] = p
+		if firstOpen != none {
 			s.begin(id, firstOpen)
 		}
 	}
@@ -142,4 +139,75 @@ func (d *decoder) producer() (p *producer, firstOpen int64) {
 		p.add(w)
 	}
 	return p, firstOpen
+}
+
+// Change is what an append does to a stream besides adding records.
+type Change struct {
+	Close bool
+	// Order, if not empty, replaces [State.Order].
+	Order string
+	// Writer, if not empty, names the writer that made the append, and Mark describes the append.
+	Writer string
+	Mark   Mark
+	// Ended, if not 0, is the number of the transaction that Producer's marker ends.
+	Producer, Ended int64
+}
+
+// A run's changes are encoded as a sequence of items, each a type followed by its fields.
+const (
+	closeItem  = 1 // no fields
+	orderItem  = 2 // the order
+	writerItem = 3 // the name, epoch, sequence, offset and number of offsets
+	endedItem  = 4 // the producer id and the transaction's number
+)
+
+// Encode returns nil for no change.
+func (c Change) Encode() []byte {
+	var out encoder
+	if c.Close {
+		out.put(closeItem)
+	}
+	if c.Order != "" {
+		out.put(orderItem)
+		out.putText(c.Order)
+	}
+	if c.Writer != "" {
+		out.put(writerItem)
+		out.putText(c.Writer)
+		out.putMark(c.Mark)
+	}
+	if c.Ended != 0 {
+		out.put(endedItem, c.Producer, c.Ended)
+	}
+	return out
+}
+
+// eachChange calls visit with each item of some encoded changes.
+func eachChange(changes []byte, visit func(Change)) error {
+	for in := (decoder{rest: changes}); len(in.rest) > 0; {
+		var c Change
+		switch item := in.next(); item {
+		case closeItem:
+			c.Close = true
+		case orderItem:
+			c.Order = in.text()
+		case writerItem:
+			c.Writer, c.Mark = in.text(), in.mark()
+		case endedItem:
+			c.Producer, c.Ended = in.next(), in.next()
+		default:
+			return fmt.Errorf("%w: a change of type %d needs a newer Pico", errors.ErrUnsupported, item)
+		}
+		if in.broken {
+			return errMalformed
+		}
+		visit(c)
+	}
+	return nil
+}
+
+// Closes reports whether changes close their stream. [State.Apply] must already have accepted them.
+func Closes(changes []byte) (closes bool) {
+	_ = eachChange(changes, func(c Change) { closes = closes || c.Close })
+	return closes
 }

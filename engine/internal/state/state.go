@@ -1,5 +1,9 @@
-// Package state is what a stream knows besides its records: where it ends,
-// whether it is closed, its idempotent producers, and their open transactions.
+// Package state tracks what a stream knows besides its records: its end offset, whether it is closed, its idempotent
+// producers and writers, and its open transactions. It is pure: it does no I/O, and takes the time as an argument.
+//
+// The Check methods decide whether an append is allowed, and change nothing. [State.Apply] records an append, and
+// enforces no rule. The engine applies the same appends on admission, in a checkpoint and in recovery, so all three
+// reach the same state.
 package state
 
 import (
@@ -14,18 +18,18 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-// Refusals of a producer's batch.
+// The reasons for rejecting a producer's batch.
 var (
 	ErrSequence      = errors.New("out of order sequence")
 	ErrStaleProducer = errors.New("stale producer epoch")
 )
 
 const (
-	// rememberedBatches is how many a producer may have in flight, and so repeat.
+	// rememberedBatches is how many batches a producer may have in flight, and so how many it may resend.
 	rememberedBatches = 5
 	// producerLife is how long a silent producer is remembered, as on Kafka.
 	producerLife = 24 * time.Hour
-	// maxProducers bounds those that are kept for all that time, as any client can make up ids.
+	// maxProducers limits how many producers are remembered, because any client can make up ids.
 	maxProducers = 50_000
 )
 
@@ -33,7 +37,7 @@ const (
 type State struct {
 	End    int64
 	Closed bool
-	// Order is the last that an append gave.
+	// Order is the latest ordering token that an append supplied.
 	Order string
 
 	writers   map[string]writer
@@ -47,12 +51,12 @@ type State struct {
 
 type producer struct {
 	epoch int16
-	// lastSeen is by the server's clock, in Unix milliseconds. Records' own
+	// lastSeen is by the node's clock, in Unix milliseconds. The records' own
 	// timestamps would expire a producer of old data at once.
 	lastSeen int64
-	// recent is its last batches in this epoch, oldest first.
+	// recent has the producer's last batches in this epoch, oldest first.
 	recent []Written
-	// lastMarker is an offset, or none, and ended is that transaction's number.
+	// lastMarker is the offset of the producer's last marker, or none. ended is the number of that transaction.
 	lastMarker, ended int64
 }
 
@@ -62,8 +66,7 @@ type Written struct {
 	Offset, Next, MaxTimestamp  int64
 }
 
-// Check decides whether b may be appended next. If it has been already, it
-// returns where.
+// Check decides whether b may be appended next. If b is a duplicate, Check returns where it was first written.
 func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 	id, epoch, sequence := b.ProducerID(), b.ProducerEpoch(), b.BaseSequence()
 	if id < 0 {
@@ -73,7 +76,7 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 	var expected int32
 	switch {
 	case p == nil && s.End > 0:
-		return nil, nil // it may have expired, so any sequence could be its next
+		return nil, nil // the producer may have expired, so any sequence could be its next
 	case p == nil || epoch > p.epoch:
 		expected = 0
 	case epoch < p.epoch:
@@ -97,9 +100,8 @@ func (s *State) StartsMidway(b batch.Batch) bool {
 	return b.ProducerID() >= 0 && b.BaseSequence() > 0 && s.producers[b.ProducerID()] == nil
 }
 
-// Apply takes in batches that have their offsets, and then changes, appended at
-// now. It is the only way that a state moves, on admission, in a checkpoint and
-// in recovery, and it refuses nothing that it can read.
+// Apply records an append made at now: first the batches, whose offsets must be set, and then the changes. It fails
+// only if it cannot decode them.
 func (s *State) Apply(batches []byte, changes []byte, now int64) error {
 	for len(batches) > 0 {
 		b, rest, err := batch.First(batches)
@@ -139,26 +141,26 @@ func (s *State) remember(b batch.Batch, now int64) {
 	if p.epoch < b.ProducerEpoch() || p.epoch > b.ProducerEpoch() && !b.Control() {
 		p.epoch, p.recent = b.ProducerEpoch(), p.recent[:0]
 	}
-	if p.lastSeen = now; b.Transactional() {
+	p.lastSeen = now
+	if b.Transactional() {
 		s.applyTransactional(b, p)
 	}
-	if b.Control() {
-		return
+	if !b.Control() {
+		p.add(Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset(), b.MaxTimestamp()})
 	}
-	p.add(Written{b.BaseSequence(), b.LastSequence(), b.BaseOffset(), b.NextOffset(), b.MaxTimestamp()})
 }
 
 func (p *producer) add(w Written) {
 	switch len(p.recent) {
 	case rememberedBatches:
 		p.recent = append(p.recent[:0], p.recent[1:]...)
-	case 1: // it would grow three times, and to eight
+	case 1: // append alone would reallocate three times, and end with room for eight
 		p.recent = slices.Grow(p.recent, rememberedBatches-1)
 	}
 	p.recent = append(p.recent, w)
 }
 
-// Producer is the last batch of one.
+// Producer describes an idempotent producer and its last batch.
 type Producer struct {
 	ID            int64
 	Epoch         int16
@@ -168,7 +170,7 @@ type Producer struct {
 	Ended         bool
 }
 
-// Producers lists them by id.
+// Producers lists the known producers, sorted by id.
 func (s *State) Producers() (all []Producer) {
 	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
 		p := s.producers[id]
@@ -179,11 +181,7 @@ func (s *State) Producers() (all []Producer) {
 		if p.lastMarker > last.Offset {
 			last.MaxTimestamp = p.lastSeen
 		}
-		first, open := s.open[id]
-		if !open {
-			first = none
-		}
-		all = append(all, Producer{id, p.epoch, last.lastSequence, last.MaxTimestamp, first, p.lastMarker != none})
+		all = append(all, Producer{id, p.epoch, last.lastSequence, last.MaxTimestamp, s.openFrom(id), p.lastMarker != none})
 	}
 	return all
 }
@@ -214,7 +212,7 @@ func (s *State) forgetOldestProducers(count int) {
 	}
 }
 
-// Expiry is when [State.Expire] will have forgotten all that it can. With none, it never comes.
+// Expiry returns the time by which everything that can expire will have, or [math.MaxInt64] if nothing can.
 func (s *State) Expiry() int64 {
 	var last int64
 	for id, p := range s.producers {

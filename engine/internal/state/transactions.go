@@ -8,14 +8,14 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-// ErrTransaction refuses a batch that is on the wrong side of a transaction's bounds.
+// ErrTransaction rejects a transactional batch outside a transaction, or a plain batch inside one.
 var ErrTransaction = errors.New("the batch does not fit its producer's transaction")
 
-// none stands for an offset that there is not.
+// none stands for a missing offset.
 const none = -1
 
-// Aborted is a transaction that has records from First on, and its marker at Marker.
-// No transaction that was open after that had begun before Stable.
+// Aborted is an aborted transaction, with its first record at offset First and its marker at Marker. Stable was the
+// last stable offset just after the marker: every transaction that was open then or later began at or after it.
 type Aborted struct {
 	ProducerID, First, Marker, Stable int64
 }
@@ -31,13 +31,20 @@ func (s *State) FirstOpen() int64 {
 
 // Open reports where a producer's open transaction begins, and its epoch.
 func (s *State) Open(producerID int64) (first int64, epoch int16, open bool) {
-	if first, open = s.open[producerID]; open {
-		epoch = s.producers[producerID].epoch
+	if first, open := s.open[producerID]; open {
+		return first, s.producers[producerID].epoch, true
 	}
-	return first, epoch, open
+	return 0, 0, false
 }
 
-// Ended is the number of the last of a producer's transactions that has its marker here, or 0.
+func (s *State) openFrom(producerID int64) int64 {
+	if first, open := s.open[producerID]; open {
+		return first
+	}
+	return none
+}
+
+// Ended returns the number of the producer's last transaction whose marker is in this stream, or 0.
 func (s *State) Ended(producerID int64) int64 {
 	if p := s.producers[producerID]; p != nil {
 		return p.ended
@@ -51,8 +58,8 @@ func (s *State) TakeAborted() (aborted []Aborted) {
 	return aborted
 }
 
-// CheckTransaction decides whether b may be appended next. It may begin the transaction of
-// that number, unless its marker has come.
+// CheckTransaction decides whether b may be appended next. The batch may open the transaction with the given number,
+// unless that transaction's marker has already been written.
 func (s *State) CheckTransaction(b batch.Batch, number int64) error {
 	id := b.ProducerID()
 	_, epoch, open := s.Open(id)

@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	// A writer is forgotten after writerLife of silence, or sooner once maxWriters
-	// others have written since: every checkpoint of the stream stores them all.
+	// A writer is forgotten after writerLife of silence, or sooner once maxWriters others have written more recently.
+	// The limit matters because every checkpoint of the stream stores all its writers.
 	writerLife = 7 * 24 * time.Hour
 	maxWriters = 10_000
 )
 
-// Mark is one append of a writer: a producer that names itself and numbers its
-// appends, where Kafka's is given an id and numbers its records.
+// Mark is one append by a writer. A writer is an idempotent producer that chooses its own name and numbers its appends,
+// whereas a Kafka producer is assigned an id and numbers its records.
 type Mark struct {
 	Epoch, Sequence int64
 	// The append has the offsets from Offset up to Next.
@@ -27,8 +27,8 @@ type writer struct {
 	lastSeen int64
 }
 
-// CheckWriter decides whether a writer's append may be made next, or has been. It
-// returns the writer's last, which for a new writer has sequence -1.
+// CheckWriter decides whether a writer's append may be made next, or is a duplicate. It also returns the writer's last
+// append, which has sequence -1 for a new writer.
 func (s *State) CheckWriter(name string, epoch, sequence int64) (last Mark, duplicate bool, err error) {
 	last = Mark{Epoch: epoch, Sequence: -1}
 	if w, known := s.writers[name]; known {
@@ -51,7 +51,8 @@ func (s *State) rememberWriter(name string, mark Mark, now int64) {
 	if s.writers == nil {
 		s.writers = map[string]writer{}
 	}
-	if s.writers[name] = (writer{mark, now}); len(s.writers) >= 2*maxWriters {
+	s.writers[name] = writer{mark, now}
+	if len(s.writers) >= 2*maxWriters {
 		s.expireWriters(now)
 	}
 }
@@ -65,4 +66,23 @@ func (s *State) expireWriters(now int64) {
 	for _, name := range oldestFirst[:len(oldestFirst)-maxWriters] {
 		delete(s.writers, name)
 	}
+}
+
+// HasSequences reports whether an append at now could still be checked against a writer's sequence or the stream's
+// Order. Neither is stored in the batches, so a copy of the batches would lose them.
+func (s *State) HasSequences(now int64) bool {
+	for _, w := range s.writers {
+		if now-w.lastSeen < writerLife.Milliseconds() {
+			return true
+		}
+	}
+	return s.Order != ""
+}
+
+// LastOffset returns the first offset of a writer's last append, or the stream's end if the writer is unknown.
+func (s *State) LastOffset(name string) int64 {
+	if w, known := s.writers[name]; known {
+		return w.last.Offset
+	}
+	return s.End
 }

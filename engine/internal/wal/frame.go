@@ -1,9 +1,11 @@
 package wal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/pico/pico/engine/internal/object"
 )
@@ -16,7 +18,7 @@ import (
 //	row     u64 stream, start, end and largest timestamp, u32 length, u32 checksum,
 //	        u32 size of the changes, the changes
 //
-// No client knows the log's id, so no record can pass for a header.
+// No client knows the log's id, so a record's bytes can never be mistaken for a header.
 const (
 	magic      = "PLOG"
 	version    = 1
@@ -28,8 +30,7 @@ var be = binary.BigEndian
 
 type header struct {
 	number int64
-	// synced is the last entry of a segment log that was known to be durable when
-	// this one was written.
+	// synced is the last entry that was known to be durable when this frame was written. It is 0 in an object log.
 	synced        int64
 	time          int64
 	size          int64
@@ -37,8 +38,7 @@ type header struct {
 	tableChecksum uint32
 }
 
-// layOut gives each run its position, for a frame at position, and returns the
-// frame's size.
+// layOut sets the position of each run, for a frame that starts at position, and returns the frame's size.
 func layOut(e *Entry, position int64) int64 {
 	size := int64(headerSize)
 	for _, r := range e.Runs {
@@ -51,7 +51,7 @@ func layOut(e *Entry, position int64) int64 {
 	return size
 }
 
-// encode checksums the runs and returns the frame in parts, with no copy of them.
+// encode checksums the runs and returns the frame in parts, without copying their batches.
 func encode(id ID, e *Entry, size, synced int64) [][]byte {
 	head := make([]byte, headerSize, headerSize+rowSize*len(e.Runs))
 	parts := make([][]byte, 1, 1+len(e.Runs))
@@ -95,14 +95,14 @@ func decodeHeader(id ID, data []byte) (header, error) {
 	}, nil
 }
 
-// decode checks that frame is exactly entry number of this log. The runs alias it.
+// decode checks that frame is exactly the given entry of this log. The runs share frame's memory.
 func decode(id ID, number int64, frame []byte) (*Entry, error) {
 	h, err := decodeHeader(id, frame)
 	if err != nil {
 		return nil, err
 	}
 	if h.number != number || h.size != int64(len(frame)) || h.tableSize > h.size-headerSize {
-		return nil, fmt.Errorf("%w: its header is of entry %d, with %d bytes", object.ErrDamaged, h.number, h.size)
+		return nil, fmt.Errorf("%w: its header says entry %d, with %d bytes", object.ErrDamaged, h.number, h.size)
 	}
 	table, data := frame[headerSize:headerSize+h.tableSize], frame[headerSize+h.tableSize:]
 	if object.Checksum(table) != h.tableChecksum {
@@ -135,4 +135,36 @@ func decodeRun(table, data []byte) (r *Run, tableLeft, dataLeft []byte, err erro
 	}
 	r.Batches = [][]byte{data[:r.Length]}
 	return r, table[rowEnd:], data[r.Length:], nil
+}
+
+// IsFrame reports whether a file begins with a frame, as segments and entry objects do. It also accepts an empty
+// file, which is a segment with no entry yet.
+func IsFrame(file []byte) bool {
+	return len(file) == 0 || len(file) >= headerSize && bytes.HasPrefix(file, []byte(magic))
+}
+
+// Frames yields the entries in a file of any log, with the positions of their runs. [IsFrame] must accept the file.
+// An error ends the sequence.
+func Frames(file []byte) iter.Seq2[*Entry, error] {
+	return func(yield func(*Entry, error) bool) {
+		for position := int64(0); position < int64(len(file)); {
+			id, rest := ID(file[8:24]), file[position:]
+			var e *Entry
+			h, err := decodeHeader(id, rest)
+			if err == nil && (h.size < headerSize || h.size > int64(len(rest))) {
+				err = fmt.Errorf("%w: it is cut short", object.ErrDamaged)
+			}
+			if err == nil {
+				e, err = decode(id, h.number, rest[:h.size])
+			}
+			if err != nil {
+				yield(nil, fmt.Errorf("the frame at byte %d: %w", position, err))
+				return
+			}
+			position += padded(layOut(e, position))
+			if !yield(e, nil) {
+				return
+			}
+		}
+	}
 }

@@ -26,12 +26,11 @@ type objectLog struct {
 	id      ID
 	store   Store
 	confirm func(ctx context.Context, through int64) error
-	keys    []string
+	keys    []string // of the entries since the last cut
 }
 
-// NewObjects starts a log with an object per entry. A PUT cannot tell that the
-// log has been taken over, so confirm must: it records the number in the catalog,
-// only while the log is live.
+// NewObjects starts an object log. The confirm function must record an entry's number in the catalog, and must fail
+// if the log has been fenced.
 func NewObjects(id ID, store Store, confirm func(ctx context.Context, through int64) error) Log {
 	return &objectLog{id: id, store: store, confirm: confirm}
 }
@@ -51,14 +50,13 @@ func (l *objectLog) Cut() Range {
 	return r
 }
 
-// Traits prices an entry so that a checkpoint is cut after about a thousand,
-// which a replay reads from S3 in a second.
+// Traits sets EntryBytes so that a checkpoint is due after about 1,000 entries, which take a second to replay from S3.
 func (*objectLog) Traits() Traits { return Traits{Overlap: 4, EntryBytes: 64 << 10} }
 
 func (*objectLog) Close() {}
 
-// ReplayObjects yields a fenced log's entries after checkpoint, up to the first
-// that is missing. That one must be past confirmed. An error ends the sequence.
+// ReplayObjects yields a fenced log's entries after checkpoint, and stops at the first missing entry. If that entry
+// was confirmed, the log is damaged. An error ends the sequence.
 func ReplayObjects(ctx context.Context, id ID, store Store, checkpoint, confirmed int64) iter.Seq2[*Entry, error] {
 	type result struct {
 		entry *Entry

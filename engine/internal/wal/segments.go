@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,26 +14,20 @@ import (
 	"github.com/pico/pico/engine/vfs"
 )
 
-// A log of segments keeps these invariants:
-//
-//   - A segment is named for its first entry, and holds one checkpoint's entries.
-//   - Each frame starts on a block boundary, so a torn write harms no other frame.
-//   - Each frame says which entry was synced before it was written. A bad frame
-//     that a later one or the catalog vouches for is damage; any other is a torn tail.
-//   - The segment that follows the checkpoint exists, so its loss is noticed.
+// segmentLog appends entries to segment files. The package comment has its invariants.
 type segmentLog struct {
 	id    ID
 	files vfs.FS
-	// room refuses a write that the disk has too little space for.
+	// room returns an error if the disk has too little space for a write.
 	room   func(bytes int64) error
 	synced atomic.Int64
 	next   int64
-	// lastWritten is closed once the last entry that has begun is written. A file
-	// system takes a file's writes one at a time, so mixing them only delays the first.
+	// lastWritten is closed once the most recently begun entry is written. Each write waits for the one before: a
+	// file system serializes the writes to a file anyway, so interleaving them would only delay the first.
 	lastWritten chan struct{}
 
 	mu sync.Mutex
-	// open is the segments not yet released, oldest first. The last is current.
+	// open has the segments that are not yet released, oldest first. New entries go to the last.
 	open []*Segment
 }
 
@@ -44,8 +39,8 @@ func segmentKey(id ID, first int64) string {
 
 func padded(size int64) int64 { return size + -size&(vfs.BlockSize-1) }
 
-// NewSegments starts a log of segments. The caller holds the directory's lock,
-// which is the fence, and has stored the head. Room is asked before each write.
+// NewSegments starts a segment log. The caller must hold the directory's lock and must have stored the log's head
+// object. The log calls room before each write.
 func NewSegments(id ID, files vfs.FS, room func(bytes int64) error) (Log, error) {
 	l := &segmentLog{id: id, files: files, room: room, next: 1}
 	if _, err := l.startSegment().writer(); err != nil {
@@ -104,15 +99,15 @@ func (s *Segment) write(frame [][]byte, position int64) error {
 	}
 	err = file.WriteBlocks(frame, position)
 	if err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
-		return fmt.Errorf("%w: %w", ErrEnded, err) // a bad block stays bad, and another file may do
+		return fmt.Errorf("%w: %w", ErrEnded, err) // retrying a bad block is useless, but a new file may work
 	}
 	return err
 }
 
 func (l *segmentLog) Confirm(_ context.Context, through int64) error {
 	for _, s := range l.holding(l.synced.Load()+1, through) {
-		// After a failed sync the kernel may drop the pages and report success next
-		// time, so nothing that was written since the last one can be trusted.
+		// After a failed sync the kernel may drop the dirty pages and report success next time, so nothing written
+		// since the last good sync can be trusted.
 		if err := s.file.Sync(); err != nil {
 			return fmt.Errorf("%w: %w", ErrEnded, err)
 		}
@@ -153,23 +148,23 @@ func (l *segmentLog) Close() {
 	}
 }
 
-// Segment is one file of a log. Its methods are for after it has been cut, and
-// all its entries confirmed. One from a replay has only Size and Adopt.
+// Segment is one file of a segment log. Call its methods only after it has been cut and all its entries are
+// confirmed. A segment from a replay supports only Size and Adopt.
 type Segment struct {
 	log       *segmentLog
 	first     int64
 	key       string
 	size      int64
 	successor *Segment
-	// unvouched is the last frames that a replay has read.
-	unvouched []foundFrame
+	// unproven has the frames that a replay has read and that no later frame proves durable.
+	unproven []foundFrame
 
 	mu      sync.Mutex
 	file    vfs.Writer
 	durable bool
 }
 
-// writer creates the file on first use.
+// writer returns the file, and creates it durably on first use.
 func (s *Segment) writer() (vfs.Writer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -178,7 +173,7 @@ func (s *Segment) writer() (vfs.Writer, error) {
 	}
 	files := s.log.files
 	if s.file != nil {
-		// Its folder's sync failed, and a second one would prove nothing.
+		// The folder's sync failed, and a second sync would prove nothing. Start again with a new file.
 		_ = s.file.Close()
 		s.file = nil
 	}
@@ -200,7 +195,7 @@ func (s *Segment) writer() (vfs.Writer, error) {
 // Size is the bytes of the segment's frames, with their padding.
 func (s *Segment) Size() int64 { return s.size }
 
-// CreateSuccessor must succeed before the segment's checkpoint commits.
+// CreateSuccessor creates the next segment's file. It must succeed before this segment's checkpoint commits.
 func (s *Segment) CreateSuccessor() error {
 	_, err := s.successor.writer()
 	return err
@@ -209,9 +204,55 @@ func (s *Segment) CreateSuccessor() error {
 // Release closes the file.
 func (s *Segment) Release() {
 	if s.file != nil {
-		_ = s.file.Close() // whatever counts has been synced
+		_ = s.file.Close() // every confirmed entry has been synced
 	}
 	s.log.mu.Lock()
 	defer s.log.mu.Unlock()
 	s.log.open = slices.DeleteFunc(s.log.open, func(other *Segment) bool { return other == s })
+}
+
+// Adopt turns the segment into a data object without copying it. It appends the object's trailer, which a replay
+// ignores, and hard-links the file under key.
+func (s *Segment) Adopt(trailer []byte, key string) error {
+	write := s.finishFound
+	if s.file != nil {
+		write = func(trailer []byte) error { return s.finish(s.file, trailer) }
+	}
+	if err := write(trailer); err != nil {
+		return err
+	}
+	files, folder := s.log.files, path.Dir(key)
+	if err := files.MkdirAll(folder); err != nil {
+		return err
+	}
+	if err := files.Link(s.key, key); err != nil {
+		return err
+	}
+	return files.SyncDir(folder)
+}
+
+func (s *Segment) finish(file vfs.Writer, trailer []byte) error {
+	if err := file.WriteBlocks([][]byte{trailer}, s.size); err != nil {
+		return err
+	}
+	if err := file.Truncate(s.size + int64(len(trailer))); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+// finishFound is finish for a segment that a replay found. It writes the unproven frames again first, because their
+// writer's sync may have failed. Such frames can still be read, but no later sync would make them durable.
+func (s *Segment) finishFound(trailer []byte) (err error) {
+	file, err := s.log.files.Reopen(s.key)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	for _, frame := range s.unproven {
+		if err := file.WriteBlocks([][]byte{frame.data}, frame.position); err != nil {
+			return err
+		}
+	}
+	return s.finish(file, trailer)
 }

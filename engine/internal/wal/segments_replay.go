@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,8 +13,8 @@ import (
 	"github.com/pico/pico/engine/vfs"
 )
 
-// ReplaySegments yields a log's entries after checkpoint, up to its torn tail, which
-// must come after entry synced. The caller holds the directory's lock. An error ends the sequence.
+// ReplaySegments yields a segment log's entries after checkpoint, and stops at the torn tail. The catalog says that the
+// entries up to synced were durable. The caller must hold the directory's lock. An error ends the sequence.
 func ReplaySegments(id ID, files vfs.FS, checkpoint, synced int64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		segments, err := openSegments(id, files, checkpoint+1)
@@ -31,7 +32,7 @@ func ReplaySegments(id ID, files vfs.FS, checkpoint, synced int64) iter.Seq2[*En
 	}
 }
 
-// foundSegment is a segment being read, with the position reached.
+// foundSegment is a segment that a replay is reading. Its position is how far the replay has read.
 type foundSegment struct {
 	id             ID
 	first          int64
@@ -40,9 +41,14 @@ type foundSegment struct {
 	segment        *Segment
 }
 
-// openSegments opens the segment that has entry from, and those after it. A
-// killed process leaves writes that can be read but are not yet durable, so it
-// syncs them before anything rests on them.
+// foundFrame is a frame that a replay has read.
+type foundFrame struct {
+	number, position int64
+	data             []byte
+}
+
+// openSegments opens the segment that holds entry from, and all later segments. It syncs them, because a killed
+// process leaves writes that can be read but are not yet durable.
 func openSegments(id ID, files vfs.FS, from int64) ([]*foundSegment, error) {
 	names, err := files.ReadDir(id.folder())
 	if err != nil {
@@ -115,7 +121,8 @@ func (s *foundSegment) read(number int64) (*Entry, error) {
 	}
 	layOut(e, s.position)
 	e.FoundIn = s.segment
-	s.segment.noteFound(foundFrame{number, s.position, frame}, h.synced)
+	proven := func(f foundFrame) bool { return f.number <= h.synced }
+	s.segment.unproven = append(slices.DeleteFunc(s.segment.unproven, proven), foundFrame{number, s.position, frame})
 	s.position += padded(h.size)
 	return e, nil
 }
@@ -129,8 +136,8 @@ func (s *foundSegment) headerAt(position int64) (header, error) {
 	return decodeHeader(s.id, data[:n])
 }
 
-// checkTail returns nil if entry number, which could not be read, may never
-// have been synced: that is, if no frame after it says that it was.
+// checkTail decides whether an unreadable entry is a torn tail, for which it returns nil, or damage. It is damage if
+// any later frame says that the entry had been synced.
 func checkTail(segments []*foundSegment, number int64, cause error) error {
 	for _, s := range segments {
 		for position := s.position; position < s.size; position += vfs.BlockSize {

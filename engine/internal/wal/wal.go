@@ -1,8 +1,46 @@
-// Package wal is the write-ahead log in its two forms: an object per entry in a
-// store, and frames appended to segment files in a directory.
+// Package wal is the write-ahead log, which makes appends durable before they are acknowledged. It touches only the
+// store or directory that it is given. The engine decides when to write, retry and checkpoint.
 //
-// Both take an entry in two steps. Writes overlap and finish in any order; then
-// one confirmation makes an unbroken run of written entries safe to acknowledge.
+// A log is a sequence of entries, numbered from 1 and each stored as one checksummed frame. It has two forms. An object
+// log puts each entry in an object of its own, and suits S3. A segment log appends entries to files in a directory.
+//
+// # Invariants
+//
+//  1. A log has one writer and a random id. A node that starts or takes over never appends to an old log: it replays
+//     the old log and starts a new one. So a late write can never overwrite an entry with different bytes.
+//  2. An entry is acknowledged only after it and all earlier entries are written and confirmed.
+//  3. Once a log is fenced, no more of its entries can be confirmed.
+//  4. A replay yields consecutive entries, including every acknowledged entry after the checkpoint. It may also yield
+//     entries that were never acknowledged. If it knows that a missing entry was acknowledged, it reports damage.
+//
+// A segment log also keeps these:
+//
+//  5. A segment is named after its first entry, and holds the entries of one checkpoint.
+//  6. Every frame starts on a block boundary, so a torn write cannot damage another frame.
+//  7. Every frame records the last entry that had been synced when the frame was written.
+//  8. The segment after a checkpoint exists before the checkpoint commits, so its absence is always damage.
+//
+// # Writing
+//
+// Begin gives an entry its place and returns a function that writes it. Several writes may be in progress at once.
+// When the entries up to some number are all written, one call of Confirm makes them safe to acknowledge. Cut ends a
+// range of entries, which can be deleted once a checkpoint has put their runs in data objects.
+//
+// In an object log, a write is a PUT, and PUTs finish in any order. A PUT succeeds even after another node has taken
+// the log over. So Confirm records the entry's number in the catalog, which rejects the call if the log is fenced.
+//
+// In a segment log, Confirm is a sync, and the fence is the directory's lock. A failed sync ends the log ([ErrEnded]).
+// A checkpoint can keep a segment as a data object ([Segment.Adopt]), so that its records are written only once.
+//
+// # Replaying
+//
+// An object log is fenced first, which fixes its confirmed number. The replay then reads entries in order until one is
+// missing. A missing entry after the confirmed number is the end of the log; any other is damage.
+//
+// A segment log is read until a frame is missing or fails its checksum. That is normally a torn tail: a write that a
+// crash interrupted, and that was never acknowledged. It is damage if a later frame (invariant 7) or the catalog says
+// that the entry had been synced. The newest entry has no later frame, so the engine writes an empty entry when the log
+// goes idle. It also records the synced number in the catalog about once a second, which reveals a truncated file.
 package wal
 
 import (
@@ -14,7 +52,7 @@ import (
 	"github.com/pico/pico/engine/internal/object"
 )
 
-// ErrEnded means that the log can take nothing more, and must be recovered.
+// ErrEnded means that the log can accept no more entries, and must be recovered.
 var ErrEnded = errors.New("the log has ended")
 
 // ID is a log's random identity.
@@ -36,10 +74,10 @@ func (id ID) folder() string { return "logs/" + id.String() }
 // Prefix begins all the log's keys.
 func (id ID) Prefix() string { return id.folder() + "/" }
 
-// HeadKey is the object that marks where the log lives.
+// HeadKey names the object whose presence shows that the log is in this store.
 func (id ID) HeadKey() string { return id.Prefix() + "head" }
 
-// PointerKey is the object in the data's store that has the URL of a log which is kept elsewhere.
+// PointerKey names the object, in the data store, that holds the URL of a log which is in another store.
 func (id ID) PointerKey() string { return id.Prefix() + "elsewhere" }
 
 // Entry is what one write makes durable, for all of a node's streams together.
@@ -48,33 +86,32 @@ type Entry struct {
 	// Time is when the entry was opened, in Unix milliseconds.
 	Time int64
 	Runs []*Run
-	// FoundIn is set by a replay of segments.
+	// FoundIn is the segment that held the entry. Only [ReplaySegments] sets it.
 	FoundIn *Segment
 }
 
-// Run is one stream's consecutive appends in an entry. Writing or replaying it sets Entry,
-// AppendTime, Checksum, and Position, which is within its segment.
+// Run is one stream's consecutive appends in an entry. Writing or replaying the entry sets the run's Entry,
+// AppendTime, Checksum and Position. Position counts from the start of the segment.
 type Run struct {
 	object.Run
 	Entry int64
 	// Batches is Length bytes of whole batches.
 	Batches [][]byte
-	// Changes is what else the appends did to the stream.
+	// Changes is what the appends did to the stream besides adding records, as package state encodes it.
 	Changes []byte
 }
 
-// Log is the writing side of a log. Begin and Cut are called from one goroutine,
-// and Confirm from one other.
+// Log is the writing side of a log. One goroutine calls Begin and Cut, and one other goroutine calls Confirm.
 type Log interface {
-	// Begin fixes the place of the next entry, and returns the function that
-	// writes it. Several of those may run at once; one that fails is called again.
+	// Begin fixes the place of the next entry, and returns the function that writes it. Several write functions may
+	// run at once. If one fails, the caller calls it again.
 	Begin(e *Entry) (write func(context.Context) error)
-	// Confirm makes the entries up to through, all written, safe to acknowledge.
-	// It may be called again after any error but [ErrEnded].
+	// Confirm makes the entries up to through safe to acknowledge. They must all be written. It may be retried after
+	// any error except [ErrEnded].
 	Confirm(ctx context.Context, through int64) error
 	// Cut ends the range of entries that one checkpoint will take.
 	Cut() Range
-	// Traits describes the form.
+	// Traits describes the log's form.
 	Traits() Traits
 	// Close releases the log's files. No call may be running.
 	Close()
@@ -82,11 +119,11 @@ type Log interface {
 
 // Traits is how the two forms differ in use.
 type Traits struct {
-	// Overlap is how many unconfirmed entries there can be before appends gather.
+	// Overlap is how many entries may be unconfirmed before new appends wait to share the next entry.
 	Overlap int
-	// EntryBytes is what an entry costs a replay beyond its runs, as so many bytes.
+	// EntryBytes is the fixed cost of replaying an entry, expressed in bytes of records.
 	EntryBytes int64
-	// NeedsWitness is set if only a later entry can prove that an entry was durable.
+	// NeedsWitness is set if a replay needs a later entry, or the catalog, to prove that an entry was durable.
 	NeedsWitness bool
 }
 

@@ -1,10 +1,43 @@
 package batch
 
 import (
+	"encoding/binary"
 	"fmt"
 )
 
-// Whole splits what a Fetch has returned. Kafka may cut the last batch short, and that is left out.
+// This file has the batches that only a broker writes, and the checks for batches copied from another broker's log.
+
+// The types of control record that end a transaction.
+const (
+	abortType  = 0
+	commitType = 1
+)
+
+// Marker builds the control batch that ends a producer's transaction. Its key is a version and
+// a type. Its value is a version and the coordinator's epoch, which is always 0.
+func Marker(producerID int64, epoch int16, commit bool, timestamp int64) Batch {
+	key := []byte{0, 0, 0, abortType}
+	if commit {
+		key[3] = commitType
+	}
+	producer := &Producer{ID: producerID, Epoch: epoch, Sequence: absent}
+	b := Build([]Record{{Timestamp: timestamp, Key: key, Value: make([]byte, 6)}}, Options{Producer: producer})
+	b.setAttributes(transactionalFlag | controlFlag)
+	b.updateChecksum()
+	return b
+}
+
+// Aborts reports whether b is a marker that aborts its transaction.
+func (b Batch) Aborts() bool {
+	if b.Control() {
+		for r, err := range b.Records() {
+			return err == nil && len(r.Key) >= 4 && binary.BigEndian.Uint16(r.Key[2:]) == abortType
+		}
+	}
+	return false
+}
+
+// Whole splits the records of a Fetch response into batches. It drops a last batch that Kafka has truncated.
 func Whole(data []byte) (batches []Batch, err error) {
 	for len(data) > magicAt {
 		if data[magicAt] < magic {
@@ -22,12 +55,12 @@ func Whole(data []byte) (batches []Batch, err error) {
 	return batches, nil
 }
 
-// SkippedOffsets is how far a stream skips after it may have lost records. It is round, so that it is
-// easy to recognize, and thousands of skips still fit a JSON number.
+// SkippedOffsets is how far a stream's end jumps ahead after the stream may have lost records. It is a round number so
+// that it is easy to recognize, and small enough that an offset still fits a JSON number after thousands of jumps.
 const SkippedOffsets = 1_000_000_000_000
 
-// Gap builds a batch that stands for all that a mirror has missed before an offset. It has no
-// records and no producer, and ends every open transaction, since their markers may be among the missed.
+// Gap builds a batch that stands for the missing offsets before next. It has no records and no producer. It ends every
+// open transaction, because the transaction's marker may be among the missing records.
 func Gap(next int64) Batch {
 	b := Build(nil, Options{})
 	b.SetBaseOffset(next - 1)
@@ -40,8 +73,8 @@ func Gap(next int64) Batch {
 // IsGap reports whether [Gap] has built b.
 func (b Batch) IsGap() bool { return b.ProducerID() < 0 && b.Control() && b.Count() == 0 }
 
-// CheckStored is [Rules.Admit] for a batch from another broker's log, which it never changes. Such a one
-// has its offsets, and may be a marker, or have lost any of its records to compaction.
+// CheckStored validates a batch from another broker's log, without changing it. Unlike a batch for [Rules.Admit], it
+// already has its offsets, may be a marker, and may have lost any of its records to compaction.
 func (b Batch) CheckStored() error {
 	if err := b.checkIntact(); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestBrowserFollowsAStreamAcrossACrash(t *testing.T) {
@@ -49,14 +50,14 @@ func followInABrowser(t *testing.T, then func(node *harness.Node, post func(body
 	node := harness.StartNode(t, harness.Directory(t.TempDir()), "--cors-origin", site.URL, "--sse-max-duration-sec=3600")
 	stream := node.HTTP + "/news"
 	post := func(body string) {
-		equal(t, "status of an append", request(t, http.MethodPost, stream, body).status, http.StatusOK)
+		checktest.Equal(t, "status of an append", request(t, http.MethodPost, stream, body).status, http.StatusOK)
 	}
 	expect := func(texts ...string) {
 		t.Helper()
 		for _, want := range texts {
 			select {
 			case got := <-told:
-				equal(t, "what the page saw", got, want)
+				checktest.Equal(t, "what the page saw", got, want)
 			case <-harness.Context(t).Done():
 				t.Fatalf("the page did not see %q", want)
 			}

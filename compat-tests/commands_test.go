@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A terminal runs what a user types, with pico on the PATH and pointed at a node.
@@ -38,7 +39,7 @@ func (term terminal) command(line string) *exec.Cmd {
 
 func (term terminal) run(line string) string {
 	term.t.Helper()
-	return harness.RunWithin(term.t, 3*harness.Patience, term.command(line))
+	return harness.RunWithin(term.t, 3*harness.Timeout, term.command(line))
 }
 
 // numbered is how the commands print the records from `seq 1 N`.
@@ -64,17 +65,17 @@ func TestCommandsAsTyped(t *testing.T) {
 	term := newTerminal(t)
 	term.run("pico create /streams/orders --content-type text/plain")
 	term.run("seq 1 1000 | pico append /streams/orders --batch 100")
-	equal(t, "read", term.run("pico read /streams/orders"), numbered(0, 1000))
+	checktest.Equal(t, "read", term.run("pico read /streams/orders"), numbered(0, 1000))
 	tail := harness.Start(t, term.command("pico tail /streams/orders -f"))
 	awaitOutput(tail, numbered(990, 1000))
 	term.run("pico close /streams/orders && pico delete /streams/orders")
-	equal(t, "exit code of tail", tail.Wait(), 0)
+	checktest.Equal(t, "exit code of tail", tail.Wait(), 0)
 	report := term.run("pico --http2 bench -b 1024 -w 512 --connections 4 --streams 4 -d 60")
 	counts := regexp.MustCompile(`p99 ms.*\nwrite +([1-9]\d*) .*\nread +(\d+) `).FindStringSubmatch(report)
 	if t.Log(report); counts == nil || counts[1] != counts[2] {
 		t.Error("the report does not have as many reads as writes")
 	}
-	equal(t, "streams left", term.run("pico ls"), "")
+	checktest.Equal(t, "streams left", term.run("pico ls"), "")
 }
 
 func TestCommandsRideThroughCrashes(t *testing.T) {
@@ -84,7 +85,7 @@ func TestCommandsRideThroughCrashes(t *testing.T) {
 	term.run("pico create /t")
 	tail, appending := harness.Start(t, term.command("pico tail /t -f -n 1000000")), term.command("pico append /t --batch 50")
 	input, typed, err := os.Pipe()
-	check(t, err)
+	checktest.NoError(t, err)
 	defer input.Close()
 	appending.Stdin = input
 	appender := harness.Start(t, appending)
@@ -94,7 +95,7 @@ func TestCommandsRideThroughCrashes(t *testing.T) {
 			fmt.Fprintln(&lines, round*perRound+i+1)
 		}
 		_, err := typed.WriteString(lines.String())
-		check(t, err)
+		checktest.NoError(t, err)
 		tail.Await(func() error {
 			if strings.Count(tail.Stdout(), "\n") <= round*perRound {
 				return errors.New("the round has not begun")
@@ -104,12 +105,12 @@ func TestCommandsRideThroughCrashes(t *testing.T) {
 		term.node.Crash()
 		term.node.Start()
 	}
-	check(t, typed.Close())
-	equal(t, "exit code of append", appender.Wait(), 0)
+	checktest.NoError(t, typed.Close())
+	checktest.Equal(t, "exit code of append", appender.Wait(), 0)
 	term.run("pico close /t")
-	equal(t, "exit code of tail", tail.Wait(), 0)
-	equal(t, "tail", tail.Stdout(), numbered(0, rounds*perRound))
-	equal(t, "into a pipe that closes", term.run("(pico read /t | head -n 1) 2>&1"), numbered(0, 1))
+	checktest.Equal(t, "exit code of tail", tail.Wait(), 0)
+	checktest.Equal(t, "tail", tail.Stdout(), numbered(0, rounds*perRound))
+	checktest.Equal(t, "into a pipe that closes", term.run("(pico read /t | head -n 1) 2>&1"), numbered(0, 1))
 
 	term.node.Crash()
 	term.node.Start()

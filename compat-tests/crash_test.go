@@ -12,6 +12,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var seed = flag.Uint64("seed", 1, "chooses the moments at which the crash test kills the node")
@@ -108,7 +109,7 @@ func (k *killer) kill(aim moment) bool {
 	defer database.Close()
 	if aim == whileRecovering {
 		var earlierLog int64
-		check(k.t, database.QueryRowContext(k.t.Context(), latestLog).Scan(&earlierLog))
+		checktest.NoError(k.t, database.QueryRowContext(k.t.Context(), latestLog).Scan(&earlierLog))
 		k.node.Launch()
 		k.await(func() bool { return k.node.Ready() || k.ask(database, recoveryUnderWay, earlierLog) })
 		killWithin(k.startUp / 4)
@@ -138,13 +139,13 @@ func (k *killer) await(come func() bool) {
 }
 
 func (k *killer) ask(database *sql.DB, query string, args ...any) (answer bool) {
-	check(k.t, database.QueryRowContext(k.t.Context(), query, args...).Scan(&answer))
+	checktest.NoError(k.t, database.QueryRowContext(k.t.Context(), query, args...).Scan(&answer))
 	return answer
 }
 
 // openDatabase opens a node's database for reading, as an operator may at any time.
 func openDatabase(t *testing.T, node *harness.Node) *sql.DB {
 	database, err := sql.Open("sqlite", "file:"+node.Database+"?mode=ro&_pragma=busy_timeout(10000)")
-	check(t, err)
+	checktest.NoError(t, err)
 	return database
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A crowd is clients that behave badly, on a node of the test's own.
@@ -38,7 +39,7 @@ func TestAnOrdinaryClientWorksInACrowd(t *testing.T) {
 	defer disperse()
 	ordinary := newFranz(t, c.node, kgo.AllowAutoTopicCreation(), kgo.ConsumeTopics("ordinary"), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	for range 64 {
-		check(t, ordinary.ProduceSync(ctx, &kgo.Record{Topic: "large", Value: make([]byte, 900<<10)}).FirstErr())
+		checktest.NoError(t, ordinary.ProduceSync(ctx, &kgo.Record{Topic: "large", Value: make([]byte, 900<<10)}).FirstErr())
 	}
 
 	for i := range idlers {
@@ -59,12 +60,12 @@ func TestAnOrdinaryClientWorksInACrowd(t *testing.T) {
 
 	// It lasts until the node has had to drop the first of the slow.
 	for began, round := time.Now(), 0; round < 20 || time.Since(began) < 15*time.Second || c.bombs.Load() < 20; round++ {
-		value, patience := fmt.Sprint(round), harness.Context(t)
-		check(t, ordinary.ProduceSync(patience, &kgo.Record{Topic: "ordinary", Value: []byte(value)}).FirstErr())
-		fetches := ordinary.PollFetches(patience)
-		check(t, fetches.Err())
-		equal(t, "the record over Kafka", string(fetches.Records()[0].Value), value)
-		equal(t, "the record over HTTP", harness.Run(t, harness.Pico(t, "--endpoint", c.node.HTTP, "read", "ordinary", "--raw", "--from", value)), value)
+		value, ctx := fmt.Sprint(round), harness.Context(t)
+		checktest.NoError(t, ordinary.ProduceSync(ctx, &kgo.Record{Topic: "ordinary", Value: []byte(value)}).FirstErr())
+		fetches := ordinary.PollFetches(ctx)
+		checktest.NoError(t, fetches.Err())
+		checktest.Equal(t, "the record over Kafka", string(fetches.Records()[0].Value), value)
+		checktest.Equal(t, "the record over HTTP", harness.Run(t, harness.Pico(t, "--endpoint", c.node.HTTP, "read", "ordinary", "--raw", "--from", value)), value)
 	}
 	peak := c.node.Usage().PeakResidentBytes
 	if t.Logf("the node's peak was %d MiB", peak>>20); peak > capBytes {
@@ -115,7 +116,7 @@ func bombOf(t *testing.T) []byte {
 	var packed bytes.Buffer
 	packer, _ := gzip.NewWriterLevel(&packed, 2)
 	_, err := packer.Write(make([]byte, 512<<20))
-	check(t, errors.Join(err, packer.Close()))
+	checktest.NoError(t, errors.Join(err, packer.Close()))
 	return batchAround(1, packed.Bytes())
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestKcatAndCurlReadEachOther(t *testing.T) {
@@ -29,12 +30,12 @@ func TestKcatAndCurlReadEachOther(t *testing.T) {
 		}
 
 		for _, when := range []string{"from the tail", "after a crash"} {
-			equal(t, "kcat "+when, kcat(t, node, "", "-C", "-t", topic, "-e", "-f", "%o %k %s\n"), want.String())
+			checktest.Equal(t, "kcat "+when, kcat(t, node, "", "-C", "-t", topic, "-e", "-f", "%o %k %s\n"), want.String())
 			var got strings.Builder
 			for _, r := range curlConsume(t, node, "orders/eu") {
 				fmt.Fprintf(&got, "%d %s %s\n", r.Offset, r.Key, r.Value)
 			}
-			equal(t, "curl "+when, got.String(), want.String())
+			checktest.Equal(t, "curl "+when, got.String(), want.String())
 			node.Crash()
 			node.Start()
 		}
@@ -65,12 +66,12 @@ func curlConsume(t testing.TB, node *harness.Node, name string) []record {
 			BinaryKey      []byte `json:"key_b64"`
 			BinaryBody     []byte `json:"body_b64"`
 		}
-		check(t, json.Unmarshal([]byte(curl(t, node, fmt.Sprintf("/%s?seq=%d", name, next))), &page))
+		checktest.NoError(t, json.Unmarshal([]byte(curl(t, node, fmt.Sprintf("/%s?seq=%d", name, next))), &page))
 		if len(page) == 0 {
 			return records
 		}
 		for _, r := range page {
-			equal(t, "seq", r.Seq, next)
+			checktest.Equal(t, "seq", r.Seq, next)
 			records = append(records, record{Offset: r.Seq, Timestamp: r.Timestamp, Key: textOr(r.Key, r.BinaryKey), Value: textOr(r.Body, r.BinaryBody)})
 			next++
 		}

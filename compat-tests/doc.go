@@ -1,8 +1,8 @@
 // Package compat tests the built pico binary from outside, through real clients,
 // on a directory and on MinIO. In this folder:
 //
-//	go test -count=1 ./...                       every test
-//	go test -count=1 -run Crash -seed 7 .        the crash test, with other moments
+//	go test -count=1 -run Crash -seed 7 .        the crash test, killing at other moments
+//	go test -run '^$' -bench Produce .           throughput, compared with the raw disk
 //	go test -run '^$' -bench Produce .           throughput beside the disk's own
 //
 // Without -count=1, Go would repeat an old result after Pico's source has changed.

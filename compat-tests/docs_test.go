@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var (
@@ -63,7 +64,7 @@ func TestDocsSecuritySetUp(t *testing.T) {
 // more has further pairs of old and new text.
 func (term terminal) page(name string, more ...string) string {
 	page, err := os.ReadFile("../docs/" + name)
-	check(term.t, err)
+	checktest.NoError(term.t, err)
 	return strings.NewReplacer(append(more, "localhost:4437", term.node.HTTP, "localhost:9092", term.node.Kafka, "localhost:9090", term.node.Admin)...).Replace(string(page))
 }
 
@@ -79,5 +80,5 @@ func (term terminal) runExamples(text string) {
 			}
 		}
 	}
-	equal(term.t, "examples run", ran, max(1, strings.Count(text, "\n$ ")))
+	checktest.Equal(term.t, "examples run", ran, max(1, strings.Count(text, "\n$ ")))
 }

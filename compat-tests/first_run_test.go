@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // TestFirstRun starts Pico in an empty folder, as a new user does, and finds it
@@ -21,7 +22,7 @@ func TestFirstRun(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			folder, err := filepath.EvalSymlinks(t.TempDir())
-			check(t, err)
+			checktest.NoError(t, err)
 			cmd := harness.Pico(t, append([]string{"serve"}, flags...)...)
 			cmd.Dir = folder
 			cmd.Env = append(cmd.Env, "PICO_KAFKA_LISTEN=127.0.0.1:0", "PICO_LISTEN=127.0.0.1:0", "PICO_ADMIN_LISTEN=127.0.0.1:0")
@@ -34,14 +35,14 @@ func TestFirstRun(t *testing.T) {
 				return nil
 			})
 			node := &harness.Node{Kafka: said[1], HTTP: said[2], Admin: said[3]}
-			equal(t, "storage", said[4], harness.Directory(filepath.Join(folder, "objects")).URL)
-			equal(t, "metadata", said[5], filepath.Join(folder, "data", "meta.db"))
+			checktest.Equal(t, "storage", said[4], harness.Directory(filepath.Join(folder, "objects")).URL)
+			checktest.Equal(t, "metadata", said[5], filepath.Join(folder, "data", "meta.db"))
 
-			equal(t, "status of /ready", request(t, http.MethodGet, node.Admin+"/ready", "").status, http.StatusOK)
-			equal(t, "status of a create", request(t, http.MethodPut, node.HTTP+"/hello", "").status, http.StatusCreated)
-			equal(t, "status of an append", request(t, http.MethodPost, node.HTTP+"/hello", "world").status, http.StatusOK)
-			equal(t, "read over Kafka", string(franzConsume(t, node, "hello")[0].Value), "world")
-			equal(t, "exit code", process.Terminate(), 0)
+			checktest.Equal(t, "status of /ready", request(t, http.MethodGet, node.Admin+"/ready", "").status, http.StatusOK)
+			checktest.Equal(t, "status of a create", request(t, http.MethodPut, node.HTTP+"/hello", "").status, http.StatusCreated)
+			checktest.Equal(t, "status of an append", request(t, http.MethodPost, node.HTTP+"/hello", "world").status, http.StatusOK)
+			checktest.Equal(t, "read over Kafka", string(franzConsume(t, node, "hello")[0].Value), "world")
+			checktest.Equal(t, "exit code", process.Terminate(), 0)
 		})
 	}
 }

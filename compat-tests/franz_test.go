@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // TestFranzRoundTrip needs no other program, so it is never skipped on a directory.
@@ -23,14 +24,14 @@ func TestFranzRoundTrip(t *testing.T) {
 		want := awkwardRecords(0)
 		for _, codec := range codecs {
 			createTopic(t, node, codec, 1)
-			equal(t, "acknowledged in "+codec, franzProduce(t, node, codec, codec, want), want)
-			equal(t, "read in "+codec, franzConsume(t, node, codec), want)
+			checktest.Equal(t, "acknowledged in "+codec, franzProduce(t, node, codec, codec, want), want)
+			checktest.Equal(t, "read in "+codec, franzConsume(t, node, codec), want)
 		}
 		node.Crash()
 		node.Start()
 		for _, codec := range codecs {
-			equal(t, "read after a crash in "+codec, franzConsume(t, node, codec), want)
-			equal(t, "stored codecs", storedCodecs(t, node, codec), slices.Repeat([]string{codec}, len(want)))
+			checktest.Equal(t, "read after a crash in "+codec, franzConsume(t, node, codec), want)
+			checktest.Equal(t, "stored codecs", storedCodecs(t, node, codec), slices.Repeat([]string{codec}, len(want)))
 		}
 	})
 }
@@ -42,7 +43,7 @@ func TestFranzCreatesAndDeletesTopics(t *testing.T) {
 		node := harness.StartNode(t, store)
 		describe := func() kadm.TopicDetail {
 			topics, err := newAdmin(t, node).ListTopics(harness.Context(t), topic)
-			check(t, err)
+			checktest.NoError(t, err)
 			return topics[topic]
 		}
 		refused := func(what string, got, want error) {
@@ -58,10 +59,10 @@ func TestFranzCreatesAndDeletesTopics(t *testing.T) {
 		_, err := newAdmin(t, node).CreateTopic(harness.Context(t), 1, 1, nil, topic)
 		refused("create again", err, kerr.TopicAlreadyExists)
 		node.Restart()
-		equal(t, "id after a restart", describe().ID, first.ID)
+		checktest.Equal(t, "id after a restart", describe().ID, first.ID)
 
 		_, err = newAdmin(t, node).DeleteTopic(harness.Context(t), topic)
-		check(t, err)
+		checktest.NoError(t, err)
 		_, err = newAdmin(t, node).DeleteTopic(harness.Context(t), topic)
 		refused("delete again", err, kerr.UnknownTopicOrPartition)
 		node.Restart()
@@ -71,14 +72,14 @@ func TestFranzCreatesAndDeletesTopics(t *testing.T) {
 		if second := describe(); second.ID == first.ID {
 			t.Errorf("the new topic has the old one's id, %v", first.ID)
 		}
-		equal(t, "the new topic's ends", endOffsets(t, node, topic), []int64{0, 0, 0})
+		checktest.Equal(t, "the new topic's ends", endOffsets(t, node, topic), []int64{0, 0, 0})
 	})
 }
 
 func newFranz(t testing.TB, node *harness.Node, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(node.Kafka))...)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -91,15 +92,15 @@ func newAdmin(t testing.TB, node *harness.Node) *kadm.Client {
 func createTopic(t testing.TB, node *harness.Node, topic string, partitions int32) {
 	t.Helper()
 	_, err := newAdmin(t, node).CreateTopic(harness.Context(t), partitions, 1, nil, topic)
-	check(t, err)
+	checktest.NoError(t, err)
 }
 
 // endOffsets returns each partition's next offset.
 func endOffsets(t testing.TB, node *harness.Node, topic string) []int64 {
 	t.Helper()
 	listed, err := newAdmin(t, node).ListEndOffsets(harness.Context(t), topic)
-	check(t, err)
-	check(t, listed.Error())
+	checktest.NoError(t, err)
+	checktest.NoError(t, listed.Error())
 	ends := make([]int64, len(listed[topic]))
 	for partition, end := range listed[topic] {
 		ends[partition] = end.Offset
@@ -135,8 +136,8 @@ func franzProduce(t testing.TB, node *harness.Node, topic, codec string, records
 		}
 		return nil
 	})
-	check(t, client.Flush(ctx))
-	check(t, errors.Join(failures...))
+	checktest.NoError(t, client.Flush(ctx))
+	checktest.NoError(t, errors.Join(failures...))
 	return acknowledged
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const smallDiskBytes = 200 << 20
@@ -24,7 +25,7 @@ func onSmallDisks(t *testing.T, test func(t *testing.T, node *harness.Node, disk
 			node.Database = filepath.Join(disk, "data", "meta.db")
 			node.Start()
 			for _, topic := range []string{"/large", "/tiny"} {
-				equal(t, "status of a creation", request(t, http.MethodPut, node.HTTP+topic, "").status, http.StatusCreated)
+				checktest.Equal(t, "status of a creation", request(t, http.MethodPut, node.HTTP+topic, "").status, http.StatusCreated)
 			}
 			test(t, node, disk)
 		})
@@ -39,7 +40,7 @@ func appendMiBs(t *testing.T, node *harness.Node, most int) (lines int) {
 	for ; lines < most; lines++ {
 		for _, each := range [][2]string{{"/large", string(value)}, {"/tiny", "line"}} {
 			if response := request(t, http.MethodPost, node.HTTP+each[0], each[1]); response.status != http.StatusOK {
-				equal(t, "status of an append to a full disk", response.status, http.StatusServiceUnavailable)
+				checktest.Equal(t, "status of an append to a full disk", response.status, http.StatusServiceUnavailable)
 				return lines
 			}
 		}
@@ -49,9 +50,9 @@ func appendMiBs(t *testing.T, node *harness.Node, most int) (lines int) {
 
 // wantFreedByDeleting deletes the large topic, and then writes about half of what it had again.
 func wantFreedByDeleting(t *testing.T, node *harness.Node, lines int) {
-	equal(t, "the tiny topic", request(t, http.MethodGet, node.HTTP+"/tiny?format=lines", "").body, strings.Repeat("line\n", lines))
-	equal(t, "status of the deletion", request(t, http.MethodDelete, node.HTTP+"/large", "").status, http.StatusNoContent)
-	equal(t, "status of a creation", request(t, http.MethodPut, node.HTTP+"/large", "").status, http.StatusCreated)
+	checktest.Equal(t, "the tiny topic", request(t, http.MethodGet, node.HTTP+"/tiny?format=lines", "").body, strings.Repeat("line\n", lines))
+	checktest.Equal(t, "status of the deletion", request(t, http.MethodDelete, node.HTTP+"/large", "").status, http.StatusNoContent)
+	checktest.Equal(t, "status of a creation", request(t, http.MethodPut, node.HTTP+"/large", "").status, http.StatusCreated)
 	more := 0
 	node.Await(func() error {
 		if more += appendMiBs(t, node, lines/2-more); more < lines/2 {
@@ -106,14 +107,14 @@ func TestANodeDoesNotFillItsDiskWithMetadata(t *testing.T) {
 	for ; last.status == http.StatusCreated; last = create(topics) {
 		topics++
 	}
-	equal(t, "status of a creation on a full disk", last.status, http.StatusServiceUnavailable)
+	checktest.Equal(t, "status of a creation on a full disk", last.status, http.StatusServiceUnavailable)
 	if !strings.Contains(last.body, "the disk of the database is nearly full") {
 		t.Fatalf("after %d topics the refusal is %q", topics, last.body)
 	}
 	node.Crash()
 	node.Start()
 	for topic := range topics {
-		equal(t, "status of a deletion", request(t, http.MethodDelete, fmt.Sprint(node.HTTP, "/wide", topic), "").status, http.StatusNoContent)
+		checktest.Equal(t, "status of a deletion", request(t, http.MethodDelete, fmt.Sprint(node.HTTP, "/wide", topic), "").status, http.StatusNoContent)
 	}
 	node.Await(func() error {
 		if last = create(0); last.status != http.StatusCreated {

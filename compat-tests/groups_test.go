@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -111,7 +112,7 @@ func (g *groupRun) round(when string, members ...member) {
 		records = append(records, &kgo.Record{Topic: groupTopic, Partition: i % groupPartitions, Value: []byte(when)})
 	}
 	producer := newFranz(g.t, g.node, kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	check(g.t, producer.ProduceSync(harness.Context(g.t), records...).FirstErr())
+	checktest.NoError(g.t, producer.ProduceSync(harness.Context(g.t), records...).FirstErr())
 	g.end += recordsPerRound
 
 	var want [groupPartitions][]int64
@@ -142,13 +143,13 @@ func (g *groupRun) offsetsRead() (all [groupPartitions][]int64) {
 func (g *groupRun) checkCommits() {
 	g.t.Helper()
 	fetched, err := newAdmin(g.t, g.node).FetchOffsets(harness.Context(g.t), groupName)
-	check(g.t, err)
-	check(g.t, fetched.Error())
+	checktest.NoError(g.t, err)
+	checktest.NoError(g.t, fetched.Error())
 	committed := make([]int64, groupPartitions)
 	for partition, commit := range fetched[groupTopic] {
 		committed[partition] = commit.At
 	}
-	equal(g.t, "committed offsets", committed, slices.Repeat([]int64{g.end}, groupPartitions))
+	checktest.Equal(g.t, "committed offsets", committed, slices.Repeat([]int64{g.end}, groupPartitions))
 }
 
 // replay returns the partitions that a member owns, and the offsets that it has read.
@@ -173,11 +174,11 @@ func replay(story string) (owned []int, read [groupPartitions][]int64) {
 func joinJava(t testing.TB, node *harness.Node) member {
 	cmd := java(t, node, "member", groupTopic, groupName)
 	input, err := cmd.StdinPipe()
-	check(t, err)
+	checktest.NoError(t, err)
 	process := harness.Start(t, cmd)
 	return member{story: process.Stdout, leave: func() {
-		check(t, input.Close())
-		equal(t, "Java's exit code", process.Wait(), 0)
+		checktest.NoError(t, input.Close())
+		checktest.Equal(t, "Java's exit code", process.Wait(), 0)
 	}}
 }
 
@@ -197,7 +198,7 @@ func joinKcat(t testing.TB, node *harness.Node) member {
 			}
 			return story.String() + process.Stdout()
 		},
-		leave: func() { equal(t, "kcat's exit code", process.Terminate(), 0) },
+		leave: func() { checktest.Equal(t, "kcat's exit code", process.Terminate(), 0) },
 	}
 }
 

@@ -7,9 +7,9 @@ import (
 	"testing"
 )
 
-// sighting says that a client found a producer's record at an offset. Sequences
+// observation says that a client found a producer's record at an offset. Sequences
 // count from 0 for each producer in each partition.
-type sighting struct {
+type observation struct {
 	producer int
 	sequence int64
 	offset   int64
@@ -18,9 +18,9 @@ type sighting struct {
 // history is what clients learned of one partition, each list in the order of
 // events. The producers went on until every record was acknowledged.
 type history struct {
-	acknowledged []sighting
-	tailed       []sighting // by a consumer that ran all along
-	stored       []sighting // by a consumer that began at the end of the test
+	acknowledged []observation
+	tailed       []observation // by a consumer that ran all along
+	stored       []observation // by a consumer that began at the end of the test
 }
 
 // verify returns the first breach of Pico's promises.
@@ -64,15 +64,15 @@ func TestHistoryFindsEachBreach(t *testing.T) {
 	}{
 		"none":                {func(*history) {}, "<nil>"},
 		"a hole":              {func(h *history) { h.stored[2].offset++ }, "offsets skip"},
-		"a duplicate":         {func(h *history) { h.stored = append(h.stored, sighting{0, 1, 3}) }, "repeated"},
+		"a duplicate":         {func(h *history) { h.stored = append(h.stored, observation{0, 1, 3}) }, "repeated"},
 		"a swap":              {func(h *history) { h.stored[0].sequence, h.stored[2].sequence = 1, 0 }, "out of order"},
 		"a lost end":          {func(h *history) { h.stored = h.stored[:2] }, "lost:"},
 		"a wrong offset":      {func(h *history) { h.acknowledged[1].offset = 0 }, "moved"},
-		"a record never sent": {func(h *history) { h.stored = append(h.stored, sighting{2, 0, 3}) }, "invented"},
+		"a record never sent": {func(h *history) { h.stored = append(h.stored, observation{2, 0, 3}) }, "invented"},
 		"a rewritten offset":  {func(h *history) { h.tailed[1].producer = 2 }, "two values"},
 		"a tail that repeats": {func(h *history) { h.tailed = append(h.tailed, h.tailed[2]) }, "showed 4 records of 3"},
 	} {
-		sound := []sighting{{0, 0, 0}, {1, 0, 1}, {0, 1, 2}}
+		sound := []observation{{0, 0, 0}, {1, 0, 1}, {0, 1, 2}}
 		h := history{acknowledged: slices.Clone(sound), tailed: slices.Clone(sound), stored: sound}
 		test.spoil(&h)
 		if got := fmt.Sprint(h.verify()); !strings.Contains(got, test.want) {

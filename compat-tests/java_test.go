@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestJavaProducerCreatesItsTopic(t *testing.T) {
@@ -15,8 +16,8 @@ func TestJavaProducerCreatesItsTopic(t *testing.T) {
 	harness.OnEachStore(t, func(t *testing.T, store harness.Store) {
 		node := harness.StartNode(t, store)
 		want := awkwardRecords(0)
-		equal(t, "acknowledged", javaProduce(t, node, "new", "none", want), want)
-		equal(t, "read", franzConsume(t, node, "new"), want)
+		checktest.Equal(t, "acknowledged", javaProduce(t, node, "new", "none", want), want)
+		checktest.Equal(t, "read", franzConsume(t, node, "new"), want)
 	})
 }
 
@@ -30,7 +31,7 @@ func javaProduce(t testing.TB, node *harness.Node, topic, codec string, records 
 	t.Helper()
 	var input bytes.Buffer
 	for _, r := range records {
-		check(t, json.NewEncoder(&input).Encode(r))
+		checktest.NoError(t, json.NewEncoder(&input).Encode(r))
 	}
 	cmd := java(t, node, "produce", topic, codec)
 	cmd.Stdin = &input
@@ -47,7 +48,7 @@ func fromJava(t testing.TB, output string) []record {
 	var records []record
 	for line := range strings.Lines(output) {
 		var r record
-		check(t, json.Unmarshal([]byte(line), &r))
+		checktest.NoError(t, json.Unmarshal([]byte(line), &r))
 		records = append(records, r)
 	}
 	return records

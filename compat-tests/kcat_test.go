@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestKcatProducesAndConsumesInEachCodec(t *testing.T) {
@@ -26,10 +27,10 @@ func TestKcatProducesAndConsumesInEachCodec(t *testing.T) {
 		}
 		for _, codec := range codecs {
 			kcat(t, node, input.String(), "-P", "-t", codec, "-z", codec, "-K:", "-H", "origin=kcat")
-			equal(t, "stored codecs", storedCodecs(t, node, codec), slices.Repeat([]string{codec}, count))
-			equal(t, "read in "+codec, kcat(t, node, "", "-C", "-t", codec, "-e", "-f", "%o %k %h %s\n"), want.String())
-			equal(t, "from inside a batch", kcat(t, node, "", "-C", "-t", codec, "-o", "77", "-c", "2", "-f", "%o %k\n"), "77 key-77\n78 key-78\n")
-			equal(t, "the last two", kcat(t, node, "", "-C", "-t", codec, "-o", "-2", "-e", "-f", "%o\n"), "198\n199\n")
+			checktest.Equal(t, "stored codecs", storedCodecs(t, node, codec), slices.Repeat([]string{codec}, count))
+			checktest.Equal(t, "read in "+codec, kcat(t, node, "", "-C", "-t", codec, "-e", "-f", "%o %k %h %s\n"), want.String())
+			checktest.Equal(t, "from inside a batch", kcat(t, node, "", "-C", "-t", codec, "-o", "77", "-c", "2", "-f", "%o %k\n"), "77 key-77\n78 key-78\n")
+			checktest.Equal(t, "the last two", kcat(t, node, "", "-C", "-t", codec, "-o", "-2", "-e", "-f", "%o\n"), "198\n199\n")
 		}
 	})
 }
@@ -41,7 +42,7 @@ func TestKcatProducesWithEachGuarantee(t *testing.T) {
 		for i, setting := range []string{"acks=0", "acks=1", "acks=all", "enable.idempotence=true"} {
 			kcat(t, node, setting+"\n", "-P", "-t", "guarantees", "-X", setting)
 			// This waits for the record, since with acks=0 the producer did not.
-			equal(t, "read", kcat(t, node, "", "-C", "-t", "guarantees", "-o", strconv.Itoa(i), "-c", "1"), setting+"\n")
+			checktest.Equal(t, "read", kcat(t, node, "", "-C", "-t", "guarantees", "-o", strconv.Itoa(i), "-c", "1"), setting+"\n")
 		}
 	})
 }
@@ -64,17 +65,17 @@ func TestKcatListsMetadata(t *testing.T) {
 				Partitions   []struct{ Leader int }
 			}
 		}
-		check(t, json.Unmarshal([]byte(kcat(t, node, "", "-L", "-J")), &listing))
-		equal(t, "brokers", listing.Brokers, []broker{{ID: 1, Name: node.Kafka}})
+		checktest.NoError(t, json.Unmarshal([]byte(kcat(t, node, "", "-L", "-J")), &listing))
+		checktest.Equal(t, "brokers", listing.Brokers, []broker{{ID: 1, Name: node.Kafka}})
 		leaders := map[string][]int{}
 		for _, topic := range listing.Topics {
-			equal(t, "error of "+topic.Topic, topic.Error, "")
+			checktest.Equal(t, "error of "+topic.Topic, topic.Error, "")
 			for _, partition := range topic.Partitions {
 				leaders[topic.Topic] = append(leaders[topic.Topic], partition.Leader)
 			}
 		}
 		delete(leaders, "__consumer_offsets")
-		equal(t, "leaders", leaders, map[string][]int{"created": {1, 1, 1}, "automatic": {1, 1}})
+		checktest.Equal(t, "leaders", leaders, map[string][]int{"created": {1, 1, 1}, "automatic": {1, 1}})
 	})
 }
 
@@ -94,7 +95,7 @@ func TestKcatQueriesOffsetsByTime(t *testing.T) {
 		for _, when := range []string{"from the tail", "after a restart"} {
 			for timestamp, offset := range map[int]int{earliest: 0, latest: 7, 1: 0, 5: 2, 8: 3, 10: 4, 21: 6, 31: none} {
 				query := fmt.Sprintf("times:0:%d", timestamp)
-				equal(t, query+" "+when, kcat(t, node, "", "-Q", "-t", query), fmt.Sprintf("times [0] offset %d\n", offset))
+				checktest.Equal(t, query+" "+when, kcat(t, node, "", "-Q", "-t", query), fmt.Sprintf("times [0] offset %d\n", offset))
 			}
 			node.Restart()
 		}
@@ -126,7 +127,7 @@ func kcatProduceAndStamp(t testing.TB, node *harness.Node, topic, codec string, 
 	kcat(t, node, "kcat:"+value+"\n", "-P", "-t", topic, "-z", codec, "-K:", "-H", "origin=kcat")
 	after := time.Now().UnixMilli()
 	stamp, err := strconv.ParseInt(kcat(t, node, "", "-C", "-t", topic, "-o", "-1", "-c", "1", "-f", "%T"), 10, 64)
-	check(t, err)
+	checktest.NoError(t, err)
 	if stamp < before || stamp > after {
 		t.Fatalf("a record written between %d and %d is stamped %d", before, after, stamp)
 	}

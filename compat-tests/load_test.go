@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -83,7 +84,7 @@ func (l *load) write(client *kgo.Client, producer int, pause time.Duration) {
 			defer l.mu.Unlock()
 			l.acknowledged[producer]++
 			h := &l.histories[partition]
-			h.acknowledged = append(h.acknowledged, sighting{producer, sequence, r.Offset})
+			h.acknowledged = append(h.acknowledged, observation{producer, sequence, r.Offset})
 		})
 		time.Sleep(pause)
 	}
@@ -121,8 +122,8 @@ func (l *load) value(producer int, partition int32, sequence int64) []byte {
 }
 
 // note checks a record, and adds it to a list.
-func (l *load) note(list *[]sighting, r *kgo.Record) {
-	s := sighting{offset: r.Offset}
+func (l *load) note(list *[]observation, r *kgo.Record) {
+	s := observation{offset: r.Offset}
 	if len(r.Value) >= valueHeadBytes {
 		s.producer, s.sequence = int(r.Value[0]), int64(binary.BigEndian.Uint64(r.Value[1:]))
 	}
@@ -154,7 +155,7 @@ func (l *load) await(condition func() error) {
 		l.t.Helper()
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		check(l.t, l.failure)
+		checktest.NoError(l.t, l.failure)
 		return condition()
 	})
 }
@@ -210,7 +211,7 @@ func (l *load) finish() (records int) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	check(l.t, l.failure)
+	checktest.NoError(l.t, l.failure)
 	for partition, h := range l.histories {
 		if err := h.verify(); err != nil {
 			l.t.Errorf("partition %d: %v", partition, err)
@@ -223,7 +224,7 @@ func (l *load) finish() (records int) {
 func (l *load) flush() {
 	l.t.Helper()
 	for _, client := range l.producers {
-		check(l.t, client.Flush(harness.Context(l.t)))
+		checktest.NoError(l.t, client.Flush(harness.Context(l.t)))
 	}
 }
 

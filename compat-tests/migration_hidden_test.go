@@ -10,17 +10,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // checkWhatACLsHide migrates as a user who may see only stock, from a source that also has orders, and the group billing.
 func checkWhatACLsHide(t *testing.T, source *kadm.Client, address string) {
 	ctx, term := harness.Context(t), newTerminal(t)
-	check(t, os.WriteFile(filepath.Join(term.home, "mover"), []byte("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-256\nsasl.username=mover\nsasl.password=secret"), 0o600))
+	checktest.NoError(t, os.WriteFile(filepath.Join(term.home, "mover"), []byte("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-256\nsasl.username=mover\nsasl.password=secret"), 0o600))
 	sides := " --from " + address + " --from-config mover --to " + term.node.Kafka
 	_, userErr := source.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: "mover", Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "secret"}})
 	allow := func(acls *kadm.ACLBuilder, thenSays string) {
 		_, err := source.CreateACLs(ctx, acls.ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:mover"))
-		check(t, errors.Join(userErr, err))
+		checktest.NoError(t, errors.Join(userErr, err))
 		harness.Eventually(t, func() error {
 			if said := term.run("pico migrate copy" + sides + " 2>&1; true"); !strings.Contains(said, thenSays) || !strings.Contains(said, "of 1 topic.") {
 				return errors.New(said)

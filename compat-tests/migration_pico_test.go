@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A migration has a terminal on each of two nodes.
@@ -59,7 +60,7 @@ func TestMigrationFromPicoNamesWhatItLeavesBehind(t *testing.T) {
 	}{{0, "copy --dry-run"}, {0, "copy"}, {1, "verify"}, {1, "cutover --quiet-for 0s"}, {1, "verify --leave-behind expiry"}} {
 		m.expect(step.code, step.line, append(left, "--leave-behind "+kinds)...)
 	}
-	equal(t, "that a plain topic leaves something behind", strings.Contains(m.expect(0, "cutover --quiet-for 0s --topics plain.eu"), "Left behind"), false)
+	checktest.Equal(t, "that a plain topic leaves something behind", strings.Contains(m.expect(0, "cutover --quiet-for 0s --topics plain.eu"), "Left behind"), false)
 	m.expect(0, "verify --leave-behind '"+strings.ReplaceAll(kinds, ",", ", ")+"'", left...)
 	m.expect(0, "cutover --quiet-for 0s --leave-behind "+kinds, append(left, "Pico now accepts producers for 5 topics")...)
 }
@@ -90,20 +91,20 @@ func TestMigrationRescuesWhatWasWrittenAfterTheCutover(t *testing.T) {
 	m.expect(0, "rescue", "Rescued 1 record ")
 	m.expect(0, "rescue", "Rescued 0 records ")
 	m.expect(0, "verify")
-	equal(t, "the rescued record", m.to.curl("/t?seq=2", ""), strings.Replace(m.from.curl("/t?seq=1", ""), `"seq":1`, `"seq":2`, 1))
+	checktest.Equal(t, "the rescued record", m.to.curl("/t?seq=2", ""), strings.Replace(m.from.curl("/t?seq=1", ""), `"seq":1`, `"seq":2`, 1))
 }
 
 func TestMigrationShowsItsRealLag(t *testing.T) {
 	m := newMigration(t)
 	client, err := kgo.NewClient(kgo.SeedBrokers(m.from.node.Kafka), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(20_000))
-	check(t, err)
+	checktest.NoError(t, err)
 	defer client.Close()
 	_, err = kadm.NewClient(client).CreateTopic(t.Context(), 1, 1, nil, "t")
 	records := make([]*kgo.Record, 1000)
 	for i := range records {
 		records[i] = &kgo.Record{Topic: "t", Value: make([]byte, 1000)}
 	}
-	check(t, errors.Join(err, client.ProduceSync(t.Context(), records...).FirstErr()))
+	checktest.NoError(t, errors.Join(err, client.ProduceSync(t.Context(), records...).FirstErr()))
 	metrics := func() string { return m.to.run("curl --silent " + m.to.node.Admin + "/metrics") }
 	awaitLag := func(want int) {
 		t.Helper()

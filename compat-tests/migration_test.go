@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestDocsMigration(t *testing.T) {
@@ -31,7 +32,7 @@ func TestDocsMigration(t *testing.T) {
 		"kafka.properties": "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n" +
 			`sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="root" password="secret";`,
 	} {
-		check(t, os.WriteFile(filepath.Join(term.home, name), []byte(content), 0o600))
+		checktest.NoError(t, os.WriteFile(filepath.Join(term.home, name), []byte(content), 0o600))
 	}
 	source, target := asRoot(t, kafka.Address, "secret"), kadm.NewClient(asRoot(t, term.node.Kafka, harness.RootToken))
 	furnish(t, source)
@@ -39,20 +40,20 @@ func TestDocsMigration(t *testing.T) {
 
 	ctx := harness.Context(t)
 	acls, err := target.DescribeACLs(ctx, kadm.NewACLs().AnyResource().ResourcePatternType(kadm.ACLPatternAny).Allow("User:shop").AllowHosts().Operations())
-	check(t, err)
-	equal(t, "the ACLs on Pico", len(acls[0].Described), 2)
+	checktest.NoError(t, err)
+	checktest.Equal(t, "the ACLs on Pico", len(acls[0].Described), 2)
 	offsets, err := target.FetchOffsets(ctx, "billing")
-	check(t, err)
-	equal(t, "the group's offset", offsets["orders"][1].At, 7)
+	checktest.NoError(t, err)
+	checktest.Equal(t, "the group's offset", offsets["orders"][1].At, 7)
 	configs, err := target.DescribeTopicConfigs(ctx, "orders")
-	check(t, err)
-	equal(t, "that it has Kafka's default retention", slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool {
+	checktest.NoError(t, err)
+	checktest.Equal(t, "that it has Kafka's default retention", slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool {
 		return c.Key == "retention.ms" && c.MaybeValue() == "604800000"
 	}), true)
 
 	checkWhatACLsHide(t, kadm.NewClient(source), kafka.Address)
 
-	equal(t, "Kafka's exit code", kafka.Terminate(), 143)
+	checktest.Equal(t, "Kafka's exit code", kafka.Terminate(), 143)
 	plantOldMessage(t, filepath.Join(kafka.Data, "old-0"))
 	kafka.Start()
 	for line, want := range map[string]string{
@@ -67,7 +68,7 @@ func TestDocsMigration(t *testing.T) {
 
 func asRoot(t *testing.T, address, password string) *kgo.Client {
 	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.SASL(plain.Auth{User: "root", Pass: password}.AsMechanism()), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -78,13 +79,13 @@ func furnish(t *testing.T, client *kgo.Client) {
 	_, orders := admin.CreateTopic(ctx, 3, 1, map[string]*string{"min.insync.replicas": new("1")}, "orders")
 	_, others := admin.CreateTopics(ctx, 1, 1, nil, "stock", "old")
 	_, topicACLs := admin.CreateACLs(ctx, kadm.NewACLs().Topics("orders", "old").Groups("billing").ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:shop").Operations(kadm.OpRead))
-	check(t, errors.Join(orders, others, topicACLs))
+	checktest.NoError(t, errors.Join(orders, others, topicACLs))
 	var records []*kgo.Record
 	for i := range 1200 {
 		records = append(records, &kgo.Record{Topic: []string{"orders", "stock"}[i/1000], Value: fmt.Append(nil, i)})
 	}
-	check(t, client.ProduceSync(ctx, records...).FirstErr())
-	check(t, admin.CommitAllOffsets(ctx, "billing", kadm.OffsetsList{{Topic: "orders", Partition: 1, At: 7, LeaderEpoch: -1}}.Offsets()))
+	checktest.NoError(t, client.ProduceSync(ctx, records...).FirstErr())
+	checktest.NoError(t, admin.CommitAllOffsets(ctx, "billing", kadm.OffsetsList{{Topic: "orders", Partition: 1, At: 7, LeaderEpoch: -1}}.Offsets()))
 }
 
 // plantOldMessage leaves in an empty partition what Kafka 0.10 would have.
@@ -93,5 +94,5 @@ func plantOldMessage(t *testing.T, folder string) {
 	message := (&kmsg.MessageV1{Magic: 1, Timestamp: time.Now().UnixMilli(), Value: []byte("old")}).AppendTo(nil)
 	binary.BigEndian.PutUint32(message[sizeEnd-4:], uint32(len(message)-sizeEnd))
 	binary.BigEndian.PutUint32(message[sizeEnd:], crc32.ChecksumIEEE(message[checksumEnd:]))
-	check(t, os.WriteFile(filepath.Join(folder, "00000000000000000000.log"), message, 0o644))
+	checktest.NoError(t, os.WriteFile(filepath.Join(folder, "00000000000000000000.log"), message, 0o644))
 }

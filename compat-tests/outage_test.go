@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestSIGTERMDrains(t *testing.T) {
@@ -43,7 +44,7 @@ func TestSIGTERMDrains(t *testing.T) {
 func checkpointedRecords(t *testing.T, node *harness.Node) (records int) {
 	database := openDatabase(t, node)
 	defer database.Close()
-	check(t, database.QueryRowContext(t.Context(), `SELECT sum(end_offset) FROM streams`).Scan(&records))
+	checktest.NoError(t, database.QueryRowContext(t.Context(), `SELECT sum(end_offset) FROM streams`).Scan(&records))
 	return records
 }
 
@@ -65,7 +66,7 @@ func TestDiskFillsAndIsFreed(t *testing.T) {
 			}
 			node.Start()
 			ballast := filepath.Join(disk, "ballast")
-			testOutage(t, node, func() { fillDisk(t, ballast) }, func() { check(t, os.Remove(ballast)) })
+			testOutage(t, node, func() { fillDisk(t, ballast) }, func() { checktest.NoError(t, os.Remove(ballast)) })
 		})
 	}
 }
@@ -73,7 +74,7 @@ func TestDiskFillsAndIsFreed(t *testing.T) {
 // fillDisk lengthens a file until there is no room.
 func fillDisk(t *testing.T, path string) {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-	check(t, err)
+	checktest.NoError(t, err)
 	defer file.Close()
 	for block := make([]byte, 1<<20); err == nil; {
 		_, err = file.Write(block)
@@ -87,7 +88,7 @@ const probeTopic = "probe"
 
 // testOutage breaks the node's store under load, and later mends it. It calls
 // breakStore repeatedly, since a node frees space as it goes.
-func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) {
+func testOutage(t *testing.T, node *harness.Node, breakStore, restoreStore func()) {
 	createTopic(t, node, probeTopic, 1)
 	load := startLoad(t, node, time.Millisecond)
 	load.awaitProgress(500)
@@ -114,7 +115,7 @@ func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) 
 		return nil
 	})
 	response := request(t, http.MethodPost, node.HTTP+"/"+probeTopic, "http")
-	equal(t, "status of an append", response.status, http.StatusServiceUnavailable)
+	checktest.Equal(t, "status of an append", response.status, http.StatusServiceUnavailable)
 	if response.header.Get("Retry-After") == "" {
 		t.Error("the refusal has no Retry-After")
 	}
@@ -126,13 +127,13 @@ func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) 
 		}
 		return nil
 	})
-	equal(t, "status of /health", request(t, http.MethodGet, node.Admin+"/health", "").status, http.StatusOK)
+	checktest.Equal(t, "status of /health", request(t, http.MethodGet, node.Admin+"/health", "").status, http.StatusOK)
 
-	mendStore()
+	restoreStore()
 	load.awaitProgress(500)
-	equal(t, "status of /ready", request(t, http.MethodGet, node.Admin+"/ready", "").status, http.StatusOK)
+	checktest.Equal(t, "status of /ready", request(t, http.MethodGet, node.Admin+"/ready", "").status, http.StatusOK)
 	last := rawProduce(t, prober, probeTopic, "mended", 10*time.Second)
-	check(t, kerr.ErrorForCode(last.ErrorCode))
+	checktest.NoError(t, kerr.ErrorForCode(last.ErrorCode))
 	acknowledged["mended"] = last.BaseOffset
 	load.finish()
 
@@ -145,7 +146,7 @@ func testOutage(t *testing.T, node *harness.Node, breakStore, mendStore func()) 
 			stored[string(r.Value)] = r.Offset
 		}
 	}
-	equal(t, "offsets of the acknowledged probes", stored, acknowledged)
+	checktest.Equal(t, "offsets of the acknowledged probes", stored, acknowledged)
 }
 
 type answer struct {
@@ -162,12 +163,12 @@ func request(t *testing.T, method, target, body string) answer {
 func requestWith(t *testing.T, method, target, body string, header http.Header) answer {
 	t.Helper()
 	request, err := http.NewRequestWithContext(harness.Context(t), method, "http://"+target, strings.NewReader(body))
-	check(t, err)
+	checktest.NoError(t, err)
 	request.Header = header
 	response, err := http.DefaultClient.Do(request)
-	check(t, err)
+	checktest.NoError(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	check(t, err)
+	checktest.NoError(t, err)
 	return answer{response.StatusCode, response.Header, string(text)}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // record is a record as every client can show it. Its JSON is the Java program's.
@@ -65,7 +66,7 @@ func TestEachClientReadsWhatTheOthersWrote(t *testing.T) {
 		for _, codec := range codecs {
 			for _, produce := range []func(testing.TB, *harness.Node, string, string, []record) []record{franzProduce, javaProduce} {
 				records := awkwardRecords(int64(len(want)))
-				equal(t, "acknowledged in "+codec, produce(t, node, topic, codec, records), records)
+				checktest.Equal(t, "acknowledged in "+codec, produce(t, node, topic, codec, records), records)
 				want = append(want, records...)
 			}
 			want = append(want, kcatProduceAndStamp(t, node, topic, codec, int64(len(want))))
@@ -73,11 +74,11 @@ func TestEachClientReadsWhatTheOthersWrote(t *testing.T) {
 		}
 
 		for _, when := range []string{"from the tail", "after a restart"} {
-			equal(t, "codecs "+when, storedCodecs(t, node, topic), wantCodecs)
-			equal(t, "franz-go "+when, franzConsume(t, node, topic), want)
-			equal(t, "Java "+when, javaConsume(t, node, topic), want)
-			equal(t, "kcat "+when, kcat(t, node, "", "-C", "-t", topic, "-e", "-f", kcatFormat), asKcatPrints(want))
-			equal(t, "curl "+when, curlConsume(t, node, topic), withoutHeaders(want))
+			checktest.Equal(t, "codecs "+when, storedCodecs(t, node, topic), wantCodecs)
+			checktest.Equal(t, "franz-go "+when, franzConsume(t, node, topic), want)
+			checktest.Equal(t, "Java "+when, javaConsume(t, node, topic), want)
+			checktest.Equal(t, "kcat "+when, kcat(t, node, "", "-C", "-t", topic, "-e", "-f", kcatFormat), asKcatPrints(want))
+			checktest.Equal(t, "curl "+when, curlConsume(t, node, topic), withoutHeaders(want))
 			node.Restart()
 		}
 	})

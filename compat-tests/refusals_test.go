@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const refusalTopic = "precious"
@@ -38,7 +39,7 @@ func TestRefusesAForeignDatabase(t *testing.T) {
 		owner := startWithRecords(t, store)
 		owner.Stop()
 		backup := t.TempDir()
-		check(t, os.CopyFS(backup, os.DirFS(filepath.Dir(owner.Database))))
+		checktest.NoError(t, os.CopyFS(backup, os.DirFS(filepath.Dir(owner.Database))))
 		owner.Start()
 		owner.Stop()
 		stranger := startWithRecords(t, harness.Directory(t.TempDir()))
@@ -83,7 +84,7 @@ func TestRefusesATakenPort(t *testing.T) {
 			node := newNodeThatLeavesNothing(t)
 			address := map[string]string{"--kafka-listen": node.Kafka, "--listen": node.HTTP, "--admin-listen": node.Admin}[flag]
 			listener, err := net.Listen("tcp", address)
-			check(t, err)
+			checktest.NoError(t, err)
 			defer listener.Close()
 			expectRefusal(t, node, flag, address, "in use")
 		})
@@ -123,10 +124,10 @@ func expectRefusal(t *testing.T, node *harness.Node, words ...string) string {
 func expectExit(t *testing.T, node *harness.Node, code int, words ...string) string {
 	t.Helper()
 	node.Launch()
-	equal(t, "exit code", node.Wait(), code)
+	checktest.Equal(t, "exit code", node.Wait(), code)
 	line := node.Stdout() + node.Stderr()
 	t.Log(strings.TrimSpace(line))
-	equal(t, "number of lines", strings.Count(line, "\n"), 1)
+	checktest.Equal(t, "number of lines", strings.Count(line, "\n"), 1)
 	for _, word := range words {
 		if !strings.Contains(line, word) {
 			t.Errorf("the refusal does not say %q", word)
@@ -149,5 +150,5 @@ func expectUnharmed(t *testing.T, node *harness.Node) {
 	want := awkwardRecords(0)
 	want = append(want, franzProduce(t, node, refusalTopic, "none", want)...)
 	node.Restart()
-	equal(t, "records", franzConsume(t, node, refusalTopic), want)
+	checktest.Equal(t, "records", franzConsume(t, node, refusalTopic), want)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestEachClientReadsACompactedTopicToItsEnd(t *testing.T) {
@@ -23,9 +24,9 @@ func TestEachClientReadsACompactedTopicToItsEnd(t *testing.T) {
 		_, err := newAdmin(t, node).CreateTopic(harness.Context(t), 1, 1, map[string]*string{
 			"cleanup.policy": new("compact"), "delete.retention.ms": new("100"), "max.compaction.lag.ms": new("1"),
 		}, topic)
-		check(t, err)
+		checktest.NoError(t, err)
 		keyless := newFranz(t, node).ProduceSync(harness.Context(t), &kgo.Record{Topic: topic}).FirstErr()
-		equal(t, "a record with no key is refused", errors.Is(keyless, kerr.InvalidRecord), true)
+		checktest.Equal(t, "a record with no key is refused", errors.Is(keyless, kerr.InvalidRecord), true)
 
 		// Each batch keeps its middle record, and the last is left empty.
 		var want []record
@@ -35,14 +36,14 @@ func TestEachClientReadsACompactedTopicToItsEnd(t *testing.T) {
 			}
 			want = append(want, franzProduce(t, node, topic, codec, []record{one(0, "gone"), one(1, codec), one(2, "gone")})[1])
 		}
-		check(t, newFranz(t, node).ProduceSync(harness.Context(t), &kgo.Record{Topic: topic, Key: []byte("gone")}).FirstErr())
+		checktest.NoError(t, newFranz(t, node).ProduceSync(harness.Context(t), &kgo.Record{Topic: topic, Key: []byte("gone")}).FirstErr())
 		harness.Eventually(t, func() error {
 			if held := kcat(t, node, "", "-C", "-t", topic, "-e", "-f", "%k "); held != strings.Join(codecs, " ")+" " {
 				return fmt.Errorf("it holds %s", held)
 			}
 			return nil
 		})
-		equal(t, "Java", javaConsume(t, node, topic), want)
+		checktest.Equal(t, "Java", javaConsume(t, node, topic), want)
 		harness.Run(t, fsck(t, node))
 	})
 }
@@ -62,19 +63,19 @@ func TestALostLogIsGivenUpOnlyByName(t *testing.T) {
 	node.Restart()
 	curl(t, node, "/t", "-d", "lost")
 	node.Crash()
-	check(t, os.RemoveAll(logs))
+	checktest.NoError(t, os.RemoveAll(logs))
 	node.Launch()
-	equal(t, "exit code", node.Wait(), 6)
-	equal(t, "the refusal names the flag", strings.Contains(node.Stderr(), "--abandon-log 2 "), true)
+	checktest.Equal(t, "exit code", node.Wait(), 6)
+	checktest.Equal(t, "the refusal names the flag", strings.Contains(node.Stderr(), "--abandon-log 2 "), true)
 	node.Flags = append(node.Flags, "--abandon-log", "2")
 	node.Start()
 	curl(t, node, "/t", "-d", "new")
-	equal(t, "records", curl(t, node, "/t?format=lines"), "checkpointed\nnew\n")
+	checktest.Equal(t, "records", curl(t, node, "/t?format=lines"), "checkpointed\nnew\n")
 
 	// A consumer that had read the lost record misses none of the new ones.
-	equal(t, "kcat from offset 2", kcat(t, node, "", "-C", "-t", "t", "-o", "2", "-e", "-f", "%o %s"), "1000000000001 new")
-	equal(t, "curl from offset 2", curl(t, node, "/t?format=lines&seq=2"), "new\n")
+	checktest.Equal(t, "kcat from offset 2", kcat(t, node, "", "-C", "-t", "t", "-o", "2", "-e", "-f", "%o %s"), "1000000000001 new")
+	checktest.Equal(t, "curl from offset 2", curl(t, node, "/t?format=lines&seq=2"), "new\n")
 	read := javaConsume(t, node, "t")
-	equal(t, "Java's offsets", []int64{read[0].Offset, read[len(read)-1].Offset}, []int64{0, 1_000_000_000_001})
+	checktest.Equal(t, "Java's offsets", []int64{read[0].Offset, read[len(read)-1].Offset}, []int64{0, 1_000_000_000_001})
 	harness.Run(t, fsck(t, node))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // codecs is in the order of their numbers in a batch's attributes.
@@ -43,8 +44,8 @@ func storedCodecs(t testing.TB, node *harness.Node, topic string) []string {
 		}
 		for len(batches) > 0 {
 			var batch kmsg.RecordBatch
-			check(t, batch.ReadFrom(batches))
-			equal(t, "a batch's base offset", batch.FirstOffset, int64(len(stored)))
+			checktest.NoError(t, batch.ReadFrom(batches))
+			checktest.Equal(t, "a batch's base offset", batch.FirstOffset, int64(len(stored)))
 			for range batch.NumRecords {
 				stored = append(stored, codecs[batch.Attributes&7])
 			}
@@ -58,13 +59,13 @@ func rawFetch(t testing.TB, connection *kgo.Broker, topic string, offset int64) 
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.FetchOffset, partition.PartitionMaxBytes = offset, 16<<20
 	request := kmsg.NewPtrFetchRequest()
-	request.MaxWaitMillis = int32(harness.Patience.Milliseconds()) // only for a slow store: MinBytes is 0
+	request.MaxWaitMillis = int32(harness.Timeout.Milliseconds()) // only for a slow store: MinBytes is 0
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 	response, err := request.RequestWith(harness.Context(t), connection)
-	check(t, err)
-	check(t, kerr.ErrorForCode(response.ErrorCode))
+	checktest.NoError(t, err)
+	checktest.NoError(t, kerr.ErrorForCode(response.ErrorCode))
 	answer := response.Topics[0].Partitions[0]
-	check(t, kerr.ErrorForCode(answer.ErrorCode))
+	checktest.NoError(t, kerr.ErrorForCode(answer.ErrorCode))
 	return answer.RecordBatches
 }
 
@@ -76,7 +77,7 @@ func rawProduce(t testing.TB, connection *kgo.Broker, topic, value string, timeo
 	request.Acks, request.TimeoutMillis = -1, int32(timeout.Milliseconds())
 	request.Topics = []kmsg.ProduceRequestTopic{{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batchOf(value)}}}}
 	response, err := request.RequestWith(harness.Context(t), connection)
-	check(t, err)
+	checktest.NoError(t, err)
 	return response.Topics[0].Partitions[0]
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A target is an empty topic on a broker.
@@ -77,7 +78,7 @@ func (c *comparison) startKafka(t testing.TB) {
 	}
 	on.readBack(written, kgo.ConsumerGroup("warm-up"))
 	on.remove()
-	settleDisk()
+	flushDisk()
 }
 
 func (on target) process() *harness.Process {
@@ -103,7 +104,7 @@ func (on target) create(configs map[string]*string) {
 	defer client.Close()
 	admin := kadm.NewClient(client)
 	_, err := admin.CreateTopic(on.Context(), int32(on.partitions), 1, configs, on.topic)
-	check(on, err)
+	checktest.NoError(on, err)
 	harness.Eventually(on, func() error {
 		ends, err := admin.ListEndOffsets(on.Context(), on.topic)
 		if len(ends[on.topic]) != on.partitions {
@@ -118,7 +119,7 @@ func (on target) remove() {
 	client := on.client()
 	defer client.Close()
 	_, err := kadm.NewClient(client).DeleteTopic(client.Context(), on.topic)
-	check(on, err)
+	checktest.NoError(on, err)
 	harness.Eventually(on, func() error {
 		left, err := filepath.Glob(filepath.Join(on.folder, on.topic+"-*"))
 		if len(left) > 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // client is franz-go at its defaults, which are idempotent and acks=all, but with
@@ -21,7 +22,7 @@ func (on target) client(options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(on.address), kgo.DefaultProduceTopic(on.topic), kgo.ProducerBatchCompression(kgo.NoCompression()),
 	}, options...)...)
-	check(on, err)
+	checktest.NoError(on, err)
 	return client
 }
 
@@ -43,8 +44,8 @@ func (on target) produce(values *pool, records int, options ...kgo.Opt) tally {
 		*r = kgo.Record{Value: values.value(i)}
 		client.Produce(ctx, r, answered)
 	}
-	check(on, client.Flush(ctx))
-	check(on, failure)
+	checktest.NoError(on, client.Flush(ctx))
+	checktest.NoError(on, failure)
 	return values.tally(records)
 }
 
@@ -59,7 +60,7 @@ func (on target) paceUnread(records int, step time.Duration, options ...kgo.Opt)
 	client := on.client(options...)
 	defer client.Close()
 	ctx, values := context.Background(), noise()
-	check(on, client.ProduceSync(ctx, &kgo.Record{Value: values.value(0)}).FirstErr()) // it connects
+	checktest.NoError(on, client.ProduceSync(ctx, &kgo.Record{Value: values.value(0)}).FirstErr()) // it connects
 	var failure error
 	latencies, began := make([]float64, records), time.Now()
 	for i := range records {
@@ -71,8 +72,8 @@ func (on target) paceUnread(records int, step time.Duration, options ...kgo.Opt)
 			}
 		})
 	}
-	check(on, client.Flush(ctx))
-	check(on, failure)
+	checktest.NoError(on, client.Flush(ctx))
+	checktest.NoError(on, failure)
 	return latencies
 }
 
@@ -84,7 +85,7 @@ func (on target) consumer(options ...kgo.Opt) *kgo.Client {
 func (on target) readBack(written tally, options ...kgo.Opt) {
 	client := on.consumer(options...)
 	defer client.Close()
-	check(on, expect(client, written))
+	checktest.NoError(on, expect(client, written))
 }
 
 func expect(client *kgo.Client, written tally) error {
@@ -98,7 +99,7 @@ func expect(client *kgo.Client, written tally) error {
 func consume(client *kgo.Client, records int) (read tally, err error) {
 	next, ends := map[int32]int64{}, map[int32]int64{}
 	for read.records < records && err == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), harness.Timeout)
 		fetches := client.PollFetches(ctx)
 		cancel()
 		err = fetches.Err()

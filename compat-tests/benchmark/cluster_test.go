@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -65,7 +66,7 @@ func fillStreams(on target, streams int) (write func()) {
 				writers.Go(func() error { return produceToEach(client.Broker(int(leader)), topic, partitions, sequence) })
 			}
 		}
-		check(on, writers.Wait())
+		checktest.NoError(on, writers.Wait())
 	}
 }
 
@@ -82,7 +83,7 @@ func (c *comparison) failover(b *testing.B) {
 				write()
 				t.report(afterStop(streams), on.longestSilence(lost.Stop))
 				lost.Start()
-				cluster.AwaitSettled()
+				cluster.AwaitBalanced()
 
 				write()
 				t.report(afterCrash(streams), on.longestSilence(lost.Crash, kgo.MetadataMinAge(100*time.Millisecond),
@@ -105,7 +106,7 @@ func (on target) longestSilence(fault func(), options ...kgo.Opt) float64 {
 		harness.Eventually(on, func() error {
 			mutex.Lock()
 			defer mutex.Unlock()
-			if check(on, failure); slices.ContainsFunc(last, since.After) {
+			if checktest.NoError(on, failure); slices.ContainsFunc(last, since.After) {
 				return errors.New("a partition has not been written")
 			}
 			return nil
@@ -157,7 +158,7 @@ func (c *comparison) statements(b *testing.B) {
 				confirmations, others := statementsDuring(cluster, func() {
 					t.report(clusterRate(partitions), rate(records, func() { written = on.produce(noise(), records) }))
 				})
-				check(t.B, cluster.Postgres.Connect("pico").QueryRow(t.Context(), `SELECT sum(confirmed) FROM log_confirmations`).Scan(&writes))
+				checktest.NoError(t.B, cluster.Postgres.Connect("pico").QueryRow(t.Context(), `SELECT sum(confirmed) FROM log_confirmations`).Scan(&writes))
 				t.report(confirmationShare, confirmations/writes)
 				t.report(otherStatements(partitions), others*gibibyte/float64(records*recordBytes))
 				on.readBack(written)

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 const poolRecords = 32 << 10
@@ -96,6 +98,6 @@ func (p *pool) file(t testing.TB) string {
 		lines = append(append(lines, p.value(i)...), '\n')
 	}
 	path := filepath.Join(t.TempDir(), "values")
-	check(t, os.WriteFile(path, lines, 0o644))
+	checktest.NoError(t, os.WriteFile(path, lines, 0o644))
 	return path
 }

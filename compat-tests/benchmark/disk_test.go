@@ -12,14 +12,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // pieceBytes is the size of the files and objects with which a bare store is measured.
 const pieceBytes = 8 * mebibyte
 
-// settleDisk writes back what earlier turns left dirty, at nobody's expense. Freed
+// flushDisk writes back what earlier turns left dirty, at nobody's expense. Freed
 // blocks are discarded only after that.
-func settleDisk() {
+func flushDisk() {
 	unix.Sync()
 	time.Sleep(time.Duration(*scale * float64(time.Second)))
 	unix.Sync()
@@ -28,7 +30,7 @@ func settleDisk() {
 // evictFiles drops a folder's files from the page cache.
 func evictFiles(t testing.TB, folder string) {
 	unix.Sync()
-	check(t, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+	checktest.NoError(t, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			err = evictFile(path)
 		}
@@ -70,6 +72,6 @@ func pieceRate(t testing.TB, records, width int, move func(piece int) error) flo
 	for piece := range pieces {
 		group.Go(func() error { return move(piece) })
 	}
-	check(t, group.Wait())
+	checktest.NoError(t, group.Wait())
 	return float64(pieces*pieceBytes/mebibyte) / time.Since(began).Seconds()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const partitionsPerMember = 5
@@ -23,12 +24,12 @@ func (c *comparison) groups(b *testing.B) {
 	members := max(2, int(*scale*200))
 	c.interleave(b, []side{pico, defaultKafka}, func(t turn) {
 		on := t.target(members * partitionsPerMember)
-		t.report(classicSettling, on.settle("classic", members))
-		t.report(consumerSettling, on.settle("consumer", members, kgo.ServerSideBalancer()))
+		t.report(classicRebalance, on.rebalanceSeconds("classic", members))
+		t.report(consumerRebalance, on.rebalanceSeconds("consumer", members, kgo.ServerSideBalancer()))
 	})
 }
 
-func (on target) settle(protocol string, members int, options ...kgo.Opt) float64 {
+func (on target) rebalanceSeconds(protocol string, members int, options ...kgo.Opt) float64 {
 	group, clients := on.topic+"-"+protocol, make([]*kgo.Client, members)
 	owners := &ownership{owned: make([]int, members), owners: map[int32]int{}, settled: make(chan struct{})}
 	defer func() {
@@ -45,11 +46,11 @@ func (on target) settle(protocol string, members int, options ...kgo.Opt) float6
 		}
 		select {
 		case <-owners.settled:
-		case <-time.After(2 * harness.Patience):
+		case <-time.After(2 * harness.Timeout):
 			on.Fatalf("the %s group has not settled", protocol)
 		}
 	})
-	check(on, owners.failure)
+	checktest.NoError(on, owners.failure)
 	return taken
 }
 

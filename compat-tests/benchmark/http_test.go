@@ -20,13 +20,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // discardVariable makes the test binary a server, at that address, that only discards bodies.
 const discardVariable = "PICO_BENCHMARK_DISCARD"
 
 func serveDiscarding(address string) error {
-	server := &http.Server{Addr: address, Protocols: new(http.Protocols), ReadHeaderTimeout: harness.Patience}
+	server := &http.Server{Addr: address, Protocols: new(http.Protocols), ReadHeaderTimeout: harness.Timeout}
 	server.Protocols.SetUnencryptedHTTP2(true)
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, _ = io.Copy(io.Discard, r.Body); r.Method == http.MethodHead {
@@ -44,7 +45,7 @@ func (t turn) picoBench(flags ...string) float64 {
 			Rate float64 `json:"mib_per_second"`
 		}
 	}
-	check(t.B, json.Unmarshal([]byte(harness.Run(t.B, harness.Pico(t.B, args...))), &report))
+	checktest.NoError(t.B, json.Unmarshal([]byte(harness.Run(t.B, harness.Pico(t.B, args...))), &report))
 	return report.Write.Rate
 }
 
@@ -94,7 +95,7 @@ func (c *comparison) httpReaders(b *testing.B) {
 			on.produce(events(), 1)
 			time.Sleep(time.Duration(*scale * float64(100*time.Millisecond)))
 		}
-		check(t.B, all.Wait())
+		checktest.NoError(t.B, all.Wait())
 		t.report(readerMemory, float64(node.Usage().PeakResidentBytes-before.ResidentBytes)/1024/float64(readers))
 	})
 }
@@ -107,7 +108,7 @@ func followEvents(address string, records int, connected func()) error {
 		return err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(3 * harness.Patience))
+	_ = conn.SetDeadline(time.Now().Add(3 * harness.Timeout))
 	fmt.Fprint(conn, "GET /news?live=sse HTTP/1.1\r\nHost: pico\r\n\r\n")
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // that would read to the end
 	if err != nil {

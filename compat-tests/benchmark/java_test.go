@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func (c *comparison) javaUntuned(b *testing.B) {
@@ -53,7 +54,7 @@ func (on target) producerTool(records int, settings ...string) float64 {
 	if len(settings) > 0 {
 		args = append(append(args, "--command-property"), settings...)
 	}
-	output := harness.RunWithin(on, 10*harness.Patience, harness.KafkaTool(on, "org.apache.kafka.tools.ProducerPerformance", args...))
+	output := harness.RunWithin(on, 10*harness.Timeout, harness.KafkaTool(on, "org.apache.kafka.tools.ProducerPerformance", args...))
 	summary := producerSummary.FindStringSubmatch(output)
 	if summary == nil || summary[1] != strconv.Itoa(records) {
 		on.Fatalf("the producer tool said:\n%s", output)
@@ -63,7 +64,7 @@ func (on target) producerTool(records int, settings ...string) float64 {
 
 // consumerTool runs kafka-consumer-perf-test, and returns its MiB/s from when it had joined its group.
 func (on target) consumerTool(records int) float64 {
-	output := harness.RunWithin(on, 10*harness.Patience, harness.KafkaTool(on, "org.apache.kafka.tools.ConsumerPerformance",
+	output := harness.RunWithin(on, 10*harness.Timeout, harness.KafkaTool(on, "org.apache.kafka.tools.ConsumerPerformance",
 		"--bootstrap-server", on.address, "--topic", on.topic, "--num-records", strconv.Itoa(records), "--hide-header"))
 	const recordsColumn, fetchRateColumn = 4, 8
 	lines := strings.Split(strings.TrimSpace(output), "\n")
@@ -76,6 +77,6 @@ func (on target) consumerTool(records int) float64 {
 
 func parse(t testing.TB, text string) (value float64) {
 	_, err := fmt.Sscan(text, &value)
-	check(t, err)
+	checktest.NoError(t, err)
 	return value
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // start times a new broker's process up to the acknowledgement of a record in a
@@ -139,7 +140,7 @@ func (c *comparison) tail(b *testing.B) {
 		joined.Wait()
 		t.report(tailRate, rate(records, func() {
 			on.produce(noise(), records)
-			check(t.B, readers.Wait())
+			checktest.NoError(t.B, readers.Wait())
 		}))
 	})
 }

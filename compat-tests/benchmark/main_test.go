@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var (
@@ -95,7 +96,7 @@ type workload struct {
 // run ends by printing the table, unless a workload has failed its checks.
 func (c *comparison) run(workloads []workload) {
 	var disk unix.Statfs_t
-	if check(c.top, unix.Statfs(os.TempDir(), &disk)); disk.Type == unix.TMPFS_MAGIC && *scale >= 0.1 {
+	if checktest.NoError(c.top, unix.Statfs(os.TempDir(), &disk)); disk.Type == unix.TMPFS_MAGIC && *scale >= 0.1 {
 		c.top.Fatal("the temporary folder is in memory, where a sync costs nothing; set TMPDIR to one on a disk")
 	}
 	noise()
@@ -136,7 +137,7 @@ func (c *comparison) takeTurns(b *testing.B, rounds int, sides []side, run func(
 		for i := range sides {
 			side := sides[(round+i)%len(sides)]
 			b.Run(fmt.Sprintf("%s-%d", side, round+1), func(b *testing.B) {
-				settleDisk()
+				flushDisk()
 				run(turn{b, c, side})
 			})
 		}
@@ -151,10 +152,3 @@ func (t turn) report(m measure, value float64) {
 
 // scaled is a number of records, in all of so many bytes.
 func scaled(bytes int) int { return max(1, int(*scale*float64(bytes)/recordBytes)) }
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

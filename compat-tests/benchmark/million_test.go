@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A caller makes requests of HTTP/1.1 on one connection, with little work of its own.
@@ -33,7 +34,7 @@ type caller struct {
 
 func dial(t testing.TB, address string) caller {
 	conn, err := net.Dial("tcp", address)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return caller{conn, bufio.NewReader(conn)}
 }
@@ -63,7 +64,7 @@ func (c *comparison) million(b *testing.B) {
 		node := harness.StartNode(t.B, harness.Directory(folder))
 		t.report(creationRate, float64(count)/seconds(func() { createStreams(t.B, node, count) }))
 		t.report(creationMemory, float64(node.Usage().PeakResidentBytes)/mebibyte)
-		settle(node)
+		finishUpkeep(node)
 		for range 15 {
 			t.visitCold(node, count)
 		}
@@ -87,11 +88,11 @@ func createStreams(t testing.TB, node *harness.Node, count int64) {
 			return err
 		})
 	}
-	check(t, workers.Wait())
+	checktest.NoError(t, workers.Wait())
 }
 
-// settle hurries a node's upkeep until it has nothing left to do.
-func settle(node *harness.Node) {
+// finishUpkeep hurries a node's upkeep until it has nothing left to do.
+func finishUpkeep(node *harness.Node) {
 	usual := node.Flags
 	node.Flags = append(node.Flags, "--upkeep-interval=200ms", "--delete-grace=100ms")
 	node.Restart()
@@ -116,20 +117,20 @@ func (t turn) visitCold(node *harness.Node, count int64) {
 	var body string
 	var err error
 	t.report(firstRead, 1000*seconds(func() { body, err = c.call("GET "+streamName(number)+"?format=raw", "") }))
-	if check(t.B, err); body != fmt.Sprintf("%100d", number) {
+	if checktest.NoError(t.B, err); body != fmt.Sprintf("%100d", number) {
 		t.Fatalf("stream %d holds %q", number, body)
 	}
 	t.report(firstListing, 1000*seconds(func() { _, err = c.call("GET /?limit=100&start_after="+streamName(number), "") }))
-	check(t.B, err)
+	checktest.NoError(t.B, err)
 }
 
 // idle watches a whole interval of upkeep, once the last start's log has been collected.
 func (t turn) idle(node *harness.Node, folder string) {
 	time.Sleep(time.Duration(*scale * float64(25*time.Second)))
 	watcher, err := unix.InotifyInit1(unix.IN_NONBLOCK)
-	check(t.B, err)
+	checktest.NoError(t.B, err)
 	defer unix.Close(watcher)
-	check(t.B, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+	checktest.NoError(t.B, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
 			_, err = unix.InotifyAddWatch(watcher, path, unix.IN_ALL_EVENTS)
 		}
@@ -166,7 +167,7 @@ func (c *comparison) kafkaMost(b *testing.B) {
 }
 
 func addPartitions(client *kgo.Client, topic string, count int32) error {
-	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), harness.Timeout)
 	defer cancel()
 	if _, err := kadm.NewClient(client).CreateTopic(ctx, count, 1, nil, topic); err != nil {
 		return err

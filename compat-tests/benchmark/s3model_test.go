@@ -21,6 +21,7 @@ import (
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // modelledS3 is a bucket in memory that answers as late as S3 Standard is
@@ -42,7 +43,7 @@ type put struct {
 
 func startModelledS3(t testing.TB) *modelledS3 {
 	backend := s3mem.New()
-	check(t, backend.CreateBucket("pico"))
+	checktest.NoError(t, backend.CreateBucket("pico"))
 	s := &modelledS3{bucket: gofakes3.New(backend).Server()}
 	server := httptest.NewUnstartedServer(s)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0) // of each request whose second copy has won

@@ -16,6 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -52,17 +54,17 @@ func (c *comparison) slowStreams(b *testing.B) {
 			})
 		}
 		commits := on.commitEach(began, int(time.Duration(periods)*slowPeriod/commitStep))
-		check(t.B, load.Wait())
+		checktest.NoError(t.B, load.Wait())
 		t.report(commitTail, percentile(commits, 0.99))
 		t.report(slowTail, percentile(lateness, 0.99))
 		t.report(slowMemory, float64(on.node.Usage().PeakResidentBytes)/mebibyte)
 
-		settle(on.node)
+		finishUpkeep(on.node)
 		for range 5 {
 			on.node.Restart()
 			before := model.dataGets.Load()
 			body, err := dial(t.B, on.node.HTTP).call(fmt.Sprintf("GET /slow%d?format=raw&partition=%d", rand.IntN(topics), rand.IntN(slowPartitions)), "")
-			if check(t.B, err); body != string(noise().bytes[:periods*slowBytes]) {
+			if checktest.NoError(t.B, err); body != string(noise().bytes[:periods*slowBytes]) {
 				t.Fatalf("a stream holds %d bytes that are not what was written", len(body))
 			}
 			t.report(slowGets, float64(model.dataGets.Load()-before))
@@ -72,14 +74,14 @@ func (c *comparison) slowStreams(b *testing.B) {
 
 func createSlow(t testing.TB, client *kgo.Client, number int) kadm.TopicDetail {
 	_, err := kadm.NewClient(client).CreateTopic(t.Context(), slowPartitions, 1, nil, fmt.Sprint("slow", number))
-	check(t, err)
+	checktest.NoError(t, err)
 	return describeSlow(t, client, number)
 }
 
 func describeSlow(t testing.TB, client *kgo.Client, number int) kadm.TopicDetail {
 	name := fmt.Sprint("slow", number)
 	metadata, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}}).RequestWith(t.Context(), client.SeedBrokers()[0])
-	check(t, err)
+	checktest.NoError(t, err)
 	topic := kadm.TopicDetail{Topic: name, ID: metadata.Topics[0].TopicID, Partitions: kadm.PartitionDetails{}}
 	for _, p := range metadata.Topics[0].Partitions {
 		topic.Partitions[p.Partition] = kadm.PartitionDetail{Partition: p.Partition, Leader: p.Leader}
@@ -125,6 +127,6 @@ func (on target) commitEach(began time.Time, count int) []float64 {
 			return kadm.NewClient(client).CommitAllOffsets(on.Context(), "group", offsets)
 		})
 	}
-	check(on, commits.Wait())
+	checktest.NoError(on, commits.Wait())
 	return latencies
 }

@@ -15,6 +15,7 @@ import (
 	_ "modernc.org/sqlite" // the driver
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // soak compares the most that each gauge reads in the last third with that in the middle one.
@@ -78,7 +79,7 @@ func (t turn) weighMetadata(partitions, records int) {
 	on := t.target(partitions)
 	_, empty := weighDatabase(t.B, on.node)
 	on.produce(noise(), records)
-	settle(on.node)
+	finishUpkeep(on.node)
 	rows, bytes := weighDatabase(t.B, on.node)
 	stored := float64(records) * recordBytes / gibibyte
 	t.report(metadataRows(partitions), rows/stored)
@@ -88,9 +89,9 @@ func (t turn) weighMetadata(partitions, records int) {
 // weighDatabase counts the rows of extents and objects, and the bytes of all the pages in use.
 func weighDatabase(t testing.TB, node *harness.Node) (rows, bytes float64) {
 	db, err := sql.Open("sqlite", "file:"+node.Database+"?mode=ro")
-	check(t, err)
+	checktest.NoError(t, err)
 	defer db.Close()
-	check(t, db.QueryRow(`
+	checktest.NoError(t, db.QueryRow(`
 		SELECT (SELECT count(*) FROM extents) + (SELECT count(*) FROM objects), (page_count - freelist_count) * page_size
 		FROM pragma_page_count, pragma_freelist_count, pragma_page_size`).Scan(&rows, &bytes))
 	return rows, bytes

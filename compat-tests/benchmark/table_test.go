@@ -62,8 +62,8 @@ var (
 	pacedPuts           = measure{"paced", "PUT/s"}
 	s3ColdRate          = measure{"s3-cold", "MiB/s"}
 	moreData            = measure{"data", "s"}
-	classicSettling     = measure{"classic", "s"}
-	consumerSettling    = measure{"consumer", "s"}
+	classicRebalance    = measure{"classic", "s"}
+	consumerRebalance   = measure{"consumer", "s"}
 	morePartitions      = measure{"partitions", "s"}
 	sourceRate          = measure{"source", "MiB/s"}
 	targetRate          = measure{"target", "MiB/s"}
@@ -169,8 +169,8 @@ var rows = []row{
 	{"Start to first acknowledgement", startTime, defaultKafka, atMost(0.05)},
 	{"Bytes written to disk per byte produced", amplification, "", atMost(1.2)},
 	{"The same, 1,000 partitions, once merged", mergedAmplification, "", goal{}},
-	{"200 members settle over 1,000 partitions, classic protocol", classicSettling, defaultKafka, atMost(1)},
-	{"The same, consumer protocol", consumerSettling, defaultKafka, atMost(1)},
+	{"200 members settle over 1,000 partitions, classic protocol", classicRebalance, defaultKafka, atMost(1)},
+	{"The same, consumer protocol", consumerRebalance, defaultKafka, atMost(1)},
 	{"Transactions of three records, one producer", commitRate(1), syncingKafka, atLeast(1)},
 	{"The same, 16 producers", commitRate(16), syncingKafka, atLeast(1)},
 	{"HTTP/2: single appends of 1 KiB", httpAppendRate, discarding, atLeast(0.5)},

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // transactions has each producer commit one after another, of a record in each of three partitions.
@@ -33,7 +34,7 @@ func (on target) transact(producers, each int) float64 {
 		clients[i] = on.client(kgo.TransactionalID(fmt.Sprint(on.topic, i)), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
 		defer clients[i].Close()
 		_, _, err := clients[i].ProducerID(on.Context())
-		check(on, err)
+		checktest.NoError(on, err)
 	}
 	var work errgroup.Group
 	taken := seconds(func() {
@@ -54,13 +55,13 @@ func (on target) transact(producers, each int) float64 {
 				return nil
 			})
 		}
-		check(on, work.Wait())
+		checktest.NoError(on, work.Wait())
 	})
 	reader, ctx := on.consumer(kgo.FetchIsolationLevel(kgo.ReadCommitted())), harness.Context(on)
 	defer reader.Close()
 	for left := producers * each * perTransaction; left != 0; {
 		fetches := reader.PollFetches(ctx)
-		check(on, fetches.Err())
+		checktest.NoError(on, fetches.Err())
 		left -= fetches.NumRecords()
 	}
 	return taken

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func startNode(t testing.TB) *harness.Node {
@@ -15,8 +16,8 @@ func startNode(t testing.TB) *harness.Node {
 	return harness.StartNode(t, harness.Directory(t.TempDir()))
 }
 
-// witness returns franz-go, by which a test sets the scene and sees what another client has done.
-func witness(t testing.TB, node *harness.Node) connection {
+// referenceClient returns franz-go, by which a test sets the scene and sees what another client has done.
+func referenceClient(t testing.TB, node *harness.Node) connection {
 	t.Helper()
 	return connect(t, franzDriver{}, node.Kafka)
 }
@@ -25,7 +26,7 @@ func witness(t testing.TB, node *harness.Node) connection {
 func newTopic(t testing.TB, node *harness.Node, topic string, partitions int32) {
 	t.Helper()
 	_, err := kadm.NewClient(newFranz(t, node.Kafka)).CreateTopic(harness.Context(t), partitions, 3, map[string]*string{"min.insync.replicas": new("2")}, topic)
-	check(t, err)
+	checktest.NoError(t, err)
 }
 
 // fill adds records to every partition, uncompressed so that any client can read them.
@@ -37,14 +38,14 @@ func fill(t testing.TB, node *harness.Node, topic string, partitions, each int32
 	}
 	producer := newFranz(t, node.Kafka, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	defer producer.Close()
-	check(t, producer.ProduceSync(harness.Context(t), records...).FirstErr())
+	checktest.NoError(t, producer.ProduceSync(harness.Context(t), records...).FirstErr())
 }
 
 // startOffset returns the first offset that partition 0 still has.
 func startOffset(t testing.TB, node *harness.Node, topic string) int64 {
 	t.Helper()
 	listed, err := kadm.NewClient(newFranz(t, node.Kafka)).ListStartOffsets(harness.Context(t), topic)
-	check(t, err)
-	check(t, listed.Error())
+	checktest.NoError(t, err)
+	checktest.NoError(t, listed.Error())
 	return listed[topic][0].Offset
 }

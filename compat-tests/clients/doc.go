@@ -4,6 +4,6 @@
 //	go test -count=1 .                           every test
 //	go test -count=1 -run 'Groups/sarama' .      one client's part of one
 //
-// One table lists the clients, and each test runs on all of them. Those written in
-// Go run in the test's process. The others have a driver in testdata.
+// One table lists the clients, and each test runs on all of them. The Go clients run
+// in the test's process. Each of the other clients has a driver program in testdata.
 package clients

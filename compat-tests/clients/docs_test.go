@@ -6,13 +6,15 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // TestDocsListTheClients holds the page's table to the versions and limits that are tested.
 func TestDocsListTheClients(t *testing.T) {
 	t.Parallel()
 	page := string(readFile(t, "../../docs/reference/clients.md"))
-	equal(t, "rows of clients", len(regexp.MustCompile("(?m)^\\| `.*` \\| \\d").FindAllString(page, -1)), len(clients))
+	checktest.Equal(t, "rows of clients", len(regexp.MustCompile("(?m)^\\| `.*` \\| \\d").FindAllString(page, -1)), len(clients))
 	onEachClient(t, func(t *testing.T, c client) {
 		protocols := "classic"
 		if c.hasKIP848 {

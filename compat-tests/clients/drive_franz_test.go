@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 type franzDriver struct{}
@@ -22,7 +23,7 @@ func (franzDriver) connect(t testing.TB, broker string) func(request) answer {
 	return func(r request) answer {
 		// kadm answers from metadata that is up to 5 s old, so each call has its own client.
 		client, err := kgo.NewClient(kgo.SeedBrokers(broker))
-		check(t, err)
+		checktest.NoError(t, err)
 		defer client.Close()
 		ctx, admin := harness.Context(t), kadm.NewClient(client)
 		all := calls{
@@ -58,7 +59,7 @@ func (franzDriver) join(t testing.TB, broker, topic, group string, p protocol) m
 	}()
 	return member{read: log.String, leave: func() {
 		// Close alone commits only what came before the latest poll.
-		check(t, consumer.CommitUncommittedOffsets(harness.Context(t)))
+		checktest.NoError(t, consumer.CommitUncommittedOffsets(harness.Context(t)))
 		consumer.Close()
 	}}
 }
@@ -66,7 +67,7 @@ func (franzDriver) join(t testing.TB, broker, topic, group string, p protocol) m
 func newFranz(t testing.TB, broker string, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(broker))...)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 type kafkaGoDriver struct{}
@@ -36,7 +37,7 @@ func (kafkaGoDriver) connect(t testing.TB, broker string) func(request) answer {
 
 func (kafkaGoDriver) join(t testing.TB, broker, topic, group string, _ protocol) member {
 	reader := kafka.NewReader(kafka.ReaderConfig{Brokers: []string{broker}, Topic: topic, GroupID: group})
-	t.Cleanup(func() { check(t, reader.Close()) })
+	t.Cleanup(func() { checktest.NoError(t, reader.Close()) })
 	var log readLog
 	ctx, stop := context.WithCancel(t.Context())
 	go func() {
@@ -49,7 +50,7 @@ func (kafkaGoDriver) join(t testing.TB, broker, topic, group string, _ protocol)
 	}()
 	return member{read: log.String, leave: func() {
 		stop()
-		check(t, reader.Close())
+		checktest.NoError(t, reader.Close())
 	}}
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // Delimiters that no record holds.
@@ -40,7 +41,7 @@ func (kcatDriver) connect(t testing.TB, broker string) func(request) answer {
 func (kcatDriver) join(t testing.TB, broker, topic, group string, _ protocol) member {
 	// -E keeps kcat running while the node is down.
 	process := harness.Start(t, kcat(t, broker, "-G", group, "-E", "-u", "-X", "auto.offset.reset=earliest", "-f", "%p %o\n", topic))
-	return member{read: process.Stdout, leave: func() { equal(t, "kcat's exit code", process.Terminate(), 0) }}
+	return member{read: process.Stdout, leave: func() { checktest.Equal(t, "kcat's exit code", process.Terminate(), 0) }}
 }
 
 func kcat(t testing.TB, broker string, args ...string) *exec.Cmd {
@@ -82,7 +83,7 @@ func kcatConsume(t testing.TB, broker string, r request) (records []record) {
 		read := record{Headers: []header{{Key: fields[3]}}}
 		var keyLength, valueLength int
 		_, err := fmt.Sscan(fields[0], &read.Offset, &read.Timestamp, &keyLength, &valueLength)
-		check(t, err)
+		checktest.NoError(t, err)
 		if keyLength >= 0 {
 			read.Key = []byte(fields[1])
 		}
@@ -117,7 +118,7 @@ func kcatList(t testing.TB, broker string, r request) (a answer) {
 			Partitions   []struct{ Leader int32 }
 		}
 	}
-	check(t, json.Unmarshal([]byte(harness.Run(t, kcat(t, broker, "-L", "-J"))), &listing))
+	checktest.NoError(t, json.Unmarshal([]byte(harness.Run(t, kcat(t, broker, "-L", "-J"))), &listing))
 	if r.Call == listBrokers {
 		for _, b := range listing.Brokers {
 			a.Names = append(a.Names, b.Name)

@@ -11,14 +11,15 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 type saramaDriver struct{}
 
 func (saramaDriver) connect(t testing.TB, broker string) func(request) answer {
 	admin, err := sarama.NewClusterAdmin([]string{broker}, sarama.NewConfig())
-	check(t, err)
-	t.Cleanup(func() { check(t, admin.Close()) })
+	checktest.NoError(t, err)
+	t.Cleanup(func() { checktest.NoError(t, admin.Close()) })
 	all := calls{
 		produce: func(r request) (answer, error) { return answer{}, saramaProduce(broker, r) },
 		consume: func(r request) (answer, error) { return saramaConsume(harness.Context(t), broker, r) },
@@ -37,7 +38,7 @@ func (saramaDriver) join(t testing.TB, broker, topic, group string, _ protocol) 
 	config := sarama.NewConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	consumer, err := sarama.NewConsumerGroup([]string{broker}, group, config)
-	check(t, err)
+	checktest.NoError(t, err)
 	var handler saramaHandler
 	ctx, stop := context.WithCancel(t.Context())
 	closed := make(chan error, 1)
@@ -50,7 +51,7 @@ func (saramaDriver) join(t testing.TB, broker, topic, group string, _ protocol) 
 	}()
 	return member{read: handler.String, leave: func() {
 		stop()
-		check(t, <-closed)
+		checktest.NoError(t, <-closed)
 	}}
 }
 

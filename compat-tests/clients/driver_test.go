@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // call is something that a client is asked to do.
@@ -98,19 +99,19 @@ func (p program) connect(t testing.TB, broker string) func(request) answer {
 	t.Helper()
 	cmd := p(t, broker, "calls")
 	input, err := cmd.StdinPipe()
-	check(t, err)
+	checktest.NoError(t, err)
 	process := harness.Start(t, cmd)
 	answeredBytes := 0
 	return func(r request) (a answer) {
 		t.Helper()
-		check(t, json.NewEncoder(input).Encode(r))
+		checktest.NoError(t, json.NewEncoder(input).Encode(r))
 		process.Await(func() error {
 			line, _, whole := strings.Cut(process.Stdout()[answeredBytes:], "\n")
 			if !whole {
 				return fmt.Errorf("no answer to %s", r.Call)
 			}
 			answeredBytes += len(line) + 1
-			check(t, json.Unmarshal([]byte(line), &a))
+			checktest.NoError(t, json.Unmarshal([]byte(line), &a))
 			return nil
 		})
 		return a
@@ -121,12 +122,12 @@ func (p program) join(t testing.TB, broker, topic, group string, protocol protoc
 	t.Helper()
 	cmd := p(t, broker, "member", topic, group, string(protocol))
 	input, err := cmd.StdinPipe()
-	check(t, err)
+	checktest.NoError(t, err)
 	process := harness.Start(t, cmd)
 	return member{read: process.Stdout, leave: func() {
 		t.Helper()
-		check(t, input.Close())
-		equal(t, "the member's exit code", process.Wait(), 0)
+		checktest.NoError(t, input.Close())
+		checktest.Equal(t, "the member's exit code", process.Wait(), 0)
 	}}
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // franzSuite is each of franz-go's own tests that talks to a broker, with the
@@ -83,7 +84,7 @@ func runFranzSuite(t *testing.T, seeds ...string) {
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+strings.Join(seeds, ","), "KGO_TEST_RF=1", "KGO_TEST_RECORDS=50000", "KGO_LOG_LEVEL=none",
 		"KGO_TEST_SCRAM="+user+":"+password, "KGO_TEST_SCRAM_SEEDS="+secured.Kafka)
 	process := harness.Start(t, cmd)
-	code := process.WaitWithin(5 * harness.Patience)
+	code := process.WaitWithin(5 * harness.Timeout)
 
 	outcomes, output := readTestEvents(t, process.Stdout())
 	for _, name := range expected {
@@ -107,7 +108,7 @@ func readTestEvents(t testing.TB, events string) (outcomes, output map[string]st
 	outcomes, output = map[string]string{}, map[string]string{}
 	for line := range strings.Lines(events) {
 		var event struct{ Action, Test, Output string }
-		check(t, json.Unmarshal([]byte(line), &event))
+		checktest.NoError(t, json.Unmarshal([]byte(line), &event))
 		output[event.Test] += event.Output
 		if event.Test != "" && slices.Contains([]string{"pass", "fail", "skip"}, event.Action) {
 			outcomes[event.Test] = event.Action

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -51,7 +52,7 @@ func testGroup(t *testing.T, c client, p protocol) {
 	g.node.Start()
 	g.round("the node has crashed", first)
 	first.leave()
-	equal(t, "commits", g.commits(witness(t, g.node)), g.ends())
+	checktest.Equal(t, "commits", g.commits(referenceClient(t, g.node)), g.ends())
 
 	// These are written first, so that a member that began at the end would miss them.
 	committed := g.end
@@ -61,7 +62,7 @@ func testGroup(t *testing.T, c client, p protocol) {
 	g.round("a new member after a restart", third)
 	third.leave()
 	g.checkEachReadOnce("after a restart", committed, third)
-	equal(t, "commits after a restart", g.commits(witness(t, g.node)), g.ends())
+	checktest.Equal(t, "commits after a restart", g.commits(referenceClient(t, g.node)), g.ends())
 
 	g.dismantle(connect(t, c, g.node.Kafka))
 }
@@ -87,7 +88,7 @@ func (g *groupRun) write() {
 // every new record must be read, and as many by each member.
 func (g *groupRun) round(when string, members ...member) {
 	g.t.Helper()
-	observer := witness(g.t, g.node)
+	observer := referenceClient(g.t, g.node)
 	harness.Eventually(g.t, func() error {
 		described := observer.ask(request{Call: describeGroup, Group: groupName})
 		if !settled(described, len(members)) {
@@ -105,7 +106,7 @@ func (g *groupRun) round(when string, members ...member) {
 		}
 		return nil
 	})
-	equal(g.t, when+": new records read", len(g.timesRead(from, members...)), groupPartitions*recordsPerRound)
+	checktest.Equal(g.t, when+": new records read", len(g.timesRead(from, members...)), groupPartitions*recordsPerRound)
 }
 
 // settled reports whether a stable group's members share all the partitions evenly.
@@ -130,7 +131,7 @@ func (g *groupRun) timesRead(from int64, members ...member) map[position]int {
 			}
 			var at position
 			_, err := fmt.Sscan(line, &at.Partition, &at.Offset)
-			check(g.t, err)
+			checktest.NoError(g.t, err)
 			if at.Offset >= from {
 				times[at]++
 			}
@@ -148,7 +149,7 @@ func (g *groupRun) checkEachReadOnce(when string, from int64, members ...member)
 			want[position{partition, offset}] = 1
 		}
 	}
-	equal(g.t, "times read "+when, g.timesRead(0, members...), want)
+	checktest.Equal(g.t, "times read "+when, g.timesRead(0, members...), want)
 }
 
 func (g *groupRun) ends() map[int32]int64 {
@@ -167,11 +168,11 @@ func (g *groupRun) commits(c connection) map[int32]int64 {
 func (g *groupRun) inspect(admin connection) {
 	g.t.Helper()
 	listed, err := kadm.NewClient(newFranz(g.t, g.node.Kafka)).ListGroupsByType(harness.Context(g.t), []string{string(g.protocol)})
-	check(g.t, err)
-	equal(g.t, "groups of the protocol", listed.Groups(), []string{groupName})
+	checktest.NoError(g.t, err)
+	checktest.Equal(g.t, "groups of the protocol", listed.Groups(), []string{groupName})
 
 	if g.client.has(listGroups) {
-		equal(g.t, "groups", admin.do(request{Call: listGroups}).Names, []string{groupName})
+		checktest.Equal(g.t, "groups", admin.do(request{Call: listGroups}).Names, []string{groupName})
 	}
 	if g.client.has(describeGroup) {
 		if described := admin.do(request{Call: describeGroup, Group: groupName}); !settled(described, 2) {
@@ -189,24 +190,24 @@ func (g *groupRun) inspect(admin connection) {
 // dismantle makes the client's admin calls on a group that all have left.
 func (g *groupRun) dismantle(admin connection) {
 	g.t.Helper()
-	observer, want := witness(g.t, g.node), g.ends()
-	equal(g.t, "the group's state", observer.do(request{Call: describeGroup, Group: groupName}).State, "Empty")
+	observer, want := referenceClient(g.t, g.node), g.ends()
+	checktest.Equal(g.t, "the group's state", observer.do(request{Call: describeGroup, Group: groupName}).State, "Empty")
 	if g.client.has(listOffsets) {
-		equal(g.t, "commits as the client lists them", g.commits(admin), want)
+		checktest.Equal(g.t, "commits as the client lists them", g.commits(admin), want)
 	}
 	if g.client.has(alterOffset) {
 		want[0] = 7
 		admin.do(request{Call: alterOffset, Group: groupName, Topic: groupTopic, Offset: want[0]})
-		equal(g.t, "commits with one altered", g.commits(observer), want)
+		checktest.Equal(g.t, "commits with one altered", g.commits(observer), want)
 	}
 	if g.client.has(deleteOffset) {
 		delete(want, 0)
 		admin.do(request{Call: deleteOffset, Group: groupName, Topic: groupTopic})
-		equal(g.t, "commits with one deleted", g.commits(observer), want)
+		checktest.Equal(g.t, "commits with one deleted", g.commits(observer), want)
 	}
 	if g.client.has(deleteGroup) {
 		admin.do(request{Call: deleteGroup, Group: groupName})
-		equal(g.t, "groups left", len(observer.do(request{Call: listGroups}).Names), 0)
+		checktest.Equal(g.t, "groups left", len(observer.do(request{Call: listGroups}).Names), 0)
 		admin.refused(request{Call: deleteGroup, Group: groupName}, kerr.GroupIDNotFound)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/xdg-go/scram"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const user, password = "alice", "open sesame"
@@ -61,7 +62,7 @@ func (l login) properties(t testing.TB) string {
 		text += "ssl.truststore.type=PEM\nssl.truststore.location=" + filepath.ToSlash(l.authority)
 	}
 	file := filepath.Join(t.TempDir(), "client.properties")
-	check(t, os.WriteFile(file, []byte(text), 0o600))
+	checktest.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 	return file
 }
 
@@ -77,12 +78,12 @@ func addUser(t testing.TB, root login, name, prefix string) {
 	admin, ctx := kadm.NewClient(root.franz(t)), harness.Context(t)
 	for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha256, kadm.ScramSha512} {
 		altered, err := admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: name, Mechanism: mechanism, Iterations: 4096, Password: password}})
-		check(t, err)
-		check(t, altered.Error())
+		checktest.NoError(t, err)
+		checktest.NoError(t, altered.Error())
 	}
 	_, err := admin.CreateACLs(ctx, kadm.NewACLs().Allow("User:"+name).AllowHosts("*").Topics(prefix).Groups(prefix).
 		ResourcePatternType(kadm.ACLPatternPrefixed).Operations(kadm.OpRead, kadm.OpWrite))
-	check(t, err)
+	checktest.NoError(t, err)
 }
 
 // loggingIn has each client write "hello" to an empty topic, and return what it reads there.
@@ -104,9 +105,9 @@ var loggingIn = map[string]func(t *testing.T, l login, topic string) string{
 	},
 	"franz-go": func(t *testing.T, l login, topic string) string {
 		client := l.franz(t, kgo.DefaultProduceTopic(topic), kgo.ConsumeTopics(topic), kgo.ConsumerGroup(topic))
-		check(t, client.ProduceSync(harness.Context(t), kgo.StringRecord("hello")).FirstErr())
+		checktest.NoError(t, client.ProduceSync(harness.Context(t), kgo.StringRecord("hello")).FirstErr())
 		fetches := client.PollFetches(harness.Context(t))
-		check(t, fetches.Err())
+		checktest.NoError(t, fetches.Err())
 		return string(fetches.Records()[0].Value)
 	},
 	"sarama":              saramaLogin(sarama.SASLHandshakeV1),
@@ -131,15 +132,15 @@ func saramaLogin(handshake int16) func(*testing.T, login, string) string {
 			return &saramaSCRAM{hash: map[string]scram.HashGeneratorFcn{"SCRAM-SHA-256": scram.SHA256, "SCRAM-SHA-512": scram.SHA512}[l.mechanism]}
 		}
 		producer, err := sarama.NewSyncProducer([]string{l.broker}, config)
-		check(t, err)
+		checktest.NoError(t, err)
 		defer producer.Close()
 		_, offset, err := producer.SendMessage(&sarama.ProducerMessage{Topic: topic, Value: sarama.StringEncoder("hello")})
-		check(t, err)
+		checktest.NoError(t, err)
 		consumer, err := sarama.NewConsumer([]string{l.broker}, config)
-		check(t, err)
+		checktest.NoError(t, err)
 		defer consumer.Close()
 		partition, err := consumer.ConsumePartition(topic, 0, offset)
-		check(t, err)
+		checktest.NoError(t, err)
 		defer partition.Close()
 		return string((<-partition.Messages()).Value)
 	}
@@ -179,8 +180,8 @@ func TestLogins(t *testing.T) {
 				t.Run(name+"/"+l.protocol()+"/"+l.mechanism, func(t *testing.T) {
 					topic := fmt.Sprint("own-", name, i)
 					_, err := admin.CreateTopic(harness.Context(t), 1, 1, nil, topic)
-					check(t, err)
-					equal(t, "the record", strings.TrimSpace(logIn(t, l, topic)), "hello")
+					checktest.NoError(t, err)
+					checktest.Equal(t, "the record", strings.TrimSpace(logIn(t, l, topic)), "hello")
 				})
 			}
 		})
@@ -231,7 +232,7 @@ func TestToolsForUsersAndACLs(t *testing.T) {
 	k.prints(aclsTool, asRoot+"--list --topic orders --resource-pattern-type match",
 		"Current ACLs for resource `ResourcePattern(resourceType=TOPIC, name=ord, patternType=PREFIXED)`:",
 		"(principal=User:alice, host=*, operation=WRITE, permissionType=ALLOW)")
-	check(t, write())
+	checktest.NoError(t, write())
 	k.run(aclsTool, asRoot+"--remove --force "+acl)
 	wantRefusal("TOPIC_AUTHORIZATION_FAILED")
 	k.prints(configsTool, asRoot+"--alter --user alice --delete-config SCRAM-SHA-512", "Completed updating config for user alice.")

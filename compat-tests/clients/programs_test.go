@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // The files that pin versions.
@@ -44,6 +45,6 @@ func kafkaJS(t testing.TB, args ...string) *exec.Cmd {
 func readFile(t testing.TB, path string) []byte {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	check(t, err)
+	checktest.NoError(t, err)
 	return content
 }

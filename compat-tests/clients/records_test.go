@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 type record struct {
@@ -52,8 +53,8 @@ func TestRecords(t *testing.T) {
 						sent[i].Timestamp = stored[i].Timestamp
 					}
 				}
-				equal(t, "stored in "+codec, stored, sent)
-				equal(t, "stored codecs", storedCodecs, slices.Repeat([]string{codec}, len(sent)))
+				checktest.Equal(t, "stored in "+codec, stored, sent)
+				checktest.Equal(t, "stored codecs", storedCodecs, slices.Repeat([]string{codec}, len(sent)))
 			}
 		})
 	}
@@ -66,7 +67,7 @@ func TestRecords(t *testing.T) {
 					want[i] = c.shows(want[i])
 				}
 			}
-			equal(t, "read in "+codec, reader.do(request{Call: consume, Topic: codec, Count: len(want)}).Records, want)
+			checktest.Equal(t, "read in "+codec, reader.do(request{Call: consume, Topic: codec, Count: len(want)}).Records, want)
 		}
 	})
 }
@@ -111,7 +112,7 @@ func awkwardRecords(c client, firstOffset int64) []record {
 func storedRecords(t testing.TB, node *harness.Node, topic string, offset int64, count int) (records []record, storedCodecs []string) {
 	t.Helper()
 	fetched, err := franzFetch(t, node.Kafka, topic, kgo.NewOffset().At(offset), count)
-	check(t, err)
+	checktest.NoError(t, err)
 	for _, r := range fetched {
 		records, storedCodecs = append(records, fromFranz(r)), append(storedCodecs, codecs[r.Attrs.CompressionType()])
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestAProducerGoesOnInATopicThatIsMadeAgain(t *testing.T) {
@@ -43,10 +44,10 @@ func TestAProducerGoesOnInATopicThatIsMadeAgain(t *testing.T) {
 
 func outlivesItsTopic(t *testing.T, node *harness.Node, cmd *exec.Cmd) {
 	input, err := cmd.StdinPipe()
-	check(t, err)
+	checktest.NoError(t, err)
 	remove := func() {
 		_, err := kadm.NewClient(newFranz(t, node.Kafka)).DeleteTopic(harness.Context(t), "orders")
-		check(t, err)
+		checktest.NoError(t, err)
 	}
 	newTopic(t, node, "orders", 1)
 	defer remove()
@@ -65,10 +66,10 @@ func outlivesItsTopic(t *testing.T, node *harness.Node, cmd *exec.Cmd) {
 		meanwhile()
 		await("stored " + line)
 		var stored []string
-		for _, r := range witness(t, node).do(request{Call: consume, Topic: "orders", Count: len(strings.Fields(line))}).Records {
+		for _, r := range referenceClient(t, node).do(request{Call: consume, Topic: "orders", Count: len(strings.Fields(line))}).Records {
 			stored = append(stored, string(r.Value))
 		}
-		equal(t, "the records", strings.Join(stored, " "), line)
+		checktest.Equal(t, "the records", strings.Join(stored, " "), line)
 	}
 	send("a b c", func() {})
 

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // The main class behind each of Kafka's scripts.
@@ -47,13 +48,13 @@ func TestToolsForTopics(t *testing.T) {
 		"Topic: orders Partition: 1 Leader: 1 Replicas: 1,1,1 Isr: 1,1,1 Elr: LastKnownElr:")
 	k.prints(topicsTool, "--describe --under-min-isr-partitions --at-min-isr-partitions --under-replicated-partitions --unavailable-partitions")
 	k.prints(topicsTool, "--delete --topic orders")
-	equal(t, "topics left", userTopics(witness(t, k.node)), nil)
+	checktest.Equal(t, "topics left", userTopics(referenceClient(t, k.node)), nil)
 }
 
 func TestToolsForConfigs(t *testing.T) {
 	t.Parallel()
 	k := newTools(t)
-	witness(t, k.node).do(request{Call: createTopic, Topic: "orders", Count: 1, Config: "segment.ms", Value: "60000"})
+	referenceClient(t, k.node).do(request{Call: createTopic, Topic: "orders", Count: 1, Config: "segment.ms", Value: "60000"})
 	k.prints(configsTool, "--alter --topic orders --add-config cleanup.policy=[compact,delete] --delete-config segment.ms",
 		"Completed updating config for topic orders.")
 	k.prints(configsTool, "--describe --topic orders",
@@ -61,8 +62,8 @@ func TestToolsForConfigs(t *testing.T) {
 		"cleanup.policy=compact,delete sensitive=false synonyms={DYNAMIC_TOPIC_CONFIG:cleanup.policy=compact,delete, DEFAULT_CONFIG:log.cleanup.policy=delete}")
 
 	k.prints(configsTool, "--alter --broker-defaults --add-config log.retention.ms=5000", "Completed updating default config for brokers in the cluster.")
-	inherited := witness(t, k.node).do(request{Call: describeConfig, Topic: "orders", Config: "retention.ms"})
-	equal(t, "the topic's retention", inherited.Value, "5000")
+	inherited := referenceClient(t, k.node).do(request{Call: describeConfig, Topic: "orders", Config: "retention.ms"})
+	checktest.Equal(t, "the topic's retention", inherited.Value, "5000")
 	if all := k.run(configsTool, "--describe --broker 1 --all"); !strings.Contains(all, " log.retention.ms=5000 ") {
 		t.Errorf("the broker's configs lack the new default:\n%s", all)
 	}
@@ -80,7 +81,7 @@ func TestToolsForGroups(t *testing.T) {
 	k := newTools(t)
 	newTopic(t, k.node, "orders", 2)
 	fill(t, k.node, "orders", 2, 10)
-	observer := witness(t, k.node)
+	observer := referenceClient(t, k.node)
 	commits := func(group string) map[int32]int64 {
 		return observer.do(request{Call: listOffsets, Group: group, Topic: "orders"}).Offsets
 	}
@@ -111,9 +112,9 @@ func TestToolsForGroups(t *testing.T) {
 		columns, "classic orders 0 7 10 3 - - -", "classic orders 1 7 10 3 - - -")
 	k.prints(consumerGroupsTool, "--delete-offsets --group consumer --topic orders:0",
 		"Request succeeded for deleting offsets from group consumer.", "TOPIC PARTITION STATUS", "orders 0 Successful")
-	equal(t, "commits left", commits("consumer"), map[int32]int64{1: 10})
+	checktest.Equal(t, "commits left", commits("consumer"), map[int32]int64{1: 10})
 	k.prints(consumerGroupsTool, "--delete --group classic", "Deletion of requested consumer groups ('classic') was successful.")
-	equal(t, "groups left", observer.do(request{Call: listGroups}).Names, []string{"consumer"})
+	checktest.Equal(t, "groups left", observer.do(request{Call: listGroups}).Names, []string{"consumer"})
 }
 
 func TestToolsForTheController(t *testing.T) {
@@ -121,7 +122,7 @@ func TestToolsForTheController(t *testing.T) {
 	k := newTools(t)
 	newTopic(t, k.node, "orders", 1)
 	plan := filepath.Join(t.TempDir(), "plan.json")
-	check(t, os.WriteFile(plan, []byte(`{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "replicas": [1]}]}`), 0o644))
+	checktest.NoError(t, os.WriteFile(plan, []byte(`{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "replicas": [1]}]}`), 0o644))
 	if output := k.run(reassignTool, "--execute --reassignment-json-file "+plan); !strings.Contains(output, "Successfully started") {
 		t.Errorf("the reassignment has not started:\n%s", output)
 	}
@@ -140,7 +141,7 @@ func TestToolsForTheOffsetsTopic(t *testing.T) {
 	fill(t, k.node, "orders", 1, 10)
 	member := franzDriver{}.join(t, k.node.Kafka, "orders", "app", classic)
 	harness.Eventually(t, func() error {
-		if commits := witness(t, k.node).do(request{Call: listOffsets, Group: "app", Topic: "orders"}).Offsets; commits[0] != 10 {
+		if commits := referenceClient(t, k.node).do(request{Call: listOffsets, Group: "app", Topic: "orders"}).Offsets; commits[0] != 10 {
 			return fmt.Errorf("the group has committed %v", commits)
 		}
 		return nil
@@ -160,9 +161,9 @@ func TestToolsForOffsets(t *testing.T) {
 	for timestamp := range int64(10) {
 		records = append(records, record{Timestamp: 1000 * (timestamp + 1), Value: []byte("record")})
 	}
-	witness(t, k.node).do(request{Call: produce, Topic: "orders", Codec: "none", Records: records})
+	referenceClient(t, k.node).do(request{Call: produce, Topic: "orders", Codec: "none", Records: records})
 	plan := filepath.Join(t.TempDir(), "plan.json")
-	check(t, os.WriteFile(plan, []byte(`{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "offset": 4}]}`), 0o644))
+	checktest.NoError(t, os.WriteFile(plan, []byte(`{"version": 1, "partitions": [{"topic": "orders", "partition": 0, "offset": 4}]}`), 0o644))
 
 	k.prints(getOffsetsTool, "--topic orders", "orders:0:10")
 	k.prints(getOffsetsTool, "--topic orders --time 6500", "orders:0:6")
@@ -177,7 +178,7 @@ func TestToolsForLogDirs(t *testing.T) {
 	const valueBytes, framingBytes = 10_000, 100
 	newTopic(t, k.node, "orders", 1)
 	newTopic(t, k.node, "empty", 1)
-	witness(t, k.node).do(request{Call: produce, Topic: "orders", Codec: "none", Records: []record{{Value: make([]byte, valueBytes)}}})
+	referenceClient(t, k.node).do(request{Call: produce, Topic: "orders", Codec: "none", Records: []record{{Value: make([]byte, valueBytes)}}})
 
 	output := k.run(logDirsTool, "--describe --topic-list orders,empty")
 	var report struct {
@@ -190,7 +191,7 @@ func TestToolsForLogDirs(t *testing.T) {
 			}
 		}
 	}
-	check(t, json.Unmarshal([]byte(output[max(0, strings.Index(output, "{")):]), &report))
+	checktest.NoError(t, json.Unmarshal([]byte(output[max(0, strings.Index(output, "{")):]), &report))
 	sizes := map[string]int{}
 	for _, p := range report.Brokers[0].LogDirs[0].Partitions {
 		sizes[p.Partition] = p.Size
@@ -204,7 +205,7 @@ func TestToolsForAPIVersions(t *testing.T) {
 	t.Parallel()
 	k := newTools(t)
 	advertised, err := kmsg.NewPtrApiVersionsRequest().RequestWith(harness.Context(t), newFranz(t, k.node.Kafka))
-	check(t, err)
+	checktest.NoError(t, err)
 	want := map[string]string{}
 	for _, api := range advertised.ApiKeys {
 		want[strconv.Itoa(int(api.ApiKey))] = strconv.Itoa(int(api.MaxVersion))
@@ -215,7 +216,7 @@ func TestToolsForAPIVersions(t *testing.T) {
 	for _, found := range regexp.MustCompile(`\((\d+)\): .* \[usable: (\d+)\]`).FindAllStringSubmatch(output, -1) {
 		usable[found[1]] = found[2]
 	}
-	equal(t, "the usable version of each API", usable, want)
+	checktest.Equal(t, "the usable version of each API", usable, want)
 	if !strings.HasPrefix(output, k.node.Kafka+" (id: 1 ") {
 		t.Errorf("the node is not named first:\n%s", output)
 	}
@@ -276,5 +277,5 @@ func (k tools) prints(tool, args string, want ...string) {
 
 func (k tools) printsInAnyOrder(tool, args string, want ...string) {
 	k.t.Helper()
-	equal(k.t, tool+" "+args, slices.Sorted(slices.Values(k.lines(tool, args))), slices.Sorted(slices.Values(want)))
+	checktest.Equal(k.t, tool+" "+args, slices.Sorted(slices.Values(k.lines(tool, args))), slices.Sorted(slices.Values(want)))
 }

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // TestTopics takes a topic through its life with each client's admin calls.
@@ -14,12 +16,12 @@ func TestTopics(t *testing.T) {
 		const topic, retention = "orders", "retention.ms"
 		node := startNode(t)
 		admin := connect(t, c, node.Kafka)
-		// Where the client lacks a call, the witness makes it, so that the story goes on.
+		// Where the client lacks a call, the reference client makes it, so that the story goes on.
 		by := func(call call) connection {
 			if c.has(call) {
 				return admin
 			}
-			return witness(t, node)
+			return referenceClient(t, node)
 		}
 		do := func(r request) answer { t.Helper(); return by(r.Call).do(r) }
 		refused := func(r request, want *kerr.Error) { t.Helper(); by(r.Call).refused(r, want) }
@@ -27,29 +29,29 @@ func TestTopics(t *testing.T) {
 		describe := request{Call: describeTopic, Topic: topic}
 		config := request{Call: describeConfig, Topic: topic, Config: retention}
 
-		equal(t, "brokers", do(request{Call: listBrokers}).Names, []string{node.Kafka})
+		checktest.Equal(t, "brokers", do(request{Call: listBrokers}).Names, []string{node.Kafka})
 		do(create)
 		refused(create, kerr.TopicAlreadyExists)
 		refused(request{Call: createTopic, Topic: "a/b", Count: 1, Config: retention, Value: "1"}, kerr.InvalidTopicException)
-		equal(t, "topics", userTopics(by(listTopics)), []string{topic})
-		equal(t, "leaders", do(describe).Leaders, []int32{1, 1})
+		checktest.Equal(t, "topics", userTopics(by(listTopics)), []string{topic})
+		checktest.Equal(t, "leaders", do(describe).Leaders, []int32{1, 1})
 
 		do(request{Call: addPartitions, Topic: topic, Count: 3})
 		refused(request{Call: addPartitions, Topic: topic, Count: 2}, kerr.InvalidPartitions)
-		equal(t, "leaders with one more", do(describe).Leaders, []int32{1, 1, 1})
+		checktest.Equal(t, "leaders with one more", do(describe).Leaders, []int32{1, 1, 1})
 
-		equal(t, "the config as created", do(config).Value, "3600000")
+		checktest.Equal(t, "the config as created", do(config).Value, "3600000")
 		do(request{Call: alterConfig, Topic: topic, Config: retention, Value: "7200000"})
 		refused(request{Call: alterConfig, Topic: topic, Config: retention, Value: "soon"}, kerr.InvalidConfig)
-		equal(t, "the config as altered", do(config).Value, "7200000")
-		equal(t, "a default", do(request{Call: describeConfig, Topic: topic, Config: "cleanup.policy"}).Value, "delete")
+		checktest.Equal(t, "the config as altered", do(config).Value, "7200000")
+		checktest.Equal(t, "a default", do(request{Call: describeConfig, Topic: topic, Config: "cleanup.policy"}).Value, "delete")
 
 		fill(t, node, topic, 3, 10)
 		do(request{Call: deleteRecords, Topic: topic, Offset: 4})
-		equal(t, "the start offset", startOffset(t, node, topic), 4)
+		checktest.Equal(t, "the start offset", startOffset(t, node, topic), 4)
 
 		do(request{Call: deleteTopic, Topic: topic})
-		equal(t, "topics left", userTopics(witness(t, node)), nil)
+		checktest.Equal(t, "topics left", userTopics(referenceClient(t, node)), nil)
 		refused(request{Call: deleteTopic, Topic: topic}, kerr.UnknownTopicOrPartition)
 	})
 }

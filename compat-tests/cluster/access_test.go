@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A change is in force everywhere by the time that it is answered, so this test never waits for one.
@@ -27,7 +28,7 @@ func TestATokenWorksAndEndsOnEveryNode(t *testing.T) {
 	asRoot("create", "/orders")
 	for _, owner := range []int{1, 2} {
 		asRoot("admin", "transfer", "/orders", "--to-node", strconv.Itoa(owner), "--wait")
-		c.AwaitSettled()
+		c.AwaitBalanced()
 		token := asRoot("auth", "issue", "shop", "--prefix", "/orders", "--allow", "read,write")
 		bearer := "Authorization: Bearer " + token
 		var streams []io.Reader
@@ -36,19 +37,19 @@ func TestATokenWorksAndEndsOnEveryNode(t *testing.T) {
 			call(t, 403, n.HTTP, "DELETE /orders", "", bearer)
 			call(t, 401, n.HTTP, "GET /orders", "", "Via: 1.1 pico-node")
 			request, err := http.NewRequestWithContext(harness.Context(t), http.MethodGet, "http://"+n.HTTP+"/orders?live=sse&seq="+strconv.Itoa(3*(owner-1)), nil)
-			check(t, err)
+			checktest.NoError(t, err)
 			request.Header.Set("Authorization", "Bearer "+token)
 			response, err := http.DefaultClient.Do(request)
-			check(t, err)
+			checktest.NoError(t, err)
 			defer response.Body.Close()
 			events := bufio.NewReader(response.Body)
 			first, err := events.ReadString('\n')
-			check(t, err)
-			equal(t, "the first line", first, "event: data\n")
+			checktest.NoError(t, err)
+			checktest.Equal(t, "the first line", first, "event: data\n")
 			streams = append(streams, events)
 		}
 		consumer := newFranz(t, c.Seeds(), kgo.ConsumeTopics("orders"), kgo.SASL(scram.Auth{User: "shop", Pass: token}.AsSha512Mechanism()))
-		check(t, consumer.PollFetches(harness.Context(t)).Err())
+		checktest.NoError(t, consumer.PollFetches(harness.Context(t)).Err())
 
 		asRoot("auth", "revoke", "shop")
 		call(t, 200, c.Nodes[0].HTTP, "POST /orders", "secret", "Authorization: Bearer "+harness.RootToken)
@@ -59,7 +60,7 @@ func TestATokenWorksAndEndsOnEveryNode(t *testing.T) {
 			}
 		}
 		for ctx, refusal := harness.Context(t), error(nil); !errors.Is(refusal, kerr.SaslAuthenticationFailed); refusal = consumer.Ping(ctx) {
-			check(t, ctx.Err())
+			checktest.NoError(t, ctx.Err())
 		}
 		consumer.Close()
 	}

@@ -1,3 +1,3 @@
-// Package cluster tests nodes that share a Postgres and a bucket, as real processes: what they
-// do under faults, how they route, and what a restore brings back.
+// Package cluster tests real node processes that share a Postgres and a bucket: how they behave under faults, how they
+// route requests, and what a restore brings back.
 package cluster

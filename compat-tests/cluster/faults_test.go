@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const takingOver = "Taking over the log"
@@ -48,7 +49,7 @@ func TestNothingIsLostThroughFaults(t *testing.T) {
 				began := time.Now()
 				t.Log(fault.name)
 				fault.strike(t, c, l)
-				c.AwaitSettled()
+				c.AwaitBalanced()
 				l.awaitProgress()
 				t.Log("  took", time.Since(began).Round(time.Millisecond))
 			}
@@ -74,10 +75,10 @@ func TestNothingIsLostWhileTheStoreIsAway(t *testing.T) {
 func killEach(_ *testing.T, c *harness.Cluster, l *load) {
 	for _, n := range c.Nodes {
 		n.Crash()
-		c.AwaitSettled()
+		c.AwaitBalanced()
 		l.awaitProgress()
 		n.Start()
-		c.AwaitSettled()
+		c.AwaitBalanced()
 	}
 }
 
@@ -100,7 +101,7 @@ func killRescuer(t *testing.T, c *harness.Cluster, l *load) {
 	awaitRow(t, c, `SELECT FROM logs WHERE state = 'fenced'`)
 	rescuer.Crash()
 	c.MinIO.Freeze(false)
-	c.AwaitSettled()
+	c.AwaitBalanced()
 	l.awaitProgress()
 	first.Start()
 	rescuer.Start()
@@ -112,14 +113,14 @@ func awaitRow(t *testing.T, c *harness.Cluster, query string) {
 	defer conn.Close(t.Context())
 	until(t, "there is a row for "+query, func() bool {
 		found, err := conn.Exec(t.Context(), query)
-		check(t, err)
+		checktest.NoError(t, err)
 		return found.RowsAffected() > 0
 	})
 }
 
 func freeze(_ *testing.T, c *harness.Cluster, l *load) {
 	c.Nodes[1].Freeze(true)
-	c.AwaitSettled()
+	c.AwaitBalanced()
 	l.awaitProgress()
 	c.Nodes[1].Freeze(false)
 }
@@ -129,12 +130,12 @@ func freezeInTransaction(t *testing.T, c *harness.Cluster, l *load) {
 	const sessions = `SELECT FROM pg_stat_activity WHERE application_name = 'node 3' AND `
 	blocker := c.Postgres.Connect("pico")
 	_, err := blocker.Exec(t.Context(), `BEGIN; LOCK TABLE extents IN SHARE MODE`)
-	check(t, err)
+	checktest.NoError(t, err)
 	awaitRow(t, c, sessions+`wait_event = 'relation' AND backend_xid IS NOT NULL`)
 	c.Nodes[2].Freeze(true)
-	check(t, blocker.Close(t.Context()))
+	checktest.NoError(t, blocker.Close(t.Context()))
 	awaitRow(t, c, sessions+`state = 'idle in transaction' AND backend_xid IS NOT NULL`)
-	c.AwaitSettled()
+	c.AwaitBalanced()
 	l.awaitProgress()
 	c.Nodes[2].Freeze(false)
 }
@@ -167,7 +168,7 @@ func restartEach(t *testing.T, c *harness.Cluster, l *load) {
 func restartPostgres(t *testing.T, c *harness.Cluster, l *load) {
 	logs := func() (numbers []int64) {
 		var all struct{ Nodes []harness.NodeStatus }
-		check(t, c.Nodes[0].AskAdmin("/admin/nodes", &all))
+		checktest.NoError(t, c.Nodes[0].AskAdmin("/admin/nodes", &all))
 		for _, n := range all.Nodes {
 			numbers = append(numbers, n.Log)
 		}
@@ -178,5 +179,5 @@ func restartPostgres(t *testing.T, c *harness.Cluster, l *load) {
 	time.Sleep(4 * time.Second)
 	c.Postgres.Start()
 	l.awaitProgress()
-	equal(t, "the nodes' logs", logs(), before)
+	checktest.Equal(t, "the nodes' logs", logs(), before)
 }

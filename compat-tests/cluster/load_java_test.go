@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/server/historytest"
 )
 
@@ -12,7 +13,7 @@ import (
 func (l *load) addJava() {
 	cmd := harness.Java(l.t, "testdata/Load.java", strings.Join(l.cluster.Seeds(), ","))
 	input, err := cmd.StdinPipe()
-	check(l.t, err)
+	checktest.NoError(l.t, err)
 	java := harness.Start(l.t, cmd)
 	l.groups = append(l.groups, "copiers", "followers")
 	l.start(func() {

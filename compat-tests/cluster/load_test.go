@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/server/historytest"
 )
 
@@ -64,7 +65,7 @@ func startLoad(t *testing.T, c *harness.Cluster) *load {
 	l.administer(func(ctx context.Context, admin *kadm.Client) {
 		for topic, count := range counts {
 			_, err := admin.CreateTopic(ctx, count, -1, topicConfigs[topic], topic)
-			check(t, err)
+			checktest.NoError(t, err)
 		}
 	})
 	l.running, l.stop = context.WithCancel(t.Context())
@@ -83,7 +84,7 @@ func (l *load) administer(work func(context.Context, *kadm.Client)) {
 func (l *load) saveOnFailure() {
 	if l.t.Failed() {
 		path, err := l.history.Save("faults")
-		check(l.t, err)
+		checktest.NoError(l.t, err)
 		l.t.Log("the history is in", path)
 	}
 }
@@ -110,7 +111,7 @@ func (l *load) rest() bool {
 }
 
 func (l *load) surprise(format string, args ...any) {
-	l.history.Add(historytest.Event{Surprise: fmt.Sprintf(format, args...)})
+	l.history.Add(historytest.Event{Unexpected: fmt.Sprintf(format, args...)})
 }
 
 // padded has enough bytes for frequent checkpoints.
@@ -152,7 +153,7 @@ func (l *load) verify() {
 	for _, n := range l.cluster.Nodes {
 		n.Launch()
 	}
-	l.cluster.AwaitSettled()
+	l.cluster.AwaitBalanced()
 	for _, p := range partitions {
 		began := l.history.Now()
 		l.history.Add(historytest.Event{Began: began, Poll: l.readAll(p)})
@@ -160,7 +161,7 @@ func (l *load) verify() {
 	l.administer(func(ctx context.Context, admin *kadm.Client) {
 		for _, group := range l.groups {
 			offsets, err := admin.FetchOffsets(ctx, group)
-			check(l.t, err)
+			checktest.NoError(l.t, err)
 			for _, p := range kept {
 				at, _ := offsets.Lookup(p.topic, p.index)
 				l.history.Add(historytest.Event{Lookup: &historytest.Lookup{Group: group, Partition: p.String(), Offset: at.At, Final: true}})

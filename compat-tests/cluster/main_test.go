@@ -4,32 +4,17 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"reflect"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("%s (-want +got):\n%s", what, cmp.Diff(want, got))
-	}
-}
 
 // newFranz returns a client that soon gives up on a node, and looks for the next.
 func newFranz(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
@@ -39,7 +24,7 @@ func newFranz(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
 		kgo.RequestTimeoutOverhead(time.Second), kgo.ProduceRequestTimeout(2 * time.Second), kgo.FetchMaxWait(500 * time.Millisecond),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 	}, options...)...)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -73,9 +58,9 @@ func send(client *http.Client, address, request, body string, headers ...string)
 // call follows no redirect, and requires a status.
 func call(t testing.TB, status int, address, request, body string, headers ...string) answer {
 	t.Helper()
-	a, err := send(&http.Client{Timeout: harness.Patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+	a, err := send(&http.Client{Timeout: harness.Timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 		address, request, body, headers...)
-	if check(t, err); a.status != status {
+	if checktest.NoError(t, err); a.status != status {
 		t.Fatalf("%s: got %d %s, want %d", request, a.status, a.body, status)
 	}
 	return a

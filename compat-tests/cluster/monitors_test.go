@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestMonitorsSeeAllReplicasAndEveryCommitAcrossAFailover(t *testing.T) {
@@ -18,7 +19,7 @@ func TestMonitorsSeeAllReplicasAndEveryCommitAcrossAFailover(t *testing.T) {
 	c, ctx := harness.StartCluster(t, 2), harness.Context(t)
 	admin := kadm.NewClient(newFranz(t, c.Seeds()))
 	_, err := admin.CreateTopic(ctx, 4, 3, map[string]*string{"min.insync.replicas": new("2")}, "orders")
-	check(t, err)
+	checktest.NoError(t, err)
 	wantReplicasOn := func(nodes ...int32) {
 		t.Helper()
 		harness.Eventually(t, func() error {
@@ -51,11 +52,11 @@ func TestMonitorsSeeAllReplicasAndEveryCommitAcrossAFailover(t *testing.T) {
 			for _, record := range monitor.PollFetches(ctx).Records() {
 				var key kmsg.OffsetCommitKey
 				var value kmsg.OffsetCommitValue
-				if check(t, key.ReadFrom(record.Key)); record.Value == nil {
+				if checktest.NoError(t, key.ReadFrom(record.Key)); record.Value == nil {
 					delete(seen, key.Group)
 					continue
 				}
-				check(t, value.ReadFrom(record.Value))
+				checktest.NoError(t, value.ReadFrom(record.Value))
 				seen[key.Group] = value.Offset
 			}
 			if ctx.Err() != nil {
@@ -69,7 +70,7 @@ func TestMonitorsSeeAllReplicasAndEveryCommitAcrossAFailover(t *testing.T) {
 	await("the first commits", func(group string) bool { return seen[group] == 1 })
 
 	internal, err := admin.ListTopicsWithInternal(ctx, offsetsTopic)
-	check(t, err)
+	checktest.NoError(t, err)
 	leader := internal[offsetsTopic].Partitions[0].Leader
 	commit(2)
 	c.Nodes[leader-1].Kill()
@@ -77,6 +78,6 @@ func TestMonitorsSeeAllReplicasAndEveryCommitAcrossAFailover(t *testing.T) {
 	wantReplicasOn(3 - leader)
 
 	_, err = admin.DeleteTopic(ctx, "orders")
-	check(t, err)
+	checktest.NoError(t, err)
 	await("tombstones", func(group string) bool { return seen[group] == 0 })
 }

@@ -13,12 +13,13 @@ import (
 	"time"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func nodesOf(t *testing.T, asked *harness.Node) []harness.NodeStatus {
 	t.Helper()
 	var all struct{ Nodes []harness.NodeStatus }
-	check(t, asked.AskAdmin("/admin/nodes", &all))
+	checktest.NoError(t, asked.AskAdmin("/admin/nodes", &all))
 	return all.Nodes
 }
 
@@ -41,7 +42,7 @@ func TestANodeThatLosesTheStoreIsTakenOver(t *testing.T) {
 	for _, node := range c.Nodes {
 		node.Start()
 	}
-	c.AwaitSettled()
+	c.AwaitBalanced()
 	const partitions = 4
 	call(t, 201, cutOff.HTTP, "PUT /t", "", fmt.Sprint("Pico-Partitions: ", partitions))
 
@@ -57,10 +58,10 @@ func TestANodeThatLosesTheStoreIsTakenOver(t *testing.T) {
 		}
 		awaitTakenOver(t, cutOff)
 		link.Set(harness.Clear)
-		c.AwaitSettled()
+		c.AwaitBalanced()
 	}
 	for partition := range partitions {
-		equal(t, "the records", call(t, 200, cutOff.HTTP, fmt.Sprint("GET /t?format=lines&partition=", partition), "").body, "cut\nstalled\n")
+		checktest.Equal(t, "the records", call(t, 200, cutOff.HTTP, fmt.Sprint("GET /t?format=lines&partition=", partition), "").body, "cut\nstalled\n")
 	}
 }
 
@@ -91,16 +92,16 @@ func TestAppendsGoOnWhileTheBucketRefusesDataObjects(t *testing.T) {
 		time.Sleep(200 * time.Millisecond)
 	}
 	for _, node := range c.Nodes {
-		check(t, node.AskAdmin("/ready", new(struct{}))) // or a load balancer would take them all out
+		checktest.NoError(t, node.AskAdmin("/ready", new(struct{}))) // or a load balancer would take them all out
 	}
-	equal(t, "the nodes, of which none can do better than another", nodesOf(t, node), before)
-	equal(t, "data objects were refused", refusals.Load() > 0, true)
+	checktest.Equal(t, "the nodes, of which none can do better than another", nodesOf(t, node), before)
+	checktest.Equal(t, "data objects were refused", refusals.Load() > 0, true)
 	refusing.Store(false)
 	for _, node := range c.Nodes {
 		node.Restart()
 	}
-	c.AwaitSettled()
-	equal(t, "the records", call(t, 200, node.HTTP, "GET /t?format=raw", "").body, strings.Repeat("a", appends))
+	c.AwaitBalanced()
+	checktest.Equal(t, "the records", call(t, 200, node.HTTP, "GET /t?format=raw", "").body, strings.Repeat("a", appends))
 }
 
 func TestAppendsGoOnAfterPostgresFailsOverSilently(t *testing.T) {

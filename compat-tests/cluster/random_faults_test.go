@@ -84,7 +84,7 @@ func newNemesis(t *testing.T, seed uint64) *nemesis {
 		n.Nodes = append(n.Nodes, node)
 		node.Launch()
 	}
-	if n.AwaitSettled(); seed%3 == 1 {
+	if n.AwaitBalanced(); seed%3 == 1 {
 		n.spared = n.Nodes[0]
 	}
 	return n
@@ -123,7 +123,7 @@ func (n *nemesis) wreak(lasts time.Duration) {
 		n.supervise()
 		return !slices.ContainsFunc(n.Nodes, func(node *harness.Node) bool { return node.AskAdmin("/ready", new(struct{})) != nil })
 	})
-	n.AwaitSettled()
+	n.AwaitBalanced()
 }
 
 // endureOneFault has every client make progress while a fault lasts that must not stop them.
@@ -143,7 +143,7 @@ func (n *nemesis) endureOneFault() {
 	awaitTakenOver(n.t, n.Nodes[id])
 	n.load.awaitProgress()
 	link.Set(harness.Clear)
-	n.AwaitSettled()
+	n.AwaitBalanced()
 }
 
 func (n *nemesis) strike() {

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/server/historytest"
 )
 
@@ -17,7 +18,7 @@ func keysOf(t *testing.T, m *harness.MinIO) (keys []string) {
 	t.Helper()
 	for pages := s3.NewListObjectsV2Paginator(m.Client, &s3.ListObjectsV2Input{Bucket: new("pico")}); pages.HasMorePages(); {
 		page, err := pages.NextPage(harness.Context(t))
-		check(t, err)
+		checktest.NoError(t, err)
 		for _, o := range page.Contents {
 			keys = append(keys, *o.Key)
 		}
@@ -41,7 +42,7 @@ func wantRestored(t *testing.T, m *harness.MinIO, node *harness.Node) {
 	before := keysOf(t, m)
 	node.Launch()
 	wantRefusal(t, node.Process, "pico restore")
-	equal(t, "the keys after a refused start", keysOf(t, m), before)
+	checktest.Equal(t, "the keys after a refused start", keysOf(t, m), before)
 
 	if report := harness.Run(t, node.Command("restore", "--node-timeout-sec=1")); !strings.Contains(report, "offsets 0 to 0: of a topic or partition that is newer than the database; set aside") {
 		t.Fatalf("the report is:\n%s", report)
@@ -78,7 +79,7 @@ func TestRestoreOfPostgres(t *testing.T) {
 	harness.Run(t, restore)
 	var want []*historytest.Poll
 	for _, p := range kept {
-		equal(t, "the last append", l.ask("POST", p, "", "last").status, 200)
+		checktest.Equal(t, "the last append", l.ask("POST", p, "", "last").status, 200)
 		want = append(want, l.readAll(p))
 	}
 	c.Postgres.Exec("postgres", `DROP DATABASE pico WITH (FORCE)`, `ALTER DATABASE backup RENAME TO pico`)
@@ -90,7 +91,7 @@ func TestRestoreOfPostgres(t *testing.T) {
 	c.Nodes[1].Start()
 	for i, p := range kept {
 		want[i].Next += 1_000_000_000_000 // so that no offset is given out again
-		equal(t, "the records", l.readAll(p), want[i])
+		checktest.Equal(t, "the records", l.readAll(p), want[i])
 	}
 }
 
@@ -104,7 +105,7 @@ func TestRestoreOfSQLite(t *testing.T) {
 	call(t, 200, node.HTTP, "POST /known", "before")
 	node.Stop()
 	backup := filepath.Join(t.TempDir(), "backup")
-	check(t, os.CopyFS(backup, os.DirFS(filepath.Dir(node.Database))))
+	checktest.NoError(t, os.CopyFS(backup, os.DirFS(filepath.Dir(node.Database))))
 	node.Start()
 	call(t, 200, node.HTTP, "POST /known", "after")
 	outliveBackup(t, m, node)
@@ -113,5 +114,5 @@ func TestRestoreOfSQLite(t *testing.T) {
 
 	node.Database = filepath.Join(backup, filepath.Base(node.Database))
 	wantRestored(t, m, node)
-	equal(t, "the records", call(t, 200, node.HTTP, "GET /known?format=lines", "").body, "before\nafter\nlast\n")
+	checktest.Equal(t, "the records", call(t, 200, node.HTTP, "GET /known?format=lines", "").body, "before\nafter\nlast\n")
 }

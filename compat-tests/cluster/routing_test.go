@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // pair is two nodes, of which the second redirects.
@@ -41,7 +42,7 @@ func (p pair) moveTo(name string, node int) {
 	if said := p.admin("transfer", name, "--to-node", strconv.Itoa(node), "--wait"); !strings.Contains(said, "with every stream and group in it") {
 		p.Fatalf("the transfer said %q", said)
 	}
-	p.AwaitSettled()
+	p.AwaitBalanced()
 }
 
 func TestTwoNodes(t *testing.T) {
@@ -66,13 +67,13 @@ func TestTwoNodes(t *testing.T) {
 func proxies(p pair) {
 	near := p.Nodes[0].HTTP
 	p.createOn("far", 2)
-	equal(p, "the next seq", call(p, 200, near, "POST /far?lines", "a\nb\n").header.Get("Pico-Next-Seq"), "2")
+	checktest.Equal(p, "the next seq", call(p, 200, near, "POST /far?lines", "a\nb\n").header.Get("Pico-Next-Seq"), "2")
 	call(p, 412, near, "POST /far", "c", "Pico-Match-Seq: 1")
 	call(p, 200, near, "POST /far", "", "Pico-Trim-Seq: 1")
 	read := call(p, 200, near, "GET /far?format=lines", "")
-	equal(p, "the records", read.body, "b\n")
-	equal(p, "the origins", read.header["Access-Control-Allow-Origin"], []string{"*"})
-	equal(p, "the start", call(p, 200, near, "HEAD /far", "").header.Get("Pico-Start-Seq"), "1")
+	checktest.Equal(p, "the records", read.body, "b\n")
+	checktest.Equal(p, "the origins", read.header["Access-Control-Allow-Origin"], []string{"*"})
+	checktest.Equal(p, "the start", call(p, 200, near, "HEAD /far", "").header.Get("Pico-Start-Seq"), "1")
 	if listed := call(p, 200, near, "GET /?prefix=/far", "").body; !strings.Contains(listed, `"start_seq":1,"next_seq":2`) {
 		p.Errorf("the listing is %s", listed)
 	}
@@ -82,7 +83,7 @@ func proxies(p pair) {
 func followsThroughAProxy(p pair) {
 	p.createOn("live", 2)
 	events, err := http.Get("http://" + p.Nodes[0].HTTP + "/live?live=sse")
-	check(p, err)
+	checktest.NoError(p, err)
 	defer events.Body.Close()
 	polled := make(chan answer)
 	go func() {
@@ -104,11 +105,11 @@ func followsThroughAProxy(p pair) {
 
 func redirects(p pair) {
 	p.createOn("sent/on", 1)
-	equal(p, "the place", call(p, 307, p.Nodes[1].HTTP, "POST /sent/on?lines", "a").header.Get("Location"), "http://"+p.Nodes[0].HTTP+"/sent/on?lines")
+	checktest.Equal(p, "the place", call(p, 307, p.Nodes[1].HTTP, "POST /sent/on?lines", "a").header.Get("Location"), "http://"+p.Nodes[0].HTTP+"/sent/on?lines")
 	command := harness.Pico(p, "--endpoint", p.Nodes[1].HTTP, "append", "/sent/on")
 	command.Stdin = strings.NewReader("a\nb\n")
 	harness.Run(p, command)
-	equal(p, "the records", harness.Run(p, harness.Pico(p, "--endpoint", p.Nodes[1].HTTP, "read", "/sent/on")), "0\ta\n1\tb\n")
+	checktest.Equal(p, "the records", harness.Run(p, harness.Pico(p, "--endpoint", p.Nodes[1].HTTP, "read", "/sent/on")), "0\ta\n1\tb\n")
 }
 
 func servesAllPartitions(p pair) {
@@ -117,7 +118,7 @@ func servesAllPartitions(p pair) {
 	for range 40 {
 		a := call(p, 200, near, "POST /wide", "anywhere")
 		counts[a.header.Get("Pico-Partition")]++
-		equal(p, "the next seq", a.header.Get("Pico-Next-Seq"), strconv.Itoa(counts[a.header.Get("Pico-Partition")]))
+		checktest.Equal(p, "the next seq", a.header.Get("Pico-Next-Seq"), strconv.Itoa(counts[a.header.Get("Pico-Partition")]))
 	}
 	call(p, 201, near, "PUT /shut", "", "Pico-Partitions: 8", "Pico-Closed: true")
 	call(p, 200, p.Nodes[1].HTTP, "PUT /shut", "", "Pico-Partitions: 8", "Pico-Closed: true")
@@ -130,7 +131,7 @@ func proxiesDurableStreams(p pair) {
 		call(p, 201, p.durable[0], "PUT"+path, "a", "Content-Type: text/plain")
 		call(p, 200, p.durable[0], "PUT"+path, "a", "Content-Type: text/plain")
 		call(p, 204, p.durable[0], "POST"+path, "b", "Content-Type: text/plain")
-		equal(p, "the content", call(p, 200, p.durable[0], "GET"+path+"?offset=-1", "").body, "ab")
+		checktest.Equal(p, "the content", call(p, 200, p.durable[0], "GET"+path+"?offset=-1", "").body, "ab")
 	}
 }
 
@@ -139,9 +140,9 @@ func spreadsChanges(p pair) {
 	near, far := p.Nodes[0].HTTP, p.Nodes[1].HTTP
 	for round := range 10 {
 		call(p, 201, far, "PUT /again", "")
-		equal(p, "the seq", call(p, 200, near, "POST /again", "x").header.Get("Pico-Start-Seq"), "0")
+		checktest.Equal(p, "the seq", call(p, 200, near, "POST /again", "x").header.Get("Pico-Start-Seq"), "0")
 		call(p, 200, far, "PATCH /_streams/again", fmt.Sprintf(`{"retentionMs": %d}`, 100_000+round))
-		equal(p, "the retention", call(p, 200, near, "HEAD /again", "").header.Get("Pico-Retention-Ms"), strconv.Itoa(100_000+round))
+		checktest.Equal(p, "the retention", call(p, 200, near, "HEAD /again", "").header.Get("Pico-Retention-Ms"), strconv.Itoa(100_000+round))
 		call(p, 204, far, "DELETE /again", "")
 	}
 	call(p, 404, near, "POST /again", "x")
@@ -152,37 +153,37 @@ func namesLeaders(p pair) {
 	for _, addresses := range [][]string{p.Seeds(), p.internal[:]} {
 		first, ctx := newFranz(p, addresses[:1]).SeedBrokers()[0], harness.Context(p)
 		metadata, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new("led")}}}).RequestWith(ctx, first)
-		check(p, err)
+		checktest.NoError(p, err)
 		var told []string
 		for _, b := range metadata.Brokers {
 			told = append(told, fmt.Sprint(b.Host, ":", b.Port))
 		}
 		partition := metadata.Topics[0].Partitions[0]
-		equal(p, "the brokers", told, addresses)
-		equal(p, "the leader", partition.Leader, 2)
+		checktest.Equal(p, "the brokers", told, addresses)
+		checktest.Equal(p, "the leader", partition.Leader, 2)
 
 		fetch := kmsg.NewPtrFetchRequest()
 		fetch.Topics = []kmsg.FetchRequestTopic{{TopicID: metadata.Topics[0].TopicID, Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}}}
 		fetched, err := fetch.RequestWith(ctx, first)
-		check(p, err)
+		checktest.NoError(p, err)
 		refused := fetched.Topics[0].Partitions[0]
-		equal(p, "the referral", fmt.Sprint(refused.ErrorCode, refused.CurrentLeader.LeaderID, refused.CurrentLeader.LeaderEpoch, " ", fetched.Brokers[0].Host, ":", fetched.Brokers[0].Port),
+		checktest.Equal(p, "the leader hint", fmt.Sprint(refused.ErrorCode, refused.CurrentLeader.LeaderID, refused.CurrentLeader.LeaderEpoch, " ", fetched.Brokers[0].Host, ":", fetched.Brokers[0].Port),
 			fmt.Sprint(kerr.NotLeaderForPartition.Code, 2, partition.LeaderEpoch, " ", addresses[1]))
 	}
 	client := newFranz(p, p.Seeds(), kgo.TransactionalID("listed"))
 	_, _, err := client.ProducerID(harness.Context(p))
-	check(p, err)
+	checktest.NoError(p, err)
 	var listings int
 	for _, each := range client.RequestSharded(harness.Context(p), kmsg.NewPtrListTransactionsRequest()) {
-		check(p, each.Err)
+		checktest.NoError(p, each.Err)
 		listings += len(each.Resp.(*kmsg.ListTransactionsResponse).TransactionStates)
 	}
-	equal(p, "the listings of one id", listings, 1)
+	checktest.Equal(p, "the listings of one id", listings, 1)
 	dirs, err := kadm.NewClient(client).DescribeAllLogDirs(harness.Context(p), nil)
-	check(p, err)
+	checktest.NoError(p, err)
 	_, onFirst := dirs[1].LookupPartition("led", 0)
 	_, onSecond := dirs[2].LookupPartition("led", 0)
-	equal(p, "who has the partition", []bool{onFirst, onSecond}, []bool{false, true})
+	checktest.Equal(p, "who has the partition", []bool{onFirst, onSecond}, []bool{false, true})
 }
 
 // keepsAProducerInOrder comes back to a connection on which a batch was refused, and written elsewhere.
@@ -191,29 +192,29 @@ func keepsAProducerInOrder(p pair) {
 	client := newFranz(p, p.Seeds(), kgo.DefaultProduceTopic("moving"), kgo.StopProducerOnDataLossDetected(), kgo.RecordRetries(2))
 	for offset := range int64(6) {
 		r, err := client.ProduceSync(harness.Context(p), kgo.StringRecord("v")).First()
-		check(p, err)
-		equal(p, "the offset", r.Offset, offset)
+		checktest.NoError(p, err)
+		checktest.Equal(p, "the offset", r.Offset, offset)
 		p.moveTo("moving", 2-int(offset)%2)
 	}
 }
 
 func administers(p pair) {
 	shards := func() (counts []int) {
-		p.AwaitSettled()
+		p.AwaitBalanced()
 		var all struct{ Nodes []harness.NodeStatus }
-		check(p, json.Unmarshal([]byte(p.admin("nodes", "--json")), &all))
+		checktest.NoError(p, json.Unmarshal([]byte(p.admin("nodes", "--json")), &all))
 		return []int{all.Nodes[0].Shards, all.Nodes[1].Shards}
 	}
 	p.admin("set-slots", "2", "--slots", "3")
-	equal(p, "the shards", shards(), []int{256, 768})
+	checktest.Equal(p, "the shards", shards(), []int{256, 768})
 	p.admin("set-slots", "2", "--slots", "0")
-	equal(p, "the shards", shards(), []int{1024, 0})
+	checktest.Equal(p, "the shards", shards(), []int{1024, 0})
 	p.admin("set-slots", "2", "--slots", "1")
-	equal(p, "the shards", shards(), []int{512, 512})
+	checktest.Equal(p, "the shards", shards(), []int{512, 512})
 
 	p.createOn("placed", 2)
-	equal(p, "the node", strings.Fields(strings.Split(p.admin("stream", "/placed"), "\n")[1])[3], "2")
-	equal(p, "the nodes", strings.Fields(p.admin("cluster"))[3], "2")
+	checktest.Equal(p, "the node", strings.Fields(strings.Split(p.admin("stream", "/placed"), "\n")[1])[3], "2")
+	checktest.Equal(p, "the nodes", strings.Fields(p.admin("cluster"))[3], "2")
 	admin := p.Nodes[1].Admin
 	call(p, 404, admin, "POST /admin/transfer", `{"stream": "placed", "toNode": 9}`)
 	call(p, 404, admin, "POST /admin/transfer", `{"stream": "none", "toNode": 1}`)
@@ -241,5 +242,5 @@ func TestANodeWithADirectoryStaysAlone(t *testing.T) {
 	c.Nodes[0].Start()
 	c.Nodes[0].Stop()
 	second.Start()
-	equal(t, "the record", call(t, 200, second.HTTP, "GET /t?format=raw", "").body, "kept")
+	checktest.Equal(t, "the record", call(t, 200, second.HTTP, "GET /t?format=raw", "").body, "kept")
 }

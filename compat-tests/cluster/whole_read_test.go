@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestALongReadThroughAProxyIsWholeOrFails(t *testing.T) {
@@ -22,17 +23,17 @@ func TestALongReadThroughAProxyIsWholeOrFails(t *testing.T) {
 		call(t, 200, near, "POST /far?lines", megabyte)
 	}
 	whole := call(t, 200, near, "GET /far?format=lines", "")
-	equal(t, "the bytes", len(whole.body), megabytes*len(megabyte))
-	equal(t, "the next seq", whole.header.Get("Pico-Next-Seq"), "48000")
+	checktest.Equal(t, "the bytes", len(whole.body), megabytes*len(megabyte))
+	checktest.Equal(t, "the next seq", whole.header.Get("Pico-Next-Seq"), "48000")
 
 	bodies := map[string]io.Reader{}
 	for _, version := range []string{"HTTP/1.0", "HTTP/1.1"} {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", near)
-		check(t, err)
+		checktest.NoError(t, err)
 		defer conn.Close()
 		fmt.Fprintf(conn, "GET /far?format=lines %s\r\nHost: localhost\r\n\r\n", version)
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // its connection is closed
-		check(t, err)
+		checktest.NoError(t, err)
 		bodies[version] = response.Body
 	}
 	p.Nodes[1].Crash()

@@ -16,18 +16,12 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var screenshots = flag.String("screenshots", "", "a directory for a picture of each page, light, dark and narrow")
 
 func TestMain(m *testing.M) { harness.Main(m) }
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 type browser struct {
 	t   *testing.T
@@ -37,7 +31,7 @@ type browser struct {
 // browse fails the test for an exception, and for a breach of the content policy.
 func browse(t *testing.T, node *harness.Node) browser {
 	process, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(harness.Program(t, "chromium")), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.StartTimeout(harness.Patience),
+		chromedp.ExecPath(harness.Program(t, "chromium")), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.StartTimeout(harness.Timeout),
 		chromedp.Flag("no-proxy-server", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	tab, closeTab := chromedp.NewContext(process)
@@ -64,13 +58,13 @@ func browse(t *testing.T, node *harness.Node) browser {
 
 func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	check(b.t, chromedp.Do(b.tab, steps...))
+	checktest.NoError(b.t, chromedp.Do(b.tab, steps...))
 }
 
 func evaluate[T string | bool | []string](b browser, script string) T {
 	b.t.Helper()
 	result, err := chromedp.Run(b.tab, chromedp.Evaluate[T](script))
-	check(b.t, err)
+	checktest.NoError(b.t, err)
 	return result
 }
 
@@ -160,7 +154,7 @@ func (b browser) inspect(page string) {
 		_, err := chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}},
 		})
-		check(b.t, err)
+		checktest.NoError(b.t, err)
 		b.do(chromedp.EmulateViewport(look.width, 640))
 		backgrounds[evaluate[string](b, "getComputedStyle(document.body).backgroundColor")] = true
 		if evaluate[bool](b, "document.documentElement.scrollWidth > innerWidth") {
@@ -168,8 +162,8 @@ func (b browser) inspect(page string) {
 		}
 		if *screenshots != "" {
 			picture, err := chromedp.Run(b.tab, chromedp.FullScreenshot(100))
-			check(b.t, err)
-			check(b.t, os.WriteFile(filepath.Join(*screenshots, page+"-"+look.name+".png"), picture, 0o600))
+			checktest.NoError(b.t, err)
+			checktest.NoError(b.t, os.WriteFile(filepath.Join(*screenshots, page+"-"+look.name+".png"), picture, 0o600))
 		}
 	}
 	if len(backgrounds) != 2 {

@@ -12,13 +12,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const markup = `<img src=x onerror="throw 1"><b>é</b>`
 
 func connect(t *testing.T, node *harness.Node, options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(node.Kafka), kgo.AllowAutoTopicCreation())...)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -86,12 +87,12 @@ func TestRecordsInEveryCodecTopicsAndGroups(t *testing.T) {
 		for offset := i * 10; offset < i*10+10; offset++ {
 			records = append(records, &kgo.Record{Topic: "orders", Key: []byte(strconv.Itoa(offset % 7)), Value: []byte(values[offset]), Timestamp: began.Add(time.Duration(offset) * time.Minute)})
 		}
-		check(t, connect(t, node, kgo.ProducerBatchCompression(codec)).ProduceSync(ctx, records...).FirstErr())
+		checktest.NoError(t, connect(t, node, kgo.ProducerBatchCompression(codec)).ProduceSync(ctx, records...).FirstErr())
 	}
 	_, err := admin.CreateTopics(ctx, 1, 1, nil, numbered("sensor-%03d", 0, 60)...)
-	check(t, err)
+	checktest.NoError(t, err)
 	member := connect(t, node, kgo.ConsumeTopics("orders"), kgo.ConsumerGroup(markup), kgo.ClientID(markup), kgo.DisableAutoCommit())
-	check(t, member.CommitRecords(ctx, member.PollRecords(harness.Context(t), 1).Records()...))
+	checktest.NoError(t, member.CommitRecords(ctx, member.PollRecords(harness.Context(t), 1).Records()...))
 
 	b := browse(t, node)
 	b.press("Topics")
@@ -112,7 +113,7 @@ func TestRecordsInEveryCodecTopicsAndGroups(t *testing.T) {
 
 	b.press("Live tail")
 	b.seeColumn("Records", 4, values[30:]...)
-	check(t, member.ProduceSync(ctx,
+	checktest.NoError(t, member.ProduceSync(ctx,
 		&kgo.Record{Topic: "orders", Key: []byte(markup), Value: []byte{0xff, 0}, Headers: []kgo.RecordHeader{{Key: "<i>", Value: []byte("</i>")}}},
 		&kgo.Record{Topic: "orders", Key: []byte("3")}).FirstErr())
 	b.seeColumn("Records", 4, append(values[32:], "base64 /wA=", "tombstone")...)
@@ -120,7 +121,7 @@ func TestRecordsInEveryCodecTopicsAndGroups(t *testing.T) {
 	b.inspect("topic")
 
 	for range 25 { // too large for one read
-		check(t, member.ProduceSync(ctx, &kgo.Record{Topic: "large", Value: make([]byte, 100<<10)}).FirstErr())
+		checktest.NoError(t, member.ProduceSync(ctx, &kgo.Record{Topic: "large", Value: make([]byte, 100<<10)}).FirstErr())
 	}
 	b.press("Topics")
 	b.press("/large")
@@ -157,7 +158,7 @@ func TestOneNodeShowsTheWholeCluster(t *testing.T) {
 	cluster := harness.StartCluster(t, 3)
 	writer, ctx := connect(t, cluster.Nodes[0]), t.Context()
 	_, err := kadm.NewClient(writer).CreateTopic(ctx, 12, 1, nil, "orders")
-	check(t, err)
+	checktest.NoError(t, err)
 	b := browse(t, cluster.Nodes[0])
 	b.seeColumn("Nodes", 2, "up", "up", "up")
 	reader := connect(t, cluster.Nodes[0], kgo.ConsumeTopics("orders"))

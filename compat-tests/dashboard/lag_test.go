@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // command runs one of Pico's against a node's admin address, with a token if the node needs one.
@@ -29,13 +30,13 @@ func command(t *testing.T, node *harness.Node, token string, args ...string) str
 func request(t *testing.T, method, url, body string) string {
 	t.Helper()
 	r, err := http.NewRequestWithContext(harness.Context(t), method, "http://"+url, strings.NewReader(body))
-	check(t, err)
+	checktest.NoError(t, err)
 	r.Header.Set("Authorization", "Bearer "+harness.RootToken)
 	response, err := http.DefaultClient.Do(r)
-	check(t, err)
+	checktest.NoError(t, err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
-	if check(t, err); response.StatusCode >= 400 {
+	if checktest.NoError(t, err); response.StatusCode >= 400 {
 		t.Fatalf("%s %s: %s: %s", method, url, response.Status, answer)
 	}
 	return string(answer)
@@ -46,18 +47,18 @@ func request(t *testing.T, method, url, body string) string {
 func stall(t *testing.T, node *harness.Node, partitions int32, login ...kgo.Opt) (members []*kgo.Client) {
 	writer, ctx := connect(t, node, append(login, kgo.RecordPartitioner(kgo.ManualPartitioner()))...), harness.Context(t)
 	_, err := kadm.NewClient(writer).CreateTopic(ctx, partitions, 1, nil, "orders")
-	check(t, err)
-	check(t, writer.ProduceSync(ctx, &kgo.Record{Topic: "orders", Value: []byte("first")}).FirstErr())
+	checktest.NoError(t, err)
+	checktest.NoError(t, writer.ProduceSync(ctx, &kgo.Record{Topic: "orders", Value: []byte("first")}).FirstErr())
 	for group, protocol := range map[string]kgo.Opt{"classic": kgo.Balancers(kgo.CooperativeStickyBalancer()), "consumer": kgo.ServerSideBalancer()} {
 		member := connect(t, node, append(login, kgo.ConsumeTopics("orders"), kgo.ConsumerGroup(group), kgo.DisableAutoCommit(), protocol)...)
-		check(t, member.CommitRecords(ctx, member.PollRecords(ctx, 1).Records()...))
+		checktest.NoError(t, member.CommitRecords(ctx, member.PollRecords(ctx, 1).Records()...))
 		members = append(members, member)
 	}
 	var records []*kgo.Record
 	for i := range 100 * (partitions - 1) {
 		records = append(records, &kgo.Record{Topic: "orders", Partition: 1 + i/100, Value: []byte("waiting")})
 	}
-	check(t, writer.ProduceSync(ctx, records...).FirstErr())
+	checktest.NoError(t, writer.ProduceSync(ctx, records...).FirstErr())
 	return members
 }
 
@@ -124,7 +125,7 @@ func TestAClusterThatSpeaksOnlyDurableStreamsShowsEveryPartition(t *testing.T) {
 	var placed struct {
 		Partitions []struct{ Partition, NodeID int }
 	}
-	check(t, node.AskAdmin("/admin/streams/orders", &placed))
+	checktest.NoError(t, node.AskAdmin("/admin/streams/orders", &placed))
 	remote := 0
 	for _, p := range placed.Partitions {
 		if p.NodeID == 2 {

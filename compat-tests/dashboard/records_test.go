@@ -12,13 +12,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestEveryByteIsVisible(t *testing.T) {
 	t.Parallel()
 	node := harness.StartNode(t, harness.Directory(t.TempDir()))
 	const largeNumber = `{"id":9007199254740993,"id":1.10}`
-	check(t, connect(t, node, kgo.DefaultProduceTopic("bytes")).ProduceSync(harness.Context(t),
+	checktest.NoError(t, connect(t, node, kgo.DefaultProduceTopic("bytes")).ProduceSync(harness.Context(t),
 		&kgo.Record{Key: []byte{0, 0, 0, 10}, Value: []byte{0, 0, 0, 0, 0, 0, 0, 9}},
 		&kgo.Record{Key: []byte(" a b  c "), Value: []byte("   "), Headers: []kgo.RecordHeader{
 			{Key: "trace", Value: []byte("a")}, {Key: "trace", Value: []byte{0xff}}, {Key: "trace", Value: []byte("b")},
@@ -53,7 +54,7 @@ func TestGoToTakesWhatThePagePrintsAndWhatPeopleType(t *testing.T) {
 		records = append(records, &kgo.Record{Value: []byte("tea"), Timestamp: began.Add(time.Duration(i) * time.Second)})
 	}
 	records = append(records, &kgo.Record{Value: []byte("recent"), Timestamp: time.Now().Add(-time.Hour)})
-	check(t, connect(t, node, kgo.DefaultProduceTopic("orders")).ProduceSync(harness.Context(t), records...).FirstErr())
+	checktest.NoError(t, connect(t, node, kgo.DefaultProduceTopic("orders")).ProduceSync(harness.Context(t), records...).FirstErr())
 	b := browse(t, node)
 	b.open("/topic?name=/orders")
 	for typed, from := range map[string]int{"2026-01-31 09:01:00.695": 60, "1,200": 1200, "1d": 1300, strconv.FormatInt(began.UnixMilli()+7000, 10): 7} {

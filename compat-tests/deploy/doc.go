@@ -1,4 +1,4 @@
 // Package deploy tests the Dockerfile and the compose files with no Docker engine. It starts
-// each service as a process, from the file's own environment and command, and changes only
-// where addresses and volumes lead. MinIO stands in for RustFS.
+// each service as a process, with the environment and command from the compose file. It
+// changes only addresses and volume paths, and runs MinIO in place of RustFS.
 package deploy

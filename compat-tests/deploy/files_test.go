@@ -9,23 +9,17 @@ import (
 	"testing"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const root = "../.."
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, name string) string {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(root, name))
-	check(t, err)
+	checktest.NoError(t, err)
 	return string(data)
 }
 
@@ -71,7 +65,7 @@ func composeConfig(t *testing.T, file, dotEnv string) *exec.Cmd {
 	t.Helper()
 	home := t.TempDir()
 	variables := filepath.Join(home, ".env")
-	check(t, os.WriteFile(variables, []byte(dotEnv), 0o600))
+	checktest.NoError(t, os.WriteFile(variables, []byte(dotEnv), 0o600))
 	cmd := exec.Command(harness.Program(t, "docker-compose"), "--file", filepath.Join(root, file), "--env-file", variables, "config", "--format", "json")
 	cmd.Env = []string{"HOME=" + home}
 	return cmd
@@ -81,6 +75,6 @@ func loadServices(t *testing.T, file, dotEnv string) map[string]service {
 	t.Helper()
 	var project struct{ Services map[string]service }
 	// The output is a compose file again, so it still has each $ doubled.
-	check(t, json.Unmarshal([]byte(strings.ReplaceAll(harness.Run(t, composeConfig(t, file, dotEnv)), "$$", "$")), &project))
+	checktest.NoError(t, json.Unmarshal([]byte(strings.ReplaceAll(harness.Run(t, composeConfig(t, file, dotEnv)), "$$", "$")), &project))
 	return project.Services
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestImageHasAStaticBinary(t *testing.T) {
@@ -27,7 +28,7 @@ func TestImageHasAStaticBinary(t *testing.T) {
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "GOOS=linux", "CGO_ENABLED=1")
 	harness.RunWithin(t, 10*time.Minute, cmd) // the first time, it compiles most packages anew
 	file, err := elf.Open(binary)
-	check(t, err)
+	checktest.NoError(t, err)
 	defer file.Close()
 	if slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 		t.Error("the binary needs a dynamic linker, and the image has none")

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -43,7 +44,7 @@ func setUps() map[string][]addresses {
 
 func TestFilesKeepTheRules(t *testing.T) {
 	source, err := filepath.Abs(root)
-	check(t, err)
+	checktest.NoError(t, err)
 	for file := range setUps() {
 		services, oneShot := loadServices(t, file, read(t, byoExample)), map[string]bool{}
 		for _, each := range services {
@@ -139,7 +140,7 @@ func ways(s *stack, nodes []addresses) (all []way) {
 func (w way) client(t *testing.T, options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(w.kafka), kgo.Dialer(w.network.dial), kgo.MetadataMinAge(50*time.Millisecond),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.FetchMaxWait(100*time.Millisecond))...)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -165,7 +166,7 @@ func (n network) call(t *testing.T, method, url, body string) (string, error) {
 func (n network) get(t *testing.T, url string) string {
 	t.Helper()
 	body, err := n.call(t, http.MethodGet, url, "")
-	check(t, err)
+	checktest.NoError(t, err)
 	return body
 }
 
@@ -174,8 +175,8 @@ func awaitShares(t *testing.T, s *stack, nodes []addresses) {
 		harness.Eventually(t, func() error {
 			var cluster struct{ NodesUp, UnownedShards, MovingShards int }
 			var all struct{ Nodes []harness.NodeStatus }
-			check(t, json.Unmarshal([]byte(s.host().get(t, "http://"+n.hostAdmin+"/admin/nodes")), &all))
-			check(t, json.Unmarshal([]byte(s.host().get(t, "http://"+n.hostAdmin+"/admin/cluster")), &cluster))
+			checktest.NoError(t, json.Unmarshal([]byte(s.host().get(t, "http://"+n.hostAdmin+"/admin/nodes")), &all))
+			checktest.NoError(t, json.Unmarshal([]byte(s.host().get(t, "http://"+n.hostAdmin+"/admin/cluster")), &cluster))
 			idle := slices.ContainsFunc(all.Nodes, func(n harness.NodeStatus) bool { return n.Shards == 0 })
 			if idle || len(all.Nodes) != len(nodes) || cluster.NodesUp != len(nodes) || cluster.UnownedShards+cluster.MovingShards > 0 {
 				return fmt.Errorf("the cluster is %+v, %+v", cluster, all)
@@ -192,13 +193,13 @@ func write(t *testing.T, s *stack, nodes []addresses) (values []string) {
 		client := w.client(t)
 		if i == 0 {
 			_, err := kadm.NewClient(client).CreateTopic(harness.Context(t), partitions, -1, nil, "orders")
-			check(t, err)
+			checktest.NoError(t, err)
 		}
 		var records []*kgo.Record
 		for p := range int32(partitions) {
 			records = append(records, &kgo.Record{Topic: "orders", Partition: p, Value: []byte(w.kafka)})
 		}
-		check(t, client.ProduceSync(harness.Context(t), records...).FirstErr())
+		checktest.NoError(t, client.ProduceSync(harness.Context(t), records...).FirstErr())
 		var appends errgroup.Group // together, as each waits for a write to the bucket
 		for p := range partitions {
 			appends.Go(func() error {
@@ -206,7 +207,7 @@ func write(t *testing.T, s *stack, nodes []addresses) (values []string) {
 				return err
 			})
 		}
-		check(t, appends.Wait())
+		checktest.NoError(t, appends.Wait())
 		client.Close()
 		values = append(values, w.kafka, w.http)
 	}
@@ -221,7 +222,7 @@ func wantRecords(t *testing.T, s *stack, nodes []addresses, want []string) {
 		var got [partitions][]string
 		for count := 0; count < partitions*len(want); {
 			fetches := client.PollFetches(ctx)
-			check(t, fetches.Err())
+			checktest.NoError(t, fetches.Err())
 			for record := range fetches.RecordsAll() {
 				got[record.Partition] = append(got[record.Partition], string(record.Value))
 				count++

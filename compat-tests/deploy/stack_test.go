@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var hostAndPort = regexp.MustCompile(`([\w.-]+):(\d+)\b`)
@@ -191,7 +192,7 @@ func (s *stack) volume(name, path string) string {
 
 func (s *stack) startPico(name string) container {
 	var entrypoint []string
-	check(s.t, json.Unmarshal([]byte(imageSetting(s.t, "ENTRYPOINT")), &entrypoint))
+	checktest.NoError(s.t, json.Unmarshal([]byte(imageSetting(s.t, "ENTRYPOINT")), &entrypoint))
 	serve := s.command(name, append(entrypoint, s.services[name].Command...))
 	serve.Dir = s.volume(name, imageSetting(s.t, "WORKDIR"))
 	return container{harness.Start(s.t, serve), func(args []string) *exec.Cmd {
@@ -210,8 +211,8 @@ func (s *stack) startPostgres(name string) container {
 		server.Exec("postgres", "CREATE ROLE "+user)
 	}
 	var rules string
-	check(s.t, server.Connect("postgres").QueryRow(s.t.Context(), "SHOW hba_file").Scan(&rules))
-	check(s.t, os.WriteFile(rules, []byte("host postgres pico 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"), 0o600))
+	checktest.NoError(s.t, server.Connect("postgres").QueryRow(s.t.Context(), "SHOW hba_file").Scan(&rules))
+	checktest.NoError(s.t, os.WriteFile(rules, []byte("host postgres pico 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"), 0o600))
 	server.Exec("postgres", "SELECT pg_reload_conf()", "ALTER ROLE "+user+" LOGIN PASSWORD '"+variables["POSTGRES_PASSWORD"]+"'",
 		"DROP DATABASE pico", "CREATE DATABASE "+database+" OWNER "+user)
 	return container{server.Process, func(args []string) *exec.Cmd {

@@ -25,7 +25,7 @@ func runFranz(args []string) error {
 
 func franzWrite(bootstrap, id string) error {
 	ctx := context.Background()
-	client, err := newFranz(bootstrap, kgo.TransactionalID(id), kgo.Dialer(dialPatiently))
+	client, err := newFranz(bootstrap, kgo.TransactionalID(id), kgo.Dialer(dialUntilUp))
 	if err != nil {
 		return err
 	}
@@ -64,9 +64,9 @@ func franzWrite(bootstrap, id string) error {
 	return input.Err()
 }
 
-// dialPatiently waits for a broker that is down. Otherwise franz-go soon gives up on a
+// dialUntilUp waits for a broker that is down. Otherwise franz-go soon gives up on a
 // commit, and cannot tell how it ended.
-func dialPatiently(ctx context.Context, network, address string) (net.Conn, error) {
+func dialUntilUp(ctx context.Context, network, address string) (net.Conn, error) {
 	for {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err == nil || ctx.Err() != nil {

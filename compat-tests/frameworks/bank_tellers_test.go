@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // client is a Kafka client in a program, which has two uses:
@@ -32,7 +33,7 @@ type client struct {
 var bankClients = []client{
 	{name: "franz-go", kip890: true, lacksOffsets: true, command: func(t testing.TB, args ...string) *exec.Cmd {
 		self, err := os.Executable()
-		check(t, err)
+		checktest.NoError(t, err)
 		return exec.Command(self, append([]string{franzCommand}, args...)...)
 	}},
 	{name: "java", kip890: true, command: func(t testing.TB, args ...string) *exec.Cmd {
@@ -64,7 +65,7 @@ func startTeller(t testing.TB, c cluster, client client) *teller {
 	t.Helper()
 	cmd := client.command(t, c.bootstrap, "write", client.name)
 	input, err := cmd.StdinPipe()
-	check(t, err)
+	checktest.NoError(t, err)
 	w := &teller{Process: harness.Start(t, cmd), client: client, t: t, input: input}
 	w.ask("init")
 	return w

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // The ledger has a partition for each account. A record is a transfer's id and a change of balance.
@@ -70,7 +71,7 @@ func testBank(t *testing.T, c cluster) {
 
 	b.keepBusy()
 	want := b.audit("at the end")
-	equal(t, "what is read afterwards", byAccount(entryLines(c.readAll(t, ledger, kgo.ReadCommitted()))), want)
+	checktest.Equal(t, "what is read afterwards", byAccount(entryLines(c.readAll(t, ledger, kgo.ReadCommitted()))), want)
 	for name, reader := range readers {
 		reader.Await(func() error { return differs("what "+name+" has read", byAccount(wholeLines(reader.Stdout())), want) })
 	}
@@ -187,7 +188,7 @@ func (b *bank) audit(when string) map[string][]string {
 	total, entries := 0, map[string][]string{}
 	for _, r := range records {
 		change, err := strconv.Atoi(string(r.Value))
-		check(b.t, err)
+		checktest.NoError(b.t, err)
 		total += change
 		entries[string(r.Key)] = append(entries[string(r.Key)], entryLine(r))
 	}
@@ -204,13 +205,13 @@ func (b *bank) audit(when string) map[string][]string {
 			b.t.Fatalf("%s, transfer %d of %s has the entries %q, want %q", when, tr.id, tr.teller.name, got, want)
 		}
 	}
-	equal(b.t, when+", the change of the total", total, 0)
+	checktest.Equal(b.t, when+", the change of the total", total, 0)
 
 	for _, w := range b.tellers {
 		if !w.lacksOffsets {
 			offsets, err := b.admin.FetchOffsets(kadm.RequireStable(harness.Context(b.t)), w.name)
-			check(b.t, err)
-			equal(b.t, when+", the offset of "+w.name, offsets[ledger][0].At, last[w.name])
+			checktest.NoError(b.t, err)
+			checktest.Equal(b.t, when+", the offset of "+w.name, offsets[ledger][0].At, last[w.name])
 		}
 	}
 	b.t.Logf("%s, %d of %d transfers are made", when, len(entries), len(b.transfers))
@@ -223,13 +224,13 @@ func (b *bank) checkProtocols() {
 	rose := map[string]bool{}
 	for _, r := range b.auditor.soFar() {
 		id, err := strconv.Atoi(string(r.Key))
-		check(b.t, err)
+		checktest.NoError(b.t, err)
 		if r.ProducerEpoch > 0 {
 			rose[b.transfers[id].teller.name] = true
 		}
 	}
 	for _, w := range b.tellers {
-		equal(b.t, w.name+" has a new epoch for each transaction", rose[w.name], w.kip890)
+		checktest.Equal(b.t, w.name+" has a new epoch for each transaction", rose[w.name], w.kip890)
 	}
 }
 

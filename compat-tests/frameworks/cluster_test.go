@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // cluster is all that a test knows of its brokers.
@@ -43,7 +44,7 @@ func threeNodes(t testing.TB) cluster {
 		node := c.Nodes[crashes%len(c.Nodes)]
 		crashes++
 		node.Crash()
-		c.AwaitSettled()
+		c.AwaitBalanced()
 		node.Start()
 	}}
 }
@@ -58,14 +59,14 @@ func newFranz(bootstrap string, options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.MetadataMinAge(franzBackoff),
 		kgo.RetryBackoffFn(func(int) time.Duration { return franzBackoff }),
-		kgo.RequestRetries(int(harness.Patience / franzBackoff)),
+		kgo.RequestRetries(int(harness.Timeout / franzBackoff)),
 	}, options...)...)
 }
 
 func (c cluster) client(t testing.TB, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
 	client, err := newFranz(c.bootstrap, options...)
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -78,8 +79,8 @@ func (c cluster) admin(t testing.TB) *kadm.Client {
 func (c cluster) createTopics(t testing.TB, partitions int32, topics ...string) {
 	t.Helper()
 	created, err := c.admin(t).CreateTopics(harness.Context(t), partitions, -1, nil, topics...)
-	check(t, err)
-	check(t, created.Error())
+	checktest.NoError(t, err)
+	checktest.NoError(t, created.Error())
 }
 
 // reader follows one topic from its start, through crashes.
@@ -142,7 +143,7 @@ func (r *reader) soFar() []*kgo.Record {
 	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	check(r.t, r.err)
+	checktest.NoError(r.t, r.err)
 	return slices.Clip(r.records)
 }
 

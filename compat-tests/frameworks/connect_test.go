@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestConnectCopiesAFileThroughKills(t *testing.T) {
@@ -50,7 +51,7 @@ func testConnect(t *testing.T, c cluster, exactlyOnce bool) {
 	w.Await(func() error { return differs("the copy", to.lines(), from.lines()) })
 	last := topic.toEnd()[99].Offset
 	w.awaitOffset("sink", "kafka_offset", int(last)+1)
-	settled := from.lines()
+	stable := from.lines()
 
 	// Each kill comes as soon as new lines reach the topic, before their offset is committed.
 	underLoad := func() {
@@ -73,10 +74,10 @@ func testConnect(t *testing.T, c cluster, exactlyOnce bool) {
 		w.awaitRunning(connector)
 	}
 	w.Terminate()
-	again := slices.DeleteFunc(to.lines()[len(settled):], func(line string) bool { return !slices.Contains(settled, line) })
-	equal(t, "lines that were copied again after their offsets were committed", again, []string{})
+	again := slices.DeleteFunc(to.lines()[len(stable):], func(line string) bool { return !slices.Contains(stable, line) })
+	checktest.Equal(t, "lines that were copied again after their offsets were committed", again, []string{})
 	if exactlyOnce {
-		equal(t, "the topic", valuesByKey(topic.toEnd())[""], want)
+		checktest.Equal(t, "the topic", valuesByKey(topic.toEnd())[""], want)
 	}
 }
 
@@ -89,7 +90,7 @@ type lineFile struct {
 func newLineFile(t testing.TB) lineFile {
 	t.Helper()
 	f := lineFile{t: t, path: filepath.Join(t.TempDir(), "lines.txt")}
-	check(t, os.WriteFile(f.path, nil, 0o644))
+	checktest.NoError(t, os.WriteFile(f.path, nil, 0o644))
 	return f
 }
 
@@ -102,10 +103,10 @@ func (f lineFile) add(count int) {
 		text = fmt.Appendln(text, "line", first+n)
 	}
 	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
-	check(f.t, err)
+	checktest.NoError(f.t, err)
 	defer file.Close()
 	_, err = file.Write(text)
-	check(f.t, err)
+	checktest.NoError(f.t, err)
 }
 
 func withoutRepeats(lines []string) []string {
@@ -162,7 +163,7 @@ func (w *worker) start() {
 func (w *worker) create(connector string, config map[string]string) {
 	w.t.Helper()
 	body, err := json.Marshal(config)
-	check(w.t, err)
+	checktest.NoError(w.t, err)
 	w.Await(func() error {
 		_, err := w.call(http.MethodPut, "/connectors/"+connector+"/config", body)
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestATransactionThatLostRecordsWithALogCannotCommit(t *testing.T) {
@@ -23,9 +24,9 @@ func TestATransactionThatLostRecordsWithALogCannotCommit(t *testing.T) {
 	producer := transactor(t, c, "app")
 	begin(t, producer, &kgo.Record{Topic: "orders", Value: []byte("checkpointed")})
 	node.Restart()
-	check(t, producer.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("lost")}).FirstErr())
+	checktest.NoError(t, producer.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("lost")}).FirstErr())
 	node.Crash()
-	check(t, os.RemoveAll(logs))
+	checktest.NoError(t, os.RemoveAll(logs))
 	node.Flags = append(node.Flags, "--abandon-log", "2")
 	node.Start()
 
@@ -40,8 +41,8 @@ func TestATransactionThatLostRecordsWithALogCannotCommit(t *testing.T) {
 	if producer.EndTransaction(harness.Context(t), kgo.TryCommit) == nil {
 		t.Error("the rest of the transaction was committed")
 	}
-	check(t, c.client(t).ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("later")}).FirstErr())
-	equal(t, "committed records", valuesByKey(c.readAll(t, "orders", kgo.ReadCommitted())), map[string][]string{"": {"later"}})
+	checktest.NoError(t, c.client(t).ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("later")}).FirstErr())
+	checktest.Equal(t, "committed records", valuesByKey(c.readAll(t, "orders", kgo.ReadCommitted())), map[string][]string{"": {"later"}})
 }
 
 func TestAGroupThatHadReadLostRecordsHasItsTrueLag(t *testing.T) {
@@ -53,17 +54,17 @@ func TestAGroupThatHadReadLostRecordsHasItsTrueLag(t *testing.T) {
 	write := func(count int) {
 		client := c.client(t)
 		for range count {
-			check(t, client.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders"}).FirstErr())
+			checktest.NoError(t, client.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders"}).FirstErr())
 		}
 	}
 	write(5)
 	node.Restart()
 	write(25)
 	for group, at := range map[string]int64{"behind": 2, "caught-up": 30} {
-		check(t, kadm.NewClient(c.client(t)).CommitAllOffsets(harness.Context(t), group, kadm.OffsetsList{{Topic: "orders", At: at, LeaderEpoch: -1}}.Offsets()))
+		checktest.NoError(t, kadm.NewClient(c.client(t)).CommitAllOffsets(harness.Context(t), group, kadm.OffsetsList{{Topic: "orders", At: at, LeaderEpoch: -1}}.Offsets()))
 	}
 	node.Crash()
-	check(t, os.RemoveAll(logs))
+	checktest.NoError(t, os.RemoveAll(logs))
 	node.Flags = append(node.Flags, "--abandon-log", "2")
 	node.Start()
 	write(10)
@@ -71,7 +72,7 @@ func TestAGroupThatHadReadLostRecordsHasItsTrueLag(t *testing.T) {
 	for group, want := range map[string]int64{"behind": 13, "caught-up": 10} {
 		var shown struct{ Lag int64 }
 		output := harness.Run(t, harness.Pico(t, "admin", "group", group, "--json", "--admin-endpoint", "http://"+node.Admin))
-		check(t, json.Unmarshal([]byte(output), &shown))
-		equal(t, "the lag of "+group, shown.Lag, want)
+		checktest.NoError(t, json.Unmarshal([]byte(output), &shown))
+		checktest.Equal(t, "the lag of "+group, shown.Lag, want)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestMain(m *testing.M) {
@@ -24,18 +25,6 @@ func TestMain(m *testing.M) {
 		return
 	}
 	harness.Main(m)
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	check(t, differs(what, got, want))
 }
 
 // differs is [equal] for what has yet to come true.
@@ -59,7 +48,7 @@ func (d difference) Error() string {
 func readFile(t testing.TB, path string) []byte {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	check(t, err)
+	checktest.NoError(t, err)
 	return content
 }
 
@@ -86,6 +75,6 @@ func classPath(t testing.TB, pom string) string {
 func propertiesFile(t testing.TB, settings ...string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "settings.properties")
-	check(t, os.WriteFile(path, []byte(strings.Join(settings, "\n")), 0o644))
+	checktest.NoError(t, os.WriteFile(path, []byte(strings.Join(settings, "\n")), 0o644))
 	return path
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const relayCommand = "franz-relay"
@@ -28,7 +29,7 @@ var relayPrograms = map[string]func(t testing.TB, args ...string) *exec.Cmd{
 	},
 	"franz": func(t testing.TB, args ...string) *exec.Cmd {
 		self, err := os.Executable()
-		check(t, err)
+		checktest.NoError(t, err)
 		return exec.Command(self, append([]string{relayCommand}, args...)...)
 	},
 }
@@ -79,13 +80,13 @@ func (r *relay) start() {
 	cmd := relayPrograms[r.program](r.t, r.brokers, r.name)
 	var err error
 	r.input, err = cmd.StdinPipe()
-	check(r.t, err)
+	checktest.NoError(r.t, err)
 	r.Process = harness.Start(r.t, cmd)
 }
 
 func (r *relay) stop() {
-	check(r.t, r.input.Close())
-	equal(r.t, r.name+"'s exit code", r.Wait(), 0)
+	checktest.NoError(r.t, r.input.Close())
+	checktest.Equal(r.t, r.name+"'s exit code", r.Wait(), 0)
 	r.read = append(r.read, wholeLines(r.Stdout())...)
 }
 
@@ -93,7 +94,7 @@ func (r *relay) send(count int) {
 	for range count {
 		r.sent = append(r.sent, fmt.Sprintf("%05d", len(r.sent)))
 		_, err := fmt.Fprintln(r.input, r.sent[len(r.sent)-1])
-		check(r.t, err)
+		checktest.NoError(r.t, err)
 	}
 }
 

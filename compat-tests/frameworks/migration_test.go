@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestMigrationToOneNode(t *testing.T) {
@@ -66,7 +67,7 @@ func testMigration(t *testing.T, target cluster, restartStreams bool) {
 		t.Fatalf("a cutover under load said:\n%s", refused.Stderr())
 	}
 	_, err := target.client(t).ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).First()
-	equal(t, "an early producer's error", errors.Is(err, kerr.PolicyViolation), true)
+	checktest.Equal(t, "an early producer's error", errors.Is(err, kerr.PolicyViolation), true)
 
 	stopChurn()
 	stopOrders()
@@ -76,7 +77,7 @@ func testMigration(t *testing.T, target cluster, restartStreams bool) {
 		s.app.Terminate()
 	}
 	m.cutOff(link)
-	equal(t, "the copy's exit code", following.Terminate(), 0)
+	checktest.Equal(t, "the copy's exit code", following.Terminate(), 0)
 	harness.Run(t, m.command("cutover", "--quiet-for=1s"))
 	harness.Run(t, m.command("verify"))
 	kafka.Kill()
@@ -101,7 +102,7 @@ func testMigration(t *testing.T, target cluster, restartStreams bool) {
 	s.awaitResults()
 	for _, r := range m.relays {
 		r.awaitEachOnce()
-		equal(t, "the records in "+r.name, total(t, m.pico.ListEndOffsets, r.name), int64(len(r.sent)))
+		checktest.Equal(t, "the records in "+r.name, total(t, m.pico.ListEndOffsets, r.name), int64(len(r.sent)))
 	}
 }
 
@@ -132,7 +133,7 @@ func (m *move) sendAll(count int) {
 func (m *move) churn() (stop func()) {
 	ctx := harness.Context(m.t)
 	_, err := m.kafka.CreateTopic(ctx, 1, 1, map[string]*string{"cleanup.policy": new("compact"), "segment.ms": new("300"), "min.cleanable.dirty.ratio": new("0.01")}, "keyed")
-	check(m.t, err)
+	checktest.NoError(m.t, err)
 	m.source.createTopics(m.t, 1, "trimmed", "emptied")
 	clients := []*kgo.Client{m.source.client(m.t, kgo.TransactionalID("churn"))}
 	for _, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
@@ -149,9 +150,9 @@ func (m *move) churn() (stop func()) {
 		}
 		return errors.Join(append(errs, clients[0].EndTransaction(m.t.Context(), round%3 > 0))...)
 	}
-	check(m.t, write(0, "trimmed", "emptied"))
+	checktest.NoError(m.t, write(0, "trimmed", "emptied"))
 	trimmed, err := m.kafka.DeleteRecords(ctx, kadm.OffsetsList{{Topic: "trimmed", At: 15}, {Topic: "emptied", At: 60}}.Offsets())
-	check(m.t, errors.Join(err, trimmed.Error()))
+	checktest.NoError(m.t, errors.Join(err, trimmed.Error()))
 
 	running, cancel := context.WithCancel(m.t.Context())
 	var writer sync.WaitGroup

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -85,7 +86,7 @@ func newFlow(t testing.TB, alias string, from, to cluster) *flow {
 	f := &flow{t: t, from: from, to: to, group: "readers-of-" + alias, copy: alias + ".orders", producer: transactor(t, from, "writer")}
 	admin := from.admin(t)
 	_, err := admin.CreateTopic(harness.Context(t), mirroredPartitions, -1, map[string]*string{"retention.ms": new(mirroredRetention)}, "orders")
-	check(t, err)
+	checktest.NoError(t, err)
 	f.write(kgo.TryCommit)
 	f.write(kgo.TryAbort)
 	f.write(kgo.TryCommit)
@@ -97,7 +98,7 @@ func newFlow(t testing.TB, alias string, from, to cluster) *flow {
 		read.AddOffset("orders", r.Partition, r.Offset+1, -1)
 		f.groupOffsets[r.Partition]++
 	}
-	check(t, admin.CommitAllOffsets(harness.Context(t), f.group, read))
+	checktest.NoError(t, admin.CommitAllOffsets(harness.Context(t), f.group, read))
 	return f
 }
 
@@ -113,7 +114,7 @@ func (f *flow) write(end kgo.TransactionEndTry) {
 		}
 	}
 	begin(f.t, f.producer, records...)
-	check(f.t, f.producer.EndTransaction(harness.Context(f.t), end))
+	checktest.NoError(f.t, f.producer.EndTransaction(harness.Context(f.t), end))
 	if end == kgo.TryCommit {
 		f.committed = append(f.committed, records...)
 	}
@@ -134,12 +135,12 @@ func (f *flow) awaitCopy(mirror *harness.Process) {
 func (f *flow) checkConfig() {
 	f.t.Helper()
 	described, err := f.to.admin(f.t).DescribeTopicConfigs(harness.Context(f.t), f.copy)
-	check(f.t, err)
+	checktest.NoError(f.t, err)
 	configs := map[string]string{}
 	for _, config := range described[0].Configs {
 		configs[config.Key] = config.MaybeValue()
 	}
-	equal(f.t, "retention.ms of "+f.copy, configs["retention.ms"], mirroredRetention)
+	checktest.Equal(f.t, "retention.ms of "+f.copy, configs["retention.ms"], mirroredRetention)
 }
 
 // awaitGroup waits until the group could go on in the copy from where it was.

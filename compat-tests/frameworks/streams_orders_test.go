@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // order is a record in each of the topics orders and payments.
@@ -82,7 +83,7 @@ func (f *orderFeed) flow(tallied func() int) (stop func()) {
 		f.t.Helper()
 		close(stopped)
 		writer.Wait()
-		check(f.t, f.producer.Flush(harness.Context(f.t)))
+		checktest.NoError(f.t, f.producer.Flush(harness.Context(f.t)))
 	}
 }
 
@@ -130,7 +131,7 @@ func lastTallies(t testing.TB, updates []*kgo.Record) map[string]tally {
 	for _, r := range updates {
 		var next tally
 		_, err := fmt.Sscan(string(r.Value), &next.Count, &next.Sum)
-		check(t, err)
+		checktest.NoError(t, err)
 		if before := last[string(r.Key)]; next.Count != before.Count+1 {
 			t.Fatalf("at %s/%d offset %d, %s goes from %v to %v", r.Topic, r.Partition, r.Offset, r.Key, before, next)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -50,7 +51,7 @@ func testStreams(t *testing.T, c cluster, commitInterval time.Duration) {
 		s.awaitCompaction(changelog, count, len(want.Sales))
 	}
 	s.app.Kill()
-	check(t, os.RemoveAll(s.state))
+	checktest.NoError(t, os.RemoveAll(s.state))
 	c.crash()
 	s.start()
 	s.app.Await(func() error { return differs("records restored", s.restored(totalsChangelog, minutesChangelog), keys) })
@@ -63,8 +64,8 @@ func testStreams(t *testing.T, c cluster, commitInterval time.Duration) {
 	want = s.awaitResults()
 
 	s.app.Terminate()
-	equal(t, "what was read at the tail", s.results((*reader).toEnd), want)
-	equal(t, "what is read afterwards", s.results(func(r *reader) []*kgo.Record {
+	checktest.Equal(t, "what was read at the tail", s.results((*reader).toEnd), want)
+	checktest.Equal(t, "what is read afterwards", s.results(func(r *reader) []*kgo.Record {
 		return c.readAll(t, r.topic, kgo.ReadCommitted())
 	}), want)
 }
@@ -124,7 +125,7 @@ func (s *shop) killAgainAndAgain() {
 			s.cluster.crash()
 		case 2:
 			// Its transactional id goes with the folder, so only a timeout ends its transaction.
-			check(s.t, os.RemoveAll(s.state))
+			checktest.NoError(s.t, os.RemoveAll(s.state))
 		}
 		s.start()
 		s.awaitProgress()
@@ -198,7 +199,7 @@ func (s *shop) restored(changelogs ...string) map[string]int {
 		var p partition
 		var records int
 		_, err := fmt.Sscan(line, &p.topic, &p.number, &records)
-		check(s.t, err)
+		checktest.NoError(s.t, err)
 		most[p] = max(most[p], records)
 	}
 	counts := map[string]int{}

@@ -14,6 +14,7 @@ import (
 	_ "modernc.org/sqlite" // the driver
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -32,7 +33,7 @@ func TestTheToolShowsAndAbortsAnOpenTransaction(t *testing.T) {
 	c.createTopics(t, 2, "orders")
 	done, open := transactor(t, c, "done"), transactor(t, c, "open")
 	first := begin(t, done, &kgo.Record{Topic: "orders", Value: []byte("committed")})
-	check(t, done.EndTransaction(harness.Context(t), kgo.TryCommit))
+	checktest.NoError(t, done.EndTransaction(harness.Context(t), kgo.TryCommit))
 	committed := c.follow(t, "orders", kgo.ReadCommitted())
 	committed.toEnd()
 	held := begin(t, open, &kgo.Record{Topic: "orders"}, &kgo.Record{Topic: "orders", Partition: 1})
@@ -47,7 +48,7 @@ func TestTheToolShowsAndAbortsAnOpenTransaction(t *testing.T) {
 	toolPrints(t, c, findHanging, hangingColumns)
 
 	toolPrints(t, c, fmt.Sprint("abort --topic orders --partition 0 --start-offset ", held.Offset))
-	equal(t, "committed records", valuesByKey(committed.toEnd()), map[string][]string{"": {"committed"}})
+	checktest.Equal(t, "committed records", valuesByKey(committed.toEnd()), map[string][]string{"": {"committed"}})
 	if err := open.EndTransaction(harness.Context(t), kgo.TryCommit); !errors.Is(err, kerr.InvalidTxnState) {
 		t.Errorf("a commit after the abort: %v", err)
 	}
@@ -63,28 +64,28 @@ func TestTheToolFindsAndAbortsAHangingTransaction(t *testing.T) {
 	hanging := begin(t, transactor(t, c, "app"), &kgo.Record{Topic: "orders", Value: []byte("hanging")})
 	node.Stop()
 	database, err := sql.Open("sqlite", node.Database)
-	check(t, err)
+	checktest.NoError(t, err)
 	_, err = database.ExecContext(t.Context(), `DELETE FROM transaction_streams; DELETE FROM transactions`)
-	check(t, errors.Join(err, database.Close()))
+	checktest.NoError(t, errors.Join(err, database.Close()))
 	node.Start()
-	check(t, c.client(t).ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("held up")}).FirstErr())
+	checktest.NoError(t, c.client(t).ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte("held up")}).FirstErr())
 
 	toolPrints(t, c, findHanging, hangingColumns, fmt.Sprintf(`orders 0 %d 0 -1 0 \d{13} \d+`, hanging.ProducerID))
 	toolPrints(t, c, "abort --topic orders --partition 0 --start-offset 0")
-	equal(t, "committed records", valuesByKey(c.readAll(t, "orders", kgo.ReadCommitted())), map[string][]string{"": {"held up"}})
+	checktest.Equal(t, "committed records", valuesByKey(c.readAll(t, "orders", kgo.ReadCommitted())), map[string][]string{"": {"held up"}})
 }
 
 // transactor returns a producer whose transactions outlast the test.
 func transactor(t testing.TB, c cluster, id string) *kgo.Client {
 	t.Helper()
-	return c.client(t, kgo.TransactionalID(id), kgo.TransactionTimeout(10*harness.Patience))
+	return c.client(t, kgo.TransactionalID(id), kgo.TransactionTimeout(10*harness.Timeout))
 }
 
 // begin writes records in a new transaction, and returns the first as it was stored.
 func begin(t testing.TB, producer *kgo.Client, records ...*kgo.Record) *kgo.Record {
 	t.Helper()
-	check(t, producer.BeginTransaction())
-	check(t, producer.ProduceSync(harness.Context(t), records...).FirstErr())
+	checktest.NoError(t, producer.BeginTransaction())
+	checktest.NoError(t, producer.ProduceSync(harness.Context(t), records...).FirstErr())
 	return records[0]
 }
 

@@ -26,7 +26,7 @@ func NewCluster(t testing.TB, settings ...string) *Cluster {
 	return c
 }
 
-// StartCluster starts that many nodes together, and waits until each has its share.
+// StartCluster starts that many nodes together, and waits until each owns its share of the shards.
 func StartCluster(t testing.TB, nodes int, flags ...string) *Cluster {
 	t.Helper()
 	c := NewCluster(t)
@@ -34,7 +34,7 @@ func StartCluster(t testing.TB, nodes int, flags ...string) *Cluster {
 	return c
 }
 
-// Start adds nodes, which start together, and waits until each has its share.
+// Start adds nodes, starts them together, and waits until each owns its share of the shards.
 func (c *Cluster) Start(nodes int, flags ...string) {
 	c.t.Helper()
 	for range nodes {
@@ -45,10 +45,10 @@ func (c *Cluster) Start(nodes int, flags ...string) {
 	for _, n := range c.Nodes {
 		n.AwaitReady()
 	}
-	c.AwaitSettled()
+	c.AwaitBalanced()
 }
 
-// NewNode describes a node, which is not among [Cluster.Nodes]. Postgres knows it as "node ID".
+// NewNode describes a node without adding it to [Cluster.Nodes]. Its application_name in Postgres is "node ID".
 func (c *Cluster) NewNode(id int, flags ...string) *Node {
 	n := newNode(c.t, c.Store, append([]string{"--node-id", strconv.Itoa(id)}, flags...))
 	n.MetaURL = fmt.Sprint(c.Postgres.URL("pico"), "&application_name=node%20", id)
@@ -63,8 +63,8 @@ func (c *Cluster) Seeds() (addresses []string) {
 	return addresses
 }
 
-// AwaitSettled waits until the nodes that run, and no others, serve all the shards, and none is moving.
-func (c *Cluster) AwaitSettled() {
+// AwaitBalanced waits until the running nodes own all the shards, and no shard is moving.
+func (c *Cluster) AwaitBalanced() {
 	c.t.Helper()
 	var running []*Node
 	for _, n := range c.Nodes {
@@ -100,14 +100,14 @@ type NodeStatus struct {
 	Log                   int64
 }
 
-// AskAdmin decodes the admin API's answer to a GET.
+// AskAdmin sends a GET to the admin API and decodes the response.
 func (n *Node) AskAdmin(path string, into any) error {
 	request, err := http.NewRequest(http.MethodGet, "http://"+n.Admin+path, nil)
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Authorization", "Bearer "+RootToken) // with auth off it is ignored
-	response, err := (&http.Client{Timeout: Patience}).Do(request)
+	response, err := (&http.Client{Timeout: Timeout}).Do(request)
 	if err != nil {
 		return err
 	}

@@ -8,21 +8,21 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
-// fetching keeps tests from fetching the same thing side by side.
+// fetching stops parallel tests from downloading the same thing twice.
 var fetching sync.Mutex
 
-// Fetch returns a folder, in the user's cache, in which a package manager has been
-// run on a manifest. That is done once for each manifest.
+// Fetch runs a package manager on a manifest, and returns the folder with the result. The folder is in the user's
+// cache, so each manifest is fetched only once.
 func Fetch(t testing.TB, manifestName string, manifest []byte, program string, args ...string) string {
 	t.Helper()
 	fetching.Lock()
 	defer fetching.Unlock()
 	cache, err := os.UserCacheDir()
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	folder := filepath.Join(cache, "pico-compat-tests", fmt.Sprintf("%s-%.8x", program, sha256.Sum256(manifest)))
 	if !exists(folder) {
 		if err := fill(folder, manifestName, manifest, exec.Command(Program(t, program), args...)); err != nil {
@@ -54,9 +54,23 @@ func fill(folder, manifestName string, manifest []byte, cmd *exec.Cmd) (err erro
 	return nil
 }
 
-// NodeModules returns the node_modules folder of what a package.json names.
+// NodeModules installs the packages in a package.json, and returns their node_modules folder.
 func NodeModules(t testing.TB, packageJSON []byte) string {
 	t.Helper()
 	project := Fetch(t, "package.json", packageJSON, "npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
 	return filepath.Join(project, "node_modules")
+}
+
+// Python returns a command that runs a script, with the packages that a
+// requirements file names. The first call fetches them, with pip.
+func Python(t testing.TB, requirements []byte, script string, args ...string) *exec.Cmd {
+	t.Helper()
+	interpreter := Program(t, "python3")
+	// A wheel is built for one version of Python, so each version gets its own folder.
+	manifest := fmt.Appendf(nil, "%s# %s", requirements, Run(t, exec.Command(interpreter, "--version")))
+	folder := Fetch(t, "requirements.txt", manifest,
+		"python3", "-m", "pip", "install", "--disable-pip-version-check", "--target=packages", "--requirement=requirements.txt")
+	cmd := exec.Command(interpreter, append([]string{"-B", "-u", script}, args...)...)
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(folder, "packages"))
+	return cmd
 }

@@ -23,11 +23,13 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
-// Patience is how long anything may take before a test calls it stuck. It is
-// far more than a busy machine needs: no test here measures speed.
-const Patience = time.Minute
+// Timeout is how long anything may take before a test fails. It is far more than a busy machine needs, because it only
+// detects hangs.
+const Timeout = time.Minute
 
 // What the tests of one process share.
 var (
@@ -51,9 +53,7 @@ func Main(m *testing.M) {
 func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := buildBinary()
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	return path
 }
 
@@ -90,8 +90,8 @@ func Program(t testing.TB, name string) string {
 	return ""
 }
 
-// The system takes the ports of outgoing connections from above this range, so
-// none can take a server's port while it is down for a restart.
+// The system picks the ports of outgoing connections from above this range, so no
+// connection can take a server's port while the server is down for a restart.
 const (
 	lowestPort = 12000
 	portCount  = 20000
@@ -113,14 +113,14 @@ func FreeAddress(t testing.TB) string {
 	return ""
 }
 
-// Context returns a context that ends with the test, or after [Patience].
+// Context returns a context that ends with the test, or after [Timeout].
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// Eventually calls check until it returns nil. After [Patience] it fails the
+// Eventually calls check until it returns nil. After [Timeout] it fails the
 // test with the last error.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
@@ -130,8 +130,8 @@ func Eventually(t testing.TB, check func() error) {
 			return
 		}
 		waited := time.Since(began)
-		if waited > Patience {
-			t.Fatalf("after %v: %v", Patience, err)
+		if waited > Timeout {
+			t.Fatalf("after %v: %v", Timeout, err)
 		}
 		time.Sleep(min(time.Millisecond+waited/50, 100*time.Millisecond))
 	}

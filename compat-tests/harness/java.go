@@ -55,7 +55,7 @@ func JavaWith(t testing.TB, classPath, source string, args ...string) *exec.Cmd 
 	return JavaClass(t, classes+string(os.PathListSeparator)+classPath, class, args...)
 }
 
-// briefJVM spares a short run the optimising compiler, the parallel collector and the verifier, which cost it more than they save.
+// briefJVM turns off the optimising compiler, the parallel collector and the verifier, which slow a short run down.
 var briefJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"}
 
 // JavaClass returns a command that runs a brief program's main class, in a JVM

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // Kafka is a real Apache Kafka: one process that is both broker and controller.
@@ -23,15 +25,15 @@ type Kafka struct {
 	jvm        []string
 }
 
-// NewKafka formats a new cluster. Its settings are Kafka's defaults, but for
-// those that one broker needs and the name=value pairs that are given.
+// NewKafka formats a new cluster. It uses Kafka's defaults, except for the settings that a single broker needs and the
+// given name=value pairs.
 func NewKafka(t testing.TB, settings ...string) *Kafka {
 	t.Helper()
 	return newKafka(t, FreeAddress(t), "", settings)
 }
 
 // NewTimedKafka is [NewKafka] with the heap and the collector of Kafka's own start script.
-// The others have a JVM that starts sooner and runs slower.
+// The other constructors use a JVM that starts sooner but runs slower.
 func NewTimedKafka(b *testing.B, settings ...string) *Kafka {
 	b.Helper()
 	k := NewKafka(b, settings...)
@@ -59,7 +61,7 @@ func NewSecuredKafka(t testing.TB, rootPassword string, settings ...string) *Kaf
 	return k
 }
 
-// NewLinkedKafka is [NewKafka] with a second listener, which clients know only by a link's address.
+// NewLinkedKafka is [NewKafka] with a second listener, which clients can reach only through the returned link.
 func NewLinkedKafka(t testing.TB, settings ...string) (*Kafka, *Link) {
 	t.Helper()
 	direct, hidden := FreeAddress(t), FreeAddress(t)
@@ -88,9 +90,7 @@ func newKafka(t testing.TB, address, moreListeners string, settings []string) *K
 		"share.coordinator.state.topic.min.isr=1",
 		"group.initial.rebalance.delay.ms=0",
 	}, settings...)
-	if err := os.WriteFile(k.properties, []byte(strings.Join(lines, "\n")), 0o644); err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, os.WriteFile(k.properties, []byte(strings.Join(lines, "\n")), 0o644))
 	Run(t, JavaClass(t, KafkaClassPath(t), "kafka.tools.StorageTool", "format", "--cluster-id", "cGljby1jb21wYXQtdGVzdA", "--config", k.properties))
 	return k
 }

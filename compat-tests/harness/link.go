@@ -7,29 +7,31 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // LinkState is what a link does to bytes.
 type LinkState string
 
-// The states. What a link has held back arrives when it next lets bytes by, even if the sender has gone.
+// The states. Bytes that a link has held back arrive when it next lets bytes through, even if the sender has gone.
 const (
 	Clear   LinkState = "clear"
 	Slow    LinkState = "slow"
 	Stalled LinkState = "stalled"
-	// Mute lets requests by, and holds answers back.
+	// Mute lets requests through, and holds responses back.
 	Mute LinkState = "mute"
-	// Cut ends every connection, and refuses new ones.
+	// Cut closes every connection, and refuses new ones.
 	Cut LinkState = "cut"
 )
 
 const (
 	slowestHop = 300 * time.Millisecond
-	// lastWords is how long a server has to act on a request before it learns that its client has gone.
-	lastWords = 200 * time.Millisecond
+	// closeDelay is how long a server has to act on a request before it learns that its client has gone.
+	closeDelay = 200 * time.Millisecond
 )
 
-// Link is a loopback proxy.
+// Link is a loopback proxy that can delay, hold back or cut the traffic through it.
 type Link struct {
 	Address string
 
@@ -39,7 +41,7 @@ type Link struct {
 	target string
 	// strandings counts the calls of Strand.
 	strandings int
-	// changed ends with the state.
+	// changed is cancelled when the state changes.
 	changed     context.Context
 	change, cut context.CancelFunc
 }
@@ -56,9 +58,7 @@ func StartLink(t testing.TB, target string) *Link {
 
 func (l *Link) listen() {
 	listener, err := net.Listen("tcp", l.Address)
-	if err != nil {
-		l.t.Fatal(err)
-	}
+	checktest.NoError(l.t, err)
 	whole, cut := context.WithCancel(context.Background())
 	l.cut = func() {
 		_ = listener.Close()
@@ -85,8 +85,7 @@ func (l *Link) Set(state LinkState) {
 	l.changed, l.change = context.WithCancel(context.Background())
 }
 
-// Strand has the connections that are open carry nothing more, and stay open, as after a silent
-// failover. New ones work.
+// Strand makes the open connections discard all traffic but stay open, as after a silent failover. New connections work.
 func (l *Link) Strand() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -105,7 +104,7 @@ func (l *Link) look() (state LinkState, changed context.Context) {
 	return l.state, l.changed
 }
 
-// Point has new connections go to another address.
+// Point sends new connections to another address.
 func (l *Link) Point(target string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -126,7 +125,7 @@ func (l *Link) carry(whole context.Context, client net.Conn) {
 	defer server.Close()
 	go func() {
 		l.pump(ctx, server, client, Stalled, strandings)
-		time.AfterFunc(lastWords, end)
+		time.AfterFunc(closeDelay, end)
 	}()
 	go func() {
 		l.pump(ctx, client, server, Mute, strandings)
@@ -135,7 +134,7 @@ func (l *Link) carry(whole context.Context, client net.Conn) {
 	<-ctx.Done()
 }
 
-// pump holds back the end of a connection as it does bytes.
+// pump copies one direction of a connection. While it holds bytes back, it also holds back the connection's close.
 func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState, strandings int) {
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)

@@ -8,6 +8,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 const (
@@ -61,9 +63,8 @@ func (m *MinIO) Start() {
 // CreateBucket creates a bucket, and returns its store.
 func (m *MinIO) CreateBucket(name string) Store {
 	m.t.Helper()
-	if _, err := m.Client.CreateBucket(Context(m.t), &s3.CreateBucketInput{Bucket: &name}); err != nil {
-		m.t.Fatal(err)
-	}
+	_, err := m.Client.CreateBucket(Context(m.t), &s3.CreateBucketInput{Bucket: &name})
+	checktest.NoError(m.t, err)
 	return m.Bucket(name)
 }
 

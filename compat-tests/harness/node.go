@@ -11,8 +11,7 @@ import (
 	"testing"
 )
 
-// Pico returns a command that runs the binary, with neither the user's own
-// settings nor the user's AWS account.
+// Pico returns a command that runs the binary, without the user's own Pico, Postgres or AWS settings.
 func Pico(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(Binary(t), args...)
@@ -28,7 +27,7 @@ type Node struct {
 
 	Store              Store
 	Database           string // the SQLite file
-	MetaURL            string // if not that file's
+	MetaURL            string // if set, used instead of Database
 	Kafka, HTTP, Admin string // host:port
 	Flags              []string
 
@@ -66,7 +65,7 @@ func StartNode(t testing.TB, store Store, flags ...string) *Node {
 	return n
 }
 
-// Command returns one of Pico's that works on the node's database and storage.
+// Command returns a pico command that uses the node's database and store.
 func (n *Node) Command(name string, args ...string) *exec.Cmd {
 	n.t.Helper()
 	cmd := Pico(n.t, append([]string{name, "--meta-url", cmp.Or(n.MetaURL, "sqlite:"+n.Database), "--storage", n.Store.URL}, args...)...)

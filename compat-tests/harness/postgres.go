@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // Postgres is a real server, which keeps its address and its data over restarts.
@@ -32,15 +34,10 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	} else {
 		p.programs = filepath.Dir(Program(t, "postgres"))
 	}
-	// The test's own folders are closed to other users.
-	folder, err := os.MkdirTemp("", "pico-postgres-")
-	if err == nil {
-		t.Cleanup(func() { _ = os.RemoveAll(folder) })
-		err = os.Chmod(folder, 0o777|os.ModeSticky)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	folder, err := os.MkdirTemp("", "pico-postgres-") // Postgres may run as nobody, who cannot read t.TempDir
+	checktest.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(folder) })
+	checktest.NoError(t, os.Chmod(folder, 0o777|os.ModeSticky))
 	p.data = filepath.Join(folder, "data")
 	Run(t, p.Command("initdb", "--no-sync", "--auth=trust", "--username=pico", "--encoding=UTF8", "--locale=C", p.data))
 	p.Start()
@@ -48,7 +45,7 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	return p
 }
 
-// Command returns one that runs a program of Postgres's, which must not be as root.
+// Command returns a command that runs one of Postgres's programs, as a user other than root.
 func (p *Postgres) Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(p.programs, program), args...)
 	cmd.Dir, cmd.Env = filepath.Dir(p.data), environmentWithout("PG")
@@ -93,9 +90,7 @@ func stopPostgres(p *Process) {
 func (p *Postgres) Connect(database string) *pgx.Conn {
 	p.t.Helper()
 	conn, err := pgx.Connect(Context(p.t), p.URL(database))
-	if err != nil {
-		p.t.Fatal(err)
-	}
+	checktest.NoError(p.t, err)
 	p.t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn
 }
@@ -106,8 +101,7 @@ func (p *Postgres) Exec(database string, statements ...string) {
 	conn := p.Connect(database)
 	defer conn.Close(p.t.Context())
 	for _, statement := range statements {
-		if _, err := conn.Exec(Context(p.t), statement); err != nil {
-			p.t.Fatal(err)
-		}
+		_, err := conn.Exec(Context(p.t), statement)
+		checktest.NoError(p.t, err)
 	}
 }

@@ -1,14 +1,15 @@
 package harness
 
 import (
-	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/pico/pico/internal/checktest"
+	"github.com/pico/pico/internal/logtest"
 )
 
 // reportedLines is how much of a process's standard error a failed test shows.
@@ -18,13 +19,13 @@ const reportedLines = 30
 type Process struct {
 	t              testing.TB
 	cmd            *exec.Cmd
-	stdout, stderr transcript
+	stdout, stderr logtest.Buffer
 	exited         chan struct{}
 	frozen         bool
 }
 
 // Start starts cmd and collects its output. The process is killed when the test
-// ends, and if the test has failed its last words are logged.
+// ends, and if the test has failed the end of its standard error is logged.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := launch(t, cmd)
@@ -35,15 +36,15 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 // Run runs cmd to its end, and returns its standard output. It must succeed.
 func Run(t testing.TB, cmd *exec.Cmd) string {
 	t.Helper()
-	return RunWithin(t, Patience, cmd)
+	return RunWithin(t, Timeout, cmd)
 }
 
-// RunWithin is [Run] for a command that may need longer than [Patience].
-func RunWithin(t testing.TB, patience time.Duration, cmd *exec.Cmd) string {
+// RunWithin is [Run] for a command that may need longer than [Timeout].
+func RunWithin(t testing.TB, timeout time.Duration, cmd *exec.Cmd) string {
 	t.Helper()
 	p := launch(t, cmd)
 	defer p.Kill()
-	if code := p.WaitWithin(patience); code != 0 {
+	if code := p.WaitWithin(timeout); code != 0 {
 		t.Fatalf("%v: exit code %d\n%s%s", cmd, code, p.Stdout(), p.Stderr())
 	}
 	return p.Stdout()
@@ -54,9 +55,7 @@ func launch(t testing.TB, cmd *exec.Cmd) *Process {
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
 	dieWithParent(cmd)
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, cmd.Start())
 	go func() {
 		_ = cmd.Wait() // the outcome is in cmd.ProcessState
 		close(p.exited)
@@ -67,11 +66,11 @@ func launch(t testing.TB, cmd *exec.Cmd) *Process {
 func (p *Process) finish() {
 	p.Kill()
 	if p.t.Failed() && p.Stderr() != "" {
-		p.t.Logf("%s said:\n%s", filepath.Base(p.cmd.Path), p.lastWords())
+		p.t.Logf("%s said:\n%s", filepath.Base(p.cmd.Path), p.stderrTail())
 	}
 }
 
-func (p *Process) lastWords() string {
+func (p *Process) stderrTail() string {
 	lines := strings.SplitAfter(p.Stderr(), "\n")
 	return strings.Join(lines[max(0, len(lines)-reportedLines):], "")
 }
@@ -111,16 +110,16 @@ func (p *Process) Await(check func() error) {
 // ended it.
 func (p *Process) Wait() int {
 	p.t.Helper()
-	return p.WaitWithin(Patience)
+	return p.WaitWithin(Timeout)
 }
 
-// WaitWithin is [Process.Wait] for a process that may need longer than [Patience].
-func (p *Process) WaitWithin(patience time.Duration) int {
+// WaitWithin is [Process.Wait] for a process that may need longer than [Timeout].
+func (p *Process) WaitWithin(timeout time.Duration) int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
-		p.t.Fatalf("%v is still running after %v:\n%s", p.cmd, patience, p.lastWords())
+	case <-time.After(timeout):
+		p.t.Fatalf("%v is still running after %v:\n%s", p.cmd, timeout, p.stderrTail())
 	}
 	return p.cmd.ProcessState.ExitCode()
 }
@@ -143,7 +142,7 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
-// Freeze stops the process where it is, or lets it go on.
+// Freeze suspends or resumes the process.
 func (p *Process) Freeze(frozen bool) {
 	p.t.Helper()
 	freeze(p.t, p.cmd.Process, frozen)
@@ -167,28 +166,4 @@ func (p *Process) Usage() Usage {
 func (p *Process) WrittenBytes() int64 {
 	p.t.Helper()
 	return writtenBytes(p.t, p.cmd.ProcessState)
-}
-
-// transcript is output that can be read while it is written.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-// maxTranscriptBytes stops a program that prints in a loop from filling memory.
-const maxTranscriptBytes = 256 << 20
-
-func (tr *transcript) Write(data []byte) (int, error) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	if tr.text.Len()+len(data) > maxTranscriptBytes {
-		return 0, fmt.Errorf("more than %d bytes of output", maxTranscriptBytes)
-	}
-	return tr.text.Write(data)
-}
-
-func (tr *transcript) String() string {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.String()
 }

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // dieWithParent covers a test binary that panics or times out, and so runs no cleanup.
@@ -34,7 +36,7 @@ func freeze(t testing.TB, p *os.Process, frozen bool) {
 	if err != nil && !errors.Is(err, os.ErrProcessDone) { // a node that was taken over ends by itself
 		t.Fatal(err)
 	}
-	// Its threads run on until one of them has had a turn to see the signal. This fails once it has ended.
+	// Wait until it has really stopped: its threads keep running until one of them handles the signal.
 	for frozen && errors.Is(unix.Waitid(unix.P_PID, p.Pid, nil, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
 		continue
 	}
@@ -46,17 +48,11 @@ func readUsage(t testing.TB, pid int) Usage {
 	t.Helper()
 	const clockTick = 10 * time.Millisecond
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	files, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-	if err != nil {
-		t.Fatal(err)
-	}
+	checktest.NoError(t, err)
 	afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	_, peak, _ := strings.Cut(string(status), "VmHWM:")
 	var userTicks, systemTicks, pages, peakKiB int64
@@ -75,12 +71,10 @@ func writtenBytes(_ testing.TB, state *os.ProcessState) int64 {
 	return state.SysUsage().(*syscall.Rusage).Oublock * sectorBytes
 }
 
-// ResetPeak makes the peak of resident memory count from now.
+// ResetPeak restarts the measurement of peak resident memory.
 func (p *Process) ResetPeak() {
 	p.t.Helper()
-	if err := os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", p.cmd.Process.Pid), []byte("5"), 0o200); err != nil {
-		p.t.Fatal(err)
-	}
+	checktest.NoError(p.t, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", p.cmd.Process.Pid), []byte("5"), 0o200))
 }
 
 // AwaitPeak waits for the process to exit, and returns the peak of its resident memory just before.

@@ -45,7 +45,7 @@ func SmallDisk(t testing.TB, sizeBytes int) string {
 	return path
 }
 
-// SmallExt4 is [SmallDisk] with ext4 on a loop device. That accounts for space as a real disk does.
+// SmallExt4 is [SmallDisk] with ext4 on a loop device, which accounts for space as a real disk does.
 func SmallExt4(t testing.TB, sizeBytes int) string {
 	t.Helper()
 	image, path := filepath.Join(t.TempDir(), "image"), t.TempDir()

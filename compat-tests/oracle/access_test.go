@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestSASLHandshake(t *testing.T) {
@@ -25,7 +27,7 @@ func TestSASLHandshake(t *testing.T) {
 func TestSASLAuthenticate(t *testing.T) {
 	securedAtEachVersion(t, kmsg.SASLAuthenticate, func(s *side, version int16) {
 		_, right, err := asRoot.Authenticate(s.Context(), s.address)
-		check(s, err)
+		checktest.NoError(s, err)
 		for _, message := range []string{string(right), "root" + string(right), "other" + string(right), string(right) + "x", "\x00nobody\x00x", "\x00root\x00", "root", ""} {
 			s.as(nil, func() {
 				ask(s, 1, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // request is one whose response is an R.
@@ -82,7 +83,7 @@ type connection struct{ net.Conn }
 
 func (s *side) dial() *connection {
 	socket, err := net.Dial("tcp", s.address)
-	check(s, err)
+	checktest.NoError(s, err)
 	c := &connection{socket}
 	if s.login != nil {
 		s.logIn(c)
@@ -115,7 +116,7 @@ func (s *side) tell(version int16, req kmsg.Request) {
 
 func (s *side) send(c *connection, version int16, req kmsg.Request) {
 	req.SetVersion(version)
-	check(s, c.SetDeadline(time.Now().Add(harness.Patience)))
+	checktest.NoError(s, c.SetDeadline(time.Now().Add(harness.Timeout)))
 	// If the broker has closed the connection, reading says so.
 	_, _ = c.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("oracle")).AppendRequest(nil, req, 1))
 }
@@ -141,7 +142,7 @@ func (s *side) receive(c *connection, req kmsg.Request) (response kmsg.Response,
 	} else if req.IsFlexible() {
 		body = body[1:] // no tagged fields
 	}
-	check(s, response.ReadFrom(body))
+	checktest.NoError(s, response.ReadFrom(body))
 	return response, true
 }
 
@@ -166,10 +167,10 @@ func (s *side) wakeCoordinators() {
 			peek(s, 0, &kmsg.InitProducerIDRequest{TransactionalID: new("any"), TransactionTimeoutMillis: 1}).ErrorCode == 0
 	})
 	s.await("producer ids", func() bool { return peek(s, 0, kmsg.NewPtrInitProducerIDRequest()).ErrorCode == 0 })
-	peek(s, 4, &kmsg.CreateTopicsRequest{TimeoutMillis: patienceMs, Topics: []kmsg.CreateTopicsRequestTopic{newTopic(barrierTopic, 1)}})
+	peek(s, 4, &kmsg.CreateTopicsRequest{TimeoutMillis: timeoutMs, Topics: []kmsg.CreateTopicsRequestTopic{newTopic(barrierTopic, 1)}})
 }
 
-const patienceMs = int32(harness.Patience / time.Millisecond)
+const timeoutMs = int32(harness.Timeout / time.Millisecond)
 
 var (
 	barrierTopic = runName + "-barrier"

@@ -9,6 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // Where a record batch's parts begin.
@@ -23,7 +25,7 @@ var epoch = began.Add(-10 * time.Minute).UnixMilli()
 
 var codecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
 
-// A draft is a batch that a scenario can spoil before it is encoded.
+// A draft is a batch that a scenario can damage before it is encoded.
 type draft struct {
 	kmsg.RecordBatch
 	records []kmsg.Record
@@ -104,7 +106,7 @@ func decodeBatches(t testing.TB, data []byte) []storedBatch {
 			break
 		}
 		var b kmsg.RecordBatch
-		check(t, b.ReadFrom(data[:size]))
+		checktest.NoError(t, b.ReadFrom(data[:size]))
 		batches = append(batches, storedBatch{
 			b.FirstOffset, b.MaxTimestamp, b.ProducerID, b.LastOffsetDelta, b.FirstSequence, b.PartitionLeaderEpoch,
 			b.Attributes, b.ProducerEpoch, uint32(b.CRC) == checksum(data[:size]), decodeRecords(t, b),
@@ -117,11 +119,11 @@ func decodeBatches(t testing.TB, data []byte) []storedBatch {
 func decodeRecords(t testing.TB, b kmsg.RecordBatch) (records []storedRecord) {
 	const logAppendTime = 8
 	data, err := kgo.DefaultDecompressor().Decompress(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits))
-	check(t, err)
+	checktest.NoError(t, err)
 	for range b.NumRecords {
 		length, prefix := binary.Varint(data)
 		var r kmsg.Record
-		check(t, r.ReadFrom(data[:prefix+int(length)]))
+		checktest.NoError(t, r.ReadFrom(data[:prefix+int(length)]))
 		data = data[prefix+int(length):]
 		timestamp := b.FirstTimestamp + r.TimestampDelta64
 		if b.Attributes&logAppendTime != 0 {

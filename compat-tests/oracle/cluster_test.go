@@ -74,7 +74,7 @@ func TestElectLeaders(t *testing.T) {
 			for _, topics := range [][]kmsg.ElectLeadersRequestTopic{
 				nil, {}, {{Topic: orders.name}}, {{Topic: orders.name, Partitions: []int32{0, 0, 2, -1}}, {Topic: s.missing().name, Partitions: []int32{0}}},
 			} {
-				askAbout(s, version, &kmsg.ElectLeadersRequest{ElectionType: kind, Topics: topics, TimeoutMillis: patienceMs}, func(r *kmsg.ElectLeadersResponse) {
+				askAbout(s, version, &kmsg.ElectLeadersRequest{ElectionType: kind, Topics: topics, TimeoutMillis: timeoutMs}, func(r *kmsg.ElectLeadersResponse) {
 					r.Topics = only(r.Topics, func(t kmsg.ElectLeadersResponseTopic) bool { return s.owns(t.Topic) })
 				})
 			}
@@ -87,7 +87,7 @@ func TestListPartitionReassignments(t *testing.T) {
 		for _, topics := range [][]kmsg.ListPartitionReassignmentsRequestTopic{
 			nil, {}, {{Topic: s.topic("orders", 1).name, Partitions: []int32{0, 5}}, {Topic: s.missing().name, Partitions: []int32{0}}},
 		} {
-			ask(s, version, &kmsg.ListPartitionReassignmentsRequest{Topics: topics, TimeoutMillis: patienceMs})
+			ask(s, version, &kmsg.ListPartitionReassignmentsRequest{Topics: topics, TimeoutMillis: timeoutMs})
 		}
 	})
 }

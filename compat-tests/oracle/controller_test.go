@@ -7,7 +7,7 @@ import (
 )
 
 func (t topic) reassignment(partition int32, replicas []int32) *kmsg.AlterPartitionAssignmentsRequest {
-	return &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: patienceMs, AllowReplicationFactorChange: true, Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
+	return &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: timeoutMs, AllowReplicationFactorChange: true, Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
 		Topic: t.name, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: partition, Replicas: replicas}},
 	}}}
 }
@@ -25,14 +25,14 @@ func quorumOf(name string, partition int32) *kmsg.DescribeQuorumRequest {
 }
 
 func featureUpdate(name string, level int16) *kmsg.UpdateFeaturesRequest {
-	return &kmsg.UpdateFeaturesRequest{TimeoutMillis: patienceMs, FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{{
+	return &kmsg.UpdateFeaturesRequest{TimeoutMillis: timeoutMs, FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{{
 		Feature: name, MaxVersionLevel: level, UpgradeType: 1,
 	}}}
 }
 
 func newVoter() *kmsg.AddRaftVoterRequest {
 	return &kmsg.AddRaftVoterRequest{
-		TimeoutMillis: patienceMs, VoterID: 7, VoterDirectoryID: [16]byte{7, 7}, AckWhenCommitted: true,
+		TimeoutMillis: timeoutMs, VoterID: 7, VoterDirectoryID: [16]byte{7, 7}, AckWhenCommitted: true,
 		Listeners: []kmsg.AddRaftVoterRequestListener{{Name: "CONTROLLER", Host: "127.0.0.1", Port: 1}},
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 //go:embed differences.txt
@@ -45,11 +47,11 @@ func excused(path string) bool {
 
 func TestEachDifferenceIsShown(t *testing.T) {
 	files, err := filepath.Glob("*_test.go")
-	check(t, err)
+	checktest.NoError(t, err)
 	var sources []byte
 	for _, file := range files {
 		source, err := os.ReadFile(file)
-		check(t, err)
+		checktest.NoError(t, err)
 		sources = append(sources, source...)
 	}
 	for name, d := range differences() {
@@ -66,14 +68,14 @@ func TestTheDocsListTheDifferences(t *testing.T) {
 		items[d.place] = "- " + strings.ReplaceAll(d.reason, "\n", "\n  ") + "\n"
 	}
 	page, err := os.ReadFile(path)
-	check(t, err)
+	checktest.NoError(t, err)
 	list := regexp.MustCompile(`(?s)(<!-- differences -->\n).*(<!-- end -->)`).FindSubmatchIndex(page)
 	if list == nil {
 		t.Fatalf("%s has no place for the list", path)
 	}
 	want := slices.Concat(page[:list[3]], []byte(strings.Join(items, "")), page[list[4]:])
 	if *update {
-		check(t, os.WriteFile(path, want, 0o644))
+		checktest.NoError(t, os.WriteFile(path, want, 0o644))
 	} else if !slices.Equal(page, want) {
 		t.Errorf("%s does not have the list of differences.txt; run this test with -update", path)
 	}

@@ -1,7 +1,7 @@
-// Package oracle holds Pico to a real Apache Kafka.
+// Package oracle compares Pico with a real Apache Kafka.
 //
-// A scenario is a function that sends requests. It runs once on each broker, and the
-// decoded answers are then compared field by field. It needs no expectations:
+// A scenario is a function that sends requests. It runs once on each broker, and the decoded responses are then
+// compared field by field, so a scenario needs no expected values:
 //
 //	func TestUnknownTopic(t *testing.T) {
 //		atEachVersion(t, kmsg.Metadata, func(s *side, version int16) {
@@ -9,13 +9,13 @@
 //		})
 //	}
 //
-// Scenarios share the two brokers and run side by side, so each takes its topics' and
-// groups' names from s.name. A closed connection is an answer like any other. After a
-// request that changes topics or configs, ask waits until Kafka has applied it.
+// Scenarios share the two brokers and run in parallel, so each gets its topic and group names from s.name. A closed
+// connection is compared like any other response. After a request that changes topics or configs, ask waits until Kafka
+// has applied the change.
 //
-// The order of a list does not count. Ids that a broker makes up are numbered as they
-// first appear, and addresses and the brokers' own times are left out. Whatever else
-// differs must be named in differences.txt, which says how.
+// The comparison ignores the order of lists, addresses, and times that a broker chose. Ids that a broker generates are
+// replaced by numbers, in order of first appearance. Any other difference must be listed in differences.txt, which
+// explains its own format.
 //
-// After a whole run, every version of every API that Pico advertises must have been asked.
+// A full run also fails if some version of an API that Pico advertises was never requested.
 package oracle

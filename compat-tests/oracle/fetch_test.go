@@ -45,7 +45,7 @@ func TestFetch(t *testing.T) {
 		waiting := fetchOf(other.at(0, 0))
 		waiting.MinBytes, waiting.MaxWaitMillis = 1, 20
 		ask(s, version, waiting)
-		waiting.MaxWaitMillis = patienceMs
+		waiting.MaxWaitMillis = timeoutMs
 		finish := begin(s, version, waiting)
 		s.produce(other, 0, newBatch(1))
 		finish()

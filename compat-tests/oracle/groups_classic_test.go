@@ -30,18 +30,18 @@ func TestJoinGroup(t *testing.T) {
 			func(r *join) { r.ProtocolType = "" },
 			func(r *join) { r.Protocols = nil },
 		}
-		for _, spoil := range refusals {
-			ask(s, version, but(a.joining(), spoil))
+		for _, damage := range refusals {
+			ask(s, version, but(a.joining(), damage))
 		}
 		a.join(version)
 		a.join(version)
 		a.sync(5)
-		for _, spoil := range append(refusals,
+		for _, damage := range append(refusals,
 			func(r *join) { r.ProtocolType = "connect" },
 			func(r *join) { r.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "other"}} },
 		) {
-			ask(s, version, but(a.joining(), spoil))
-			ask(s, version, but(b.joining(), spoil))
+			ask(s, version, but(a.joining(), damage))
+			ask(s, version, but(b.joining(), damage))
 		}
 
 		finish := b.startRebalance(version)

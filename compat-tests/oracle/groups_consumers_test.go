@@ -15,7 +15,7 @@ func TestConsumerHeartbeatRefusals(t *testing.T) {
 		orders := s.topic("orders", 2)
 		a := s.consumer(version, s.name("g"), "a", orders)
 		for range 2 { // before the group exists, and after
-			for _, spoil := range []func(*heartbeat){
+			for _, damage := range []func(*heartbeat){
 				func(r *heartbeat) { r.Group = "" },
 				func(r *heartbeat) { r.Group = " " },
 				func(r *heartbeat) { r.MemberID, r.MemberEpoch = " ", 1 },
@@ -37,7 +37,7 @@ func TestConsumerHeartbeatRefusals(t *testing.T) {
 				func(r *heartbeat) { r.MemberID, r.MemberEpoch = "chosen-stranger", -1 },
 				func(r *heartbeat) { r.MemberEpoch, r.InstanceID = 2, new("elsewhere") },
 			} {
-				a.send(but(a.everything(), spoil))
+				a.send(but(a.everything(), damage))
 			}
 			s.inspect(a.group)
 			a.beat()
@@ -60,11 +60,11 @@ func TestConsumersRebalance(t *testing.T) {
 		a.beat()
 		a.send(a.everything()) // it gets a new epoch, and does not hear
 		a.send(a.silence())
-		settle(a, b)
+		converge(a, b)
 		s.inspect(group)
 
 		b.topics = []string{}
-		settle(b, a)
+		converge(b, a)
 		a.generation, a.owned = 0, nil
 		a.beat()
 		a.send(but(a.silence(), func(r *heartbeat) { r.ServerAssignor = new("uniform") }))
@@ -114,7 +114,7 @@ func TestStaticConsumers(t *testing.T) {
 		orders, group := s.topic("orders", 4), s.name("g")
 		other, first, second := s.consumer(version, group, "a", orders), s.consumer(version, group, "b", orders), s.consumer(version, group, "c", orders)
 		first.instance, second.instance = new("host"), new("host")
-		settle(other, first)
+		converge(other, first)
 		second.beat()
 		second.quit(-2)
 		stale := first.everything()
@@ -140,18 +140,18 @@ func TestConsumersFollowTheirTopics(t *testing.T) {
 	scenario(t, func(s *side) {
 		group, later := s.name("g"), topic{name: s.name("later")}
 		a, b := s.consumer(1, group, "a", later), s.consumer(1, group, "b", later)
-		settle(a, b)
+		converge(a, b)
 		later = s.topic("later", 2)
 		s.inspect(group)
-		settle(a, b)
+		converge(a, b)
 		s.deleteTopic(later)
 		s.inspect(group)
 		s.topic("later", 3)
-		settle(a, b)
+		converge(a, b)
 		s.inspect(group)
 		s.deleteTopic(later)
 		b.quit(-1)
-		settle(a)
+		converge(a)
 		s.inspect(group)
 	})
 }
@@ -323,7 +323,7 @@ func TestGroupConfigsTimeConsumers(t *testing.T) {
 	scenario(t, func(s *side) {
 		group, orders := s.name("group"), s.topic("orders", 1)
 		req := &kmsg.ConsumerGroupHeartbeatRequest{
-			Group: group, MemberID: "chosen-a", RebalanceTimeoutMillis: patienceMs,
+			Group: group, MemberID: "chosen-a", RebalanceTimeoutMillis: timeoutMs,
 			SubscribedTopicNames: []string{orders.name}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 		}
 		for _, edit := range []string{"consumer.heartbeat.interval.ms=7000", "consumer.heartbeat.interval.ms=9000", "consumer.heartbeat.interval.ms"} {

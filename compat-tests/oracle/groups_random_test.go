@@ -108,7 +108,7 @@ func TestRandomConsumerGroup(t *testing.T) {
 			c, mixed := pick(random, consumers...), step >= 120
 			switch choice := random.IntN(20); {
 			case step == 120:
-				settle(consumers[0])
+				converge(consumers[0])
 			case choice < 6:
 				c.beat()
 			case choice == 6:

@@ -292,8 +292,8 @@ func (c *consumer) quit(epoch int32) {
 	c.heed(c.send(req))
 }
 
-// settle has consumers heartbeat until none can have a move left.
-func settle(consumers ...*consumer) {
+// converge has consumers heartbeat until none can have a move left.
+func converge(consumers ...*consumer) {
 	for range 3 {
 		for _, c := range consumers {
 			c.beat()

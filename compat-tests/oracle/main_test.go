@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var (
@@ -76,7 +77,7 @@ func (lasting) Failed() bool { return false }
 
 func (t lasting) TempDir() string {
 	folder, err := os.MkdirTemp("", "pico-oracle-")
-	check(t, err)
+	checktest.NoError(t, err)
 	t.Cleanup(func() { os.RemoveAll(folder) })
 	return folder
 }
@@ -103,11 +104,4 @@ func startBrokers(t testing.TB) {
 		s.hangUp()
 	}
 	brokers.asked = map[apiVersion]bool{}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

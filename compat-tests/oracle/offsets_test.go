@@ -37,7 +37,7 @@ func TestListOffsets(t *testing.T) {
 }
 
 func (t topic) deletion(partition int32, before int64) *kmsg.DeleteRecordsRequest {
-	return &kmsg.DeleteRecordsRequest{TimeoutMillis: patienceMs, Topics: []kmsg.DeleteRecordsRequestTopic{{
+	return &kmsg.DeleteRecordsRequest{TimeoutMillis: timeoutMs, Topics: []kmsg.DeleteRecordsRequestTopic{{
 		Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: partition, Offset: before}},
 	}}}
 }

@@ -55,7 +55,7 @@ func TestProduceToTheInternalTopic(t *testing.T) {
 	scenario(t, func(s *side) { s.produce(topic{name: "__consumer_offsets"}, 0, newBatch(1)) })
 }
 
-func TestSpoiledBatches(t *testing.T) {
+func TestDamagedBatches(t *testing.T) {
 	scenario(t, func(s *side) {
 		orders := s.topic("orders", 1)
 		whole := newBatch(1, 2).encode()
@@ -65,7 +65,7 @@ func TestSpoiledBatches(t *testing.T) {
 			ask(s, 12, orders.production(0, records))
 		}
 		for codec := range 2 {
-			for _, spoil := range []func(*draft){
+			for _, damage := range []func(*draft){
 				func(d *draft) { d.Magic = 3 },
 				func(d *draft) { d.FirstOffset = 5 },
 				func(d *draft) { d.PartitionLeaderEpoch = 77 },
@@ -85,7 +85,7 @@ func TestSpoiledBatches(t *testing.T) {
 					d.records[0].Headers = []kmsg.Header{{Key: "a"}, {Key: "a", Value: []byte{}}, {Value: []byte("b")}}
 				},
 			} {
-				s.produce(orders, 0, newBatch(1, 2).in(codec).with(spoil))
+				s.produce(orders, 0, newBatch(1, 2).in(codec).with(damage))
 			}
 		}
 		ask(s, 12, fetchOf(orders.at(0, 0)))

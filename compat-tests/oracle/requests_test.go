@@ -34,7 +34,7 @@ func splitConfig(config string) (name string, value *string) {
 }
 
 func creation(topics ...kmsg.CreateTopicsRequestTopic) *kmsg.CreateTopicsRequest {
-	return &kmsg.CreateTopicsRequest{Topics: topics, TimeoutMillis: patienceMs}
+	return &kmsg.CreateTopicsRequest{Topics: topics, TimeoutMillis: timeoutMs}
 }
 
 // topic makes one that is ready for use.
@@ -49,7 +49,7 @@ func (s *side) topic(short string, partitions int32, configs ...string) topic {
 }
 
 func (s *side) deleteTopic(t topic) {
-	ask(s, 5, &kmsg.DeleteTopicsRequest{TopicNames: []string{t.name}, TimeoutMillis: patienceMs})
+	ask(s, 5, &kmsg.DeleteTopicsRequest{TopicNames: []string{t.name}, TimeoutMillis: timeoutMs})
 }
 
 func named(names ...string) []kmsg.MetadataRequestTopic {
@@ -61,7 +61,7 @@ func named(names ...string) []kmsg.MetadataRequestTopic {
 }
 
 func (t topic) production(partition int32, records []byte) *kmsg.ProduceRequest {
-	return &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: patienceMs, Topics: []kmsg.ProduceRequestTopic{{
+	return &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: timeoutMs, Topics: []kmsg.ProduceRequestTopic{{
 		Topic: t.name, TopicID: t.id, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: records}},
 	}}}
 }

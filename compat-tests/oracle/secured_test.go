@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/pico/pico/compat-tests/harness"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const password = "open sesame"
@@ -83,7 +84,7 @@ func (s *side) logIn(c *connection) {
 		}
 		done, message, err = session.Challenge(answer.SASLAuthBytes)
 	}
-	check(s, err)
+	checktest.NoError(s, err)
 }
 
 // upsertion sets the one password that scenarios use.

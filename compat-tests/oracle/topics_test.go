@@ -94,7 +94,7 @@ func TestDeleteTopics(t *testing.T) {
 	atEachVersion(t, kmsg.DeleteTopics, func(s *side, version int16) {
 		a, b, c, twice := s.topic("a", 1), s.topic("b", 1), s.topic("c", 1), s.topic("twice", 1)
 		for _, names := range [][]string{nil, {a.name, twice.name, twice.name, s.missing().name, "", "a/b"}, {a.name}} {
-			req := &kmsg.DeleteTopicsRequest{TopicNames: names, TimeoutMillis: patienceMs}
+			req := &kmsg.DeleteTopicsRequest{TopicNames: names, TimeoutMillis: timeoutMs}
 			for _, name := range names {
 				req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 			}
@@ -104,7 +104,7 @@ func TestDeleteTopics(t *testing.T) {
 			for _, topics := range [][]kmsg.DeleteTopicsRequestTopic{
 				{{TopicID: b.id}, {TopicID: a.id}, {}, {Topic: &c.name, TopicID: c.id}}, {{TopicID: c.id}, {TopicID: c.id}}, {{TopicID: c.id}, {Topic: &c.name}},
 			} {
-				ask(s, version, &kmsg.DeleteTopicsRequest{Topics: topics, TimeoutMillis: patienceMs})
+				ask(s, version, &kmsg.DeleteTopicsRequest{Topics: topics, TimeoutMillis: timeoutMs})
 			}
 		}
 		s.metadata(a.name, b.name, c.name, twice.name)
@@ -112,7 +112,7 @@ func TestDeleteTopics(t *testing.T) {
 }
 
 func growth(name string, count int32) *kmsg.CreatePartitionsRequest {
-	return &kmsg.CreatePartitionsRequest{TimeoutMillis: patienceMs, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: count}}}
+	return &kmsg.CreatePartitionsRequest{TimeoutMillis: timeoutMs, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: count}}}
 }
 
 func TestCreatePartitions(t *testing.T) {
@@ -129,7 +129,7 @@ func TestCreatePartitions(t *testing.T) {
 		dry, twice := growth(orders.name, 9), growth(orders.name, 9)
 		dry.ValidateOnly, twice.Topics = true, slices.Repeat(twice.Topics, 2)
 		for _, req := range []*kmsg.CreatePartitionsRequest{
-			dry, twice, {TimeoutMillis: patienceMs}, growth(orders.name, 3), growth(orders.name, 3), growth(orders.name, 1), growth(orders.name, -1),
+			dry, twice, {TimeoutMillis: timeoutMs}, growth(orders.name, 3), growth(orders.name, 3), growth(orders.name, 1), growth(orders.name, -1),
 			growth(s.missing().name, 5), growth("", 5), assigned(4), assigned(5, []int32{1}), assigned(4, nil), assigned(4, []int32{1}),
 		} {
 			ask(s, version, req)

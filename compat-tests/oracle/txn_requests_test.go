@@ -25,7 +25,7 @@ type transactor struct {
 
 func (s *side) transactor(short string) *transactor {
 	p := &transactor{side: s, txnID: s.name(short), id: -1, epoch: -1}
-	p.initialize(4, p.initialization(patienceMs))
+	p.initialize(4, p.initialization(timeoutMs))
 	return p
 }
 

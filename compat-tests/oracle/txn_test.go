@@ -16,16 +16,16 @@ func TestInitTransactionalProducer(t *testing.T) {
 		}
 		old := p.ghost()
 		for _, each := range []*transactor{p, old.ghost(), p, old.ghost()} {
-			each.initialize(version, each.initialization(patienceMs))
+			each.initialize(version, each.initialization(timeoutMs))
 			p.describe()
 		}
 		p = s.transactor("p")
 		p.write(addingProduce, orders, 0, newBatch(1))
-		p.initialize(version, p.initialization(patienceMs))
+		p.initialize(version, p.initialization(timeoutMs))
 		p.describe()
 		s.inspectPartition(orders, 0)
 		for _, impostor := range p.impostors() {
-			impostor.initialize(version, impostor.initialization(patienceMs))
+			impostor.initialize(version, impostor.initialization(timeoutMs))
 		}
 		s.differs("transaction-timeout", func() {
 			flink := but(p, func(p *transactor) { p.txnID, p.id, p.epoch = s.name("flink"), -1, -1 })
@@ -133,7 +133,7 @@ func TestTransactionsTimeOut(t *testing.T) {
 		p.ghost().add(3, orders, 0)
 		p.ghost().end(version, true)
 		p.ghost().end(version, false)
-		p.initialize(4, p.initialization(patienceMs))
+		p.initialize(4, p.initialization(timeoutMs))
 		s.inspectPartition(orders, 0)
 	})
 }
@@ -206,7 +206,7 @@ func TestListTransactions(t *testing.T) {
 func TestWriteTxnMarkers(t *testing.T) {
 	atEachVersion(t, kmsg.WriteTxnMarkers, func(s *side, version int16) {
 		orders, p := s.topic("orders", 2), s.transactor("p")
-		p.initialize(4, p.initialization(patienceMs))
+		p.initialize(4, p.initialization(timeoutMs))
 		abort := func(epoch int16, t topic, partition int32) {
 			ask(s, version, &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 				ProducerID: p.id, ProducerEpoch: epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: t.name, Partitions: []int32{partition}}},
@@ -259,7 +259,7 @@ func TestRandomTransactions(t *testing.T) {
 			case 9:
 				zombies[which], live[which] = live[which], s.transactor([]string{"old", "new"}[which])
 			case 10:
-				p.initialize(4, p.initialization(patienceMs))
+				p.initialize(4, p.initialization(timeoutMs))
 			case 11:
 				tool.commit(8, orders, step, partition)
 				s.produce(orders, partition, newBatch(1))

@@ -3,37 +3,40 @@ package historytest
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+
+	"github.com/anishathalye/porcupine"
 )
 
-// Kind is a kind of breach.
+// Kind is a kind of anomaly.
 type Kind string
 
 // The kinds.
 const (
-	TwoValues       Kind = "two values at one offset"
-	TwoOffsets      Kind = "one value at two offsets"
-	Invented        Kind = "a record that nobody sent"
-	Lost            Kind = "a lost write"
-	Unseen          Kind = "a write that was never seen"
-	RefusedRead     Kind = "a refused write was read"
-	DirtyRead       Kind = "an open transaction was read"
-	AbortedRead     Kind = "an aborted write was read"
-	Torn            Kind = "a torn transaction"
-	Resurrected     Kind = "a deleted record came back"
-	PollSkips       Kind = "a poll skips"
-	PollGoesBack    Kind = "a poll goes back"
-	WrongReset      Kind = "a good offset was out of range"
-	OutOfOrder      Kind = "sends are out of order"
-	OffsetGoesBack  Kind = "a committed offset goes back"
-	NotOnce         Kind = "input was not consumed exactly once"
-	NotLinearizable Kind = "conditional appends are not linearizable"
-	NoProgress      Kind = "no progress after the faults ended"
-	Surprising      Kind = "an answer that no fault excuses"
+	TwoValues          Kind = "two values at one offset"
+	TwoOffsets         Kind = "one value at two offsets"
+	Invented           Kind = "a record that nobody sent"
+	Lost               Kind = "a lost write"
+	Unseen             Kind = "a write that was never seen"
+	RejectedRead       Kind = "a rejected write was read"
+	DirtyRead          Kind = "an open transaction was read"
+	AbortedRead        Kind = "an aborted write was read"
+	Torn               Kind = "a torn transaction"
+	Resurrected        Kind = "a deleted record came back"
+	PollSkips          Kind = "a poll skips"
+	PollGoesBack       Kind = "a poll goes back"
+	WrongReset         Kind = "a good offset was out of range"
+	OutOfOrder         Kind = "sends are out of order"
+	OffsetGoesBack     Kind = "a committed offset goes back"
+	NotOnce            Kind = "input was not consumed exactly once"
+	NotLinearizable    Kind = "conditional appends are not linearizable"
+	NoProgress         Kind = "no progress after the faults ended"
+	UnexpectedResponse Kind = "a response that no fault explains"
 )
 
-// Anomaly is a breach.
+// Anomaly is one violation of Pico's guarantees.
 type Anomaly struct {
 	Kind   Kind
 	Detail string
@@ -41,13 +44,13 @@ type Anomaly struct {
 
 func (a Anomaly) String() string { return string(a.Kind) + ": " + a.Detail }
 
-// mostOfAKind bounds a report, as one fault can touch thousands of records.
-const mostOfAKind = 3
+// maxPerKind limits a report, because one bug can affect thousands of records.
+const maxPerKind = 3
 
-// A write is all that is known of one value.
+// A write is everything that the history says about one value.
 type write struct {
-	Send // its first
-	// possible is set if any attempt was not refused, and seen if any poll had it.
+	Send // the first attempt
+	// possible is set if any attempt was not rejected, and seen if any poll returned the value.
 	possible, acknowledged, seen bool
 	// placed is set if Offset is known.
 	placed bool
@@ -56,14 +59,14 @@ type write struct {
 type partition struct {
 	name      string
 	compacted bool
-	// sent is in the order of sending, and placed in that of offsets.
+	// sent has every write, in the order of sending. placed has the writes with known offsets, in offset order.
 	sent, placed []*write
 	at           map[int64]*write
 	polls        []Event
 	final        Event
-	// lastOfKey is the highest offset at which a key may have been written for good.
+	// lastOfKey is the highest offset at which each key may have a committed record.
 	lastOfKey map[string]int64
-	// trims has those that were not refused.
+	// trims has the trims that were not rejected.
 	trims []Event
 }
 
@@ -75,8 +78,8 @@ type checker struct {
 	transactions map[string]*transaction
 	found        []Anomaly
 	counts       map[Kind]int
-	// hurried is when a clock first jumped ahead, or 0.
-	hurried int64
+	// clockJumped is when a node's clock first jumped ahead, or 0.
+	clockJumped int64
 }
 
 // Check returns the first few anomalies of each kind.
@@ -104,7 +107,8 @@ func (h *History) Check() []Anomaly {
 }
 
 func (c *checker) report(kind Kind, format string, args ...any) {
-	if c.counts[kind]++; c.counts[kind] <= mostOfAKind {
+	c.counts[kind]++
+	if c.counts[kind] <= maxPerKind {
 		c.found = append(c.found, Anomaly{kind, fmt.Sprintf(format, args...)})
 	}
 }
@@ -125,27 +129,28 @@ func (c *checker) gatherWrites() {
 		case e.Send != nil:
 			sent := *e.Send
 			sent.Stamped = cmp.Or(sent.Stamped, e.Began)
-			c.takeSend(sent)
-		case e.Hurried:
-			c.hurried = cmp.Or(c.hurried, e.Began)
+			c.addSend(sent)
+		case e.ClockJumped:
+			c.clockJumped = cmp.Or(c.clockJumped, e.Began)
 		case e.Ending != nil:
-			c.takeEnding(e)
-		case e.Trim != nil && e.Trim.Outcome != Refused:
+			c.addEnding(e)
+		case e.Trim != nil && e.Trim.Outcome != Rejected:
 			p := c.partition(e.Trim.Partition)
 			p.trims = append(p.trims, e)
-		case e.Surprise != "":
-			c.report(Surprising, "%s", e.Surprise)
+		case e.Unexpected != "":
+			c.report(UnexpectedResponse, "%s", e.Unexpected)
 		}
 	}
 }
 
-func (c *checker) takeSend(s Send) {
+func (c *checker) addSend(s Send) {
 	p, w := c.partition(s.Partition), c.writes[s.Value]
 	if w == nil {
 		w = &write{Send: s}
 		c.writes[s.Value], p.sent = w, append(p.sent, w)
 	}
-	if w.possible = w.possible || s.Outcome != Refused; s.Outcome == Done {
+	w.possible = w.possible || s.Outcome != Rejected
+	if s.Outcome == Done {
 		w.acknowledged = true
 		c.place(p, w, s.Offset)
 	}
@@ -174,24 +179,26 @@ func (c *checker) gatherReads() {
 			p.polls = append(p.polls, e)
 		}
 		for _, r := range e.Poll.Records {
-			c.takeRecord(p, r, e)
+			c.addRecord(p, r, e)
 		}
 	}
 }
 
-func (c *checker) takeRecord(p *partition, r Record, read Event) {
+func (c *checker) addRecord(p *partition, r Record, read Event) {
 	w := c.writes[r.Value]
 	if w == nil || w.Partition != p.name {
 		c.report(Invented, "%s has %q at %d", p.name, r.Value, r.Offset)
 		return
 	}
 	if !w.possible && !w.seen {
-		c.report(RefusedRead, "%s has %q at %d", p.name, r.Value, r.Offset)
+		c.report(RejectedRead, "%s has %q at %d", p.name, r.Value, r.Offset)
 	}
 	w.seen = true
-	if c.place(p, w, r.Offset); w.Transaction != "" && !read.Poll.Uncommitted {
+	c.place(p, w, r.Offset)
+	if w.Transaction != "" && !read.Poll.Uncommitted {
 		t := c.transaction(w.Transaction)
-		if t.seen = true; t.outcome == Refused {
+		t.seen = true
+		if t.outcome == Rejected {
 			c.report(AbortedRead, "%s has %q at %d", p.name, r.Value, r.Offset)
 		} else if read.Ended < t.decided {
 			c.report(DirtyRead, "%s had %q at %d, at %d", p.name, r.Value, r.Offset, read.Ended)
@@ -199,7 +206,7 @@ func (c *checker) takeRecord(p *partition, r Record, read Event) {
 	}
 }
 
-// checkOrder holds each producer to the order of its sends.
+// checkOrder checks that each producer's records are in the order in which it sent them.
 func (c *checker) checkOrder(p *partition) {
 	last := map[string]*write{}
 	for _, w := range p.sent {
@@ -210,5 +217,49 @@ func (c *checker) checkOrder(p *partition) {
 			c.report(OutOfOrder, "%s has %q at %d, and %q at %d", p.name, before.Value, before.Offset, w.Value, w.Offset)
 		}
 		last[w.Producer] = w
+	}
+}
+
+// An appendCall's offset is where the record was written or, if the condition failed, the end that the node reported.
+type appendCall struct {
+	match      *int64
+	mismatched bool
+	offset     int64
+}
+
+// endModel models a partition as its end offset.
+var endModel = porcupine.Model{
+	Init: func() any { return int64(0) },
+	Step: func(state, input, _ any) (bool, any) {
+		end, call := state.(int64), input.(appendCall)
+		matches := call.match == nil || *call.match == end
+		if call.mismatched {
+			return !matches && call.offset == end, end
+		}
+		return matches && call.offset == end, end + 1
+	},
+}
+
+// checkConditions checks that conditional appends are linearizable. It assumes that the partition keeps all its records,
+// and that each was sent once, outside any transaction. An append of unknown outcome counts only if it was read.
+func (c *checker) checkConditions(p *partition) {
+	if !slices.ContainsFunc(p.sent, func(w *write) bool { return w.Match != nil }) {
+		return
+	}
+	var calls []porcupine.Operation
+	for _, e := range c.events {
+		s := e.Send
+		if s == nil || s.Partition != p.name {
+			continue
+		}
+		switch w := c.writes[s.Value]; {
+		case s.Mismatched || s.Outcome == Done:
+			calls = append(calls, porcupine.Operation{Input: appendCall{s.Match, s.Mismatched, s.Offset}, Call: e.Began, Return: e.Ended})
+		case w.placed:
+			calls = append(calls, porcupine.Operation{Input: appendCall{s.Match, false, w.Offset}, Call: e.Began, Return: math.MaxInt64})
+		}
+	}
+	if !porcupine.CheckOperations(endModel, calls) {
+		c.report(NotLinearizable, "%s", p.name)
 	}
 }

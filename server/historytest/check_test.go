@@ -56,7 +56,7 @@ func soundScript() *script {
 	s.send(Send{Partition: "kept", Value: "a", Producer: "p", Outcome: Unknown})
 	s.add("a again", Event{Send: &Send{Partition: "kept", Value: "a", Producer: "p", Outcome: Done}})
 	s.send(Send{Partition: "kept", Value: "b", Producer: "p", Outcome: Done, Offset: 1})
-	s.send(Send{Partition: "kept", Value: "refused", Outcome: Refused})
+	s.send(Send{Partition: "kept", Value: "rejected", Outcome: Rejected})
 	s.send(Send{Partition: "kept", Value: "vanished", Outcome: Unknown})
 	s.send(Send{Partition: "kept", Value: "aborted", Transaction: "t1", Outcome: Done, Offset: 2})
 	s.add("t1 offset", Event{Commit: &Commit{Group: "copy", Partition: "kept", Offset: 2, Transaction: "t1", Outcome: Done}})
@@ -83,7 +83,7 @@ func soundScript() *script {
 
 	s.send(Send{Partition: "matched", Value: "late", Match: new(int64(1)), Outcome: Unknown})
 	s.send(Send{Partition: "matched", Value: "first", Match: new(int64(0)), Outcome: Done})
-	s.send(Send{Partition: "matched", Value: "loser", Match: new(int64(1)), Mismatched: true, Outcome: Refused, Offset: 2})
+	s.send(Send{Partition: "matched", Value: "loser", Match: new(int64(1)), Mismatched: true, Outcome: Rejected, Offset: 2})
 
 	s.add("no offset", Event{Lookup: &Lookup{Group: "g", Partition: "kept", Offset: -1}})
 	s.add("commit 1", Event{Commit: &Commit{Group: "g", Partition: "kept", Offset: 1, Outcome: Done}})
@@ -128,7 +128,7 @@ func TestEachPlantedFaultIsFoundAndNoOther(t *testing.T) {
 			s.drop("b", "poll")
 		}},
 		{Lost, "a key's last", func(s *script) { s.drop("x new", "keyed") }},
-		{Lost, "never trimmed", func(s *script) { s.events["trim"].Trim.Outcome = Refused; s.poll("trimmed away").OutOfRange = false }},
+		{Lost, "never trimmed", func(s *script) { s.events["trim"].Trim.Outcome = Rejected; s.poll("trimmed away").OutOfRange = false }},
 		{Lost, "too young to expire", func(s *script) {
 			s.events["expired"].Send.Stamped = 0
 			s.events["reset"].Poll, s.events["silent reset"].Poll = nil, nil
@@ -138,7 +138,7 @@ func TestEachPlantedFaultIsFoundAndNoOther(t *testing.T) {
 		{PollSkips, "to a wrong start", func(s *script) { s.poll("poll").Resets = true; s.drop("a", "poll") }},
 		{Unseen, "past the end", func(s *script) { s.drop("e", "kept"); s.poll("kept").Next = 7 }},
 		{Unseen, "no final read", func(s *script) { s.poll("trimmed").Final = false }},
-		{RefusedRead, "refused", func(s *script) { s.insert("kept", Record{8, "refused"}) }},
+		{RejectedRead, "rejected", func(s *script) { s.insert("kept", Record{8, "rejected"}) }},
 		{AbortedRead, "aborted", func(s *script) { s.poll("dirty poll").Uncommitted = false }},
 		{AbortedRead, "never ended", func(s *script) { s.events["t1"].Ending = nil; s.poll("dirty poll").Uncommitted = false }},
 		{Torn, "half there", func(s *script) { s.drop("d", "kept") }},
@@ -157,14 +157,14 @@ func TestEachPlantedFaultIsFoundAndNoOther(t *testing.T) {
 		{OutOfOrder, "swapped", func(s *script) { s.events["b"].Began = 1 }},
 		{OffsetGoesBack, "to an earlier", func(s *script) { s.events["lookup"].Lookup.Offset = 1 }},
 		{OffsetGoesBack, "to none", func(s *script) { s.events["lookup"].Lookup.Offset = -1 }},
-		{OffsetGoesBack, "to a refused", func(s *script) { s.events["commit 2"].Commit.Outcome = Refused }},
+		{OffsetGoesBack, "to a refused", func(s *script) { s.events["commit 2"].Commit.Outcome = Rejected }},
 		{NotOnce, "twice", func(s *script) { s.events["t3 offset"].Commit.From = 0 }},
-		{NotOnce, "never", func(s *script) { s.events["t2 offset"].Commit.Outcome = Refused }},
+		{NotOnce, "never", func(s *script) { s.events["t2 offset"].Commit.Outcome = Rejected }},
 		{NotLinearizable, "a stale end", func(s *script) { s.events["loser"].Send.Offset = 0 }},
 		{NotLinearizable, "a condition ignored", func(s *script) { s.events["late"].Send.Match = new(int64(0)) }},
 		{NotLinearizable, "an end from the future", func(s *script) { s.events["late"].Began = s.events["loser"].Ended + 1 }},
 		{NoProgress, "only before", func(s *script) { s.events["poll"].Client = "" }},
-		{Surprising, "any", func(s *script) { s.add("odd", Event{Surprise: "odd"}) }},
+		{UnexpectedResponse, "any", func(s *script) { s.add("odd", Event{Unexpected: "odd"}) }},
 	} {
 		s := soundScript()
 		c.plant(s)

@@ -1,7 +1,12 @@
-// Package historytest records what clients were told, and finds each breach of Pico's promises in that.
+// Package historytest records what clients were told, and checks that history against Pico's guarantees. It knows
+// nothing about how nodes work. It is Pico's own, for tests only, and not a promised API.
 //
-// Every record has a value of its own. A history ends with a final read of each partition, after all
-// else has ended and no transaction is open.
+// A workload must follow two rules. Every record has a unique value, so that a value identifies its write. And the
+// history ends with a final read of each partition, after all other calls have ended and with no transaction open.
+//
+// [History.Check] first gives each value an offset, from acknowledgements and reads, and reports any conflict. It then
+// works out which records each read had to return, allowing for aborts, trims, retention and compaction. A write whose
+// outcome is unknown may be present or absent, but once any client has read it, it must stay.
 package historytest
 
 import (
@@ -9,6 +14,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -18,14 +24,14 @@ import (
 // Outcome is what a client can know of a write.
 type Outcome string
 
-// The outcomes. Refused promises that the write has not happened, and never will.
+// The outcomes. Rejected guarantees that the write has not happened, and never will.
 const (
-	Done    Outcome = "done"
-	Refused Outcome = "refused"
-	Unknown Outcome = "unknown"
+	Done     Outcome = "done"
+	Rejected Outcome = "rejected"
+	Unknown  Outcome = "unknown"
 )
 
-// Event is one call by a client, or one note. It has one of the fields after Client.
+// Event is one call by a client, or one note. Exactly one of the fields after Client is set.
 type Event struct {
 	// Began and Ended are Unix microseconds.
 	Began, Ended int64
@@ -37,13 +43,13 @@ type Event struct {
 	Trim   *Trim   `json:",omitzero"`
 	Commit *Commit `json:",omitzero"`
 	Lookup *Lookup `json:",omitzero"`
-	// Surprise is an answer that no fault can excuse.
-	Surprise string `json:",omitzero"`
+	// Unexpected describes a response that no injected fault can explain.
+	Unexpected string `json:",omitzero"`
 	// Healed says that the faults have ended.
 	Healed bool `json:",omitzero"`
-	// Hurried says that a node's clock has jumped ahead, so that from now on any record may expire.
-	Hurried bool   `json:",omitzero"`
-	Note    string `json:",omitzero"`
+	// ClockJumped says that a node's clock has jumped ahead, so any record may expire from then on.
+	ClockJumped bool   `json:",omitzero"`
+	Note        string `json:",omitzero"`
 }
 
 // Send is one attempt to write a record.
@@ -53,35 +59,35 @@ type Send struct {
 	Tombstone        bool   `json:",omitzero"`
 	// Stamped is the record's time in Unix microseconds, if it is older than the attempt.
 	Stamped int64 `json:",omitzero"`
-	// Producer, unless empty, is owed the order in which it first sent its records.
+	// Producer, if not empty, names a producer whose records must be stored in the order it first sent them.
 	Producer    string `json:",omitzero"`
 	Transaction string `json:",omitzero"`
-	// Match is the offset that a conditional append asked for. If it was Mismatched, Offset is the end.
+	// Match is the offset that a conditional append asked for. If Mismatched is set, Offset is the partition's end.
 	Match      *int64 `json:",omitzero"`
 	Mismatched bool   `json:",omitzero"`
 	Outcome    Outcome
 	Offset     int64
 }
 
-// Ending is one attempt to commit a transaction, or to abort it. One that nobody tries to commit is aborted.
+// Ending is one attempt to commit or abort a transaction. A transaction with no attempt to commit counts as aborted.
 type Ending struct {
 	Transaction string
 	Commit      bool
 	Outcome     Outcome
 }
 
-// Poll says that a partition has these records from one offset up to another, and no others.
+// Poll is a read. It says that the partition has exactly these records from offset From up to Next.
 type Poll struct {
 	Partition  string
 	From, Next int64
 	Records    []Record `json:",omitzero"`
 	// Uncommitted is set if the reader asked for the records of all transactions.
 	Uncommitted bool `json:",omitzero"`
-	// OutOfRange is set if the reader was told to give up From.
+	// OutOfRange is set if the reader was told that From is out of range.
 	OutOfRange bool `json:",omitzero"`
-	// Resets is set for a reader that passes over what is before the start.
+	// Resets is set for a reader that skips to the partition's start if From is before it.
 	Resets bool `json:",omitzero"`
-	// Final is the one from the partition's start to its end.
+	// Final marks the last read, which goes from the partition's start to its end.
 	Final bool `json:",omitzero"`
 }
 
@@ -98,8 +104,8 @@ type Trim struct {
 	Outcome   Outcome
 }
 
-// Commit is an attempt to store a group's offset. In a transaction it also says that this consumes
-// the offsets from From on, which no other may.
+// Commit is an attempt to store a group's offset. In a transaction it also claims to have consumed the records from
+// From up to Offset, which no other committed transaction may consume.
 type Commit struct {
 	Group, Partition string
 	From, Offset     int64
@@ -116,7 +122,7 @@ type Lookup struct {
 
 // History is safe for concurrent use.
 type History struct {
-	// Compacted names the partitions that may lose records to compaction, and Retention has that of those that have one.
+	// Compacted names the compacted partitions. Retention has the retention time of each partition that has one.
 	Compacted []string
 	Retention map[string]time.Duration
 
@@ -125,7 +131,7 @@ type History struct {
 	events []Event
 }
 
-// Now is later than any time that it has returned, even while the clock stands still.
+// Now returns the time in Unix microseconds. Each result is later than the last, even if the clock stands still.
 func (h *History) Now() int64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -133,7 +139,7 @@ func (h *History) Now() int64 {
 	return h.last
 }
 
-// Add takes an event. A time that it lacks is now.
+// Add records an event. A missing Began or Ended is filled in with the current time.
 func (h *History) Add(e Event) {
 	if e.Ended == 0 {
 		e.Ended = h.Now()
@@ -151,7 +157,7 @@ func (h *History) Add(e Event) {
 // Note adds a line for whoever reads the history.
 func (h *History) Note(format string, args ...any) { h.Add(Event{Note: fmt.Sprintf(format, args...)}) }
 
-// Events lists them in the order in which they began.
+// Events returns the events in the order in which they began.
 func (h *History) Events() []Event {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -174,7 +180,7 @@ func (h *History) Save(name string) (string, error) {
 	return file.Name(), cmp.Or(err, file.Close())
 }
 
-// Stalled lists the clients that have begun nothing since the faults last ended that then went well.
+// Stalled lists the clients that have had no successful call begin since the faults last ended.
 func (h *History) Stalled() (clients []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -211,4 +217,26 @@ func (e Event) progresses() bool {
 		return e.Commit.Outcome == Done && e.Commit.Transaction == ""
 	}
 	return false
+}
+
+// Answered sets the outcome of an HTTP append from the response's status (0 if there was no response), Pico-Start-Seq
+// header and body. It returns false for a status that no injected fault can explain.
+func (s *Send) Answered(status int, start int64, body []byte) (expected bool) {
+	s.Outcome = Rejected
+	switch status {
+	case http.StatusOK:
+		s.Outcome, s.Offset = Done, start
+	case 0, http.StatusGatewayTimeout:
+		s.Outcome = Unknown
+	case http.StatusPreconditionFailed:
+		var refusal struct {
+			End int64 `json:"next_seq"`
+		}
+		s.Mismatched = json.Unmarshal(body, &refusal) == nil
+		s.Offset = refusal.End
+	case http.StatusServiceUnavailable:
+	default:
+		return false
+	}
+	return true
 }

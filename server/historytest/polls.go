@@ -12,13 +12,14 @@ func (c *checker) sortWrites(p *partition) {
 	for _, w := range p.sent {
 		switch {
 		case w.placed:
-			if p.placed = append(p.placed, w); c.committed(w.Transaction) {
+			p.placed = append(p.placed, w)
+			if c.committed(w.Transaction) {
 				p.lastOfKey[w.Key] = max(p.lastOfKey[w.Key], w.Offset)
 			}
 		case w.Tombstone && w.possible && c.committed(w.Transaction):
-			p.lastOfKey[w.Key] = math.MaxInt64 // it may have come and gone, at any offset
+			p.lastOfKey[w.Key] = math.MaxInt64 // it may have been written at any offset, and then compacted away
 		case w.possible && c.committed(w.Transaction):
-			p.lastOfKey[w.Key] = max(p.lastOfKey[w.Key], unread) // it may have come and been trimmed
+			p.lastOfKey[w.Key] = max(p.lastOfKey[w.Key], unread) // it may have been written, and then trimmed
 		}
 	}
 	slices.SortFunc(p.placed, func(a, b *write) int { return cmp.Compare(a.Offset, b.Offset) })
@@ -49,14 +50,14 @@ func (c *checker) between(p *partition, from, until int64) (writes []*write) {
 	return writes
 }
 
-// owed leaves out those that compaction may take.
-func (c *checker) owed(p *partition, from, until int64) []*write {
+// required is between without the writes that compaction may have removed.
+func (c *checker) required(p *partition, from, until int64) []*write {
 	return slices.DeleteFunc(c.between(p, from, until), func(w *write) bool {
 		return p.compacted && (w.Tombstone || w.Offset < p.lastOfKey[w.Key])
 	})
 }
 
-// absent returns those of the writes that a poll lacks.
+// absent returns the writes that a poll did not return.
 func absent(writes []*write, poll *Poll) []*write {
 	had := make(map[string]bool, len(poll.Records))
 	for _, r := range poll.Records {
@@ -65,7 +66,7 @@ func absent(writes []*write, poll *Poll) []*write {
 	return slices.DeleteFunc(writes, func(w *write) bool { return had[w.Value] })
 }
 
-// highestStart is as far as trims and retention can have come by a time.
+// highestStart is the highest start offset that trims and retention can have caused by the given time.
 func (c *checker) highestStart(p *partition, at int64) (start int64) {
 	for _, e := range p.trims {
 		if e.Began < at {
@@ -78,7 +79,7 @@ func (c *checker) highestStart(p *partition, at int64) (start int64) {
 	}
 	const rounding = 2000 // of timestamps to milliseconds
 	young := slices.IndexFunc(p.placed, func(w *write) bool { return w.Stamped+retention.Microseconds() > at+rounding })
-	if young < 0 || c.hurried != 0 && c.hurried < at {
+	if young < 0 || c.clockJumped != 0 && c.clockJumped < at {
 		return math.MaxInt64
 	}
 	return max(start, p.placed[young].Offset)
@@ -87,10 +88,11 @@ func (c *checker) highestStart(p *partition, at int64) (start int64) {
 func (c *checker) checkPolls(p *partition) {
 	for _, e := range p.polls {
 		poll, from := e.Poll, e.Poll.From
-		if c.checkRising(e); poll.Resets {
+		c.checkRising(e)
+		if poll.Resets {
 			from = max(from, c.highestStart(p, e.Ended))
 		}
-		if skipped := absent(c.owed(p, from, poll.Next), poll); len(skipped) > 0 {
+		if skipped := absent(c.required(p, from, poll.Next), poll); len(skipped) > 0 {
 			c.report(PollSkips, "%s passed over %q at %d of %s, at %d", e.Client, skipped[0].Value, skipped[0].Offset, p.name, e.Began)
 		}
 		if poll.OutOfRange && poll.From >= c.highestStart(p, e.Ended) {
@@ -109,7 +111,7 @@ func (c *checker) checkRising(e Event) {
 	}
 }
 
-// checkFinal requires all that was ever acknowledged or read, unless the partition may let it go.
+// checkFinal checks that the final read has every record that was acknowledged or read, unless it may be deleted.
 func (c *checker) checkFinal(p *partition) {
 	final := p.final.Poll
 	if final == nil {
@@ -125,7 +127,7 @@ func (c *checker) checkFinal(p *partition) {
 			c.report(Resurrected, "%s starts at %d, and was trimmed to %d", p.name, final.From, e.Trim.Start)
 		}
 	}
-	for _, w := range absent(c.owed(p, final.From, math.MaxInt64), final) {
+	for _, w := range absent(c.required(p, final.From, math.MaxInt64), final) {
 		kind := Lost
 		switch {
 		case w.Transaction != "" && c.transaction(w.Transaction).seen:
@@ -140,12 +142,12 @@ func (c *checker) checkFinal(p *partition) {
 	}
 }
 
-// checkTombstones requires that a key's records go before the tombstone that is its last.
+// checkTombstones checks that compaction removed a key's last tombstone only after the key's earlier records.
 func (c *checker) checkTombstones(p *partition) {
 	gone := map[string]*write{}
 	for _, e := range append(p.polls, p.final) {
 		for _, w := range absent(c.between(p, e.Poll.From, e.Poll.Next), e.Poll) {
-			// The final read takes time, in which compaction goes on.
+			// Compaction continues during the final read, so only a tombstone that was gone before then counts.
 			if w.Tombstone && w.Offset == p.lastOfKey[w.Key] && e.Ended < p.final.Began {
 				gone[w.Key] = w
 			}

@@ -11,18 +11,18 @@ type transaction struct {
 	outcome Outcome
 	// decided is when its client first tried to end it, and ended when that was acknowledged, or 0.
 	decided, ended int64
-	// seen is set if a reader of committed records has had one of its own.
+	// seen is set if a read_committed reader has read one of the transaction's records.
 	seen bool
 }
 
 func (c *checker) transaction(name string) *transaction {
 	if c.transactions[name] == nil {
-		c.transactions[name] = &transaction{outcome: Refused}
+		c.transactions[name] = &transaction{outcome: Rejected}
 	}
 	return c.transactions[name]
 }
 
-func (c *checker) takeEnding(e Event) {
+func (c *checker) addEnding(e Event) {
 	t, told := c.transaction(e.Ending.Transaction), e.Ending.Outcome
 	t.decided = cmp.Or(t.decided, e.Began)
 	switch commit := e.Ending.Commit; {
@@ -31,7 +31,7 @@ func (c *checker) takeEnding(e Event) {
 			c.report(Torn, "%s was both committed and aborted", e.Ending.Transaction)
 		}
 	case told == Done && !commit:
-		t.outcome, t.ended = Refused, e.Ended
+		t.outcome, t.ended = Rejected, e.Ended
 	case told == Done:
 		t.outcome, t.ended = Done, e.Ended
 	case told == Unknown && commit:
@@ -39,8 +39,8 @@ func (c *checker) takeEnding(e Event) {
 	}
 }
 
-// committed is true of no transaction at all. One of unknown outcome is judged by its records, so
-// each must have one that is kept.
+// committed reports whether a transaction committed, and is true for "", which means no transaction. A transaction of
+// unknown outcome counts as committed if one of its records was read, so each must write a record that is never deleted.
 func (c *checker) committed(name string) bool {
 	if name == "" {
 		return true
@@ -51,11 +51,12 @@ func (c *checker) committed(name string) bool {
 
 type groupPartition struct{ group, partition string }
 
-// commits lists those that may have taken effect. One ends when it is known to have, if ever.
+// commits lists the offset commits that may have taken effect. It sets each one's Ended to the time by which it had
+// certainly taken effect, or to [math.MaxInt64].
 func (c *checker) commits() map[groupPartition][]Event {
 	all := map[groupPartition][]Event{}
 	for _, e := range c.events {
-		if e.Commit == nil || e.Commit.Outcome == Refused || !c.committed(e.Commit.Transaction) {
+		if e.Commit == nil || e.Commit.Outcome == Rejected || !c.committed(e.Commit.Transaction) {
 			continue
 		}
 		if name := e.Commit.Transaction; name != "" {
@@ -69,7 +70,7 @@ func (c *checker) commits() map[groupPartition][]Event {
 	return all
 }
 
-// checkLookups allows each the offset of any commit that no other had replaced before it began.
+// checkLookups checks that each lookup returned a commit's offset that had not been replaced before the lookup began.
 func (c *checker) checkLookups() {
 	all := c.commits()
 	for _, e := range c.events {
@@ -92,14 +93,14 @@ func (c *checker) checkLookups() {
 	}
 }
 
-// checkConsumption has the transactions that committed take each record once, up to the group's last offset.
+// checkConsumption checks that committed transactions consumed each record exactly once, up to the group's offset.
 func (c *checker) checkConsumption() {
 	reached := map[groupPartition]int64{}
 	for key, commits := range c.commits() {
 		commits = slices.DeleteFunc(commits, func(e Event) bool { return e.Commit.Transaction == "" })
 		slices.SortFunc(commits, func(a, b Event) int { return cmp.Compare(a.Commit.From, b.Commit.From) })
 		for _, e := range commits {
-			if from := e.Commit.From; from < reached[key] || len(c.owed(c.partition(key.partition), reached[key], from)) > 0 {
+			if from := e.Commit.From; from < reached[key] || len(c.required(c.partition(key.partition), reached[key], from)) > 0 {
 				c.report(NotOnce, "%+v, after offset %d", *e.Commit, reached[key])
 			}
 			reached[key] = e.Commit.Offset

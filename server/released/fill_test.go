@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 var tillSeq0 = []string{"Pico-Producer-Id: till", "Pico-Producer-Epoch: 3", "Pico-Producer-Seq: 0"}
@@ -49,8 +51,8 @@ func (n *node) fill() (token string) {
 		time.Sleep(61 * time.Second)
 	}
 	time.Sleep(time.Until(killedAt))
-	must(n.rootAdmin.DeleteTopic(n.Context(), "doomed"))
-	check(must(n.rootAdmin.DeleteRecords(n.Context(), kadm.OffsetsList{{Topic: "codecs", Partition: 1, At: 2}}.Offsets())).Error())
+	checktest.Must(n.rootAdmin.DeleteTopic(n.Context(), "doomed"))
+	check(checktest.Must(n.rootAdmin.DeleteRecords(n.Context(), kadm.OffsetsList{{Topic: "codecs", Partition: 1, At: 2}}.Offsets())).Error())
 	n.fillGroups()
 	n.leaveATransactionOpen()
 	n.produce(n.root, "codecs", 1, "only in=the log")
@@ -64,9 +66,9 @@ func (n *node) fillTopics() {
 		"compacted": {"cleanup.policy": new("compact"), "max.compaction.lag.ms": new("1000")},
 		"mirrored":  {"pico.mirror.source": new("another-cluster"), "pico.leader.epoch.base": new("1000")},
 	} {
-		must(n.rootAdmin.CreateTopic(n.Context(), 2, 1, configs, topic))
+		checktest.Must(n.rootAdmin.CreateTopic(n.Context(), 2, 1, configs, topic))
 	}
-	altered := must(n.rootAdmin.AlterBrokerConfigs(n.Context(), []kadm.AlterConfig{{Name: "message.max.bytes", Value: new("500000")}}))
+	altered := checktest.Must(n.rootAdmin.AlterBrokerConfigs(n.Context(), []kadm.AlterConfig{{Name: "message.max.bytes", Value: new("500000")}}))
 	check(altered[0].Err)
 	for i, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
 		n.produce(n.connect(kgo.ProducerBatchCompression(codec)), "codecs", 0, fmt.Sprint("codec ", i, "=", strings.Repeat("tea ", 30)), "empty=", "null")
@@ -80,7 +82,7 @@ func (n *node) fillUntilFolded() {
 	time.Sleep(61 * time.Second)
 	for minute := range 17 {
 		if minute == 16 {
-			must(db.ExecContext(n.Context(), `UPDATE streams SET loose = 1000 WHERE end_offset = 32`))
+			checktest.Must(db.ExecContext(n.Context(), `UPDATE streams SET loose = 1000 WHERE end_offset = 32`))
 		}
 		for range 2 {
 			n.produce(client, "long", 0, fmt.Sprint(minute, "=", strings.Repeat("x", 270_000)))
@@ -115,7 +117,7 @@ func (n *node) leaveATransactionOpen() {
 	ask[*kmsg.TxnOffsetCommitResponse](n, &kmsg.TxnOffsetCommitRequest{
 		TransactionalID: "open", ProducerID: id, ProducerEpoch: epoch, Group: "pending", Generation: -1,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{{
-			Topic: "codecs", TopicID: must(n.rootAdmin.ListTopics(n.Context()))["codecs"].ID, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 7, LeaderEpoch: -1}},
+			Topic: "codecs", TopicID: checktest.Must(n.rootAdmin.ListTopics(n.Context()))["codecs"].ID, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 7, LeaderEpoch: -1}},
 		}},
 	})
 }
@@ -146,10 +148,10 @@ func (n *node) fillGroups() {
 
 func (n *node) fillAccess() (token string) {
 	ctx := n.Context()
-	check(must(n.rootAdmin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: "reader", Mechanism: kadm.ScramSha512, Iterations: 4096, Password: "a password"}})).Error())
-	must(n.rootAdmin.CreateACLs(ctx, kadm.NewACLs().Allow("User:reader").Topics("co").ResourcePatternType(kadm.ACLPatternPrefixed).Operations(kadm.OpRead)))
-	must(n.rootAdmin.CreateACLs(ctx, kadm.NewACLs().Deny("User:reader").Topics("compacted").ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpAll)))
-	must(n.rootAdmin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{{
+	check(checktest.Must(n.rootAdmin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{{User: "reader", Mechanism: kadm.ScramSha512, Iterations: 4096, Password: "a password"}})).Error())
+	checktest.Must(n.rootAdmin.CreateACLs(ctx, kadm.NewACLs().Allow("User:reader").Topics("co").ResourcePatternType(kadm.ACLPatternPrefixed).Operations(kadm.OpRead)))
+	checktest.Must(n.rootAdmin.CreateACLs(ctx, kadm.NewACLs().Deny("User:reader").Topics("compacted").ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpAll)))
+	checktest.Must(n.rootAdmin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{{
 		Entity: kadm.ClientQuotaEntity{{Type: "user", Name: new("reader")}}, Ops: []kadm.AlterClientQuotaOp{{Key: "consumer_byte_rate", Value: 1e6}},
 	}}))
 	var issued struct{ Token string }

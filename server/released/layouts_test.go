@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 	"github.com/pico/pico/server"
@@ -42,8 +43,8 @@ type inFolder string
 
 func (f inFolder) open(t *testing.T) server.Overrides {
 	return server.Overrides{
-		Store: must(objstore.Open(t.Context(), filepath.Join(string(f), "objects"))),
-		DB:    must(sqldb.Open(t.Context(), "sqlite:"+filepath.Join(string(f), "meta.db"))),
+		Store: checktest.Must(objstore.Open(t.Context(), filepath.Join(string(f), "objects"))),
+		DB:    checktest.Must(sqldb.Open(t.Context(), "sqlite:"+filepath.Join(string(f), "meta.db"))),
 	}
 }
 
@@ -51,12 +52,12 @@ func (f inFolder) save(t *testing.T, _ *node, folder string) {
 	check(os.CopyFS(filepath.Join(folder, "objects"), os.DirFS(filepath.Join(string(f), "objects"))))
 	db := f.database()
 	defer db.Close()
-	must(db.ExecContext(t.Context(), `VACUUM INTO $1`, filepath.Join(folder, "meta.db")))
+	checktest.Must(db.ExecContext(t.Context(), `VACUUM INTO $1`, filepath.Join(folder, "meta.db")))
 	wantEverything(t, db, `SELECT group_concat(name, ' ') FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('nodes', 'changes')`)
 }
 
 func (f inFolder) database() *sql.DB {
-	return must(sql.Open("sqlite", filepath.Join(string(f), "meta.db")))
+	return checktest.Must(sql.Open("sqlite", filepath.Join(string(f), "meta.db")))
 }
 
 // inCluster is a node of a cluster on Postgres, which has its log too, and a bucket.
@@ -82,11 +83,11 @@ func (c inCluster) open(t *testing.T) server.Overrides {
 	bucket, objects := objstore.NewMemory(), os.DirFS(filepath.Join(c.saved, "objects"))
 	_ = fs.WalkDir(objects, ".", func(key string, entry fs.DirEntry, err error) error { // a new cluster has none
 		if err == nil && !entry.IsDir() {
-			check(bucket.Put(t.Context(), key, [][]byte{must(fs.ReadFile(objects, key))}))
+			check(bucket.Put(t.Context(), key, [][]byte{checktest.Must(fs.ReadFile(objects, key))}))
 		}
 		return err
 	})
-	db, log := must(sqldb.Open(t.Context(), c.url)), must(sqldb.OpenStore(t.Context(), c.url))
+	db, log := checktest.Must(sqldb.Open(t.Context(), c.url)), checktest.Must(sqldb.OpenStore(t.Context(), c.url))
 	t.Cleanup(func() { check(log.Close()) })
 	return server.Overrides{Store: named{bucket, "s3://bucket"}, LogStore: named{log, "postgres://pico@database:5432/pico"}, DB: db, Nodes: deaf{db.Nodes()}}
 }
@@ -96,7 +97,7 @@ func (c inCluster) save(t *testing.T, n *node, folder string) {
 		check(err)
 		path := filepath.Join(folder, "objects", object.Key)
 		check(os.MkdirAll(filepath.Dir(path), 0o700))
-		check(os.WriteFile(path, must(n.Store.Get(t.Context(), object.Key, 0, object.Size)), 0o600))
+		check(os.WriteFile(path, checktest.Must(n.Store.Get(t.Context(), object.Key, 0, object.Size)), 0o600))
 	}
 	check(os.WriteFile(filepath.Join(folder, "dump.sql"), []byte(pgtest.Dump(t, c.url)), 0o600))
 	db := c.database()
@@ -104,7 +105,7 @@ func (c inCluster) save(t *testing.T, n *node, folder string) {
 	wantEverything(t, db, `SELECT string_agg(tablename, ' ') FROM pg_tables WHERE schemaname = current_schema()`)
 }
 
-func (c inCluster) database() *sql.DB { return must(sql.Open("pgx", c.url)) }
+func (c inCluster) database() *sql.DB { return checktest.Must(sql.Open("pgx", c.url)) }
 
 // wantEverything wants a row in every table, so that a new kind of state cannot be forgotten.
 func wantEverything(t *testing.T, db *sql.DB, namingTables string) {

@@ -17,15 +17,11 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/server"
 )
 
 const rootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4"
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
 
 func check(err error) {
 	if err != nil {
@@ -112,20 +108,20 @@ func (n *node) connect(options ...kgo.Opt) *kgo.Client {
 }
 
 func (n *node) logIn(as sasl.Mechanism, options ...kgo.Opt) *kgo.Client {
-	client := must(kgo.NewClient(append(options,
+	client := checktest.Must(kgo.NewClient(append(options,
 		kgo.SeedBrokers(loopback.String()), kgo.Dialer(n.kafka.dial), kgo.SASL(as), kgo.RecordPartitioner(kgo.ManualPartitioner()))...))
 	n.Cleanup(client.Close)
 	return client
 }
 
 func ask[R kmsg.Response](n *node, request kmsg.Request) R {
-	return must(n.root.Request(n.Context(), request)).(R)
+	return checktest.Must(n.root.Request(n.Context(), request)).(R)
 }
 
 // call takes a request such as "GET /orders", and headers such as "Pico-TTL: 60".
 func (n *node) call(to pipes, line, body string, headers ...string) (status int, _ http.Header, answer string) {
 	method, path, _ := strings.Cut(line, " ")
-	request := must(http.NewRequestWithContext(n.Context(), method, "http://"+loopback.String()+path, strings.NewReader(body)))
+	request := checktest.Must(http.NewRequestWithContext(n.Context(), method, "http://"+loopback.String()+path, strings.NewReader(body)))
 	for _, header := range append([]string{"Authorization: Bearer " + rootToken}, headers...) {
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Set(name, value)
@@ -133,11 +129,11 @@ func (n *node) call(to pipes, line, body string, headers ...string) (status int,
 	response, err := (&http.Transport{DialContext: to.dial, DisableKeepAlives: true}).RoundTrip(request)
 	check(err)
 	defer response.Body.Close()
-	return response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, response.Header, string(checktest.Must(io.ReadAll(response.Body)))
 }
 
 func (n *node) fsck() {
-	must(core.Check(n.Context(), core.CheckConfig{
+	checktest.Must(core.Check(n.Context(), core.CheckConfig{
 		Store: n.Store, Catalog: n.DB.Catalog(), Found: func(f core.Fault) { n.Errorf("fsck: %+v", f) },
 	}))
 }

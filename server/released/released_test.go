@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var name = flag.String("make", "", "add the data sets of this name, from this version")
@@ -28,7 +29,7 @@ func inBubble(t *testing.T, test func(*testing.T)) {
 }
 
 func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
-	archives := must(filepath.Glob("testdata/*.zip"))
+	archives := checktest.Must(filepath.Glob("testdata/*.zip"))
 	if len(archives) == 0 {
 		t.Fatal("there is no data set")
 	}
@@ -61,7 +62,7 @@ func makeDataSet(t *testing.T, where layout, path string) {
 		where.save(t, n, saved)
 		check(os.WriteFile(filepath.Join(saved, "token"), []byte(token), 0o600))
 
-		file := must(os.OpenFile(path+".zip", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600))
+		file := checktest.Must(os.OpenFile(path+".zip", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600))
 		archive := zip.NewWriter(file)
 		check(archive.AddFS(os.DirFS(saved)))
 		check(archive.Close())
@@ -71,14 +72,14 @@ func makeDataSet(t *testing.T, where layout, path string) {
 }
 
 func checkDataSet(t *testing.T, path string) {
-	folder, archive := t.TempDir(), must(zip.OpenReader(path+".zip"))
+	folder, archive := t.TempDir(), checktest.Must(zip.OpenReader(path+".zip"))
 	defer archive.Close()
 	check(os.CopyFS(folder, archive))
 	where := layouts[path[strings.LastIndex(path, "-")+1:]](t, folder)
 	inBubble(t, func(t *testing.T) {
 		time.Sleep(time.Until(killedAt) + time.Second)
 		n := start(t, where)
-		got, want := n.survey(string(must(os.ReadFile(filepath.Join(folder, "token"))))), string(must(os.ReadFile(path+".txt")))
+		got, want := n.survey(string(checktest.Must(os.ReadFile(filepath.Join(folder, "token"))))), string(checktest.Must(os.ReadFile(path+".txt")))
 		if n.fsck(); got != want {
 			t.Errorf("the node serves other things (+) than the one that made the data set (-):\n%s", cmp.Diff(want, got))
 		}

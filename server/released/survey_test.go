@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A survey is all that clients can learn from a node, a fact to a line. It names each field that it
@@ -23,7 +25,7 @@ type survey struct {
 	io.Writer
 }
 
-func (s survey) say(facts ...any) { must(fmt.Fprintln(s.Writer, facts...)) }
+func (s survey) say(facts ...any) { checktest.Must(fmt.Fprintln(s.Writer, facts...)) }
 
 func (n *node) survey(token string) string {
 	var text strings.Builder
@@ -39,25 +41,25 @@ func (n *node) survey(token string) string {
 
 func (s survey) topics() {
 	ctx, admin := s.Context(), s.rootAdmin
-	metadata := must(admin.Metadata(ctx))
+	metadata := checktest.Must(admin.Metadata(ctx))
 	s.say("cluster", metadata.Cluster)
 	metadata.Topics.FilterInternal()
 	names := metadata.Topics.Names()
-	starts, stable, ends := must(admin.ListStartOffsets(ctx, names...)), must(admin.ListCommittedOffsets(ctx, names...)), must(admin.ListEndOffsets(ctx, names...))
+	starts, stable, ends := checktest.Must(admin.ListStartOffsets(ctx, names...)), checktest.Must(admin.ListCommittedOffsets(ctx, names...)), checktest.Must(admin.ListEndOffsets(ctx, names...))
 	for _, name := range names {
 		for _, p := range metadata.Topics[name].Partitions.Sorted() {
 			s.say("topic", name, metadata.Topics[name].ID, "partition", p.Partition, "from", starts[name][p.Partition].Offset,
 				"stable to", stable[name][p.Partition].Offset, "ends", ends[name][p.Partition].Offset, "epoch in thousands", p.LeaderEpoch/1000)
 		}
 	}
-	for _, resource := range append(must(admin.DescribeBrokerConfigs(ctx)), must(admin.DescribeTopicConfigs(ctx, names...))...) {
+	for _, resource := range append(checktest.Must(admin.DescribeBrokerConfigs(ctx)), checktest.Must(admin.DescribeTopicConfigs(ctx, names...))...) {
 		for _, c := range resource.Configs {
 			if c.Source == kmsg.ConfigSourceDynamicTopicConfig || resource.Name == "" || strings.HasPrefix(c.Key, "pico.") {
 				s.say("config", resource.Name, c.Key, c.MaybeValue())
 			}
 		}
 	}
-	for _, p := range must(admin.DescribeProducers(ctx, metadata.Topics.TopicsSet())).SortedProducers() {
+	for _, p := range checktest.Must(admin.DescribeProducers(ctx, metadata.Topics.TopicsSet())).SortedProducers() {
 		s.say("producer", p.ProducerID, "of", p.Topic, p.Partition, "epoch", p.ProducerEpoch, "sequence", p.LastSequence, "open from", p.CurrentTxnStartOffset)
 	}
 }
@@ -65,7 +67,7 @@ func (s survey) topics() {
 // A decompressor has a zstd decoder from outside any bubble. The client's own would be closed by a finalizer, which is fatal.
 type decompressor struct{}
 
-var zstdDecoder = must(zstd.NewReader(nil))
+var zstdDecoder = checktest.Must(zstd.NewReader(nil))
 
 func (decompressor) Decompress(data []byte, codec kgo.CompressionCodecType) ([]byte, error) {
 	if codec == kgo.CodecZstd {
@@ -106,28 +108,28 @@ func (s survey) records(topics ...string) {
 
 func (s survey) groups() {
 	ctx, admin := s.Context(), s.rootAdmin
-	for _, g := range must(admin.ListGroups(ctx)).Sorted() {
+	for _, g := range checktest.Must(admin.ListGroups(ctx)).Sorted() {
 		s.say("group", g.Group, g.State)
 		s.offsets(g.Group)
 	}
-	for _, m := range must(admin.DescribeGroups(ctx, "classic"))["classic"].Members {
+	for _, m := range checktest.Must(admin.DescribeGroups(ctx, "classic"))["classic"].Members {
 		assigned, _ := m.Assigned.AsConsumer()
 		s.say("classic member", m.MemberID, *m.InstanceID, m.ClientID, "has", assigned.Topics[0].Topic, assigned.Topics[0].Partitions)
 	}
-	for _, m := range must(admin.DescribeConsumerGroups(ctx, "mixed"))["mixed"].Members {
+	for _, m := range checktest.Must(admin.DescribeConsumerGroups(ctx, "mixed"))["mixed"].Members {
 		s.say("mixed member", m.MemberID, "epoch", m.MemberEpoch, "wants", m.SubscribedTopics, "has", m.Assignment)
 	}
 }
 
 func (s survey) offsets(group string) {
-	for _, o := range must(s.rootAdmin.FetchOffsets(s.Context(), group)).Sorted() {
+	for _, o := range checktest.Must(s.rootAdmin.FetchOffsets(s.Context(), group)).Sorted() {
 		s.say("offset of", group, "in", o.Topic, o.Partition, "is", o.At, o.Metadata)
 	}
 }
 
 // transactions ends by committing the one that is open.
 func (s survey) transactions() {
-	all := must(s.rootAdmin.DescribeTransactions(s.Context(), "committed", "aborted", "open"))
+	all := checktest.Must(s.rootAdmin.DescribeTransactions(s.Context(), "committed", "aborted", "open"))
 	for _, t := range all.Sorted() {
 		s.say("transaction", t.TxnID, t.State, "producer", t.ProducerID, t.ProducerEpoch, "timeout", t.TimeoutMillis, t.Topics)
 	}
@@ -160,9 +162,9 @@ func (s survey) streams() {
 func (s survey) access(token string) {
 	ctx := s.Context()
 	for _, login := range []scram.Auth{{User: "reader", Pass: "a password"}, {User: "till", Pass: token}} {
-		s.say(login.User, "sees", must(kadm.NewClient(s.logIn(login.AsSha512Mechanism())).ListTopics(ctx)).Names())
+		s.say(login.User, "sees", checktest.Must(kadm.NewClient(s.logIn(login.AsSha512Mechanism())).ListTopics(ctx)).Names())
 	}
-	for _, q := range must(s.rootAdmin.DescribeClientQuotas(ctx, false, nil)) {
+	for _, q := range checktest.Must(s.rootAdmin.DescribeClientQuotas(ctx, false, nil)) {
 		s.say("quota of", *q.Entity[0].Name, q.Values[0].Key, q.Values[0].Value)
 	}
 }

@@ -17,25 +17,25 @@ import (
 	"github.com/pico/pico/server/historytest"
 )
 
-// A client speaks the protocols itself, so that the history has the answer to each attempt, which a
-// library would hide behind its retries. It does one thing at a time.
+// A client speaks the protocols directly, so that the history has the response to every attempt. A client library
+// would hide those behind its retries. A client makes one call at a time.
 type client struct {
 	*world
-	name     string
-	dice     dice
-	patience time.Duration
-	conns    map[int32]net.Conn
+	name    string
+	dice    dice
+	timeout time.Duration
+	conns   map[int32]net.Conn
 	// routes has the node for each partition, group and transactional id.
 	routes map[string]int32
 	// unanswered counts the requests that may yet arrive.
 	unanswered int
 }
 
-// noAnswer stands for an error code.
+// noAnswer is the error code for a request that got no response.
 const noAnswer = -100
 
 func (w *world) newClient(name string, d dice) *client {
-	return &client{world: w, name: name, dice: d, patience: time.Duration(pick(d, 2, 7)) * time.Second, conns: map[int32]net.Conn{}, routes: map[string]int32{}}
+	return &client{world: w, name: name, dice: d, timeout: time.Duration(pick(d, 2, 7)) * time.Second, conns: map[int32]net.Conn{}, routes: map[string]int32{}}
 }
 
 func (c *client) close() {
@@ -45,7 +45,7 @@ func (c *client) close() {
 	clear(c.conns)
 }
 
-// think takes longer in a long outage, most of which has nothing new.
+// think pauses between calls. It pauses longer during a long outage, when further calls would test nothing new.
 func (c *client) think() {
 	var left time.Duration
 	c.faults.change(func() { left = time.Until(c.faults.until) })
@@ -67,7 +67,7 @@ func (c *client) exchange(node int32, requests ...kmsg.Request) (answers []kmsg.
 	for _, r := range requests {
 		frames = append(frames, kmsg.NewRequestFormatter().AppendRequest(nil, r, 0)...)
 	}
-	_ = conn.SetDeadline(time.Now().Add(c.patience))
+	_ = conn.SetDeadline(time.Now().Add(c.timeout))
 	_, err := conn.Write(frames)
 	for _, r := range requests {
 		var size uint32
@@ -106,13 +106,14 @@ func ask[R kmsg.Response](c *client, node int32, request kmsg.Request) (answer R
 // A target is a partition, a group or a transactional id.
 type target interface {
 	fmt.Stringer
-	// find asks a node which one has the target. It returns less than 1 if it is not told.
+	// find asks a node which node serves the target. It returns less than 1 if it gets no answer.
 	find(c *client, node int32) int32
 }
 
 func (c *client) anyNode() int32 { return pick(c.dice, c.machines...).id }
 
-// route now and then forgets, and falls back on any node, which may only believe that it is the right one.
+// route returns the node for a target. It sometimes forgets the route and picks any node, which may wrongly believe
+// that it is the owner.
 func (c *client) route(to target) int32 {
 	node := c.routes[to.String()]
 	if node < 1 || c.dice.chance(0.05) {
@@ -124,7 +125,7 @@ func (c *client) route(to target) int32 {
 	return node
 }
 
-// send returns the answer's error code. One that is not retriable must be among those allowed.
+// send returns the response's error code. A code that is not retriable must be among those allowed.
 func send[R interface {
 	kmsg.Response
 	comparable
@@ -141,15 +142,15 @@ func (c *client) judge(to target, request kmsg.Request, code int16, allowed ...*
 	if retriable(code) {
 		delete(c.routes, to.String())
 	}
-	// Clients repeat those two, yet no topic is missing and no batch is corrupt.
+	// Clients would retry these two errors, but they are still wrong: no topic is missing and no batch is corrupt.
 	if err := kerr.TypedErrorForCode(code); code != 0 && !retriable(code) && !slices.Contains(allowed, err) || err == kerr.UnknownTopicOrPartition || err == kerr.CorruptMessage {
-		c.surprise("%s got %v for %s of %v", c.name, err, kmsg.NameForKey(request.Key()), to)
+		c.reportUnexpected("%s got %v for %s of %v", c.name, err, kmsg.NameForKey(request.Key()), to)
 	}
 }
 
 func retriable(code int16) bool { return code == noAnswer || kerr.IsRetriable(kerr.ErrorForCode(code)) }
 
-// outcomeOf is for a write that may have been done whenever the client is to try again.
+// outcomeOf maps a write's error code to its outcome. After any retriable error, the write may have happened.
 func outcomeOf(code int16) historytest.Outcome {
 	switch {
 	case code == 0:
@@ -157,7 +158,7 @@ func outcomeOf(code int16) historytest.Outcome {
 	case retriable(code):
 		return historytest.Unknown
 	}
-	return historytest.Refused
+	return historytest.Rejected
 }
 
 type partition struct {
@@ -198,7 +199,7 @@ type reply struct {
 	body   []byte
 }
 
-// request follows redirects, and takes too many of them for a refusal.
+// request follows redirects, and treats too many redirects as a rejection.
 func (c *client) request(node int32, of protocol, method, path string, header http.Header, body string) reply {
 	for range 3 {
 		r := c.requestAt(node, of, method, path, header, body)
@@ -214,7 +215,7 @@ func (c *client) request(node int32, of protocol, method, path string, header ht
 func (c *client) requestAt(node int32, of protocol, method, path string, header http.Header, body string) reply {
 	conn := c.dial(node, of)
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(c.patience))
+	_ = conn.SetDeadline(time.Now().Add(c.timeout))
 	request, _ := http.NewRequest(method, "http://localhost"+path, strings.NewReader(body))
 	if request.Header = header; request.Write(conn) != nil {
 		return reply{}

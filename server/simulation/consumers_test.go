@@ -21,7 +21,7 @@ func (c *client) listOffset(p partition, which int64) (offset int64, found bool)
 	return answer.Topics[0].Partitions[0].Offset, true
 }
 
-// fetch has franz-go decode the answer, and leave out what was aborted. It returns nil if there is none.
+// fetch uses franz-go to decode the response and drop aborted records. It returns nil if there is no response.
 func (c *client) fetch(p partition, from int64, uncommitted bool) *historytest.Poll {
 	request := kmsg.NewPtrFetchRequest()
 	options := kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: kgo.ReadUncommitted()}
@@ -41,7 +41,7 @@ func (c *client) fetch(p partition, from int64, uncommitted bool) *historytest.P
 	}
 	var fetched kgo.FetchPartition
 	if fetched, poll.Next = kgo.ProcessFetchPartition(options, &answer.Topics[0].Partitions[0], nil, nil); fetched.Err != nil {
-		c.surprise("%s cannot decode %v from %d: %v", c.name, p, from, fetched.Err)
+		c.reportUnexpected("%s cannot decode %v from %d: %v", c.name, p, from, fetched.Err)
 	}
 	for _, r := range fetched.Records {
 		if r.Value == nil {
@@ -52,7 +52,7 @@ func (c *client) fetch(p partition, from int64, uncommitted bool) *historytest.P
 	return poll
 }
 
-// consumer follows every partition, and now and then goes back, to what is no longer in memory.
+// consumer follows every partition, and sometimes seeks back to records that have left the node's memory.
 func consumer(c *client) func() {
 	positions, uncommitted, rewinds := map[partition]int64{}, c.dice.chance(0.3), pick(c.dice, 0.02, 0.3)
 	return func() {
@@ -70,7 +70,7 @@ func consumer(c *client) func() {
 	}
 }
 
-// trimmer cuts anywhere: inside a batch, an open transaction, or what is not yet checkpointed.
+// trimmer trims at any offset: inside a batch, inside an open transaction, or among records not yet checkpointed.
 func trimmer(c *client) func() {
 	return func() {
 		for range 5 {

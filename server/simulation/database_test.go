@@ -13,21 +13,21 @@ import (
 	"modernc.org/sqlite"
 )
 
-// A database is a server made of a SQLite file. It has one lock for all writers where Postgres has
-// one for each row, and readers see only what is committed.
+// A database imitates a Postgres server with a SQLite file. It has one lock for all writers, where Postgres has one
+// for each row. Readers see only committed data.
 type database struct {
 	writer, reader *backend
 	// skew is how far its clock is ahead.
 	skew     atomic.Int64
 	sessions atomic.Int64
-	// failovers counts the silent ones. A connection from before the last never answers.
+	// failovers counts silent failovers. A connection opened before the latest failover never responds.
 	failovers atomic.Int64
 }
 
-// postgresClock is all that SQLite lacks of the SQL for a cluster.
+// postgresClock matches the only part of a cluster's SQL that SQLite cannot run.
 var postgresClock = regexp.MustCompile(`\(extract\(epoch FROM clock_timestamp\(\)\) \* 1000\)::BIGINT`)
 
-// A backend is a connection to the file, for whoever has its turn.
+// A backend is a connection to the SQLite file. One session at a time may use it.
 type backend struct {
 	*database
 	turn       chan struct{}
@@ -63,7 +63,7 @@ func (db *database) close() (err error) {
 	return err
 }
 
-func (b *backend) take(ctx context.Context) error {
+func (b *backend) acquire(ctx context.Context) error {
 	select {
 	case b.turn <- struct{}{}:
 		return nil
@@ -72,11 +72,11 @@ func (b *backend) take(ctx context.Context) error {
 	}
 }
 
-func (b *backend) give() { <-b.turn }
+func (b *backend) release() { <-b.turn }
 
-// end commits or rolls back, and gives up the turn.
+// end commits or rolls back, and releases the backend.
 func (b *backend) end(how string) error {
-	defer b.give()
+	defer b.release()
 	_, err := b.run(call{query: how})
 	return err
 }
@@ -118,7 +118,7 @@ func (b *backend) run(c call) (*answer, error) {
 	}
 }
 
-// An answer has all its rows, so that it holds nothing of the backend's.
+// An answer holds a copy of all its rows, so that the backend can be released before they are read.
 type answer struct {
 	driver.Result
 	columns []string

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// dice is safe for concurrent use. Whoever draws often has its own, so that the scheduler's
-// whims change the others' draws less.
+// dice is a random source that is safe for concurrent use. A goroutine that draws often has its own, so that
+// scheduling has less effect on what the other goroutines draw.
 type dice struct{ *rand.Rand }
 
 type lockedSource struct {

@@ -10,7 +10,7 @@ import (
 	"github.com/pico/pico/server/historytest"
 )
 
-// A fault strikes single calls, at odds that the seed draws.
+// A fault affects single calls, with a probability that the seed chooses.
 type fault string
 
 const (
@@ -34,8 +34,8 @@ const (
 	clientNaps      fault = "a client stalls in a transaction"
 )
 
-// worstOdds is for each call that the fault can strike.
-var worstOdds = []struct {
+// maxOdds has the highest probability of each fault, per call that it can affect.
+var maxOdds = []struct {
 	fault
 	odds float64
 }{
@@ -45,18 +45,18 @@ var worstOdds = []struct {
 	{bytesAreLate, 0.03}, {clientIsCut, 0.05}, {clientNaps, 0.05},
 }
 
-// An ailment is a machine's for a time.
-type ailment string
+// An outage affects one machine for a period.
+type outage string
 
 const (
-	noDatabase ailment = "is cut off from the database"
-	noClients  ailment = "is cut off from its clients"
-	overQuota  ailment = "is over its quota on the disk"
+	noDatabase outage = "is cut off from the database"
+	noClients  outage = "is cut off from its clients"
+	overQuota  outage = "is over its quota on the disk"
 )
 
-// A storeLoss takes some or all of the store from a machine.
+// A storeLoss cuts a machine off from some or all of the store.
 type storeLoss struct {
-	// requests is how the names of the lost steps begin, such as "put data/". Empty means all.
+	// requests is a prefix of the names of the affected steps, such as "put data/". Empty means all.
 	requests string
 	manner   string
 	until    time.Time
@@ -124,18 +124,18 @@ const (
 	longestOutage = 3 * time.Minute
 )
 
-// trapPlaces are parts of the names of steps. Those of the database are named by their SQL.
+// trapPlaces are substrings of step names. A database step is named by its SQL.
 var trapPlaces = []string{
 	"", "put logs/", "put data/", "put markers/", "get logs/", "get data/", "list ", "delete ", "disk ", "disk sync", "disk link", "disk create",
 	"SET confirmed", "SET checkpoint", "THEN 'fenced'", "INTO objects", "DELETE FROM extents", "DELETE FROM objects", "INTO logs",
 	"epoch = epoch + 1", "owner = NULL", "UPDATE transactions", "DELETE FROM transaction_streams", "INTO pending_offsets", "SET start_offset",
 }
 
-// A trap strikes whichever process takes a step with place in its name, once some have been let by.
+// A trap lets a number of steps with place in their names pass, and then disrupts the process that takes the next.
 type trap struct {
-	place  string
-	letBy  int
-	strike func(*process)
+	place   string
+	skip    int
+	disrupt func(*process)
 }
 
 type faults struct {
@@ -145,16 +145,17 @@ type faults struct {
 	odds   map[fault]float64
 	active bool
 	trap   *trap
-	// until is when the last pause or ailment ends.
+	// until is when the last pause or outage ends.
 	until time.Time
-	// counts has how often each kind has struck.
+	// counts has how often each kind of failure was injected.
 	counts map[string]int
 }
 
-// draw leaves most faults out, so that those which remain get far enough to meet each other.
+// draw chooses the probabilities. It turns many faults off, because with all of them on, no operation would get far
+// enough for two faults to combine.
 func (f *faults) draw(d dice) {
 	f.dice, f.odds, f.counts = d, map[fault]float64{}, map[string]int{}
-	for _, worst := range worstOdds {
+	for _, worst := range maxOdds {
 		f.odds[worst.fault] = worst.odds * pick(d, 0, 0, 0, 0.1, 0.3, 1)
 	}
 }
@@ -175,7 +176,7 @@ func (w *world) happens(which fault) (strikes bool) {
 	return strikes
 }
 
-// count notes a strike that lasts for a time.
+// count records a disruption and its duration.
 func (p *process) count(what string, lasts time.Duration) {
 	p.note("%s (%v)", what, lasts)
 	f := &p.faults
@@ -186,51 +187,51 @@ func (p *process) count(what string, lasts time.Duration) {
 	})
 }
 
-func (p *process) spring(step string) {
-	var sprung *trap
+func (p *process) checkTrap(step string) {
+	var fired *trap
 	f := &p.faults
 	f.change(func() {
 		if t := f.trap; t != nil && p.alive.Err() == nil && strings.Contains(step, t.place) {
-			if t.letBy--; t.letBy < 0 {
-				sprung, f.trap = t, nil
+			if t.skip--; t.skip < 0 {
+				fired, f.trap = t, nil
 			}
 		}
 	})
-	if sprung != nil {
-		p.note("is at %q", sprung.place)
-		sprung.strike(p)
+	if fired != nil {
+		p.note("is at %q", fired.place)
+		fired.disrupt(p)
 	}
 }
 
-func (p *process) afflict(a ailment, lasts time.Duration) {
+func (p *process) startOutage(a outage, lasts time.Duration) {
 	p.count(string(a), lasts)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.ailments[a] = time.Now().Add(lasts)
+	p.outages[a] = time.Now().Add(lasts)
 }
 
-// ails returns for how much longer.
-func (m *machine) ails(a ailment) time.Duration {
+// outageLeft returns how much longer an outage lasts.
+func (m *machine) outageLeft(a outage) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return max(time.Until(m.ailments[a]), 0)
+	return max(time.Until(m.outages[a]), 0)
 }
 
-// drawStrike chooses something to do to a process, which does not block.
-func (w *world) drawStrike(d dice) func(*process) {
+// drawDisruption chooses something to do to a process. The returned function does not block.
+func (w *world) drawDisruption(d dice) func(*process) {
 	lasts, skew, a := d.upTo(time.Duration(pick(d, 2, 15))*time.Second), d.upTo(2*longestSkew)-longestSkew, pick(d, noDatabase, noClients, overQuota)
 	loss := drawAnyStoreLoss(d)
 	kill := func(p *process) { p.count("is killed", 0); p.kill() }
 	cutPower := func(p *process) { p.count("loses power", 0); p.cutPower() }
 	pause := func(p *process) { p.count("is paused", lasts); p.pause(lasts) }
-	afflict := func(p *process) { p.afflict(a, lasts) }
+	startOutage := func(p *process) { p.startOutage(a, lasts) }
 	strikes := []func(*process){
-		kill, cutPower, cutPower, pause, afflict, afflict,
+		kill, cutPower, cutPower, pause, startOutage, startOutage,
 		func(p *process) { p.loseStore(loss, lasts) },
 		func(p *process) { p.count("is stopped", w.config.ShutdownTimeout); p.stop() },
 		func(p *process) {
 			p.count("has its clock jump", 0)
-			p.history.Add(historytest.Event{Hurried: skew > 0, Note: fmt.Sprintf("node %d is %v ahead", p.id, skew)})
+			p.history.Add(historytest.Event{ClockJumped: skew > 0, Note: fmt.Sprintf("node %d is %v ahead", p.id, skew)})
 			p.jumped.Store(true)
 			p.skew.Store(int64(skew))
 		},
@@ -244,28 +245,28 @@ func (w *world) drawStrike(d dice) func(*process) {
 	return pick(d, strikes...)
 }
 
-// wreak strikes for a time, and returns when all that it began has ended.
-func (w *world) wreak(lasts time.Duration) {
+// injectFaults injects random failures for a period, and returns when all of them have ended.
+func (w *world) injectFaults(lasts time.Duration) {
 	f, d := &w.faults, w.faults.dice
 	operator, gap := w.newClient("operator", d.fork()), time.Duration(pick(d, 3, 8))*time.Second
 	f.change(func() { f.active = true })
 	for end := time.Now().Add(lasts); time.Now().Before(end); time.Sleep(d.upTo(gap)) {
 		switch target, kind := pick(d, w.machines...).process(), d.IntN(100); {
 		case kind < 30:
-			w.drawStrike(d)(target)
+			w.drawDisruption(d)(target)
 			if d.chance(0.5) { // so that its recovery is struck
 				w.setTrap(d)
 			}
 		case kind < 70:
 			w.setTrap(d)
 		case kind < 78:
-			outage := d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, longestOutage))
+			outageLasts := d.upTo(pick(d, 10*time.Second, 10*time.Second, 10*time.Second, longestOutage))
 			ofStore, loss := d.chance(0.6), drawAnyStoreLoss(d)
 			for _, m := range pick(d, w.machines, w.machines, w.machines[:1]) {
 				if ofStore {
-					m.process().loseStore(loss, outage)
+					m.process().loseStore(loss, outageLasts)
 				} else {
-					m.process().afflict(noDatabase, outage)
+					m.process().startOutage(noDatabase, outageLasts)
 				}
 			}
 		case kind < 81:
@@ -288,6 +289,6 @@ func (c *client) transfer(p partition, to int32) {
 }
 
 func (w *world) setTrap(d dice) {
-	t := &trap{place: pick(d, trapPlaces...), letBy: d.IntN(6), strike: w.drawStrike(d)}
+	t := &trap{place: pick(d, trapPlaces...), skip: d.IntN(6), disrupt: w.drawDisruption(d)}
 	w.faults.change(func() { w.faults.trap = t })
 }

@@ -13,7 +13,7 @@ const sessionTimeout = 6 * time.Second
 
 var readerGroup = coordinated{id: "readers"}
 
-// A member is in a classic group whose leader assigns the one piece of work to any member.
+// A member belongs to a classic group, whose leader assigns the group's only piece of work to a random member.
 type member struct {
 	*client
 	group            coordinated
@@ -22,7 +22,7 @@ type member struct {
 	joined, assigned bool
 }
 
-// stays reports false once it must join. Until it is told so, it keeps its work.
+// stays reports false once the member must rejoin. Until it is told to, it keeps its work.
 func (m *member) stays() bool {
 	if m.joined {
 		_, code := send(m.client, m.group, &kmsg.HeartbeatRequest{Version: 3, Group: m.group.id, Generation: m.generation, MemberID: m.id},
@@ -33,8 +33,8 @@ func (m *member) stays() bool {
 }
 
 func (m *member) join() {
-	defer func(usual time.Duration) { m.patience = usual }(m.patience)
-	m.assigned, m.patience = false, 2*sessionTimeout
+	defer func(usual time.Duration) { m.timeout = usual }(m.timeout)
+	m.assigned, m.timeout = false, 2*sessionTimeout
 	timeout := int32(sessionTimeout.Milliseconds())
 	joined, code := send(m.client, m.group, &kmsg.JoinGroupRequest{
 		Version: 3, Group: m.group.id, SessionTimeoutMillis: timeout, RebalanceTimeoutMillis: timeout, MemberID: m.id,
@@ -74,7 +74,7 @@ func (c *client) lookUp(group coordinated, p partition, final bool) (offset int6
 	return offset, true
 }
 
-// committer stores offsets that rise, as no member of the group, and reads them back.
+// committer commits rising offsets without joining the group, and reads them back.
 func committer(c *client) func() {
 	return func() {
 		began, offset := c.history.Now(), c.values.Add(1)

@@ -19,7 +19,7 @@ type hintingStore struct {
 }
 
 func (s hintingStore) Send(_ context.Context, all []cluster.Hint) error {
-	if err := s.step("notify"); err != nil || s.ails(noDatabase) > 0 {
+	if err := s.step("notify"); err != nil || s.outageLeft(noDatabase) > 0 {
 		return errConnectionLost
 	}
 	s.hints.mu.Lock()

@@ -21,13 +21,13 @@ func (c *client) post(p partition, s historytest.Send, header http.Header) histo
 	began := c.history.Now()
 	r := c.request(c.anyNode(), httpProtocol, http.MethodPost, p.path(), header, s.Value)
 	if s.Partition = p.String(); !s.Answered(r.status, r.number("Pico-Start-Seq"), r.body) && r.status != http.StatusRequestTimeout {
-		c.surprise("%s got %d %s", c.name, r.status, r.body)
+		c.reportUnexpected("%s got %d %s", c.name, r.status, r.body)
 	}
 	c.record(began, historytest.Event{Send: &s})
 	return s
 }
 
-// matcher appends where it believes the end to be, and sometimes anywhere.
+// matcher makes conditional appends at the offset that it believes is the end, and sometimes plain appends.
 func matcher(c *client) func() {
 	var end int64
 	return func() {
@@ -70,7 +70,7 @@ func httpReader(c *client) func() {
 		case r.status == 0 || r.status == http.StatusServiceUnavailable:
 			return
 		case r.status != http.StatusOK || json.Unmarshal(r.body, &records) != nil:
-			c.surprise("%s got %d %.200s for %v from %d", c.name, r.status, r.body, p, positions[p])
+			c.reportUnexpected("%s got %d %.200s for %v from %d", c.name, r.status, r.body, p, positions[p])
 			return
 		}
 		for _, each := range records {

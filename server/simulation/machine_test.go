@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/vfstest"
+	"github.com/pico/pico/internal/retry"
 	"github.com/pico/pico/meta/sqldb"
 	"github.com/pico/pico/server"
 )
@@ -25,22 +26,22 @@ type machine struct {
 	id int32
 	// skew is how far its wall clock is ahead.
 	skew atomic.Int64
-	// twinned is set once it has had two processes at a time.
+	// twinned is set once the machine has run two processes at the same time.
 	twinned atomic.Bool
 
 	mu        sync.Mutex
 	disk      *vfstest.Disk
 	current   *process
-	ailments  map[ailment]time.Time // when each ends
+	outages   map[outage]time.Time // when each ends
 	storeLoss storeLoss
 }
 
-// A process is one run of a node. Goroutines cannot be stopped, so one that is paused is held at
-// each call to the outside and at each answer, and for one that has crashed every such call fails.
+// A process is one run of a node. Goroutines cannot be stopped, so a pause is simulated by blocking every call to the
+// outside world and every response. After a crash, every such call fails.
 type process struct {
 	*machine
 	stop context.CancelFunc
-	// alive ends with the process, and wanted when the machine is to start another.
+	// alive is cancelled when the process ends, and wanted when the machine should start another process.
 	alive, wanted context.Context
 	die, disown   context.CancelFunc
 	listeners     map[protocol]*listener
@@ -84,24 +85,24 @@ func (m *machine) start() *process {
 	m.stragglers.Go(func() {
 		err := server.RunOn(running, config, in)
 		if replaced := errors.Is(err, cluster.ErrReplaced) && m.twinned.Load(); served && running.Err() == nil && !replaced {
-			p.surprise("node %d has given up: %v", p.id, err)
+			p.reportUnexpected("node %d has given up: %v", p.id, err)
 		}
 		p.exit(err)
 	})
 	return p
 }
 
-// exit leaves the disk as it is. No fault here damages what is stored, so none excuses saying so.
+// exit leaves the disk as it is. No simulated fault damages stored data, so a node that reports damage is wrong.
 func (p *process) exit(err error) {
 	_, lost := errors.AsType[*core.LostLogError](err)
 	if p.alive.Err() == nil && (lost || errors.Is(err, core.ErrForeignCatalog) || errors.Is(err, core.ErrDamaged) || err != nil && p.ending.Load()) {
-		p.surprise("node %d has stopped: %v", p.id, err)
+		p.reportUnexpected("node %d has stopped: %v", p.id, err)
 	}
 	p.note("exits: %v", err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.alive.Err() == nil && p.current == p && p.disk.OpenFiles() > 0 {
-		p.surprise("node %d has left %d files open", p.id, p.disk.OpenFiles())
+		p.reportUnexpected("node %d has left %d files open", p.id, p.disk.OpenFiles())
 	}
 	p.die()
 }
@@ -116,7 +117,7 @@ func (p *process) note(format string, args ...any) {
 func (p *process) Write(line []byte) (int, error) {
 	_, said, _ := strings.Cut(strings.TrimSpace(string(line)), " ")
 	if p.note("says %s", said); strings.Contains(said, "panic") {
-		p.surprise("node %d says %s", p.id, said)
+		p.reportUnexpected("node %d says %s", p.id, said)
 	}
 	return len(line), nil
 }
@@ -140,26 +141,17 @@ func (p *process) pause(d time.Duration) {
 	p.pausedUntil.Store(max(p.pausedUntil.Load(), time.Now().Add(d).UnixNano()))
 }
 
-// step is a moment at which a trap can strike. It waits out a pause.
+// step marks a point at which a trap can fire. It blocks while the process is paused.
 func (p *process) step(what string) error {
-	p.spring(what)
+	p.checkTrap(what)
 	for p.alive.Err() == nil {
 		left := time.Until(time.Unix(0, p.pausedUntil.Load()))
 		if left <= 0 {
 			return nil
 		}
-		_ = sleep(p.alive, left)
+		_ = retry.Sleep(p.alive, left)
 	}
 	return errCrashed
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 func (m *machine) currentDisk() *vfstest.Disk {

@@ -76,7 +76,7 @@ func (w *world) dial(node int32, of protocol) net.Conn {
 	return clientEnd
 }
 
-// carry delivers what it has taken even if the sender has gone since.
+// carry forwards bytes. It delivers what it has read even if the sender has gone since.
 func (p *process) carry(from, to net.Conn) {
 	defer to.Close()
 	for buffer := make([]byte, 8<<10); ; {
@@ -87,7 +87,7 @@ func (p *process) carry(from, to net.Conn) {
 		if p.happens(bytesAreLate) {
 			time.Sleep(p.dice.upTo(longestDelay))
 		}
-		if time.Sleep(p.ails(noClients)); p.step("carry") != nil {
+		if time.Sleep(p.outageLeft(noClients)); p.step("carry") != nil {
 			return
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {

@@ -29,7 +29,7 @@ type batch struct {
 	bytes []byte
 }
 
-// newBatch has a few records that are like the one given. A tombstone has its name in a header.
+// newBatch builds a few records modelled on like. A tombstone has no value, so a header identifies it.
 func (c *client) newBatch(p partition, by *identity, like historytest.Send) batch {
 	b, now := batch{partition: p}, time.Now().UnixMilli()
 	all := kmsg.RecordBatch{Magic: 2, FirstTimestamp: now, MaxTimestamp: now, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
@@ -64,8 +64,8 @@ func (c *client) padded(value string) string {
 
 func unpadded(value string) string { return strings.TrimRight(value, ".") }
 
-// produce sends batches of one partition without waiting between them. It returns how many went
-// well before the first that did not, and that one's code.
+// produce pipelines batches of one partition. It returns how many succeeded before the first failure, and that
+// failure's code.
 func (c *client) produce(like kmsg.ProduceRequest, batches []batch, allowed ...*kerr.Error) (done int, failure int16) {
 	var requests []kmsg.Request
 	for _, b := range batches {
@@ -77,7 +77,7 @@ func (c *client) produce(like kmsg.ProduceRequest, batches []batch, allowed ...*
 	began := c.history.Now()
 	answers := c.exchange(c.route(batches[0].partition), requests...)
 	for i, b := range batches {
-		result, outcome := kmsg.ProduceResponseTopicPartition{ErrorCode: noAnswer}, historytest.Refused
+		result, outcome := kmsg.ProduceResponseTopicPartition{ErrorCode: noAnswer}, historytest.Rejected
 		if i < len(answers) {
 			result = answers[i].(*kmsg.ProduceResponse).Topics[0].Partitions[0]
 		}
@@ -112,8 +112,8 @@ func (c *client) initialize(to target, transactionalID *string) *identity {
 	return newIdentity(answer.ProducerID, answer.ProducerEpoch)
 }
 
-// idempotentProducer has up to five batches of each partition in flight, and sends them until they are
-// acknowledged. It often becomes a new one, since a partition takes any sequence from a stranger.
+// idempotentProducer keeps up to five batches of each partition in flight, and resends them until they are
+// acknowledged. It often takes a new producer id, because a partition accepts any sequence from an unknown producer.
 func idempotentProducer(c *client) func() {
 	var self *identity
 	unacknowledged := map[partition][]batch{}
@@ -136,7 +136,7 @@ func idempotentProducer(c *client) func() {
 	}
 }
 
-// plainProducer sends each record once, so that a refusal is the last word on it.
+// plainProducer sends each record once, so a rejected record must never appear.
 func plainProducer(c *client) func() {
 	return func() {
 		p := pick(c.dice, sharedPartitions...)

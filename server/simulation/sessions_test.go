@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pico/pico/internal/retry"
 )
 
 // idleLimit is Postgres's idle_in_transaction_session_timeout, as Pico sets it.
@@ -25,7 +27,8 @@ func (c connector) Connect(context.Context) (driver.Conn, error) {
 	return &session{process: c.process, failovers: c.database.failovers.Load()}, nil
 }
 
-// A session is a connection. Faults strike as a transaction begins and ends, which covers those in between.
+// A session is a database connection. Faults are injected only where a transaction begins and ends, since a failure in
+// between has the same effect.
 type session struct {
 	*process
 	lost bool
@@ -60,7 +63,7 @@ func (s *session) lose() error {
 
 // travel takes a request to the server, or an answer back.
 func (s *session) travel(ctx context.Context, what string) error {
-	if cmp.Or(sleep(ctx, s.dice.upTo(2*time.Millisecond)), s.step(what)) != nil {
+	if cmp.Or(retry.Sleep(ctx, s.dice.upTo(2*time.Millisecond)), s.step(what)) != nil {
 		return s.lose()
 	}
 	if s.failovers < s.database.failovers.Load() {
@@ -70,8 +73,8 @@ func (s *session) travel(ctx context.Context, what string) error {
 		}
 		return s.lose()
 	}
-	if left := s.ails(noDatabase); left > 0 {
-		_ = sleep(ctx, s.dice.upTo(left))
+	if left := s.outageLeft(noDatabase); left > 0 {
+		_ = retry.Sleep(ctx, s.dice.upTo(left))
 		return s.lose()
 	}
 	return nil
@@ -105,14 +108,14 @@ func (s *session) run(ctx context.Context, c call) (*answer, error) {
 }
 
 func runAlone(ctx context.Context, b *backend, c call) (*answer, error) {
-	if err := b.take(ctx); err != nil {
+	if err := b.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer b.give()
+	defer b.release()
 	return b.run(c)
 }
 
-// write is for a statement in no transaction. It holds no lock on its way, so later ones can overtake it.
+// write runs a statement outside any transaction. It holds no lock in transit, so later statements can overtake it.
 func (s *session) write(ctx context.Context, c call) (*answer, error) {
 	if s.happens(commitLandsLate) {
 		c.args = slices.Clone(c.args)
@@ -127,7 +130,7 @@ func (s *session) write(ctx context.Context, c call) (*answer, error) {
 }
 
 func (s *session) begin(ctx context.Context, b *backend) error {
-	if b.take(ctx) != nil {
+	if b.acquire(ctx) != nil {
 		return s.lose()
 	}
 	s.in, s.queries = b, nil
@@ -135,7 +138,7 @@ func (s *session) begin(ctx context.Context, b *backend) error {
 	return err
 }
 
-// commit that is late keeps its locks meanwhile, and a plain read does not see it.
+// commit may be delayed. The transaction then keeps its locks, and plain reads do not see its writes yet.
 func (s *session) commit(ctx context.Context) error {
 	what, b := strings.Join(s.queries, "; "), s.in
 	s.in = nil

@@ -26,6 +26,7 @@ import (
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/propertytest"
 	"github.com/pico/pico/meta/sqldb"
 	"github.com/pico/pico/server/historytest"
@@ -39,40 +40,33 @@ var (
 
 const (
 	faultsLast = 30 * time.Second
-	// patience is how long anything may take once the faults have ended.
-	patience = 2 * time.Minute
-	// strayLogPatience is how long the nodes leave alone a log that was opened and never served, with what it has reserved.
-	strayLogPatience = 10 * time.Minute
+	// timeout is how long anything may take once the faults have ended.
+	timeout = 2 * time.Minute
+	// strayLogTimeout is how long nodes keep a log that was opened but never used, and the space that it has reserved.
+	strayLogTimeout = 10 * time.Minute
 )
 
-// slowPatience is for what goes by the wall clock, which may have been set back.
-func (w *world) slowPatience() time.Duration {
+// wallClockTimeout is the timeout for things that depend on a wall clock, which may have been set back.
+func (w *world) wallClockTimeout() time.Duration {
 	if w.jumped.Load() {
-		return patience + 2*longestSkew
+		return timeout + 2*longestSkew
 	}
-	return patience
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	return timeout
 }
 
 func TestSimulation(t *testing.T) {
 	template := filepath.Join(t.TempDir(), "meta.db")
 	db, err := sqldb.Open(t.Context(), "sqlite:"+template)
-	check(t, err)
-	check(t, db.Close())
+	checktest.NoError(t, err)
+	checktest.NoError(t, db.Close())
 	empty, err := os.ReadFile(template)
-	check(t, err)
+	checktest.NoError(t, err)
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the heap is small, and collecting it took a tenth of the time
 	totals := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+propertytest.Seeds(*seeds); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "meta.db")
-			check(t, os.WriteFile(path, empty, 0o600))
+			checktest.NoError(t, os.WriteFile(path, empty, 0o600))
 			bubbletest.Run(t, func(t *testing.T) {
 				for what, count := range simulate(t, seed, path).faults.counts {
 					totals[what] += count
@@ -85,21 +79,21 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
-// A run is a world on its way through a test.
+// A run is one seed's test of a world.
 type run struct {
 	*world
 	t *testing.T
-	// judge is the client that sets up, and reads all back.
+	// judge is the client that creates the topics and reads everything back.
 	judge *client
 }
 
-// simulate ends every goroutine, or synctest fails it.
+// simulate runs one seed. It must stop every goroutine, or synctest fails the test.
 func simulate(t *testing.T, seed uint64, path string) *world {
 	db, err := openDatabase(path)
-	check(t, err)
+	checktest.NoError(t, err)
 	w := newWorld(seed, db)
 	r := run{w, t, w.newClient("", w.dice.fork())}
-	r.judge.patience = patience
+	r.judge.timeout = timeout
 	w.history.Note("seed %d: %+v", seed, w.layout)
 	defer r.finish(seed)
 
@@ -107,7 +101,7 @@ func simulate(t *testing.T, seed uint64, path string) *world {
 		w.stragglers.Go(m.supervise)
 	}
 	synctest.Wait()
-	r.await("the start", patience, r.ready)
+	r.await("the start", timeout, r.ready)
 	if !r.judge.createTopics() {
 		t.Fatal("the topics were not created")
 	}
@@ -115,14 +109,14 @@ func simulate(t *testing.T, seed uint64, path string) *world {
 
 	stopClients := w.startClients(w.faults.dice.fork())
 	defer stopClients()
-	w.wreak(faultsLast)
+	w.injectFaults(faultsLast)
 	w.history.Add(historytest.Event{Healed: true})
-	r.await("every client's progress", r.slowPatience(), func() bool { return len(w.history.Stalled()) == 0 })
+	r.await("every client's progress", r.wallClockTimeout(), func() bool { return len(w.history.Stalled()) == 0 })
 	stopClients()
-	r.await("the last requests", patience, func() bool { return w.connections.Load() == 0 })
-	r.await("the end of spare goroutines", r.slowPatience(), func() bool { return r.ready() && r.idleGoroutines() <= goroutines })
+	r.await("the last requests", timeout, func() bool { return w.connections.Load() == 0 })
+	r.await("the end of spare goroutines", r.wallClockTimeout(), func() bool { return r.ready() && r.idleGoroutines() <= goroutines })
 
-	r.endureOneFault()
+	r.testSustainedFault()
 	r.readBack()
 	for _, anomaly := range w.history.Check() {
 		t.Error(anomaly)
@@ -159,16 +153,16 @@ func (r run) idleGoroutines() int {
 	return least
 }
 
-// readBack goes by what the nodes have in memory, or after a power cut by what they stored.
+// readBack reads every partition, either from the running nodes or, after a power cut, from what they stored.
 func (r run) readBack() {
 	if r.dice.chance(0.5) {
 		for _, m := range r.machines {
 			m.process().cutPower()
 		}
 	}
-	r.await("readiness", patience, r.ready)
+	r.await("readiness", timeout, r.ready)
 	for _, p := range partitions {
-		r.await(fmt.Sprint("the end of ", p), r.slowPatience(), func() bool {
+		r.await(fmt.Sprint("the end of ", p), r.wallClockTimeout(), func() bool {
 			began, all := r.history.Now(), r.judge.readAll(p)
 			if all != nil {
 				r.judge.record(began, historytest.Event{Poll: all})
@@ -177,14 +171,15 @@ func (r run) readBack() {
 		})
 	}
 	for _, group := range []coordinated{copyGroup, readerGroup} {
-		r.await(fmt.Sprint("the offset of ", group), r.slowPatience(), func() bool {
+		r.await(fmt.Sprint("the offset of ", group), r.wallClockTimeout(), func() bool {
 			_, found := r.judge.lookUp(group, kept, true)
 			return found
 		})
 	}
 }
 
-// checkStore runs fsck, and then deletes every topic, which must leave only markers, probes and a live log for each node.
+// checkStore runs fsck and then deletes every topic. Only the store's identity objects, probes, and one live log for
+// each node may remain.
 func (r run) checkStore() {
 	outsider := &process{machine: &machine{world: r.world}, alive: context.Background()}
 	db := sqldb.OpenConnector(connector{outsider}, time.Now)
@@ -196,7 +191,7 @@ func (r run) checkStore() {
 	_, err := core.Check(r.t.Context(), core.CheckConfig{
 		Store: stores[0], Catalog: db.Catalog(), Progress: func(int64, int64) {}, Found: func(f core.Fault) { r.t.Errorf("fsck: %+v", f) },
 	})
-	check(r.t, err)
+	checktest.NoError(r.t, err)
 
 	deleted := ask[*kmsg.DeleteTopicsResponse](r.judge, r.judge.anyNode(), &kmsg.DeleteTopicsRequest{Version: 4, TopicNames: slices.Collect(maps.Keys(topicConfigs))})
 	if deleted == nil || slices.ContainsFunc(deleted.Topics, func(t kmsg.DeleteTopicsResponseTopic) bool { return t.ErrorCode != 0 }) {
@@ -209,27 +204,28 @@ func (r run) checkStore() {
 			r.t.Errorf("left in the store: %q, with the rows %v: %v", left, rows, err)
 		}
 	}()
-	r.await("an empty store", r.slowPatience()+longestOutage+strayLogPatience, func() bool {
+	r.await("an empty store", r.wallClockTimeout()+longestOutage+strayLogTimeout, func() bool {
 		logs, err := db.Catalog().Logs(r.t.Context())
-		check(r.t, err)
+		checktest.NoError(r.t, err)
 		if left = nil; len(logs) > len(r.machines) {
 			left = []string{fmt.Sprintf("%+v", logs)}
 		}
 		for _, store := range stores {
-			left = append(left, r.litterIn(store, logs)...)
+			left = append(left, r.garbageIn(store, logs)...)
 		}
 		return len(left) == 0
 	})
 }
 
-// litterIn excuses what has landed late in a live log, and the keys of a log whose head has.
-func (r run) litterIn(store storage.Store, logs []catalog.Log) (keys []string) {
+// garbageIn lists the objects that should have been deleted. It allows a PUT that landed late in a live log, and the
+// keys of a log whose head object landed late.
+func (r run) garbageIn(store storage.Store, logs []catalog.Log) (keys []string) {
 	late := func(key string) bool {
 		_, landed := r.landedLate.Load(key)
 		return landed
 	}
 	for o, err := range store.List(r.t.Context(), "") {
-		check(r.t, err)
+		checktest.NoError(r.t, err)
 		folder, name := path.Split(o.Key)
 		entry, err := strconv.ParseInt(strings.TrimSuffix(name, ".seg"), 10, 64)
 		switch i := slices.IndexFunc(logs, func(l catalog.Log) bool { return folder == "logs/"+l.ID+"/" && l.State == catalog.LogLive }); {
@@ -250,17 +246,17 @@ func (r run) finish(seed uint64) {
 		m.process().stop()
 	}
 	r.stragglers.Wait()
-	time.Sleep(patience) // for what has outlived its caller
+	time.Sleep(timeout) // for what has outlived its caller
 	if open := r.database.sessions.Load(); open > 0 {
 		r.t.Errorf("%d connections to the database are left", open)
 	}
-	if i := slices.IndexFunc(r.history.Events(), func(e historytest.Event) bool { return e.Surprise != "" }); i >= 0 {
-		r.t.Error("the first surprise:", r.history.Events()[i].Surprise)
+	if i := slices.IndexFunc(r.history.Events(), func(e historytest.Event) bool { return e.Unexpected != "" }); i >= 0 {
+		r.t.Error("the first reportUnexpected:", r.history.Events()[i].Unexpected)
 	}
 	if r.t.Failed() || *keep {
 		path, err := r.history.Save(fmt.Sprint("seed-", seed))
-		check(r.t, err)
+		checktest.NoError(r.t, err)
 		r.t.Logf("%+v; the history is in %s", r.layout, path)
 	}
-	check(r.t, r.database.close())
+	checktest.NoError(r.t, r.database.close())
 }

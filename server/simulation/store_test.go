@@ -17,6 +17,7 @@ import (
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/vfstest"
+	"github.com/pico/pico/internal/retry"
 )
 
 const (
@@ -45,18 +46,18 @@ func (p *process) stores(disk *vfstest.Disk) (data, log storage.Store) {
 	return data, log
 }
 
-// onDisk waits only in a write or a sync. Around other calls the engine may hold a mutex, and
-// synctest's time stands still while anyone waits for one.
+// onDisk injects disk faults. It blocks only in a write or a sync: around other calls the engine may hold a mutex, and
+// synctest's clock stands still while any goroutine waits for a mutex.
 func (p *process) onDisk(op vfstest.Op, name string) error {
 	step := fmt.Sprint("disk ", op, " ", name)
 	if op == vfstest.Write || op == vfstest.Sync {
 		time.Sleep(p.dice.upTo(20 * time.Millisecond))
 		_ = p.step(step) // after a crash the disk fails by itself
 	} else {
-		p.spring(step)
+		p.checkTrap(step)
 	}
 	switch grows := op == vfstest.Write || op == vfstest.Create || op == vfstest.Link; {
-	case grows && p.ails(overQuota) > 0:
+	case grows && p.outageLeft(overQuota) > 0:
 		return syscall.ENOSPC
 	case op == vfstest.Sync || op == vfstest.SyncDir:
 		if p.happens(syncFails) {
@@ -72,21 +73,21 @@ func (p *process) onDisk(op vfstest.Op, name string) error {
 type bucket struct {
 	*process
 	inner storage.Store
-	// spoiled has the keys whose last read was harmed on its way. The next is not.
-	spoiled sync.Map
+	// damaged has the keys whose last read was damaged in transit. The next read of such a key is left intact.
+	damaged sync.Map
 }
 
 func (b *bucket) Info() storage.StoreInfo {
 	return storage.StoreInfo{URL: b.inner.Info().URL, BatchInterval: b.batchInterval}
 }
 
-// call has a step on the way there, and another on the way back.
+// call takes one step as the request goes out, and another as the response comes back.
 func (b *bucket) call(ctx context.Context, what string, run func() error) error {
 	latency := b.dice.upTo(30 * time.Millisecond)
 	if b.happens(storeIsSlow) {
 		latency = b.dice.upTo(time.Second)
 	}
-	if err := cmp.Or(sleep(ctx, latency), b.step(what)); err != nil {
+	if err := cmp.Or(retry.Sleep(ctx, latency), b.step(what)); err != nil {
 		return err
 	}
 	switch manner := b.loses(what); {
@@ -96,13 +97,13 @@ func (b *bucket) call(ctx context.Context, what string, run func() error) error 
 		_ = run()
 		fallthrough
 	case manner == hanging:
-		return cmp.Or(sleep(ctx, storeTimeout), errStore)
+		return cmp.Or(retry.Sleep(ctx, storeTimeout), errStore)
 	}
 	if b.happens(storeHangs) {
-		return cmp.Or(sleep(ctx, b.dice.upTo(longestHang)), errStore)
+		return cmp.Or(retry.Sleep(ctx, b.dice.upTo(longestHang)), errStore)
 	}
 	err := run()
-	return cmp.Or(sleep(ctx, b.dice.upTo(10*time.Millisecond)), b.step(what), err)
+	return cmp.Or(retry.Sleep(ctx, b.dice.upTo(10*time.Millisecond)), b.step(what), err)
 }
 
 func (b *bucket) write(ctx context.Context, what string, run func(context.Context) error) error {
@@ -149,7 +150,7 @@ func (b *bucket) Get(ctx context.Context, key string, offset, length int64) (dat
 	if err != nil {
 		return nil, err
 	}
-	switch _, spared := b.spoiled.LoadAndDelete(key); {
+	switch _, spared := b.damaged.LoadAndDelete(key); {
 	case spared || len(data) == 0:
 		return data, nil
 	case b.happens(readIsFlipped):
@@ -161,7 +162,7 @@ func (b *bucket) Get(ctx context.Context, key string, offset, length int64) (dat
 	default:
 		data, err = nil, io.ErrUnexpectedEOF
 	}
-	b.spoiled.Store(key, true)
+	b.damaged.Store(key, true)
 	return data, err
 }
 

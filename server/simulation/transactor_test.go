@@ -9,14 +9,14 @@ import (
 	"github.com/pico/pico/server/historytest"
 )
 
-// The transactors are in one group, which gives one of them the input. Its transactions each
-// consume one offset of that.
+// The transactors are in one group, which assigns the input partition to one of them. Each of its transactions
+// consumes one offset of the input.
 var (
 	copyGroup = coordinated{id: "copiers"}
 	copyInput = kept
 )
 
-// lostRights is what a transactor may be told after a timeout, a rebalance or a late request of its own.
+// lostRights has the errors that a transactor may get after a timeout, a rebalance or a late request of its own.
 var lostRights = []*kerr.Error{
 	kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions,
 	kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.RebalanceInProgress,
@@ -74,14 +74,15 @@ func (t *transactor) round() {
 	if !ended || !commit {
 		t.position = -1
 	}
-	// With no new epoch, a late request would be taken for the next transaction's. Kafka does the same.
+	// Without a new epoch, a late request would be mistaken for part of the next transaction. Kafka has the same
+	// problem.
 	if !ended || !written || t.legacy && t.unanswered > unanswered {
 		t.self = nil
 	}
 }
 
-// insist repeats a request a few times, and reports whether it went well.
-func (t *transactor) insist(try func() int16) bool {
+// tryAFewTimes sends a request up to a few times, and reports whether it succeeded.
+func (t *transactor) tryAFewTimes(try func() int16) bool {
 	if t.happens(clientNaps) {
 		time.Sleep(t.dice.upTo(2 * sessionTimeout))
 	}
@@ -96,13 +97,13 @@ func (t *transactor) insist(try func() int16) bool {
 
 func (t *transactor) write(p partition) bool {
 	b := []batch{t.newBatch(p, t.self, historytest.Send{Transaction: t.transaction})}
-	return (!t.legacy || t.insist(func() int16 {
+	return (!t.legacy || t.tryAFewTimes(func() int16 {
 		_, code := send(t.client, t.id, &kmsg.AddPartitionsToTxnRequest{
 			Version: 3, TransactionalID: t.id.id, ProducerID: t.self.id, ProducerEpoch: t.self.epoch,
 			Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: p.topic, Partitions: []int32{p.index}}},
 		}, func(r *kmsg.AddPartitionsToTxnResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode }, lostRights...)
 		return code
-	})) && t.insist(func() int16 {
+	})) && t.tryAFewTimes(func() int16 {
 		_, code := t.produce(kmsg.ProduceRequest{Version: t.version(11, 12), TransactionID: &t.id.id}, b, lostRights...)
 		return code
 	})
@@ -114,12 +115,12 @@ func (t *transactor) consume() bool {
 	}
 	from := t.position
 	t.position++
-	return (!t.legacy || t.insist(func() int16 {
+	return (!t.legacy || t.tryAFewTimes(func() int16 {
 		_, code := send(t.client, t.id, &kmsg.AddOffsetsToTxnRequest{
 			Version: 3, TransactionalID: t.id.id, ProducerID: t.self.id, ProducerEpoch: t.self.epoch, Group: copyGroup.id,
 		}, func(r *kmsg.AddOffsetsToTxnResponse) int16 { return r.ErrorCode }, lostRights...)
 		return code
-	})) && t.insist(func() int16 {
+	})) && t.tryAFewTimes(func() int16 {
 		began := t.history.Now()
 		_, code := send(t.client, copyGroup, &kmsg.TxnOffsetCommitRequest{
 			Version: t.version(3, 5), TransactionalID: t.id.id, ProducerID: t.self.id, ProducerEpoch: t.self.epoch,
@@ -138,7 +139,7 @@ func (t *transactor) consume() bool {
 }
 
 func (t *transactor) end(commit bool) bool {
-	return t.insist(func() int16 {
+	return t.tryAFewTimes(func() int16 {
 		began, consumes := t.history.Now(), t.position >= 0
 		answer, code := send(t.client, t.id, &kmsg.EndTxnRequest{
 			Version: t.version(3, 5), TransactionalID: t.id.id, ProducerID: t.self.id, ProducerEpoch: t.self.epoch, Commit: commit,

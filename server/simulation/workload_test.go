@@ -29,7 +29,7 @@ var (
 
 func (p partition) compacted() bool { return p.topic == "keyed" }
 
-// roles each return what their client does again and again.
+// roles are the kinds of client. Each returns the function that its client calls in a loop.
 var roles = []struct {
 	name  string
 	most  int
@@ -64,7 +64,7 @@ func (c *client) createTopics() bool {
 	return answer != nil && !slices.ContainsFunc(answer.Topics, func(t kmsg.CreateTopicsResponseTopic) bool { return t.ErrorCode != 0 })
 }
 
-// startClients leaves some roles out, but for the first.
+// startClients starts the first role, and a random selection of the others.
 func (w *world) startClients(d dice) (stop func()) {
 	var clients sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.Background())

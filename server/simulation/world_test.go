@@ -34,7 +34,7 @@ var layouts = []layout{
 	{nodes: 3},
 }
 
-// A world is one seed's nodes, and all that is around them.
+// A world is one seed's nodes and their simulated environment.
 type world struct {
 	layout
 	dice    dice
@@ -50,12 +50,12 @@ type world struct {
 	hints             hints
 	faults            faults
 
-	// values numbers all that must be unique.
+	// values is the counter that makes values unique.
 	values atomic.Int64
 	// stragglers are the processes, connections and late requests that have yet to end.
 	stragglers  sync.WaitGroup
 	connections atomic.Int64
-	// jumped is set once a node's clock has.
+	// jumped is set once a node's clock has jumped.
 	ending, jumped atomic.Bool
 	// collected has the folders of the logs whose deletion has begun, and landedLate the keys
 	// of the PUTs that came after that, or after their caller had given up.
@@ -82,18 +82,18 @@ func newWorld(seed uint64, db *database) *world {
 	for id := range int32(w.nodes) {
 		disk := vfstest.NewDisk()
 		disk.SetSize(diskBytes)
-		w.machines = append(w.machines, &machine{world: w, id: id + 1, disk: disk, ailments: map[ailment]time.Time{}})
+		w.machines = append(w.machines, &machine{world: w, id: id + 1, disk: disk, outages: map[outage]time.Time{}})
 	}
 	return w
 }
 
-func (w *world) surprise(format string, args ...any) {
-	w.history.Add(historytest.Event{Surprise: fmt.Sprintf(format, args...)})
+func (w *world) reportUnexpected(format string, args ...any) {
+	w.history.Add(historytest.Event{Unexpected: fmt.Sprintf(format, args...)})
 }
 
 func (w *world) unique(name string) string { return fmt.Sprint(name, " ", w.values.Add(1)) }
 
-// later runs a request that its sender has given up.
+// later runs a request after its sender has given up on it.
 func (w *world) later(within time.Duration, run func()) {
 	delay := w.dice.upTo(within)
 	w.stragglers.Go(func() {

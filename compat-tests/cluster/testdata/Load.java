@@ -42,7 +42,7 @@ public final class Load {
 
     public static void main(String[] args) throws Exception {
         brokers = args[0];
-        Thread.setDefaultUncaughtExceptionHandler((thread, e) -> say("Surprise", e));
+        Thread.setDefaultUncaughtExceptionHandler((thread, e) -> say("Unexpected", e));
         for (Runnable client : List.<Runnable>of(Load::produce, Load::follow, () -> copy("copier1"), () -> copy("copier2"))) {
             new Thread(client).start();
         }
@@ -76,7 +76,7 @@ public final class Load {
             event(began, client, "Send", "'Partition':'%s','Value':'%s','Key':'%s','Producer':'%s','Transaction':'%s','Outcome':'%s','Offset':%d",
                     name(to), value, key, order, transaction, e == null ? "done" : "unknown", stored.offset());
             if (e != null && transaction.isEmpty() && !(e instanceof TimeoutException)) {
-                say("Surprise", e);
+                say("Unexpected", e);
             }
         });
     }

@@ -7,63 +7,64 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/server/historytest"
 )
 
-// The random faults show that nothing is lost, and that all goes on once they end. They cannot show that
-// a node stops when it need not. So each seed also has one fault alone, of a kind that
-// Pico must work through, and clients must make progress while that fault lasts.
+// The random faults show that nothing is lost, and that clients make progress once the faults end. They cannot show
+// that a node stops serving when it need not. So each seed also injects one sustained fault, of a kind that Pico must
+// tolerate, and clients must make progress while it lasts.
 
-const lastingFaultLasts = 26 * time.Second
+const sustainedFaultLasts = 26 * time.Second
 
-// probed have no retention and need no key.
+// probed are the partitions that have no retention and need no key.
 var probed = []partition{kept, {"kept", 1}, matched}
 
-func (r run) endureOneFault() {
+func (r run) testSustainedFault() {
 	time.Sleep(2 * r.config.UpkeepInterval) // for the checkpoint of what the other clients wrote
-	faults := []func(){r.endureSilentFailover}
+	faults := []func(){r.testSilentFailover}
 	switch {
 	case r.dataOnDisk:
-		faults = append(faults, r.endureFullDisk, r.endureFullDisk)
+		faults = append(faults, r.testFullDisk, r.testFullDisk)
 	case r.nodes > 1:
-		faults = append(faults, r.endureFailingBackgroundWork, r.endureOneNodeLosingTheStore, r.endureOneNodeLosingTheStore)
+		faults = append(faults, r.testFailingBackgroundWork, r.testOneNodeLosingTheStore, r.testOneNodeLosingTheStore)
 	default:
-		faults = append(faults, r.endureFailingBackgroundWork, r.endureFailingBackgroundWork)
+		faults = append(faults, r.testFailingBackgroundWork, r.testFailingBackgroundWork)
 	}
 	pick(r.dice, faults...)()
 }
 
-func (r run) endureSilentFailover() {
+func (r run) testSilentFailover() {
 	r.failOverSilently()
 	r.requireProgress("a silent failover of the database", 10*time.Second, appendTo)
 }
 
-// endureFailingBackgroundWork takes from all nodes requests that no append waits for.
-func (r run) endureFailingBackgroundWork() {
+// testFailingBackgroundWork fails, on all nodes, the store requests that no append waits for.
+func (r run) testFailingBackgroundWork() {
 	loss := drawStoreLoss(r.dice, "put data/", "put data/", "put markers/", "get ", "list ", "delete ")
 	for _, m := range r.machines {
-		m.process().loseStore(loss, lastingFaultLasts)
+		m.process().loseStore(loss, sustainedFaultLasts)
 	}
 	r.requireProgress(fmt.Sprint("every node ", loss), 5*time.Second, appendTo)
 }
 
-func (r run) endureOneNodeLosingTheStore() {
+func (r run) testOneNodeLosingTheStore() {
 	loss, victim := drawStoreLoss(r.dice, "", "put ", "put logs/", "put data/", "get "), pick(r.dice, r.machines...)
 	r.judge.transfer(kept, victim.id)
 	time.Sleep(2 * r.config.HeartbeatInterval)
-	victim.process().loseStore(loss, lastingFaultLasts)
+	victim.process().loseStore(loss, sustainedFaultLasts)
 	r.requireProgress(fmt.Sprint("one node ", loss), 15*time.Second, appendTo, readStart)
 }
 
-// endureFullDisk fills a small disk from one topic. A node must then start, serve reads, and free the space when the topic is deleted.
-func (r run) endureFullDisk() {
+// testFullDisk fills a small disk from one topic. A node must then start, serve reads, and free the space when the topic is deleted.
+func (r run) testFullDisk() {
 	m := r.machines[0]
 	restart := func() {
 		m.process().kill()
 		r.await("a read after a restart", 15*time.Second, func() bool { return readStart(r.judge, kept) })
 	}
 	space, err := m.currentDisk().Space()
-	check(r.t, err)
+	checktest.NoError(r.t, err)
 	m.currentDisk().SetSize((space.Total-space.Free)*3/2 + 4<<20)
 	defer func() {
 		m.currentDisk().FreeUp()
@@ -102,11 +103,11 @@ func readStart(c *client, p partition) bool {
 func (r run) requireProgress(fault string, longestPause time.Duration, calls ...func(*client, partition) bool) {
 	r.faults.change(func() { r.faults.counts["progress is checked while a fault lasts"]++ })
 	var probers sync.WaitGroup
-	end := time.Now().Add(lastingFaultLasts)
+	end := time.Now().Add(sustainedFaultLasts)
 	for _, p := range probed {
 		for i, call := range calls {
 			c := r.newClient("", r.dice.fork())
-			c.patience = time.Second
+			c.timeout = time.Second
 			probers.Go(func() {
 				for last := time.Now(); time.Now().Before(end); {
 					switch {

@@ -84,10 +84,7 @@ func (b *Budget) Claim() *Claim { return &Claim{budget: b} }
 func (c *Claim) Resize(ctx context.Context, bytes int) error {
 	b := c.budget
 	b.mu.Lock()
-	if mayFree := bytes < c.held || b.overdrawn == c; b.grant(c, bytes) {
-		if mayFree {
-			b.grantWaiters()
-		}
+	if b.resize(c, bytes) {
 		b.mu.Unlock()
 		return nil
 	}
@@ -106,8 +103,24 @@ func (c *Claim) Resize(ctx context.Context, bytes int) error {
 	}
 }
 
+// TryResize is [Claim.Resize] for a caller that will not wait. It reports whether the claim now covers bytes.
+func (c *Claim) TryResize(bytes int) bool {
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	return c.budget.resize(c, bytes)
+}
+
 // Release returns all that the claim holds. The claim can then be used again.
-func (c *Claim) Release() { _ = c.Resize(context.Background(), 0) } // shrinking never waits
+func (c *Claim) Release() { c.TryResize(0) } // shrinking always succeeds
+
+func (b *Budget) resize(c *Claim, bytes int) bool {
+	mayFree := bytes < c.held || b.overdrawn == c
+	granted := b.grant(c, bytes)
+	if granted && mayFree {
+		b.grantWaiters()
+	}
+	return granted
+}
 
 func (b *Budget) grant(c *Claim, bytes int) bool {
 	available := b.free

@@ -28,17 +28,17 @@ func TestOrigins(t *testing.T) {
 	for allowed, want := range map[string]string{"": "", "https://other.example": "", origin: origin, "*": "*"} {
 		a := start(t, func(c *picohttp.Config) { c.CORSOrigins = strings.Fields(allowed) })
 		a.do("PUT /t", "").want(201)
-		from, welcome := "Origin: "+origin, "Access-Control-Allow-Origin: "+want
+		from, permitted := "Origin: "+origin, "Access-Control-Allow-Origin: "+want
 		asked := a.do("OPTIONS /t", "", from, "Access-Control-Request-Method: PUT", "Access-Control-Request-Headers: pico-ttl")
 		posted := a.do("POST /t", "x", from, crossSite)
 		if want == "" {
-			asked.want(403, welcome)
+			asked.want(403, permitted)
 			posted.wantError(403, "permission_denied", "--cors-origin")
-			a.do("GET /t", "", from, crossSite).want(200, welcome).wantValues()
+			a.do("GET /t", "", from, crossSite).want(200, permitted).wantValues()
 			continue
 		}
-		asked.want(204, welcome, "Access-Control-Allow-Headers: pico-ttl")
-		posted.want(200, welcome, "Access-Control-Expose-Headers: *")
+		asked.want(204, permitted, "Access-Control-Allow-Headers: pico-ttl")
+		posted.want(200, permitted, "Access-Control-Expose-Headers: *")
 	}
 }
 

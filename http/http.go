@@ -1,18 +1,22 @@
-// Package http serves Pico's streams and its probes over HTTP/1.1 and HTTP/2,
-// with or without TLS. It only translates: topics and records belong to the broker.
+// Package http serves Pico's HTTP API and admin API over HTTP/1.1 and HTTP/2, with or without TLS. It only translates
+// requests into calls on the broker and the group coordinator, and never imports kafka or meta. It is Pico's own, and
+// not a promised API.
 //
-// Only Pico's own server can call it, as what it serves is internal. Its Go API is not promised.
+// A request passes through internal/web, which does the plumbing, to a dialect: internal/native or internal/durable.
+// Both dialects call internal/topics, which uses internal/proxy for a partition that another node owns.
 package http
 
 import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,19 +28,17 @@ import (
 	"github.com/pico/pico/http/internal/admin"
 	"github.com/pico/pico/http/internal/durable"
 	"github.com/pico/pico/http/internal/native"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/proxy"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/metrics"
 )
 
 const (
-	maxHeaderBytes    = 64 << 10
-	idleTimeout       = 2 * time.Minute
-	adminDrainTimeout = 100 * time.Millisecond
-
-	// An HTTP/2 connection's window has room for those of all its streams. With
-	// less, bodies that wait for memory would block the one that is to free it.
-	maxStreams        = 128
-	streamWindowBytes = 128 << 10
+	defaultMaxConnections = 50_000
+	surplusConnections    = 1000
+	maxAdminConnections   = 1000
+	adminDrainTimeout     = 100 * time.Millisecond
 )
 
 // Config is what [Serve] needs.
@@ -44,19 +46,19 @@ type Config struct {
 	Broker *broker.Broker
 	// TLS, if set, is required of every client.
 	TLS *tls.Config
-	// NodeCertificates, unless it is nil, lists in DER those that the cluster's nodes have published.
+	// NodeCertificates, if set, lists in DER the certificates that the cluster's nodes have published.
 	NodeCertificates func(context.Context) ([][]byte, error)
-	// AllowedHosts are names that the node answers to even with auth off. "*" is all.
+	// AllowedHosts are public host names that the node answers to while auth is off. "*" allows every name.
 	AllowedHosts []string
-	// MaxConnections is how many there can be at once, and how many reads. Zero means 50,000.
+	// MaxConnections limits connections, and separately reads in progress. Zero means 50,000.
 	MaxConnections int
-	// CORSOrigins may use the API from a browser. "*" is all.
+	// CORSOrigins may use the API from a browser. "*" allows every origin.
 	CORSOrigins []string
 	// MaxRequestBytes bounds the body of an append.
 	MaxRequestBytes int64
 	// LongPollTimeout and SSEMaxDuration are how long live reads last.
 	LongPollTimeout, SSEMaxDuration time.Duration
-	// Redirect answers 307 for a partition of another node, instead of passing the request on.
+	// Redirect responds with 307 for another node's partition, instead of forwarding the request.
 	Redirect bool
 	// DrainTimeout is how long requests may go on once the context has ended.
 	DrainTimeout time.Duration
@@ -65,32 +67,32 @@ type Config struct {
 	Logger  *slog.Logger
 }
 
-// Listeners has one for each dialect, or nil.
+// Listeners has a listener for each dialect. Either may be nil.
 type Listeners struct{ Pico, DurableStreams net.Listener }
 
-// Serve answers the stream API. When ctx ends it closes the listeners, ends the
-// live reads, finishes the other requests that have begun, and returns nil.
+// Serve serves the HTTP API. When ctx ends it closes the listeners, ends the live reads, finishes the other requests
+// in progress, and returns nil.
 func Serve(ctx context.Context, listeners Listeners, config Config) error {
 	servers, ctx := errgroup.WithContext(ctx)
-	service := streams.New(ctx, streams.Config{
+	service := topics.New(ctx, topics.Config{
 		Broker: config.Broker, MaxRequestBytes: config.MaxRequestBytes, Logger: config.Logger,
-		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect, TLS: config.TLS,
-		NodeCertificates: config.NodeCertificates,
+		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration,
+		Proxy: proxy.Config{Redirect: config.Redirect, TLS: config.TLS, NodeCertificates: config.NodeCertificates},
 	})
 	if config.Metrics != nil {
-		config.Metrics.WatchSpools("http", service.Spooled)
+		config.Metrics.WatchSpools("http", service.Bodies.Spools.Used)
 	}
-	hosts := hostRule{open: !config.Broker.Guard().Required(), allowed: config.AllowedHosts}
-	clients := &crowd{limit: int64(cmp.Or(config.MaxConnections, defaultMaxConnections)), surplus: surplusConnections}
+	guard, fail := config.Broker.Guard(), service.Errors.Fail
+	hosts := hostRule{authOff: !guard.Required(), allowed: config.AllowedHosts}
+	limit := &web.ConnLimit{Max: int64(cmp.Or(config.MaxConnections, defaultMaxConnections)), Surplus: surplusConnections}
 	start := func(listener net.Listener, dialect http.Handler) {
 		if listener != nil {
-			handler := guardOrigins(config.CORSOrigins, hosts, service, clients.bound(service, service.Admit(dialect)))
+			handler := web.GuardOrigins(config.CORSOrigins, hosts.rejects, fail, limit.Enforce(fail, web.Authenticate(guard, fail, dialect)))
 			if config.Metrics != nil {
 				handler = measure(config.Metrics, handler)
 			}
-			server := newServer(handler, config.TLS, config.Logger)
-			clients.count(server)
-			servers.Go(func() error { return serve(ctx, listener, server, config.DrainTimeout) })
+			server := web.NewServer(handler, config.TLS, limit, config.Logger)
+			servers.Go(func() error { return web.Serve(ctx, listener, server, config.DrainTimeout) })
 		}
 	}
 	start(listeners.Pico, native.New(service))
@@ -104,118 +106,71 @@ type AdminConfig struct {
 	Ready func() error
 	// Broker returns nil until the node has one.
 	Broker func() *broker.Broker
-	// Groups is called only after that.
+	// Groups is called only once Broker has returned a broker.
 	Groups  func() *group.Coordinator
 	Metrics *metrics.Node
-	// TLS, NodeCertificates and AllowedHosts are as in [Config], and PeerTLS is that one's TLS.
+	// TLS is the admin listener's. PeerTLS is [Config.TLS], for calls to other nodes. The next two are as in [Config].
 	TLS, PeerTLS     *tls.Config
 	NodeCertificates func(context.Context) ([][]byte, error)
 	AllowedHosts     []string
 	Logger           *slog.Logger
 }
 
-// ServeAdmin answers the probes, the metrics, the admin API and the dashboard on listener, and ends as [Serve] does.
+// ServeAdmin serves the probes, the metrics, the admin API and the dashboard. It ends as [Serve] does.
 func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) error {
 	handler := admin.New(admin.Config{
 		Ready: config.Ready, Broker: config.Broker, Groups: config.Groups, Metrics: config.Metrics,
-		Streams: sync.OnceValue(func() *streams.Service {
-			service := streams.New(ctx, streams.Config{
-				Broker: config.Broker(), MaxRequestBytes: admin.MaxBodyBytes, LongPollTimeout: admin.LongestWait, SSEMaxDuration: admin.LongestWait,
-				WayToSendMore: "use the node's HTTP address", TLS: config.PeerTLS, NodeCertificates: config.NodeCertificates, Logger: config.Logger,
+		Service: sync.OnceValue(func() *topics.Service {
+			service := topics.New(ctx, topics.Config{
+				Broker: config.Broker(), MaxRequestBytes: admin.MaxBodyBytes, TooLargeHint: "use the node's HTTP address",
+				LongPollTimeout: admin.MaxLiveRead, SSEMaxDuration: admin.MaxLiveRead,
+				Proxy: proxy.Config{TLS: config.PeerTLS, NodeCertificates: config.NodeCertificates}, Logger: config.Logger,
 			})
-			config.Metrics.WatchSpools("http", service.Spooled)
+			config.Metrics.WatchSpools("http", service.Bodies.Spools.Used)
 			return service
 		}),
-		RefusesHost: func(guard *auth.Guard, r *http.Request) bool {
-			return hostRule{open: !guard.Required(), allowed: config.AllowedHosts}.refuses(r)
+		RejectsHost: func(guard *auth.Guard, r *http.Request) bool {
+			return hostRule{authOff: !guard.Required(), allowed: config.AllowedHosts}.rejects(r)
 		},
 	})
-	server := newServer(handler, config.TLS, config.Logger)
-	(&crowd{limit: maxAdminConnections}).count(server)
-	return serve(ctx, listener, server, adminDrainTimeout)
+	server := web.NewServer(handler, config.TLS, &web.ConnLimit{Max: maxAdminConnections}, config.Logger)
+	return web.Serve(ctx, listener, server, adminDrainTimeout)
 }
 
-func serve(ctx context.Context, listener net.Listener, server *http.Server, drainTimeout time.Duration) error {
-	defer server.Close()
-	stopped := make(chan error, 1)
-	go func() {
-		if server.TLSConfig != nil {
-			stopped <- server.ServeTLS(listener, "", "")
-			return
-		}
-		stopped <- server.Serve(listener)
-	}()
-	select {
-	case err := <-stopped:
-		return fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err)
-	case <-ctx.Done():
-	}
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
-	defer cancel()
-	_ = server.Shutdown(draining) // Close cuts off whatever is left
-	if err := <-stopped; !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err)
-	}
-	return nil
+// privateSuffixes are the domains in which nobody can register a name.
+var privateSuffixes = []string{".localhost", ".local", ".internal", ".svc", ".home.arpa"}
+
+// hostRule protects a node with auth off from DNS rebinding. A web page whose own host name has been pointed at the
+// node would count as the same origin, and could read and write. With TLS, the certificate check stops that.
+type hostRule struct {
+	authOff bool
+	allowed []string
 }
 
-func newServer(handler http.Handler, security *tls.Config, logger *slog.Logger) *http.Server {
-	server := &http.Server{
-		Handler: inert(handler), TLSConfig: security.Clone(),
-		// These cover the headers, and a body that no handler reads.
-		ReadHeaderTimeout: streams.SendTimeout,
-		ReadTimeout:       streams.SendTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          newComplaints(logger),
-		Protocols:         new(http.Protocols),
-		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams:          maxStreams,
-			MaxReceiveBufferPerStream:     streamWindowBytes,
-			MaxReceiveBufferPerConnection: (maxStreams + 1) * streamWindowBytes,
-			WriteByteTimeout:              streams.ReceiveTimeout,
-		},
+func (h hostRule) rejects(r *http.Request) bool {
+	if !h.authOff || r.TLS != nil || proxy.Proxied(r) { // a forwarded request has the first node's host name
+		return false
 	}
-	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetHTTP2(true)
-	server.Protocols.SetUnencryptedHTTP2(true)
-	closeUnusedOnShutdown(server)
-	return server
+	name := strings.ToLower(strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), "."))
+	if _, err := netip.ParseAddr(name); err == nil || !strings.Contains(name, ".") {
+		return false
+	}
+	return !slices.ContainsFunc(privateSuffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) &&
+		!slices.ContainsFunc(h.allowed, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, name) })
 }
 
-// inert keeps a browser from running stored bytes as a page, whatever their type.
-func inert(next http.Handler) http.Handler {
+// withRelay lets other nodes inspect, read and append to this node's partitions through its Durable Streams listener,
+// which may be its only one. Listing, settings and trimming, which that protocol lacks, stay unavailable.
+func withRelay(service *topics.Service, durable http.Handler) http.Handler {
+	relayed := http.StripPrefix(proxy.RelayPrefix, native.New(service))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
-		w.Header().Set("Cache-Control", "no-store")
-		next.ServeHTTP(w, r)
-	})
-}
-
-// closeUnusedOnShutdown ends the connections that have yet to bring a request.
-// Clients keep such spares, and Shutdown would wait five seconds for each.
-func closeUnusedOnShutdown(server *http.Server) {
-	var mu sync.Mutex
-	unused, stopping := map[net.Conn]struct{}{}, false
-	server.ConnState = func(conn net.Conn, state http.ConnState) {
-		mu.Lock()
-		defer mu.Unlock()
-		switch {
-		case state != http.StateNew:
-			delete(unused, conn)
-		case stopping:
-			_ = conn.Close()
-		default:
-			unused[conn] = struct{}{}
-		}
-	}
-	server.RegisterOnShutdown(func() {
-		mu.Lock()
-		defer mu.Unlock()
-		stopping = true
-		for conn := range unused {
-			_ = conn.Close()
+		name, prefixed := strings.CutPrefix(r.URL.Path, proxy.RelayPrefix+"/")
+		isTopic := prefixed && name != "" && !strings.HasPrefix("/"+name, native.SettingsPrefix)
+		isAppend := r.Method == http.MethodPost && r.Header["Pico-Trim-Seq"] == nil
+		if isTopic && proxy.Proxied(r) && (isAppend || r.Method == http.MethodGet || r.Method == http.MethodHead) {
+			relayed.ServeHTTP(w, r)
+		} else {
+			durable.ServeHTTP(w, r)
 		}
 	})
 }

@@ -7,15 +7,18 @@ import (
 	"time"
 
 	"github.com/pico/pico/http/internal/native"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/proxy"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/metrics"
 )
 
 var operations = map[string]string{
-	http.MethodPut: "create", http.MethodPost: "append", http.MethodGet: "read", http.MethodHead: "inspect", http.MethodDelete: "delete", http.MethodPatch: "configure",
+	http.MethodPut: "create", http.MethodPost: "append", http.MethodGet: "read",
+	http.MethodHead: "inspect", http.MethodDelete: "delete", http.MethodPatch: "configure",
 }
 
-// operationOf sets live reads apart, as they last for as long as they like.
+// operationOf returns a request's label in the metrics. Live reads have their own, because their duration is not a
+// latency.
 func operationOf(r *http.Request) string {
 	operation, known := operations[r.Method]
 	switch {
@@ -37,13 +40,13 @@ func isLive(r *http.Request) bool {
 			return true
 		}
 	}
-	return streams.MediaType(r.Header.Get("Accept")) == "text/event-stream"
+	return web.MediaType(r.Header.Get("Accept")) == "text/event-stream"
 }
 
-// measure leaves a request that was passed on to the node that got it first.
+// measure records the metrics of requests. A forwarded request is counted only by the node that received it first.
 func measure(node *metrics.Node, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !streams.PassedOn(r) {
+		if !proxy.Proxied(r) {
 			operation := operationOf(r)
 			defer node.HTTP.Observe(time.Now(), operation)
 			w = &measuredWriter{w, node, operation, operation == "read" || operation == "follow"}

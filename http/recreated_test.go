@@ -17,9 +17,9 @@ func TestAReaderIsToldThatItsTopicWasMadeAgain(t *testing.T) {
 	a.do("PUT /t", "").want(201)
 	newID := a.do("GET /t", "").header.Get("Pico-Stream-Id")
 	for _, value := range []string{"a", "b"} { // the old position is past the end, and then at it
-		a.do("GET /t?live=sse", "", "Last-Event-ID: "+id).wantError(410, "recreated", "made again").want(410, "Pico-Stream-Id: "+newID)
-		a.do("GET /t?seq="+id, "").wantError(410, "recreated", "made again")
-		a.do("GET /t?seq=1&live=long-poll&cursor="+cursor, "").wantError(410, "recreated", "made again")
+		a.do("GET /t?live=sse", "", "Last-Event-ID: "+id).wantError(410, "recreated", "deleted and recreated").want(410, "Pico-Stream-Id: "+newID)
+		a.do("GET /t?seq="+id, "").wantError(410, "recreated", "deleted and recreated")
+		a.do("GET /t?seq=1&live=long-poll&cursor="+cursor, "").wantError(410, "recreated", "deleted and recreated")
 		a.do("POST /t", value).want(200)
 	}
 	a.do("GET /t?seq=0&live=long-poll&cursor="+cursor, "").want(200).wantValues("a", "b")

@@ -75,7 +75,7 @@ func TestARepeatMeetsItsOriginalThoughItsKeysNowBelongApart(t *testing.T) {
 	a.do("POST /t", records, producer(0, 0, batchType)...).want(200)
 	a.do("PATCH /_streams/t", `{"partitions":97}`).want(200)
 	a.do("POST /t", records, producer(0, 0, batchType)...).want(200, "Pico-Duplicate: true", "Pico-Partition: 0")
-	a.do("POST /t", records, producer(0, 1, batchType)...).wantError(400, "bad_request", "send them apart")
+	a.do("POST /t", records, producer(0, 1, batchType)...).wantError(400, "bad_request", "send them separately")
 }
 
 func TestARepeatIsFoundInATopicThatCompresses(t *testing.T) {

@@ -39,7 +39,7 @@ func (p pair) createOn(name string, node int) {
 
 func (p pair) moveTo(name string, node int) {
 	p.Helper()
-	if said := p.admin("transfer", name, "--to-node", strconv.Itoa(node), "--wait"); !strings.Contains(said, "with every stream and group in it") {
+	if said := p.admin("transfer", name, "--to-node", strconv.Itoa(node), "--wait"); !strings.Contains(said, "with every partition and group in it") {
 		p.Fatalf("the transfer said %q", said)
 	}
 	p.AwaitBalanced()

@@ -1,33 +1,41 @@
-// Package admin is what the admin listener serves.
+// Package admin is what the admin listener serves: probes, metrics, profiles, the admin API, the dashboard, and the
+// HTTP API under /api. It calls the broker, its cluster and guard, and the group coordinator.
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/group"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/client/adminapi"
 	"github.com/pico/pico/http/internal/dashboard"
 	"github.com/pico/pico/http/internal/native"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/metrics"
 )
 
 const (
-	// MaxBodyBytes bounds a request's.
+	// MaxBodyBytes limits a request's body.
 	MaxBodyBytes = 256 << 10
 	callTimeout  = 10 * time.Second
-	// LongestWait ends a live read within that.
-	LongestWait = 8 * time.Second
-	// streamsPrefix leads to the stream API, which a page may reach only at its own origin.
-	streamsPrefix = "/api"
+	// MaxLiveRead ends a live read before callTimeout would.
+	MaxLiveRead = 8 * time.Second
+	// apiPrefix serves the HTTP API on this listener, because the dashboard may call only its own origin.
+	apiPrefix = "/api"
 )
 
 // Config is what the handler is made from.
@@ -36,32 +44,32 @@ type Config struct {
 	Ready func() error
 	// Broker returns nil until the node has one.
 	Broker func() *broker.Broker
-	// Groups and Streams are called only after that.
+	// Groups and Service are called only once Broker has returned a broker.
 	Groups      func() *group.Coordinator
-	Streams     func() *streams.Service
+	Service     func() *topics.Service
 	Metrics     *metrics.Node
-	RefusesHost func(*auth.Guard, *http.Request) bool
+	RejectsHost func(*auth.Guard, *http.Request) bool
 }
 
-// A call is one request to a node that serves, by a principal that has its route's right.
+// A call is what a handler is given: one request, whose principal has passed the route's check, and the running node.
 type call struct {
 	*http.Request
-	who     auth.Principal
-	broker  *broker.Broker
-	members *cluster.Membership
-	config  *Config
-	// hungUp is for a call that may take longer than its context allows.
+	who        auth.Principal
+	broker     *broker.Broker
+	membership *cluster.Membership
+	config     *Config
+	// hungUp is closed when the client disconnects. It is for a handler that outlasts callTimeout.
 	hungUp <-chan struct{}
 }
 
 type route struct {
 	pattern string
-	// right is needed on the cluster, unless it is byResource.
-	right auth.Operation
-	serve func(http.ResponseWriter, call) error
+	// operation must be allowed on the cluster, unless it is byResource.
+	operation auth.Operation
+	serve     func(http.ResponseWriter, call) error
 }
 
-// byResource is for a route that hands its principal to the broker or the guard, which check it.
+// byResource marks a route whose handler passes the principal on to the broker or the guard, which authorize it.
 const byResource auth.Operation = 0
 
 func routes() []route {
@@ -75,20 +83,20 @@ func routes() []route {
 			c.config.Metrics.Handler().ServeHTTP(w, c.Request)
 			return nil
 		}},
-		{"GET /admin/activity", auth.Describe, inJSON(http.StatusOK, call.activity)},
-		{"GET /admin/contents/{name...}", byResource, inJSON(http.StatusOK, call.contents)},
-		{"GET /admin/groups", byResource, inJSON(http.StatusOK, call.groups)},
-		{"GET /admin/group", byResource, inJSON(http.StatusOK, call.group)},
-		{"GET /admin/cluster", auth.Describe, inJSON(http.StatusOK, call.cluster)},
-		{"GET /admin/nodes", auth.Describe, inJSON(http.StatusOK, call.nodes)},
-		{"POST /admin/nodes/{id}", auth.Alter, inJSON(http.StatusOK, call.setSlots)},
-		{"GET /admin/streams/{name...}", byResource, inJSON(http.StatusOK, call.stream)},
-		{"POST /admin/transfer", auth.Alter, inJSON(http.StatusAccepted, call.transfer)},
-		{"GET /admin/tokens", byResource, inJSON(http.StatusOK, call.tokens)},
-		{"POST /admin/tokens", byResource, inJSON(http.StatusCreated, call.issueToken)},
-		{"DELETE /admin/tokens/{id...}", byResource, inJSON(http.StatusOK, call.revokeToken)},
-		{"GET /admin/public", byResource, inJSON(http.StatusOK, call.public)},
-		{"PUT /admin/public", byResource, inJSON(http.StatusOK, call.setPublic)},
+		{"GET /admin/activity", auth.Describe, inJSON(http.StatusOK, listActivity)},
+		{"GET /admin/contents/{name...}", byResource, inJSON(http.StatusOK, describeContents)},
+		{"GET /admin/groups", byResource, inJSON(http.StatusOK, listGroups)},
+		{"GET /admin/group", byResource, inJSON(http.StatusOK, describeGroup)},
+		{"GET /admin/cluster", auth.Describe, inJSON(http.StatusOK, describeCluster)},
+		{"GET /admin/nodes", auth.Describe, inJSON(http.StatusOK, listNodes)},
+		{"POST /admin/nodes/{id}", auth.Alter, inJSON(http.StatusOK, setSlots)},
+		{"GET /admin/streams/{name...}", byResource, inJSON(http.StatusOK, describePlacement)},
+		{"POST /admin/transfer", auth.Alter, inJSON(http.StatusAccepted, transfer)},
+		{"GET /admin/tokens", byResource, inJSON(http.StatusOK, listTokens)},
+		{"POST /admin/tokens", byResource, inJSON(http.StatusCreated, issueToken)},
+		{"DELETE /admin/tokens/{id...}", byResource, inJSON(http.StatusOK, revokeToken)},
+		{"GET /admin/public", byResource, inJSON(http.StatusOK, listPublic)},
+		{"PUT /admin/public", byResource, inJSON(http.StatusOK, setPublic)},
 		{"GET /debug/pprof/{name}", auth.Alter, profile},
 	}
 }
@@ -98,36 +106,35 @@ type probe struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// New returns the handler of the admin API, and of what needs no credential: /health, which says
-// that the process is up, /ready, and the dashboard's own files.
+// New returns the listener's handler. Only /health, /ready and the dashboard's files need no credential.
 func New(config Config) http.Handler {
 	mux := http.NewServeMux()
 	for _, r := range routes() {
 		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) { config.serve(w, request, r) })
 	}
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
-		streams.SendJSON(w, http.StatusOK, probe{Status: "ok"})
+		web.SendJSON(w, http.StatusOK, probe{Status: "ok"})
 	})
 	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
 		if err := config.Ready(); err != nil {
-			streams.SendJSON(w, http.StatusServiceUnavailable, probe{Status: "not_ready", Reason: err.Error()})
+			web.SendJSON(w, http.StatusServiceUnavailable, probe{Status: "not_ready", Reason: err.Error()})
 			return
 		}
-		streams.SendJSON(w, http.StatusOK, probe{Status: "ready"})
+		web.SendJSON(w, http.StatusOK, probe{Status: "ready"})
 	})
 	mux.Handle("GET /{$}", dashboard.Handler())
 	mux.Handle("GET /assets/{file}", dashboard.Handler())
 	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if strings.HasPrefix(request.URL.Path, streamsPrefix+"/") { // the mux would clean the names of topics
-			config.serve(w, request, route{right: byResource, serve: serveStreams})
+		if strings.HasPrefix(request.URL.Path, apiPrefix+"/") { // the mux would clean the names of topics
+			config.serve(w, request, route{operation: byResource, serve: serveAPI})
 		} else {
 			mux.ServeHTTP(w, request)
 		}
 	}))
 }
 
-func serveStreams(w http.ResponseWriter, c call) error {
-	http.StripPrefix(streamsPrefix, native.New(c.config.Streams())).ServeHTTP(w, c.Request)
+func serveAPI(w http.ResponseWriter, c call) error {
+	http.StripPrefix(apiPrefix, native.New(c.config.Service())).ServeHTTP(w, c.Request)
 	return nil
 }
 
@@ -137,25 +144,25 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 		fail(w, errStarting, error.Error)
 		return
 	}
-	who, err := streams.Identify(b.Guard(), request)
+	who, err := web.Identify(b.Guard(), request)
 	switch {
-	case config.RefusesHost(b.Guard(), request):
-		err = streams.ErrHost
+	case config.RejectsHost(b.Guard(), request):
+		err = web.ErrHost
 	case strings.HasSuffix(request.Header.Get("Sec-Fetch-Site"), "-site"): // even a GET could embed a record, or start a profile
 		err = fmt.Errorf("%w: a page of another origin may not use this address", auth.ErrDenied)
 	case who.Anonymous():
 		err = auth.ErrUnauthenticated
-	case err == nil && r.right != byResource:
-		who, err = who.WithClusterRight(r.right)
+	case err == nil && r.operation != byResource:
+		who, err = who.WithClusterRight(r.operation)
 	}
 	if err == nil {
-		ctx, cancel := context.WithTimeout(streams.Identified(request, who), callTimeout)
+		ctx, cancel := context.WithTimeout(web.Identified(request, who), callTimeout)
 		defer cancel()
 		request.Body = http.MaxBytesReader(w, request.Body, MaxBodyBytes)
 		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster(), &config, request.Context().Done()})
 	}
 	if err != nil {
-		fail(w, err, func(err error) string { return config.Streams().FaultMessage(who, err) })
+		fail(w, err, func(err error) string { return config.Service().Errors.FaultMessage(who, err) })
 	}
 }
 
@@ -163,7 +170,7 @@ func inJSON[T any](status int, serve func(call) (T, error)) func(http.ResponseWr
 	return func(w http.ResponseWriter, c call) error {
 		body, err := serve(c)
 		if err == nil {
-			streams.SendJSON(w, status, body)
+			web.SendJSON(w, status, body)
 		}
 		return err
 	}
@@ -173,7 +180,62 @@ func decode[T any](c call) (body T, _ error) {
 	decoder := json.NewDecoder(c.Body)
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&body); err != nil {
-		return body, fmt.Errorf("%w: the body must be a JSON object: %w", errBadRequest, err)
+		return body, fmt.Errorf("%w: the body must be a JSON object: %w", web.ErrBadRequest, err)
 	}
 	return body, nil
+}
+
+// number parses a query parameter, which has a default.
+func (c call) number(name string, fallback, least, most int) (int, error) {
+	n, err := strconv.Atoi(cmp.Or(c.URL.Query().Get(name), strconv.Itoa(fallback)))
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("%w: %s must be from %d to %d", web.ErrBadRequest, name, least, most)
+	}
+	return n, nil
+}
+
+// text returns a query parameter, if it is text that the database accepts.
+func (c call) text(name string) (string, error) {
+	value := c.URL.Query().Get(name)
+	if !utf8.ValidString(value) || strings.ContainsRune(value, 0) {
+		return "", fmt.Errorf("%w: %s must be UTF-8 with no NUL", web.ErrBadRequest, name)
+	}
+	return value, nil
+}
+
+// topic finds a topic that the caller may describe.
+func (c call) topic(path string) (*broker.Topic, error) {
+	name, err := topic.NameOfPath("/" + strings.TrimPrefix(path, "/"))
+	if err != nil {
+		return nil, err
+	}
+	return c.broker.Topics().Find(c.Context(), c.who, auth.Describe, name)
+}
+
+var (
+	errStarting  = errors.New("the node is starting")
+	errNoProfile = errors.New("no such profile")
+)
+
+// errorTable has the errors that a retry would not fix.
+var errorTable = web.ErrorTable{
+	web.Row(http.StatusBadRequest, "bad_request", web.ErrBadRequest, topic.ErrInvalidName, auth.ErrInvalid, group.ErrInvalidID),
+	web.Row(http.StatusUnauthorized, "unauthenticated", auth.ErrUnauthenticated),
+	web.Row(http.StatusForbidden, "permission_denied", auth.ErrDenied, web.ErrHost),
+	web.Row(http.StatusNotFound, "not_found", auth.ErrNotFound, group.ErrNoGroup, errNoProfile, broker.ErrNoTopic, cluster.ErrNoNode),
+	web.Row(http.StatusConflict, "conflict", auth.ErrAuthOff, auth.ErrNameTaken, auth.ErrLimit, cluster.ErrNotUp, cluster.ErrAlone),
+}
+
+// fail responds with an error. An error that is not in the table is the node's fault: it gets a 503, with a message
+// from explain.
+func fail(w http.ResponseWriter, err error, explain func(error) string) {
+	if errors.Is(err, auth.ErrUnauthenticated) {
+		web.Challenge(w)
+	}
+	if status, code, found := errorTable.Find(err); found {
+		web.SendJSON(w, status, adminapi.Error{Error: code, Message: auth.WithoutSecrets(err.Error())})
+		return
+	}
+	w.Header().Set("Retry-After", "1")
+	web.SendJSON(w, http.StatusServiceUnavailable, adminapi.Error{Error: "unavailable", Message: explain(err)})
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/client/adminapi"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/topics"
 	"github.com/pico/pico/metrics"
 )
 
@@ -60,10 +60,10 @@ func secured(t *testing.T) node {
 	started := brokertest.Start(t, brokertest.Options{Bootstrap: root})
 	b, groups := started.Broker, group.New(group.Config{Store: started.DB.Groups(), Broker: group.BrokerOf(started.Broker)})
 	t.Cleanup(groups.Close)
-	service := streams.New(t.Context(), streams.Config{Broker: b, MaxRequestBytes: MaxBodyBytes})
+	service := topics.New(t.Context(), topics.Config{Broker: b, MaxRequestBytes: MaxBodyBytes})
 	n := node{t, b.Guard(), New(Config{
-		Groups: func() *group.Coordinator { return groups }, Streams: func() *streams.Service { return service }, Metrics: metrics.New(),
-		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b }, RefusesHost: func(*auth.Guard, *http.Request) bool { return false },
+		Groups: func() *group.Coordinator { return groups }, Service: func() *topics.Service { return service }, Metrics: metrics.New(),
+		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b }, RejectsHost: func(*auth.Guard, *http.Request) bool { return false },
 	})}
 	if _, err := b.Topics().Create(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Path: "/t", Partitions: 1}); err != nil {
 		t.Fatal(err)
@@ -76,9 +76,9 @@ func secured(t *testing.T) node {
 }
 
 // issue makes a token that has a right on the topics under "own", or as admin on all, and a verdict on what row takes.
-func (n node) issue(id, right string, row guarded, permission auth.Permission) string {
-	scope := auth.Scope{Prefixes: []string{"own"}, Rights: []string{right}}
-	if right == "admin" {
+func (n node) issue(id, operation string, row guarded, permission auth.Permission) string {
+	scope := auth.Scope{Prefixes: []string{"own"}, Rights: []string{operation}}
+	if operation == "admin" {
 		scope.Prefixes = []string{""}
 	}
 	token, _, err := n.guard.Tokens().Issue(n.t.Context(), auth.Trusted(), id, scope, time.Time{})

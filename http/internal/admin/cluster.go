@@ -5,39 +5,38 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/pico/pico/broker"
-	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
-	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/client/adminapi"
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/metrics"
 )
 
-// viewTimeout is how long to wait for a fresh view, before answering with the last.
+// viewTimeout is how long to wait for a fresh view of the cluster before using the last one.
 const viewTimeout = time.Second
 
-// A sighting is a view of the cluster. It is outdated if the node is in trouble, and could not read a fresh one.
-type sighting struct {
+// clusterView is the cluster as this node sees it.
+type clusterView struct {
 	*cluster.View
+	membership *cluster.Membership
+	// outdated is set if the node is not ready and could not read a fresh view.
 	outdated bool
 }
 
-func (c call) view() sighting {
+func viewOf(c call) clusterView {
 	ctx, cancel := context.WithTimeout(c.Context(), viewTimeout)
 	defer cancel()
-	view := c.members.View(ctx)
-	return sighting{view, ctx.Err() != nil && c.config.Ready() != nil}
+	view := c.membership.View(ctx)
+	return clusterView{view, c.membership, ctx.Err() != nil && c.config.Ready() != nil}
 }
 
-func (c call) cluster() (adminapi.Cluster, error) {
-	view := c.view()
-	body := adminapi.Cluster{ClusterID: c.broker.ClusterID(), NodeID: c.members.ID(), Shards: catalog.Shards}
+func describeCluster(c call) (adminapi.Cluster, error) {
+	view := viewOf(c)
+	body := adminapi.Cluster{ClusterID: c.broker.ClusterID(), NodeID: c.membership.ID(), Shards: catalog.Shards}
 	for _, n := range view.Nodes {
-		if c.stateOf(view, n) == adminapi.Up {
+		if view.stateOf(n) == adminapi.Up {
 			body.NodesUp++
 		}
 	}
@@ -51,15 +50,15 @@ func (c call) cluster() (adminapi.Cluster, error) {
 	return body, nil
 }
 
-func (c call) stateOf(view sighting, n cluster.Node) string {
+func (view clusterView) stateOf(n cluster.Node) string {
 	switch {
 	case n.State == cluster.Left:
 		return adminapi.Left
 	case !view.Serves(n):
 		return adminapi.Down
-	case view.outdated && n.ID != c.members.ID():
+	case view.outdated && n.ID != view.membership.ID():
 		return adminapi.Unknown
-	case !c.members.Alone() && n.Silence >= c.members.Timeout():
+	case !view.membership.Alone() && n.Silence >= view.membership.Timeout():
 		return adminapi.Silent
 	case n.State == cluster.Leaving:
 		return adminapi.Leaving
@@ -67,9 +66,9 @@ func (c call) stateOf(view sighting, n cluster.Node) string {
 	return adminapi.Up
 }
 
-func (c call) describe(view sighting, n cluster.Node) adminapi.Node {
+func (view clusterView) describe(n cluster.Node) adminapi.Node {
 	described := adminapi.Node{
-		NodeID: n.ID, State: c.stateOf(view, n), Slots: n.Slots, Kafka: n.Kafka, HTTP: n.HTTP, Durable: n.Durable,
+		NodeID: n.ID, State: view.stateOf(n), Slots: n.Slots, Kafka: n.Kafka, HTTP: n.HTTP, Durable: n.Durable,
 		Log: n.Log, SilentMs: n.Silence.Milliseconds(),
 	}
 	for shard := range view.Shards {
@@ -80,61 +79,53 @@ func (c call) describe(view sighting, n cluster.Node) adminapi.Node {
 	return described
 }
 
-func (c call) nodes() (body adminapi.Nodes, _ error) {
-	view := c.view()
+func listNodes(c call) (body adminapi.Nodes, _ error) {
+	view := viewOf(c)
 	for _, n := range view.Nodes {
-		body.Nodes = append(body.Nodes, c.describe(view, n))
+		body.Nodes = append(body.Nodes, view.describe(n))
 	}
 	return body, nil
 }
 
-func (c call) activity() (adminapi.Activities, error) {
+func listActivity(c call) (adminapi.Activities, error) {
 	ctx, cancel := context.WithTimeout(c.Context(), viewTimeout)
 	defer cancel()
 	body := adminapi.Activities{LatencyBounds: metrics.LatencyBounds(), Nodes: map[int32]adminapi.Activity{}}
-	for id, text := range c.members.Activities(ctx) {
+	for id, text := range c.membership.Activities(ctx) {
 		var activity adminapi.Activity
-		if json.Unmarshal([]byte(text), &activity) == nil { // one that has just joined has none
+		if json.Unmarshal([]byte(text), &activity) == nil { // a node that has just joined has no activity yet
 			body.Nodes[id] = activity
 		}
 	}
 	return body, nil
 }
 
-func (c call) setSlots() (adminapi.Node, error) {
+func setSlots(c call) (adminapi.Node, error) {
 	id, err := strconv.ParseInt(c.PathValue("id"), 10, 32)
 	if err != nil {
-		return adminapi.Node{}, fmt.Errorf("%w: a node's id is a number, not %.100q", errBadRequest, c.PathValue("id"))
+		return adminapi.Node{}, fmt.Errorf("%w: a node's id is a number, not %.100q", web.ErrBadRequest, c.PathValue("id"))
 	}
 	asked, err := decode[adminapi.Slots](c)
 	if err == nil && (asked.Slots == nil || *asked.Slots < 0 || *asked.Slots > cluster.MaxSlots) {
-		err = fmt.Errorf("%w: slots must be from 0 to %d", errBadRequest, cluster.MaxSlots)
+		err = fmt.Errorf("%w: slots must be from 0 to %d", web.ErrBadRequest, cluster.MaxSlots)
 	}
 	if err == nil {
-		err = c.members.SetSlots(c.Context(), int32(id), *asked.Slots)
+		err = c.membership.SetSlots(c.Context(), int32(id), *asked.Slots)
 	}
 	if err != nil {
 		return adminapi.Node{}, err
 	}
-	view := c.view()
+	view := viewOf(c)
 	n, _ := view.Node(int32(id))
-	return c.describe(view, n), nil
+	return view.describe(n), nil
 }
 
-func (c call) topic(path string) (*broker.Topic, error) {
-	name, err := topic.NameOfPath("/" + strings.TrimPrefix(path, "/"))
-	if err != nil {
-		return nil, err
-	}
-	return c.broker.Topics().Find(c.Context(), c.who, auth.Describe, name)
-}
-
-func (c call) stream() (adminapi.Stream, error) {
+func describePlacement(c call) (adminapi.Stream, error) {
 	t, err := c.topic(c.PathValue("name"))
 	if err != nil {
 		return adminapi.Stream{}, err
 	}
-	view, body := c.view(), adminapi.Stream{Name: t.Path}
+	view, body := viewOf(c), adminapi.Stream{Name: t.Path}
 	for index, id := range t.Streams {
 		shard := t.Shard(index)
 		placed := view.Shards[shard]
@@ -151,13 +142,13 @@ func (c call) stream() (adminapi.Stream, error) {
 	return body, nil
 }
 
-func (c call) transfer() (body adminapi.Transferred, _ error) {
+func transfer(c call) (body adminapi.Transferred, _ error) {
 	asked, err := decode[adminapi.Transfer](c)
 	if err != nil {
 		return body, err
 	}
 	if asked.Stream == "" || asked.ToNode == nil {
-		return body, fmt.Errorf("%w: give stream and toNode", errBadRequest)
+		return body, fmt.Errorf("%w: give stream and toNode", web.ErrBadRequest)
 	}
 	t, err := c.topic(asked.Stream)
 	switch {
@@ -165,11 +156,11 @@ func (c call) transfer() (body adminapi.Transferred, _ error) {
 		return body, err
 	case asked.Partition == nil && t.Partitions == 1:
 	case asked.Partition == nil || *asked.Partition < 0 || *asked.Partition >= t.Partitions:
-		return body, fmt.Errorf("%w: name a partition, from 0 to %d", errBadRequest, t.Partitions-1)
+		return body, fmt.Errorf("%w: name a partition, from 0 to %d", web.ErrBadRequest, t.Partitions-1)
 	default:
 		body.Partition = *asked.Partition
 	}
 	body.Stream, body.Shard, body.ToNode = t.Path, t.Shard(body.Partition), *asked.ToNode
-	body.Message = fmt.Sprintf("shard %d goes to node %d, with every stream and group in it", body.Shard, body.ToNode)
-	return body, c.members.Transfer(c.Context(), body.Shard, body.ToNode)
+	body.Message = fmt.Sprintf("shard %d goes to node %d, with every partition and group in it", body.Shard, body.ToNode)
+	return body, c.membership.Transfer(c.Context(), body.Shard, body.ToNode)
 }

@@ -4,32 +4,133 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/client/adminapi"
 	"github.com/pico/pico/engine/core"
 )
+
+const maxListedGroups = 1000
+
+func summarize(s group.Summary) adminapi.GroupSummary {
+	return adminapi.GroupSummary{ID: s.ID, Type: string(s.Type), State: s.State}
+}
+
+func listGroups(c call) (body adminapi.Groups, _ error) {
+	limit, err := c.number("limit", maxListedGroups, 1, maxListedGroups)
+	if err != nil {
+		return body, err
+	}
+	after, err := c.text("after")
+	if err != nil {
+		return body, err
+	}
+	found, more, err := c.config.Groups().ListStored(c.Context(), c.who, after, limit)
+	body = adminapi.Groups{Groups: []adminapi.GroupSummary{}, HasMore: more}
+	for _, s := range found {
+		body.Groups = append(body.Groups, summarize(s))
+	}
+	return body, err
+}
+
+func describeGroup(c call) (body adminapi.Group, _ error) {
+	id, err := c.text("id")
+	if err != nil {
+		return body, err
+	}
+	found, err := c.config.Groups().Inspect(c.Context(), c.who, id)
+	if err != nil {
+		return body, fmt.Errorf("group %q: %w", id, err)
+	}
+	body = adminapi.Group{GroupSummary: summarize(found.Summary), Members: []adminapi.Member{}, Offsets: []adminapi.Offset{}}
+	for _, m := range found.Snapshot.Classic.Members {
+		body.Members = append(body.Members, adminapi.Member{ID: string(m.ID), InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost})
+	}
+	for _, m := range found.Snapshot.Consumer.Members {
+		body.Members = append(body.Members, adminapi.Member{ID: string(m.ID), InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost})
+	}
+	positions, err := positionsOf(c, found)
+	if err != nil {
+		return body, fmt.Errorf("group %q: %w", id, err)
+	}
+	for _, p := range positions {
+		if c.who.May(auth.Describe, auth.Topic(p.Topic)) {
+			body.Offsets = append(body.Offsets, p)
+		}
+	}
+	body.HiddenTopics = len(body.Offsets) < len(positions)
+	measureLag(c, &body)
+	return body, nil
+}
+
+// positionsOf lists the partitions that a group has committed in or is assigned, whether or not the caller may see them.
+func positionsOf(c call, found group.Inspection) (positions []adminapi.Offset, _ error) {
+	type partition struct {
+		topic string
+		index int32
+	}
+	committed := map[partition]bool{}
+	for _, o := range found.Offsets {
+		committed[partition{o.Topic, o.Partition}] = true
+		positions = append(positions, adminapi.Offset{Topic: o.Topic, Partition: o.Partition, Committed: &o.Offset.Offset})
+	}
+	for name, indexes := range found.Snapshot.Assigned() {
+		t, err := c.broker.Topics().Find(c.Context(), auth.Trusted(), auth.Describe, name)
+		if errors.Is(err, broker.ErrNoTopic) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for _, index := range indexes {
+			if index >= 0 && int(index) < t.Partitions && !committed[partition{name, index}] {
+				positions = append(positions, adminapi.Offset{Topic: name, Partition: index})
+			}
+		}
+	}
+	slices.SortFunc(positions, func(a, b adminapi.Offset) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return positions, nil
+}
+
+// measureLag asks the partitions' owners where they end, and fills in each partition's lag and the group's.
+func measureLag(c call, g *adminapi.Group) {
+	partition := func(i int) (string, int32) { return "/" + g.Offsets[i].Topic, g.Offsets[i].Partition }
+	statEach(c, len(g.Offsets), partition, func(i int, info core.StreamInfo) {
+		o, committed := &g.Offsets[i], int64(adminapi.NoCommit)
+		if o.Committed != nil {
+			committed = *o.Committed
+		}
+		o.NextSeq, o.Lag = &info.End, new(adminapi.Lag(g.ID, committed, info.Start, info.End))
+	})
+	complete := !g.HiddenTopics
+	for _, o := range g.Offsets {
+		if o.Lag == nil {
+			complete = false
+		} else {
+			g.KnownLag += *o.Lag
+		}
+	}
+	if complete {
+		g.Lag = new(g.KnownLag)
+	}
+}
 
 const (
 	partitionsPerPage = 50
 	parallelLookUps   = 16
 )
 
-func (c call) number(name string, fallback, least, most int) (int, error) {
-	n, err := strconv.Atoi(cmp.Or(c.URL.Query().Get(name), strconv.Itoa(fallback)))
-	if err != nil || n < least || n > most {
-		return 0, fmt.Errorf("%w: %s must be from %d to %d", errBadRequest, name, least, most)
-	}
-	return n, nil
-}
-
-// statEach calls found for those of so many partitions that their owners describe in time.
-func (c call) statEach(count int, partition func(int) (path string, index int32), found func(int, core.StreamInfo)) {
+// statEach describes count partitions concurrently. It calls found only for those whose owner responds in time.
+func statEach(c call, count int, partition func(int) (path string, index int32), found func(int, core.StreamInfo)) {
 	ctx, cancel := context.WithTimeout(c.Context(), callTimeout/2)
 	defer cancel()
 	var lookUps errgroup.Group
@@ -37,11 +138,11 @@ func (c call) statEach(count int, partition func(int) (path string, index int32)
 	for i := 0; i < count && ctx.Err() == nil; i++ {
 		lookUps.Go(func() error {
 			path, index := partition(i)
-			stream, err := c.config.Streams().Open(ctx, c.who, auth.Describe, path)
+			t, err := c.config.Service().Open(ctx, c.who, auth.Describe, path)
 			if err != nil {
 				return err
 			}
-			p, err := stream.Partition(index)
+			p, err := t.Partition(index)
 			if err != nil {
 				return err
 			}
@@ -52,10 +153,10 @@ func (c call) statEach(count int, partition func(int) (path string, index int32)
 			return err
 		})
 	}
-	_ = lookUps.Wait() // the rest is worth showing
+	_ = lookUps.Wait() // a partial result is still worth showing
 }
 
-func (c call) contents() (body adminapi.Contents, _ error) {
+func describeContents(c call) (body adminapi.Contents, _ error) {
 	t, err := c.topic(c.PathValue("name"))
 	if err != nil {
 		return body, err
@@ -64,27 +165,29 @@ func (c call) contents() (body adminapi.Contents, _ error) {
 	if err != nil {
 		return body, err
 	}
-	body = adminapi.Contents{ID: hex.EncodeToString(t.ID[:]), Name: t.Path, KafkaTopic: t.KafkaName(), PartitionCount: t.Partitions, Configs: []adminapi.Config{}}
+	body = adminapi.Contents{
+		ID: hex.EncodeToString(t.ID[:]), Name: t.Path, KafkaTopic: t.KafkaName(), PartitionCount: t.Partitions, Configs: []adminapi.Config{},
+	}
 	view := c.broker.Configs().OfTopic(t.Configs)
 	for _, name := range view.Names() {
-		_, idle := config.IgnoredTopicConfigs[name]
-		if _, own := t.Configs[name]; (own || !idle) && c.who.May(auth.DescribeConfigs, auth.Topic(t.Name)) {
+		_, ignored := config.IgnoredTopicConfigs[name]
+		if _, own := t.Configs[name]; (own || !ignored) && c.who.May(auth.DescribeConfigs, auth.Topic(t.Name)) {
 			body.Configs = append(body.Configs, adminapi.Config{Name: name, Value: view.Text(name), Own: own})
 		}
 	}
 	page := t.Streams[from:min(from+partitionsPerPage, t.Partitions)]
-	sizes, _ := c.broker.Sizes(c.Context(), c.who, page) // they take a right on the cluster
+	sizes, _ := c.broker.Sizes(c.Context(), c.who, page) // left out if the caller may not describe the cluster
 	for i, id := range page {
 		extent := adminapi.Extent{Partition: int32(from + i)}
-		if owner, served := c.members.OwnerOfStream(id); served {
+		if owner, served := c.membership.OwnerOfStream(id); served {
 			extent.NodeID = &owner.ID
 		}
 		if size, known := sizes[id]; known {
-			extent.Bytes, extent.BytesMayLag = &size, extent.NodeID == nil || *extent.NodeID != c.members.ID()
+			extent.Bytes, extent.BytesMayLag = &size, extent.NodeID == nil || *extent.NodeID != c.membership.ID()
 		}
 		body.Partitions = append(body.Partitions, extent)
 	}
-	c.statEach(len(page), func(i int) (string, int32) { return t.Path, int32(from + i) }, func(i int, info core.StreamInfo) {
+	statEach(c, len(page), func(i int) (string, int32) { return t.Path, int32(from + i) }, func(i int, info core.StreamInfo) {
 		p := &body.Partitions[i]
 		p.StartSeq, p.NextSeq, p.Closed = &info.Start, &info.End, info.Closed
 	})

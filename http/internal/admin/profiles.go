@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/web"
 )
 
 const longestProfileSeconds = 300
 
-// profile answers as net/http/pprof does. Importing that would publish profiles, and the command
-// line with its secrets, on the default mux of any program that imports Pico.
+// profile responds as net/http/pprof does. Importing that package would publish profiles, and the command line with
+// its secrets, on the default mux of any program that imports Pico.
 func profile(w http.ResponseWriter, c call) error {
 	name, query := c.PathValue("name"), c.URL.Query()
 	if name == "profile" {
@@ -28,7 +28,7 @@ func profile(w http.ResponseWriter, c call) error {
 		runtime.GC()
 	}
 	debug, _ := strconv.Atoi(query.Get("debug")) // without a number it is the binary form
-	_ = found.WriteTo(streams.PacedWriter(w), debug)
+	_ = found.WriteTo(web.PacedWriter(w), debug)
 	return nil
 }
 
@@ -37,7 +37,7 @@ func profileCPU(w http.ResponseWriter, c call) error {
 	if err != nil {
 		return err
 	}
-	if err := pprof.StartCPUProfile(streams.PacedWriter(w)); err != nil {
+	if err := pprof.StartCPUProfile(web.PacedWriter(w)); err != nil {
 		return err
 	}
 	defer pprof.StopCPUProfile()

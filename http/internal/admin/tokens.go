@@ -8,12 +8,13 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/client/adminapi"
+	"github.com/pico/pico/http/internal/web"
 )
 
 // maxTokenSeconds is a hundred years.
 const maxTokenSeconds = 100 * 365 * 24 * 60 * 60
 
-func (c call) tokens() (adminapi.Tokens, error) {
+func listTokens(c call) (adminapi.Tokens, error) {
 	infos, err := c.broker.Guard().Tokens().List(c.who)
 	body := adminapi.Tokens{Tokens: make([]adminapi.Token, len(infos))}
 	for i, info := range infos {
@@ -26,7 +27,7 @@ func describeToken(info auth.TokenInfo) adminapi.Token {
 	return adminapi.Token{ID: info.ID, Issuer: info.Issuer, CreatedAt: info.Created.UTC(), ExpiresAt: info.Expires.UTC(), Grants: describeACLs(info.ACLs)}
 }
 
-// describeACLs joins those that differ only in their operation.
+// describeACLs combines the ACLs that differ only in their operation.
 func describeACLs(acls []auth.ACL) []adminapi.Grant {
 	grants, places := []adminapi.Grant{}, map[auth.ACL]int{}
 	for _, a := range acls {
@@ -42,14 +43,14 @@ func describeACLs(acls []auth.ACL) []adminapi.Grant {
 	return grants
 }
 
-func (c call) issueToken() (none adminapi.Token, _ error) {
+func issueToken(c call) (none adminapi.Token, _ error) {
 	asked, err := decode[adminapi.Issue](c)
 	if err != nil {
 		return none, err
 	}
 	if seconds := asked.TTLSeconds; seconds != nil {
 		if *seconds < 1 || *seconds > maxTokenSeconds || !asked.ExpiresAt.IsZero() {
-			return none, fmt.Errorf("%w: give expiresAt, or ttlSeconds from 1 to %d, or neither", errBadRequest, maxTokenSeconds)
+			return none, fmt.Errorf("%w: give expiresAt, or ttlSeconds from 1 to %d, or neither", web.ErrBadRequest, maxTokenSeconds)
 		}
 		asked.ExpiresAt = time.Now().Add(time.Duration(*seconds) * time.Second)
 	}
@@ -72,12 +73,13 @@ func (c call) issueToken() (none adminapi.Token, _ error) {
 	return issued, err
 }
 
-// everything is the prefix of all names. An empty one is more likely a variable that is not set.
+// everything is the prefix that covers all names. An empty prefix is rejected, because it is more likely an unset
+// variable.
 const everything = "/"
 
-var errEmptyPrefix = fmt.Errorf("%w: a prefix is empty; write %s for all names", errBadRequest, everything)
+var errEmptyPrefix = fmt.Errorf("%w: a prefix is empty; write %s for all names", web.ErrBadRequest, everything)
 
-// topicPrefixes takes paths and names alike.
+// topicPrefixes accepts prefixes of paths and of Kafka names, and returns prefixes of Kafka names.
 func topicPrefixes(typed []string) (prefixes []string, _ error) {
 	for _, prefix := range typed {
 		if strings.TrimSpace(prefix) == "" {
@@ -88,17 +90,17 @@ func topicPrefixes(typed []string) (prefixes []string, _ error) {
 	return prefixes, nil
 }
 
-func (c call) revokeToken() (adminapi.Revoked, error) {
+func revokeToken(c call) (adminapi.Revoked, error) {
 	ids, err := c.broker.Guard().Tokens().Revoke(c.Context(), c.who, c.PathValue("id"))
 	return adminapi.Revoked{Revoked: ids}, err
 }
 
-func (c call) public() (adminapi.Public, error) {
+func listPublic(c call) (adminapi.Public, error) {
 	acls, err := c.broker.Guard().ACLs().Public(c.who)
 	return adminapi.Public{Grants: describeACLs(acls)}, err
 }
 
-func (c call) setPublic() (none adminapi.Public, _ error) {
+func setPublic(c call) (none adminapi.Public, _ error) {
 	asked, err := decode[adminapi.Publish](c)
 	if err != nil {
 		return none, err
@@ -110,5 +112,5 @@ func (c call) setPublic() (none adminapi.Public, _ error) {
 	if err != nil {
 		return none, err
 	}
-	return c.public()
+	return listPublic(c)
 }

@@ -1,4 +1,5 @@
-// Package dashboard has the operator's page: plain files, which ask the admin API for all that they show.
+// Package dashboard serves the operator's web page: static files that get all their data from the admin listener. It
+// imports no other part of Pico.
 package dashboard
 
 import (

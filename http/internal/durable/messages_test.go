@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -19,7 +19,7 @@ func FuzzMessages(f *testing.F) {
 		if err != nil || len(body) == 0 {
 			return
 		}
-		text, _ := streams.CheckJSON(body)
+		text, _ := web.CheckJSON(body)
 		var want []json.RawMessage
 		if json.Unmarshal(text, &want) != nil || want == nil {
 			want = []json.RawMessage{bytes.Trim(text, jsonSpace)}

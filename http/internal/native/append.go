@@ -1,6 +1,7 @@
 package native
 
 import (
+	"bytes"
 	"iter"
 	"math"
 	"net/http"
@@ -9,8 +10,10 @@ import (
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/engine/core"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/lines"
 )
 
 const (
@@ -18,8 +21,8 @@ const (
 	jsonBatchType   = binaryBatchType + "+json"
 )
 
-// bodyForm turns a body into records. The sequence can be run again.
-type bodyForm func(*streams.Body) (iter.Seq[batch.Record], error)
+// bodyDecoder turns a body into records. The sequence can be iterated more than once.
+type bodyDecoder func(*web.Body) (iter.Seq[batch.Record], error)
 
 func (h handler) post(w http.ResponseWriter, r request) error {
 	if r.Header[headerTrimSeq] != nil {
@@ -28,10 +31,10 @@ func (h handler) post(w http.ResponseWriter, r request) error {
 	return h.append(w, r)
 }
 
-// append checks all that it can before it reads the body, so that a client that
-// sent Expect: 100-continue is spared the upload.
+// append checks everything that it can before it reads the body, so that a client that sent Expect: 100-continue does
+// not upload in vain.
 func (h handler) append(w http.ResponseWriter, r request) error {
-	form, err := formOf(r)
+	decode, err := decoderOf(r)
 	if err != nil {
 		return err
 	}
@@ -39,77 +42,79 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	stream, err := h.open(r, auth.Write)
+	t, err := h.open(r, auth.Write)
 	if err != nil {
 		return err
 	}
-	var partition streams.Partition
-	byKeys := !r.knowsPartition(stream) && !conditions.Close && conditions.Match == nil
+	var partition topics.Partition
+	byKeys := !r.knowsPartition(t) && !conditions.Close && conditions.Match == nil
 	if !byKeys {
-		if partition, err = r.partition(stream); err != nil {
+		if partition, err = r.partition(t); err != nil {
 			return err
 		}
 	}
 
-	body, err := h.service.ReadBody(w, r.Request)
+	body, err := h.service.Bodies.Read(w, r.Request)
 	if err != nil {
 		return err
 	}
 	defer body.Release()
 	records := slices.Values([]batch.Record(nil))
 	if len(body.Data) > 0 || !conditions.Close {
-		records, err = form(body)
+		records, err = decode(body)
 	}
 	if err != nil {
 		return err
 	}
-	choose := func() (streams.Partition, error) {
+	choose := func() (topics.Partition, error) {
 		if byKeys {
-			return stream.PartitionFor(records, conditions.Writer.Name)
+			return t.PartitionFor(records, conditions.Writer.Name)
 		}
 		return partition, nil
 	}
-	appendRecords := func() (streams.Receipt, error) { return partition.Append(r.Context(), body, records, conditions) }
-	var fingerprint streams.Fingerprint
+	var fingerprint topics.Fingerprint
 	once := conditions.Writer.Name != ""
 	if once {
-		fingerprint = stream.Fingerprint(records, conditions)
-		appendRecords = func() (streams.Receipt, error) {
-			return partition.AppendOnce(r.Context(), body, records, conditions, fingerprint)
-		}
+		fingerprint = t.Fingerprint(records, conditions)
 	}
 	if once && !r.has("partition") {
-		partition, err = stream.SameAsBefore(fingerprint, choose)
+		partition, err = h.service.Dedup.Route(t, fingerprint, choose)
 	} else {
 		partition, err = choose()
 	}
 	if err != nil {
 		return err
 	}
-	return partition.Serve(w, r.routed(body), func() error {
-		receipt, err := appendRecords()
-		if words.DescribeAppend(w, conditions.Writer, receipt); err == nil {
+	return partition.Serve(w, r.routed(body), func() (err error) {
+		var receipt topics.Receipt
+		if once {
+			receipt, err = h.service.Dedup.Append(r.Context(), partition, body, records, conditions, fingerprint)
+		} else {
+			receipt, err = partition.Append(r.Context(), body, records, conditions)
+		}
+		names.DescribeAppend(w, conditions.Writer, receipt)
+		if err == nil {
 			describeReceipt(w, partition, conditions, receipt)
 		}
 		return err
 	})
 }
 
-func describeReceipt(w http.ResponseWriter, partition streams.Partition, conditions core.Append, receipt streams.Receipt) {
-	streams.SetFlag(w, headerDuplicate, receipt.Duplicate && conditions.Writer.Name != "")
-	streams.SetNumber(w, headerPartition, int64(partition.Index))
-	streams.SetNumber(w, headerNextSeq, receipt.Next)
-	// Of a repeat no more is known than where a producer's last append is.
+func describeReceipt(w http.ResponseWriter, partition topics.Partition, conditions core.Append, receipt topics.Receipt) {
+	web.SetFlag(w, headerDuplicate, receipt.Duplicate && conditions.Writer.Name != "")
+	web.SetNumber(w, headerPartition, int64(partition.Index))
+	web.SetNumber(w, headerNextSeq, receipt.Next)
+	// The offset of a duplicate is known only if it repeats the producer's last append.
 	if receipt.Writer == conditions.Writer {
-		streams.SetNumber(w, headerStartSeq, receipt.Offset)
+		web.SetNumber(w, headerStartSeq, receipt.Offset)
 	}
 	if !receipt.Duplicate {
-		streams.SetNumber(w, headerTimestamp, receipt.Timestamp)
+		web.SetNumber(w, headerTimestamp, receipt.Timestamp)
 	}
 }
 
 func conditionsOf(r request) (a core.Append, err error) {
-	if a.Writer, err = words.Writer(r.Header); err != nil {
+	if a.Writer, err = names.Writer(r.Header); err != nil {
 		return a, err
 	}
 	if a.Match, err = r.headerNumber(headerMatchSeq, 0, math.MaxInt64); err != nil {
@@ -119,7 +124,7 @@ func conditionsOf(r request) (a core.Append, err error) {
 	return a, err
 }
 
-func formOf(r request) (bodyForm, error) {
+func decoderOf(r request) (bodyDecoder, error) {
 	lines, err := r.flag("lines")
 	if err != nil {
 		return nil, err
@@ -128,30 +133,30 @@ func formOf(r request) (bodyForm, error) {
 	if given := r.Header[headerKey]; given != nil {
 		key = []byte(given[0])
 	}
-	mediaType := streams.MediaType(r.Header.Get("Content-Type"))
+	mediaType := web.MediaType(r.Header.Get("Content-Type"))
 	isBatch := strings.HasPrefix(mediaType, "application/vnd.picomq.")
 	switch {
 	case isBatch && (lines || key != nil):
-		return nil, streams.BadRequest("a batch has its own records and keys, so it takes neither ?lines nor %s", headerKey)
+		return nil, web.BadRequest("a batch has its own records and keys, so it takes neither ?lines nor %s", headerKey)
 	case mediaType == binaryBatchType:
-		return func(body *streams.Body) (iter.Seq[batch.Record], error) { return binaryRecords(body.Data) }, nil
+		return func(body *web.Body) (iter.Seq[batch.Record], error) { return binaryRecords(body.Data) }, nil
 	case mediaType == jsonBatchType:
-		return func(body *streams.Body) (iter.Seq[batch.Record], error) { return jsonRecords(r.Context(), body) }, nil
+		return func(body *web.Body) (iter.Seq[batch.Record], error) { return jsonRecords(r.Context(), body) }, nil
 	case isBatch:
-		return nil, streams.BadRequest("the media type %.100q is not supported; a batch is %s or %s", mediaType, jsonBatchType, binaryBatchType)
+		return nil, web.BadRequest("the media type %.100q is not supported; a batch is %s or %s", mediaType, jsonBatchType, binaryBatchType)
 	case lines:
-		return func(body *streams.Body) (iter.Seq[batch.Record], error) { return recordPerLine(body.Data, key) }, nil
+		return func(body *web.Body) (iter.Seq[batch.Record], error) { return recordPerLine(body.Data, key) }, nil
 	}
-	return func(body *streams.Body) (iter.Seq[batch.Record], error) {
+	return func(body *web.Body) (iter.Seq[batch.Record], error) {
 		return slices.Values([]batch.Record{{Key: key, Value: body.Data}}), nil
 	}, nil
 }
 
 func (h handler) trim(w http.ResponseWriter, r request) error {
-	others := slices.ContainsFunc([]string{headerKey, headerMatchSeq, words.Closed, words.ProducerID, words.ProducerEpoch, words.ProducerSeq},
+	others := slices.ContainsFunc([]string{headerKey, headerMatchSeq, names.Closed, names.ProducerID, names.ProducerEpoch, names.ProducerSeq},
 		func(name string) bool { return r.Header[name] != nil })
 	if others || r.has("lines") || hasBody(r.Request) {
-		return streams.BadRequest("%s goes alone, with no body and no other Pico- header", headerTrimSeq)
+		return web.BadRequest("%s goes alone, with no body and no other Pico- header", headerTrimSeq)
 	}
 	start, err := r.headerNumber(headerTrimSeq, 0, math.MaxInt64)
 	if err != nil {
@@ -170,10 +175,25 @@ func (h handler) trim(w http.ResponseWriter, r request) error {
 	})
 }
 
-func (h handler) openPartition(r request, operation auth.Operation) (streams.Partition, error) {
-	stream, err := h.open(r, operation)
+func (h handler) openPartition(r request, operation auth.Operation) (topics.Partition, error) {
+	t, err := h.open(r, operation)
 	if err != nil {
-		return streams.Partition{}, err
+		return topics.Partition{}, err
 	}
-	return r.partition(stream)
+	return r.partition(t)
+}
+
+func recordPerLine(body, key []byte) (iter.Seq[batch.Record], error) {
+	body, err := lines.Begin(body)
+	if err != nil {
+		return nil, web.BadRequest("?lines cannot split the body: %w", err)
+	}
+	return func(yield func(batch.Record) bool) {
+		for line := range bytes.Lines(body) {
+			line = lines.Record(line)
+			if len(line) > 0 && !yield(batch.Record{Key: key, Value: line}) {
+				return
+			}
+		}
+	}, nil
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -18,7 +18,7 @@ func FuzzBatches(f *testing.F) {
 	f.Add([]byte(`{"records":[{"body":"\\\ud83d"}]}`))
 	f.Add([]byte("\ufeffone\r\n\r\ntwo\n"))
 	f.Fuzz(func(t *testing.T, body []byte) {
-		if err := errors.Join(checkBinary(t, body), checkJSON(t, body), checkLines(t, body)); err != nil && !errors.Is(err, streams.ErrBadRequest) {
+		if err := errors.Join(checkBinary(t, body), checkJSON(t, body), checkLines(t, body)); err != nil && !errors.Is(err, web.ErrBadRequest) {
 			t.Fatalf("a refusal that is not the client's fault: %v", err)
 		}
 	})
@@ -41,7 +41,7 @@ func checkBinary(t *testing.T, body []byte) error {
 }
 
 func checkJSON(t *testing.T, body []byte) error {
-	text, err := streams.CheckJSON(body)
+	text, err := web.CheckJSON(body)
 	if err == nil {
 		err = checkSurrogates(text)
 	}

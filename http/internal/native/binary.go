@@ -7,14 +7,14 @@ import (
 	"math"
 	"unicode/utf8"
 
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/internal/batch"
 )
 
-// The binary batch is big-endian: u8 version, u32 count, and for each record its
-// key, a u32 count of headers, each one's name and value, and its body. Each of
-// those is a 32-bit length and the bytes. A record that is read begins with its u64
-// seq and i64 timestamp.
+// The binary batch is big-endian: a u8 version, a u32 record count, and the records. A record is a key, a u32 header
+// count, each header's name and value, and a body. Each key, name, value and body is a u32 length followed by the
+// bytes. In a response, each record is preceded by its u64 seq and i64 timestamp.
 const (
 	binaryVersion = 1
 	nullLength    = math.MaxUint32
@@ -34,24 +34,24 @@ func binaryRecords(body []byte) (iter.Seq[batch.Record], error) {
 
 func scanBinary(body []byte, yield func(batch.Record) bool) error {
 	if len(body) == 0 || body[0] != binaryVersion {
-		return streams.BadRequest("a binary batch must begin with its version, the byte %d", binaryVersion)
+		return web.BadRequest("a binary batch must begin with its version, the byte %d", binaryVersion)
 	}
 	in := binaryReader{body: body, at: 1}
 	count := in.uint32("the number of records")
 	if in.problem != "" {
-		return streams.BadRequest("the batch %s at byte %d", in.problem, in.at)
+		return web.BadRequest("the batch %s at byte %d", in.problem, in.at)
 	}
 	for i := range count {
 		record := in.record()
 		if in.problem != "" {
-			return streams.BadRequest("the batch %s at byte %d, in record %d of %d, counting from 0", in.problem, in.at, i, count)
+			return web.BadRequest("the batch %s at byte %d, in record %d of %d, counting from 0", in.problem, in.at, i, count)
 		}
 		if !yield(record) {
 			return nil
 		}
 	}
 	if in.at < len(body) {
-		return streams.BadRequest("the batch has %d more bytes at byte %d, after its %d records", len(body)-in.at, in.at, count)
+		return web.BadRequest("the batch has %d more bytes at byte %d, after its %d records", len(body)-in.at, in.at, count)
 	}
 	return nil
 }
@@ -123,14 +123,14 @@ func appendBinary(out []byte, record batch.Record) []byte {
 	return out
 }
 
-func writeBinaryHead(w *bufio.Writer, page *streams.Page) {
+func writeBinaryHead(w *bufio.Writer, page *topics.Page) {
 	_, _ = w.Write(be.AppendUint32(append(w.AvailableBuffer(), binaryVersion), uint32(page.Count)))
 }
 
-// writeBinary has a null only for a key, as readers take the other lengths to be unsigned.
+// writeBinary writes a null only for a key, because readers of this format treat the other lengths as unsigned.
 func writeBinary(w *bufio.Writer, record batch.Record) { writeBinaryRecord(w, record, false) }
 
-// writeExact also tells a null body or header value from an empty one.
+// writeExact also distinguishes a null body or header value from an empty one.
 func writeExact(w *bufio.Writer, record batch.Record) { writeBinaryRecord(w, record, true) }
 
 func writeBinaryRecord(w *bufio.Writer, record batch.Record, keepNulls bool) {

@@ -1,9 +1,9 @@
-// Package native is Pico's own HTTP dialect: its headers, parameters and formats.
-// What a request does to a topic is in package streams.
+// Package native is Pico's own HTTP dialect: its headers, parameters and formats. It only parses requests and writes
+// responses, and calls package topics to do the work.
 package native
 
 import (
-	_ "embed" // for the description
+	_ "embed" // for openapi.yaml
 	"fmt"
 	"maps"
 	"net/http"
@@ -11,10 +11,11 @@ import (
 	"strings"
 
 	"github.com/pico/pico/broker/auth"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 )
 
-// The dialect's headers, spelled as net/http keys them.
+// The dialect's headers, in net/http's canonical form.
 const (
 	headerPartitions     = "Pico-Partitions"
 	headerRetentionMs    = "Pico-Retention-Ms"
@@ -33,7 +34,7 @@ const (
 	headerIfNoneMatch    = "If-None-Match"
 )
 
-var words = streams.Vocabulary{
+var names = topics.HeaderNames{
 	ProducerID: "Pico-Producer-Id", ProducerEpoch: "Pico-Producer-Epoch", ProducerSeq: "Pico-Producer-Seq",
 	ExpectedSeq: "Pico-Expected-Seq", ReceivedSeq: "Pico-Received-Seq",
 	TTL: "Pico-Ttl", ExpiresAt: "Pico-Expires-At", Closed: "Pico-Closed", UpToDate: "Pico-Up-To-Date",
@@ -47,7 +48,7 @@ var OpenAPI string
 // SettingsPrefix begins the path of a topic's settings.
 const SettingsPrefix = "/_streams/"
 
-// operation is what a method does, and all that a request may say to it.
+// operation is a method's handler, with all the parameters and headers that it accepts.
 type operation struct {
 	serve      func(handler, http.ResponseWriter, request) error
 	parameters []string
@@ -62,10 +63,10 @@ var (
 
 	topicResource = resource{
 		http.MethodPut: {serve: handler.create, headers: []string{
-			headerPartitions, headerRetentionMs, headerRetentionBytes, words.TTL, words.ExpiresAt, words.Closed,
+			headerPartitions, headerRetentionMs, headerRetentionBytes, names.TTL, names.ExpiresAt, names.Closed,
 		}},
 		http.MethodPost: {serve: handler.post, parameters: []string{"partition", "lines"}, headers: []string{
-			headerKey, headerMatchSeq, headerTrimSeq, words.Closed, words.ProducerID, words.ProducerEpoch, words.ProducerSeq,
+			headerKey, headerMatchSeq, headerTrimSeq, names.Closed, names.ProducerID, names.ProducerEpoch, names.ProducerSeq,
 		}},
 		http.MethodGet:    {serve: handler.read, parameters: readParameters, headers: []string{headerIfNoneMatch, headerLastEventID}},
 		http.MethodHead:   {serve: handler.head, parameters: readParameters, headers: []string{headerIfNoneMatch}},
@@ -75,16 +76,12 @@ var (
 	settingsResource = resource{http.MethodGet: {serve: handler.showSettings}, http.MethodPatch: {serve: handler.patchSettings}}
 )
 
-type handler struct{ service *streams.Service }
+type handler struct{ service *topics.Service }
 
 // New returns the dialect's handler. It must not sit behind a [http.ServeMux],
 // which would clean and redirect the paths that name topics.
-func New(service *streams.Service) http.Handler { return handler{service} }
-
-func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := h.dispatch(w, r); err != nil {
-		h.service.Fail(w, r, err)
-	}
+func New(service *topics.Service) http.Handler {
+	return service.Errors.Handle(handler{service}.dispatch)
 }
 
 func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
@@ -95,13 +92,13 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 	case strings.HasPrefix(path, SettingsPrefix):
 		found, path = settingsResource, path[len(SettingsPrefix)-1:]
 	case path == "/_groups", strings.HasPrefix(path, "/_groups/"):
-		return streams.BadRequest("the paths under /_groups are reserved")
+		return web.BadRequest("the paths under /_groups are reserved")
 	}
 	op, ok := found[r.Method]
 	if !ok {
 		allowed := strings.Join(slices.Sorted(maps.Keys(found)), ", ")
 		w.Header().Set("Allow", allowed)
-		return fmt.Errorf("%w: this path takes %s", streams.ErrMethod, allowed)
+		return fmt.Errorf("%w: this path takes %s", web.ErrMethod, allowed)
 	}
 	checked, err := newRequest(r, h.service.Caller(r), op)
 	if err != nil {
@@ -111,6 +108,6 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 	return op.serve(h, w, checked)
 }
 
-func (h handler) open(r request, operation auth.Operation) (streams.Stream, error) {
+func (h handler) open(r request, operation auth.Operation) (topics.Topic, error) {
 	return h.service.Open(r.Context(), r.who, operation, r.path)
 }

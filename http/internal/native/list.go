@@ -12,7 +12,8 @@ import (
 
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 )
 
 const (
@@ -25,7 +26,7 @@ type listBody struct {
 	HasMore bool     `json:"has_more"`
 }
 
-// listed has no offsets and no closure if the topic has several partitions.
+// listed describes a topic. Its offsets and Closed are null if the topic has several partitions.
 type listed struct {
 	Name        string  `json:"name"`
 	ContentType string  `json:"content_type"`
@@ -44,7 +45,7 @@ func (h handler) list(w http.ResponseWriter, r request) error {
 	}
 	prefix, after := r.query["prefix"], r.query["start_after"]
 	if !utf8.ValidString(prefix) || !utf8.ValidString(after) || strings.ContainsRune(prefix+after, 0) {
-		return streams.BadRequest("prefix and start_after must be UTF-8 with no NUL")
+		return web.BadRequest("prefix and start_after must be UTF-8 with no NUL")
 	}
 	found, more, err := h.service.List(r.Context(), r.who, prefix, after, int(min(cmp.Or(limit, maxListed), maxListed)))
 	if err != nil {
@@ -53,10 +54,11 @@ func (h handler) list(w http.ResponseWriter, r request) error {
 	body := listBody{Streams: make([]listed, len(found)), HasMore: more}
 	var lookUps errgroup.Group
 	lookUps.SetLimit(parallelLookUps)
-	for i, stream := range found {
+	for i, t := range found {
 		lookUps.Go(func() (err error) {
-			// One that was deleted just now stays, or a page could have no name to go on from.
-			if body.Streams[i], err = describeListed(r.Context(), stream); errors.Is(err, core.ErrNotFound) {
+			// A topic that has just been deleted stays in the list, or a page could have no last name to continue
+			// from.
+			if body.Streams[i], err = describeListed(r.Context(), t); errors.Is(err, core.ErrNotFound) {
 				return nil
 			}
 			return err
@@ -65,27 +67,27 @@ func (h handler) list(w http.ResponseWriter, r request) error {
 	if err := lookUps.Wait(); err != nil {
 		return err
 	}
-	streams.SendJSON(w, http.StatusOK, body)
+	web.SendJSON(w, http.StatusOK, body)
 	return nil
 }
 
-func describeListed(ctx context.Context, stream streams.Stream) (listed, error) {
-	entry := listed{Name: stream.Path, ContentType: stream.ContentType, Partitions: stream.Partitions}
-	switch stream.Expiry.Kind {
+func describeListed(ctx context.Context, t topics.Topic) (listed, error) {
+	entry := listed{Name: t.Path, ContentType: t.ContentType, Partitions: t.Partitions}
+	switch t.Expiry.Kind {
 	case topic.WhenIdle:
-		entry.TTL = new(stream.Expiry.Millis / 1000)
+		entry.TTL = new(t.Expiry.Millis / 1000)
 	case topic.AtTime:
-		entry.ExpiresAt = new(streams.FormatTime(stream.Expiry.Millis))
+		entry.ExpiresAt = new(topics.FormatTime(t.Expiry.Millis))
 	}
-	if stream.Partitions > 1 {
+	if t.Partitions > 1 {
 		return entry, nil
 	}
-	partition, err := stream.Partition(0)
+	partition, err := t.Partition(0)
 	if err != nil {
 		return entry, err
 	}
 	info, err := partition.StatAnywhere(ctx)
-	if errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotOwner) { // one node must not hide all the names
+	if errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotOwner) { // one node that is down must not fail the list
 		return entry, nil
 	}
 	entry.StartSeq, entry.NextSeq, entry.Closed = &info.Start, &info.End, &info.Closed

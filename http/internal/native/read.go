@@ -5,33 +5,37 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/engine/core"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/duration"
 )
 
 var (
-	jsonFormat  = streams.Format{Name: "json", ContentType: "application/json", Open: "[", Between: ",\n", Close: "]\n", Record: writeJSON}
-	eventFormat = streams.Format{Open: "event: data\ndata: [", Between: ",", Close: "]\n", Record: writeJSON}
+	jsonFormat  = topics.Format{Name: "json", ContentType: "application/json", Open: "[", Between: ",\n", Close: "]\n", Record: writeJSON}
+	eventFormat = topics.Format{Open: "event: data\ndata: [", Between: ",", Close: "]\n", Record: writeJSON}
 
-	formats = map[string]streams.Format{
+	formats = map[string]topics.Format{
 		"":       jsonFormat,
 		"json":   jsonFormat,
 		"binary": {Name: "binary", ContentType: binaryBatchType, Head: writeBinaryHead, Record: writeBinary},
 		"exact":  {Name: "exact", ContentType: binaryBatchType, Head: writeBinaryHead, Record: writeExact},
-		"raw":    {Name: "raw", Record: streams.WriteBody},
+		"raw":    {Name: "raw", Record: topics.WriteBody},
 		"lines":  {Name: "lines", ContentType: "text/plain; charset=utf-8", Record: writeLine},
 	}
 )
 
 func writeLine(w *bufio.Writer, record batch.Record) {
-	streams.WriteBody(w, record)
-	streams.Put(w, "\n")
+	topics.WriteBody(w, record)
+	web.Put(w, "\n")
 }
 
 func (h handler) read(w http.ResponseWriter, r request) error {
@@ -41,64 +45,65 @@ func (h handler) read(w http.ResponseWriter, r request) error {
 	}
 	partition, err := h.openPartition(r, auth.Read)
 	if err == nil {
-		err = partition.Serve(w, r.routed(nil), func() error { return readAs(w, r, partition, format, live) })
+		err = partition.Serve(w, r.routed(nil), func() error { return h.readLocal(w, r, partition, format, live) })
 	}
-	// An EventSource gives up for good at any status of error.
+	// An EventSource never reconnects after an error status, so ask it to retry in a successful response.
 	if live == "sse" && errors.Is(err, core.ErrUnavailable) {
-		streams.SetEventHeaders(w)
+		web.SetEventHeaders(w)
 		_, _ = io.WriteString(w, ": unavailable\nretry: 1000\n\n") // it fails only if the client has gone
 		return nil
 	}
 	return err
 }
 
-func readAs(w http.ResponseWriter, r request, partition streams.Partition, format streams.Format, live string) error {
-	w.Header().Set(streams.HeaderStreamID, partition.TopicID())
-	want, fixed, err := rangeOf(r, partition)
+func (h handler) readLocal(w http.ResponseWriter, r request, partition topics.Partition, format topics.Format, live string) error {
+	w.Header().Set(topics.HeaderTopicID, partition.TopicID())
+	want, fixed, err := h.rangeOf(r, partition)
 	if err != nil {
 		return err
 	}
-	// A cursor from another stream does no harm to a reader that has started over.
-	cursor, err := numberIn(r.word("cursor"), partition)
+	// A cursor from an earlier topic is harmless if the reader has started over.
+	cursor, err := checkTopicID(r.word("cursor"), partition)
 	if err != nil && fixed && want.From > 0 {
 		return err
 	}
-	read := partition.Read
+	read := h.service.Reader.Read
 	if live == "long-poll" && r.Method != http.MethodHead {
-		read = partition.Poll
+		read = h.service.Reader.Poll
 	}
-	page, err := read(r.Context(), want)
+	page, err := read(r.Context(), partition, want)
 	if err != nil {
 		return err
 	}
 	defer page.Release()
-	// These formats are for programs that know nothing of pages.
+	// These formats are for programs that do not page, so they get everything in one response.
 	if live == "" && want.MaxBytes == 0 && (format.Name == "lines" || format.Name == "raw") {
-		if err := partition.Lengthen(r.Context(), page, want.MaxRecords); err != nil {
+		if err := h.service.Reader.ExtendToEnd(r.Context(), partition, page, want.MaxRecords); err != nil {
 			return err
 		}
 	}
 
-	// An EventSource comes back after every response but a 204.
+	// An EventSource reconnects after every successful response except a 204.
 	ended := page.Count == 0 && (live == "long-poll" || page.Final() && r.Header[headerLastEventID] != nil)
 	if live == "sse" && !ended {
-		partition.Follow(w, r.Request, page, want, eventWriter(partition))
+		h.service.Sender.Follow(w, r.Request, partition, page, want, eventWriter(partition))
 		return nil
 	}
-	streams.SetNumber(w, headerStartSeq, page.Start)
-	streams.SetNumber(w, headerNextSeq, page.Next)
-	w.Header().Set(headerCursor, inStream(streams.Cursor(cursor), partition))
-	if words.DescribePage(w, page); ended {
+	web.SetNumber(w, headerStartSeq, page.Start)
+	web.SetNumber(w, headerNextSeq, page.Next)
+	w.Header().Set(headerCursor, withTopicID(topics.Cursor(cursor), partition))
+	names.DescribePage(w, page)
+	if ended {
 		w.WriteHeader(http.StatusNoContent)
 		return nil
 	}
-	partition.Send(w, r.Request, page, format, fixed)
+	h.service.Sender.Send(w, r.Request, partition, page, format, fixed)
 	return nil
 }
 
-// modeOf lets Accept choose what no parameter has.
-func modeOf(r request) (format streams.Format, live string, _ error) {
-	name, live, accepted := r.word("format"), r.word("live"), streams.MediaType(r.Header.Get("Accept"))
+// modeOf returns a read's format and live mode. The Accept header decides whichever no parameter gives.
+func modeOf(r request) (format topics.Format, live string, _ error) {
+	name, live, accepted := r.word("format"), r.word("live"), web.MediaType(r.Header.Get("Accept"))
 	if live == "" && accepted == "text/event-stream" {
 		live = "sse"
 	}
@@ -108,21 +113,22 @@ func modeOf(r request) (format streams.Format, live string, _ error) {
 	format, known := formats[name]
 	switch {
 	case !known:
-		return format, "", streams.BadRequest("the format %.100q is not supported; use json, binary, exact, raw or lines", name)
+		return format, "", web.BadRequest("the format %.100q is not supported; use json, binary, exact, raw or lines", name)
 	case r.has("format") && r.word("format") == "":
-		return format, "", streams.BadRequest("format must be json, binary, exact, raw or lines")
+		return format, "", web.BadRequest("format must be json, binary, exact, raw or lines")
 	case r.has("live") && r.word("live") == "", live != "" && live != "long-poll" && live != "sse":
-		return format, "", streams.BadRequest("live must be long-poll or sse, not %.100q", live)
+		return format, "", web.BadRequest("live must be long-poll or sse, not %.100q", live)
 	case live == "sse" && format.Name != "json":
-		return format, "", streams.BadRequest("live=sse sends JSON, so it cannot have format=%s", name)
+		return format, "", web.BadRequest("live=sse sends JSON, so it cannot have format=%s", name)
 	case live != "sse" && r.Header[headerLastEventID] != nil:
-		return format, "", streams.BadRequest("Last-Event-ID is for live=sse")
+		return format, "", web.BadRequest("Last-Event-ID is for live=sse")
 	}
 	return format, live, nil
 }
 
-// rangeOf also reports whether the start is the same whenever the request is made.
-func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed bool, err error) {
+// rangeOf returns what to read, and whether the start is a fixed offset that does not depend on the time of the
+// request.
+func (h handler) rangeOf(r request, partition topics.Partition) (want topics.Range, fixed bool, err error) {
 	if want.MaxRecords, err = r.number("count", 1); err != nil {
 		return want, false, err
 	}
@@ -131,7 +137,7 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 	}
 	switch {
 	case r.has("seq") && r.has("since"), r.has("last") && (r.has("seq") || r.has("since")):
-		err = streams.BadRequest("give only one of seq, since and last")
+		err = web.BadRequest("give only one of seq, since and last")
 	case r.Header[headerLastEventID] != nil:
 		want.From, err = resumeAt("Last-Event-ID", r.Header.Get(headerLastEventID), partition)
 	case r.has("since"):
@@ -142,39 +148,95 @@ func rangeOf(r request, partition streams.Partition) (want streams.Range, fixed 
 	case r.has("last"):
 		var count int64
 		if count, err = r.number("last", 1); err == nil {
-			want.From, err = partition.Last(r.Context(), count)
+			want.From, err = h.service.Reader.Last(r.Context(), partition, count)
 		}
 	case r.word("seq") == "now":
 		info, err := partition.Stat(r.Context())
 		want.From = info.End
 		return want, false, err
-	case strings.Contains(r.word("seq"), streamSeparator):
+	case strings.Contains(r.word("seq"), topicSeparator):
 		want.From, err = resumeAt("seq", r.word("seq"), partition)
 		fixed = true
 	default:
 		if want.From, err = r.number("seq", 0); err != nil {
-			err = streams.BadRequest("%w; or it may be now", err)
+			err = web.BadRequest("%w; or it may be now", err)
 		}
 		fixed = true
 	}
 	return want, fixed, err
 }
 
-// eventWriter writes a partition's pages as events. A reader that starts at seq 0 wants whatever
-// there is, so only one that is further on is told of the records that it has missed.
-func eventWriter(partition streams.Partition) func(*bufio.Writer, *streams.Page) error {
-	return func(w *bufio.Writer, page *streams.Page) error {
+// eventWriter writes a partition's pages as events. It reports trimmed records only to a reader that asked for a seq
+// above 0, because 0 means "from the start".
+func eventWriter(partition topics.Partition) func(*bufio.Writer, *topics.Page) error {
+	return func(w *bufio.Writer, page *topics.Page) error {
 		if asked := page.AskedFrom(); 0 < asked && asked < page.From {
 			_, _ = fmt.Fprintf(w, "event: trimmed\ndata: {\"from_seq\":%d,\"start_seq\":%d}\n\n", asked, page.From)
 		}
-		id := inStream(page.Next, partition)
+		id := withTopicID(page.Next, partition)
 		if page.Count > 0 {
 			if err := page.Write(w, eventFormat); err != nil {
 				return err
 			}
 			_, _ = fmt.Fprintf(w, "id: %s\n\n", id)
 		}
-		_, err := fmt.Fprintf(w, "event: control\ndata: {\"next_seq\":%d,\"up_to_date\":%t,\"closed\":%t}\nid: %s\n\n", page.Next, page.UpToDate(), page.Final(), id)
+		_, err := fmt.Fprintf(w, "event: control\ndata: {\"next_seq\":%d,\"up_to_date\":%t,\"closed\":%t}\nid: %s\n\n",
+			page.Next, page.UpToDate(), page.Final(), id)
 		return err
 	}
+}
+
+// An event id or a cursor is a number, topicSeparator, and the topic's id. When a reader sends one back, the node can
+// tell if the topic has been deleted and recreated.
+const topicSeparator = "@"
+
+func withTopicID(number int64, partition topics.Partition) string {
+	return strconv.FormatInt(number, 10) + topicSeparator + partition.TopicID()
+}
+
+// checkTopicID returns the number in an event id or a cursor. It also returns an error if the text came from a
+// different topic. A plain number is valid for any topic.
+func checkTopicID(text string, partition topics.Partition) (string, error) {
+	number, topicID, named := strings.Cut(text, topicSeparator)
+	if named && topicID != partition.TopicID() {
+		return number, fmt.Errorf("%w, and its seqs have started over; read it from seq 0, with no cursor or Last-Event-ID", topics.ErrRecreated)
+	}
+	return number, nil
+}
+
+// resumeAt returns the seq in an event id. The name of the header or parameter is for the error message.
+func resumeAt(name, eventID string, partition topics.Partition) (int64, error) {
+	number, recreated := checkTopicID(eventID, partition)
+	seq, err := web.ParseNumber(name, number, 0, math.MaxInt64)
+	if err != nil {
+		return 0, err
+	}
+	return seq, recreated
+}
+
+// timeLayouts also accept a fraction of a second. A time with no zone is in UTC.
+var timeLayouts = []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly}
+
+// parseSince takes text in lower case.
+func parseSince(text string) (time.Time, error) {
+	// A smaller number is more likely seconds or a year, and a larger one microseconds or nanoseconds.
+	const leastMillis, mostMillis = 1e11, 1e14
+	if millis, err := strconv.ParseInt(text, 10, 64); err == nil && (millis == 0 || leastMillis <= millis && millis < mostMillis) {
+		return time.UnixMilli(millis), nil
+	}
+	if age, ok := duration.Parse(strings.TrimSuffix(text, " ago")); ok && age >= 0 {
+		return time.Now().Add(-age), nil
+	}
+	stamp := strings.ToUpper(strings.TrimSuffix(text, " utc"))
+	if day := len(time.DateOnly); len(stamp) > day && stamp[day] == ' ' {
+		stamp = stamp[:day] + "T" + stamp[day+1:]
+	}
+	for _, layout := range timeLayouts {
+		// A plus sign that was not escaped has become a space.
+		if when, err := time.Parse(layout, strings.ReplaceAll(stamp, " ", "+")); err == nil {
+			return when, nil
+		}
+	}
+	return time.Time{}, web.BadRequest(
+		"since must be a time such as 2030-01-31T12:00:00Z, a date, Unix milliseconds, or an age such as 15m or 7d, not %.100q", text)
 }

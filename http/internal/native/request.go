@@ -11,11 +11,13 @@ import (
 	"strings"
 
 	"github.com/pico/pico/broker/auth"
-	"github.com/pico/pico/http/internal/streams"
+	"github.com/pico/pico/http/internal/proxy"
+	"github.com/pico/pico/http/internal/topics"
+	"github.com/pico/pico/http/internal/web"
 )
 
-// request says nothing that its operation would ignore. A client that asks for a
-// condition or a producer's sequence must never be told 200 without it.
+// request is a request whose parameters and headers are all known to its operation. Unknown ones are rejected, because
+// a client that asks for a condition or a producer's sequence must never get a 200 that ignored it.
 type request struct {
 	*http.Request
 	who   auth.Principal
@@ -25,7 +27,7 @@ type request struct {
 
 func newRequest(r *http.Request, who auth.Principal, op operation) (request, error) {
 	if r.Method != http.MethodPost && r.Method != http.MethodPatch && hasBody(r) {
-		return request{}, streams.BadRequest("%s takes no body; append records with POST", r.Method)
+		return request{}, web.BadRequest("%s takes no body; append records with POST", r.Method)
 	}
 	if err := checkHeaders(r, op); err != nil {
 		return request{}, err
@@ -47,17 +49,17 @@ func checkHeaders(r *http.Request, op operation) error {
 		switch {
 		case slices.Contains(op.headers, name):
 			if len(values) > 1 && name != headerIfNoneMatch {
-				return streams.BadRequest("the header %s is given %d times", name, len(values))
+				return web.BadRequest("the header %s is given %d times", name, len(values))
 			}
 		case asksForBehavior(name):
-			return streams.BadRequest("the header %.100s on %s is not supported", name, r.Method)
+			return web.BadRequest("the header %.100s on %s is not supported", name, r.Method)
 		}
 	}
 	return nil
 }
 
-// asksForBehavior covers this dialect's headers, those of Durable Streams, and
-// HTTP's own for entity tags and resuming.
+// asksForBehavior reports whether ignoring a header would change a request's meaning. That covers both dialects'
+// headers, and HTTP's own headers for entity tags and resuming.
 func asksForBehavior(name string) bool {
 	switch prefix, _, _ := strings.Cut(name, "-"); prefix {
 	case "Pico", "Stream", "Producer":
@@ -72,24 +74,24 @@ func parseQuery(r *http.Request, op operation) (map[string]string, error) {
 	}
 	values, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return nil, streams.BadRequest("the query is malformed: %w", err)
+		return nil, web.BadRequest("the query is malformed: %w", err)
 	}
 	query := make(map[string]string, len(values))
 	for typed, given := range values {
 		name := strings.ToLower(typed)
 		if !slices.Contains(op.parameters, name) {
-			return nil, streams.BadRequest("the parameter %.100q is not supported; %s takes %s",
+			return nil, web.BadRequest("the parameter %.100q is not supported; %s takes %s",
 				typed, r.Method, cmp.Or(strings.Join(op.parameters, ", "), "none"))
 		}
 		if _, repeated := query[name]; repeated || len(given) > 1 {
-			return nil, streams.BadRequest("the parameter %s is given more than once", name)
+			return nil, web.BadRequest("the parameter %s is given more than once", name)
 		}
 		query[name] = given[0]
 	}
 	return query, nil
 }
 
-// word is a parameter in which letter case and outer spaces mean nothing.
+// word returns a parameter in lower case, without surrounding spaces.
 func (r request) word(name string) string { return strings.ToLower(strings.TrimSpace(r.query[name])) }
 
 func (r request) has(name string) bool {
@@ -100,7 +102,7 @@ func (r request) has(name string) bool {
 // groupedDigits matches a number as the dashboard and the commands print it.
 var groupedDigits = regexp.MustCompile(`^\d{1,3}(,\d{3})+$`)
 
-// number is a parameter that is at least least, or 0 if it is absent.
+// number parses a parameter with a minimum value. It returns 0 if the parameter is absent.
 func (r request) number(name string, least int64) (int64, error) {
 	if !r.has(name) {
 		return 0, nil
@@ -109,7 +111,7 @@ func (r request) number(name string, least int64) (int64, error) {
 	if groupedDigits.MatchString(text) {
 		text = strings.ReplaceAll(text, ",", "")
 	}
-	return streams.ParseNumber(name, text, least, math.MaxInt64)
+	return web.ParseNumber(name, text, least, math.MaxInt64)
 }
 
 // flag is a parameter that means true when it has no value.
@@ -125,35 +127,35 @@ func (r request) headerNumber(name string, least, most int64) (*int64, error) {
 	if r.Header[name] == nil {
 		return nil, nil
 	}
-	n, err := streams.ParseNumber(name, r.Header.Get(name), least, most)
+	n, err := web.ParseNumber(name, r.Header.Get(name), least, most)
 	return &n, err
 }
 
 func (r request) closes() (bool, error) {
-	if r.Header[words.Closed] == nil {
+	if r.Header[names.Closed] == nil {
 		return false, nil
 	}
-	return parseBool(words.Closed, r.Header.Get(words.Closed))
+	return parseBool(names.Closed, r.Header.Get(names.Closed))
 }
 
 func parseBool(name, text string) (bool, error) {
 	value, err := strconv.ParseBool(strings.ToLower(text))
 	if err != nil {
-		return false, streams.BadRequest("%s must be true or false, not %.100q", name, text)
+		return false, web.BadRequest("%s must be true or false, not %.100q", name, text)
 	}
 	return value, nil
 }
 
-// knowsPartition reports whether the request names one, or need not.
-func (r request) knowsPartition(stream streams.Stream) bool {
-	return r.has("partition") || stream.Partitions == 1
+// knowsPartition reports whether the request names a partition, or the topic has only one.
+func (r request) knowsPartition(t topics.Topic) bool {
+	return r.has("partition") || t.Partitions == 1
 }
 
-// routed is the request, for the owner of its partition. Body may be nil.
-func (r request) routed(body *streams.Body) streams.Request {
-	return streams.Request{Request: r.Request, Dialect: streams.Native, Body: body}
+// routed prepares the request for the partition's owner. The body may be nil.
+func (r request) routed(body *web.Body) proxy.Request {
+	return proxy.Request{Request: r.Request, Dialect: proxy.Native, Body: body}
 }
 
-func (r request) partition(stream streams.Stream) (streams.Partition, error) {
-	return stream.Named(r.word("partition"), r.has("partition"))
+func (r request) partition(t topics.Topic) (topics.Partition, error) {
+	return t.PartitionNamed(r.word("partition"), r.has("partition"))
 }

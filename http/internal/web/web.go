@@ -1,0 +1,123 @@
+// Package web is HTTP plumbing that knows nothing of topics: the server and its limits, callers, CORS, request
+// bodies, response writing, server-sent events and error responses. It may import the broker's auth package, and
+// no other part of the broker.
+//
+// # Memory and slow clients
+//
+// Two invariants hold. The bytes of requests and responses are charged to a [Memory] budget, apart from one small
+// buffer each. And a slow client does not decide how long another client waits for that budget.
+//
+// A body is charged as it arrives, so a Content-Length that is only declared costs nothing. A client counts as slow
+// once the node has waited [SlowTime] in total for it. The bytes then move to a spool, which is outside the budget
+// and overflows to disk, and the budget is released. If no spool has room, the request keeps its memory. A client
+// that falls below a minimum pace is disconnected, so neither is held forever.
+package web
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/budget"
+)
+
+// Errors that any handler may return.
+var (
+	ErrBadRequest     = errors.New("bad request")
+	ErrMethod         = errors.New("the method is not allowed")
+	ErrNotImplemented = errors.New("not implemented")
+	ErrTooLarge       = errors.New("the append is too large")
+	ErrTooSlow        = errors.New("the body came too slowly")
+	ErrBusy           = errors.New("the node has reached its --max-connections")
+	ErrCrossOrigin    = errors.New("a web page from another origin may not change topics; see --cors-origin")
+	ErrHost           = errors.New("auth is off, so this node answers only to its own host names; add this name with --allowed-host")
+)
+
+// badRequest matches [ErrBadRequest] without adding that error's text to the message.
+type badRequest struct{ error }
+
+func (badRequest) Is(target error) bool { return target == ErrBadRequest }
+
+// BadRequest makes an error that matches [ErrBadRequest].
+func BadRequest(format string, args ...any) error { return badRequest{fmt.Errorf(format, args...)} }
+
+// ErrorTable maps errors to a response's status and error code. The first row that matches wins.
+type ErrorTable []ErrorRow
+
+// ErrorRow is a row of an [ErrorTable].
+type ErrorRow struct {
+	status int
+	code   string
+	causes []error
+}
+
+// Row returns the row for errors that match any of the causes.
+func Row(status int, code string, causes ...error) ErrorRow { return ErrorRow{status, code, causes} }
+
+// Find returns the status and the code for err.
+func (t ErrorTable) Find(err error) (status int, code string, found bool) {
+	for _, row := range t {
+		if slices.ContainsFunc(row.causes, func(cause error) bool { return errors.Is(err, cause) }) {
+			return row.status, row.code, true
+		}
+	}
+	return 0, "", false
+}
+
+// FailFunc responds to a request with an error.
+type FailFunc func(http.ResponseWriter, *http.Request, error)
+
+const (
+	// memoryTimeout is how long a request waits for memory before it is rejected.
+	memoryTimeout = 10 * time.Second
+	// Claims over smallClaimBytes must leave 1/reservedShare of a budget free, so that a few
+	// slow clients with large records cannot hold up everyone else.
+	smallClaimBytes = 2 << 20
+	reservedShare   = 4
+)
+
+// Memory is a budget that requests share.
+type Memory struct {
+	budget *budget.Budget
+	limit  int
+}
+
+// NewMemory returns a budget of limit bytes.
+func NewMemory(limit int) Memory {
+	return Memory{budget.NewWithReserve(limit, limit/reservedShare, smallClaimBytes), limit}
+}
+
+// Low reports whether more than half of the budget is in use.
+func (m Memory) Low() bool { return m.budget.Free() < m.limit/2 }
+
+// Claim is one request's share of a [Memory]. It must not be copied once it has been used.
+type Claim struct {
+	claim budget.Claim
+	bytes int64
+}
+
+// Claim returns an empty claim.
+func (m Memory) Claim() Claim { return Claim{claim: *m.budget.Claim()} }
+
+// Resize makes the claim cover bytes in total. It waits up to memoryTimeout if the memory is not free.
+func (c *Claim) Resize(ctx context.Context, bytes int64) error {
+	if !c.claim.TryResize(int(bytes)) { // only a request that has to wait pays for a timer
+		ctx, cancel := context.WithTimeout(ctx, memoryTimeout)
+		defer cancel()
+		if c.claim.Resize(ctx, int(bytes)) != nil {
+			return fmt.Errorf("%w: other requests hold all the memory", core.ErrUnavailable)
+		}
+	}
+	c.bytes = bytes
+	return nil
+}
+
+// Release returns all of the claim's memory.
+func (c *Claim) Release() {
+	c.claim.Release()
+	c.bytes = 0
+}

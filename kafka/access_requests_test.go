@@ -59,7 +59,7 @@ func (r right) acl(user string, permission auth.Permission) auth.ACL {
 func (s *testServer) addACLs(user string, permission auth.Permission, rights ...right) {
 	s.t.Helper()
 	for _, r := range rights {
-		if errs, err := s.guard.ACLs().Create(s.t.Context(), auth.Trusted(), []auth.ACL{r.acl(user, permission)}); err != nil || errs[0] != nil {
+		if errs, err := s.node.Broker.Guard().ACLs().Create(s.t.Context(), auth.Trusted(), []auth.ACL{r.acl(user, permission)}); err != nil || errs[0] != nil {
 			s.t.Fatal(err, errs)
 		}
 	}
@@ -68,7 +68,7 @@ func (s *testServer) addACLs(user string, permission auth.Permission, rights ...
 func (s *testServer) editUser(edit auth.UserEdit) {
 	s.t.Helper()
 	edit.Mechanism, edit.Iterations, edit.Salt, edit.SaltedPassword = auth.SHA256, 4096, []byte("salt"), saltedPassword
-	if errs, err := s.guard.Users().Edit(s.t.Context(), auth.Trusted(), []auth.UserEdit{edit}); err != nil || errs[edit.Name] != nil {
+	if errs, err := s.node.Broker.Guard().Users().Edit(s.t.Context(), auth.Trusted(), []auth.UserEdit{edit}); err != nil || errs[edit.Name] != nil {
 		s.t.Fatal(err, errs)
 	}
 }

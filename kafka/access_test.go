@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/kafka/internal/codes"
 )
 
 func TestEveryRouteHasItsRightsListed(t *testing.T) {
@@ -17,14 +18,14 @@ func TestEveryRouteHasItsRightsListed(t *testing.T) {
 		listed[kmsg.Key(row.request.Key())] = true
 	}
 	for _, r := range unsupportedRoutes() { // they refuse everyone
-		listed[r.key] = true
+		listed[r.Key] = true
 	}
 	var open []kmsg.Key
 	for _, r := range routes() {
-		if r.beforeLogin {
-			open = append(open, r.key)
-		} else if !listed[r.key] {
-			t.Errorf("guardedRequests has no row for %s", r.key.Name())
+		if r.BeforeLogin {
+			open = append(open, r.Key)
+		} else if !listed[r.Key] {
+			t.Errorf("guardedRequests has no row for %s", r.Key.Name())
 		}
 	}
 	wantEqual(t, "the APIs that need no login", open, []kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate})
@@ -93,7 +94,7 @@ func (row guarded) wantRefusedWithout(s *testServer, need int, scene string) []i
 	}
 	s.addACLs(name, auth.Deny, append(row.instead, lacked)...)
 	got := outlineOf(ask[kmsg.Response](c, row.request))
-	if code := denials[lacked.resource.Kind]; row.lists == "" && !got.has(code) || row.lists != "" && slices.Contains(got.texts, row.lists) {
+	if code := codes.Listed(&auth.Denied{Kind: lacked.resource.Kind}); row.lists == "" && !got.has(code) || row.lists != "" && slices.Contains(got.texts, row.lists) {
 		s.t.Errorf("with no %s on the %s, the answer has %v and %q", lacked.operation, lacked.resource.Kind, got.codes, got.texts)
 	}
 	return got.codes

@@ -48,3 +48,21 @@ func BenchmarkIdleConnections(b *testing.B) {
 	b.ReportMetric((heap-heapBefore)/opened, "heap-B/connection")
 	b.ReportMetric((stacks-stacksBefore)/opened, "stack-B/connection")
 }
+
+// BenchmarkSmallRequests is one round trip at a time, for one partition. It includes the client's encoding.
+func BenchmarkSmallRequests(b *testing.B) {
+	c := startServer(b, setup{}).dial()
+	orders, payments := c.createTopic("orders", 1), c.createTopic("payments", 1)
+	c.produce(payments, batchOf("a"))
+	for name, req := range map[string]kmsg.Request{"Produce": orders.produceRequest(batchOf("a")), "Fetch": payments.fetchRequest(0)} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				c.send(req)
+				if _, err := c.readFrame(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

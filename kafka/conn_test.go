@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 func TestPipelinedRequestsSeeTheEffectsOfEarlierOnes(t *testing.T) {
@@ -61,12 +62,19 @@ func TestRequestsBeforeACloseAreStillAdmitted(t *testing.T) {
 	wantEqual(t, "records", len(valuesOf(t, reader.fetch(poll)[0])), 100)
 }
 
+// answerWith replaces the second phase of an API.
+func (s *server) answerWith(key kmsg.Key, answer func(context.Context, *wire.Call, kmsg.Request) kmsg.Response) {
+	s.Route(key).Admit = func(_ context.Context, c *wire.Call, req kmsg.Request) wire.Reply {
+		return func(ctx context.Context) kmsg.Response { return answer(ctx, c, req) }
+	}
+}
+
 // watchFetches sends on ended when a Fetch has been answered.
 func watchFetches(ended chan<- struct{}) setup {
 	return setup{server: func(s *server) {
-		s.route(kmsg.Fetch).admit = inTurn(func(c *conn, ctx context.Context, req kmsg.Request) kmsg.Response {
+		s.answerWith(kmsg.Fetch, func(ctx context.Context, c *wire.Call, req kmsg.Request) kmsg.Response {
 			defer func() { ended <- struct{}{} }()
-			return c.fetch(ctx, req.(*kmsg.FetchRequest))
+			return s.fetcher.Fetch(ctx, c, req.(*kmsg.FetchRequest))
 		})
 	}}
 }
@@ -103,10 +111,10 @@ func TestThePipelineIsBoundedAndAClientThatNeverReadsIsDropped(t *testing.T) {
 
 func TestAPanicClosesOnlyItsConnection(t *testing.T) {
 	s := startServer(t, setup{server: func(s *server) {
-		s.route(kmsg.Produce).admit = func(*conn, context.Context, kmsg.Request) reply { panic("in the first phase") }
-		s.route(kmsg.Fetch).admit = inTurn(func(*conn, context.Context, kmsg.Request) kmsg.Response { panic("in the second") })
-		s.route(kmsg.ListOffsets).admit = inTurn(func(c *conn, _ context.Context, req kmsg.Request) kmsg.Response {
-			inParallel(c, []int{1, 2}, func(int) { panic("in a read") })
+		s.Route(kmsg.Produce).Admit = func(context.Context, *wire.Call, kmsg.Request) wire.Reply { panic("in the first phase") }
+		s.answerWith(kmsg.Fetch, func(context.Context, *wire.Call, kmsg.Request) kmsg.Response { panic("in the second") })
+		s.answerWith(kmsg.ListOffsets, func(_ context.Context, c *wire.Call, _ kmsg.Request) kmsg.Response {
+			wire.InParallel(c, []int{1, 2}, func(int) { panic("in a read") })
 			return nil
 		})
 	}})
@@ -119,7 +127,7 @@ func TestAPanicClosesOnlyItsConnection(t *testing.T) {
 		wantEqual(t, "partitions", bystander.partitionsOf("orders"), 1)
 	}
 	s.stop()
-	wantEqual(t, "free frame memory", s.produceFrames.free, produceFrameBytes)
+	wantEqual(t, "free frame memory", s.Memory.OverlappingFrames.Free(), wire.OverlappingFrameBytes)
 }
 
 func TestDrainEndsLongPollsAndAnswersWhatWasAdmitted(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 func TestTheDocsListTheRouteTable(t *testing.T) {
@@ -21,12 +22,12 @@ func TestTheDocsListTheRouteTable(t *testing.T) {
 	got := regexp.MustCompile(`(?m)^\| \d+ \| \w+ \| \d+-\d+ \|[^|]+\|`).FindAllString(string(page), -1)
 
 	var want []string
-	for _, r := range slices.SortedFunc(slices.Values(routes()), func(a, b route) int { return int(a.key - b.key) }) {
-		if r.unlisted {
+	for _, r := range slices.SortedFunc(slices.Values(routes()), func(a, b wire.Route) int { return int(a.Key - b.Key) }) {
+		if r.Unlisted {
 			continue
 		}
-		size := humanize.IBytesN(uint64(r.maxBytes), 1)
-		want = append(want, fmt.Sprintf("| %d | %s | %d-%d | %s |", r.key, r.key.Name(), r.minVersion, r.maxVersion, size))
+		size := humanize.IBytesN(uint64(r.MaxBytes), 1)
+		want = append(want, fmt.Sprintf("| %d | %s | %d-%d | %s |", r.Key, r.Key.Name(), r.MinVersion, r.MaxVersion, size))
 	}
 	wantEqual(t, "the table of APIs", got, want)
 }

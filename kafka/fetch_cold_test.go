@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 // coldTopic has one batch in each partition, which only the store holds.
@@ -37,8 +38,8 @@ func (s *testServer) delayGets(delay time.Duration) {
 func (s *testServer) wantNothingPinned() {
 	s.t.Helper()
 	synctest.Wait()
-	wantEqual(s.t, "all room for cold responses is free", s.coldResponses.TryAcquire(coldResponseBytes), true)
-	s.coldResponses.Release(coldResponseBytes)
+	wantEqual(s.t, "all room for cold responses is free", s.fetcher.ColdBytes.TryAcquire(coldResponseBytes), true)
+	s.fetcher.ColdBytes.Release(coldResponseBytes)
 }
 
 func TestFetchWhileTheStoreStallsOrFails(t *testing.T) {
@@ -52,7 +53,7 @@ func TestFetchWhileTheStoreStallsOrFails(t *testing.T) {
 
 			resume, began := s.stallStore(storetest.Get), time.Now()
 			wantCode(t, c.fetch(req)[0].ErrorCode, want)
-			wantEqual(t, "the wait", time.Since(began), storePatience)
+			wantEqual(t, "the wait", time.Since(began), wire.StoreTimeout)
 
 			resume()
 			c.wantStored(orders, "old")
@@ -70,17 +71,17 @@ func TestAStalledStoreHoldsUpTheTailsOnlyBriefly(t *testing.T) {
 		began := time.Now()
 		results := c.fetch(orders.fetchRequest(0, 1))
 		wantEqual(t, "values", [][]string{valuesOf(t, results[0]), valuesOf(t, results[1])}, [][]string{nil, {"new"}})
-		wantEqual(t, "the wait", time.Since(began), tailPatience)
+		wantEqual(t, "the wait", time.Since(began), tailTimeout)
 	})
 }
 
 func TestASlowStoreDeliversInParallelEvenWithNoWait(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
 		b := batchOf("old")
-		orders := coldTopic(s, parallelReads, b)
+		orders := coldTopic(s, wire.ParallelReads, b)
 		s.delayGets(2 * time.Second)
-		got := sizesOf(s.dial().fetch(orders.fetchRequest(make([]int64, parallelReads)...)))
-		wantEqual(t, "sizes", got, slices.Repeat([]int{len(b)}, parallelReads))
+		got := sizesOf(s.dial().fetch(orders.fetchRequest(make([]int64, wire.ParallelReads)...)))
+		wantEqual(t, "sizes", got, slices.Repeat([]int{len(b)}, wire.ParallelReads))
 	})
 }
 

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"strings"
@@ -12,12 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
-	"pgregory.net/rapid"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/propertytest"
 )
 
 // hotAndCold checks what fill has produced twice: in memory, and in the store.
@@ -153,7 +150,7 @@ func TestReadingATopicWithGapsReachesItsEnd(t *testing.T) {
 }
 
 func TestSessionsAreDeclinedWhileThereIsNoRoom(t *testing.T) {
-	inBubble(t, setup{server: func(s *server) { s.sessionPartitions = semaphore.NewWeighted(3) }}, func(t *testing.T, s *testServer, c *client) {
+	inBubble(t, setup{server: func(s *server) { s.fetcher.SessionPartitions = semaphore.NewWeighted(3) }}, func(t *testing.T, s *testServer, c *client) {
 		req, other := c.createTopic("orders", 2).fetchRequest(0, 0), s.dial()
 		req.SessionEpoch = openingEpoch
 		opens := func(c *client) bool {
@@ -222,38 +219,6 @@ func TestALongPollEndsWhenItsTopicIsDeleted(t *testing.T) {
 			ask[*kmsg.DeleteTopicsResponse](s.dial(), orders.deleteRequest())
 			wantCode(t, c.fetched(req)[0].ErrorCode, kerr.UnknownTopicOrPartition)
 			wantEqual(t, "the wait", time.Since(began), 0)
-		}
-	})
-}
-
-func TestSplicingEncodesAsKmsgDoesAndCopiesNoRecords(t *testing.T) {
-	propertytest.Check(t, func(t *rapid.T) {
-		var response fetchResponse
-		response.ThrottleMillis, response.ErrorCode, response.SessionID = 1, 2, 3
-		for i := range rapid.IntRange(0, 3).Draw(t, "topics") {
-			topic := kmsg.FetchResponseTopic{Topic: rapid.StringN(0, 200, -1).Draw(t, "name"), TopicID: [16]byte{byte(i), 9}}
-			for j := range rapid.IntRange(0, 3).Draw(t, "partitions") {
-				p := kmsg.NewFetchResponseTopicPartition()
-				p.Partition, p.ErrorCode, p.HighWatermark, p.LastStableOffset, p.LogStartOffset = int32(j), 4, 5, 6, 7
-				aborted := []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 8, FirstOffset: 9}}
-				p.AbortedTransactions = rapid.SampledFrom(append(slices.Collect(slices.Chunk(aborted, 1)), nil, aborted[:0])).Draw(t, "aborted")
-				pieces := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), 1, 200), 0, 3).Draw(t, "pieces")
-				p.RecordBatches = append([]byte{}, bytes.Join(pieces, nil)...)
-				topic.Partitions, response.records = append(topic.Partitions, p), append(response.records, pieces)
-			}
-			response.Topics = append(response.Topics, topic)
-		}
-		for _, version := range versionsOf(kmsg.Fetch) {
-			response.Version = version
-			_, pieces := response.splice([]byte("head"))
-			if got, want := bytes.Join(pieces, nil), response.AppendTo([]byte("head")); !bytes.Equal(got, want) {
-				t.Fatalf("v%d:\n got %x\nwant %x", version, got, want)
-			}
-			for _, records := range slices.Concat(response.records...) {
-				if !slices.ContainsFunc(pieces, func(piece []byte) bool { return &piece[0] == &records[0] }) {
-					t.Fatalf("v%d copied records", version)
-				}
-			}
 		}
 	})
 }

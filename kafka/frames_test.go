@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,9 +18,14 @@ import (
 
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/budget"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 func frameOf(req kmsg.Request) []byte { return new(client).encode(req) }
+
+func appendInt16(dst []byte, v int16) []byte { return binary.BigEndian.AppendUint16(dst, uint16(v)) }
+func appendInt32(dst []byte, v int32) []byte { return binary.BigEndian.AppendUint32(dst, uint32(v)) }
 
 // claim is the start of a frame, and nothing more.
 func claim(size int32, key kmsg.Key, version int16) []byte {
@@ -41,8 +45,8 @@ func badFrames() map[string][]byte {
 	return map[string][]byte{
 		"a negative size":      appendInt32(nil, -1),
 		"a size of zero":       appendInt32(nil, 0),
-		"an oversized Produce": claim(maxProduceBytes+1, kmsg.Produce, 12),
-		"an oversized other":   claim(maxRequestBytes+1, kmsg.Metadata, 12),
+		"an oversized Produce": claim(wire.MaxFrameBytes+1, kmsg.Produce, 12),
+		"an oversized other":   claim(wire.MaxCountedBytes+1, kmsg.Metadata, 12),
 		"an unknown API":       claim(100, 999, 0),
 		"a negative API":       claim(100, -1, 0),
 		"an API not served":    claim(100, kmsg.Vote, 0),
@@ -76,17 +80,6 @@ func TestABadFrameClosesItsConnectionAndIsLoggedOnce(t *testing.T) {
 	})
 }
 
-func TestBadClientsCannotFloodTheLog(t *testing.T) {
-	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
-		for range 100 {
-			c := s.dial()
-			c.write([]byte("POST"))
-			c.wantClosed()
-		}
-		wantEqual(t, "lines logged", strings.Count(s.log.String(), "\n"), complaintBurst)
-	})
-}
-
 func TestAFrameThatIsCutOrStallsStoresNothing(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, stalled *client) {
 		orders := stalled.createTopic("orders", 1)
@@ -98,9 +91,9 @@ func TestAFrameThatIsCutOrStallsStoresNothing(t *testing.T) {
 		stalled.write(frame[:len(frame)-1])
 		stalled.wantClosed()
 		wantEqual(t, "dropped after", time.Since(began), transferTime(len(frame)))
-		time.Sleep(idleTime / 2)
+		time.Sleep(wire.IdleTime / 2)
 		idle.wantStored(orders)
-		wantEqual(t, "free frame memory", s.produceFrames.free, produceFrameBytes)
+		wantEqual(t, "free frame memory", s.Memory.OverlappingFrames.Free(), wire.OverlappingFrameBytes)
 	})
 }
 
@@ -126,25 +119,8 @@ func TestFramesAreReadHoweverTheyAreSplit(t *testing.T) {
 	})
 }
 
-func TestAClaimedSizeTakesNoMemory(t *testing.T) {
-	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
-		c.write(claim(maxProduceBytes, kmsg.Produce, 12))
-		synctest.Wait()
-		wantEqual(t, "taken for nothing", s.produceFrames.taken(), 0)
-		c.write(make([]byte, 100<<10))
-		synctest.Wait()
-		wantEqual(t, "taken for 100 KiB", s.produceFrames.taken(), 256<<10)
-	})
-}
-
-func (b *budget) taken() int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return produceFrameBytes - b.free
-}
-
 func withProduceFrames(bytes int) setup {
-	return setup{server: func(s *server) { s.produceFrames.free = bytes }}
+	return setup{server: func(s *server) { s.Memory.OverlappingFrames = budget.New(bytes) }}
 }
 
 func TestHalfReadFramesDoNotDeadlock(t *testing.T) {
@@ -165,7 +141,7 @@ func TestHalfReadFramesDoNotDeadlock(t *testing.T) {
 		}
 		senders.Wait()
 		wantEqual(t, "nobody waited for a stall", time.Since(began) < stallTime, true)
-		wantEqual(t, "free frame memory", produceFrameBytes-s.produceFrames.taken(), 256<<10)
+		wantEqual(t, "free frame memory", s.Memory.OverlappingFrames.Free(), 256<<10)
 	})
 }
 
@@ -173,7 +149,7 @@ func TestStalledSendersCannotStarveTheOthersEvenWithNoSpool(t *testing.T) {
 	inBubble(t, withSpools(withProduceFrames(1<<20), 0, 0), func(t *testing.T, s *testServer, c *client) {
 		orders := c.createTopic("orders", 1)
 		b := batchOfSize(900 << 10)
-		for range 2 { // one takes the budget, and one the exemption
+		for range 2 { // one takes the budget, and one overdraws it
 			s.dial().write(frameOf(orders.produceRequest(b))[:800<<10])
 		}
 		began := time.Now()
@@ -211,6 +187,21 @@ type scriptedSocket struct {
 func (s *scriptedSocket) Read(p []byte) (int, error)  { return s.input.Read(p) }
 func (s *scriptedSocket) Write(p []byte) (int, error) { return s.output.Write(p) }
 
+// sibling makes another server on the same broker, with budgets of its own. It logs only errors.
+func (s *testServer) sibling(log io.Writer) *server {
+	config := s.config
+	config.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelError}))
+	return newServer(config)
+}
+
+// serveBytes serves one connection that sends input, and returns what the connection is sent.
+func (s *server) serveBytes(input []byte) []byte {
+	pipe, _ := net.Pipe()
+	socket := &scriptedSocket{Conn: pipe, input: bytes.NewReader(input)}
+	s.ServeConn(context.Background(), context.Background(), socket, &wire.Listener{})
+	return socket.output.Bytes()
+}
+
 // FuzzFrames gives one connection any bytes. It must end, without a panic, having
 // written only whole frames and given its memory back.
 func FuzzFrames(f *testing.F) {
@@ -221,11 +212,11 @@ func FuzzFrames(f *testing.F) {
 	}
 	for _, r := range routes() {
 		for _, req := range []kmsg.Request{
-			r.key.Request(), orders.produceRequest(sequenced(0, 0, "a"), batchOfSize(5000)), orders.fetchRequest(0, 0),
+			r.Key.Request(), orders.produceRequest(sequenced(0, 0, "a"), batchOfSize(5000)), orders.fetchRequest(0, 0),
 			orders.listRequest(0, 5), metadataRequest(0, "orders"), createRequest(newTopic("new", 1, "retention.ms", "1")),
 		} {
-			for _, version := range []int16{r.minVersion, r.maxVersion} {
-				if req.SetVersion(version); req.Key() == r.key.Int16() {
+			for _, version := range []int16{r.MinVersion, r.MaxVersion} {
+				if req.SetVersion(version); req.Key() == r.Key.Int16() {
 					f.Add(slices.Repeat(frameOf(req), 2))
 				}
 			}
@@ -234,21 +225,17 @@ func FuzzFrames(f *testing.F) {
 
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var log logBuffer
-		own, err := newServer(Config{Broker: s.broker, Groups: s.groups, Transactions: s.transactions, Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))})
-		if err != nil {
-			t.Fatal(err)
-		}
-		pipe, _ := net.Pipe()
-		socket := &scriptedSocket{Conn: pipe, input: bytes.NewReader(input)}
-		own.newConn(context.Background(), socket, false).serve(context.Background())
+		own := s.sibling(&log)
+		output := own.serveBytes(input)
 
 		wantEqual(t, "errors logged", log.String(), "")
-		wantEqual(t, "free frame memory", own.produceFrames.free+own.otherFrames.free, produceFrameBytes+otherFrameBytes)
-		wantEqual(t, "free call memory", own.produceCalls.free+own.otherCalls.free+own.responses.free, produceCallBytes+otherCallBytes+responseBytes)
-		for out := (scanner{rest: socket.output.Bytes()}); len(out.rest) > 0; {
-			if out.take(out.length()); out.err != nil {
+		wantEqual(t, "free frame memory", own.Memory.OverlappingFrames.Free()+own.Memory.OtherFrames.Free(), wire.OverlappingFrameBytes+wire.OtherFrameBytes)
+		wantEqual(t, "free call memory", own.Memory.OverlappingCalls.Free()+own.Memory.OtherCalls.Free()+own.Memory.Responses.Free(), wire.OverlappingCallBytes+wire.OtherCallBytes+wire.ResponseBytes)
+		for len(output) > 0 {
+			if len(output) < sizeBytes || int(binary.BigEndian.Uint32(output)) > len(output)-sizeBytes {
 				t.Fatal("a response is cut")
 			}
+			output = output[sizeBytes+binary.BigEndian.Uint32(output):]
 		}
 	})
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-func patiently(t testing.TB) context.Context {
+func withHangTimeout(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), hangTime)
 	t.Cleanup(cancel)
 	return ctx
@@ -22,7 +22,7 @@ func patiently(t testing.TB) context.Context {
 
 func pollRecords(t testing.TB, consumer *kgo.Client, count int) (records []*kgo.Record) {
 	t.Helper()
-	for ctx := patiently(t); len(records) < count; {
+	for ctx := withHangTimeout(t); len(records) < count; {
 		fetches := consumer.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			t.Fatalf("after %d records: %v", len(records), err)
@@ -45,7 +45,7 @@ func TestFranzGoReadsBackWhatItWroteInEveryCodec(t *testing.T) {
 			{Key: []byte{}, Value: nil, Timestamp: time.UnixMilli(3)},
 			{Key: nil, Value: []byte{}, Timestamp: time.UnixMilli(4)},
 		}
-		if err := client.ProduceSync(patiently(t), sent...).FirstErr(); err != nil {
+		if err := client.ProduceSync(withHangTimeout(t), sent...).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
 		client.AddConsumeTopics(name)
@@ -61,7 +61,7 @@ func TestFranzGoReadsBackWhatItWroteInEveryCodec(t *testing.T) {
 
 func TestFranzGoAdministersTopics(t *testing.T) {
 	s := startServer(t, setup{})
-	admin, ctx := kadm.NewClient(s.franz()), patiently(t)
+	admin, ctx := kadm.NewClient(s.franz()), withHangTimeout(t)
 	if _, err := admin.CreateTopic(ctx, 3, 3, map[string]*string{"cleanup.policy": new("delete")}, "orders"); err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +97,7 @@ func TestFranzGoLosesAndRepeatsNothingThroughAnOutageAndRestarts(t *testing.T) {
 			}
 			event()
 		}
-		if err := client.Flush(patiently(t)); err != nil {
+		if err := client.Flush(withHangTimeout(t)); err != nil {
 			t.Fatal(err)
 		}
 		for _, record := range pollRecords(t, client, len(want)) {

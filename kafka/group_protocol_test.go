@@ -54,9 +54,9 @@ func TestAPatternFollowsTopicsThatAppearAndGrow(t *testing.T) {
 		c.produce(orders, batchOf("first"))
 		wantConsumed(t, []string{"first"}, g.consume(1))
 
-		found, err := s.broker.Topics().Find(t.Context(), auth.Trusted(), auth.Describe, "orders")
+		found, err := s.node.Broker.Topics().Find(t.Context(), auth.Trusted(), auth.Describe, "orders")
 		if err == nil {
-			_, err = s.broker.Topics().Alter(t.Context(), auth.Trusted(), found, false, func(spec *topic.Spec) error { spec.Partitions = 4; return nil })
+			_, err = s.node.Broker.Topics().Alter(t.Context(), auth.Trusted(), found, false, func(spec *topic.Spec) error { spec.Partitions = 4; return nil })
 		}
 		if err != nil {
 			t.Fatal(err)

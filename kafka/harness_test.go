@@ -26,6 +26,7 @@ import (
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 // hangTime turns a hang into a failure. No test waits for it to pass.
@@ -48,6 +49,8 @@ type setup struct {
 // testServer is a server on a real broker. It stops when its test ends.
 type testServer struct {
 	*server
+	config   Config
+	port     *wire.Listener
 	t        testing.TB
 	setup    setup
 	node     *brokertest.Node
@@ -86,22 +89,20 @@ func (s *testServer) run(node *brokertest.Node, address string) {
 	s.listening.Lock()
 	defer s.listening.Unlock()
 	var err error
+	var advertised wire.Address
 	if s.setup.pipes {
-		s.listener, config.Advertise = newPipeListener(), "127.0.0.1:9092"
+		s.listener, advertised = newPipeListener(), wire.Address{Host: "127.0.0.1", Port: 9092}
 	} else if s.listener, err = net.Listen("tcp", address); err != nil {
 		s.t.Fatal(err)
 	}
-	s.node = node
-	if s.server, err = newServer(config); err != nil {
-		s.t.Fatal(err)
-	}
+	s.node, s.config, s.server, s.port = node, config, newServer(config), &wire.Listener{Listener: s.listener, Advertise: advertised}
 	if s.setup.server != nil {
 		s.setup.server(s.server)
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error)
-	go func(s *server, listener net.Listener) { served <- s.serve(ctx, Listeners{Public: listener}) }(s.server, s.listener)
+	go func(s *server, port *wire.Listener) { served <- s.Serve(ctx, defaultDrainTimeout, port) }(s.server, s.port)
 	s.stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-served; err != nil {
@@ -254,10 +255,13 @@ func wantCode(t testing.TB, got int16, want *kerr.Error) {
 	}
 }
 
+// routes is the route table, for a test that calls no handler.
+func routes() []wire.Route { return new(server).routes(Config{Broker: new(broker.Broker)}) }
+
 // versionsOf lists the versions in which an API is served.
 func versionsOf(key kmsg.Key) (versions []int16) {
-	r := (&server{routes: routes()}).route(key)
-	for version := r.minVersion; version <= r.maxVersion; version++ {
+	r := (&wire.Server{Routes: routes()}).Route(key)
+	for version := r.MinVersion; version <= r.MaxVersion; version++ {
 		versions = append(versions, version)
 	}
 	return versions

@@ -3,6 +3,8 @@ package kafka
 import (
 	"reflect"
 	"testing"
+
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 // populate gives every list two elements, and every text a value.
@@ -29,19 +31,19 @@ func populate(v reflect.Value) {
 // A layout that strayed from its request would miscount, and either refuse it or let it take too much memory.
 func TestEachLayoutSpansItsRequestExactly(t *testing.T) {
 	for _, r := range routes() {
-		if r.maxBytes != maxRequestBytes {
+		if r.Layout == nil {
 			continue
 		}
-		for _, version := range versionsOf(r.key) {
-			req := r.key.Request()
+		for _, version := range versionsOf(r.Key) {
+			req := r.Key.Request()
 			populate(reflect.ValueOf(req).Elem())
 			req.SetVersion(version)
 			body := req.AppendTo(nil)
-			if _, err := r.weigh(body, version); err != nil {
-				t.Errorf("the layout of %s v%d does not fit: %v", r.key.Name(), version, err)
+			if _, err := new(wire.Scanner).Weigh(r.Layout, req, body); err != nil {
+				t.Errorf("the layout of %s v%d does not fit: %v", r.Key.Name(), version, err)
 			}
-			if _, err := r.weigh(body[:len(body)-1], version); err == nil {
-				t.Errorf("the layout of %s v%d ends before the request does", r.key.Name(), version)
+			if _, err := new(wire.Scanner).Weigh(r.Layout, req, body[:len(body)-1]); err == nil {
+				t.Errorf("the layout of %s v%d ends before the request does", r.Key.Name(), version)
 			}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 )
 
-// emptyCluster is for a node that must not be alone, as that refers nobody.
+// emptyCluster is for a node that must not be alone, because a single node gives no leader hints.
 type emptyCluster struct{ cluster.Store }
 
 func (emptyCluster) Join(context.Context, cluster.Node, string, func([]cluster.Node) error) (int64, error) {
@@ -19,7 +19,7 @@ func (emptyCluster) Join(context.Context, cluster.Node, string, func([]cluster.N
 
 func (emptyCluster) Survey(context.Context) (cluster.Survey, error) { return cluster.Survey{}, nil }
 
-func TestAReferralHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
+func TestALeaderHintHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
 	c := startServer(t, setup{broker: func(config *broker.Config) {
 		member, err := cluster.Join(t.Context(), config.Engine, cluster.Config{Self: cluster.Node{ID: config.Cluster.ID()}, Store: emptyCluster{}})
 		if err != nil {
@@ -29,7 +29,7 @@ func TestAReferralHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
 	}}).dial()
 
 	req := c.createTopic("orders", 1, "pico.leader.epoch.base", "40").fetchRequest(0)
-	req.Version, req.Topics[0].Partitions[0].CurrentLeaderEpoch = firstReferringFetch, 39
+	req.Version, req.Topics[0].Partitions[0].CurrentLeaderEpoch = firstFetchWithHints, 39
 	got := c.fetch(req)[0]
 	wantCode(t, got.ErrorCode, kerr.FencedLeaderEpoch)
 	wantEqual(t, "the leader's epoch", got.CurrentLeader.LeaderEpoch, 40)

@@ -19,7 +19,7 @@ import (
 func (s *testServer) createOverHTTP(name string) {
 	s.t.Helper()
 	spec := topic.Spec{Name: name, Path: "/" + name, Origin: topic.OriginHTTP, Partitions: 1}
-	if _, err := s.broker.Topics().Create(context.Background(), auth.Trusted(), spec); err != nil {
+	if _, err := s.node.Broker.Topics().Create(context.Background(), auth.Trusted(), spec); err != nil {
 		s.t.Fatal(err)
 	}
 }

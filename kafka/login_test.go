@@ -1,10 +1,6 @@
 package kafka
 
 import (
-	"bytes"
-	"context"
-	"log/slog"
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -20,13 +16,14 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 var readOrders = right{auth.Read, auth.Topic("orders")}
 
 func (s *testServer) issueToken(id string, expires time.Time) string {
 	s.t.Helper()
-	text, _, err := s.guard.Tokens().Issue(s.t.Context(), auth.Trusted(), id, auth.Scope{Prefixes: []string{"orders"}, Rights: []string{"read"}}, expires)
+	text, _, err := s.node.Broker.Guard().Tokens().Issue(s.t.Context(), auth.Trusted(), id, auth.Scope{Prefixes: []string{"orders"}, Rights: []string{"read"}}, expires)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -58,14 +55,14 @@ func TestEachMechanismAfterEachHandshake(t *testing.T) {
 func TestAConnectionHasLittleUntilItLogsIn(t *testing.T) {
 	whenSecured(t, setup{}, func(t *testing.T, s *testServer, root *client) {
 		began := time.Now()
-		for _, frame := range [][]byte{claim(maxLoginBytes+1, kmsg.ApiVersions, 3), claim(maxLoginBytes+1, kmsg.SASLAuthenticate, 2), claim(1<<20, kmsg.Produce, 12)} {
+		for _, frame := range [][]byte{claim(wire.MaxLoginBytes+1, kmsg.ApiVersions, 3), claim(wire.MaxLoginBytes+1, kmsg.SASLAuthenticate, 2), claim(1<<20, kmsg.Produce, 12)} {
 			c := s.dial()
 			c.write(frame)
 			c.wantClosed()
 		}
 		bare := s.dial()
 		wantCode(t, bare.handshake(0, "PLAIN"), nil)
-		bare.write(appendInt32(nil, maxLoginBytes+1))
+		bare.write(appendInt32(nil, wire.MaxLoginBytes+1))
 		bare.wantClosed()
 		wantEqual(t, "the wait for the refusals", time.Since(began), 0)
 
@@ -82,15 +79,15 @@ func TestAConnectionBorrowsNoMemoryUntilItLogsIn(t *testing.T) {
 	whenSecured(t, setup{}, func(t *testing.T, s *testServer, root *client) {
 		large := &kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: strings.Repeat("x", 4000), ClientSoftwareVersion: "1"}
 		for range 10 {
-			s.dial().sendUnheeded(slices.Repeat([]kmsg.Request{large}, 200)...)
+			s.dial().sendInBackground(slices.Repeat([]kmsg.Request{large}, 200)...)
 		}
 		synctest.Wait()
-		wantEqual(t, "others wait for memory", s.otherCalls.hasWaiters(), false)
+		wantEqual(t, "others wait for memory", s.Memory.OtherCalls.HasWaiters(), false)
 	})
 }
 
 func TestLoggingInAgain(t *testing.T) {
-	whenSecured(t, setup{server: func(s *server) { s.maxSession = time.Minute }}, func(t *testing.T, s *testServer, root *client) {
+	whenSecured(t, setup{server: func(s *server) { s.logins.MaxSession = time.Minute }}, func(t *testing.T, s *testServer, root *client) {
 		orders := root.createTopic("orders", 1)
 		diligent, idle, impostor := s.newUser("a", readOrders), s.newUser("b", readOrders), s.newUser("c", readOrders)
 		wantCode(t, impostor.logIn("root", rootToken).ErrorCode, kerr.SaslAuthenticationFailed)
@@ -120,7 +117,7 @@ func TestAConnectionEndsWithItsCredential(t *testing.T) {
 
 		s.editUser(auth.UserEdit{Name: "alice", Delete: true})
 		deleted.wantClosed()
-		if _, err := s.guard.Tokens().Revoke(t.Context(), auth.Trusted(), "shop"); err != nil {
+		if _, err := s.node.Broker.Guard().Tokens().Revoke(t.Context(), auth.Trusted(), "shop"); err != nil {
 			t.Fatal(err)
 		}
 		revoked.wantClosed()
@@ -162,7 +159,7 @@ func TestAnonymousClientsGetOnlyWhatIsPublic(t *testing.T) {
 		root.produce(news, batchOf("a"))
 		s.addACLs(auth.Wildcard, auth.Allow, readOrders)
 		publish := func(prefixes ...string) {
-			if err := s.guard.ACLs().SetPublic(t.Context(), auth.Trusted(), prefixes); err != nil {
+			if err := s.node.Broker.Guard().ACLs().SetPublic(t.Context(), auth.Trusted(), prefixes); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -195,16 +192,17 @@ func FuzzLogin(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var log logBuffer
-		own, err := newServer(Config{Broker: s.broker, Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))})
-		if err != nil {
-			t.Fatal(err)
+		own := s.sibling(&log)
+		own.logins.FailureDelay = 0
+		var login wire.Login
+		own.NewLogin = func(c *wire.Client) wire.Login {
+			login = own.logins.New(c)
+			return login
 		}
-		own.failedLoginDelay = 0
-		pipe, _ := net.Pipe()
-		c := own.newConn(context.Background(), &scriptedSocket{Conn: pipe, input: bytes.NewReader(input)}, false)
-		c.serve(context.Background())
-		wantEqual(t, "logged in", c.login.done, false)
+		own.serveBytes(input)
+		_, loggedIn := login.Principal()
+		wantEqual(t, "logged in", loggedIn, false)
 		wantEqual(t, "errors logged", log.String(), "")
-		wantEqual(t, "free memory", own.otherFrames.free+own.otherCalls.free, otherFrameBytes+otherCallBytes)
+		wantEqual(t, "free memory", own.Memory.OtherFrames.Free()+own.Memory.OtherCalls.Free(), wire.OtherFrameBytes+wire.OtherCallBytes)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/brokertest"
 	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 func apiVersionsRequest(version int16) *kmsg.ApiVersionsRequest {
@@ -33,7 +34,7 @@ func TestApiVersionsListsKafkasRanges(t *testing.T) {
 		for _, api := range response.ApiKeys {
 			got[kmsg.Key(api.ApiKey)] = [2]int16{api.MinVersion, api.MaxVersion}
 		}
-		wantEqual(t, "distinct APIs", len(got), len(slices.DeleteFunc(routes(), func(r route) bool { return r.unlisted })))
+		wantEqual(t, "distinct APIs", len(got), len(slices.DeleteFunc(routes(), func(r wire.Route) bool { return r.Unlisted })))
 		for key, versions := range want {
 			wantEqual(t, key.Name(), got[key], versions)
 		}

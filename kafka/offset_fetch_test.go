@@ -9,6 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+type (
+	fetchedTopic  = kmsg.OffsetFetchResponseGroupTopic
+	fetchedOffset = kmsg.OffsetFetchResponseGroupTopicPartition
+)
+
 // fetchedAt is the topic as that version of OffsetFetch names it.
 func (t testTopic) fetchedAt(version int16, partitions ...fetchedOffset) fetchedTopic {
 	if version >= 10 {

@@ -12,10 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/pico/pico/internal/budget"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
-// sendUnheeded goes on while the server is not reading.
-func (c *client) sendUnheeded(requests ...kmsg.Request) {
+// sendInBackground goes on while the server is not reading.
+func (c *client) sendInBackground(requests ...kmsg.Request) {
 	frames := c.encode(requests...)
 	go func() { _, _ = c.socket.Write(frames) }()
 	synctest.Wait()
@@ -24,20 +27,20 @@ func (c *client) sendUnheeded(requests ...kmsg.Request) {
 // countFetches has Fetch requests counted as they are decoded, in so much memory.
 func countFetches(decoded *atomic.Int32, memory int) setup {
 	return setup{server: func(s *server) {
-		s.otherCalls.free = memory
-		admit := s.route(kmsg.Fetch).admit
-		s.route(kmsg.Fetch).admit = func(c *conn, ctx context.Context, req kmsg.Request) reply {
+		s.Memory.OtherCalls = budget.New(memory)
+		admit := s.Route(kmsg.Fetch).Admit
+		s.Route(kmsg.Fetch).Admit = func(ctx context.Context, c *wire.Call, req kmsg.Request) wire.Reply {
 			decoded.Add(1)
-			return admit(c, ctx, req)
+			return admit(ctx, c, req)
 		}
 	}}
 }
 
 func TestARequestIsNotDecodedUntilItsPipelineHasRoom(t *testing.T) {
 	var decoded atomic.Int32
-	inBubble(t, countFetches(&decoded, otherCallBytes), func(t *testing.T, _ *testServer, c *client) {
+	inBubble(t, countFetches(&decoded, wire.OtherCallBytes), func(t *testing.T, _ *testServer, c *client) {
 		req := c.createTopic("orders", 1).fetchRequest(make([]int64, pipelineBytes/entryBytes)...)
-		c.sendUnheeded(req, req)
+		c.sendInBackground(req, req)
 		wantEqual(t, "requests decoded", decoded.Load(), 1)
 		c.fetched(req)
 		c.fetched(req)
@@ -55,9 +58,9 @@ func TestDecodedRequestsShareABudgetThatNobodyCanSitOn(t *testing.T) {
 				req := orders.fetchRequest(make([]int64, partitions)...)
 				req.MaxWaitMillis = wait
 				for range 5 {
-					s.dial().sendUnheeded(req)
+					s.dial().sendInBackground(req)
 				}
-				wantEqual(t, "requests decoded: the budget's, and the exempt one", decoded.Load(), 3)
+				wantEqual(t, "requests decoded: the budget's, and one that overdraws it", decoded.Load(), 3)
 
 				began := time.Now()
 				c.wantStored(orders)
@@ -67,7 +70,7 @@ func TestDecodedRequestsShareABudgetThatNobodyCanSitOn(t *testing.T) {
 					t.Fatalf("a large request waited for %v", waited)
 				}
 				s.stop()
-				wantEqual(t, "free memory", s.otherCalls.free, memory)
+				wantEqual(t, "free memory", s.Memory.OtherCalls.Free(), memory)
 			})
 		})
 	}
@@ -94,17 +97,17 @@ func TestAClientThatLeavesIsNoticedWhileItsReaderWaits(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
 				c.createTopic("orders", 1)
-				c.sendUnheeded(requests...)
+				c.sendInBackground(requests...)
 				_ = c.socket.Close()
 				synctest.Wait()
-				wantEqual(t, "no connection is left", s.connections.TryAcquire(defaultMaxConnections), true)
+				wantEqual(t, "no connection is left", s.Connections.TryAcquire(defaultMaxConnections), true)
 			})
 		})
 	}
 }
 
 func TestLargeResponsesShareABudget(t *testing.T) {
-	large := strings.Repeat("m", 2*ownBytes)
+	large := strings.Repeat("m", 2*wire.OwnBytes)
 	for name, prepare := range map[string]func(*client) kmsg.Request{
 		"OffsetFetch": func(c *client) kmsg.Request {
 			orders := c.createTopic("orders", 1)
@@ -136,14 +139,14 @@ func TestLargeResponsesShareABudget(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// There is room for the exempt response alone.
-			inBubble(t, withSpools(setup{server: func(s *server) { s.responses.free = 0 }}, 0, 0), func(t *testing.T, s *testServer, c *client) {
+			// There is room for only the response that overdraws the budget.
+			inBubble(t, withSpools(setup{server: func(s *server) { s.Memory.Responses = budget.New(0) }}, 0, 0), func(t *testing.T, s *testServer, c *client) {
 				req, deaf, began := prepare(c), s.dial(), time.Now()
-				deaf.sendUnheeded(req)
+				deaf.sendInBackground(req)
 				c.createTopic("other", 1)
 				wantEqual(t, "a small response", c.partitionsOf("other"), 1)
 				wantEqual(t, "its wait", time.Since(began), 0)
-				wantEqual(t, "the response is large", len(ask[kmsg.Response](c, req).AppendTo(nil)) > ownBytes, true)
+				wantEqual(t, "the response is large", len(ask[kmsg.Response](c, req).AppendTo(nil)) > wire.OwnBytes, true)
 				wantEqual(t, "its wait", time.Since(began), slowTime+stallTime)
 				deaf.wantClosed()
 			})
@@ -168,13 +171,13 @@ func TestAConnectionIsClosedOnceIdleWithNothingOutstanding(t *testing.T) {
 	})
 }
 
-func TestAConnectionPastTheLimitIsClosed(t *testing.T) {
-	inBubble(t, setup{server: func(s *server) { s.connections = semaphore.NewWeighted(1) }}, func(t *testing.T, s *testServer, c *client) {
-		orders := c.createTopic("orders", 1)
+func TestConnectionsPastTheLimitAreClosed(t *testing.T) {
+	inBubble(t, setup{server: func(s *server) { s.Connections = semaphore.NewWeighted(1) }}, func(t *testing.T, s *testServer, first *client) {
+		orders := first.createTopic("orders", 1)
 		s.dial().wantClosed()
 		wantEqual(t, "the log says why", strings.Contains(s.log.String(), "too many Kafka connections"), true)
-		c.wantStored(orders)
-		_ = c.socket.Close()
+		first.wantStored(orders)
+		_ = first.socket.Close()
 		synctest.Wait()
 		s.dial().wantStored(orders)
 	})

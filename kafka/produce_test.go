@@ -18,6 +18,7 @@ import (
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 // rewritten changes a batch, and puts its length and checksum right.
@@ -232,7 +233,7 @@ func TestAStorageFaultOnProduceIsRetriableAndPasses(t *testing.T) {
 		began := time.Now()
 		unknown := c.tryProduce(first)
 		wantCode(t, unknown.ErrorCode, kerr.RequestTimedOut)
-		wantEqual(t, "the wait", time.Since(began), milliseconds(first.TimeoutMillis))
+		wantEqual(t, "the wait", time.Since(began), wire.Millis(first.TimeoutMillis))
 		notWritten := c.tryProduce(second)
 		wantCode(t, notWritten.ErrorCode, kerr.NotEnoughReplicas)
 		wantEqual(t, "a client is told of the bucket", strings.Contains(*unknown.ErrorMessage+*notWritten.ErrorMessage, "secret-bucket"), false)

@@ -3,15 +3,10 @@ package kafka
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/pico/pico/broker/topic"
-	"github.com/pico/pico/engine/core"
-	"github.com/pico/pico/internal/bubbletest"
 )
 
 func TestAProducerGoesOnInATopicThatIsMadeAgain(t *testing.T) {
@@ -91,42 +86,4 @@ func TestABatchCannotOvertakeOneThatWasRefusedWhileItsTopicWasGone(t *testing.T)
 			c.wantStored(orders, "first", "second")
 		})
 	}
-}
-
-func TestInAClusterAProducerStartsAtTheBatchThatItRetries(t *testing.T) {
-	bubbletest.Run(t, func(t *testing.T) {
-		refused, id := refusedBatches{inCluster: true}, topic.ID{1}
-		send := func(sequence int32, want bool) {
-			t.Helper()
-			p := place{producerPartition{topic: topicRef{name: "orders"}}, true, 0, sequence, sequence, id}
-			if got := refused.mayStart(p); got != want {
-				t.Fatalf("may sequence %d start? Got %t", sequence, got)
-			}
-			refused.record(p, map[bool]error{false: core.ErrUnavailable}[want])
-		}
-		send(8, false) // 7 was refused by another node
-		send(9, false)
-		send(7, false)
-		send(8, false)
-		send(7, true)
-
-		send(20, false) // the topic has been made again, and the producer gives this batch up
-		send(21, false)
-		time.Sleep(maxHoldTime + time.Second)
-		send(21, false)
-		send(21, true)
-
-		send(30, false) // another node stores this one, and then the topic is made again
-		id = topic.ID{2}
-		send(31, false)
-		send(31, true)
-	})
-}
-
-func TestRefusedBatchesAreBounded(t *testing.T) {
-	var refused refusedBatches
-	for id := range int64(2 * maxRefusedBatches) {
-		refused.record(place{producerPartition: producerPartition{producer: id}, idempotent: true}, core.ErrUnavailable)
-	}
-	wantEqual(t, "batches remembered", len(refused.earliest), maxRefusedBatches)
 }

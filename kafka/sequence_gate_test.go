@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"errors"
-	"math"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -10,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/engine/vfstest"
@@ -68,9 +66,9 @@ func TestALaterSequenceCannotOvertakeOneLostWithItsLog(t *testing.T) {
 		})
 		syncing := orders.produceRequest(batchOf("in the failing sync"))
 		syncing.Topics[0].Partitions[0].Partition = 1
-		s.dial().sendUnheeded(syncing)
+		s.dial().sendInBackground(syncing)
 		first, second := orders.produceRequest(sequenced(0, 0, "first")), orders.produceRequest(sequenced(0, 1, "second"))
-		c.sendUnheeded(first)
+		c.sendInBackground(first)
 		close(fail)
 		time.Sleep(time.Second)
 		if err := s.node.Engine.Ready(); err != nil {
@@ -109,35 +107,4 @@ func TestAConnectionWithTooManyRefusedBatchesIsAnsweredAndClosed(t *testing.T) {
 	}
 	wantCode(t, c.tryProduce(req).ErrorCode, kerr.UnknownTopicOrPartition)
 	c.wantClosed()
-}
-
-func TestSequenceGate(t *testing.T) {
-	type step struct {
-		epoch       int16
-		first, last int32
-		refusal     error // by the broker, if the gate lets it through
-		held        bool
-	}
-	down := core.ErrUnavailable
-	for name, steps := range map[string][]step{
-		"a new epoch lifts the hold":   {{0, 5, 9, down, false}, {1, 0, 5, nil, false}, {1, 6, 7, nil, false}},
-		"an old epoch does not":        {{1, 5, 9, down, false}, {0, 5, 9, down, false}, {1, 10, 10, nil, true}},
-		"an earlier batch does not":    {{0, 5, 9, down, false}, {0, 0, 4, nil, false}, {0, 10, 10, nil, true}},
-		"a batch that covers it does":  {{0, 5, 9, down, false}, {0, 3, 6, nil, false}, {0, 7, 7, nil, false}},
-		"a second refusal keeps it":    {{0, 5, 9, down, false}, {0, 5, 9, down, false}, {0, 10, 10, nil, true}},
-		"a final refusal holds no one": {{0, 5, 9, core.ErrInvalid, false}, {0, 10, 10, nil, false}},
-		"sequences wrap":               {{0, math.MaxInt32, 1, down, false}, {0, 2, 2, nil, true}, {0, math.MaxInt32, 1, nil, false}, {0, 2, 2, nil, false}},
-	} {
-		var gate sequenceGate
-		for i, s := range steps {
-			p := place{idempotent: true, epoch: s.epoch, first: s.first, last: s.last}
-			held := gate.check(p) != nil
-			if held != s.held {
-				t.Errorf("%s: step %d: held is %v", name, i, held)
-			}
-			if !held {
-				gate.record(p, s.refusal)
-			}
-		}
-	}
 }

@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"log/slog"
+
 	"github.com/pico/pico/internal/spool"
 )
 
@@ -50,7 +52,8 @@ func (c *client) slowed(bytesPerSecond int) *client {
 func withSpools(o setup, memoryBytes, diskBytes int64) setup {
 	earlier := o.server
 	o.server = func(s *server) {
-		if s.spools = spool.NewSpace(memoryBytes, diskBytes, s.logger); earlier != nil {
+		s.Memory.Spools = spool.NewSpace(memoryBytes, diskBytes, slog.New(slog.DiscardHandler))
+		if earlier != nil {
 			earlier(s)
 		}
 	}
@@ -69,7 +72,7 @@ func (s *testServer) dialTLS() *client {
 	roots := x509.NewCertPool()
 	roots.AddCert(certificate)
 	synctest.Wait()
-	s.tls = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{encoded}, PrivateKey: private}}, SessionTicketsDisabled: true}
+	s.port.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{encoded}, PrivateKey: private}}, SessionTicketsDisabled: true}
 	c := s.dial()
 	c.socket = tls.Client(c.socket, &tls.Config{RootCAs: roots, ServerName: "pico"})
 	synctest.Wait()
@@ -79,7 +82,7 @@ func (s *testServer) dialTLS() *client {
 func (s *testServer) wantNothingSpooled() {
 	s.t.Helper()
 	synctest.Wait()
-	memory, disk := s.spools.Used()
+	memory, disk := s.Memory.Spools.Used()
 	wantEqual(s.t, "bytes in spools", memory+disk, 0)
 }
 
@@ -112,7 +115,7 @@ func TestSlowReadersDoNotHoldUpOthers(t *testing.T) {
 				b := batchOfSize(1<<20 - 100)
 				req := coldTopic(s, 1, b).fetchRequest(0)
 				const others = coldResponseBytes - 2*coldUnitBytes // which leaves room for two responses
-				wantEqual(t, "the room was free", s.coldResponses.TryAcquire(others), true)
+				wantEqual(t, "the room was free", s.fetcher.ColdBytes.TryAcquire(others), true)
 				var readers sync.WaitGroup
 				for range 4 {
 					reader := dial(s).slowed(50 << 10)
@@ -126,7 +129,7 @@ func TestSlowReadersDoNotHoldUpOthers(t *testing.T) {
 				wantEqual(t, "a fast reader's records", sizesOf(fast.fetch(req)), []int{len(b)})
 				wantEqual(t, "its wait", time.Since(began), 0)
 				readers.Wait()
-				s.coldResponses.Release(others)
+				s.fetcher.ColdBytes.Release(others)
 				s.wantNothingPinned()
 				s.wantNothingSpooled()
 			})

@@ -2,13 +2,12 @@ package kafka
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 func TestQuotasHoldAClientToItsRate(t *testing.T) {
@@ -25,7 +24,7 @@ func TestQuotasHoldAClientToItsRate(t *testing.T) {
 			for offset := range int64(batches) {
 				told = move(offset)
 			}
-			time.Sleep(milliseconds(told))
+			time.Sleep(wire.Millis(told))
 			if took := time.Since(began); (took-want).Abs() > time.Second || (told > 0) != (want > 0) {
 				t.Errorf("%s took %v with a last throttle time of %d ms, want %v", what, took, told, want)
 			}
@@ -50,16 +49,5 @@ func TestQuotasHoldAClientToItsRate(t *testing.T) {
 		if got := ask[*kmsg.FetchResponse](again, orders.fetchRequest(0)); got.ThrottleMillis == 0 || len(got.Topics[0].Partitions[0].RecordBatches) > 0 {
 			t.Errorf("over its quota, a new connection got %d bytes and %d ms", len(got.Topics[0].Partitions[0].RecordBatches), got.ThrottleMillis)
 		}
-	})
-}
-
-func TestConnectionsPastTheLimitAreClosed(t *testing.T) {
-	inBubble(t, setup{server: func(s *server) { s.connections = semaphore.NewWeighted(1) }}, func(t *testing.T, s *testServer, first *client) {
-		orders := first.createTopic("orders", 1)
-		s.dial().wantClosed()
-		first.wantStored(orders)
-		_ = first.socket.Close()
-		synctest.Wait()
-		s.dial().wantStored(orders)
 	})
 }

@@ -29,7 +29,7 @@ func TestAnOperatorCannotAbortACommitThatAwaitsItsMarkers(t *testing.T) {
 			ProducerID: p.ID, ProducerEpoch: p.Epoch, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: orders.name, Partitions: []int32{0}}},
 		}}}).Markers[0].Topics[0].Partitions[0].ErrorCode, kerr.InvalidTxnState)
 		time.Sleep(time.Second) // for the sweeper
-		s.wantSettled(orders, "a", "b")
+		s.wantResolved(orders, "a", "b")
 		wantEqual(t, "the state after", p.state(), txn.CompleteCommit)
 	})
 }

@@ -33,7 +33,7 @@ func TestAFailedMarkerIsNotStruckOffAndAllWaitForIt(t *testing.T) {
 		s.store.SetHook(nil)
 		s.crash()
 		synctest.Wait()
-		s.wantSettled(orders, "a")
+		s.wantResolved(orders, "a")
 	})
 }
 

@@ -91,8 +91,8 @@ func (p *transactor) state() txn.State {
 	return txn.State(ask[*kmsg.DescribeTransactionsResponse](p.s.dial(), &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{p.id}}).TransactionStates[0].State)
 }
 
-// wantSettled checks that no transaction is open in the topic, and what has been committed in it.
-func (s *testServer) wantSettled(t testTopic, want ...string) {
+// wantResolved checks that no transaction is open in the topic, and what has been committed in it.
+func (s *testServer) wantResolved(t testTopic, want ...string) {
 	s.t.Helper()
 	req := t.fetchRequest(0, 0)
 	req.IsolationLevel = readCommitted

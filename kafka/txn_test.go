@@ -17,6 +17,8 @@ import (
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/kafka/internal/lookup"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 // hookedTransactions lets a test act right after a read, or keep markers from being struck off.
@@ -63,15 +65,15 @@ func TestACrashBetweenAnyTwoStepsLeavesATransactionWholeOrAbsent(t *testing.T) {
 				s.store.SetHook(nil)
 				s.crash()
 				if last < undecidedSteps {
-					time.Sleep(milliseconds(txnTimeoutMillis) + time.Second)
-					s.wantSettled(orders)
+					time.Sleep(wire.Millis(txnTimeoutMillis) + time.Second)
+					s.wantResolved(orders)
 					s.wantStableOffset(orders, -1, nil)
 					return
 				}
 				synctest.Wait()
-				s.wantSettled(orders, "a", "b")
+				s.wantResolved(orders, "a", "b")
 				s.wantStableOffset(orders, 7, nil)
-				wantEqual(t, "a record and one marker", s.dial().listOffset(orders.listRequest(7, latestOffset)).Offset, 2)
+				wantEqual(t, "a record and one marker", s.dial().listOffset(orders.listRequest(7, lookup.LatestOffset)).Offset, 2)
 			})
 		})
 	}
@@ -88,7 +90,7 @@ func TestTheNextTransactionWaitsUntilTheMarkersAreDurable(t *testing.T) {
 		p.write(orders, 0, "b")
 		wantCode(t, p.end(false), nil)
 		synctest.Wait()
-		s.wantSettled(orders, "a")
+		s.wantResolved(orders, "a")
 	})
 }
 
@@ -115,7 +117,7 @@ func TestNoMarkerSlipsBetweenTheCheckOfABatchAndItsAppend(t *testing.T) {
 		synctest.Wait()
 		close(ended)
 		wantCode(t, c.produced(req)[0].ErrorCode, kerr.InvalidTxnState)
-		s.wantSettled(orders)
+		s.wantResolved(orders)
 	})
 }
 
@@ -170,14 +172,14 @@ func TestAnUnknownProducerThatIsNoMemberIsToldTheLatter(t *testing.T) {
 func TestATimeoutAbortsAndFences(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, s *testServer, orders testTopic, p *transactor) {
 		p.write(orders, 0, "a")
-		time.Sleep(milliseconds(txnTimeoutMillis) - time.Second)
+		time.Sleep(wire.Millis(txnTimeoutMillis) - time.Second)
 		wantEqual(t, "the state", p.state(), txn.Ongoing)
 		time.Sleep(2 * time.Second)
 		for partition := range int32(2) {
 			wantCode(t, s.dial().tryProduce(p.produceRequest(orders, partition, "b")).ErrorCode, kerr.InvalidProducerEpoch)
 		}
 		wantCode(t, p.end(true), []*kerr.Error{kerr.ProducerFenced, kerr.InvalidTxnState}[p.newer])
-		s.wantSettled(orders)
+		s.wantResolved(orders)
 	})
 }
 
@@ -202,7 +204,7 @@ func TestAProducerWhoseEpochsRunOutGetsANewID(t *testing.T) {
 		p.write(orders, 0, "b")
 		wantCode(t, p.end(true), nil)
 		synctest.Wait()
-		s.wantSettled(orders, "a", "b")
+		s.wantResolved(orders, "a", "b")
 	})
 }
 
@@ -212,7 +214,7 @@ func TestOnlyIdleIDsExpire(t *testing.T) {
 		p.write(orders, 0, "a")
 		time.Sleep(time.Second)
 		recent := s.transactor("recent", 0)
-		if err := s.transactions.ExpireIDs(t.Context(), time.Now().Add(-time.Millisecond)); err != nil {
+		if err := s.config.Transactions.ExpireIDs(t.Context(), time.Now().Add(-time.Millisecond)); err != nil {
 			t.Fatal(err)
 		}
 		wantEqual(t, "states", []txn.State{idle.state(), recent.state(), p.state()}, []txn.State{"", txn.Empty, txn.Ongoing})
@@ -221,7 +223,7 @@ func TestOnlyIdleIDsExpire(t *testing.T) {
 
 func TestAnOperatorsAbortEndsTheWholeTransactionOrOneThatHangs(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, s *testServer, orders testTopic, p *transactor) {
-		found, err := s.broker.Topics().Find(t.Context(), auth.Trusted(), auth.Describe, orders.name)
+		found, err := s.node.Broker.Topics().Find(t.Context(), auth.Trusted(), auth.Describe, orders.name)
 		if err == nil {
 			hung := batch.Build(recordsOf("hung"), batch.Options{Producer: &batch.Producer{ID: 7, Transactional: true}})
 			_, err = s.node.Engine.Append(t.Context(), found.Streams[0], core.Append{Batch: hung, Transaction: 1})
@@ -237,7 +239,7 @@ func TestAnOperatorsAbortEndsTheWholeTransactionOrOneThatHangs(t *testing.T) {
 			}}}).Markers[0].Topics[0].Partitions[0].ErrorCode, nil)
 		}
 		wantCode(t, p.end(true), []*kerr.Error{kerr.ProducerFenced, kerr.InvalidTxnState}[p.newer])
-		s.wantSettled(orders)
+		s.wantResolved(orders)
 	})
 }
 

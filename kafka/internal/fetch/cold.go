@@ -1,0 +1,109 @@
+package fetch
+
+import (
+	"context"
+	"time"
+
+	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/kafka/internal/wire"
+)
+
+const (
+	// maxColdBytes limits the records that have been read from the store for responses, and are not yet sent.
+	maxColdBytes = 64 << 20
+	// readAheadBytes is shared among the cold partitions of one Fetch.
+	readAheadBytes = 32 << 20
+	// coldUnitBytes is the least that is worth a share of a response: the engine
+	// reads the store in runs of about this size.
+	coldUnitBytes = 1 << 20
+	// gatherTime is how long a Fetch that has records keeps starting reads.
+	gatherTime = 250 * time.Millisecond
+	// tailTimeout is how long the store can hold up records from the tails. A read
+	// that times out continues into the engine's cache, for the next Fetch.
+	tailTimeout = time.Second
+	// pinShare: a response takes at most 1/pinShare of the room that is free, so
+	// that slow clients make other clients' responses smaller long before any Fetch has to wait.
+	pinShare = 4
+)
+
+// readCold reads the cold partitions from the store, in order, into the room that the tails have left in the
+// response. The size of each partition's records is not known beforehand, so it reads in waves. Each wave shares out
+// the room, and unused room goes to the next wave. A partition whose turn does not come gets no records and no error.
+//
+// The request's own wait plays no part, because that is for records that do not exist yet.
+func (f *fetcher) readCold() {
+	timeout := wire.StoreTimeout
+	if f.bytes > 0 {
+		timeout = tailTimeout
+	}
+	ctx, cancel := context.WithTimeout(f.call.Open(), timeout)
+	defer cancel()
+	var wanted int
+	for _, p := range f.cold {
+		wanted = min(wanted+p.maxBytes, f.maxBytes-f.bytes)
+	}
+	if !f.pin(ctx, wanted) {
+		return
+	}
+
+	began, used := time.Now(), 0
+	for waiting := f.cold; len(waiting) > 0 && ctx.Err() == nil; {
+		wave, squeezed := f.planWave(waiting, f.pinned-used)
+		wire.InParallel(f.call, wave, func(p *part) {
+			// Running out of the short timeout does not mean that the store has failed.
+			if page, err := p.partition.Read(ctx, p.read); err == nil || ctx.Err() == nil || f.bytes == 0 {
+				p.page, p.err = page, err
+			}
+		})
+		for _, p := range wave {
+			used += p.page.Bytes
+		}
+		full := len(wave) == 0 || squeezed && wave[len(wave)-1].cut()
+		if full || f.bytes+used > 0 && time.Since(began) > gatherTime {
+			break
+		}
+		waiting = waiting[len(wave):]
+		if f.bytes+used == 0 && len(waiting) > 0 {
+			waiting[0].read.AtLeastOne = true // the partitions that had this right have failed
+		}
+	}
+	f.unpin(max(f.pinned-used, 0))
+}
+
+// planWave shares room among the first of the waiting partitions. It also reports
+// whether the last of them got less than its share.
+func (f *fetcher) planWave(waiting []*part, room int) (wave []*part, squeezed bool) {
+	share := max(room/len(waiting), coldUnitBytes)
+	for _, p := range waiting[:min(len(waiting), wire.ParallelReads)] {
+		if room < batch.HeaderSize && !p.read.AtLeastOne {
+			break
+		}
+		wanted := min(p.maxBytes, share)
+		p.read.MaxBytes, p.read.TailOnly, p.read.Ahead = min(wanted, room), false, readAheadBytes/len(f.cold)
+		wave, squeezed = waiting[:len(wave)+1], room < wanted
+		room -= p.read.MaxBytes
+	}
+	return wave, squeezed
+}
+
+// pin acquires room for up to wanted bytes of records from the store.
+func (f *fetcher) pin(ctx context.Context, wanted int) bool {
+	for ; wanted > coldUnitBytes; wanted /= 2 {
+		if f.handler.ColdBytes.TryAcquire(int64(pinShare * wanted)) {
+			f.handler.ColdBytes.Release(int64((pinShare - 1) * wanted))
+			f.pinned = wanted
+			return true
+		}
+	}
+	wanted = max(wanted, 0)
+	if f.handler.ColdBytes.Acquire(ctx, int64(wanted)) != nil {
+		return false
+	}
+	f.pinned = wanted
+	return true
+}
+
+func (f *fetcher) unpin(bytes int) {
+	f.handler.ColdBytes.Release(int64(bytes))
+	f.pinned -= bytes
+}

@@ -1,0 +1,226 @@
+// Package lookup finds the topics and partitions that a request names, and names the nodes that lead them.
+// The handler packages share it. It changes nothing in the broker.
+package lookup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/kafka/internal/codes"
+	"github.com/pico/pico/kafka/internal/wire"
+)
+
+// Values that several APIs share.
+const (
+	// NoEpoch is the leader epoch of a client that does not know one.
+	NoEpoch = -1
+	// LatestOffset stands for a partition's end.
+	LatestOffset = -1
+)
+
+// ErrUnknownTopicID is for a topic that is named by an id that no topic has.
+var ErrUnknownTopicID = codes.New(kerr.UnknownTopicID, "no topic has this id")
+
+var (
+	errFencedLeaderEpoch  = codes.New(kerr.FencedLeaderEpoch, "the partition has a newer leader epoch")
+	errUnknownLeaderEpoch = codes.New(kerr.UnknownLeaderEpoch, "the partition has an older leader epoch")
+)
+
+// Ref is how a request names a topic. Newer versions do so by id.
+type Ref struct {
+	Name string
+	ID   topic.ID
+	ByID bool
+}
+
+// TopicPartition is a map key for a partition that a request names.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
+}
+
+// Topic is a topic that was found, or else the error to report for each of its partitions.
+type Topic struct {
+	*broker.Topic
+	Err error
+
+	broker *broker.Broker
+	who    auth.Principal
+}
+
+// Find finds a topic on which who may do an operation. A topic whose name is not valid in Kafka is not found.
+func Find(ctx context.Context, b *broker.Broker, who auth.Principal, operation auth.Operation, ref Ref) Topic {
+	var t *broker.Topic
+	var err error
+	switch {
+	case ref.ByID:
+		t, err = b.Topics().FindByID(ctx, who, operation, ref.ID)
+		if errors.Is(err, broker.ErrNoTopic) || err == nil && topic.CheckKafkaName(t.Name) != nil {
+			err = ErrUnknownTopicID
+		}
+	case topic.CheckKafkaName(ref.Name) != nil:
+		err = cmp.Or(who.Check(operation, auth.Topic(ref.Name)), broker.ErrNoTopic)
+	default:
+		t, err = b.Topics().Find(ctx, who, operation, ref.Name)
+	}
+	if err != nil {
+		return Topic{Err: err}
+	}
+	return Topic{Topic: t, broker: b, who: who}
+}
+
+// Named is [Find] by name.
+func Named(ctx context.Context, b *broker.Broker, who auth.Principal, operation auth.Operation, name string) Topic {
+	return Find(ctx, b, who, operation, Ref{Name: name})
+}
+
+// Valid is [Named] for the APIs that have an error code for an invalid name.
+func Valid(ctx context.Context, b *broker.Broker, who auth.Principal, operation auth.Operation, name string) Topic {
+	t := Named(ctx, b, who, operation, name)
+	if errors.Is(t.Err, broker.ErrNoTopic) {
+		t.Err = cmp.Or(topic.CheckKafkaName(name), t.Err)
+	}
+	return t
+}
+
+// Partition opens a partition, or returns the topic's error.
+func (t Topic) Partition(index int32) (broker.Partition, error) {
+	if t.Err != nil {
+		return broker.Partition{}, t.Err
+	}
+	return t.broker.Partition(t.who, t.Topic, index)
+}
+
+// LedPartition opens a partition that this node leads, checks the client's leader epoch, and returns the current one.
+func (t Topic) LedPartition(index, clientEpoch int32) (broker.Partition, int32, error) {
+	p, err := t.Partition(index)
+	if err != nil {
+		return p, NoEpoch, err
+	}
+	epoch, err := p.LeaderEpoch()
+	switch {
+	case err != nil:
+		return p, NoEpoch, err
+	case clientEpoch == NoEpoch || clientEpoch == epoch:
+		return p, epoch, nil
+	case clientEpoch < epoch:
+		return p, NoEpoch, errFencedLeaderEpoch
+	default:
+		return p, NoEpoch, errUnknownLeaderEpoch
+	}
+}
+
+// All lists the topics that who may see. It has its own, longer timeout, because a long list takes many database reads.
+func All(c *wire.Call, b *broker.Broker, who auth.Principal) ([]*broker.Topic, error) {
+	ctx, cancel := context.WithTimeout(c.Open(), wire.DefaultTimeout)
+	defer cancel()
+	return b.Listings().ForKafka(ctx, who)
+}
+
+// AllNames is [All] for a caller that needs only the names.
+func AllNames(c *wire.Call, b *broker.Broker, who auth.Principal) (names []string, _ error) {
+	topics, err := All(c, b, who)
+	for _, t := range topics {
+		names = append(names, t.Name)
+	}
+	return names, err
+}
+
+// Preload is [broker.Topics.Preload] for the topics of a request.
+func Preload[T any](ctx context.Context, b *broker.Broker, asked []T, nameOf func(T) string) context.Context {
+	names := make([]string, len(asked))
+	for i, each := range asked {
+		names[i] = nameOf(each)
+	}
+	return b.Topics().Preload(ctx, names)
+}
+
+// Operations returns a bit for each operation that who may do on a resource.
+func Operations(who auth.Principal, r auth.Resource) (bits int32) {
+	if r == auth.Cluster() && !who.May(auth.Describe, r) {
+		return 0
+	}
+	for _, operation := range r.Kind.Operations() {
+		if who.May(operation, r) {
+			bits |= 1 << operation
+		}
+	}
+	return bits
+}
+
+// ConfigSource returns the source to show for a config, and whether to show it as read-only. A migration's configs
+// are shown as static, so that tools which reconcile or copy a topic's configs leave them alone.
+func ConfigSource(view config.View, name string) (_ kmsg.ConfigSource, readOnly bool) {
+	if config.IsMigration(name) {
+		return kmsg.ConfigSourceStaticBrokerConfig, true
+	}
+	_, source := view.Lookup(name)
+	return kmsg.ConfigSource(source), view.Table[name].ReadOnly
+}
+
+// Endpoint is a node, and the address at which one client can reach it.
+type Endpoint struct {
+	Node int32
+	wire.Address
+}
+
+// EndpointOf returns where a client can reach node n.
+func EndpointOf(c *wire.Client, nodes *cluster.Membership, n cluster.Node) Endpoint {
+	if n.ID == nodes.ID() {
+		return Endpoint{n.ID, c.Advertised}
+	}
+	text := n.Kafka
+	if c.Internal && n.InternalKafka != "" {
+		text = n.InternalKafka
+	}
+	at, _ := wire.ParseAddress(text) // node n checked it when it started
+	return Endpoint{n.ID, at}
+}
+
+// Endpoints returns where a client can reach each live node.
+func Endpoints(c *wire.Client, nodes *cluster.Membership) (all []Endpoint) {
+	for _, n := range nodes.Nodes() {
+		all = append(all, EndpointOf(c, nodes, n))
+	}
+	return all
+}
+
+// LeaderHints tells a client, in one response, where its partitions have moved (KIP-951). That saves the
+// client a back-off and a Metadata request.
+type LeaderHints struct {
+	Cluster *cluster.Membership
+	Client  *wire.Client
+	// Endpoints has the leaders that have been named so far.
+	Endpoints []Endpoint
+	waited    bool
+}
+
+// After returns the leader to name beside a partition's error, or -1 for both its id and its epoch.
+func (h *LeaderHints) After(ctx context.Context, err error, p broker.Partition) (id, epoch int32) {
+	if h.Cluster.Alone() || !errors.Is(err, core.ErrNotOwner) && !errors.Is(err, errFencedLeaderEpoch) {
+		return cluster.NoNode, NoEpoch
+	}
+	if !h.waited {
+		h.waited = true
+		h.Cluster.AwaitHandovers(ctx)
+	}
+	owner, found := p.Owner()
+	if !found {
+		return cluster.NoNode, NoEpoch
+	}
+	if at := EndpointOf(h.Client, h.Cluster, owner.Node); !slices.Contains(h.Endpoints, at) {
+		h.Endpoints = append(h.Endpoints, at)
+	}
+	return owner.ID, owner.Epoch
+}

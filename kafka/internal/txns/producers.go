@@ -1,0 +1,159 @@
+// Package txns answers the APIs of producer ids and transactions. It calls the transaction coordinator and the broker.
+package txns
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/broker"
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/broker/produce"
+	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/kafka/internal/codes"
+	"github.com/pico/pico/kafka/internal/lookup"
+	"github.com/pico/pico/kafka/internal/wire"
+)
+
+var (
+	errHalfAnID     = codes.New(kerr.InvalidRequest, "give both a producer id and its epoch, or neither")
+	errNotAttempted = codes.New(kerr.OperationNotAttempted, "another partition of the request was refused")
+)
+
+// AddPartitionsToTxnLayout is the layout of the AddPartitionsToTxn request.
+var AddPartitionsToTxnLayout = wire.Object(
+	wire.Between(0, 3, wire.Text), wire.Between(0, 3, wire.Fixed(10)), wire.Between(0, 3, wire.TopicsAndIndexes),
+	wire.Since(4, wire.Objects(wire.Text, wire.Fixed(11), wire.TopicsAndIndexes)))
+
+// Producers answers the APIs by which a producer runs its transactions.
+type Producers struct {
+	Broker       *broker.Broker
+	Transactions *txn.Coordinator
+}
+
+// txnCode is [codes.Of] for a client that may be too old to know PRODUCER_FENCED.
+func txnCode(c *wire.Call, err error, knowsFenced bool) int16 {
+	if errors.Is(err, txn.ErrFenced) && !knowsFenced {
+		return c.Count(kerr.InvalidProducerEpoch)
+	}
+	return codes.Of(c, err)
+}
+
+// InitProducerID gives a producer an id and an epoch. From v3 a producer can state the id and epoch that it had. A
+// producer with no transactional id gets a new id all the same, as on Kafka.
+func (h Producers) InitProducerID(ctx context.Context, c *wire.Call, req *kmsg.InitProducerIDRequest) kmsg.Response {
+	var p txn.Producer
+	var err error
+	switch had := (txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}); {
+	case (had.ID == -1) != (had.Epoch == -1):
+		err = errHalfAnID
+	case req.TransactionalID == nil:
+		p.ID, err = h.Broker.NewProducerID(ctx, c.Principal)
+	default:
+		p, err = h.Transactions.Initialize(ctx, c.Principal, *req.TransactionalID, had, wire.Millis(req.TransactionTimeoutMillis))
+	}
+	if err != nil {
+		p = txn.NoProducer
+	}
+	return &kmsg.InitProducerIDResponse{ErrorCode: txnCode(c, err, req.Version >= 4), ProducerID: p.ID, ProducerEpoch: p.Epoch}
+}
+
+// AddPartitionsToTxn adds all the partitions or none. From v4 only Kafka's brokers send it, for many transactions at
+// once, and perhaps only to verify.
+func (h Producers) AddPartitionsToTxn(ctx context.Context, c *wire.Call, req *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
+	response := kmsg.NewPtrAddPartitionsToTxnResponse()
+	who := c.Principal
+	if req.Version >= 4 {
+		var err error
+		if who, err = who.WithClusterRight(auth.ClusterAction); err != nil {
+			return &kmsg.AddPartitionsToTxnResponse{ErrorCode: codes.Of(c, err)}
+		}
+	}
+	for _, asked := range req.Transactions {
+		response.Transactions = append(response.Transactions, kmsg.AddPartitionsToTxnResponseTransaction{
+			TransactionalID: asked.TransactionalID, Topics: h.addPartitions(ctx, c, who, asked, req.Version),
+		})
+	}
+	if req.Version >= 4 {
+		return response
+	}
+	only := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: req.TransactionalID, ProducerID: req.ProducerID, ProducerEpoch: req.ProducerEpoch}
+	for _, t := range req.Topics {
+		only.Topics = append(only.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(t))
+	}
+	for _, t := range h.addPartitions(ctx, c, who, only, req.Version) {
+		older := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			older.Partitions = append(older.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, older)
+	}
+	return response
+}
+
+func (h Producers) addPartitions(
+	ctx context.Context, c *wire.Call, who auth.Principal, asked kmsg.AddPartitionsToTxnRequestTransaction, version int16,
+) (topics []kmsg.AddPartitionsToTxnResponseTransactionTopic) {
+	type addition struct {
+		stream core.StreamID // 0 for the internal topic, which stands for offsets
+		err    error
+		code   *int16
+	}
+	var additions []addition
+	var parts txn.Parts
+	denied := who.Check(auth.Write, auth.TransactionalID(asked.TransactionalID))
+	var err error
+	for _, askedTopic := range asked.Topics {
+		t := lookup.Named(ctx, h.Broker, who, auth.Write, askedTopic.Topic)
+		results := make([]kmsg.AddPartitionsToTxnResponseTransactionTopicPartition, len(askedTopic.Partitions))
+		for i, index := range askedTopic.Partitions {
+			a := addition{code: &results[i].ErrorCode}
+			switch p, missing := t.Partition(index); {
+			case missing != nil:
+				a.err, err = missing, errNotAttempted
+			case p.CheckNotMirroring() != nil:
+				a.err, err = broker.ErrMirroring, errNotAttempted
+			case t.Internal():
+				parts.Offsets = true
+			default:
+				a.stream, parts.Streams = p.Stream(), append(parts.Streams, p.Stream())
+			}
+			additions, results[i].Partition = append(additions, a), index
+		}
+		topics = append(topics, kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: askedTopic.Topic, Partitions: results})
+	}
+	var open txn.Transaction
+	if err == nil {
+		producer := txn.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}
+		open, err = produce.Include(ctx, h.Transactions, who, asked.TransactionalID, producer, parts, !asked.VerifyOnly)
+	}
+	for _, a := range additions {
+		a.err = cmp.Or(denied, a.err, err)
+		if a.err == nil && !open.Has(a.stream) && (a.stream != 0 || !open.Offsets) {
+			a.err = txn.ErrNotIncluded
+		}
+		*a.code = txnCode(c, a.err, version >= 2)
+	}
+	return topics
+}
+
+// AddOffsetsToTxn lets the transaction commit offsets, of any group.
+func (h Producers) AddOffsetsToTxn(ctx context.Context, c *wire.Call, req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
+	err := cmp.Or(c.Principal.Check(auth.Write, auth.TransactionalID(req.TransactionalID)), c.Principal.Check(auth.Read, auth.Group(req.Group)))
+	if err == nil {
+		producer := txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+		_, err = h.Transactions.Add(ctx, c.Principal, req.TransactionalID, producer, txn.Parts{Offsets: true})
+	}
+	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: txnCode(c, err, req.Version >= 2)}
+}
+
+// EndTxn answers once the outcome is durable. From v5 each transaction has its own epoch.
+func (h Producers) EndTxn(ctx context.Context, c *wire.Call, req *kmsg.EndTxnRequest) kmsg.Response {
+	producer := txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+	next, err := h.Transactions.End(ctx, c.Principal, req.TransactionalID, producer, req.Commit, req.Version >= 5)
+	return &kmsg.EndTxnResponse{ErrorCode: txnCode(c, err, req.Version >= 2), ProducerID: next.ID, ProducerEpoch: next.Epoch}
+}

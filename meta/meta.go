@@ -12,12 +12,11 @@ import (
 // DB is an open database. It is safe for concurrent use.
 type DB struct{ db *sqldb.DB }
 
-// Open opens a database and brings its schema up to date. The URL is
-// sqlite:PATH, which is created if need be, sqlite::memory: or postgres://....
+// Open opens a database and migrates its schema. The URL is sqlite:PATH, sqlite::memory: or postgres://.... A SQLite
+// file is created if necessary.
 func Open(ctx context.Context, url string) (*DB, error) { return wrap(sqldb.Open(ctx, url)) }
 
-// OpenReadOnly opens a database that exists, with this Pico's schema, and that another
-// process may have open. Every write to it fails.
+// OpenReadOnly opens an existing database that has this Pico's schema. Another process may have it open. Writes fail.
 func OpenReadOnly(ctx context.Context, url string) (*DB, error) {
 	return wrap(sqldb.OpenReadOnly(ctx, url))
 }
@@ -29,16 +28,16 @@ func wrap(db *sqldb.DB, err error) (*DB, error) {
 	return &DB{db}, nil
 }
 
-// CheckURL returns the error that [Open] would return for a URL that cannot work, and makes no file.
+// CheckURL returns the error that [Open] would return for an unusable URL, without creating a file.
 func CheckURL(url string) error { return sqldb.CheckURL(url) }
 
 // Catalog returns the tables that an engine is opened on.
 func (db *DB) Catalog() catalog.Catalog { return db.db.Catalog() }
 
-// Location says where the database is, with no secret: a path, a URL or "memory".
+// Location returns a path, a URL without its password, or "memory".
 func (db *DB) Location() string { return db.db.Location() }
 
-// Close waits for the calls under way, and fails later ones.
+// Close waits for the calls in progress. Later calls fail.
 func (db *DB) Close() error { return db.db.Close() }
 
 // Store keeps objects in a Postgres table. It is meant for an engine's write-ahead log.

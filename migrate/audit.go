@@ -146,7 +146,8 @@ func (a audit) unaccepted() error {
 	if !slices.ContainsFunc(a.kinds, func(kind leftover) bool { return !slices.Contains(a.accepted, kind) }) {
 		return nil
 	}
-	return fmt.Errorf("not everything can be moved: leave those topics out of --topics, or accept what is left behind with --leave-behind %s", strings.Join(a.kinds.words(), ","))
+	return fmt.Errorf("not everything can be moved: leave those topics out of --topics, or accept what is left behind with --leave-behind %s",
+		strings.Join(a.kinds.words(), ","))
 }
 
 const hiddenTopics = "%s, with all their records, as the source's ACLs do not let this user describe them"

@@ -67,7 +67,8 @@ func (s side) eachInventoried(ctx context.Context, visit func(names.InventoryEnt
 }
 
 // eachHTTPState visits the partitions of a Pico that the user may read. The copy itself reports the others.
-func (s side) eachHTTPState(ctx context.Context, listed kadm.TopicDetails, partitions []*partition, visit func(topic string, state names.HTTPState)) error {
+func (s side) eachHTTPState(ctx context.Context, listed kadm.TopicDetails, partitions []*partition,
+	visit func(topic string, state names.HTTPState)) error {
 	byLeader := map[int32][]*partition{}
 	for _, p := range partitions {
 		if now, has := listed[p.name].Partitions[p.index]; has {
@@ -144,7 +145,8 @@ func (au *auditor) auditPico(ctx context.Context, a *audit, listed kadm.TopicDet
 	a.leave(leftExpiry, "the expiry time of %s. The copies never expire", timed)
 	a.leave(leftContentTypes, "the content type of %s. The copies are "+names.DefaultContentType, typed)
 	a.leave(leftClosures, "the closure of %s. The copies accept appends, and readers are never told that they have ended", closed)
-	a.leave(leftSequences, "the HTTP producers' sequences in %s. A producer must begin a new epoch at sequence 0, and a repeat of an earlier request can be stored twice", sequenced)
+	a.leave(leftSequences, "the HTTP producers' sequences in %s. A producer must begin a new epoch at sequence 0, "+
+		"and a repeat of an earlier request can be stored twice", sequenced)
 	if len(respelled) > 0 {
 		au.sayOnce("HTTP will list %s with dots for slashes. Both spellings reach the copy.", listFew(respelled))
 	}

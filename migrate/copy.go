@@ -140,7 +140,8 @@ type round struct {
 
 // transfer runs a round, and reports whether every partition has reached the end that the survey found. It returns an
 // error if none of the remaining partitions made progress, unless the source's quota is the reason.
-func (c *recordCopier) transfer(ctx context.Context, partitions []*partition, length time.Duration, follow bool, limiter *rate.Limiter) (caughtUp bool, _ error) {
+func (c *recordCopier) transfer(ctx context.Context, partitions []*partition, length time.Duration, follow bool,
+	limiter *rate.Limiter) (caughtUp bool, _ error) {
 	var flows []*flow
 	var lag int64
 	lanes := map[int32][]*flow{}

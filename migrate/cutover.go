@@ -68,7 +68,8 @@ func (c *cutover) run(ctx context.Context, quiet time.Duration) error {
 	}
 	for _, p := range partitionsOf(topics) {
 		if p.from.end > p.to.end {
-			return fmt.Errorf("offsets %d to %d of %v were written to the source during the cutover, and Pico does not have them; %s", p.to.end, p.from.end-1, p, howToRescue)
+			return fmt.Errorf("offsets %d to %d of %v were written to the source during the cutover, and Pico does not have them; %s",
+				p.to.end, p.from.end-1, p, howToRescue)
 		}
 	}
 	return nil
@@ -125,7 +126,8 @@ func (c *cutover) finish(ctx context.Context, before sourceState, quiet time.Dur
 			return nil, fmt.Errorf("%v ends at %d on the source, and at %d on Pico", p, p.from.end, p.to.end)
 		}
 		if p.to.stable < p.to.end {
-			return nil, fmt.Errorf("in %v, the source compacted away the end of the transaction at offset %d before that was copied; %s", p, p.to.stable, startOver)
+			return nil, fmt.Errorf("in %v, the source compacted away the end of the transaction at offset %d before that was copied; %s",
+				p, p.to.stable, startOver)
 		}
 	}
 	var groups offsetDiff

@@ -241,7 +241,7 @@ func (r *round) produce(ctx context.Context, leader int32, payloads []payload, q
 	for _, l := range payloads {
 		asked := kmsg.ProduceRequestTopicPartition{Partition: l.index, Records: l.data}
 		asked.UnknownTags.Set(names.MirrorTag, binary.BigEndian.AppendUint64(nil, uint64(l.after)))
-		request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: l.name, TopicID: l.target.ID, Partitions: []kmsg.ProduceRequestTopicPartition{asked}})
+		request.Topics = append(request.Topics, l.produceTopic(asked))
 		byPlace[place{id: l.target.ID, index: l.index}] = l
 	}
 	response, err := r.target.raw.Broker(int(leader)).Request(ctx, orderedProduce{request, queued})
@@ -261,6 +261,10 @@ func (r *round) produce(ctx context.Context, leader int32, payloads []payload, q
 			}
 		}
 	}
+}
+
+func (t *topic) produceTopic(partitions ...kmsg.ProduceRequestTopicPartition) kmsg.ProduceRequestTopic {
+	return kmsg.ProduceRequestTopic{Topic: t.name, TopicID: t.target.ID, Partitions: partitions}
 }
 
 func (r *round) note(l payload) {

@@ -168,9 +168,9 @@ func TestVerifyAllowsForCompactionAndNothingElse(t *testing.T) {
 		source, target []batch.Batch
 	}{
 		"": {"compact", compacted, all},
-		"the source lacks the record at offset 0":     {"delete", compacted, all},
-		"the source lacks the record at offset 1":     {"compact", compacted[1:], all},
-		"Pico lacks the record at offset 0":           {"compact", all, compacted},
+		"the source lacks the record at offset 0":         {"delete", compacted, all},
+		"the source lacks the record at offset 1":         {"compact", compacted[1:], all},
+		"Pico lacks the record at offset 0":               {"compact", all, compacted},
 		"the record at offset 1 has a different value":    {"delete", all, with(0, records(nil, "0 a=1", "1 b=9"))},
 		"the record at offset 5 has a different value":    {"delete", all, with(3, records(nil, "4 a=2", "5 c="))},
 		"the record at offset 6 has a different key":      {"compact", all, with(4, records(nil, "6 e=1"))},

@@ -67,7 +67,8 @@ func (s *lateRecords) digestOf(r batch.Record) digest {
 
 // findLate counts the late records, and calls missing in order for each one that Pico lacks. configs is the topic's on
 // Pico.
-func (rs *rescuer) findLate(ctx context.Context, p *partition, since int64, configs config.View, missing func(batch.Record) error) (*lateRecords, error) {
+func (rs *rescuer) findLate(ctx context.Context, p *partition, since int64, configs config.View,
+	missing func(batch.Record) error) (*lateRecords, error) {
 	s, from := &lateRecords{partition: p, configs: configs, since: since}, max(since, p.from.start)
 	contents, keys := map[digest]*lateContent{}, map[digest]*lateKey{}
 	err := rs.sourceCursor(p, from).eachCommitted(ctx, func(r batch.Record) error {
@@ -226,7 +227,7 @@ func (rs *rescuer) produce(ctx context.Context, p *partition, records []batch.Re
 		options.Codec = batch.Gzip
 	}
 	asked := kmsg.ProduceRequestTopicPartition{Partition: p.index, Records: batch.Build(records, options)}
-	request := &kmsg.ProduceRequest{Acks: -1, Topics: []kmsg.ProduceRequestTopic{{Topic: p.name, TopicID: p.target.ID, Partitions: []kmsg.ProduceRequestTopicPartition{asked}}}}
+	request := &kmsg.ProduceRequest{Acks: -1, Topics: []kmsg.ProduceRequestTopic{p.produceTopic(asked)}}
 	response, err := request.RequestWith(ctx, rs.target.raw.Broker(int(p.target.Partitions[p.index].Leader)))
 	for i := 0; err == nil && i < len(response.Topics); i++ {
 		for _, result := range response.Topics[i].Partitions {
@@ -323,6 +324,7 @@ func (rs *rescuer) sayDoubts(p *partition, b boundary) {
 	}
 	if b.doubtful > 0 {
 		rs.say("In %v, Pico has compacted offsets %d to %d, and lacks the source's values for %s there. "+
-			"A rescue cannot tell whether they are from after the cutover, so they are left out.", p, b.copiedEnd, min(b.since, p.from.end)-1, count(b.doubtful, "key"))
+			"A rescue cannot tell whether they are from after the cutover, so they are left out.",
+			p, b.copiedEnd, min(b.since, p.from.end)-1, count(b.doubtful, "key"))
 	}
 }

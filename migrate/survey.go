@@ -290,7 +290,8 @@ func (s *surveyor) describe(ctx context.Context, on side, topics []*topic, only 
 	for chunk := range slices.Chunk(topics, topicsPerRequest) {
 		request, asked := kmsg.NewPtrDescribeConfigsRequest(), map[string]*topic{}
 		for _, t := range chunk {
-			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: only})
+			resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: only}
+			request.Resources = append(request.Resources, resource)
 			asked[t.name] = t
 		}
 		response, err := request.RequestWith(ctx, on.raw)

@@ -57,7 +57,8 @@ func (c *topicCopier) probe(ctx context.Context) error {
 	return c.target.failed("check for an administrator's rights", err)
 }
 
-func (s side) create(ctx context.Context, name string, partitions, replicas int, values config.Values, validateOnly bool) (none kmsg.CreateTopicsResponseTopic, _ error) {
+func (s side) create(ctx context.Context, name string, partitions, replicas int, values config.Values,
+	validateOnly bool) (none kmsg.CreateTopicsResponseTopic, _ error) {
 	asked := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: int16(replicas)}
 	for name, value := range values {
 		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})

@@ -90,7 +90,8 @@ func (vf *verifier) verifyPartition(ctx context.Context, p *partition, compacted
 	v, copiedEnd := verdict{partition: p}, p.from.end
 	if p.stage == moved {
 		var found boundary
-		if found, v.difference = vf.rescuer.findBoundary(ctx, p, onPico); v.difference != nil {
+		found, v.difference = vf.rescuer.findBoundary(ctx, p, onPico)
+		if v.difference != nil {
 			return v
 		}
 		copiedEnd = found.since
@@ -140,7 +141,8 @@ func (vf *verifier) report(verdicts []verdict) (same int64, first error) {
 	if first != nil {
 		vf.say("In %v.", first)
 	}
-	return same, fmt.Errorf("a producer has written %s to the source after the cutover, which Pico does not have; %s", count(missing, "record"), howToRescue)
+	return same, fmt.Errorf("a producer has written %s to the source after the cutover, which Pico does not have; %s",
+		count(missing, "record"), howToRescue)
 }
 
 // awaitCopy waits for Pico to reach the source's surveyed ends. It refreshes only Pico's offsets.

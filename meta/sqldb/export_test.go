@@ -39,7 +39,7 @@ func (d *DB) Count(query string) (count int) {
 
 // Exec runs a statement as a write.
 func (d *DB) Exec(statement string) {
-	if err := d.db.Write(context.Background(), func(s *db.Session) error { _, err := s.Exec(statement); return err }); err != nil {
+	if err := d.db.Write(context.Background(), func(s *db.Session) error { return s.Exec(statement) }); err != nil {
 		panic(err)
 	}
 }

@@ -79,8 +79,7 @@ func (t *Store) Put(ctx context.Context, key string, parts [][]byte) error {
 	}
 	data := append([]byte{}, bytes.Join(parts, nil)...)
 	return t.sessions.Use(ctx, func(s *db.Session) error {
-		_, err := s.Exec(`INSERT INTO log_store (key, data) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET data = excluded.data`, key, data)
-		return err
+		return s.Exec(`INSERT INTO log_store (key, data) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET data = excluded.data`, key, data)
 	})
 }
 
@@ -147,8 +146,7 @@ func (t *Store) Delete(ctx context.Context, keys []string) error {
 		return err
 	}
 	return t.sessions.Use(ctx, func(s *db.Session) error {
-		_, err := s.Exec(`DELETE FROM log_store WHERE key = ANY($1)`, keys)
-		return err
+		return s.Exec(`DELETE FROM log_store WHERE key = ANY($1)`, keys)
 	})
 }
 

@@ -118,7 +118,7 @@ func typeOf(argument any) string {
 // ExecAll runs the statements, and returns how many rows they changed.
 func (s *Session) ExecAll(statements iter.Seq2[string, []any]) (total int64, _ error) {
 	for query, args := range statements {
-		changed, err := s.Exec(query, args...)
+		changed, err := s.ExecCount(query, args...)
 		if err != nil {
 			return 0, err
 		}

@@ -64,6 +64,8 @@ type Database struct {
 	main   *Pool
 	// On a server, confirmations and heartbeats each have a connection, so they never queue behind other calls.
 	confirms, heartbeats *Pool
+	// These run writes: through the writer on SQLite, and on the pools on a server.
+	write, writeLong, confirm func(context.Context, Work) error
 
 	calls     atomic.Pointer[metrics.Calls]
 	closeOnce sync.Once
@@ -88,10 +90,7 @@ func (d *Database) Snapshot(ctx context.Context, work Work) error {
 
 // Write implements [ReadWriter].
 func (d *Database) Write(ctx context.Context, work Work) error {
-	if d.Remote() {
-		return d.counted(ctx, "write", d.main.write, work)
-	}
-	return d.counted(ctx, "write", d.writer.write, work)
+	return d.counted(ctx, "write", d.write, work)
 }
 
 // WriteIfRoom implements [ReadWriter].
@@ -101,10 +100,7 @@ func (d *Database) WriteIfRoom(ctx context.Context, work Work) error {
 
 // WriteMany implements [ReadWriter].
 func (d *Database) WriteMany(ctx context.Context, work Work) error {
-	if d.Remote() {
-		return d.counted(ctx, "bulk_write", d.main.write, work)
-	}
-	return d.counted(ctx, "bulk_write", d.writer.writeLong, work)
+	return d.counted(ctx, "bulk_write", d.writeLong, work)
 }
 
 // WriteWithoutCascades is WriteMany with foreign keys turned off. It is only for SQLite.
@@ -114,10 +110,7 @@ func (d *Database) WriteWithoutCascades(ctx context.Context, work Work) error {
 
 // Confirm runs a log's confirmation. The work must be one statement, because a server runs it outside a transaction.
 func (d *Database) Confirm(ctx context.Context, work Work) error {
-	if d.Remote() {
-		return d.counted(ctx, "confirm", d.confirms.Use, work)
-	}
-	return d.counted(ctx, "confirm", d.writer.write, work)
+	return d.counted(ctx, "confirm", d.confirm, work)
 }
 
 // Heartbeat runs work on a server's connection for heartbeats, outside a transaction.
@@ -253,6 +246,7 @@ func newRemote(location string, handle *sql.DB, connections int, like Session) *
 	}}
 	d.main = newPool(handle, guard, connections, like)
 	d.confirms, d.heartbeats = newPool(handle, guard, 1, like), newPool(handle, guard, 1, like)
+	d.write, d.writeLong, d.confirm = d.main.write, d.main.write, d.confirms.Use
 	return d
 }
 
@@ -269,6 +263,7 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (*Database, err
 	d := &Database{location: f.Location, handle: f.Handle, lock: f.Lock}
 	writing := newPool(f.Handle, nil, 1, Session{Now: time.Now, disk: f.Disk})
 	d.writer, d.main = startWriter(writing, f.Disk), writing
+	d.write, d.writeLong, d.confirm = d.writer.write, d.writer.writeLong, d.writer.write
 	if !f.InMemory { // where a second connection would be a second database
 		d.main = newPool(f.Handle, nil, readers, Session{Now: time.Now})
 	}
@@ -289,7 +284,7 @@ func (d *Database) prepare(ctx context.Context) error {
 	_, _ = rand.Read(random[:]) // it cannot fail
 	random[0] &= 0x7f           // so that the id, like Kafka's, never starts with a dash
 	return d.Write(ctx, func(s *Session) error {
-		_, err := s.Exec(`INSERT INTO cluster (only_row, id, format) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
+		err := s.Exec(`INSERT INTO cluster (only_row, id, format) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
 			base64.RawURLEncoding.EncodeToString(random[:]), format)
 		if err != nil {
 			return err

@@ -32,8 +32,7 @@ func TestANearlyFullDiskAllowsChangesAndLittleGrowth(t *testing.T) {
 	db.Disk().Folder = disk
 	save := func(number int) error {
 		return db.WriteIfRoom(t.Context(), func(s *Session) error {
-			_, err := s.Exec(`INSERT INTO notes VALUES ($1, $2) ON CONFLICT DO UPDATE SET text = excluded.text`, number, strings.Repeat(fmt.Sprint(number%10), 100_000))
-			return err
+			return s.Exec(`INSERT INTO notes VALUES ($1, $2) ON CONFLICT DO UPDATE SET text = excluded.text`, number, strings.Repeat(fmt.Sprint(number%10), 100_000))
 		})
 	}
 
@@ -64,7 +63,7 @@ func (db *Database) Count(query string) (count int) {
 
 // Exec runs a statement as a write.
 func (db *Database) Exec(statement string) {
-	if err := db.Write(context.Background(), func(s *Session) error { _, err := s.Exec(statement); return err }); err != nil {
+	if err := db.Write(context.Background(), func(s *Session) error { return s.Exec(statement) }); err != nil {
 		panic(err)
 	}
 }

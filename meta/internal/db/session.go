@@ -76,8 +76,19 @@ func (s *Session) prepared(query string) (*sql.Stmt, error) {
 	return statement, s.note(err)
 }
 
-// Exec runs a statement, and returns how many rows it changed.
-func (s *Session) Exec(query string, args ...any) (int64, error) {
+// Exec runs a statement.
+func (s *Session) Exec(query string, args ...any) error { return s.ExecOr(nil, query, args...) }
+
+// ExecOr runs a statement, and returns none if it changed no row.
+func (s *Session) ExecOr(none error, query string, args ...any) error {
+	if changed, err := s.ExecCount(query, args...); err != nil || changed > 0 {
+		return err
+	}
+	return none
+}
+
+// ExecCount runs a statement, and returns how many rows it changed.
+func (s *Session) ExecCount(query string, args ...any) (int64, error) {
 	defer s.wait.end()
 	statement, err := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
 	if err != nil {
@@ -93,11 +104,11 @@ func (s *Session) Exec(query string, args ...any) (int64, error) {
 
 // Lock locks the rows that a query selects, in the query's order. Readers and foreign keys are not blocked. It does
 // nothing on SQLite, which has only one writer.
-func (s *Session) Lock(query string, args ...any) (err error) {
-	if s.Postgres {
-		_, err = s.Exec(query+` FOR NO KEY UPDATE`, args...)
+func (s *Session) Lock(query string, args ...any) error {
+	if !s.Postgres {
+		return nil
 	}
-	return err
+	return s.Exec(query+` FOR NO KEY UPDATE`, args...)
 }
 
 // Row is a row of a result.
@@ -143,7 +154,7 @@ func (s *Session) Query(visit func(Row) error, query string, args ...any) error 
 // ExecSeries runs statements that take the same arguments, and stops at the first error.
 func (s *Session) ExecSeries(statements []string, args ...any) error {
 	for _, statement := range statements {
-		if _, err := s.Exec(statement, args...); err != nil {
+		if err := s.Exec(statement, args...); err != nil {
 			return err
 		}
 	}
@@ -151,15 +162,15 @@ func (s *Session) ExecSeries(statements []string, args ...any) error {
 }
 
 func (s *Session) transact(begin string, work Work) error {
-	if _, err := s.Exec(begin); err != nil {
+	if err := s.Exec(begin); err != nil {
 		return err
 	}
 	err := work(s)
 	if err == nil {
-		_, err = s.Exec(`COMMIT`)
+		err = s.Exec(`COMMIT`)
 	}
 	if err != nil {
-		_, _ = s.Exec(`ROLLBACK`) // some errors have rolled back already
+		_ = s.Exec(`ROLLBACK`) // some errors have rolled back already
 	}
 	return err
 }
@@ -240,14 +251,6 @@ func (m *Millis) Scan(value any) error {
 	var count sql.NullInt64
 	err := count.Scan(value)
 	*m = Millis(time.Duration(count.Int64) * time.Millisecond)
-	return err
-}
-
-// OrElse returns none if a statement succeeded but changed no row.
-func OrElse(changed int64, err, none error) error {
-	if err == nil && changed == 0 {
-		return none
-	}
 	return err
 }
 

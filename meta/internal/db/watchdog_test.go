@@ -60,7 +60,7 @@ func (s fakeStatement) ExecContext(ctx context.Context, _ []driver.NamedValue) (
 func runOn(ctx context.Context, p *Pool, statements ...string) error {
 	return p.Use(ctx, func(s *Session) error {
 		for _, statement := range statements {
-			if _, err := s.Exec(statement); err != nil {
+			if err := s.Exec(statement); err != nil {
 				return err
 			}
 		}

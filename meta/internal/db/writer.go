@@ -141,18 +141,17 @@ func (w *writer) commit(writes []*write) {
 // isolate runs the write in a savepoint, so that its failure undoes only its own changes. It returns an error only if
 // the whole transaction is lost.
 func (w *write) isolate(s *Session) error {
-	if _, err := s.Exec(`SAVEPOINT one_write`); err != nil {
+	if err := s.Exec(`SAVEPOINT one_write`); err != nil {
 		return err
 	}
 	w.err = w.work(s)
 	if w.err != nil {
-		if _, err := s.Exec(`ROLLBACK TO SAVEPOINT one_write`); err != nil {
+		if err := s.Exec(`ROLLBACK TO SAVEPOINT one_write`); err != nil {
 			// The error is not wrapped, or the other writes would mistake it for their own.
 			return errors.New("another write in the same commit failed: " + w.err.Error())
 		}
 	}
-	_, err := s.Exec(`RELEASE SAVEPOINT one_write`)
-	return err
+	return s.Exec(`RELEASE SAVEPOINT one_write`)
 }
 
 // writeWithoutCascades bypasses the queues, because foreign keys cannot be turned off inside a transaction.
@@ -176,7 +175,7 @@ func (w *writer) checkDisk(s *Session) {
 	}
 	w.disk.Measure()
 	if w.disk.HasLessFree(2) {
-		_, _ = s.Exec(`PRAGMA wal_checkpoint(PASSIVE)`) // if this fails, the commit may still fit
+		_ = s.Exec(`PRAGMA wal_checkpoint(PASSIVE)`) // if this fails, the commit may still fit
 		w.disk.Measure()
 	}
 }

@@ -74,7 +74,7 @@ func configureTLS(c *pgx.ConnConfig, given parameters, sendsToken bool) error {
 func readRevocationLists(file, folder string) (lists []*x509.RevocationList, _ error) {
 	var paths []string
 	if folder != "" {
-		paths, _ = filepath.Glob(filepath.Join(folder, "*.r[0-9]*")) // a folder with none is refused below
+		paths, _ = filepath.Glob(filepath.Join(folder, "*.r[0-9]*")) // a folder with none is rejected below
 	}
 	if file != "" {
 		paths = append(paths, file)
@@ -110,7 +110,8 @@ func checkRevocation(chain []*x509.Certificate, lists []*x509.RevocationList) er
 			if !bytes.Equal(list.RawIssuer, certificate.RawIssuer) {
 				continue
 			}
-			if slices.ContainsFunc(list.RevokedCertificateEntries, func(e x509.RevocationListEntry) bool { return e.SerialNumber.Cmp(certificate.SerialNumber) == 0 }) {
+			revokes := func(e x509.RevocationListEntry) bool { return e.SerialNumber.Cmp(certificate.SerialNumber) == 0 }
+			if slices.ContainsFunc(list.RevokedCertificateEntries, revokes) {
 				return fmt.Errorf("sslcrl says that the certificate of %q is revoked", certificate.Subject)
 			}
 			covered = covered || i == 0 && (list.NextUpdate.IsZero() || time.Now().Before(list.NextUpdate))

@@ -191,7 +191,8 @@ func MarkLive(ctx context.Context, handle *sql.DB) error {
 	if err != nil || h.schemaVersion >= liveSchemaVersion {
 		return err
 	}
-	_, err = handle.ExecContext(ctx, fmt.Sprintf(`BEGIN; PRAGMA schema_version = %d; PRAGMA application_id = %d; COMMIT`, liveSchemaVersion, applicationID))
+	_, err = handle.ExecContext(ctx, fmt.Sprintf(`BEGIN; PRAGMA schema_version = %d; PRAGMA application_id = %d; COMMIT`,
+		liveSchemaVersion, applicationID))
 	if err != nil || !h.isBackup() {
 		return err
 	}

@@ -50,11 +50,10 @@ func ChangeLayout(s *db.Session) error {
 
 // CheckLease locks a shard's row, and returns ErrFenced unless the lease is current and its log is live.
 func CheckLease(s *db.Session, lease catalog.Lease) error {
-	changed, err := s.Exec(`
+	return s.ExecOr(core.ErrFenced, `
 		UPDATE shards SET epoch = epoch
 		WHERE number = $1 AND epoch = $2 AND owner IN (SELECT number FROM logs WHERE state = 'live')`,
 		lease.Shard, lease.Epoch)
-	return db.OrElse(changed, err, core.ErrFenced)
 }
 
 // SelectLogs selects the columns that [ScanLog] scans.
@@ -102,12 +101,13 @@ func EncodePolicy(p catalog.Policy) PolicyColumns {
 }
 
 // SetPolicy sets the policy of the streams that meet a condition, whose $1 is number, and makes them due.
-func SetPolicy(s *db.Session, condition string, number int64, columns PolicyColumns) (changed int64, _ error) {
+// It returns none if there is no such stream.
+func SetPolicy(s *db.Session, condition string, number int64, columns PolicyColumns, none error) error {
 	if err := s.Lock(`SELECT FROM streams WHERE `+condition+` ORDER BY number`, number); err != nil {
-		return 0, err
+		return err
 	}
-	return s.Exec(`
-		UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition, number, columns.Text, columns.UpkeepDelay, columns.Compacted)
+	return s.ExecOr(none, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition,
+		number, columns.Text, columns.UpkeepDelay, columns.Compacted)
 }
 
 // DecodeConfigs parses a column of configs.
@@ -131,10 +131,10 @@ func PublishChange(s *db.Session, c broker.Change) error {
 	}
 	number, err := NextNumbers(s, "change", 1)
 	if err == nil {
-		_, err = s.Exec(`INSERT INTO changes (number, topic_id, topic, streams) VALUES ($1, $2, $3, $4)`, number, c.TopicID[:], c.Topic, JSONArray(c.Deleted))
+		err = s.Exec(`INSERT INTO changes (number, topic_id, topic, streams) VALUES ($1, $2, $3, $4)`, number, c.TopicID[:], c.Topic, JSONArray(c.Deleted))
 	}
 	if err == nil {
-		_, err = s.Exec(`DELETE FROM changes WHERE number = $1`, number-keptChanges)
+		err = s.Exec(`DELETE FROM changes WHERE number = $1`, number-keptChanges)
 	}
 	return err
 }

@@ -1,5 +1,6 @@
 // Package properties turns a Kafka client's properties file, Java's or librdkafka's, into the
-// options that make franz-go connect the same way.
+// options that make franz-go connect the same way. It reads that file and the files that it names, and imports no other
+// part of Pico.
 package properties
 
 import (
@@ -15,13 +16,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// unescaped is a line of librdkafka's, in which a backslash is only that.
+// unescaped matches a librdkafka setting, in which a backslash is not an escape.
 var unescaped = regexp.MustCompile(`(?im)^\s*(sasl\.(username|password)|ssl\.(ca|key|certificate)\.location)\b.*`)
 
-// settings has its names in lower case.
+// settings maps names, in lower case, to values.
 type settings map[string]string
 
-// Read takes only the settings of TLS and SASL. No error quotes a secret.
+// Read returns the options for a file's TLS and SASL settings, and ignores the rest. No error quotes a secret.
 func Read(path string) ([]kgo.Opt, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -56,7 +57,7 @@ func parse(data []byte) (settings, error) {
 	return s, nil
 }
 
-// first is for a setting that has several names.
+// first looks up a setting that has several names.
 func (s settings) first(names ...string) (value string) {
 	for _, name := range names {
 		value = cmp.Or(value, s[name])

@@ -17,11 +17,11 @@ import (
 
 var (
 	jksMagic = []byte{0xfe, 0xed, 0xfe, 0xed}
-	// pemBlock needs no line breaks, which a value that is continued over lines has lost.
+	// pemBlock does not require line breaks, because a property that is continued over several lines loses them.
 	pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z ]+)-----(.*?)-----END`)
 )
 
-// A store is certificates, and perhaps the key of the first.
+// A store holds certificates, and optionally the private key of the first.
 type store struct {
 	certificates []*x509.Certificate
 	key          crypto.PrivateKey
@@ -71,7 +71,7 @@ func (s *store) addPEM(data []byte, password string) error {
 
 func (s *store) addJKS(data []byte, password, keyPassword string) error {
 	jks := keystore.New(keystore.WithOrderedAliases())
-	// As in Java, a store is read with no password, which only vouches for it.
+	// As in Java, a store can be read without its password, which only checks its integrity.
 	if err := jks.Load(bytes.NewReader(data), []byte(password)); err != nil && (password != "" || len(jks.Aliases()) == 0) {
 		return fmt.Errorf("the password is wrong, or the JKS file is damaged: %w", err)
 	}

@@ -56,7 +56,7 @@ func (d dialer) configFor(host string) *tls.Config {
 	return config
 }
 
-// namedByCommonName is true only of a certificate that has no alternative name to go by, as in Java and OpenSSL.
+// namedByCommonName accepts the common name only if there is no alternative name, as Java and OpenSSL do.
 func namedByCommonName(c *x509.Certificate, host string) bool {
 	if address := net.ParseIP(host); address != nil {
 		return len(c.DNSNames)+len(c.IPAddresses) == 0 && address.Equal(net.ParseIP(c.Subject.CommonName))
@@ -64,7 +64,7 @@ func namedByCommonName(c *x509.Certificate, host string) bool {
 	return len(c.DNSNames) == 0 && (&x509.Certificate{DNSNames: []string{c.Subject.CommonName}}).VerifyHostname(host) == nil
 }
 
-// verifyUnconstrained refuses a chain that limits the names below it, since Go holds only alternative names to those limits.
+// verifyUnconstrained rejects a chain with name constraints, because Go applies them only to alternative names.
 func verifyUnconstrained(leaf *x509.Certificate, options x509.VerifyOptions) error {
 	chains, err := leaf.Verify(options)
 	if err == nil && !slices.ContainsFunc(chains, func(chain []*x509.Certificate) bool { return !slices.ContainsFunc(chain, constrainsNames) }) {
@@ -114,7 +114,7 @@ func pool(certificates []*x509.Certificate) *x509.CertPool {
 	return all
 }
 
-// open gathers what the settings have, or the files that they name.
+// open loads a store from the settings' values, or from the files that they name.
 func (s settings) open(passwordName string, names ...string) (all store, err error) {
 	for _, name := range names {
 		data := []byte(s[name])
@@ -144,7 +144,7 @@ func (s settings) open(passwordName string, names ...string) (all store, err err
 	return all, nil
 }
 
-// readAll joins a folder's files, as librdkafka takes one for its authorities.
+// readAll reads a file, or all the certificates in a folder, which librdkafka also accepts.
 func readAll(path string) (all []byte, _ error) {
 	entries, _ := os.ReadDir(path) // a file has none
 	if len(entries) == 0 {

@@ -8,7 +8,6 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"time"
 
 	"github.com/pico/pico/broker"
@@ -106,51 +105,53 @@ func (a access) Apply(ctx context.Context, version int64, drop, add auth.Tables)
 		if err != nil || next != version+1 {
 			return cmp.Or(err, auth.ErrStaleVersion)
 		}
-		if _, err := s.ExecAll(accessStatements(drop, add)); err != nil {
+		if err := applyChanges(s, drop, add); err != nil {
 			return err
 		}
 		return tables.PublishChange(s, broker.Change{})
 	})
 }
 
-func accessStatements(drop, add auth.Tables) iter.Seq2[string, []any] {
-	return func(yield func(string, []any) bool) {
-		going := true
-		run := func(query string, arguments ...any) { going = going && yield(query, arguments) }
-		for _, a := range drop.ACLs {
-			run(`DELETE FROM acls WHERE key = $1`, aclKey(a))
+func applyChanges(s *db.Session, drop, add auth.Tables) (err error) {
+	run := func(query string, args ...any) {
+		if err == nil {
+			err = s.Exec(query, args...)
 		}
-		for _, u := range drop.Users {
-			run(`DELETE FROM users WHERE name = $1 AND mechanism = $2`, u.Name, int(u.Mechanism))
-		}
-		for _, t := range drop.Tokens {
-			run(`DELETE FROM tokens WHERE id = $1`, t.ID)
-		}
-		for _, q := range drop.Quotas {
-			run(`DELETE FROM quotas WHERE key = $1`, keyOf(jsonText(q.Entity)))
-		}
-		for _, a := range add.ACLs {
-			run(`INSERT INTO acls (key, kind, name, pattern, principal, host, operation, permission, origin) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
-				aclKey(a), int(a.Kind), a.Name, int(a.Pattern), a.Principal, a.Host, int(a.Operation), int(a.Permission), int(a.Origin))
-		}
-		for _, u := range add.Users {
-			run(`INSERT INTO users (name, mechanism, verifier) VALUES ($1, $2, $3)`, u.Name, int(u.Mechanism), jsonText(u.Verifier))
-		}
-		for _, t := range add.Tokens {
-			run(`INSERT INTO tokens (id, issuer, created, expires, hash, sha256, sha512) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-				t.ID, t.Issuer, t.Created.UnixMilli(), max(t.Expires.UnixMilli(), 0), t.Hash, jsonText(t.SHA256), jsonText(t.SHA512))
-		}
-		for _, q := range add.Quotas {
-			run(`INSERT INTO quotas (key, entity, limits) VALUES ($1, $2, $3)`, keyOf(jsonText(q.Entity)), jsonText(q.Entity), jsonText(q.Values))
-		}
-		set := func(name, value string) {
-			if value != "" {
-				run(`INSERT INTO access_settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2`, name, value)
-			}
-		}
-		set(authSetting, add.Settings.Auth)
-		set(clientNameSetting, add.Settings.ClientName)
 	}
+	for _, a := range drop.ACLs {
+		run(`DELETE FROM acls WHERE key = $1`, aclKey(a))
+	}
+	for _, u := range drop.Users {
+		run(`DELETE FROM users WHERE name = $1 AND mechanism = $2`, u.Name, int(u.Mechanism))
+	}
+	for _, t := range drop.Tokens {
+		run(`DELETE FROM tokens WHERE id = $1`, t.ID)
+	}
+	for _, q := range drop.Quotas {
+		run(`DELETE FROM quotas WHERE key = $1`, keyOf(jsonText(q.Entity)))
+	}
+	for _, a := range add.ACLs {
+		run(`INSERT INTO acls (key, kind, name, pattern, principal, host, operation, permission, origin) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+			aclKey(a), int(a.Kind), a.Name, int(a.Pattern), a.Principal, a.Host, int(a.Operation), int(a.Permission), int(a.Origin))
+	}
+	for _, u := range add.Users {
+		run(`INSERT INTO users (name, mechanism, verifier) VALUES ($1, $2, $3)`, u.Name, int(u.Mechanism), jsonText(u.Verifier))
+	}
+	for _, t := range add.Tokens {
+		run(`INSERT INTO tokens (id, issuer, created, expires, hash, sha256, sha512) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+			t.ID, t.Issuer, t.Created.UnixMilli(), max(t.Expires.UnixMilli(), 0), t.Hash, jsonText(t.SHA256), jsonText(t.SHA512))
+	}
+	for _, q := range add.Quotas {
+		run(`INSERT INTO quotas (key, entity, limits) VALUES ($1, $2, $3)`, keyOf(jsonText(q.Entity)), jsonText(q.Entity), jsonText(q.Values))
+	}
+	set := func(name, value string) {
+		if value != "" {
+			run(`INSERT INTO access_settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2`, name, value)
+		}
+	}
+	set(authSetting, add.Settings.Auth)
+	set(clientNameSetting, add.Settings.ClientName)
+	return err
 }
 
 // aclKey separates the fields with a byte that no field can contain.

@@ -59,11 +59,10 @@ func (c engineCatalog) IssueStamp(ctx context.Context, token string, stored int6
 		if m.Number, err = tables.NextNumbers(s, "marker", 1); err != nil {
 			return err
 		}
-		if _, err = s.Exec(`INSERT INTO markers (number, token) VALUES ($1, $2)`, m.Number, token); err != nil {
+		if err = s.Exec(`INSERT INTO markers (number, token) VALUES ($1, $2)`, m.Number, token); err != nil {
 			return err
 		}
-		_, err = s.Exec(`DELETE FROM markers WHERE number <= $1`, stored-keptStamps)
-		return err
+		return s.Exec(`DELETE FROM markers WHERE number <= $1`, stored-keptStamps)
 	})
 	return m, err
 }
@@ -88,13 +87,13 @@ func (c engineCatalog) OpenLog(ctx context.Context, l catalog.Log) (catalog.Log,
 		if opened.Number, err = tables.NextNumbers(s, "log", 1); err != nil {
 			return err
 		}
-		_, err = s.Exec(`
+		err = s.Exec(`
 			INSERT INTO logs (number, id, node, location, form, state, checkpoint) VALUES ($1, $2, $3, $4, $5, 'live', 0)`,
 			opened.Number, l.ID, l.Node, l.Location, string(l.Form))
 		if err != nil {
 			return err
 		}
-		if _, err = s.Exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, opened.Number); err != nil {
+		if err = s.Exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, opened.Number); err != nil {
 			return err
 		}
 		return tables.ChangeLayout(s)
@@ -125,17 +124,16 @@ func lockLiveLog(s *db.Session, log int64) error {
 
 func (c engineCatalog) Confirm(ctx context.Context, log, through int64) error {
 	return c.db.Confirm(ctx, func(s *db.Session) error {
-		changed, err := s.Exec(`
+		return s.ExecOr(core.ErrFenced, `
 			UPDATE log_confirmations SET confirmed = CASE WHEN confirmed < $2 THEN $2 ELSE confirmed END
 			WHERE log = $1 AND live`, log, through)
-		return db.OrElse(changed, err, core.ErrFenced)
 	})
 }
 
 func (c engineCatalog) Fence(ctx context.Context, log int64) (catalog.Log, error) {
 	fenced := catalog.Log{Number: log, State: catalog.LogRecovered}
 	err := c.db.Write(ctx, func(s *db.Session) error {
-		if _, err := s.Exec(`UPDATE logs SET state = CASE WHEN state = 'live' THEN 'fenced' ELSE state END WHERE number = $1`, log); err != nil {
+		if err := s.Exec(`UPDATE logs SET state = CASE WHEN state = 'live' THEN 'fenced' ELSE state END WHERE number = $1`, log); err != nil {
 			return err
 		}
 		if err := endWriting(s, log); err != nil {
@@ -168,17 +166,14 @@ func ownedShards(s *db.Session, log int64) (owned *[catalog.Shards]bool, _ error
 	return owned, err
 }
 
-func (c engineCatalog) Claim(ctx context.Context, log int64, shards []int) (leases []catalog.Lease, err error) {
-	err = c.db.Write(ctx, func(s *db.Session) error {
+func (c engineCatalog) Claim(ctx context.Context, log int64, shards []int) ([]catalog.Lease, error) {
+	return db.Get(ctx, c.db.Write, func(s *db.Session) ([]catalog.Lease, error) {
 		if err := reassign(s, log, shards, `owner = $1, epoch = epoch + 1 WHERE owner IS NULL`); err != nil {
-			return err
+			return nil, err
 		}
-		leases, err = db.Collect(s, func(row db.Row, l *catalog.Lease) error {
-			return row.Scan(&l.Shard, &l.Epoch)
-		}, `SELECT number, epoch FROM shards WHERE owner = $1 ORDER BY number`, log)
-		return err
+		return db.Collect(s, func(row db.Row, l *catalog.Lease) error { return row.Scan(&l.Shard, &l.Epoch) },
+			`SELECT number, epoch FROM shards WHERE owner = $1 ORDER BY number`, log)
 	})
-	return leases, err
 }
 
 func (c engineCatalog) Free(ctx context.Context, log int64, shards []int) error {

@@ -112,7 +112,8 @@ func updateStreams(s *db.Session, updates []catalog.StreamUpdate) (changed int64
 			oldest = min(now, u.Extents[0].MaxTimestamp)
 		}
 		return []any{
-			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry, len(u.Extents), oldest, tables.MaxUpkeepDelay,
+			int64(u.ID), u.End, u.Applied.Log, u.Applied.Entry, u.State, u.ExpectedEnd, u.Expected.Log, u.Expected.Entry,
+			len(u.Extents), oldest, tables.MaxUpkeepDelay,
 		}
 	}
 	rest := updates
@@ -121,7 +122,7 @@ func updateStreams(s *db.Session, updates []catalog.StreamUpdate) (changed int64
 		rest = nil
 		plain := moving + expected + ` AND NOT (` + dueSooner + `) AND loose + $9 < ` + strconv.Itoa(foldAfter)
 		for _, u := range updates {
-			count, err := s.Exec(plain, arguments(u)...)
+			count, err := s.ExecCount(plain, arguments(u)...)
 			if err != nil {
 				return 0, err
 			}
@@ -155,10 +156,9 @@ func idsOf(updates []catalog.StreamUpdate) []catalog.StreamID {
 
 func moveLog(s *db.Session, c catalog.Checkpoint) error {
 	if !c.Final {
-		_, err := s.Exec(`UPDATE logs SET checkpoint = $2 WHERE number = $1`, c.Log, c.Through)
-		return err
+		return s.Exec(`UPDATE logs SET checkpoint = $2 WHERE number = $1`, c.Log, c.Through)
 	}
-	if _, err := s.Exec(`UPDATE logs SET checkpoint = $2, state = 'recovered' WHERE number = $1`, c.Log, c.Through); err != nil {
+	if err := s.Exec(`UPDATE logs SET checkpoint = $2, state = 'recovered' WHERE number = $1`, c.Log, c.Through); err != nil {
 		return err
 	}
 	if c.Abandoned {
@@ -169,8 +169,7 @@ func moveLog(s *db.Session, c catalog.Checkpoint) error {
 	if err := endWriting(s, c.Log); err != nil {
 		return err
 	}
-	_, err := s.Exec(`UPDATE shards SET owner = NULL WHERE owner = $1`, c.Log)
-	return err
+	return s.Exec(`UPDATE shards SET owner = NULL WHERE owner = $1`, c.Log)
 }
 
 func addAborted(s *db.Session, updates []catalog.StreamUpdate) error {
@@ -197,14 +196,13 @@ func moveGroupsPastSkips(s *db.Session, updates []catalog.StreamUpdate, skipLeng
 func abandonLog(s *db.Session, log int64) error {
 	const owned = `% $2 IN (SELECT number FROM shards WHERE owner = $1)`
 	// These transactions may have lost records, so they must not commit. Make them time out at once.
-	_, err := s.Exec(`
+	err := s.Exec(`
 		UPDATE transactions SET began = $4, due = 0 WHERE state = $3 AND id IN (SELECT id FROM transaction_streams WHERE stream `+owned+`)`,
 		log, catalog.Shards, string(txn.Ongoing), txn.BeganBeforeLoss)
 	if err != nil {
 		return err
 	}
-	_, err = s.Exec(`
+	return s.Exec(`
 		UPDATE streams SET end_offset = start_offset
 		WHERE number IN (SELECT number FROM untidy_streams) AND start_offset > end_offset AND number `+owned, log, catalog.Shards)
-	return err
 }

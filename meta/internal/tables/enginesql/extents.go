@@ -51,7 +51,7 @@ func extentRows(s *db.Session, id catalog.StreamID, after int64, limit int) ([]e
 
 // replaceRows replaces consecutive rows of a stream with the single row kept, or with nothing if kept is empty.
 func replaceRows(s *db.Session, id catalog.StreamID, rows []extentRow, kept extentRow) error {
-	_, err := s.Exec(`DELETE FROM extents WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`, int64(id), rows[0].end(), rows[len(rows)-1].end())
+	err := s.Exec(`DELETE FROM extents WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`, int64(id), rows[0].end(), rows[len(rows)-1].end())
 	if err != nil || len(kept) == 0 {
 		return err
 	}
@@ -69,17 +69,18 @@ type streamRow struct {
 }
 
 func putRows(s *db.Session, rows []streamRow) error {
-	return db.ExecEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) `+s.ValuesOfEach(`$1, $2, $3, $4, $5, $6, $7, $8`), func(r streamRow) []any {
-		all, object := r.extents[0], sql.NullInt64{Int64: r.extents[0].object, Valid: len(r.extents) == 1}
-		var folded []byte
-		if len(r.extents) > 1 {
-			folded = fold(r.extents)
-		}
-		for _, x := range r.extents[1:] {
-			all.End, all.Bytes, all.MaxTimestamp, all.AppendTime = x.End, all.Bytes+x.Bytes, max(all.MaxTimestamp, x.MaxTimestamp), x.AppendTime
-		}
-		return []any{int64(r.stream), all.Start, all.End, object, all.Bytes, all.MaxTimestamp, all.AppendTime, folded}
-	})
+	return db.ExecEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) `+s.ValuesOfEach(`$1, $2, $3, $4, $5, $6, $7, $8`),
+		func(r streamRow) []any {
+			all, object := r.extents[0], sql.NullInt64{Int64: r.extents[0].object, Valid: len(r.extents) == 1}
+			var folded []byte
+			if len(r.extents) > 1 {
+				folded = fold(r.extents)
+			}
+			for _, x := range r.extents[1:] {
+				all.End, all.Bytes, all.MaxTimestamp, all.AppendTime = x.End, all.Bytes+x.Bytes, max(all.MaxTimestamp, x.MaxTimestamp), x.AppendTime
+			}
+			return []any{int64(r.stream), all.Start, all.End, object, all.Bytes, all.MaxTimestamp, all.AppendTime, folded}
+		})
 }
 
 // foldedFields returns the fields that a fold stores, each as a signed varint of its difference from the previous

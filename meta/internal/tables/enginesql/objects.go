@@ -35,7 +35,8 @@ func addObjects(s *db.Session, log int64, keys []string) error {
 }
 
 func (c engineCatalog) DeadObjects(ctx context.Context, log int64, limit int) ([]string, error) {
-	return db.List(ctx, c.db, db.ScanValue[string], `SELECT key FROM objects WHERE state = 'dead' AND `+tables.OwnsObject()+` ORDER BY number LIMIT $2`, log, limit)
+	return db.List(ctx, c.db, db.ScanValue[string],
+		`SELECT key FROM objects WHERE state = 'dead' AND `+tables.OwnsObject()+` ORDER BY number LIMIT $2`, log, limit)
 }
 
 func (c engineCatalog) Forget(ctx context.Context, g catalog.Garbage) error {
@@ -43,7 +44,8 @@ func (c engineCatalog) Forget(ctx context.Context, g catalog.Garbage) error {
 		if err := db.ExecList(s, g.Logs, `DELETE FROM logs WHERE number IN (...) AND state = 'recovered'`); err != nil {
 			return err
 		}
-		if err := db.ExecEach(s, g.Unused, `UPDATE objects SET state = 'dead' /* FROM each */ WHERE key = $1 AND state = 'reserved'`, db.OneArgument); err != nil {
+		err := db.ExecEach(s, g.Unused, `UPDATE objects SET state = 'dead' /* FROM each */ WHERE key = $1 AND state = 'reserved'`, db.OneArgument)
+		if err != nil {
 			return err
 		}
 		return db.ExecEach(s, g.Objects, `DELETE FROM objects /* USING each */ WHERE key = $1 AND state = 'dead'`, db.OneArgument)
@@ -53,7 +55,8 @@ func (c engineCatalog) Forget(ctx context.Context, g catalog.Garbage) error {
 // objectNumbers maps keys to object numbers. It leaves out a key that no object has.
 func objectNumbers(s *db.Session, keys []string) (map[string]int64, error) {
 	numbers, distinct := map[string]int64{}, slices.Compact(slices.Sorted(slices.Values(keys)))
-	return numbers, s.QueryAll(db.PutInto(numbers), db.ForEach(s, distinct, `SELECT key, number FROM objects /* , each */ WHERE key = $1`, db.OneArgument))
+	return numbers, s.QueryAll(db.PutInto(numbers), db.ForEach(s, distinct, `SELECT key, number FROM objects /* , each */ WHERE key = $1`,
+		db.OneArgument))
 }
 
 // A streamExtent is an extent that is about to be stored.
@@ -173,13 +176,10 @@ func (c engineCatalog) Generations(ctx context.Context, log, now int64) ([]catal
 		WHERE state = 'live' AND NOT settled AND held_until <= $2 AND `+tables.OwnsObject()+` GROUP BY generation ORDER BY generation`, log, now)
 }
 
-func (c engineCatalog) Unknown(ctx context.Context, keys []string) (unknown []string, err error) {
-	err = c.db.Read(ctx, func(s *db.Session) error {
-		numbers, err := objectNumbers(s, keys)
-		if err == nil {
-			unknown = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return numbers[key] != 0 })
-		}
-		return err
-	})
-	return unknown, err
+func (c engineCatalog) Unknown(ctx context.Context, keys []string) ([]string, error) {
+	numbers, err := db.Get(ctx, c.db.Read, func(s *db.Session) (map[string]int64, error) { return objectNumbers(s, keys) })
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return numbers[key] != 0 }), nil
 }

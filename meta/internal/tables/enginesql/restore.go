@@ -76,7 +76,8 @@ func restoreStreams(s *db.Session, streams []catalog.RestoredStream) error {
 			return err
 		}
 	}
-	err := db.ExecEach(s, streams, `UPDATE streams SET start_offset = $2, end_offset = $3, state = $4, loose = $5, due = 0 /* FROM each */ WHERE number = $1`,
+	err := db.ExecEach(s, streams, `
+		UPDATE streams SET start_offset = $2, end_offset = $3, state = $4, loose = $5, due = 0 /* FROM each */ WHERE number = $1`,
 		func(r catalog.RestoredStream) []any {
 			return []any{int64(r.ID), r.Start, r.End, r.State, len(r.Extents)}
 		})
@@ -88,5 +89,6 @@ func restoreStreams(s *db.Session, streams []catalog.RestoredStream) error {
 	if err != nil {
 		return err
 	}
-	return db.ExecList(s, db.Map(streams, func(r catalog.RestoredStream) catalog.StreamID { return r.ID }), tables.MarkForPruning(`number IN (...) AND end_offset > 0`))
+	ids := db.Map(streams, func(r catalog.RestoredStream) catalog.StreamID { return r.ID })
+	return db.ExecList(s, ids, tables.MarkForPruning(`number IN (...) AND end_offset > 0`))
 }

@@ -29,14 +29,13 @@ func scanStream(row db.Row, st *catalog.Stream, more ...any) error {
 func scanOnlyStream(row db.Row, st *catalog.Stream) error { return scanStream(row, st) }
 
 func (c engineCatalog) CreateStream(ctx context.Context) (catalog.StreamID, error) {
-	var number int64
-	err := c.db.WriteIfRoom(ctx, func(s *db.Session) (err error) {
-		if number, err = tables.NextNumbers(s, "stream", 1); err == nil {
-			_, err = s.Exec(`INSERT INTO streams (number) VALUES ($1)`, number)
+	return db.Get(ctx, c.db.WriteIfRoom, func(s *db.Session) (catalog.StreamID, error) {
+		number, err := tables.NextNumbers(s, "stream", 1)
+		if err == nil {
+			err = s.Exec(`INSERT INTO streams (number) VALUES ($1)`, number)
 		}
-		return err
+		return catalog.StreamID(number), err
 	})
-	return catalog.StreamID(number), err
 }
 
 func (c engineCatalog) DeleteStreams(ctx context.Context, ids []catalog.StreamID) error {
@@ -72,15 +71,14 @@ func (c engineCatalog) Trim(ctx context.Context, lease catalog.Lease, id catalog
 		if err := tables.CheckLease(s, lease); err != nil {
 			return err
 		}
-		changed, err := s.Exec(`
+		err := s.ExecOr(core.ErrNotFound, `
 			UPDATE streams SET start_offset = CASE WHEN start_offset < $2 THEN $2 ELSE start_offset END,
 				due = CASE WHEN patience IS NULL THEN due ELSE 0 END
 			WHERE number = $1`, int64(id), start)
-		if err := db.OrElse(changed, err, core.ErrNotFound); err != nil {
+		if err != nil {
 			return err
 		}
-		_, err = s.Exec(tables.MarkForPruning(`number = $1`), int64(id))
-		return err
+		return s.Exec(tables.MarkForPruning(`number = $1`), int64(id))
 	})
 }
 

@@ -143,7 +143,8 @@ func (w *swapper) save(s *db.Session) error {
 	if err != nil {
 		return err
 	}
-	if err := putRows(s, db.Map(slices.Collect(maps.Keys(w.remains)), func(key rowKey) streamRow { return streamRow{key.stream, w.remains[key]} })); err != nil {
+	rows := db.Map(slices.Collect(maps.Keys(w.remains)), func(key rowKey) streamRow { return streamRow{key.stream, w.remains[key]} })
+	if err := putRows(s, rows); err != nil {
 		return err
 	}
 	return db.ExecList(s, w.toPrune, tables.MarkForPruning(`number IN (...)`))
@@ -160,9 +161,11 @@ func lockObjects(s *db.Session, r catalog.Rewrite, lost losses) error {
 }
 
 func rescheduleObjects(s *db.Session, r catalog.Rewrite) error {
-	err := db.ExecEach(s, r.Joined, `UPDATE objects SET generation = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.Generation} })
+	err := db.ExecEach(s, r.Joined, `UPDATE objects SET generation = $2 /* FROM each */ WHERE key = $1`,
+		func(key string) []any { return []any{key, r.Generation} })
 	if err != nil {
 		return err
 	}
-	return db.ExecEach(s, r.Postponed, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`, func(key string) []any { return []any{key, r.PostponedUntil} })
+	return db.ExecEach(s, r.Postponed, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`,
+		func(key string) []any { return []any{key, r.PostponedUntil} })
 }

@@ -14,8 +14,7 @@ import (
 
 func (c engineCatalog) SetPolicy(ctx context.Context, id catalog.StreamID, p catalog.Policy) error {
 	return c.db.Write(ctx, func(s *db.Session) error {
-		changed, err := tables.SetPolicy(s, `number = $1`, int64(id), tables.EncodePolicy(p))
-		return db.OrElse(changed, err, core.ErrNotFound)
+		return tables.SetPolicy(s, `number = $1`, int64(id), tables.EncodePolicy(p), core.ErrNotFound)
 	})
 }
 
@@ -74,7 +73,8 @@ func advance(s *db.Session, done []catalog.UpkeepResult) error {
 		UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
 			clean_offset = $4, dirty_since = $5, tombstones_due = $6 /* FROM each */
 		WHERE number = $1 AND policy = $2`, func(d catalog.UpkeepResult) []any {
-		return []any{int64(d.Of.ID), tables.EncodePolicy(d.Of.Policy).Text, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start}
+		policy := tables.EncodePolicy(d.Of.Policy).Text
+		return []any{int64(d.Of.ID), policy, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start}
 	})
 	if err == nil {
 		err = db.ExecEach(s, cleaned, `
@@ -110,7 +110,8 @@ func (c engineCatalog) PruneExtents(ctx context.Context, log int64, from catalog
 	}
 	// An idle node should not take the writer.
 	waiting, err := db.List(ctx, c.db, db.ScanValue[catalog.StreamID],
-		`SELECT number FROM untidy_streams AS u WHERE number >= $1 AND `+tables.OwnerOf("u.number")+` = $2 ORDER BY number LIMIT $3`, int64(from), log, pruneStreams)
+		`SELECT number FROM untidy_streams AS u WHERE number >= $1 AND `+tables.OwnerOf("u.number")+` = $2 ORDER BY number LIMIT $3`,
+		int64(from), log, pruneStreams)
 	if err != nil || len(waiting) == 0 {
 		return 0, err
 	}
@@ -145,7 +146,8 @@ func lockPrunable(s *db.Session, log int64, ids []catalog.StreamID) (streams []p
 	if err := tables.LockStreams(s, ids); err != nil {
 		return nil, err
 	}
-	err := s.QueryAll(db.AppendTo(&streams, func(row db.Row, u *prunable) error { return row.Scan((*int64)(&u.id), &u.start, &u.end, &u.loose) }), db.ForList(s, ids, `
+	scan := func(row db.Row, u *prunable) error { return row.Scan((*int64)(&u.id), &u.start, &u.end, &u.loose) }
+	err := s.QueryAll(db.AppendTo(&streams, scan), db.ForList(s, ids, `
 		SELECT u.number, coalesce(start_offset, $2), coalesce(end_offset, $2), coalesce(loose, 0)
 		FROM untidy_streams AS u LEFT JOIN streams ON streams.number = u.number
 		WHERE u.number IN (...) AND `+tables.OwnerOf("u.number")+` = $1 ORDER BY u.number`, log, int64(catalog.Never)))
@@ -175,7 +177,7 @@ func (t *pruner) prune(u prunable) (done bool, err error) {
 	}
 	// If the start is past the checkpointed end, more extents will need dropping later, so the stream stays queued.
 	if done && err == nil && u.start <= u.end {
-		_, err = t.s.Exec(`DELETE FROM untidy_streams WHERE number = $1`, int64(u.id))
+		_, err = t.s.ExecCount(`DELETE FROM untidy_streams WHERE number = $1`, int64(u.id))
 	}
 	return done, err
 }
@@ -183,7 +185,7 @@ func (t *pruner) prune(u prunable) (done bool, err error) {
 // dropSome runs a DELETE whose last parameter is the most rows that it may delete.
 func (t *pruner) dropSome(statement string, args ...any) (done bool, _ error) {
 	limit := max(t.budget, 1)
-	dropped, err := t.s.Exec(statement, append(args, limit)...)
+	dropped, err := t.s.ExecCount(statement, append(args, limit)...)
 	t.budget -= int(dropped)
 	return int(dropped) < limit, err
 }
@@ -236,6 +238,6 @@ func (t *pruner) fold(id catalog.StreamID) (done bool, _ error) {
 	if err != nil || more && folded {
 		return false, err
 	}
-	_, err = t.s.Exec(`UPDATE streams SET loose = 0 WHERE number = $1`, int64(id))
+	_, err = t.s.ExecCount(`UPDATE streams SET loose = 0 WHERE number = $1`, int64(id))
 	return true, err
 }

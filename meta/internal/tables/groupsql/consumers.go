@@ -20,13 +20,13 @@ func roles(m *consumer.Member) map[string]*consumer.Assignment {
 
 func saveConsumerUpdate(s *db.Session, change group.Change) error {
 	u := change.Update
-	changed, err := s.Exec(`
+	err := s.ExecOr(catalog.ErrConflict, `
 		UPDATE consumer_groups SET type = $2, generation = $3, state = $4, protocol_type = $5, protocol = $6, leader = '',
 			assignment_epoch = $7, topics_hash = $8, state_time = $9
 		WHERE id = $1 AND generation <= $3`,
 		change.GroupID, string(group.Consumer), u.Epoch, string(u.State), []byte(consumer.ProtocolType), []byte(u.Assignor),
 		u.AssignmentEpoch, int64(u.TopicsHash), change.Time.UnixMilli())
-	if err := db.OrElse(changed, err, catalog.ErrConflict); err != nil {
+	if err != nil {
 		return err
 	}
 	for _, id := range u.Removed {
@@ -43,15 +43,14 @@ func saveConsumerUpdate(s *db.Session, change group.Change) error {
 }
 
 func deleteConsumer(s *db.Session, groupID string, id classic.MemberID) error {
-	_, err := s.Exec(`DELETE FROM consumers WHERE group_id = $1 AND id = $2`, groupID, string(id))
-	return err
+	return s.Exec(`DELETE FROM consumers WHERE group_id = $1 AND id = $2`, groupID, string(id))
 }
 
 func saveConsumer(s *db.Session, groupID string, m consumer.Member) error {
 	if err := deleteConsumer(s, groupID, m.ID); err != nil {
 		return err
 	}
-	_, err := s.Exec(`
+	err := s.Exec(`
 		INSERT INTO consumers (group_id, id, instance_id, rack_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms,
 			topics, pattern, assignor, epoch, previous_epoch, progress)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
@@ -59,7 +58,7 @@ func saveConsumer(s *db.Session, groupID string, m consumer.Member) error {
 		m.SessionTimeout.Milliseconds(), m.RebalanceTimeout.Milliseconds(), tables.JSONArray(m.Subscription.Names),
 		[]byte(m.Subscription.Pattern), string(m.Assignor), m.Epoch, m.PreviousEpoch, string(m.Progress))
 	for i := 0; i < len(m.Protocols) && err == nil; i++ {
-		_, err = s.Exec(`INSERT INTO consumer_protocols (group_id, member_id, preference, name, metadata) VALUES ($1, $2, $3, $4, $5)`,
+		err = s.Exec(`INSERT INTO consumer_protocols (group_id, member_id, preference, name, metadata) VALUES ($1, $2, $3, $4, $5)`,
 			groupID, string(m.ID), i, []byte(m.Protocols[i].Name), m.Protocols[i].Metadata)
 	}
 	for role, assignment := range roles(&m) {
@@ -77,7 +76,7 @@ func savePartitions(s *db.Session, groupID string, id classic.MemberID, role str
 			bySince[p.Since] = append(bySince[p.Since], p.Index)
 		}
 		for since, indexes := range bySince {
-			_, err := s.Exec(`
+			err := s.Exec(`
 				INSERT INTO consumer_partitions (group_id, member_id, role, topic_id, since_epoch, topic, partitions)
 				VALUES ($1, $2, $3, $4, $5, $6, $7)`,
 				groupID, string(id), role, partitions[0].TopicID[:], since, partitions[0].Topic, tables.JSONArray(indexes))

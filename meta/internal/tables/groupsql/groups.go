@@ -84,7 +84,7 @@ func (g groups) Write(ctx context.Context, lease catalog.Lease, change group.Cha
 			err = lockGroup(s, change.GroupID)
 		}
 		if err == nil && change.Delete {
-			_, err = s.Exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
+			err = s.Exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
 		}
 		if err == nil && change.Keeps() {
 			err = createGroup(s, change.GroupID, change.Time)
@@ -135,7 +135,8 @@ func (g groups) writeIfRoom(ctx context.Context, id string, work db.Work) error 
 func countGroupRows(s *db.Session, id string) (count int64, err error) {
 	err = s.Row(`
 		SELECT (SELECT count(*) FROM consumer_groups WHERE id = $1) + count(*)
-		FROM (SELECT stream FROM group_offsets WHERE group_id = $1 UNION SELECT stream FROM pending_offsets WHERE group_id = $1) AS streams`, id).Scan(&count)
+		FROM (SELECT stream FROM group_offsets WHERE group_id = $1 UNION SELECT stream FROM pending_offsets WHERE group_id = $1) AS streams`,
+		id).Scan(&count)
 	return count, err
 }
 
@@ -145,15 +146,14 @@ func lockGroup(s *db.Session, id string) error {
 }
 
 func createGroup(s *db.Session, id string, now time.Time) error {
-	_, err := s.Exec(`
+	return s.Exec(`
 		INSERT INTO consumer_groups (id, type, state, generation, protocol_type, protocol, leader, state_time)
 		VALUES ($1, $2, $3, 0, $4, $4, '', $5) ON CONFLICT (id) DO NOTHING`,
 		id, string(group.Classic), string(classic.Empty), []byte{}, now.UnixMilli())
-	return err
 }
 
 func resetGroup(s *db.Session, id string) error {
-	_, err := s.Exec(`UPDATE consumer_groups SET type = $2, generation = 0, assignment_epoch = 0, topics_hash = 0 WHERE id = $1`,
+	err := s.Exec(`UPDATE consumer_groups SET type = $2, generation = 0, assignment_epoch = 0, topics_hash = 0 WHERE id = $1`,
 		id, string(group.Classic))
 	if err != nil {
 		return err
@@ -163,15 +163,15 @@ func resetGroup(s *db.Session, id string) error {
 
 func saveSnapshot(s *db.Session, change group.Change) error {
 	snapshot := change.Snapshot
-	changed, err := s.Exec(`
+	err := s.ExecOr(catalog.ErrConflict, `
 		UPDATE consumer_groups SET generation = $2, state = $3, protocol_type = $4, protocol = $5, leader = $6, state_time = $7
 		WHERE id = $1 AND generation <= $2`,
 		change.GroupID, snapshot.Generation, string(snapshot.State), []byte(snapshot.ProtocolType), []byte(snapshot.Protocol),
 		string(snapshot.Leader), change.Time.UnixMilli())
-	if err := db.OrElse(changed, err, catalog.ErrConflict); err != nil {
+	if err != nil {
 		return err
 	}
-	if _, err := s.Exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID); err != nil {
+	if err := s.Exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID); err != nil {
 		return err
 	}
 	return saveMembers(s, change.GroupID, snapshot.Members)

@@ -82,13 +82,14 @@ func (g groups) AllOffsets(ctx context.Context, id string) ([]group.PartitionOff
 // Otherwise it advances the group's time to its oldest offset's, which changes no expiry but keeps the group out of
 // Unchanged until that offset is due.
 func expireOffsets(s *db.Session, id string, before int64) error {
-	changed, err := s.Exec(`
+	changed, err := s.ExecCount(`
 		UPDATE consumer_groups SET state = state
-		WHERE id = $1 AND state = $2 AND state_time <= $3 AND NOT EXISTS (SELECT 1 FROM pending_offsets WHERE group_id = $1)`, id, string(classic.Empty), before)
+		WHERE id = $1 AND state = $2 AND state_time <= $3 AND NOT EXISTS (SELECT 1 FROM pending_offsets WHERE group_id = $1)`,
+		id, string(classic.Empty), before)
 	if err != nil || changed == 0 {
 		return err
 	}
-	if _, err := s.Exec(`DELETE FROM group_offsets WHERE group_id = $1 AND commit_time <= $2`, id, before); err != nil {
+	if err := s.Exec(`DELETE FROM group_offsets WHERE group_id = $1 AND commit_time <= $2`, id, before); err != nil {
 		return err
 	}
 	return s.ExecSeries([]string{
@@ -111,7 +112,8 @@ func (g groups) writeInParts(ctx context.Context, lease catalog.Lease, change gr
 	for err == nil && len(change.DropOffsets)+len(change.Offsets) > tables.RowsPerCommit {
 		drops := min(len(change.DropOffsets), tables.RowsPerCommit)
 		saves := tables.RowsPerCommit - drops
-		err = g.Write(ctx, lease, group.Change{GroupID: change.GroupID, Time: change.Time, DropOffsets: change.DropOffsets[:drops], Offsets: change.Offsets[:saves]})
+		part := group.Change{GroupID: change.GroupID, Time: change.Time, DropOffsets: change.DropOffsets[:drops], Offsets: change.Offsets[:saves]}
+		err = g.Write(ctx, lease, part)
 		change.DropOffsets, change.Offsets = change.DropOffsets[drops:], change.Offsets[saves:]
 	}
 	return change, err
@@ -135,7 +137,7 @@ func (g groups) dropMostOffsets(ctx context.Context, lease catalog.Lease, id str
 			if err != nil {
 				return err
 			}
-			dropped, err = s.Exec(`
+			dropped, err = s.ExecCount(`
 				DELETE FROM group_offsets WHERE group_id = $1 AND commit_time <= $2 AND stream BETWEEN $3 AND $4 AND (NOT $5 OR
 					EXISTS (SELECT 1 FROM consumer_groups WHERE id = $1 AND state = $6 AND state_time <= $2)
 					AND NOT EXISTS (SELECT 1 FROM pending_offsets WHERE group_id = $1))`,
@@ -155,9 +157,10 @@ func (g groups) Stage(ctx context.Context, lease catalog.Lease, staged group.Sta
 			return err
 		}
 		id := []byte(staged.ID)
-		open, err := s.Exec(`UPDATE transactions SET number = number WHERE id = $1 AND producer_id = $2 AND number = $3 AND state = $4`,
+		err := s.ExecOr(group.ErrTransactionEnded, `
+			UPDATE transactions SET number = number WHERE id = $1 AND producer_id = $2 AND number = $3 AND state = $4`,
 			id, staged.ProducerID, staged.Number, string(txn.Ongoing))
-		if err := db.OrElse(open, err, group.ErrTransactionEnded); err != nil {
+		if err != nil {
 			return err
 		}
 		if err := createGroup(s, staged.GroupID, staged.Time); err != nil {

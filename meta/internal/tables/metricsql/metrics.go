@@ -103,7 +103,8 @@ func (g gauges) eachCommitted(ctx context.Context, log int64, visit func(metrics
 	for after := (metrics.Position{}); ; {
 		page, err := db.List(ctx, g.db, scanPosition, `
 			SELECT group_id, stream, committed_offset, start_offset, end_offset FROM group_offsets JOIN streams ON streams.number = stream
-			WHERE (group_id, stream) > ($2, $3) AND `+tables.OwnerOf("stream")+` = $1 ORDER BY group_id, stream LIMIT $4`, log, after.Group, int64(after.Stream), pageLength)
+			WHERE (group_id, stream) > ($2, $3) AND `+tables.OwnerOf("stream")+` = $1 ORDER BY group_id, stream LIMIT $4`,
+			log, after.Group, int64(after.Stream), pageLength)
 		for _, after = range page {
 			visit(after)
 		}

@@ -58,7 +58,7 @@ func (c nodes) Join(ctx context.Context, self cluster.Node, incarnation string, 
 		if err := tables.ChangeLayout(s); err != nil {
 			return err
 		}
-		_, err := s.Exec(`DELETE FROM nodes WHERE placed_slots = 0 AND beat_time < `+nowMillis+` - $1`, forgetNodesAfter.Milliseconds())
+		err := s.Exec(`DELETE FROM nodes WHERE placed_slots = 0 AND beat_time < `+nowMillis+` - $1`, forgetNodesAfter.Milliseconds())
 		if err != nil {
 			return err
 		}
@@ -148,8 +148,7 @@ func readLayout(s *db.Session) (layout cluster.Layout, err error) {
 	}
 	layout.Shards, err = db.Collect(s, func(row db.Row, shard *cluster.Shard) error {
 		return row.Scan(&shard.Log, &shard.Epoch, &shard.Target)
-	},
-		`SELECT coalesce(owner, 0), epoch, node FROM shards JOIN placement ON shard = number ORDER BY number`)
+	}, `SELECT coalesce(owner, 0), epoch, node FROM shards JOIN placement ON shard = number ORDER BY number`)
 	return layout, err
 }
 
@@ -184,8 +183,7 @@ func (c nodes) Send(ctx context.Context, hints []cluster.Hint) error {
 		return string(encoded)
 	})
 	return c.db.Read(ctx, func(s *db.Session) error {
-		_, err := s.Exec(`SELECT pg_notify('pico', payload) FROM unnest($1::TEXT[]) AS payload`, payloads)
-		return err
+		return s.Exec(`SELECT pg_notify('pico', payload) FROM unnest($1::TEXT[]) AS payload`, payloads)
 	})
 }
 
@@ -201,9 +199,9 @@ func (c nodes) Listen(ctx context.Context, heard func(cluster.Hint)) error {
 // SetCertificates replaces the TLS certificates that a node may present to other nodes.
 func SetCertificates(ctx context.Context, d db.ReadWriter, node int32, certificates cluster.Certificates) error {
 	return d.Write(ctx, func(s *db.Session) error {
-		_, err := s.Exec(`DELETE FROM node_certificates WHERE node = $1`, node)
+		err := s.Exec(`DELETE FROM node_certificates WHERE node = $1`, node)
 		for i := 0; i < len(certificates) && err == nil; i++ {
-			_, err = s.Exec(`INSERT INTO node_certificates (node, certificate) VALUES ($1, $2)`, node, certificates[i])
+			err = s.Exec(`INSERT INTO node_certificates (node, certificate) VALUES ($1, $2)`, node, certificates[i])
 		}
 		return err
 	})

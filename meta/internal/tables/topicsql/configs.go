@@ -52,8 +52,8 @@ func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func
 			return err
 		}
 		kind, name := scopeKinds[scope.Source], []byte(scope.Name)
-		if _, err = s.Exec(`DELETE FROM configs WHERE kind = $1 AND name = $2`, kind, name); err == nil && len(after) > 0 {
-			_, err = s.Exec(`INSERT INTO configs (kind, name, configs) VALUES ($1, $2, $3)`, kind, name, encodeConfigs(after))
+		if err = s.Exec(`DELETE FROM configs WHERE kind = $1 AND name = $2`, kind, name); err == nil && len(after) > 0 {
+			err = s.Exec(`INSERT INTO configs (kind, name, configs) VALUES ($1, $2, $3)`, kind, name, encodeConfigs(after))
 		}
 		if err == nil && scope == broker.ClusterScope() {
 			err = applyDefaults(s, 1)
@@ -136,15 +136,16 @@ func applyDefaults(s *db.Session, from catalog.StreamID) error {
 	if err := tables.LockStreams(s, db.Map(outdated, func(st stream) catalog.StreamID { return st.id })); err != nil {
 		return err
 	}
-	err = db.ExecEach(s, outdated, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 /* FROM each */ WHERE number = $1`, func(st stream) []any {
-		policy := policies[st.configs]
-		return []any{int64(st.id), policy.Text, policy.UpkeepDelay, policy.Compacted}
-	})
+	err = db.ExecEach(s, outdated, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 /* FROM each */ WHERE number = $1`,
+		func(st stream) []any {
+			policy := policies[st.configs]
+			return []any{int64(st.id), policy.Text, policy.UpkeepDelay, policy.Compacted}
+		})
 	if err == nil {
-		_, err = s.Exec(`DELETE FROM counters WHERE name = 'defaults'`)
+		err = s.Exec(`DELETE FROM counters WHERE name = 'defaults'`)
 	}
 	if err == nil && len(page) == tables.RowsPerCommit {
-		_, err = s.Exec(`INSERT INTO counters (name, last) VALUES ('defaults', $1)`, int64(page[len(page)-1].id+1))
+		err = s.Exec(`INSERT INTO counters (name, last) VALUES ('defaults', $1)`, int64(page[len(page)-1].id+1))
 	}
 	return err
 }

@@ -37,12 +37,12 @@ func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (
 		if err != nil {
 			return err
 		}
-		changed, err := s.Exec(`
+		err = s.ExecOr(broker.ErrTopicExists, `
 			INSERT INTO topics (number, id, name, path, origin, content_type, configs, expiry, expiry_ms, deadline, replication_factor)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT (name) DO NOTHING`,
 			first, id[:], spec.Name, spec.Path, string(spec.Origin), spec.ContentType, encodeConfigs(t.Configs),
 			string(spec.Expiry.Kind), spec.Expiry.Millis, t.Deadline, spec.ReplicationFactor)
-		if err = db.OrElse(changed, err, broker.ErrTopicExists); err != nil {
+		if err != nil {
 			return err
 		}
 		policy, err := policyOf(s, t.Configs)
@@ -118,7 +118,7 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		if err := alter(&t.Spec); err != nil {
 			return err
 		}
-		_, err = s.Exec(`UPDATE topics SET configs = $2, replication_factor = $3 WHERE number = $1`, number, encodeConfigs(t.Configs), t.ReplicationFactor)
+		err = s.Exec(`UPDATE topics SET configs = $2, replication_factor = $3 WHERE number = $1`, number, encodeConfigs(t.Configs), t.ReplicationFactor)
 		if err != nil {
 			return err
 		}
@@ -130,7 +130,7 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		if err != nil {
 			return err
 		}
-		if _, err := tables.SetPolicy(s, `topic = $1`, number, policy); err != nil {
+		if err := tables.SetPolicy(s, `topic = $1`, number, policy, nil); err != nil {
 			return err
 		}
 		if err := s.IfRoom(func(s *db.Session) error { return addPartitions(s, t, policy, number, next) }); err != nil {
@@ -143,8 +143,7 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 
 func (c topics) RenewTopic(ctx context.Context, id topic.ID, deadline int64) error {
 	return c.db.Write(ctx, func(s *db.Session) error {
-		_, err := s.Exec(`UPDATE topics SET deadline = $2 WHERE id = $1 AND deadline < $2`, id[:], deadline)
-		return err
+		return s.Exec(`UPDATE topics SET deadline = $2 WHERE id = $1 AND deadline < $2`, id[:], deadline)
 	})
 }
 
@@ -226,7 +225,7 @@ func findTopics(s *db.Session, condition string, args ...any) (found []*broker.T
 func (c topics) ReserveProducerIDs(ctx context.Context, count int64) (first int64, err error) {
 	const lowest = 1 << 48
 	err = c.db.Write(ctx, func(s *db.Session) error {
-		if _, err := s.Exec(`UPDATE counters SET last = $1 WHERE name = 'producer' AND last < $2`, lowest+tables.ProducerLeap(), int64(lowest)); err != nil {
+		if err := s.Exec(`UPDATE counters SET last = $1 WHERE name = 'producer' AND last < $2`, lowest+tables.ProducerLeap(), int64(lowest)); err != nil {
 			return err
 		}
 		first, err = tables.NextNumbers(s, "producer", count)
@@ -275,4 +274,74 @@ func (c topics) Changes(ctx context.Context, after int64, limit int) ([]broker.C
 		copy(c.TopicID[:], id)
 		return json.Unmarshal(streams, &c.Deleted)
 	}, `SELECT number, topic_id, topic, streams FROM changes WHERE number > $1 ORDER BY number LIMIT $2`, after, limit)
+}
+
+// offsetsOfTopic is the committed offsets in the topic whose id is $1.
+const offsetsOfTopic = `group_offsets WHERE stream IN (SELECT number FROM streams WHERE topic = (SELECT number FROM topics WHERE id = $1))`
+
+func (c topics) DeleteTopic(ctx context.Context, id topic.ID) error {
+	return c.remove(ctx, id, `id = $1`, id[:])
+}
+
+func (c topics) ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error {
+	return c.remove(ctx, id, `id = $1 AND expiry <> '' AND deadline <= $2`, id[:], now.UnixMilli())
+}
+
+// remove deletes a topic if it meets a condition. Foreign keys delete its streams and their committed offsets.
+//
+// A topic can have millions of committed offsets, and on SQLite every other write would wait while they were deleted.
+// So there a topic with many offsets is deleted without them, and PruneExtents deletes them later. Nothing can read
+// them meanwhile, because their streams are gone and stream numbers are never reused.
+func (c topics) remove(ctx context.Context, id topic.ID, condition string, args ...any) error {
+	if !c.db.Remote() {
+		offsets, err := db.List(ctx, c.db, db.ScanValue[int], `SELECT count(*) FROM (SELECT 1 FROM `+offsetsOfTopic+` LIMIT $2)`,
+			id[:], tables.RowsPerCommit)
+		if err != nil {
+			return err
+		}
+		if offsets[0] == tables.RowsPerCommit {
+			return c.db.WriteWithoutCascades(ctx, func(s *db.Session) error { return deleteTopicButOffsets(s, condition, args...) })
+		}
+	}
+	return c.db.Write(ctx, func(s *db.Session) error { return deleteTopic(s, id, condition, args...) })
+}
+
+func deleteTopic(s *db.Session, id topic.ID, condition string, args ...any) error {
+	if err := s.Lock(`SELECT FROM consumer_groups WHERE id IN (SELECT group_id FROM `+offsetsOfTopic+`) ORDER BY id`, id[:]); err != nil {
+		return err
+	}
+	if err := s.Lock(`SELECT FROM topics WHERE `+condition, args...); err != nil {
+		return err
+	}
+	t, err := first(findTopics(s, condition, args...))
+	if err == nil && s.Postgres {
+		// This is the lock that the delete takes, which also waits for a group's first offset in a stream.
+		err = db.ExecList(s, t.Streams, `SELECT FROM streams WHERE number IN (...) ORDER BY number FOR UPDATE`)
+	}
+	if err == nil {
+		err = s.Exec(tables.MarkForPruning(`topic = (SELECT number FROM topics WHERE id = $1) AND end_offset > 0`), t.ID[:])
+	}
+	if err == nil {
+		err = s.Exec(`DELETE FROM topics WHERE id = $1`, t.ID[:])
+	}
+	if err != nil {
+		return err
+	}
+	return tables.PublishChange(s, broker.Change{TopicID: t.ID, Topic: t.Name, Deleted: t.Streams})
+}
+
+// deleteTopicButOffsets does the work of every foreign key to topics and streams, except that of group_offsets.
+func deleteTopicButOffsets(s *db.Session, condition string, args ...any) error {
+	t, err := first(findTopics(s, condition, args...))
+	if err != nil {
+		return err
+	}
+	for _, statement := range []string{
+		tables.MarkForPruning(`number IN (...)`), `DELETE FROM pending_offsets WHERE stream IN (...)`, `DELETE FROM streams WHERE number IN (...)`,
+	} {
+		if err := db.ExecList(s, t.Streams, statement); err != nil {
+			return err
+		}
+	}
+	return s.Exec(`DELETE FROM topics WHERE id = $1`, t.ID[:])
 }

@@ -39,7 +39,7 @@ func loadTransaction(s *db.Session, id string) (txn.Transaction, error) {
 // earlier commit that only the primary has.
 func lockTransaction(s *db.Session, id string) (txn.Transaction, error) {
 	if s.Postgres {
-		if locked, err := s.Exec(`UPDATE transactions SET number = number WHERE id = $1`, []byte(id)); err != nil || locked == 0 {
+		if locked, err := s.ExecCount(`UPDATE transactions SET number = number WHERE id = $1`, []byte(id)); err != nil || locked == 0 {
 			return txn.Transaction{ID: id}, err
 		}
 	}
@@ -68,7 +68,8 @@ func (c transactions) Update(ctx context.Context, id string, step func(*txn.Tran
 		if err != nil {
 			return err
 		}
-		err = db.ExecEach(s, slices.DeleteFunc(slices.Clone(after.Streams), before.Has), `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
+		added := slices.DeleteFunc(slices.Clone(after.Streams), before.Has)
+		err = db.ExecEach(s, added, `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
 			func(stream catalog.StreamID) []any { return []any{[]byte(id), int64(stream)} })
 		if err != nil {
 			return err
@@ -90,9 +91,8 @@ func saveTransaction(s *db.Session, t txn.Transaction, isNew bool) error {
 		query = `INSERT INTO transactions (` + transactionColumns + `, busy, due) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`
 	}
 	due, busy := t.Due()
-	_, err := s.Exec(query, []byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
+	return s.Exec(query, []byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
 		t.Timeout.Milliseconds(), string(t.State), t.Number, t.Offsets, t.Began, t.Changed, busy, due)
-	return err
 }
 
 func (c transactions) RemoveMarked(ctx context.Context, id string, number int64, streams []catalog.StreamID) (complete bool, err error) {
@@ -119,11 +119,13 @@ func (c transactions) Busy(ctx context.Context, after txn.Deadline, limit int) (
 }
 
 func (c transactions) List(ctx context.Context, after string, limit int) ([]txn.Transaction, error) {
-	return db.List(ctx, c.db, scanTransaction, `SELECT `+transactionColumns+` FROM transactions WHERE id > $1 ORDER BY id LIMIT $2`, []byte(after), limit)
+	return db.List(ctx, c.db, scanTransaction, `SELECT `+transactionColumns+` FROM transactions WHERE id > $1 ORDER BY id LIMIT $2`,
+		[]byte(after), limit)
 }
 
 func (c transactions) OfProducer(ctx context.Context, producerID int64) ([]string, error) {
-	return db.List(ctx, c.db, db.ScanValue[string], `SELECT id FROM transactions WHERE busy = TRUE AND (producer_id = $1 OR marking_id = $1)`, producerID)
+	return db.List(ctx, c.db, db.ScanValue[string], `SELECT id FROM transactions WHERE busy = TRUE AND (producer_id = $1 OR marking_id = $1)`,
+		producerID)
 }
 
 func (c transactions) Expire(ctx context.Context, usedBy int64, limit int) (int, error) {
@@ -133,7 +135,7 @@ func (c transactions) Expire(ctx context.Context, usedBy int64, limit int) (int,
 		return 0, err
 	}
 	deleted, err := db.Get(ctx, c.db.Write, func(s *db.Session) (int64, error) {
-		return s.Exec(`DELETE FROM transactions WHERE busy = FALSE AND due <= $1 AND id IN (`+idle+`)`, usedBy, limit)
+		return s.ExecCount(`DELETE FROM transactions WHERE busy = FALSE AND due <= $1 AND id IN (`+idle+`)`, usedBy, limit)
 	})
 	if err != nil {
 		return 0, err

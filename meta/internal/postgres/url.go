@@ -25,6 +25,7 @@ func IsURL(url string) bool {
 }
 
 const (
+	// DefaultConnections is the size of a pool, unless the URL has pool_max_conns.
 	DefaultConnections = 8
 	connectTimeout     = 5 * time.Second
 	// connectTimeoutOfSeveral is for each of several hosts, as a failover waits for the host that has gone.

@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	// InMemory is the path of a database that has no file.
 	InMemory = ":memory:"
 	// The settings are in the DSN because a PRAGMA statement reaches only one connection.
 	settings        = "_pragma=foreign_keys(1)&_pragma=busy_timeout(10000)&_txlock=immediate"

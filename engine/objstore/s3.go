@@ -2,7 +2,7 @@ package objstore
 
 import (
 	"context"
-	"crypto/md5"
+	"crypto/md5" //nolint:gosec // Content-MD5 guards against damage, not forgery
 	"encoding/base64"
 	"errors"
 	"fmt"

@@ -1,6 +1,9 @@
-// Package broker serves topics and partitions to every protocol. It maps names
-// to the engine's streams, checks each batch at the door, and is the one place
-// where a principal meets a topic.
+// Package broker serves topics and partitions to every protocol. It maps topic names to the engine's
+// streams, validates each batch before it is stored, and checks the caller's rights on every topic.
+//
+// A [Broker] is made of [Topics], [Configs] and [Listings], and opens a [Partition] for reading and writing.
+// The package calls the engine, and reaches the database only through [Catalog]. It knows no wire protocol
+// and no SQL. It is Pico's own, and not a promised API.
 package broker
 
 import (
@@ -10,11 +13,9 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/maypok86/otter/v2"
 	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/broker/auth"
@@ -24,8 +25,8 @@ import (
 	"github.com/pico/pico/engine/core"
 )
 
-// Errors of the broker's own. Those of packages engine, batch and topic pass
-// through it, as does [auth.Denied], and a failure of the catalog is [core.ErrUnavailable].
+// The broker's own errors. It also passes on [auth.Denied] and the errors of packages core, batch and topic.
+// A failure of the database is reported as [core.ErrUnavailable].
 var (
 	// ErrNoTopic means that no topic has the name or id.
 	ErrNoTopic = errors.New("no such topic")
@@ -35,57 +36,35 @@ var (
 	ErrTopicExists = errors.New("the topic already exists")
 	// ErrInternalTopic means that clients cannot write to or delete the topic.
 	ErrInternalTopic = errors.New("the topic is internal")
-	// ErrCompacted means that the topic's records go only by compaction, and cannot be trimmed.
+	// ErrCompacted means that only compaction removes the topic's records, so it cannot be trimmed.
 	ErrCompacted = errors.New("the topic's cleanup.policy does not include delete")
-	// ErrMirroring means that the topic is being copied from another cluster, and takes no other records.
+	// ErrMirroring means that the topic is being copied from another cluster, and accepts no other records.
 	ErrMirroring = errors.New("the topic is being migrated, and takes producers only after pico migrate cutover")
-	// ErrNotMirroring means that the topic takes no records at given offsets.
+	// ErrNotMirroring means that the caller chose the offsets of its batches, which only a migration may do.
 	ErrNotMirroring = errors.New("the topic is not being migrated")
 	// ErrBatchTooLarge means that a batch is over the topic's max.message.bytes.
 	ErrBatchTooLarge = errors.New("the batch is too large")
 )
 
-// Catalog is the broker's tables. Package meta keeps them in SQL.
+// Catalog is the broker's tables in the metadata database. Package meta implements it in SQL.
 type Catalog interface {
-	// Create adds a topic and a stream for each partition, all or nothing. It
-	// returns [ErrTopicExists] if the name is taken.
-	CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*Topic, error)
-	// TopicByName and TopicsQQFindByID return [ErrNoTopic] if there is none.
-	TopicByName(ctx context.Context, name string) (*Topic, error)
-	TopicByID(ctx context.Context, id topic.ID) (*Topic, error)
-	// Topics lists the first limit topics of one origin, oldest first, and TopicsFrom
-	// those from a name on, in the order of their bytes. Both skip what has expired.
-	Topics(ctx context.Context, origin topic.Origin, limit int) ([]*Topic, error)
-	TopicsFrom(ctx context.Context, name string, limit int) ([]*Topic, error)
-	// TopicNames lists up to limit topics after a number, oldest first. No topic appears later with a
-	// lower number. TopicsByNumber loads those that still exist, of numbers that are in order.
-	TopicNames(ctx context.Context, after int64, limit int) ([]TopicName, error)
-	TopicsByNumber(ctx context.Context, numbers []int64) ([]*Topic, error)
-	// TopicsByName loads those that exist, of names that Kafka can spell.
-	TopicsByName(ctx context.Context, names []string) ([]*Topic, error)
-	// Alter lets alter change a topic's configs and replication factor, and add to its
-	// partitions, in one transaction. It returns alter's error, or [ErrNoTopic].
-	AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (*Topic, error)
-	// RenewTopic raises a topic's deadline, and never lowers it.
-	RenewTopic(ctx context.Context, id topic.ID, deadline int64) error
-	// ExpireTopic is TopicsQQDelete for one whose deadline has come by now.
-	ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error
-	// ExpiredTopics lists up to limit of those.
-	ExpiredTopics(ctx context.Context, now time.Time, limit int) ([]*Topic, error)
-	// FindByStream finds the topic that has a stream, or returns [ErrNoTopic].
-	TopicOfStream(ctx context.Context, id core.StreamID) (*Topic, error)
-	// Delete removes a topic with its streams, or returns [ErrNoTopic].
-	DeleteTopic(ctx context.Context, id topic.ID) error
-	// Configs reads what a scope overrides, and Configured lists those of a kind that override any.
-	Configs(ctx context.Context, scope Scope) (config.Values, error)
-	Configured(ctx context.Context, source config.Source) ([]string, error)
-	// Alter stores what alter makes of a scope's configs, or returns its error. The
-	// same transaction gives every stream the [Policy] that follows from the cluster's.
-	AlterConfigs(ctx context.Context, scope Scope, alter func(config.Values) (config.Values, error)) error
-	// Changes lists up to limit of those after a number, in order. Old ones are forgotten.
+	topicCatalog
+	listingCatalog
+	configCatalog
+	// Changes lists up to limit changes numbered above after, in order. Old changes are eventually dropped.
 	Changes(ctx context.Context, after int64, limit int) ([]Change, error)
-	// ReserveProducerIDs returns the first of count ids that nobody else will get.
+	// ReserveProducerIDs returns the first of count consecutive ids that no other caller will get.
 	ReserveProducerIDs(ctx context.Context, count int64) (int64, error)
+}
+
+// Change records that some node has altered or deleted a topic. If Topic is empty, the change was to
+// other configs or to access control.
+type Change struct {
+	Number  int64
+	TopicID topic.ID
+	Topic   string
+	// Deleted lists the topic's streams if the topic was deleted.
+	Deleted []core.StreamID
 }
 
 // Config is what a [Broker] is made from.
@@ -96,123 +75,156 @@ type Config struct {
 	Guard   *auth.Guard
 	// AutoCreateTopics lets a Kafka client create a topic by asking for it.
 	AutoCreateTopics bool
-	// DefaultPartitions is for a topic made through Kafka that names no number.
+	// DefaultPartitions applies when a Kafka client creates a topic without a partition count.
 	DefaultPartitions int
-	// DefaultRetention, unless it is 0, becomes the retention.ms of a new topic that names none.
+	// DefaultRetention, unless it is 0, becomes the retention.ms of a new topic that does not set its own.
 	DefaultRetention time.Duration
-	// Flags is the node's flags under the names of Kafka's broker configs, to be shown.
+	// Flags is the node's flags under the names of Kafka's broker configs. They are only shown to clients.
 	Flags config.Values
 	// Logger may be nil.
 	Logger *slog.Logger
 }
 
-// Broker is safe for concurrent use.
+// Broker is one node's topics and partitions. It is safe for concurrent use, and so are its parts.
 type Broker struct {
-	config      Config
-	byName      *otter.Cache[string, *Topic]
-	byID        *otter.Cache[topic.ID, *Topic]
-	topicIDs    *otter.Cache[core.StreamID, topic.ID] // a stream never changes its topic
-	searches    *otter.Cache[string, search]
-	producerIDs producerIDs
+	engine  *core.Engine
+	catalog Catalog
+	cluster *cluster.Membership
+	guard   *auth.Guard
+
+	cache       *topicCache
+	topics      *Topics
+	configs     *Configs
+	listings    *Listings
 	offsets     *offsetsTopic
-	// forgotten rises before a topic is dropped from the caches, and changes after.
-	forgotten, changes atomic.Int64
-
-	listings     *sharedCall[httpListing]
-	fullListings rate.Sometimes // logs that a listing left topics out
-
-	// defaults has one layer: the cluster's configs.
-	defaults        atomic.Pointer[[]config.Layer]
-	loadingDefaults sync.Mutex
+	producerIDs *producerIDs
+	// changes counts the changes to topics and configs. It rises only after a change can be seen.
+	changes atomic.Int64
 }
 
-// New makes a broker, and the internal topic if the catalog lacks it.
+// New returns a broker, and creates __consumer_offsets if that topic does not exist.
 func New(ctx context.Context, c Config) (*Broker, error) {
-	c.Logger = cmp.Or(c.Logger, slog.Default())
-	b := &Broker{
-		config: c, byName: newTopicCache[string](), byID: newTopicCache[topic.ID](), searches: newSearchCache(),
-		listings: newSharedCall[httpListing](), fullListings: rate.Sometimes{Interval: time.Hour},
+	logger := cmp.Or(c.Logger, slog.Default())
+	b := &Broker{engine: c.Engine, catalog: c.Catalog, cluster: c.Cluster, guard: c.Guard}
+	b.cache = newTopicCache(c.Catalog, &b.changes)
+	b.topics = &Topics{
+		catalog: c.Catalog, cache: b.cache, deleteStreams: c.Engine.DeleteStreams, propagate: c.Cluster.Propagate,
+		autoCreate: c.AutoCreateTopics, defaultPartitions: c.DefaultPartitions, defaultRetention: c.DefaultRetention,
 	}
-	b.topicIDs = otter.Must(&otter.Options[core.StreamID, topic.ID]{MaximumSize: markedStreams})
-	b.offsets = newOffsetsTopic(b)
-	b.producerIDs.turn = make(chan struct{}, 1)
-	if err := b.loadDefaults(ctx); err != nil {
+	b.configs = &Configs{catalog: c.Catalog, nodeID: c.Cluster.ID(), flags: c.Flags, changes: &b.changes, propagate: c.Cluster.Propagate}
+	b.listings = newListings(c.Catalog, &b.cache.evictions, logger)
+	b.offsets = &offsetsTopic{
+		engine: c.Engine, topics: b.topics, logger: logger, updates: newSharedCall[struct{}](), failures: rate.Sometimes{Interval: time.Minute},
+	}
+	b.producerIDs = &producerIDs{reserve: c.Catalog.ReserveProducerIDs, lock: make(chan struct{}, 1)}
+	if err := b.configs.loadDefaults(ctx); err != nil {
 		return nil, err
 	}
-	_, err := b.topicOrCreate(ctx, auth.Trusted(), topic.ConsumerOffsets, 1, config.Values{config.CleanupPolicy: "compact"})
-	if err != nil {
+	offsets := KafkaSpec(topic.ConsumerOffsets, 1, config.Values{config.CleanupPolicy: "compact"})
+	if _, err := b.topics.findOrCreate(ctx, auth.Trusted(), offsets); err != nil {
 		return nil, fmt.Errorf("create %s: %w", topic.ConsumerOffsets, err)
 	}
 	return b, nil
 }
 
-// Cluster knows the other nodes, and which serves what.
-func (b *Broker) Cluster() *cluster.Membership { return b.config.Cluster }
+// Topics returns the part that finds, creates, alters and deletes topics.
+func (b *Broker) Topics() *Topics { return b.topics }
 
-// Guard turns credentials into principals, and keeps the ACLs.
-func (b *Broker) Guard() *auth.Guard { return b.config.Guard }
+// Configs returns the part that holds the configs of the cluster, its nodes and its groups.
+func (b *Broker) Configs() *Configs { return b.configs }
 
-// ClusterID is the id that the catalog and the store share.
-func (b *Broker) ClusterID() string { return b.config.Engine.ClusterID() }
+// Listings returns the part that lists and searches topics.
+func (b *Broker) Listings() *Listings { return b.listings }
 
-// DefaultPartitions is for a topic made through Kafka that names no number.
-func (b *Topics) DefaultPartitions() int { return b.config.DefaultPartitions }
+// Cluster returns this node's membership, which knows the other nodes and the owner of each shard.
+func (b *Broker) Cluster() *cluster.Membership { return b.cluster }
 
-// FindByStream finds the topic that has a stream.
-func (b *Topics) FindByStream(ctx context.Context, who auth.Principal, stream core.StreamID) (*Topic, error) {
-	t, err := b.config.Catalog.TopicOfStream(ctx, stream)
-	return permitted(who, auth.Describe, t, catalogError(err))
+// Guard returns what authenticates clients and holds the ACLs.
+func (b *Broker) Guard() *auth.Guard { return b.guard }
+
+// ClusterID returns the id that the database and the store share.
+func (b *Broker) ClusterID() string { return b.engine.ClusterID() }
+
+// Ready returns nil while the node serves appends.
+func (b *Broker) Ready() error { return cmp.Or(b.engine.Serving(), b.cluster.Ready()) }
+
+// CheckLive asks the database whether this node has been taken over, which the node may not have noticed.
+func (b *Broker) CheckLive(ctx context.Context) error { return b.engine.CheckLive(ctx) }
+
+// Preload loads many streams with a few queries. It skips a set so small that this would save nothing.
+func (b *Broker) Preload(ctx context.Context, streams []core.StreamID) {
+	const fewest, most = 4, 2048
+	for chunk := range slices.Chunk(streams, most) {
+		if len(chunk) >= fewest {
+			b.engine.Preload(ctx, chunk)
+		}
+	}
 }
 
-// Ready returns nil while appends are served.
-func (b *Broker) Ready() error {
-	return cmp.Or(b.config.Engine.Serving(), b.config.Cluster.Ready())
+// Sizes returns the bytes that each stream holds, if who may describe the cluster.
+func (b *Broker) Sizes(ctx context.Context, who auth.Principal, streams []core.StreamID) (map[core.StreamID]int64, error) {
+	if err := who.Check(auth.Describe, auth.Cluster()); err != nil {
+		return nil, err
+	}
+	return b.engine.Sizes(ctx, streams)
 }
 
-// CheckLive asks the catalog whether this node has been replaced, which it may not have noticed.
-func (b *Broker) CheckLive(ctx context.Context) error { return b.config.Engine.CheckLive(ctx) }
+// PublishOffsets sets where the records of __consumer_offsets come from.
+func (b *Broker) PublishOffsets(source OffsetsSource) { b.offsets.source.Store(&source) }
 
-// catalogError keeps the catalog's answers, and turns its failures into a
-// reason to try again.
+// Changes returns a number that rises after any change to topics, configs or ACLs.
+// Anything looked up after a call is still current for as long as later calls return the same number.
+func (b *Broker) Changes() int64 { return b.changes.Load() + b.guard.Version() }
+
+// NoteCreated tells the broker that another node may have created a topic.
+func (b *Broker) NoteCreated() { b.changes.Add(1) }
+
+// CatchUp applies the changes numbered above after to this node's caches. It returns the last number applied.
+func (b *Broker) CatchUp(ctx context.Context, after int64) (int64, error) {
+	const pageLength = 256
+	defer b.changes.Add(1)
+	for {
+		changes, err := b.catalog.Changes(ctx, after, pageLength)
+		if err != nil {
+			return after, err
+		}
+		for _, c := range changes {
+			if err := b.applyChange(ctx, c, c.Number != after+1); err != nil {
+				return after, err
+			}
+			after = c.Number
+		}
+		if len(changes) < pageLength {
+			return after, nil
+		}
+	}
+}
+
+// applyChange drops everything cached if missedSome, as nothing tells what the missed changes touched.
+func (b *Broker) applyChange(ctx context.Context, c Change, missedSome bool) error {
+	b.cache.evict(c.TopicID, c.Topic)
+	if missedSome {
+		b.cache.clear()
+	}
+	if c.Topic == "" || missedSome {
+		if err := errors.Join(b.configs.loadDefaults(ctx), b.guard.Refresh(ctx)); err != nil {
+			return err
+		}
+	}
+	local := slices.DeleteFunc(c.Deleted, func(id core.StreamID) bool {
+		owner, _ := b.cluster.OwnerOfStream(id)
+		return !owner.Local
+	})
+	if len(local) == 0 {
+		return nil
+	}
+	return b.engine.DeleteStreams(ctx, local...)
+}
+
+// catalogError passes on the catalog's answers, and marks its failures as worth retrying.
 func catalogError(err error) error {
 	if err == nil || errors.Is(err, ErrNoTopic) || errors.Is(err, ErrTopicExists) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", core.ErrUnavailable, err)
 }
-
-// Preload is [core.Engine.Preload], unless the streams are so few that it would save nothing.
-func (b *Broker) Preload(ctx context.Context, streams []core.StreamID) {
-	const fewest, most = 4, 2048
-	for chunk := range slices.Chunk(streams, most) {
-		if len(chunk) >= fewest {
-			b.config.Engine.Preload(ctx, chunk)
-		}
-	}
-}
-
-// Sizes is [core.Engine.Sizes].
-func (b *Broker) Sizes(ctx context.Context, who auth.Principal, streams []core.StreamID) (map[core.StreamID]int64, error) {
-	if err := who.Check(auth.Describe, auth.Cluster()); err != nil {
-		return nil, err
-	}
-	return b.config.Engine.Sizes(ctx, streams)
-}
-
-// Topics finds, creates, alters and deletes topics.
-type Topics struct{ *Broker }
-
-// Topics finds, creates, alters and deletes topics.
-func (b *Broker) Topics() *Topics { return &Topics{b} }
-
-// Configs reads and alters the configs of the cluster, nodes and groups.
-type Configs struct{ *Broker }
-
-// Configs reads and alters the configs of the cluster, nodes and groups.
-func (b *Broker) Configs() *Configs { return &Configs{b} }
-
-// Listings lists and searches topics.
-type Listings struct{ *Broker }
-
-// Listings lists and searches topics.
-func (b *Broker) Listings() *Listings { return &Listings{b} }

@@ -5,26 +5,23 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"sync"
+	"sync/atomic"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
 )
 
-// A Scope is something that has configs and is not a topic.
+// A Scope is an owner of configs other than a topic: the cluster, a node or a group.
 type Scope struct {
 	Source config.Source // FromCluster, FromNode or FromGroup
-	Name   string        // of a node or a group
+	Name   string        // the id of the node or group
 }
 
-// ClusterScope is the scope of all brokers, from which topics take their defaults.
+// ClusterScope returns the scope of all nodes, from which topics take their defaults.
 func ClusterScope() Scope { return Scope{Source: config.FromCluster} }
 
-// NodeScope is the scope of this broker alone.
-func (b *Configs) NodeScope() Scope {
-	return Scope{config.FromNode, strconv.Itoa(int(b.Cluster().ID()))}
-}
-
-// Table has the settings of the scope.
+// Table returns the settings that the scope can have.
 func (s Scope) Table() config.Table {
 	if s.Source == config.FromGroup {
 		return config.Groups
@@ -46,53 +43,83 @@ func (s Scope) check(values config.Values) error {
 	return s.Table().Check(values)
 }
 
-// OfTopic is a topic's settings, with the defaults that are now in force.
-func (b *Configs) OfTopic(own config.Values) config.View {
-	return config.OfTopic(own, *b.defaults.Load())
+// configCatalog is the part of [Catalog] that [Configs] uses.
+type configCatalog interface {
+	// Configs reads the values that a scope overrides.
+	Configs(ctx context.Context, scope Scope) (config.Values, error)
+	// Configured lists the names of the scopes of one kind that override any value.
+	Configured(ctx context.Context, source config.Source) ([]string, error)
+	// AlterConfigs stores what alter makes of a scope's configs, or returns alter's error. The same
+	// transaction gives every stream the [Policy] that follows from the cluster's configs.
+	AlterConfigs(ctx context.Context, scope Scope, alter func(config.Values) (config.Values, error)) error
 }
 
-// OfGroup is what a group overrides.
-func (b *Configs) OfGroup(ctx context.Context, id string) (config.Values, error) {
-	values, err := b.config.Catalog.Configs(ctx, Scope{config.FromGroup, id})
+// Configs reads and alters the configs of each [Scope]. It keeps the cluster's in memory, as every append needs them.
+type Configs struct {
+	catalog   configCatalog
+	nodeID    int32
+	flags     config.Values
+	changes   *atomic.Int64
+	propagate func(context.Context)
+
+	// defaults has a single layer: the cluster's configs.
+	defaults        atomic.Pointer[[]config.Layer]
+	loadingDefaults sync.Mutex
+}
+
+// NodeScope returns the scope of this node alone.
+func (c *Configs) NodeScope() Scope { return Scope{config.FromNode, strconv.Itoa(int(c.nodeID))} }
+
+// OfTopic returns a topic's settings: its own values over the cluster's current defaults.
+func (c *Configs) OfTopic(own config.Values) config.View {
+	return config.OfTopic(own, *c.defaults.Load())
+}
+
+// OfGroup returns the values that a group overrides.
+func (c *Configs) OfGroup(ctx context.Context, id string) (config.Values, error) {
+	values, err := c.catalog.Configs(ctx, Scope{config.FromGroup, id})
 	return values, catalogError(err)
 }
 
-// Configs is the settings of a scope.
-func (b *Configs) Describe(ctx context.Context, who auth.Principal, scope Scope) (config.View, error) {
+// Describe returns the settings of a scope.
+func (c *Configs) Describe(ctx context.Context, who auth.Principal, scope Scope) (config.View, error) {
 	if err := who.Check(auth.DescribeConfigs, scope.resource()); err != nil {
 		return config.View{}, err
 	}
-	own, err := b.config.Catalog.Configs(ctx, scope)
+	own, err := c.catalog.Configs(ctx, scope)
 	view := config.View{Table: scope.Table(), Own: config.Layer{Source: scope.Source, Values: own}}
 	if scope.Source == config.FromNode {
-		view.Brokers = []config.Layer{(*b.defaults.Load())[0], {Source: config.FromFlag, Values: b.config.Flags}}
+		view.Brokers = []config.Layer{(*c.defaults.Load())[0], {Source: config.FromFlag, Values: c.flags}}
 	}
 	return view, catalogError(err)
 }
 
-// ConfiguredGroups lists those that override anything.
-func (b *Configs) ConfiguredGroups(ctx context.Context, who auth.Principal) ([]string, error) {
+// ConfiguredGroups lists the groups that override any value.
+func (c *Configs) ConfiguredGroups(ctx context.Context, who auth.Principal) ([]string, error) {
 	if err := who.Check(auth.DescribeConfigs, auth.Cluster()); err != nil {
 		return nil, err
 	}
-	ids, err := b.config.Catalog.Configured(ctx, config.FromGroup)
+	ids, err := c.catalog.Configured(ctx, config.FromGroup)
 	return ids, catalogError(err)
 }
 
-// Alter replaces a scope's configs by what alter makes of them. With dryRun it only checks those.
-func (b *Configs) Alter(ctx context.Context, who auth.Principal, scope Scope, dryRun bool, alter func(config.Values) (config.Values, error)) error {
+// Alter replaces a scope's configs by what alter makes of them. With dryRun it only checks the outcome.
+func (c *Configs) Alter(ctx context.Context, who auth.Principal, scope Scope, dryRun bool,
+	alter func(config.Values) (config.Values, error),
+) error {
 	if err := who.Check(auth.AlterConfigs, scope.resource()); err != nil {
 		return err
 	}
-	var refusal error
+	var rejection error
 	checked := func(values config.Values) (config.Values, error) {
-		if values, refusal = alter(values); refusal == nil {
-			refusal = scope.check(values)
+		values, rejection = alter(values)
+		if rejection == nil {
+			rejection = scope.check(values)
 		}
-		return values, refusal
+		return values, rejection
 	}
 	if dryRun {
-		values, err := b.config.Catalog.Configs(ctx, scope)
+		values, err := c.catalog.Configs(ctx, scope)
 		if err != nil {
 			return catalogError(err)
 		}
@@ -100,23 +127,24 @@ func (b *Configs) Alter(ctx context.Context, who auth.Principal, scope Scope, dr
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
-	err := b.config.Catalog.AlterConfigs(ctx, scope, checked)
+	err := c.catalog.AlterConfigs(ctx, scope, checked)
 	if scope == ClusterScope() {
-		err = cmp.Or(err, b.loadDefaults(ctx))
+		err = cmp.Or(err, c.loadDefaults(ctx))
 	}
-	if b.changes.Add(1); err == nil {
-		b.Cluster().Propagate(ctx)
+	c.changes.Add(1)
+	if err == nil {
+		c.propagate(ctx)
 	}
-	return cmp.Or(refusal, catalogError(err))
+	return cmp.Or(rejection, catalogError(err))
 }
 
-func (b *Broker) loadDefaults(ctx context.Context) error {
-	b.loadingDefaults.Lock()
-	defer b.loadingDefaults.Unlock()
-	values, err := b.config.Catalog.Configs(ctx, ClusterScope())
+func (c *Configs) loadDefaults(ctx context.Context) error {
+	c.loadingDefaults.Lock()
+	defer c.loadingDefaults.Unlock()
+	values, err := c.catalog.Configs(ctx, ClusterScope())
 	if err != nil {
 		return fmt.Errorf("read the cluster's configs: %w", err)
 	}
-	b.defaults.Store(&[]config.Layer{{Source: config.FromCluster, Values: values}})
+	c.defaults.Store(&[]config.Layer{{Source: config.FromCluster, Values: values}})
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
@@ -14,32 +15,31 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-// Partition is one principal's handle on one partition. Once its topic has been
-// deleted its calls return [core.ErrNotFound].
+// Partition is one principal's handle on one partition. Once the topic has been deleted, its methods return
+// [core.ErrNotFound].
 type Partition struct {
 	broker *Broker
-	engine *core.Engine
 	who    auth.Principal
 	topic  *Topic
 	stream core.StreamID
 }
 
-// Partition opens a partition of t. Whoever could find t may ask about it, and the calls that
-// read, add or drop records check again.
+// Partition opens a partition of t. A principal that could find t may ask about the partition. The methods that read,
+// add or delete records check the principal's rights again.
 func (b *Broker) Partition(who auth.Principal, t *Topic, index int32) (Partition, error) {
 	if index < 0 || int(index) >= len(t.Streams) {
 		return Partition{}, fmt.Errorf("%w: %d, in a topic with %d", ErrNoPartition, index, len(t.Streams))
 	}
-	return Partition{broker: b, engine: b.config.Engine, who: who, topic: t, stream: t.Streams[index]}, nil
+	return Partition{broker: b, who: who, topic: t, stream: t.Streams[index]}, nil
 }
 
-// Stream is the partition's stream.
+// Stream returns the id under which the engine keeps the partition's records.
 func (p Partition) Stream() core.StreamID { return p.stream }
 
 // Owner returns the partition's leader, with the partition's leader epoch in place of the shard's epoch.
 // It returns false if the partition is between owners.
 func (p Partition) Owner() (cluster.Owner, bool) {
-	owner, found := p.broker.Cluster().OwnerOfStream(p.stream)
+	owner, found := p.broker.cluster.OwnerOfStream(p.stream)
 	owner.Epoch += p.epochBase()
 	return owner, found
 }
@@ -49,14 +49,14 @@ func (p Partition) AwaitOwner(ctx context.Context, former *cluster.Owner) (clust
 	if former != nil {
 		former = &cluster.Owner{Epoch: former.Epoch - p.epochBase()}
 	}
-	owner, found := p.broker.Cluster().AwaitOwner(ctx, catalog.ShardOf(p.stream), former)
+	owner, found := p.broker.cluster.AwaitOwner(ctx, catalog.ShardOf(p.stream), former)
 	owner.Epoch += p.epochBase()
 	return owner, found
 }
 
 // LeaderEpoch returns the partition's leader epoch, or [core.ErrNotOwner] if this node is not its leader.
 func (p Partition) LeaderEpoch() (int32, error) {
-	lease, err := p.broker.Cluster().Lease(catalog.ShardOf(p.stream))
+	lease, err := p.broker.cluster.Lease(catalog.ShardOf(p.stream))
 	return p.epochBase() + lease.Epoch, err
 }
 
@@ -69,7 +69,7 @@ type DecodeBudget int
 // Produced is a batch that has been handed to the engine.
 type Produced struct {
 	core.Pending
-	// AppendTime is the timestamp that the topic gave to its records, or -1.
+	// AppendTime is the timestamp given to the records if the topic uses LogAppendTime, and otherwise -1.
 	AppendTime int64
 }
 
@@ -77,23 +77,24 @@ type Produced struct {
 // does. It may correct the batch's header in place, and keeps no reference to it.
 func (p Partition) Produce(ctx context.Context, a core.Append, budget *DecodeBudget) (Produced, error) {
 	configs := p.configs()
-	checked, err := p.admit(ctx, a.Batch, rules(configs), configs.Int(config.MaxMessageBytes), budget)
+	checked, err := p.admit(ctx, a.Batch, batchRules(configs), configs.Int(config.MaxMessageBytes), budget)
 	if err != nil {
 		return Produced{}, err
 	}
 	a.Batch, a.EpochBase = checked, p.epochBase()
-	return Produced{p.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
+	return Produced{p.broker.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
 }
 
-// Append stores a batch that Pico itself has built and stamped, and waits until it is
-// durable. Only a max.message.bytes that someone has set limits it.
+// Append stores a batch that Pico itself has built and timestamped, and waits until the batch is durable. The topic's
+// max.message.bytes applies only if someone has set it: Kafka's default does not.
 func (p Partition) Append(ctx context.Context, a core.Append) (_ core.Receipt, err error) {
 	configs, limit := p.configs(), int64(core.MaxBatchBytes)
 	if _, source := configs.Lookup(config.MaxMessageBytes); source != config.FromDefault {
 		limit = configs.Int(config.MaxMessageBytes)
 	}
-	if r := rules(configs); len(a.Batch) > 0 && (r.Keyed || r.Codec != nil || r.AppendTime != 0) {
-		if r.Latest = 0; r.AppendTime != 0 {
+	if r := batchRules(configs); len(a.Batch) > 0 && (r.Keyed || r.Codec != nil || r.AppendTime != 0) {
+		r.Latest = 0
+		if r.AppendTime != 0 {
 			r.AppendTime = batch.Batch(a.Batch).MaxTimestamp()
 		}
 		a.Batch, err = p.admit(ctx, a.Batch, r, limit, new(DecodeBudget(batch.MaxDecodedSize)))
@@ -104,12 +105,13 @@ func (p Partition) Append(ctx context.Context, a core.Append) (_ core.Receipt, e
 		return core.Receipt{}, err
 	}
 	a.EpochBase = p.epochBase()
-	return p.engine.Append(ctx, p.stream, a)
+	return p.broker.engine.Append(ctx, p.stream, a)
 }
 
-func (p Partition) configs() config.View { return p.broker.Configs().OfTopic(p.topic.Configs) }
+func (p Partition) configs() config.View { return p.broker.configs.OfTopic(p.topic.Configs) }
 
-// admit returns the batch as it is to be stored. Like Kafka, it holds both forms to the limit.
+// admit validates a batch, and returns it as it is to be stored, which may be recompressed. As in Kafka, both the given
+// and the stored form must be within the limit.
 func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit int64, budget *DecodeBudget) (batch.Batch, error) {
 	if err := p.checkWrite(ctx, len(data), limit); err != nil {
 		return nil, err
@@ -120,13 +122,13 @@ func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit 
 }
 
 func (p Partition) checkWrite(ctx context.Context, size int, limit int64) error {
-	if err := cmp.Or(p.checkChange(auth.Write), p.CheckNotMirroring(), checkSize(size, limit)); err != nil {
+	if err := cmp.Or(p.checkMayChange(auth.Write), p.CheckNotMirroring(), checkSize(size, limit)); err != nil {
 		return err
 	}
-	return p.use(ctx)
+	return p.broker.topics.noteUse(ctx, p.topic)
 }
 
-func (p Partition) checkChange(operation auth.Operation) error {
+func (p Partition) checkMayChange(operation auth.Operation) error {
 	err := p.who.Check(operation, auth.Topic(p.topic.Name))
 	if err == nil && p.topic.Internal() {
 		return ErrInternalTopic
@@ -135,30 +137,30 @@ func (p Partition) checkChange(operation auth.Operation) error {
 }
 
 func checkSize(size int, limit int64) error {
-	if limit = min(limit, core.MaxBatchBytes); int64(size) > limit {
+	limit = min(limit, core.MaxBatchBytes)
+	if int64(size) > limit {
 		return fmt.Errorf("%w: it has %d bytes, and the topic's limit is %d", ErrBatchTooLarge, size, limit)
 	}
 	return nil
 }
 
-// Trim is [core.Engine.Trim] on the partition.
+// Trim deletes the records before the offset start.
 func (p Partition) Trim(ctx context.Context, start int64) error {
-	if err := p.checkChange(auth.Delete); err != nil {
+	if err := p.checkMayChange(auth.Delete); err != nil {
 		return err
 	}
-	if configs := p.configs(); p.topic.Configs.Mirroring() {
-		if checkAdministrator(p.who) != nil {
-			return ErrMirroring
-		}
-	} else if configs.Compacts() && !configs.Deletes() {
+	switch configs, mirroring := p.configs(), p.topic.Configs.Mirroring(); {
+	case mirroring && checkAdministrator(p.who) != nil:
+		return ErrMirroring
+	case !mirroring && configs.Compacts() && !configs.Deletes():
 		return ErrCompacted
 	}
-	return p.engine.Trim(ctx, p.stream, start)
+	return p.broker.engine.Trim(ctx, p.stream, start)
 }
 
 // Stat is [core.Engine.Stat] on the partition.
 func (p Partition) Stat(ctx context.Context) (core.StreamInfo, error) {
-	return p.engine.Stat(ctx, p.stream)
+	return p.broker.engine.Stat(ctx, p.stream)
 }
 
 // Read is [core.Engine.Read] on the partition.
@@ -166,33 +168,33 @@ func (p Partition) Read(ctx context.Context, r core.Read) (core.Page, error) {
 	if err := p.who.Check(auth.Read, auth.Topic(p.topic.Name)); err != nil {
 		return core.Page{}, err
 	}
-	if err := p.use(ctx); err != nil {
+	if err := p.broker.topics.noteUse(ctx, p.topic); err != nil {
 		return core.Page{}, err
 	}
-	if p.hasOffsets() {
+	if p.readsOffsets() {
 		if err := p.broker.offsets.updateIfStale(ctx); err != nil {
 			return core.Page{}, err
 		}
 	}
-	return p.engine.Read(ctx, p.stream, r)
+	return p.broker.engine.Read(ctx, p.stream, r)
 }
 
-// hasOffsets reports whether this is the partition of __consumer_offsets that has records, and
-// its principal may read them.
-func (p Partition) hasOffsets() bool {
+// readsOffsets reports whether this is the one partition of __consumer_offsets that has records, and the principal may
+// read it.
+func (p Partition) readsOffsets() bool {
 	return p.topic.Internal() && p.stream == p.topic.Streams[0] && p.who.May(auth.Read, auth.Topic(p.topic.Name))
 }
 
-// Refresh brings __consumer_offsets up to date for a reader that is about to ask where
-// its records are. Any other partition always is.
+// Refresh brings __consumer_offsets up to date, for a reader that is about to ask for its offsets. It does nothing on
+// any other topic.
 func (p Partition) Refresh(ctx context.Context) error {
-	if !p.hasOffsets() {
+	if !p.readsOffsets() {
 		return nil
 	}
 	return p.broker.offsets.update(ctx)
 }
 
-// Watch is [Partition.OnChange] with a signal, which needs room for one.
+// Watch sends on signal whenever the partition changes. The channel needs a buffer of one.
 func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func(), err error) {
 	return p.OnChange(ctx, func() {
 		select {
@@ -204,8 +206,8 @@ func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func
 
 // OnChange is [core.Engine.OnChange] on the partition.
 func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), err error) {
-	stopWatching, err := p.engine.OnChange(ctx, p.stream, changed)
-	if err != nil || !p.hasOffsets() {
+	stopWatching, err := p.broker.engine.OnChange(ctx, p.stream, changed)
+	if err != nil || !p.readsOffsets() {
 		return stopWatching, err
 	}
 	stopUpdating := p.broker.offsets.watch()
@@ -215,30 +217,44 @@ func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), e
 	}, nil
 }
 
-// Expires reports whether the topic does, so that each read of it matters.
+// Expires reports whether the topic has an expiry. If so, a reader must not skip reads, because each read counts as a
+// use.
 func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
+
+// MaxReadWait returns how long, up to most, a reader may wait before it reads again. Reading again keeps
+// an idle topic alive, or tells the reader that the topic has expired.
+func (p Partition) MaxReadWait(most time.Duration) time.Duration {
+	millis := most.Milliseconds()
+	switch expiry := p.topic.Expiry; expiry.Kind {
+	case topic.WhenIdle:
+		millis = min(millis, expiry.Millis/2)
+	case topic.AtTime:
+		millis = min(millis, expiry.Millis-time.Now().UnixMilli())
+	}
+	return time.Duration(max(millis, 1)) * time.Millisecond
+}
 
 // Producers is [core.Engine.Producers] on the partition.
 func (p Partition) Producers(ctx context.Context) ([]core.Producer, error) {
-	return p.engine.Producers(ctx, p.stream)
+	return p.broker.engine.Producers(ctx, p.stream)
 }
 
 // LastOffset is [core.Engine.LastOffset] on the partition.
 func (p Partition) LastOffset(ctx context.Context, writer string) (int64, error) {
-	return p.engine.LastOffset(ctx, p.stream, writer)
+	return p.broker.engine.LastOffset(ctx, p.stream, writer)
 }
 
 // InTransaction is [core.Engine.InTransaction] on the partition.
 func (p Partition) InTransaction(ctx context.Context, producerID int64, epoch int16) (bool, error) {
-	return p.engine.InTransaction(ctx, p.stream, producerID, epoch)
+	return p.broker.engine.InTransaction(ctx, p.stream, producerID, epoch)
 }
 
 // FindTime is [core.Engine.FindTime] on the partition.
 func (p Partition) FindTime(ctx context.Context, timestamp int64) (core.Found, error) {
-	return p.engine.FindTime(ctx, p.stream, timestamp)
+	return p.broker.engine.FindTime(ctx, p.stream, timestamp)
 }
 
 // FindMaxTime is [core.Engine.FindMaxTime] on the partition.
 func (p Partition) FindMaxTime(ctx context.Context) (core.Found, error) {
-	return p.engine.FindMaxTime(ctx, p.stream)
+	return p.broker.engine.FindMaxTime(ctx, p.stream)
 }

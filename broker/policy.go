@@ -10,10 +10,10 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-// Policy is what a topic's configs, over the cluster's, ask of its streams' upkeep.
+// Policy returns the retention and compaction that upkeep applies to a topic, given its own configs and the cluster's.
 func Policy(own, cluster config.Values) (p core.Policy) {
 	if own.Mirroring() {
-		return p // it keeps all that its source has
+		return p // a topic that is being migrated keeps every record that its source has
 	}
 	c := config.OfTopic(own, []config.Layer{{Source: config.FromCluster, Values: cluster}})
 	if c.Deletes() {
@@ -25,7 +25,8 @@ func Policy(own, cluster config.Values) (p core.Policy) {
 		}
 	}
 	if c.Compacts() {
-		// Kafka never compacts its active segment, so these two say how much gathers first.
+		// Kafka never compacts its active segment, so segment.bytes and segment.ms say how much gathers before
+		// compaction.
 		p.Compaction = &core.Compaction{
 			GatherBytes: c.Int(config.SegmentBytes), GatherMs: c.Int(config.SegmentMs),
 			TombstoneMs: c.Int(config.DeleteRetentionMs), DirtyRatio: c.Float(config.DirtyRatio),
@@ -39,8 +40,8 @@ var codecs = map[string]*batch.Codec{
 	"uncompressed": new(batch.None), "gzip": new(batch.Gzip), "snappy": new(batch.Snappy), "lz4": new(batch.LZ4), "zstd": new(batch.Zstd),
 }
 
-// rules is what a topic's configs ask of a batch that arrives now.
-func rules(c config.View) batch.Rules {
+// batchRules returns what a topic's configs require of a batch that arrives now.
+func batchRules(c config.View) batch.Rules {
 	codec, _ := c.Lookup(config.CompressionType)
 	r, now := batch.Rules{Keyed: c.Compacts(), Codec: codecs[codec]}, time.Now().UnixMilli()
 	if kind, _ := c.Lookup(config.TimestampType); kind == "LogAppendTime" {

@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
-	"github.com/maypok86/otter/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
@@ -20,57 +22,81 @@ import (
 	"github.com/pico/pico/engine/core"
 )
 
-const topicCacheBytes = 8 << 20
-
-// Topic is a topic as the catalog has it. It is shared, and never changes.
+// Topic is a topic as the database has it. It is shared, and must not be changed.
 type Topic struct {
 	topic.Spec
 	ID topic.ID
 	// Streams has each partition's stream.
 	Streams []core.StreamID
-	// Deadline is when it expires, if it does, in Unix milliseconds.
+	// Deadline is when the topic expires, in Unix milliseconds, if it has an expiry.
 	Deadline int64
 }
 
 // Shard returns the shard that a partition belongs to.
 func (t *Topic) Shard(partition int) int { return catalog.ShardOf(t.Streams[partition]) }
 
-func newTopicCache[K comparable]() *otter.Cache[K, *Topic] {
-	return otter.Must(&otter.Options[K, *Topic]{
-		MaximumWeight: topicCacheBytes,
-		Weigher: func(_ K, t *Topic) uint32 {
-			return uint32(400 + len(t.Name) + len(t.Path) + 8*len(t.Streams) + 100*len(t.Configs))
-		},
-	})
+func (t *Topic) number() int64 { return int64(t.Streams[0]) }
+
+func (t *Topic) expired(now time.Time) bool {
+	return t.Expiry.Kind != topic.Never && t.Deadline <= now.UnixMilli()
 }
 
-// cachedTopic shares one look-up among concurrent callers, so no single caller
-// may cancel it.
-func cachedTopic[K comparable](
-	ctx context.Context, cache *otter.Cache[K, *Topic], key K, load func(context.Context, K) (*Topic, error),
-) (*Topic, error) {
-	if t, ok := cache.GetIfPresent(key); ok {
-		return t, nil
-	}
-	t, err := cache.Get(context.WithoutCancel(ctx), key, otter.LoaderFunc[K, *Topic](load))
-	return t, catalogError(err)
+// topicCatalog is the part of [Catalog] that [Topics] uses. A call on a single missing topic returns [ErrNoTopic].
+type topicCatalog interface {
+	// CreateTopic adds a topic and a stream for each partition, all or nothing. It
+	// returns [ErrTopicExists] if the name is taken.
+	CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*Topic, error)
+	TopicByName(ctx context.Context, name string) (*Topic, error)
+	TopicByID(ctx context.Context, id topic.ID) (*Topic, error)
+	TopicOfStream(ctx context.Context, id core.StreamID) (*Topic, error)
+	// TopicsByName skips the topics that do not exist. Every name must be valid in Kafka.
+	TopicsByName(ctx context.Context, names []string) ([]*Topic, error)
+	// AlterTopic lets alter change a topic's configs and replication factor, and add partitions,
+	// in one transaction. If alter returns an error, nothing changes and AlterTopic returns that error.
+	AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (*Topic, error)
+	// DeleteTopic removes a topic and its streams.
+	DeleteTopic(ctx context.Context, id topic.ID) error
+	// RenewTopic raises a topic's deadline, and never lowers it.
+	RenewTopic(ctx context.Context, id topic.ID, deadline int64) error
+	// ExpireTopic deletes a topic only if its deadline has passed by now. ExpiredTopics lists up to limit such topics.
+	ExpireTopic(ctx context.Context, id topic.ID, now time.Time) error
+	ExpiredTopics(ctx context.Context, now time.Time, limit int) ([]*Topic, error)
 }
 
-// Topic finds a topic by name, for an operation. A refusal does not depend on whether there is one.
-func (b *Topics) Find(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*Topic, error) {
+// Topics finds, creates, alters and deletes topics on behalf of a principal.
+type Topics struct {
+	catalog       topicCatalog
+	cache         *topicCache
+	deleteStreams func(context.Context, ...core.StreamID) error
+	// propagate waits until the other nodes have applied a change.
+	propagate func(context.Context)
+
+	autoCreate        bool
+	defaultPartitions int
+	defaultRetention  time.Duration
+}
+
+// Find returns the topic with a name, if who may do the operation on it. A denial does not reveal whether the topic exists.
+func (ts *Topics) Find(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*Topic, error) {
 	if err := who.Check(operation, auth.Topic(name)); err != nil {
 		return nil, err
 	}
-	return b.topicByName(ctx, name)
+	return ts.byName(ctx, name)
 }
 
-// FindByID finds a topic by id, for an operation.
-func (b *Topics) FindByID(ctx context.Context, who auth.Principal, operation auth.Operation, id topic.ID) (*Topic, error) {
-	t, err := b.topicByID(ctx, id)
-	return permitted(who, operation, t, err)
+// FindByID returns the topic with an id, if who may do the operation on it.
+func (ts *Topics) FindByID(ctx context.Context, who auth.Principal, operation auth.Operation, id topic.ID) (*Topic, error) {
+	t, err := ts.byID(ctx, id)
+	return ifAllowed(who, operation, t, err)
 }
 
-func permitted(who auth.Principal, operation auth.Operation, t *Topic, err error) (*Topic, error) {
+// FindByStream returns the topic that a stream belongs to, if who may describe it.
+func (ts *Topics) FindByStream(ctx context.Context, who auth.Principal, stream core.StreamID) (*Topic, error) {
+	t, err := ts.catalog.TopicOfStream(ctx, stream)
+	return ifAllowed(who, auth.Describe, t, catalogError(err))
+}
+
+func ifAllowed(who auth.Principal, operation auth.Operation, t *Topic, err error) (*Topic, error) {
 	if err == nil {
 		err = who.Check(operation, auth.Topic(t.Name))
 	}
@@ -80,51 +106,65 @@ func permitted(who auth.Principal, operation auth.Operation, t *Topic, err error
 	return t, nil
 }
 
-func (b *Broker) topicByName(ctx context.Context, name string) (*Topic, error) {
-	if t := preloadedTopic(ctx, name); t != nil {
-		return t, nil
+func (ts *Topics) byName(ctx context.Context, name string) (*Topic, error) {
+	if preloaded, _ := ctx.Value(preloadedKey{}).(map[string]*Topic); preloaded[name] != nil {
+		return preloaded[name], nil
 	}
-	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byName, name, b.config.Catalog.TopicByName) })
+	return ts.unexpired(ctx, func() (*Topic, error) { return ts.cache.getByName(ctx, name) })
 }
 
-func (b *Broker) topicByID(ctx context.Context, id topic.ID) (*Topic, error) {
-	return b.unexpired(ctx, func() (*Topic, error) { return cachedTopic(ctx, b.byID, id, b.config.Catalog.TopicByID) })
+func (ts *Topics) byID(ctx context.Context, id topic.ID) (*Topic, error) {
+	return ts.unexpired(ctx, func() (*Topic, error) { return ts.cache.getByID(ctx, id) })
 }
 
-// AutoCreate is [Broker.Topic] for a Kafka client that would have a missing
-// topic created, which it is if the node allows that.
-func (b *Topics) AutoCreate(ctx context.Context, who auth.Principal, name string) (*Topic, error) {
-	if !b.config.AutoCreateTopics {
-		return b.Topics().Find(ctx, who, auth.Describe, name)
+type preloadedKey struct{}
+
+// Preload reads many topics with a few queries, for a request that is about to look them all up by name.
+// Look-ups with the returned context find those topics as they were during this call.
+// Preload ignores failures, because the look-ups will meet and report them.
+func (ts *Topics) Preload(ctx context.Context, names []string) context.Context {
+	// A request that names fewer topics than this can go through the cache without pushing all other topics out.
+	const fewest = 2000
+	if len(names) < fewest {
+		return ctx
 	}
-	return b.topicOrCreate(ctx, who, name, b.config.DefaultPartitions, nil)
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	names = slices.DeleteFunc(names, func(name string) bool { return topic.CheckKafkaName(name) != nil })
+	preloaded := map[string]*Topic{}
+	for chunk := range slices.Chunk(names, namesPerPage) {
+		topics, err := ts.catalog.TopicsByName(ctx, chunk)
+		if err != nil {
+			break
+		}
+		for _, t := range topics {
+			if t.Expiry.Kind == topic.Never { // any other topic needs its deadline checked at each look-up
+				preloaded[t.Name] = t
+			}
+		}
+	}
+	return context.WithValue(ctx, preloadedKey{}, preloaded)
 }
 
-func (b *Broker) topicOrCreate(ctx context.Context, who auth.Principal, name string, partitions int, configs config.Values) (*Topic, error) {
-	t, err := b.Topics().Find(ctx, who, auth.Describe, name)
+// DefaultPartitions returns the partition count of a topic that a Kafka client creates without giving a count.
+func (ts *Topics) DefaultPartitions() int { return ts.defaultPartitions }
+
+// AutoCreate finds a topic for a Kafka client, and creates a missing topic if the node allows that.
+func (ts *Topics) AutoCreate(ctx context.Context, who auth.Principal, name string) (*Topic, error) {
+	if !ts.autoCreate {
+		return ts.Find(ctx, who, auth.Describe, name)
+	}
+	return ts.findOrCreate(ctx, who, KafkaSpec(name, ts.defaultPartitions, nil))
+}
+
+func (ts *Topics) findOrCreate(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
+	t, err := ts.Find(ctx, who, auth.Describe, spec.Name)
 	if errors.Is(err, ErrNoTopic) {
-		t, err = b.Topics().Create(ctx, who, KafkaSpec(name, partitions, configs))
+		t, err = ts.Create(ctx, who, spec)
 	}
 	if errors.Is(err, ErrTopicExists) {
-		return b.topicByName(ctx, name)
+		return ts.byName(ctx, spec.Name)
 	}
 	return t, err
-}
-
-// CheckCreate returns nil if who may create the topic, and nothing has its name.
-func (b *Topics) CheckCreate(ctx context.Context, who auth.Principal, name string) error {
-	who, _ = who.WithClusterRight(auth.Create)
-	if topic.CheckKafkaName(name) != nil {
-		return who.Check(auth.Create, auth.Topic(name))
-	}
-	switch _, err := b.Topics().Find(ctx, who, auth.Create, name); {
-	case err == nil:
-		return fmt.Errorf("%w: %s", ErrTopicExists, name)
-	case errors.Is(err, ErrNoTopic):
-		return nil
-	default:
-		return err
-	}
 }
 
 // KafkaSpec describes a topic that a Kafka client creates.
@@ -135,11 +175,62 @@ func KafkaSpec(name string, partitions int, configs config.Values) topic.Spec {
 	}
 }
 
-// InitialConfigs are those that a topic made from spec begins with.
-func (b *Topics) InitialConfigs(spec topic.Spec) config.Values {
+// CheckCreate returns nil if who may create a topic with this name, and the name is free.
+func (ts *Topics) CheckCreate(ctx context.Context, who auth.Principal, name string) error {
+	who, _ = who.WithClusterRight(auth.Create)
+	if topic.CheckKafkaName(name) != nil {
+		return who.Check(auth.Create, auth.Topic(name))
+	}
+	_, err := ts.Find(ctx, who, auth.Create, name)
+	if err == nil {
+		return fmt.Errorf("%w: %s", ErrTopicExists, name)
+	}
+	return ignoreNoTopic(err)
+}
+
+func ignoreNoTopic(err error) error {
+	if errors.Is(err, ErrNoTopic) {
+		return nil
+	}
+	return err
+}
+
+// CheckSpec returns nil if spec is valid, and who may give a new topic all of its configs.
+func (ts *Topics) CheckSpec(ctx context.Context, who auth.Principal, spec topic.Spec) error {
+	if err := cmp.Or(checkMigration(who, nil, spec.Configs), spec.Check()); err != nil {
+		return err
+	}
+	if _, given := spec.Configs[config.TopicID]; !given {
+		return nil
+	}
+	id := givenID(spec)
+	if id == (topic.ID{}) {
+		return fmt.Errorf("%w: %s cannot be zero", config.ErrInvalid, config.TopicID)
+	}
+	other, err := ts.byID(ctx, id)
+	if err == nil && other.Name != spec.Name {
+		return fmt.Errorf("%w: topic %q has the id %s", config.ErrInvalid, other.Name, id.Text())
+	}
+	return ignoreNoTopic(err)
+}
+
+func givenID(spec topic.Spec) topic.ID {
+	return topic.ParseID(strings.TrimSpace(spec.Configs[config.TopicID]))
+}
+
+// newTopicID returns an id that begins with the time, so that the database's index of ids grows at one end.
+// That also keeps its base64 form from starting with a dash, which Kafka's ids never do.
+func newTopicID() (id topic.ID) {
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16)
+	_, _ = rand.Read(id[6:]) // it cannot fail
+	return id
+}
+
+// InitialConfigs returns the configs that a topic created from spec is stored with.
+func (ts *Topics) InitialConfigs(spec topic.Spec) config.Values {
 	configs := config.Values{}
-	if b.config.DefaultRetention > 0 {
-		configs[config.RetentionMs] = strconv.FormatInt(b.config.DefaultRetention.Milliseconds(), 10)
+	if ts.defaultRetention > 0 {
+		configs[config.RetentionMs] = strconv.FormatInt(ts.defaultRetention.Milliseconds(), 10)
 	}
 	maps.Copy(configs, spec.Configs)
 	delete(configs, config.TopicID)
@@ -147,87 +238,64 @@ func (b *Topics) InitialConfigs(spec topic.Spec) config.Values {
 }
 
 // Create checks spec and creates the topic.
-func (b *Topics) Create(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
+func (ts *Topics) Create(ctx context.Context, who auth.Principal, spec topic.Spec) (*Topic, error) {
 	creator, _ := who.WithClusterRight(auth.Create)
-	if err := cmp.Or(creator.Check(auth.Create, auth.Topic(spec.Name)), b.Topics().CheckSpec(ctx, who, spec)); err != nil {
+	if err := cmp.Or(creator.Check(auth.Create, auth.Topic(spec.Name)), ts.CheckSpec(ctx, who, spec)); err != nil {
 		return nil, err
 	}
 	id := cmp.Or(givenID(spec), newTopicID())
-	spec.Configs = b.Topics().InitialConfigs(spec)
+	spec.Configs = ts.InitialConfigs(spec)
 	for {
-		forgotten := b.forgotten.Load()
-		t, err := b.config.Catalog.CreateTopic(ctx, id, spec)
-		// A look-up from before the commit must not answer a caller from after it.
-		if b.byName.Invalidate(spec.Name); err == nil {
-			b.remember(t, forgotten)
-		}
-		b.changes.Add(1)
+		t, err := ts.cache.create(ctx, id, spec)
 		if !errors.Is(err, ErrTopicExists) {
-			return t, catalogError(err)
+			return t, err
 		}
-		if _, lookErr := b.topicByName(ctx, spec.Name); !errors.Is(lookErr, ErrNoTopic) {
-			return nil, err // else the name's topic had expired
+		// If the topic that has the name has expired, this look-up deletes it, and the next attempt can succeed.
+		if _, lookErr := ts.byName(ctx, spec.Name); !errors.Is(lookErr, ErrNoTopic) {
+			return nil, err
 		}
 	}
 }
 
-// Alter lets alter change the topic's configs and replication factor, and raise its number of partitions.
+// Alter lets alter change the topic's configs and replication factor, and raise its partition count.
 // With dryRun it only checks the outcome, and alter must then not change the configs in place.
-func (b *Topics) Alter(ctx context.Context, who auth.Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
-	mayGrow, mayConfigure := who.Check(auth.Alter, auth.Topic(t.Name)), who.Check(auth.AlterConfigs, auth.Topic(t.Name))
-	if mayGrow != nil && mayConfigure != nil {
-		return nil, mayGrow
+func (ts *Topics) Alter(ctx context.Context, who auth.Principal, t *Topic, dryRun bool, alter func(*topic.Spec) error) (*Topic, error) {
+	growErr, configureErr := who.Check(auth.Alter, auth.Topic(t.Name)), who.Check(auth.AlterConfigs, auth.Topic(t.Name))
+	if growErr != nil && configureErr != nil {
+		return nil, growErr
 	}
-	var refusal error
+	var rejection error
 	checked := func(spec *topic.Spec) error {
 		partitions, factor, configs := spec.Partitions, spec.ReplicationFactor, maps.Clone(spec.Configs)
-		switch refusal = alter(spec); {
-		case refusal != nil:
-		case (spec.Partitions != partitions || spec.ReplicationFactor != factor) && mayGrow != nil:
-			refusal = mayGrow
-		case !maps.Equal(spec.Configs, configs) && mayConfigure != nil:
-			refusal = mayConfigure
+		rejection = alter(spec)
+		switch {
+		case rejection != nil:
+		case (spec.Partitions != partitions || spec.ReplicationFactor != factor) && growErr != nil:
+			rejection = growErr
+		case !maps.Equal(spec.Configs, configs) && configureErr != nil:
+			rejection = configureErr
 		case spec.Partitions != partitions && configs.Mirroring() && checkAdministrator(who) != nil:
-			refusal = ErrMirroring
+			rejection = ErrMirroring
 		case spec.Partitions < partitions:
-			refusal = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, partitions)
+			rejection = fmt.Errorf("%w: the topic has %d, and they can only grow", topic.ErrInvalidPartitions, partitions)
 		default:
-			refusal = cmp.Or(checkMigration(who, configs, spec.Configs), spec.Check(), config.CheckTopicChange(configs, spec.Configs))
+			rejection = cmp.Or(checkMigration(who, configs, spec.Configs), spec.Check(), config.CheckTopicChange(configs, spec.Configs))
 		}
-		return refusal
+		return rejection
 	}
 	if dryRun {
 		return t, checked(new(t.Spec))
 	}
-	altered, err := b.config.Catalog.AlterTopic(context.WithoutCancel(ctx), t.ID, checked)
-	if b.forget(t); err == nil {
-		b.Cluster().Propagate(ctx)
+	altered, err := ts.catalog.AlterTopic(context.WithoutCancel(ctx), t.ID, checked)
+	ts.cache.evict(t.ID, t.Name)
+	if err == nil {
+		ts.propagate(ctx)
 	}
-	return altered, cmp.Or(refusal, catalogError(err))
+	return altered, cmp.Or(rejection, catalogError(err))
 }
 
-// newTopicID begins with the time, so that the catalog's index of ids grows at one end.
-// So too, like Kafka's, its base64 form never starts with a dash.
-func newTopicID() (id topic.ID) {
-	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16)
-	_, _ = rand.Read(id[6:]) // it cannot fail
-	return id
-}
-
-// remember caches a new topic, unless any has been forgotten since the count was taken.
-func (b *Broker) remember(t *Topic, forgotten int64) {
-	b.byName.ComputeIfAbsent(t.Name, func() (_ *Topic, cancel bool) { return t, b.forgotten.Load() != forgotten })
-}
-
-func (b *Broker) forget(t *Topic) {
-	b.forgotten.Add(1)
-	b.byName.Invalidate(t.Name)
-	b.byID.Invalidate(t.ID)
-	b.changes.Add(1)
-}
-
-// Delete deletes a topic. Its name is free at once, on every node.
-func (b *Topics) Delete(ctx context.Context, who auth.Principal, t *Topic) error {
+// Delete deletes a topic. When it returns, the name is free on every node.
+func (ts *Topics) Delete(ctx context.Context, who auth.Principal, t *Topic) error {
 	who, _ = who.WithClusterRight(auth.Delete)
 	if err := who.Check(auth.Delete, auth.Topic(t.Name)); err != nil {
 		return err
@@ -235,16 +303,69 @@ func (b *Topics) Delete(ctx context.Context, who auth.Principal, t *Topic) error
 	if t.Internal() {
 		return ErrInternalTopic
 	}
-	defer b.Cluster().Propagate(ctx)
-	return b.remove(ctx, t, func(ctx context.Context) error { return b.config.Catalog.DeleteTopic(ctx, t.ID) })
+	defer ts.propagate(ctx)
+	return ts.remove(ctx, t, func(ctx context.Context) error { return ts.catalog.DeleteTopic(ctx, t.ID) })
 }
 
-func (b *Broker) remove(ctx context.Context, t *Topic, deleteRow func(context.Context) error) error {
-	// Were the caller to give up, the commit could land after the caches are cleared.
+func (ts *Topics) remove(ctx context.Context, t *Topic, deleteRow func(context.Context) error) error {
+	// If the caller could cancel, the commit might take effect after the eviction, and leave a stale topic cached.
 	ctx = context.WithoutCancel(ctx)
 	err := deleteRow(ctx)
-	if b.forget(t); err != nil {
+	ts.cache.evict(t.ID, t.Name)
+	if err != nil {
 		return catalogError(err)
 	}
-	return b.config.Engine.DeleteStreams(ctx, t.Streams...)
+	return ts.deleteStreams(ctx, t.Streams...)
+}
+
+// unexpired calls find. If the topic found has expired, unexpired deletes it and looks again.
+func (ts *Topics) unexpired(ctx context.Context, find func() (*Topic, error)) (*Topic, error) {
+	for {
+		t, err := find()
+		now := time.Now()
+		if err != nil || !t.expired(now) {
+			return t, err
+		}
+		if err := ts.expire(ctx, t, now); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// expire deletes a topic, unless its deadline has been raised since t was read.
+func (ts *Topics) expire(ctx context.Context, t *Topic, now time.Time) error {
+	return ignoreNoTopic(ts.remove(ctx, t, func(ctx context.Context) error { return ts.catalog.ExpireTopic(ctx, t.ID, now) }))
+}
+
+// DeleteExpired deletes the expired topics that no look-up has come across.
+func (ts *Topics) DeleteExpired(ctx context.Context) error {
+	const atOnce = 64 // concurrent deletions share a commit
+	for now := time.Now(); ; {
+		topics, err := ts.catalog.ExpiredTopics(ctx, now, atOnce)
+		var deletions errgroup.Group
+		for _, t := range topics {
+			deletions.Go(func() error { return ts.expire(ctx, t, now) })
+		}
+		if err := cmp.Or(err, deletions.Wait()); err != nil || len(topics) < atOnce {
+			return err
+		}
+	}
+}
+
+// noteUse comes before each append and read. It postpones the deadline of a topic that expires when idle,
+// and returns [core.ErrNotFound] if the topic has expired.
+func (ts *Topics) noteUse(ctx context.Context, t *Topic) error {
+	if t.Expiry.Kind == topic.Never {
+		return nil
+	}
+	now := time.Now()
+	t, err := ts.byID(ctx, t.ID)
+	if errors.Is(err, ErrNoTopic) {
+		return core.ErrNotFound
+	}
+	if err != nil || !t.Expiry.NeedsRenewal(t.Deadline, now) {
+		return err
+	}
+	defer ts.cache.evict(t.ID, t.Name)
+	return catalogError(ts.catalog.RenewTopic(ctx, t.ID, t.Expiry.Deadline(now)))
 }

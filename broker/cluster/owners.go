@@ -3,16 +3,19 @@ package cluster
 import (
 	"context"
 	"hash/crc32"
-	"slices"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
-// handoverPatience is how long a caller waits for shards that are between owners. A client that is
-// told the next one goes on at once, and one that is told nothing backs off for much longer.
-const handoverPatience = 1500 * time.Millisecond
+// handoverWait is how long a caller waits for a shard that is between owners. Waiting pays, because a client
+// that is told the next owner continues at once, whereas a client that is told nothing backs off for much longer.
+const handoverWait = 1500 * time.Millisecond
+
+// ShardOf returns the shard of a group id or a transactional id: its CRC-32 (IEEE) modulo [catalog.Shards].
+// All nodes must agree on this function, so it can never change.
+func ShardOf(id string) int { return int(crc32.ChecksumIEEE([]byte(id)) % catalog.Shards) }
 
 // Owner is the node that serves a shard.
 type Owner struct {
@@ -24,7 +27,7 @@ type Owner struct {
 }
 
 // Owner returns the node that serves a shard, and false if the shard is between owners.
-// The answer is certain only if it is this node. Any other comes from the last poll.
+// The answer is certain only if it is this node. Any other answer comes from the last poll.
 func (m *Membership) Owner(shard int) (Owner, bool) {
 	if lease, err := m.Lease(shard); err == nil {
 		return Owner{m.config.Self, lease.Epoch, true}, true
@@ -32,7 +35,7 @@ func (m *Membership) Owner(shard int) (Owner, bool) {
 	if m.Alone() {
 		return Owner{}, false
 	}
-	s := m.latest.Load()
+	s := m.poller.latest.Load()
 	n, served := s.Owner(shard)
 	return Owner{Node: n, Epoch: s.Shards[shard].Epoch}, served && n.ID != m.ID()
 }
@@ -49,53 +52,22 @@ func (m *Membership) Lease(shard int) (catalog.Lease, error) { return m.engine.L
 // OwnedShards counts the shards that this node serves.
 func (m *Membership) OwnedShards() (count int) {
 	for shard := range catalog.Shards {
-		if m.owns(shard) {
+		if _, err := m.Lease(shard); err == nil {
 			count++
 		}
 	}
 	return count
 }
 
-func (m *Membership) owns(shard int) bool {
-	_, err := m.Lease(shard)
-	return err == nil
-}
-
-// Nodes lists those that serve, by id. This one is always among them.
-func (m *Membership) Nodes() []Node {
-	if m.Alone() {
-		return []Node{m.config.Self}
-	}
-	s := m.latest.Load()
-	return slices.DeleteFunc(slices.Clone(s.Nodes), func(n Node) bool { return !s.Serves(n) && n.ID != m.ID() })
-}
-
-// View reads the cluster anew, or if ctx ends first returns it as last read.
-func (m *Membership) View(ctx context.Context) *View {
-	if m.Alone() {
-		self := m.self()
-		self.PlacedSlots = self.Slots
-		v := &View{[]Node{self}, Layout{Logs: []catalog.Log{{Number: self.Log, Node: self.ID, State: catalog.LogLive}}}}
-		for shard := range catalog.Shards {
-			owner, _ := m.Owner(shard)
-			v.Shards = append(v.Shards, Shard{self.Log, owner.Epoch, self.ID})
-		}
-		return v
-	}
-	began := time.Now()
-	m.await(ctx, func(s *sighting) bool { return s.began.After(began) })
-	return &m.latest.Load().View
-}
-
 // AwaitOwner is [Membership.Owner], but waits briefly if the shard is being handed over. If the caller
-// has found that an owner has lost the shard, it passes that owner as former, and waits for a later one.
+// has found that an owner has lost the shard, it passes that owner as former, and waits for a later owner.
 func (m *Membership) AwaitOwner(ctx context.Context, shard int, former *Owner) (owner Owner, found bool) {
 	if former == nil {
 		owner, found = m.Owner(shard)
 	} else if !m.Alone() {
-		waiting, cancel := context.WithTimeout(ctx, handoverPatience)
+		waiting, cancel := context.WithTimeout(ctx, handoverWait)
 		defer cancel()
-		found = m.await(waiting, func(*sighting) (served bool) {
+		found = m.poller.await(waiting, func(*snapshot) (served bool) {
 			owner, served = m.Owner(shard)
 			return served && owner.Epoch > former.Epoch
 		})
@@ -107,72 +79,61 @@ func (m *Membership) AwaitOwner(ctx context.Context, shard int, former *Owner) (
 	return m.Owner(shard)
 }
 
-// WhileServing returns a context that also ends when another node stops or is taken over. A call
-// to one that is frozen would not end by itself.
-func (m *Membership) WhileServing(ctx context.Context, n Node) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	l, live := m.latest.Load().lives[n.Log]
-	if !live {
-		cancel()
-		return ctx, cancel
-	}
-	stop := context.AfterFunc(l.ctx, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
-}
-
-// A life is that of a live log.
-type life struct {
-	ctx context.Context
-	end context.CancelFunc
-}
-
-// renewLives ends those of the logs that are live no longer.
-func (s *sighting) renewLives(earlier map[int64]life) {
-	s.lives = map[int64]life{}
-	for _, l := range s.Logs {
-		if kept, known := earlier[l.Number]; l.State == catalog.LogLive {
-			if !known {
-				kept.ctx, kept.end = context.WithCancel(context.Background())
-			}
-			s.lives[l.Number] = kept
-		}
-	}
-	for number, l := range earlier {
-		if _, live := s.lives[number]; !live {
-			l.end()
-		}
-	}
-}
-
-// AwaitHandovers waits a little if any shard is between owners.
+// AwaitHandovers waits briefly if any shard is between owners. It is for a request that will look up many owners.
 func (m *Membership) AwaitHandovers(ctx context.Context) {
-	if m.Alone() || m.noteSettled() || m.Ready() != nil {
+	if m.Alone() {
 		return
 	}
-	// A shard that stays without an owner must not slow every caller down.
-	now := time.Now()
-	m.unsettled.CompareAndSwap(nil, &now)
-	if since := m.unsettled.Load(); since != nil {
-		ctx, cancel := context.WithDeadline(ctx, since.Add(handoverPatience))
+	if owned := m.checkAllOwned(); owned || m.Ready() != nil {
+		return
+	}
+	// All callers share one deadline, so that a shard that stays without an owner does not slow every request.
+	m.unownedSince.CompareAndSwap(nil, new(time.Now()))
+	if since := m.unownedSince.Load(); since != nil {
+		ctx, cancel := context.WithDeadline(ctx, since.Add(handoverWait))
 		defer cancel()
-		m.await(ctx, func(*sighting) bool { return m.noteSettled() })
+		m.poller.await(ctx, func(*snapshot) bool { return m.checkAllOwned() })
 	}
 }
 
-// noteSettled reports whether every shard has an owner, and if so ends the wait for that.
-func (m *Membership) noteSettled() bool {
+// AwaitShards waits until this node owns the shards placed on it and every other shard has an owner, or until ctx ends.
+func (m *Membership) AwaitShards(ctx context.Context) {
+	if m.Alone() {
+		return
+	}
+	m.poller.await(ctx, func(s *snapshot) bool {
+		for shard := range catalog.Shards {
+			if owner, _ := s.Owner(shard); s.Shards[shard].Target == m.ID() && owner.ID != m.ID() && owner.Silence < m.config.Timeout {
+				return false
+			}
+		}
+		return s.isPlaced() && m.checkAllOwned()
+	})
+}
+
+// checkAllOwned reports whether every shard has an owner. If so, it resets the deadline of [Membership.AwaitHandovers].
+func (m *Membership) checkAllOwned() bool {
 	for shard := range catalog.Shards {
 		if _, found := m.Owner(shard); !found {
 			return false
 		}
 	}
-	m.unsettled.Store(nil)
+	m.unownedSince.Store(nil)
 	return true
 }
 
-// ShardOf is the shard of a group or a transactional id: the CRC-32 (IEEE) of that, modulo
-// [catalog.Shards]. All nodes must agree on it, so it can never change.
-func ShardOf(id string) int { return int(crc32.ChecksumIEEE([]byte(id)) % catalog.Shards) }
+// WhileServing returns a context that also ends when node n stops or is taken over. Without it, a call
+// to a frozen node would never end.
+func (m *Membership) WhileServing(ctx context.Context, n Node) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	log, live := m.poller.latest.Load().liveLogs[n.Log]
+	if !live {
+		cancel()
+		return ctx, cancel
+	}
+	stop := context.AfterFunc(log.ctx, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}

@@ -5,17 +5,18 @@ import (
 	"slices"
 )
 
-// distribute gives each shard to a node, in proportion to the weights. Owners has the index
-// of each shard's node, or -1. With no weight at all, nothing moves.
+// distribute assigns each shard to a node, in proportion to the nodes' weights. owners has the index of each shard's
+// current node, or -1. If every weight is 0, nothing moves.
 //
-// It moves as few as it can: only those of a node that has too many, to one that has too few.
-// A topic's partitions are in consecutive shards, so it also spaces each node's evenly. Every
-// node earns credit at its rate as the shards go by, and one with more credit takes the next.
+// It moves as few shards as it can: only from a node that has too many to a node that has too few. A topic's partitions
+// are in consecutive shards, so it also spaces each node's shards evenly. As the shards go by, every node earns credit
+// in proportion to its quota, and the node with the most credit takes the next shard that moves.
 func distribute(owners, weights []int) []int {
 	quotas := quotasOf(owners, weights)
 	if quotas == nil {
 		return owners
 	}
+	// lacks is how many more shards each node needs, and ahead is how many of its current shards are still to come.
 	placed, lacks, ahead := slices.Clone(owners), slices.Clone(quotas), make([]int, len(weights))
 	for _, owner := range owners {
 		if owner >= 0 {
@@ -27,7 +28,8 @@ func distribute(owners, weights []int) []int {
 	for shard, owner := range owners {
 		taker := -1
 		for node, quota := range quotas {
-			if credits[node] += quota; lacks[node] > 0 && (taker < 0 || credits[node] > credits[taker]) {
+			credits[node] += quota
+			if lacks[node] > 0 && (taker < 0 || credits[node] > credits[taker]) {
 				taker = node
 			}
 		}
@@ -35,8 +37,10 @@ func distribute(owners, weights []int) []int {
 			placed[shard] = taker
 			lacks[taker]--
 		}
-		if credits[placed[shard]] -= len(owners); owner >= 0 {
-			if ahead[owner]--; placed[shard] != owner {
+		credits[placed[shard]] -= len(owners)
+		if owner >= 0 {
+			ahead[owner]--
+			if placed[shard] != owner {
 				lacks[owner]++
 			}
 		}
@@ -44,12 +48,14 @@ func distribute(owners, weights []int) []int {
 	return placed
 }
 
-// quotasOf rounds up for the nodes that already have more than their share.
+// quotasOf returns how many shards each node should have. It rounds up for the nodes that already have the most to
+// spare.
 func quotasOf(owners, weights []int) []int {
 	var total int
 	var takers []int
 	for node, weight := range weights {
-		if total += weight; weight > 0 {
+		total += weight
+		if weight > 0 {
 			takers = append(takers, node)
 		}
 	}

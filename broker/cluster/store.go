@@ -5,48 +5,58 @@ import (
 	"errors"
 )
 
-// ErrReplaced means that a later start has the node's id.
-var ErrReplaced = errors.New("another process has started with this node's id")
+var (
+	// ErrReplaced means that a process that started later has this node's id.
+	ErrReplaced = errors.New("another process has started with this node's id")
+	// ErrNoNode means that no node has the id.
+	ErrNoNode = errors.New("no such node")
+	// ErrNotUp means that the node cannot be given a shard.
+	ErrNotUp = errors.New("the node is not up")
+	// ErrAlone means that shards cannot be placed, because the cluster can have only one node.
+	ErrAlone = errors.New("a node on SQLite is alone, and has all the shards; a cluster needs Postgres")
+)
 
 // Store is the cluster's tables. Package meta keeps them in Postgres. It is safe for concurrent use.
 type Store interface {
-	// Join records a start of a node, in place of any earlier one, unless admit refuses the
-	// nodes that are there. It returns the number of the last change.
-	Join(ctx context.Context, self Node, incarnation string, admit func([]Node) error) (seen int64, err error)
-	// Heartbeat records the node's State, LostStore, Log and Seen, and the time. It returns [ErrReplaced].
+	// Join records a start of a node in place of any earlier start, unless check returns an error for the
+	// nodes that are already recorded. It returns the number of the latest change to topics or configs.
+	Join(ctx context.Context, self Node, incarnation string, check func([]Node) error) (change int64, err error)
+	// Heartbeat records the time, and the node's State, LostStore, Log and AppliedChange. It can return [ErrReplaced].
 	Heartbeat(ctx context.Context, self Node, incarnation, activity string) error
-	// Activities has what each node gave with its last heartbeat.
+	// Activities returns the activity that each node gave with its last heartbeat.
 	Activities(ctx context.Context) (map[int32]string, error)
 	Survey(ctx context.Context) (Survey, error)
-	// Layout reads as of one moment.
+	// Layout reads the logs and the shards as of one moment.
 	Layout(ctx context.Context) (Layout, error)
-	// Place stores what plan makes of the shards' targets and the nodes' slots, or returns
-	// its error. No two run at once.
+	// Place stores what plan makes of the shards' targets and the nodes' slots, or returns plan's
+	// error. No two calls run at once, even on different nodes.
 	Place(ctx context.Context, plan func(*View) error) error
 
-	// Send passes hints to every node that is listening, the sender too.
+	// Send passes hints to every node that is listening, including the sender.
 	Send(ctx context.Context, hints []Hint) error
-	// Listen calls heard until it fails, and first with [PollHint], for what it may have missed.
-	Listen(ctx context.Context, heard func(Hint)) error
+	// Listen passes each hint to received, until it fails. The first is a [PollHint], to make up for missed hints.
+	Listen(ctx context.Context, received func(Hint)) error
 }
 
-// Survey is the nodes by id, and three numbers that rise when there is more to read.
+// Survey is what every poll reads.
 type Survey struct {
-	Nodes                      []Node
+	Nodes []Node // in order of id
+	// These rise when the layout changes, when topics or configs change, and when a stream is created.
 	Layout, Change, LastStream int64
 }
 
-// A Hint says that the database has news, which a poll would find later. It may be lost.
+// Certificates are TLS certificates of a cluster's nodes, each in DER.
+type Certificates [][]byte
+
+// A Hint says that the database has news, which a poll would otherwise find later. A hint may be lost.
 type Hint struct {
 	To      int32   `json:"to"` // a node, or NoNode for all
 	Subject Subject `json:"subject"`
-	Key     string  `json:"key,omitempty"` // text
+	Key     string  `json:"key,omitempty"` // must be valid UTF-8
 }
 
 // Subject is what a hint is about.
 type Subject string
 
-const surveySubject Subject = "survey"
-
-// PollHint is the hint to read the cluster anew.
-func PollHint() Hint { return Hint{To: NoNode, Subject: surveySubject} }
+// PollHint returns the hint that makes every node poll now.
+func PollHint() Hint { return Hint{To: NoNode, Subject: "survey"} }

@@ -7,10 +7,14 @@ import (
 	"github.com/pico/pico/engine/catalog"
 )
 
-// NoNode is the id of none.
-const NoNode = -1
+const (
+	// NoNode is the id that stands for no node.
+	NoNode = -1
+	// MaxSlots is the greatest weight that a node can have.
+	MaxSlots = 1024
+)
 
-// State is what a node says of itself.
+// State is what a node reports about itself.
 type State string
 
 // The states of a node, in order.
@@ -20,50 +24,50 @@ const (
 	Left    State = "left"
 )
 
-// Addresses is where clients, and so other nodes, find a node. One that it lacks is empty.
+// Addresses is where clients and other nodes reach a node. An address is empty if the node has no such listener.
 type Addresses struct {
 	Kafka, InternalKafka string // host:port
 	HTTP, Durable        string // URLs
 }
 
-// Node is the latest start of one.
+// Node describes the latest process that has started with a node's id.
 type Node struct {
 	ID int32
 	Addresses
-	// Unshareable is why it cannot share the cluster with another, or empty.
+	// Unshareable, unless it is empty, says why the node cannot share a cluster with another node.
 	Unshareable string
 	State       State
-	// LostStore is set while its requests to the store, or one kind of them, get no success.
+	// LostStore is set while all the node's requests to the store, or all of one kind, are failing.
 	LostStore bool
-	// Slots is its weight, and PlacedSlots the weight that the placement was made for.
+	// Slots is the node's weight, and PlacedSlots is the weight that the current placement was made for.
 	Slots, PlacedSlots int
-	// Log is its engine's, and Seen the last change that it has taken in.
+	// Log is the number of the node's write-ahead log. AppliedChange is the last change that the node has applied.
 	Log, AppliedChange int64
 	// Silence is the time since its last heartbeat, by the database's clock.
 	Silence time.Duration
 }
 
-// Shard is who has one, and who should.
+// Shard says which log owns a shard, and which node should.
 type Shard struct {
 	Log    int64 // 0 if it is free
 	Epoch  int32
 	Target int32 // a node, or NoNode
 }
 
-// Layout is who owns what.
+// Layout is the logs, and the shards that they own.
 type Layout struct {
-	// Logs is those that are not yet recovered.
+	// Logs lists, in order of number, the logs that have not been recovered.
 	Logs   []catalog.Log
 	Shards []Shard
 }
 
 // View is the cluster as it was last read. It is shared, and never changes.
 type View struct {
-	Nodes []Node // by id
+	Nodes []Node // in order of id
 	Layout
 }
 
-// Node finds one.
+// Node returns the node with an id.
 func (v *View) Node(id int32) (Node, bool) {
 	i, found := slices.BinarySearchFunc(v.Nodes, id, func(n Node, id int32) int { return int(n.ID) - int(id) })
 	if !found {
@@ -86,25 +90,28 @@ func (v *View) Serves(n Node) bool {
 	return live && n.State != Left
 }
 
-// Owner is the node that serves a shard, if any does.
+// Owner returns the node that served a shard when the view was read. To route a request, use [Membership.Owner].
 func (v *View) Owner(shard int) (Node, bool) {
 	l, live := v.liveLog(v.Shards[shard].Log)
 	n, found := v.Node(l.Node)
 	return n, live && found && n.Log == l.Number && n.State != Left
 }
 
-// isStaying reports whether a node can be given shards.
-func (v *View) isStaying(n Node) bool { return n.State == Up && v.Serves(n) }
+func (v *View) isUp(n Node) bool { return n.State == Up && v.Serves(n) }
 
-// weights has each node's share of the shards. If no node has a slot, all count alike.
+func (v *View) canTakeShards(n Node, timeout time.Duration) bool {
+	return v.isUp(n) && n.Silence < timeout
+}
+
+// weights returns each node's weight for the placement. If no node has any slots, all weigh the same.
 func (v *View) weights() []int {
 	weights := make([]int, len(v.Nodes))
-	anySlots := slices.ContainsFunc(v.Nodes, func(n Node) bool { return v.isStaying(n) && n.Slots > 0 })
+	anySlots := slices.ContainsFunc(v.Nodes, func(n Node) bool { return v.isUp(n) && n.Slots > 0 })
 	for i, n := range v.Nodes {
-		if v.isStaying(n) {
-			if weights[i] = n.Slots; !anySlots {
-				weights[i] = 1
-			}
+		if v.isUp(n) && anySlots {
+			weights[i] = n.Slots
+		} else if v.isUp(n) {
+			weights[i] = 1
 		}
 	}
 	return weights
@@ -112,15 +119,15 @@ func (v *View) weights() []int {
 
 // isPlaced reports whether the placement was made for the nodes as they are.
 func (v *View) isPlaced() bool {
-	// A transfer can have given a shard to a node with no weight, which has gone since.
-	stranded := slices.ContainsFunc(v.Nodes, v.isStaying) && slices.ContainsFunc(v.Shards, func(s Shard) bool {
+	// A transfer may have given a shard to a node with no slots. If that node goes, no weight changes.
+	stranded := slices.ContainsFunc(v.Nodes, v.isUp) && slices.ContainsFunc(v.Shards, func(s Shard) bool {
 		target, _ := v.Node(s.Target)
-		return !v.isStaying(target)
+		return !v.isUp(target)
 	})
 	return !stranded && slices.EqualFunc(v.Nodes, v.weights(), func(n Node, weight int) bool { return n.PlacedSlots == weight })
 }
 
-// place renews the placement of a view that is the caller's own.
+// place renews the placement. It changes v, so v must not be shared.
 func (v *View) place() error {
 	if v.isPlaced() {
 		return nil
@@ -130,7 +137,8 @@ func (v *View) place() error {
 		owners[shard] = slices.IndexFunc(v.Nodes, func(n Node) bool { return n.ID == s.Target })
 	}
 	for shard, owner := range distribute(owners, weights) {
-		if v.Shards[shard].Target = NoNode; owner >= 0 {
+		v.Shards[shard].Target = NoNode
+		if owner >= 0 {
 			v.Shards[shard].Target = v.Nodes[owner].ID
 		}
 	}

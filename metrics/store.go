@@ -13,7 +13,7 @@ import (
 	"github.com/pico/pico/engine/storage"
 )
 
-// keysPerList is a page of a bucket's listing.
+// keysPerList is how many keys one request lists in S3.
 const keysPerList = 1000
 
 type storeTotals struct{ writes, reads, deletes atomic.Int64 }
@@ -49,10 +49,11 @@ func (n *Node) WrapStore(role string, s storage.Store) storage.Store {
 	return countedStore{s, n, role, strings.HasPrefix(s.Info().URL, "s3://")}
 }
 
-// count takes for no failure that an object is missing, or that its caller has gone.
+// count does not treat a missing object, or a call that its caller cancelled, as a failure.
 func (s countedStore) count(ctx context.Context, operation string, began time.Time, bytes int, err error) {
 	s.node.store.ObserveResult(began, err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(ctx.Err(), context.Canceled), s.role, operation)
-	if s.node.requests.add(operation); s.chargeable {
+	s.node.requests.add(operation)
+	if s.chargeable {
 		s.node.chargeable.add(operation)
 	}
 	if err == nil && bytes > 0 {
@@ -88,7 +89,8 @@ func (s countedStore) List(ctx context.Context, prefix string) iter.Seq2[storage
 	return func(yield func(storage.StoredObject, error) bool) {
 		began, keys, failure := time.Now(), 0, error(nil)
 		for found, err := range s.Store.List(ctx, prefix) {
-			if failure, keys = err, keys+1; keys%keysPerList == 0 {
+			failure, keys = err, keys+1
+			if keys%keysPerList == 0 {
 				s.count(ctx, "list", began, 0, nil)
 				began = time.Now()
 			}

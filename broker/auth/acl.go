@@ -9,8 +9,8 @@ import (
 	"github.com/pico/pico/broker/topic"
 )
 
-// Operation is something that is done to a resource. Like the other parts of an [ACL], it has
-// Kafka's numbers, which the catalog stores.
+// Operation is something that is done to a resource. Like the other parts of an [ACL], it uses Kafka's numbers, and the
+// database stores those numbers.
 type Operation int8
 
 // The operations. AnyOperation is only for filters, and All only for ACLs.
@@ -73,7 +73,7 @@ var kindNames = map[Kind]string{
 
 func (k Kind) String() string { return kindNames[k] }
 
-// Operations lists those that mean something for the kind.
+// Operations lists the operations that apply to this kind of resource.
 func (k Kind) Operations() []Operation {
 	return map[Kind][]Operation{
 		KindTopic:           {Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs},
@@ -90,22 +90,22 @@ type Resource struct {
 	Name string
 }
 
-// Topic is the resource of that name, whether or not it exists.
+// Topic returns the resource of a topic's name, whether or not the topic exists.
 func Topic(name string) Resource { return Resource{KindTopic, name} }
 
-// Group is the resource of that id.
+// Group returns the resource of a consumer group.
 func Group(id string) Resource { return Resource{KindGroup, id} }
 
-// TransactionalID is the resource of that id.
+// TransactionalID returns the resource of a transactional id.
 func TransactionalID(id string) Resource { return Resource{KindTransactionalID, id} }
 
-// Cluster is the one resource of its kind.
+// Cluster returns the resource that stands for the whole cluster.
 func Cluster() Resource { return Resource{KindCluster, "kafka-cluster"} }
 
 // Pattern is how an ACL's name is matched.
 type Pattern int8
 
-// The patterns. The first two are only for filters: Matching finds the ACLs that bear on a name.
+// The patterns. The first two are only for filters: Matching selects every ACL that applies to a name.
 const (
 	AnyPattern Pattern = iota + 1
 	Matching
@@ -113,7 +113,7 @@ const (
 	Prefixed
 )
 
-// Permission is an ACL's verdict.
+// Permission says whether an ACL allows or denies.
 type Permission int8
 
 // The permissions. AnyPermission is only for filters.
@@ -124,20 +124,20 @@ const (
 )
 
 const (
-	// Wildcard is every name as a literal pattern, and every host.
+	// Wildcard matches every name when it is a literal pattern, and matches every host.
 	Wildcard = "*"
 	// MaxNameBytes bounds the name of a user, a quota's entity or an ACL's resource.
 	MaxNameBytes = 1024
 
 	userPrefix = "User:"
-	// beyond is in no ACL, so a name that ends with it is matched by prefixes alone.
-	beyond = "\x00"
+	// nul appears in no ACL, so a name that ends with it can match only prefixes and the wildcard.
+	nul = "\x00"
 )
 
-// Origin is what made a stored ACL.
+// Origin says what created a stored ACL.
 type Origin int8
 
-// The origins. The first release recorded none.
+// The origins. The first release did not record an origin.
 const (
 	UnknownOrigin Origin = iota
 	ByOperator
@@ -151,12 +151,12 @@ type ACL struct {
 	Principal, Host string
 	Operation       Operation
 	Permission      Permission
-	// Origin is set by the [Guard]. Two ACLs that differ in nothing else are the same one.
+	// Origin is set when the ACL is stored. Two ACLs that differ only in Origin are the same ACL.
 	Origin Origin
 }
 
-// dotted spells a topic's name as the broker does, for which a slash and a dot are one separator.
-// The ids of groups and transactions can have slashes of their own.
+// dotted writes a topic's name as the broker does, with dots for slashes. It leaves other resources alone, because the
+// ids of groups and transactions can contain real slashes.
 func (r Resource) dotted() Resource {
 	if r.Kind == KindTopic {
 		r.Name = topic.Dotted(r.Name)
@@ -164,15 +164,16 @@ func (r Resource) dotted() Resource {
 	return r
 }
 
-// dormant reports whether this is an allowance with a slash from the first release, in which it
-// allowed nothing. It may have been forgotten for that reason, so an upgrade does not bring it into force.
-func (a ACL) dormant() bool {
+// inactive reports whether this is an Allow ACL from the first release whose topic name has a slash. In that release
+// such an ACL allowed nothing, so its author may have forgotten it. An upgrade must not bring it into force.
+func (a ACL) inactive() bool {
 	return a.Origin == UnknownOrigin && a.Permission == Allow && a.dotted() != a.Resource
 }
 
 func (a ACL) check() error {
 	switch {
-	case a.Kind.String() == "" || a.Operation.String() == "" || a.Pattern != Literal && a.Pattern != Prefixed || a.Permission != Allow && a.Permission != Deny:
+	case a.Kind.String() == "", a.Operation.String() == "", a.Pattern != Literal && a.Pattern != Prefixed,
+		a.Permission != Allow && a.Permission != Deny:
 		return fmt.Errorf("%w: an ACL needs one type of resource, pattern, operation and permission", ErrInvalid)
 	case a.Kind == KindCluster && a.Resource != Cluster():
 		return fmt.Errorf("%w: the cluster's name is %s", ErrInvalid, Cluster().Name)
@@ -190,32 +191,33 @@ func (a ACL) check() error {
 
 var errName = fmt.Errorf("%w: a name is up to %d bytes of UTF-8 text", ErrInvalid, MaxNameBytes)
 
-// isName reports whether every database can keep it as text.
+// isName reports whether both SQLite and Postgres can store the name as text.
 func isName(name string) bool {
-	return len(name) <= MaxNameBytes && utf8.ValidString(name) && !strings.Contains(name, beyond)
+	return len(name) <= MaxNameBytes && utf8.ValidString(name) && !strings.Contains(name, nul)
 }
 
 func (a ACL) isWildcard() bool { return a.Pattern == Literal && a.Name == Wildcard }
 
-// sample is a resource that another ACL matches only if it matches all that this one does.
+// sample returns a resource that another ACL matches only if that ACL matches everything that a does.
 func (a ACL) sample() Resource {
 	switch {
 	case a.isWildcard():
-		return Resource{a.Kind, beyond}
+		return Resource{a.Kind, nul}
 	case a.Pattern == Prefixed:
-		return Resource{a.Kind, a.Name + beyond}
+		return Resource{a.Kind, a.Name + nul}
 	default:
 		return a.Resource
 	}
 }
 
-func (a ACL) bearsOn(name string) bool {
+func (a ACL) matchesName(name string) bool {
 	return a.Name == name || a.isWildcard() || a.Pattern == Prefixed && strings.HasPrefix(name, a.Name)
 }
 
 func compareACLs(a, b ACL) int {
-	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Principal, b.Principal),
-		cmp.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pattern, b.Pattern),
+		cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation),
+		cmp.Compare(a.Permission, b.Permission))
 }
 
 // Filter selects ACLs. A nil field matches all.
@@ -225,7 +227,7 @@ type Filter struct {
 	Name, Principal, Host *string
 	Operation             Operation
 	Permission            Permission
-	// SkipTokens leaves out the ACLs that hold only for a token, and that go when it does.
+	// SkipTokens leaves out the ACLs that belong to a token, and are removed with the token.
 	SkipTokens bool
 }
 
@@ -233,16 +235,52 @@ func (f Filter) matches(a ACL) bool {
 	switch {
 	case f.Kind != AnyKind && f.Kind != a.Kind, f.Operation != AnyOperation && f.Operation != a.Operation,
 		f.Permission != AnyPermission && f.Permission != a.Permission, f.Pattern != AnyPattern && f.Pattern != Matching && f.Pattern != a.Pattern,
-		f.Principal != nil && *f.Principal != a.Principal && *f.Principal != a.meant().Principal, f.Host != nil && *f.Host != a.Host:
+		f.Principal != nil && *f.Principal != a.Principal && *f.Principal != a.enforced().Principal, f.Host != nil && *f.Host != a.Host:
 		return false
 	case f.Name == nil:
 		return true
 	}
 	asked := Resource{a.Kind, *f.Name}.dotted()
 	if f.Pattern == Matching {
-		a = a.meant()
+		a = a.enforced()
 		a.Resource = a.dotted()
-		return a.bearsOn(asked.Name)
+		return a.matchesName(asked.Name)
 	}
 	return asked == a.dotted()
+}
+
+// Kafka accepts many ACLs that can match nothing. An Allow of that kind is harmless, and is soon noticed. A Deny of
+// that kind silently leaves access open, so Pico either enforces its evident intent or rejects it.
+
+// deniesLoopback reports whether this is a denial from localhost, which stands for every loopback address.
+func (a ACL) deniesLoopback() bool {
+	return a.Permission == Deny && strings.EqualFold(a.Host, "localhost")
+}
+
+// enforced returns the ACL as Pico enforces it. In a denial, "User:" may be in any letter case, and a topic name that
+// ends in a star or a slash is a prefix.
+func (a ACL) enforced() ACL {
+	if a.Permission != Deny {
+		return a
+	}
+	if kind, name, _ := strings.Cut(a.Principal, ":"); kind+":" != userPrefix && strings.EqualFold(kind+":", userPrefix) {
+		a.Principal = userPrefix + name
+	}
+	if a.Kind == KindTopic && !a.isWildcard() && (strings.HasSuffix(a.Name, Wildcard) || strings.HasSuffix(a.Name, "/")) {
+		a.Name, a.Pattern = strings.TrimRight(a.Name, Wildcard), Prefixed
+	}
+	return a
+}
+
+// checkDenial returns an error for a denial that could match no client.
+func (a ACL) checkDenial() error {
+	a = a.enforced()
+	switch {
+	case a.Permission != Deny:
+	case !strings.HasPrefix(a.Principal, userPrefix):
+		return fmt.Errorf("%w: this denial would stop nobody, as every principal is User:NAME", ErrInvalid)
+	case a.Host != Wildcard && !a.deniesLoopback() && !parseHosts(a.Host).IsValid():
+		return fmt.Errorf("%w: this denial would stop nobody, as host names are not looked up; give an IP address, a CIDR range or *", ErrInvalid)
+	}
+	return nil
 }

@@ -6,15 +6,18 @@ import (
 	"slices"
 )
 
-// maxFilters bounds those of one deletion, each of which is held to every ACL.
+// maxFilters limits the filters of one deletion, because each filter is compared with every ACL.
 const maxFilters = 1000
 
-// ACLs lists those that a filter selects, with each resource's together.
-func (g *ACLs) List(who Principal, f Filter) ([]ACL, error) {
-	if err := g.administer(who, Describe); err != nil {
+// ACLs lists, creates and deletes ACLs.
+type ACLs struct{ registry *registry }
+
+// List returns the ACLs that a filter selects, grouped by resource.
+func (m *ACLs) List(who Principal, f Filter) ([]ACL, error) {
+	if err := m.registry.checkAdmin(who, Describe); err != nil {
 		return nil, err
 	}
-	return g.state.Load().selected(f), nil
+	return m.registry.state.Load().selected(f), nil
 }
 
 func (s *state) selected(f Filter) (acls []ACL) {
@@ -26,19 +29,21 @@ func (s *state) selected(f Filter) (acls []ACL) {
 	return acls
 }
 
-// Create adds those that are valid. Unless the whole call fails, the result has an error or nil for each.
-func (g *ACLs) Create(ctx context.Context, who Principal, acls []ACL) ([]error, error) {
-	if err := g.administer(who, Alter); err != nil {
+// Create adds the ACLs that are valid. Unless the whole call fails, the result has an error or nil for each ACL.
+func (m *ACLs) Create(ctx context.Context, who Principal, acls []ACL) ([]error, error) {
+	if err := m.registry.checkAdmin(who, Alter); err != nil {
 		return nil, err
 	}
 	errs := make([]error, len(acls))
-	return errs, g.changeAfterExpiry(ctx, func(s *state, drop, add *Tables) error {
+	return errs, m.registry.changeAfterExpiry(ctx, func(s *state, drop, add *Tables) error {
 		for i, a := range acls {
 			stored, found := s.find(a)
-			if errs[i] = a.check(); errs[i] != nil || stored.Origin == ByOperator {
+			errs[i] = a.check()
+			if errs[i] != nil || stored.Origin == ByOperator {
 				continue
 			}
-			if a.Origin = ByOperator; found {
+			a.Origin = ByOperator
+			if found {
 				drop.ACLs = append(drop.ACLs, stored)
 			}
 			add.ACLs = append(add.ACLs, a)
@@ -48,19 +53,20 @@ func (g *ACLs) Create(ctx context.Context, who Principal, acls []ACL) ([]error, 
 	})
 }
 
-// Delete removes what the filters select, and returns that for each.
-func (g *ACLs) Delete(ctx context.Context, who Principal, filters []Filter) ([][]ACL, error) {
-	if err := g.administer(who, Alter); err != nil {
+// Delete removes the ACLs that the filters select, and returns them for each filter.
+func (m *ACLs) Delete(ctx context.Context, who Principal, filters []Filter) ([][]ACL, error) {
+	if err := m.registry.checkAdmin(who, Alter); err != nil {
 		return nil, err
 	}
 	if len(filters) > maxFilters {
 		return nil, fmt.Errorf("%w: a deletion can have %d filters", ErrLimit, maxFilters)
 	}
 	deleted := make([][]ACL, len(filters))
-	return deleted, g.change(ctx, func(s *state, drop, _ *Tables) error {
+	return deleted, m.registry.change(ctx, func(s *state, drop, _ *Tables) error {
 		for i, f := range filters {
 			deleted[i] = s.selected(f)
-			if drop.ACLs = append(drop.ACLs, deleted[i]...); len(drop.ACLs) > max(MaxACLs, len(s.acls)) {
+			drop.ACLs = append(drop.ACLs, deleted[i]...)
+			if len(drop.ACLs) > max(MaxACLs, len(s.acls)) {
 				return fmt.Errorf("%w: the filters overlap, and together select more than %d ACLs", ErrLimit, MaxACLs)
 			}
 		}
@@ -75,23 +81,23 @@ func distinct(acls []ACL) []ACL {
 }
 
 // Public lists the ACLs of clients that show no credential.
-func (g *ACLs) Public(who Principal) ([]ACL, error) {
-	if err := g.administer(who, Describe); err != nil {
+func (m *ACLs) Public(who Principal) ([]ACL, error) {
+	if err := m.registry.checkAdmin(who, Describe); err != nil {
 		return nil, err
 	}
-	return g.state.Load().byName[anonymousName], nil
+	return m.registry.state.Load().byName[anonymousName], nil
 }
 
-// SetPublic lets them read the topics that have some prefixes, in place of all that they were allowed.
-func (g *ACLs) SetPublic(ctx context.Context, who Principal, prefixes []string) error {
-	if err := g.administer(who, Alter); err != nil {
+// SetPublic lets clients with no credential read the topics that have the prefixes, and removes their other Allow ACLs.
+func (m *ACLs) SetPublic(ctx context.Context, who Principal, prefixes []string) error {
+	if err := m.registry.checkAdmin(who, Alter); err != nil {
 		return err
 	}
 	acls, err := grants(anonymousName, KindTopic, prefixes, Read)
 	if err != nil {
 		return err
 	}
-	return g.change(ctx, func(s *state, drop, add *Tables) error {
+	return m.registry.change(ctx, func(s *state, drop, add *Tables) error {
 		drop.ACLs = slices.DeleteFunc(slices.Clone(s.byName[anonymousName]), func(a ACL) bool { return a.Permission == Deny })
 		add.ACLs = distinct(acls)
 		return nil

@@ -1,281 +1,213 @@
-// Package auth says who a client is, and what it may do.
+// Package auth decides who a client is, and what the client may do.
 //
-// Every listener turns a credential into a [Principal] here, and hands that to the broker and the
-// coordinators, which ask it before they act. So a front end that forgets a check gets nothing done.
+// Every listener turns a credential into a [Principal] through the [Guard], and hands the principal to the broker
+// and the coordinators, which check it before they act. So a protocol handler that forgets a check cannot get
+// anything done.
 //
-// The catalog has the ACLs, users, tokens and quotas. Each node holds all of them in memory, and
-// replaces the whole after any change, so that a check takes no lock and no trip to the database.
+// The package reaches the database only through [Store], and does no other I/O. It is Pico's own, and not a promised API.
 package auth
 
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"crypto/subtle"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"runtime"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/pico/pico/engine/core"
+	"golang.org/x/sync/semaphore"
 )
 
-// The most that a cluster can have of each, besides what teams have issued.
-const (
-	MaxACLs   = 200_000
-	maxUsers  = 10_000
-	maxTokens = 10_000
-	maxQuotas = 10_000
-)
-
-// A call can also fail with [core.ErrUnavailable], and a change may then have been made.
+// A call can also fail with [core.ErrUnavailable]. Its change may then have been made or not.
 var (
 	// ErrDenied matches every [*Denied].
 	ErrDenied = errors.New("permission denied")
-	// ErrUnauthenticated means that a credential is missing or wrong. It never says which part is.
+	// ErrUnauthenticated never says which part of a credential is wrong.
 	ErrUnauthenticated = errors.New("the credential is missing, wrong, expired or revoked")
-	// ErrAuthOff means that the call needs a node that asks for credentials.
-	ErrAuthOff = errors.New("this node checks no permissions; start it with --auth required")
-	// ErrInvalid means that the argument could never be accepted.
-	ErrInvalid = errors.New("invalid request")
-	// ErrNameTaken means that a name is in use.
+	ErrAuthOff         = errors.New("this node checks no permissions; start it with --auth required")
+	// ErrInvalid means that an argument could never be accepted.
+	ErrInvalid   = errors.New("invalid request")
 	ErrNameTaken = errors.New("the name is taken")
-	// ErrNotFound means that there is no such token or credential.
+	// ErrNotFound means that there is no such token or password.
 	ErrNotFound = errors.New("not found")
-	// ErrLimit means that a change would pass one of the limits.
-	ErrLimit = errors.New("over a limit")
-	// ErrStaleVersion is a [Store]'s answer to a change that is based on an old version.
+	ErrLimit    = errors.New("over a limit")
+	// ErrStaleVersion is a [Store]'s answer to a change that is based on an old version of the tables.
 	ErrStaleVersion = errors.New("the tables have changed")
 )
-
-// Tables is rows of each kind.
-type Tables struct {
-	ACLs   []ACL
-	Users  []User
-	Tokens []Token
-	Quotas []Quota
-	// Settings are never dropped. Adding one that is not empty replaces it.
-	Settings Settings
-}
-
-// Store keeps the tables. Package meta has them in SQL.
-type Store interface {
-	// Version rises with each change.
-	Version(ctx context.Context) (int64, error)
-	// Load reads one version, whole.
-	Load(ctx context.Context) (Tables, int64, error)
-	// Apply drops some rows and then adds others, all or nothing, and tells the other nodes. Unless
-	// the tables are at that version, it returns [ErrStaleVersion].
-	Apply(ctx context.Context, version int64, drop, add Tables) error
-}
 
 // Config is what a [Guard] is made from.
 type Config struct {
 	Store Store
-	// ClusterID makes salts. A client cannot learn it until it is let in.
+	// ClusterID is the secret from which salts are made. A client cannot learn it before logging in.
 	ClusterID string
-	// Required is false for a node that trusts everyone, until the catalog says that auth is required.
+	// Required is false for a node that trusts everyone, until the database says that auth is required.
 	Required bool
 	// Bootstrap, unless it is empty, is a token that may do anything. It is not stored.
 	Bootstrap string
-	// Propagate returns once the other nodes have taken a change in.
+	// Propagate waits until the other nodes have applied a change.
 	Propagate func(context.Context)
 	// Logger may be nil.
 	Logger *slog.Logger
 }
 
-// Guard is safe for concurrent use.
+// Guard authenticates clients. Its parts manage the ACLs, tokens, users and quotas. All are safe for concurrent use.
 type Guard struct {
-	config    Config
-	bootstrap Token
-	state     atomic.Pointer[state]
-	// open is the life of every client that is let in with auth off. It ends when auth is required.
-	open life
-	// loading orders the replacements of state, changing this node's changes, and delegating those that teams ask for.
-	loading, changing, delegating sync.Mutex
-	// hashing bounds the cores that clients who have yet to log in can keep busy.
-	hashing chan struct{}
+	registry *registry
+	secrets  nodeSecrets
+	tokens   *Tokens
+	// hashing limits how many cores can be kept busy by clients that have not logged in yet.
+	hashing *semaphore.Weighted
 }
 
-// New reads the tables.
+// nodeSecrets are the secrets that are not in the tables.
+type nodeSecrets struct {
+	clusterID string
+	bootstrap Token
+}
+
+// isReserved reports whether no user, certificate or stored token may have a name.
+func (n nodeSecrets) isReserved(name string) bool {
+	return name == "" || name == anonymousName || name == Wildcard || name == n.bootstrap.ID
+}
+
+// New reads the tables, and warns of stored ACLs that have no effect.
 func New(ctx context.Context, c Config) (*Guard, error) {
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	g := &Guard{config: c, hashing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
-	if g.open.Context, g.open.end = context.WithCancel(context.Background()); c.Required {
-		g.open.end()
-	}
+	logger, secrets := cmp.Or(c.Logger, slog.New(slog.DiscardHandler)), nodeSecrets{clusterID: c.ClusterID}
 	if c.Bootstrap != "" {
 		id, err := TokenID(c.Bootstrap)
 		if err != nil {
 			return nil, err
 		}
-		g.bootstrap = g.newToken(id, c.Bootstrap)
+		secrets.bootstrap = secrets.newToken(id, c.Bootstrap)
 	}
-	g.state.Store(&state{version: -1})
-	err := g.Refresh(ctx)
-	acls := g.state.Load().acls
-	if i := slices.IndexFunc(acls, ACL.dormant); i >= 0 && g.Required() {
-		c.Logger.Warn("Some ACLs that an earlier version stored allow a topic whose name has a slash, and are not in force; add them again, or remove them",
-			"example", acls[i].Name, "principal", acls[i].Principal)
+	r := &registry{store: c.Store, propagate: c.Propagate, logger: logger, authOff: newLifetime(time.Time{})}
+	if c.Required {
+		r.authOff.end()
 	}
-	if i := slices.IndexFunc(acls, func(a ACL) bool { return a.checkDenial() != nil }); i >= 0 && g.Required() {
-		c.Logger.Warn("Some denials stop nobody, as their host is no IP address or their principal is no User; replace them",
+	r.state.Store(&state{version: -1})
+	err := r.refresh(ctx)
+	acls := r.state.Load().acls
+	if i := slices.IndexFunc(acls, ACL.inactive); i >= 0 && r.required() {
+		logger.Warn("Some ACLs that an earlier version stored allow a topic whose name has a slash, and are not in force; "+
+			"add them again, or remove them", "example", acls[i].Name, "principal", acls[i].Principal)
+	}
+	if i := slices.IndexFunc(acls, func(a ACL) bool { return a.checkDenial() != nil }); i >= 0 && r.required() {
+		logger.Warn("Some denials stop nobody, as their host is no IP address or their principal is no User; replace them",
 			"example", acls[i].Name, "principal", acls[i].Principal, "host", acls[i].Host)
 	}
-	return g, err
+	hashing := semaphore.NewWeighted(int64(max(runtime.GOMAXPROCS(0)/2, 1)))
+	return &Guard{registry: r, secrets: secrets, tokens: &Tokens{registry: r, secrets: secrets}, hashing: hashing}, err
 }
+
+// ACLs returns the part that manages ACLs.
+func (g *Guard) ACLs() *ACLs { return &ACLs{g.registry} }
+
+// Tokens returns the part that issues and revokes tokens.
+func (g *Guard) Tokens() *Tokens { return g.tokens }
+
+// Users returns the part that manages users' passwords.
+func (g *Guard) Users() *Users { return &Users{g.registry, g.secrets} }
+
+// Quotas returns the part that manages client quotas.
+func (g *Guard) Quotas() *Quotas { return &Quotas{g.registry} }
 
 // Required reports whether clients need credentials. It can change from false to true, and never back.
-func (g *Guard) Required() bool { return g.open.Err() != nil }
+func (g *Guard) Required() bool { return g.registry.required() }
 
-// anyone is a client of a node that has auth off.
-func (g *Guard) anyone() Principal {
-	return Principal{standing: trusted, name: anonymousName, life: &g.open}
-}
+// Version returns a number that rises once a change has taken effect on this node.
+func (g *Guard) Version() int64 { return g.registry.state.Load().version }
 
-// AdmitsNobody reports whether a credential is required, and there is none.
+// Refresh applies the changes that any node has made, and ends the credentials that have been removed.
+func (g *Guard) Refresh(ctx context.Context) error { return g.registry.refresh(ctx) }
+
+// AdmitsNobody reports whether a credential is required, and none exists.
 func (g *Guard) AdmitsNobody() bool {
-	for _, l := range g.state.Load().lives {
+	for _, l := range g.registry.state.Load().lifetimes {
 		if l.Err() == nil {
 			return false
 		}
 	}
-	return g.Required() && g.bootstrap.ID == ""
+	return g.Required() && g.secrets.bootstrap.ID == ""
 }
 
-// Version rises once a change has taken effect on this node.
-func (g *Guard) Version() int64 { return g.state.Load().version }
-
-// Refresh takes in what any node has changed, and ends the credentials that are gone.
-func (g *Guard) Refresh(ctx context.Context) error {
-	g.loading.Lock()
-	defer g.loading.Unlock()
-	old := g.state.Load()
-	version, err := g.config.Store.Version(ctx)
-	if err != nil || version == old.version {
-		return unavailable(err)
+// SaveSettings stores the settings that are not empty. Once [Required] is stored, every running node requires auth,
+// whatever its flags say. Storing [Off] only lets nodes start without auth: a running node keeps requiring it.
+func (g *Guard) SaveSettings(ctx context.Context, settings Settings) error {
+	if settings == (Settings{}) {
+		return nil
 	}
-	tables, version, err := g.config.Store.Load(ctx)
-	if err != nil {
-		return unavailable(err)
-	}
-	next := newState(tables, version, old)
-	g.state.Store(next)
-	old.endLivesNotIn(next)
-	if next.requiresAuth && !g.Required() {
-		g.open.end()
-		g.config.Logger.Warn("Another node has turned auth on, so this one now requires it too; restart it with --auth required and that node's other security flags")
-	}
-	return nil
-}
-
-// change stores what plan makes of the latest tables, and returns once it is in force everywhere.
-// Plan may be called again.
-func (g *Guard) change(ctx context.Context, plan func(s *state, drop, add *Tables) error) error {
-	// Were the caller to give up, a change could be stored and not taken in.
-	const patience = 30 * time.Second
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-	defer cancel()
-	changed, err := g.store(ctx, plan)
-	if changed {
-		g.config.Propagate(ctx)
-	}
-	return err
-}
-
-func (g *Guard) store(ctx context.Context, plan func(s *state, drop, add *Tables) error) (changed bool, _ error) {
-	g.changing.Lock()
-	defer g.changing.Unlock()
-	for {
-		if err := g.Refresh(ctx); err != nil {
-			return false, err
+	return g.registry.change(ctx, func(s *state, _, add *Tables) error {
+		if settings.Auth != s.settings.Auth {
+			add.Settings.Auth = settings.Auth
 		}
-		var drop, add Tables
-		s := g.state.Load()
-		if err := plan(s, &drop, &add); err != nil || drop.rows()+add.rows() == 0 && add.Settings == (Settings{}) {
-			return false, err
+		if settings.ClientName != s.settings.ClientName {
+			add.Settings.ClientName = settings.ClientName
 		}
-		if err := s.checkRoom(drop, add); err != nil {
-			return false, err
-		}
-		if err := g.config.Store.Apply(ctx, s.version, drop, add); !errors.Is(err, ErrStaleVersion) {
-			return true, errors.Join(unavailable(err), g.Refresh(ctx))
-		}
-	}
+		return nil
+	})
 }
 
-func (t Tables) rows() int { return len(t.ACLs) + len(t.Users) + len(t.Tokens) + len(t.Quotas) }
-
-// administer admits a call on credentials or ACLs.
-func (g *Guard) administer(who Principal, operation Operation) error {
-	if !g.Required() {
-		return ErrAuthOff
-	}
-	return who.Check(operation, Cluster())
-}
-
-// Anonymous admits a client that has shown no credential, if any ACL allows it something.
+// Anonymous admits a client that has shown no credential, if any ACL allows such a client something.
 func (g *Guard) Anonymous(host netip.Addr) (Principal, error) {
 	if !g.Required() {
 		return g.anyone(), nil
 	}
-	public := g.state.Load().lives[credential{anonymous, anonymousName, ""}]
+	public := g.registry.state.Load().lifetimes[credential{anonymous, anonymousName, ""}]
 	if public == nil {
 		return Principal{}, ErrUnauthenticated
 	}
 	return g.principal(anonymous, anonymousName, host, public), nil
 }
 
-// Certificate admits a client whose certificate has been verified to have that name.
+// Certificate admits a client whose TLS certificate the caller has verified, under the name in that certificate.
 func (g *Guard) Certificate(name string, host netip.Addr) (Principal, error) {
 	switch {
 	case !g.Required():
 		return g.anyone(), nil
-	case g.isReserved(name):
+	case g.secrets.isReserved(name):
 		return Principal{}, ErrUnauthenticated
 	}
 	return g.principal(user, name, host, nil), nil
 }
 
-func (g *Guard) principal(as standing, name string, host netip.Addr, until *life) Principal {
-	return Principal{guard: g, standing: as, name: name, host: host.Unmap().WithZone(""), life: until}
-}
-
-func (g *Guard) isReserved(name string) bool {
-	return name == "" || name == anonymousName || name == Wildcard || name == g.bootstrap.ID
-}
-
-// unavailable does not wrap the cause, which may mean something else to a front end.
-func unavailable(cause error) error {
-	if cause == nil {
-		return nil
+// Bearer admits the holder of a token.
+func (g *Guard) Bearer(text string, host netip.Addr) (Principal, error) {
+	if !g.Required() {
+		return g.anyone(), nil
 	}
-	return fmt.Errorf("%w: %s", core.ErrUnavailable, cause.Error())
+	id, _ := TokenID(text) // no token has the empty id
+	token, holder := g.findToken(g.registry.state.Load(), id, host)
+	if hash := sha256.Sum256([]byte(text)); subtle.ConstantTimeCompare(hash[:], token.Hash) != 1 || holder.Ended() {
+		return Principal{}, ErrUnauthenticated
+	}
+	return holder, nil
 }
 
-// ACLs manages the ACLs.
-type ACLs struct{ *Guard }
+// findToken returns a token, and the principal that its holder would be. Both are zero if there is no such token.
+func (g *Guard) findToken(s *state, id string, host netip.Addr) (Token, Principal) {
+	if id != "" && id == g.secrets.bootstrap.ID {
+		return g.secrets.bootstrap, g.principal(trusted, id, host, nil)
+	}
+	token, found := s.tokens[id]
+	if !found {
+		return Token{}, Principal{}
+	}
+	l := s.lifetimes[token.credential()]
+	if token.expired(time.Now()) {
+		l.end() // the lifetime's own timer does not run while the machine is suspended
+	}
+	return token, g.principal(bearer, id, host, l)
+}
 
-// ACLs manages the ACLs.
-func (g *Guard) ACLs() *ACLs { return &ACLs{g} }
+// anyone returns the principal of every client while auth is off.
+func (g *Guard) anyone() Principal {
+	return Principal{kind: trusted, name: anonymousName, lifetime: g.registry.authOff}
+}
 
-// Tokens manages the tokens.
-type Tokens struct{ *Guard }
-
-// Tokens manages the tokens.
-func (g *Guard) Tokens() *Tokens { return &Tokens{g} }
-
-// Users manages the SCRAM users.
-type Users struct{ *Guard }
-
-// Users manages the SCRAM users.
-func (g *Guard) Users() *Users { return &Users{g} }
-
-// Quotas manages the client quotas.
-type Quotas struct{ *Guard }
-
-// Quotas manages the client quotas.
-func (g *Guard) Quotas() *Quotas { return &Quotas{g} }
+func (g *Guard) principal(kind principalKind, name string, host netip.Addr, l *lifetime) Principal {
+	return Principal{state: &g.registry.state, kind: kind, name: name, host: host.Unmap().WithZone(""), lifetime: l}
+}

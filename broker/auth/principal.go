@@ -5,45 +5,48 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
+	"slices"
+	"sync/atomic"
 )
 
-// anonymousName is Kafka's for a client that has shown no credential.
+// anonymousName is Kafka's name for a client that has shown no credential.
 const anonymousName = "ANONYMOUS"
 
-type standing int8
+type principalKind int8
 
 const (
-	nobody standing = iota
+	nobody principalKind = iota
 	trusted
 	anonymous
 	user // by SCRAM, or by a certificate
 	bearer
 )
 
-// Principal is whoever makes a call. It carries its own check, so that whatever is handed
-// one can ask, and always gets the answer of the ACLs as they are now. The zero value may do nothing.
+// Principal is whoever makes a call. Any code that is handed a principal can check its rights, and the check always
+// uses the current ACLs. The zero value may do nothing.
 type Principal struct {
-	guard    *Guard
-	standing standing
+	state    *atomic.Pointer[state]
+	kind     principalKind
 	name     string
 	host     netip.Addr
-	life     *life // nil if nothing can end it
+	lifetime *lifetime // nil if nothing can end it
 }
 
-// Trusted may do anything. It is the node itself.
-func Trusted() Principal { return Principal{standing: trusted, name: anonymousName} }
+// Trusted returns the principal of the node itself, which may do anything.
+func Trusted() Principal { return Principal{kind: trusted, name: anonymousName} }
 
-// Name is what follows User: in an ACL.
+// Name returns the name that follows "User:" in an ACL.
 func (p Principal) Name() string { return p.name }
 
-// IsToken reports whether it holds a stored token. A user or a certificate can have the same name.
-func (p Principal) IsToken() bool { return p.standing == bearer }
+// IsToken reports whether p holds a stored token. The name cannot tell, as a user or a certificate can have the same
+// name.
+func (p Principal) IsToken() bool { return p.kind == bearer }
 
-// Anonymous reports whether a credential might get the client further.
-func (p Principal) Anonymous() bool { return p.standing == anonymous }
+// Anonymous reports whether auth is on and the client has shown no credential.
+func (p Principal) Anonymous() bool { return p.kind == anonymous }
 
-// Denied is the error of a call that its principal may not make. It leaves the resource's name
-// out, as the caller may have given only an id.
+// Denied is the error of a call that the principal may not make. It leaves out the resource's name, which a caller that
+// gave only a topic id must not learn.
 type Denied struct {
 	Principal string
 	Operation Operation
@@ -65,21 +68,22 @@ func (p Principal) Check(operation Operation, resource Resource) error {
 	return &Denied{p.name, operation, resource.Kind}
 }
 
-// May is the one place where access is decided. It takes an ACL that allows, and none that denies.
-// A token is also held to what each token above it may do.
+// May is the one place where access is decided. At least one ACL must allow the operation, and none may deny it. For a
+// token, the same must also hold for every token in its chain of issuers.
 func (p Principal) May(operation Operation, resource Resource) bool {
-	if p.standing == trusted || p.standing == nobody || p.Ended() {
-		return p.standing == trusted && !p.Ended()
+	if p.kind == trusted || p.kind == nobody || p.Ended() {
+		return p.kind == trusted && !p.Ended()
 	}
-	s := p.guard.state.Load()
+	s := p.state.Load()
 	for name := p.name; name != ""; name = s.tokens[name].Issuer {
-		own, common := question{operation: operation, resource: resource, host: p.host}, question{operation: operation, resource: resource, host: p.host}
-		own.weigh(s.rulesOf(p.standing, name))
-		common.weigh(s.common)
-		if own.denied || common.denied || !own.allowed && (!common.allowed || p.standing != user) {
+		own := decision{operation: operation, resource: resource, host: p.host}
+		common := own
+		own.apply(s.rulesOf(p.kind, name))
+		common.apply(s.common)
+		if own.denied || common.denied || !own.allowed && (!common.allowed || p.kind != user) {
 			return false
 		}
-		if p.standing != bearer {
+		if p.kind != bearer {
 			break
 		}
 	}
@@ -88,22 +92,22 @@ func (p Principal) May(operation Operation, resource Resource) bool {
 
 // MayAny reports whether the operation is allowed on any resource of a kind.
 func (p Principal) MayAny(operation Operation, kind Kind) bool {
-	for a := range p.allowances(kind) {
+	for a := range p.allowACLs(kind) {
 		if p.May(operation, a.sample()) {
 			return true
 		}
 	}
-	return p.standing == trusted
+	return p.kind == trusted
 }
 
-// FirstAllowedTopic is the first name, from one on, that any ACL allows p something on. It lets a
-// listing skip what p cannot see.
+// FirstAllowedTopic returns the first topic name, at or after from, on which any ACL allows p something. It lets a
+// listing skip the topics that p cannot see.
 func (p Principal) FirstAllowedTopic(from string) (first string, found bool) {
-	if p.standing == trusted {
+	if p.kind == trusted {
 		return from, true
 	}
-	for a := range p.allowances(KindTopic) {
-		if a.bearsOn(from) {
+	for a := range p.allowACLs(KindTopic) {
+		if a.matchesName(from) {
 			return from, true
 		}
 		if a.Name > from && (!found || a.Name < first) {
@@ -113,13 +117,13 @@ func (p Principal) FirstAllowedTopic(from string) (first string, found bool) {
 	return first, found
 }
 
-func (p Principal) allowances(kind Kind) iter.Seq[ACL] {
+func (p Principal) allowACLs(kind Kind) iter.Seq[ACL] {
 	return func(yield func(ACL) bool) {
-		if p.standing == trusted || p.standing == nobody {
+		if p.kind == trusted || p.kind == nobody {
 			return
 		}
-		s := p.guard.state.Load()
-		for _, r := range []*rules{s.rulesOf(p.standing, p.name), s.common} {
+		s := p.state.Load()
+		for _, r := range []*rules{s.rulesOf(p.kind, p.name), s.common} {
 			for i := 0; r != nil && i < len(r.inForce); i++ {
 				if a := r.inForce[i]; a.Kind == kind && a.Permission == Allow && !yield(a) {
 					return
@@ -129,22 +133,106 @@ func (p Principal) allowances(kind Kind) iter.Seq[ACL] {
 	}
 }
 
-// WithClusterRight is for the calls in which a right on the cluster stands for one on every topic or
-// group. If p has the right, the result may do anything. If not, it is p, with the error.
+// WithClusterRight is for calls in which a right on the cluster stands for that right on every topic or group. If p has
+// the right, the result may do anything. Otherwise the result is p, with the denial.
 func (p Principal) WithClusterRight(operation Operation) (Principal, error) {
 	if err := p.Check(operation, Cluster()); err != nil {
 		return p, err
 	}
-	return Principal{standing: trusted, name: p.name}, nil
+	return Principal{kind: trusted, name: p.name}, nil
 }
 
 // Ended reports whether the credential has been revoked, or has expired.
-func (p Principal) Ended() bool { return p.life != nil && p.life.Err() != nil }
+func (p Principal) Ended() bool { return p.lifetime != nil && p.lifetime.Err() != nil }
 
-// OnEnd calls f when that happens, as [context.AfterFunc] does.
+// OnEnd calls f when the credential is revoked or expires, as [context.AfterFunc] does.
 func (p Principal) OnEnd(f func()) (stop func() bool) {
-	if p.life == nil {
+	if p.lifetime == nil {
 		return func() bool { return true }
 	}
-	return context.AfterFunc(p.life, f)
+	return context.AfterFunc(p.lifetime, f)
+}
+
+// rules is one principal's ACLs, arranged so that a check costs a few look-ups however many there are.
+type rules struct {
+	// inForce has the ACLs that are not inactive, as they are enforced, and with dots for the slashes in topic names.
+	inForce           []ACL
+	literal, prefixed map[Resource][]rule
+	prefixLengths     []int // in order
+}
+
+type rule struct {
+	operation  Operation
+	permission Permission
+	anyHost    bool
+	loopback   bool
+	hosts      netip.Prefix // invalid if the ACL's host is not an address, and then matches nothing
+}
+
+func (r rule) matches(host netip.Addr) bool {
+	return r.anyHost || r.loopback && host.IsLoopback() || r.hosts.Contains(host)
+}
+
+func newRules(acls []ACL) *rules {
+	r := &rules{literal: map[Resource][]rule{}, prefixed: map[Resource][]rule{}}
+	for _, a := range acls {
+		if a.inactive() {
+			continue
+		}
+		a = a.enforced()
+		a.Resource = a.dotted()
+		r.inForce = append(r.inForce, a)
+		into := r.literal
+		if a.Pattern == Prefixed {
+			into, r.prefixLengths = r.prefixed, append(r.prefixLengths, len(a.Name))
+		}
+		into[a.Resource] = append(into[a.Resource], rule{a.Operation, a.Permission, a.Host == Wildcard, a.deniesLoopback(), parseHosts(a.Host)})
+	}
+	slices.Sort(r.prefixLengths)
+	r.prefixLengths = slices.Compact(r.prefixLengths)
+	return r
+}
+
+func parseHosts(text string) netip.Prefix {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return netip.PrefixFrom(address.Unmap(), address.Unmap().BitLen())
+	}
+	hosts, _ := netip.ParsePrefix(text)
+	return hosts
+}
+
+// A decision gathers what the rules say about one operation on one resource from one host.
+type decision struct {
+	operation       Operation
+	resource        Resource
+	host            netip.Addr
+	allowed, denied bool
+}
+
+func (d *decision) apply(r *rules) {
+	if r == nil {
+		return
+	}
+	kind, name := d.resource.Kind, d.resource.Name
+	d.applyMatched(r.literal[d.resource])
+	d.applyMatched(r.literal[Resource{kind, Wildcard}])
+	for _, length := range r.prefixLengths {
+		if length > len(name) {
+			break
+		}
+		d.applyMatched(r.prefixed[Resource{kind, name[:length]}])
+	}
+}
+
+// applyMatched lets an allowed operation imply others. As in Kafka, a denied operation implies nothing.
+func (d *decision) applyMatched(matched []rule) {
+	for _, r := range matched {
+		switch named := r.operation == All || r.operation == d.operation; {
+		case !r.matches(d.host):
+		case r.permission == Deny:
+			d.denied = d.denied || named
+		default:
+			d.allowed = d.allowed || named || r.operation.implies(d.operation)
+		}
+	}
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// The quotas that act, in bytes a second. Kafka's others are only kept.
+// The quotas that Pico enforces, in bytes a second. Kafka's other quotas are accepted but ignored.
 const (
 	ProducerByteRate = "producer_byte_rate"
 	ConsumerByteRate = "consumer_byte_rate"
@@ -17,20 +17,21 @@ const (
 	connectionRate = "connection_creation_rate"
 )
 
-// quotaKeys has the most that each can be, if it must be whole.
+// quotaKeys maps each known quota to its greatest value, or to 0 if the value need not be a whole number.
 var quotaKeys = map[string]float64{
 	ProducerByteRate: math.MaxInt64, ConsumerByteRate: math.MaxInt64, connectionRate: math.MaxInt32,
 	"request_percentage": 0, "controller_mutation_rate": 0,
 }
 
-// EntityPart is what an [Entity] says of a user, a client id or an address. The zero value says nothing.
+// EntityPart selects users, client ids or addresses in an [Entity]. The zero value means that the entity lacks this
+// part.
 type EntityPart struct {
 	// Default stands for each name that has no quota of its own.
 	Default bool   `json:"default,omitzero"`
 	Name    string `json:"name,omitzero"`
 }
 
-// Entity is those to whom a quota applies.
+// Entity says which clients a quota applies to.
 type Entity struct {
 	User   EntityPart `json:"user,omitzero"`
 	Client EntityPart `json:"client,omitzero"`
@@ -44,11 +45,11 @@ type Quota struct {
 }
 
 // Quotas lists all.
-func (g *Quotas) List(who Principal) ([]Quota, error) {
+func (m *Quotas) List(who Principal) ([]Quota, error) {
 	if err := who.Check(DescribeConfigs, Cluster()); err != nil {
 		return nil, err
 	}
-	return slices.Collect(maps.Values(g.state.Load().quotas)), nil
+	return slices.Collect(maps.Values(m.registry.state.Load().quotas)), nil
 }
 
 // QuotaEdit sets some of an entity's values, and removes those that are nil.
@@ -57,16 +58,17 @@ type QuotaEdit struct {
 	Values map[string]*float64
 }
 
-// Edit makes the edits that are valid, each to another entity. Unless the whole call fails,
-// the result has an error or nil for each.
-func (g *Quotas) Edit(ctx context.Context, who Principal, edits []QuotaEdit, dryRun bool) ([]error, error) {
+// Edit applies the edits that are valid. No two may be for the same entity. Unless the whole call fails, the result has
+// an error or nil for each edit.
+func (m *Quotas) Edit(ctx context.Context, who Principal, edits []QuotaEdit, dryRun bool) ([]error, error) {
 	if err := who.Check(AlterConfigs, Cluster()); err != nil {
 		return nil, err
 	}
 	errs := make([]error, len(edits))
-	return errs, g.change(ctx, func(s *state, drop, add *Tables) error {
+	return errs, m.registry.change(ctx, func(s *state, drop, add *Tables) error {
 		for i, e := range edits {
-			if errs[i] = e.check(); errs[i] != nil || dryRun {
+			errs[i] = e.check()
+			if errs[i] != nil || dryRun {
 				continue
 			}
 			q := Quota{e.Entity, map[string]float64{}}
@@ -75,7 +77,8 @@ func (g *Quotas) Edit(ctx context.Context, who Principal, edits []QuotaEdit, dry
 				maps.Copy(q.Values, old.Values)
 			}
 			for key, value := range e.Values {
-				if delete(q.Values, key); value != nil {
+				delete(q.Values, key)
+				if value != nil {
 					q.Values[key] = *value
 				}
 			}
@@ -111,10 +114,10 @@ func (e QuotaEdit) check() error {
 	return nil
 }
 
-// Rate finds the quota of a user's client, in Kafka's order of precedence, or 0. The entity names
-// those who share it.
-func (g *Quotas) Rate(key, user, client string) (perSecond float64, sharers Entity) {
-	quotas := g.state.Load().quotas
+// Rate returns the quota of a user's client by Kafka's order of precedence, or 0. It also returns the entity whose
+// clients share that quota.
+func (m *Quotas) Rate(key, user, client string) (perSecond float64, sharers Entity) {
+	quotas := m.registry.state.Load().quotas
 	if len(quotas) == 0 {
 		return 0, sharers
 	}
@@ -124,8 +127,8 @@ func (g *Quotas) Rate(key, user, client string) (perSecond float64, sharers Enti
 	}
 	for _, u := range []EntityPart{{Name: user}, {Default: true}, {}} {
 		for _, c := range clients {
-			if perSecond = quotas[Entity{User: u, Client: c}].Values[key]; perSecond > 0 {
-				return perSecond, Entity{User: u.of(user), Client: c.of(client)}
+			if limit := quotas[Entity{User: u, Client: c}].Values[key]; limit > 0 {
+				return limit, Entity{User: u.of(user), Client: c.of(client)}
 			}
 		}
 	}

@@ -2,10 +2,16 @@ package auth
 
 import (
 	"context"
+	"crypto/hmac"
+	"crypto/pbkdf2"
 	"crypto/rand"
+	"crypto/sha256"
+	"crypto/sha512"
 	"crypto/subtle"
 	"encoding/base64"
 	"fmt"
+	"hash"
+	"math/big"
 	"net/netip"
 	"slices"
 	"strings"
@@ -16,14 +22,14 @@ const plain = "PLAIN"
 var (
 	scrams = map[string]Scram{"SCRAM-SHA-256": SHA256, "SCRAM-SHA-512": SHA512}
 
-	errMalformed = fmt.Errorf("%w: the SASL message is malformed", ErrUnauthenticated)
-	errProxy     = fmt.Errorf("%w: the authorization id must be empty, or the user's name", ErrUnauthenticated)
+	errMalformed       = fmt.Errorf("%w: the SASL message is malformed", ErrUnauthenticated)
+	errAuthorizationID = fmt.Errorf("%w: the authorization id must be empty, or the user's name", ErrUnauthenticated)
 )
 
-// Mechanisms lists those of SASL that a client can use.
+// Mechanisms lists the SASL mechanisms that a client can use.
 func Mechanisms() []string { return []string{plain, "SCRAM-SHA-256", "SCRAM-SHA-512"} }
 
-// Login is one SASL exchange. In any mechanism the password is a user's, or a token.
+// Login is one SASL exchange. With any mechanism, the password can be a user's password or a token.
 type Login struct {
 	guard *Guard
 	host  netip.Addr
@@ -49,39 +55,40 @@ func (g *Guard) Login(mechanism string, host netip.Addr) (*Login, error) {
 // Step answers a message. An error ends the exchange, and matches [ErrUnauthenticated].
 func (l *Login) Step(ctx context.Context, message []byte) ([]byte, error) {
 	step := l.next
-	if l.next = nil; step == nil {
+	l.next = nil
+	if step == nil {
 		return nil, errMalformed
 	}
 	answer, err := step(ctx, string(message))
 	return []byte(answer), err
 }
 
-// Principal reports whether the client has proved who it is.
-func (l *Login) Principal() (Principal, bool) { return l.who, l.who.standing != nobody }
+// Principal returns who the client is, and false until the client has proved that.
+func (l *Login) Principal() (Principal, bool) { return l.who, l.who.kind != nobody }
 
-// account returns a name's verifier, and who would know its password. For a name that has none it
-// makes one up that nothing satisfies, so that neither the answers nor their timing tell.
+// account returns the verifier for a name, and the principal that the right password proves. For an unknown name it
+// makes up a verifier that nothing satisfies, so that neither the responses nor their timing reveal which names exist.
 func (l *Login) account(name string, scram Scram) (Verifier, Principal) {
-	g, s := l.guard, l.guard.state.Load()
+	g, s := l.guard, l.guard.registry.state.Load()
 	// A user comes before a team's token of the same name, as SCRAM can offer only one salt.
-	if i := slices.IndexFunc(s.users[name], func(u User) bool { return u.Mechanism == scram }); i >= 0 && name != g.bootstrap.ID {
-		return s.users[name][i].Verifier, g.principal(user, name, l.host, s.lives[s.users[name][i].credential()])
+	if i := slices.IndexFunc(s.users[name], func(u User) bool { return u.Mechanism == scram }); i >= 0 && name != g.secrets.bootstrap.ID {
+		return s.users[name][i].Verifier, g.principal(user, name, l.host, s.lifetimes[s.users[name][i].credential()])
 	}
 	if token, holder := g.findToken(s, name, l.host); token.ID != "" {
 		return map[Scram]Verifier{SHA256: token.SHA256, SHA512: token.SHA512}[scram], holder
 	}
-	return scram.verifierOf([]byte(rand.Text()), g.saltOf(name, scram), minIterations), Principal{}
+	return scram.verifierOf([]byte(rand.Text()), g.secrets.saltOf(name, scram), minIterations), Principal{}
 }
 
-func (l *Login) conclude(who Principal, storedKey, want []byte) error {
-	if subtle.ConstantTimeCompare(storedKey, want) != 1 || who.standing == nobody || who.Ended() {
+func (l *Login) finish(who Principal, storedKey, want []byte) error {
+	if subtle.ConstantTimeCompare(storedKey, want) != 1 || who.kind == nobody || who.Ended() {
 		return ErrUnauthenticated
 	}
 	l.who = who
 	return nil
 }
 
-// plain is RFC 4616. Either of a user's passwords will do.
+// plain implements RFC 4616. A user's password for either SCRAM mechanism is accepted.
 func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	parts := strings.Split(message, "\x00")
 	if len(parts) != 3 || parts[1] == "" || parts[2] == "" {
@@ -89,22 +96,19 @@ func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	}
 	actAs, name, password := parts[0], parts[1], parts[2]
 	if actAs != "" && actAs != name {
-		return "", errProxy
+		return "", errAuthorizationID
 	}
-	select {
-	case l.guard.hashing <- struct{}{}:
-		defer func() { <-l.guard.hashing }()
-	case <-ctx.Done():
+	if err := l.guard.hashing.Acquire(ctx, 1); err != nil {
 		return "", fmt.Errorf("%w: too many clients are logging in", ErrUnauthenticated)
 	}
-	var err error
+	defer l.guard.hashing.Release(1)
 	for _, scram := range []Scram{SHA256, SHA512} {
 		v, who := l.account(name, scram)
-		if err = l.conclude(who, scram.verifierFor(password, v.Salt, v.Iterations).StoredKey, v.StoredKey); err == nil {
-			break
+		if err := l.finish(who, scram.verifierFor(password, v.Salt, v.Iterations).StoredKey, v.StoredKey); err == nil {
+			return "", nil
 		}
 	}
-	return "", err
+	return "", ErrUnauthenticated
 }
 
 var (
@@ -112,7 +116,7 @@ var (
 	encoding     = base64.StdEncoding
 )
 
-// scramFirst is RFC 5802, with no channel binding.
+// scramFirst implements RFC 5802, with no channel binding.
 func (l *Login) scramFirst(scram Scram, message string) (string, error) {
 	parts := strings.SplitN(message, ",", 5)
 	if len(parts) < 4 || parts[0] != "n" && parts[0] != "y" {
@@ -124,7 +128,7 @@ func (l *Login) scramFirst(scram Scram, message string) (string, error) {
 	case !named || !hasNonce || name == "" || clientNonce == "":
 		return "", errMalformed
 	case parts[1] != "" && parts[1] != "a="+name:
-		return "", errProxy
+		return "", errAuthorizationID
 	}
 	v, who := l.account(unescapeName.Replace(name), scram)
 	header, nonce := parts[0]+","+parts[1]+",", clientNonce+rand.Text()
@@ -137,7 +141,7 @@ func (l *Login) scramFirst(scram Scram, message string) (string, error) {
 			return "", errMalformed
 		}
 		subtle.XORBytes(clientKey, clientKey, proof)
-		if err := l.conclude(who, scram.sum(clientKey), v.StoredKey); err != nil {
+		if err := l.finish(who, scram.sum(clientKey), v.StoredKey); err != nil {
 			return "", err
 		}
 		return "v=" + encoding.EncodeToString(scram.sign(v.ServerKey, transcript)), nil
@@ -145,13 +149,75 @@ func (l *Login) scramFirst(scram Scram, message string) (string, error) {
 	return challenge, nil
 }
 
-// parseFinal asks only that the nonce end with the server's, as librdkafka before 2.6.1 repeats its own.
+// parseFinal requires only that the nonce end with the server's nonce, as librdkafka before 2.6.1 repeats its own part.
 func parseFinal(message, header, nonce string) (unproved string, proof []byte, err error) {
 	unproved, encoded, _ := strings.Cut(message, ",p=")
 	parts := strings.SplitN(unproved, ",", 3)
-	if len(parts) < 2 || parts[0] != "c="+encoding.EncodeToString([]byte(header)) || !strings.HasPrefix(parts[1], "r=") || !strings.HasSuffix(parts[1], nonce) {
+	if len(parts) < 2 || parts[0] != "c="+encoding.EncodeToString([]byte(header)) ||
+		!strings.HasPrefix(parts[1], "r=") || !strings.HasSuffix(parts[1], nonce) {
 		return "", nil, errMalformed
 	}
 	proof, err = encoding.DecodeString(encoded)
 	return unproved, proof, err
+}
+
+// Kafka's bounds on the iterations of a password's hash.
+const (
+	minIterations = 4096
+	maxIterations = 16384
+)
+
+// Scram is a SCRAM mechanism, numbered as in Kafka's protocol.
+type Scram int8
+
+// The mechanisms.
+const (
+	SHA256 Scram = 1
+	SHA512 Scram = 2
+)
+
+// Verifier is what a server stores in place of a password, as RFC 5802 defines it.
+type Verifier struct {
+	Salt       []byte `json:"salt"`
+	Iterations int    `json:"iterations"`
+	StoredKey  []byte `json:"storedKey"`
+	ServerKey  []byte `json:"serverKey"`
+}
+
+func (s Scram) newHash() hash.Hash {
+	if s == SHA512 {
+		return sha512.New()
+	}
+	return sha256.New()
+}
+
+func (s Scram) sum(data []byte) []byte {
+	h := s.newHash()
+	h.Write(data)
+	return h.Sum(nil)
+}
+
+func (s Scram) sign(key []byte, message string) []byte {
+	h := hmac.New(s.newHash, key)
+	h.Write([]byte(message))
+	return h.Sum(nil)
+}
+
+// saltOf returns the salt for a token or an unknown name. It is the same on every node, and has the form that Kafka's
+// tools give a user's salt. So a login does not reveal whether a name is a user, a token or neither.
+func (n nodeSecrets) saltOf(name string, s Scram) []byte {
+	const bits, base = 130, 36
+	sum := s.sign([]byte(n.clusterID), name)
+	number := new(big.Int).SetBytes(sum)
+	return number.Rsh(number, uint(8*len(sum)-bits)).Append(nil, base)
+}
+
+// verifierFor takes the password's bytes as they are. Like Kafka, it does not apply SASLprep.
+func (s Scram) verifierFor(password string, salt []byte, iterations int) Verifier {
+	salted, _ := pbkdf2.Key(s.newHash, password, salt, iterations, s.newHash().Size()) // it fails only on an invalid length
+	return s.verifierOf(salted, salt, iterations)
+}
+
+func (s Scram) verifierOf(saltedPassword, salt []byte, iterations int) Verifier {
+	return Verifier{salt, iterations, s.sum(s.sign(saltedPassword, "Client Key")), s.sign(saltedPassword, "Server Key")}
 }

@@ -9,19 +9,18 @@ import (
 	"github.com/pico/pico/broker/topic"
 )
 
-// maxPrefixes bounds those of each kind in a scope.
+// maxPrefixes limits the prefixes of each kind in a scope.
 const maxPrefixes = 100
 
-// Scope is what a new token may do. It is a short way to write ACLs, and is stored as those.
+// Scope is what a new token may do. It is a short way to write ACLs, and is stored as ACLs.
 type Scope struct {
-	// Prefixes begin the names of its topics, and GroupPrefixes those of its groups and
-	// transactional ids. The empty prefix is all.
+	// Prefixes select topics, and GroupPrefixes select groups and transactional ids. The empty prefix selects all.
 	Prefixes, GroupPrefixes []string
-	// Rights are keys of the table below.
+	// Rights are names such as read, write and admin.
 	Rights []string
 }
 
-// rights has the operations that each stands for.
+// rights maps each right to the operations that it stands for.
 var rights = map[string]map[Kind][]Operation{
 	"read":     {KindTopic: {Read, DescribeConfigs}, KindGroup: {Read}},
 	"write":    {KindTopic: {Write, DescribeConfigs}, KindTransactionalID: {Write}},
@@ -92,8 +91,8 @@ func grants(name string, kind Kind, prefixes []string, operations ...Operation) 
 	return acls, nil
 }
 
-// withTopicListing adds to a token's ACLs what the right to monitor implies: it may describe every
-// topic, without which no protocol lists one. A denial still wins.
+// withTopicListing lets a token with the monitor right describe every topic, because no protocol would list the topics
+// otherwise. A denial still wins.
 func withTopicListing(acls []ACL) []ACL {
 	all := slices.Clip(acls)
 	for _, a := range acls {
@@ -105,9 +104,10 @@ func withTopicListing(acls []ACL) []ACL {
 	return all
 }
 
-// grantable returns the ACLs that p gives for those of a scope, or refuses them. A prefix of groups or
-// transactional ids that has a slash may mean ids with slashes, or be a path that stands for ids
-// with dots. It is given in both spellings, or in the one that p has.
+// grantable returns the ACLs that p grants for a scope's ACLs, or an error if they exceed p's own rights.
+//
+// A prefix of groups or transactional ids that contains a slash is ambiguous: it may mean ids with slashes, or be a
+// path that stands for ids with dots. It is granted in each spelling that p itself has.
 func (p Principal) grantable(asked []ACL) (granted []ACL, _ error) {
 	for _, a := range asked {
 		err := p.checkGrant(a)
@@ -115,7 +115,8 @@ func (p Principal) grantable(asked []ACL) (granted []ACL, _ error) {
 			granted = append(granted, a)
 		}
 		if name := topic.Dotted(a.Name); name != a.Name && name != "" {
-			if a.Name = name; p.checkGrant(a) == nil {
+			a.Name = name
+			if p.checkGrant(a) == nil {
 				granted, err = append(granted, a), nil
 			}
 		}
@@ -126,7 +127,7 @@ func (p Principal) grantable(asked []ACL) (granted []ACL, _ error) {
 	return distinct(granted), nil
 }
 
-// checkGrant refuses an ACL that would give more than p has.
+// checkGrant rejects an ACL that would allow more than p itself may do.
 func (p Principal) checkGrant(a ACL) error {
 	operations := []Operation{a.Operation}
 	if a.Operation == All {

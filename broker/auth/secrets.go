@@ -10,7 +10,7 @@ const (
 
 var (
 	tokenShape = regexp.MustCompile(`[\w-]+\.[\w-]{43,}`)
-	// The groups of each are what comes before the secret, and after it.
+	// In each pattern, the first group is the text before the secret, and the second is the text after it.
 	secretShapes = []*regexp.Regexp{
 		regexp.MustCompile(`(://[^\s:/@\[]*:)(?:[^\s/]+|\d*[^\d\s/]\S*)(@)`),
 		regexp.MustCompile(`(?i)(password=)[^\s&"]+`),

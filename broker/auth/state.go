@@ -1,11 +1,20 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+)
+
+// The most that a cluster can have of each, not counting what teams have issued.
+const (
+	MaxACLs   = 200_000
+	maxUsers  = 10_000
+	maxTokens = 10_000
+	maxQuotas = 10_000
 )
 
 // state is one version of the tables, arranged for checks. It never changes.
@@ -14,7 +23,7 @@ type state struct {
 	settings Settings
 	acls     []ACL // in order
 	byName   map[string][]ACL
-	// rules is for users, certificates and ANONYMOUS, which get nothing from the scope of a token with their name.
+	// rules is for users, certificates and ANONYMOUS. It leaves out the ACLs that belong to a token with the same name.
 	rules, tokenRules map[string]*rules
 	common            *rules // of User:*
 	users             map[string][]User
@@ -22,43 +31,52 @@ type state struct {
 	administrators    map[string]bool
 	teams             map[string]usage
 	quotas            map[Entity]Quota
-	lives             map[credential]*life
-	// requiresAuth is whether the catalog says so, whatever this node's flags do.
-	requiresAuth bool
+	lifetimes         map[credential]*lifetime
 }
 
-// A credential is a way in. A token's differs from that of any earlier one with its id.
+// A credential is a way to log in. It includes a token's hash, so a token that reuses an id is a new credential.
 type credential struct {
-	standing   standing
+	kind       principalKind
 	name, hash string
 }
 
-// A life is done once its credential has been revoked or has expired.
-type life struct {
+// A lifetime is a context that ends when its credential is revoked or expires.
+type lifetime struct {
 	context.Context
 	end context.CancelFunc
 }
 
+// newLifetime takes the zero time for a credential that never expires.
+func newLifetime(until time.Time) *lifetime {
+	l := new(lifetime)
+	if until.IsZero() {
+		l.Context, l.end = context.WithCancel(context.Background())
+	} else {
+		l.Context, l.end = context.WithDeadline(context.Background(), until)
+	}
+	return l
+}
+
 func newState(t Tables, version int64, old *state) *state {
 	s := &state{
-		version: version, settings: t.Settings, requiresAuth: t.settings().Auth == Required, acls: t.ACLs, users: map[string][]User{},
-		tokens: map[string]Token{}, quotas: map[Entity]Quota{}, lives: map[credential]*life{},
+		version: version, settings: t.Settings, acls: t.ACLs, users: map[string][]User{},
+		tokens: map[string]Token{}, quotas: map[Entity]Quota{}, lifetimes: map[credential]*lifetime{},
 	}
 	slices.SortFunc(s.acls, compareACLs)
 	for _, u := range t.Users {
 		s.users[u.Name] = append(s.users[u.Name], u)
-		s.keep(u.credential(), time.Time{}, old)
+		s.carryOver(u.credential(), time.Time{}, old)
 	}
 	for _, token := range t.Tokens {
 		s.tokens[token.ID] = token
-		s.keep(token.credential(), token.Expires, old)
+		s.carryOver(token.credential(), token.Expires, old)
 	}
 	for _, q := range t.Quotas {
 		s.quotas[q.Entity] = q
 	}
 	s.arrangeACLs()
 	if s.isAllowedSomething(anonymousName) {
-		s.keep(credential{anonymous, anonymousName, ""}, time.Time{}, old)
+		s.carryOver(credential{anonymous, anonymousName, ""}, time.Time{}, old)
 	}
 	return s
 }
@@ -66,7 +84,7 @@ func newState(t Tables, version int64, old *state) *state {
 func (s *state) arrangeACLs() {
 	s.byName, s.administrators = map[string][]ACL{}, map[string]bool{}
 	for _, a := range s.acls {
-		if name, isUser := strings.CutPrefix(a.meant().Principal, userPrefix); isUser {
+		if name, isUser := strings.CutPrefix(a.enforced().Principal, userPrefix); isUser {
 			s.byName[name] = append(s.byName[name], a)
 			if a.Kind == KindCluster && a.Permission == Allow && (a.Operation == Alter || a.Operation == All) {
 				s.administrators[name] = true
@@ -89,9 +107,9 @@ func (s *state) arrangeACLs() {
 	}
 }
 
-// splitACLs divides the ACLs on a token's name. The token's own hold for nobody else, and go when
-// the token does. The others hold for whoever has the name: those are all denials, and an operator's
-// allowances on a name that a team chose, which may be meant for a user or a certificate.
+// splitACLs divides the ACLs on a token's name. The token's own ACLs apply to nobody else, and are removed with the
+// token. The others apply to whoever has the name. They are every denial, and any Allow that an operator put on a name
+// that a team chose, because the operator may have meant a user or a certificate.
 func (s *state) splitACLs(t Token) (own, others []ACL) {
 	for _, a := range s.byName[t.ID] {
 		if s.belongsToToken(a) {
@@ -109,8 +127,8 @@ func (s *state) belongsToToken(a ACL) bool {
 	return isUser && isToken && a.Permission == Allow && (a.Origin != ByOperator || !s.isDelegated(t))
 }
 
-func (s *state) rulesOf(as standing, name string) *rules {
-	if as == bearer {
+func (s *state) rulesOf(kind principalKind, name string) *rules {
+	if kind == bearer {
 		return s.tokenRules[name]
 	}
 	return s.rules[name]
@@ -120,28 +138,12 @@ func (s *state) isAllowedSomething(name string) bool {
 	return slices.ContainsFunc(s.byName[name], func(a ACL) bool { return a.Permission == Allow })
 }
 
-// keep gives a credential the life that it had, or a new one.
-func (s *state) keep(c credential, until time.Time, old *state) {
-	l := old.lives[c]
-	switch {
-	case s.lives[c] != nil:
-		return
-	case l != nil:
-	case until.IsZero():
-		l = new(life)
-		l.Context, l.end = context.WithCancel(context.Background())
-	default:
-		l = new(life)
-		l.Context, l.end = context.WithDeadline(context.Background(), until)
-	}
-	s.lives[c] = l
-}
-
-func (s *state) endLivesNotIn(next *state) {
-	for c, l := range s.lives {
-		if next.lives[c] == nil {
-			l.end()
-		}
+// carryOver gives a credential the lifetime that it had in the old state, or a new lifetime.
+func (s *state) carryOver(c credential, until time.Time, old *state) {
+	if l := cmp.Or(s.lifetimes[c], old.lifetimes[c]); l != nil {
+		s.lifetimes[c] = l
+	} else {
+		s.lifetimes[c] = newLifetime(until)
 	}
 }
 
@@ -153,10 +155,10 @@ func (s *state) find(a ACL) (stored ACL, found bool) {
 	return ACL{}, false
 }
 
-// checkRoom counts what teams have issued apart from the rest, so that they cannot use up an administrator's room.
-func (s *state) checkRoom(drop, add Tables) error {
+// checkLimits counts what teams have issued separately, so that teams cannot use up the limits for administrators.
+func (s *state) checkLimits(drop, add Tables) error {
 	if len(add.Tokens) == 1 && s.isDelegated(add.Tokens[0]) {
-		return s.checkTeamRoom(s.teamOf(add.Tokens[0].Issuer), add.ACLs)
+		return s.checkTeamLimits(s.teamOf(add.Tokens[0].Issuer), add.ACLs)
 	}
 	acls, tokens := len(s.acls), len(s.tokens)
 	for _, used := range s.teams {
@@ -174,6 +176,73 @@ func (s *state) checkRoom(drop, add Tables) error {
 	} {
 		if table.growth > 0 && table.has+table.growth > table.most {
 			return fmt.Errorf("%w: a cluster can have %d %s; nothing was changed", ErrLimit, table.most, table.rows)
+		}
+	}
+	return nil
+}
+
+// A team is a token that an administrator has issued, and that is not an administrator itself. The tokens issued under
+// a team are called delegated. A team chooses their names and how many there are, so delegated tokens take nothing away
+// from a user or a certificate of the same name, and have limits of their own.
+
+// The most that all teams together can issue, on top of [MaxACLs] and maxTokens.
+const (
+	maxDelegatedACLs   = 50_000
+	maxDelegatedTokens = 10_000
+	// A delegated ACL counts once more for every bytesPerACL bytes of its name.
+	bytesPerACL = 128
+)
+
+// usage is what a team has issued.
+type usage struct{ tokens, acls, weight int }
+
+func (u usage) withToken(acls []ACL) usage {
+	u.tokens++
+	for _, a := range acls {
+		if a.Permission == Allow && a.Origin != ByOperator {
+			u.acls, u.weight = u.acls+1, u.weight+1+len(a.Name)/bytesPerACL
+		}
+	}
+	return u
+}
+
+// teamOf returns the team that a token is, or was issued under. It returns "" for an administrator's token.
+func (s *state) teamOf(id string) string {
+	for _, above := range slices.Backward(s.issuerChain(id)) {
+		if !s.administrators[above] {
+			return above
+		}
+	}
+	return ""
+}
+
+func (s *state) isDelegated(t Token) bool { return s.teamOf(t.Issuer) != "" }
+
+// checkTeamLimits lets a team have half of what the other teams have left, so that no team can take all that remains.
+func (s *state) checkTeamLimits(team string, acls []ACL) error {
+	tokensLeft, weightLeft := maxDelegatedTokens, maxDelegatedACLs
+	for other, used := range s.teams {
+		if other != team { // a team can have over half only if an earlier release, which had no limit, let it
+			tokensLeft -= min(used.tokens, maxDelegatedTokens/2)
+			weightLeft -= min(used.weight, maxDelegatedACLs/2)
+		}
+	}
+	if wanted := s.teams[team].withToken(acls); wanted.tokens > tokensLeft/2 || wanted.weight > weightLeft/2 {
+		return fmt.Errorf("%w: there is room under the token %s for %d tokens with %d ACLs in all; revoke some, or give them fewer prefixes",
+			ErrLimit, team, max(tokensLeft/2, 0), max(weightLeft/2, 0))
+	}
+	return nil
+}
+
+// checkTeamName reserves for each team the ids that begin with the team's id and a slash.
+func (s *state) checkTeamName(t Token) error {
+	own := s.teamOf(t.Issuer)
+	if own == "" || strings.HasPrefix(t.ID, own+"/") {
+		return nil
+	}
+	for end, letter := range t.ID {
+		if other, found := s.tokens[t.ID[:end]]; letter == '/' && found && s.teamOf(other.ID) == other.ID {
+			return fmt.Errorf("%w: ids that begin with %s/ are another team's; yours can begin with %s/", ErrNameTaken, other.ID, own)
 		}
 	}
 	return nil

@@ -1,37 +1,41 @@
 package auth
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/base64"
 	"fmt"
-	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
 const secretBytes, maxIDBytes = 32, 64
 
 var (
-	// An id goes in paths, so it has no part that cleaning one would change.
+	// An id is used in URL paths, so it must have no part that path cleaning would change.
 	tokenID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._@-]*(/[a-zA-Z0-9][a-zA-Z0-9._@-]*)*$`)
 	// tokenEncoding gives each token one spelling.
 	tokenEncoding = base64.RawURLEncoding.Strict()
 
-	errTokenID   = fmt.Errorf("%w: a token's id is up to %d letters, digits and . _ @ / -, has a letter or digit first and after each /, and is not anonymous", ErrInvalid, maxIDBytes)
-	errTokenForm = fmt.Errorf("%w: a token is an id and %d random bytes, each in base64url, with a dot between; pico auth generate makes one", ErrInvalid, secretBytes)
+	errTokenID = fmt.Errorf("%w: a token's id is up to %d letters, digits and . _ @ / -, "+
+		"has a letter or digit first and after each /, and is not anonymous", ErrInvalid, maxIDBytes)
+	errTokenForm = fmt.Errorf("%w: a token is an id and %d random bytes, each in base64url, with a dot between; "+
+		"pico auth generate makes one", ErrInvalid, secretBytes)
 )
 
-// Token is what is kept of one. Nothing in it lets a client in.
+// Token is what the database stores of a token. Nothing in it lets a client log in.
 type Token struct {
 	ID string
-	// Issuer is the token that made it, or empty for the bootstrap token.
+	// Issuer is the id of the token that issued this token. It is empty if the bootstrap token did.
 	Issuer string
 	// Expires is zero for never.
 	Created, Expires time.Time
-	// Hash is the SHA-256 of its text, which is too random to need more.
+	// Hash is the SHA-256 of the token's text. The text is random, so it needs no salt and no slow hash.
 	Hash           []byte
 	SHA256, SHA512 Verifier
 }
@@ -40,7 +44,7 @@ func isTokenID(id string) bool {
 	return len(id) <= maxIDBytes && tokenID.MatchString(id) && !strings.EqualFold(id, anonymousName)
 }
 
-// GenerateToken returns the text of a new one.
+// GenerateToken returns the text of a new token.
 func GenerateToken(id string) (string, error) {
 	if !isTokenID(id) {
 		return "", errTokenID
@@ -68,9 +72,9 @@ func TokenID(text string) (string, error) {
 	return string(id), nil
 }
 
-func (g *Guard) newToken(id, text string) Token {
+func (n nodeSecrets) newToken(id, text string) Token {
 	hash := sha256.Sum256([]byte(text))
-	verifier := func(s Scram) Verifier { return s.verifierFor(text, g.saltOf(id, s), minIterations) }
+	verifier := func(s Scram) Verifier { return s.verifierFor(text, n.saltOf(id, s), minIterations) }
 	return Token{ID: id, Hash: hash[:], SHA256: verifier(SHA256), SHA512: verifier(SHA512)}
 }
 
@@ -78,30 +82,168 @@ func (t Token) credential() credential { return credential{bearer, t.ID, string(
 
 func (t Token) expired(now time.Time) bool { return !t.Expires.IsZero() && !now.Before(t.Expires) }
 
-// Bearer admits the holder of a token.
-func (g *Guard) Bearer(text string, host netip.Addr) (Principal, error) {
-	if !g.Required() {
-		return g.anyone(), nil
-	}
-	id, _ := TokenID(text) // no token has the empty id
-	token, holder := g.findToken(g.state.Load(), id, host)
-	if hash := sha256.Sum256([]byte(text)); subtle.ConstantTimeCompare(hash[:], token.Hash) != 1 || holder.Ended() {
-		return Principal{}, ErrUnauthenticated
-	}
-	return holder, nil
+const (
+	// MaxTokenDepth limits a token's chain of issuers, because every check walks the chain.
+	MaxTokenDepth = 8
+	maxTokenYears = 100
+)
+
+// Tokens issues, lists and revokes tokens.
+type Tokens struct {
+	registry *registry
+	secrets  nodeSecrets
+	// teamChanges lets teams make one change at a time, so that an administrator's change waits behind at most one.
+	teamChanges sync.Mutex
 }
 
-// findToken returns a token, and who its holder would be. Both are zero if there is none.
-func (g *Guard) findToken(s *state, id string, host netip.Addr) (Token, Principal) {
-	if id != "" && id == g.bootstrap.ID {
-		return g.bootstrap, g.principal(trusted, id, host, nil)
+// TokenInfo is what may be shown of a token.
+type TokenInfo struct {
+	ID, Issuer       string
+	Created, Expires time.Time
+	ACLs             []ACL
+}
+
+// Issue returns the text of a new token. The text is not stored, and cannot be recovered. If expires is zero, the token
+// expires when its issuer does.
+func (m *Tokens) Issue(ctx context.Context, who Principal, id string, scope Scope, expires time.Time) (_ string, info TokenInfo, _ error) {
+	if !m.registry.required() {
+		return "", info, ErrAuthOff
 	}
-	if token, found := s.tokens[id]; found {
-		life := s.lives[token.credential()]
-		if token.expired(time.Now()) {
-			life.end() // its timer stands still while the machine does
+	if err := who.Check(CreateTokens, Resource{KindUser, id}); err != nil {
+		return "", info, err
+	}
+	if who.kind != trusted && who.kind != bearer {
+		return "", info, fmt.Errorf("%w: only a token can issue tokens", ErrDenied)
+	}
+	text, err := GenerateToken(id)
+	if err != nil {
+		return "", info, err
+	}
+	asked, err := scope.acls(id)
+	if err != nil {
+		return "", info, err
+	}
+	token := m.secrets.newToken(id, text)
+	token.Created = time.Now().Truncate(time.Millisecond)
+	if who.kind == bearer {
+		token.Issuer = who.name
+	}
+	defer m.lockIfTeam(who)()
+	err = m.registry.changeAfterExpiry(ctx, func(s *state, _, add *Tables) error {
+		token.Expires = expires.Truncate(time.Millisecond)
+		if token.Expires.IsZero() {
+			token.Expires = s.tokens[token.Issuer].Expires
 		}
-		return token, g.principal(bearer, id, host, life)
+		acls, err := who.grantable(asked)
+		if err != nil {
+			return err
+		}
+		add.Tokens, add.ACLs = []Token{token}, acls
+		return m.checkIssue(s, token)
+	})
+	if err != nil {
+		return "", info, err
 	}
-	return Token{}, Principal{}
+	return text, m.registry.state.Load().describe(token, who), nil
+}
+
+// describe includes the ACLs on a token's name that are not the token's own only if the caller may list ACLs. Those
+// ACLs can name anyone's topics, and a team could otherwise read them by choosing that name for a token.
+func (s *state) describe(t Token, to Principal) TokenInfo {
+	acls := s.byName[t.ID]
+	if !to.May(Describe, Cluster()) {
+		acls, _ = s.splitACLs(t)
+	}
+	return TokenInfo{t.ID, t.Issuer, t.Created, t.Expires, acls}
+}
+
+func (m *Tokens) lockIfTeam(who Principal) (unlock func()) {
+	if who.kind != bearer || m.registry.state.Load().teamOf(who.name) == "" {
+		return func() {}
+	}
+	m.teamChanges.Lock()
+	return m.teamChanges.Unlock
+}
+
+func (m *Tokens) checkIssue(s *state, t Token) error {
+	holder, isToken := s.tokens[t.ID]
+	switch limit := s.tokens[t.Issuer].Expires; {
+	case t.expired(t.Created), t.Expires.After(t.Created.AddDate(maxTokenYears, 0, 0)):
+		return fmt.Errorf("%w: the time of expiry must be in the next %d years; for never, give none", ErrInvalid, maxTokenYears)
+	case !limit.IsZero() && t.Expires.After(limit):
+		return fmt.Errorf("%w: a token cannot outlast its issuer, which expires at %s", ErrDenied, limit.UTC().Format(time.RFC3339))
+	case len(s.issuerChain(t.Issuer)) >= MaxTokenDepth:
+		return fmt.Errorf("%w: tokens can issue one another %d deep", ErrLimit, MaxTokenDepth)
+	case isToken && s.isDelegated(holder) && !s.isDelegated(t):
+		return fmt.Errorf("%w: a token that %s issued has the name %s; revoke that one, or choose another name", ErrNameTaken, holder.Issuer, t.ID)
+	case isToken || m.secrets.isReserved(t.ID) || s.users[t.ID] != nil || s.isAllowedSomething(t.ID):
+		return fmt.Errorf("%w: a token, a user or an ACL that allows something has the name %s", ErrNameTaken, t.ID)
+	}
+	return s.checkTeamName(t)
+}
+
+// issuerChain returns a token's id, followed by the id of its issuer, that token's issuer, and so on.
+func (s *state) issuerChain(id string) (ids []string) {
+	for ; id != ""; id = s.tokens[id].Issuer {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+func (s *state) dropTokens(drop *Tables, selected func(Token) bool) {
+	for _, t := range s.tokens {
+		if selected(t) {
+			own, _ := s.splitACLs(t)
+			drop.Tokens, drop.ACLs = append(drop.Tokens, t), append(drop.ACLs, own...)
+		}
+	}
+}
+
+// controls reports whether a token is p's own, or was issued under p.
+func (s *state) controls(p Principal, id string) bool {
+	return p.kind == bearer && !p.Ended() && slices.Contains(s.issuerChain(id), p.name)
+}
+
+// Tokens lists those that have not expired and that answer to who, or with Describe on the cluster all.
+func (m *Tokens) List(who Principal) (infos []TokenInfo, _ error) {
+	denied := m.registry.checkAdmin(who, Describe)
+	if denied != nil && who.kind != bearer {
+		return nil, denied
+	}
+	s, now := m.registry.state.Load(), time.Now()
+	for id, t := range s.tokens {
+		if !t.expired(now) && (denied == nil || s.controls(who, id)) {
+			infos = append(infos, s.describe(t, who))
+		}
+	}
+	slices.SortFunc(infos, func(a, b TokenInfo) int { return cmp.Compare(a.ID, b.ID) })
+	return infos, nil
+}
+
+// Revoke removes a token that who controls, or any token if who may alter the cluster. It also removes the tokens
+// issued under that token. Their ACLs are deleted, and their connections end. It returns the ids of all of them.
+func (m *Tokens) Revoke(ctx context.Context, who Principal, id string) (revoked []string, _ error) {
+	denied := m.registry.checkAdmin(who, Alter)
+	if denied != nil && who.kind != bearer {
+		return nil, denied
+	}
+	defer m.lockIfTeam(who)()
+	err := m.registry.change(ctx, func(s *state, drop, _ *Tables) error {
+		switch _, found := s.tokens[id]; {
+		case denied != nil && !s.controls(who, id):
+			return denied
+		case !found && id == m.secrets.bootstrap.ID:
+			return fmt.Errorf("%w: the bootstrap token is not stored; restart the nodes with another, or with none", ErrInvalid)
+		case !found:
+			return fmt.Errorf("%w: no token has this id", ErrNotFound)
+		}
+		s.dropTokens(drop, func(t Token) bool { return slices.Contains(s.issuerChain(t.ID), id) })
+		revoked = revoked[:0]
+		for _, t := range drop.Tokens {
+			revoked = append(revoked, t.ID)
+		}
+		return nil
+	})
+	slices.Sort(revoked)
+	return revoked, err
 }

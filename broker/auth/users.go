@@ -10,29 +10,29 @@ import (
 
 const maxSaltBytes = 1024
 
-// The faults of a change to a user, which Kafka's protocol tells apart.
+// The errors of a [UserEdit] that have their own codes in Kafka's protocol.
 var (
 	ErrMechanism     = errors.New("no such mechanism")
 	ErrUnacceptable  = errors.New("unacceptable credential")
 	ErrDuplicateUser = errors.New("the request names the user more than once")
 )
 
-// User is a password, for one mechanism.
+// User is one user's password for one mechanism.
 type User struct {
 	Name      string
 	Mechanism Scram
 	Verifier
 }
 
-// credential lasts through a change of password, as Kafka's connections do.
+// credential does not depend on the password, so that connections survive a change of password, as they do in Kafka.
 func (u User) credential() credential { return credential{user, u.Name, ""} }
 
 // Users has the passwords of each.
-func (g *Users) List(who Principal) (map[string][]User, error) {
+func (m *Users) List(who Principal) (map[string][]User, error) {
 	if err := who.Check(Describe, Cluster()); err != nil {
 		return nil, err
 	}
-	return maps.Clone(g.state.Load().users), nil
+	return maps.Clone(m.registry.state.Load().users), nil
 }
 
 // UserEdit sets or deletes a password. The client has done the salting.
@@ -44,18 +44,18 @@ type UserEdit struct {
 	Salt, SaltedPassword []byte
 }
 
-// Edit makes the edits that are valid. Unless the whole call fails, the result has an error
-// or nil for each name. As on Kafka, users can be made while auth is still off.
-func (g *Users) Edit(ctx context.Context, who Principal, edits []UserEdit) (map[string]error, error) {
+// Edit applies the edits that are valid. Unless the whole call fails, the result has an error or nil for each name. As
+// in Kafka, users can be created while auth is still off.
+func (m *Users) Edit(ctx context.Context, who Principal, edits []UserEdit) (map[string]error, error) {
 	if err := who.Check(Alter, Cluster()); err != nil {
 		return nil, err
 	}
 	errs := map[string]error{}
-	return errs, g.changeAfterExpiry(ctx, func(s *state, drop, add *Tables) error {
+	return errs, m.registry.changeAfterExpiry(ctx, func(s *state, drop, add *Tables) error {
 		clear(errs)
 		for _, e := range edits {
 			if earlier, repeated := errs[e.Name]; !repeated {
-				errs[e.Name] = g.checkEdit(s, e)
+				errs[e.Name] = m.checkEdit(s, e)
 			} else if earlier == nil {
 				errs[e.Name] = ErrDuplicateUser
 			}
@@ -65,7 +65,8 @@ func (g *Users) Edit(ctx context.Context, who Principal, edits []UserEdit) (map[
 				continue
 			}
 			u := User{Name: e.Name, Mechanism: e.Mechanism}
-			if drop.Users = append(drop.Users, u); !e.Delete {
+			drop.Users = append(drop.Users, u)
+			if !e.Delete {
 				u.Verifier = e.Mechanism.verifierOf(e.SaltedPassword, e.Salt, e.Iterations)
 				add.Users = append(add.Users, u)
 			}
@@ -74,7 +75,7 @@ func (g *Users) Edit(ctx context.Context, who Principal, edits []UserEdit) (map[
 	})
 }
 
-func (g *Guard) checkEdit(s *state, e UserEdit) error {
+func (m *Users) checkEdit(s *state, e UserEdit) error {
 	token, isToken := s.tokens[e.Name]
 	switch {
 	case e.Name == "" || !isName(e.Name):
@@ -85,7 +86,7 @@ func (g *Guard) checkEdit(s *state, e UserEdit) error {
 		return fmt.Errorf("%w: the user has no such password", ErrNotFound)
 	case e.Delete:
 		return nil
-	case isToken && !s.isDelegated(token) || g.isReserved(e.Name):
+	case isToken && !s.isDelegated(token) || m.secrets.isReserved(e.Name):
 		return fmt.Errorf("%w: the name is a token's, or is reserved", ErrUnacceptable)
 	case e.Iterations < minIterations || e.Iterations > maxIterations:
 		return fmt.Errorf("%w: the iterations must be from %d to %d", ErrUnacceptable, minIterations, maxIterations)

@@ -1,5 +1,5 @@
-// Package brokertest runs a real broker, engine and catalog in memory, for the
-// tests of whatever is built on them.
+// Package brokertest runs a real broker, engine and database in memory, for the tests of the layers above. Only tests
+// may import it. It is Pico's own, and not a promised API.
 package brokertest
 
 import (
@@ -22,8 +22,7 @@ const NodeID = 1
 
 const closeTimeout = 30 * time.Second
 
-// Options change a node. By default it creates topics when asked for them, with
-// one partition.
+// Options change a node. By default, a node creates a topic with one partition when a client asks for a missing topic.
 type Options struct {
 	Store  storage.Store // nil: a new one in memory
 	Engine func(*core.Config)
@@ -44,18 +43,12 @@ type Node struct {
 	stopped bool
 }
 
-// Start runs a node on a new catalog.
+// Start runs a node on a new database.
 func Start(t testing.TB, o Options) *Node {
 	t.Helper()
 	db, err := sqldb.Open(context.Background(), "sqlite::memory:")
-	if err != nil {
-		t.Fatalf("open the catalog: %v", err)
-	}
-	t.Cleanup(func() {
-		if err := db.Close(); err != nil {
-			t.Errorf("close the catalog: %v", err)
-		}
-	})
+	check(t, "open the database", err)
+	t.Cleanup(func() { check(t, "close the database", db.Close()) })
 	if o.Store == nil {
 		o.Store = objstore.NewMemory()
 	}
@@ -72,42 +65,42 @@ func start(t testing.TB, db *sqldb.DB, o Options) *Node {
 		o.Engine(&engineConfig)
 	}
 	e, err := core.Open(context.Background(), engineConfig, core.Node{NodeID: NodeID})
-	if err != nil {
-		t.Fatalf("open the engine: %v", err)
-	}
+	check(t, "open the engine", err)
 	n := &Node{Engine: e, DB: db, Store: o.Store, t: t, options: o}
-	// The test may have left the store broken, so the end asks nothing of it.
+	// The test may have left the store broken, so the cleanup writes no checkpoint.
 	t.Cleanup(n.Halt)
 
 	alone, err := cluster.Join(context.Background(), e, cluster.Config{Self: cluster.Node{ID: NodeID, Slots: 1}})
-	if err != nil {
-		t.Fatalf("join the cluster: %v", err)
-	}
-	guard, err := auth.New(context.Background(), auth.Config{Store: db.Access(), Required: o.Bootstrap != "", Bootstrap: o.Bootstrap, Propagate: alone.Propagate})
-	if err != nil {
-		t.Fatalf("read the ACLs: %v", err)
-	}
+	check(t, "join the cluster", err)
+	guard, err := auth.New(context.Background(), auth.Config{
+		Store: db.Access(), Required: o.Bootstrap != "", Bootstrap: o.Bootstrap, Propagate: alone.Propagate,
+	})
+	check(t, "read the ACLs", err)
 	brokerConfig := broker.Config{
 		Engine: e, Catalog: db.Topics(), Cluster: alone, Guard: guard, AutoCreateTopics: true, DefaultPartitions: 1,
 	}
 	if o.Broker != nil {
 		o.Broker(&brokerConfig)
 	}
-	if n.Broker, err = broker.New(context.Background(), brokerConfig); err != nil {
-		t.Fatalf("start the broker: %v", err)
-	}
+	n.Broker, err = broker.New(context.Background(), brokerConfig)
+	check(t, "start the broker", err)
 	return n
 }
 
-// Restart stops n with a checkpoint, and runs the next node on its catalog and store.
+func check(t testing.TB, step string, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%s: %v", step, err)
+	}
+}
+
+// Restart stops n with a checkpoint, and runs a new node on the same database and store.
 func (n *Node) Restart() *Node {
 	n.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	n.stopped = true
-	if err := n.Engine.Close(ctx); err != nil {
-		n.t.Fatalf("close the engine: %v", err)
-	}
+	check(n.t, "close the engine", n.Engine.Close(ctx))
 	return start(n.t, n.DB, n.options)
 }
 
@@ -118,13 +111,13 @@ func (n *Node) Crash() *Node {
 	return start(n.t, n.DB, n.options)
 }
 
-// Replace runs the next node while n runs on, and does not know of it.
+// Replace runs a new node while n keeps running, unaware that it has been taken over.
 func (n *Node) Replace() *Node {
 	n.t.Helper()
 	return start(n.t, n.DB, n.options)
 }
 
-// Halt stops n dead.
+// Halt stops n at once, without a checkpoint.
 func (n *Node) Halt() {
 	if n.stopped {
 		return
@@ -132,5 +125,5 @@ func (n *Node) Halt() {
 	n.stopped = true
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	_ = n.Engine.Close(ended) // it reports the checkpoint that it was not allowed
+	_ = n.Engine.Close(ended) // the error only says that there was no checkpoint
 }

@@ -1,6 +1,10 @@
 package cluster
 
-import "context"
+import (
+	"cmp"
+	"context"
+	"slices"
+)
 
 // balancer makes the placement match the nodes, and this node's shards match the placement.
 //
@@ -65,4 +69,78 @@ func (b *balancer) noticeTakeover(ctx context.Context, s *snapshot) error {
 		b.shardsMoved()
 	}
 	return nil
+}
+
+// distribute assigns each shard to a node, in proportion to the nodes' weights. owners has the index of each shard's
+// current node, or -1. If every weight is 0, nothing moves.
+//
+// It moves as few shards as it can: only from a node that has too many to a node that has too few. A topic's partitions
+// are in consecutive shards, so it also spaces each node's shards evenly. As the shards go by, every node earns credit
+// in proportion to its quota, and the node with the most credit takes the next shard that moves.
+func distribute(owners, weights []int) []int {
+	quotas := quotasOf(owners, weights)
+	if quotas == nil {
+		return owners
+	}
+	// lacks is how many more shards each node needs, and ahead is how many of its current shards are still to come.
+	placed, lacks, ahead := slices.Clone(owners), slices.Clone(quotas), make([]int, len(weights))
+	for _, owner := range owners {
+		if owner >= 0 {
+			lacks[owner]--
+			ahead[owner]++
+		}
+	}
+	credits := make([]int, len(weights))
+	for shard, owner := range owners {
+		taker := -1
+		for node, quota := range quotas {
+			credits[node] += quota
+			if lacks[node] > 0 && (taker < 0 || credits[node] > credits[taker]) {
+				taker = node
+			}
+		}
+		if owner < 0 || lacks[owner] < 0 && (credits[taker] > credits[owner] || ahead[owner] == -lacks[owner]) {
+			placed[shard] = taker
+			lacks[taker]--
+		}
+		credits[placed[shard]] -= len(owners)
+		if owner >= 0 {
+			ahead[owner]--
+			if placed[shard] != owner {
+				lacks[owner]++
+			}
+		}
+	}
+	return placed
+}
+
+// quotasOf returns how many shards each node should have. It rounds up for the nodes that already have the most to
+// spare.
+func quotasOf(owners, weights []int) []int {
+	var total int
+	var takers []int
+	for node, weight := range weights {
+		total += weight
+		if weight > 0 {
+			takers = append(takers, node)
+		}
+	}
+	if total == 0 {
+		return nil
+	}
+	quotas, surplus, left := make([]int, len(weights)), make([]int, len(weights)), len(owners)
+	for node, weight := range weights {
+		quotas[node] = len(owners) * weight / total
+		surplus[node], left = -quotas[node], left-quotas[node]
+	}
+	for _, owner := range owners {
+		if owner >= 0 {
+			surplus[owner]++
+		}
+	}
+	slices.SortStableFunc(takers, func(a, b int) int { return cmp.Compare(surplus[b], surplus[a]) })
+	for _, node := range takers[:left] {
+		quotas[node]++
+	}
+	return quotas
 }

@@ -33,67 +33,67 @@ const (
 )
 
 const (
-	// LogDir names the one place where Kafka's tools are told that the data is.
+	// LogDir is the one log directory that Kafka's tools are shown. No such directory exists.
 	LogDir = "/pico"
 	// OffsetsTopicReplicas is the replication factor that __consumer_offsets shows, which is Kafka's default.
 	OffsetsTopicReplicas = 3
 )
 
-// Brokers has those of Kafka's broker configs that say something true of Pico, and those
-// that operators' tools change. Each is its own synonym, so that a [View] finds its layers.
+// Brokers has the Kafka broker configs that describe something real in Pico, and those that operators' tools alter,
+// which are accepted but ignored. Each setting names itself as its Broker, so that a [View] finds it in every layer.
 var Brokers = func() Table {
-	fixed := func(value string, kind Kind) Setting { return Setting{Default: value, Kind: kind, ReadOnly: true} }
-	kept := func(value string, kind Kind) Setting { return Setting{Default: value, Kind: kind} }
+	readOnly := func(value string, kind Kind) Setting { return Setting{Default: value, Kind: kind, ReadOnly: true} }
+	ignored := func(value string, kind Kind) Setting { return Setting{Default: value, Kind: kind} }
 	table := Table{
-		AutoCreateTopics:            fixed("true", boolean),
-		BrokerID:                    fixed("1", intFrom(0)),
-		InitialRebalanceDelayMs:     fixed("0", intFrom(0)),
-		NodeID:                      fixed("1", intFrom(0)),
-		NumPartitions:               fixed("1", intFrom(1)),
-		OffsetsRetentionMinutes:     fixed("10080", intFrom(0)),
-		TransactionMaxTimeoutMs:     fixed("3600000", intFrom(1)),
-		AdvertisedListeners:         fixed("", anyList),
-		ClientAuth:                  fixed("none", text),
-		HeartbeatMs:                 fixed("1000", intFrom(0)),
-		KeyMapBytes:                 fixed("33554432", longFrom(0)),
-		ListenerProtocols:           fixed("", text),
-		Listeners:                   fixed("", anyList),
-		MaxConnections:              fixed("50000", intFrom(0)),
-		MaxReauthMs:                 fixed("0", longFrom(0)),
-		NodeTimeoutMs:               fixed("5000", intFrom(0)),
-		RetentionCheckMs:            fixed("60000", longFrom(0)),
-		SASLMechanisms:              fixed("", anyList),
-		TransactionalIDExpirationMs: fixed("604800000", intFrom(0)),
+		AutoCreateTopics:            readOnly("true", boolean),
+		BrokerID:                    readOnly("1", intFrom(0)),
+		InitialRebalanceDelayMs:     readOnly("0", intFrom(0)),
+		NodeID:                      readOnly("1", intFrom(0)),
+		NumPartitions:               readOnly("1", intFrom(1)),
+		OffsetsRetentionMinutes:     readOnly("10080", intFrom(0)),
+		TransactionMaxTimeoutMs:     readOnly("3600000", intFrom(1)),
+		AdvertisedListeners:         readOnly("", anyList),
+		ClientAuth:                  readOnly("none", text),
+		HeartbeatMs:                 readOnly("1000", intFrom(0)),
+		KeyMapBytes:                 readOnly("33554432", longFrom(0)),
+		ListenerProtocols:           readOnly("", text),
+		Listeners:                   readOnly("", anyList),
+		MaxConnections:              readOnly("50000", intFrom(0)),
+		MaxReauthMs:                 readOnly("0", longFrom(0)),
+		NodeTimeoutMs:               readOnly("5000", intFrom(0)),
+		RetentionCheckMs:            readOnly("60000", longFrom(0)),
+		SASLMechanisms:              readOnly("", anyList),
+		TransactionalIDExpirationMs: readOnly("604800000", intFrom(0)),
 
-		"log.dirs":                         fixed(LogDir, anyList),
-		"offsets.topic.num.partitions":     fixed("1", intFrom(1)),
-		"offsets.topic.replication.factor": fixed(strconv.Itoa(OffsetsTopicReplicas), whole(shortType, 1, math.MaxInt16)),
-		"connections.max.idle.ms":          fixed("600000", longFrom(0)),
-		"default.replication.factor":       fixed("1", intFrom(1)),
-		"delete.topic.enable":              fixed("true", boolean),
-		"group." + HeartbeatIntervalMs:     fixed(Groups[HeartbeatIntervalMs].Default, heartbeatInterval),
-		"group." + SessionTimeoutMs:        fixed(Groups[SessionTimeoutMs].Default, sessionTimeout),
-		"group.consumer.assignors":         fixed("uniform,range", anyList),
-		"group.max.session.timeout.ms":     fixed("1800000", intFrom(0)),
-		"group.min.session.timeout.ms":     fixed("6000", intFrom(0)),
-		"log.cleaner.enable":               fixed("true", boolean),
-		"offset.metadata.max.bytes":        fixed("4096", intFrom(0)),
-		"socket.request.max.bytes":         fixed("104857600", intFrom(0)),
+		"log.dirs":                         readOnly(LogDir, anyList),
+		"offsets.topic.num.partitions":     readOnly("1", intFrom(1)),
+		"offsets.topic.replication.factor": readOnly(strconv.Itoa(OffsetsTopicReplicas), whole(shortType, 1, math.MaxInt16)),
+		"connections.max.idle.ms":          readOnly("600000", longFrom(0)),
+		"default.replication.factor":       readOnly("1", intFrom(1)),
+		"delete.topic.enable":              readOnly("true", boolean),
+		"group." + HeartbeatIntervalMs:     readOnly(Groups[HeartbeatIntervalMs].Default, heartbeatInterval),
+		"group." + SessionTimeoutMs:        readOnly(Groups[SessionTimeoutMs].Default, sessionTimeout),
+		"group.consumer.assignors":         readOnly("uniform,range", anyList),
+		"group.max.session.timeout.ms":     readOnly("1800000", intFrom(0)),
+		"group.min.session.timeout.ms":     readOnly("6000", intFrom(0)),
+		"log.cleaner.enable":               readOnly("true", boolean),
+		"offset.metadata.max.bytes":        readOnly("4096", intFrom(0)),
+		"socket.request.max.bytes":         readOnly("104857600", intFrom(0)),
 
-		"background.threads":                  kept("10", intFrom(1)),
-		"log.cleaner.backoff.ms":              kept("15000", longFrom(0)),
-		"log.cleaner.io.buffer.load.factor":   kept("0.9", ratio),
-		"log.cleaner.io.buffer.size":          kept("524288", intFrom(0)),
-		"log.cleaner.io.max.bytes.per.second": kept("1.7976931348623157E308", number(0, math.MaxFloat64)),
-		"log.cleaner.threads":                 kept("1", intFrom(0)),
-		"num.io.threads":                      kept("8", intFrom(1)),
-		"num.network.threads":                 kept("3", intFrom(1)),
-		"num.recovery.threads.per.data.dir":   kept("2", intFrom(1)),
-		"num.replica.fetchers":                kept("1", intFrom(1)),
+		"background.threads":                  ignored("10", intFrom(1)),
+		"log.cleaner.backoff.ms":              ignored("15000", longFrom(0)),
+		"log.cleaner.io.buffer.load.factor":   ignored("0.9", ratio),
+		"log.cleaner.io.buffer.size":          ignored("524288", intFrom(0)),
+		"log.cleaner.io.max.bytes.per.second": ignored("1.7976931348623157E308", number(0, math.MaxFloat64)),
+		"log.cleaner.threads":                 ignored("1", intFrom(0)),
+		"num.io.threads":                      ignored("8", intFrom(1)),
+		"num.network.threads":                 ignored("3", intFrom(1)),
+		"num.recovery.threads.per.data.dir":   ignored("2", intFrom(1)),
+		"num.replica.fetchers":                ignored("1", intFrom(1)),
 
-		"follower.replication.throttled.rate":            kept(forever, longFrom(0)),
-		"leader.replication.throttled.rate":              kept(forever, longFrom(0)),
-		"replica.alter.log.dirs.io.max.bytes.per.second": kept(forever, longFrom(0)),
+		"follower.replication.throttled.rate":            ignored(forever, longFrom(0)),
+		"leader.replication.throttled.rate":              ignored(forever, longFrom(0)),
+		"replica.alter.log.dirs.io.max.bytes.per.second": ignored(forever, longFrom(0)),
 	}
 	maps.Copy(table, topicDefaults)
 	for name, setting := range table {
@@ -114,7 +114,7 @@ var topicDefaults = func() Table {
 	return table
 }()
 
-// unsetByDefault has those that Kafka leaves null, and so does not list as a synonym.
+// unsetByDefault has the settings that Kafka leaves null, and whose default it therefore does not list as a synonym.
 var unsetByDefault = map[string]bool{
 	"log.flush.interval.ms": true, DefaultRetentionMs: true, "log.roll.jitter.ms": true, "log.roll.ms": true, NodeID: true,
 }
@@ -129,7 +129,7 @@ func CheckNode(values Values) error {
 	return Brokers.Check(values)
 }
 
-// OfLoggers is the view of a broker's loggers. Pico has one, whose level a flag sets.
+// OfLoggers returns the view of a broker's loggers. Pico has a single logger, and a flag sets its level.
 func OfLoggers(level string) View {
 	return View{Table: Table{"root": {Kind: text, ReadOnly: true}}, Own: Layer{FromLogger, Values{"root": level}}}
 }

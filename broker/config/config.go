@@ -1,5 +1,5 @@
-// Package config has Kafka's settings for topics, brokers and groups: a table of each,
-// with their types, defaults and limits, and where a value comes from.
+// Package config has Kafka's settings for topics, brokers and groups: their types, defaults and limits, and where each
+// value comes from. It does no I/O, and imports no other part of Pico. It is Pico's own, and not a promised API.
 package config
 
 import (
@@ -17,7 +17,7 @@ const maxValueBytes = 32<<10 - 1
 // ErrInvalid means that a config is unknown, or cannot have its value.
 var ErrInvalid = errors.New("invalid config")
 
-// Values is the settings that something overrides, under Kafka's names, as they were given.
+// Values maps the Kafka names of overridden settings to their values, as the values were given.
 type Values map[string]string
 
 // Source is where a value comes from, numbered as Kafka's protocol numbers it.
@@ -38,16 +38,16 @@ const (
 type Setting struct {
 	Default string
 	Kind
-	// Broker is the broker's setting from which a topic's or a group's takes its default.
+	// Broker names the broker setting from which this topic or group setting takes its default.
 	Broker string
-	// ReadOnly is set on a broker's setting that only a flag can change, if anything.
+	// ReadOnly marks a broker setting that clients cannot alter. A flag may set it.
 	ReadOnly bool
 }
 
 // A Table has settings by their names.
 type Table map[string]Setting
 
-// Check returns the first of the values, in name order, that Kafka would refuse.
+// Check returns an error for the first value, in name order, that Kafka would reject.
 func (t Table) Check(values Values) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		setting, known := t[name]
@@ -72,21 +72,21 @@ type Layer struct {
 	Values Values
 }
 
-// A View is the settings of one topic, broker or group, whose values have been checked.
+// A View is the settings of one topic, broker or group. Its values must have been checked.
 type View struct {
 	Table Table
 	Own   Layer
-	// Brokers has the brokers' values, strongest first.
+	// Brokers has the broker-level values, in order of precedence.
 	Brokers []Layer
 }
 
-// A Synonym is a value that a setting has, or would have without the stronger ones.
+// A Synonym is a value that a setting has, or would have if nothing overrode that value.
 type Synonym struct {
 	Name, Value string
 	Source      Source
 }
 
-// Lookup returns a setting's value as it was given, and where from.
+// Lookup returns a setting's value as it was given, and the value's source.
 func (v View) Lookup(name string) (string, Source) {
 	if value, set := v.Own.Values[name]; set {
 		return strings.TrimSpace(value), v.Own.Source
@@ -100,28 +100,28 @@ func (v View) Lookup(name string) (string, Source) {
 	return setting.Default, FromDefault
 }
 
-// Text is a setting's value as Kafka shows it.
+// Text returns a setting's value as Kafka shows it.
 func (v View) Text(name string) string {
 	value, _ := v.Lookup(name)
 	shown, _ := v.Table[name].parse(value)
 	return shown
 }
 
-// Int is the value of a setting that is a whole number.
+// Int returns the value of a setting that is a whole number.
 func (v View) Int(name string) int64 {
 	text, _ := v.Lookup(name)
 	value, _ := strconv.ParseInt(text, 10, 64)
 	return value
 }
 
-// Float is the value of a setting that is a number.
+// Float returns the value of a setting that is a number.
 func (v View) Float(name string) float64 {
 	text, _ := v.Lookup(name)
 	value, _ := strconv.ParseFloat(text, 64)
 	return value
 }
 
-// Synonyms lists a setting's values, strongest first.
+// Synonyms lists a setting's values, in order of precedence.
 func (v View) Synonyms(name string) (synonyms []Synonym) {
 	if value, set := v.Own.Values[name]; set {
 		if v.Own.Source == FromTopic {
@@ -141,7 +141,56 @@ func (v View) Synonyms(name string) (synonyms []Synonym) {
 	return synonyms
 }
 
-// Names lists the settings to show, in order. Those of a migration are among them only if set.
+// Names lists the settings to show, in order. It includes a migration's settings only if they are set.
 func (v View) Names() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Table)), func(name string) bool { return IsMigration(name) && v.Own.Values[name] == "" })
+}
+
+// Operation is what an [Edit] does, numbered as Kafka's protocol numbers it.
+type Operation int8
+
+// The operations. The last two are for lists.
+const (
+	Set Operation = iota
+	Delete
+	Append
+	Subtract
+)
+
+// An Edit is a change to one setting.
+type Edit struct {
+	Name, Value string
+	Operation   Operation
+}
+
+// Edit returns a copy of values with the edits applied. The caller must check the result.
+func (t Table) Edit(values Values, edits []Edit) (Values, error) {
+	edited := Values{}
+	maps.Copy(edited, values)
+	for _, e := range edits {
+		switch e.Operation {
+		case Set:
+			edited[e.Name] = e.Value
+		case Delete:
+			delete(edited, e.Name)
+		case Append, Subtract:
+			if t[e.Name].Type != listType {
+				return nil, fmt.Errorf("%w: %.100q is not a list", ErrInvalid, e.Name)
+			}
+			list, _ := View{Table: t, Own: Layer{Values: edited}}.Lookup(e.Name)
+			edited[e.Name] = strings.Join(e.applyTo(itemsOf(list)), ",")
+		}
+	}
+	return edited, nil
+}
+
+func (e Edit) applyTo(items []string) []string {
+	if e.Operation == Append {
+		return itemsOf(strings.Join(append(items, e.Value), ","))
+	}
+	unwanted := slices.Sorted(slices.Values(itemsOf(e.Value)))
+	return slices.DeleteFunc(items, func(item string) bool {
+		_, found := slices.BinarySearch(unwanted, item)
+		return found
+	})
 }

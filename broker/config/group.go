@@ -1,6 +1,6 @@
 package config
 
-// The group configs that act.
+// The group configs that Pico uses.
 const (
 	HeartbeatIntervalMs = "consumer.heartbeat.interval.ms"
 	SessionTimeoutMs    = "consumer.session.timeout.ms"
@@ -18,7 +18,7 @@ var Groups = Table{
 	HeartbeatIntervalMs: setting("5000", heartbeatInterval, "group."+HeartbeatIntervalMs),
 	SessionTimeoutMs:    setting("45000", sessionTimeout, "group."+SessionTimeoutMs),
 
-	// These are only kept.
+	// These are accepted but ignored.
 	"consumer.assignment.interval.ms":           setting("1000", assignmentInterval, "group.consumer.assignment.interval.ms"),
 	"errors.deadletterqueue.copy.record.enable": setting("false", boolean, "errors.deadletterqueue.copy.record.enable"),
 	"errors.deadletterqueue.topic.name":         setting("", text, "errors.deadletterqueue.topic.name"),
@@ -42,5 +42,5 @@ var Groups = Table{
 
 var offsetReset = matching(`latest|earliest|by_duration:P[0-9DTHMS.]+`, "latest, earliest or by_duration: and a duration such as PT1H")
 
-// OfGroup is the view of a group's settings.
+// OfGroup returns the view of a group's settings.
 func OfGroup(own Values) View { return View{Table: Groups, Own: Layer{FromGroup, own}} }

@@ -11,7 +11,7 @@ import (
 	"sync"
 )
 
-// Type is that of a setting's values, numbered as Kafka's protocol numbers it.
+// Type is the type of a setting's values, numbered as in Kafka's protocol.
 type Type int8
 
 const (
@@ -27,15 +27,11 @@ const (
 // Kind is the values that a setting can have.
 type Kind struct {
 	Type Type
-	// parse returns a value as Kafka shows it, or says what it must be.
+	// parse returns a value as Kafka shows it, or an error that says what the value must be.
 	parse func(value string) (shown string, _ error)
 }
 
-const (
-	maxInt  = math.MaxInt32
-	maxLong = math.MaxInt64
-	forever = "9223372036854775807"
-)
+const forever = "9223372036854775807"
 
 var (
 	text    = Kind{stringType, func(value string) (string, error) { return value, nil }}
@@ -44,9 +40,9 @@ var (
 	ratio   = number(0, 1)
 )
 
-func intFrom(least int64) Kind { return whole(intType, least, maxInt) }
+func intFrom(least int64) Kind { return whole(intType, least, math.MaxInt32) }
 
-func longFrom(least int64) Kind { return whole(longType, least, maxLong) }
+func longFrom(least int64) Kind { return whole(longType, least, math.MaxInt64) }
 
 func whole(t Type, least, most int64) Kind {
 	return Kind{t, func(value string) (string, error) {
@@ -58,11 +54,11 @@ func whole(t Type, least, most int64) Kind {
 	}}
 }
 
-func (k Kind) except(refused string) Kind {
+func (k Kind) except(rejected string) Kind {
 	return Kind{k.Type, func(value string) (string, error) {
 		shown, err := k.parse(value)
-		if shown == refused {
-			return "", fmt.Errorf("it cannot be %s", refused)
+		if shown == rejected {
+			return "", fmt.Errorf("it cannot be %s", rejected)
 		}
 		return shown, err
 	}}
@@ -92,7 +88,7 @@ func oneOf(choices ...string) Kind {
 }
 
 func matching(pattern, description string) Kind {
-	// A counted repeat is large once compiled, and most nodes never need one.
+	// The pattern is compiled on first use, as a repeat such as {1,255} takes much memory and most nodes never need it.
 	form := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("^(" + pattern + ")$") })
 	return Kind{stringType, func(value string) (string, error) {
 		if !form().MatchString(value) {
@@ -127,14 +123,15 @@ var distinctNames = Kind{listType, func(value string) (string, error) {
 	return strings.Join(items, ","), nil
 }}
 
-// itemsOf has each item of a list once.
+// itemsOf splits a list, and drops repeated items.
 func itemsOf(list string) (items []string) {
 	if strings.TrimSpace(list) == "" {
 		return nil
 	}
 	seen := map[string]bool{}
 	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); !seen[item] {
+		item = strings.TrimSpace(item)
+		if !seen[item] {
 			items, seen[item] = append(items, item), true
 		}
 	}

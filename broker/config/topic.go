@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"strconv"
 	"strings"
 )
 
-// The topic configs that act.
+// The topic configs that Pico uses.
 const (
 	CleanupPolicy      = "cleanup.policy"
 	CompressionType    = "compression.type"
@@ -25,7 +26,7 @@ const (
 	TimestampType      = "message.timestamp.type"
 )
 
-// MinInSyncReplicas never holds up an append. It only bears on how many replicas are shown.
+// MinInSyncReplicas never delays an append. It only affects how many replicas clients are shown.
 const MinInSyncReplicas = "min.insync.replicas"
 
 func setting(fallback string, kind Kind, broker string) Setting {
@@ -39,15 +40,15 @@ var replicas = listWhere(func(items []string) error {
 
 var replicasForm = matching(`\*|(\d+:\d+)?(,(\d+:\d+)?)*`, "* or a list of partition:broker")
 
-// Topics has every topic config that Kafka knows, with Pico's default, and those of a migration.
+// Topics has every topic config that Kafka knows, with Pico's defaults, and the configs that control a migration.
 var Topics = func() Table {
-	all := maps.Clone(acting)
+	all := maps.Clone(effective)
 	maps.Copy(all, IgnoredTopicConfigs)
 	maps.Copy(all, migration)
 	return all
 }()
 
-var acting = Table{
+var effective = Table{
 	CleanupPolicy:      setting("delete", listOf(oneOf("compact", "delete")), "log.cleanup.policy"),
 	CompressionType:    setting("producer", oneOf("uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"), CompressionType),
 	DeleteRetentionMs:  setting("86400000", longFrom(0), "log.cleaner.delete.retention.ms"),
@@ -64,7 +65,7 @@ var acting = Table{
 	TimestampType:      setting("CreateTime", oneOf("CreateTime", "LogAppendTime"), "log.message.timestamp.type"),
 }
 
-// IgnoredTopicConfigs has the topic configs that are only kept.
+// IgnoredTopicConfigs has the topic configs that are accepted but ignored.
 var IgnoredTopicConfigs = Table{
 	"compression.gzip.level":                  setting("-1", whole(intType, -1, 9).except("0"), "compression.gzip.level"),
 	"compression.lz4.level":                   setting("9", whole(intType, 1, 17), "compression.lz4.level"),
@@ -91,10 +92,10 @@ var IgnoredTopicConfigs = Table{
 	"unclean.leader.election.enable":          setting("false", boolean, "unclean.leader.election.enable"),
 }
 
-// OfTopic is the view of a topic's settings.
+// OfTopic returns the view of a topic's settings.
 func OfTopic(own Values, brokers []Layer) View { return View{Topics, Layer{FromTopic, own}, brokers} }
 
-// CheckTopic returns the first thing that Kafka would refuse in a topic's configs.
+// CheckTopic returns the first error that Kafka would find in a topic's configs.
 func CheckTopic(values Values) error {
 	if err := Topics.Check(values); err != nil {
 		return err
@@ -114,4 +115,65 @@ func (v View) Compacts() bool { return v.cleansBy("compact") }
 func (v View) cleansBy(method string) bool {
 	policy, _ := v.Lookup(CleanupPolicy)
 	return strings.Contains(policy, method)
+}
+
+// The topic configs that control a migration. Kafka does not have them, and only an administrator may set them.
+const (
+	// MirrorSource names the cluster that a topic is being copied from. It is set when the topic is created. Removing
+	// it opens the topic to producers.
+	MirrorSource = "pico.mirror.source"
+	// TopicID is the id that a new topic is to have. It is not stored.
+	TopicID = "pico.topic.id"
+	// EpochBase is added to every leader epoch of the topic. It only rises, and only while the topic is copied.
+	EpochBase = "pico.leader.epoch.base"
+)
+
+var migration = Table{
+	MirrorSource: {Kind: matching(`[!-~]{1,255}`, "a cluster's id")},
+	TopicID:      {Kind: matching(`[\w-]{21}[AQgw]`, "a topic id as Kafka prints it")},
+	EpochBase:    {Default: "0", Kind: whole(intType, 0, 1<<30)},
+}
+
+// IsMigration reports whether a topic config controls a migration.
+func IsMigration(name string) bool {
+	_, is := migration[name]
+	return is
+}
+
+// Migration returns only the values that control a migration.
+func (v Values) Migration() Values {
+	own := Values{}
+	for name := range migration {
+		if value, set := v[name]; set {
+			own[name] = value
+		}
+	}
+	return own
+}
+
+// Mirroring reports whether a topic with these values is being copied from another cluster.
+func (v Values) Mirroring() bool { return v[MirrorSource] != "" }
+
+// EpochBase returns the value of [EpochBase], or 0.
+func (v Values) EpochBase() int32 {
+	if v[EpochBase] == "" {
+		return 0
+	}
+	base, _ := strconv.Atoi(OfTopic(v, nil).Text(EpochBase)) // it has been checked
+	return int32(base)                                       //nolint:gosec // and so has its range
+}
+
+// CheckTopicChange rejects the changes to migration configs that an existing topic cannot have.
+func CheckTopicChange(from, to Values) error {
+	switch {
+	case to[TopicID] != "":
+		return fmt.Errorf("%w: %s is only for a new topic", ErrInvalid, TopicID)
+	case to.Mirroring() && to[MirrorSource] != from[MirrorSource]:
+		return fmt.Errorf("%w: %s can only be given to a new topic, or removed", ErrInvalid, MirrorSource)
+	case to.EpochBase() < from.EpochBase():
+		return fmt.Errorf("%w: %s can only rise", ErrInvalid, EpochBase)
+	case to.EpochBase() != from.EpochBase() && !from.Mirroring(): // appends in flight could store the two epochs out of order
+		return fmt.Errorf("%w: %s changes only while the topic is being migrated", ErrInvalid, EpochBase)
+	}
+	return nil
 }

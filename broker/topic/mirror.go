@@ -1,14 +1,14 @@
 package topic
 
-// MirrorTag is the tagged field by which a migration extends Kafka's protocol.
+// MirrorTag is the tagged field with which a migration extends Kafka's protocol.
 //
-// In Produce it marks a partition whose batches keep their offsets. Its value is where the
-// partition must end before them, as an int64. In DescribeCluster it asks for the [Inventory] after
-// the name that is its value, and in DescribeProducers for each partition's [HTTPState]. Those two
-// come back under the same tag, as JSON. In DescribeACLs it leaves out the ACLs of tokens, and asks for the tokens' ids.
+// In Produce, it marks a partition whose batches keep their offsets. Its value is the offset, as an int64, at which the
+// partition must end before those batches. In DescribeCluster, it asks for the [Inventory] after the name that is its
+// value. In DescribeProducers, it asks for each partition's [HTTPState]. Those two answers come back as JSON under the
+// same tag. In DescribeACLs, it leaves out the ACLs of tokens, and asks for the tokens' ids.
 const MirrorTag = 0x5069
 
-// Inventory is a page of all a cluster's topics, in name order, whether or not Kafka can spell them.
+// Inventory is a page of all of a cluster's topics in name order, including names that are not valid in Kafka.
 type Inventory struct {
 	Topics []InventoryEntry `json:"topics"`
 	More   bool             `json:"more"`
@@ -17,7 +17,7 @@ type Inventory struct {
 // InventoryEntry has the settings of a topic that Kafka's protocol has no place for.
 type InventoryEntry struct {
 	Name string `json:"name"`
-	// Hidden is set, and nothing below it, if the caller may describe the cluster and not the topic.
+	// Hidden is set, and the fields below are empty, if the caller may describe the cluster but not the topic.
 	Hidden      bool       `json:"hidden,omitempty"`
 	Path        string     `json:"path,omitempty"`
 	ContentType string     `json:"contentType,omitempty"`

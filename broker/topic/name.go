@@ -1,5 +1,5 @@
-// Package topic holds what a topic is, apart from its records: its name, its
-// identity and its settings.
+// Package topic defines a topic apart from its records: its name, id and settings. It does no I/O, and imports only
+// package config. It is Pico's own, and not a promised API.
 package topic
 
 import (
@@ -11,24 +11,24 @@ import (
 )
 
 const (
-	// MaxNameBytes bounds every name.
+	// MaxNameBytes limits every topic's name.
 	MaxNameBytes = 1024
-	// maxKafkaNameBytes bounds the names that Kafka clients can use.
+	// maxKafkaNameBytes limits the names that Kafka clients can use.
 	maxKafkaNameBytes = 249
 
-	// ConsumerOffsets is the internal topic that lag monitors read. Committed offsets
-	// are in the catalog, and are copied to it for its readers.
+	// ConsumerOffsets is the internal topic that lag monitors read. Committed offsets are kept in the database, and are
+	// copied to this topic only for its readers.
 	ConsumerOffsets = "__consumer_offsets"
 )
 
 // ErrInvalidName means that no topic can have the name.
 var ErrInvalidName = errors.New("invalid topic name")
 
-// Dotted spells a path, or the start of one, as a name. A slash and a dot are one
-// separator, so /orders/eu is orders.eu.
+// Dotted turns an HTTP path, or a prefix of a path, into a topic name. A slash and a dot are the same separator, so
+// /orders/eu is orders.eu.
 func Dotted(path string) string { return strings.ReplaceAll(strings.TrimPrefix(path, "/"), "/", ".") }
 
-// NameOfPath is the name of the topic at a decoded HTTP path.
+// NameOfPath returns the name of the topic at a decoded HTTP path.
 func NameOfPath(path string) (string, error) {
 	name := Dotted(path)
 	switch {
@@ -44,8 +44,7 @@ func NameOfPath(path string) (string, error) {
 	return name, nil
 }
 
-// CheckKafkaName returns nil if Kafka can spell the name. Other topics are
-// reached over HTTP only.
+// CheckKafkaName returns nil if the name is valid in Kafka. A topic with any other name can be reached only over HTTP.
 func CheckKafkaName(name string) error {
 	switch {
 	case name == "":

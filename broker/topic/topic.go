@@ -4,27 +4,29 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/pico/pico/broker/config"
 )
 
-// MaxPartitions bounds the partitions of one topic.
-const MaxPartitions = 10_000
-
-// DefaultContentType is the media type of records that nobody has described.
-const DefaultContentType = "application/octet-stream"
+const (
+	// MaxPartitions limits the partitions of one topic.
+	MaxPartitions = 10_000
+	// DefaultContentType is the media type of a topic that was created without a type.
+	DefaultContentType = "application/octet-stream"
+)
 
 // ErrInvalidPartitions means that no topic can have that many partitions.
 var ErrInvalidPartitions = errors.New("invalid number of partitions")
 
-// ID is Kafka's topic id: not zero, and reused only by a migration, so a topic that
-// is deleted and made again is a new one.
+// ID is Kafka's topic id. It is never zero, and only a migration reuses an id, so a topic that is deleted and created
+// again is a different topic.
 type ID [16]byte
 
 // Origin is the protocol through which a topic was created.
 type Origin string
 
-// The origins, as the catalog stores them.
+// The origins, as the database stores them.
 const (
 	OriginKafka Origin = "kafka"
 	OriginHTTP  Origin = "http"
@@ -34,14 +36,15 @@ const (
 type Spec struct {
 	// Name is the same in every protocol: orders.eu.
 	Name string
-	// Path is how HTTP shows it: /orders/eu, as it was spelled at creation.
+	// Path is the name that HTTP shows, as it was written at creation: /orders/eu.
 	Path        string
 	Origin      Origin
 	Partitions  int
 	ContentType string
 	Configs     config.Values
 	Expiry      Expiry
-	// ReplicationFactor is the one that a Kafka client chose, or 0. It is only shown, as the store does the replicating.
+	// ReplicationFactor is what a Kafka client asked for, or 0. It is only shown to clients, as the store does the
+	// replicating.
 	ReplicationFactor int
 }
 
@@ -64,10 +67,10 @@ func (s Spec) Check() error {
 // Internal reports whether the topic is Pico's own, which clients can only read.
 func (s Spec) Internal() bool { return s.Name == ConsumerOffsets }
 
-// Text is the id as Kafka prints it.
+// Text returns the id as Kafka prints it.
 func (id ID) Text() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
 
-// ParseID returns the zero ID for text that is not one.
+// ParseID reads the form that [ID.Text] writes. It returns the zero ID for any other text.
 func ParseID(text string) ID {
 	if decoded, err := base64.RawURLEncoding.DecodeString(text); err == nil && len(decoded) == len(ID{}) {
 		return ID(decoded)
@@ -75,10 +78,44 @@ func ParseID(text string) ID {
 	return ID{}
 }
 
-// KafkaName is nil if Kafka cannot spell the topic's name.
+// KafkaName returns the topic's name, or nil if the name is not valid in Kafka.
 func (s Spec) KafkaName() *string {
 	if CheckKafkaName(s.Name) != nil {
 		return nil
 	}
 	return &s.Name
+}
+
+// Expiry says when a topic is deleted automatically. The zero value means never.
+type Expiry struct {
+	Kind ExpiryKind
+	// Millis is a duration if Kind is [WhenIdle], and otherwise a Unix time.
+	Millis int64
+}
+
+// ExpiryKind is a way to expire, as the database stores it.
+type ExpiryKind string
+
+// The kinds of [Expiry].
+const (
+	Never    ExpiryKind = ""
+	WhenIdle ExpiryKind = "idle"
+	AtTime   ExpiryKind = "time"
+)
+
+// maxIdleSlack is the most by which a topic outlives its idle time.
+const maxIdleSlack = time.Hour
+
+// Deadline returns when a topic that is used at now will expire, in Unix milliseconds. An idle time is extended by a
+// tenth, so that not every use has to write a new deadline.
+func (e Expiry) Deadline(now time.Time) int64 {
+	if e.Kind != WhenIdle {
+		return e.Millis
+	}
+	return now.UnixMilli() + e.Millis + min(e.Millis/10, maxIdleSlack.Milliseconds())
+}
+
+// NeedsRenewal reports whether a use at now must move the deadline.
+func (e Expiry) NeedsRenewal(deadline int64, now time.Time) bool {
+	return e.Kind == WhenIdle && deadline < now.UnixMilli()+e.Millis
 }

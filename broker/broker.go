@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/broker/auth"
@@ -28,11 +29,8 @@ import (
 // The broker's own errors. It also passes on [auth.Denied] and the errors of packages core, batch and topic.
 // A failure of the database is reported as [core.ErrUnavailable].
 var (
-	// ErrNoTopic means that no topic has the name or id.
-	ErrNoTopic = errors.New("no such topic")
-	// ErrNoPartition means that the topic has no partition of that number.
+	ErrNoTopic     = errors.New("no such topic")
 	ErrNoPartition = errors.New("no such partition")
-	// ErrTopicExists means that the name is taken.
 	ErrTopicExists = errors.New("the topic already exists")
 	// ErrInternalTopic means that clients cannot write to or delete the topic.
 	ErrInternalTopic = errors.New("the topic is internal")
@@ -80,9 +78,8 @@ type Config struct {
 	// DefaultRetention, unless it is 0, becomes the retention.ms of a new topic that does not set its own.
 	DefaultRetention time.Duration
 	// Flags is the node's flags under the names of Kafka's broker configs. They are only shown to clients.
-	Flags config.Values
-	// Logger may be nil.
-	Logger *slog.Logger
+	Flags  config.Values
+	Logger *slog.Logger // may be nil
 }
 
 // Broker is one node's topics and partitions. It is safe for concurrent use, and so are its parts.
@@ -116,7 +113,7 @@ func New(ctx context.Context, c Config) (*Broker, error) {
 	b.offsets = &offsetsTopic{
 		engine: c.Engine, topics: b.topics, logger: logger, updates: newSharedCall[struct{}](), failures: rate.Sometimes{Interval: time.Minute},
 	}
-	b.producerIDs = &producerIDs{reserve: c.Catalog.ReserveProducerIDs, lock: make(chan struct{}, 1)}
+	b.producerIDs = &producerIDs{reserve: c.Catalog.ReserveProducerIDs, lock: semaphore.NewWeighted(1)}
 	if err := b.configs.loadDefaults(ctx); err != nil {
 		return nil, err
 	}
@@ -227,4 +224,61 @@ func catalogError(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w: %w", core.ErrUnavailable, err)
+}
+
+// NewProducerID returns an id that no other producer has had or will have. The caller must be allowed
+// to write to some topic.
+func (b *Broker) NewProducerID(ctx context.Context, who auth.Principal) (int64, error) {
+	if err := who.Check(auth.IdempotentWrite, auth.Cluster()); err != nil && !who.MayAny(auth.Write, auth.KindTopic) {
+		return 0, err
+	}
+	return b.producerIDs.take(ctx)
+}
+
+// producerIDs hands out the ids from next up to end, which this node has reserved with one database write.
+type producerIDs struct {
+	reserve   func(ctx context.Context, count int64) (int64, error)
+	lock      *semaphore.Weighted // not a mutex, so that a caller can stop waiting for it
+	next, end int64
+}
+
+func (ids *producerIDs) take(ctx context.Context) (int64, error) {
+	const block = 1000
+	if err := ids.lock.Acquire(ctx, 1); err != nil {
+		return 0, catalogError(err)
+	}
+	defer ids.lock.Release(1)
+	if ids.next == ids.end {
+		first, err := ids.reserve(ctx, block)
+		if err != nil {
+			return 0, catalogError(err)
+		}
+		ids.next, ids.end = first, first+block
+	}
+	ids.next++
+	return ids.next - 1, nil
+}
+
+// EndTransaction writes a commit or abort marker to each stream, and returns an error or nil for each.
+// The error is [core.ErrNotFound] if the stream's topic has been deleted.
+func (b *Broker) EndTransaction(ctx context.Context, streams []core.StreamID, end core.Ending) []error {
+	errs, topics, pending := make([]error, len(streams)), make([]*Topic, len(streams)), make([]core.Pending, len(streams))
+	// Every look-up comes before the first marker is submitted, so that one write can carry all the markers.
+	for i, stream := range streams {
+		topics[i], errs[i] = b.cache.getByStream(ctx, stream)
+	}
+	for i, stream := range streams {
+		if errs[i] == nil {
+			end.EpochBase, end.More = topics[i].Configs.EpochBase(), i < len(streams)-1
+			pending[i] = b.engine.EndTransaction(ctx, stream, end)
+		}
+	}
+	for i, err := range errs {
+		if err == nil {
+			_, errs[i] = pending[i].Wait(ctx)
+		} else if errors.Is(err, ErrNoTopic) {
+			errs[i] = core.ErrNotFound
+		}
+	}
+	return errs
 }

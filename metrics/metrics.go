@@ -48,12 +48,13 @@ type Calls struct {
 	errors    *prometheus.CounterVec
 }
 
-// Done counts a call that began at a time.
+// Observe counts a call and its duration.
 func (c Calls) Observe(began time.Time, labels ...string) {
 	c.durations.WithLabelValues(labels...).Observe(time.Since(began).Seconds())
 }
 
-// Ended counts a call whose errors have no labels of their own. Their count starts at 0, so that a rate shows the first.
+// ObserveResult is [Calls.Observe] for calls whose errors have no labels of their own. It creates the error counter at
+// 0 even on success, so that a rate over the counter shows the first error.
 func (c Calls) ObserveResult(began time.Time, failed bool, labels ...string) {
 	c.Observe(began, labels...)
 	failures := c.errors.WithLabelValues(labels...)
@@ -62,7 +63,7 @@ func (c Calls) ObserveResult(began time.Time, failed bool, labels ...string) {
 	}
 }
 
-// Failed counts an error.
+// CountError counts an error.
 func (c Calls) CountError(labels ...string) { c.errors.WithLabelValues(labels...).Inc() }
 
 // New returns a node's metrics, in a registry of their own.

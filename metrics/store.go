@@ -41,7 +41,7 @@ type countedStore struct {
 	chargeable bool
 }
 
-// Store counts the calls to a store, under a label for its role. It returns nil for nil.
+// WrapStore returns a store that counts the calls to s, labelled with its role. It returns nil if s is nil.
 func (n *Node) WrapStore(role string, s storage.Store) storage.Store {
 	if s == nil {
 		return nil

@@ -13,19 +13,25 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/pico/pico/internal/retry"
 )
 
 const (
 	// rereadInterval is how often the node looks at its TLS files.
 	rereadInterval = 500 * time.Millisecond
-	// publishTimeout is how long a new certificate waits for the database, before it is used anyway.
+	// publishTimeout is how long the node tries to publish a new certificate before using it anyway.
 	publishTimeout = 5 * time.Second
-	// overlap is how long other nodes go on trusting a replaced certificate, for the handshakes that have begun.
+	// overlap is how long other nodes keep trusting a replaced certificate, so that handshakes in progress can finish.
 	overlap = 30 * time.Second
 )
 
-// certificates follows the node's TLS files. It compares their bytes, so that any way of replacing
-// them will do, and keeps the last that worked while they are half replaced, out of date or for another host.
+// certificates reloads the node's TLS files while the node runs.
+//
+// Invariants: a certificate that works is never replaced by a certificate that is half written, out of date or for
+// another host. A new certificate is published to the other nodes before it is used, unless the database is down.
+//
+// The files are reread on a timer and compared by their bytes, so any way of replacing them works.
 type certificates struct {
 	files  Security
 	logger *slog.Logger
@@ -33,11 +39,11 @@ type certificates struct {
 	pair      atomic.Pointer[keyPair]
 	clientCAs atomic.Pointer[x509.CertPool]
 
-	// The rest belongs to follow.
-	// hosts are those at which the node can be reached with TLS, and advertised those of them that others are told of.
+	// Only renew uses the fields below. hosts are where the node is reached with TLS, and advertised are the hosts that
+	// clients and other nodes are told of.
 	hosts, advertised       []string
 	pairFiles, clientCAFile []byte
-	// waiting is what the files have, if that is not in use.
+	// waiting is the pair that the files hold, if that pair is not in use yet.
 	waiting     *keyPair
 	replaced    *keyPair
 	replacedAt  time.Time
@@ -45,7 +51,7 @@ type certificates struct {
 	lastProblem string
 }
 
-// A keyPair is valid while both its certificate and that one's issuer are, if the file has the issuer.
+// A keyPair is valid only while its certificate is valid, and so is the issuer's certificate if the file includes it.
 type keyPair struct {
 	tls.Certificate
 	notBefore, notAfter time.Time
@@ -91,7 +97,7 @@ func (p *keyPair) checkHosts(hosts ...string) error {
 	return nil
 }
 
-// checkReplacement refuses a certificate that would fail where the current one works.
+// checkReplacement rejects a certificate that would fail where the current certificate works.
 func (c *certificates) checkReplacement(current, next *keyPair, now time.Time) error {
 	if err := next.checkDates(now); err != nil || current.checkDates(now) != nil {
 		return err
@@ -113,7 +119,7 @@ func loadCertificates(files Security, logger *slog.Logger) (*certificates, error
 	return c, nil
 }
 
-// readPEM leaves the path out of its error, in case that is the key itself.
+// readPEM leaves the path out of its error, in case the operator gave the key itself in place of a path.
 func readPEM(flag, path string) ([]byte, error) {
 	contents, err := os.ReadFile(path)
 	if failure, ok := errors.AsType[*os.PathError](err); ok {
@@ -151,7 +157,8 @@ func (c *certificates) rereadClientCAs() error {
 	if !pool.AppendCertsFromPEM(contents) {
 		return errors.New("--tls-client-ca has no PEM certificate")
 	}
-	if c.clientCAFile = contents; c.clientCAs.Swap(pool) != nil {
+	c.clientCAFile = contents
+	if previous := c.clientCAs.Swap(pool); previous != nil {
 		c.logger.Info("Took in the changed --tls-client-ca")
 	}
 	return nil
@@ -160,21 +167,14 @@ func (c *certificates) rereadClientCAs() error {
 // A publisher tells the other nodes which certificates this one may show.
 type publisher func(ctx context.Context, certificates [][]byte) error
 
-// follow takes in changes until ctx ends.
-func (c *certificates) follow(ctx context.Context, publish publisher) {
-	ticker := time.NewTicker(rereadInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			c.renew(ctx, publish)
-		case <-ctx.Done():
-			return
-		}
+// follow rereads the files until ctx ends, and then returns nil.
+func (c *certificates) follow(ctx context.Context, publish publisher) error {
+	for retry.Sleep(ctx, rereadInterval) == nil {
+		c.renew(ctx, publish)
 	}
+	return nil
 }
 
-// renew publishes a new certificate before it shows it, so that no other node ever meets one that it does not know.
 func (c *certificates) renew(ctx context.Context, publish publisher) {
 	now, current := time.Now(), c.pair.Load()
 	next, filesErr := current, errors.Join(c.rereadPair(), c.rereadClientCAs())
@@ -192,10 +192,11 @@ func (c *certificates) renew(ctx context.Context, publish publisher) {
 	var publishErr error
 	if !slices.EqualFunc(shown, c.published, bytes.Equal) {
 		publishing, cancel := context.WithTimeout(ctx, publishTimeout)
-		if publishErr = publish(publishing, shown); publishErr == nil {
+		publishErr = publish(publishing, shown)
+		cancel()
+		if publishErr == nil {
 			c.published = shown
 		}
-		cancel()
 	}
 	if next != current {
 		c.pair.Store(next)
@@ -209,7 +210,8 @@ func (c *certificates) renew(ctx context.Context, publish publisher) {
 	case publishErr != nil && ctx.Err() == nil:
 		c.warn("Cannot tell the other nodes of this node's TLS certificate; retrying", publishErr)
 	case hostsErr != nil:
-		c.warn("Other nodes and clients will refuse this node's TLS certificate; replace the files, or correct --http-address and --kafka-advertise", hostsErr)
+		c.warn("Other nodes and clients will refuse this node's TLS certificate; replace the files, "+
+			"or correct --http-address and --kafka-advertise", hostsErr)
 	default:
 		c.lastProblem = ""
 	}
@@ -225,7 +227,7 @@ func (c *certificates) warn(message string, err error) {
 
 func (c *certificates) expiry() time.Time { return c.pair.Load().notAfter }
 
-// withClients asks for their certificates, if the node has authorities for those.
+// withClients returns a TLS config that asks clients for certificates, if the node has --tls-client-ca.
 func (c *certificates) withClients() *tls.Config {
 	if c.files.ClientCA == "" {
 		return c.withoutClients()

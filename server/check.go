@@ -11,7 +11,7 @@ import (
 	"github.com/pico/pico/meta/sqldb"
 )
 
-// Fault is an [core.Fault], with the partition that its stream is, if any.
+// Fault is a [core.Fault], with the topic and partition of its stream if they are known.
 type Fault struct {
 	core.Fault
 	Topic     string
@@ -39,7 +39,7 @@ func Check(ctx context.Context, data Data, found func(Fault), progress func(done
 	}})
 }
 
-// partitionOf gives no topic for a stream whose number must do.
+// partitionOf returns an empty topic if it cannot find the stream's topic. The caller then shows the stream's number.
 func partitionOf(ctx context.Context, db *sqldb.DB, id core.StreamID) (topic string, partition int) {
 	if t, err := db.Topics().TopicOfStream(ctx, id); err == nil {
 		return t.Name, slices.Index(t.Streams, id)

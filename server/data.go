@@ -2,12 +2,18 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -22,15 +28,14 @@ var (
 	memoryMetaURL  = regexp.MustCompile(`(?i)^sqlite:(//)?:memory:$`)
 )
 
-// Data is where a node keeps things: all in memory, or none.
+// Data says where a node keeps its metadata, records and log. Either all three are in memory, or none is.
 type Data struct {
 	metaURL, storageURL string
 	logURL              string // empty if the log is in the storage
 }
 
-// ChooseData fills in the URLs that are empty, and checks them all, since opening
-// one makes files. It refuses to keep one part in memory and another for good: a
-// restart would lose what seemed safe.
+// ChooseData fills in the URLs that are empty. It checks all the URLs before any is opened, because opening creates
+// files. It rejects a mix of memory and durable storage, where a restart would lose data that seemed safe.
 func ChooseData(metaURL, storageURL, logURL string) (Data, error) {
 	d := Data{strings.TrimSpace(metaURL), strings.TrimSpace(storageURL), strings.TrimSpace(logURL)}
 	defaultMeta, defaultStorage := DefaultMetaURL, DefaultStorageURL
@@ -74,13 +79,107 @@ func (d Data) checkURLs() error {
 	if sqldb.IsPostgres(d.logURL) {
 		checkLogURL = sqldb.CheckURL
 	}
-	if d.logURL != "" {
-		if err := checkLogURL(d.logURL); err != nil {
-			return fmt.Errorf("--wal: %w", err)
-		}
+	if d.logURL == "" {
+		return nil
 	}
-	return nil
+	return flagError("--wal", checkLogURL(d.logURL))
+}
+
+// flagError names the flag that led to err. It returns nil if err is nil.
+func flagError(flag string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", flag, err)
 }
 
 // InMemory reports whether the data ends with the process.
 func (d Data) InMemory() bool { return memoryStoreURL.MatchString(d.storageURL) }
+
+// stores are a node's own stores, and the stores of other nodes' logs that it has had to open.
+type stores struct {
+	data storage.Store
+	log  storage.Store // nil if the log is with the data
+
+	// fullURLs maps a log's stored location, which has no password, to the URL that does.
+	fullURLs map[string]string
+
+	mutex sync.Mutex
+	// tables has the open stores that are in Postgres, by the URL that was asked for.
+	tables map[string]*sqldb.Store
+}
+
+func (s *stores) open(ctx context.Context, data Data) (err error) {
+	s.data, err = objstore.Open(ctx, data.storageURL)
+	if err != nil || data.logURL == "" {
+		return flagError("--storage", err)
+	}
+	s.log, err = s.openLog(ctx, data.logURL)
+	return flagError("--wal", err)
+}
+
+// logWarnings logs each bucket setting that may cost the operator money or data, once even if both stores have it.
+func (s *stores) logWarnings(logger *slog.Logger) {
+	var warnings []string
+	for _, store := range []storage.Store{s.data, s.log} {
+		if bucket, ok := store.(interface{ Warnings() []string }); ok {
+			warnings = append(warnings, bucket.Warnings()...)
+		}
+	}
+	slices.Sort(warnings)
+	for _, warning := range slices.Compact(warnings) {
+		logger.Warn(warning)
+	}
+}
+
+func (s *stores) openLog(ctx context.Context, url string) (storage.Store, error) {
+	if !sqldb.IsPostgres(url) {
+		return objstore.Open(ctx, url)
+	}
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.tables[url] == nil {
+		table, err := sqldb.OpenStore(ctx, cmp.Or(s.fullURLs[url], url))
+		if err != nil {
+			return nil, err
+		}
+		if s.tables == nil {
+			s.tables = map[string]*sqldb.Store{}
+		}
+		s.tables[url] = table
+	}
+	return s.tables[url], nil
+}
+
+// checkReach fails at start-up if this node could not take over another node's log, rather than when a takeover is
+// needed.
+func (s *stores) checkReach(ctx context.Context, db catalog.Catalog, config Config) error {
+	logs, err := db.Logs(ctx)
+	for _, l := range logs {
+		own := l.Location == "" || s.log != nil && l.Location == s.log.Info().URL
+		if own || l.Node == config.NodeID || l.Number == config.AbandonLog || l.OwnedShards == 0 || l.Form != catalog.LogObjects {
+			continue
+		}
+		if _, err := s.openLog(ctx, l.Location); err != nil {
+			return fmt.Errorf("node %d has log %d in a store that this one cannot open: %w; use the same --wal", l.Node, l.Number, err)
+		}
+	}
+	return err
+}
+
+// unshareable says why no other node could use these stores, or returns "".
+func (s *stores) unshareable() string {
+	switch {
+	case s.data.Info().Files != nil:
+		return "its --storage is a directory, which one process locks"
+	case s.log != nil && s.log.Info().Files != nil:
+		return "its --wal is a directory, where no other node could recover it"
+	}
+	return ""
+}
+
+func (s *stores) close() {
+	for _, table := range s.tables {
+		_ = table.Close() // every write that it acknowledged is already committed
+	}
+}

@@ -12,7 +12,7 @@ import (
 	"github.com/pico/pico/broker/config"
 )
 
-// asKafkaConfigs is what Kafka's tools are shown of the flags that are not at their defaults.
+// asKafkaConfigs returns the flags that are not at their defaults, as the broker configs that Kafka's tools are shown.
 func (c Config) asKafkaConfigs() config.Values {
 	values := config.Values{
 		config.AutoCreateTopics:            strconv.FormatBool(c.AutoCreateTopics),
@@ -65,7 +65,8 @@ func (c Config) listenersAsKafkaConfigs() config.Values {
 		advertised = append(advertised, l.name+"://"+cmp.Or(l.advertise, l.listen))
 	}
 	return config.Values{
-		config.Listeners: strings.Join(bound, ","), config.AdvertisedListeners: strings.Join(advertised, ","), config.ListenerProtocols: strings.Join(protocols, ","),
+		config.Listeners: strings.Join(bound, ","), config.AdvertisedListeners: strings.Join(advertised, ","),
+		config.ListenerProtocols: strings.Join(protocols, ","),
 	}
 }
 

@@ -13,12 +13,13 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/meta/sqldb"
 	"github.com/pico/pico/metrics"
 )
 
-// node is everything behind the front ends, in the order in which it is opened.
+// node is everything behind the protocol servers, in the order in which it is opened.
 type node struct {
 	stores stores
 	db     *sqldb.DB
@@ -28,13 +29,13 @@ type node struct {
 	metrics      *metrics.Node
 	gauges       metrics.Catalog
 	engine       *core.Engine
-	member       *cluster.Membership
+	cluster      *cluster.Membership
 	broker       *broker.Broker
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 }
 
-// open tells doing of each step that may take long.
+// open calls doing with the name of each step that may take long.
 func (n *node) open(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
 	if n.db == nil {
 		err = n.openData(ctx, config.Data, config.Security, doing)
@@ -57,7 +58,8 @@ func (n *node) openData(ctx context.Context, data Data, security Security, doing
 		return err
 	}
 	doing("opening the metadata database")
-	if n.db, err = sqldb.OpenChecked(ctx, data.metaURL, security.checkSettings); err != nil {
+	n.db, err = sqldb.OpenChecked(ctx, data.metaURL, security.checkSettings)
+	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	n.nodes, n.stores.fullURLs = n.db.Nodes(), map[string]string{n.db.Location(): data.metaURL}
@@ -66,21 +68,22 @@ func (n *node) openData(ctx context.Context, data Data, security Security, doing
 
 func (n *node) start(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
 	n.stores.logWarnings(config.Logger)
-	if n.gauges = n.db.Measure(n.metrics.Database); config.ClusterID != "" {
+	n.gauges = n.db.Measure(n.metrics.Database)
+	if config.ClusterID != "" {
 		if err := n.db.Catalog().NameCluster(ctx, config.ClusterID); err != nil {
 			return fmt.Errorf("--cluster-id: %w", err)
 		}
 	}
-	// Opening the engine takes over any process with this node's id, so a refusal must come before it.
+	// Opening the engine takes over any running process with this node's id, so every check must come before that.
 	stored, err := readSettings(ctx, n.db)
 	if err := cmp.Or(err, config.Security.checkSettings(stored)); err != nil {
 		return err
 	}
 	membership := cluster.Config{
-		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Unshareable: n.stores.sole()},
+		Self:  cluster.Node{ID: config.NodeID, Addresses: addresses, Slots: config.Slots, Unshareable: n.stores.unshareable()},
 		Store: n.nodes, Interval: config.HeartbeatInterval, Timeout: config.NodeTimeout, Logger: config.Logger,
 		Activity: func() string {
-			text, _ := json.Marshal(n.metrics.Activity()) // it has only numbers and text
+			text, _ := json.Marshal(n.metrics.Activity()) // numbers and text cannot fail to encode
 			return string(text)
 		},
 	}
@@ -94,21 +97,26 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	}
 	doing("recovering the log")
 	n.engine, err = core.Open(ctx, core.Config{
-		Store: n.metrics.WrapStore("data", n.stores.data), LogStore: n.metrics.WrapStore("log", n.stores.log), OpenStore: n.stores.openLog, Catalog: n.db.Catalog(),
-		LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
+		Store: n.metrics.WrapStore("data", n.stores.data), LogStore: n.metrics.WrapStore("log", n.stores.log),
+		OpenStore: n.stores.openLog, Catalog: n.db.Catalog(), LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
 		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.CountWrite, Logger: config.Logger,
 	}, core.Node{NodeID: config.NodeID, Shared: membership.Store != nil})
 	if err != nil {
-		return n.blameFlags(err)
+		return n.nameFlags(err)
 	}
 	doing("joining the cluster")
-	if n.member, err = cluster.Join(ctx, n.engine, membership); err != nil {
+	n.cluster, err = cluster.Join(ctx, n.engine, membership)
+	if err != nil {
 		return err
 	}
+	return n.startBroker(ctx, config, stored)
+}
+
+func (n *node) startBroker(ctx context.Context, config Config, stored auth.Settings) error {
 	guard, err := auth.New(ctx, auth.Config{
-		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap, Propagate: n.member.Propagate,
-		Logger: config.Logger,
+		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap,
+		Propagate: n.cluster.Propagate, Logger: config.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
@@ -120,7 +128,7 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 		return err
 	}
 	n.broker, err = broker.New(ctx, broker.Config{
-		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.member, Guard: guard,
+		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.cluster, Guard: guard,
 		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
 		Flags: config.asKafkaConfigs(), Logger: config.Logger,
 	})
@@ -134,15 +142,24 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	n.transactions = txn.New(txn.Config{
 		Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout, Now: n.now,
 	})
-	n.member.Start(cluster.Hooks{CatchUp: n.broker.CatchUp, StreamsCreated: n.broker.NoteCreated, HintReceived: n.transactions.HandleHint, ShardsMoved: func() {
+	n.cluster.Start(cluster.Hooks{CatchUp: n.broker.CatchUp, StreamsCreated: n.broker.NoteCreated, HintReceived: n.transactions.HandleHint, ShardsMoved: func() {
 		n.groups.ShardsChanged()
 		n.transactions.Wake()
 	}})
-	// This waits for the other nodes to hear of it, which takes a member that has started.
-	if err := guard.SaveSettings(ctx, config.Security.settings()); err != nil {
-		return fmt.Errorf("--meta-url: %w", err)
+	// This waits until the other nodes have applied the settings, so the membership must have started.
+	return flagError("--meta-url", guard.SaveSettings(ctx, config.Security.settings()))
+}
+
+// awaitFailure returns the reason why the node cannot go on, or nil when ctx ends.
+func (n *node) awaitFailure(ctx context.Context) error {
+	select {
+	case <-n.engine.Done():
+		return fmt.Errorf("the node has stopped: %w", n.nameFlags(n.engine.Err()))
+	case <-n.cluster.Done():
+		return fmt.Errorf("the node has stopped: %w", n.nameFlags(n.cluster.Err()))
+	case <-ctx.Done():
+		return nil
 	}
-	return nil
 }
 
 func (n *node) nodeCertificates(ctx context.Context) ([][]byte, error) {
@@ -158,8 +175,8 @@ func (n *node) certificatePublisher(id int32) publisher {
 	}
 }
 
-// blameFlags adds what the engine cannot know: the flags that led to its error.
-func (n *node) blameFlags(err error) error {
+// nameFlags adds to an engine error the flags that the operator should look at, which the engine cannot know.
+func (n *node) nameFlags(err error) error {
 	switch lost, isLost := errors.AsType[*core.LostLogError](err); {
 	case isLost:
 		return fmt.Errorf("%w; if it is lost for good, --abandon-log %d goes on without its records", err, lost.Log)
@@ -185,17 +202,39 @@ func (n *node) close(ctx context.Context) error {
 	if n.engine != nil {
 		engineErr = n.engine.Close(ctx)
 	}
-	if n.member != nil {
-		n.member.Close(ctx, engineErr == nil)
+	if n.cluster != nil {
+		n.cluster.Close(ctx, engineErr == nil)
 	}
-	if n.stores.close(); n.db != nil {
+	n.stores.close()
+	if n.db != nil {
 		dbErr = n.db.Close()
 	}
 	if engineErr != nil {
-		return fmt.Errorf("stopped without a checkpoint: %w; the next start recovers from the log, and --shutdown-timeout-sec allows more time", engineErr)
+		return fmt.Errorf("stopped without a checkpoint: %w; the next start recovers from the log, "+
+			"and --shutdown-timeout-sec allows more time", engineErr)
 	}
 	if dbErr != nil {
 		return fmt.Errorf("close the metadata database: %w", dbErr)
 	}
 	return nil
+}
+
+// expire deletes expired topics, group offsets and transactional ids, which the engine's upkeep knows nothing about.
+// It returns nil when ctx ends.
+func (n *node) expire(ctx context.Context, config Config) error {
+	for tick := time.Tick(config.UpkeepInterval); ; {
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return nil
+		}
+		err := n.groups.ExpireOffsets(ctx, time.Now().Add(-config.OffsetsRetention))
+		if controller, _ := n.cluster.Owner(catalog.ControllerShard); controller.Local {
+			err = errors.Join(err, n.broker.Topics().DeleteExpired(ctx),
+				n.transactions.ExpireIDs(ctx, time.Now().Add(-config.TransactionalIDRetention)))
+		}
+		if err != nil && ctx.Err() == nil {
+			config.Logger.Warn("Expiry failed, and will be tried again", "error", err)
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/retry"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -22,7 +23,7 @@ type RestoreConfig struct {
 	Lost        func(Loss)
 }
 
-// Loss is an [core.Loss], with the partition that its stream is, if any.
+// Loss is a [core.Loss], with the topic and partition of its stream if they are known.
 type Loss struct {
 	core.Loss
 	Topic     string
@@ -77,18 +78,17 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 	return Restored{summary, authRequired}, err
 }
 
-// checkPresent refuses a mistyped path, where opening to write would make a database or a folder.
+// checkPresent catches a mistyped path, where opening for writing would create a database or a directory.
 func checkPresent(ctx context.Context, data Data) error {
 	if err := checkDatabasePresent(ctx, data); err != nil {
 		return err
 	}
-	if _, err := objstore.OpenReadOnly(ctx, data.storageURL); err != nil {
-		return fmt.Errorf("--storage: %w", err)
-	}
-	return nil
+	_, err := objstore.OpenReadOnly(ctx, data.storageURL)
+	return flagError("--storage", err)
 }
 
-// checkStopped looks twice, since a backup may be only seconds old.
+// checkStopped returns an error if a node is running. It looks again after the timeout, because a backup that is only
+// seconds old has recent heartbeats in it.
 func checkStopped(ctx context.Context, nodes cluster.Store, timeout time.Duration) error {
 	for looks := 0; nodes != nil; looks++ {
 		survey, err := nodes.Survey(ctx)
@@ -99,10 +99,8 @@ func checkStopped(ctx context.Context, nodes cluster.Store, timeout time.Duratio
 		if looks > 0 {
 			return fmt.Errorf("node %d is running on this database; stop every node first", survey.Nodes[running].ID)
 		}
-		select {
-		case <-time.After(timeout):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := retry.Sleep(ctx, timeout); err != nil {
+			return err
 		}
 	}
 	return nil

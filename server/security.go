@@ -1,27 +1,24 @@
 package server
 
 import (
-	"crypto/tls"
-	"net"
+	"context"
+	"crypto/x509"
+	"encoding/asn1"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/meta/sqldb"
 )
 
-// The listeners, as [Security.Plain] names them.
-const (
-	kafkaListener         = "kafka"
-	internalKafkaListener = "kafka-internal"
-	httpListener          = "http"
-	adminListener         = "admin"
-)
-
-// ListenerNames lists those.
-func ListenerNames() []string {
-	return []string{kafkaListener, internalKafkaListener, httpListener, adminListener}
-}
-
-// Security says who gets in.
+// Security says which clients are let in.
 type Security struct {
 	Required  bool
 	Bootstrap string // a token, or empty
@@ -32,40 +29,154 @@ type Security struct {
 	AllowRemote  bool
 	AllowedHosts []string
 
-	// Certificate, Key and ClientCA are PEM files, or empty. The Plain listeners do without them.
+	// Certificate, Key and ClientCA are PEM files, or empty. The listeners named in Plain do not use TLS.
 	Certificate, Key, ClientCA string
 	Plain                      []string
-	// ByCommonName names a client by that part of its certificate's subject.
+	// ByCommonName names a client by its certificate's common name, in place of the whole subject.
 	ByCommonName bool
 }
 
-// tlsOf is nil for a listener that has none.
-func (s *server) tlsOf(listener string) *tls.Config {
-	switch {
-	case s.certificates == nil || slices.Contains(s.config.Security.Plain, listener):
-		return nil
-	case listener == kafkaListener || listener == internalKafkaListener:
-		return s.certificates.withClients()
-	default:
-		return s.certificates.withoutClients()
-	}
-}
-
-// allowedHosts adds the names by which the other nodes know this one.
+// allowedHosts returns the configured hosts, and the names by which the other nodes know this node.
 func (c Config) allowedHosts() []string {
-	own, _ := os.Hostname() // with none, there is nothing to add
+	own, _ := os.Hostname() // an empty name matches no request
 	return append([]string{own, c.HTTPAddress.Hostname()}, c.Security.AllowedHosts...)
 }
 
-// warnOfPlainListeners is for a node whose clients would send their secrets over a network in the clear.
-func (s *server) warnOfPlainListeners() {
-	l := s.listeners
-	names := []string{kafkaListener, internalKafkaListener, httpListener, httpListener, adminListener}
-	for i, listener := range []net.Listener{l.kafka, l.internalKafka, l.http, l.durable, l.admin} {
-		if name := names[i]; listener != nil && s.config.Security.Required && s.tlsOf(name) == nil {
-			if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
-				s.config.Logger.Warn("Credentials will cross the network with no TLS; see --tls-certificate", "listener", name)
-			}
-		}
+// settings returns the security flags that a starting node stores in the database.
+func (s Security) settings() (settings auth.Settings) {
+	if s.Required {
+		settings.Auth = auth.Required
 	}
+	switch {
+	case s.ClientCA == "":
+	case s.ByCommonName:
+		settings.ClientName = "cn"
+	default:
+		settings.ClientName = "dn"
+	}
+	return settings
+}
+
+// checkSettings rejects flags with which this node would let in clients that the cluster's other nodes keep out.
+func (s Security) checkSettings(stored auth.Settings) error {
+	switch own := s.settings().ClientName; {
+	case stored.Auth == auth.Required && !s.Required:
+		return errors.New("this database has been served with auth, so start with --auth required; " +
+			"to open its records to everyone instead, first run pico auth disable with the same --meta-url")
+	case own != "" && stored.ClientName != "" && own != stored.ClientName:
+		return fmt.Errorf("this database's ACLs are written for --tls-client-name %s, and would not hold with %s; "+
+			"start with that flag, or first run pico auth set-client-name %[2]s with the same --meta-url", stored.ClientName, own)
+	}
+	return nil
+}
+
+func readSettings(ctx context.Context, db *sqldb.DB) (auth.Settings, error) {
+	stored, err := auth.ReadSettings(ctx, db.Access())
+	return stored, flagError("--meta-url", err)
+}
+
+// ChangeSettings stores the settings that are not empty, for the nodes that start afterward.
+func ChangeSettings(ctx context.Context, data Data, settings auth.Settings) error {
+	if data.InMemory() {
+		return errors.New("a database in memory remembers nothing")
+	}
+	if err := checkDatabasePresent(ctx, data); err != nil {
+		return err
+	}
+	db, err := sqldb.Open(ctx, data.metaURL)
+	if err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	defer db.Close()
+	return storeSettings(ctx, db, settings)
+}
+
+func storeSettings(ctx context.Context, db *sqldb.DB, settings auth.Settings) error {
+	guard, err := auth.New(ctx, auth.Config{Store: db.Access(), Propagate: func(context.Context) {}})
+	if err != nil {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	return guard.SaveSettings(ctx, settings)
+}
+
+// checkDatabasePresent catches a mistyped path, where opening for writing would create an empty database.
+func checkDatabasePresent(ctx context.Context, data Data) error {
+	// Any other error may only mean that the database has an older schema.
+	if db, err := sqldb.OpenReadOnly(ctx, data.metaURL); err == nil {
+		_ = db.Close()
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("--meta-url: %w", err)
+	}
+	return nil
+}
+
+// authNoteKey names an empty object that the store has while its cluster requires auth. The database decides
+// whether auth is required, so only a restore reads the note: the backup may be from before auth was turned on.
+func authNoteKey(clusterID string) string { return "auth-required/" + clusterID }
+
+// noteAuth writes or deletes the note. The engine must already have checked that the database is the store's current
+// database.
+func noteAuth(ctx context.Context, store storage.Store, clusterID string, required, disabled bool) error {
+	var err error
+	switch {
+	case required:
+		err = store.Put(ctx, authNoteKey(clusterID), nil)
+	case disabled:
+		err = store.Delete(ctx, []string{authNoteKey(clusterID)})
+	}
+	return flagError("--storage: record whether auth is required", err)
+}
+
+// restoreAuth makes a database require auth if the store has the note. It reports whether the database then requires
+// auth.
+func restoreAuth(ctx context.Context, store storage.Store, db *sqldb.DB) (required bool, _ error) {
+	cluster, err := db.Catalog().Cluster(ctx)
+	if err != nil {
+		return false, fmt.Errorf("--meta-url: %w", err)
+	}
+	switch _, err := store.Get(ctx, authNoteKey(cluster.ID), 0, -1); {
+	case err == nil:
+		return true, storeSettings(ctx, db, auth.Settings{Auth: auth.Required})
+	case !errors.Is(err, fs.ErrNotExist):
+		return false, fmt.Errorf("--storage: %w", err)
+	}
+	stored, err := readSettings(ctx, db)
+	return stored.Auth == auth.Required, err
+}
+
+// keywords has the attributes that RFC 2253 names. Package pkix knows others, and not all of these.
+var keywords = map[string]string{
+	"2.5.4.3": "CN", "2.5.4.6": "C", "2.5.4.7": "L", "2.5.4.8": "ST", "2.5.4.9": "STREET", "2.5.4.10": "O", "2.5.4.11": "OU",
+	"0.9.2342.19200300.100.1.25": "DC", "0.9.2342.19200300.100.1.1": "UID",
+}
+
+var escaped = regexp.MustCompile(`[,=+<>#;"\\]|^ | $`)
+
+// attributeSET is one part of a subject. Package asn1 decodes it as a SET because its name ends in SET.
+type attributeSET []struct {
+	Type  asn1.ObjectIdentifier
+	Value asn1.RawValue
+}
+
+// nameOf returns a client's name. By default that is the certificate's subject as Java writes it, so that ACLs from
+// Kafka match.
+func (s Security) nameOf(certificate *x509.Certificate) string {
+	if s.ByCommonName {
+		return certificate.Subject.CommonName
+	}
+	var subject []attributeSET
+	_, _ = asn1.Unmarshal(certificate.RawSubject, &subject) // on failure the name is empty, and the guard rejects it
+	var parts []string
+	for _, set := range slices.Backward(subject) {
+		var attributes []string
+		for _, a := range set {
+			written, text := fmt.Sprintf("%s=#%x", a.Type, a.Value.FullBytes), ""
+			if _, err := asn1.Unmarshal(a.Value.FullBytes, &text); err == nil && keywords[a.Type.String()] != "" {
+				written = keywords[a.Type.String()] + "=" + escaped.ReplaceAllString(text, `\$0`)
+			}
+			attributes = append(attributes, written)
+		}
+		parts = append(parts, strings.Join(attributes, "+"))
+	}
+	return strings.Join(parts, ",")
 }

@@ -1,37 +1,44 @@
-// Package server wires a node together. It builds the parts in order, runs them,
-// and stops them in reverse. Its errors name the flags of pico serve.
+// Package server wires a node together. It builds the parts in order, runs them, and stops them in reverse order. It is
+// the only package that opens listeners, stores and the database for a node, and it may import every layer. Its errors
+// name the flags of pico serve. It is Pico's own, and not a promised API.
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/http"
 	"github.com/pico/pico/kafka"
+	"github.com/pico/pico/meta/sqldb"
 	"github.com/pico/pico/metrics"
 )
 
-// The most that the settings of these names can be.
+// The greatest values that the flags accept.
 const (
 	MaxPartitions   = topic.MaxPartitions
 	MaxRequestBytes = core.MaxBatchBytes
 	MaxSlots        = cluster.MaxSlots
 )
 
-// referralTime is how long a node that has handed over goes on telling clients where to turn.
-const referralTime = 500 * time.Millisecond
+// redirectTime is how long a node that has handed its shards over keeps telling clients where the shards went.
+const redirectTime = 500 * time.Millisecond
 
 // Config is a node's settings. It has no defaults: those belong to the flags.
 type Config struct {
@@ -45,7 +52,7 @@ type Config struct {
 	// InternalKafkaListen, unless empty, is for clients on another network.
 	InternalKafkaListen, InternalKafkaAdvertise string
 
-	// ClusterID and HTTPAddress may be empty, and so may that one's scheme.
+	// ClusterID may be empty. So may HTTPAddress, or just its scheme.
 	ClusterID                      string
 	HTTPAddress                    url.URL
 	Slots                          int
@@ -71,8 +78,8 @@ type Config struct {
 	AbandonLog                              int64
 
 	MaxRequestBytes, LogCacheBytes, BlockCacheBytes, KeyMapBytes int64
-	// ShutdownTimeout covers handing over and finishing requests, each of which may take half
-	// of it, and then the checkpoint.
+	// ShutdownTimeout covers the handover of shards, the draining of requests, and the final checkpoint. The first two
+	// may each take half of it.
 	ShutdownTimeout time.Duration
 
 	Logger *slog.Logger
@@ -81,27 +88,26 @@ type Config struct {
 }
 
 type server struct {
-	config       Config
-	listeners    listeners
-	certificates *certificates
-	readiness    atomic.Pointer[func() error]
-	broker       atomic.Pointer[broker.Broker]
+	config    Config
+	listeners listeners
+
+	readiness atomic.Pointer[func() error]
+	broker    atomic.Pointer[broker.Broker]
 }
 
-// Run runs a node until ctx ends, when it drains, checkpoints and returns nil, or
-// until the node cannot go on.
+// Run runs a node until ctx ends or the node fails. When ctx ends, it drains requests, writes a checkpoint and returns
+// nil.
 func Run(ctx context.Context, config Config) error {
 	certificates, err := loadCertificates(config.Security, config.Logger)
 	if err != nil {
 		return err
 	}
-	s := &server{config: config, certificates: certificates}
-	// Ports come before data, so that a taken one changes nothing.
+	s := &server{config: config, listeners: listeners{config: config, certificates: certificates}}
+	// Ports are bound before any data is opened, so that a port that is in use leaves the data untouched.
 	defer s.listeners.close()
-	if err := s.listeners.bind(ctx, config); err != nil {
+	if err := s.listeners.bind(ctx); err != nil {
 		return err
 	}
-	s.warnOfPlainListeners()
 	if config.DurableOnly {
 		s.listeners.http, s.listeners.durable = nil, s.listeners.http
 	}
@@ -113,7 +119,7 @@ func (s *server) run(ctx context.Context, n *node) error {
 	n.metrics = metrics.New()
 	defer s.startAdmin(ctx, n)()
 
-	if err := n.open(ctx, s.config, s.addresses(), s.notReady); err != nil {
+	if err := n.open(ctx, s.config, s.listeners.addresses(), s.notReady); err != nil {
 		if ctx.Err() != nil {
 			return nil // asked to stop, with nothing to drain
 		}
@@ -123,12 +129,9 @@ func (s *server) run(ctx context.Context, n *node) error {
 	closing, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	if errors.Is(serveErr, core.ErrForeignCatalog) {
-		cancel() // it must write nothing more
+		cancel() // the node must write nothing more to a store that is not its own
 	}
-	if closeErr := n.close(closing); serveErr == nil {
-		return closeErr
-	}
-	return serveErr
+	return cmp.Or(serveErr, n.close(closing))
 }
 
 func (s *server) ready() error { return (*s.readiness.Load())() }
@@ -138,7 +141,7 @@ func (s *server) notReady(reason string) {
 	s.readiness.Store(&check)
 }
 
-// startAdmin serves the probes from before the recovery until after the checkpoint.
+// startAdmin serves the health probes from before the log's recovery until after the final checkpoint.
 func (s *server) startAdmin(ctx context.Context, n *node) (stop func()) {
 	if s.listeners.admin == nil {
 		return func() {}
@@ -148,9 +151,9 @@ func (s *server) startAdmin(ctx context.Context, n *node) (stop func()) {
 	go func() {
 		defer close(done)
 		err := http.ServeAdmin(ctx, s.listeners.admin, http.AdminConfig{
-			Ready: s.ready, Groups: func() *group.Coordinator { return n.groups }, Metrics: n.metrics, PeerTLS: s.tlsOf(httpListener),
-			Broker: s.broker.Load, TLS: s.tlsOf(adminListener), AllowedHosts: s.config.allowedHosts(), Logger: s.config.Logger,
-			NodeCertificates: n.nodeCertificates,
+			Ready: s.ready, Broker: s.broker.Load, Groups: func() *group.Coordinator { return n.groups }, Metrics: n.metrics,
+			TLS: s.listeners.tlsOf(adminListener), PeerTLS: s.listeners.tlsOf(httpListener), NodeCertificates: n.nodeCertificates,
+			AllowedHosts: s.config.allowedHosts(), Logger: s.config.Logger,
 		})
 		if err != nil {
 			s.config.Logger.Error("the admin listener has stopped", "error", err)
@@ -162,33 +165,30 @@ func (s *server) startAdmin(ctx context.Context, n *node) (stop func()) {
 	}
 }
 
-// serve runs the front ends until there is a reason to stop, hands the shards over, and drains them.
-// It returns the time by which the whole shutdown must be over.
+// serve runs the protocol servers until there is a reason to stop. It then hands the shards over, and drains the
+// requests. It returns the time by which the whole shutdown must be over.
 func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ error) {
 	open, drain := context.WithCancel(context.WithoutCancel(ctx))
 	defer drain()
-	frontEnds, serving := errgroup.WithContext(open)
-	if s.certificates != nil {
-		s.certificates.hosts, s.certificates.advertised = s.tlsHosts(n.nodes == nil)
+	tasks, serving := errgroup.WithContext(open)
+	if c := s.listeners.certificates; c != nil {
+		c.hosts, c.advertised = s.listeners.tlsHosts(n.nodes == nil)
 		publish := n.certificatePublisher(s.config.NodeID)
-		s.certificates.renew(serving, publish)
-		n.metrics.WatchCertificate(s.certificates.expiry)
-		frontEnds.Go(func() error {
-			s.certificates.follow(serving, publish)
-			return nil
-		})
+		c.renew(serving, publish)
+		n.metrics.WatchCertificate(c.expiry)
+		tasks.Go(func() error { return c.follow(serving, publish) })
 	}
-	for _, run := range s.frontEnds(serving, n) {
-		frontEnds.Go(run)
-	}
-	n.metrics.Watch(metrics.Sources{Engine: n.engine, Catalog: n.gauges, Ready: s.ready, OwnedShards: n.member.OwnedShards})
+	s.startProtocols(serving, tasks, n)
+	tasks.Go(func() error { return n.awaitFailure(serving) })
+	tasks.Go(func() error { return n.expire(serving, s.config) })
+	n.metrics.Watch(metrics.Sources{Engine: n.engine, Catalog: n.gauges, Ready: s.ready, OwnedShards: n.cluster.OwnedShards})
 	s.broker.Store(n.broker)
 	joining, cancel := context.WithTimeout(ctx, s.config.NodeTimeout)
-	n.member.AwaitShards(joining)
+	n.cluster.AwaitShards(joining)
 	cancel()
 	ready := withoutDetail(n.broker.Ready, s.config.Logger)
 	s.readiness.Store(&ready)
-	s.config.OnReady(s.places(n))
+	s.config.OnReady(s.locations(n))
 
 	select {
 	case <-ctx.Done():
@@ -198,42 +198,92 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	s.notReady("shutting down")
 	leaving, cancel := context.WithTimeout(serving, s.config.ShutdownTimeout/2)
 	defer cancel()
-	if n.member.Leave(leaving) && leaving.Err() == nil {
-		time.Sleep(referralTime)
+	othersServe := n.cluster.Leave(leaving)
+	if othersServe && leaving.Err() == nil {
+		time.Sleep(redirectTime)
 	}
 	drain()
-	return deadline, frontEnds.Wait()
+	return deadline, tasks.Wait()
 }
 
-// frontEnds each run until ctx ends, or the node cannot go on.
-func (s *server) frontEnds(ctx context.Context, n *node) []func() error {
-	config, drainTimeout := s.config, s.config.ShutdownTimeout/2
-	return []func() error{func() error {
-		return kafka.Serve(ctx, kafka.Listeners{Public: s.listeners.kafka, Internal: s.listeners.internalKafka}, kafka.Config{
+func (s *server) startProtocols(ctx context.Context, tasks *errgroup.Group, n *node) {
+	config, l, drainTimeout := s.config, &s.listeners, s.config.ShutdownTimeout/2
+	tasks.Go(func() error {
+		return kafka.Serve(ctx, kafka.Listeners{Public: l.kafka, Internal: l.internalKafka}, kafka.Config{
 			Broker: n.broker, Groups: n.groups, Transactions: n.transactions, Advertise: config.KafkaAdvertise,
 			InternalAdvertise: config.InternalKafkaAdvertise,
-			TLS:               s.tlsOf(kafkaListener), InternalTLS: s.tlsOf(internalKafkaListener), CertificateName: config.Security.nameOf,
+			TLS:               l.tlsOf(kafkaListener), InternalTLS: l.tlsOf(internalKafkaListener), CertificateName: config.Security.nameOf,
 			SASLMaxSession: config.Security.MaxSession, MaxConnections: config.MaxConnections,
 			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
 		})
-	}, func() error {
-		return http.Serve(ctx, http.Listeners{Pico: s.listeners.http, DurableStreams: s.listeners.durable}, http.Config{
-			Broker: n.broker, TLS: s.tlsOf(httpListener), AllowedHosts: config.allowedHosts(), MaxConnections: config.MaxConnections,
+	})
+	tasks.Go(func() error {
+		return http.Serve(ctx, http.Listeners{Pico: l.http, DurableStreams: l.durable}, http.Config{
+			Broker: n.broker, TLS: l.tlsOf(httpListener), AllowedHosts: config.allowedHosts(), MaxConnections: config.MaxConnections,
 			CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes, NodeCertificates: n.nodeCertificates,
 			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect,
 			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
 		})
-	}, func() error {
-		select {
-		case <-n.engine.Done():
-			return fmt.Errorf("the node has stopped: %w", n.blameFlags(n.engine.Err()))
-		case <-n.member.Done():
-			return fmt.Errorf("the node has stopped: %w", n.blameFlags(n.member.Err()))
-		case <-ctx.Done():
+	})
+}
+
+// Locations says where a node listens and keeps its data. A field is empty if the node has no such thing.
+type Locations struct {
+	Kafka, InternalKafka   string // host:port
+	HTTP, Durable, Admin   string // URLs
+	Storage, Log, Metadata string
+}
+
+func (s *server) locations(n *node) Locations {
+	l := &s.listeners
+	at := Locations{
+		Kafka: l.kafka.Addr().String(), HTTP: l.urlOf(l.http, httpListener), Durable: l.urlOf(l.durable, httpListener),
+		Admin: l.urlOf(l.admin, adminListener), Storage: n.stores.data.Info().URL, Metadata: n.db.Location(),
+	}
+	if l.internalKafka != nil {
+		at.InternalKafka = l.internalKafka.Addr().String()
+	}
+	if n.stores.log != nil {
+		at.Log = n.stores.log.Info().URL
+	}
+	return at
+}
+
+// Overrides replace everything that a node would open itself. Durable, LogStore and Nodes may be nil.
+type Overrides struct {
+	Kafka, HTTP, Durable, Admin net.Listener
+	Store, LogStore             storage.Store
+	DB                          *sqldb.DB
+	Nodes                       cluster.Store
+	Now                         func() time.Time
+}
+
+// RunOn is [Run] for tests of whole nodes.
+func RunOn(ctx context.Context, config Config, in Overrides) error {
+	s := &server{config: config, listeners: listeners{config: config, kafka: in.Kafka, http: in.HTTP, durable: in.Durable, admin: in.Admin}}
+	defer s.listeners.close()
+	return s.run(ctx, &node{stores: stores{data: in.Store, log: in.LogStore}, db: in.DB, nodes: in.Nodes, now: in.Now})
+}
+
+// These are all that /ready reveals about a failure, because it needs no credential.
+var (
+	errNotServing = fmt.Errorf("%w: the database or the storage is failing; the node's log says why", core.ErrUnavailable)
+	errDiskFull   = fmt.Errorf("%w: a disk is full; delete topics or other files", core.ErrUnavailable)
+)
+
+// withoutDetail logs check's error and returns a general error instead, as the real error may name a database user, a
+// bucket or an address.
+func withoutDetail(check func() error, logger *slog.Logger) func() error {
+	warnings := &rate.Sometimes{Interval: 10 * time.Second}
+	return func() error {
+		err := check()
+		if err == nil {
 			return nil
 		}
-	}, func() error {
-		n.expire(ctx, config)
-		return nil
-	}}
+		warnings.Do(func() { logger.Warn("The node is not ready", "error", err) })
+		if errors.Is(err, syscall.ENOSPC) {
+			return errDiskFull
+		}
+		return errNotServing
+	}
 }

@@ -28,8 +28,9 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 		Data: must(ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0",
 		NodeID: 1, ShutdownTimeout: time.Minute, Logger: logger, OnReady: func(Locations) {},
 	}}
-	defer s.listeners.close()
-	if err := s.listeners.bind(ctx, s.config); err != nil {
+	s.listeners.config = s.config
+defer s.listeners.close()
+	if err := s.listeners.bind(ctx); err != nil {
 		t.Fatal(err)
 	}
 	n := &node{now: time.Now, metrics: metrics.New()}

@@ -50,8 +50,7 @@ type Config struct {
 	Bootstrap string
 	// Propagate waits until the other nodes have applied a change.
 	Propagate func(context.Context)
-	// Logger may be nil.
-	Logger *slog.Logger
+	Logger    *slog.Logger // may be nil
 }
 
 // Guard authenticates clients. Its parts manage the ACLs, tokens, users and quotas. All are safe for concurrent use.

@@ -44,7 +44,10 @@ type Quota struct {
 	Values map[string]float64
 }
 
-// Quotas lists all.
+// Quotas lists, edits and looks up client quotas.
+type Quotas struct{ registry *registry }
+
+// List returns every quota.
 func (m *Quotas) List(who Principal) ([]Quota, error) {
 	if err := who.Check(DescribeConfigs, Cluster()); err != nil {
 		return nil, err

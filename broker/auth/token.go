@@ -204,7 +204,7 @@ func (s *state) controls(p Principal, id string) bool {
 	return p.kind == bearer && !p.Ended() && slices.Contains(s.issuerChain(id), p.name)
 }
 
-// Tokens lists those that have not expired and that answer to who, or with Describe on the cluster all.
+// List returns the unexpired tokens that who controls, or all unexpired tokens if who may describe the cluster.
 func (m *Tokens) List(who Principal) (infos []TokenInfo, _ error) {
 	denied := m.registry.checkAdmin(who, Describe)
 	if denied != nil && who.kind != bearer {

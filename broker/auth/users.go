@@ -27,7 +27,13 @@ type User struct {
 // credential does not depend on the password, so that connections survive a change of password, as they do in Kafka.
 func (u User) credential() credential { return credential{user, u.Name, ""} }
 
-// Users has the passwords of each.
+// Users lists and edits the users that log in with a password.
+type Users struct {
+	registry *registry
+	secrets  nodeSecrets
+}
+
+// List returns each user's verifiers, by name.
 func (m *Users) List(who Principal) (map[string][]User, error) {
 	if err := who.Check(Describe, Cluster()); err != nil {
 		return nil, err

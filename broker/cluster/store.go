@@ -9,15 +9,12 @@ import (
 	"github.com/pico/pico/engine/catalog"
 )
 
+// ErrReplaced ends a node's membership. The other errors reject a change to the placement.
 var (
-	// ErrReplaced means that a process that started later has this node's id.
 	ErrReplaced = errors.New("another process has started with this node's id")
-	// ErrNoNode means that no node has the id.
-	ErrNoNode = errors.New("no such node")
-	// ErrNotUp means that the node cannot be given a shard.
-	ErrNotUp = errors.New("the node is not up")
-	// ErrAlone means that shards cannot be placed, because the cluster can have only one node.
-	ErrAlone = errors.New("a node on SQLite is alone, and has all the shards; a cluster needs Postgres")
+	ErrNoNode   = errors.New("no such node")
+	ErrNotUp    = errors.New("the node is not up")
+	ErrAlone    = errors.New("a node on SQLite is alone, and has all the shards; a cluster needs Postgres")
 )
 
 // Store is the cluster's tables. Package meta keeps them in Postgres. It is safe for concurrent use.

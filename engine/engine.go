@@ -6,14 +6,15 @@
 // into data objects. [Open] recovers whatever an earlier engine left, by the same
 // code whether that engine crashed, is frozen, or still runs.
 //
-// This package is the part of package core that Pico promises to other programs. It has no logic of its own.
-// The types and functions of core that it names have the full documentation.
+// This package is the part of packages core and repair that Pico promises to other programs. It has no logic of its own.
+// The types and functions that it names have the full documentation.
 package engine
 
 import (
 	"context"
 
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 )
 
 // Engine serves a catalog's streams. It is safe for concurrent use.
@@ -51,10 +52,10 @@ func (e *Engine) Stats() Stats { return e.core.Stats() }
 
 // Check reads everything that the catalog names, and reports what is missing or damaged. It changes nothing.
 func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
-	return core.Check(ctx, config)
+	return repair.Check(ctx, config)
 }
 
 // Restore brings a catalog that comes from a backup up to date with its store. No engine may be running.
 func Restore(ctx context.Context, config RestoreConfig) (RestoreSummary, error) {
-	return core.Restore(ctx, config)
+	return repair.Restore(ctx, config)
 }

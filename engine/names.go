@@ -1,35 +1,37 @@
 package engine
 
 import (
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storage"
 )
 
 // The arguments and results of the engine's calls. Each is documented where it is declared.
 type (
-	Aborted        = core.Aborted
-	CheckConfig    = core.CheckConfig
-	CheckSummary   = core.CheckSummary
-	Compaction     = core.Compaction
+	Aborted        = catalog.Aborted
+	CheckConfig    = repair.CheckConfig
+	CheckSummary   = repair.CheckSummary
+	Compaction     = catalog.Compaction
 	Config         = core.Config
-	Fault          = core.Fault
+	Fault          = repair.Fault
 	Found          = core.Found
 	Header         = core.Header
-	Loss           = core.Loss
-	LossKind       = core.LossKind
+	Loss           = repair.Loss
+	LossKind       = repair.LossKind
 	LostLogError   = core.LostLogError
 	Page           = core.Page
-	Policy         = core.Policy
+	Policy         = catalog.Policy
 	Read           = core.Read
 	Receipt        = core.Receipt
 	Record         = core.Record
-	RestoreConfig  = core.RestoreConfig
-	RestoreSummary = core.RestoreSummary
+	RestoreConfig  = repair.RestoreConfig
+	RestoreSummary = repair.RestoreSummary
 	Stats          = core.Stats
 	Store          = storage.Store
 	StoreInfo      = storage.StoreInfo
 	StoredObject   = storage.StoredObject
-	StreamID       = core.StreamID
+	StreamID       = catalog.StreamID
 	StreamInfo     = core.StreamInfo
 	Write          = core.Write
 	Writer         = core.Writer
@@ -37,12 +39,12 @@ type (
 
 // The limits of an append, and what [Restore] reports.
 const (
-	AsidePrefix   = core.AsidePrefix
-	LossAborted   = core.LossAborted
-	LossDetached  = core.LossDetached
-	LossGone      = core.LossGone
-	LossLog       = core.LossLog
-	LossUnknown   = core.LossUnknown
+	AsidePrefix   = storage.AsidePrefix
+	LossAborted   = repair.LossAborted
+	LossDetached  = repair.LossDetached
+	LossGone      = repair.LossGone
+	LossLog       = repair.LossLog
+	LossUnknown   = repair.LossUnknown
 	MaxBatchBytes = core.MaxBatchBytes
 	MaxLabelBytes = core.MaxLabelBytes
 )

@@ -8,31 +8,32 @@ import (
 
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/meta/sqldb"
 )
 
-// Fault is a [core.Fault], with the topic and partition of its stream if they are known.
+// Fault is a [repair.Fault], with the topic and partition of its stream if they are known.
 type Fault struct {
-	core.Fault
+	repair.Fault
 	Topic     string
 	Partition int
 }
 
-// Check is [core.Check] on a node's data.
-func Check(ctx context.Context, data Data, found func(Fault), progress func(done, total int64)) (core.CheckSummary, error) {
+// Check is [repair.Check] on a node's data.
+func Check(ctx context.Context, data Data, found func(Fault), progress func(done, total int64)) (repair.CheckSummary, error) {
 	if data.InMemory() {
-		return core.CheckSummary{}, errors.New("what a node has in memory cannot be checked from outside it")
+		return repair.CheckSummary{}, errors.New("what a node has in memory cannot be checked from outside it")
 	}
 	db, err := sqldb.OpenReadOnly(ctx, data.metaURL)
 	if err != nil {
-		return core.CheckSummary{}, fmt.Errorf("--meta-url: %w", err)
+		return repair.CheckSummary{}, fmt.Errorf("--meta-url: %w", err)
 	}
 	defer db.Close()
 	store, err := objstore.OpenReadOnly(ctx, data.storageURL)
 	if err != nil {
-		return core.CheckSummary{}, fmt.Errorf("--storage: %w", err)
+		return repair.CheckSummary{}, fmt.Errorf("--storage: %w", err)
 	}
-	return core.Check(ctx, core.CheckConfig{Store: store, Catalog: db.Catalog(), Progress: progress, Found: func(f core.Fault) {
+	return repair.Check(ctx, repair.CheckConfig{Store: store, Catalog: db.Catalog(), Progress: progress, Found: func(f repair.Fault) {
 		fault := Fault{Fault: f}
 		fault.Topic, fault.Partition = partitionOf(ctx, db, f.Stream)
 		found(fault)

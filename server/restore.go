@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/internal/retry"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -23,20 +24,20 @@ type RestoreConfig struct {
 	Lost        func(Loss)
 }
 
-// Loss is a [core.Loss], with the topic and partition of its stream if they are known.
+// Loss is a [repair.Loss], with the topic and partition of its stream if they are known.
 type Loss struct {
-	core.Loss
+	repair.Loss
 	Topic     string
 	Partition int
 }
 
 // Restored is what [Restore] has done, and whether the nodes must start with auth.
 type Restored struct {
-	core.RestoreSummary
+	repair.RestoreSummary
 	AuthRequired bool
 }
 
-// Restore is [core.Restore] on a cluster's data.
+// Restore is [repair.Restore] on a cluster's data.
 func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error) {
 	data := config.Data
 	if data.InMemory() {
@@ -64,9 +65,9 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 		return none, err
 	}
 	s.fullURLs = map[string]string{db.Location(): data.metaURL}
-	summary, err := core.Restore(ctx, core.RestoreConfig{
+	summary, err := repair.Restore(ctx, repair.RestoreConfig{
 		Store: s.data, LogStore: s.log, OpenStore: s.openLog, Catalog: db.Catalog(), Quiet: config.NodeTimeout, AbandonLogs: config.AbandonLogs,
-		Lost: func(l core.Loss) {
+		Lost: func(l repair.Loss) {
 			loss := Loss{Loss: l}
 			loss.Topic, loss.Partition = partitionOf(ctx, db, l.Stream)
 			config.Lost(loss)

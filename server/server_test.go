@@ -29,7 +29,7 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 		NodeID: 1, ShutdownTimeout: time.Minute, Logger: logger, OnReady: func(Locations) {},
 	}}
 	s.listeners.config = s.config
-defer s.listeners.close()
+	defer s.listeners.close()
 	if err := s.listeners.bind(ctx); err != nil {
 		t.Fatal(err)
 	}

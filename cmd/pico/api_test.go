@@ -23,7 +23,9 @@ var update = flag.Bool("update", false, "add what is new to the record of the ex
 var promised = []string{"engine", "engine/objstore", "meta"}
 
 // publicNames gives the name by which users know a type that one of Pico's own packages declares.
-var publicNames = strings.NewReplacer("engine/catalog.Catalog", "(the catalog)", "engine/catalog.", "engine.", "engine/core.", "engine.", "engine/storage.", "engine.")
+var publicNames = strings.NewReplacer(
+	"engine/catalog.Catalog", "(the catalog)", "engine/catalog.", "engine.", "engine/core.", "engine.", "engine/repair.", "engine.", "engine/storage.", "engine.",
+)
 
 func TestTheExportedAPIIsAsRecorded(t *testing.T) {
 	const module, record = "github.com/pico/pico/", "../../api.txt"

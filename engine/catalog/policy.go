@@ -16,25 +16,24 @@ type Policy struct {
 	Compaction *Compaction `json:"compaction,omitempty"`
 }
 
-// Compaction says when a stream's dirty records, those that no pass has seen, are
-// worth a pass. As on Kafka, a pass drops any record with no key.
+// Compaction says when a stream's dirty records, which are those that no pass has seen, are worth a pass.
+// As on Kafka, a pass drops any record that has no key, and a record with a nil value is a tombstone.
 type Compaction struct {
-	// TombstoneMs is how long a record with no value outlasts its first pass.
+	// TombstoneMs is how long a tombstone is kept after its first pass.
 	TombstoneMs int64 `json:"tombstone_ms"`
 	// A record is left alone for MinLagMs. After MaxLagMs, unless that is 0, it gets
-	// its pass whatever the settings below say.
+	// a pass whatever the settings below say.
 	MinLagMs int64 `json:"min_lag_ms"`
 	MaxLagMs int64 `json:"max_lag_ms"`
 	// DirtyRatio is the least share of the stream's bytes that must be dirty.
 	DirtyRatio float64 `json:"dirty_ratio"`
-	// The dirty records must also come to GatherBytes, or the first be GatherMs old.
-	// Neither counts as more than the engine's own: 16 MiB, and 60 upkeep intervals.
+	// The dirty records must also come to GatherBytes, or the first of them must be GatherMs old. These stand in for
+	// Kafka's segment size and age. The engine caps them at 16 MiB, and at 60 upkeep intervals.
 	GatherBytes int64 `json:"gather_bytes"`
 	GatherMs    int64 `json:"gather_ms"`
 }
 
-// UpkeepDelay is how long a new record can give upkeep nothing to do, in
-// milliseconds, or [Never].
+// UpkeepDelay is how long after an append upkeep can be sure to have nothing to do for it, in milliseconds, or [Never].
 func UpkeepDelay(p Policy) int64 {
 	switch {
 	case p.RetentionBytes != nil || p.Compaction != nil:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 )
 
 func TestArgumentsThatCannotWorkAreRefusedAndDoNoHarm(t *testing.T) {
@@ -22,11 +23,11 @@ func TestArgumentsThatCannotWorkAreRefusedAndDoNoHarm(t *testing.T) {
 		if _, err := core.Open(r.Context(), core.Config{Store: r.store, LogStore: storeNamed(""), Catalog: r.catalog}, core.Node{}); err == nil {
 			r.Error("a log's store with no URL was taken")
 		}
-		if _, err := core.Restore(r.Context(), core.RestoreConfig{}); err == nil {
+		if _, err := repair.Restore(r.Context(), repair.RestoreConfig{}); err == nil {
 			r.Error("nothing was restored")
 		}
 		r.put(id, plain("a"))
 		r.checkpoint()
-		r.must(errorOf(core.Check(r.Context(), core.CheckConfig{Store: r.store, Catalog: r.catalog})))
+		r.must(errorOf(repair.Check(r.Context(), repair.CheckConfig{Store: r.store, Catalog: r.catalog})))
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storetest"
 )
 
@@ -45,7 +46,7 @@ func TestCheckNamesWhatDamageTouches(t *testing.T) {
 					}
 					return run()
 				})
-				if got := r.faults(); !slices.EqualFunc(got, c.want, func(f core.Fault, want string) bool {
+				if got := r.faults(); !slices.EqualFunc(got, c.want, func(f repair.Fault, want string) bool {
 					place, mention, _ := strings.Cut(want, " ")
 					return fmt.Sprintf("%d:%d-%d", f.Stream, f.Start, f.End) == place && strings.Contains(f.Err.Error(), mention)
 				}) {

@@ -18,11 +18,11 @@ type Config struct {
 	// Catalog holds the metadata, and comes from package meta. It belongs to this one store.
 	// Its methods are the engine's own, and may change.
 	Catalog catalog.Catalog
-	// LogStore holds the log, if that is not to be in Store.
+	// LogStore holds the write-ahead log, if that is not to be in Store.
 	LogStore storage.Store
-	// OpenStore opens a store by its URL, to recover a log that an earlier engine
-	// kept in neither Store nor LogStore.
+	// OpenStore opens a store by its URL, to recover a log that an earlier engine kept in neither Store nor LogStore.
 	OpenStore func(ctx context.Context, url string) (storage.Store, error)
+
 	// LogCacheBytes bounds the recent appends in memory. When those that are not
 	// yet checkpointed fill it, writers wait. The default is 128 MiB.
 	LogCacheBytes int64
@@ -30,22 +30,24 @@ type Config struct {
 	BlockCacheBytes int64
 	// KeyMapBytes bounds the keys that a pass of compaction holds. The default is 32 MiB.
 	KeyMapBytes int64
+
 	// UpkeepInterval is how often upkeep looks for work. The default is a minute.
 	UpkeepInterval time.Duration
-	// PurgeAfter is how long deleted records may stay in an object that has others
-	// which are live. The default is a day.
+	// PurgeAfter is how long deleted records may stay in an object that also has live records. The default is a day.
 	PurgeAfter time.Duration
 	// DeleteGrace is how long garbage stays in the store. The default is 10 seconds.
 	DeleteGrace time.Duration
+
 	// AbandonLog names a log that [Open] has reported in a [LostLogError]. Whatever
-	// cannot be read of it is then given up, acknowledged or not. So that no offset is given out
+	// cannot be read of that log is then given up, acknowledged or not. So that no offset is given out
 	// twice, each of the log's streams then skips a million million offsets.
 	AbandonLog int64
+
 	// Now is the wall clock, by which records, producers and tombstones age. The default is [time.Now].
 	Now func() time.Time
-	// OnWrite, if set, hears of each. It must not block.
+	// OnWrite, if set, is called for each acknowledged write to the log. It must not block.
 	OnWrite func(Write)
-	// Logger hears of failures that the engine is riding out. The default is silent.
+	// Logger is told of failures that the engine is retrying. The default is silent.
 	Logger *slog.Logger
 }
 
@@ -53,55 +55,27 @@ type Config struct {
 type Node struct {
 	// NodeID is recorded with the log.
 	NodeID int32
-	// Shared lets engines with different NodeIDs run side by side. Each then starts with no shard,
-	// and its caller decides what to claim, to release and to take over. One that is taken
-	// over goes on with a new log.
+	// Shared lets engines with different NodeIDs run on one catalog. Each then starts with no shard, and its caller
+	// decides what to claim, to release and to take over. An engine that is taken over goes on with a new log.
 	Shared bool
-	// CheckpointInterval is the longest that an append waits for a checkpoint, and so
-	// to be seen by upkeep. The default is a minute, or the interval of upkeep if that is less.
+	// CheckpointInterval is the longest that an append waits for a checkpoint, which upkeep needs in order
+	// to see it. The default is a minute, or UpkeepInterval if that is less.
 	CheckpointInterval time.Duration
 }
 
-// settings is all that an engine was opened with.
-type settings struct {
-	Config
-	Node
-}
-
-func (c settings) check() error {
-	switch {
-	case c.Store == nil || c.Catalog == nil:
-		return errors.New("an engine needs a Store and a Catalog")
-	case c.Store.Info().URL == "" || c.LogStore != nil && c.LogStore.Info().URL == "":
-		return errors.New("a Store's Info needs a URL, by which its logs are found again")
-	case min(c.LogCacheBytes, c.BlockCacheBytes, c.KeyMapBytes) < 0, min(c.UpkeepInterval, c.PurgeAfter, c.CheckpointInterval, c.DeleteGrace) < 0:
+func (c *Config) fillDefaults(n *Node) error {
+	if min(c.LogCacheBytes, c.BlockCacheBytes, c.KeyMapBytes) < 0 || min(c.UpkeepInterval, c.PurgeAfter, c.DeleteGrace, n.CheckpointInterval) < 0 {
 		return errors.New("a size or a duration cannot be negative")
-	}
-	return nil
-}
-
-func (c settings) withDefaults() settings {
-	if c.LogStore == nil || c.LogStore.Info().URL == c.Store.Info().URL {
-		c.LogStore = c.Store
 	}
 	c.LogCacheBytes = cmp.Or(c.LogCacheBytes, 128<<20)
 	c.BlockCacheBytes = cmp.Or(c.BlockCacheBytes, 64<<20)
 	c.KeyMapBytes = cmp.Or(c.KeyMapBytes, 32<<20)
 	c.UpkeepInterval, c.PurgeAfter = cmp.Or(c.UpkeepInterval, time.Minute), cmp.Or(c.PurgeAfter, 24*time.Hour)
-	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, min(c.UpkeepInterval, time.Minute))
+	n.CheckpointInterval = cmp.Or(n.CheckpointInterval, min(c.UpkeepInterval, time.Minute))
 	c.DeleteGrace = cmp.Or(c.DeleteGrace, 10*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	if c.Now == nil {
 		c.Now = time.Now
 	}
-	return c
-}
-
-// logLocation is [catalog.Log.Location] for this engine's logs. A log that is with the
-// data has none, so that the two can be moved together.
-func (c Config) logLocation() string {
-	if url := c.LogStore.Info().URL; url != c.Store.Info().URL {
-		return url
-	}
-	return ""
+	return nil
 }

@@ -1,61 +1,70 @@
-// Package core is the engine.
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync/atomic"
 	"time"
 
+	"github.com/pico/pico/engine/internal/backend"
 	"github.com/pico/pico/engine/internal/cache"
-	"github.com/pico/pico/engine/storage"
-	"github.com/pico/pico/engine/vfs"
+	"github.com/pico/pico/engine/internal/disk"
+	"github.com/pico/pico/engine/internal/work"
+	"github.com/pico/pico/internal/retry"
 )
 
 const (
-	// lockFile is in each directory that an engine uses.
-	lockFile = "lock"
-	// complaintInterval is how often an engine that cannot open a new log says so.
-	complaintInterval = 10 * time.Second
+	// reopenLogInterval is how often an engine that cannot open a new log says so.
+	reopenLogInterval = 10 * time.Second
+	// reopenProbeTimeout is long, because a slow store is better than no log at all.
+	reopenProbeTimeout = 10 * time.Second
 )
 
 // Engine serves a catalog's streams. It is safe for concurrent use.
 type Engine struct {
-	config      settings
-	clusterID   string
-	unlock      func()
-	cache       *cache.Cache
-	watch       *storeWatch
-	disks       disks
-	checkpoints atomic.Int64
-	// current is the latest tenure. While the next one opens, it is one that has ended.
-	current atomic.Pointer[tenure]
+	shared    shared
+	clusterID string
+	unlock    func()
+	watch     *backend.Watch
 
+	// current is the latest term. While the next term opens, it is one that has ended.
+	current atomic.Pointer[term]
 	closing atomic.Bool
 	stop    context.CancelFunc
 	done    chan struct{}
 	err     error
 }
 
-// Open starts an engine. It takes over every earlier log, so an engine that is
-// still running on the same catalog stops, having lost nothing. A directory
-// admits one engine at a time: a second gets [ErrLocked].
-func Open(ctx context.Context, c Config, node Node) (*Engine, error) {
-	config := settings{c, node}
-	if err := config.check(); err != nil {
+// shared is what outlives a term.
+type shared struct {
+	config      Config
+	node        Node
+	backend     backend.Backend
+	disks       disk.Disks
+	cache       *cache.Cache
+	checkpoints *atomic.Int64
+}
+
+// Open starts an engine. Unless the node is part of a cluster it takes over every earlier log, so an engine that is still
+// running on the same catalog stops, having lost nothing. A directory admits one engine at a time: a second gets [ErrLocked].
+func Open(ctx context.Context, config Config, node Node) (*Engine, error) {
+	b, err := backend.Backend{Store: config.Store, LogStore: config.LogStore, Catalog: config.Catalog, OpenStore: config.OpenStore}.Checked()
+	if err := cmp.Or(err, config.fillDefaults(&node)); err != nil {
 		return nil, err
 	}
-	config = config.withDefaults()
-	unlock, err := lockStores(config.Config)
+	unlock, err := b.Lock()
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{config: config, unlock: unlock, disks: openDisks(config.Config), cache: cache.New(config.BlockCacheBytes), done: make(chan struct{})}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	e.stop, e.watch = stop, watchStores(life, &e.config)
-	if err := e.open(ctx, life); err != nil {
+	e := &Engine{unlock: unlock, stop: stop, done: make(chan struct{})}
+	if node.Shared {
+		e.watch = b.Watch(life, node.NodeID)
+	}
+	e.shared = shared{config, node, b, disk.Open(b.Store, b.LogStore), cache.New(config.BlockCacheBytes), new(atomic.Int64)}
+	if err := e.openFirstTerm(ctx, life); err != nil {
 		e.release()
 		return nil, err
 	}
@@ -63,116 +72,86 @@ func Open(ctx context.Context, c Config, node Node) (*Engine, error) {
 	return e, nil
 }
 
-func (e *Engine) open(ctx, life context.Context) error {
-	cluster, err := e.config.Catalog.Cluster(ctx)
+func (e *Engine) openFirstTerm(ctx, life context.Context) error {
+	cluster, err := e.shared.backend.Catalog.Cluster(ctx)
 	if err != nil {
 		return fmt.Errorf("read the catalog: %w", err)
 	}
 	e.clusterID = cluster.ID
-	t := e.newTenure()
+	t := newTerm(e.shared, 0)
 	if err := t.open(ctx); err != nil {
-		t.discard()
-		t.cleanUpFailedStart(ctx, err)
-		t.withdrawMarker(ctx)
+		t.undoFailedStart(ctx, err)
 		return err
 	}
-	e.serve(life, t)
+	t.serve(life)
+	e.current.Store(t)
 	return nil
-}
-
-// lockStores locks those that are directories.
-func lockStores(c Config) (unlock func(), _ error) {
-	stores, locks := []storage.Store{c.Store}, []io.Closer(nil)
-	if c.logLocation() != "" {
-		stores = append(stores, c.LogStore)
-	}
-	unlock = func() {
-		for _, lock := range locks {
-			_ = lock.Close() // the file is empty
-		}
-	}
-	for _, store := range stores {
-		if store.Info().Files != nil {
-			lock, err := lockDirectory(store)
-			if err != nil {
-				unlock()
-				return nil, err
-			}
-			locks = append(locks, lock)
-		}
-	}
-	return unlock, nil
-}
-
-func lockDirectory(store storage.Store) (io.Closer, error) {
-	lock, err := store.Info().Files.Lock(lockFile)
-	switch {
-	case errors.Is(err, vfs.ErrLocked):
-		return nil, fmt.Errorf("%s is %w: stop that one, or use another directory", store.Info().URL, err)
-	case err != nil:
-		return nil, fmt.Errorf("lock %s: %w", store.Info().URL, err)
-	}
-	return lock, nil
 }
 
 func (e *Engine) release() {
 	e.stop()
-	e.watch.close()
-	e.cache.Close()
+	e.watch.Wait()
+	e.shared.cache.Close()
 	e.unlock()
 }
 
-// supervise follows a log that fails with a new one, which recovers it, until
-// the engine closes or has no right to go on.
+// supervise replaces each term that fails with a new one, which recovers the failed
+// term's log. It ends when the engine closes, or has no right to go on.
 func (e *Engine) supervise(life context.Context) {
 	defer close(e.done)
 	defer e.release()
-	for e.replaceTenure(life, e.current.Load().wait()) {
-		e.config.Logger.Info("A new log is open")
+	for e.replaceTerm(life, e.current.Load().wait()) {
+		e.shared.config.Logger.Info("A new log is open")
 	}
 }
 
-// replaceTenure reports whether a new tenure serves.
-func (e *Engine) replaceTenure(life context.Context, cause error) bool {
-	t := e.nextTenure()
+// replaceTerm reports whether a new term serves. The end of the last term counts as its first failure.
+func (e *Engine) replaceTerm(life context.Context, cause error) bool {
+	previous := e.current.Load().life.log
+	t := newTerm(e.shared, previous)
 	var logged time.Time
-	for delay := newBackoff(); !e.closing.Load(); {
-		fenced := errors.Is(cause, ErrFenced)
-		if fenced && !e.config.Shared || errors.Is(cause, ErrForeignCatalog) {
-			e.err = cause
-			break
+	err := work.Backoff.Do(life, func() error {
+		if logged.IsZero() {
+			return cause
 		}
-		if fenced {
+		// A new log gets shards, which a node that cannot reach all its stores would only lose again.
+		if err := e.watch.Probe(life, reopenProbeTimeout); err != nil {
+			return err
+		}
+		return t.open(life)
+	}, func(f retry.Failure) bool {
+		fenced := errors.Is(f.Err, ErrFenced)
+		switch {
+		case e.closing.Load():
+			return false
+		case fenced && !e.shared.node.Shared || errors.Is(f.Err, ErrForeignCatalog):
+			e.err = f.Err
+			return false
+		case fenced:
 			t.discard()
-			t = e.nextTenure()
+			t = newTerm(e.shared, previous)
 		}
-		if time.Since(logged) >= complaintInterval {
+		if time.Since(logged) >= reopenLogInterval {
 			logged = time.Now()
-			e.config.Logger.Error("The log cannot go on; opening a new one", "error", cause)
+			e.shared.config.Logger.Error("The log cannot go on; opening a new one", "error", f.Err)
 		}
-		if !delay.sleep(life) {
-			break
-		}
-		// A new log gets shards, which a node that lacks a part of its stores would only lose again.
-		if cause = e.watch.probe(life, patientProbeTimeout); cause == nil {
-			cause = t.open(life)
-		}
-		if cause == nil {
-			e.serve(life, t)
-			return true
-		}
+		return true
+	})
+	if err != nil {
+		t.discard()
+		return false
 	}
-	t.discard()
-	return false
+	t.serve(life)
+	e.current.Store(t)
+	return true
 }
 
-// Close refuses new appends, finishes those admitted, and checkpoints them.
-// If ctx ends first it stops where it is, which loses nothing that
-// was acknowledged: the next [Open] recovers the log.
+// Close refuses new appends, finishes those that were admitted, and checkpoints them. If ctx ends first, Close stops
+// where it is. That loses nothing that was acknowledged, because the next [Open] recovers the log.
 func (e *Engine) Close(ctx context.Context) error {
 	var err error
-	if e.closing.Swap(true) {
-		await(ctx, e.done)
+	if alreadyClosing := e.closing.Swap(true); alreadyClosing {
+		work.Await(ctx, e.done)
 	} else {
 		err = e.current.Load().finish(ctx)
 	}
@@ -184,15 +163,12 @@ func (e *Engine) Close(ctx context.Context) error {
 // Done is closed when the engine has stopped, through Close or by itself.
 func (e *Engine) Done() <-chan struct{} { return e.done }
 
-// Err says why the engine stopped by itself, and is nil if it has not. It
-// matches [ErrFenced] or [ErrForeignCatalog].
+// Err says why the engine stopped by itself, and is nil if it has not. It matches [ErrFenced] or [ErrForeignCatalog].
 func (e *Engine) Err() error {
-	select {
-	case <-e.done:
+	if work.Ready(e.done) {
 		return e.err
-	default:
-		return nil
 	}
+	return nil
 }
 
 // ClusterID is the id that the catalog and the store share.

@@ -2,44 +2,28 @@ package core
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/internal/batch"
 )
 
-// Found is a record that a search by time led to. With none, every field is -1.
+// Found is the record that a search by time found. If there was none, every field is -1.
 type Found struct {
 	Offset, Timestamp int64
 	LeaderEpoch       int32
-}
-
-// FindTime finds the first record whose timestamp, in Unix milliseconds, is at
-// least the given one.
-func (e *Engine) FindTime(ctx context.Context, id StreamID, timestamp int64) (Found, error) {
-	return e.current.Load().search(ctx, id, timeSearch{least: timestamp})
-}
-
-// FindMaxTime finds the first record that has the stream's largest timestamp.
-func (e *Engine) FindMaxTime(ctx context.Context, id StreamID) (Found, error) {
-	t := e.current.Load()
-	largest, err := t.search(ctx, id, timeSearch{forLargest: true})
-	if err != nil || largest.Timestamp < 0 {
-		return largest, err
-	}
-	return t.search(ctx, id, timeSearch{least: largest.Timestamp})
 }
 
 // A timeSearch goes through a stream in order, and passes over every extent, run
 // and batch whose largest timestamp is below least.
 type timeSearch struct {
 	least int64
-	// forLargest raises least at each find instead of stopping. It finds only the
-	// timestamp, since it takes the word of whatever lies wholly past the start.
+	// forLargest raises least at each find instead of stopping. It finds only the timestamp, not the offset,
+	// since it trusts the MaxTimestamp of any extent, run or batch that lies wholly past the stream's start.
 	forLargest bool
 
 	start int64
@@ -47,9 +31,9 @@ type timeSearch struct {
 	done  bool
 }
 
-func (t *tenure) search(ctx context.Context, id StreamID, initial timeSearch) (Found, error) {
+func (r *reader) search(ctx context.Context, id StreamID, initial timeSearch) (Found, error) {
 	for {
-		s, err := t.lockStream(ctx, id)
+		s, err := r.streams.lock(ctx, id)
 		if err != nil {
 			return Found{}, err
 		}
@@ -58,10 +42,10 @@ func (t *tenure) search(ctx context.Context, id StreamID, initial timeSearch) (F
 
 		var search timeSearch
 		complete := false
-		err = t.twice(ctx, id, start, func() error {
+		err = r.readTwice(ctx, id, start, func() error {
 			search = initial
 			search.start, search.found = start, Found{-1, -1, -1}
-			err := t.searchStored(ctx, id, &search, tailStart)
+			err := r.searchStored(ctx, id, &search, tailStart)
 			if err == nil {
 				err = search.inTail(tail, tailStart)
 			}
@@ -74,7 +58,7 @@ func (t *tenure) search(ctx context.Context, id StreamID, initial timeSearch) (F
 	}
 }
 
-// enters reports whether the search must look inside what has these offsets.
+// enters reports whether the search must look inside an extent, run or batch.
 func (s *timeSearch) enters(start, end, maxTimestamp int64) bool {
 	if s.done || end <= s.start || maxTimestamp < s.least {
 		return false
@@ -92,16 +76,17 @@ func (s *timeSearch) record(f Found) {
 	s.least = f.Timestamp + 1
 }
 
-func (t *tenure) searchStored(ctx context.Context, id StreamID, s *timeSearch, until int64) error {
+func (r *reader) searchStored(ctx context.Context, id StreamID, s *timeSearch, until int64) error {
 	const pageSize = 256
 	for from := s.start; from < until && !s.done; {
-		extents, err := t.Catalog.Extents(ctx, catalog.ExtentQuery{Stream: id, From: from, MinTimestamp: s.least, Limit: pageSize})
+		extents, err := r.life.catalog.Extents(ctx, catalog.ExtentQuery{Stream: id, From: from, MinTimestamp: s.least, Limit: pageSize})
 		if err != nil {
 			return err
 		}
 		for _, x := range extents {
-			if from = x.End; s.enters(x.Start, x.End, x.MaxTimestamp) {
-				if err := t.searchExtent(ctx, id, s, x); err != nil {
+			from = x.End
+			if s.enters(x.Start, x.End, x.MaxTimestamp) {
+				if err := r.searchExtent(ctx, id, s, x); err != nil {
 					return err
 				}
 			}
@@ -113,14 +98,14 @@ func (t *tenure) searchStored(ctx context.Context, id StreamID, s *timeSearch, u
 	return nil
 }
 
-func (t *tenure) searchExtent(ctx context.Context, id StreamID, s *timeSearch, x catalog.Extent) error {
-	index, err := t.cache.Get(t.indexSource(x.Object)).Wait(ctx)
+func (r *reader) searchExtent(ctx context.Context, id StreamID, s *timeSearch, x catalog.Extent) error {
+	index, err := r.objects.Index(x.Object).Wait(ctx)
 	if err != nil {
 		return err
 	}
 	for run := range object.Index(index).Runs(int64(id), x.Start) {
 		if run.Start < x.End && s.enters(run.Start, run.End, run.MaxTimestamp) {
-			data, err := t.cache.Get(t.runSource(x.Object, run)).Wait(ctx)
+			data, err := r.objects.Run(x.Object, run).Wait(ctx)
 			if err == nil {
 				err = s.inBatches(data)
 			}
@@ -144,14 +129,14 @@ func (s *timeSearch) inTail(tail []*wal.Run, from int64) error {
 	return nil
 }
 
-func (s *timeSearch) inBatches(pieces ...[]byte) error {
-	for b, err := range batchesIn(pieces) {
+func (s *timeSearch) inBatches(buffers ...[]byte) error {
+	for b, err := range dataobj.Batches(buffers) {
 		if err != nil {
 			return err
 		}
 		if s.enters(b.BaseOffset(), b.NextOffset(), b.MaxTimestamp()) {
 			if err := s.inRecords(b); err != nil {
-				return fmt.Errorf("%w: the batch at offset %d: %w", ErrDamaged, b.BaseOffset(), err)
+				return dataobj.BatchError(b, err)
 			}
 		}
 	}

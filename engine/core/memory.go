@@ -2,124 +2,128 @@ package core
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/pico/pico/engine/internal/checkpoint"
+	"github.com/pico/pico/engine/internal/work"
 )
 
-// These are what an append, an entry of the log and a loaded stream cost in memory, besides their batches.
-const appendOverhead, entryOverhead, streamOverhead = 256, 512, 1 << 10
+// These are what an entry of the log and a loaded stream cost in memory, besides their batches.
+const entryOverhead, streamOverhead = 512, 1 << 10
 
-// memory is the budget of appends held in memory. Those that are not yet
-// checkpointed have first claim on it, and make writers wait. Checkpointed ones
-// stay in what is left, for readers just behind the tail.
+var errMemorySpent = errors.New("no memory for the append until a checkpoint ends")
+
+// memory is the limit on appends held in memory. Appends that are not yet checkpointed come first: when they fill
+// the limit, writers wait. Checkpointed appends stay in whatever room is left, for readers just behind the tail.
 type memory struct {
-	capacity int64
-	free     *semaphore.Weighted
-	taken    atomic.Int64
-	// waiters counts the writers that only a checkpoint can let in.
+	life       *lifetime
+	wakeSealer work.Signal
+	capacity   int64
+	free       *semaphore.Weighted
+	// held is the bytes of appends that are not yet checkpointed.
+	held atomic.Int64
+	// waiters counts the writers that are waiting for a checkpoint to free memory.
 	waiters atomic.Int32
 	// longestWait is in nanoseconds, and is only reported.
 	longestWait atomic.Int64
 
-	mu        sync.Mutex
-	kept      []keptEntry
-	keptBytes int64
+	mu          sync.Mutex
+	cached      []cachedEntry
+	cachedBytes int64
 }
 
-// A keptEntry is what remains of a checkpointed entry: a run in each of these
-// streams' tails.
-type keptEntry struct {
+// A cachedEntry is what remains of a checkpointed entry: one run in the tail of each of these streams.
+type cachedEntry struct {
 	streams []*stream
 	cost    int64
 	since   time.Time
 }
 
-func newMemory(capacity int64) *memory {
-	return &memory{capacity: capacity, free: semaphore.NewWeighted(capacity)}
+func newMemory(life *lifetime, capacity int64, wakeSealer work.Signal) *memory {
+	return &memory{life: life, wakeSealer: wakeSealer, capacity: capacity, free: semaphore.NewWeighted(capacity)}
 }
 
-// cost is an append's share. One that is larger than the budget takes it all.
+// cost is an append's share of the memory. An append that is larger than the limit takes all of it.
 func (m *memory) cost(batchBytes int) int64 {
-	return min(int64(batchBytes)+appendOverhead, m.capacity)
+	return min(int64(batchBytes)+checkpoint.AppendOverhead, m.capacity)
 }
 
-// takeMemory waits, in turn, until there is room for an append.
-func (t *tenure) takeMemory(ctx context.Context, cost int64) error {
-	m := t.memory
-	if !m.free.TryAcquire(cost) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(t.ctx, cancel)()
-		m.waiters.Add(1)
-		defer m.waiters.Add(-1)
-		notify(t.pipeline.wakeSealer)
-		began := time.Now()
-		if err := m.free.Acquire(ctx, cost); err != nil {
-			return unavailable(errMemorySpent)
-		}
-		m.longestWait.Store(max(m.longestWait.Load(), int64(time.Since(began))))
+// acquire waits, in order of arrival, until there is room for an append.
+func (m *memory) acquire(ctx context.Context, cost int64) error {
+	if m.tryAcquire(cost) {
+		return nil
 	}
-	m.taken.Add(cost)
+	ctx, release := m.life.join(ctx)
+	defer release()
+	m.waiters.Add(1)
+	defer m.waiters.Add(-1)
+	m.wakeSealer.Notify() // so that it starts a checkpoint
+	began := time.Now()
+	if err := m.free.Acquire(ctx, cost); err != nil {
+		return work.Unavailable(errMemorySpent)
+	}
+	m.longestWait.Store(max(m.longestWait.Load(), int64(time.Since(began))))
+	m.held.Add(cost)
 	return nil
+}
+
+func (m *memory) tryAcquire(cost int64) bool {
+	if !m.free.TryAcquire(cost) {
+		return false
+	}
+	m.held.Add(cost)
+	return true
+}
+
+func (m *memory) release(cost int64) {
+	m.held.Add(-cost)
+	m.free.Release(cost)
 }
 
 // spent reports whether writers are waiting, or the next one probably would.
 func (m *memory) spent() bool {
-	return m.waiters.Load() > 0 || m.taken.Load() > m.capacity-m.capacity/64
+	return m.waiters.Load() > 0 || m.held.Load() > m.capacity-m.capacity/64
 }
 
-// takeIfFree returns how much it has taken: all of cost, or nothing.
-func (m *memory) takeIfFree(cost int64) int64 {
-	if !m.free.TryAcquire(cost) {
-		return 0
-	}
-	m.taken.Add(cost)
-	return cost
-}
-
-func (m *memory) give(cost int64) {
-	m.taken.Add(-cost)
-	m.free.Release(cost)
-}
-
-// checkpointed frees the entries' share for writers, and keeps their runs until
-// the room is needed.
+// checkpointed releases the entries' memory to writers, and keeps their runs cached until the room is needed.
 func (m *memory) checkpointed(entries []*entry) {
 	var total int64
 	now := time.Now()
 	m.mu.Lock()
 	for _, e := range entries {
-		m.kept = append(m.kept, keptEntry{e.streams, e.cost, now})
+		m.cached = append(m.cached, cachedEntry{e.streams, e.cost, now})
 		total += e.cost
 	}
-	m.keptBytes += total
+	m.cachedBytes += total
 	m.mu.Unlock()
-	m.give(total)
+	m.release(total)
 }
 
-// makeRoom evicts checkpointed entries until all fit the budget, beside the streams that are loaded.
+// makeRoom evicts cached entries until all appends fit the limit, together with that many loaded streams.
 func (m *memory) makeRoom(streams int) {
 	room := m.capacity - min(int64(streams)*streamOverhead, m.capacity/4*3)
-	m.evictWhile(func(keptEntry) bool { return m.keptBytes+m.taken.Load() > room })
+	m.evictWhile(func(cachedEntry) bool { return m.cachedBytes+m.held.Load() > room })
 }
 
 func (m *memory) evictOlder(than time.Time) {
-	m.evictWhile(func(e keptEntry) bool { return !e.since.After(than) })
+	m.evictWhile(func(e cachedEntry) bool { return !e.since.After(than) })
 }
 
-// evictWhile goes in the log's order, which is also the order of each tail.
-func (m *memory) evictWhile(should func(oldest keptEntry) bool) {
+// evictWhile evicts in the log's order, which is also the order of each stream's tail.
+func (m *memory) evictWhile(should func(oldest cachedEntry) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for len(m.kept) > 0 && should(m.kept[0]) {
-		for _, s := range m.kept[0].streams {
+	for len(m.cached) > 0 && should(m.cached[0]) {
+		for _, s := range m.cached[0].streams {
 			s.evictOldest()
 		}
-		m.keptBytes -= m.kept[0].cost
-		m.kept[0] = keptEntry{}
-		m.kept = m.kept[1:]
+		m.cachedBytes -= m.cached[0].cost
+		m.cached[0] = cachedEntry{}
+		m.cached = m.cached[1:]
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 )
 
 // withNodes starts shared engines, of which the first is the rig's and has every shard.
@@ -199,8 +200,8 @@ func TestRecordsAndUpkeepSurviveRandomMovesAndTakeovers(t *testing.T) {
 			r.Engine = nodes[slices.IndexFunc(nodes, func(e *core.Engine) bool { return errorOf(e.Lease(catalog.ShardOf(id))) == nil })]
 			r.want(id, written[i]...)
 		}
-		summary, err := core.Check(r.Context(), core.CheckConfig{
-			Store: r.store, Catalog: r.catalog, Found: func(f core.Fault) { r.Error(f.Err) }, Progress: func(int64, int64) {},
+		summary, err := repair.Check(r.Context(), repair.CheckConfig{
+			Store: r.store, Catalog: r.catalog, Found: func(f repair.Fault) { r.Error(f.Err) }, Progress: func(int64, int64) {},
 		})
 		if r.must(err); summary.Extents > 4*summary.Streams || int(summary.Objects) != len(r.keys("data/")) {
 			r.Fatalf("upkeep has left %+v, and %d objects", summary, len(r.keys("data/")))

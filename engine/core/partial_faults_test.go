@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storetest"
 )
 
@@ -95,7 +96,7 @@ func TestFilesThatAreNotPicosAreIgnored(t *testing.T) {
 		}
 		r.want(id, "0:a")
 		r.must(r.Close(r.Context()))
-		summary, err := core.Restore(r.Context(), core.RestoreConfig{Store: r.store, Catalog: r.catalog})
+		summary, err := repair.Restore(r.Context(), repair.RestoreConfig{Store: r.store, Catalog: r.catalog})
 		if r.must(err); summary.Losses+summary.SetAside > 0 {
 			r.Fatalf("the restore reports %+v", summary)
 		}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"sync"
@@ -9,62 +10,57 @@ import (
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/retry"
 )
 
 // entryBytes is the size at which an entry is full.
 const entryBytes = 8 << 20
 
-// The pipeline is group commit. It keeps these invariants:
+// The pipeline is group commit: it lets one write of the log carry the appends of many streams. Its invariants:
 //
-//   - Entries are numbered without holes, in the order that appends joined them.
-//   - An entry's write is repeated until it succeeds or the tenure ends. None is
-//     skipped or rolled back, so offsets can be given out before it is durable.
-//   - An entry is published and acknowledged only after it and all before it are
-//     written and then confirmed.
+//   - Entries are numbered without holes, in the order in which appends joined them.
+//   - An entry's write is retried until it succeeds or the term ends. No entry is skipped
+//     or rolled back, so offsets can be given out before their entry is durable.
+//   - An entry becomes readable, and is acknowledged, only after it and all entries before it are written and then confirmed.
 //
-// Appenders join the open entry under a short lock. The sealer closes it when the
-// pacing allows, and starts its write. The acknowledger confirms, in one step,
-// all that has been written without a hole.
+// Appends join the open entry under a short lock. The [sealer] takes each entry when it is due, and starts its write.
+// Writes overlap, and finish in any order. The acknowledger then confirms, in one step, all that has been written without a hole.
 type pipeline struct {
-	t *tenure
+	life *lifetime
+	log  wal.Log
+	now  func() time.Time
 
-	wakeSealer, wakeAcknowledger, wakeCheckpointer, wakeRecorder chan struct{}
-	// acknowledged is the last entry with appends that was.
+	wakeSealer, wakeAcknowledger, wakeRecorder work.Signal
+	// acknowledged is the number of the last acknowledged entry that had appends.
 	acknowledged atomic.Int64
 
 	mu sync.Mutex
-	// waiting is the entries not yet sealed. Appends join the last, unless it is full.
+	// waiting is the entries that the sealer has not taken. Appends join the last one, unless it is full.
 	waiting []*entry
-	// inFlight is the entries sealed and not yet acknowledged.
+	// inFlight is the entries that are sealed and not yet acknowledged.
 	inFlight []*entry
-	// movedAt is when an entry was last acknowledged, or was sent with none in flight.
-	movedAt time.Time
-	// spans is the queue for the checkpointer. Only the memory budget bounds it, so that appends
-	// go on while checkpoints fail.
-	spans  []*span
-	closed bool
-	// flushed, unless nil, is awaited by callers who want all that is waiting checkpointed.
+	// progressAt is when an entry was last acknowledged, or was sent with no other in flight.
+	progressAt time.Time
+	closed     bool
+	// flushed, unless nil, is awaited by callers who want all the waiting entries checkpointed.
 	flushed chan struct{}
 }
 
-// An entry is a [wal.Entry] with those who wait for it.
+// An entry is a [wal.Entry], with what the pipeline tracks for it.
 type entry struct {
 	wal.Entry
-	// streams has each run's stream.
+	// streams has the stream of each run.
 	streams []*stream
-	// cost is its share of the memory budget.
+	// cost is the memory that its appends have acquired.
 	cost   int64
 	opened time.Time
-	// ripe is set by an append that has no other behind it.
-	ripe    bool
-	written bool
-	// done is closed once it is durable and readable.
+	// flushNow is set by an append that has no other coming behind it, so that lingering would gain nothing.
+	flushNow bool
+	written  bool
+	// done is closed once the entry is durable and readable.
 	done chan struct{}
-}
-
-func (p *pipeline) newEntry() *entry {
-	return &entry{Entry: wal.Entry{Time: p.t.Now().UnixMilli()}, opened: time.Now(), done: make(chan struct{})}
 }
 
 func (e *entry) full() bool { return e.cost >= entryBytes }
@@ -78,12 +74,15 @@ type addition struct {
 	more    bool
 }
 
-func newPipeline(t *tenure) *pipeline {
-	signal := func() chan struct{} { return make(chan struct{}, 1) }
-	return &pipeline{t: t, wakeSealer: signal(), wakeAcknowledger: signal(), wakeCheckpointer: signal(), wakeRecorder: signal()}
+func newPipeline(life *lifetime, log wal.Log, now func() time.Time, wakeSealer work.Signal) *pipeline {
+	return &pipeline{life: life, log: log, now: now, wakeSealer: wakeSealer, wakeAcknowledger: work.NewSignal(), wakeRecorder: work.NewSignal()}
 }
 
-// join adds to the open entry. The caller has locked s.
+func (p *pipeline) newEntry() *entry {
+	return &entry{Entry: wal.Entry{Time: p.now().UnixMilli()}, opened: time.Now(), done: make(chan struct{})}
+}
+
+// join adds an append to the open entry. The caller has locked s.
 func (p *pipeline) join(s *stream, a addition) (*entry, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -96,17 +95,18 @@ func (p *pipeline) join(s *stream, a addition) (*entry, error) {
 	}
 	e := p.waiting[len(p.waiting)-1]
 	e.add(s, a)
-	ripened := !e.ripe && !a.more
-	e.ripe = e.ripe || ripened
-	if opened || ripened || e.full() {
-		notify(p.wakeSealer)
+	stopsLingering := !e.flushNow && !a.more
+	e.flushNow = e.flushNow || stopsLingering
+	if opened || stopsLingering || e.full() {
+		p.wakeSealer.Notify()
 	}
 	return e, nil
 }
 
+// add extends the stream's run in the entry, or starts a new run.
 func (e *entry) add(s *stream, a addition) {
 	run, size := s.lastRun, int64(len(a.batch))
-	if inThisEntry := s.settled == e.done; !inThisEntry || run.Length+size > object.RunBytes {
+	if inThisEntry := s.durable == e.done; !inThisEntry || run.Length+size > object.RunBytes {
 		run = &wal.Run{Run: object.Run{Stream: int64(s.id), Start: s.admitted.End, MaxTimestamp: math.MinInt64}}
 		e.Runs, e.streams = append(e.Runs, run), append(e.streams, s)
 		s.lastRun = run
@@ -126,87 +126,75 @@ func (p *pipeline) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	notify(p.wakeSealer)
+	p.wakeSealer.Notify()
 }
 
-// flush returns what is closed once all appends so far are checkpointed.
-func (p *pipeline) flush() <-chan struct{} {
+// flush returns once all the appends so far are checkpointed.
+func (p *pipeline) flush(ctx context.Context) error {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	if p.flushed == nil {
 		p.flushed = make(chan struct{})
 	}
-	notify(p.wakeSealer)
-	return p.flushed
-}
-
-func (p *pipeline) queueSpan(s *span) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.spans = append(p.spans, s)
-	notify(p.wakeCheckpointer)
-}
-
-// takeSpan returns the oldest span in the queue, or nil.
-func (p *pipeline) takeSpan() *span {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.spans) == 0 {
-		return nil
-	}
-	s := p.spans[0]
-	p.spans[0] = nil
-	p.spans = p.spans[1:]
-	return s
-}
-
-// write starts the write of an entry that has its number.
-func (p *pipeline) write(e *entry) {
-	t := p.t
-	write := t.log.Begin(&e.Entry)
-	p.mu.Lock()
-	if p.inFlight = append(p.inFlight, e); len(p.inFlight) == 1 {
-		p.movedAt = time.Now()
-	}
+	flushed := p.flushed
 	p.mu.Unlock()
-	t.start(func() error {
-		if err := t.persist(t.ctx, logWork, "write to the log", func() error { return write(t.ctx) }); err != nil {
+	p.wakeSealer.Notify()
+	select {
+	case <-flushed:
+		return nil
+	case <-p.life.ctx.Done():
+		return p.life.ended()
+	case <-ctx.Done():
+		return work.Unavailable(ctx.Err())
+	}
+}
+
+// write starts the write of an entry that the sealer has numbered.
+func (p *pipeline) write(e *entry) {
+	life, write := p.life, p.log.Begin(&e.Entry)
+	p.mu.Lock()
+	if len(p.inFlight) == 0 {
+		p.progressAt = time.Now()
+	}
+	p.inFlight = append(p.inFlight, e)
+	p.mu.Unlock()
+	life.start(func() error {
+		if err := life.retrier.Do(life.ctx, work.Log, "write to the log", func() error { return write(life.ctx) }); err != nil {
 			return err
 		}
 		p.mu.Lock()
 		e.written = true
 		p.mu.Unlock()
-		notify(p.wakeAcknowledger)
+		p.wakeAcknowledger.Notify()
 		return nil
 	})
 }
 
-// acknowledge runs for the tenure's life.
-func (p *pipeline) acknowledge() error {
-	t := p.t
-	for await(t.ctx, p.wakeAcknowledger) {
+// acknowledge confirms written entries until the term ends. It calls report just before
+// it acknowledges an entry that has appends, and afterConfirm once it has acknowledged all that one confirmation covers.
+func (p *pipeline) acknowledge(report func(*entry), afterConfirm func()) error {
+	ctx := p.life.ctx
+	for work.Await(ctx, p.wakeAcknowledger) {
 		written := p.written()
 		if len(written) == 0 {
 			continue
 		}
 		through := written[len(written)-1].Number
-		err := t.persist(t.ctx, logWork, "confirm the log", func() error { return t.log.Confirm(t.ctx, through) })
-		if err != nil {
+		if err := p.life.retrier.Do(ctx, work.Log, "confirm the log", func() error { return p.log.Confirm(ctx, through) }); err != nil {
 			return err
 		}
 		for _, e := range written {
 			for i, run := range e.Runs {
 				e.streams[i].publish(run)
 			}
-			t.report(e)
-			close(e.done)
 			if len(e.Runs) > 0 {
+				report(e)
 				p.acknowledged.Store(e.Number)
-				notify(p.wakeRecorder)
+				p.wakeRecorder.Notify()
 			}
+			close(e.done)
 		}
 		p.retire(len(written))
-		t.memory.makeRoom(t.streams.count())
+		afterConfirm()
 	}
 	return nil
 }
@@ -214,20 +202,25 @@ func (p *pipeline) acknowledge() error {
 // recordProgress tells the catalog how far a log of segments has been acknowledged, at most once a second.
 // Otherwise a file that has lost its end would look like one that was never longer. No append waits for this.
 func (p *pipeline) recordProgress() error {
-	t := p.t
-	for recorded := int64(0); t.log.Traits().NeedsWitness && await(t.ctx, p.wakeRecorder) && sleep(t.ctx, witnessDelay); {
-		switch through := p.acknowledged.Load(); {
-		case through == recorded:
-		case t.Catalog.Confirm(t.ctx, t.number, through) == nil:
+	life := p.life
+	for recorded := int64(0); p.log.Traits().NeedsWitness && work.Await(life.ctx, p.wakeRecorder); {
+		if retry.Sleep(life.ctx, proofDelay) != nil {
+			break
+		}
+		through := p.acknowledged.Load()
+		if through == recorded {
+			continue
+		}
+		if err := life.catalog.Confirm(life.ctx, life.log, through); err == nil {
 			recorded = through
-		default:
-			notify(p.wakeRecorder) // the next checkpoint reports what is wrong with the catalog
+		} else {
+			p.wakeRecorder.Notify() // try again; the next checkpoint reports what is wrong with the catalog
 		}
 	}
 	return nil
 }
 
-// written returns the entries that are written, up to the first that is not.
+// written returns the entries in flight that are written, up to the first that is not.
 func (p *pipeline) written() []*entry {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -242,9 +235,9 @@ func (p *pipeline) retire(count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	clear(p.inFlight[:count])
-	p.inFlight, p.movedAt = p.inFlight[count:], time.Now()
+	p.inFlight, p.progressAt = p.inFlight[count:], time.Now()
 	if len(p.waiting) > 0 {
-		notify(p.wakeSealer)
+		p.wakeSealer.Notify()
 	}
 }
 
@@ -255,5 +248,5 @@ func (p *pipeline) stalledFor() time.Duration {
 	if len(p.inFlight) == 0 {
 		return 0
 	}
-	return time.Since(p.movedAt)
+	return time.Since(p.progressAt)
 }

@@ -1,15 +1,18 @@
 package core
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"slices"
 	"sort"
 
-	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/dataobj"
+	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/engine/internal/work"
 )
 
-// Read asks for whole batches, beginning with the one that has offset From, or
-// if From is in a gap the next one.
+// Read asks for whole batches, beginning with the batch that has the offset From. If From is in a gap, it begins with the next batch.
 type Read struct {
 	From int64
 	// MaxBytes bounds the page. It only ever cuts the end off.
@@ -18,8 +21,7 @@ type Read struct {
 	AtLeastOne bool
 	// TailOnly keeps the read from waiting for the store. See [Page.Cold].
 	TailOnly bool
-	// Ahead is how many bytes past the page to fetch from the store in the
-	// background, for a caller that will read on.
+	// Ahead is how many bytes past the page to fetch from the store in the background, for a caller that will read on.
 	Ahead int
 	// Committed ends the page at the stream's Stable offset, and fills [Page.Aborted].
 	Committed bool
@@ -28,34 +30,44 @@ type Read struct {
 // Page is the answer to a [Read]. It may be shorter than MaxBytes allows.
 type Page struct {
 	StreamInfo
-	// Batches is pieces, each one or more whole batches. They are shared with other
-	// readers and must not be changed, and they stay valid for ever.
+	// Batches has buffers, each of one or more whole batches. They are shared with
+	// other readers and must not be changed. They stay valid for ever.
 	Batches [][]byte
-	// Bytes is the size of all the pieces.
+	// Bytes is the size of all the buffers.
 	Bytes int
-	// Next is where to read on from.
+	// Next is the offset to read from next.
 	Next int64
 	// Cold is set if a TailOnly read stopped because it needed the store.
 	Cold bool
-	// Aborted has the transactions whose records in the page a reader must skip, in the order
-	// of their markers.
+	// Aborted has the transactions whose records in the page a reader must skip, in the order of their markers.
 	Aborted []Aborted
 }
 
-// Read returns what is durable now, and does not wait for more: see
-// [Engine.OnChange]. With [ErrOutOfRange] the page still describes the stream.
-func (e *Engine) Read(ctx context.Context, id StreamID, r Read) (Page, error) {
-	t := e.current.Load()
+// IsAborted reports whether a producer's batch at an offset is in one of [Page.Aborted].
+func (p Page) IsAborted(producerID, offset int64) bool {
+	return catalog.IsAborted(p.Aborted, producerID, offset)
+}
+
+// A reader serves reads, from a stream's tail in memory or from data objects. It takes no lock while it waits for
+// the store, so a stream can be trimmed, rewritten or deleted under it. When it sees signs of that, it reads again.
+type reader struct {
+	life       *lifetime
+	streams    *streamTable
+	objects    dataobj.Reader
+	cacheBytes int64
+}
+
+func (r *reader) read(ctx context.Context, id StreamID, asked Read) (Page, error) {
 	for p := (pager{}); ; {
-		p = pager{Read: r, Page: Page{Next: r.From}, clean: p.clean}
-		if err := t.fill(ctx, id, &p); err != nil {
+		p = pager{Read: asked, Page: Page{Next: asked.From}, compacted: p.compacted}
+		if err := r.fill(ctx, id, &p); err != nil {
 			return Page{StreamInfo: p.StreamInfo}, err
 		}
-		p.Start = min(p.Start, r.From) // a trim may have come meanwhile
-		if r.Committed && p.transactional {
-			if sound, err := t.listAborted(ctx, id, &p); err != nil {
+		p.Start = min(p.Start, asked.From) // a trim may have come meanwhile
+		if asked.Committed && p.hasTransactions {
+			if complete, err := r.listAborted(ctx, id, &p); err != nil {
 				return Page{}, err
-			} else if !sound {
+			} else if !complete {
 				continue
 			}
 		}
@@ -63,22 +75,22 @@ func (e *Engine) Read(ctx context.Context, id StreamID, r Read) (Page, error) {
 	}
 }
 
-func (t *tenure) fill(ctx context.Context, id StreamID, p *pager) error {
+func (r *reader) fill(ctx context.Context, id StreamID, p *pager) error {
 	for {
-		tailStart, err := t.readTail(ctx, id, p)
+		tailStart, err := r.readTail(ctx, id, p)
 		switch {
 		case err != nil:
 			return err
 		case p.Next < p.Start && p.Bytes == 0 || p.Next > p.End:
-			return t.outOfRange(ctx, p.Next, p.StreamInfo)
+			return r.life.outOfRange(ctx, p.Next, p.StreamInfo)
 		case p.Next >= min(tailStart, p.limit()) || p.Bytes > 0 || p.full:
 			return nil
 		case p.TailOnly:
 			p.Cold = true
 			return nil
 		}
-		// The tail may have moved on by the time that this returns, so look again.
-		if err := t.readStored(ctx, id, p, tailStart); err != nil {
+		// The tail may have moved on by the time that this returns, so the loop looks at the tail again.
+		if err := r.readStored(ctx, id, p, tailStart); err != nil {
 			if p.Bytes > 0 {
 				return nil // the next read meets the error
 			}
@@ -87,19 +99,19 @@ func (t *tenure) fill(ctx context.Context, id StreamID, p *pager) error {
 	}
 }
 
-// readTail fills the page from memory, if that is where it goes on.
-func (t *tenure) readTail(ctx context.Context, id StreamID, p *pager) (tailStart int64, err error) {
-	s, err := t.lockStream(ctx, id)
+// readTail fills the page from memory, if the page's next offset is there.
+func (r *reader) readTail(ctx context.Context, id StreamID, p *pager) (tailStart int64, err error) {
+	s, err := r.streams.lock(ctx, id)
 	if err != nil {
 		return 0, err
 	}
 	defer s.mu.Unlock()
-	p.StreamInfo, tailStart = s.visible, s.tailStart()
-	if p.recentAborted = s.ledger.since(p.From); p.Bytes == 0 {
-		p.clean = max(p.clean, s.compacted)
+	p.StreamInfo, tailStart, p.recentAborted = s.visible, s.tailStart(), s.transactions.abortedSince(p.From)
+	if p.Bytes == 0 {
+		p.compacted = max(p.compacted, s.compacted)
 	}
 	if p.Next < max(tailStart, p.Start) {
-		p.stored = true
+		p.fromStore = true
 		return tailStart, nil
 	}
 	first := sort.Search(len(s.tail), func(i int) bool { return s.tail[i].End > p.Next })
@@ -114,56 +126,55 @@ func (t *tenure) readTail(ctx context.Context, id StreamID, p *pager) (tailStart
 	return tailStart, nil
 }
 
-// A pager fills a page from runs.
-type pager struct {
-	Read
-	Page
-	full bool
-
-	// transactional is set if it has such a batch, and stored if it may be from the store.
-	transactional, stored bool
-	// recentAborted is those that the catalog may lack.
-	recentAborted []Aborted
-	// clean is an offset up to which the stream was compacted before the page was begun.
-	clean int64
-}
-
-func (p *pager) limit() int64 {
-	if p.Committed {
-		return p.Stable
+// listAborted gives a page its aborted transactions. It reports false if a trim or a compaction has meanwhile
+// made the catalog forget some that the page may hold. The page must then be read again.
+func (r *reader) listAborted(ctx context.Context, id StreamID, p *pager) (complete bool, _ error) {
+	all := p.recentAborted
+	if p.fromStore {
+		found, err := r.life.catalog.Aborted(ctx, catalog.AbortedQuery{Stream: id, From: p.From, Until: p.Next})
+		if err != nil {
+			return false, unavailableUnlessGone(err)
+		}
+		if found.Start > p.From || found.Clean > max(p.From, p.compacted) {
+			p.compacted = found.Clean
+			r.streams.RaiseStart(id, found.Start)
+			r.streams.MarkCompacted(id, found.Clean)
+			return false, nil
+		}
+		// Leave out the transactions that the catalog has forgotten, since compaction may have dropped their markers.
+		all = slices.Concat(found.Aborted, slices.DeleteFunc(slices.Clone(all), func(a Aborted) bool { return a.Marker < found.Clean }))
+		slices.SortFunc(all, func(a, b Aborted) int { return cmp.Compare(a.Marker, b.Marker) })
+		all = slices.Compact(all)
 	}
-	return p.End
+	for _, a := range all {
+		if a.First < p.Next {
+			p.Aborted = append(p.Aborted, a)
+		}
+		if a.Stable >= p.Next {
+			break
+		}
+	}
+	return true, nil
 }
 
-// take adds the wanted batches of a run that ends at end. It leaves those past
-// the page's limit, which a later checkpoint may have put in the same run.
-func (p *pager) take(end int64, pieces ...[]byte) error {
-	for _, piece := range pieces {
-		from, to := 0, 0
-		for to < len(piece) && !p.full {
-			b, _, err := batch.First(piece[to:])
-			switch {
-			case err != nil:
-				return fmt.Errorf("%w: after offset %d: %w", ErrDamaged, p.Next, err)
-			case b.NextOffset() <= p.Next:
-				to += len(b)
-				from = to
-			case b.NextOffset() > p.limit():
-				p.full, p.Next = true, max(p.Next, min(b.BaseOffset(), p.limit()))
-			case p.Bytes+len(b) > p.MaxBytes && (p.Bytes > 0 || !p.AtLeastOne):
-				p.full = true
-			default:
-				to += len(b)
-				p.Bytes, p.Next = p.Bytes+len(b), b.NextOffset()
-				p.transactional = p.transactional || b.Transactional()
+func (r *reader) sizes(ctx context.Context, ids []StreamID) (map[StreamID]int64, error) {
+	// Copy the tails first: a run that leaves a tail meanwhile is then counted by the catalog.
+	tails := map[StreamID][]*wal.Run{}
+	for _, id := range ids {
+		r.streams.ifLoaded(id, func(s *stream) { tails[id] = slices.Clone(s.tail) })
+	}
+	stored, err := r.life.catalog.Sizes(ctx, ids)
+	if err != nil {
+		return nil, work.Unavailable(err)
+	}
+	sizes := make(map[StreamID]int64, len(stored))
+	for _, size := range stored {
+		for _, run := range tails[size.ID] {
+			if run.End > max(size.Start, size.End) {
+				size.Bytes += run.Length
 			}
 		}
-		if to > from {
-			p.Batches = append(p.Batches, piece[from:to:to])
-		}
+		sizes[size.ID] = size.Bytes
 	}
-	if !p.full {
-		p.Next = max(p.Next, min(end, p.limit()))
-	}
-	return nil
+	return sizes, nil
 }

@@ -2,9 +2,9 @@ package core
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 
+	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -25,7 +25,7 @@ type Header struct {
 }
 
 // NewBatch encodes one or more records for [Append.Batch]. It ignores their offsets, and stores
-// a Timestamp of 0 as -1: one that was left out is not from 1970, to expire at once.
+// a Timestamp of 0 as -1, so that a record whose timestamp was left out does not count as from 1970 and expire at once.
 func NewBatch(records ...Record) []byte {
 	converted := make([]batch.Record, len(records))
 	for i, r := range records {
@@ -37,11 +37,11 @@ func NewBatch(records ...Record) []byte {
 	return batch.Build(converted, batch.Options{})
 }
 
-// Records decodes the page's records from offset from on, since its first batch
-// may begin earlier, and skips [Page.Aborted]. Their bytes must not be changed. An error ends the sequence.
+// Records decodes the page's records that are at or after the offset from, since the first batch may begin
+// earlier. It skips markers and [Page.Aborted]. The records' bytes must not be changed. An error ends the sequence.
 func (p Page) Records(from int64) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		for b, err := range batchesIn(p.Batches) {
+		for b, err := range dataobj.Batches(p.Batches) {
 			if err != nil {
 				yield(Record{}, err)
 				return
@@ -51,7 +51,7 @@ func (p Page) Records(from int64) iter.Seq2[Record, error] {
 			}
 			for r, err := range b.Records() {
 				if err != nil {
-					yield(Record{}, fmt.Errorf("%w: the batch at offset %d: %w", ErrDamaged, b.BaseOffset(), err))
+					yield(Record{}, dataobj.BatchError(b, err))
 					return
 				}
 				if r.Offset >= from && !yield(publicRecord(r), nil) {
@@ -68,22 +68,4 @@ func publicRecord(r batch.Record) Record {
 		out.Headers = append(out.Headers, Header(h))
 	}
 	return out
-}
-
-// batchesIn splits pieces into their batches. An error ends the sequence.
-func batchesIn(pieces [][]byte) iter.Seq2[batch.Batch, error] {
-	return func(yield func(batch.Batch, error) bool) {
-		for _, piece := range pieces {
-			for len(piece) > 0 {
-				b, rest, err := batch.First(piece)
-				if err != nil {
-					yield(nil, fmt.Errorf("%w: %w", ErrDamaged, err))
-					return
-				}
-				if piece = rest; !yield(b, nil) {
-					return
-				}
-			}
-		}
-	}
 }

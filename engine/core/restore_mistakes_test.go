@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storage"
 )
 
@@ -47,7 +48,7 @@ func TestARestoreFindsTheLogsWhateverStoreItIsGiven(t *testing.T) {
 				r.put(id, plain("b"))
 				r.crash(nil)
 				r.catalog = openCatalog(r.T, backup)
-				r.must(errorOf(core.Restore(r.Context(), core.RestoreConfig{
+				r.must(errorOf(repair.Restore(r.Context(), repair.RestoreConfig{
 					Store: r.store, LogStore: c.named, Catalog: r.catalog,
 					OpenStore: func(context.Context, string) (storage.Store, error) { return c.kept, nil },
 				})))
@@ -68,7 +69,7 @@ func TestARestoreThatIsRefusedForItsFlagsLocksNobodyOut(t *testing.T) {
 		}
 		r.open()
 		r.crash(nil)
-		summary, err := core.Restore(r.Context(), core.RestoreConfig{Store: r.store, Catalog: r.catalog, AbandonLogs: true})
+		summary, err := repair.Restore(r.Context(), repair.RestoreConfig{Store: r.store, Catalog: r.catalog, AbandonLogs: true})
 		if r.must(err); summary.Losses == 0 {
 			r.Fatal("it gave up a log, and did not say so")
 		}
@@ -79,12 +80,12 @@ func TestARestoreOfACopyLosesNothingOfAnEngineThatRunsOnTheOriginal(t *testing.T
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()
 		id := r.start()
-		config := core.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backUp())}
+		config := repair.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backUp())}
 		time.AfterFunc(time.Second, func() { r.Submit(r.Context(), id, plain("a")) })
-		if _, err := core.Restore(r.Context(), config); err == nil {
+		if _, err := repair.Restore(r.Context(), config); err == nil {
 			r.Fatal("it did not see the engine write")
 		}
-		r.must(errorOf(core.Restore(r.Context(), config))) // an idle one cannot be seen
+		r.must(errorOf(repair.Restore(r.Context(), config))) // an idle one cannot be seen
 		r.put(id, plain("b"))
 		r.crash(nil)
 		r.wantForeign("older backup")
@@ -117,7 +118,7 @@ func TestARestoreKeepsWhatIsBeforeADamagedObject(t *testing.T) {
 		r.must(err)
 		r.open()
 		pass(72 * time.Hour)
-		for _, key := range slices.Concat(r.keys("data/"), r.keys(core.AsidePrefix)) {
+		for _, key := range slices.Concat(r.keys("data/"), r.keys(storage.AsidePrefix)) {
 			if data, _ := r.store.Get(r.Context(), key, 0, -1); bytes.Contains(data, []byte("old and sound")) {
 				return
 			}
@@ -143,7 +144,7 @@ func TestARestorePrefersALogsRecordsToRemnantsOfTrimmedOnes(t *testing.T) {
 		r.catalog = openCatalog(r.T, backup)
 		losses, err := r.tryRestore()
 		r.must(err)
-		if want := []core.Loss{{Kind: core.LossDetached, Stream: id, End: 1}, {Kind: core.LossGone, Stream: id, Start: 1, End: 2}}; !slices.Equal(losses, want) {
+		if want := []repair.Loss{{Kind: repair.LossDetached, Stream: id, End: 1}, {Kind: repair.LossGone, Stream: id, Start: 1, End: 2}}; !slices.Equal(losses, want) {
 			r.Fatalf("the losses are %+v", losses)
 		}
 		r.open()

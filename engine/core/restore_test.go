@@ -13,6 +13,8 @@ import (
 	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
+	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/propertytest"
@@ -25,8 +27,8 @@ func (r *rig) onFile() (backUp func() string) {
 	return func() string { return r.backUp(folder) }
 }
 
-func (r *rig) tryRestore() (losses []core.Loss, _ error) {
-	_, err := core.Restore(r.Context(), core.RestoreConfig{Store: r.store, Catalog: r.catalog, Lost: func(l core.Loss) { losses = append(losses, l) }})
+func (r *rig) tryRestore() (losses []repair.Loss, _ error) {
+	_, err := repair.Restore(r.Context(), repair.RestoreConfig{Store: r.store, Catalog: r.catalog, Lost: func(l repair.Loss) { losses = append(losses, l) }})
 	return losses, err
 }
 
@@ -44,10 +46,10 @@ func (r *rig) restoreFrom(backup string, want ...engine.Loss) {
 }
 
 func (r *rig) setAside() (values []string) {
-	for _, key := range r.keys(core.AsidePrefix) {
+	for _, key := range r.keys(storage.AsidePrefix) {
 		file, err := r.store.Get(r.Context(), key, 0, -1)
 		r.must(err)
-		for run, err := range core.Describe(file) {
+		for run, err := range repair.Describe(file) {
 			r.must(err)
 			for record := range (core.Page{Batches: run.Batches}).Records(0) {
 				values = append(values, string(record.Value))
@@ -73,7 +75,7 @@ func TestARestoreTakesBackKnownStreamsAndSetsTheRestAside(t *testing.T) {
 		r.put(unknown, plain("logged"))
 		lease, _ := r.Lease(catalog.ShardOf(known))
 
-		r.restoreFrom(backup, core.Loss{Kind: core.LossGone, Stream: deleted, End: 1}, core.Loss{Kind: core.LossUnknown, Stream: unknown, End: 2})
+		r.restoreFrom(backup, repair.Loss{Kind: repair.LossGone, Stream: deleted, End: 1}, repair.Loss{Kind: repair.LossUnknown, Stream: unknown, End: 2})
 		if !r.put(known, sequenced(1, "b")).Duplicate || !r.put(known, sequenced(2, "c")).Duplicate {
 			r.Fatal("the stream has forgotten its producer")
 		}
@@ -100,7 +102,7 @@ func TestARestoreKeepsTransactionsOutcomesAndAbortsOpenOnes(t *testing.T) {
 		p.end(true).write("b=lost").end(false)
 		pass(5 * time.Minute)
 		p.write("c=kept").end(true).write("d=open")
-		r.restoreFrom(backup, core.Loss{Kind: core.LossAborted, Stream: id, Start: 8, End: 9})
+		r.restoreFrom(backup, repair.Loss{Kind: repair.LossAborted, Stream: id, Start: 8, End: 9})
 		r.put(id, keyed(0, "e=after"))
 		r.wantCommitted(id, "2:a=kept", "6:c=kept", "1000000000010:e=after")
 	})

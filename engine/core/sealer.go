@@ -3,44 +3,50 @@ package core
 import (
 	"time"
 
-	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/engine/internal/checkpoint"
+	"github.com/pico/pico/engine/internal/work"
 )
 
 const (
-	// maxInFlight bounds the entries being written.
+	// maxInFlight bounds the entries that are being written.
 	maxInFlight = 16
 	// linger is the longest that an entry waits for appends that are said to be coming.
 	linger = time.Millisecond
-	// witnessDelay is how long a log is quiet before an empty entry vouches for its last.
-	witnessDelay = time.Second
+	// proofDelay is how long a log of segments is idle before it gets a proof: see sendProof.
+	proofDelay = time.Second
 )
 
-// The sealer decides when an entry leaves, and where one checkpoint's span ends.
+// The sealer is the goroutine that decides when each entry is written, and where each checkpoint's span ends.
+//
+// A full entry is written at once. Otherwise, on a store whose requests cost money, at most one entry is written in
+// each batchInterval; an append to an idle node still leaves after a millisecond. On any other store,
+// appends gather only while earlier writes are in flight.
 type sealer struct {
 	*pipeline
-	traits   wal.Traits
-	interval time.Duration
+	spans  *checkpointLoop
+	memory *memory
 
-	span *span
+	batchInterval, checkpointInterval time.Duration
+	spanBytes                         int64
+
+	span *ownSpan
 	// cutAt is when the span ends, however small it is.
 	cutAt time.Time
-	// tokenAt is when the pacer, a bucket of one token, next allows an entry that
-	// is not full.
-	tokenAt time.Time
-	// witnessAt is when to write an empty entry, or zero. It waits for lastDone.
-	witnessAt time.Time
-	lastDone  <-chan struct{}
-	// flushing is the flush in hand, and unflushed how many entries must leave before its cut.
+	// nextWriteAt is when batchInterval next allows an entry that is not full.
+	nextWriteAt time.Time
+	// proofAt is when to prove that the entry of lastDone is durable, or zero.
+	proofAt  time.Time
+	lastDone <-chan struct{}
+	// flushing is the flush in hand, and unflushed is how many entries must be written before its span ends.
 	flushing  chan struct{}
 	unflushed int
 }
 
-// seal runs for the tenure's life, or until the pipeline closes.
-func (p *pipeline) seal() error {
-	t := p.t
-	s := &sealer{pipeline: p, traits: t.log.Traits(), interval: t.LogStore.Info().BatchInterval, span: &span{log: t.number}}
+// run seals entries until the term ends, or the pipeline has closed and is empty.
+func (s *sealer) run() error {
+	s.span = &ownSpan{Span: &checkpoint.Span{Log: s.life.log}}
 	timer := time.NewTimer(time.Hour)
-	for t.ctx.Err() == nil {
+	for s.life.ctx.Err() == nil {
 		if s.flushIsDue() {
 			s.span.flushed, s.flushing = s.flushing, nil
 			s.cut()
@@ -53,31 +59,30 @@ func (p *pipeline) seal() error {
 			s.send(e, now)
 			continue
 		case drained:
-			s.span.final = true
+			s.span.Final = true
 			s.cut()
 			return nil
 		case s.cutIsDue(now):
 			s.cut()
 			continue
-		case !s.witnessAt.IsZero() && !now.Before(s.witnessAt) && due.IsZero():
-			s.sendWitness(now)
+		case !s.proofAt.IsZero() && !now.Before(s.proofAt) && due.IsZero():
+			s.sendProof(now)
 			continue
-		default:
-			due = earliest(now, due, s.cutAt, s.witnessAt)
 		}
-		if timer.Stop(); !due.IsZero() {
-			timer.Reset(due.Sub(now))
+		timer.Stop()
+		if wakeAt := earliest(now, due, s.cutAt, s.proofAt); !wakeAt.IsZero() {
+			timer.Reset(wakeAt.Sub(now))
 		}
 		select {
-		case <-p.wakeSealer:
+		case <-s.wakeSealer:
 		case <-timer.C:
-		case <-t.ctx.Done():
+		case <-s.life.ctx.Done():
 		}
 	}
 	return nil
 }
 
-// flushIsDue takes up a flush that has been asked for, and reports whether its entries have left.
+// flushIsDue takes up a flush that has been asked for, and reports whether all its entries have been sent.
 func (s *sealer) flushIsDue() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -87,8 +92,7 @@ func (s *sealer) flushIsDue() bool {
 	return s.flushing != nil && s.unflushed == 0
 }
 
-// next takes the oldest waiting entry if it may leave now. Otherwise it says when
-// that will be, if it is a matter of time.
+// next takes the oldest waiting entry if it may be written now. If the entry is only waiting for a time, next returns that time.
 func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -99,17 +103,18 @@ func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 	limit := maxInFlight
 	switch {
 	case e.full() || s.closed || s.flushing != nil:
-	case s.interval > 0:
-		// Beside the wait for a token a linger is nothing, and it saves a whole
-		// interval for requests that were sent together.
-		if due = e.opened.Add(linger); due.Before(s.tokenAt) {
-			due = s.tokenAt
+	case s.batchInterval > 0:
+		// Always linger here: a millisecond is little beside the interval, and requests
+		// that were sent together would otherwise be a whole interval apart.
+		due = e.opened.Add(linger)
+		if due.Before(s.nextWriteAt) {
+			due = s.nextWriteAt
 		}
-	case !e.ripe:
+	case !e.flushNow:
 		due = e.opened.Add(linger)
 		fallthrough
 	default:
-		limit = s.traits.Overlap
+		limit = s.log.Traits().Overlap
 	}
 	if len(s.inFlight) >= limit {
 		return nil, time.Time{}, false
@@ -124,55 +129,57 @@ func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 
 func (s *sealer) send(e *entry, now time.Time) {
 	if !e.full() {
-		s.tokenAt = now.Add(s.interval)
+		s.nextWriteAt = now.Add(s.batchInterval)
 	}
-	if s.traits.NeedsWitness {
-		s.witnessAt, s.lastDone = now.Add(witnessDelay), e.done
+	if s.log.Traits().NeedsWitness {
+		s.proofAt, s.lastDone = now.Add(proofDelay), e.done
 	}
-	s.append(e, now)
-	if s.span.bytes >= s.t.spanBytes() {
+	s.seal(e, now)
+	if s.span.Bytes >= s.spanBytes {
 		s.cut()
 	}
 }
 
-func (s *sealer) append(e *entry, now time.Time) {
-	if len(s.span.entries) == 0 {
-		s.cutAt = now.Add(s.t.CheckpointInterval)
+// seal numbers an entry, adds it to the span, and starts its write.
+func (s *sealer) seal(e *entry, now time.Time) {
+	if len(s.span.Entries) == 0 {
+		s.cutAt = now.Add(s.checkpointInterval)
 	}
-	e.Number = s.span.through() + 1
-	e.cost += s.t.memory.takeIfFree(entryOverhead)
-	s.span.add(&e.Entry, s.traits.EntryBytes)
-	s.span.live = append(s.span.live, e)
+	e.Number = s.span.Through() + 1
+	if s.memory.tryAcquire(entryOverhead) {
+		e.cost += entryOverhead
+	}
+	s.span.Add(&e.Entry, s.log.Traits().EntryBytes)
+	s.span.entries = append(s.span.entries, e)
 	s.write(e)
 }
 
-// sendWitness follows the last entry with an empty one, once it is durable.
-// Without that, damage to it would look like a write that was never finished.
-func (s *sealer) sendWitness(now time.Time) {
-	if !isClosed(s.lastDone) {
-		s.witnessAt = now.Add(witnessDelay)
+// sendProof writes an empty entry once the last real entry is durable. That proves to a recovery that the real
+// entry was complete. Without the proof, damage to that entry would look like a write that was never finished.
+func (s *sealer) sendProof(now time.Time) {
+	if !work.Ready(s.lastDone) {
+		s.proofAt = now.Add(proofDelay)
 		return
 	}
-	s.witnessAt = time.Time{}
-	if checkpointed := len(s.span.entries) == 0 && s.t.checkpoints.Load() == 0; !checkpointed {
-		s.append(s.newEntry(), now)
+	s.proofAt = time.Time{}
+	if checkpointed := len(s.span.Entries) == 0 && s.spans.idle(); !checkpointed {
+		s.seal(s.newEntry(), now)
 	}
 }
 
-// cutIsDue reports whether a span that is not full should end: it is old, or writers wait for its memory.
+// cutIsDue reports whether a span that is not full should end, because it is old or because writers wait for its memory.
 // While an earlier span is still being checkpointed, ending this one would gain nothing.
 func (s *sealer) cutIsDue(now time.Time) bool {
-	return len(s.span.entries) > 0 && s.t.checkpoints.Load() == 0 && (!now.Before(s.cutAt) || s.t.memory.waiters.Load() > 0)
+	return len(s.span.Entries) > 0 && s.spans.idle() && (!now.Before(s.cutAt) || s.memory.waiters.Load() > 0)
 }
 
-// cut hands the span to the checkpointer.
+// cut ends the span, and queues it for a checkpoint.
 func (s *sealer) cut() {
-	if !s.span.idle() {
-		s.span.stored = s.t.log.Cut()
+	if !s.span.Idle() {
+		s.span.stored = s.log.Cut()
 	}
-	next := s.span.next()
-	s.t.checkpoints.Add(1)
-	s.queueSpan(s.span)
+	next := &ownSpan{Span: s.span.Next()}
+	s.spans.add(s.span)
 	s.span, s.cutAt = next, time.Time{}
 }
 

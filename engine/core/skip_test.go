@@ -7,6 +7,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 )
 
 // loseLog crashes the engine, deletes its log, and has the next start give that log up.
@@ -89,7 +90,7 @@ func TestARestoreDoesNotCountAnEarlierSkipAsRegained(t *testing.T) {
 		r.open()
 		r.put(id, plain("a", "b"))
 		r.must(r.Close(r.Context()))
-		summary, err := core.Restore(r.Context(), core.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backup)})
+		summary, err := repair.Restore(r.Context(), repair.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backup)})
 		if r.must(err); summary.Offsets != 2 {
 			r.Fatalf("the restore reports %+v, want 2 offsets", summary)
 		}

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,80 +12,98 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/engine/internal/work"
 )
 
+// A sweep drops the streams that have not been used since the last sweep. It comes after
+// sweepInterval, or sooner if sweepLoads streams have been loaded meanwhile.
 const (
-	// A sweep drops what has not been used since the last one. It comes after
-	// sweepInterval, or sooner if sweepLoads streams have been loaded meanwhile.
 	sweepInterval = 30 * time.Second
 	sweepLoads    = 20_000
 )
 
-// streamTable is the streams that are loaded. Any other costs nothing.
+// A streamTable is the streams that are loaded. It loads a stream from its row on first use, and drops it
+// once it is idle and checkpointed, so any other stream costs no memory. It is upkeep's [upkeep.Streams].
 type streamTable struct {
-	// occupied is signalled by the first load, and crowded by too many.
-	occupied, crowded chan struct{}
+	life      *lifetime
+	leases    *leases
+	inCluster bool
+	// anyLoaded is signalled by each load, and manyLoaded by every sweepLoads.
+	anyLoaded, manyLoaded work.Signal
 
 	mu    sync.RWMutex
 	byID  map[StreamID]*stream
 	loads int
 }
 
-func (table *streamTable) init() {
-	table.occupied, table.crowded = make(chan struct{}, 1), make(chan struct{}, 1)
-	table.byID = map[StreamID]*stream{}
+func newStreamTable(life *lifetime, leases *leases, inCluster bool) *streamTable {
+	return &streamTable{
+		life: life, leases: leases, inCluster: inCluster,
+		anyLoaded: work.NewSignal(), manyLoaded: work.NewSignal(), byID: map[StreamID]*stream{},
+	}
 }
 
-func (table *streamTable) get(id StreamID) *stream {
-	table.mu.RLock()
-	defer table.mu.RUnlock()
-	return table.byID[id]
+func (t *streamTable) get(id StreamID) *stream {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.byID[id]
 }
 
-func (table *streamTable) count() int {
-	table.mu.RLock()
-	defer table.mu.RUnlock()
-	return len(table.byID)
+func (t *streamTable) count() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.byID)
 }
 
-// add returns the stream, and whether it is new, so that the caller must load it.
-func (table *streamTable) add(id StreamID, epoch int32) (s *stream, added bool) {
-	if s = table.get(id); s != nil {
+// add returns the stream, and whether it is new. The caller must fill a new stream.
+func (t *streamTable) add(id StreamID, epoch int32) (s *stream, added bool) {
+	if s = t.get(id); s != nil {
 		return s, false
 	}
-	table.mu.Lock()
-	defer table.mu.Unlock()
-	if s = table.byID[id]; s != nil {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s = t.byID[id]; s != nil {
 		return s, false
 	}
 	s = &stream{id: id, epoch: epoch, loaded: make(chan struct{}), used: true}
-	table.byID[id] = s
-	notify(table.occupied)
-	if table.loads++; table.loads%sweepLoads == 0 {
-		notify(table.crowded)
+	t.byID[id] = s
+	t.anyLoaded.Notify()
+	t.loads++
+	if t.loads%sweepLoads == 0 {
+		t.manyLoaded.Notify()
 	}
 	return s, true
 }
 
 // drop removes s, which the caller has locked.
-func (table *streamTable) drop(s *stream) {
+func (t *streamTable) drop(s *stream) {
 	if s.dropped {
 		return
 	}
 	s.dropped = true
 	s.wake()
-	table.mu.Lock()
-	defer table.mu.Unlock()
-	if delete(table.byID, s.id); len(table.byID) == 0 {
-		table.byID = map[StreamID]*stream{} // a map never shrinks
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byID, s.id)
+	if len(t.byID) == 0 {
+		t.byID = map[StreamID]*stream{} // a map never shrinks
+	}
+}
+
+// ifLoaded calls visit with the stream locked, if the table has it.
+func (t *streamTable) ifLoaded(id StreamID, visit func(*stream)) {
+	if s := t.get(id); s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		visit(s)
 	}
 }
 
 // each calls visit with each stream locked, and returns how many there were.
-func (table *streamTable) each(visit func(*stream)) int {
-	table.mu.RLock()
-	streams := slices.Collect(maps.Values(table.byID))
-	table.mu.RUnlock()
+func (t *streamTable) each(visit func(*stream)) int {
+	t.mu.RLock()
+	streams := slices.Collect(maps.Values(t.byID))
+	t.mu.RUnlock()
 	for _, s := range streams {
 		s.mu.Lock()
 		visit(s)
@@ -93,31 +112,29 @@ func (table *streamTable) each(visit func(*stream)) int {
 	return len(streams)
 }
 
-func (table *streamTable) wakeAll() { table.each((*stream).wake) }
-
-// lockStream returns a stream, loaded and locked.
-func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
+// lock returns a stream, loaded and locked.
+func (t *streamTable) lock(ctx context.Context, id StreamID) (*stream, error) {
 	for {
-		lease, err := t.lease(catalog.ShardOf(id))
+		lease, err := t.leases.get(catalog.ShardOf(id))
 		if err != nil {
 			return nil, err
 		}
-		s, added := t.streams.add(id, lease.Epoch)
+		s, added := t.add(id, lease.Epoch)
 		if added {
-			row, err := t.readStream(ctx, id)
-			if err := t.fillStream(s, row, err); err != nil {
+			row, err := t.readRow(ctx, id)
+			if err := t.fill(s, row, err); err != nil {
 				return nil, err
 			}
-		} else if !await(ctx, s.loaded) {
-			return nil, unavailable(ctx.Err())
+		} else if !work.Await(ctx, s.loaded) {
+			return nil, work.Unavailable(ctx.Err())
 		}
 		s.mu.Lock()
-		// The lease is checked under the lock, or a watcher could miss its end, and an
-		// append the last checkpoint.
-		if t.epochs.Load()[catalog.ShardOf(id)] != s.epoch {
-			t.streams.drop(s)
+		// The lease is checked again under the lock. Otherwise a watcher could miss the
+		// end of the lease, and an append could miss the shard's last checkpoint.
+		if t.leases.epoch(lease.Shard) != s.epoch {
+			t.drop(s)
 		}
-		if !s.dropped && t.ctx.Err() == nil {
+		if !s.dropped && t.life.ctx.Err() == nil {
 			s.used = true
 			return s, nil
 		}
@@ -125,24 +142,18 @@ func (t *tenure) lockStream(ctx context.Context, id StreamID) (*stream, error) {
 	}
 }
 
-// Preload readies many streams with one call to the catalog, for a caller that is about to use them
-// all. Whatever fails is met by that use.
-func (e *Engine) Preload(ctx context.Context, ids []StreamID) {
-	t := e.current.Load()
+func (t *streamTable) preload(ctx context.Context, ids []StreamID) {
 	var missing []*stream
+	var wanted []StreamID
 	for _, id := range ids {
-		if lease, err := t.lease(catalog.ShardOf(id)); err == nil && id > 0 {
-			if s, added := t.streams.add(id, lease.Epoch); added {
-				missing = append(missing, s)
+		if lease, err := t.leases.get(catalog.ShardOf(id)); err == nil && id > 0 {
+			if s, added := t.add(id, lease.Epoch); added {
+				missing, wanted = append(missing, s), append(wanted, id)
 			}
 		}
 	}
 	if len(missing) == 0 {
 		return
-	}
-	wanted := make([]StreamID, len(missing))
-	for i, s := range missing {
-		wanted[i] = s.id
 	}
 	rows, _ := t.readRows(ctx, wanted)
 	byID := make(map[StreamID]catalog.Stream, len(rows))
@@ -150,35 +161,34 @@ func (e *Engine) Preload(ctx context.Context, ids []StreamID) {
 		byID[row.ID] = row
 	}
 	for _, s := range missing {
-		row, found := byID[s.id]
-		var err error
-		if !found {
-			err = ErrNotFound
+		if row, found := byID[s.id]; found {
+			_ = t.fill(s, row, nil)
+		} else {
+			_ = t.fill(s, row, ErrNotFound)
 		}
-		_ = t.fillStream(s, row, err)
 	}
 }
 
-// fillStream ends a load from the catalog, which has all of a stream that is not loaded.
-// If that has failed, whoever else was waiting tries for itself.
-func (t *tenure) fillStream(s *stream, row catalog.Stream, err error) error {
+// fill ends the load of a new stream. The row is current, since a stream stays loaded until its last append is
+// checkpointed. If the load has failed, the stream is dropped, and each caller that was waiting tries for itself.
+func (t *streamTable) fill(s *stream, row catalog.Stream, err error) error {
 	defer close(s.loaded)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil {
-		s.admitted, err = decodeState(row)
+		s.admitted, err = state.OfRow(row)
 	}
 	if err != nil {
-		t.streams.drop(s)
+		t.drop(s)
 		return err
 	}
 	s.visible = StreamInfo{Start: max(s.visible.Start, row.Start), End: row.End, Closed: s.admitted.Closed}
-	s.ledger.firstOpen = s.admitted.FirstOpen()
-	s.stabilize()
+	s.transactions.firstOpen = s.admitted.FirstOpen()
+	s.transactions.updateStable(&s.visible)
 	return nil
 }
 
-func (t *tenure) readStream(ctx context.Context, id StreamID) (catalog.Stream, error) {
+func (t *streamTable) readRow(ctx context.Context, id StreamID) (catalog.Stream, error) {
 	rows, err := t.readRows(ctx, []StreamID{id})
 	if len(rows) == 0 {
 		return catalog.Stream{}, cmp.Or(err, ErrNotFound)
@@ -186,59 +196,81 @@ func (t *tenure) readStream(ctx context.Context, id StreamID) (catalog.Stream, e
 	return rows[0], nil
 }
 
-func (t *tenure) readRows(ctx context.Context, ids []StreamID) ([]catalog.Stream, error) {
-	rows, err := t.Catalog.Streams(ctx, ids)
+func (t *streamTable) readRows(ctx context.Context, ids []StreamID) ([]catalog.Stream, error) {
+	rows, err := t.life.catalog.Streams(ctx, ids)
 	if err != nil {
-		return nil, unavailable(err)
+		return nil, work.Unavailable(err)
 	}
-	if !t.Shared && slices.ContainsFunc(rows, func(row catalog.Stream) bool { return row.Applied.Log > t.number }) {
-		t.end(ErrFenced) // only a successor can have written this
-		return nil, t.ended()
+	if !t.inCluster && slices.ContainsFunc(rows, func(row catalog.Stream) bool { return row.Applied.Log > t.life.log }) {
+		t.life.end(ErrFenced) // only an engine that has taken over can have written this row
+		return nil, t.life.ended()
 	}
 	return rows, nil
 }
 
-func decodeState(row catalog.Stream) (state.State, error) {
-	s, err := state.Decode(row.End, row.State)
-	if err != nil {
-		return s, fmt.Errorf("%w: the catalog's row of stream %d: %w", ErrDamaged, row.ID, err)
-	}
-	return s, nil
-}
-
-// sweep frees the memory of idle streams. With none loaded it has no timer.
-func (t *tenure) sweep() error {
-	for await(t.ctx, t.streams.occupied) {
+// sweep drops idle streams until the term ends. Before each sweep it calls
+// evictOlder, to empty the tails that keep streams loaded. With no stream loaded it has no timer.
+func (t *streamTable) sweep(evictOlder func(than time.Time)) {
+	for work.Await(t.life.ctx, t.anyLoaded) {
 		for loaded := 1; loaded > 0; {
 			select {
 			case <-time.After(sweepInterval):
-			case <-t.streams.crowded:
-			case <-t.ctx.Done():
-				return nil
+			case <-t.manyLoaded:
+			case <-t.life.ctx.Done():
+				return
 			}
-			t.memory.evictOlder(time.Now().Add(-sweepInterval))
-			loaded = t.streams.each(func(s *stream) {
+			evictOlder(time.Now().Add(-sweepInterval))
+			loaded = t.each(func(s *stream) {
 				if !s.used && s.runs == 0 && len(s.watchers) == 0 {
-					t.streams.drop(s)
+					t.drop(s)
 				}
 				s.used = false
 			})
 		}
 	}
-	return nil
 }
 
-// await reports whether signal came before ctx ended. If both have, it did.
-func await(ctx context.Context, signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
+func (t *streamTable) dropUnowned() {
+	t.each(func(s *stream) {
+		if !t.Owns(s.id) {
+			t.drop(s)
+		}
+	})
+}
+
+// trim raises a stream's start in the catalog, and then in memory.
+func (t *streamTable) trim(ctx context.Context, id StreamID, start int64) error {
+	s, err := t.lock(ctx, id)
+	if err != nil {
+		return err
 	}
-	select {
-	case <-signal:
-		return true
-	case <-ctx.Done():
-		return false
+	info := s.visible
+	s.mu.Unlock()
+	if start < 0 || start > info.End {
+		return t.life.outOfRange(ctx, start, info)
 	}
+	err = t.life.catalog.Trim(ctx, catalog.Lease{Shard: catalog.ShardOf(id), Epoch: s.epoch}, id, start)
+	if errors.Is(err, ErrFenced) {
+		return fmt.Errorf("%w: %w", ErrNotOwner, err)
+	}
+	if err == nil {
+		t.RaiseStart(id, start)
+	}
+	return unavailableUnlessGone(err)
+}
+
+func (t *streamTable) Owns(id StreamID) bool { return t.leases.owns(catalog.ShardOf(id)) }
+
+func (t *streamTable) IsLoaded(id StreamID) bool { return t.get(id) != nil }
+
+func (t *streamTable) RaiseStart(id StreamID, start int64) {
+	t.ifLoaded(id, func(s *stream) {
+		s.visible.Start = max(s.visible.Start, start)
+		s.transactions.updateStable(&s.visible)
+		s.wake()
+	})
+}
+
+func (t *streamTable) MarkCompacted(id StreamID, offset int64) {
+	t.ifLoaded(id, func(s *stream) { s.compacted = max(s.compacted, offset) })
 }

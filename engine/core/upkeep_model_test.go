@@ -18,6 +18,7 @@ import (
 
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/propertytest"
@@ -256,7 +257,7 @@ func (l *plainLog) isLeast(r *rig) bool {
 func (r *rig) storedRecords() (count int) {
 	for _, key := range r.keys("data/") {
 		file, _ := r.store.Get(r.Context(), key, 0, -1) // it may have gone
-		for run, err := range core.Describe(file) {
+		for run, err := range repair.Describe(file) {
 			r.must(err)
 			for _, err := range (core.Page{Batches: run.Batches}).Records(0) {
 				r.must(err)

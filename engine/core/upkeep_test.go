@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
 )
@@ -43,10 +44,10 @@ func (r *rig) stores(text string) bool {
 	return false
 }
 
-func (r *rig) faults() (found []core.Fault) {
+func (r *rig) faults() (found []repair.Fault) {
 	r.Helper()
-	_, err := core.Check(r.Context(), core.CheckConfig{
-		Store: r.store, Catalog: r.catalog.Catalog, Progress: func(int64, int64) {}, Found: func(f core.Fault) { found = append(found, f) },
+	_, err := repair.Check(r.Context(), repair.CheckConfig{
+		Store: r.store, Catalog: r.catalog.Catalog, Progress: func(int64, int64) {}, Found: func(f repair.Fault) { found = append(found, f) },
 	})
 	r.must(err)
 	return found
@@ -263,7 +264,7 @@ func TestDamageToOneStreamDoesNotStopTheUpkeepOfOthers(t *testing.T) {
 			r.Fatalf("the sound stream has %+v", r.extents(sound))
 		}
 		faults := r.faults()
-		if len(faults) != 1 || faults[0] != (core.Fault{Object: key, Stream: damaged, Start: 3, End: 4, Err: faults[0].Err}) {
+		if len(faults) != 1 || faults[0] != (repair.Fault{Object: key, Stream: damaged, Start: 3, End: 4, Err: faults[0].Err}) {
 			r.Fatalf("the check found %+v", faults)
 		}
 		r.must(r.Trim(r.Context(), damaged, 4))

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/vfs"
 )
@@ -72,7 +71,7 @@ func openDir(place location, writes bool) (storage.Store, error) {
 		return nil, explainDir(root, err)
 	}
 	// Private folders protect every file in them. The root may hold other programs' files, so its mode is left alone.
-	for _, folder := range []string{"data", "logs", "markers", core.AsidePrefix, temporaryFolder} {
+	for _, folder := range []string{storage.DataPrefix, storage.LogPrefix, storage.StampPrefix, storage.AsidePrefix, temporaryFolder} {
 		vfs.KeepPrivate(filepath.Join(root, folder))
 	}
 	store.sweep()

@@ -1,4 +1,5 @@
 // Package storage declares the object store that the engine keeps records in. Package objstore implements it.
+// It has only types and constants. It is Pico's own; package engine has the names that are promised.
 package storage
 
 import (
@@ -7,6 +8,15 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/vfs"
+)
+
+// Every key that Pico writes begins with one of these.
+const (
+	DataPrefix  = "data/"
+	LogPrefix   = "logs/"
+	StampPrefix = "markers/"
+	// AsidePrefix begins the keys of what a restore has set aside. No engine reads or deletes them.
+	AsidePrefix = "set-aside/"
 )
 
 // Store holds objects: immutable bytes under slash-separated keys. Package

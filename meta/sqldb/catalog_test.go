@@ -12,7 +12,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -137,9 +136,9 @@ func TestALogsLife(t *testing.T) {
 		equal(c, sure(c.Fence(ctx, 1)), want)
 		equal(c, sure(c.Fence(ctx, 1)), want)
 		equal(c, sure(c.DeadObjects(ctx, firstLog, 10)), []string{"k"})
-		c.is(c.Confirm(ctx, 1, 8), core.ErrFenced)
-		c.is(c.Reserve(ctx, 1, []string{"l"}), core.ErrFenced)
-		c.is(errorOf(c.Claim(ctx, 1, catalog.AllShards())), core.ErrFenced)
+		c.is(c.Confirm(ctx, 1, 8), catalog.ErrFenced)
+		c.is(c.Reserve(ctx, 1, []string{"l"}), catalog.ErrFenced)
+		c.is(errorOf(c.Claim(ctx, 1, catalog.AllShards())), catalog.ErrFenced)
 		equal(c, sure(c.Claim(ctx, next, catalog.AllShards())), nil) // a shard is free only after recovery
 
 		c.is(c.Forget(ctx, catalog.Garbage{Logs: []int64{1, next}}), nil)
@@ -187,7 +186,7 @@ func TestCommitChangesNothingUnlessAllIsAsExpected(t *testing.T) {
 		spoil func(c contract, cp *catalog.Checkpoint)
 		want  error
 	}{
-		"fenced": {func(c contract, cp *catalog.Checkpoint) { sure(c.Fence(c.Context(), cp.Log)) }, core.ErrFenced},
+		"fenced": {func(c contract, cp *catalog.Checkpoint) { sure(c.Fence(c.Context(), cp.Log)) }, catalog.ErrFenced},
 		"another's live log": {func(c contract, cp *catalog.Checkpoint) {
 			*cp = c.checkpoint(cp.Log, c.openLog("b"), 1, cp.Streams[0].ID)
 		}, catalog.ErrConflict},
@@ -234,11 +233,11 @@ func TestTrimNeedsTheCurrentLease(t *testing.T) {
 		ctx, log := c.Context(), c.openLog("a")
 		id := sure(c.CreateStream(ctx))
 		lease := sure(c.Claim(ctx, log, catalog.AllShards()))[catalog.ShardOf(id)]
-		c.is(c.Trim(ctx, lease, id+catalog.Shards, 1), core.ErrNotFound)
+		c.is(c.Trim(ctx, lease, id+catalog.Shards, 1), catalog.ErrNotFound)
 		c.is(c.Commit(ctx, catalog.Checkpoint{Log: log, By: log, Final: true}), nil)
-		c.is(c.Trim(ctx, lease, id, 1), core.ErrFenced)
+		c.is(c.Trim(ctx, lease, id, 1), catalog.ErrFenced)
 		sure(c.Claim(ctx, c.openLog("b"), catalog.AllShards()))
-		c.is(c.Trim(ctx, lease, id, 1), core.ErrFenced)
+		c.is(c.Trim(ctx, lease, id, 1), catalog.ErrFenced)
 		equal(c, c.stream(id).Start, 0)
 	})
 }

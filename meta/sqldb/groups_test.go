@@ -14,7 +14,6 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -106,11 +105,11 @@ func TestRefusedGroupWriteChangesNothing(t *testing.T) {
 		g.check(g.write("g", &classic.Snapshot{State: classic.Empty, Generation: 4}, offset), catalog.ErrConflict)
 		next := &classic.Snapshot{State: classic.Empty, Generation: 6}
 		g.lease.Epoch--
-		g.check(g.write("g", next, offset), core.ErrFenced)
+		g.check(g.write("g", next, offset), catalog.ErrFenced)
 		g.lease.Epoch++
 		_, err := g.db.Catalog().Fence(t.Context(), g.log)
 		g.check(err, nil)
-		g.check(g.write("g", nil, offset), core.ErrFenced)
+		g.check(g.write("g", nil, offset), catalog.ErrFenced)
 
 		g.wantGroup("g", saved)
 		g.wantAllOffsets("g")
@@ -167,7 +166,7 @@ func TestPendingOffsetsNeedTheCurrentLease(t *testing.T) {
 			Transaction: group.Transaction{ID: "id", Number: 1}, GroupID: "g", Time: time.Now(),
 			Offsets: []group.Offset{{Stream: g.createTopic(1, "orders", 1).Streams[0]}},
 		}
-		g.check(g.Stage(t.Context(), catalog.Lease{Shard: g.lease.Shard, Epoch: g.lease.Epoch - 1}, staged), core.ErrFenced)
+		g.check(g.Stage(t.Context(), catalog.Lease{Shard: g.lease.Shard, Epoch: g.lease.Epoch - 1}, staged), catalog.ErrFenced)
 		g.check(g.Stage(t.Context(), g.lease, staged), nil)
 	})
 }

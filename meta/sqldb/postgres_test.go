@@ -12,7 +12,6 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/pgtest"
@@ -90,8 +89,8 @@ func TestARunningNodeRefusesADatabaseThatHasGoneBack(t *testing.T) {
 
 	pgtest.Exec(t, url, `UPDATE nodes SET beats = beats - 1`)
 	disconnect()
-	c.is(c.Confirm(c.Context(), log, 2), core.ErrOldCatalog)
-	c.is(errorOf(c.Logs(c.Context())), core.ErrOldCatalog)
+	c.is(c.Confirm(c.Context(), log, 2), catalog.ErrOld)
+	c.is(errorOf(c.Logs(c.Context())), catalog.ErrOld)
 }
 
 func TestATransactionalIDHasOneFirstStep(t *testing.T) {

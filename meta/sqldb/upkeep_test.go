@@ -88,8 +88,8 @@ func TestASwapComparesTheExactExtentsThatItRead(t *testing.T) {
 
 		fenced, _ := c.rewrite(log, id, old[2])
 		sure(c.Fence(c.Context(), log))
-		c.is(errorOf(c.Swap(c.Context(), fenced)), core.ErrFenced)
-		c.is(c.RecordUpkeep(c.Context(), log, nil), core.ErrFenced)
+		c.is(errorOf(c.Swap(c.Context(), fenced)), catalog.ErrFenced)
+		c.is(c.RecordUpkeep(c.Context(), log, nil), catalog.ErrFenced)
 	})
 }
 
@@ -148,7 +148,7 @@ func TestUpkeepGoesWithTheShard(t *testing.T) {
 		compaction.Under = &policy
 		equal(c, sure(c.Swap(ctx, compaction)), 0)
 		c.is(c.RecordUpkeep(ctx, old, []catalog.UpkeepResult{{Of: chore, Start: 20, Due: catalog.Never}}), nil)
-		c.is(c.Trim(ctx, lease, id, 20), core.ErrFenced)
+		c.is(c.Trim(ctx, lease, id, 20), catalog.ErrFenced)
 		c.prune()
 		equal(c, c.allExtents(id), extents)
 		equal(c, due(old), nil)
@@ -175,7 +175,7 @@ func TestAFencedLogPrunesNothing(t *testing.T) {
 		log, id, lease := c.longStream(2)
 		c.is(c.Trim(c.Context(), lease, id, 10), nil)
 		sure(c.Fence(c.Context(), log))
-		c.is(errorOf(c.PruneExtents(c.Context(), log, id)), core.ErrFenced)
+		c.is(errorOf(c.PruneExtents(c.Context(), log, id)), catalog.ErrFenced)
 		equal(c, len(c.allExtents(id)), 2)
 	})
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/server"
 )
@@ -133,7 +133,7 @@ func (n *node) call(to pipes, line, body string, headers ...string) (status int,
 }
 
 func (n *node) fsck() {
-	checktest.Must(core.Check(n.Context(), core.CheckConfig{
-		Store: n.Store, Catalog: n.DB.Catalog(), Found: func(f core.Fault) { n.Errorf("fsck: %+v", f) },
+	checktest.Must(repair.Check(n.Context(), repair.CheckConfig{
+		Store: n.Store, Catalog: n.DB.Catalog(), Found: func(f repair.Fault) { n.Errorf("fsck: %+v", f) },
 	}))
 }

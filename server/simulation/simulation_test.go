@@ -22,8 +22,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/checktest"
@@ -188,8 +188,8 @@ func (r run) checkStore() {
 	if r.dataOnDisk {
 		slices.Reverse(stores)
 	}
-	_, err := core.Check(r.t.Context(), core.CheckConfig{
-		Store: stores[0], Catalog: db.Catalog(), Progress: func(int64, int64) {}, Found: func(f core.Fault) { r.t.Errorf("fsck: %+v", f) },
+	_, err := repair.Check(r.t.Context(), repair.CheckConfig{
+		Store: stores[0], Catalog: db.Catalog(), Progress: func(int64, int64) {}, Found: func(f repair.Fault) { r.t.Errorf("fsck: %+v", f) },
 	})
 	checktest.NoError(r.t, err)
 

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -46,7 +47,7 @@ type State struct {
 	expireAt int
 	// open has the first offset of each producer's open transaction.
 	open    map[int64]int64
-	aborted []Aborted
+	aborted []catalog.Aborted
 }
 
 type producer struct {

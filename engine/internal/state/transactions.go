@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/internal/batch"
 )
 
@@ -13,12 +14,6 @@ var ErrTransaction = errors.New("the batch does not fit its producer's transacti
 
 // none stands for a missing offset.
 const none = -1
-
-// Aborted is an aborted transaction, with its first record at offset First and its marker at Marker. Stable was the
-// last stable offset just after the marker: every transaction that was open then or later began at or after it.
-type Aborted struct {
-	ProducerID, First, Marker, Stable int64
-}
 
 // FirstOpen is where the oldest open transaction begins, or [math.MaxInt64].
 func (s *State) FirstOpen() int64 {
@@ -53,7 +48,7 @@ func (s *State) Ended(producerID int64) int64 {
 }
 
 // TakeAborted returns the transactions that have been aborted since it was last called.
-func (s *State) TakeAborted() (aborted []Aborted) {
+func (s *State) TakeAborted() (aborted []catalog.Aborted) {
 	aborted, s.aborted = s.aborted, nil
 	return aborted
 }
@@ -82,7 +77,9 @@ func (s *State) applyTransactional(b batch.Batch, p *producer) {
 		delete(s.open, id)
 		p.lastMarker = b.BaseOffset()
 		if open && b.Aborts() {
-			s.aborted = append(s.aborted, Aborted{id, first, b.BaseOffset(), min(s.FirstOpen(), b.NextOffset())})
+			s.aborted = append(s.aborted, catalog.Aborted{
+				ProducerID: id, First: first, Marker: b.BaseOffset(), Stable: min(s.FirstOpen(), b.NextOffset()),
+			})
 		}
 	case !open:
 		s.begin(id, b.BaseOffset())

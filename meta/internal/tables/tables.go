@@ -16,7 +16,6 @@ import (
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/meta/internal/db"
 )
 
@@ -50,7 +49,7 @@ func ChangeLayout(s *db.Session) error {
 
 // CheckLease locks a shard's row, and returns ErrFenced unless the lease is current and its log is live.
 func CheckLease(s *db.Session, lease catalog.Lease) error {
-	return s.ExecOr(core.ErrFenced, `
+	return s.ExecOr(catalog.ErrFenced, `
 		UPDATE shards SET epoch = epoch
 		WHERE number = $1 AND epoch = $2 AND owner IN (SELECT number FROM logs WHERE state = 'live')`,
 		lease.Shard, lease.Epoch)

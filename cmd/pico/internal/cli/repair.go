@@ -12,6 +12,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/repair"
+	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/server"
 )
 
@@ -106,11 +108,11 @@ func nameOffsets(stream core.StreamID, topic string, partition int, start, end i
 	return fmt.Sprintf("%s, offsets %d to %d", place, start, end-1)
 }
 
-var lossTexts = map[core.LossKind]string{
-	core.LossGone:     "missing from the store",
-	core.LossUnknown:  "of a topic or partition that is newer than the database; set aside",
-	core.LossDetached: "separated from the earlier records by a gap; set aside",
-	core.LossAborted:  "a transaction that was still open; aborted",
+var lossTexts = map[repair.LossKind]string{
+	repair.LossGone:     "missing from the store",
+	repair.LossUnknown:  "of a topic or partition that is newer than the database; set aside",
+	repair.LossDetached: "separated from the earlier records by a gap; set aside",
+	repair.LossAborted:  "a transaction that was still open; aborted",
 }
 
 type restoreCommand struct {
@@ -130,13 +132,13 @@ the records of newer topics, and prints what is lost. It is safe to run again.
 }
 
 type shownLoss struct {
-	Loss      core.LossKind `json:"loss"`
-	Location  string        `json:"location,omitempty"`
-	Stream    core.StreamID `json:"stream"`
-	Topic     string        `json:"topic,omitempty"`
-	Partition *int          `json:"partition,omitempty"`
-	StartSeq  int64         `json:"start_seq"`
-	NextSeq   int64         `json:"next_seq"`
+	Loss      repair.LossKind `json:"loss"`
+	Location  string          `json:"location,omitempty"`
+	Stream    core.StreamID   `json:"stream"`
+	Topic     string          `json:"topic,omitempty"`
+	Partition *int            `json:"partition,omitempty"`
+	StartSeq  int64           `json:"start_seq"`
+	NextSeq   int64           `json:"next_seq"`
 }
 
 type shownRestore struct {
@@ -170,7 +172,7 @@ func (c *restoreCommand) Run(ctx context.Context, process Process) error {
 		}))
 	}
 	process.say("Recovered %s in %s, and set %s aside under %s.", english.Plural(int(summary.Offsets), "offset", ""),
-		english.Plural(int(summary.Streams), "partition", ""), english.Plural(int(summary.SetAside), "object", ""), core.AsidePrefix)
+		english.Plural(int(summary.Streams), "partition", ""), english.Plural(int(summary.SetAside), "object", ""), storage.AsidePrefix)
 	process.say("Each partition skips 1,000,000,000,000 offsets, so that no offset is used twice.")
 	process.say("Topics, configs and group offsets are as in the backup. " +
 		"Restart transactional producers, and raise the epochs of HTTP producers.")
@@ -191,7 +193,7 @@ func (c *restoreCommand) print(process Process, l server.Loss) error {
 	if c.JSON {
 		return printJSON(process, shown)
 	}
-	if l.Kind == core.LossLog {
+	if l.Kind == repair.LossLog {
 		return printText(process, "a log is missing from "+l.Location+"; records that were only in that log are lost\n")
 	}
 	return printText(process, fmt.Sprintf("%s: %s\n", nameOffsets(l.Stream, l.Topic, l.Partition, l.Start, l.End), lossTexts[l.Kind]))
@@ -245,7 +247,7 @@ func (c *inspectCommand) Run(ctx context.Context, process Process) (damage error
 	if err != nil {
 		return err
 	}
-	for run, err := range core.Describe(file) {
+	for run, err := range repair.Describe(file) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.File, err)
 		}
@@ -258,7 +260,7 @@ func (c *inspectCommand) Run(ctx context.Context, process Process) (damage error
 	return damage
 }
 
-func (c *inspectCommand) show(run core.StoredRun) (shownRun, error) {
+func (c *inspectCommand) show(run repair.StoredRun) (shownRun, error) {
 	shown := shownRun{
 		Entry: run.Entry, Stream: run.Stream, StartSeq: run.Start, NextSeq: run.End,
 		Position: run.Position, Bytes: run.Length, AppendTime: run.AppendTime,

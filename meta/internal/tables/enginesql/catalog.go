@@ -13,7 +13,6 @@ import (
 	"fmt"
 
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/meta/internal/db"
 	"github.com/pico/pico/meta/internal/tables"
 )
@@ -117,14 +116,14 @@ func lockLog(s *db.Session, log int64) (state catalog.LogState, checkpoint int64
 func lockLiveLog(s *db.Session, log int64) error {
 	state, _, err := lockLog(s, log)
 	if err == nil && state != catalog.LogLive {
-		return core.ErrFenced
+		return catalog.ErrFenced
 	}
 	return err
 }
 
 func (c engineCatalog) Confirm(ctx context.Context, log, through int64) error {
 	return c.db.Confirm(ctx, func(s *db.Session) error {
-		return s.ExecOr(core.ErrFenced, `
+		return s.ExecOr(catalog.ErrFenced, `
 			UPDATE log_confirmations SET confirmed = CASE WHEN confirmed < $2 THEN $2 ELSE confirmed END
 			WHERE log = $1 AND live`, log, through)
 	})

@@ -71,7 +71,7 @@ func (c engineCatalog) Trim(ctx context.Context, lease catalog.Lease, id catalog
 		if err := tables.CheckLease(s, lease); err != nil {
 			return err
 		}
-		err := s.ExecOr(core.ErrNotFound, `
+		err := s.ExecOr(catalog.ErrNotFound, `
 			UPDATE streams SET start_offset = CASE WHEN start_offset < $2 THEN $2 ELSE start_offset END,
 				due = CASE WHEN patience IS NULL THEN due ELSE 0 END
 			WHERE number = $1`, int64(id), start)
@@ -105,7 +105,7 @@ func (c engineCatalog) Aborted(ctx context.Context, q catalog.AbortedQuery) (fou
 	err = c.db.Snapshot(ctx, func(s *db.Session) error {
 		err := s.Row(`SELECT start_offset, clean_offset FROM streams WHERE number = $1`, int64(q.Stream)).Scan(&found.Start, &found.Clean)
 		if err != nil {
-			return db.IfNoRow(err, core.ErrNotFound)
+			return db.IfNoRow(err, catalog.ErrNotFound)
 		}
 		found.Aborted, err = db.Collect(s, func(row db.Row, a *catalog.Aborted) error {
 			return row.Scan(&a.ProducerID, &a.First, &a.Marker, &a.Stable)

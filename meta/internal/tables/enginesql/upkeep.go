@@ -14,7 +14,7 @@ import (
 
 func (c engineCatalog) SetPolicy(ctx context.Context, id catalog.StreamID, p catalog.Policy) error {
 	return c.db.Write(ctx, func(s *db.Session) error {
-		return tables.SetPolicy(s, `number = $1`, int64(id), tables.EncodePolicy(p), core.ErrNotFound)
+		return tables.SetPolicy(s, `number = $1`, int64(id), tables.EncodePolicy(p), catalog.ErrNotFound)
 	})
 }
 

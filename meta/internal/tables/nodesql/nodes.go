@@ -13,7 +13,6 @@ import (
 
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/meta/internal/db"
 	"github.com/pico/pico/meta/internal/tables"
 )
@@ -115,7 +114,7 @@ func (b *Beats) Check(ctx context.Context, conn *pgx.Conn) error {
 	err := conn.QueryRow(ctx, `SELECT beats FROM nodes WHERE id = $1`, last.node).Scan(&count)
 	if errors.Is(err, pgx.ErrNoRows) || err == nil && count < last.count {
 		return fmt.Errorf("%w: it has lost committed writes, so it is an older backup or a standby that was behind; "+
-			"use the current database", core.ErrOldCatalog)
+			"use the current database", catalog.ErrOld)
 	}
 	return err
 }

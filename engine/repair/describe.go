@@ -1,0 +1,78 @@
+package repair
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/internal/wal"
+)
+
+// StoredRun is consecutive batches of one stream, as a file has them.
+type StoredRun struct {
+	// Entry is the number of the log's entry that has the run, or 0 in a data object.
+	Entry      int64
+	Stream     catalog.StreamID
+	Start, End int64
+	// The times are Unix milliseconds.
+	MaxTimestamp, AppendTime int64
+	Position, Length         int64
+	// Batches has buffers of whole batches, unless Err says that they are damaged.
+	Batches [][]byte
+	Err     error
+}
+
+// Describe yields the runs of a data object, a log's segment or a log's entry, and
+// needs no catalog. An error ends the sequence.
+func Describe(file []byte) iter.Seq2[StoredRun, error] {
+	return func(yield func(StoredRun, error) bool) {
+		index, err := object.ReadIndex(file, int64(len(file)))
+		switch {
+		case err == nil:
+			describeObject(file, index, yield)
+		case !errors.Is(err, errors.ErrUnsupported) && wal.IsFrame(file):
+			describeFrames(file, yield)
+		default:
+			yield(StoredRun{}, fmt.Errorf("it is no segment or entry of a log, and as a data object: %w", err))
+		}
+	}
+}
+
+func describeObject(file []byte, index object.Index, yield func(StoredRun, error) bool) {
+	for run := range index.All() {
+		stored := storedRun(run)
+		if run.Position < 0 || run.Length > int64(len(file))-run.Position || object.Checksum(file[run.Position:][:run.Length]) != run.Checksum {
+			stored.Err = fmt.Errorf("%w: the run fails its checksum", object.ErrDamaged)
+		} else {
+			stored.Batches = [][]byte{file[run.Position:][:run.Length]}
+		}
+		if !yield(stored, nil) {
+			return
+		}
+	}
+}
+
+func describeFrames(file []byte, yield func(StoredRun, error) bool) {
+	for entry, err := range wal.Frames(file) {
+		if err != nil {
+			yield(StoredRun{}, err)
+			return
+		}
+		for _, run := range entry.Runs {
+			stored := storedRun(run.Run)
+			stored.Entry, stored.Batches = entry.Number, run.Batches
+			if !yield(stored, nil) {
+				return
+			}
+		}
+	}
+}
+
+func storedRun(r object.Run) StoredRun {
+	return StoredRun{
+		Stream: catalog.StreamID(r.Stream), Start: r.Start, End: r.End, MaxTimestamp: r.MaxTimestamp, AppendTime: r.AppendTime,
+		Position: r.Position, Length: r.Length,
+	}
+}

@@ -34,7 +34,7 @@ type Record struct {
 	Unframed bool
 }
 
-// Page is the answer to a [Query].
+// Page is the response to a [Query].
 type Page struct {
 	Records []Record
 	// Next is the From of the next query.

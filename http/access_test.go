@@ -176,7 +176,7 @@ func TestALiveReadGetsNothingOnceItsRightIsGone(t *testing.T) {
 	events.want()
 }
 
-func TestPublicStreams(t *testing.T) {
+func TestPublicTopics(t *testing.T) {
 	a, asRoot := secured(t)
 	a.do("PUT /other", "", asRoot).want(201)
 	if err := a.node.Broker.Guard().ACLs().SetPublic(t.Context(), auth.Trusted(), []string{"t"}); err != nil {

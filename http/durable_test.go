@@ -21,7 +21,7 @@ func TestDialectsShareTheirTopics(t *testing.T) {
 	a.durable.do("GET /a/b?offset=-1", "").wantBody(`[null]`)
 }
 
-func TestDurableStreamsRefusals(t *testing.T) {
+func TestDurableStreamsErrors(t *testing.T) {
 	a := start(t)
 	a.do("PUT /many", "", "Pico-Partitions: 2").want(201)
 	a.durable.do("GET /many", "").wantError(400, "bad_request", "?partition=N")

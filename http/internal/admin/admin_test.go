@@ -137,7 +137,7 @@ func TestTheProbesNeedNoCredential(t *testing.T) {
 	n.want(200, "GET", guarded{target: "/assets/app.js"}, "")
 }
 
-func TestTheStreamAPINeedsATokenHereEvenForWhatIsPublic(t *testing.T) {
+func TestTheHTTPAPINeedsATokenHereEvenForWhatIsPublic(t *testing.T) {
 	n := secured(t)
 	n.want(401, "GET", guarded{target: "/api/t"}, "")
 	n.want(403, "POST", guarded{target: "/api/t"}, n.issue("reader", "read", guarded{}, auth.Allow))

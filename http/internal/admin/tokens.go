@@ -24,7 +24,9 @@ func listTokens(c call) (adminapi.Tokens, error) {
 }
 
 func describeToken(info auth.TokenInfo) adminapi.Token {
-	return adminapi.Token{ID: info.ID, Issuer: info.Issuer, CreatedAt: info.Created.UTC(), ExpiresAt: info.Expires.UTC(), Grants: describeACLs(info.ACLs)}
+	return adminapi.Token{
+		ID: info.ID, Issuer: info.Issuer, CreatedAt: info.Created.UTC(), ExpiresAt: info.Expires.UTC(), Grants: describeACLs(info.ACLs),
+	}
 }
 
 // describeACLs combines the ACLs that differ only in their operation.
@@ -55,7 +57,8 @@ func issueToken(c call) (none adminapi.Token, _ error) {
 		asked.ExpiresAt = time.Now().Add(time.Duration(*seconds) * time.Second)
 	}
 	scope := auth.Scope{Rights: asked.Scope.Operations}
-	if scope.Prefixes, err = topicPrefixes(asked.Scope.Prefixes); err != nil {
+	scope.Prefixes, err = topicPrefixes(asked.Scope.Prefixes)
+	if err != nil {
 		return none, err
 	}
 	for _, prefix := range asked.Scope.GroupPrefixes {

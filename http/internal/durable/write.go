@@ -19,7 +19,8 @@ import (
 
 func (h handler) create(w http.ResponseWriter, r *http.Request) (err error) {
 	settings := topics.Settings{ContentType: r.Header.Get("Content-Type"), Partitions: 1, Closed: closes(r)}
-	if settings.Expiry, err = names.Expiry(r.Header); err != nil {
+	settings.Expiry, err = names.Expiry(r.Header)
+	if err != nil {
 		return err
 	}
 	body, err := h.service.Bodies.Read(w, r)

@@ -49,7 +49,8 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	var partition topics.Partition
 	byKeys := !r.knowsPartition(t) && !conditions.Close && conditions.Match == nil
 	if !byKeys {
-		if partition, err = r.partition(t); err != nil {
+		partition, err = r.partition(t)
+		if err != nil {
 			return err
 		}
 	}
@@ -114,10 +115,12 @@ func describeReceipt(w http.ResponseWriter, partition topics.Partition, conditio
 }
 
 func conditionsOf(r request) (a core.Append, err error) {
-	if a.Writer, err = names.Writer(r.Header); err != nil {
+	a.Writer, err = names.Writer(r.Header)
+	if err != nil {
 		return a, err
 	}
-	if a.Match, err = r.headerNumber(headerMatchSeq, 0, math.MaxInt64); err != nil {
+	a.Match, err = r.headerNumber(headerMatchSeq, 0, math.MaxInt64)
+	if err != nil {
 		return a, err
 	}
 	a.Close, err = r.closes()

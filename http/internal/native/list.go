@@ -58,7 +58,8 @@ func (h handler) list(w http.ResponseWriter, r request) error {
 		lookUps.Go(func() (err error) {
 			// A topic that has just been deleted stays in the list, or a page could have no last name to continue
 			// from.
-			if body.Streams[i], err = describeListed(r.Context(), t); errors.Is(err, core.ErrNotFound) {
+			body.Streams[i], err = describeListed(r.Context(), t)
+			if errors.Is(err, core.ErrNotFound) {
 				return nil
 			}
 			return err

@@ -129,10 +129,12 @@ func modeOf(r request) (format topics.Format, live string, _ error) {
 // rangeOf returns what to read, and whether the start is a fixed offset that does not depend on the time of the
 // request.
 func (h handler) rangeOf(r request, partition topics.Partition) (want topics.Range, fixed bool, err error) {
-	if want.MaxRecords, err = r.number("count", 1); err != nil {
+	want.MaxRecords, err = r.number("count", 1)
+	if err != nil {
 		return want, false, err
 	}
-	if want.MaxBytes, err = r.number("bytes", 1); err != nil {
+	want.MaxBytes, err = r.number("bytes", 1)
+	if err != nil {
 		return want, false, err
 	}
 	switch {
@@ -142,12 +144,14 @@ func (h handler) rangeOf(r request, partition topics.Partition) (want topics.Ran
 		want.From, err = resumeAt("Last-Event-ID", r.Header.Get(headerLastEventID), partition)
 	case r.has("since"):
 		var since time.Time
-		if since, err = parseSince(r.word("since")); err == nil {
+		since, err = parseSince(r.word("since"))
+		if err == nil {
 			want.From, err = partition.Since(r.Context(), since)
 		}
 	case r.has("last"):
 		var count int64
-		if count, err = r.number("last", 1); err == nil {
+		count, err = r.number("last", 1)
+		if err == nil {
 			want.From, err = h.service.Reader.Last(r.Context(), partition, count)
 		}
 	case r.word("seq") == "now":
@@ -158,7 +162,8 @@ func (h handler) rangeOf(r request, partition topics.Partition) (want topics.Ran
 		want.From, err = resumeAt("seq", r.word("seq"), partition)
 		fixed = true
 	default:
-		if want.From, err = r.number("seq", 0); err != nil {
+		want.From, err = r.number("seq", 0)
+		if err != nil {
 			err = web.BadRequest("%w; or it may be now", err)
 		}
 		fixed = true

@@ -65,7 +65,8 @@ func settingsOf(r request) (topics.Settings, error) {
 			s.Configs[config] = strconv.FormatInt(*limit, 10)
 		}
 	}
-	if s.Expiry, err = names.Expiry(r.Header); err != nil {
+	s.Expiry, err = names.Expiry(r.Header)
+	if err != nil {
 		return s, err
 	}
 	s.Closed, err = r.closes()

@@ -20,7 +20,8 @@ import (
 
 const connectTimeout = 2 * time.Second
 
-var errPlainPeer = errors.New("that node has no TLS and this one has, so a token would cross the network in the clear; give every node --tls-certificate")
+var errPlainPeer = errors.New("that node has no TLS and this one has, so a token would cross the network in the clear; " +
+	"give every node --tls-certificate")
 
 // peerTransport carries requests to other nodes.
 type peerTransport struct {
@@ -98,7 +99,8 @@ func (t *peerTransport) verify(ctx context.Context, host string, chain []*x509.C
 		options.Intermediates.AddCert(certificate)
 	}
 	var err error
-	if options.Roots, err = x509.SystemCertPool(); err != nil {
+	options.Roots, err = x509.SystemCertPool()
+	if err != nil {
 		options.Roots = x509.NewCertPool()
 	}
 	if t.config.TLS != nil {
@@ -106,7 +108,8 @@ func (t *peerTransport) verify(ctx context.Context, host string, chain []*x509.C
 			addRoots(options.Roots, own.Certificate)
 		}
 	}
-	if _, err = chain[0].Verify(options); err == nil || t.config.NodeCertificates == nil {
+	_, err = chain[0].Verify(options)
+	if err == nil || t.config.NodeCertificates == nil {
 		return err
 	}
 	published, lookUpErr := t.config.NodeCertificates(ctx)

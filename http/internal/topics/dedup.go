@@ -28,7 +28,8 @@ import (
 //
 //   - The node remembers the fingerprints of the requests that it stored recently. That needs no
 //     read, and still works after the records have been trimmed or compacted away.
-//   - Otherwise, as after a restart, the node reads the original. If that is not the writer's last append, it is found by its tag.
+//   - Otherwise, as after a restart, the node reads the original. If that is not the writer's last
+//     append, the node searches for its tag.
 //
 // If neither proof succeeds, the request is rejected.
 type Dedup struct {
@@ -270,7 +271,8 @@ func (r *recentPartitions) put(request Fingerprint, partition int32) {
 func (r *recentPartitions) get(request Fingerprint) (partition int32, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if partition, found = r.newer[request]; !found {
+	partition, found = r.newer[request]
+	if !found {
 		partition, found = r.older[request]
 	}
 	return partition, found

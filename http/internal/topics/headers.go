@@ -41,7 +41,8 @@ func (v HeaderNames) Writer(header http.Header) (w core.Writer, err error) {
 	if w.Name == "" || len(w.Name) > core.MaxLabelBytes {
 		return w, web.BadRequest("%s must have from 1 to %d bytes", v.ProducerID, core.MaxLabelBytes)
 	}
-	if w.Epoch, err = web.ParseNumber(v.ProducerEpoch, header.Get(v.ProducerEpoch), 0, maxSafeInteger); err == nil {
+	w.Epoch, err = web.ParseNumber(v.ProducerEpoch, header.Get(v.ProducerEpoch), 0, maxSafeInteger)
+	if err == nil {
 		w.Sequence, err = web.ParseNumber(v.ProducerSeq, header.Get(v.ProducerSeq), 0, maxSafeInteger)
 	}
 	return w, err

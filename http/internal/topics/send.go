@@ -68,7 +68,7 @@ type Sender struct {
 	logger    *slog.Logger
 }
 
-// Send responds with a page, or with 304 if the client already has it. Only a page that starts at a fixed offset gets an entity tag.
+// Send responds with a page, or with 304 if the client has it. A page gets an entity tag only if its start is fixed.
 func (s *Sender) Send(w http.ResponseWriter, r *http.Request, p Partition, page *Page, format Format, fixed bool) {
 	if fixed {
 		tag := fmt.Sprintf(`"%s:%d:%d:%d:%d:%t:%t:%s"`,
@@ -104,7 +104,8 @@ func (s *Sender) Send(w http.ResponseWriter, r *http.Request, p Partition, page 
 func hasTag(r *http.Request, tag string) bool {
 	for _, list := range r.Header["If-None-Match"] {
 		for had := range strings.SplitSeq(list, ",") {
-			if had = strings.TrimPrefix(strings.TrimSpace(had), "W/"); had == tag || had == "*" {
+			had = strings.TrimPrefix(strings.TrimSpace(had), "W/")
+			if had == tag || had == "*" {
 				return true
 			}
 		}
@@ -154,7 +155,7 @@ func (c *byteCount) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Follow responds with server-sent events, starting with page. It encodes each page with write, and releases it. The response
+// Follow responds with server-sent events, starting with page. It encodes each page with write, and releases it. It
 // ends at the end of a closed partition, after maxFollow, or at an error, which the client gets when it reconnects.
 func (s *Sender) Follow(w http.ResponseWriter, r *http.Request, p Partition, page *Page, want Range, write func(*bufio.Writer, *Page) error) {
 	waiting, cancel := web.LiveContext(r.Context(), s.serving, s.maxFollow)

@@ -73,7 +73,8 @@ func (s *Service) Create(ctx context.Context, who auth.Principal, path string, s
 	if err := who.Check(auth.Write, auth.Topic(name)); err != nil && (settings.Closed || settings.Filled) {
 		return Topic{}, false, err // fail before creating a topic that the caller cannot fill or close
 	}
-	if settings.ContentType, err = canonicalContentType(settings.ContentType); err != nil {
+	settings.ContentType, err = canonicalContentType(settings.ContentType)
+	if err != nil {
 		return Topic{}, false, err
 	}
 	spec := topic.Spec{

@@ -45,8 +45,8 @@ func MediaType(contentType string) string {
 
 const anyOrigin = "*"
 
-// GuardOrigins lets web pages from the allowed origins use next, and keeps all other pages from changing
-// anything, since any site can make its visitor's browser POST to loopback. It also fails a request if rejectsHost says so.
+// GuardOrigins lets web pages from the allowed origins use next. It keeps all other pages from changing anything,
+// since any site can make its visitor's browser POST to loopback. It also fails a request if rejectsHost says so.
 func GuardOrigins(allowed []string, rejectsHost func(*http.Request) bool, fail FailFunc, next http.Handler) http.Handler {
 	protection, all := http.NewCrossOriginProtection(), slices.Contains(allowed, anyOrigin)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -110,7 +110,7 @@ func Identified(r *http.Request, who auth.Principal) context.Context {
 	return context.WithValue(r.Context(), callerKey{}, caller{who, r.Header["Authorization"]})
 }
 
-// Authenticate passes on only the requests that have a principal. It cancels a read when its credential expires or is revoked.
+// Authenticate passes on only the requests that have a principal. It cancels a read when its credential ends.
 func Authenticate(guard *auth.Guard, fail FailFunc, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		who, err := Identify(guard, r)
@@ -129,7 +129,7 @@ func Authenticate(guard *auth.Guard, fail FailFunc, next http.Handler) http.Hand
 	})
 }
 
-// Caller returns the principal that was attached to the request. If auth is required and none was, the result has no rights.
+// Caller returns the request's principal. If auth is required and none was attached, the result has no rights.
 func Caller(guard *auth.Guard, r *http.Request) auth.Principal {
 	if !guard.Required() {
 		return auth.Trusted()

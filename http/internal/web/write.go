@@ -77,7 +77,8 @@ func Deliver[Page interface{ Release() }](w io.Writer, spools *spool.Space, page
 		case ended == nil:
 			_, err = client.wait(w.Write, buffer[:n])
 		case errors.Is(ended, io.EOF) && rest.err == nil:
-			if _, err = w.Write(buffer[:n]); err == nil {
+			_, err = w.Write(buffer[:n])
+			if err == nil {
 				sendBuffers.Put(buffer) // an HTTP/2 stream that has failed may still be reading it
 				return nil
 			}
@@ -236,7 +237,7 @@ func (d *EventData) Write(text []byte) (int, error) {
 // Close does nothing. It lets EventData stand in for a base64 encoder.
 func (*EventData) Close() error { return nil }
 
-// Flush sends what has been written. It also lifts the write deadline, because the wait for more data is not the client's fault.
+// Flush sends what has been written. It also lifts the write deadline, as waiting for data is not the client's fault.
 func Flush(w http.ResponseWriter) error {
 	control := http.NewResponseController(w)
 	return errors.Join(control.Flush(), control.SetWriteDeadline(time.Time{}))

@@ -43,7 +43,8 @@ func (c *configSet) Run(g *globals) (err error) {
 	}
 	given := g.connection
 	if given.TLSCA != "" {
-		if given.TLSCA, err = filepath.Abs(given.TLSCA); err != nil {
+		given.TLSCA, err = filepath.Abs(given.TLSCA)
+		if err != nil {
 			return err
 		}
 	}

@@ -79,7 +79,8 @@ func (g *globals) withProfile(endpoint func(connection) string) (connection, err
 	}
 	var saved connection
 	if name := cmp.Or(g.Profile, file.Current); name != "" {
-		if saved, err = file.find(name); err != nil {
+		saved, err = file.find(name)
+		if err != nil {
 			return connection{}, err
 		}
 	}
@@ -104,7 +105,8 @@ func (c connection) configFor(flag, typed, byDefault string) (client.Config, err
 		typed = "http://" + typed
 	}
 	endpoint, err := url.Parse(typed)
-	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil || endpoint.RawQuery != "" {
+	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" ||
+		endpoint.User != nil || endpoint.RawQuery != "" {
 		return client.Config{}, usage("%s must be a URL such as %s, with no user or query", flag, byDefault)
 	}
 	config := client.Config{

@@ -159,7 +159,8 @@ func showMigration(process Process, m *migrate.Migration, verb string) (stop fun
 		if since := time.Since(marked); since >= time.Second {
 			mark, marked, perSecond = bytes, time.Now(), int64(float64(bytes-mark)/since.Seconds())
 		}
-		return fmt.Sprintf("%s %s, %s/s, %s offsets behind", humanize.IBytes(uint64(bytes)), verb, humanize.IBytes(uint64(perSecond)), humanize.Comma(lag))
+		return fmt.Sprintf("%s %s, %s/s, %s offsets behind",
+			humanize.IBytes(uint64(bytes)), verb, humanize.IBytes(uint64(perSecond)), humanize.Comma(lag))
 	}
 	if process.StderrIsTerminal {
 		return startProgress(process, barScale, func() int64 {

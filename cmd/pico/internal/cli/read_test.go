@@ -15,7 +15,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-func TestTailEndsWhenItsStreamIsMadeAgainWithFewerRecords(t *testing.T) {
+func TestTailEndsWhenItsTopicIsRecreatedWithFewerRecords(t *testing.T) {
 	serveClients(t)
 	run(t, "create t", "").wantOutput("")
 	run(t, "append t", "a\nb").wantOutput("")

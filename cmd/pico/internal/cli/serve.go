@@ -103,7 +103,10 @@ func (c *serveCommand) Validate() error {
 		{clusterID.MatchString(c.ClusterID), "--cluster-id may have up to 64 letters, digits, - and _"},
 		{c.Slots >= 0 && c.Slots <= server.MaxSlots, fmt.Sprintf("--slots must be from 0 to %d", server.MaxSlots)},
 		{c.HeartbeatIntervalSec >= 1 && c.HeartbeatIntervalSec <= day, fmt.Sprintf("--heartbeat-interval-sec must be from 1 to %d", day)},
-		{c.NodeTimeoutSec >= 3*c.HeartbeatIntervalSec && c.NodeTimeoutSec <= 3*day, "--node-timeout-sec must be at least three times --heartbeat-interval-sec, and at most three days"},
+		{
+			c.NodeTimeoutSec >= 3*c.HeartbeatIntervalSec && c.NodeTimeoutSec <= 3*day,
+			"--node-timeout-sec must be at least three times --heartbeat-interval-sec, and at most three days",
+		},
 		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= longestPollSec, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", longestPollSec)},
 		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
 		{c.DefaultRetention == 0 || c.DefaultRetention >= time.Millisecond, "--default-retention must be 0s, or at least 1ms"},

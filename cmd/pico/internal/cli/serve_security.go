@@ -51,7 +51,7 @@ func (f *securityFlags) rules() []rule {
 		{required || !bootstrapped, "--auth-bootstrap-token, or its file, guards nothing without --auth required"},
 		{f.AuthBootstrapToken == "" || f.AuthBootstrapTokenFile == "", "give --auth-bootstrap-token or --auth-bootstrap-token-file, not both"},
 		{f.SASLMaxSession == 0 || f.SASLMaxSession >= time.Second, "--sasl-max-session must be 0s, or at least 1s"},
-		{!slices.ContainsFunc(f.AllowedHost, func(w word) bool { return strings.ContainsAny(string(w), ":/") }), "--allowed-host takes a name, with no scheme or port"},
+		{!strings.ContainsAny(strings.Join(texts(f.AllowedHost), ""), ":/"), "--allowed-host takes a name, with no scheme or port"},
 		{(f.TLSCertificate == "") == (f.TLSKey == ""), "--tls-certificate and --tls-key go together"},
 		{!slices.ContainsFunc(f.TLSExcept, unknownListener), "--tls-except takes " + strings.Join(server.ListenerNames(), ", ")},
 		{f.TLSClientCA == "" || f.TLSCertificate != "" && required, "--tls-client-ca needs --tls-certificate and --auth required"},

@@ -16,7 +16,7 @@ func dataObjects(t *testing.T) []string {
 	return paths
 }
 
-func TestUnvisitedStreamsAreFreed(t *testing.T) {
+func TestUnusedTopicsAreFreed(t *testing.T) {
 	isolate(t)
 	t.Setenv("PICO_ENDPOINT", serve(t, "--upkeep-interval=10ms", "--delete-grace=1ms", "--default-retention=500ms").place("http"))
 	for _, create := range []string{"t", "t2 --ttl 2 --retention 1h"} {

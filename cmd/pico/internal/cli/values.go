@@ -111,7 +111,8 @@ func (b *baseURL) UnmarshalText(text []byte) error {
 		scheme, host = "", typed
 	}
 	parsed, err := url.Parse("http://" + host)
-	if err != nil || parsed.Host != host || found && (host == "" || scheme != "http" && scheme != "https") || net.ParseIP(parsed.Hostname()).IsUnspecified() {
+	if err != nil || parsed.Host != host || found && (host == "" || scheme != "http" && scheme != "https") ||
+		net.ParseIP(parsed.Hostname()).IsUnspecified() {
 		return fmt.Errorf("%q is not an address that others can connect to: write a URL with no path, such as http://10.0.0.1:4437", text)
 	}
 	*b = baseURL{scheme, host}

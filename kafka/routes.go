@@ -18,7 +18,7 @@ import (
 
 // routes is the only list of APIs. Dispatch and ApiVersions both read it.
 func (s *server) routes(config Config) []wire.Route {
-	b, guard := config.Broker, config.Broker.Guard()
+	b := config.Broker
 	var (
 		offsets    = fetch.Offsets{Broker: b}
 		metadata   = topics.Describer{Broker: b}
@@ -29,14 +29,14 @@ func (s *server) routes(config Config) []wire.Route {
 		members    = groups.Members{Groups: config.Groups}
 		groupAdmin = groups.Admin{Broker: b, Groups: config.Groups}
 		commits    = groups.Offsets{Broker: b, Groups: config.Groups, Transactions: config.Transactions}
-		producers  = txns.Producers{Broker: b, Transactions: config.Transactions}
-		txnAdmin   = txns.Admin{Broker: b, Transactions: config.Transactions}
-		access     = security.Admin{Guard: guard}
+		txn        = txns.Handler{Broker: b, Transactions: config.Transactions}
+		access     = security.Admin{Guard: b.Guard()}
 		versions   = nodes.Versions{Routes: func() []wire.Route { return s.Routes }}
 	)
 	const small = wire.MaxSmallBytes
-	// These codes make clients retry. The first also says that nothing was written, and the last that the change may have been made.
-	notWritten, storageError, noLeader, timedOut := kerr.NotEnoughReplicas, kerr.KafkaStorageError, kerr.LeaderNotAvailable, kerr.RequestTimedOut
+	// Besides asking for a retry, notWritten says that nothing was written, and timedOut that a change may have been made.
+	notWritten, timedOut := kerr.NotEnoughReplicas, kerr.RequestTimedOut
+	storageError, noLeader := kerr.KafkaStorageError, kerr.LeaderNotAvailable
 	return append([]wire.Route{
 		// Unless Produce v0 is advertised, librdkafka will not compress.
 		wire.HandleEarly(3, 13, s.producer.Produce).CountedBy(produce.Layout).UpTo(wire.MaxFrameBytes).
@@ -85,14 +85,14 @@ func (s *server) routes(config Config) []wire.Route {
 		wire.Handle(0, 1, groupAdmin.ConsumerGroupDescribe).CountedBy(groups.ConsumerDescribeLayout),
 		wire.Handle(0, 5, commits.TxnOffsetCommit).CountedBy(groups.TxnOffsetCommitLayout),
 
-		wire.Handle(0, 0, txnAdmin.DescribeProducers).CountedBy(txns.DescribeProducersLayout).Timed().RetryOn(storageError),
-		wire.Handle(0, 5, producers.InitProducerID).UpTo(small).Timed(),
-		wire.Handle(0, 5, producers.AddPartitionsToTxn).CountedBy(txns.AddPartitionsToTxnLayout).Timed(),
-		wire.Handle(0, 4, producers.AddOffsetsToTxn).UpTo(small).Timed(),
-		wire.Handle(0, 5, producers.EndTxn).UpTo(small).Timed(),
-		wire.Handle(1, 2, txnAdmin.WriteTxnMarkers).RetryOn(timedOut),
-		wire.Handle(0, 0, txnAdmin.DescribeTransactions).CountedBy(txns.DescribeTransactionsLayout).Timed(),
-		wire.Handle(0, 2, txnAdmin.ListTransactions),
+		wire.Handle(0, 0, txn.DescribeProducers).CountedBy(txns.DescribeProducersLayout).Timed().RetryOn(storageError),
+		wire.Handle(0, 5, txn.InitProducerID).UpTo(small).Timed(),
+		wire.Handle(0, 5, txn.AddPartitionsToTxn).CountedBy(txns.AddPartitionsToTxnLayout).Timed(),
+		wire.Handle(0, 4, txn.AddOffsetsToTxn).UpTo(small).Timed(),
+		wire.Handle(0, 5, txn.EndTxn).UpTo(small).Timed(),
+		wire.Handle(1, 2, txn.WriteTxnMarkers).RetryOn(timedOut),
+		wire.Handle(0, 0, txn.DescribeTransactions).CountedBy(txns.DescribeTransactionsLayout).Timed(),
+		wire.Handle(0, 2, txn.ListTransactions),
 
 		wire.HandleEarly(0, 1, security.SASLHandshake).UpTo(wire.MaxLoginBytes).NeedsNoLogin(),
 		wire.HandleEarly(0, 2, security.SASLAuthenticate).UpTo(wire.MaxLoginBytes).NeedsNoLogin(),

@@ -32,7 +32,7 @@ const (
 	accepted outcome = iota
 	refusedForGood
 	willRetry
-	// The Java producer splits a batch of several records that is too large, and sends the parts under the same sequences.
+	// The Java producer splits a batch that is too large, and sends the parts under the same sequences.
 	willSplit
 )
 

@@ -31,7 +31,8 @@ const (
 // Layout is the layout of a Fetch request.
 var Layout = wire.Object(
 	wire.Between(0, 14, wire.Fixed(4)), wire.Fixed(13), wire.Since(7, wire.Fixed(8)),
-	wire.Objects(wire.TopicByIDSince(13), wire.Objects(wire.Fixed(16), wire.Since(5, wire.Fixed(8)), wire.Since(9, wire.Fixed(4)), wire.Since(12, wire.Fixed(4)))),
+	wire.Objects(wire.TopicByIDSince(13),
+		wire.Objects(wire.Fixed(16), wire.Since(5, wire.Fixed(8)), wire.Since(9, wire.Fixed(4)), wire.Since(12, wire.Fixed(4)))),
 	wire.Since(7, wire.Objects(wire.TopicByIDSince(13), wire.Indexes)), wire.Since(11, wire.Text))
 
 // Throttle holds clients to their quotas.
@@ -138,7 +139,7 @@ func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchReq
 
 	// A client that has only closed its side, or whose node is draining, still
 	// gets the records that are there.
-	ctx, cancel := context.WithTimeout(c.Open(), c.Timeout)
+	ctx, cancel := context.WithTimeout(c.Open, c.Timeout)
 	defer cancel()
 	f.look(ctx, s.id != 0)
 	if wait > 0 && !f.ready() && !f.overQuota {
@@ -218,7 +219,7 @@ func (f *fetcher) readTails(ctx context.Context) {
 func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
-	ctx, cancel := context.WithTimeout(f.call.Open(), wait+f.call.Timeout)
+	ctx, cancel := context.WithTimeout(f.call.Open, wait+f.call.Timeout)
 	defer cancel()
 
 	if f.id == 0 {
@@ -259,7 +260,7 @@ func (f *fetcher) response() *splicedResponse {
 		t := &response.Topics[len(response.Topics)-1]
 		result := f.describe(p)
 		if p.err != nil && f.req.Version >= firstWithHints {
-			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = hints.After(f.call.Open(), p.err, p.partition)
+			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = hints.After(f.call.Open, p.err, p.partition)
 		}
 		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Batches)
 		sent, last = sent+p.page.Bytes, p

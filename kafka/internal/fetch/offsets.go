@@ -29,22 +29,18 @@ const (
 
 const queriesPerLoad = 2048
 
-var (
-	errDuplicatePartition = codes.New(kerr.InvalidRequest, "the request names this partition more than once")
-	errUnknownTimestamp   = codes.New(kerr.UnsupportedVersion, "this version has no such special timestamp")
-)
-
 // The layouts of the requests.
 var (
 	ListOffsetsLayout = wire.Object(
 		wire.Fixed(4), wire.Since(2, wire.Fixed(1)),
 		wire.Objects(wire.Text, wire.Objects(wire.Fixed(12), wire.Since(4, wire.Fixed(4)))), wire.Since(10, wire.Fixed(4)))
-	LeaderEpochLayout = wire.Object(
-		wire.Since(3, wire.Fixed(4)), wire.Objects(wire.Text, wire.Objects(wire.Fixed(12))))
+	LeaderEpochLayout = wire.Object(wire.Since(3, wire.Fixed(4)), wire.Objects(wire.Text, wire.Objects(wire.Fixed(12))))
 )
 
 // Offsets answers the APIs that find offsets.
 type Offsets struct{ Broker *broker.Broker }
+
+type offsetResult = kmsg.ListOffsetsResponseTopicPartition
 
 // offsetQuery is one partition of a ListOffsets request.
 type offsetQuery struct {
@@ -52,7 +48,7 @@ type offsetQuery struct {
 	epoch     int32
 	timestamp int64
 	committed bool
-	result    *kmsg.ListOffsetsResponseTopicPartition
+	result    *offsetResult
 }
 
 // ListOffsets finds an offset in each partition. From v2 it can stay below the last stable offset, and from v4 it
@@ -70,21 +66,21 @@ func (h Offsets) ListOffsets(ctx context.Context, c *wire.Call, req *kmsg.ListOf
 	var queries []offsetQuery
 	for _, asked := range req.Topics {
 		t := lookup.Named(ctx, h.Broker, c.Principal, auth.Describe, asked.Topic)
-		results := make([]kmsg.ListOffsetsResponseTopicPartition, 0, len(asked.Partitions))
+		results := make([]offsetResult, 0, len(asked.Partitions))
 		for _, p := range asked.Partitions {
 			key, i := lookup.TopicPartition{Topic: asked.Topic, Partition: p.Partition}, len(results)
 			if mentions[key] == 0 {
 				continue
 			}
-			results = append(results, kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: lookup.NoEpoch})
+			results = append(results, offsetResult{Partition: p.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: lookup.NoEpoch})
 			partition, epoch, err := t.LedPartition(p.Partition, p.CurrentLeaderEpoch)
 			switch {
 			case errors.Is(err, auth.ErrDenied):
 			case mentions[key] > 1:
 				delete(mentions, key)
-				err = errDuplicatePartition
+				err = codes.New(kerr.InvalidRequest, "the request names this partition more than once")
 			case p.Timestamp < lowestTimestamp(req.Version):
-				err = errUnknownTimestamp
+				err = codes.New(kerr.UnsupportedVersion, "this version has no such special timestamp")
 			case err == nil:
 				queries = append(queries, offsetQuery{partition, epoch, p.Timestamp, req.IsolationLevel == readCommitted, &results[i]})
 			}
@@ -96,7 +92,7 @@ func (h Offsets) ListOffsets(ctx context.Context, c *wire.Call, req *kmsg.ListOf
 	for chunk := range slices.Chunk(queries, queriesPerLoad) {
 		h.findOffsets(ctx, c, chunk)
 	}
-	response.Topics = wire.JoinRepeats(response.Topics, func(t *kmsg.ListOffsetsResponseTopic) (string, *[]kmsg.ListOffsetsResponseTopicPartition) {
+	response.Topics = wire.JoinRepeats(response.Topics, func(t *kmsg.ListOffsetsResponseTopic) (string, *[]offsetResult) {
 		return t.Topic, &t.Partitions
 	})
 	return response
@@ -133,8 +129,7 @@ func lowestTimestamp(version int16) int64 {
 	}
 }
 
-// find answers as Kafka does for a topic with no tiered storage: every record is
-// read in the same way, wherever it is.
+// find answers as Kafka does for a topic with no tiered storage: every record is read in the same way, wherever it is.
 func (q offsetQuery) find(ctx context.Context) (core.Found, error) {
 	none := core.Found{Offset: -1, Timestamp: -1, LeaderEpoch: lookup.NoEpoch}
 	if err := q.partition.Refresh(ctx); err != nil {

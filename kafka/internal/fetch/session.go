@@ -17,10 +17,7 @@ import (
 )
 
 // The epochs of a Fetch that lists all its partitions.
-const (
-	openingEpoch = 0
-	noSession    = -1
-)
+const openingEpoch, noSession = 0, -1
 
 const (
 	firstByID = 13

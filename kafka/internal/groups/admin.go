@@ -30,10 +30,7 @@ const (
 )
 
 // The types of member in ConsumerGroupDescribe.
-const (
-	classicMemberType  = 0
-	consumerMemberType = 1
-)
+const classicMemberType, consumerMemberType = 0, 1
 
 // The layouts of the requests.
 var (
@@ -70,9 +67,8 @@ func (h Admin) ListGroups(ctx context.Context, c *wire.Call, req *kmsg.ListGroup
 	if !open {
 		return nil
 	}
-	response.ErrorCode = codes.Of(c, err)
 	if err != nil {
-		response.Groups = nil
+		return &kmsg.ListGroupsResponse{ErrorCode: codes.Of(c, err)}
 	}
 	return response
 }
@@ -89,12 +85,11 @@ func groupFilter(names []string) func(string) bool {
 func (h Admin) DeleteGroups(ctx context.Context, c *wire.Call, req *kmsg.DeleteGroupsRequest) kmsg.Response {
 	response, seen := kmsg.NewPtrDeleteGroupsResponse(), map[string]bool{}
 	for _, id := range req.Groups {
-		if seen[id] {
-			continue
+		if !seen[id] {
+			seen[id] = true
+			_, err := h.Groups.Delete(c.Principal, id).Wait(ctx)
+			response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: codes.Of(c, err)})
 		}
-		seen[id] = true
-		_, err := h.Groups.Delete(c.Principal, id).Wait(ctx)
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: codes.Of(c, err)})
 	}
 	return response
 }
@@ -222,7 +217,8 @@ func (h Admin) describedConsumerGroup(ctx context.Context, c *wire.Call, g consu
 func (h Admin) describedAssignment(ctx context.Context, c *wire.Call, a consumer.Assignment) (described kmsg.Assignment) {
 	for partitions := range a.ByTopic {
 		first := partitions[0]
-		if !errors.Is(lookup.Find(ctx, h.Broker, c.Principal, auth.Describe, lookup.Ref{ID: first.TopicID, ByID: true}).Err, lookup.ErrUnknownTopicID) {
+		t := lookup.Find(ctx, h.Broker, c.Principal, auth.Describe, lookup.Ref{ID: first.TopicID, ByID: true})
+		if !errors.Is(t.Err, lookup.ErrUnknownTopicID) {
 			described.TopicPartitions = append(described.TopicPartitions,
 				kmsg.AssignmentTopicPartition{TopicID: first.TopicID, Topic: first.Topic, Partitions: partitions.Indexes()})
 		}

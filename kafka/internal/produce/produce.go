@@ -86,11 +86,11 @@ func (h *Handler) submit(ctx context.Context, c *wire.Call, req *kmsg.ProduceReq
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	results, next := make([]partitionResult, len(request.Batches)), 0
 	for i, asked := range req.Topics {
-		t := lookup.Topic{Err: refused}
+		t, ref := lookup.Topic{Err: refused}, lookup.Ref{Name: asked.Topic, ID: asked.TopicID, ByID: req.Version >= firstByID}
 		if refused == nil {
-			t = lookup.Find(ctx, h.Broker, c.Principal, auth.Write, lookup.Ref{Name: asked.Topic, ID: asked.TopicID, ByID: req.Version >= firstByID})
+			t = lookup.Find(ctx, h.Broker, c.Principal, auth.Write, ref)
 		}
-		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID, Partitions: results[next:][:len(asked.Partitions)]}
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: ref.Name, TopicID: ref.ID, Partitions: results[next:][:len(asked.Partitions)]}
 		for range asked.Partitions {
 			b := &request.Batches[next]
 			b.Topic = t.Topic
@@ -141,7 +141,7 @@ func batchesOf(req *kmsg.ProduceRequest) []produce.Batch {
 	return batches
 }
 
-// logStartAfterRejection returns the log start offset if Kafka would report it, which is only once it has read the records.
+// logStartAfterRejection returns the log start offset only where Kafka does: once it has read the records.
 func logStartAfterRejection(ctx context.Context, b *produce.Batch) int64 {
 	if errors.Is(b.Err, batch.ErrInvalid) && !errors.Is(b.Err, batch.ErrNotOneBatch) {
 		if info, err := b.Partition.Stat(ctx); err == nil {

@@ -21,15 +21,7 @@ import (
 // useDefault stands for a number of partitions or replicas that is not given.
 const useDefault = -1
 
-var (
-	errDuplicateTopic    = codes.New(kerr.InvalidRequest, "the request names this topic more than once")
-	errNameOrID          = codes.New(kerr.InvalidRequest, "give either the topic's name or its id")
-	errCountsAndAssigned = codes.New(kerr.InvalidRequest, "with an assignment, the number of partitions and the replication factor must be -1")
-	errReplicationFactor = codes.New(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, or -1 for the default")
-	errAssignment        = codes.New(kerr.InvalidReplicaAssignment, "an assignment must give replicas to each partition once, counting from 0")
-	errNewAssignment     = codes.New(kerr.InvalidReplicaAssignment, "an assignment must give replicas to each new partition")
-	errTooManyPartitions = codes.New(kerr.PolicyViolation, fmt.Sprintf("one request can create at most %d partitions", topic.MaxPartitions))
-)
+var errDuplicateTopic = codes.New(kerr.InvalidRequest, "the request names this topic more than once")
 
 // The layouts of the requests.
 var (
@@ -38,8 +30,8 @@ var (
 		wire.Fixed(5))
 	DeleteLayout = wire.Object(
 		wire.Between(0, 5, wire.Texts), wire.Since(6, wire.Objects(wire.Text, wire.Fixed(16))), wire.Fixed(4))
-	CreatePartitionsLayout = wire.Object(
-		wire.Objects(wire.Text, wire.Fixed(4), wire.Objects(wire.NodeIDs)), wire.Fixed(5))
+	CreatePartitionsLayout = wire.Object(wire.Objects(wire.Text, wire.Fixed(4), wire.Objects(wire.NodeIDs)), wire.Fixed(5))
+	DeleteRecordsLayout    = wire.Object(wire.Objects(wire.Text, wire.Objects(wire.Fixed(12))), wire.Fixed(4))
 )
 
 // Admin answers the APIs that create, grow and delete topics, and delete records.
@@ -67,7 +59,7 @@ func (h Admin) CreateTopics(ctx context.Context, c *wire.Call, req *kmsg.CreateT
 		case mentions[asked.Topic] > 1:
 			err = errDuplicateTopic
 		case partitions > topic.MaxPartitions:
-			err = errTooManyPartitions
+			err = codes.New(kerr.PolicyViolation, fmt.Sprintf("one request can create at most %d partitions", topic.MaxPartitions))
 		default:
 			err = h.createTopic(ctx, c, asked, req.ValidateOnly, &result)
 		}
@@ -78,7 +70,9 @@ func (h Admin) CreateTopics(ctx context.Context, c *wire.Call, req *kmsg.CreateT
 	return response
 }
 
-func (h Admin) createTopic(ctx context.Context, c *wire.Call, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, result *kmsg.CreateTopicsResponseTopic) error {
+func (h Admin) createTopic(
+	ctx context.Context, c *wire.Call, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, result *kmsg.CreateTopicsResponseTopic,
+) error {
 	if err := h.Broker.Topics().CheckCreate(ctx, c.Principal, asked.Topic); err != nil {
 		return err
 	}
@@ -107,7 +101,9 @@ func (h Admin) createTopic(ctx context.Context, c *wire.Call, asked kmsg.CreateT
 	for _, name := range view.Names() {
 		given, _ := view.Lookup(name) // Kafka normalizes a value only in DescribeConfigs
 		source, readOnly := lookup.ConfigSource(view, name)
-		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: name, Value: &given, Source: int8(source), ReadOnly: readOnly})
+		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{
+			Name: name, Value: &given, Source: int8(source), ReadOnly: readOnly,
+		})
 	}
 	return nil
 }
@@ -147,17 +143,17 @@ func (h Admin) partitionsOf(asked kmsg.CreateTopicsRequestTopic) int {
 func checkReplicas(asked kmsg.CreateTopicsRequestTopic) error {
 	if len(asked.ReplicaAssignment) == 0 {
 		if asked.ReplicationFactor < 1 && asked.ReplicationFactor != useDefault {
-			return errReplicationFactor
+			return codes.New(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, or -1 for the default")
 		}
 		return nil
 	}
 	if asked.NumPartitions != useDefault || asked.ReplicationFactor != useDefault {
-		return errCountsAndAssigned
+		return codes.New(kerr.InvalidRequest, "with an assignment, the number of partitions and the replication factor must be -1")
 	}
 	assigned := make([]bool, len(asked.ReplicaAssignment))
 	for _, a := range asked.ReplicaAssignment {
 		if a.Partition < 0 || int(a.Partition) >= len(assigned) || assigned[a.Partition] || len(a.Replicas) == 0 {
-			return errAssignment
+			return codes.New(kerr.InvalidReplicaAssignment, "an assignment must give replicas to each partition once, counting from 0")
 		}
 		assigned[a.Partition] = true
 	}
@@ -191,7 +187,7 @@ func (h Admin) DeleteTopics(ctx context.Context, c *wire.Call, req *kmsg.DeleteT
 		case mentions[ref] == 0:
 			continue
 		case ref.ByID == (ref.ID == topic.ID{}):
-			err = errNameOrID
+			err = codes.New(kerr.InvalidRequest, "give either the topic's name or its id")
 		case mentions[ref] > 1:
 			err = errDuplicateTopic
 		default:
@@ -253,10 +249,69 @@ func (h Admin) growTopic(ctx context.Context, c *wire.Call, asked kmsg.CreatePar
 		case added <= 0:
 			return fmt.Errorf("%w: the topic has %d already", topic.ErrInvalidPartitions, spec.Partitions)
 		case asked.Assignment != nil && (len(asked.Assignment) != added || slices.ContainsFunc(asked.Assignment, unassigned)):
-			return errNewAssignment
+			return codes.New(kerr.InvalidReplicaAssignment, "an assignment must give replicas to each new partition")
 		}
 		spec.Partitions = int(asked.Count)
 		return nil
 	})
+	return err
+}
+
+type deleteResult = kmsg.DeleteRecordsResponseTopicPartition
+
+// deletion is one partition of a DeleteRecords request.
+type deletion struct {
+	partition broker.Partition
+	before    int64
+	result    *deleteResult
+}
+
+// DeleteRecords raises the start of each partition, to the last offset given for it.
+// Its versions differ only in their encoding.
+func (h Admin) DeleteRecords(ctx context.Context, c *wire.Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+	response := kmsg.NewPtrDeleteRecordsResponse()
+	lastOffsets := map[lookup.TopicPartition]int64{}
+	for _, asked := range req.Topics {
+		for _, p := range asked.Partitions {
+			lastOffsets[lookup.TopicPartition{Topic: asked.Topic, Partition: p.Partition}] = p.Offset
+		}
+	}
+	var deletions []deletion
+	for _, asked := range req.Topics {
+		t := lookup.Named(ctx, h.Broker, c.Principal, auth.Delete, asked.Topic)
+		results := make([]deleteResult, 0, len(asked.Partitions))
+		for _, p := range asked.Partitions {
+			key := lookup.TopicPartition{Topic: asked.Topic, Partition: p.Partition}
+			before, first := lastOffsets[key]
+			if !first {
+				continue
+			}
+			delete(lastOffsets, key)
+			partition, err := t.Partition(p.Partition)
+			results = append(results, deleteResult{Partition: p.Partition, LowWatermark: -1, ErrorCode: codes.Of(c, err)})
+			if err == nil {
+				deletions = append(deletions, deletion{partition, before, &results[len(results)-1]})
+			}
+		}
+		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: asked.Topic, Partitions: results})
+	}
+	wire.InParallel(c, deletions, func(d deletion) { d.result.ErrorCode = codes.Of(c, d.run(ctx)) })
+	response.Topics = wire.JoinRepeats(response.Topics, func(t *kmsg.DeleteRecordsResponseTopic) (string, *[]deleteResult) {
+		return t.Topic, &t.Partitions
+	})
+	return response
+}
+
+func (d deletion) run(ctx context.Context) error {
+	info, err := d.partition.Stat(ctx)
+	if d.before == lookup.LatestOffset {
+		d.before = info.End
+	}
+	if err == nil {
+		err = d.partition.Trim(ctx, d.before)
+	}
+	if err == nil {
+		d.result.LowWatermark = max(info.Start, d.before)
+	}
 	return err
 }

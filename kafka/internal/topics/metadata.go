@@ -40,7 +40,8 @@ type Describer struct{ Broker *broker.Broker }
 // cannot decline to have a missing topic created, and from v12 it can ask by id.
 func (h Describer) Metadata(ctx context.Context, c *wire.Call, req *kmsg.MetadataRequest) kmsg.Response {
 	response := kmsg.NewPtrMetadataResponse()
-	if req.Version < 12 && slices.ContainsFunc(req.Topics, func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || t.TopicID != topic.ID{} }) {
+	byID := func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || t.TopicID != topic.ID{} }
+	if req.Version < 12 && slices.ContainsFunc(req.Topics, byID) {
 		for _, asked := range req.Topics {
 			refused := kmsg.NewMetadataResponseTopic()
 			refused.ErrorCode, refused.Topic, refused.TopicID = c.Count(kerr.InvalidRequest), new(wire.EmptyIfNull(asked.Topic)), asked.TopicID
@@ -216,14 +217,17 @@ func (h Describer) DescribeTopicPartitions(ctx context.Context, c *wire.Call, re
 		page, more := h.describePage(ctx, c, name, cursor.Partition, room)
 		response.Topics, room = append(response.Topics, page), room-int32(len(page.Partitions))
 		if more {
-			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: cursor.Partition + int32(len(page.Partitions))}
+			next := cursor.Partition + int32(len(page.Partitions))
+			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: next}
 			break
 		}
 	}
 	return response
 }
 
-func (h Describer) describePage(ctx context.Context, c *wire.Call, name string, from, count int32) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
+func (h Describer) describePage(
+	ctx context.Context, c *wire.Call, name string, from, count int32,
+) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
 	t := lookup.Valid(ctx, h.Broker, c.Principal, auth.Describe, name)
 	page.Topic, page.AuthorizedOperations = &name, math.MinInt32
 	if !errors.Is(t.Err, auth.ErrDenied) {

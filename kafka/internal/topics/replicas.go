@@ -23,15 +23,7 @@ import (
 // maxReplicas keeps a topic with an absurd replication factor from swelling Metadata.
 const maxReplicas = 32
 
-var (
-	errNoReassignment = codes.New(kerr.NoReassignmentInProgress, "no reassignment is in progress")
-	errNoReplicas     = codes.New(kerr.InvalidReplicaAssignment, "a partition needs at least one replica")
-	errFactorChange   = codes.New(kerr.InvalidReplicationFactor, "the request does not allow the replication factor to change")
-	errUnevenFactor   = codes.New(kerr.InvalidReplicaAssignment, "all the partitions of a topic have the same number of replicas")
-	errNoElection     = codes.New(kerr.ElectionNotNeeded, "the partition's leader is its preferred replica")
-	errElectionType   = codes.New(kerr.InvalidRequest, "an election is preferred or unclean")
-	errLogDir         = codes.New(kerr.LogDirNotFound, "the only directory is "+config.LogDir)
-)
+var errNoElection = codes.New(kerr.ElectionNotNeeded, "the partition's leader is its preferred replica")
 
 // The layouts of the requests.
 var (
@@ -129,13 +121,13 @@ func (h Replicas) reassign(
 		case err != nil:
 			errs[i] = err
 		case p.Replicas == nil:
-			errs[i] = errNoReassignment
+			errs[i] = codes.New(kerr.NoReassignmentInProgress, "no reassignment is in progress")
 		case len(p.Replicas) == 0:
-			errs[i] = errNoReplicas
+			errs[i] = codes.New(kerr.InvalidReplicaAssignment, "a partition needs at least one replica")
 		case len(p.Replicas) != shown.replicas && !factorMayChange:
-			errs[i] = errFactorChange
+			errs[i] = codes.New(kerr.InvalidReplicationFactor, "the request does not allow the replication factor to change")
 		case factor != 0 && len(p.Replicas) != factor:
-			errs[i] = errUnevenFactor
+			errs[i] = codes.New(kerr.InvalidReplicaAssignment, "all the partitions of a topic have the same number of replicas")
 		default:
 			errs[i] = h.checkLeaderStays(t.Topic, p.Partition, p.Replicas[0])
 			if errs[i] == nil {
@@ -172,7 +164,7 @@ func (h Replicas) AlterReplicaLogDirs(ctx context.Context, c *wire.Call, req *km
 	for _, dir := range req.Dirs {
 		refused := denied
 		if refused == nil && dir.Dir != config.LogDir {
-			refused = errLogDir
+			refused = codes.New(kerr.LogDirNotFound, "the only directory is "+config.LogDir)
 		}
 		for _, asked := range dir.Topics {
 			t, result := lookup.Topic{Err: refused}, kmsg.AlterReplicaLogDirsResponseTopic{Topic: asked.Topic}
@@ -188,9 +180,10 @@ func (h Replicas) AlterReplicaLogDirs(ctx context.Context, c *wire.Call, req *km
 			response.Topics = append(response.Topics, result)
 		}
 	}
-	response.Topics = wire.JoinRepeats(response.Topics, func(t *kmsg.AlterReplicaLogDirsResponseTopic) (string, *[]kmsg.AlterReplicaLogDirsResponseTopicPartition) {
-		return t.Topic, &t.Partitions
-	})
+	response.Topics = wire.JoinRepeats(response.Topics,
+		func(t *kmsg.AlterReplicaLogDirsResponseTopic) (string, *[]kmsg.AlterReplicaLogDirsResponseTopicPartition) {
+			return t.Topic, &t.Partitions
+		})
 	return response
 }
 
@@ -201,7 +194,7 @@ func (h Replicas) ElectLeaders(ctx context.Context, c *wire.Call, req *kmsg.Elec
 	response := kmsg.NewPtrElectLeadersResponse()
 	who, refused := c.Principal.WithClusterRight(auth.Alter)
 	if refused == nil && req.ElectionType != 0 && req.ElectionType != uncleanElection && (req.Topics == nil || len(req.Topics) > 0) {
-		refused = errElectionType
+		refused = codes.New(kerr.InvalidRequest, "an election is preferred or unclean")
 	}
 	response.ErrorCode = codes.Of(c, refused)
 	if refused == nil && req.Topics == nil {
@@ -260,7 +253,8 @@ func (h Replicas) DescribeLogDirs(ctx context.Context, c *wire.Call, req *kmsg.D
 		described := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.Name}
 		for index, stream := range t.Streams {
 			if size, found := sizes[stream]; found {
-				described.Partitions = append(described.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: int32(index), Size: size})
+				described.Partitions = append(described.Partitions,
+					kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: int32(index), Size: size})
 			}
 		}
 		if described.Partitions != nil {
@@ -272,7 +266,9 @@ func (h Replicas) DescribeLogDirs(ctx context.Context, c *wire.Call, req *kmsg.D
 }
 
 // loggedTopics returns each topic that is asked for once, and the streams of the partitions that are asked for.
-func (h Replicas) loggedTopics(ctx context.Context, c *wire.Call, who auth.Principal, req *kmsg.DescribeLogDirsRequest) (topics []*broker.Topic, wanted []core.StreamID, err error) {
+func (h Replicas) loggedTopics(
+	ctx context.Context, c *wire.Call, who auth.Principal, req *kmsg.DescribeLogDirsRequest,
+) (topics []*broker.Topic, wanted []core.StreamID, err error) {
 	if req.Topics == nil {
 		topics, err = lookup.All(c, h.Broker, who)
 		for _, t := range topics {

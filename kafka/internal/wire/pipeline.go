@@ -43,7 +43,7 @@ func newPipeline(c *Client, m *Memory) *pipeline {
 	p.overlapping.budget, p.other.budget, p.responses.budget = m.OverlappingCalls, m.OtherCalls, m.Responses
 	p.idleTimer = time.AfterFunc(IdleTime, func() {
 		if p.requests.Load() == 0 {
-			c.stopListening()
+			c.StopListening()
 		}
 	})
 	p.parkedTimer = time.AfterFunc(IdleTime, func() { // each parked reply resets it

@@ -60,7 +60,7 @@ type writer struct {
 // run returns once the reader has ended, and every call is retired.
 func (w *writer) run() {
 	for call := range w.pipeline.calls {
-		if w.client.open.Err() == nil {
+		if w.client.Open.Err() == nil {
 			w.answer(call)
 		}
 		w.pipeline.retire(call)
@@ -84,9 +84,9 @@ func (w *writer) answer(call *Call) {
 
 // runReply returns nil if there is nothing to send.
 func (w *writer) runReply(call *Call) kmsg.Response {
-	ctx := w.client.open
+	ctx := w.client.Open
 	if call.route.parked {
-		ctx = w.client.listening
+		ctx = w.client.Listening
 		w.pipeline.parked.Store(true)
 		w.pipeline.parkedTimer.Reset(stallTime)
 	}
@@ -102,7 +102,7 @@ func (w *writer) runReply(call *Call) kmsg.Response {
 		close(call.replied)
 	}
 	call.spliced, _ = response.(Spliced)
-	if w.failed || w.client.open.Err() != nil { // an aborted connection's socket may not be closed yet
+	if w.failed || w.client.Open.Err() != nil { // an aborted connection's socket may not be closed yet
 		return nil
 	}
 	return response

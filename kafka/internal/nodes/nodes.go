@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -22,29 +24,22 @@ import (
 )
 
 // The kinds of endpoint in DescribeCluster.
-const (
-	brokerEndpoint     = 1
-	controllerEndpoint = 2
-)
+const brokerEndpoint, controllerEndpoint = 1, 2
 
 // metadataLog is the topic by which DescribeQuorum names Kafka's log of metadata.
 const metadataLog = "__cluster_metadata"
 
 var (
 	errNotMetadataLog = codes.New(kerr.UnknownTopicOrPartition, "the only quorum is that of "+metadataLog+", partition 0")
-	errControllers    = codes.New(kerr.MismatchedEndpointType, "this is a broker, and Pico has no controllers")
-	errEndpointType   = codes.New(kerr.UnsupportedEndpointType, "unknown type of endpoint")
 	errUnknownKeyType = codes.New(kerr.InvalidRequest, "only consumer groups and transactions have a coordinator")
-	errUnregister     = codes.New(kerr.InvalidRequest, "a node of Pico leaves its cluster by itself, when it stops")
-	errNoBroker       = codes.New(kerr.BrokerIDNotRegistered, "no node has this id")
 )
-
-// keyKinds maps each key type of FindCoordinator to the kind of resource that it names.
-var keyKinds = map[int8]auth.Kind{0: auth.KindGroup, 1: auth.KindTransactionalID}
 
 // FindCoordinatorLayout is the layout of the FindCoordinator request.
 var FindCoordinatorLayout = wire.Object(
 	wire.Between(0, 3, wire.Text), wire.Since(1, wire.Fixed(1)), wire.Since(4, wire.Texts))
+
+// keyKinds maps each key type of FindCoordinator to the kind of resource that it names.
+var keyKinds = map[int8]auth.Kind{0: auth.KindGroup, 1: auth.KindTransactionalID}
 
 // Handler answers the APIs that name nodes.
 type Handler struct{ Broker *broker.Broker }
@@ -53,9 +48,9 @@ type Handler struct{ Broker *broker.Broker }
 func (h Handler) DescribeCluster(ctx context.Context, c *wire.Call, req *kmsg.DescribeClusterRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeClusterResponse()
 	if req.EndpointType != brokerEndpoint {
-		err := errEndpointType
+		err := codes.New(kerr.UnsupportedEndpointType, "unknown type of endpoint")
 		if req.EndpointType == controllerEndpoint {
-			err = errControllers
+			err = codes.New(kerr.MismatchedEndpointType, "this is a broker, and Pico has no controllers")
 		}
 		response.ErrorCode, response.ErrorMessage = codes.WithMessage(c, err)
 		return response
@@ -67,21 +62,20 @@ func (h Handler) DescribeCluster(ctx context.Context, c *wire.Call, req *kmsg.De
 	if req.IncludeClusterAuthorizedOperations {
 		response.ClusterAuthorizedOperations = lookup.Operations(c.Principal, auth.Cluster())
 	}
-	return h.withInventory(ctx, c, req, response)
+	if after, byMigration := wire.Tag(&req.UnknownTags, topic.MirrorTag); byMigration {
+		return h.withInventory(ctx, c, string(after), response)
+	}
+	return response
 }
 
-// withInventory adds a page of the topic inventory to the response, if a migration asks for one.
-func (h Handler) withInventory(ctx context.Context, c *wire.Call, req *kmsg.DescribeClusterRequest, response *kmsg.DescribeClusterResponse) kmsg.Response {
-	after, asked := wire.Tag(&req.UnknownTags, topic.MirrorTag)
-	if !asked {
-		return response
-	}
+// withInventory adds to the response the page of the topic inventory that follows a name.
+func (h Handler) withInventory(ctx context.Context, c *wire.Call, after string, response *kmsg.DescribeClusterResponse) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, wire.StoreTimeout)
 	defer cancel()
 	var page topic.Inventory
-	_, err := topic.NameOfPath("/" + string(after)) // the database takes only text
-	if err == nil || len(after) == 0 {
-		page, err = h.Broker.Listings().Inventory(ctx, c.Principal, string(after))
+	_, err := topic.NameOfPath("/" + after) // the database takes only text
+	if err == nil || after == "" {
+		page, err = h.Broker.Listings().Inventory(ctx, c.Principal, after)
 	}
 	if err != nil {
 		response.ErrorCode, response.ErrorMessage = codes.WithMessage(c, err)
@@ -173,10 +167,96 @@ func (h Handler) DescribeQuorum(ctx context.Context, c *wire.Call, req *kmsg.Des
 
 // UnregisterBroker has nothing to do: a node that has stopped is no longer listed.
 func (h Handler) UnregisterBroker(_ context.Context, c *wire.Call, req *kmsg.UnregisterBrokerRequest) kmsg.Response {
-	err := errNoBroker
+	err := codes.New(kerr.BrokerIDNotRegistered, "no node has this id")
 	if slices.ContainsFunc(lookup.Endpoints(c.Client, h.Broker.Cluster()), func(e lookup.Endpoint) bool { return e.Node == req.BrokerID }) {
-		err = errUnregister
+		err = codes.New(kerr.InvalidRequest, "a node of Pico leaves its cluster by itself, when it stops")
 	}
 	err = cmp.Or(c.Principal.Check(auth.Alter, auth.Cluster()), err)
 	return &kmsg.UnregisterBrokerResponse{ErrorCode: codes.Of(c, err), ErrorMessage: codes.Message(err)}
+}
+
+// softwareName is what Kafka accepts as a client's name or version.
+var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+// Versions answers ApiVersions from the route table.
+type Versions struct{ Routes func() []wire.Route }
+
+// feature is one of Kafka's feature flags, at the only level that Pico has.
+type feature struct {
+	name string
+	// lowest is where the range begins that is shown as supported.
+	lowest, level int16
+}
+
+// features includes metadata.version because consoles use it to choose which APIs to call. Level 29 is Kafka 4.2.
+var features = []feature{{"group.version", 0, 1}, {"metadata.version", 29, 29}, {"transaction.version", 0, 2}}
+
+// APIVersions lists the routes. From v3 it also lists the features, and the client names its software.
+func (v Versions) APIVersions(_ context.Context, c *wire.Call, req *kmsg.ApiVersionsRequest) kmsg.Response {
+	response := kmsg.NewPtrApiVersionsResponse()
+	named := softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)
+	if req.Version >= 3 && !named {
+		response.ErrorCode = c.Count(kerr.InvalidRequest)
+		return response
+	}
+	response.ApiKeys = v.list(func(r wire.Route) bool { return !r.Unlisted })
+	response.FinalizedFeaturesEpoch = 0
+	for _, f := range features {
+		// Before v4 clients fail on a range that starts at 0, so Kafka leaves those out.
+		if req.Version >= 4 || f.lowest > 0 {
+			response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{
+				Name: f.name, MinVersion: f.lowest, MaxVersion: f.level,
+			})
+		}
+		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{
+			Name: f.name, MinVersionLevel: f.level, MaxVersionLevel: f.level,
+		})
+	}
+	return response
+}
+
+// Unsupported tells a newer client which versions of ApiVersions it can use.
+func (v Versions) Unsupported() kmsg.Response {
+	response := kmsg.NewPtrApiVersionsResponse()
+	response.ErrorCode = kerr.UnsupportedVersion.Code
+	response.ApiKeys = v.list(func(r wire.Route) bool { return r.Key == kmsg.ApiVersions })
+	return response
+}
+
+func (v Versions) list(wanted func(wire.Route) bool) (apis []kmsg.ApiVersionsResponseApiKey) {
+	for _, r := range v.Routes() {
+		if wanted(r) {
+			apis = append(apis, kmsg.ApiVersionsResponseApiKey{ApiKey: r.Key.Int16(), MinVersion: r.MinAdvertised, MaxVersion: r.MaxVersion})
+		}
+	}
+	slices.SortFunc(apis, func(a, b kmsg.ApiVersionsResponseApiKey) int { return cmp.Compare(a.ApiKey, b.ApiKey) })
+	return apis
+}
+
+// UpdateFeatures accepts only updates that change nothing. Like Kafka, it refuses the whole request if one update
+// fails. Before v2 a successful response also lists each feature.
+func UpdateFeatures(_ context.Context, c *wire.Call, req *kmsg.UpdateFeaturesRequest) kmsg.Response {
+	response := kmsg.NewPtrUpdateFeaturesResponse()
+	err := c.Principal.Check(auth.Alter, auth.Cluster())
+	for _, update := range req.FeatureUpdates {
+		err = cmp.Or(err, checkFeature(update.Feature, update.MaxVersionLevel))
+		response.Results = append(response.Results, kmsg.UpdateFeaturesResponseResult{Feature: update.Feature})
+	}
+	if err != nil {
+		response.ErrorCode, response.ErrorMessage, response.Results = codes.Of(c, err), codes.Message(err), nil
+	}
+	return response
+}
+
+func checkFeature(name string, wanted int16) error {
+	var level int16 // 0 is the level of a feature that is off
+	for _, f := range features {
+		if f.name == name {
+			level = f.level
+		}
+	}
+	if wanted == level {
+		return nil
+	}
+	return codes.New(kerr.InvalidUpdateVersion, fmt.Sprintf("Pico has %.100q at level %d, which cannot be changed", name, level))
 }

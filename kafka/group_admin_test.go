@@ -66,7 +66,7 @@ func TestOffsetsOfASubscribedTopicAreKept(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
 		orders, other := c.createTopic("orders", 4), c.createTopic("other", 1)
 		s.groupConsumer()
-		settle()
+		awaitRebalance()
 		wantCode(t, c.deleteOffset(orders).Topics[0].Partitions[0].ErrorCode, kerr.GroupSubscribedToTopic)
 		wantCode(t, c.deleteOffset(other).Topics[0].Partitions[0].ErrorCode, nil)
 	})

@@ -37,8 +37,8 @@ func (s *testServer) groupConsumer(options ...kgo.Opt) *groupConsumer {
 	return g
 }
 
-// settle gives a group in a bubble the time to rebalance, but no session the time to end.
-func settle() { time.Sleep(20 * time.Second) }
+// awaitRebalance gives a group in a bubble the time to rebalance, but no session the time to end.
+func awaitRebalance() { time.Sleep(20 * time.Second) }
 
 func (g *groupConsumer) wantPartitions(owned, revoked int) {
 	g.t.Helper()
@@ -97,13 +97,13 @@ func TestConsumersShareATopic(t *testing.T) {
 				wantConsumed(t, c.produceRound(orders, 1), first.consume(4))
 
 				second := s.groupConsumer(kgo.Balancers(test.balancer))
-				settle()
+				awaitRebalance()
 				first.wantPartitions(2, test.revoked)
 				second.wantPartitions(2, 0)
 				wantConsumed(t, c.produceRound(orders, 2), first.consume(2), second.consume(2))
 
 				first.Close()
-				settle()
+				awaitRebalance()
 				wantConsumed(t, c.produceRound(orders, 3), second.consume(4))
 				c.wantCommitted(orders, 3, 3, 3, 3)
 			})
@@ -118,7 +118,7 @@ func TestStaticConsumersRestartWithNoRebalance(t *testing.T) {
 		start := func(i int) {
 			// This client's leader asks for a rebalance unless it comes to the same plan again.
 			consumers[i] = s.groupConsumer(kgo.InstanceID(fmt.Sprint("host-", i)), kgo.Balancers(kgo.RangeBalancer()))
-			settle()
+			awaitRebalance()
 		}
 		start(0)
 		start(1)

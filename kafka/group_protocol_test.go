@@ -29,14 +29,14 @@ func TestTheServerSharesATopicAmongConsumers(t *testing.T) {
 				wantConsumed(t, c.produceRound(orders, 1), first.consume(4))
 
 				second := s.newConsumer(kgo.Balancers(balancer))
-				settle()
+				awaitRebalance()
 				first.wantPartitions(2, 2)
 				second.wantPartitions(2, 0)
 				wantEqual(t, "the assignor", c.describeConsumers().AssignorName, assignor)
 				wantConsumed(t, c.produceRound(orders, 2), first.consume(2), second.consume(2))
 
 				first.Close()
-				settle()
+				awaitRebalance()
 				wantConsumed(t, c.produceRound(orders, 3), second.consume(4))
 				c.wantCommitted(orders, 3, 3, 3, 3)
 			})
@@ -49,7 +49,7 @@ func TestAPatternFollowsTopicsThatAppearAndGrow(t *testing.T) {
 		c.createTopic("other", 1)
 		g := &groupConsumer{t: t, Client: s.franz(
 			kgo.ConsumerGroup("app"), kgo.ServerSideBalancer(), kgo.ConsumeRegex(), kgo.ConsumeTopics("^ord.*"), kgo.DisableAutoCommit())}
-		settle()
+		awaitRebalance()
 		orders := c.createTopic("orders", 1)
 		c.produce(orders, batchOf("first"))
 		wantConsumed(t, []string{"first"}, g.consume(1))
@@ -61,7 +61,7 @@ func TestAPatternFollowsTopicsThatAppearAndGrow(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		settle()
+		awaitRebalance()
 		wantEqual(t, "the assignment", c.describeConsumers().Members[0].Assignment.TopicPartitions,
 			[]kmsg.AssignmentTopicPartition{{TopicID: orders.id, Topic: "orders", Partitions: []int32{0, 1, 2, 3}}})
 	})
@@ -75,17 +75,17 @@ func TestARunningGroupChangesProtocolAndBack(t *testing.T) {
 				wantConsumed(t, c.produceRound(orders, 1), old.consume(4))
 
 				fresh := s.newConsumer()
-				settle()
+				awaitRebalance()
 				c.wantListed(&kmsg.ListGroupsRequest{}, "app consumer Stable")
 				wantConsumed(t, c.produceRound(orders, 2), old.consume(2), fresh.consume(2))
 
 				s.restart()
 				c = s.dial()
-				settle()
+				awaitRebalance()
 				wantConsumed(t, c.produceRound(orders, 3), old.consume(2), fresh.consume(2))
 
 				fresh.Close()
-				settle()
+				awaitRebalance()
 				c.wantListed(&kmsg.ListGroupsRequest{}, "app classic Stable")
 				wantConsumed(t, c.produceRound(orders, 4), old.consume(4))
 				c.wantCommitted(orders, 4, 4, 4, 4)
@@ -97,9 +97,9 @@ func TestARunningGroupChangesProtocolAndBack(t *testing.T) {
 func TestConsumersOfTheNewProtocolOutliveACrash(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
 		orders, first := c.createTopic("orders", 4), s.newConsumer()
-		settle()
+		awaitRebalance()
 		second := s.newConsumer(kgo.InstanceID("host"))
-		settle()
+		awaitRebalance()
 		before := c.describeConsumers()
 
 		s.crash()
@@ -116,7 +116,7 @@ func TestConsumersOfTheNewProtocolOutliveACrash(t *testing.T) {
 		pause := &kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: "app", MemberID: id, InstanceID: new("host"), MemberEpoch: -2}
 		wantCode(t, ask[*kmsg.ConsumerGroupHeartbeatResponse](c, pause).ErrorCode, nil)
 		third := s.newConsumer(kgo.InstanceID("host"))
-		settle()
+		awaitRebalance()
 		third.wantPartitions(2, 0)
 		wantEqual(t, "the epoch", c.describeConsumers().Epoch, before.Epoch)
 	})

@@ -4,6 +4,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"cmp"
+	"log/slog"
+
+	producing "github.com/pico/pico/broker/produce"
+	"github.com/pico/pico/kafka/internal/codes"
 	"github.com/pico/pico/kafka/internal/configs"
 	"github.com/pico/pico/kafka/internal/fetch"
 	"github.com/pico/pico/kafka/internal/groups"
@@ -14,7 +19,35 @@ import (
 	"github.com/pico/pico/kafka/internal/txns"
 	"github.com/pico/pico/kafka/internal/unsupported"
 	"github.com/pico/pico/kafka/internal/wire"
+	"github.com/pico/pico/metrics"
 )
+
+// server is a wire server, and the handlers that have state of their own.
+type server struct {
+	*wire.Server
+	logins   *security.Logins
+	producer *produce.Handler
+	fetcher  *fetch.Handler
+}
+
+func newServer(config Config) *server {
+	if config.Metrics == nil {
+		config.Metrics = metrics.New()
+	}
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	b, throttle := config.Broker, security.NewThrottle(config.Broker.Guard())
+	s := &server{
+		Server: wire.NewServer(cmp.Or(config.MaxConnections, defaultMaxConnections), config.Metrics.Kafka, config.Logger),
+		logins: &security.Logins{
+			Guard: b.Guard(), CertificateName: config.CertificateName, MaxSession: config.SASLMaxSession, FailureDelay: security.FailedLoginDelay,
+		},
+		producer: &produce.Handler{Broker: b, Service: producing.New(b, config.Transactions, codes.Retriable), Throttle: throttle.Spend},
+		fetcher:  fetch.NewHandler(b, throttle, config.Metrics.CountSent),
+	}
+	s.NewLogin, s.Routes = s.logins.New, s.routes(config)
+	config.Metrics.WatchSpools("kafka", s.Memory.Spools.Used)
+	return s
+}
 
 // routes is the only list of APIs. Dispatch and ApiVersions both read it.
 func (s *server) routes(config Config) []wire.Route {
@@ -33,7 +66,7 @@ func (s *server) routes(config Config) []wire.Route {
 		access     = security.Admin{Guard: b.Guard()}
 		versions   = nodes.Versions{Routes: func() []wire.Route { return s.Routes }}
 	)
-	const small = wire.MaxSmallBytes
+	const small, short, long = wire.MaxSmallBytes, wire.StoreTimeout, wire.DefaultTimeout
 	// Besides asking for a retry, notWritten says that nothing was written, and timedOut that a change may have been made.
 	notWritten, timedOut := kerr.NotEnoughReplicas, kerr.RequestTimedOut
 	storageError, noLeader := kerr.KafkaStorageError, kerr.LeaderNotAvailable
@@ -58,13 +91,13 @@ func (s *server) routes(config Config) []wire.Route {
 		wire.Handle(1, 2, replicas.AlterReplicaLogDirs).CountedBy(topics.AlterReplicaLogDirsLayout).Timed().RetryOn(storageError),
 
 		wire.Handle(1, 4, settings.DescribeConfigs).CountedBy(configs.DescribeLayout).Timed().RetryOn(timedOut),
-		wire.Handle(0, 2, settings.AlterConfigs).CountedBy(configs.AlterLayout).RetryOn(timedOut),
-		wire.Handle(0, 1, settings.IncrementalAlterConfigs).CountedBy(configs.IncrementalAlterLayout).RetryOn(timedOut),
+		wire.Handle(0, 2, settings.AlterConfigs).CountedBy(configs.AlterLayout).Within(long).RetryOn(timedOut),
+		wire.Handle(0, 1, settings.IncrementalAlterConfigs).CountedBy(configs.IncrementalAlterLayout).Within(long).RetryOn(timedOut),
 		wire.Handle(0, 1, settings.ListConfigResources).UpTo(small).Timed().RetryOn(timedOut),
 
 		wire.Handle(0, 4, versions.APIVersions).UpTo(small).NeedsNoLogin().Negotiates(versions.Unsupported),
-		wire.Handle(0, 2, cluster.DescribeCluster).UpTo(small),
-		wire.Handle(0, 2, cluster.DescribeQuorum).UpTo(small).RetryOn(timedOut),
+		wire.Handle(0, 2, cluster.DescribeCluster).UpTo(small).Within(short),
+		wire.Handle(0, 2, cluster.DescribeQuorum).UpTo(small).Within(short).RetryOn(timedOut),
 		wire.Handle(0, 0, cluster.UnregisterBroker).UpTo(small),
 		wire.Handle(0, 2, nodes.UpdateFeatures).UpTo(small),
 		wire.Handle(0, 6, cluster.FindCoordinator).CountedBy(nodes.FindCoordinatorLayout),
@@ -78,7 +111,7 @@ func (s *server) routes(config Config) []wire.Route {
 		wire.Handle(2, 10, commits.OffsetCommit).CountedBy(groups.OffsetCommitLayout),
 		wire.Handle(1, 10, commits.OffsetFetch).CountedBy(groups.OffsetFetchLayout).Timed(),
 		wire.Handle(0, 0, commits.OffsetDelete).CountedBy(groups.OffsetDeleteLayout).Timed(),
-		wire.Handle(0, 5, groupAdmin.ListGroups).UpTo(small),
+		wire.Handle(0, 5, groupAdmin.ListGroups).UpTo(small).Within(short),
 		wire.Handle(0, 6, groupAdmin.DescribeGroups).CountedBy(groups.DescribeGroupsLayout),
 		wire.Handle(0, 2, groupAdmin.DeleteGroups).CountedBy(groups.DeleteGroupsLayout),
 		wire.Handle(0, 1, members.ConsumerGroupHeartbeat).CountedBy(groups.ConsumerHeartbeatLayout),
@@ -90,9 +123,9 @@ func (s *server) routes(config Config) []wire.Route {
 		wire.Handle(0, 5, txn.AddPartitionsToTxn).CountedBy(txns.AddPartitionsToTxnLayout).Timed(),
 		wire.Handle(0, 4, txn.AddOffsetsToTxn).UpTo(small).Timed(),
 		wire.Handle(0, 5, txn.EndTxn).UpTo(small).Timed(),
-		wire.Handle(1, 2, txn.WriteTxnMarkers).RetryOn(timedOut),
+		wire.Handle(1, 2, txn.WriteTxnMarkers).Within(long).RetryOn(timedOut),
 		wire.Handle(0, 0, txn.DescribeTransactions).CountedBy(txns.DescribeTransactionsLayout).Timed(),
-		wire.Handle(0, 2, txn.ListTransactions),
+		wire.Handle(0, 2, txn.ListTransactions).Within(long),
 
 		wire.HandleEarly(0, 1, security.SASLHandshake).UpTo(wire.MaxLoginBytes).NeedsNoLogin(),
 		wire.HandleEarly(0, 2, security.SASLAuthenticate).UpTo(wire.MaxLoginBytes).NeedsNoLogin(),

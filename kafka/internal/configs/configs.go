@@ -39,8 +39,7 @@ var (
 
 // The layouts of the requests.
 var (
-	DescribeLayout = wire.Object(
-		wire.Objects(wire.Fixed(1), wire.Text, wire.Texts), wire.Fixed(1), wire.Since(3, wire.Fixed(1)))
+	DescribeLayout         = wire.Object(wire.Objects(wire.Fixed(1), wire.Text, wire.Texts), wire.Fixed(1), wire.Since(3, wire.Fixed(1)))
 	AlterLayout            = wire.Object(wire.Objects(wire.Fixed(1), wire.Text, wire.Objects(wire.Text, wire.Text)), wire.Fixed(1))
 	IncrementalAlterLayout = wire.Object(
 		wire.Objects(wire.Fixed(1), wire.Text, wire.Objects(wire.Text, wire.Fixed(1), wire.Text)), wire.Fixed(1))
@@ -135,8 +134,7 @@ func describeAll(view config.View, names, wanted []string, withSynonyms bool) (d
 	return d
 }
 
-// configsOf returns a resource's configs, and the names to show. For all brokers together it shows only those that
-// are set.
+// configsOf returns a resource's configs, and the names to show. For all brokers together, it omits unset configs.
 func (h Handler) configsOf(ctx context.Context, c *wire.Call, r resource) (view config.View, names []string, err error) {
 	if r.kind == kmsg.ConfigResourceTypeTopic {
 		t := lookup.Valid(ctx, h.Broker, c.Principal, auth.DescribeConfigs, r.name)
@@ -188,8 +186,7 @@ func describeConfig(view config.View, name string, withSynonyms bool) kmsg.Descr
 	return described
 }
 
-// ListConfigResources lists the resources that have configs. v0 lists only subscriptions to client metrics, and Pico
-// has none.
+// ListConfigResources lists what has configs. v0 lists only subscriptions to client metrics, and Pico has none.
 func (h Handler) ListConfigResources(ctx context.Context, c *wire.Call, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
 	who, err := c.Principal.WithClusterRight(auth.DescribeConfigs)
 	if err != nil {
@@ -271,8 +268,6 @@ func (a alteration) apply(table config.Table, values config.Values) (config.Valu
 func (h Handler) alterResources(
 	ctx context.Context, c *wire.Call, resources []kmsg.IncrementalAlterConfigsRequestResource, a alteration,
 ) (results []kmsg.IncrementalAlterConfigsResponseResource) {
-	ctx, cancel := context.WithTimeout(ctx, wire.DefaultTimeout)
-	defer cancel()
 	mentions := map[resource]int{}
 	for _, asked := range resources {
 		mentions[resource{asked.ResourceType, asked.ResourceName}]++

@@ -24,16 +24,16 @@ const (
 	maxResponseRecordBytes = 16 << 20
 	maxFetchWait           = 10 * time.Minute
 
-	readCommitted  = 1
-	firstWithHints = 16
+	readCommitted             = 1
+	firstByID, firstWithHints = 13, 16
 )
 
 // Layout is the layout of a Fetch request.
 var Layout = wire.Object(
 	wire.Between(0, 14, wire.Fixed(4)), wire.Fixed(13), wire.Since(7, wire.Fixed(8)),
-	wire.Objects(wire.TopicByIDSince(13),
+	wire.Objects(wire.TopicByIDSince(firstByID),
 		wire.Objects(wire.Fixed(16), wire.Since(5, wire.Fixed(8)), wire.Since(9, wire.Fixed(4)), wire.Since(12, wire.Fixed(4)))),
-	wire.Since(7, wire.Objects(wire.TopicByIDSince(13), wire.Indexes)), wire.Since(11, wire.Text))
+	wire.Since(7, wire.Objects(wire.TopicByIDSince(firstByID), wire.Indexes)), wire.Since(11, wire.Text))
 
 // Throttle holds clients to their quotas.
 type Throttle interface {
@@ -79,48 +79,8 @@ type fetcher struct {
 	pinned int // how much it holds of the handler's ColdBytes
 }
 
-// part is one partition of a session.
-type part struct {
-	partitionRef
-	// What the client last asked for, and was last told.
-	from        int64
-	maxBytes    int
-	leaderEpoch int32
-	told        core.StreamInfo
-
-	active, forgotten bool
-	known             bool // its topic has been found
-	woken             bool // guarded by the session's mutex
-	stopWatching      func()
-
-	// These belong to the Fetch in progress.
-	partition broker.Partition
-	read      core.Read // the last that was tried
-	page      core.Page
-	err       error
-}
-
-// cut reports whether more records follow those of the page.
-func (p *part) cut() bool { return p.err == nil && max(p.page.Next, p.from) < p.end() }
-
-// end returns how far the client can read.
-func (p *part) end() int64 {
-	if p.read.Committed {
-		return p.page.Stable
-	}
-	return p.page.End
-}
-
-func (p *part) unwatch() {
-	if p.stopWatching != nil {
-		p.stopWatching()
-		p.stopWatching = nil
-	}
-}
-
-// Fetch waits for records until the request's own wait ends, or parked does. From v7 a client may ask for a session.
-// From v9 leader epochs are checked, and from v13 topics are named by id. Like Kafka 4, it sends zstd batches in
-// every version.
+// Fetch waits for records until the request's own wait ends, or parked does. v7 adds sessions, v9 checks of leader
+// epochs, and v13 topic ids. Like Kafka 4, it sends zstd batches in every version.
 func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchRequest) kmsg.Response {
 	s, refused := wire.State[sessionSlot](c.Client).resume(req, h.SessionPartitions)
 	if refused != nil {
@@ -137,19 +97,17 @@ func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchReq
 	}
 	wait := min(wire.Millis(req.MaxWaitMillis), maxFetchWait)
 
-	// A client that has only closed its side, or whose node is draining, still
-	// gets the records that are there.
+	// A client that has only closed its side, or whose node is draining, still gets the records that are there.
 	ctx, cancel := context.WithTimeout(c.Open, c.Timeout)
 	defer cancel()
 	f.look(ctx, s.id != 0)
 	if wait > 0 && !f.ready() && !f.overQuota {
 		f.poll(parked, wait)
 	}
-	if len(f.cold) == 0 || f.overQuota {
-		return f.response()
+	if len(f.cold) > 0 && !f.overQuota {
+		defer func() { f.unpin(f.pinned) }() // unless the response has taken the bytes over
+		f.readCold()
 	}
-	defer func() { f.unpin(f.pinned) }() // unless the response has taken it over
-	f.readCold()
 	return f.response()
 }
 
@@ -177,8 +135,7 @@ func (f *fetcher) look(ctx context.Context, watch bool) {
 	f.readTails(ctx)
 }
 
-// ready reports whether there is no reason to wait. Like Kafka, it does not make a reader of old records wait for
-// MinBytes.
+// ready reports whether there is no reason to wait. As on Kafka, a reader of old records ignores MinBytes.
 func (f *fetcher) ready() bool {
 	return f.urgent || len(f.cold) > 0 || f.bytes >= int(f.req.MinBytes) || len(f.parts) == 0
 }
@@ -203,8 +160,8 @@ func (f *fetcher) readTails(ctx context.Context) {
 		case p.page.Cold:
 			f.cold = append(f.cold, p)
 			if len(f.cold) == 1 {
-				// Clients move the partitions that were served to the back. Keeping room
-				// for the first cold one lets each have its turn beside busy tails.
+				// Clients move the partitions that were served to the back. So keeping room for the first cold
+				// partition gives each cold partition a turn, even beside busy tails.
 				left -= min(p.maxBytes, left/2)
 			}
 		default:
@@ -239,8 +196,7 @@ func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	}
 }
 
-// response builds the response, which takes over the pinned bytes. In a session it leaves out the partitions that
-// have nothing new.
+// response hands the pinned bytes to a new response. In a session it leaves out partitions that have nothing new.
 func (f *fetcher) response() *splicedResponse {
 	response := &splicedResponse{FetchResponse: kmsg.FetchResponse{SessionID: f.id}, records: make([][][]byte, 0, len(f.active))}
 	var sent int

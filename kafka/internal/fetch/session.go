@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/kafka/internal/lookup"
@@ -19,11 +20,8 @@ import (
 // The epochs of a Fetch that lists all its partitions.
 const openingEpoch, noSession = 0, -1
 
-const (
-	firstByID = 13
-	// maxSessionPartitions limits all sessions together, because each of their partitions stays loaded.
-	maxSessionPartitions = 250_000
-)
+// maxSessionPartitions limits all sessions together, because each of their partitions stays loaded.
+const maxSessionPartitions = 250_000
 
 // session remembers a client's partitions, so that requests and responses name only the partitions that have changed.
 // It watches the idle partitions, so a Fetch spends nothing on them.
@@ -51,14 +49,52 @@ type partitionRef struct {
 	index int32
 }
 
+// part is one partition of a session.
+type part struct {
+	partitionRef
+	// What the client last asked for, and was last told.
+	from        int64
+	maxBytes    int
+	leaderEpoch int32
+	told        core.StreamInfo
+
+	active, forgotten bool
+	known             bool // its topic has been found
+	woken             bool // guarded by the session's mutex
+	stopWatching      func()
+
+	// These belong to the Fetch in progress.
+	partition broker.Partition
+	read      core.Read // the last that was tried
+	page      core.Page
+	err       error
+}
+
+// cut reports whether more records follow those of the page.
+func (p *part) cut() bool { return p.err == nil && max(p.page.Next, p.from) < p.end() }
+
+// end returns how far the client can read.
+func (p *part) end() int64 {
+	if p.read.Committed {
+		return p.page.Stable
+	}
+	return p.page.End
+}
+
+func (p *part) unwatch() {
+	if p.stopWatching != nil {
+		p.stopWatching()
+		p.stopWatching = nil
+	}
+}
+
 // sessionSlot is a connection's state. It is used only in replies.
 type sessionSlot struct {
 	session *session
 	limit   *semaphore.Weighted
 }
 
-// resume applies a request to the connection's session, or starts a new one. It returns the session, or why there is
-// none.
+// resume applies a request to the connection's session, or starts one. It returns the session, or why there is none.
 func (slot *sessionSlot) resume(req *kmsg.FetchRequest, limit *semaphore.Weighted) (*session, *kerr.Error) {
 	slot.limit = limit
 	s, byID := slot.session, req.Version >= firstByID
@@ -124,8 +160,7 @@ func (s *session) close() {
 	}
 }
 
-// add keeps a repeated partition in the place of its first mention, with the offset and limit of its last, as Kafka
-// does.
+// add, like Kafka, keeps a repeated partition in the place of its first mention, with the values of its last.
 func (s *session) add(topics []kmsg.FetchRequestTopic) {
 	for _, t := range topics {
 		s.overlong = s.overlong || len(t.Topic) > topic.MaxNameBytes

@@ -48,8 +48,6 @@ type Admin struct {
 // ListGroups lists the groups that this node coordinates. v4 adds their states and
 // v5 their types, each with a filter that ignores case.
 func (h Admin) ListGroups(ctx context.Context, c *wire.Call, req *kmsg.ListGroupsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, wire.StoreTimeout)
-	defer cancel()
 	for i, state := range req.StatesFilter {
 		req.StatesFilter[i] = strings.TrimSpace(state)
 	}

@@ -35,8 +35,7 @@ var (
 )
 
 // FindCoordinatorLayout is the layout of the FindCoordinator request.
-var FindCoordinatorLayout = wire.Object(
-	wire.Between(0, 3, wire.Text), wire.Since(1, wire.Fixed(1)), wire.Since(4, wire.Texts))
+var FindCoordinatorLayout = wire.Object(wire.Between(0, 3, wire.Text), wire.Since(1, wire.Fixed(1)), wire.Since(4, wire.Texts))
 
 // keyKinds maps each key type of FindCoordinator to the kind of resource that it names.
 var keyKinds = map[int8]auth.Kind{0: auth.KindGroup, 1: auth.KindTransactionalID}
@@ -70,8 +69,6 @@ func (h Handler) DescribeCluster(ctx context.Context, c *wire.Call, req *kmsg.De
 
 // withInventory adds to the response the page of the topic inventory that follows a name.
 func (h Handler) withInventory(ctx context.Context, c *wire.Call, after string, response *kmsg.DescribeClusterResponse) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, wire.StoreTimeout)
-	defer cancel()
 	var page topic.Inventory
 	_, err := topic.NameOfPath("/" + after) // the database takes only text
 	if err == nil || after == "" {
@@ -126,8 +123,6 @@ func (h Handler) coordinatorOf(c *wire.Call, keyType int8, key string) kmsg.Find
 // They all read one database, so none lags, and there is no log whose offsets could be given. A node
 // that cannot reach the database answers with an error. v1 adds times, and v2 the nodes' addresses.
 func (h Handler) DescribeQuorum(ctx context.Context, c *wire.Call, req *kmsg.DescribeQuorumRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, wire.StoreTimeout)
-	defer cancel()
 	response := kmsg.NewPtrDescribeQuorumResponse()
 	err := c.Principal.Check(auth.Describe, auth.Cluster())
 	if err == nil {
@@ -183,9 +178,8 @@ type Versions struct{ Routes func() []wire.Route }
 
 // feature is one of Kafka's feature flags, at the only level that Pico has.
 type feature struct {
-	name string
-	// lowest is where the range begins that is shown as supported.
-	lowest, level int16
+	name          string
+	lowest, level int16 // the range that is shown as supported
 }
 
 // features includes metadata.version because consoles use it to choose which APIs to call. Level 29 is Kafka 4.2.

@@ -16,11 +16,8 @@ import (
 	"github.com/pico/pico/kafka/internal/wire"
 )
 
-// listedACLBytes is about what an ACL takes in a response, besides its strings.
-const listedACLBytes = 128
-
-// describedUserBytes is about what a user takes in a response, besides its name.
-const describedUserBytes = 128
+// The approximate sizes of an ACL and of a user in a response, without their strings.
+const listedACLBytes, describedUserBytes = 128, 128
 
 var errUnknownInFilter = errors.New("an ACL or a filter has an element that is unknown")
 
@@ -28,8 +25,7 @@ var errUnknownInFilter = errors.New("an ACL or a filter has an element that is u
 var (
 	CreateACLsLayout    = wire.Object(wire.Objects(wire.Fixed(1), wire.Text, wire.Fixed(1), wire.Text, wire.Text, wire.Fixed(2)))
 	DescribeUsersLayout = wire.Object(wire.Objects(wire.Text))
-	AlterUsersLayout    = wire.Object(
-		wire.Objects(wire.Text, wire.Fixed(1)), wire.Objects(wire.Text, wire.Fixed(5), wire.Blob, wire.Blob))
+	AlterUsersLayout    = wire.Object(wire.Objects(wire.Text, wire.Fixed(1)), wire.Objects(wire.Text, wire.Fixed(5), wire.Blob, wire.Blob))
 )
 
 // Admin answers the APIs that describe and change ACLs, users and quotas.
@@ -121,11 +117,12 @@ func (h Admin) CreateACLs(ctx context.Context, c *wire.Call, req *kmsg.CreateACL
 func (h Admin) DeleteACLs(ctx context.Context, c *wire.Call, req *kmsg.DeleteACLsRequest) kmsg.Response {
 	filters := make([]auth.Filter, len(req.Filters))
 	for i, asked := range req.Filters {
-		var known bool
-		if filters[i], known = filterOf(asked); !known {
+		filter, known := filterOf(asked)
+		if !known {
 			c.Drop(errUnknownInFilter)
 			return nil
 		}
+		filters[i] = filter
 	}
 	deleted, err := h.Guard.ACLs().Delete(ctx, c.Principal, filters)
 	response := kmsg.NewPtrDeleteACLsResponse()
@@ -156,7 +153,7 @@ func matchingACLs(acls []auth.ACL) (matching []kmsg.DeleteACLsResponseResultMatc
 func (h Admin) DescribeUsers(_ context.Context, c *wire.Call, req *kmsg.DescribeUserSCRAMCredentialsRequest) kmsg.Response {
 	users, denied := h.Guard.Users().List(c.Principal)
 	response := &kmsg.DescribeUserSCRAMCredentialsResponse{ErrorCode: codes.Of(c, denied), ErrorMessage: codes.Message(denied)}
-	if denied != nil { // Kafka repeats the error for each, with no name
+	if denied != nil { // Kafka repeats the error for each user, with no name
 		refusal := kmsg.DescribeUserSCRAMCredentialsResponseResult{ErrorCode: response.ErrorCode}
 		response.Results = slices.Repeat([]kmsg.DescribeUserSCRAMCredentialsResponseResult{refusal}, len(req.Users))
 		return response

@@ -100,8 +100,7 @@ func describedQuota(q auth.Quota) (entry kmsg.DescribeClientQuotasResponseEntry)
 	return entry
 }
 
-// AlterQuotas sets and removes quotas. Each entity's changes are made whole or not at all. v1 differs only in its
-// encoding.
+// AlterQuotas sets and removes quotas. Each entity's changes are atomic. v1 differs only in its encoding.
 func (h Admin) AlterQuotas(ctx context.Context, c *wire.Call, req *kmsg.AlterClientQuotasRequest) kmsg.Response {
 	edits, faults, seen := make([]auth.QuotaEdit, len(req.Entries)), make([]error, len(req.Entries)), map[auth.Entity]bool{}
 	for i, asked := range req.Entries {

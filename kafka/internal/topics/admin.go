@@ -28,8 +28,7 @@ var (
 	CreateLayout = wire.Object(
 		wire.Objects(wire.Text, wire.Fixed(6), wire.Objects(wire.Fixed(4), wire.NodeIDs), wire.Objects(wire.Text, wire.Text)),
 		wire.Fixed(5))
-	DeleteLayout = wire.Object(
-		wire.Between(0, 5, wire.Texts), wire.Since(6, wire.Objects(wire.Text, wire.Fixed(16))), wire.Fixed(4))
+	DeleteLayout           = wire.Object(wire.Between(0, 5, wire.Texts), wire.Since(6, wire.Objects(wire.Text, wire.Fixed(16))), wire.Fixed(4))
 	CreatePartitionsLayout = wire.Object(wire.Objects(wire.Text, wire.Fixed(4), wire.Objects(wire.NodeIDs)), wire.Fixed(5))
 	DeleteRecordsLayout    = wire.Object(wire.Objects(wire.Text, wire.Objects(wire.Fixed(12))), wire.Fixed(4))
 )

@@ -29,8 +29,7 @@ var (
 	MetadataLayout = wire.Object(
 		wire.Objects(wire.Since(10, wire.Fixed(16)), wire.Text), wire.Since(4, wire.Fixed(1)), wire.Between(8, 10, wire.Fixed(1)),
 		wire.Since(8, wire.Fixed(1)))
-	DescribePartitionsLayout = wire.Object(
-		wire.Objects(wire.Text), wire.Fixed(4), wire.Optional(wire.Object(wire.Text, wire.Fixed(4))))
+	DescribePartitionsLayout = wire.Object(wire.Objects(wire.Text), wire.Fixed(4), wire.Optional(wire.Object(wire.Text, wire.Fixed(4))))
 )
 
 // Describer answers the APIs that describe topics.

@@ -92,11 +92,10 @@ func (h Replicas) AlterPartitionReassignments(ctx context.Context, c *wire.Call,
 	response.ErrorCode, response.ErrorMessage = codes.WithMessage(c, denied)
 	response.AllowReplicationFactorChange = req.AllowReplicationFactorChange
 	for _, asked := range req.Topics {
-		t := lookup.Topic{Err: denied}
+		t, result := lookup.Topic{Err: denied}, kmsg.AlterPartitionAssignmentsResponseTopic{Topic: asked.Topic}
 		if denied == nil {
 			t = lookup.Named(ctx, h.Broker, who, auth.Describe, asked.Topic)
 		}
-		result := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: asked.Topic}
 		for i, err := range h.reassign(ctx, who, t, asked.Partitions, req.AllowReplicationFactorChange) {
 			result.Partitions = append(result.Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
 				Partition: asked.Partitions[i].Partition, ErrorCode: codes.Of(c, err), ErrorMessage: codes.Message(err),

@@ -225,8 +225,6 @@ func (h Handler) partitionsIn(ctx context.Context, c *wire.Call, parts txn.Parts
 
 // ListTransactions filters by state and producer id, from v1 by age, and from v2 by a pattern.
 func (h Handler) ListTransactions(ctx context.Context, c *wire.Call, req *kmsg.ListTransactionsRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, wire.DefaultTimeout)
-	defer cancel()
 	response := kmsg.NewPtrListTransactionsResponse()
 	matches := func(string) bool { return true }
 	if pattern := wire.EmptyIfNull(req.TransactionalIDPattern); pattern != "" {
@@ -264,8 +262,6 @@ func (h Handler) ListTransactions(ctx context.Context, c *wire.Call, req *kmsg.L
 
 // WriteTxnMarkers serves the tools that abort a transaction. What v2 adds is only for Kafka's brokers.
 func (h Handler) WriteTxnMarkers(ctx context.Context, c *wire.Call, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
-	ctx, cancel := context.WithTimeout(ctx, wire.DefaultTimeout)
-	defer cancel()
 	who, _ := c.Principal.WithClusterRight(auth.ClusterAction)
 	who, denied := who.WithClusterRight(auth.Alter)
 	response := kmsg.NewPtrWriteTxnMarkersResponse()

@@ -119,8 +119,7 @@ func (r *frameReader) read(ctx context.Context, f *frame, size int) ([]byte, err
 	arrived := r.ahead[sizeBytes:]
 	have := min(len(arrived), size)
 	r.ahead = arrived[have:]
-	// Reading a little past the end shows, with no further system call, whether
-	// another frame follows.
+	// Reading a little past the end shows, with no further system call, whether another frame follows.
 	wanted := size + startBytes
 	if err := f.grow(ctx, min(wanted, growth*max(have, r.largest)), 0); err != nil {
 		return nil, err

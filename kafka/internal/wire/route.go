@@ -3,6 +3,8 @@ package wire
 import (
 	"context"
 
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -38,6 +40,7 @@ type Route struct {
 
 	retryCode               *kerr.Error
 	overlaps, parked, timed bool
+	timeout                 time.Duration // 0 for the call's own
 	otherVersions           func() kmsg.Response
 }
 
@@ -83,8 +86,11 @@ func (r Route) RetryOn(code *kerr.Error) Route {
 }
 
 // Timed ends the reply's context after the call's Timeout.
-func (r Route) Timed() Route {
-	r.timed = true
+func (r Route) Timed() Route { return r.Within(0) }
+
+// Within ends the reply's context after a fixed time.
+func (r Route) Within(timeout time.Duration) Route {
+	r.timed, r.timeout = true, timeout
 	return r
 }
 

@@ -15,6 +15,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"cmp"
+
 	"github.com/pico/pico/internal/spool"
 )
 
@@ -92,7 +94,7 @@ func (w *writer) runReply(call *Call) kmsg.Response {
 	}
 	if call.route.timed {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, call.Timeout)
+		ctx, cancel = context.WithTimeout(ctx, cmp.Or(call.route.timeout, call.Timeout))
 		defer cancel()
 	}
 	response := call.reply(ctx)

@@ -36,7 +36,7 @@ type Engine interface {
 	Checkpoint(ctx context.Context) error
 	TakeOver(ctx context.Context, log int64) error
 	CheckLive(ctx context.Context) error
-	StoreTrouble() error
+	StoreFailure() error
 	ProbeStores(ctx context.Context) error
 }
 

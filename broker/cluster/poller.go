@@ -68,7 +68,7 @@ func (p *poller) join(ctx context.Context) error {
 func (p *poller) self() Node {
 	self := p.config.Self
 	self.State, self.Log, self.AppliedChange = *p.state.Load(), p.engine.Log(), p.appliedChange.Load()
-	self.LostStore = p.engine.StoreTrouble() != nil
+	self.LostStore = p.engine.StoreFailure() != nil
 	return self
 }
 

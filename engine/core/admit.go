@@ -55,7 +55,7 @@ func (s *stream) checkProducer(a Append, receipt *Receipt) error {
 	if len(a.Batch) == 0 || a.KeepOffsets {
 		return nil
 	}
-	if a.MayStart != nil && s.admitted.StartsMidway(a.Batch) {
+	if a.MayStart != nil && s.admitted.IsUnknownMidSequence(a.Batch) {
 		if !a.MayStart() {
 			return ErrUnknownProducer
 		}

@@ -16,7 +16,7 @@ const stallAfter = 3 * time.Second
 
 // Ready returns nil while the engine is healthy, and otherwise what is failing.
 func (e *Engine) Ready() error {
-	if err := cmp.Or(e.Serving(), e.current.Load().life.retrier.Failing(work.Background|work.Log), e.StoreTrouble()); err != nil {
+	if err := cmp.Or(e.Serving(), e.current.Load().life.retrier.Failing(work.Background|work.Log), e.StoreFailure()); err != nil {
 		return err
 	}
 	return work.Unavailable(e.shared.disks.CheckRefusing())
@@ -41,8 +41,8 @@ func (e *Engine) Serving() error {
 	return nil
 }
 
-// StoreTrouble returns an error if some kind of request to the stores has had no success for two seconds. It does not block.
-func (e *Engine) StoreTrouble() error { return work.Unavailable(e.watch.InDoubt(work.UnhealthyAfter)) }
+// StoreFailure returns an error if some kind of request to the stores has had no success for two seconds. It does not block.
+func (e *Engine) StoreFailure() error { return work.Unavailable(e.watch.InDoubt(work.UnhealthyAfter)) }
 
 // ProbeStores writes and reads a small object wherever the engine keeps records.
 func (e *Engine) ProbeStores(ctx context.Context) error {

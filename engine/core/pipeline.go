@@ -203,7 +203,7 @@ func (p *pipeline) acknowledge(report func(*entry), afterConfirm func()) error {
 // Otherwise a file that has lost its end would look like one that was never longer. No append waits for this.
 func (p *pipeline) recordProgress() error {
 	life := p.life
-	for recorded := int64(0); p.log.Traits().NeedsWitness && work.Await(life.ctx, p.wakeRecorder); {
+	for recorded := int64(0); p.log.Traits().NeedsSyncProof && work.Await(life.ctx, p.wakeRecorder); {
 		if retry.Sleep(life.ctx, proofDelay) != nil {
 			break
 		}

@@ -114,7 +114,7 @@ func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 		due = e.opened.Add(linger)
 		fallthrough
 	default:
-		limit = s.log.Traits().Overlap
+		limit = s.log.Traits().MaxUnconfirmed
 	}
 	if len(s.inFlight) >= limit {
 		return nil, time.Time{}, false
@@ -131,7 +131,7 @@ func (s *sealer) send(e *entry, now time.Time) {
 	if !e.full() {
 		s.nextWriteAt = now.Add(s.batchInterval)
 	}
-	if s.log.Traits().NeedsWitness {
+	if s.log.Traits().NeedsSyncProof {
 		s.proofAt, s.lastDone = now.Add(proofDelay), e.done
 	}
 	s.seal(e, now)

@@ -43,7 +43,7 @@ func TestASlowStoreIsNotLost(t *testing.T) {
 				r.submit(id, plain("a"))
 				for range 10 {
 					pass(c.heartbeat)
-					r.must(r.StoreTrouble())
+					r.must(r.StoreFailure())
 				}
 			})
 		})

@@ -33,7 +33,7 @@ func (s *stream) needsMarker(end *Ending) bool {
 	if end.Number == 0 {
 		return open && first == end.First
 	}
-	return end.Number > s.admitted.Ended(end.ProducerID) && (open || !s.admitted.Closed)
+	return end.Number > s.admitted.LastEndedTransaction(end.ProducerID) && (open || !s.admitted.Closed)
 }
 
 // transactions is a loaded stream's transactions as readers must see them. That lags behind the

@@ -41,7 +41,7 @@ func goldenEntries() []*wal.Entry {
 				batch.Record{Timestamp: 1, Value: []byte("one")}, batch.Record{Timestamp: 2, Key: []byte("k"), Value: []byte("two")}),
 		}},
 		{Number: 2, Time: goldenTime + 1, Runs: []*wal.Run{
-			run(7, 2, state.Change{Close: true, Order: "z", Writer: "w", Mark: state.Mark{Epoch: 1, Offset: 2, Next: 3}}, batch.Options{},
+			run(7, 2, state.Change{Close: true, Order: "z", Writer: "w", WriterAppend: state.WriterAppend{Epoch: 1, Offset: 2, Next: 3}}, batch.Options{},
 				batch.Record{Timestamp: 3, Value: []byte("three"), Headers: []batch.Header{{Key: "h", Value: []byte("v")}}}),
 		}},
 	}

@@ -115,7 +115,7 @@ func (r *restorer) scanLogs() error {
 func (r *restorer) scanLog(l foundLog) error {
 	epochs, ends, last, afterHole := map[catalog.StreamID]int32{}, map[catalog.StreamID]int64{}, int64(0), false
 	for _, key := range l.entries {
-		entries, err := object.SecondLook(func() ([]*wal.Entry, error) { return r.readFrames(l.store, key) })
+		entries, err := object.RereadIfDamaged(func() ([]*wal.Entry, error) { return r.readFrames(l.store, key) })
 		if err != nil && !errors.Is(err, object.ErrDamaged) {
 			return err
 		}

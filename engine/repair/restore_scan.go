@@ -45,7 +45,7 @@ func (r *restorer) scanObjects() error {
 		o := &foundObject{LiveObject: catalog.LiveObject{Object: catalog.Object{Key: listed.Key, Size: listed.Size}}}
 		r.objects = append(r.objects, o)
 		scans.Go(func() error {
-			index, err := object.SecondLook(func() (object.Index, error) { return r.findIndex(&o.Object) })
+			index, err := object.RereadIfDamaged(func() (object.Index, error) { return r.findIndex(&o.Object) })
 			if errors.Is(err, object.ErrDamaged) {
 				return nil // the object is set aside, and its streams report what they lack
 			}

@@ -33,7 +33,7 @@ type Key struct {
 type Source struct {
 	Key  Key
 	Size int64
-	// Fetch runs in its own goroutine, once for all waiting readers. It must make its requests inside [Cache.Limit].
+	// Fetch runs in its own goroutine, once for all waiting readers. It must make its requests inside [Cache.WithFetchSlot].
 	Fetch func(context.Context) ([]byte, error)
 }
 
@@ -166,8 +166,8 @@ func (c *Cache) start(s Source) *Item {
 	return item
 }
 
-// Limit runs get once fewer than maxFetches others are running.
-func (c *Cache) Limit(get func() ([]byte, error)) ([]byte, error) {
+// WithFetchSlot runs get once fewer than maxFetches others are running.
+func (c *Cache) WithFetchSlot(get func() ([]byte, error)) ([]byte, error) {
 	c.slots <- struct{}{}
 	defer func() { <-c.slots }()
 	return get()

@@ -42,7 +42,7 @@ func (r Reader) PrefetchRuns(o catalog.Object, runs []object.Run) bool {
 func (r Reader) indexSource(o catalog.Object) cache.Source {
 	key := cache.Key{Object: o.Key, Position: o.Size - o.TrailerSize}
 	return cache.Source{Key: key, Size: o.TrailerSize, Fetch: func(ctx context.Context) ([]byte, error) {
-		return r.Cache.Limit(func() ([]byte, error) { return ReadIndex(ctx, r.Store, o) })
+		return r.Cache.WithFetchSlot(func() ([]byte, error) { return ReadIndex(ctx, r.Store, o) })
 	}}
 }
 
@@ -60,7 +60,7 @@ func (r Reader) runSources(o catalog.Object, runs []object.Run) []cache.Source {
 		key := cache.Key{Object: o.Key, Position: run.Position}
 		sources[i] = cache.Source{Key: key, Size: run.Length, Fetch: func(ctx context.Context) ([]byte, error) {
 			if !begun.Swap(true) {
-				all, err = r.Cache.Limit(func() ([]byte, error) { return ReadRange(ctx, r.Store, o, from, last.Position+last.Length-from) })
+				all, err = r.Cache.WithFetchSlot(func() ([]byte, error) { return ReadRange(ctx, r.Store, o, from, last.Position+last.Length-from) })
 				close(done)
 			}
 			<-done
@@ -94,7 +94,7 @@ func cutRun(ctx context.Context, store storage.Store, o catalog.Object, run obje
 
 // ReadIndex reads and verifies an object's index, without the cache.
 func ReadIndex(ctx context.Context, store storage.Store, o catalog.Object) (object.Index, error) {
-	return object.SecondLook(func() (object.Index, error) {
+	return object.RereadIfDamaged(func() (object.Index, error) {
 		trailer, err := ReadRange(ctx, store, o, o.Size-o.TrailerSize, o.TrailerSize)
 		if err != nil {
 			return nil, err

@@ -21,8 +21,8 @@ import (
 // ErrDamaged means that stored bytes are missing, or are not what was written.
 var ErrDamaged = errors.New("stored data is damaged")
 
-// SecondLook repeats a read once if it finds damage, because the bytes may have been damaged only in transit.
-func SecondLook[T any](read func() (T, error)) (T, error) {
+// RereadIfDamaged repeats a read once if it finds damage, because the bytes may have been damaged only in transit.
+func RereadIfDamaged[T any](read func() (T, error)) (T, error) {
 	value, err := read()
 	if errors.Is(err, ErrDamaged) {
 		return read()

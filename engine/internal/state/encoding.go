@@ -97,7 +97,7 @@ func (e *encoder) putText(text string) {
 	*e = append(*e, text...)
 }
 
-func (e *encoder) putMark(m Mark) { e.put(m.Epoch, m.Sequence, m.Offset, m.Next-m.Offset) }
+func (e *encoder) putMark(m WriterAppend) { e.put(m.Epoch, m.Sequence, m.Offset, m.Next-m.Offset) }
 
 type decoder struct {
 	rest   []byte
@@ -121,8 +121,8 @@ func (d *decoder) text() string {
 	return text
 }
 
-func (d *decoder) mark() Mark {
-	m := Mark{Epoch: d.next(), Sequence: d.next(), Offset: d.next()}
+func (d *decoder) mark() WriterAppend {
+	m := WriterAppend{Epoch: d.next(), Sequence: d.next(), Offset: d.next()}
 	m.Next = m.Offset + d.next()
 	return m
 }
@@ -146,9 +146,9 @@ type Change struct {
 	Close bool
 	// Order, if not empty, replaces [State.Order].
 	Order string
-	// Writer, if not empty, names the writer that made the append, and Mark describes the append.
-	Writer string
-	Mark   Mark
+	// Writer, if not empty, names the writer that made the append, and WriterAppend describes the append.
+	Writer       string
+	WriterAppend WriterAppend
 	// Ended, if not 0, is the number of the transaction that Producer's marker ends.
 	Producer, Ended int64
 }
@@ -174,7 +174,7 @@ func (c Change) Encode() []byte {
 	if c.Writer != "" {
 		out.put(writerItem)
 		out.putText(c.Writer)
-		out.putMark(c.Mark)
+		out.putMark(c.WriterAppend)
 	}
 	if c.Ended != 0 {
 		out.put(endedItem, c.Producer, c.Ended)
@@ -192,7 +192,7 @@ func eachChange(changes []byte, visit func(Change)) error {
 		case orderItem:
 			c.Order = in.text()
 		case writerItem:
-			c.Writer, c.Mark = in.text(), in.mark()
+			c.Writer, c.WriterAppend = in.text(), in.mark()
 		case endedItem:
 			c.Producer, c.Ended = in.next(), in.next()
 		default:

@@ -96,8 +96,8 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 	return nil, nil
 }
 
-// StartsMidway reports whether b has a sequence above 0 and a producer that the stream does not know.
-func (s *State) StartsMidway(b batch.Batch) bool {
+// IsUnknownMidSequence reports whether b has a sequence above 0 and a producer that the stream does not know.
+func (s *State) IsUnknownMidSequence(b batch.Batch) bool {
 	return b.ProducerID() >= 0 && b.BaseSequence() > 0 && s.producers[b.ProducerID()] == nil
 }
 
@@ -119,7 +119,7 @@ func (s *State) Apply(batches []byte, changes []byte, now int64) error {
 	return eachChange(changes, func(c Change) {
 		s.Closed, s.Order = s.Closed || c.Close, cmp.Or(c.Order, s.Order)
 		if c.Writer != "" {
-			s.rememberWriter(c.Writer, c.Mark, now)
+			s.rememberWriter(c.Writer, c.WriterAppend, now)
 		}
 		if p := s.producers[c.Producer]; p != nil {
 			p.ended = max(p.ended, c.Ended)

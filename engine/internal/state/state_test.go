@@ -83,8 +83,8 @@ func TestAStateThatIsCutShortOrNewerIsAnError(t *testing.T) {
 
 func TestWritersSurviveACheckpoint(t *testing.T) {
 	var s State
-	mark := Mark{Epoch: 2, Sequence: 5, Offset: 7, Next: 9}
-	if err := s.Apply(nil, Change{Order: "b", Writer: "w", Mark: mark}.Encode(), 1000); err != nil {
+	mark := WriterAppend{Epoch: 2, Sequence: 5, Offset: 7, Next: 9}
+	if err := s.Apply(nil, Change{Order: "b", Writer: "w", WriterAppend: mark}.Encode(), 1000); err != nil {
 		t.Fatal(err)
 	}
 	data := s.Encode()
@@ -114,7 +114,7 @@ func TestWritersSurviveACheckpoint(t *testing.T) {
 func TestTheOldestWritersAreForgotten(t *testing.T) {
 	var s State
 	for i := range int64(2 * maxWriters) {
-		s.rememberWriter(strconv.FormatInt(i, 10), Mark{Next: i}, 0)
+		s.rememberWriter(strconv.FormatInt(i, 10), WriterAppend{Next: i}, 0)
 	}
 	for name, want := range map[int]bool{0: false, maxWriters - 1: false, maxWriters: true, 2*maxWriters - 1: true} {
 		if _, known, _ := s.CheckWriter(strconv.Itoa(name), 0, 0); known != want {

@@ -40,7 +40,7 @@ func (s *State) openFrom(producerID int64) int64 {
 }
 
 // Ended returns the number of the producer's last transaction whose marker is in this stream, or 0.
-func (s *State) Ended(producerID int64) int64 {
+func (s *State) LastEndedTransaction(producerID int64) int64 {
 	if p := s.producers[producerID]; p != nil {
 		return p.ended
 	}
@@ -63,7 +63,7 @@ func (s *State) CheckTransaction(b batch.Batch, number int64) error {
 		return fmt.Errorf("%w: producer %d has one open, and the batch is not transactional", ErrTransaction, id)
 	case !b.Transactional(), open && epoch == b.ProducerEpoch():
 		return nil
-	case number <= s.Ended(id):
+	case number <= s.LastEndedTransaction(id):
 		return fmt.Errorf("%w: producer %d has none open in this partition", ErrTransaction, id)
 	}
 	return nil

@@ -14,23 +14,23 @@ const (
 	maxWriters = 10_000
 )
 
-// Mark is one append by a writer. A writer is an idempotent producer that chooses its own name and numbers its appends,
+// WriterAppend is one append by a writer. A writer is an idempotent producer that chooses its own name and numbers its appends,
 // whereas a Kafka producer is assigned an id and numbers its records.
-type Mark struct {
+type WriterAppend struct {
 	Epoch, Sequence int64
 	// The append has the offsets from Offset up to Next.
 	Offset, Next int64
 }
 
 type writer struct {
-	last     Mark
+	last     WriterAppend
 	lastSeen int64
 }
 
 // CheckWriter decides whether a writer's append may be made next, or is a duplicate. It also returns the writer's last
 // append, which has sequence -1 for a new writer.
-func (s *State) CheckWriter(name string, epoch, sequence int64) (last Mark, duplicate bool, err error) {
-	last = Mark{Epoch: epoch, Sequence: -1}
+func (s *State) CheckWriter(name string, epoch, sequence int64) (last WriterAppend, duplicate bool, err error) {
+	last = WriterAppend{Epoch: epoch, Sequence: -1}
 	if w, known := s.writers[name]; known {
 		last = w.last
 	}
@@ -47,7 +47,7 @@ func (s *State) CheckWriter(name string, epoch, sequence int64) (last Mark, dupl
 	return last, sequence < expected, nil
 }
 
-func (s *State) rememberWriter(name string, mark Mark, now int64) {
+func (s *State) rememberWriter(name string, mark WriterAppend, now int64) {
 	if s.writers == nil {
 		s.writers = map[string]writer{}
 	}

@@ -51,7 +51,7 @@ func (l *objectLog) Cut() Range {
 }
 
 // Traits sets EntryBytes so that a checkpoint is due after about 1,000 entries, which take a second to replay from S3.
-func (*objectLog) Traits() Traits { return Traits{Overlap: 4, EntryBytes: 64 << 10} }
+func (*objectLog) Traits() Traits { return Traits{MaxUnconfirmed: 4, EntryBytes: 64 << 10} }
 
 func (*objectLog) Close() {}
 
@@ -73,7 +73,7 @@ func ReplayObjects(ctx context.Context, id ID, store Store, checkpoint, confirme
 				ahead, out := number+int64(len(window)), make(chan result, 1)
 				window = append(window, out)
 				readers.Go(func() {
-					e, err := object.SecondLook(func() (*Entry, error) { return readEntry(ctx, id, store, ahead) })
+					e, err := object.RereadIfDamaged(func() (*Entry, error) { return readEntry(ctx, id, store, ahead) })
 					out <- result{e, err}
 				})
 			}

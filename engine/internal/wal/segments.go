@@ -139,7 +139,7 @@ func (l *segmentLog) Cut() Range {
 }
 
 func (*segmentLog) Traits() Traits {
-	return Traits{Overlap: 2, EntryBytes: vfs.BlockSize, NeedsWitness: true}
+	return Traits{MaxUnconfirmed: 2, EntryBytes: vfs.BlockSize, NeedsSyncProof: true}
 }
 
 func (l *segmentLog) Close() {

@@ -119,12 +119,12 @@ type Log interface {
 
 // Traits is how the two forms differ in use.
 type Traits struct {
-	// Overlap is how many entries may be unconfirmed before new appends wait to share the next entry.
-	Overlap int
+	// MaxUnconfirmed is how many entries may be unconfirmed before new appends wait to share the next entry.
+	MaxUnconfirmed int
 	// EntryBytes is the fixed cost of replaying an entry, expressed in bytes of records.
 	EntryBytes int64
-	// NeedsWitness is set if a replay needs a later entry, or the catalog, to prove that an entry was durable.
-	NeedsWitness bool
+	// NeedsSyncProof is set if a replay needs a later entry, or the catalog, to prove that an entry was durable.
+	NeedsSyncProof bool
 }
 
 // Range is the entries between two cuts.

@@ -74,7 +74,7 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 		},
 	})
 	if _, unreachable := errors.AsType[*core.LostLogError](err); unreachable {
-		err = fmt.Errorf("%w; name it with --wal, or if it is lost for good add --abandon-logs", err)
+		err = fmt.Errorf("%w; check --wal, or if the log is lost for good add --abandon-logs", err)
 	}
 	return Restored{summary, authRequired}, err
 }

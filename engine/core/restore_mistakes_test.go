@@ -76,6 +76,28 @@ func TestARestoreThatIsRefusedForItsFlagsLocksNobodyOut(t *testing.T) {
 	})
 }
 
+// An unmounted disk leaves an empty directory, which opens without an error.
+func TestARestoreRefusesALogStoreThatLacksItsLog(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		backUp := r.onFile()
+		r.config.LogStore = storeNamed("file:///wal")
+		id := r.start()
+		backup := backUp()
+		r.put(id, plain("a"))
+		r.crash(nil)
+		r.catalog = openCatalog(r.T, backup)
+		config := repair.RestoreConfig{Store: r.store, LogStore: storeNamed("file:///wal"), Catalog: r.catalog}
+		_, err := repair.Restore(r.Context(), config)
+		if _, lost := errors.AsType[*core.LostLogError](err); !lost {
+			r.Fatalf("without its log the restore returned %v", err)
+		}
+		config.LogStore = r.config.LogStore
+		r.must(errorOf(repair.Restore(r.Context(), config)))
+		r.open()
+		r.want(id, "0:a")
+	})
+}
+
 func TestARestoreOfACopyLosesNothingOfAnEngineThatRunsOnTheOriginal(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		backUp := r.onFile()

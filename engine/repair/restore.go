@@ -24,7 +24,7 @@ type RestoreConfig struct {
 	// Quiet is how long the logs must stay unchanged, to show that no engine is writing. An idle
 	// engine goes unnoticed. The default is 5 seconds.
 	Quiet time.Duration
-	// AbandonLogs gives up the logs whose stores cannot be reached.
+	// AbandonLogs gives up the logs that are missing, or whose stores cannot be reached. Without it, they make the restore fail.
 	AbandonLogs bool
 	// Lost, if set, is told of each loss.
 	Lost func(Loss)

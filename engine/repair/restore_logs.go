@@ -51,6 +51,9 @@ func (r *restorer) findLogs() error {
 		return fmt.Errorf("a node is writing to %s; stop every node first", r.Store.Info().URL)
 	}
 	for _, location := range missing {
+		if !r.config.AbandonLogs {
+			return &backend.LostLogError{Err: fmt.Errorf("a log that may hold acknowledged records is missing from %s; put it back", location)}
+		}
 		r.lose(Loss{Kind: LossLog, Location: location})
 	}
 	return nil

@@ -120,7 +120,7 @@ type restoreCommand struct {
 	Storage        string `env:"PICO_STORAGE" placeholder:"URL" help:"The store that holds the records, as for pico serve."`
 	WAL            string `env:"PICO_WAL" placeholder:"URL" help:"The store of the write-ahead logs. Needed only if its URL has a password."`
 	NodeTimeoutSec int    `env:"PICO_NODE_TIMEOUT_SEC" default:"5" help:"Seconds to watch for a node that is still running."`
-	AbandonLogs    bool   `help:"Continue without the write-ahead logs whose store cannot be reached."`
+	AbandonLogs    bool   `help:"Continue without the write-ahead logs that are missing or cannot be reached."`
 	jsonFlag
 }
 

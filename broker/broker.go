@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/broker/auth"
@@ -29,18 +30,16 @@ import (
 // The broker's own errors. It also passes on [auth.Denied] and the errors of packages core, batch and topic.
 // A failure of the database is reported as [core.ErrUnavailable].
 var (
-	ErrNoTopic     = errors.New("no such topic")
-	ErrNoPartition = errors.New("no such partition")
-	ErrTopicExists = errors.New("the topic already exists")
-	// ErrInternalTopic means that clients cannot write to or delete the topic.
+	ErrNoTopic       = errors.New("no such topic")
+	ErrNoPartition   = errors.New("no such partition")
+	ErrTopicExists   = errors.New("the topic already exists")
 	ErrInternalTopic = errors.New("the topic is internal")
 	// ErrCompacted means that only compaction removes the topic's records, so it cannot be trimmed.
 	ErrCompacted = errors.New("the topic's cleanup.policy does not include delete")
 	// ErrMirroring means that the topic is being copied from another cluster, and accepts no other records.
 	ErrMirroring = errors.New("the topic is being migrated, and takes producers only after pico migrate cutover")
 	// ErrNotMirroring means that the caller chose the offsets of its batches, which only a migration may do.
-	ErrNotMirroring = errors.New("the topic is not being migrated")
-	// ErrBatchTooLarge means that a batch is over the topic's max.message.bytes.
+	ErrNotMirroring  = errors.New("the topic is not being migrated")
 	ErrBatchTooLarge = errors.New("the batch is too large")
 )
 
@@ -281,4 +280,31 @@ func (b *Broker) EndTransaction(ctx context.Context, streams []core.StreamID, en
 		}
 	}
 	return errs
+}
+
+// sharedCall runs expensive work one call at a time. The callers that arrive while it runs
+// share the next run, so each gets a result that is no older than its own call.
+type sharedCall[T any] struct {
+	running *semaphore.Weighted // not a mutex, so that testing/synctest sees a waiting caller as blocked
+	waiting singleflight.Group
+}
+
+func newSharedCall[T any]() *sharedCall[T] { return &sharedCall[T]{running: semaphore.NewWeighted(1)} }
+
+// do waits for the next run. If ctx ends first, do returns and the work continues.
+func (s *sharedCall[T]) do(ctx context.Context, work func(context.Context) (T, error)) (T, error) {
+	results := s.waiting.DoChan("", func() (any, error) {
+		ctx := context.WithoutCancel(ctx)
+		_ = s.running.Acquire(ctx, 1) // ctx never ends
+		defer s.running.Release(1)
+		s.waiting.Forget("")
+		return work(ctx)
+	})
+	select {
+	case result := <-results:
+		return result.Val.(T), result.Err
+	case <-ctx.Done():
+		var none T
+		return none, catalogError(ctx.Err())
+	}
 }

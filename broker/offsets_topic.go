@@ -198,7 +198,8 @@ func (o *offsetsTopic) readTopic(ctx context.Context, index *offsetsIndex) (*off
 	}
 	if _, chosen := t.Configs[config.SegmentBytes]; !chosen && info.End > 0 {
 		_, err = o.topics.Alter(opening, auth.Trusted(), t, false, func(spec *topic.Spec) (err error) {
-			spec.Configs, err = config.Topics.Edit(spec.Configs, []config.Edit{{Name: config.SegmentBytes, Value: strconv.Itoa(offsetsSegmentBytes)}})
+			edit := config.Edit{Name: config.SegmentBytes, Value: strconv.Itoa(offsetsSegmentBytes)}
+			spec.Configs, err = config.Topics.Edit(spec.Configs, []config.Edit{edit})
 			return err
 		})
 	}

@@ -84,7 +84,6 @@ func (c *topicCache) getByStream(ctx context.Context, stream core.StreamID) (*To
 	return t, nil
 }
 
-// create stores a new topic and caches it.
 func (c *topicCache) create(ctx context.Context, id topic.ID, spec topic.Spec) (*Topic, error) {
 	defer c.changes.Add(1)
 	evictions := c.evictions.Load()

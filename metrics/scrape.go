@@ -120,7 +120,8 @@ func (w *Sources) collectBacklog(ctx context.Context, out chan<- prometheus.Metr
 		return // it is counted among the database's errors
 	}
 	for work, count := range map[string]int64{
-		"retention": b.Retention, "compaction": b.Compaction, "trims": b.Trims, "merging": b.Merging, "purging": b.Purging, "collection": b.Collection,
+		"retention": b.Retention, "compaction": b.Compaction, "trims": b.Trims,
+		"merging": b.Merging, "purging": b.Purging, "collection": b.Collection,
 	} {
 		out <- prometheus.MustNewConstMetric(backlog, prometheus.GaugeValue, float64(count), work)
 	}

@@ -87,7 +87,6 @@ func (p *keyPair) checkDates(now time.Time) error {
 	return nil
 }
 
-// checkHosts returns an error for the first host that the certificate does not name.
 func (p *keyPair) checkHosts(hosts ...string) error {
 	for _, host := range hosts {
 		if p.Leaf.VerifyHostname(host) != nil {

@@ -66,23 +66,17 @@ func ChooseData(metaURL, storageURL, logURL string) (Data, error) {
 }
 
 func (d Data) checkURLs() error {
-	if err := sqldb.CheckURL(d.metaURL); err != nil {
-		return fmt.Errorf("--meta-url: %w", err)
-	}
+	storageErr := flagError("--storage", objstore.CheckURL(d.storageURL))
 	if sqldb.IsPostgres(d.storageURL) {
-		return errors.New("--storage: Postgres can hold the log, with --wal, but not the records; use s3://BUCKET/PREFIX or file://DIRECTORY")
+		storageErr = errors.New("--storage: Postgres can hold the log, with --wal, but not the records; use s3://BUCKET/PREFIX or file://DIRECTORY")
 	}
-	if err := objstore.CheckURL(d.storageURL); err != nil {
-		return fmt.Errorf("--storage: %w", err)
-	}
-	checkLogURL := objstore.CheckURL
+	var logErr error
 	if sqldb.IsPostgres(d.logURL) {
-		checkLogURL = sqldb.CheckURL
+		logErr = sqldb.CheckURL(d.logURL)
+	} else if d.logURL != "" {
+		logErr = objstore.CheckURL(d.logURL)
 	}
-	if d.logURL == "" {
-		return nil
-	}
-	return flagError("--wal", checkLogURL(d.logURL))
+	return cmp.Or(flagError("--meta-url", sqldb.CheckURL(d.metaURL)), storageErr, flagError("--wal", logErr))
 }
 
 // flagError names the flag that led to err. It returns nil if err is nil.

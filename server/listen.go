@@ -18,7 +18,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 )
 
-// freePortAttempts bounds the search for a port that is free on both loopbacks.
+// freePortAttempts limits the search for a port that is free on both loopbacks.
 const freePortAttempts = 5
 
 // The names of the listeners, as [Security.Plain] gives them.

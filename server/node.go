@@ -142,10 +142,11 @@ func (n *node) startBroker(ctx context.Context, config Config, stored auth.Setti
 	n.transactions = txn.New(txn.Config{
 		Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout, Now: n.now,
 	})
-	n.cluster.Start(cluster.Hooks{CatchUp: n.broker.CatchUp, StreamsCreated: n.broker.NoteCreated, HintReceived: n.transactions.HandleHint, ShardsMoved: func() {
-		n.groups.ShardsChanged()
-		n.transactions.Wake()
-	}})
+	n.cluster.Start(cluster.Hooks{CatchUp: n.broker.CatchUp, StreamsCreated: n.broker.NoteCreated,
+		HintReceived: n.transactions.HandleHint, ShardsMoved: func() {
+			n.groups.ShardsChanged()
+			n.transactions.Wake()
+		}})
 	// This waits until the other nodes have applied the settings, so the membership must have started.
 	return flagError("--meta-url", guard.SaveSettings(ctx, config.Security.settings()))
 }
@@ -192,7 +193,6 @@ func (n *node) nameFlags(err error) error {
 	return err
 }
 
-// close stops whatever was opened.
 func (n *node) close(ctx context.Context) error {
 	var engineErr, dbErr error
 	if n.groups != nil {

@@ -44,14 +44,7 @@ func (o Operation) String() string { return operationNames[o] }
 
 // implies reports whether whoever is allowed o is also allowed other.
 func (o Operation) implies(other Operation) bool {
-	switch other {
-	case Describe:
-		return o == Read || o == Write || o == Delete || o == Alter
-	case DescribeConfigs:
-		return o == AlterConfigs
-	default:
-		return false
-	}
+	return other == Describe && (o == Read || o == Write || o == Delete || o == Alter) || other == DescribeConfigs && o == AlterConfigs
 }
 
 // Kind is a type of resource.
@@ -128,7 +121,7 @@ const (
 const (
 	// Wildcard matches every name when it is a literal pattern, and matches every host.
 	Wildcard = "*"
-	// MaxNameBytes bounds the name of a user, a quota's entity or an ACL's resource.
+	// MaxNameBytes limits the name of a user, a quota's entity or an ACL's resource.
 	MaxNameBytes = 1024
 
 	userPrefix = "User:"
@@ -236,7 +229,8 @@ type Filter struct {
 func (f Filter) matches(a ACL) bool {
 	switch {
 	case f.Kind != AnyKind && f.Kind != a.Kind, f.Operation != AnyOperation && f.Operation != a.Operation,
-		f.Permission != AnyPermission && f.Permission != a.Permission, f.Pattern != AnyPattern && f.Pattern != Matching && f.Pattern != a.Pattern,
+		f.Permission != AnyPermission && f.Permission != a.Permission,
+		f.Pattern != AnyPattern && f.Pattern != Matching && f.Pattern != a.Pattern,
 		f.Principal != nil && *f.Principal != a.Principal && *f.Principal != a.enforced().Principal, f.Host != nil && *f.Host != a.Host:
 		return false
 	case f.Name == nil:
@@ -282,7 +276,8 @@ func (a ACL) checkDenial() error {
 	case !strings.HasPrefix(a.Principal, userPrefix):
 		return fmt.Errorf("%w: this denial would stop nobody, as every principal is User:NAME", ErrInvalid)
 	case a.Host != Wildcard && !a.deniesLoopback() && !parseHosts(a.Host).IsValid():
-		return fmt.Errorf("%w: this denial would stop nobody, as host names are not looked up; give an IP address, a CIDR range or *", ErrInvalid)
+		return fmt.Errorf("%w: this denial would stop nobody, as host names are not looked up; give an IP address, a CIDR range or *",
+			ErrInvalid)
 	}
 	return nil
 }
@@ -318,14 +313,14 @@ func (m *ACLs) Create(ctx context.Context, who Principal, acls []ACL) ([]error, 
 	errs := make([]error, len(acls))
 	return errs, m.registry.changeAfterExpiry(ctx, func(s *state, drop, add *Tables) error {
 		for i, a := range acls {
-			stored, found := s.find(a)
+			at, found := slices.BinarySearchFunc(s.acls, a, compareACLs)
 			errs[i] = a.check()
-			if errs[i] != nil || stored.Origin == ByOperator {
+			if errs[i] != nil || found && s.acls[at].Origin == ByOperator {
 				continue
 			}
 			a.Origin = ByOperator
 			if found {
-				drop.ACLs = append(drop.ACLs, stored)
+				drop.ACLs = append(drop.ACLs, s.acls[at])
 			}
 			add.ACLs = append(add.ACLs, a)
 		}

@@ -13,7 +13,7 @@ func changed(a auth.ACL, principal, host string) auth.ACL {
 	return a
 }
 
-func TestALooselyWrittenDenialHoldsAndSuchAnAllowanceDoesNot(t *testing.T) {
+func TestALooselyWrittenDenialHoldsAndSuchAnAllowACLDoesNot(t *testing.T) {
 	exact := allow("shop", auth.Read, "orders.eu")
 	for _, a := range []auth.ACL{
 		allow("shop", auth.Read, "orders.*"), allow("shop", auth.Read, "/orders/*"), allow("shop", auth.Read, "/orders/"),
@@ -40,7 +40,7 @@ func TestALooselyWrittenDenialHoldsAndSuchAnAllowanceDoesNot(t *testing.T) {
 	wantMay(t, must(r.Certificate("shop", here)), auth.Read, "orders.eu", true)
 }
 
-func TestADenialThatCouldMatchNoClientIsRefused(t *testing.T) {
+func TestADenialThatCouldMatchNoClientIsRejected(t *testing.T) {
 	r, exact := newRig(t), allow("shop", auth.Read, "orders.eu")
 	for cause, a := range map[string]auth.ACL{"IP address": changed(exact, "User:shop", "till.example"), "User:NAME": changed(exact, "Group:shops", "*")} {
 		errs := must(r.ACLs().Create(t.Context(), auth.Trusted(), []auth.ACL{a, denied(a)}))

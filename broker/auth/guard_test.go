@@ -127,7 +127,7 @@ func TestDecisions(t *testing.T) {
 	}
 }
 
-func TestChangesOnTwoNodesAreBothKept(t *testing.T) {
+func TestChangesOnTwoNodesAreBothStored(t *testing.T) {
 	one := newRig(t)
 	other := one.another()
 	holder := one.issue(auth.Trusted(), "shop", "orders", "read")

@@ -6,7 +6,7 @@ import (
 	"github.com/pico/pico/broker/auth"
 )
 
-func TestTheMostParticularQuotaApplies(t *testing.T) {
+func TestTheMostSpecificQuotaApplies(t *testing.T) {
 	r := newRig(t)
 	alice, app, anyone := auth.EntityPart{Name: "alice"}, auth.EntityPart{Name: "app"}, auth.EntityPart{Default: true}
 	// From the last in Kafka's order of precedence to the first.

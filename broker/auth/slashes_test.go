@@ -44,7 +44,7 @@ func TestAnACLIsRemovedByEitherSpelling(t *testing.T) {
 	}
 }
 
-func TestALiteralPathForAllTopicsIsRefused(t *testing.T) {
+func TestALiteralPathForAllTopicsIsRejected(t *testing.T) {
 	r := newRig(t)
 	for _, name := range []string{"/", "/*"} {
 		wantError(t, must(r.ACLs().Create(t.Context(), auth.Trusted(), []auth.ACL{denied(allow("alice", auth.Read, name))}))[0], auth.ErrInvalid)

@@ -140,19 +140,10 @@ func (s *state) isAllowedSomething(name string) bool {
 
 // carryOver gives a credential the lifetime that it had in the old state, or a new lifetime.
 func (s *state) carryOver(c credential, until time.Time, old *state) {
-	if l := cmp.Or(s.lifetimes[c], old.lifetimes[c]); l != nil {
-		s.lifetimes[c] = l
-	} else {
+	s.lifetimes[c] = cmp.Or(s.lifetimes[c], old.lifetimes[c])
+	if s.lifetimes[c] == nil {
 		s.lifetimes[c] = newLifetime(until)
 	}
-}
-
-// find returns an ACL as it is stored, with its origin.
-func (s *state) find(a ACL) (stored ACL, found bool) {
-	if i, found := slices.BinarySearchFunc(s.acls, a, compareACLs); found {
-		return s.acls[i], true
-	}
-	return ACL{}, false
 }
 
 // checkLimits counts what teams have issued separately, so that teams cannot use up the limits for administrators.

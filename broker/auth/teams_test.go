@@ -86,7 +86,7 @@ func TestAnAdministratorCanDenyHoweverMuchATeamHasIssued(t *testing.T) {
 	wantError(t, errors.Join(append(errs, err)...), nil)
 }
 
-func TestDenialsOutliveATokenAndAllowancesDoNot(t *testing.T) {
+func TestDenialsOutliveATokenAndAllowACLsDoNot(t *testing.T) {
 	for name, end := range map[string]func(rig){
 		"revoked": func(r rig) { must(r.Tokens().Revoke(r.t.Context(), auth.Trusted(), "shop")) },
 		"expired": func(rig) { time.Sleep(2 * time.Hour) },

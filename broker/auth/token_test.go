@@ -52,7 +52,7 @@ func TestATokenTakesNoNameThatIsInUse(t *testing.T) {
 	wantError(t, must(r.Users().Edit(t.Context(), auth.Trusted(), []auth.UserEdit{edit}))["shop"], auth.ErrUnacceptable)
 }
 
-func TestATokenThatCouldNotBeListedOrRevokedIsRefused(t *testing.T) {
+func TestATokenThatCouldNotBeListedOrRevokedIsRejected(t *testing.T) {
 	r := newRig(t)
 	for _, id := range []string{"x/../ops", "team//ci", "team/", "a/./b", strings.Repeat("x", 65)} {
 		_, err := r.tryIssue(auth.Trusted(), id, scope("a", "read"), time.Time{})

@@ -20,8 +20,6 @@ import (
 // NodeID is the id of every node.
 const NodeID = 1
 
-const closeTimeout = 30 * time.Second
-
 // Options change a node. By default, a node creates a topic with one partition when a client asks for a missing topic.
 type Options struct {
 	Store  storage.Store // nil: a new one in memory
@@ -97,7 +95,7 @@ func check(t testing.TB, step string, err error) {
 // Restart stops n with a checkpoint, and runs a new node on the same database and store.
 func (n *Node) Restart() *Node {
 	n.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	n.stopped = true
 	check(n.t, "close the engine", n.Engine.Close(ctx))

@@ -116,13 +116,13 @@ func (p *poller) run(ctx context.Context) error {
 		if failing {
 			wait, sentAt = c.Interval/4, time.Time{}
 		}
-		_ = retry.Sleep(ctx, minPollGap) // ctx is checked below
+		if err := retry.Sleep(ctx, minPollGap); err != nil {
+			return err
+		}
 		select {
 		case <-time.After(wait - minPollGap):
 		case <-p.wake:
 		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}

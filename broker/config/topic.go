@@ -136,8 +136,8 @@ var migration = Table{
 
 // IsMigration reports whether a topic config controls a migration.
 func IsMigration(name string) bool {
-	_, is := migration[name]
-	return is
+	_, found := migration[name]
+	return found
 }
 
 // Migration returns only the values that control a migration.

@@ -37,7 +37,7 @@ func TestAnIdleTopicExpires(t *testing.T) {
 		}
 		b := node.Crash().Broker
 		time.Sleep(9 * time.Second)
-		_, err := b.Topics().Find(ctx, who, auth.Describe, "t") // which is no use of it
+		_, err := b.Topics().Find(ctx, who, auth.Describe, "t") // a look-up does not count as a use
 		wantError(t, err, nil)
 		time.Sleep(2 * time.Second)
 		_, err = b.Topics().Find(ctx, who, auth.Describe, "t")

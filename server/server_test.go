@@ -42,7 +42,7 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 
 	rival := must(core.Open(ctx, core.Config{Store: n.stores.data, Catalog: n.db.Catalog(), Logger: logger}, core.Node{NodeID: 1}))
 	defer rival.Close(context.WithoutCancel(ctx))
-	// It is by trying to write that a node learns of its rival.
+	// A node learns that it has been fenced when it next tries to write.
 	n.engine.Submit(ctx, topic.Streams[0], core.Append{Batch: batch.Build([]batch.Record{{}}, batch.Options{})})
 
 	if _, err := s.serve(ctx, n); !errors.Is(err, core.ErrFenced) {

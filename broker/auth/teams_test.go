@@ -47,7 +47,7 @@ func TestIDsUnderATeamsIDAreThatTeams(t *testing.T) {
 	wantError(t, err, auth.ErrNameTaken)
 	r.issue(bank, "bank/ci", "a", "read")
 	r.issue(shop, "ci", "a", "read")
-	r.issue(bank, "ci/bank", "a", "read") // ci is no team
+	r.issue(bank, "ci/bank", "a", "read") // ci is not a team
 }
 
 func TestATeamCannotUseUpTheRoomOfOthers(t *testing.T) {

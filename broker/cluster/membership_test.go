@@ -5,11 +5,11 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/bubbletest"
 )
 
 const nodeTimeout = 5 * time.Second
@@ -148,7 +148,7 @@ func wantShards(t *testing.T, m *Membership, want int) {
 }
 
 func TestANodeThatLeavesHandsItsShardsOver(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		first, second := startTwo(t)
 		if !second.Leave(t.Context()) {
 			t.Fatal("the leaving node saw no other node")
@@ -158,7 +158,7 @@ func TestANodeThatLeavesHandsItsShardsOver(t *testing.T) {
 }
 
 func TestASilentNodeIsTakenOverOnlyAfterTheTimeout(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		first, second := startTwo(t)
 		call, cancel := first.WhileServing(t.Context(), first.Nodes()[1])
 		defer cancel()
@@ -174,7 +174,7 @@ func TestASilentNodeIsTakenOverOnlyAfterTheTimeout(t *testing.T) {
 }
 
 func TestAwaitOwnerWaitsForTheNextOwner(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
 		first, second := startTwo(t)
 		former, _ := first.Owner(0)
 		from, to := first, second

@@ -8,7 +8,7 @@ import (
 
 func TestNames(t *testing.T) {
 	for _, c := range []struct {
-		path, name string // no name: refused
+		path, name string // an empty name means that the path is rejected
 		kafka      bool
 	}{
 		{"/orders/eu", "orders.eu", true},

@@ -75,17 +75,17 @@ func (*database) Listen(context.Context, func(Hint)) error { return nil }
 
 // fakeEngine keeps its leases in the database.
 type fakeEngine struct {
-	Engine
 	db  *database
 	log int64
 }
 
-func (e fakeEngine) Log() int64                     { return e.log }
-func (fakeEngine) StoreTrouble() error              { return nil }
-func (fakeEngine) Checkpoint(context.Context) error { return nil }
-func (fakeEngine) CheckLive(context.Context) error  { return nil }
-func (e fakeEngine) Claim(shards []int) error       { return e.move(shards, 0, e.log) }
-func (e fakeEngine) Release(shards []int) error     { return e.move(shards, e.log, 0) }
+func (e fakeEngine) Log() int64                      { return e.log }
+func (fakeEngine) StoreFailure() error               { return nil }
+func (fakeEngine) Checkpoint(context.Context) error  { return nil }
+func (fakeEngine) ProbeStores(context.Context) error { return nil }
+func (fakeEngine) CheckLive(context.Context) error   { return nil }
+func (e fakeEngine) Claim(shards []int) error        { return e.move(shards, 0, e.log) }
+func (e fakeEngine) Release(shards []int) error      { return e.move(shards, e.log, 0) }
 
 func (e fakeEngine) move(shards []int, from, to int64) error {
 	e.db.change(func() {

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
 	"github.com/pico/pico/broker/auth"
@@ -225,39 +224,6 @@ func catalogError(err error) error {
 	return fmt.Errorf("%w: %w", core.ErrUnavailable, err)
 }
 
-// NewProducerID returns an id that no other producer has had or will have. The caller must be allowed
-// to write to some topic.
-func (b *Broker) NewProducerID(ctx context.Context, who auth.Principal) (int64, error) {
-	if err := who.Check(auth.IdempotentWrite, auth.Cluster()); err != nil && !who.MayAny(auth.Write, auth.KindTopic) {
-		return 0, err
-	}
-	return b.producerIDs.take(ctx)
-}
-
-// producerIDs hands out the ids from next up to end, which this node has reserved with one database write.
-type producerIDs struct {
-	reserve   func(ctx context.Context, count int64) (int64, error)
-	lock      *semaphore.Weighted // not a mutex, so that a caller can stop waiting for it
-	next, end int64
-}
-
-func (ids *producerIDs) take(ctx context.Context) (int64, error) {
-	const block = 1000
-	if err := ids.lock.Acquire(ctx, 1); err != nil {
-		return 0, catalogError(err)
-	}
-	defer ids.lock.Release(1)
-	if ids.next == ids.end {
-		first, err := ids.reserve(ctx, block)
-		if err != nil {
-			return 0, catalogError(err)
-		}
-		ids.next, ids.end = first, first+block
-	}
-	ids.next++
-	return ids.next - 1, nil
-}
-
 // EndTransaction writes a commit or abort marker to each stream, and returns an error or nil for each.
 // The error is [core.ErrNotFound] if the stream's topic has been deleted.
 func (b *Broker) EndTransaction(ctx context.Context, streams []core.StreamID, end core.Ending) []error {
@@ -280,31 +246,4 @@ func (b *Broker) EndTransaction(ctx context.Context, streams []core.StreamID, en
 		}
 	}
 	return errs
-}
-
-// sharedCall runs expensive work one call at a time. The callers that arrive while it runs
-// share the next run, so each gets a result that is no older than its own call.
-type sharedCall[T any] struct {
-	running *semaphore.Weighted // not a mutex, so that testing/synctest sees a waiting caller as blocked
-	waiting singleflight.Group
-}
-
-func newSharedCall[T any]() *sharedCall[T] { return &sharedCall[T]{running: semaphore.NewWeighted(1)} }
-
-// do waits for the next run. If ctx ends first, do returns and the work continues.
-func (s *sharedCall[T]) do(ctx context.Context, work func(context.Context) (T, error)) (T, error) {
-	results := s.waiting.DoChan("", func() (any, error) {
-		ctx := context.WithoutCancel(ctx)
-		_ = s.running.Acquire(ctx, 1) // ctx never ends
-		defer s.running.Release(1)
-		s.waiting.Forget("")
-		return work(ctx)
-	})
-	select {
-	case result := <-results:
-		return result.Val.(T), result.Err
-	case <-ctx.Done():
-		var none T
-		return none, catalogError(ctx.Err())
-	}
 }

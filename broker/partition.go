@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"time"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/config"
-	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
@@ -218,23 +215,6 @@ func (p Partition) OnChange(ctx context.Context, changed func()) (stop func(), e
 	}, nil
 }
 
-// Expires reports whether the topic has an expiry. If so, a reader must not skip reads, because each read counts as a
-// use.
-func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
-
-// MaxReadWait returns how long, up to most, a reader may wait before it reads again. Reading again keeps
-// an idle topic alive, or tells the reader that the topic has expired.
-func (p Partition) MaxReadWait(most time.Duration) time.Duration {
-	millis := most.Milliseconds()
-	switch expiry := p.topic.Expiry; expiry.Kind {
-	case topic.WhenIdle:
-		millis = min(millis, expiry.Millis/2)
-	case topic.AtTime:
-		millis = min(millis, expiry.Millis-time.Now().UnixMilli())
-	}
-	return time.Duration(max(millis, 1)) * time.Millisecond
-}
-
 // Producers is [core.Engine.Producers] on the partition.
 func (p Partition) Producers(ctx context.Context) ([]core.Producer, error) {
 	return p.broker.engine.Producers(ctx, p.stream)
@@ -258,75 +238,4 @@ func (p Partition) FindTime(ctx context.Context, timestamp int64) (core.Found, e
 // FindMaxTime is [core.Engine.FindMaxTime] on the partition.
 func (p Partition) FindMaxTime(ctx context.Context) (core.Found, error) {
 	return p.broker.engine.FindMaxTime(ctx, p.stream)
-}
-
-func checkAdministrator(who auth.Principal) error { return who.Check(auth.Alter, auth.Cluster()) }
-
-// checkMigration lets only an administrator change the configs that control a migration.
-func checkMigration(who auth.Principal, from, to config.Values) error {
-	if maps.Equal(from.Migration(), to.Migration()) {
-		return nil
-	}
-	return checkAdministrator(who)
-}
-
-// CheckNotMirroring returns nil if the topic accepts producers' records and transaction markers.
-func (p Partition) CheckNotMirroring() error {
-	if p.topic.Configs.Mirroring() {
-		return ErrMirroring
-	}
-	return nil
-}
-
-// Mirror submits batches from another cluster unchanged, if the partition currently ends at end. The result is that of
-// the last batch. If waiting for that result fails, some of the batches may have been written.
-func (p Partition) Mirror(ctx context.Context, end int64, data []byte) (Produced, error) {
-	if err := cmp.Or(checkAdministrator(p.who), p.checkMayChange(auth.Write)); err != nil {
-		return Produced{}, err
-	}
-	if !p.topic.Configs.Mirroring() {
-		return Produced{}, ErrNotMirroring
-	}
-	batches, err := checkMirrored(end, data)
-	if err != nil {
-		return Produced{}, err
-	}
-	var pending core.Pending
-	for i, b := range batches {
-		pending = p.broker.engine.Submit(ctx, p.stream, core.Append{Batch: b, Match: &end, More: i < len(batches)-1, KeepOffsets: true})
-		if err := pending.Refused(); err != nil && i > 0 {
-			return Produced{}, fmt.Errorf("%w: %q", core.ErrUnknownOutcome, err.Error())
-		} else if err != nil {
-			break
-		}
-		end = b.NextOffset()
-	}
-	return Produced{pending, -1}, nil
-}
-
-func checkMirrored(end int64, data []byte) (batches []batch.Batch, _ error) {
-	for len(data) > 0 || len(batches) == 0 {
-		b, rest, err := batch.First(data)
-		if err != nil {
-			return nil, err
-		}
-		if b.BaseOffset() < end {
-			return nil, fmt.Errorf("%w: a batch at offset %d cannot follow offset %d", batch.ErrInvalid, b.BaseOffset(), end-1)
-		}
-		if err := cmp.Or(checkSize(len(b), core.MaxBatchBytes), b.CheckStored()); err != nil {
-			return nil, fmt.Errorf("the batch at offset %d: %w", b.BaseOffset(), err)
-		}
-		batches, end, data = append(batches, b), b.NextOffset(), rest
-	}
-	return batches, nil
-}
-
-// HTTPState returns the state that a copy of the partition's batches would lose.
-func (p Partition) HTTPState(ctx context.Context) (topic.HTTPState, error) {
-	info, err := p.Stat(ctx)
-	if err != nil {
-		return topic.HTTPState{}, err
-	}
-	sequences, err := p.broker.engine.HasSequences(ctx, p.stream)
-	return topic.HTTPState{Closed: info.Closed, Sequences: sequences}, err
 }

@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
@@ -36,10 +34,6 @@ type Topic struct {
 func (t *Topic) Shard(partition int) int { return catalog.ShardOf(t.Streams[partition]) }
 
 func (t *Topic) number() int64 { return int64(t.Streams[0]) }
-
-func (t *Topic) expired(now time.Time) bool {
-	return t.Expiry.Kind != topic.Never && t.Deadline <= now.UnixMilli()
-}
 
 // topicCatalog is the part of [Catalog] that [Topics] uses. A call on a single missing topic returns [ErrNoTopic].
 type topicCatalog interface {
@@ -316,56 +310,4 @@ func (ts *Topics) remove(ctx context.Context, t *Topic, deleteRow func(context.C
 		return catalogError(err)
 	}
 	return ts.deleteStreams(ctx, t.Streams...)
-}
-
-// unexpired calls find. If the topic found has expired, unexpired deletes it and looks again.
-func (ts *Topics) unexpired(ctx context.Context, find func() (*Topic, error)) (*Topic, error) {
-	for {
-		t, err := find()
-		now := time.Now()
-		if err != nil || !t.expired(now) {
-			return t, err
-		}
-		if err := ts.expire(ctx, t, now); err != nil {
-			return nil, err
-		}
-	}
-}
-
-// expire deletes a topic, unless its deadline has been raised since t was read.
-func (ts *Topics) expire(ctx context.Context, t *Topic, now time.Time) error {
-	return ignoreNoTopic(ts.remove(ctx, t, func(ctx context.Context) error { return ts.catalog.ExpireTopic(ctx, t.ID, now) }))
-}
-
-// DeleteExpired deletes the expired topics that no look-up has come across.
-func (ts *Topics) DeleteExpired(ctx context.Context) error {
-	const atOnce = 64 // concurrent deletions share a commit
-	for now := time.Now(); ; {
-		topics, err := ts.catalog.ExpiredTopics(ctx, now, atOnce)
-		var deletions errgroup.Group
-		for _, t := range topics {
-			deletions.Go(func() error { return ts.expire(ctx, t, now) })
-		}
-		if err := cmp.Or(err, deletions.Wait()); err != nil || len(topics) < atOnce {
-			return err
-		}
-	}
-}
-
-// noteUse comes before each append and read. It postpones the deadline of a topic that expires when idle,
-// and returns [core.ErrNotFound] if the topic has expired.
-func (ts *Topics) noteUse(ctx context.Context, t *Topic) error {
-	if t.Expiry.Kind == topic.Never {
-		return nil
-	}
-	now := time.Now()
-	t, err := ts.byID(ctx, t.ID)
-	if errors.Is(err, ErrNoTopic) {
-		return core.ErrNotFound
-	}
-	if err != nil || !t.Expiry.NeedsRenewal(t.Deadline, now) {
-		return err
-	}
-	defer ts.cache.evict(t.ID, t.Name)
-	return catalogError(ts.catalog.RenewTopic(ctx, t.ID, t.Expiry.Deadline(now)))
 }

@@ -3,9 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,11 +11,8 @@ import (
 	"github.com/pico/pico/internal/retry"
 )
 
-const (
-	// minPollGap limits the load that hints and waiting callers can put on the database.
-	minPollGap = 10 * time.Millisecond
-	maxHints   = 10_000
-)
+// minPollGap limits the load that hints and waiting callers can put on the database.
+const minPollGap = 10 * time.Millisecond
 
 // A snapshot is the result of one poll. It never changes.
 type snapshot struct {
@@ -250,62 +244,5 @@ func notify(signal chan<- struct{}) {
 	select {
 	case signal <- struct{}{}:
 	default:
-	}
-}
-
-// changeFollower keeps the node's caches current.
-type changeFollower struct {
-	poller     *poller
-	hooks      Hooks
-	lastStream int64
-}
-
-func (f *changeFollower) follow(ctx context.Context, s *snapshot) error {
-	if s.Survey.LastStream != f.lastStream {
-		f.lastStream = s.Survey.LastStream
-		f.hooks.StreamsCreated()
-	}
-	applied := f.poller.appliedChange.Load()
-	if s.Survey.Change <= applied {
-		return nil
-	}
-	applied, err := f.hooks.CatchUp(ctx, applied)
-	if err == nil {
-		f.poller.appliedChange.Store(applied)
-		notify(f.poller.wake) // another node may be waiting for the heartbeat that says so
-	}
-	return err
-}
-
-// hintQueue gathers hints, so that one database call sends many and a repeated hint is sent once.
-type hintQueue struct {
-	mutex   sync.Mutex
-	pending map[Hint]struct{}
-	wake    chan struct{}
-}
-
-func (q *hintQueue) add(h Hint) {
-	q.mutex.Lock()
-	defer q.mutex.Unlock()
-	if len(q.pending) < maxHints {
-		q.pending[h] = struct{}{}
-		notify(q.wake)
-	}
-}
-
-func (q *hintQueue) send(ctx context.Context, store Store) {
-	for {
-		select {
-		case <-q.wake:
-		case <-ctx.Done():
-			return
-		}
-		q.mutex.Lock()
-		hints := slices.Collect(maps.Keys(q.pending))
-		clear(q.pending)
-		q.mutex.Unlock()
-		if len(hints) > 0 {
-			_ = store.Send(ctx, hints) // polls make up for lost hints
-		}
 	}
 }

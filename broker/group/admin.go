@@ -46,7 +46,7 @@ func (c *Coordinator) List(ctx context.Context, who auth.Principal, visit func(S
 }
 
 // ListStored returns up to limit groups that who may describe, after an id, and whether there are more. It works on any
-// node, as it reads only the store, which has all that members have been told.
+// node, because it reads only the store, which holds everything that members have been told.
 func (c *Coordinator) ListStored(ctx context.Context, who auth.Principal, after string, limit int) (found []Summary, more bool, _ error) {
 	who, _ = who.WithClusterRight(auth.Describe)
 	for page, err := range pages(ctx, pageLength, after, c.store.List, listedID) {

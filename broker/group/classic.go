@@ -179,7 +179,7 @@ func (g *classicGroup) summarize(id string) Summary {
 
 func (g *classicGroup) snapshot() Snapshot                       { return Snapshot{Type: Classic, Classic: g.Describe()} }
 func (g *classicGroup) expire(t *turn)                           { g.apply(t, g.Expire(t.now)) }
-func (g *classicGroup) checkFetch(classic.MemberID, int32) error { return nil }
+func (g *classicGroup) AdmitFetch(classic.MemberID, int32) error { return nil }
 
 func (g *classicGroup) flush(t *turn) []slog.Attr {
 	if s := t.change.Snapshot; s != nil && s.State != classic.CompletingRebalance {

@@ -85,7 +85,7 @@ func (g *consumerGroup) serveConsumerHeartbeat(t *turn, who auth.Principal, req 
 		beat.HeartbeatResult, err = g.Heartbeat(t.now, req)
 	}
 	if err != nil {
-		g.topics.invalidateIfChanged(before) // the caller may not be a member
+		g.topics.invalidateIfChanged(before) // the caller might not be a member
 		return Beat{}, err
 	}
 	if req.Epoch >= consumer.JoinEpoch {
@@ -115,9 +115,7 @@ func (g *consumerGroup) prepareJoin(t *turn, who auth.Principal, asked classic.J
 		return consumer.JoinRequest{}, classic.ErrUnknownMember
 	}
 	req, err := g.Classic.ReadJoin(asked)
-	if err == nil {
-		err = checkTopicAccess(who, req.Subscription.Names)
-	}
+	err = cmp.Or(err, checkTopicAccess(who, req.Subscription.Names))
 	if err == nil {
 		err = g.topics.refresh(t.now, who)
 	}
@@ -140,7 +138,7 @@ func (g *consumerGroup) serveHeartbeat(now time.Time, member classic.Identity, g
 }
 
 func (g *consumerGroup) serveLeave(t *turn, who auth.Principal, members []classic.Identity) []error {
-	_ = g.topics.refreshForOutsider(t.now, who) // with stale topics, the epoch merely rises once more later
+	_ = g.topics.refreshForOutsider(t.now, who) // if this fails, the only cost is one more epoch later
 	errs := g.Classic.Leave(members)
 	downgradeIfDue(t, g)
 	return errs
@@ -152,9 +150,6 @@ func (g *consumerGroup) summarize(id string) Summary {
 
 func (g *consumerGroup) snapshot() Snapshot   { return Snapshot{Type: Consumer, Consumer: g.Describe()} }
 func (g *consumerGroup) failParked(error) int { return 0 }
-func (g *consumerGroup) checkFetch(id classic.MemberID, epoch int32) error {
-	return g.AdmitFetch(id, epoch)
-}
 
 func (g *consumerGroup) expire(t *turn) {
 	g.Expire(t.now)
@@ -182,4 +177,72 @@ func (g *consumerGroup) checkCommit(_ time.Time, commit Commit) error {
 func (g *consumerGroup) subscribed(t *turn, who auth.Principal) (func(topic string) bool, error) {
 	err := g.topics.refreshForOutsider(t.now, who)
 	return g.Subscriptions.Subscribed(), err
+}
+
+// routeConsumerHeartbeat finds the group that is to serve a heartbeat. As on Kafka, a classic group is upgraded when a
+// member of the consumer protocol joins it. It is downgraded again when all its members use the classic protocol.
+func routeConsumerHeartbeat(t *turn, who auth.Principal, req consumer.HeartbeatRequest) (Beat, error) {
+	switch g := t.members.(type) {
+	case *consumerGroup:
+		return g.serveConsumerHeartbeat(t, who, req)
+	case *classicGroup:
+		if req.Epoch == consumer.JoinEpoch {
+			return upgradeByJoin(t, g, who, req)
+		}
+	}
+	if t.exists() {
+		return Beat{}, ErrOtherType
+	}
+	return Beat{}, ErrNoGroup
+}
+
+// upgradeByJoin builds a consumer group from a classic one, and keeps it only if the member succeeds in joining.
+func upgradeByJoin(t *turn, old *classicGroup, who auth.Principal, req consumer.HeartbeatRequest) (Beat, error) {
+	machine, err := upgradedMachine(t, old, who)
+	if err != nil {
+		return Beat{}, err
+	}
+	next := newConsumerGroup(machine, t.broker, t.id)
+	beat, err := next.serveConsumerHeartbeat(t, who, req)
+	if err == nil {
+		old.apply(t, old.Abandon())
+		t.convert(next)
+	}
+	return beat, err
+}
+
+func upgradedMachine(t *turn, old *classicGroup, who auth.Principal) (*consumer.Group, error) {
+	if old.State() == classic.Empty {
+		return consumer.New(t.limits), nil
+	}
+	upgrade, err := consumer.ReadUpgrade(old.Describe())
+	if err := cmp.Or(err, checkTopicAccess(who, upgrade.Subscription.Names)); err != nil {
+		return nil, err
+	}
+	topics, err := resolveTopics(t.broker, who, upgrade.Subscription)
+	if err != nil {
+		return nil, err
+	}
+	machine := upgrade.Group(t.limits, t.now, topics)
+	return machine, t.reserve(machine.Bytes() - old.Bytes())
+}
+
+// downgradeByJoin replaces an empty consumer group with a classic group, unless the JoinGroup request is rejected.
+func downgradeByJoin(t *turn, who auth.Principal, req classic.JoinRequest, pending *Pending[classic.JoinResult]) {
+	next := newClassicGroup(classic.New(t.limits))
+	next.serveJoin(t, who, req, pending)
+	if !next.Vacant() {
+		snapshot := cmp.Or(t.change.Snapshot, &classic.Snapshot{State: classic.Empty})
+		t.convert(next)
+		t.change.Snapshot = snapshot
+	}
+}
+
+// downgradeIfDue must follow every step that can leave a consumer group with only classic members.
+func downgradeIfDue(t *turn, old *consumerGroup) {
+	if snapshot, due := old.Downgrade(); due {
+		t.convert(newClassicGroup(classic.Restore(t.limits, snapshot, t.now)))
+		t.change.Snapshot = &snapshot
+		t.members.expire(t)
+	}
 }

@@ -48,22 +48,21 @@ func (s rigStore) Write(ctx context.Context, lease catalog.Lease, change group.C
 	return s.Store.Write(ctx, lease, change)
 }
 
-type rigBroker struct {
-	group.Broker
-	rig *rig
-}
-
-func (b rigBroker) Topic(ctx context.Context, who auth.Principal, _ auth.Operation, name string) (*broker.Topic, error) {
-	b.rig.lookUps.Add(1)
-	if b.rig.lookUpsFail.Load() {
-		return nil, errDown
+func (r *rig) broker() group.Broker {
+	inner := group.BrokerOf(r.node.Broker)
+	counted := inner
+	counted.Topic = func(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error) {
+		r.lookUps.Add(1)
+		if r.lookUpsFail.Load() {
+			return nil, errDown
+		}
+		return inner.Topic(ctx, who, operation, name)
 	}
-	return b.Broker.Topic(ctx, who, auth.Describe, name)
-}
-
-func (b rigBroker) MatchingTopics(ctx context.Context, key string, matches func(string) bool) ([]broker.Match, error) {
-	b.rig.listings.Add(1)
-	return b.Broker.MatchingTopics(ctx, key, matches)
+	counted.MatchingTopics = func(ctx context.Context, key string, matches func(string) bool) ([]broker.Match, error) {
+		r.listings.Add(1)
+		return inner.MatchingTopics(ctx, key, matches)
+	}
+	return counted
 }
 
 func withRig(t *testing.T, test func(*rig)) {
@@ -80,7 +79,7 @@ func (r *rig) start(stateBytes int) {
 	if r.Coordinator != nil {
 		r.Close()
 	}
-	r.Coordinator = group.New(group.Config{Store: rigStore{r.node.DB.Groups(), r}, Broker: rigBroker{group.BrokerOf(r.node.Broker), r}, MaxStateBytes: stateBytes})
+	r.Coordinator = group.New(group.Config{Store: rigStore{r.node.DB.Groups(), r}, Broker: r.broker(), MaxStateBytes: stateBytes})
 }
 
 func (r *rig) want(err, want error) {

@@ -67,33 +67,22 @@ var (
 	errNoMemory = fmt.Errorf("%w: consumer groups have reached their memory limit", core.ErrUnavailable)
 )
 
-// Broker says which shards this node owns, and which topics there are.
-type Broker interface {
-	Lease(shard int) (catalog.Lease, error)
-	Changes() int64
-	GroupConfigs(ctx context.Context, id string) (config.Values, error)
-	Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error)
-	MatchingTopics(ctx context.Context, key string, matches func(name string) bool) ([]broker.Match, error)
-	PublishOffsets(source broker.OffsetsSource)
+// Broker is the functions of the broker that a coordinator calls: which shards this node owns, and which topics exist.
+type Broker struct {
+	Lease          func(shard int) (catalog.Lease, error)
+	Changes        func() int64
+	GroupConfigs   func(ctx context.Context, id string) (config.Values, error)
+	Topic          func(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error)
+	MatchingTopics func(ctx context.Context, key string, matches func(name string) bool) ([]broker.Match, error)
+	PublishOffsets func(source broker.OffsetsSource)
 }
 
-// BrokerOf gathers the parts of b that a coordinator needs.
-func BrokerOf(b *broker.Broker) Broker { return brokerParts{b} }
-
-type brokerParts struct{ *broker.Broker }
-
-func (b brokerParts) Lease(shard int) (catalog.Lease, error) { return b.Cluster().Lease(shard) }
-
-func (b brokerParts) GroupConfigs(ctx context.Context, id string) (config.Values, error) {
-	return b.Configs().OfGroup(ctx, id)
-}
-
-func (b brokerParts) Topic(ctx context.Context, who auth.Principal, operation auth.Operation, name string) (*broker.Topic, error) {
-	return b.Topics().Find(ctx, who, operation, name)
-}
-
-func (b brokerParts) MatchingTopics(ctx context.Context, key string, matches func(string) bool) ([]broker.Match, error) {
-	return b.Listings().Matching(ctx, key, matches)
+// BrokerOf gathers those functions from the parts of b.
+func BrokerOf(b *broker.Broker) Broker {
+	return Broker{
+		Lease: b.Cluster().Lease, Changes: b.Changes, GroupConfigs: b.Configs().OfGroup,
+		Topic: b.Topics().Find, MatchingTopics: b.Listings().Matching, PublishOffsets: b.PublishOffsets,
+	}
 }
 
 // Config configures a [Coordinator].

@@ -37,7 +37,7 @@ func TestNobodyHearsOfWhatIsNotSaved(t *testing.T) {
 
 func TestInitialDelayGathersMembers(t *testing.T) {
 	run(t, func(h *harness) {
-		h.Coordinator = New(Config{Store: h.world, Broker: h.world, InitialRebalanceDelay: 3 * time.Second})
+		h.Coordinator = New(Config{Store: h.world, Broker: h.world.broker(), InitialRebalanceDelay: 3 * time.Second})
 		start, first := time.Now(), h.join("")
 		time.Sleep(time.Second)
 		second := h.join("")

@@ -27,7 +27,6 @@ var errDatabase = errors.New("the database is down")
 // world is the store and the broker of one group, with faults on demand.
 type world struct {
 	Store    // nil: nobody reads __consumer_offsets
-	Broker   // nil: a classic group asks for no topics
 	mutex    sync.Mutex
 	snapshot *classic.Snapshot
 	offsets  map[core.StreamID]Offset
@@ -36,7 +35,10 @@ type world struct {
 	faults
 }
 
-func (*world) PublishOffsets(broker.OffsetsSource) {}
+// broker has no topics, since a classic group asks for none.
+func (w *world) broker() Broker {
+	return Broker{Lease: w.Lease, PublishOffsets: func(broker.OffsetsSource) {}}
+}
 
 type faults struct {
 	epoch      int32 // as the broker knows it
@@ -145,7 +147,7 @@ func run(t *testing.T, test func(*harness)) {
 }
 
 func (h *harness) start() {
-	h.Coordinator = New(Config{Store: h.world, Broker: h.world, MaxMembers: 10})
+	h.Coordinator = New(Config{Store: h.world, Broker: h.world.broker(), MaxMembers: 10})
 }
 
 func (h *harness) restart() {

@@ -17,13 +17,15 @@ import (
 )
 
 // evenShards is a node that owns every other shard.
-type evenShards struct{ group.Broker }
-
-func (b evenShards) Lease(shard int) (catalog.Lease, error) {
-	if shard%2 == 1 {
-		return catalog.Lease{}, core.ErrNotOwner
+func evenShards(b group.Broker) group.Broker {
+	lease := b.Lease
+	b.Lease = func(shard int) (catalog.Lease, error) {
+		if shard%2 == 1 {
+			return catalog.Lease{}, core.ErrNotOwner
+		}
+		return lease(shard)
 	}
-	return b.Broker.Lease(shard)
+	return b
 }
 
 // storeGroups writes more groups than fit in two pages, each with one member.
@@ -61,7 +63,7 @@ func TestListingLoadsNothingAndShowsOnlyOwnedShards(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		node := brokertest.Start(t, brokertest.Options{})
 		ids := storeGroups(t, node, classic.Stable)
-		c := group.New(group.Config{Store: neverLoads{node.DB.Groups(), t}, Broker: evenShards{group.BrokerOf(node.Broker)}})
+		c := group.New(group.Config{Store: neverLoads{node.DB.Groups(), t}, Broker: evenShards(group.BrokerOf(node.Broker))})
 		defer c.Close()
 		for _, state := range []string{"Stable", "Empty"} {
 			states := listStates(t, c)

@@ -1,7 +1,6 @@
 package group
 
 import (
-	"cmp"
 	"log/slog"
 	"slices"
 	"time"
@@ -15,9 +14,11 @@ import (
 )
 
 // membership is all that the shared code knows of a group's protocol. Each kind of group implements it in an adapter
-// around a pure state machine: [classicGroup] and [consumerGroup]. Only this file chooses between kinds.
+// around a pure state machine: [classicGroup] and [consumerGroup]. An adapter's file also has the kind's requests, which
+// reject a group of another kind or replace it with [turn.convert].
 //
-// A new kind needs a state machine, an adapter with its requests, and its stored form in [Snapshot] and [Change].
+// A new kind needs a state machine, an adapter file, and a stored form: a field in [Snapshot] and in [Change], and its
+// tables in the [Store]. The functions in this file are the only shared code that must learn of those fields.
 type membership interface {
 	// Vacant reports whether memory holds nothing that the store lacks, so that the group can be dropped from memory.
 	Vacant() bool
@@ -28,14 +29,15 @@ type membership interface {
 
 	// expire acts on the deadlines that have passed by t.now.
 	expire(t *turn)
-	// flush brings t.change and t.deadline up to date before the write. It returns what to log once that succeeds, or nil.
+	// flush brings t.change and t.deadline up to date before the write. A group that is not vacant must have a deadline.
+	// The result is what to log once the write succeeds, or nil.
 	flush(t *turn) []slog.Attr
 	// failParked fails the requests that are waiting for a later turn, and returns how many there were.
 	failParked(err error) int
 
-	// checkCommit and checkFetch decide whether a client may commit offsets, or read them as a member.
+	// checkCommit and AdmitFetch decide whether a client may commit offsets, or read them as a member.
 	checkCommit(now time.Time, commit Commit) error
-	checkFetch(member classic.MemberID, epoch int32) error
+	AdmitFetch(member classic.MemberID, epoch int32) error
 	// subscribed returns a test of whether any member reads a topic.
 	subscribed(t *turn, who auth.Principal) (func(topic string) bool, error)
 }
@@ -63,6 +65,15 @@ func restoreMembership(g *groupState, stored Snapshot, since time.Time) membersh
 	return newClassicGroup(classic.Restore(g.limits, stored.Classic, since))
 }
 
+// convert replaces the group with one of another kind. It drops the snapshot that a classic group has yet to save. Other
+// kinds add nothing to t.change until flush.
+func (t *turn) convert(next membership) {
+	t.members, t.change.Convert, t.change.Snapshot = next, true, nil
+}
+
+// SavesMembers reports whether the change stores the state and the members of a group of any kind.
+func (c Change) SavesMembers() bool { return c.Snapshot != nil || c.Update != nil }
+
 // ifRestored predicts what restoring the group would find, when no member has been heard from for the given time.
 func (l Listed) ifRestored(silence time.Duration) Summary {
 	switch {
@@ -79,6 +90,23 @@ type Snapshot struct {
 	Type     Type
 	Classic  classic.Snapshot
 	Consumer consumer.Snapshot
+}
+
+// Member is what a member has in every kind of group.
+type Member struct {
+	classic.Identity
+	ClientID, ClientHost string
+}
+
+// Members lists the group's members.
+func (s Snapshot) Members() (all []Member) {
+	for _, m := range s.Classic.Members {
+		all = append(all, Member{m.Identity(), m.ClientID, m.ClientHost})
+	}
+	for _, m := range s.Consumer.Members {
+		all = append(all, Member{m.Identity(), m.ClientID, m.ClientHost})
+	}
+	return all
 }
 
 // Assigned returns the sorted indexes of the partitions that the members hold or are about to get, by topic name. A
@@ -106,74 +134,4 @@ func (s Snapshot) Assigned() map[string][]int32 {
 		assigned[name] = slices.Compact(indexes)
 	}
 	return assigned
-}
-
-// The rest of this file converts groups between kinds. As on Kafka, a classic group is upgraded when a member of the
-// consumer protocol joins it, and a consumer group is downgraded when all its members use the classic protocol.
-
-func routeConsumerHeartbeat(t *turn, who auth.Principal, req consumer.HeartbeatRequest) (Beat, error) {
-	switch g := t.members.(type) {
-	case *consumerGroup:
-		return g.serveConsumerHeartbeat(t, who, req)
-	case *classicGroup:
-		if req.Epoch == consumer.JoinEpoch {
-			return upgradeByJoin(t, g, who, req)
-		}
-	}
-	if t.exists() {
-		return Beat{}, ErrOtherType
-	}
-	return Beat{}, ErrNoGroup
-}
-
-// upgradeByJoin builds a consumer group from a classic one, and keeps it only if the member succeeds in joining.
-func upgradeByJoin(t *turn, old *classicGroup, who auth.Principal, req consumer.HeartbeatRequest) (Beat, error) {
-	machine, err := upgradedMachine(t, old, who)
-	if err != nil {
-		return Beat{}, err
-	}
-	next := newConsumerGroup(machine, t.broker, t.id)
-	beat, err := next.serveConsumerHeartbeat(t, who, req)
-	if err == nil {
-		old.apply(t, old.Abandon())
-		t.members, t.change.Convert, t.change.Snapshot = next, true, nil
-	}
-	return beat, err
-}
-
-func upgradedMachine(t *turn, old *classicGroup, who auth.Principal) (*consumer.Group, error) {
-	if old.State() == classic.Empty {
-		return consumer.New(t.limits), nil
-	}
-	upgrade, err := consumer.ReadUpgrade(old.Describe())
-	if err == nil {
-		err = checkTopicAccess(who, upgrade.Subscription.Names)
-	}
-	if err != nil {
-		return nil, err
-	}
-	topics, err := resolveTopics(t.broker, who, upgrade.Subscription)
-	if err != nil {
-		return nil, err
-	}
-	machine := upgrade.Group(t.limits, t.now, topics)
-	return machine, t.reserve(machine.Bytes() - old.Bytes())
-}
-
-// downgradeByJoin replaces an empty consumer group with a classic group, unless the JoinGroup request is rejected.
-func downgradeByJoin(t *turn, who auth.Principal, req classic.JoinRequest, pending *Pending[classic.JoinResult]) {
-	next := newClassicGroup(classic.New(t.limits))
-	next.serveJoin(t, who, req, pending)
-	if !next.Vacant() {
-		t.members, t.change.Convert = next, true
-		t.change.Snapshot = cmp.Or(t.change.Snapshot, &classic.Snapshot{State: classic.Empty})
-	}
-}
-
-// downgradeIfDue must follow every step that can leave a consumer group with only classic members.
-func downgradeIfDue(t *turn, old *consumerGroup) {
-	if snapshot, due := old.Downgrade(); due {
-		t.members, t.change.Convert, t.change.Snapshot = newClassicGroup(classic.Restore(t.limits, snapshot, t.now)), true, &snapshot
-		t.members.expire(t)
-	}
 }

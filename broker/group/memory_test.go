@@ -16,7 +16,7 @@ const testStateBytes = 100_000
 
 func (h *harness) restartWithMemory(bytes int) {
 	h.Close()
-	h.Coordinator = New(Config{Store: h.world, Broker: h.world, MaxStateBytes: bytes})
+	h.Coordinator = New(Config{Store: h.world, Broker: h.world.broker(), MaxStateBytes: bytes})
 }
 
 func (h *harness) joinWith(group string, id classic.MemberID, metadataBytes int) *Pending[classic.JoinResult] {
@@ -116,7 +116,7 @@ func TestARejectionDoesNotHideAFailedSaveInItsTurn(t *testing.T) {
 	run(t, func(h *harness) {
 		var logged strings.Builder
 		h.Close()
-		h.Coordinator = New(Config{Store: h.world, Broker: h.world, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+		h.Coordinator = New(Config{Store: h.world, Broker: h.world.broker(), Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 		h.world.set(faults{writeErr: errDatabase})
 		pending := newPending[struct{}]()
 		h.groups.enqueue(call{who: h.who, operation: auth.Read, id: groupID, fail: pending.fail, run: func(t *turn) {

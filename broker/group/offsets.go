@@ -64,7 +64,7 @@ func checkCommit(t *turn, commit Commit) error {
 // AdmitFetch checks a client that is about to read offsets as a member of the group.
 func (c *Coordinator) AdmitFetch(who auth.Principal, id string, member classic.MemberID, epoch int32) *Pending[struct{}] {
 	return submit(c.groups, call{who: who, operation: auth.Describe, id: id}, func(t *turn, pending *Pending[struct{}]) {
-		pending.resolve(struct{}{}, t.members.checkFetch(member, epoch))
+		pending.resolve(struct{}{}, t.members.AdmitFetch(member, epoch))
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/group/classic"
-	"github.com/pico/pico/engine/catalog"
 )
 
 // Transaction names an open transaction.
@@ -36,37 +35,35 @@ func checkStagedCommit(t *turn, commit Commit) error {
 	return nil
 }
 
-// stagedCommits are the transactional commits that a turn has accepted.
-type stagedCommits []stagedCommit
-
+// stagedCommit is a transactional commit that a turn has accepted.
 type stagedCommit struct {
 	Staged
 	answer func(error)
 }
 
-// write stages and answers the commits, and reports whether any succeeded. Each has a write of its own, since the store
-// may reject any of them. All are durable before the turn ends, and so before a later generation can read offsets.
-func (commits stagedCommits) write(store Store, lease catalog.Lease) (anyStored bool) {
-	if len(commits) == 0 {
-		return false
+// writeStaged stages and answers the turn's transactional commits. Each has a write of its own, since the store may
+// reject any of them. All are durable before the turn ends, and so before a later generation can read offsets.
+func (t *turn) writeStaged() {
+	if len(t.staged) == 0 {
+		return
 	}
 	var offsets int
-	for _, commit := range commits {
+	for _, commit := range t.staged {
 		offsets += len(commit.Offsets)
 	}
 	ctx, cancel := writeContext(offsets)
 	defer cancel()
 	var writes sync.WaitGroup
-	errs := make([]error, len(commits))
-	for i, commit := range commits {
-		writes.Go(func() { errs[i] = store.Stage(ctx, lease, commit.Staged) })
+	errs := make([]error, len(t.staged))
+	for i, commit := range t.staged {
+		writes.Go(func() { errs[i] = t.store.Stage(ctx, t.lease, commit.Staged) })
 	}
 	writes.Wait()
 	for i, err := range errs {
 		if !errors.Is(err, ErrTransactionEnded) {
 			err = publicError(err)
 		}
-		commits[i].answer(err)
+		t.staged[i].answer(err)
 	}
-	return slices.Contains(errs, nil)
+	t.stored = t.stored || slices.Contains(errs, nil)
 }

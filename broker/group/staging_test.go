@@ -21,7 +21,7 @@ func (slowStaging) Stage(context.Context, catalog.Lease, Staged) error {
 func TestNobodyHearsOfTheNextGenerationUntilATransactionsOffsetsArePending(t *testing.T) {
 	run(t, func(h *harness) {
 		h.Close()
-		h.Coordinator = New(Config{Store: slowStaging{h.world}, Broker: h.world})
+		h.Coordinator = New(Config{Store: slowStaging{h.world}, Broker: h.world.broker()})
 		m := h.stableMember()
 
 		// The next two calls queue behind a slow write, and so share a turn.

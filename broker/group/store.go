@@ -103,7 +103,7 @@ type Change struct {
 	GroupID     string
 	Time        time.Time
 	Delete      bool              // deletes the group, with its offsets
-	Convert     bool              // drops the members and the generation, since the group has changed its type
+	Convert     bool              // drops the members and the generation, since the group has changed its kind
 	Snapshot    *classic.Snapshot // if set, it replaces the stored one
 	Update      *consumer.Update  // never set along with Snapshot
 	DropOffsets []core.StreamID
@@ -114,9 +114,9 @@ type Change struct {
 }
 
 // Keeps reports whether the change has a state or an offset to store.
-func (c Change) Keeps() bool { return c.Snapshot != nil || c.Update != nil || len(c.Offsets) > 0 }
+func (c Change) Keeps() bool { return c.SavesMembers() || len(c.Offsets) > 0 }
 
-func (c Change) changesMembership() bool { return c.Delete || c.Snapshot != nil || c.Update != nil }
+func (c Change) changesMembership() bool { return c.Delete || c.SavesMembers() }
 
 // Staged is the offsets of one commit in a transaction.
 type Staged struct {

@@ -18,11 +18,12 @@ type turn struct {
 	now     time.Time
 	change  Change
 	offsets map[core.StreamID]Offset // become change.Offsets
-	staged  stagedCommits
+	staged  []stagedCommit
 
-	afterSave  []func(error) // get an error only if the group was unloaded, and not if just a commit failed
-	afterWrite []func(error) // get the write's error
-	rejections []func()      // do not depend on the write
+	// answers wait for the write. saveErr is the same as writeErr, but nil if the group could stay loaded, as it can
+	// when only a commit failed.
+	answers    []func(saveErr, writeErr error)
+	rejections []func() // do not depend on the write
 }
 
 // runCalls starts a turn, and runs the calls on a loaded group.
@@ -71,15 +72,14 @@ func writeContext(offsets int) (context.Context, context.CancelFunc) {
 
 // finish stages the transactions' offsets and sends the answers, given the error from [turn.write].
 func (t *turn) finish(cause error) {
-	anyStaged := t.staged.write(t.store, t.lease)
-	t.stored = t.stored || anyStaged
+	t.writeStaged()
 	var saveErr error
 	writeErr := publicError(cause)
 	switch {
 	case writeErr != nil && t.change.changesMembership(), errors.Is(writeErr, ErrNotCoordinator):
 		saveErr = writeErr
 		parked := t.unload(saveErr)
-		if parked+len(t.afterSave)+len(t.afterWrite) == 0 { // no caller will report the error
+		if parked+len(t.answers) == 0 { // no caller will report the error
 			t.logger.Warn("cannot save a group", "group", t.id, "error", cause)
 		}
 	case t.members.Vacant():
@@ -90,19 +90,16 @@ func (t *turn) finish(cause error) {
 	for _, answer := range t.rejections {
 		answer()
 	}
-	for _, answer := range t.afterSave {
-		answer(saveErr)
-	}
-	for _, answer := range t.afterWrite {
-		answer(writeErr)
+	for _, answer := range t.answers {
+		answer(saveErr, writeErr)
 	}
 }
 
 // whenSaved calls answer once the membership that the answer depends on is durable, or calls fail.
 func (t *turn) whenSaved(answer func(), fail func(error)) {
-	t.afterSave = append(t.afterSave, func(err error) {
-		if err != nil {
-			fail(err)
+	t.answers = append(t.answers, func(saveErr, _ error) {
+		if saveErr != nil {
+			fail(saveErr)
 		} else {
 			answer()
 		}
@@ -114,7 +111,7 @@ func (p *Pending[T]) resolveWhenSaved(t *turn, result T, err error) {
 }
 
 func (p *Pending[T]) resolveWhenWritten(t *turn, result T) {
-	t.afterWrite = append(t.afterWrite, func(err error) { p.resolve(result, err) })
+	t.answers = append(t.answers, func(_, writeErr error) { p.resolve(result, writeErr) })
 }
 
 // reject fails a call at the end of the turn.

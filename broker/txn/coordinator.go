@@ -87,7 +87,7 @@ func New(config Config) *Coordinator {
 	config.Logger, config.MaxTimeout = cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), cmp.Or(config.MaxTimeout, defaultMaxTimeout)
 	c := &Coordinator{config: config, cluster: config.Broker.Cluster(), tasks: &background{}}
 	c.tasks.ctx, c.tasks.cancel = context.WithCancel(context.Background())
-	c.completions.byID = map[string]map[chan struct{}]bool{}
+	c.completions.byID = map[string][]chan struct{}{}
 	c.markers = &markerWriter{Config: config, tasks: c.tasks, writing: map[transactionKey]bool{}, latest: map[string]chan struct{}{}}
 	c.sweeper = &sweeper{Config: config, handle: c.handleDue, wake: make(chan struct{}, 1)}
 	c.tasks.start(c.sweeper.run)

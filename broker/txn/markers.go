@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -120,22 +121,19 @@ func (w *markerWriter) hint(node int32, subject cluster.Subject, id string) {
 // completionWaiters holds the calls that are waiting for another node to complete a transaction.
 type completionWaiters struct {
 	mutex sync.Mutex
-	byID  map[string]map[chan struct{}]bool
+	byID  map[string][]chan struct{}
 }
 
 func (w *completionWaiters) add(id string, signal chan struct{}) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	if w.byID[id] == nil {
-		w.byID[id] = map[chan struct{}]bool{}
-	}
-	w.byID[id][signal] = true
+	w.byID[id] = append(w.byID[id], signal)
 }
 
 func (w *completionWaiters) remove(id string, signal chan struct{}) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	delete(w.byID[id], signal)
+	w.byID[id] = slices.DeleteFunc(w.byID[id], func(other chan struct{}) bool { return other == signal })
 	if len(w.byID[id]) == 0 {
 		delete(w.byID, id)
 	}
@@ -144,7 +142,7 @@ func (w *completionWaiters) remove(id string, signal chan struct{}) {
 func (w *completionWaiters) notify(id string) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	for signal := range w.byID[id] {
+	for _, signal := range w.byID[id] {
 		notify(signal)
 	}
 }

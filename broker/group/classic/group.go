@@ -103,7 +103,7 @@ type Group struct {
 
 // New returns an empty group at generation 0.
 func New(config Config) *Group {
-	return &Group{config: config, state: Empty, members: newRoster(), pending: map[MemberID]time.Time{}}
+	return &Group{config: config, state: Empty, members: roster{Index: NewIndex[member]()}, pending: map[MemberID]time.Time{}}
 }
 
 // Snapshot is all that is stored of a group. A snapshot in [Effects] is never in PreparingRebalance.

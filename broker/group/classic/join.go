@@ -76,10 +76,10 @@ func (g *Group) checkJoin(req JoinRequest) error {
 		return ErrUnknownMember
 	}
 	if req.ProtocolType == "" || g.state != Empty && req.ProtocolType != g.protocolType ||
-		!slices.ContainsFunc(req.Protocols, g.members.allSupport) {
+		!slices.ContainsFunc(req.Protocols, g.members.AllSupport) {
 		return ErrInconsistentProtocol
 	}
-	grows := req.MemberID == "" && g.members.byInstance[req.InstanceID] == nil
+	grows := req.MemberID == "" && g.members.ByInstance[req.InstanceID] == nil
 	if grows && len(g.members.all)+len(g.pending) >= g.config.MaxMembers {
 		return ErrGroupFull
 	}
@@ -87,7 +87,7 @@ func (g *Group) checkJoin(req JoinRequest) error {
 }
 
 func (g *Group) joinWithNewID(now time.Time, ticket Ticket, req JoinRequest) error {
-	switch m := g.members.byInstance[req.InstanceID]; {
+	switch m := g.members.ByInstance[req.InstanceID]; {
 	case m != nil:
 		g.replaceStatic(now, ticket, req, m)
 	case req.InstanceID == "" && req.CanRetryWithID:
@@ -112,7 +112,7 @@ func (g *Group) addMember(now time.Time, ticket Ticket, req JoinRequest) {
 }
 
 func (g *Group) rejoin(now time.Time, ticket Ticket, req JoinRequest) error {
-	m, err := g.members.find(req.Identity)
+	m, err := g.members.Find(req.Identity)
 	if err != nil {
 		return err
 	}
@@ -162,8 +162,7 @@ func (g *Group) joinResult(m *member) JoinResult {
 	result := JoinResult{MemberID: m.ID, Generation: g.generation, Leader: g.leader, ProtocolType: g.protocolType, Protocol: g.protocol}
 	if m.ID == g.leader {
 		for _, other := range g.members.all {
-			who := Identity{MemberID: other.ID, InstanceID: other.InstanceID}
-			result.Members = append(result.Members, Subscription{Identity: who, Metadata: other.Metadata(g.protocol)})
+			result.Members = append(result.Members, Subscription{Identity: other.Identity(), Metadata: other.Metadata(g.protocol)})
 		}
 	}
 	return result

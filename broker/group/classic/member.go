@@ -33,6 +33,9 @@ type Member struct {
 	Assignment       []byte     // the previous generation's, until the leader has assigned
 }
 
+// Identity returns the member's ids.
+func (m Member) Identity() Identity { return Identity{m.ID, m.InstanceID} }
+
 // Metadata returns the member's metadata for a protocol, or for its first choice if it does not offer that protocol.
 func (m Member) Metadata(protocol string) []byte {
 	i := slices.IndexFunc(m.Protocols, func(p Protocol) bool { return p.Name == protocol })
@@ -70,76 +73,33 @@ func SameProtocols(a, b []Protocol) bool {
 
 // roster is a group's members and their indexes. There is always a protocol that all the members support.
 type roster struct {
-	all        []*member // oldest first
-	byID       map[MemberID]*member
-	byInstance map[string]*member
-	supporters map[string]int // by protocol name
-}
-
-func newRoster() roster {
-	return roster{byID: map[MemberID]*member{}, byInstance: map[string]*member{}, supporters: map[string]int{}}
+	Index[member]
+	all []*member // oldest first
 }
 
 func (r *roster) add(m *member) {
 	r.all = append(r.all, m)
-	r.index(m)
+	r.Insert(m, m.Identity(), m.Protocols)
 }
 
 func (r *roster) remove(m *member) {
 	r.all = slices.DeleteFunc(r.all, func(other *member) bool { return other == m })
-	r.unindex(m)
+	r.Delete(m.Identity(), m.Protocols)
 }
 
 // update replaces m's stored part, and keeps m's place in the order.
 func (r *roster) update(m *member, to Member) {
-	r.unindex(m)
+	r.Delete(m.Identity(), m.Protocols)
 	m.Member = to
-	r.index(m)
+	r.Insert(m, m.Identity(), m.Protocols)
 }
-
-func (r *roster) index(m *member) {
-	r.byID[m.ID] = m
-	if m.InstanceID != "" {
-		r.byInstance[m.InstanceID] = m
-	}
-	for _, p := range m.Protocols {
-		r.supporters[p.Name]++
-	}
-}
-
-func (r *roster) unindex(m *member) {
-	delete(r.byID, m.ID)
-	delete(r.byInstance, m.InstanceID)
-	for _, p := range m.Protocols {
-		r.supporters[p.Name]--
-		if r.supporters[p.Name] == 0 {
-			delete(r.supporters, p.Name)
-		}
-	}
-}
-
-func (r *roster) find(who Identity) (*member, error) {
-	m := r.byID[who.MemberID]
-	if who.InstanceID != "" {
-		m = r.byInstance[who.InstanceID]
-	}
-	switch {
-	case m == nil:
-		return nil, ErrUnknownMember
-	case m.ID != who.MemberID:
-		return nil, ErrFencedInstance
-	}
-	return m, nil
-}
-
-func (r *roster) allSupport(p Protocol) bool { return r.supporters[p.Name] == len(r.all) }
 
 // electProtocol has each member vote for its favourite among the protocols that all support. The oldest member's
 // preference breaks a tie.
 func (r *roster) electProtocol() (winner string) {
 	votes := map[string]int{}
 	for _, m := range r.all {
-		votes[m.Protocols[slices.IndexFunc(m.Protocols, r.allSupport)].Name]++
+		votes[m.Protocols[slices.IndexFunc(m.Protocols, r.AllSupport)].Name]++
 	}
 	most := 0
 	for _, p := range r.all[0].Protocols {

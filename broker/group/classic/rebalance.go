@@ -63,7 +63,7 @@ func (g *Group) stopWaitingForJoins(now time.Time) {
 
 // electLeader keeps the leader if it has rejoined, or else picks the oldest member that has, if any.
 func (g *Group) electLeader() MemberID {
-	if m := g.members.byID[g.leader]; m != nil && m.joining != 0 {
+	if m := g.members.ByID[g.leader]; m != nil && m.joining != 0 {
 		return m.ID
 	}
 	for _, m := range g.members.all {

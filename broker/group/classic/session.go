@@ -34,8 +34,7 @@ func (g *Group) AdmitCommit(now time.Time, who Identity, generation int32) error
 	return nil
 }
 
-// Leave removes members, and returns an error or nil for each. An instance id alone names a static member, which is how
-// an operator removes one.
+// Leave removes members, and returns an error or nil for each.
 func (g *Group) Leave(now time.Time, leavers []Identity) ([]error, Effects) {
 	errs := make([]error, len(leavers))
 	before := len(g.members.all)
@@ -55,10 +54,7 @@ func (g *Group) leave(who Identity) error {
 		delete(g.pending, who.MemberID)
 		return nil
 	}
-	if m := g.members.byInstance[who.InstanceID]; m != nil && who.MemberID == "" {
-		who.MemberID = m.ID
-	}
-	m, err := g.members.find(who)
+	m, err := g.members.FindLeaver(who)
 	if err != nil {
 		return err
 	}
@@ -68,7 +64,7 @@ func (g *Group) leave(who Identity) error {
 
 // current finds a member, and checks that it has sent the current generation.
 func (g *Group) current(who Identity, generation int32) (*member, error) {
-	m, err := g.members.find(who)
+	m, err := g.members.Find(who)
 	if err == nil && generation != g.generation {
 		return nil, ErrIllegalGeneration
 	}

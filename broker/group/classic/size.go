@@ -25,9 +25,9 @@ func (g *Group) Bytes() int {
 
 // JoinGrowth estimates what the request would add to [Group.Bytes]. A member that rejoins unchanged adds nothing.
 func (g *Group) JoinGrowth(req JoinRequest) int {
-	m := g.members.byID[req.MemberID]
+	m := g.members.ByID[req.MemberID]
 	if req.InstanceID != "" {
-		m = g.members.byInstance[req.InstanceID]
+		m = g.members.ByInstance[req.InstanceID]
 	}
 	switch {
 	case m != nil:

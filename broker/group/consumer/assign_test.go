@@ -28,12 +28,12 @@ func TestUniformTargetsAreWholeAndLevel(t *testing.T) {
 			w.setTopic(topicNames().Draw(t, "name"), rapid.Int32Range(0, 30).Draw(t, "partitions"))
 			w.add(t, rapid.IntRange(0, 5).Draw(t, "member"), rapid.SliceOfN(topicNames(), 0, 3).Draw(t, "names")...)
 			var all Assignment
-			for _, m := range w.members.byID {
+			for _, m := range w.members.ByID {
 				all = append(all, m.Target...)
 				if _, stray := m.Target.split(m.shared.covers); len(stray) > 0 {
 					t.Fatalf("%s did not ask for %s", m.ID, show(stray))
 				}
-				for _, other := range w.members.byID {
+				for _, other := range w.members.ByID {
 					if len(m.Target) > len(other.Target)+1 && slices.ContainsFunc(m.Target, other.shared.covers) {
 						t.Fatalf("%s has %s, and %s only %s", m.ID, show(m.Target), other.ID, show(other.Target))
 					}
@@ -56,7 +56,7 @@ func TestUniformMovesOnlyWhatANewMemberNeeds(t *testing.T) {
 		w.add(t, n, "x", "y")
 		moved := 0
 		for _, m := range before.Members {
-			_, lost := m.Target.split(w.members.byID[m.ID].Target.has)
+			_, lost := m.Target.split(w.members.ByID[m.ID].Target.has)
 			moved += len(lost)
 		}
 		if n > 1 && moved != 100/n {
@@ -88,8 +88,8 @@ func TestALargeGroupIsAssignedOnceASecond(t *testing.T) {
 		t.Fatalf("the group is %s, and was assigned at epoch %d", w.State(), w.rebalancer.assignmentEpoch)
 	}
 	w.now = w.now.Add(time.Second / 2)
-	w.add(t, 7, w.members.byID["7"].Subscription.Names...)
-	if got := len(w.members.byID["7"].Target); got != 5 || w.State() != Reconciling {
+	w.add(t, 7, w.members.ByID["7"].Subscription.Names...)
+	if got := len(w.members.ByID["7"].Target); got != 5 || w.State() != Reconciling {
 		t.Fatalf("the group is %s, and a member's target has %d partitions", w.State(), got)
 	}
 }
@@ -101,7 +101,7 @@ func BenchmarkAssign(b *testing.B) {
 		"different": func(member int) (int, int) { return member % 100, 100 - member/100 },
 	} {
 		var members []*member
-		for _, m := range crowd(b, 5000, subscription).members.byID {
+		for _, m := range crowd(b, 5000, subscription).members.ByID {
 			members = append(members, m)
 		}
 		for assignor, assign := range map[Assignor]func([]*member, []*pool) [][]Partition{Uniform: assignUniformly, Range: assignRanges} {

@@ -2,12 +2,9 @@ package consumer
 
 import (
 	"cmp"
-	"encoding/binary"
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/broker/group/classic"
 )
@@ -33,7 +30,7 @@ func (c ClassicMembers) ReadJoin(req classic.JoinRequest) (JoinRequest, error) {
 		return JoinRequest{}, err
 	}
 	req.Protocols = classic.Distinct(req.Protocols)
-	if req.ProtocolType == ProtocolType && slices.ContainsFunc(req.Protocols, c.members.allSupport) {
+	if req.ProtocolType == ProtocolType && slices.ContainsFunc(req.Protocols, c.members.AllSupport) {
 		if metadata, ok := readMetadata(req.Protocols[0].Metadata); ok {
 			return JoinRequest{JoinRequest: req, consumerMetadata: metadata}, nil
 		}
@@ -64,8 +61,8 @@ func (c ClassicMembers) Join(now time.Time, req JoinRequest, newID classic.Membe
 func (c ClassicMembers) joiner(req classic.JoinRequest, newID classic.MemberID) (*member, error) {
 	switch {
 	case req.MemberID != "" && req.InstanceID != "":
-		return c.members.find(req.Identity)
-	case req.MemberID == "" && req.InstanceID == "" && req.CanRetryWithID && len(c.members.byID) < c.members.limit:
+		return c.members.Find(req.Identity)
+	case req.MemberID == "" && req.InstanceID == "" && req.CanRetryWithID && len(c.members.ByID) < c.members.limit:
 		return nil, nil
 	}
 	return c.members.joiner(classic.Identity{MemberID: cmp.Or(req.MemberID, newID), InstanceID: req.InstanceID})
@@ -113,7 +110,7 @@ func (c ClassicMembers) askToRejoin(now time.Time, m *member) error {
 
 // current finds a classic member, and checks its generation.
 func (c ClassicMembers) current(who classic.Identity, generation int32) (*member, error) {
-	m, err := c.members.find(who)
+	m, err := c.members.Find(who)
 	switch {
 	case err != nil:
 		return nil, err
@@ -125,15 +122,11 @@ func (c ClassicMembers) current(who classic.Identity, generation int32) (*member
 	return m, nil
 }
 
-// Leave removes members of either protocol, and returns an error or nil for each. An instance id alone names a static
-// member, which is how an operator removes one.
+// Leave removes members of either protocol, and returns an error or nil for each.
 func (c ClassicMembers) Leave(leavers []classic.Identity) []error {
 	errs, gone := make([]error, len(leavers)), map[*member]bool{}
 	for i, who := range leavers {
-		if m := c.members.byInstance[who.InstanceID]; m != nil && who.MemberID == "" {
-			who.MemberID = m.ID
-		}
-		m, err := c.members.find(who)
+		m, err := c.members.FindLeaver(who)
 		if err == nil {
 			gone[m] = true
 		}
@@ -141,85 +134,4 @@ func (c ClassicMembers) Leave(leavers []classic.Identity) []error {
 	}
 	c.rebalancer.remove(slices.Collect(maps.Keys(gone))...)
 	return errs
-}
-
-// ProtocolType is the protocol type of a classic group whose members are consumers. Their metadata and assignments have
-// a known encoding, which the functions below read and write.
-const ProtocolType = "consumer"
-
-// newestEmbeddedVersion is the newest known version of that encoding. Later versions only append fields.
-const newestEmbeddedVersion = 3
-
-// SubscribedIn returns a test of whether any member of a classic group of consumers reads a topic. If a member's
-// metadata cannot be decoded, every topic counts as read.
-func SubscribedIn(group classic.Snapshot) func(topic string) bool {
-	names := map[string]bool{}
-	for _, m := range group.Members {
-		// Every version begins with the fields of version 0, so decode it as that.
-		metadata, first := m.Metadata(group.Protocol), kmsg.ConsumerMemberMetadata{}
-		if len(metadata) < 2 || first.ReadFrom(append([]byte{0, 0}, metadata[2:]...)) != nil {
-			return func(string) bool { return true }
-		}
-		for _, name := range first.Topics {
-			names[name] = true
-		}
-	}
-	return func(topic string) bool { return names[topic] }
-}
-
-// namedPartition is a partition as the classic protocol knows it.
-type namedPartition struct {
-	topic string
-	index int32
-}
-
-// consumerMetadata is the decoded metadata of a classic consumer.
-type consumerMetadata struct {
-	Subscription Subscription
-	rackID       string
-	owned        map[namedPartition]bool
-}
-
-func readMetadata(metadata []byte) (_ consumerMetadata, ok bool) {
-	var decoded kmsg.ConsumerMemberMetadata
-	if decoded.ReadFrom(metadata) != nil || decoded.Version < 0 {
-		return consumerMetadata{}, false
-	}
-	o := consumerMetadata{Subscription: Subscription{Names: NormalizeNames(decoded.Topics)}, owned: map[namedPartition]bool{}}
-	if decoded.Rack != nil {
-		o.rackID = *decoded.Rack
-	}
-	for _, t := range decoded.OwnedPartitions {
-		for _, index := range t.Partitions {
-			o.owned[namedPartition{t.Topic, index}] = true
-		}
-	}
-	return o, true
-}
-
-// readAssignment rejects an assignment with user data, which only the client's own assignor can maintain.
-func readAssignment(assignment []byte) (_ map[namedPartition]bool, ok bool) {
-	var decoded kmsg.ConsumerMemberAssignment
-	if decoded.ReadFrom(assignment) != nil || decoded.Version < 0 || len(decoded.UserData) > 0 {
-		return nil, false
-	}
-	partitions := map[namedPartition]bool{}
-	for _, t := range decoded.Topics {
-		for _, index := range t.Partitions {
-			partitions[namedPartition{t.Topic, index}] = true
-		}
-	}
-	return partitions, true
-}
-
-// encode writes an assignment in the version of a member's metadata.
-func (a Assignment) encode(metadata []byte) []byte {
-	var encoded kmsg.ConsumerMemberAssignment
-	if len(metadata) >= 2 {
-		encoded.Version = int16(min(binary.BigEndian.Uint16(metadata), newestEmbeddedVersion))
-	}
-	for partitions := range a.ByTopic {
-		encoded.Topics = append(encoded.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: partitions[0].Topic, Partitions: partitions.Indexes()})
-	}
-	return encoded.AppendTo(nil)
 }

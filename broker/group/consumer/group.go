@@ -87,7 +87,8 @@ type Group struct {
 
 // New returns an empty group.
 func New(config classic.Config) *Group {
-	members, subscriptions := newRoster(config.MaxMembers), &Subscriptions{byDigest: map[digest]*sharedSubscription{}, topics: tally[Topic]{}}
+	members := newRoster(config.MaxMembers)
+	subscriptions := &Subscriptions{byDigest: map[digest]*sharedSubscription{}, topics: classic.Tally[Topic]{}}
 	r := &rebalancer{members: members, subscriptions: subscriptions, epoch: firstEpoch, assignmentEpoch: firstEpoch}
 	return &Group{Subscriptions: subscriptions, Classic: ClassicMembers{config, members, r}, members: members, rebalancer: r}
 }
@@ -113,13 +114,13 @@ func Restore(config classic.Config, snapshot Snapshot, since time.Time) *Group {
 func (g *Group) State() State { return g.rebalancer.header().State }
 
 // Vacant reports whether the group has no members, and so can be dropped from memory.
-func (g *Group) Vacant() bool { return len(g.members.byID) == 0 }
+func (g *Group) Vacant() bool { return len(g.members.ByID) == 0 }
 
 // Describe returns the group as it is now.
 func (g *Group) Describe() Snapshot {
 	snapshot := Snapshot{Header: g.rebalancer.header()}
-	for _, id := range slices.Sorted(maps.Keys(g.members.byID)) {
-		snapshot.Members = append(snapshot.Members, g.members.byID[id].Member)
+	for _, id := range slices.Sorted(maps.Keys(g.members.ByID)) {
+		snapshot.Members = append(snapshot.Members, g.members.ByID[id].Member)
 	}
 	return snapshot
 }
@@ -138,7 +139,7 @@ func (g *Group) Expire(now time.Time) { g.rebalancer.remove(g.members.overdue(no
 // A commit can race with the heartbeat that raises its member's epoch. So an older epoch is accepted for partitions
 // that the member has held ever since that epoch (KIP-1251).
 func (g *Group) AdmitCommit(id classic.MemberID, epoch int32, knowsEpochs bool, partitions []Partition) error {
-	m := g.members.byID[id]
+	m := g.members.ByID[id]
 	switch {
 	case epoch < 0 && g.Vacant():
 		return nil
@@ -151,12 +152,9 @@ func (g *Group) AdmitCommit(id classic.MemberID, epoch int32, knowsEpochs bool, 
 	case epoch > m.Epoch:
 		return m.wrongEpoch()
 	}
+	holdings := m.Holdings()
 	for _, p := range partitions {
-		held, found := m.Assigned.find(p)
-		if !found {
-			held, found = m.Revoking.find(p)
-		}
-		if !found || epoch < held.Since {
+		if held, found := holdings.find(p); !found || epoch < held.Since {
 			return m.wrongEpoch()
 		}
 	}
@@ -165,7 +163,7 @@ func (g *Group) AdmitCommit(id classic.MemberID, epoch int32, knowsEpochs bool, 
 
 // AdmitFetch decides whether a client that says it is a member may read offsets.
 func (g *Group) AdmitFetch(id classic.MemberID, epoch int32) error {
-	switch m := g.members.byID[id]; {
+	switch m := g.members.ByID[id]; {
 	case m == nil:
 		return classic.ErrUnknownMember
 	case epoch != m.Epoch:

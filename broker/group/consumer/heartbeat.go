@@ -94,12 +94,12 @@ func (g *Group) Heartbeat(now time.Time, req HeartbeatRequest) (HeartbeatResult,
 // sender finds the member that sent a heartbeat, or creates it.
 func (g *Group) sender(req HeartbeatRequest) (*member, error) {
 	if req.Epoch == JoinEpoch {
-		if m := g.members.byInstance[req.InstanceID]; m != nil && m.Epoch != PauseEpoch && !m.Classic() {
+		if m := g.members.ByInstance[req.InstanceID]; m != nil && m.Epoch != PauseEpoch && !m.Classic() {
 			return nil, ErrUnreleasedInstance
 		}
 		return g.members.joiner(req.Identity)
 	}
-	m, err := g.members.find(req.Identity)
+	m, err := g.members.Find(req.Identity)
 	if err != nil || req.Epoch == m.Epoch {
 		return m, err
 	}
@@ -112,7 +112,7 @@ func (g *Group) sender(req HeartbeatRequest) (*member, error) {
 }
 
 func (g *Group) leave(req HeartbeatRequest) (HeartbeatResult, error) {
-	m, err := g.members.find(req.Identity)
+	m, err := g.members.Find(req.Identity)
 	switch {
 	case err != nil:
 		return HeartbeatResult{}, err

@@ -40,6 +40,11 @@ type Member struct {
 	Revoking      Assignment
 }
 
+// Identity returns the member's ids.
+func (m *Member) Identity() classic.Identity {
+	return classic.Identity{MemberID: m.ID, InstanceID: m.InstanceID}
+}
+
 // Classic reports whether the member speaks the classic protocol.
 func (m *Member) Classic() bool { return len(m.Protocols) > 0 }
 
@@ -74,40 +79,27 @@ type member struct {
 // roster holds a group's members and their deadlines. It keeps running totals, so that no heartbeat has to visit every
 // member, and it remembers which members must be saved.
 type roster struct {
-	limit      int
-	byID       map[classic.MemberID]*member
-	byInstance map[string]*member
-	dirty      map[classic.MemberID]bool // changed or removed since the last flush
-	wake       time.Time                 // no member's deadline is earlier
+	classic.Index[member]
+	limit int
+	dirty map[classic.MemberID]bool // changed or removed since the last flush
+	wake  time.Time                 // no member's deadline is earlier
 
-	held           map[partitionKey]bool // assigned, or not yet revoked
-	reconciledAt   tally[int32]          // reconciled members, by epoch
-	votes          tally[Assignor]
-	supporters     tally[string] // classic members, by the protocols that they offer
-	classicMembers int
-	bytes          int
+	held         map[partitionKey]bool // assigned, or not yet revoked
+	reconciledAt classic.Tally[int32]  // reconciled members, by epoch
+	votes        classic.Tally[Assignor]
+	bytes        int
 }
 
 func newRoster(limit int) *roster {
 	return &roster{
-		limit: limit, byID: map[classic.MemberID]*member{}, byInstance: map[string]*member{}, dirty: map[classic.MemberID]bool{},
-		held: map[partitionKey]bool{}, reconciledAt: tally[int32]{}, votes: tally[Assignor]{}, supporters: tally[string]{},
-	}
-}
-
-// tally counts things, and has no entry for a count of zero.
-type tally[K comparable] map[K]int
-
-func (t tally[K]) add(key K, count int) {
-	t[key] += count
-	if t[key] == 0 {
-		delete(t, key)
+		Index: classic.NewIndex[member](), limit: limit, dirty: map[classic.MemberID]bool{},
+		held: map[partitionKey]bool{}, reconciledAt: classic.Tally[int32]{}, votes: classic.Tally[Assignor]{},
 	}
 }
 
 // update sets m's stored part to next, and adds m to the roster if it is new.
 func (r *roster) update(m *member, next Member) {
-	if r.byID[m.ID] == m {
+	if r.ByID[m.ID] == m {
 		if m.equal(next) {
 			return
 		}
@@ -127,10 +119,7 @@ func (r *roster) setTarget(m *member, target Assignment) {
 }
 
 func (r *roster) index(m *member) {
-	r.byID[m.ID] = m
-	if m.InstanceID != "" {
-		r.byInstance[m.InstanceID] = m
-	}
+	r.Insert(m, m.Identity(), m.Protocols)
 	for _, p := range m.Holdings() {
 		r.held[p.key()] = true
 	}
@@ -138,8 +127,7 @@ func (r *roster) index(m *member) {
 }
 
 func (r *roster) remove(m *member) {
-	delete(r.byID, m.ID)
-	delete(r.byInstance, m.InstanceID)
+	r.Delete(m.Identity(), m.Protocols)
 	for _, p := range m.Holdings() {
 		delete(r.held, p.key())
 	}
@@ -149,22 +137,16 @@ func (r *roster) remove(m *member) {
 
 func (r *roster) count(m *member, sign int) {
 	if m.Progress == reconciled {
-		r.reconciledAt.add(m.Epoch, sign)
+		r.reconciledAt.Add(m.Epoch, sign)
 	}
-	if m.Classic() {
-		r.classicMembers += sign
-	}
-	for _, p := range m.Protocols {
-		r.supporters.add(p.Name, sign)
-	}
-	r.votes.add(m.Assignor, sign)
+	r.votes.Add(m.Assignor, sign)
 	r.bytes += sign * m.bytes()
 }
 
 // flush returns the members that have changed, and the ids of those that were removed, since the last call.
 func (r *roster) flush() (changed []Member, removed []classic.MemberID) {
 	for _, id := range slices.Sorted(maps.Keys(r.dirty)) {
-		if m := r.byID[id]; m != nil {
+		if m := r.ByID[id]; m != nil {
 			changed = append(changed, m.Member)
 		} else {
 			removed = append(removed, id)
@@ -174,29 +156,15 @@ func (r *roster) flush() (changed []Member, removed []classic.MemberID) {
 	return changed, removed
 }
 
-func (r *roster) find(who classic.Identity) (*member, error) {
-	m := r.byID[who.MemberID]
-	if who.InstanceID != "" {
-		m = r.byInstance[who.InstanceID]
-	}
-	switch {
-	case m == nil:
-		return nil, classic.ErrUnknownMember
-	case m.ID != who.MemberID:
-		return nil, classic.ErrFencedInstance
-	}
-	return m, nil
-}
-
 // existing returns the member that a request would update or replace, or nil.
 func (r *roster) existing(who classic.Identity) *member {
-	return cmp.Or(r.byInstance[who.InstanceID], r.byID[who.MemberID])
+	return cmp.Or(r.ByInstance[who.InstanceID], r.ByID[who.MemberID])
 }
 
 // joiner returns the member for a client that joins. A new member is not in the roster until it is updated. A client
 // with a known instance id takes over its predecessor's partitions, which fences the predecessor.
 func (r *roster) joiner(who classic.Identity) (*member, error) {
-	m, sameID := r.byInstance[who.InstanceID], r.byID[who.MemberID]
+	m, sameID := r.ByInstance[who.InstanceID], r.ByID[who.MemberID]
 	switch {
 	case m != nil && sameID != nil && sameID != m:
 		return nil, classic.ErrFencedInstance
@@ -207,7 +175,7 @@ func (r *roster) joiner(who classic.Identity) (*member, error) {
 		return m, nil
 	case sameID != nil:
 		return sameID, nil
-	case len(r.byID) >= r.limit:
+	case len(r.ByID) >= r.limit:
 		return nil, classic.ErrGroupFull
 	}
 	return &member{Member: Member{ID: who.MemberID, Progress: reconciled, PreviousEpoch: -1}}, nil
@@ -221,9 +189,7 @@ func (r *roster) assignor() Assignor {
 	return Uniform
 }
 
-func (r *roster) onlyClassic() bool { return r.classicMembers > 0 && r.classicMembers == len(r.byID) }
-
-func (r *roster) allSupport(p classic.Protocol) bool { return r.supporters[p.Name] == r.classicMembers }
+func (r *roster) onlyClassic() bool { return r.Offering > 0 && r.Offering == len(r.ByID) }
 
 func (r *roster) renewSession(now time.Time, m *member) {
 	m.heartbeatBy = now.Add(m.SessionTimeout)
@@ -240,7 +206,7 @@ func (r *roster) rebalanceDeadline(now time.Time, m *member) time.Time {
 // overdue returns the members that have missed a deadline, and sets wake from the deadlines of the rest.
 func (r *roster) overdue(now time.Time) (overdue []*member) {
 	r.wake = time.Time{}
-	for _, m := range r.byID {
+	for _, m := range r.ByID {
 		if deadline := classic.Earlier(m.heartbeatBy, classic.Earlier(m.rebalanceBy, m.syncBy)); now.Before(deadline) {
 			r.wake = classic.Earlier(r.wake, deadline)
 		} else {

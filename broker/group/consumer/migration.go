@@ -96,7 +96,7 @@ func (g *Group) Downgrade() (_ classic.Snapshot, due bool) {
 		return classic.Snapshot{}, false
 	}
 	members := g.Describe().Members
-	protocol := members[0].Protocols[slices.IndexFunc(members[0].Protocols, g.members.allSupport)].Name
+	protocol := members[0].Protocols[slices.IndexFunc(members[0].Protocols, g.members.AllSupport)].Name
 	group := classic.Snapshot{
 		State: classic.Stable, Generation: g.rebalancer.epoch, ProtocolType: ProtocolType, Protocol: protocol, Leader: members[0].ID,
 	}

@@ -76,7 +76,7 @@ func (f *fleet) poll(i int, lost bool) {
 		c.owned = nil
 	}
 	// It rejoins when told to, when it has a new subscription, and when it missed its assignment.
-	if err != nil || !slices.Equal(f.members.byID[c.MemberID].Subscription.Names, c.Names) || c.unsynced {
+	if err != nil || !slices.Equal(f.members.ByID[c.MemberID].Subscription.Names, c.Names) || c.unsynced {
 		if f.join(c) == nil && !lost {
 			_ = f.sync(c)
 		}
@@ -100,7 +100,7 @@ func (f *fleet) check(t *rapid.T) {
 	}
 	owners := map[partitionKey]classic.MemberID{}
 	for _, c := range f.clients {
-		if f.members.byID[c.MemberID] == nil {
+		if f.members.ByID[c.MemberID] == nil {
 			c.owned = nil // a client whose session has ended stops by its own clock
 		}
 		for _, p := range c.owned {
@@ -120,7 +120,7 @@ func (f *fleet) check(t *rapid.T) {
 func (f *fleet) checkConverged(t *rapid.T) {
 	owned := 0
 	for _, c := range f.clients {
-		m := f.members.byID[c.MemberID]
+		m := f.members.ByID[c.MemberID]
 		if m != nil && !slices.Equal(c.owned.since(0), m.Target) {
 			t.Fatalf("%s has %s, and its target is %s", m.ID, show(c.owned), show(m.Target))
 		}

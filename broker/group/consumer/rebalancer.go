@@ -33,11 +33,11 @@ func (r *rebalancer) restore(h Header) {
 func (r *rebalancer) header() Header {
 	h := Header{State: Stable, Epoch: r.epoch, AssignmentEpoch: r.assignmentEpoch, Assignor: r.members.assignor(), TopicsHash: r.topicsHash}
 	switch {
-	case len(r.members.byID) == 0:
+	case len(r.members.ByID) == 0:
 		h.State = Empty
 	case r.assignmentEpoch < r.epoch:
 		h.State = Assigning
-	case r.members.reconciledAt[r.assignmentEpoch] < len(r.members.byID):
+	case r.members.reconciledAt[r.assignmentEpoch] < len(r.members.ByID):
 		h.State = Reconciling
 	}
 	return h
@@ -85,11 +85,11 @@ func (r *rebalancer) step(now time.Time, m *member, next Member, topics []Topic,
 }
 
 func (r *rebalancer) assignIfDue(now time.Time) {
-	large := len(r.members.byID)+r.subscriptions.partitions > largeGroup
+	large := len(r.members.ByID)+r.subscriptions.partitions > largeGroup
 	if r.assignmentEpoch == r.epoch || large && now.Before(r.assignedAt.Add(assignmentInterval)) {
 		return
 	}
-	members, assign := slices.SortedFunc(maps.Values(r.members.byID), compareMembers), assignUniformly
+	members, assign := slices.SortedFunc(maps.Values(r.members.ByID), compareMembers), assignUniformly
 	if r.members.assignor() == Range {
 		assign = assignRanges
 	}
@@ -144,7 +144,7 @@ func (r *rebalancer) remove(members ...*member) {
 	if !r.onlyClassicLeft {
 		r.raiseEpoch()
 	}
-	if len(r.members.byID) == 0 {
+	if len(r.members.ByID) == 0 {
 		r.assignmentEpoch, r.members.wake = r.epoch, time.Time{}
 	}
 }

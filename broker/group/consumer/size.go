@@ -1,7 +1,5 @@
 package consumer
 
-import "github.com/pico/pico/broker/group/classic"
-
 // Estimates of the memory that each item takes, apart from its strings and byte slices.
 const (
 	groupBytes        = 4096
@@ -39,7 +37,7 @@ func (g *Group) JoinGrowth(req JoinRequest) int {
 
 func (g *Group) growth(next Member, s Subscription, isNew bool, topics []Topic) (total int) {
 	total = next.ownBytes()
-	if m := g.members.existing(classic.Identity{MemberID: next.ID, InstanceID: next.InstanceID}); m != nil {
+	if m := g.members.existing(next.Identity()); m != nil {
 		total -= m.ownBytes()
 	}
 	if g.Vacant() {

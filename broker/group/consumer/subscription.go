@@ -8,6 +8,8 @@ import (
 	"regexp/syntax"
 	"slices"
 	"strings"
+
+	"github.com/pico/pico/broker/group/classic"
 )
 
 // Subscription is the topics that a member asks for.
@@ -51,9 +53,9 @@ func (s *sharedSubscription) covers(p Partition) bool {
 // Subscriptions holds the distinct subscriptions of a group's members, and their topics, which the caller looks up.
 type Subscriptions struct {
 	byDigest   map[digest]*sharedSubscription
-	topics     tally[Topic] // how many subscriptions include each topic
-	hash       uint64       // of the topics; it is stored, so the way to compute it must not change
-	partitions int          // in all the topics
+	topics     classic.Tally[Topic] // how many subscriptions include each topic
+	hash       uint64               // of the topics; it is stored, so the way to compute it must not change
+	partitions int                  // in all the topics
 	bytes      int
 }
 
@@ -129,7 +131,7 @@ func (s *Subscriptions) count(topics []Topic, sign int) {
 	s.bytes += sign * topicBytes * len(topics)
 	for _, t := range topics {
 		before := len(s.topics)
-		s.topics.add(t, sign)
+		s.topics.Add(t, sign)
 		if len(s.topics) != before { // the topic has entered or left the set
 			sum := sha256.Sum256(binary.BigEndian.AppendUint32(t.ID[:], uint32(t.Partitions)))
 			s.hash ^= binary.BigEndian.Uint64(sum[:])

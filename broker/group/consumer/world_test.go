@@ -161,7 +161,7 @@ func (w *world) sync(c *client) error {
 	if err == nil {
 		c.unsynced = false
 		told, _ := readAssignment(result.Assignment)
-		c.owned, _ = w.members.byID[c.MemberID].Holdings().split(func(p Partition) bool { return told[namedPartition{p.Topic, p.Index}] })
+		c.owned, _ = w.members.ByID[c.MemberID].Holdings().split(func(p Partition) bool { return told[namedPartition{p.Topic, p.Index}] })
 	}
 	return err
 }

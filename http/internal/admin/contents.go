@@ -51,11 +51,9 @@ func describeGroup(c call) (body adminapi.Group, _ error) {
 		return body, fmt.Errorf("group %q: %w", id, err)
 	}
 	body = adminapi.Group{GroupSummary: summarize(found.Summary), Members: []adminapi.Member{}, Offsets: []adminapi.Offset{}}
-	for _, m := range found.Snapshot.Classic.Members {
-		body.Members = append(body.Members, adminapi.Member{ID: string(m.ID), InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost})
-	}
-	for _, m := range found.Snapshot.Consumer.Members {
-		body.Members = append(body.Members, adminapi.Member{ID: string(m.ID), InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost})
+	for _, m := range found.Snapshot.Members() {
+		member := adminapi.Member{ID: string(m.MemberID), InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost}
+		body.Members = append(body.Members, member)
 	}
 	positions, err := positionsOf(c, found)
 	if err != nil {

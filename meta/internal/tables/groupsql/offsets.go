@@ -104,7 +104,7 @@ func (g groups) writeInParts(ctx context.Context, lease catalog.Lease, change gr
 	switch {
 	case change.Delete:
 		return change, g.dropMostOffsets(ctx, lease, change.GroupID, math.MaxInt64, false)
-	case change.Convert || change.Snapshot != nil || change.Update != nil: // these can be rejected, and then nothing may change
+	case change.Convert || change.SavesMembers(): // these can be rejected, and then nothing may change
 		return change, nil
 	case !change.ExpireBefore.IsZero() && !change.Keeps():
 		err = g.dropMostOffsets(ctx, lease, change.GroupID, change.ExpireBefore.UnixMilli(), true)

@@ -190,6 +190,7 @@ func (s *scriptedSocket) Write(p []byte) (int, error) { return s.output.Write(p)
 // sibling makes another server on the same broker, with budgets of its own. It logs only errors.
 func (s *testServer) sibling(log io.Writer) *server {
 	config := s.config
+	config.Metrics = nil
 	config.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelError}))
 	return newServer(config)
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/kafka/internal/wire"
+	"github.com/pico/pico/metrics"
 )
 
 // hangTime turns a hang into a failure. No test waits for it to pass.
@@ -82,7 +83,7 @@ func (s *testServer) run(node *brokertest.Node, address string) {
 	if s.setup.groups != nil {
 		s.setup.groups(&groupConfig)
 	}
-	config := Config{Broker: node.Broker, Groups: group.New(groupConfig), Logger: logger}
+	config := Config{Broker: node.Broker, Groups: group.New(groupConfig), Metrics: metrics.New(), Logger: logger}
 	s.hooks = &hookedTransactions{node.DB.Transactions(), make(chan func(), 1), make(chan struct{}, 1)}
 	config.Transactions = txn.New(txn.Config{Store: s.hooks, Broker: node.Broker, Logger: logger, Now: time.Now})
 

@@ -123,9 +123,7 @@ func (h Offsets) TxnOffsetCommit(ctx context.Context, c *wire.Call, req *kmsg.Tx
 	}
 	who := c.Principal
 	denied := cmp.Or(who.Check(auth.Write, auth.TransactionalID(req.TransactionalID)), who.Check(auth.Read, auth.Group(req.Group)))
-	asCommit := *c
-	asCommit.Key = kmsg.OffsetCommit // the metrics and the log count this step's errors under OffsetCommit
-	results, offsets, targets := h.resolveCommit(ctx, &asCommit, plain, denied)
+	results, offsets, targets := h.resolveCommit(ctx, c, plain, denied)
 	if len(offsets) > 0 {
 		errs, err := h.stageOffsets(ctx, c, req, offsets)
 		for i, err := range codes.EachOr(errs, codes.ForTransactionalWrite(err, req.Version >= 4), len(targets)) {

@@ -4,11 +4,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"cmp"
-	"log/slog"
-
-	producing "github.com/pico/pico/broker/produce"
-	"github.com/pico/pico/kafka/internal/codes"
 	"github.com/pico/pico/kafka/internal/configs"
 	"github.com/pico/pico/kafka/internal/fetch"
 	"github.com/pico/pico/kafka/internal/groups"
@@ -19,44 +14,18 @@ import (
 	"github.com/pico/pico/kafka/internal/txns"
 	"github.com/pico/pico/kafka/internal/unsupported"
 	"github.com/pico/pico/kafka/internal/wire"
-	"github.com/pico/pico/metrics"
 )
 
-// server is a wire server, and the handlers that have state of their own.
-type server struct {
-	*wire.Server
-	logins   *security.Logins
-	producer *produce.Handler
-	fetcher  *fetch.Handler
-}
-
-func newServer(config Config) *server {
-	if config.Metrics == nil {
-		config.Metrics = metrics.New()
-	}
-	config.Logger = cmp.Or(config.Logger, slog.Default())
-	b, throttle := config.Broker, security.NewThrottle(config.Broker.Guard())
-	s := &server{
-		Server: wire.NewServer(cmp.Or(config.MaxConnections, defaultMaxConnections), config.Metrics.Kafka, config.Logger),
-		logins: &security.Logins{
-			Guard: b.Guard(), CertificateName: config.CertificateName, MaxSession: config.SASLMaxSession, FailureDelay: security.FailedLoginDelay,
-		},
-		producer: &produce.Handler{Broker: b, Service: producing.New(b, config.Transactions, codes.Retriable), Throttle: throttle.Spend},
-		fetcher:  fetch.NewHandler(b, throttle, config.Metrics.CountSent),
-	}
-	s.NewLogin, s.Routes = s.logins.New, s.routes(config)
-	config.Metrics.WatchSpools("kafka", s.Memory.Spools.Used)
-	return s
-}
-
 // routes is the only list of APIs. Dispatch and ApiVersions both read it.
+//
+// A row gives the range of versions and the handler, and then the options of [wire.Route]: the size limit, the
+// timeout, and the error code that makes clients retry. A row with no timeout has a handler that either sets its own
+// timeouts, or waits for as long as the connection is open.
 func (s *server) routes(config Config) []wire.Route {
 	b := config.Broker
 	var (
 		offsets    = fetch.Offsets{Broker: b}
-		metadata   = topics.Describer{Broker: b}
-		admin      = topics.Admin{Broker: b}
-		replicas   = topics.Replicas{Broker: b}
+		topic      = topics.Handler{Broker: b}
 		settings   = configs.Handler{Broker: b, Logger: config.Logger}
 		cluster    = nodes.Handler{Broker: b}
 		members    = groups.Members{Groups: config.Groups}
@@ -66,7 +35,6 @@ func (s *server) routes(config Config) []wire.Route {
 		access     = security.Admin{Guard: b.Guard()}
 		versions   = nodes.Versions{Routes: func() []wire.Route { return s.Routes }}
 	)
-	const small, short, long = wire.MaxSmallBytes, wire.StoreTimeout, wire.DefaultTimeout
 	// Besides asking for a retry, notWritten says that nothing was written, and timedOut that a change may have been made.
 	notWritten, timedOut := kerr.NotEnoughReplicas, kerr.RequestTimedOut
 	storageError, noLeader := kerr.KafkaStorageError, kerr.LeaderNotAvailable
@@ -75,66 +43,68 @@ func (s *server) routes(config Config) []wire.Route {
 		wire.HandleEarly(3, 13, s.producer.Produce).CountedBy(produce.Layout).UpTo(wire.MaxFrameBytes).
 			Overlaps().AdvertisedFrom(0).RetryOn(notWritten),
 		wire.Handle(4, 18, s.fetcher.Fetch).CountedBy(fetch.Layout).Parks().RetryOn(storageError),
-		wire.Handle(1, 11, offsets.ListOffsets).CountedBy(fetch.ListOffsetsLayout).Timed().RetryOn(storageError),
-		wire.Handle(2, 4, offsets.OffsetForLeaderEpoch).CountedBy(fetch.LeaderEpochLayout).Timed().RetryOn(storageError),
+		wire.Handle(1, 11, offsets.ListOffsets).CountedBy(fetch.ListOffsetsLayout).ScaledTimeout().RetryOn(storageError),
+		wire.Handle(2, 4, offsets.OffsetForLeaderEpoch).CountedBy(fetch.LeaderEpochLayout).ScaledTimeout().RetryOn(storageError),
 
-		wire.Handle(0, 13, metadata.Metadata).CountedBy(topics.MetadataLayout).Timed().RetryOn(noLeader),
-		wire.Handle(2, 7, admin.CreateTopics).CountedBy(topics.CreateLayout).RetryOn(timedOut),
-		wire.Handle(1, 6, admin.DeleteTopics).CountedBy(topics.DeleteLayout).RetryOn(timedOut),
-		wire.Handle(0, 3, admin.CreatePartitions).CountedBy(topics.CreatePartitionsLayout).RetryOn(timedOut),
-		wire.Handle(0, 2, admin.DeleteRecords).CountedBy(topics.DeleteRecordsLayout).Timed().RetryOn(storageError),
-		wire.Handle(0, 0, metadata.DescribeTopicPartitions).CountedBy(topics.DescribePartitionsLayout).Timed().RetryOn(noLeader),
-		wire.Handle(1, 4, replicas.DescribeLogDirs).CountedBy(topics.DescribeLogDirsLayout).RetryOn(storageError),
-		wire.Handle(0, 2, replicas.ElectLeaders).CountedBy(topics.ElectLeadersLayout).Timed().RetryOn(timedOut),
+		wire.Handle(0, 13, topic.Metadata).CountedBy(topics.MetadataLayout).ScaledTimeout().RetryOn(noLeader),
+		wire.Handle(2, 7, topic.CreateTopics).CountedBy(topics.CreateLayout).RetryOn(timedOut),
+		wire.Handle(1, 6, topic.DeleteTopics).CountedBy(topics.DeleteLayout).RetryOn(timedOut),
+		wire.Handle(0, 3, topic.CreatePartitions).CountedBy(topics.CreatePartitionsLayout).RetryOn(timedOut),
+		wire.Handle(0, 2, topic.DeleteRecords).CountedBy(topics.DeleteRecordsLayout).ScaledTimeout().RetryOn(storageError),
+		wire.Handle(0, 0, topic.DescribeTopicPartitions).CountedBy(topics.DescribePartitionsLayout).ScaledTimeout().RetryOn(noLeader),
+		wire.Handle(1, 4, topic.DescribeLogDirs).CountedBy(topics.DescribeLogDirsLayout).RetryOn(storageError),
+		wire.Handle(0, 2, topic.ElectLeaders).CountedBy(topics.ElectLeadersLayout).ScaledTimeout().RetryOn(timedOut),
 		wire.Handle(0, 0, topics.ListPartitionReassignments).CountedBy(topics.ListReassignmentsLayout),
-		wire.Handle(0, 1, replicas.AlterPartitionReassignments).CountedBy(topics.AlterReassignmentsLayout).RetryOn(timedOut),
-		wire.Handle(1, 2, replicas.AlterReplicaLogDirs).CountedBy(topics.AlterReplicaLogDirsLayout).Timed().RetryOn(storageError),
+		wire.Handle(0, 1, topic.AlterPartitionReassignments).CountedBy(topics.AlterReassignmentsLayout).RetryOn(timedOut),
+		wire.Handle(1, 2, topic.AlterReplicaLogDirs).CountedBy(topics.AlterReplicaLogDirsLayout).ScaledTimeout().RetryOn(storageError),
 
-		wire.Handle(1, 4, settings.DescribeConfigs).CountedBy(configs.DescribeLayout).Timed().RetryOn(timedOut),
-		wire.Handle(0, 2, settings.AlterConfigs).CountedBy(configs.AlterLayout).Within(long).RetryOn(timedOut),
-		wire.Handle(0, 1, settings.IncrementalAlterConfigs).CountedBy(configs.IncrementalAlterLayout).Within(long).RetryOn(timedOut),
-		wire.Handle(0, 1, settings.ListConfigResources).UpTo(small).Timed().RetryOn(timedOut),
+		wire.Handle(1, 4, settings.DescribeConfigs).CountedBy(configs.DescribeLayout).ScaledTimeout().RetryOn(timedOut),
+		wire.Handle(0, 2, settings.AlterConfigs).CountedBy(configs.AlterLayout).
+			FixedTimeout(wire.DefaultTimeout).RetryOn(timedOut),
+		wire.Handle(0, 1, settings.IncrementalAlterConfigs).CountedBy(configs.IncrementalAlterLayout).
+			FixedTimeout(wire.DefaultTimeout).RetryOn(timedOut),
+		wire.Handle(0, 1, settings.ListConfigResources).UpTo(wire.MaxSmallBytes).ScaledTimeout().RetryOn(timedOut),
 
-		wire.Handle(0, 4, versions.APIVersions).UpTo(small).NeedsNoLogin().Negotiates(versions.Unsupported),
-		wire.Handle(0, 2, cluster.DescribeCluster).UpTo(small).Within(short),
-		wire.Handle(0, 2, cluster.DescribeQuorum).UpTo(small).Within(short).RetryOn(timedOut),
-		wire.Handle(0, 0, cluster.UnregisterBroker).UpTo(small),
-		wire.Handle(0, 2, nodes.UpdateFeatures).UpTo(small),
+		wire.Handle(0, 4, versions.APIVersions).UpTo(wire.MaxSmallBytes).NeedsNoLogin().Negotiates(versions.Unsupported),
+		wire.Handle(0, 2, cluster.DescribeCluster).UpTo(wire.MaxSmallBytes).FixedTimeout(wire.StoreTimeout),
+		wire.Handle(0, 2, cluster.DescribeQuorum).UpTo(wire.MaxSmallBytes).FixedTimeout(wire.StoreTimeout).RetryOn(timedOut),
+		wire.Handle(0, 0, cluster.UnregisterBroker).UpTo(wire.MaxSmallBytes),
+		wire.Handle(0, 2, nodes.UpdateFeatures).UpTo(wire.MaxSmallBytes),
 		wire.Handle(0, 6, cluster.FindCoordinator).CountedBy(nodes.FindCoordinatorLayout),
-		wire.Handle(0, 1, unsupported.AddRaftVoter).UpTo(small),
-		wire.Handle(0, 0, unsupported.RemoveRaftVoter).UpTo(small),
+		wire.Handle(0, 1, unsupported.AddRaftVoter).UpTo(wire.MaxSmallBytes),
+		wire.Handle(0, 0, unsupported.RemoveRaftVoter).UpTo(wire.MaxSmallBytes),
 
 		wire.Handle(0, 9, members.JoinGroup).CountedBy(groups.JoinGroupLayout).Parks(),
 		wire.Handle(0, 5, members.SyncGroup).CountedBy(groups.SyncGroupLayout).Parks(),
-		wire.Handle(0, 4, members.Heartbeat).UpTo(small),
+		wire.Handle(0, 4, members.Heartbeat).UpTo(wire.MaxSmallBytes),
 		wire.Handle(0, 5, members.LeaveGroup).CountedBy(groups.LeaveGroupLayout),
 		wire.Handle(2, 10, commits.OffsetCommit).CountedBy(groups.OffsetCommitLayout),
-		wire.Handle(1, 10, commits.OffsetFetch).CountedBy(groups.OffsetFetchLayout).Timed(),
-		wire.Handle(0, 0, commits.OffsetDelete).CountedBy(groups.OffsetDeleteLayout).Timed(),
-		wire.Handle(0, 5, groupAdmin.ListGroups).UpTo(small).Within(short),
+		wire.Handle(1, 10, commits.OffsetFetch).CountedBy(groups.OffsetFetchLayout).ScaledTimeout(),
+		wire.Handle(0, 0, commits.OffsetDelete).CountedBy(groups.OffsetDeleteLayout).ScaledTimeout(),
+		wire.Handle(0, 5, groupAdmin.ListGroups).UpTo(wire.MaxSmallBytes).FixedTimeout(wire.StoreTimeout),
 		wire.Handle(0, 6, groupAdmin.DescribeGroups).CountedBy(groups.DescribeGroupsLayout),
 		wire.Handle(0, 2, groupAdmin.DeleteGroups).CountedBy(groups.DeleteGroupsLayout),
 		wire.Handle(0, 1, members.ConsumerGroupHeartbeat).CountedBy(groups.ConsumerHeartbeatLayout),
 		wire.Handle(0, 1, groupAdmin.ConsumerGroupDescribe).CountedBy(groups.ConsumerDescribeLayout),
 		wire.Handle(0, 5, commits.TxnOffsetCommit).CountedBy(groups.TxnOffsetCommitLayout),
 
-		wire.Handle(0, 0, txn.DescribeProducers).CountedBy(txns.DescribeProducersLayout).Timed().RetryOn(storageError),
-		wire.Handle(0, 5, txn.InitProducerID).UpTo(small).Timed(),
-		wire.Handle(0, 5, txn.AddPartitionsToTxn).CountedBy(txns.AddPartitionsToTxnLayout).Timed(),
-		wire.Handle(0, 4, txn.AddOffsetsToTxn).UpTo(small).Timed(),
-		wire.Handle(0, 5, txn.EndTxn).UpTo(small).Timed(),
-		wire.Handle(1, 2, txn.WriteTxnMarkers).Within(long).RetryOn(timedOut),
-		wire.Handle(0, 0, txn.DescribeTransactions).CountedBy(txns.DescribeTransactionsLayout).Timed(),
-		wire.Handle(0, 2, txn.ListTransactions).Within(long),
+		wire.Handle(0, 0, txn.DescribeProducers).CountedBy(txns.DescribeProducersLayout).ScaledTimeout().RetryOn(storageError),
+		wire.Handle(0, 5, txn.InitProducerID).UpTo(wire.MaxSmallBytes).ScaledTimeout(),
+		wire.Handle(0, 5, txn.AddPartitionsToTxn).CountedBy(txns.AddPartitionsToTxnLayout).ScaledTimeout(),
+		wire.Handle(0, 4, txn.AddOffsetsToTxn).UpTo(wire.MaxSmallBytes).ScaledTimeout(),
+		wire.Handle(0, 5, txn.EndTxn).UpTo(wire.MaxSmallBytes).ScaledTimeout(),
+		wire.Handle(1, 2, txn.WriteTxnMarkers).FixedTimeout(wire.DefaultTimeout).RetryOn(timedOut),
+		wire.Handle(0, 0, txn.DescribeTransactions).CountedBy(txns.DescribeTransactionsLayout).ScaledTimeout(),
+		wire.Handle(0, 2, txn.ListTransactions).FixedTimeout(wire.DefaultTimeout),
 
 		wire.HandleEarly(0, 1, security.SASLHandshake).UpTo(wire.MaxLoginBytes).NeedsNoLogin(),
 		wire.HandleEarly(0, 2, security.SASLAuthenticate).UpTo(wire.MaxLoginBytes).NeedsNoLogin(),
-		wire.Handle(1, 3, access.DescribeACLs).UpTo(small),
+		wire.Handle(1, 3, access.DescribeACLs).UpTo(wire.MaxSmallBytes),
 		wire.Handle(1, 3, access.CreateACLs).CountedBy(security.CreateACLsLayout).RetryOn(timedOut),
 		wire.Handle(1, 3, access.DeleteACLs).RetryOn(timedOut),
 		wire.Handle(0, 0, access.DescribeUsers).CountedBy(security.DescribeUsersLayout),
 		wire.Handle(0, 0, access.AlterUsers).CountedBy(security.AlterUsersLayout).RetryOn(timedOut),
-		wire.Handle(0, 1, access.DescribeQuotas).UpTo(small),
+		wire.Handle(0, 1, access.DescribeQuotas).UpTo(wire.MaxSmallBytes),
 		wire.Handle(0, 1, access.AlterQuotas).CountedBy(security.AlterQuotasLayout).RetryOn(timedOut),
 	}, unsupportedRoutes()...)
 }

@@ -17,7 +17,12 @@ import (
 
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/group"
+	producing "github.com/pico/pico/broker/produce"
 	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/kafka/internal/codes"
+	"github.com/pico/pico/kafka/internal/fetch"
+	"github.com/pico/pico/kafka/internal/produce"
+	"github.com/pico/pico/kafka/internal/security"
 	"github.com/pico/pico/kafka/internal/wire"
 	"github.com/pico/pico/metrics"
 )
@@ -71,4 +76,31 @@ func advertise(l *wire.Listener, address string) error {
 	}
 	l.Advertise = parsed
 	return nil
+}
+
+// server is a wire server, with the handlers that keep state across connections.
+type server struct {
+	*wire.Server
+	logins   *security.Logins
+	producer *produce.Handler
+	fetcher  *fetch.Handler
+}
+
+func newServer(config Config) *server {
+	if config.Metrics == nil {
+		config.Metrics = metrics.New()
+	}
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	b, throttle := config.Broker, security.NewThrottle(config.Broker.Guard())
+	s := &server{
+		Server: wire.NewServer(cmp.Or(config.MaxConnections, defaultMaxConnections), config.Metrics.Kafka, config.Logger),
+		logins: &security.Logins{
+			Guard: b.Guard(), CertificateName: config.CertificateName, MaxSession: config.SASLMaxSession, FailureDelay: security.FailedLoginDelay,
+		},
+		producer: &produce.Handler{Broker: b, Service: producing.New(b, config.Transactions, codes.Retriable), Throttle: throttle.Spend},
+		fetcher:  fetch.NewHandler(b, throttle, config.Metrics.CountSent),
+	}
+	s.NewLogin, s.Routes = s.logins.New, s.routes(config)
+	config.Metrics.WatchSpools("kafka", s.Memory.Spools.Used)
+	return s
 }

@@ -99,7 +99,7 @@ func follows(a, b int32) bool {
 // by one goroutine at a time.
 type Gate struct {
 	holds map[producerPartition]hold
-	stuck bool
+	stuck bool // a batch has met a hold that is older than maxHoldTime
 	// log is the write-ahead log that has admitted all the connection's idempotent batches, or 0 if there are none.
 	log        int64
 	logChanged bool
@@ -188,6 +188,7 @@ type refusedBatches struct {
 	earliest map[producerPartition]hold
 }
 
+// record remembers a batch that will be sent again, unless an earlier batch is awaited. Other outcomes end the wait.
 func (r *refusedBatches) record(p place, o outcome) {
 	if !p.idempotent {
 		return

@@ -1,9 +1,8 @@
 package produce
 
 import (
-	"testing"
-
 	"math"
+	"testing"
 	"time"
 
 	"github.com/pico/pico/broker/topic"

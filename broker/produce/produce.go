@@ -97,7 +97,7 @@ type Batch struct {
 	// Malformed, if set, is the caller's own reason to refuse a batch whose partition exists.
 	Malformed error
 
-	// Err is why the partition was not found. After Submit it is why the batch was refused.
+	// Err is set by the caller if the partition was not found, and by Submit if the batch is refused.
 	Err error
 	// Rejected is set if Err comes from the broker's checks of the batch.
 	Rejected bool
@@ -153,7 +153,7 @@ func (s *Service) submitInOrder(ctx context.Context, gate *Gate, b *Batch, more 
 	s.refused.record(named, s.outcomeOf(at, b.Err))
 }
 
-// passGate allows for a partition that has been on another node, which may have stored the awaited batch.
+// passGate is [Gate.check]. In a cluster it first asks the partition whether another node has stored the awaited batch.
 func (s *Service) passGate(ctx context.Context, gate *Gate, b *Batch, at place) error {
 	if gate.blocks(at) && b.Err == nil && !s.broker.Cluster().Alone() {
 		producers, err := b.Partition.Producers(ctx)

@@ -268,12 +268,12 @@ func (a alteration) apply(table config.Table, values config.Values) (config.Valu
 func (h Handler) alterResources(
 	ctx context.Context, c *wire.Call, resources []kmsg.IncrementalAlterConfigsRequestResource, a alteration,
 ) (results []kmsg.IncrementalAlterConfigsResponseResource) {
-	mentions := map[resource]int{}
-	for _, asked := range resources {
-		mentions[resource{asked.ResourceType, asked.ResourceName}]++
+	resourceOf := func(r kmsg.IncrementalAlterConfigsRequestResource) resource {
+		return resource{r.ResourceType, r.ResourceName}
 	}
+	mentions := wire.Mentions(resources, resourceOf)
 	for _, asked := range resources {
-		r := resource{asked.ResourceType, asked.ResourceName}
+		r := resourceOf(asked)
 		var err error
 		a.edits, err = editsOf(asked.Configs)
 		if mentions[r] > 1 {

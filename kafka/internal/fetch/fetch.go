@@ -76,11 +76,11 @@ type fetcher struct {
 	cold   []*part // the partitions that only the store can serve
 	urgent bool    // there is an error, or more than the limits let through
 
-	pinned int // how much it holds of the handler's ColdBytes
+	pinned int // how much of the handler's ColdBytes this request holds
 }
 
-// Fetch waits for records until the request's own wait ends, or parked does. v7 adds sessions, v9 checks of leader
-// epochs, and v13 topic ids. Like Kafka 4, it sends zstd batches in every version.
+// Fetch waits for records until the request's MaxWaitMillis has passed, or parked has ended. v7 adds sessions, v9
+// checks of leader epochs, and v13 topic ids. Like Kafka 4, it sends zstd batches in every version.
 func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchRequest) kmsg.Response {
 	s, refused := wire.State[sessionSlot](c.Client).resume(req, h.SessionPartitions)
 	if refused != nil {

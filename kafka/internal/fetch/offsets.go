@@ -17,15 +17,17 @@ import (
 	"github.com/pico/pico/kafka/internal/wire"
 )
 
-// The timestamps of ListOffsets that are not times.
+// The timestamps of ListOffsets that are not times, besides [lookup.LatestOffset].
 const (
-	latestOffset        = lookup.LatestOffset
 	earliestOffset      = -2
-	maxTimestampOffset  = -3 // from v7
-	earliestLocalOffset = -4 // from v8
-	latestTieredOffset  = -5 // from v9
-	earliestPendingTier = -6 // from v11
+	maxTimestampOffset  = -3
+	earliestLocalOffset = -4
+	latestTieredOffset  = -5
+	earliestPendingTier = -6
 )
+
+// firstVersionWith has the version that added each of the newer special timestamps.
+var firstVersionWith = map[int64]int16{maxTimestampOffset: 7, earliestLocalOffset: 8, latestTieredOffset: 9, earliestPendingTier: 11}
 
 const queriesPerLoad = 2048
 
@@ -79,7 +81,7 @@ func (h Offsets) ListOffsets(ctx context.Context, c *wire.Call, req *kmsg.ListOf
 			case mentions[key] > 1:
 				delete(mentions, key)
 				err = codes.New(kerr.InvalidRequest, "the request names this partition more than once")
-			case p.Timestamp < lowestTimestamp(req.Version):
+			case p.Timestamp < earliestPendingTier || req.Version < firstVersionWith[p.Timestamp]:
 				err = codes.New(kerr.UnsupportedVersion, "this version has no such special timestamp")
 			case err == nil:
 				queries = append(queries, offsetQuery{partition, epoch, p.Timestamp, req.IsolationLevel == readCommitted, &results[i]})
@@ -100,11 +102,7 @@ func (h Offsets) ListOffsets(ctx context.Context, c *wire.Call, req *kmsg.ListOf
 
 // findOffsets loads the queries' streams together, which saves a database query for each.
 func (h Offsets) findOffsets(ctx context.Context, c *wire.Call, queries []offsetQuery) {
-	streams := make([]core.StreamID, len(queries))
-	for i, q := range queries {
-		streams[i] = q.partition.Stream()
-	}
-	h.Broker.Preload(ctx, streams)
+	h.Broker.Preload(ctx, wire.Convert(queries, func(q offsetQuery) core.StreamID { return q.partition.Stream() }))
 	wire.InParallel(c, queries, func(q offsetQuery) {
 		found, err := q.find(ctx)
 		q.result.ErrorCode = codes.Of(c, err)
@@ -112,21 +110,6 @@ func (h Offsets) findOffsets(ctx context.Context, c *wire.Call, queries []offset
 			q.result.Offset, q.result.Timestamp, q.result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
 		}
 	})
-}
-
-func lowestTimestamp(version int16) int64 {
-	switch {
-	case version >= 11:
-		return earliestPendingTier
-	case version >= 9:
-		return latestTieredOffset
-	case version >= 8:
-		return earliestLocalOffset
-	case version >= 7:
-		return maxTimestampOffset
-	default:
-		return earliestOffset
-	}
 }
 
 // find answers as Kafka does for a topic with no tiered storage: every record is read in the same way, wherever it is.
@@ -143,7 +126,7 @@ func (q offsetQuery) find(ctx context.Context) (core.Found, error) {
 	switch {
 	case err != nil || q.timestamp == latestTieredOffset || q.timestamp == earliestPendingTier:
 		return none, err
-	case q.timestamp == latestOffset:
+	case q.timestamp == lookup.LatestOffset:
 		return core.Found{Offset: info.End, Timestamp: -1, LeaderEpoch: q.epoch}, nil
 	case q.timestamp == earliestOffset || q.timestamp == earliestLocalOffset:
 		return core.Found{Offset: info.Start, Timestamp: -1, LeaderEpoch: q.epoch}, nil

@@ -29,12 +29,12 @@ const maxSessionPartitions = 250_000
 // A connection has at most one session, and a client starts a new session on a new connection. A Fetch without a
 // session gets a temporary one with id 0.
 type session struct {
-	id, epoch int32 // of the next request
+	id, epoch int32 // that the next request must have
 	byID      bool
 	parts     map[partitionRef]*part
 	// active has the partitions that a Fetch must read, in the order of their turns.
 	active []*part
-	// counted is its share of maxSessionPartitions.
+	// counted is the session's share of maxSessionPartitions.
 	counted int
 	// overlong is set by a name that no topic can have, which would take more memory than is counted.
 	overlong bool

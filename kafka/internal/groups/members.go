@@ -118,10 +118,7 @@ func (h Members) LeaveGroup(ctx context.Context, c *wire.Call, req *kmsg.LeaveGr
 	if req.Version < 3 {
 		req.Members = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
 	}
-	leavers := make([]classic.Identity, len(req.Members))
-	for i, m := range req.Members {
-		leavers[i] = identity(m.MemberID, m.InstanceID)
-	}
+	leavers := wire.Convert(req.Members, func(m kmsg.LeaveGroupRequestMember) classic.Identity { return identity(m.MemberID, m.InstanceID) })
 	errs, err := h.Groups.Leave(c.Principal, req.Group, leavers).Wait(ctx)
 	if err == nil && req.Version < 3 {
 		err = errs[0]

@@ -84,10 +84,8 @@ func (h Offsets) resolveCommit(ctx context.Context, c *wire.Call, req *kmsg.Offs
 	ctx = lookup.Preload(ctx, h.Broker, req.Topics, func(t kmsg.OffsetCommitRequestTopic) string { return t.Topic })
 	response = kmsg.NewPtrOffsetCommitResponse()
 	for _, asked := range req.Topics {
-		t := lookup.Topic{Err: denied}
-		if denied == nil {
-			t = lookup.Find(ctx, h.Broker, c.Principal, auth.Read, lookup.Ref{Name: asked.Topic, ID: asked.TopicID, ByID: req.Version >= 10})
-		}
+		ref := lookup.Ref{Name: asked.Topic, ID: asked.TopicID, ByID: req.Version >= 10}
+		t := lookup.FindUnless(ctx, denied, h.Broker, c.Principal, auth.Read, ref)
 		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			partition, err := t.Partition(p.Partition)
@@ -162,6 +160,7 @@ func (h Offsets) stageOffsets(
 	return errs, stagingRefusal(err)
 }
 
+// stagingRefusal turns the group's errors into the ones that Kafka gives for TxnOffsetCommit.
 func stagingRefusal(err error) error {
 	switch {
 	case errors.Is(err, group.ErrNoGroup), errors.Is(err, consumer.ErrStaleEpoch):
@@ -237,9 +236,7 @@ func (h Offsets) OffsetFetch(ctx context.Context, c *wire.Call, req *kmsg.Offset
 		if !c.Reserve(fetchedBytes(topics)) {
 			return nil
 		}
-		response.Groups = append(response.Groups, kmsg.OffsetFetchResponseGroup{
-			Group: asked.Group, Topics: topics, ErrorCode: codes.Of(c, err),
-		})
+		response.Groups = append(response.Groups, kmsg.OffsetFetchResponseGroup{Group: asked.Group, Topics: topics, ErrorCode: codes.Of(c, err)})
 	}
 	if req.Version < 8 {
 		answerOnlyGroup(req, response)

@@ -80,6 +80,14 @@ func Find(ctx context.Context, b *broker.Broker, who auth.Principal, operation a
 	return Topic{Topic: t, broker: b, who: who}
 }
 
+// FindUnless is [Find], unless the request has already been refused. Then each partition reports that refusal.
+func FindUnless(ctx context.Context, refused error, b *broker.Broker, who auth.Principal, operation auth.Operation, ref Ref) Topic {
+	if refused != nil {
+		return Topic{Err: refused}
+	}
+	return Find(ctx, b, who, operation, ref)
+}
+
 // Named is [Find] by name.
 func Named(ctx context.Context, b *broker.Broker, who auth.Principal, operation auth.Operation, name string) Topic {
 	return Find(ctx, b, who, operation, Ref{Name: name})
@@ -94,7 +102,7 @@ func Valid(ctx context.Context, b *broker.Broker, who auth.Principal, operation 
 	return t
 }
 
-// Partition opens a partition, or returns the topic's error.
+// Partition opens a partition with the rights of the principal that found the topic, or returns the topic's error.
 func (t Topic) Partition(index int32) (broker.Partition, error) {
 	if t.Err != nil {
 		return broker.Partition{}, t.Err
@@ -129,21 +137,14 @@ func All(c *wire.Call, b *broker.Broker, who auth.Principal) ([]*broker.Topic, e
 }
 
 // AllNames is [All] for a caller that needs only the names.
-func AllNames(c *wire.Call, b *broker.Broker, who auth.Principal) (names []string, _ error) {
+func AllNames(c *wire.Call, b *broker.Broker, who auth.Principal) ([]string, error) {
 	topics, err := All(c, b, who)
-	for _, t := range topics {
-		names = append(names, t.Name)
-	}
-	return names, err
+	return wire.Convert(topics, func(t *broker.Topic) string { return t.Name }), err
 }
 
 // Preload is [broker.Topics.Preload] for the topics of a request.
 func Preload[T any](ctx context.Context, b *broker.Broker, asked []T, nameOf func(T) string) context.Context {
-	names := make([]string, len(asked))
-	for i, each := range asked {
-		names[i] = nameOf(each)
-	}
-	return b.Topics().Preload(ctx, names)
+	return b.Topics().Preload(ctx, wire.Convert(asked, nameOf))
 }
 
 // Operations returns a bit for each operation that who may do on a resource.
@@ -189,11 +190,8 @@ func EndpointOf(c *wire.Client, nodes *cluster.Membership, n cluster.Node) Endpo
 }
 
 // Endpoints returns where a client can reach each live node.
-func Endpoints(c *wire.Client, nodes *cluster.Membership) (all []Endpoint) {
-	for _, n := range nodes.Nodes() {
-		all = append(all, EndpointOf(c, nodes, n))
-	}
-	return all
+func Endpoints(c *wire.Client, nodes *cluster.Membership) []Endpoint {
+	return wire.Convert(nodes.Nodes(), func(n cluster.Node) Endpoint { return EndpointOf(c, nodes, n) })
 }
 
 // LeaderHints tells a client, in one response, where its partitions have moved (KIP-951). That saves the

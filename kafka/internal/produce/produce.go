@@ -42,8 +42,8 @@ type Handler struct {
 	Throttle func(c *wire.Call, quota string, bytes int) int32
 }
 
-// Produce submits every batch in the first phase, and waits for them in the reply. The request points into
-// its frame, so the reply must not use it.
+// Produce submits every batch in the first phase, so that one write can carry them all, and waits for them in the
+// reply. The request points into its frame, so the reply must not use the request.
 func (h *Handler) Produce(ctx context.Context, c *wire.Call, req *kmsg.ProduceRequest) wire.Reply {
 	timeout := wire.DefaultTimeout
 	if req.Acks == -1 { // with other acks, Kafka ignores the timeout
@@ -86,10 +86,8 @@ func (h *Handler) submit(ctx context.Context, c *wire.Call, req *kmsg.ProduceReq
 	response.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	results, next := make([]partitionResult, len(request.Batches)), 0
 	for i, asked := range req.Topics {
-		t, ref := lookup.Topic{Err: refused}, lookup.Ref{Name: asked.Topic, ID: asked.TopicID, ByID: req.Version >= firstByID}
-		if refused == nil {
-			t = lookup.Find(ctx, h.Broker, c.Principal, auth.Write, ref)
-		}
+		ref := lookup.Ref{Name: asked.Topic, ID: asked.TopicID, ByID: req.Version >= firstByID}
+		t := lookup.FindUnless(ctx, refused, h.Broker, c.Principal, auth.Write, ref)
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: ref.Name, TopicID: ref.ID, Partitions: results[next:][:len(asked.Partitions)]}
 		for range asked.Partitions {
 			b := &request.Batches[next]

@@ -16,8 +16,11 @@ import (
 	"github.com/pico/pico/kafka/internal/wire"
 )
 
-// The approximate sizes of an ACL and of a user in a response, without their strings.
-const listedACLBytes, describedUserBytes = 128, 128
+// listedACLBytes is about what an ACL takes in a response, besides its strings.
+const listedACLBytes = 128
+
+// describedUserBytes is about what a user takes in a response, besides the name.
+const describedUserBytes = 128
 
 var errUnknownInFilter = errors.New("an ACL or a filter has an element that is unknown")
 
@@ -74,11 +77,7 @@ func (h Admin) tokenIDs(c *wire.Call) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids := make([]string, len(tokens))
-	for i, t := range tokens {
-		ids[i] = t.ID
-	}
-	return json.Marshal(ids)
+	return json.Marshal(wire.Convert(tokens, func(t auth.TokenInfo) string { return t.ID }))
 }
 
 // filterOf reports false for a filter with an unknown element, on which Kafka closes the connection.
@@ -132,21 +131,18 @@ func (h Admin) DeleteACLs(ctx context.Context, c *wire.Call, req *kmsg.DeleteACL
 			if !c.Reserve(aclBytes(deleted[i])) {
 				return nil
 			}
-			result.MatchingACLs = matchingACLs(deleted[i])
+			result.MatchingACLs = wire.Convert(deleted[i], matchingACL)
 		}
 		response.Results = append(response.Results, result)
 	}
 	return response
 }
 
-func matchingACLs(acls []auth.ACL) (matching []kmsg.DeleteACLsResponseResultMatchingACL) {
-	for _, a := range acls {
-		matching = append(matching, kmsg.DeleteACLsResponseResultMatchingACL{
-			ResourceType: kmsg.ACLResourceType(a.Kind), ResourceName: a.Name, ResourcePatternType: kmsg.ACLResourcePatternType(a.Pattern),
-			Principal: a.Principal, Host: a.Host, Operation: kmsg.ACLOperation(a.Operation), PermissionType: kmsg.ACLPermissionType(a.Permission),
-		})
+func matchingACL(a auth.ACL) kmsg.DeleteACLsResponseResultMatchingACL {
+	return kmsg.DeleteACLsResponseResultMatchingACL{
+		ResourceType: kmsg.ACLResourceType(a.Kind), ResourceName: a.Name, ResourcePatternType: kmsg.ACLResourcePatternType(a.Pattern),
+		Principal: a.Principal, Host: a.Host, Operation: kmsg.ACLOperation(a.Operation), PermissionType: kmsg.ACLPermissionType(a.Permission),
 	}
-	return matching
 }
 
 // DescribeUsers gives the mechanisms and iterations of the named users, each once, or of all users.
@@ -158,10 +154,7 @@ func (h Admin) DescribeUsers(_ context.Context, c *wire.Call, req *kmsg.Describe
 		response.Results = slices.Repeat([]kmsg.DescribeUserSCRAMCredentialsResponseResult{refusal}, len(req.Users))
 		return response
 	}
-	mentions := map[string]int{}
-	for _, asked := range req.Users {
-		mentions[asked.Name]++
-	}
+	mentions := wire.Mentions(req.Users, func(u kmsg.DescribeUserSCRAMCredentialsRequestUser) string { return u.Name })
 	names := maps.Keys(mentions)
 	if len(req.Users) == 0 {
 		names = maps.Keys(users)
@@ -202,7 +195,8 @@ func (h Admin) AlterUsers(ctx context.Context, c *wire.Call, req *kmsg.AlterUser
 	errs, err := h.Guard.Users().Edit(ctx, c.Principal, edits)
 	response, seen := kmsg.NewPtrAlterUserSCRAMCredentialsResponse(), map[string]bool{}
 	for _, e := range edits {
-		if err := cmp.Or(err, errs[e.Name]); !seen[e.Name] {
+		if !seen[e.Name] {
+			err := cmp.Or(err, errs[e.Name])
 			response.Results = append(response.Results, kmsg.AlterUserSCRAMCredentialsResponseResult{
 				User: e.Name, ErrorCode: codes.Of(c, err), ErrorMessage: codes.Message(err),
 			})

@@ -33,11 +33,8 @@ var (
 	DeleteRecordsLayout    = wire.Object(wire.Objects(wire.Text, wire.Objects(wire.Fixed(12))), wire.Fixed(4))
 )
 
-// Admin answers the APIs that create, grow and delete topics, and delete records.
-type Admin struct{ Broker *broker.Broker }
-
 // CreateTopics answers each name once. From v5 it describes the new topics, and from v7 it gives their ids.
-func (h Admin) CreateTopics(ctx context.Context, c *wire.Call, req *kmsg.CreateTopicsRequest) kmsg.Response {
+func (h Handler) CreateTopics(ctx context.Context, c *wire.Call, req *kmsg.CreateTopicsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, max(wire.RequestTimeout(req.TimeoutMillis), c.Timeout))
 	defer cancel()
 	mentions := make(map[string]int, len(req.Topics))
@@ -69,7 +66,7 @@ func (h Admin) CreateTopics(ctx context.Context, c *wire.Call, req *kmsg.CreateT
 	return response
 }
 
-func (h Admin) createTopic(
+func (h Handler) createTopic(
 	ctx context.Context, c *wire.Call, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, result *kmsg.CreateTopicsResponseTopic,
 ) error {
 	if err := h.Broker.Topics().CheckCreate(ctx, c.Principal, asked.Topic); err != nil {
@@ -107,7 +104,7 @@ func (h Admin) createTopic(
 	return nil
 }
 
-func (h Admin) specOf(asked kmsg.CreateTopicsRequestTopic) (topic.Spec, error) {
+func (h Handler) specOf(asked kmsg.CreateTopicsRequestTopic) (topic.Spec, error) {
 	if err := checkReplicas(asked); err != nil {
 		return topic.Spec{}, err
 	}
@@ -126,7 +123,7 @@ func (h Admin) specOf(asked kmsg.CreateTopicsRequestTopic) (topic.Spec, error) {
 	return spec, spec.Check()
 }
 
-func (h Admin) partitionsOf(asked kmsg.CreateTopicsRequestTopic) int {
+func (h Handler) partitionsOf(asked kmsg.CreateTopicsRequestTopic) int {
 	switch {
 	case len(asked.ReplicaAssignment) > 0:
 		return len(asked.ReplicaAssignment)
@@ -160,27 +157,21 @@ func checkReplicas(asked kmsg.CreateTopicsRequestTopic) error {
 }
 
 // DeleteTopics answers each topic once. From v6 a topic can be given by its id.
-func (h Admin) DeleteTopics(ctx context.Context, c *wire.Call, req *kmsg.DeleteTopicsRequest) kmsg.Response {
+func (h Handler) DeleteTopics(ctx context.Context, c *wire.Call, req *kmsg.DeleteTopicsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, max(wire.RequestTimeout(req.TimeoutMillis), c.Timeout))
 	defer cancel()
 	for i := range req.TopicNames {
 		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &req.TopicNames[i]})
 	}
-	refs := make([]lookup.Ref, len(req.Topics))
-	mentions := make(map[lookup.Ref]int, len(req.Topics))
-	for i, asked := range req.Topics {
-		refs[i] = lookup.Ref{ID: asked.TopicID, ByID: asked.Topic == nil}
-		if asked.Topic != nil {
-			refs[i].Name = *asked.Topic
-		}
-		mentions[refs[i]]++
+	refOf := func(t kmsg.DeleteTopicsRequestTopic) lookup.Ref {
+		return lookup.Ref{Name: wire.EmptyIfNull(t.Topic), ID: t.TopicID, ByID: t.Topic == nil}
 	}
+	mentions := wire.Mentions(req.Topics, refOf)
 
 	who, _ := c.Principal.WithClusterRight(auth.Delete)
 	response := kmsg.NewPtrDeleteTopicsResponse()
-	for i, ref := range refs {
-		result := kmsg.NewDeleteTopicsResponseTopic()
-		result.Topic, result.TopicID = req.Topics[i].Topic, ref.ID
+	for _, asked := range req.Topics {
+		ref, result := refOf(asked), kmsg.DeleteTopicsResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID}
 		var err error
 		switch {
 		case mentions[ref] == 0:
@@ -213,13 +204,10 @@ func (h Admin) DeleteTopics(ctx context.Context, c *wire.Call, req *kmsg.DeleteT
 }
 
 // CreatePartitions answers each name once. Its versions differ only in their encoding.
-func (h Admin) CreatePartitions(ctx context.Context, c *wire.Call, req *kmsg.CreatePartitionsRequest) kmsg.Response {
+func (h Handler) CreatePartitions(ctx context.Context, c *wire.Call, req *kmsg.CreatePartitionsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, max(wire.RequestTimeout(req.TimeoutMillis), c.Timeout))
 	defer cancel()
-	mentions := map[string]int{}
-	for _, asked := range req.Topics {
-		mentions[asked.Topic]++
-	}
+	mentions := wire.Mentions(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
 	response := kmsg.NewPtrCreatePartitionsResponse()
 	for _, asked := range req.Topics {
 		err := errDuplicateTopic
@@ -237,7 +225,7 @@ func (h Admin) CreatePartitions(ctx context.Context, c *wire.Call, req *kmsg.Cre
 	return response
 }
 
-func (h Admin) growTopic(ctx context.Context, c *wire.Call, asked kmsg.CreatePartitionsRequestTopic, dryRun bool) error {
+func (h Handler) growTopic(ctx context.Context, c *wire.Call, asked kmsg.CreatePartitionsRequestTopic, dryRun bool) error {
 	t := lookup.Named(ctx, h.Broker, c.Principal, auth.Alter, asked.Topic)
 	if t.Err != nil {
 		return t.Err
@@ -267,7 +255,7 @@ type deletion struct {
 
 // DeleteRecords raises the start of each partition, to the last offset given for it.
 // Its versions differ only in their encoding.
-func (h Admin) DeleteRecords(ctx context.Context, c *wire.Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+func (h Handler) DeleteRecords(ctx context.Context, c *wire.Call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	response := kmsg.NewPtrDeleteRecordsResponse()
 	lastOffsets := map[lookup.TopicPartition]int64{}
 	for _, asked := range req.Topics {

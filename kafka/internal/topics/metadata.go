@@ -32,12 +32,12 @@ var (
 	DescribePartitionsLayout = wire.Object(wire.Objects(wire.Text), wire.Fixed(4), wire.Optional(wire.Object(wire.Text, wire.Fixed(4))))
 )
 
-// Describer answers the APIs that describe topics.
-type Describer struct{ Broker *broker.Broker }
+// Handler answers the APIs about topics and their partitions.
+type Handler struct{ Broker *broker.Broker }
 
 // Metadata describes the nodes and topics. Null asks for all topics, as does an empty list in v0. Before v4 a client
 // cannot decline to have a missing topic created, and from v12 it can ask by id.
-func (h Describer) Metadata(ctx context.Context, c *wire.Call, req *kmsg.MetadataRequest) kmsg.Response {
+func (h Handler) Metadata(ctx context.Context, c *wire.Call, req *kmsg.MetadataRequest) kmsg.Response {
 	response := kmsg.NewPtrMetadataResponse()
 	byID := func(t kmsg.MetadataRequestTopic) bool { return t.Topic == nil || t.TopicID != topic.ID{} }
 	if req.Version < 12 && slices.ContainsFunc(req.Topics, byID) {
@@ -67,9 +67,7 @@ func (h Describer) Metadata(ctx context.Context, c *wire.Call, req *kmsg.Metadat
 		if !c.Reserve(describedBytes(h.Broker, topics...)) {
 			return nil
 		}
-		for _, t := range topics {
-			response.Topics = append(response.Topics, h.describeTopic(c, req, t))
-		}
+		response.Topics = wire.Convert(topics, func(t *broker.Topic) kmsg.MetadataResponseTopic { return h.describeTopic(c, req, t) })
 		return response
 	}
 
@@ -116,7 +114,7 @@ func askedTopics(req *kmsg.MetadataRequest) []lookup.Ref {
 	return refs
 }
 
-func (h Describer) findOrCreateTopic(ctx context.Context, c *wire.Call, req *kmsg.MetadataRequest, ref lookup.Ref) lookup.Topic {
+func (h Handler) findOrCreateTopic(ctx context.Context, c *wire.Call, req *kmsg.MetadataRequest, ref lookup.Ref) lookup.Topic {
 	if ref.ByID {
 		return lookup.Find(ctx, h.Broker, c.Principal, auth.Describe, ref)
 	}
@@ -137,7 +135,7 @@ func describedBytes(b *broker.Broker, topics ...*broker.Topic) (total int) {
 	return total
 }
 
-func (h Describer) describeTopic(c *wire.Call, req *kmsg.MetadataRequest, t *broker.Topic) kmsg.MetadataResponseTopic {
+func (h Handler) describeTopic(c *wire.Call, req *kmsg.MetadataRequest, t *broker.Topic) kmsg.MetadataResponseTopic {
 	described := kmsg.NewMetadataResponseTopic()
 	described.Topic, described.TopicID, described.IsInternal = &t.Name, t.ID, t.Internal()
 	if req.IncludeTopicAuthorizedOperations {
@@ -151,7 +149,7 @@ func (h Describer) describeTopic(c *wire.Call, req *kmsg.MetadataRequest, t *bro
 	return described
 }
 
-func (h Describer) describePartition(c *wire.Call, t *broker.Topic, index int32, shown replication) kmsg.MetadataResponseTopicPartition {
+func (h Handler) describePartition(c *wire.Call, t *broker.Topic, index int32, shown replication) kmsg.MetadataResponseTopicPartition {
 	described, first := kmsg.MetadataResponseTopicPartition{Partition: index}, h.Broker.Cluster().ID()
 	p, _ := h.Broker.Partition(c.Principal, t, index) // the topic has this partition
 	if owner, found := p.Owner(); found {
@@ -168,7 +166,7 @@ func (h Describer) describePartition(c *wire.Call, t *broker.Topic, index int32,
 }
 
 // listNodes adds the nodes that the response lacks.
-func (h Describer) listNodes(c *wire.Call, response *kmsg.MetadataResponse) {
+func (h Handler) listNodes(c *wire.Call, response *kmsg.MetadataResponse) {
 	for _, e := range lookup.Endpoints(c.Client, h.Broker.Cluster()) {
 		if !slices.ContainsFunc(response.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == e.Node }) {
 			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: e.Node, Host: e.Host, Port: e.Port})
@@ -177,12 +175,9 @@ func (h Describer) listNodes(c *wire.Call, response *kmsg.MetadataResponse) {
 }
 
 // DescribeTopicPartitions is Metadata in pages, in order of name and partition. No topics means all.
-func (h Describer) DescribeTopicPartitions(ctx context.Context, c *wire.Call, req *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
+func (h Handler) DescribeTopicPartitions(ctx context.Context, c *wire.Call, req *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeTopicPartitionsResponse()
-	var names []string
-	for _, asked := range req.Topics {
-		names = append(names, asked.Topic)
-	}
+	names := wire.Convert(req.Topics, func(t kmsg.DescribeTopicPartitionsRequestTopic) string { return t.Topic })
 	var cursor kmsg.DescribeTopicPartitionsRequestCursor
 	if req.Cursor != nil {
 		cursor = *req.Cursor
@@ -224,7 +219,7 @@ func (h Describer) DescribeTopicPartitions(ctx context.Context, c *wire.Call, re
 	return response
 }
 
-func (h Describer) describePage(
+func (h Handler) describePage(
 	ctx context.Context, c *wire.Call, name string, from, count int32,
 ) (page kmsg.DescribeTopicPartitionsResponseTopic, more bool) {
 	t := lookup.Valid(ctx, h.Broker, c.Principal, auth.Describe, name)

@@ -35,9 +35,6 @@ var (
 	DescribeLogDirsLayout     = wire.Object(wire.TopicsAndIndexes)
 )
 
-// Replicas answers the APIs about replicas, leaders and log directories, which Pico mostly has to imitate.
-type Replicas struct{ Broker *broker.Broker }
-
 // replication is how many replicas a topic's partitions are shown to have, and how many in sync.
 //
 // The store does the replicating, and any node can serve any partition from it, so no replica is
@@ -84,7 +81,7 @@ func replicaNodes(live *cluster.Membership, leader int32, count int) []int32 {
 
 // AlterPartitionReassignments changes the replication factor that a topic shows, at once. It refuses to move a
 // leader, because the cluster places leaders itself. v1 can forbid a change of factor.
-func (h Replicas) AlterPartitionReassignments(ctx context.Context, c *wire.Call, req *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
+func (h Handler) AlterPartitionReassignments(ctx context.Context, c *wire.Call, req *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, max(wire.RequestTimeout(req.TimeoutMillis), c.Timeout))
 	defer cancel()
 	response := kmsg.NewPtrAlterPartitionAssignmentsResponse()
@@ -92,10 +89,8 @@ func (h Replicas) AlterPartitionReassignments(ctx context.Context, c *wire.Call,
 	response.ErrorCode, response.ErrorMessage = codes.WithMessage(c, denied)
 	response.AllowReplicationFactorChange = req.AllowReplicationFactorChange
 	for _, asked := range req.Topics {
-		t, result := lookup.Topic{Err: denied}, kmsg.AlterPartitionAssignmentsResponseTopic{Topic: asked.Topic}
-		if denied == nil {
-			t = lookup.Named(ctx, h.Broker, who, auth.Describe, asked.Topic)
-		}
+		t := lookup.FindUnless(ctx, denied, h.Broker, who, auth.Describe, lookup.Ref{Name: asked.Topic})
+		result := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: asked.Topic}
 		for i, err := range h.reassign(ctx, who, t, asked.Partitions, req.AllowReplicationFactorChange) {
 			result.Partitions = append(result.Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
 				Partition: asked.Partitions[i].Partition, ErrorCode: codes.Of(c, err), ErrorMessage: codes.Message(err),
@@ -107,13 +102,13 @@ func (h Replicas) AlterPartitionReassignments(ctx context.Context, c *wire.Call,
 }
 
 // reassign returns an error or nil for each partition.
-func (h Replicas) reassign(
+func (h Handler) reassign(
 	ctx context.Context, who auth.Principal, t lookup.Topic, asked []kmsg.AlterPartitionAssignmentsRequestTopicPartition, factorMayChange bool,
 ) []error {
-	errs, factor := make([]error, len(asked)), 0
 	if t.Err != nil {
-		return codes.EachOr(errs, t.Err, len(errs))
+		return slices.Repeat([]error{t.Err}, len(asked))
 	}
+	errs, factor := make([]error, len(asked)), 0
 	shown := replicationOf(h.Broker, t.Spec)
 	for i, p := range asked {
 		switch _, err := t.Partition(p.Partition); {
@@ -147,7 +142,7 @@ func (h Replicas) reassign(
 	return errs
 }
 
-func (h Replicas) checkLeaderStays(t *broker.Topic, index, wanted int32) error {
+func (h Handler) checkLeaderStays(t *broker.Topic, index, wanted int32) error {
 	owner, found := h.Broker.Cluster().OwnerOfStream(t.Streams[index])
 	if !found || owner.ID == wanted {
 		return nil
@@ -157,7 +152,7 @@ func (h Replicas) checkLeaderStays(t *broker.Topic, index, wanted int32) error {
 }
 
 // AlterReplicaLogDirs can only leave a partition where it is. Its versions differ only in their encoding.
-func (h Replicas) AlterReplicaLogDirs(ctx context.Context, c *wire.Call, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Response {
+func (h Handler) AlterReplicaLogDirs(ctx context.Context, c *wire.Call, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Response {
 	who, denied := c.Principal.WithClusterRight(auth.Alter)
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
 	for _, dir := range req.Dirs {
@@ -166,10 +161,8 @@ func (h Replicas) AlterReplicaLogDirs(ctx context.Context, c *wire.Call, req *km
 			refused = codes.New(kerr.LogDirNotFound, "the only directory is "+config.LogDir)
 		}
 		for _, asked := range dir.Topics {
-			t, result := lookup.Topic{Err: refused}, kmsg.AlterReplicaLogDirsResponseTopic{Topic: asked.Topic}
-			if refused == nil {
-				t = lookup.Named(ctx, h.Broker, who, auth.Describe, asked.Topic)
-			}
+			t := lookup.FindUnless(ctx, refused, h.Broker, who, auth.Describe, lookup.Ref{Name: asked.Topic})
+			result := kmsg.AlterReplicaLogDirsResponseTopic{Topic: asked.Topic}
 			for _, index := range asked.Partitions {
 				_, err := t.Partition(index)
 				result.Partitions = append(result.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{
@@ -188,7 +181,7 @@ func (h Replicas) AlterReplicaLogDirs(ctx context.Context, c *wire.Call, req *km
 
 // ElectLeaders finds that no election is needed, because the leader is always the first replica. For null topics it
 // lists every topic with no partitions, as Kafka does when none needed an election. v1 adds unclean elections.
-func (h Replicas) ElectLeaders(ctx context.Context, c *wire.Call, req *kmsg.ElectLeadersRequest) kmsg.Response {
+func (h Handler) ElectLeaders(ctx context.Context, c *wire.Call, req *kmsg.ElectLeadersRequest) kmsg.Response {
 	const uncleanElection = 1
 	response := kmsg.NewPtrElectLeadersResponse()
 	who, refused := c.Principal.WithClusterRight(auth.Alter)
@@ -228,7 +221,7 @@ func ListPartitionReassignments(_ context.Context, c *wire.Call, _ *kmsg.ListPar
 
 // DescribeLogDirs gives the size of each partition's batches, and skips the partitions that this node does not lead.
 // v4 adds the size of the disk, which a store need not have.
-func (h Replicas) DescribeLogDirs(ctx context.Context, c *wire.Call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+func (h Handler) DescribeLogDirs(ctx context.Context, c *wire.Call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(ctx, max(wire.DefaultTimeout, c.Timeout))
 	defer cancel()
 	who, err := c.Principal.WithClusterRight(auth.Describe)
@@ -236,7 +229,7 @@ func (h Replicas) DescribeLogDirs(ctx context.Context, c *wire.Call, req *kmsg.D
 		return &kmsg.DescribeLogDirsResponse{ErrorCode: codes.Of(c, err)}
 	}
 	dir := kmsg.NewDescribeLogDirsResponseDir()
-	topics, wanted, err := h.loggedTopics(ctx, c, who, req)
+	topics, wanted, err := h.topicsInDir(ctx, c, who, req)
 	if !c.Reserve(describedBytes(h.Broker, topics...)) {
 		return nil
 	}
@@ -264,8 +257,8 @@ func (h Replicas) DescribeLogDirs(ctx context.Context, c *wire.Call, req *kmsg.D
 	return &kmsg.DescribeLogDirsResponse{Dirs: []kmsg.DescribeLogDirsResponseDir{dir}}
 }
 
-// loggedTopics returns each topic that is asked for once, and the streams of the partitions that are asked for.
-func (h Replicas) loggedTopics(
+// topicsInDir returns the topics that the request names, each once, and the streams of the partitions that it names.
+func (h Handler) topicsInDir(
 	ctx context.Context, c *wire.Call, who auth.Principal, req *kmsg.DescribeLogDirsRequest,
 ) (topics []*broker.Topic, wanted []core.StreamID, err error) {
 	if req.Topics == nil {

@@ -24,8 +24,11 @@ import (
 	"github.com/pico/pico/kafka/internal/wire"
 )
 
-// The approximate sizes in a response of a producer, and of a transaction without its id and partitions.
-const describedProducerBytes, listedTransactionBytes = 40, 48
+// describedProducerBytes is about what a producer takes in a response.
+const describedProducerBytes = 40
+
+// listedTransactionBytes is about what a transaction takes in a response, besides its id and partitions.
+const listedTransactionBytes = 48
 
 var errNotAttempted = codes.New(kerr.OperationNotAttempted, "another partition of the request was refused")
 
@@ -260,7 +263,7 @@ func (h Handler) ListTransactions(ctx context.Context, c *wire.Call, req *kmsg.L
 	return response
 }
 
-// WriteTxnMarkers serves the tools that abort a transaction. What v2 adds is only for Kafka's brokers.
+// WriteTxnMarkers serves the tools that abort a hanging transaction. The field that v2 adds is only for Kafka's brokers.
 func (h Handler) WriteTxnMarkers(ctx context.Context, c *wire.Call, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
 	who, _ := c.Principal.WithClusterRight(auth.ClusterAction)
 	who, denied := who.WithClusterRight(auth.Alter)
@@ -310,10 +313,7 @@ func (h Handler) forceAbort(ctx context.Context, who auth.Principal, p broker.Pa
 func (h Handler) DescribeProducers(ctx context.Context, c *wire.Call, req *kmsg.DescribeProducersRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeProducersResponse()
 	for _, asked := range req.Topics {
-		t := lookup.Topic{Err: topic.CheckKafkaName(asked.Topic)}
-		if t.Err == nil {
-			t = lookup.Named(ctx, h.Broker, c.Principal, auth.Read, asked.Topic)
-		}
+		t := lookup.FindUnless(ctx, topic.CheckKafkaName(asked.Topic), h.Broker, c.Principal, auth.Read, lookup.Ref{Name: asked.Topic})
 		result := kmsg.DescribeProducersResponseTopic{Topic: asked.Topic}
 		for _, index := range asked.Partitions {
 			described := kmsg.DescribeProducersResponseTopicPartition{Partition: index}
@@ -351,6 +351,7 @@ func activeProducers(ctx context.Context, of broker.Partition) ([]kmsg.DescribeP
 	return active, err
 }
 
+// addHTTPState tells a migration what Kafka's protocol cannot: the state that the HTTP API gave the partition.
 func addHTTPState(ctx context.Context, p broker.Partition, tags *kmsg.Tags) error {
 	state, err := p.HTTPState(ctx)
 	if err == nil {

@@ -39,7 +39,7 @@ type Client struct {
 	Advertised Address
 	// Internal is set if the client came through the internal listener.
 	Internal bool
-	// Open ends when the connection is aborted, and Listening when it stops reading requests.
+	// Open ends when the connection is aborted. Listening ends when the connection stops reading requests.
 	Open, Listening context.Context
 	// StopListening closes the connection once the admitted requests have been answered.
 	StopListening context.CancelFunc
@@ -79,7 +79,7 @@ func (c *Client) Drop(why error) {
 	c.abort()
 }
 
-// Mute keeps the connection from reading its next request before a time.
+// Mute keeps the connection from reading its next request until the given time.
 func (c *Client) Mute(until time.Time) {
 	if nanos := until.UnixNano(); nanos > c.mutedUntil.Load() {
 		c.mutedUntil.Store(nanos)
@@ -135,13 +135,13 @@ type Call struct {
 
 	version       int16
 	correlationID int32
-	route         *Route // nil for a bare token
+	route         *Route // nil for a SASL message with no header
 	pipeline      *pipeline
 	began         time.Time
 	reply         Reply
-	token         []byte        // the answer to a bare token
+	token         []byte        // the answer to such a SASL message
 	replied       chan struct{} // if set, closed once the reply has run
-	spliced       Spliced       // the response, if it is of that kind
+	spliced       Spliced       // the response, if it encodes itself
 	// The memory of the decoded request, and of the response.
 	request, response charge
 }

@@ -45,6 +45,24 @@ func Tag(tags *kmsg.Tags, key uint32) (value []byte, found bool) {
 	return value, found
 }
 
+// Convert returns the result of convert for each item.
+func Convert[T, R any](items []T, convert func(T) R) []R {
+	results := make([]R, len(items))
+	for i, item := range items {
+		results[i] = convert(item)
+	}
+	return results
+}
+
+// Mentions counts how often each key occurs among a request's items.
+func Mentions[T any, K comparable](items []T, keyOf func(T) K) map[K]int {
+	counts := make(map[K]int, len(items))
+	for _, item := range items {
+		counts[keyOf(item)]++
+	}
+	return counts
+}
+
 // JoinRepeats merges the entries of a response that are for the same topic, and drops those with no partitions.
 func JoinRepeats[T, P any, K comparable](topics []T, parts func(*T) (K, *[]P)) []T {
 	joined, places := topics[:0], map[K]int{}

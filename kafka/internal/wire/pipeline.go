@@ -27,14 +27,14 @@ var errParkedInDemand = errors.New("its requests wait for other clients, and hol
 // pipeline is what a connection's reader and writer share: the queue of calls between them, and the calls' memory.
 type pipeline struct {
 	calls    chan *Call
-	requests atomic.Int64 // that have begun to arrive, and are not answered
+	requests atomic.Int64 // how many have begun to arrive, and are not answered
 	bytes    atomic.Int64 // the weight of the calls
 	// answered wakes the reader. For readerBlocked, see [Call.ReaderBlocked].
 	answered, readerBlocked chan struct{}
 
 	overlapping, other, responses account
 
-	parked                 atomic.Bool // the running reply is a parked one
+	parked                 atomic.Bool // the running reply belongs to a route that parks
 	idleTimer, parkedTimer *time.Timer
 }
 

@@ -24,7 +24,7 @@ type reader struct {
 	login    Login
 	frames   frameReader
 	scanner  Scanner
-	// barrier is closed once the last call that an overlapping request must not overtake has done its work.
+	// barrier is closed once the reply of the latest ordinary request has run. An overlapping request waits for that.
 	barrier chan struct{}
 }
 
@@ -188,7 +188,7 @@ func (r *reader) admit(ctx context.Context, call *Call, data []byte) error {
 	return nil
 }
 
-// nextToken reads a bare token, and passes it to the login. A failure closes the connection with no answer.
+// nextToken passes a SASL message that has no header to the login. A failure closes the connection with no answer.
 func (r *reader) nextToken(ctx context.Context) (*Call, error) {
 	size, err := r.frames.peekSize(ctx)
 	if err != nil {

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -40,7 +39,7 @@ type Route struct {
 
 	retryCode               *kerr.Error
 	overlaps, parked, timed bool
-	timeout                 time.Duration // 0 for the call's own
+	timeout                 time.Duration // 0 stands for the call's Timeout
 	otherVersions           func() kmsg.Response
 }
 
@@ -85,11 +84,11 @@ func (r Route) RetryOn(code *kerr.Error) Route {
 	return r
 }
 
-// Timed ends the reply's context after the call's Timeout.
-func (r Route) Timed() Route { return r.Within(0) }
+// ScaledTimeout ends the reply's context after [StoreTimeout], or later if the request has very many entries.
+func (r Route) ScaledTimeout() Route { return r.FixedTimeout(0) }
 
-// Within ends the reply's context after a fixed time.
-func (r Route) Within(timeout time.Duration) Route {
+// FixedTimeout ends the reply's context after the same time for every request.
+func (r Route) FixedTimeout(timeout time.Duration) Route {
 	r.timed, r.timeout = true, timeout
 	return r
 }
@@ -120,8 +119,8 @@ func (r Route) Hidden() Route {
 	return r
 }
 
-// Negotiates marks the API by which a client learns which versions are served. Its response header never has
-// tagged fields. A version that is not served gets otherVersions in v0, the one version that every client reads.
+// Negotiates marks ApiVersions. Its response header never has tagged fields, because the client does not know yet
+// which headers the server writes. A request in an unserved version gets otherVersions in v0, which every client reads.
 func (r Route) Negotiates(otherVersions func() kmsg.Response) Route {
 	r.otherVersions = otherVersions
 	return r

@@ -7,10 +7,10 @@
 // Kafka serves a connection's requests one at a time, and a client must not be able to tell that Pico does not.
 //
 // Each connection has two goroutines. The reader decodes a request and runs its first phase, which returns a
-// [Reply]. The writer runs the replies in request order, and sends their responses. Most requests do all their
-// work in the reply. A route that overlaps ([Route.Overlaps]) starts its work in the first phase, so that one
-// write to the log can carry many requests. The reader does not read such a request until the earlier ordinary
-// requests have done their work.
+// [Reply]. The writer runs the replies in request order, and sends their responses. An ordinary request does all its
+// work in the reply. An overlapping request ([Route.Overlaps]; only Produce) starts its work in the first phase, so
+// that one write to the log can carry many requests. The reader does not read an overlapping request until the
+// earlier ordinary requests have done their work. It does not wait for parked requests ([Route.Parks]), such as Fetch.
 //
 // # Memory
 //
@@ -118,7 +118,8 @@ type Login interface {
 	Check(r *Route, size int) error
 	// Principal returns the client's identity, if it has logged in.
 	Principal() (who auth.Principal, loggedIn bool)
-	// ExpectsToken reports whether the next frame is a bare token, with no header. Step answers that token.
+	// ExpectsToken reports whether the next frame is a SASL message with no header, as after SaslHandshake v0.
+	// Step answers that message.
 	ExpectsToken() bool
 	Step(token []byte) ([]byte, error)
 }

@@ -1,17 +1,16 @@
 package wire
 
 import (
-	"crypto/x509"
-	"testing"
-	"testing/synctest"
-
 	"context"
+	"crypto/x509"
 	"encoding/binary"
 	"io"
 	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"

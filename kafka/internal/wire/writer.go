@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -14,8 +15,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"cmp"
 
 	"github.com/pico/pico/internal/spool"
 )
@@ -71,11 +70,17 @@ func (w *writer) run() {
 
 func (w *writer) answer(call *Call) {
 	defer w.client.containPanic()
+	var response kmsg.Response
+	if call.route != nil {
+		response = w.runReply(call)
+	}
 	var err error
-	if call.route == nil {
+	switch {
+	case w.failed || w.client.Open.Err() != nil: // an aborted connection's socket may not be closed yet
+	case call.route == nil:
 		size := len(call.token)
 		err = w.transmit(call, net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(size)), call.token}, size)
-	} else if response := w.runReply(call); response != nil {
+	case response != nil:
 		err = w.send(call, response)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, errUnencodable) {
@@ -84,7 +89,7 @@ func (w *writer) answer(call *Call) {
 	w.failed = w.failed || err != nil
 }
 
-// runReply returns nil if there is nothing to send.
+// runReply runs a call's second phase, and returns nil if the call has no response.
 func (w *writer) runReply(call *Call) kmsg.Response {
 	ctx := w.client.Open
 	if call.route.parked {
@@ -104,9 +109,6 @@ func (w *writer) runReply(call *Call) kmsg.Response {
 		close(call.replied)
 	}
 	call.spliced, _ = response.(Spliced)
-	if w.failed || w.client.Open.Err() != nil { // an aborted connection's socket may not be closed yet
-		return nil
-	}
 	return response
 }
 

@@ -1,22 +1,17 @@
-// Package lookup finds the topics and partitions that a request names, and names the nodes that lead them.
-// The handler packages share it. It changes nothing in the broker.
+// Package lookup finds the topics and partitions that a request names, the nodes that lead them, and the rights and
+// config sources that responses show. The handler packages share it. It changes nothing in the broker.
 package lookup
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
-	"github.com/pico/pico/broker/cluster"
-	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/kafka/internal/codes"
 	"github.com/pico/pico/kafka/internal/wire"
 )
@@ -145,80 +140,4 @@ func AllNames(c *wire.Call, b *broker.Broker, who auth.Principal) ([]string, err
 // Preload is [broker.Topics.Preload] for the topics of a request.
 func Preload[T any](ctx context.Context, b *broker.Broker, asked []T, nameOf func(T) string) context.Context {
 	return b.Topics().Preload(ctx, wire.Convert(asked, nameOf))
-}
-
-// Operations returns a bit for each operation that who may do on a resource.
-func Operations(who auth.Principal, r auth.Resource) (bits int32) {
-	if r == auth.Cluster() && !who.May(auth.Describe, r) {
-		return 0
-	}
-	for _, operation := range r.Kind.Operations() {
-		if who.May(operation, r) {
-			bits |= 1 << operation
-		}
-	}
-	return bits
-}
-
-// ConfigSource returns the source to show for a config, and whether to show it as read-only. A migration's configs
-// are shown as static, so that tools which reconcile or copy a topic's configs leave them alone.
-func ConfigSource(view config.View, name string) (_ kmsg.ConfigSource, readOnly bool) {
-	if config.IsMigration(name) {
-		return kmsg.ConfigSourceStaticBrokerConfig, true
-	}
-	_, source := view.Lookup(name)
-	return kmsg.ConfigSource(source), view.Table[name].ReadOnly
-}
-
-// Endpoint is a node, and the address at which one client can reach it.
-type Endpoint struct {
-	Node int32
-	wire.Address
-}
-
-// EndpointOf returns where a client can reach node n.
-func EndpointOf(c *wire.Client, nodes *cluster.Membership, n cluster.Node) Endpoint {
-	if n.ID == nodes.ID() {
-		return Endpoint{n.ID, c.Advertised}
-	}
-	text := n.Kafka
-	if c.Internal && n.InternalKafka != "" {
-		text = n.InternalKafka
-	}
-	at, _ := wire.ParseAddress(text) // node n checked it when it started
-	return Endpoint{n.ID, at}
-}
-
-// Endpoints returns where a client can reach each live node.
-func Endpoints(c *wire.Client, nodes *cluster.Membership) []Endpoint {
-	return wire.Convert(nodes.Nodes(), func(n cluster.Node) Endpoint { return EndpointOf(c, nodes, n) })
-}
-
-// LeaderHints tells a client, in one response, where its partitions have moved (KIP-951). That saves the
-// client a back-off and a Metadata request.
-type LeaderHints struct {
-	Cluster *cluster.Membership
-	Client  *wire.Client
-	// Endpoints has the leaders that have been named so far.
-	Endpoints []Endpoint
-	waited    bool
-}
-
-// After returns the leader to name beside a partition's error, or -1 for both its id and its epoch.
-func (h *LeaderHints) After(ctx context.Context, err error, p broker.Partition) (id, epoch int32) {
-	if h.Cluster.Alone() || !errors.Is(err, core.ErrNotOwner) && !errors.Is(err, errFencedLeaderEpoch) {
-		return cluster.NoNode, NoEpoch
-	}
-	if !h.waited {
-		h.waited = true
-		h.Cluster.AwaitHandovers(ctx)
-	}
-	owner, found := p.Owner()
-	if !found {
-		return cluster.NoNode, NoEpoch
-	}
-	if at := EndpointOf(h.Client, h.Cluster, owner.Node); !slices.Contains(h.Endpoints, at) {
-		h.Endpoints = append(h.Endpoints, at)
-	}
-	return owner.ID, owner.Epoch
 }

@@ -16,7 +16,7 @@ func (d *DB) ExtentRows() int { return d.Count(`SELECT count(*) FROM extents`) }
 
 // Setting is one of a Postgres session's.
 func (d *DB) Setting(name string) (value string, err error) {
-	err = d.db.Read(context.Background(), func(s *db.Session) error { return s.Row(`SELECT current_setting($1)`, name).Scan(&value) })
+	err = d.db.Read(context.Background(), func(s *db.Session) { s.Row(`SELECT current_setting($1)`, name).Scan(&value) })
 	return value, err
 }
 
@@ -31,7 +31,7 @@ func AddressOf(url string) (address, serverName string) {
 
 // Count runs a query for one number.
 func (d *DB) Count(query string) (count int) {
-	if err := d.db.Read(context.Background(), func(s *db.Session) error { return s.Row(query).Scan(&count) }); err != nil {
+	if err := d.db.Read(context.Background(), func(s *db.Session) { s.Row(query).Scan(&count) }); err != nil {
 		panic(err)
 	}
 	return count
@@ -39,7 +39,7 @@ func (d *DB) Count(query string) (count int) {
 
 // Exec runs a statement as a write.
 func (d *DB) Exec(statement string) {
-	if err := d.db.Write(context.Background(), func(s *db.Session) error { return s.Exec(statement) }); err != nil {
+	if err := d.db.Write(context.Background(), func(s *db.Session) { s.Exec(statement) }); err != nil {
 		panic(err)
 	}
 }
@@ -49,8 +49,8 @@ func (d *DB) Exec(statement string) {
 func (d *DB) LargestCommit(failAfter int, work func()) (largest int) {
 	rows, commits := 0, 0
 	hook := func(update sqlite.PreUpdateHookFn, commit sqlite.CommitHookFn) {
-		_ = d.db.Write(context.Background(), func(s *db.Session) error {
-			return s.Raw(func(conn any) error {
+		_ = d.db.Write(context.Background(), func(s *db.Session) {
+			_ = s.Raw(func(conn any) error {
 				if hooks, isSQLite := conn.(sqlite.HookRegisterer); isSQLite {
 					hooks.RegisterPreUpdateHook(update)
 					hooks.RegisterCommitHook(commit)

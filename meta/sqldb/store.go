@@ -78,8 +78,8 @@ func (t *Store) Put(ctx context.Context, key string, parts [][]byte) error {
 		return err
 	}
 	data := append([]byte{}, bytes.Join(parts, nil)...)
-	return t.sessions.Use(ctx, func(s *db.Session) error {
-		return s.Exec(`INSERT INTO log_store (key, data) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET data = excluded.data`, key, data)
+	return t.sessions.Use(ctx, func(s *db.Session) {
+		s.Exec(`INSERT INTO log_store (key, data) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET data = excluded.data`, key, data)
 	})
 }
 
@@ -97,10 +97,11 @@ func (t *Store) Get(ctx context.Context, key string, offset, length int64) (data
 		wanted = most
 	}
 	var size int64
-	err = t.sessions.Use(ctx, func(s *db.Session) error {
-		return s.Row(`SELECT length(data), substr(data, $2, $3) FROM log_store WHERE key = $1`, key, min(offset, most)+1, wanted).Scan(&size, &data)
+	err = t.sessions.Use(ctx, func(s *db.Session) {
+		s.Row(`SELECT length(data), substr(data, $2, $3) FROM log_store WHERE key = $1`, key, min(offset, most)+1, wanted).
+			ScanOr(fs.ErrNotExist, &size, &data)
 	})
-	if err = db.IfNoRow(err, fs.ErrNotExist); err == nil && (offset > size || length > size-offset) {
+	if err == nil && (offset > size || length > size-offset) {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
@@ -117,11 +118,9 @@ func (t *Store) List(ctx context.Context, prefix string) iter.Seq2[storage.Store
 			return
 		}
 		for after := prefix; ; {
-			var page []storage.StoredObject
-			err := t.sessions.Use(ctx, func(s *db.Session) (err error) {
-				page, err = db.Collect(s, func(row db.Row, o *storage.StoredObject) error { return row.Scan(&o.Key, &o.Size) },
+			page, err := db.Get(ctx, t.sessions.Use, func(s *db.Session) []storage.StoredObject {
+				return db.Collect(s, func(row db.Row, o *storage.StoredObject) error { return row.Scan(&o.Key, &o.Size) },
 					`SELECT key, length(data) FROM log_store WHERE key > $1 ORDER BY key LIMIT $2`, after, listedPerPage)
-				return err
 			})
 			if err != nil {
 				yield(storage.StoredObject{}, err)
@@ -145,8 +144,8 @@ func (t *Store) Delete(ctx context.Context, keys []string) error {
 	if err := checkKeys(keys...); err != nil {
 		return err
 	}
-	return t.sessions.Use(ctx, func(s *db.Session) error {
-		return s.Exec(`DELETE FROM log_store WHERE key = ANY($1)`, keys)
+	return t.sessions.Use(ctx, func(s *db.Session) {
+		s.Exec(`DELETE FROM log_store WHERE key = ANY($1)`, keys)
 	})
 }
 

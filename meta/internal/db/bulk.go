@@ -22,7 +22,7 @@ const listLength = 64
 // ForList yields the statements and arguments that cover numbers, for a query with "IN (...)".
 func ForList[N ~int | ~int32 | ~int64](s *Session, numbers []N, query string, args ...any) iter.Seq2[string, []any] {
 	return func(yield func(string, []any) bool) {
-		if len(numbers) == 0 {
+		if len(numbers) == 0 || s.Failed() {
 			return
 		}
 		if s.expanded[query] == "" {
@@ -59,7 +59,10 @@ func expandList(query string, first int, isPostgres bool) string {
 // ForEach yields the statements and arguments that cover items, for a query that is written for one row.
 func ForEach[T any](s *Session, items []T, query string, arguments func(T) []any) iter.Seq2[string, []any] {
 	return func(yield func(string, []any) bool) {
-		if !s.Postgres || len(items) == 0 {
+		if len(items) == 0 || s.Failed() {
+			return
+		}
+		if !s.Postgres {
 			for _, item := range items {
 				if !yield(query, arguments(item)) {
 					return
@@ -115,38 +118,29 @@ func typeOf(argument any) string {
 	panic(fmt.Sprintf("no column has the type %T", argument))
 }
 
-// ExecAll runs the statements, and returns how many rows they changed.
-func (s *Session) ExecAll(statements iter.Seq2[string, []any]) (total int64, _ error) {
+// execAll runs the statements, and returns how many rows they changed.
+func (s *Session) execAll(statements iter.Seq2[string, []any]) (changed int64) {
 	for query, args := range statements {
-		changed, err := s.ExecCount(query, args...)
-		if err != nil {
-			return 0, err
-		}
-		total += changed
+		changed += s.Exec(query, args...)
 	}
-	return total, nil
+	return changed
 }
 
 // QueryAll calls visit on every row of the queries.
-func (s *Session) QueryAll(visit func(Row) error, queries iter.Seq2[string, []any]) error {
+func (s *Session) QueryAll(visit func(Row) error, queries iter.Seq2[string, []any]) {
 	for query, args := range queries {
-		if err := s.Query(visit, query, args...); err != nil {
-			return err
-		}
+		s.Query(visit, query, args...)
 	}
-	return nil
 }
 
-// ExecEach runs a statement for each item.
-func ExecEach[T any](s *Session, items []T, query string, arguments func(T) []any) error {
-	_, err := s.ExecAll(ForEach(s, items, query, arguments))
-	return err
+// ExecEach runs a statement for each item, and returns how many rows changed.
+func ExecEach[T any](s *Session, items []T, query string, arguments func(T) []any) int64 {
+	return s.execAll(ForEach(s, items, query, arguments))
 }
 
-// ExecList runs a statement that has "IN (...)".
-func ExecList[N ~int | ~int64](s *Session, numbers []N, query string, args ...any) error {
-	_, err := s.ExecAll(ForList(s, numbers, query, args...))
-	return err
+// ExecList runs a statement that has "IN (...)", and returns how many rows changed.
+func ExecList[N ~int | ~int64](s *Session, numbers []N, query string, args ...any) int64 {
+	return s.execAll(ForList(s, numbers, query, args...))
 }
 
 // OneArgument returns an item as the only argument of its row.

@@ -3,7 +3,7 @@
 //
 // Every write obeys these rules:
 //
-//   - If the call returns nil, all of the work is durable. If the work returns an error, none of it happens.
+//   - If the call returns nil, all of the work is durable. If the work fails, none of it happens. See [Session].
 //   - On SQLite one goroutine makes the writes, and several can share a commit. See writer.go.
 //   - On Postgres writes run concurrently, and work that loses a race runs again. So work first locks the rows that
 //     guard it, in the order that package tables gives.
@@ -30,7 +30,7 @@ import (
 )
 
 // Work is the body of a read or a write. It must not keep the session after it returns.
-type Work = func(*Session) error
+type Work = func(*Session)
 
 // Reader is the access that a read-only family of queries gets.
 type Reader interface {
@@ -85,7 +85,7 @@ func (d *Database) Snapshot(ctx context.Context, work Work) error {
 	if d.Remote() {
 		begin = beginSnapshot
 	}
-	return d.Read(ctx, func(s *Session) error { return s.transact(begin, work) })
+	return d.Read(ctx, func(s *Session) { s.Fail(s.transact(begin, work)) })
 }
 
 // Write implements [ReadWriter].
@@ -95,7 +95,7 @@ func (d *Database) Write(ctx context.Context, work Work) error {
 
 // WriteIfRoom implements [ReadWriter].
 func (d *Database) WriteIfRoom(ctx context.Context, work Work) error {
-	return d.Write(ctx, func(s *Session) error { return s.IfRoom(work) })
+	return d.Write(ctx, func(s *Session) { s.IfRoom(work) })
 }
 
 // WriteMany implements [ReadWriter].
@@ -120,7 +120,7 @@ func (d *Database) Heartbeat(ctx context.Context, work Work) error {
 
 // HeartbeatSnapshot is Snapshot on a server's connection for heartbeats.
 func (d *Database) HeartbeatSnapshot(ctx context.Context, work Work) error {
-	return d.Heartbeat(ctx, func(s *Session) error { return s.transact(beginSnapshot, work) })
+	return d.Heartbeat(ctx, func(s *Session) { s.Fail(s.transact(beginSnapshot, work)) })
 }
 
 // Listen is [postgres.Listen] on this database.
@@ -152,11 +152,10 @@ func (d *Database) counted(ctx context.Context, kind string, run func(context.Co
 		return run(ctx, work)
 	}
 	began, rejected := time.Now(), false
-	err := run(ctx, func(s *Session) error {
-		s.failed = false
-		err := work(s)
-		rejected = err != nil && !s.failed
-		return err
+	err := run(ctx, func(s *Session) {
+		s.databaseFailed = false
+		work(s)
+		rejected = s.Failed() && !s.databaseFailed
 	})
 	calls.ObserveResult(began, err != nil && !rejected && !errors.Is(err, context.Canceled), kind)
 	return err
@@ -264,7 +263,7 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (*Database, err
 	writing := newPool(f.Handle, nil, 1, Session{Now: time.Now, disk: f.Disk})
 	d.writer, d.main = startWriter(writing, f.Disk), writing
 	d.write, d.writeLong, d.confirm = d.writer.write, d.writer.writeLong, d.writer.write
-	if !f.InMemory { // where a second connection would be a second database
+	if !f.InMemory { // in memory, a second connection would be a second database
 		d.main = newPool(f.Handle, nil, readers, Session{Now: time.Now})
 	}
 	return d, nil
@@ -283,12 +282,9 @@ func (d *Database) prepare(ctx context.Context) error {
 	var random [16]byte
 	_, _ = rand.Read(random[:]) // it cannot fail
 	random[0] &= 0x7f           // so that the id, like Kafka's, never starts with a dash
-	return d.Write(ctx, func(s *Session) error {
-		err := s.Exec(`INSERT INTO cluster (only_row, id, format) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
+	return d.Write(ctx, func(s *Session) {
+		s.Exec(`INSERT INTO cluster (only_row, id, format) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
 			base64.RawURLEncoding.EncodeToString(random[:]), format)
-		if err != nil {
-			return err
-		}
-		return checkFormat(s)
+		checkFormat(s)
 	})
 }

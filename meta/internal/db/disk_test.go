@@ -31,8 +31,8 @@ func TestANearlyFullDiskAllowsChangesAndLittleGrowth(t *testing.T) {
 	disk := &smallDisk{db.Disk().Folder, vfs.Space{Free: margin * 5 / 4, Total: 12 * margin}}
 	db.Disk().Folder = disk
 	save := func(number int) error {
-		return db.WriteIfRoom(t.Context(), func(s *Session) error {
-			return s.Exec(`INSERT INTO notes VALUES ($1, $2) ON CONFLICT DO UPDATE SET text = excluded.text`, number, strings.Repeat(fmt.Sprint(number%10), 100_000))
+		return db.WriteIfRoom(t.Context(), func(s *Session) {
+			s.Exec(`INSERT INTO notes VALUES ($1, $2) ON CONFLICT DO UPDATE SET text = excluded.text`, number, strings.Repeat(fmt.Sprint(number%10), 100_000))
 		})
 	}
 
@@ -55,7 +55,7 @@ func TestANearlyFullDiskAllowsChangesAndLittleGrowth(t *testing.T) {
 
 // Count runs a query for one number.
 func (db *Database) Count(query string) (count int) {
-	if err := db.Read(context.Background(), func(s *Session) error { return s.Row(query).Scan(&count) }); err != nil {
+	if err := db.Read(context.Background(), func(s *Session) { s.Row(query).Scan(&count) }); err != nil {
 		panic(err)
 	}
 	return count
@@ -63,7 +63,7 @@ func (db *Database) Count(query string) (count int) {
 
 // Exec runs a statement as a write.
 func (db *Database) Exec(statement string) {
-	if err := db.Write(context.Background(), func(s *Session) error { return s.Exec(statement) }); err != nil {
+	if err := db.Write(context.Background(), func(s *Session) { s.Exec(statement) }); err != nil {
 		panic(err)
 	}
 }

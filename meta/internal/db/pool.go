@@ -15,6 +15,8 @@ const (
 	callTimeout = 2 * time.Minute
 	// cancelGrace lets a cancelled call finish, because interrupting it would cost the connection.
 	cancelGrace = time.Second
+	// maxRaces is how many times a write that loses a race runs again.
+	maxRaces = 5
 )
 
 var errClosed = errors.New("the database is closed")
@@ -70,17 +72,17 @@ func (p *Pool) Use(ctx context.Context, work Work) error {
 			return err
 		}
 	}
-	return work(s)
+	return s.run(work)
 }
 
 // write runs work as a transaction on a server, and runs it again if it loses a race with another transaction.
 func (p *Pool) write(ctx context.Context, work Work) error {
-	return p.Use(ctx, func(s *Session) error {
-		for races := 0; ; races++ {
-			if err := s.transact(`BEGIN`, work); !postgres.LostRace(err) || races == maxRaces {
-				return err
-			}
+	return p.Use(ctx, func(s *Session) {
+		err := s.transact(`BEGIN`, work)
+		for races := 0; postgres.LostRace(err) && races < maxRaces; races++ {
+			err = s.transact(`BEGIN`, work)
 		}
+		s.Fail(err)
 	})
 }
 

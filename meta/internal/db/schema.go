@@ -87,25 +87,24 @@ func errNewerSchema(stored, known int64) error {
 }
 
 // checkVersions accepts only this Pico's schema, for a database that is read-only and so cannot be migrated.
-func checkVersions(s *Session) error {
+func checkVersions(s *Session) {
 	var stored int64
-	err := s.Row(selectVersion).Scan(&stored)
+	err := s.run(func(s *Session) { s.Row(selectVersion).Scan(&stored) })
 	switch known := int64(len(scripts())); {
 	case err != nil:
-		return fmt.Errorf("it is not a Pico database: %w", err)
+		s.Fail(fmt.Errorf("it is not a Pico database: %w", err))
 	case stored > known:
-		return errNewerSchema(stored, known)
+		s.Fail(errNewerSchema(stored, known))
 	case stored < known:
-		return fmt.Errorf("its schema is version %d; run pico serve to migrate it to version %d first", stored, known)
+		s.Fail(fmt.Errorf("its schema is version %d; run pico serve to migrate it to version %d first", stored, known))
 	}
-	return checkFormat(s)
+	checkFormat(s)
 }
 
-func checkFormat(s *Session) error {
+func checkFormat(s *Session) {
 	var stored int
-	err := s.Row(`SELECT format FROM cluster`).Scan(&stored)
+	s.Row(`SELECT format FROM cluster`).Scan(&stored)
 	if stored > format {
-		return fmt.Errorf("its data is in format %d, and this Pico knows only %d; use a newer Pico", stored, format)
+		s.Fail(fmt.Errorf("its data is in format %d, and this Pico knows only %d; use a newer Pico", stored, format))
 	}
-	return err
 }

@@ -11,6 +11,17 @@ import (
 )
 
 // Session is one connection and its prepared statements. The set of queries is fixed, so none is ever evicted.
+//
+// Statements return no errors. The session records the first failure of the [Work] that it is running, which is a
+// statement's error or an error given to [Session.Fail], and then:
+//
+//   - It runs no more of that work's statements. They change no row and find no row, and COMMIT is never sent.
+//   - The call returns that first failure. Work may go on to mistake an empty result for a conflict, but that error is
+//     dropped. This matters because callers take a conflict to mean "nothing happened", and a database error to mean
+//     "the outcome is unknown".
+//
+// So work needs no check between statements. It must check [Session.Failed], or use [Session.Do], before it does
+// anything that a rollback cannot undo, such as calling its caller's function.
 type Session struct {
 	// Postgres is set if the dialect is Postgres's. Now is the node's clock.
 	Postgres bool
@@ -31,13 +42,32 @@ type Session struct {
 	answered bool
 	// wait is nil unless a [watchdog] guards the call.
 	wait *wait
-	// failed is set when the database fails a statement.
-	failed bool
+	// err is the first failure of the current work. databaseFailed is set if the failure was not the work's own.
+	err            error
+	databaseFailed bool
 }
 
-func (s *Session) note(err error) error {
-	s.failed = s.failed || err != nil
-	return err
+// Fail makes err the result of the work, unless err is nil or the work has already failed.
+func (s *Session) Fail(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
+// Failed reports whether the work has failed.
+func (s *Session) Failed() bool { return s.err != nil }
+
+// Do runs a step that is not a statement, unless the work has failed. The step's error fails the work.
+func (s *Session) Do(step func() error) {
+	if !s.Failed() {
+		s.Fail(step())
+	}
+}
+
+// note records a result of the database.
+func (s *Session) note(err error) {
+	s.databaseFailed = s.databaseFailed || err != nil
+	s.Fail(err)
 }
 
 func (s *Session) connect(ctx context.Context, handle *sql.DB) (err error) {
@@ -63,148 +93,171 @@ func (s *Session) abandon() {
 	}
 }
 
-// prepared returns the prepared statement, and tells the watchdog that a response is now expected.
-func (s *Session) prepared(query string) (*sql.Stmt, error) {
-	s.wait.begin()
-	if statement := s.statements[query]; statement != nil {
-		return statement, nil
+// prepared returns the prepared statement, or nil if the work has failed. It tells the watchdog to expect a response.
+func (s *Session) prepared(query string) *sql.Stmt {
+	if s.Failed() {
+		return nil
 	}
-	statement, err := s.conn.PrepareContext(s.ctx, query)
-	if err == nil {
+	s.wait.begin()
+	if s.statements[query] == nil {
+		statement, err := s.conn.PrepareContext(s.ctx, query) //nolint:sqlclosecheck // the pool closes it
+		if err != nil {
+			s.note(err)
+			return nil
+		}
 		s.statements[query] = statement
 	}
-	return statement, s.note(err)
+	return s.statements[query]
 }
 
-// Exec runs a statement.
-func (s *Session) Exec(query string, args ...any) error { return s.ExecOr(nil, query, args...) }
-
-// ExecOr runs a statement, and returns none if it changed no row.
-func (s *Session) ExecOr(none error, query string, args ...any) error {
-	if changed, err := s.ExecCount(query, args...); err != nil || changed > 0 {
-		return err
-	}
-	return none
-}
-
-// ExecCount runs a statement, and returns how many rows it changed.
-func (s *Session) ExecCount(query string, args ...any) (int64, error) {
+// Exec runs a statement, and returns how many rows it changed.
+func (s *Session) Exec(query string, args ...any) (changed int64) {
 	defer s.wait.end()
-	statement, err := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
-	if err != nil {
-		return 0, err
+	statement := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
+	if statement == nil {
+		return 0
 	}
 	result, err := statement.ExecContext(s.ctx, args...)
-	if s.note(err) != nil {
-		return 0, err
+	if err == nil {
+		s.answered = true
+		changed, err = result.RowsAffected()
 	}
-	s.answered = true
-	return result.RowsAffected()
+	s.note(err)
+	return changed
+}
+
+// ExecOr runs a statement, and fails with none if it changed no row.
+func (s *Session) ExecOr(none error, query string, args ...any) {
+	if s.Exec(query, args...) == 0 {
+		s.Fail(none)
+	}
 }
 
 // Lock locks the rows that a query selects, in the query's order. Readers and foreign keys are not blocked. It does
 // nothing on SQLite, which has only one writer.
-func (s *Session) Lock(query string, args ...any) error {
-	if !s.Postgres {
-		return nil
+func (s *Session) Lock(query string, args ...any) {
+	if s.Postgres {
+		s.Exec(query+` FOR NO KEY UPDATE`, args...)
 	}
-	return s.Exec(query+` FOR NO KEY UPDATE`, args...)
 }
 
 // Row is a row of a result.
 type Row interface{ Scan(dest ...any) error }
 
-type failedRow struct{ err error }
+// ErrEnough is what a visitor returns to end a query early. It is not a failure.
+var ErrEnough = errors.New("no more rows are needed")
 
-func (r failedRow) Scan(...any) error { return r.err }
-
-// Row runs a query for one row. The caller must call Scan, which returns [sql.ErrNoRows] if there is none.
-func (s *Session) Row(query string, args ...any) Row {
-	statement, err := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
-	if err != nil {
-		return failedRow{err}
-	}
-	row := statement.QueryRowContext(s.ctx, args...)
-	s.answered = s.note(row.Err()) == nil || s.answered
-	return row
-}
-
-// Query runs a query, and calls visit on every row.
-func (s *Session) Query(visit func(Row) error, query string, args ...any) error {
+// Query runs a query, and calls visit on every row. An error from visit fails the work.
+func (s *Session) Query(visit func(Row) error, query string, args ...any) {
 	defer s.wait.end()
-	statement, err := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
-	if err != nil {
-		return err
+	statement := s.prepared(query) //nolint:sqlclosecheck // the pool closes it
+	if statement == nil {
+		return
 	}
 	rows, err := statement.QueryContext(s.ctx, args...)
-	if s.note(err) != nil {
-		return err
+	if err != nil {
+		s.note(err)
+		return
 	}
 	defer func() { _ = rows.Close() }()
 	s.answered = true
 	for rows.Next() {
 		if err := visit(rows); err != nil {
-			return err
+			if !errors.Is(err, ErrEnough) {
+				s.Fail(err)
+			}
+			return
 		}
 		s.wait.begin()
 	}
-	return s.note(rows.Err())
+	s.note(rows.Err())
 }
 
-// ExecSeries runs statements that take the same arguments, and stops at the first error.
-func (s *Session) ExecSeries(statements []string, args ...any) error {
-	for _, statement := range statements {
-		if err := s.Exec(statement, args...); err != nil {
-			return err
-		}
+// RowQuery is a query for at most one row. It runs when it is scanned.
+type RowQuery struct {
+	s     *Session
+	query string
+	args  []any
+}
+
+// Row returns a query for at most one row.
+func (s *Session) Row(query string, args ...any) RowQuery { return RowQuery{s, query, args} }
+
+// Find scans the row, and reports whether there is a row and the work has not failed.
+func (q RowQuery) Find(dest ...any) (found bool) {
+	q.s.Query(func(row Row) error {
+		found = true
+		return row.Scan(dest...)
+	}, q.query, q.args...)
+	return found && !q.s.Failed()
+}
+
+// ScanOr scans the row, and fails with none if there is no row.
+func (q RowQuery) ScanOr(none error, dest ...any) {
+	if found := q.Find(dest...); !found {
+		q.s.Fail(none)
 	}
-	return nil
+}
+
+// Scan scans a row that must exist.
+func (q RowQuery) Scan(dest ...any) { q.ScanOr(sql.ErrNoRows, dest...) }
+
+// run runs work as if nothing had failed before it, and returns its first failure. That does not fail the enclosing work.
+func (s *Session) run(work Work) error {
+	enclosing := s.err
+	defer func() { s.err = enclosing }()
+	s.err = nil
+	work(s)
+	return s.err
+}
+
+// runStatement is run for one statement.
+func (s *Session) runStatement(query string) error {
+	return s.run(func(s *Session) { s.Exec(query) })
 }
 
 func (s *Session) transact(begin string, work Work) error {
-	if err := s.Exec(begin); err != nil {
+	if err := s.runStatement(begin); err != nil {
 		return err
 	}
-	err := work(s)
-	if err == nil {
-		err = s.Exec(`COMMIT`)
-	}
+	err := s.run(func(s *Session) {
+		work(s)
+		s.Exec(`COMMIT`) // skipped, like any statement, if work has failed
+	})
 	if err != nil {
-		_ = s.Exec(`ROLLBACK`) // some errors have rolled back already
+		_ = s.runStatement(`ROLLBACK`) // some errors have rolled back already
 	}
 	return err
 }
 
-// IfRoom runs work, and returns ENOSPC if work has grown a SQLite file by more than its disk has room for. Work that
+// IfRoom runs work, and fails with ENOSPC if work has grown a SQLite file by more than its disk has room for. Work that
 // needs no new page, for example because it reuses the pages of deleted rows, always passes.
-func (s *Session) IfRoom(work Work) error {
+func (s *Session) IfRoom(work Work) {
 	const farFromFull = 12 // with this many margins free, growth is not worth measuring
 	if s.disk == nil || !s.disk.HasLessFree(farFromFull) {
-		return work(s)
+		work(s)
+		return
 	}
 	const selectSize = `SELECT page_count * page_size FROM pragma_page_count, pragma_page_size`
 	var before, after int64
-	if err := s.Row(selectSize).Scan(&before); err != nil {
-		return err
+	s.Row(selectSize).Scan(&before)
+	work(s)
+	s.Row(selectSize).Scan(&after)
+	if !s.Failed() && after != before {
+		s.Fail(s.disk.Allow(before, after))
 	}
-	if err := work(s); err != nil {
-		return err
-	}
-	if err := s.Row(selectSize).Scan(&after); err != nil || after == before {
-		return err
-	}
-	return s.disk.Allow(before, after)
 }
 
 // Raw lends the driver's connection, so that a test can install SQLite's hooks.
 func (s *Session) Raw(use func(driverConn any) error) error { return s.conn.Raw(use) }
 
-// Collect runs a query, and returns what scan makes of each row.
-func Collect[T any](s *Session, scan func(Row, *T) error, query string, args ...any) (all []T, _ error) {
-	if err := s.Query(AppendTo(&all, scan), query, args...); err != nil {
-		return nil, err
+// Collect runs a query, and returns what scan makes of each row. It returns nil if the work has failed.
+func Collect[T any](s *Session, scan func(Row, *T) error, query string, args ...any) (all []T) {
+	s.Query(AppendTo(&all, scan), query, args...)
+	if s.Failed() {
+		return nil
 	}
-	return all, nil
+	return all
 }
 
 // AppendTo returns a visitor that scans each row into a new element of all.
@@ -226,18 +279,17 @@ func PutInto[K comparable, V any](m map[K]V) func(Row) error {
 	}
 }
 
-// Get returns the result of work, which call runs. call is a method such as [Reader.Read] or [ReadWriter.Write].
-func Get[T any](ctx context.Context, call func(context.Context, Work) error, work func(*Session) (T, error)) (result T, err error) {
-	err = call(ctx, func(s *Session) error {
-		result, err = work(s)
-		return err
-	})
-	return result, err
+// Get returns the result of work, or the zero value with an error. call is a method such as [Reader.Read].
+func Get[T any](ctx context.Context, call func(context.Context, Work) error, work func(*Session) T) (result T, _ error) {
+	if err := call(ctx, func(s *Session) { result = work(s) }); err != nil {
+		return *new(T), err
+	}
+	return result, nil
 }
 
 // List is [Collect] in a read of its own.
 func List[T any](ctx context.Context, r Reader, scan func(Row, *T) error, query string, args ...any) ([]T, error) {
-	return Get(ctx, r.Read, func(s *Session) ([]T, error) { return Collect(s, scan, query, args...) })
+	return Get(ctx, r.Read, func(s *Session) []T { return Collect(s, scan, query, args...) })
 }
 
 // ScanValue scans a row of one column.
@@ -251,13 +303,5 @@ func (m *Millis) Scan(value any) error {
 	var count sql.NullInt64
 	err := count.Scan(value)
 	*m = Millis(time.Duration(count.Int64) * time.Millisecond)
-	return err
-}
-
-// IfNoRow returns none if a query found no row.
-func IfNoRow(err, none error) error {
-	if errors.Is(err, sql.ErrNoRows) {
-		return none
-	}
 	return err
 }

@@ -13,8 +13,8 @@ import (
 
 // backUp does what the sqlite3 command's .backup does.
 func backUp(ctx context.Context, db *Database, path string) error {
-	return db.Read(ctx, func(s *Session) error {
-		return s.Raw(func(conn any) error {
+	return db.Read(ctx, func(s *Session) {
+		s.Fail(s.Raw(func(conn any) error {
 			backup, err := conn.(interface {
 				NewBackup(string) (*sqlite.Backup, error)
 			}).NewBackup(path)
@@ -23,7 +23,7 @@ func backUp(ctx context.Context, db *Database, path string) error {
 			}
 			_, err = backup.Step(-1)
 			return errors.Join(err, backup.Finish())
-		})
+		}))
 	})
 }
 

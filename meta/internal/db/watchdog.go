@@ -98,7 +98,7 @@ func (d *watchdog) guard(ctx context.Context, s *Session, work Work) error {
 		}
 	}).Stop()
 	s.ctx, s.wait = ctx, w
-	err := work(s)
+	err := s.run(work)
 	if err != nil && errors.Is(context.Cause(ctx), errHung) {
 		return errHung
 	}
@@ -128,6 +128,7 @@ func (d *watchdog) isAtWork(process string) bool {
 	if process == "" {
 		return false
 	}
+	// A probe that fails finds no process at work.
 	answer, _, _ := d.probes.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 		defer cancel()
@@ -138,7 +139,7 @@ func (d *watchdog) isAtWork(process string) bool {
 		defer s.abandon()
 		return Collect(s, ScanValue[string], `
 			SELECT `+postgres.BackendName+` FROM pg_stat_activity WHERE usename = session_user
-				AND (state = 'active' AND wait_event_type IS DISTINCT FROM 'Client' OR state_change > clock_timestamp() - INTERVAL '1 second')`)
+				AND (state = 'active' AND wait_event_type IS DISTINCT FROM 'Client' OR state_change > clock_timestamp() - INTERVAL '1 second')`), nil
 	})
 	working, _ := answer.([]string)
 	return slices.Contains(working, process)

@@ -58,13 +58,10 @@ func (s fakeStatement) ExecContext(ctx context.Context, _ []driver.NamedValue) (
 }
 
 func runOn(ctx context.Context, p *Pool, statements ...string) error {
-	return p.Use(ctx, func(s *Session) error {
+	return p.Use(ctx, func(s *Session) {
 		for _, statement := range statements {
-			if err := s.Exec(statement); err != nil {
-				return err
-			}
+			s.Exec(statement)
 		}
-		return nil
 	})
 }
 

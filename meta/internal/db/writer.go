@@ -12,7 +12,6 @@ import (
 const (
 	// maxSharedWrites bounds the writes that share one commit.
 	maxSharedWrites = 256
-	maxRaces        = 5
 	// followUp is how long a delayed client connection takes to make its next write.
 	followUp = 3 * time.Millisecond
 )
@@ -117,19 +116,17 @@ func (w *writer) gather(writes ...*write) []*write {
 }
 
 func (w *writer) commit(writes []*write) {
-	err := w.pool.Use(context.Background(), func(s *Session) error {
-		w.checkDisk(s)
-		if len(writes) == 1 {
-			return s.transact(`BEGIN IMMEDIATE`, writes[0].work)
-		}
-		return s.transact(`BEGIN IMMEDIATE`, func(s *Session) error {
+	work := writes[0].work
+	if len(writes) > 1 {
+		work = func(s *Session) {
 			for _, one := range writes {
-				if err := one.isolate(s); err != nil {
-					return err
-				}
+				one.isolate(s)
 			}
-			return nil
-		})
+		}
+	}
+	err := w.pool.Use(context.Background(), func(s *Session) {
+		w.checkDisk(s)
+		s.Fail(s.transact(`BEGIN IMMEDIATE`, work))
 	})
 	for _, one := range writes {
 		// A write's own rejection may depend on another write in the commit, so a failed commit overrides it.
@@ -138,32 +135,34 @@ func (w *writer) commit(writes []*write) {
 	}
 }
 
-// isolate runs the write in a savepoint, so that its failure undoes only its own changes. It returns an error only if
+// isolate runs the write in a savepoint, so that its failure undoes only its own changes. It fails the session only if
 // the whole transaction is lost.
-func (w *write) isolate(s *Session) error {
-	if err := s.Exec(`SAVEPOINT one_write`); err != nil {
-		return err
+func (w *write) isolate(s *Session) {
+	s.Exec(`SAVEPOINT one_write`)
+	if s.Failed() {
+		return
 	}
-	w.err = w.work(s)
+	w.err = s.run(w.work)
 	if w.err != nil {
-		if err := s.Exec(`ROLLBACK TO SAVEPOINT one_write`); err != nil {
+		if err := s.runStatement(`ROLLBACK TO SAVEPOINT one_write`); err != nil {
 			// The error is not wrapped, or the other writes would mistake it for their own.
-			return errors.New("another write in the same commit failed: " + w.err.Error())
+			s.Fail(errors.New("another write in the same commit failed: " + w.err.Error()))
 		}
 	}
-	return s.Exec(`RELEASE SAVEPOINT one_write`)
+	s.Exec(`RELEASE SAVEPOINT one_write`)
 }
 
 // writeWithoutCascades bypasses the queues, because foreign keys cannot be turned off inside a transaction.
 func (w *writer) writeWithoutCascades(ctx context.Context, work Work) error {
-	return w.pool.Use(ctx, func(s *Session) error {
+	return w.pool.Use(ctx, func(s *Session) {
 		w.checkDisk(s)
 		if _, err := s.conn.ExecContext(s.ctx, `PRAGMA foreign_keys = OFF`); err != nil {
-			return err
+			s.Fail(err)
+			return
 		}
 		err := s.transact(`BEGIN IMMEDIATE`, work)
 		_, restoreErr := s.conn.ExecContext(s.ctx, `PRAGMA foreign_keys = ON`)
-		return errors.Join(err, restoreErr)
+		s.Fail(errors.Join(err, restoreErr))
 	})
 }
 
@@ -175,7 +174,7 @@ func (w *writer) checkDisk(s *Session) {
 	}
 	w.disk.Measure()
 	if w.disk.HasLessFree(2) {
-		_ = s.Exec(`PRAGMA wal_checkpoint(PASSIVE)`) // if this fails, the commit may still fit
+		_ = s.runStatement(`PRAGMA wal_checkpoint(PASSIVE)`) // if this fails, the commit may still fit
 		w.disk.Measure()
 	}
 }

@@ -17,10 +17,9 @@ func TestWritesThatFollowEachOtherAllGoBetweenTwoLongOnes(t *testing.T) {
 		defer db.Close()
 		order := make(chan string, 100)
 		write := func(queue chan *write, name string, takes time.Duration) {
-			_ = db.writer.submit(t.Context(), queue, func(*Session) error {
+			_ = db.writer.submit(t.Context(), queue, func(*Session) {
 				time.Sleep(takes)
 				order <- name
-				return nil
 			})
 		}
 		for range 2 {

@@ -1,6 +1,7 @@
 // Package tables has the SQL that several families of queries share. Each package below it implements one interface of
 // the engine or the broker, in SQL that both SQLite and Postgres run, and reaches the database only through package
-// db's interfaces. The comments of the interface are the contract of its methods.
+// db's interfaces. The comments of the interface are the contract of its methods. Statements are not checked one by
+// one, because [db.Session] keeps the first failure and skips the statements after it.
 //
 // To avoid deadlocks on Postgres, every write takes its locks in this order: log, shard, transaction, groups, the
 // stream counter, topic, streams, objects, the change counter. Rows of one table are locked in key order.
@@ -23,10 +24,10 @@ import (
 const RowsPerCommit = 4096
 
 // NextNumbers takes count numbers from a counter, and returns the first. It locks the counter's row.
-func NextNumbers(s *db.Session, kind string, count int64) (first int64, err error) {
+func NextNumbers(s *db.Session, kind string, count int64) (first int64) {
 	var last int64
-	err = s.Row(`UPDATE counters SET last = last + $2 WHERE name = $1 RETURNING last`, kind, count).Scan(&last)
-	return last - count + 1, err
+	s.Row(`UPDATE counters SET last = last + $2 WHERE name = $1 RETURNING last`, kind, count).Scan(&last)
+	return last - count + 1
 }
 
 // ProducerLeap returns a random jump for the producer id counter. An id has room for two thousand such jumps.
@@ -42,14 +43,11 @@ func OwnerOf(stream string) string {
 func OwnsObject() string { return OwnerOf("first_stream") + ` = $1` }
 
 // ChangeLayout raises the layout's version. In the lock order it comes after a log and before a shard.
-func ChangeLayout(s *db.Session) error {
-	_, err := NextNumbers(s, "layout", 1)
-	return err
-}
+func ChangeLayout(s *db.Session) { NextNumbers(s, "layout", 1) }
 
-// CheckLease locks a shard's row, and returns ErrFenced unless the lease is current and its log is live.
-func CheckLease(s *db.Session, lease catalog.Lease) error {
-	return s.ExecOr(catalog.ErrFenced, `
+// CheckLease locks a shard's row, and fails with ErrFenced unless the lease is current and its log is live.
+func CheckLease(s *db.Session, lease catalog.Lease) {
+	s.ExecOr(catalog.ErrFenced, `
 		UPDATE shards SET epoch = epoch
 		WHERE number = $1 AND epoch = $2 AND owner IN (SELECT number FROM logs WHERE state = 'live')`,
 		lease.Shard, lease.Epoch)
@@ -67,11 +65,10 @@ func ScanLog(row db.Row, l *catalog.Log) error {
 }
 
 // LockStreams locks the streams' rows, which also guards their extents.
-func LockStreams(s *db.Session, ids []catalog.StreamID) error {
-	if !s.Postgres {
-		return nil
+func LockStreams(s *db.Session, ids []catalog.StreamID) {
+	if s.Postgres {
+		db.ExecList(s, ids, `SELECT FROM streams WHERE number IN (...) ORDER BY number FOR NO KEY UPDATE`)
 	}
-	return db.ExecList(s, ids, `SELECT FROM streams WHERE number IN (...) ORDER BY number FOR NO KEY UPDATE`)
 }
 
 // MarkForPruning returns the statement that queues the streams that meet a condition for PruneExtents. The caller has
@@ -99,14 +96,12 @@ func EncodePolicy(p catalog.Policy) PolicyColumns {
 	return PolicyColumns{string(text), sql.NullInt64{Int64: min(catalog.UpkeepDelay(p), MaxUpkeepDelay), Valid: true}, p.Compaction != nil}
 }
 
-// SetPolicy sets the policy of the streams that meet a condition, whose $1 is number, and makes them due.
-// It returns none if there is no such stream.
-func SetPolicy(s *db.Session, condition string, number int64, columns PolicyColumns, none error) error {
-	if err := s.Lock(`SELECT FROM streams WHERE `+condition+` ORDER BY number`, number); err != nil {
-		return err
-	}
-	return s.ExecOr(none, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition,
-		number, columns.Text, columns.UpkeepDelay, columns.Compacted)
+// SetPolicy sets the policy of the streams that meet a condition, whose $1 is number, and makes them due. It reports
+// whether there is such a stream.
+func SetPolicy(s *db.Session, condition string, number int64, columns PolicyColumns) (found bool) {
+	s.Lock(`SELECT FROM streams WHERE `+condition+` ORDER BY number`, number)
+	return s.Exec(`UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 WHERE `+condition,
+		number, columns.Text, columns.UpkeepDelay, columns.Compacted) > 0
 }
 
 // DecodeConfigs parses a column of configs.
@@ -124,18 +119,13 @@ const keptChanges = 10_000
 
 // PublishChange adds a change to the feed that other nodes read, if the database can have other nodes. It must come
 // last in its transaction: the counter's lock is what puts the numbers in commit order.
-func PublishChange(s *db.Session, c broker.Change) error {
+func PublishChange(s *db.Session, c broker.Change) {
 	if !s.Postgres {
-		return nil
+		return
 	}
-	number, err := NextNumbers(s, "change", 1)
-	if err == nil {
-		err = s.Exec(`INSERT INTO changes (number, topic_id, topic, streams) VALUES ($1, $2, $3, $4)`, number, c.TopicID[:], c.Topic, JSONArray(c.Deleted))
-	}
-	if err == nil {
-		err = s.Exec(`DELETE FROM changes WHERE number = $1`, number-keptChanges)
-	}
-	return err
+	number := NextNumbers(s, "change", 1)
+	s.Exec(`INSERT INTO changes (number, topic_id, topic, streams) VALUES ($1, $2, $3, $4)`, number, c.TopicID[:], c.Topic, JSONArray(c.Deleted))
+	s.Exec(`DELETE FROM changes WHERE number = $1`, number-keptChanges)
 }
 
 // JSONArray encodes items as a JSON array, never as null.

@@ -30,21 +30,18 @@ const selectSettings = `
 	SELECT coalesce((SELECT value FROM access_settings WHERE name = $1), ''), coalesce((SELECT value FROM access_settings WHERE name = $2), '')`
 
 func (a access) Version(ctx context.Context) (version int64, err error) {
-	err = a.db.Read(ctx, func(s *db.Session) error { return s.Row(selectAccessVersion).Scan(&version) })
+	err = a.db.Read(ctx, func(s *db.Session) { s.Row(selectAccessVersion).Scan(&version) })
 	return version, err
 }
 
 func (a access) Load(ctx context.Context) (t auth.Tables, version int64, err error) {
-	err = a.db.Snapshot(ctx, func(s *db.Session) error {
-		t = auth.Tables{}
-		return cmp.Or(
-			s.Row(selectAccessVersion).Scan(&version),
-			s.Query(db.AppendTo(&t.ACLs, scanACL), `SELECT kind, name, pattern, principal, host, operation, permission, origin FROM acls`),
-			s.Query(db.AppendTo(&t.Users, scanUser), `SELECT name, mechanism, verifier FROM users ORDER BY name, mechanism`),
-			s.Query(db.AppendTo(&t.Tokens, scanToken), `SELECT id, issuer, created, expires, hash, sha256, sha512 FROM tokens`),
-			s.Query(db.AppendTo(&t.Quotas, scanQuota), `SELECT entity, limits FROM quotas`),
-			s.Row(selectSettings, authSetting, clientNameSetting).Scan(&t.Settings.Auth, &t.Settings.ClientName),
-		)
+	err = a.db.Snapshot(ctx, func(s *db.Session) {
+		s.Row(selectAccessVersion).Scan(&version)
+		t.ACLs = db.Collect(s, scanACL, `SELECT kind, name, pattern, principal, host, operation, permission, origin FROM acls`)
+		t.Users = db.Collect(s, scanUser, `SELECT name, mechanism, verifier FROM users ORDER BY name, mechanism`)
+		t.Tokens = db.Collect(s, scanToken, `SELECT id, issuer, created, expires, hash, sha256, sha512 FROM tokens`)
+		t.Quotas = db.Collect(s, scanQuota, `SELECT entity, limits FROM quotas`)
+		s.Row(selectSettings, authSetting, clientNameSetting).Scan(&t.Settings.Auth, &t.Settings.ClientName)
 	})
 	return t, version, err
 }
@@ -100,58 +97,50 @@ func scanQuota(row db.Row, q *auth.Quota) error {
 }
 
 func (a access) Apply(ctx context.Context, version int64, drop, add auth.Tables) error {
-	return a.db.Write(ctx, func(s *db.Session) error {
-		next, err := tables.NextNumbers(s, "access", 1)
-		if err != nil || next != version+1 {
-			return cmp.Or(err, auth.ErrStaleVersion)
+	return a.db.Write(ctx, func(s *db.Session) {
+		if next := tables.NextNumbers(s, "access", 1); next != version+1 {
+			s.Fail(auth.ErrStaleVersion)
 		}
-		if err := applyChanges(s, drop, add); err != nil {
-			return err
-		}
-		return tables.PublishChange(s, broker.Change{})
+		applyChanges(s, drop, add)
+		tables.PublishChange(s, broker.Change{})
 	})
 }
 
-func applyChanges(s *db.Session, drop, add auth.Tables) (err error) {
-	run := func(query string, args ...any) {
-		if err == nil {
-			err = s.Exec(query, args...)
-		}
-	}
+func applyChanges(s *db.Session, drop, add auth.Tables) {
 	for _, a := range drop.ACLs {
-		run(`DELETE FROM acls WHERE key = $1`, aclKey(a))
+		s.Exec(`DELETE FROM acls WHERE key = $1`, aclKey(a))
 	}
 	for _, u := range drop.Users {
-		run(`DELETE FROM users WHERE name = $1 AND mechanism = $2`, u.Name, int(u.Mechanism))
+		s.Exec(`DELETE FROM users WHERE name = $1 AND mechanism = $2`, u.Name, int(u.Mechanism))
 	}
 	for _, t := range drop.Tokens {
-		run(`DELETE FROM tokens WHERE id = $1`, t.ID)
+		s.Exec(`DELETE FROM tokens WHERE id = $1`, t.ID)
 	}
 	for _, q := range drop.Quotas {
-		run(`DELETE FROM quotas WHERE key = $1`, keyOf(jsonText(q.Entity)))
+		s.Exec(`DELETE FROM quotas WHERE key = $1`, keyOf(jsonText(q.Entity)))
 	}
 	for _, a := range add.ACLs {
-		run(`INSERT INTO acls (key, kind, name, pattern, principal, host, operation, permission, origin) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		s.Exec(`
+			INSERT INTO acls (key, kind, name, pattern, principal, host, operation, permission, origin) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
 			aclKey(a), int(a.Kind), a.Name, int(a.Pattern), a.Principal, a.Host, int(a.Operation), int(a.Permission), int(a.Origin))
 	}
 	for _, u := range add.Users {
-		run(`INSERT INTO users (name, mechanism, verifier) VALUES ($1, $2, $3)`, u.Name, int(u.Mechanism), jsonText(u.Verifier))
+		s.Exec(`INSERT INTO users (name, mechanism, verifier) VALUES ($1, $2, $3)`, u.Name, int(u.Mechanism), jsonText(u.Verifier))
 	}
 	for _, t := range add.Tokens {
-		run(`INSERT INTO tokens (id, issuer, created, expires, hash, sha256, sha512) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+		s.Exec(`INSERT INTO tokens (id, issuer, created, expires, hash, sha256, sha512) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
 			t.ID, t.Issuer, t.Created.UnixMilli(), max(t.Expires.UnixMilli(), 0), t.Hash, jsonText(t.SHA256), jsonText(t.SHA512))
 	}
 	for _, q := range add.Quotas {
-		run(`INSERT INTO quotas (key, entity, limits) VALUES ($1, $2, $3)`, keyOf(jsonText(q.Entity)), jsonText(q.Entity), jsonText(q.Values))
+		s.Exec(`INSERT INTO quotas (key, entity, limits) VALUES ($1, $2, $3)`, keyOf(jsonText(q.Entity)), jsonText(q.Entity), jsonText(q.Values))
 	}
 	set := func(name, value string) {
 		if value != "" {
-			run(`INSERT INTO access_settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2`, name, value)
+			s.Exec(`INSERT INTO access_settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2`, name, value)
 		}
 	}
 	set(authSetting, add.Settings.Auth)
 	set(clientNameSetting, add.Settings.ClientName)
-	return err
 }
 
 // aclKey separates the fields with a byte that no field can contain.

@@ -8,8 +8,6 @@ package enginesql
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
 
 	"github.com/pico/pico/engine/catalog"
@@ -36,68 +34,47 @@ func New(d Database, finishDefaults func(context.Context) error) catalog.Catalog
 
 const keptStamps = 256
 
-func (c engineCatalog) Cluster(ctx context.Context) (cluster catalog.Cluster, err error) {
-	err = c.db.Snapshot(ctx, func(s *db.Session) error {
-		err := s.Row(`
+func (c engineCatalog) Cluster(ctx context.Context) (catalog.Cluster, error) {
+	return db.Get(ctx, c.db.Snapshot, func(s *db.Session) (cluster catalog.Cluster) {
+		s.Row(`
 			SELECT id, (SELECT last FROM counters WHERE name = 'log'), (SELECT last FROM counters WHERE name = 'stream')
 			FROM cluster`).Scan(&cluster.ID, &cluster.LastLog, &cluster.LastStream)
-		if err != nil {
-			return err
-		}
-		cluster.Stamps, err = db.Collect(s, func(row db.Row, m *catalog.Stamp) error {
-			return row.Scan(&m.Number, &m.Token)
-		}, `SELECT number, token FROM markers ORDER BY number`)
-		return err
+		cluster.Stamps = db.Collect(s, func(row db.Row, m *catalog.Stamp) error { return row.Scan(&m.Number, &m.Token) },
+			`SELECT number, token FROM markers ORDER BY number`)
+		return cluster
 	})
-	return cluster, err
 }
 
 func (c engineCatalog) IssueStamp(ctx context.Context, token string, stored int64) (catalog.Stamp, error) {
-	m := catalog.Stamp{Token: token}
-	err := c.db.Write(ctx, func(s *db.Session) (err error) {
-		if m.Number, err = tables.NextNumbers(s, "marker", 1); err != nil {
-			return err
-		}
-		if err = s.Exec(`INSERT INTO markers (number, token) VALUES ($1, $2)`, m.Number, token); err != nil {
-			return err
-		}
-		return s.Exec(`DELETE FROM markers WHERE number <= $1`, stored-keptStamps)
+	return db.Get(ctx, c.db.Write, func(s *db.Session) catalog.Stamp {
+		number := tables.NextNumbers(s, "marker", 1)
+		s.Exec(`INSERT INTO markers (number, token) VALUES ($1, $2)`, number, token)
+		s.Exec(`DELETE FROM markers WHERE number <= $1`, stored-keptStamps)
+		return catalog.Stamp{Number: number, Token: token}
 	})
-	return m, err
 }
 
 func (c engineCatalog) NameCluster(ctx context.Context, id string) error {
-	return c.db.Write(ctx, func(s *db.Session) error {
-		nextStamp, err := tables.NextNumbers(s, "marker", 0)
-		if err != nil {
-			return err
-		}
+	return c.db.Write(ctx, func(s *db.Session) {
+		nextStamp := tables.NextNumbers(s, "marker", 0)
 		var has string
-		if err := s.Row(`UPDATE cluster SET id = CASE WHEN $2 THEN $1 ELSE id END RETURNING id`, id, nextStamp == 1).Scan(&has); err != nil || has == id {
-			return err
+		s.Row(`UPDATE cluster SET id = CASE WHEN $2 THEN $1 ELSE id END RETURNING id`, id, nextStamp == 1).Scan(&has)
+		if has != id {
+			s.Fail(fmt.Errorf("the database belongs to cluster %q; use that cluster id, or another database", has))
 		}
-		return fmt.Errorf("the database belongs to cluster %q; use that cluster id, or another database", has)
 	})
 }
 
 func (c engineCatalog) OpenLog(ctx context.Context, l catalog.Log) (catalog.Log, error) {
-	opened := catalog.Log{ID: l.ID, Node: l.Node, Location: l.Location, Form: l.Form, State: catalog.LogLive}
-	err := c.db.Write(ctx, func(s *db.Session) (err error) {
-		if opened.Number, err = tables.NextNumbers(s, "log", 1); err != nil {
-			return err
-		}
-		err = s.Exec(`
+	return db.Get(ctx, c.db.Write, func(s *db.Session) catalog.Log {
+		number := tables.NextNumbers(s, "log", 1)
+		s.Exec(`
 			INSERT INTO logs (number, id, node, location, form, state, checkpoint) VALUES ($1, $2, $3, $4, $5, 'live', 0)`,
-			opened.Number, l.ID, l.Node, l.Location, string(l.Form))
-		if err != nil {
-			return err
-		}
-		if err = s.Exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, opened.Number); err != nil {
-			return err
-		}
-		return tables.ChangeLayout(s)
+			number, l.ID, l.Node, l.Location, string(l.Form))
+		s.Exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, number)
+		tables.ChangeLayout(s)
+		return catalog.Log{Number: number, ID: l.ID, Node: l.Node, Location: l.Location, Form: l.Form, State: catalog.LogLive}
 	})
-	return opened, err
 }
 
 func (c engineCatalog) Logs(ctx context.Context) ([]catalog.Log, error) {
@@ -105,86 +82,66 @@ func (c engineCatalog) Logs(ctx context.Context) ([]catalog.Log, error) {
 }
 
 // lockLog locks and reads a log's row. A log with no row has been recovered and then deleted.
-func lockLog(s *db.Session, log int64) (state catalog.LogState, checkpoint int64, err error) {
-	err = s.Row(`UPDATE logs SET state = state WHERE number = $1 RETURNING state, checkpoint`, log).Scan(&state, &checkpoint)
-	if errors.Is(err, sql.ErrNoRows) {
-		return catalog.LogRecovered, -1, nil
-	}
-	return state, checkpoint, err
+func lockLog(s *db.Session, log int64) (state catalog.LogState, checkpoint int64) {
+	state, checkpoint = catalog.LogRecovered, -1
+	s.Row(`UPDATE logs SET state = state WHERE number = $1 RETURNING state, checkpoint`, log).Find(&state, &checkpoint)
+	return state, checkpoint
 }
 
-func lockLiveLog(s *db.Session, log int64) error {
-	state, _, err := lockLog(s, log)
-	if err == nil && state != catalog.LogLive {
-		return catalog.ErrFenced
+// lockLiveLog locks a log's row, and fails with ErrFenced unless the log is live.
+func lockLiveLog(s *db.Session, log int64) {
+	if state, _ := lockLog(s, log); state != catalog.LogLive {
+		s.Fail(catalog.ErrFenced)
 	}
-	return err
 }
 
 func (c engineCatalog) Confirm(ctx context.Context, log, through int64) error {
-	return c.db.Confirm(ctx, func(s *db.Session) error {
-		return s.ExecOr(catalog.ErrFenced, `
+	return c.db.Confirm(ctx, func(s *db.Session) {
+		s.ExecOr(catalog.ErrFenced, `
 			UPDATE log_confirmations SET confirmed = CASE WHEN confirmed < $2 THEN $2 ELSE confirmed END
 			WHERE log = $1 AND live`, log, through)
 	})
 }
 
 func (c engineCatalog) Fence(ctx context.Context, log int64) (catalog.Log, error) {
-	fenced := catalog.Log{Number: log, State: catalog.LogRecovered}
-	err := c.db.Write(ctx, func(s *db.Session) error {
-		if err := s.Exec(`UPDATE logs SET state = CASE WHEN state = 'live' THEN 'fenced' ELSE state END WHERE number = $1`, log); err != nil {
-			return err
-		}
-		if err := endWriting(s, log); err != nil {
-			return err
-		}
-		return db.IfNoRow(tables.ScanLog(s.Row(tables.SelectLogs+` WHERE number = $1`, log), &fenced), nil)
+	return db.Get(ctx, c.db.Write, func(s *db.Session) catalog.Log {
+		s.Exec(`UPDATE logs SET state = CASE WHEN state = 'live' THEN 'fenced' ELSE state END WHERE number = $1`, log)
+		endWriting(s, log)
+		fenced := catalog.Log{Number: log, State: catalog.LogRecovered} // if it has no row
+		s.Query(func(row db.Row) error { return tables.ScanLog(row, &fenced) }, tables.SelectLogs+` WHERE number = $1`, log)
+		return fenced
 	})
-	return fenced, err
 }
 
 // endWriting stops a log's confirmations, and marks its reserved objects as dead.
-func endWriting(s *db.Session, log int64) error {
-	err := s.ExecSeries([]string{
-		`UPDATE log_confirmations SET live = FALSE WHERE log = $1`,
-		`UPDATE objects SET state = 'dead' WHERE log = $1 AND state = 'reserved'`,
-	}, log)
-	if err != nil {
-		return err
-	}
-	return tables.ChangeLayout(s)
+func endWriting(s *db.Session, log int64) {
+	s.Exec(`UPDATE log_confirmations SET live = FALSE WHERE log = $1`, log)
+	s.Exec(`UPDATE objects SET state = 'dead' WHERE log = $1 AND state = 'reserved'`, log)
+	tables.ChangeLayout(s)
 }
 
 // ownedShards returns the log's shards. They cannot change while the caller has the log's row locked.
-func ownedShards(s *db.Session, log int64) (owned *[catalog.Shards]bool, _ error) {
-	shards, err := db.Collect(s, db.ScanValue[int], `SELECT number FROM shards WHERE owner = $1`, log)
-	owned = new([catalog.Shards]bool)
-	for _, shard := range shards {
+func ownedShards(s *db.Session, log int64) (owned [catalog.Shards]bool) {
+	for _, shard := range db.Collect(s, db.ScanValue[int], `SELECT number FROM shards WHERE owner = $1`, log) {
 		owned[shard] = true
 	}
-	return owned, err
+	return owned
 }
 
 func (c engineCatalog) Claim(ctx context.Context, log int64, shards []int) ([]catalog.Lease, error) {
-	return db.Get(ctx, c.db.Write, func(s *db.Session) ([]catalog.Lease, error) {
-		if err := reassign(s, log, shards, `owner = $1, epoch = epoch + 1 WHERE owner IS NULL`); err != nil {
-			return nil, err
-		}
+	return db.Get(ctx, c.db.Write, func(s *db.Session) []catalog.Lease {
+		reassign(s, log, shards, `owner = $1, epoch = epoch + 1 WHERE owner IS NULL`)
 		return db.Collect(s, func(row db.Row, l *catalog.Lease) error { return row.Scan(&l.Shard, &l.Epoch) },
 			`SELECT number, epoch FROM shards WHERE owner = $1 ORDER BY number`, log)
 	})
 }
 
 func (c engineCatalog) Free(ctx context.Context, log int64, shards []int) error {
-	return c.db.Write(ctx, func(s *db.Session) error { return reassign(s, log, shards, `owner = NULL WHERE owner = $1`) })
+	return c.db.Write(ctx, func(s *db.Session) { reassign(s, log, shards, `owner = NULL WHERE owner = $1`) })
 }
 
-func reassign(s *db.Session, log int64, shards []int, change string) error {
-	if err := lockLiveLog(s, log); err != nil {
-		return err
-	}
-	if err := tables.ChangeLayout(s); err != nil {
-		return err
-	}
-	return db.ExecList(s, shards, `UPDATE shards SET `+change+` AND number IN (...)`, log)
+func reassign(s *db.Session, log int64, shards []int, change string) {
+	lockLiveLog(s, log)
+	tables.ChangeLayout(s)
+	db.ExecList(s, shards, `UPDATE shards SET `+change+` AND number IN (...)`, log)
 }

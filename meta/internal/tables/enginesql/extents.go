@@ -41,21 +41,28 @@ func scanExtents(row db.Row, into *extentRow, more ...any) (err error) {
 	return err
 }
 
-func scanOnlyExtents(row db.Row, into *extentRow) error { return scanExtents(row, into) }
-
-// extentRows reads up to limit rows of a stream that end after an offset.
-func extentRows(s *db.Session, id catalog.StreamID, after int64, limit int) ([]extentRow, error) {
-	return db.Collect(s, scanOnlyExtents,
-		`SELECT `+extentColumns+` FROM extents WHERE stream = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, int64(id), after, limit)
+// firstRows reads the first rows of a stream. If one is malformed, it reports damaged, and the work does not fail.
+func firstRows(s *db.Session, id catalog.StreamID, limit int) (rows []extentRow, damaged bool) {
+	rows = db.Collect(s, func(row db.Row, into *extentRow) error {
+		err := scanExtents(row, into)
+		if errors.Is(err, core.ErrDamaged) {
+			damaged = true
+			return db.ErrEnough
+		}
+		return err
+	}, `SELECT `+extentColumns+` FROM extents WHERE stream = $1 AND end_offset > $2 ORDER BY end_offset LIMIT $3`, int64(id), -1, limit)
+	if damaged {
+		return nil, true
+	}
+	return rows, false
 }
 
 // replaceRows replaces consecutive rows of a stream with the single row kept, or with nothing if kept is empty.
-func replaceRows(s *db.Session, id catalog.StreamID, rows []extentRow, kept extentRow) error {
-	err := s.Exec(`DELETE FROM extents WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`, int64(id), rows[0].end(), rows[len(rows)-1].end())
-	if err != nil || len(kept) == 0 {
-		return err
+func replaceRows(s *db.Session, id catalog.StreamID, rows []extentRow, kept extentRow) {
+	s.Exec(`DELETE FROM extents WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`, int64(id), rows[0].end(), rows[len(rows)-1].end())
+	if len(kept) > 0 {
+		putRows(s, []streamRow{{id, kept}})
 	}
-	return putRows(s, []streamRow{{id, kept}})
 }
 
 type rowKey struct {
@@ -68,8 +75,8 @@ type streamRow struct {
 	extents extentRow
 }
 
-func putRows(s *db.Session, rows []streamRow) error {
-	return db.ExecEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) `+s.ValuesOfEach(`$1, $2, $3, $4, $5, $6, $7, $8`),
+func putRows(s *db.Session, rows []streamRow) {
+	db.ExecEach(s, rows, `INSERT INTO extents (stream, `+extentColumns+`) `+s.ValuesOfEach(`$1, $2, $3, $4, $5, $6, $7, $8`),
 		func(r streamRow) []any {
 			all, object := r.extents[0], sql.NullInt64{Int64: r.extents[0].object, Valid: len(r.extents) == 1}
 			var folded []byte
@@ -124,12 +131,10 @@ func errBadFold(start int64) error {
 	return fmt.Errorf("%w: the catalog's folded extents from offset %d are malformed", core.ErrDamaged, start)
 }
 
-var errEnough = errors.New("no more rows are needed")
-
-func (c engineCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (extents []catalog.Extent, err error) {
-	err = c.db.Read(ctx, func(s *db.Session) error {
+func (c engineCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) ([]catalog.Extent, error) {
+	return db.Get(ctx, c.db.Read, func(s *db.Session) []catalog.Extent {
 		var found []extent
-		err := s.Query(func(scanned db.Row) error {
+		s.Query(func(scanned db.Row) error {
 			var row extentRow
 			var o catalog.Object
 			if err := scanExtents(scanned, &row, &o.Key, &o.Size, &o.TrailerSize, &o.FullSized); err != nil {
@@ -138,7 +143,7 @@ func (c engineCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (exte
 			row[0].Object = o
 			found = append(found, slices.DeleteFunc(row, func(x extent) bool { return x.End <= q.From || x.MaxTimestamp < q.MinTimestamp })...)
 			if len(found) >= q.Limit {
-				return errEnough
+				return db.ErrEnough
 			}
 			return nil
 		}, `
@@ -146,57 +151,45 @@ func (c engineCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (exte
 			FROM extents LEFT JOIN objects ON objects.number = object
 			WHERE stream = $1 AND end_offset > $2 AND max_timestamp >= $3 ORDER BY end_offset LIMIT $4`,
 			int64(q.Stream), q.From, q.MinTimestamp, q.Limit+1) // the first row may have no extent that is wanted
-		if err != nil && !errors.Is(err, errEnough) {
-			return err
-		}
-		extents = make([]catalog.Extent, min(len(found), q.Limit))
-		for i := range extents {
-			if err := found[i].findObject(s); err != nil {
-				return err
-			}
-			extents[i] = found[i].Extent
-		}
-		return nil
+		return db.Map(found[:min(len(found), q.Limit)], func(x extent) catalog.Extent { return withObject(s, x) })
 	})
-	return extents, err
 }
 
-// findObject reads the object of a folded extent, which the join cannot reach. The object may have been collected in
+// withObject reads the object of a folded extent, which the join cannot reach. The object may have been collected in
 // the meantime; reading the extents again will show that.
-func (x *extent) findObject(s *db.Session) error {
+func withObject(s *db.Session, x extent) catalog.Extent {
 	if o := &x.Object; o.Key == "" {
-		err := s.Row(`SELECT key, size, trailer_size, settled FROM objects WHERE number = $1`, x.object).Scan(&o.Key, &o.Size, &o.TrailerSize, &o.FullSized)
-		return db.IfNoRow(err, fmt.Errorf("%w: the catalog has no object %d, for the offsets from %d", core.ErrDamaged, x.object, x.Start))
+		missing := fmt.Errorf("%w: the catalog has no object %d, for the offsets from %d", core.ErrDamaged, x.object, x.Start)
+		s.Row(`SELECT key, size, trailer_size, settled FROM objects WHERE number = $1`, x.object).
+			ScanOr(missing, &o.Key, &o.Size, &o.TrailerSize, &o.FullSized)
 	}
-	return nil
+	return x.Extent
 }
 
 // rowsIn reads each stream's rows that overlap its ranges, in order. It skips a malformed row so that other streams
 // are not held up. That stream's readers and pico fsck report the damage.
-func rowsIn(s *db.Session, ranges []catalog.Range) (map[catalog.StreamID][]extentRow, error) {
+func rowsIn(s *db.Session, ranges []catalog.Range) map[catalog.StreamID][]extentRow {
 	found := map[catalog.StreamID][]extentRow{}
-	err := s.QueryAll(func(scanned db.Row) error {
+	s.QueryAll(func(scanned db.Row) error {
 		var id catalog.StreamID
 		var row extentRow
 		err := scanExtents(scanned, &row, (*int64)(&id))
-		if errors.Is(err, core.ErrDamaged) {
+		if err == nil {
+			found[id] = append(found[id], row)
+		} else if errors.Is(err, core.ErrDamaged) {
 			return nil
 		}
-		found[id] = append(found[id], row)
 		return err
 	}, db.ForEach(s, ranges, `
 		SELECT `+extentColumns+`, stream FROM extents /* , each */
 		WHERE stream = $1 AND end_offset > $2 AND end_offset <= coalesce((
 			SELECT min(end_offset) FROM extents AS later WHERE later.stream = $1 AND later.end_offset >= $3
 		), $3)`, func(r catalog.Range) []any { return []any{int64(r.Stream), r.From, r.Until} }))
-	if err != nil {
-		return nil, err
-	}
 	for id, rows := range found {
 		slices.SortFunc(rows, func(a, b extentRow) int { return cmp.Compare(a.end(), b.end()) })
 		found[id] = slices.CompactFunc(rows, func(a, b extentRow) bool { return a.end() == b.end() })
 	}
-	return found, nil
+	return found
 }
 
 func (c engineCatalog) ExtentsIn(ctx context.Context, ranges []catalog.Range) (map[catalog.StreamID][]catalog.Extent, error) {
@@ -205,20 +198,16 @@ func (c engineCatalog) ExtentsIn(ctx context.Context, ranges []catalog.Range) (m
 		byStream[r.Stream] = append(byStream[r.Stream], r)
 	}
 	wanted, objects := map[catalog.StreamID][]extent{}, map[int64]catalog.Object{}
-	err := c.db.Snapshot(ctx, func(s *db.Session) error {
-		rows, err := rowsIn(s, ranges)
-		if err != nil {
-			return err
-		}
+	err := c.db.Snapshot(ctx, func(s *db.Session) {
 		var numbers []int64
-		for id, own := range rows {
+		for id, own := range rowsIn(s, ranges) {
 			wanted[id] = slices.DeleteFunc(slices.Concat(own...), func(x extent) bool {
 				return !slices.ContainsFunc(byStream[id], func(r catalog.Range) bool { return x.End > r.From && x.Start < r.Until })
 			})
 			numbers = append(numbers, db.Map(wanted[id], func(x extent) int64 { return x.object })...)
 		}
 		slices.Sort(numbers)
-		return s.QueryAll(func(row db.Row) error {
+		s.QueryAll(func(row db.Row) error {
 			var number int64
 			var o catalog.Object
 			err := row.Scan(&number, &o.Key, &o.Size, &o.TrailerSize, &o.FullSized)

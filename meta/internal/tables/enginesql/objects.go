@@ -13,20 +13,15 @@ import (
 )
 
 func (c engineCatalog) Reserve(ctx context.Context, log int64, keys []string) error {
-	return c.db.Write(ctx, func(s *db.Session) error {
-		if err := lockLiveLog(s, log); err != nil {
-			return err
-		}
-		return addObjects(s, log, keys)
+	return c.db.Write(ctx, func(s *db.Session) {
+		lockLiveLog(s, log)
+		addObjects(s, log, keys)
 	})
 }
 
-func addObjects(s *db.Session, log int64, keys []string) error {
-	next, err := tables.NextNumbers(s, "object", int64(len(keys)))
-	if err != nil {
-		return err
-	}
-	return db.ExecEach(s, keys, `
+func addObjects(s *db.Session, log int64, keys []string) {
+	next := tables.NextNumbers(s, "object", int64(len(keys)))
+	db.ExecEach(s, keys, `
 		INSERT INTO objects (number, key, state, log) SELECT $1, $2, 'reserved', $3 /* FROM each */ WHERE TRUE ON CONFLICT (key) DO NOTHING`,
 		func(key string) []any {
 			next++
@@ -40,23 +35,18 @@ func (c engineCatalog) DeadObjects(ctx context.Context, log int64, limit int) ([
 }
 
 func (c engineCatalog) Forget(ctx context.Context, g catalog.Garbage) error {
-	return c.db.Write(ctx, func(s *db.Session) error {
-		if err := db.ExecList(s, g.Logs, `DELETE FROM logs WHERE number IN (...) AND state = 'recovered'`); err != nil {
-			return err
-		}
-		err := db.ExecEach(s, g.Unused, `UPDATE objects SET state = 'dead' /* FROM each */ WHERE key = $1 AND state = 'reserved'`, db.OneArgument)
-		if err != nil {
-			return err
-		}
-		return db.ExecEach(s, g.Objects, `DELETE FROM objects /* USING each */ WHERE key = $1 AND state = 'dead'`, db.OneArgument)
+	return c.db.Write(ctx, func(s *db.Session) {
+		db.ExecList(s, g.Logs, `DELETE FROM logs WHERE number IN (...) AND state = 'recovered'`)
+		db.ExecEach(s, g.Unused, `UPDATE objects SET state = 'dead' /* FROM each */ WHERE key = $1 AND state = 'reserved'`, db.OneArgument)
+		db.ExecEach(s, g.Objects, `DELETE FROM objects /* USING each */ WHERE key = $1 AND state = 'dead'`, db.OneArgument)
 	})
 }
 
 // objectNumbers maps keys to object numbers. It leaves out a key that no object has.
-func objectNumbers(s *db.Session, keys []string) (map[string]int64, error) {
+func objectNumbers(s *db.Session, keys []string) map[string]int64 {
 	numbers, distinct := map[string]int64{}, slices.Compact(slices.Sorted(slices.Values(keys)))
-	return numbers, s.QueryAll(db.PutInto(numbers), db.ForEach(s, distinct, `SELECT key, number FROM objects /* , each */ WHERE key = $1`,
-		db.OneArgument))
+	s.QueryAll(db.PutInto(numbers), db.ForEach(s, distinct, `SELECT key, number FROM objects /* , each */ WHERE key = $1`, db.OneArgument))
+	return numbers
 }
 
 // A streamExtent is an extent that is about to be stored.
@@ -72,48 +62,51 @@ type provenance struct {
 }
 
 // publish makes reserved objects live, and adds their extents. An object with no extents is dead at once.
-func publish(s *db.Session, b provenance, objects []catalog.Object, extents []streamExtent) error {
+func publish(s *db.Session, from provenance, objects []catalog.Object, extents []streamExtent) {
 	counts := make(map[string]*catalog.LiveObject, len(objects))
 	for _, o := range objects {
-		counts[o.Key] = &catalog.LiveObject{Object: o, Generation: b.generation}
+		counts[o.Key] = &catalog.LiveObject{Object: o, Generation: from.generation}
 	}
 	for _, x := range extents {
 		c := counts[x.Object.Key]
 		if c == nil {
-			return fmt.Errorf("%w: an extent is in %s, which is not among the objects", catalog.ErrConflict, x.Object.Key)
+			s.Fail(fmt.Errorf("%w: an extent is in %s, which is not among the objects", catalog.ErrConflict, x.Object.Key))
+			return
 		}
 		c.Count(x.stream, x.Extent)
-		c.HasDeadBytes = b.hasDeadBytes && c.LiveBytes < c.Size-c.TrailerSize
+		c.HasDeadBytes = from.hasDeadBytes && c.LiveBytes < c.Size-c.TrailerSize
 	}
-	numbers, err := makeLive(s, b.log, db.Map(objects, func(o catalog.Object) catalog.LiveObject { return *counts[o.Key] }))
-	if err != nil {
-		return err
-	}
-	return putExtents(s, extents, numbers)
+	numbers := makeLive(s, from.log, db.Map(objects, func(o catalog.Object) catalog.LiveObject { return *counts[o.Key] }))
+	putExtents(s, extents, numbers)
 }
 
 // makeLive updates the objects that the log has reserved, and returns their numbers by key.
-func makeLive(s *db.Session, log int64, objects []catalog.LiveObject) (map[string]int64, error) {
+func makeLive(s *db.Session, log int64, objects []catalog.LiveObject) map[string]int64 {
 	numbers := map[string]int64{}
-	return numbers, s.QueryAll(db.PutInto(numbers), db.ForEach(s, objects, `
+	s.QueryAll(db.PutInto(numbers), db.ForEach(s, objects, `
 		UPDATE objects SET state = CASE WHEN $9 = 0 THEN 'dead' ELSE 'live' END, size = $3, trailer_size = $4, generation = $5, settled = $6,
 			first_stream = $7, last_stream = $8, extents = $9, live_bytes = $10, spoiled_at = $11 /* FROM each */
 		WHERE key = $1 AND log = $2 AND state = 'reserved' RETURNING key, number`, func(o catalog.LiveObject) []any {
 		deadSince := sql.NullInt64{Int64: s.Now().UnixMilli(), Valid: o.HasDeadBytes}
-		return []any{o.Key, log, o.Size, o.TrailerSize, o.Generation, o.FullSized, int64(o.FirstStream), int64(o.LastStream), o.Extents, o.LiveBytes, deadSince}
+		return []any{
+			o.Key, log, o.Size, o.TrailerSize, o.Generation, o.FullSized,
+			int64(o.FirstStream), int64(o.LastStream), o.Extents, o.LiveBytes, deadSince,
+		}
 	}))
+	return numbers
 }
 
 // putExtents stores each extent in a row of its own. numbers maps keys to object numbers.
-func putExtents(s *db.Session, extents []streamExtent, numbers map[string]int64) error {
+func putExtents(s *db.Session, extents []streamExtent, numbers map[string]int64) {
 	rows := make([]streamRow, len(extents))
 	for i, x := range extents {
 		rows[i] = streamRow{x.stream, extentRow{{x.Extent, numbers[x.Object.Key]}}}
 		if numbers[x.Object.Key] == 0 {
-			return fmt.Errorf("%w: %s is not reserved", catalog.ErrConflict, x.Object.Key)
+			s.Fail(fmt.Errorf("%w: %s is not reserved", catalog.ErrConflict, x.Object.Key))
+			return
 		}
 	}
-	return putRows(s, rows)
+	putRows(s, rows)
 }
 
 // losses totals the extents and bytes that each object, by number, loses in one transaction.
@@ -133,8 +126,8 @@ func (l losses) addDeadBytes(x extent) {
 	l[x.object] = lost
 }
 
-func (l losses) save(s *db.Session) error {
-	return db.ExecEach(s, slices.Sorted(maps.Keys(l)), `
+func (l losses) save(s *db.Session) {
+	db.ExecEach(s, slices.Sorted(maps.Keys(l)), `
 		UPDATE objects SET extents = extents - $2, live_bytes = live_bytes - $3, spoiled_at = coalesce(spoiled_at, $4),
 			state = CASE WHEN extents = $2 THEN 'dead' ELSE state END /* FROM each */
 		WHERE number = $1`, func(number int64) []any {
@@ -177,9 +170,8 @@ func (c engineCatalog) Generations(ctx context.Context, log, now int64) ([]catal
 }
 
 func (c engineCatalog) Unknown(ctx context.Context, keys []string) ([]string, error) {
-	numbers, err := db.Get(ctx, c.db.Read, func(s *db.Session) (map[string]int64, error) { return objectNumbers(s, keys) })
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return numbers[key] != 0 }), nil
+	return db.Get(ctx, c.db.Read, func(s *db.Session) []string {
+		numbers := objectNumbers(s, keys)
+		return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return numbers[key] != 0 })
+	})
 }

@@ -29,24 +29,18 @@ func scanStream(row db.Row, st *catalog.Stream, more ...any) error {
 func scanOnlyStream(row db.Row, st *catalog.Stream) error { return scanStream(row, st) }
 
 func (c engineCatalog) CreateStream(ctx context.Context) (catalog.StreamID, error) {
-	return db.Get(ctx, c.db.WriteIfRoom, func(s *db.Session) (catalog.StreamID, error) {
-		number, err := tables.NextNumbers(s, "stream", 1)
-		if err == nil {
-			err = s.Exec(`INSERT INTO streams (number) VALUES ($1)`, number)
-		}
-		return catalog.StreamID(number), err
+	return db.Get(ctx, c.db.WriteIfRoom, func(s *db.Session) catalog.StreamID {
+		number := tables.NextNumbers(s, "stream", 1)
+		s.Exec(`INSERT INTO streams (number) VALUES ($1)`, number)
+		return catalog.StreamID(number)
 	})
 }
 
 func (c engineCatalog) DeleteStreams(ctx context.Context, ids []catalog.StreamID) error {
-	return c.db.Write(ctx, func(s *db.Session) error {
-		if err := tables.LockStreams(s, ids); err != nil {
-			return err
-		}
-		if err := db.ExecList(s, ids, tables.MarkForPruning(`number IN (...) AND end_offset > 0`)); err != nil {
-			return err
-		}
-		return db.ExecList(s, ids, `DELETE FROM streams WHERE number IN (...)`)
+	return c.db.Write(ctx, func(s *db.Session) {
+		tables.LockStreams(s, ids)
+		db.ExecList(s, ids, tables.MarkForPruning(`number IN (...) AND end_offset > 0`))
+		db.ExecList(s, ids, `DELETE FROM streams WHERE number IN (...)`)
 	})
 }
 
@@ -55,8 +49,8 @@ func (c engineCatalog) Streams(ctx context.Context, ids []catalog.StreamID) (str
 		return db.List(ctx, c.db, scanOnlyStream, `SELECT `+streamColumns+` FROM streams WHERE number = $1`, int64(ids[0]))
 	}
 	streams = make([]catalog.Stream, 0, len(ids))
-	err = c.db.Read(ctx, func(s *db.Session) error {
-		return s.QueryAll(db.AppendTo(&streams, scanOnlyStream), db.ForList(s, ids, `SELECT `+streamColumns+` FROM streams WHERE number IN (...)`))
+	err = c.db.Read(ctx, func(s *db.Session) {
+		s.QueryAll(db.AppendTo(&streams, scanOnlyStream), db.ForList(s, ids, `SELECT `+streamColumns+` FROM streams WHERE number IN (...)`))
 	})
 	return streams, err
 }
@@ -67,26 +61,21 @@ func (c engineCatalog) StreamsFrom(ctx context.Context, from catalog.StreamID, l
 
 // Trim makes a stream with a policy due, because the trim may remove the records that were holding retention back.
 func (c engineCatalog) Trim(ctx context.Context, lease catalog.Lease, id catalog.StreamID, start int64) error {
-	return c.db.Write(ctx, func(s *db.Session) error {
-		if err := tables.CheckLease(s, lease); err != nil {
-			return err
-		}
-		err := s.ExecOr(catalog.ErrNotFound, `
+	return c.db.Write(ctx, func(s *db.Session) {
+		tables.CheckLease(s, lease)
+		s.ExecOr(catalog.ErrNotFound, `
 			UPDATE streams SET start_offset = CASE WHEN start_offset < $2 THEN $2 ELSE start_offset END,
 				due = CASE WHEN patience IS NULL THEN due ELSE 0 END
 			WHERE number = $1`, int64(id), start)
-		if err != nil {
-			return err
-		}
-		return s.Exec(tables.MarkForPruning(`number = $1`), int64(id))
+		s.Exec(tables.MarkForPruning(`number = $1`), int64(id))
 	})
 }
 
 func (c engineCatalog) Sizes(ctx context.Context, ids []catalog.StreamID) (sizes []catalog.StreamSize, _ error) {
 	const perQuery = 1024
 	for chunk := range slices.Chunk(ids, perQuery) {
-		err := c.db.Read(ctx, func(s *db.Session) error {
-			return s.QueryAll(db.AppendTo(&sizes, func(row db.Row, s *catalog.StreamSize) error {
+		err := c.db.Read(ctx, func(s *db.Session) {
+			s.QueryAll(db.AppendTo(&sizes, func(row db.Row, s *catalog.StreamSize) error {
 				return row.Scan((*int64)(&s.ID), &s.Start, &s.End, &s.Bytes)
 			}), db.ForList(s, chunk, `
 				SELECT number, start_offset, end_offset, (
@@ -102,27 +91,24 @@ func (c engineCatalog) Sizes(ctx context.Context, ids []catalog.StreamID) (sizes
 
 // Aborted stops at the first marker after which no transaction that began before the query's end was still open.
 func (c engineCatalog) Aborted(ctx context.Context, q catalog.AbortedQuery) (found catalog.AbortedList, err error) {
-	err = c.db.Snapshot(ctx, func(s *db.Session) error {
-		err := s.Row(`SELECT start_offset, clean_offset FROM streams WHERE number = $1`, int64(q.Stream)).Scan(&found.Start, &found.Clean)
-		if err != nil {
-			return db.IfNoRow(err, catalog.ErrNotFound)
-		}
-		found.Aborted, err = db.Collect(s, func(row db.Row, a *catalog.Aborted) error {
+	err = c.db.Snapshot(ctx, func(s *db.Session) {
+		s.Row(`SELECT start_offset, clean_offset FROM streams WHERE number = $1`, int64(q.Stream)).
+			ScanOr(catalog.ErrNotFound, &found.Start, &found.Clean)
+		found.Aborted = db.Collect(s, func(row db.Row, a *catalog.Aborted) error {
 			return row.Scan(&a.ProducerID, &a.First, &a.Marker, &a.Stable)
 		}, `
 			SELECT producer_id, first_offset, marker_offset, stable_offset FROM aborted
 			WHERE stream = $1 AND first_offset < $3 AND marker_offset BETWEEN $2 AND coalesce((
 				SELECT marker_offset FROM aborted WHERE stream = $1 AND marker_offset >= $3 - 1 AND stable_offset >= $3 ORDER BY marker_offset LIMIT 1
 			), $4) ORDER BY marker_offset`, int64(q.Stream), q.From, q.Until, int64(catalog.Never))
-		return err
 	})
 	return found, err
 }
 
 func (c engineCatalog) MustSkip(ctx context.Context, log int64, ids []catalog.StreamID) (skipping []catalog.StreamID, err error) {
-	err = c.db.Read(ctx, func(s *db.Session) error {
+	err = c.db.Read(ctx, func(s *db.Session) {
 		skipping = nil
-		return s.QueryAll(func(row db.Row) error {
+		s.QueryAll(func(row db.Row) error {
 			var id catalog.StreamID
 			var owner int64
 			var text string

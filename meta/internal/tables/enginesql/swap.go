@@ -11,37 +11,23 @@ import (
 )
 
 func (c engineCatalog) Swap(ctx context.Context, r catalog.Rewrite) (made int, err error) {
-	err = c.db.WriteMany(ctx, func(s *db.Session) error {
-		if err := lockLiveLog(s, r.Log); err != nil {
-			return err
-		}
-		w, err := newSwapper(s, r)
-		if err != nil {
-			return err
-		}
+	return db.Get(ctx, c.db.WriteMany, func(s *db.Session) int {
+		lockLiveLog(s, r.Log)
+		w := newSwapper(s, r)
 		var added []streamExtent
 		for _, swap := range r.Swaps {
-			if w.take(swap) {
+			if taken := w.take(swap); taken {
 				added = append(added, streamExtent{swap.Stream, swap.New})
 			}
 		}
-		if err := w.save(s); err != nil {
-			return err
-		}
-		made = len(added)
-		if err := lockObjects(s, r, w.lost); err != nil {
-			return err
-		}
+		w.save(s)
+		lockObjects(s, r, w.lost)
 		// A rewrite's object holds nothing but its extents, so it has dead bytes only if a swap failed.
-		if err := publish(s, provenance{log: r.Log, generation: r.Generation, hasDeadBytes: true}, r.Objects, added); err != nil {
-			return err
-		}
-		if err := w.lost.save(s); err != nil {
-			return err
-		}
-		return rescheduleObjects(s, r)
+		publish(s, provenance{log: r.Log, generation: r.Generation, hasDeadBytes: true}, r.Objects, added)
+		w.lost.save(s)
+		rescheduleObjects(s, r)
+		return len(added)
 	})
-	return made, err
 }
 
 // A swapper reads all the rows that a rewrite touches, changes them in memory, and saves the difference.
@@ -51,7 +37,7 @@ type swapper struct {
 	numbers map[string]int64
 	rows    map[catalog.StreamID][]extentRow
 
-	// removed has runs of rows to delete, each as the end offsets of its first and last rows.
+	// removed has the consecutive rows to delete, as the end offsets of its first and last rows.
 	removed []catalog.Range
 	// remains has what is left of folded rows.
 	remains map[rowKey]extentRow
@@ -59,8 +45,7 @@ type swapper struct {
 	lost    losses
 }
 
-func newSwapper(s *db.Session, r catalog.Rewrite) (w *swapper, err error) {
-	w = &swapper{remains: map[rowKey]extentRow{}, lost: losses{}}
+func newSwapper(s *db.Session, r catalog.Rewrite) *swapper {
 	var ranges []catalog.Range
 	var keys []string
 	for _, swap := range r.Swaps {
@@ -69,29 +54,22 @@ func newSwapper(s *db.Session, r catalog.Rewrite) (w *swapper, err error) {
 			keys = append(keys, x.Object.Key)
 		}
 	}
-	if w.starts, err = lockSwapped(s, r); err != nil {
-		return nil, err
-	}
-	if w.numbers, err = objectNumbers(s, keys); err != nil {
-		return nil, err
-	}
-	w.rows, err = rowsIn(s, ranges)
-	return w, err
+	starts := lockSwapped(s, r)
+	return &swapper{starts: starts, numbers: objectNumbers(s, keys), rows: rowsIn(s, ranges), remains: map[rowKey]extentRow{}, lost: losses{}}
 }
 
 // lockSwapped returns the starts of the streams that the rewrite may change.
-func lockSwapped(s *db.Session, r catalog.Rewrite) (map[catalog.StreamID]int64, error) {
+func lockSwapped(s *db.Session, r catalog.Rewrite) map[catalog.StreamID]int64 {
 	ids := db.Map(r.Swaps, func(swap catalog.Swap) catalog.StreamID { return swap.Stream })
-	if err := tables.LockStreams(s, ids); err != nil {
-		return nil, err
-	}
+	tables.LockStreams(s, ids)
 	const query = `SELECT number, start_offset FROM streams WHERE number IN (...)`
 	queries := db.ForList(s, ids, query)
 	if r.Under != nil {
 		queries = db.ForList(s, ids, query+` AND policy = $1 AND `+tables.OwnerOf("streams.number")+` = $2`, tables.EncodePolicy(*r.Under).Text, r.Log)
 	}
 	starts := map[catalog.StreamID]int64{}
-	return starts, s.QueryAll(db.PutInto(starts), queries)
+	s.QueryAll(db.PutInto(starts), queries)
+	return starts
 }
 
 // take removes a swap's old extents, if the catalog still has exactly those extents.
@@ -137,35 +115,25 @@ func (w *swapper) replace(id catalog.StreamID, first, last int, kept ...extentRo
 	w.rows[id] = slices.Replace(w.rows[id], first, last, kept...)
 }
 
-func (w *swapper) save(s *db.Session) error {
-	err := db.ExecEach(s, w.removed, `DELETE FROM extents /* USING each */ WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`,
+func (w *swapper) save(s *db.Session) {
+	db.ExecEach(s, w.removed, `DELETE FROM extents /* USING each */ WHERE stream = $1 AND end_offset BETWEEN $2 AND $3`,
 		func(r catalog.Range) []any { return []any{int64(r.Stream), r.From, r.Until} })
-	if err != nil {
-		return err
-	}
-	rows := db.Map(slices.Collect(maps.Keys(w.remains)), func(key rowKey) streamRow { return streamRow{key.stream, w.remains[key]} })
-	if err := putRows(s, rows); err != nil {
-		return err
-	}
-	return db.ExecList(s, w.toPrune, tables.MarkForPruning(`number IN (...)`))
+	putRows(s, db.Map(slices.Collect(maps.Keys(w.remains)), func(key rowKey) streamRow { return streamRow{key.stream, w.remains[key]} }))
+	db.ExecList(s, w.toPrune, tables.MarkForPruning(`number IN (...)`))
 }
 
 // lockObjects locks, in order of number, the live objects that a rewrite changes in several statements. PruneExtents
 // on another node may be changing some of the same objects.
-func lockObjects(s *db.Session, r catalog.Rewrite, lost losses) error {
-	if !s.Postgres || len(r.Joined)+len(r.Postponed) == 0 {
-		return nil
+func lockObjects(s *db.Session, r catalog.Rewrite, lost losses) {
+	if len(r.Joined)+len(r.Postponed) > 0 {
+		s.Lock(`SELECT FROM objects WHERE number = ANY($1) OR key = ANY($2) ORDER BY number`,
+			slices.Collect(maps.Keys(lost)), slices.Concat(r.Joined, r.Postponed))
 	}
-	return s.Lock(`SELECT FROM objects WHERE number = ANY($1) OR key = ANY($2) ORDER BY number`,
-		slices.Collect(maps.Keys(lost)), slices.Concat(r.Joined, r.Postponed))
 }
 
-func rescheduleObjects(s *db.Session, r catalog.Rewrite) error {
-	err := db.ExecEach(s, r.Joined, `UPDATE objects SET generation = $2 /* FROM each */ WHERE key = $1`,
+func rescheduleObjects(s *db.Session, r catalog.Rewrite) {
+	db.ExecEach(s, r.Joined, `UPDATE objects SET generation = $2 /* FROM each */ WHERE key = $1`,
 		func(key string) []any { return []any{key, r.Generation} })
-	if err != nil {
-		return err
-	}
-	return db.ExecEach(s, r.Postponed, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`,
+	db.ExecEach(s, r.Postponed, `UPDATE objects SET held_until = $2 /* FROM each */ WHERE key = $1`,
 		func(key string) []any { return []any{key, r.PostponedUntil} })
 }

@@ -3,18 +3,18 @@ package enginesql
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"slices"
 
 	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/meta/internal/db"
 	"github.com/pico/pico/meta/internal/tables"
 )
 
 func (c engineCatalog) SetPolicy(ctx context.Context, id catalog.StreamID, p catalog.Policy) error {
-	return c.db.Write(ctx, func(s *db.Session) error {
-		return tables.SetPolicy(s, `number = $1`, int64(id), tables.EncodePolicy(p), catalog.ErrNotFound)
+	return c.db.Write(ctx, func(s *db.Session) {
+		if found := tables.SetPolicy(s, `number = $1`, int64(id), tables.EncodePolicy(p)); !found {
+			s.Fail(catalog.ErrNotFound)
+		}
 	})
 }
 
@@ -30,32 +30,26 @@ func (c engineCatalog) DueStreams(ctx context.Context, q catalog.DueQuery) ([]ca
 }
 
 func (c engineCatalog) RecordUpkeep(ctx context.Context, log int64, done []catalog.UpkeepResult) error {
-	return c.db.WriteMany(ctx, func(s *db.Session) error {
-		if err := lockLiveLog(s, log); err != nil || len(done) == 0 {
-			return err
+	return c.db.WriteMany(ctx, func(s *db.Session) {
+		lockLiveLog(s, log)
+		if len(done) == 0 {
+			return
 		}
-		owned, err := ownedShards(s, log)
+		owned := ownedShards(s, log)
 		own := slices.DeleteFunc(slices.Clone(done), func(d catalog.UpkeepResult) bool { return !owned[catalog.ShardOf(d.Of.ID)] })
-		if err == nil {
-			err = tables.LockStreams(s, db.Map(own, func(d catalog.UpkeepResult) catalog.StreamID { return d.Of.ID }))
-		}
-		if err == nil {
-			err = advance(s, own)
-		}
-		if err != nil {
-			return err
-		}
-		return db.ExecEach(s, own, `
+		tables.LockStreams(s, db.Map(own, func(d catalog.UpkeepResult) catalog.StreamID { return d.Of.ID }))
+		advance(s, own)
+		db.ExecEach(s, own, `
 			UPDATE streams SET state = $5, due = $6 /* FROM each */
 			WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`, func(d catalog.UpkeepResult) []any {
-			due := sql.NullInt64{Int64: d.Due, Valid: d.Due != catalog.Never}
-			return []any{int64(d.Of.ID), tables.EncodePolicy(d.Of.Policy).Text, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, due, max(d.Start, d.Of.Start)}
+			policy, due := tables.EncodePolicy(d.Of.Policy).Text, sql.NullInt64{Int64: d.Due, Valid: d.Due != catalog.Never}
+			return []any{int64(d.Of.ID), policy, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, due, max(d.Start, d.Of.Start)}
 		})
 	})
 }
 
 // advance records how far retention and compaction have come.
-func advance(s *db.Session, done []catalog.UpkeepResult) error {
+func advance(s *db.Session, done []catalog.UpkeepResult) {
 	var advanced []catalog.UpkeepResult
 	var trimmed, cleaned []catalog.StreamID
 	for _, d := range done {
@@ -69,22 +63,17 @@ func advance(s *db.Session, done []catalog.UpkeepResult) error {
 			cleaned = append(cleaned, d.Of.ID)
 		}
 	}
-	err := db.ExecEach(s, advanced, `
+	db.ExecEach(s, advanced, `
 		UPDATE streams SET start_offset = CASE WHEN start_offset = $7 AND $7 < $3 THEN $3 ELSE start_offset END,
 			clean_offset = $4, dirty_since = $5, tombstones_due = $6 /* FROM each */
 		WHERE number = $1 AND policy = $2`, func(d catalog.UpkeepResult) []any {
 		policy := tables.EncodePolicy(d.Of.Policy).Text
 		return []any{int64(d.Of.ID), policy, d.Start, d.Cleaning.Offset, d.Cleaning.DirtySince, d.Cleaning.TombstonesDue, d.Of.Start}
 	})
-	if err == nil {
-		err = db.ExecEach(s, cleaned, `
-			DELETE FROM aborted /* USING each */ WHERE stream = $1 AND marker_offset < (SELECT clean_offset FROM streams WHERE number = $1)`,
-			func(id catalog.StreamID) []any { return db.OneArgument(int64(id)) })
-	}
-	if err != nil {
-		return err
-	}
-	return db.ExecList(s, trimmed, tables.MarkForPruning(`number IN (...)`))
+	db.ExecEach(s, cleaned, `
+		DELETE FROM aborted /* USING each */ WHERE stream = $1 AND marker_offset < (SELECT clean_offset FROM streams WHERE number = $1)`,
+		func(id catalog.StreamID) []any { return db.OneArgument(int64(id)) })
+	db.ExecList(s, trimmed, tables.MarkForPruning(`number IN (...)`))
 }
 
 const (
@@ -115,43 +104,31 @@ func (c engineCatalog) PruneExtents(ctx context.Context, log int64, from catalog
 	if err != nil || len(waiting) == 0 {
 		return 0, err
 	}
-	err = c.db.WriteMany(ctx, func(s *db.Session) error {
+	err = c.db.WriteMany(ctx, func(s *db.Session) {
 		next = waiting[len(waiting)-1] + 1
-		streams, err := lockPrunable(s, log, waiting)
-		t := &pruner{s: s, lost: losses{}, budget: pruneExtents}
-		for i := 0; i < len(streams) && t.budget > 0 && err == nil; i++ {
-			var done bool
-			done, err = t.prune(streams[i])
-			if errors.Is(err, core.ErrDamaged) {
-				done, err = true, nil // skip it; its readers and pico fsck report the damage
-			}
+		streams := lockPrunable(s, log, waiting)
+		p := &pruner{s: s, lost: losses{}, budget: pruneExtents}
+		for i := 0; i < len(streams) && p.budget > 0 && !s.Failed(); i++ {
 			next = streams[i].id
-			if done {
+			if done := p.prune(streams[i]); done {
 				next++
 			}
 		}
-		if err != nil {
-			return err
-		}
-		return t.lost.save(s)
+		p.lost.save(s)
 	})
 	return next, err
 }
 
 // lockPrunable locks the streams, and returns those that are still queued and still belong to the log.
-func lockPrunable(s *db.Session, log int64, ids []catalog.StreamID) (streams []prunable, _ error) {
-	if err := lockLiveLog(s, log); err != nil {
-		return nil, err
-	}
-	if err := tables.LockStreams(s, ids); err != nil {
-		return nil, err
-	}
+func lockPrunable(s *db.Session, log int64, ids []catalog.StreamID) (streams []prunable) {
+	lockLiveLog(s, log)
+	tables.LockStreams(s, ids)
 	scan := func(row db.Row, u *prunable) error { return row.Scan((*int64)(&u.id), &u.start, &u.end, &u.loose) }
-	err := s.QueryAll(db.AppendTo(&streams, scan), db.ForList(s, ids, `
+	s.QueryAll(db.AppendTo(&streams, scan), db.ForList(s, ids, `
 		SELECT u.number, coalesce(start_offset, $2), coalesce(end_offset, $2), coalesce(loose, 0)
 		FROM untidy_streams AS u LEFT JOIN streams ON streams.number = u.number
 		WHERE u.number IN (...) AND `+tables.OwnerOf("u.number")+` = $1 ORDER BY u.number`, log, int64(catalog.Never)))
-	return streams, err
+	return streams
 }
 
 type pruner struct {
@@ -161,83 +138,88 @@ type pruner struct {
 }
 
 // prune reports false if the budget ran out before the stream was finished.
-func (t *pruner) prune(u prunable) (done bool, err error) {
-	done, err = t.dropTrimmed(u)
-	if done && err == nil && u.loose >= foldAfter {
-		done, err = t.fold(u.id)
+func (p *pruner) prune(u prunable) (done bool) {
+	done, damaged := p.dropTrimmed(u)
+	if damaged {
+		return true // skip the stream; its readers and pico fsck report the damage
 	}
-	if done && err == nil {
-		done, err = t.dropSome(`
+	if done && u.loose >= foldAfter {
+		done = p.fold(u.id)
+	}
+	if done {
+		done = p.dropSome(`
 			DELETE FROM aborted WHERE stream = $1 AND marker_offset IN (
 				SELECT marker_offset FROM aborted WHERE stream = $1 AND marker_offset < $2 ORDER BY marker_offset LIMIT $3)`, int64(u.id), u.start)
 	}
 	// Only on SQLite can committed offsets outlive their stream: see how package topicsql deletes a topic.
-	if done && err == nil && u.end == catalog.Never && !t.s.Postgres {
-		done, err = t.dropSome(`DELETE FROM group_offsets WHERE rowid IN (SELECT rowid FROM group_offsets WHERE stream = $1 LIMIT $2)`, int64(u.id))
+	if done && u.end == catalog.Never && !p.s.Postgres {
+		done = p.dropSome(`DELETE FROM group_offsets WHERE rowid IN (SELECT rowid FROM group_offsets WHERE stream = $1 LIMIT $2)`, int64(u.id))
 	}
 	// If the start is past the checkpointed end, more extents will need dropping later, so the stream stays queued.
-	if done && err == nil && u.start <= u.end {
-		_, err = t.s.ExecCount(`DELETE FROM untidy_streams WHERE number = $1`, int64(u.id))
+	if done && u.start <= u.end {
+		p.s.Exec(`DELETE FROM untidy_streams WHERE number = $1`, int64(u.id))
 	}
-	return done, err
+	return done
 }
 
 // dropSome runs a DELETE whose last parameter is the most rows that it may delete.
-func (t *pruner) dropSome(statement string, args ...any) (done bool, _ error) {
-	limit := max(t.budget, 1)
-	dropped, err := t.s.ExecCount(statement, append(args, limit)...)
-	t.budget -= int(dropped)
-	return int(dropped) < limit, err
+func (p *pruner) dropSome(statement string, args ...any) (done bool) {
+	limit := max(p.budget, 1)
+	dropped := int(p.s.Exec(statement, append(args, limit)...))
+	p.budget -= dropped
+	return dropped < limit
 }
 
-func (t *pruner) dropTrimmed(u prunable) (done bool, _ error) {
+// dropTrimmed deletes the extents that end at or before the stream's start.
+func (p *pruner) dropTrimmed(u prunable) (done, damaged bool) {
 	const rowsAtOnce = 8
-	for t.budget > 0 {
-		rows, err := extentRows(t.s, u.id, -1, rowsAtOnce)
-		rows = slices.DeleteFunc(rows, func(r extentRow) bool { return r[0].Start >= u.start })
-		if err != nil || len(rows) == 0 {
-			return true, err
+	for p.budget > 0 {
+		rows, damaged := firstRows(p.s, u.id, rowsAtOnce)
+		if damaged {
+			return false, true
 		}
+		rows = slices.DeleteFunc(rows, func(r extentRow) bool { return r[0].Start >= u.start })
 		all := slices.Concat(rows...)
 		gone := len(all)
 		if kept := slices.IndexFunc(all, func(x extent) bool { return x.End > u.start }); kept >= 0 {
 			gone = kept
 			if all[kept].Start < u.start {
-				t.lost.addDeadBytes(all[kept])
+				p.lost.addDeadBytes(all[kept])
 			}
 		}
 		if gone > 0 {
-			t.lost.release(all[:gone]...)
-			t.budget -= gone
-			err = replaceRows(t.s, u.id, rows, all[gone:])
+			p.lost.release(all[:gone]...)
+			p.budget -= gone
+			replaceRows(p.s, u.id, rows, all[gone:])
 		}
-		if err != nil || gone < len(all) || len(rows) < rowsAtOnce {
-			return true, err
+		if gone < len(all) || len(rows) < rowsAtOnce {
+			return true, false
 		}
 	}
-	return false, nil
+	return false, false
 }
 
-// fold packs runs of extents into single rows. It skips objects that are not full-sized, which a merge will replace.
-func (t *pruner) fold(id catalog.StreamID) (done bool, _ error) {
-	rows, err := db.Collect(t.s, scanOnlyExtents, `
+// fold packs consecutive extents into single rows. It skips objects that are not full-sized, which a merge will replace.
+func (p *pruner) fold(id catalog.StreamID) (done bool) {
+	rows := db.Collect(p.s, func(row db.Row, into *extentRow) error { return scanExtents(row, into) }, `
 		SELECT `+extentColumns+` FROM extents JOIN objects ON objects.number = object
 		WHERE stream = $1 AND settled ORDER BY end_offset LIMIT $2`, int64(id), pruneExtents)
 	more, folded := len(rows) == pruneExtents, false
-	t.budget -= len(rows)
-	for len(rows) > 0 && err == nil {
+	p.budget -= len(rows)
+	for len(rows) > 0 {
 		count := 1
 		for count < min(len(rows), mostFolded) && rows[count][0].Start == rows[count-1].end() {
 			count++
 		}
 		if count >= fewestFolded {
-			folded, err = true, replaceRows(t.s, id, rows[:count], slices.Concat(rows[:count]...))
+			replaceRows(p.s, id, rows[:count], slices.Concat(rows[:count]...))
+			folded = true
 		}
 		rows = rows[count:]
 	}
-	if err != nil || more && folded {
-		return false, err
+	if more && folded {
+		return false
 	}
-	_, err = t.s.ExecCount(`UPDATE streams SET loose = 0 WHERE number = $1`, int64(id))
-	return true, err
+	p.s.Exec(`UPDATE streams SET loose = 0 WHERE number = $1`, int64(id))
+	return true
 }

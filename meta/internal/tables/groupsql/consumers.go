@@ -2,7 +2,6 @@ package groupsql
 
 import (
 	"encoding/json"
-	"errors"
 	"slices"
 
 	"github.com/pico/pico/broker/group"
@@ -18,89 +17,71 @@ func roles(m *consumer.Member) map[string]*consumer.Assignment {
 	return map[string]*consumer.Assignment{"target": &m.Target, "assigned": &m.Assigned, "revoking": &m.Revoking}
 }
 
-func saveConsumerUpdate(s *db.Session, change group.Change) error {
+func saveConsumerUpdate(s *db.Session, change group.Change) {
 	u := change.Update
-	err := s.ExecOr(catalog.ErrConflict, `
+	s.ExecOr(catalog.ErrConflict, `
 		UPDATE consumer_groups SET type = $2, generation = $3, state = $4, protocol_type = $5, protocol = $6, leader = '',
 			assignment_epoch = $7, topics_hash = $8, state_time = $9
 		WHERE id = $1 AND generation <= $3`,
 		change.GroupID, string(group.Consumer), u.Epoch, string(u.State), []byte(consumer.ProtocolType), []byte(u.Assignor),
 		u.AssignmentEpoch, int64(u.TopicsHash), change.Time.UnixMilli())
-	if err != nil {
-		return err
-	}
 	for _, id := range u.Removed {
-		if err := deleteConsumer(s, change.GroupID, id); err != nil {
-			return err
-		}
+		deleteConsumer(s, change.GroupID, id)
 	}
 	for _, m := range u.Changed {
-		if err := saveConsumer(s, change.GroupID, m); err != nil {
-			return err
-		}
+		saveConsumer(s, change.GroupID, m)
 	}
-	return nil
 }
 
-func deleteConsumer(s *db.Session, groupID string, id classic.MemberID) error {
-	return s.Exec(`DELETE FROM consumers WHERE group_id = $1 AND id = $2`, groupID, string(id))
+func deleteConsumer(s *db.Session, groupID string, id classic.MemberID) {
+	s.Exec(`DELETE FROM consumers WHERE group_id = $1 AND id = $2`, groupID, string(id))
 }
 
-func saveConsumer(s *db.Session, groupID string, m consumer.Member) error {
-	if err := deleteConsumer(s, groupID, m.ID); err != nil {
-		return err
-	}
-	err := s.Exec(`
+func saveConsumer(s *db.Session, groupID string, m consumer.Member) {
+	deleteConsumer(s, groupID, m.ID)
+	s.Exec(`
 		INSERT INTO consumers (group_id, id, instance_id, rack_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms,
 			topics, pattern, assignor, epoch, previous_epoch, progress)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
 		groupID, string(m.ID), []byte(m.InstanceID), []byte(m.RackID), []byte(m.ClientID), []byte(m.ClientHost),
 		m.SessionTimeout.Milliseconds(), m.RebalanceTimeout.Milliseconds(), tables.JSONArray(m.Subscription.Names),
 		[]byte(m.Subscription.Pattern), string(m.Assignor), m.Epoch, m.PreviousEpoch, string(m.Progress))
-	for i := 0; i < len(m.Protocols) && err == nil; i++ {
-		err = s.Exec(`INSERT INTO consumer_protocols (group_id, member_id, preference, name, metadata) VALUES ($1, $2, $3, $4, $5)`,
-			groupID, string(m.ID), i, []byte(m.Protocols[i].Name), m.Protocols[i].Metadata)
+	for i, p := range m.Protocols {
+		s.Exec(`INSERT INTO consumer_protocols (group_id, member_id, preference, name, metadata) VALUES ($1, $2, $3, $4, $5)`,
+			groupID, string(m.ID), i, []byte(p.Name), p.Metadata)
 	}
 	for role, assignment := range roles(&m) {
-		if err == nil {
-			err = savePartitions(s, groupID, m.ID, role, *assignment)
-		}
+		savePartitions(s, groupID, m.ID, role, *assignment)
 	}
-	return err
 }
 
-func savePartitions(s *db.Session, groupID string, id classic.MemberID, role string, assignment consumer.Assignment) error {
+func savePartitions(s *db.Session, groupID string, id classic.MemberID, role string, assignment consumer.Assignment) {
 	for partitions := range assignment.ByTopic {
 		bySince := map[int32][]int32{}
 		for _, p := range partitions {
 			bySince[p.Since] = append(bySince[p.Since], p.Index)
 		}
 		for since, indexes := range bySince {
-			err := s.Exec(`
+			s.Exec(`
 				INSERT INTO consumer_partitions (group_id, member_id, role, topic_id, since_epoch, topic, partitions)
 				VALUES ($1, $2, $3, $4, $5, $6, $7)`,
 				groupID, string(id), role, partitions[0].TopicID[:], since, partitions[0].Topic, tables.JSONArray(indexes))
-			if err != nil {
-				return err
-			}
 		}
 	}
-	return nil
 }
 
-func loadConsumers(s *db.Session, groupID string) ([]consumer.Member, error) {
-	members, err := db.Collect(s, scanConsumer(), `
+func loadConsumers(s *db.Session, groupID string) []consumer.Member {
+	members := db.Collect(s, scanConsumer(), `
 		SELECT id, instance_id, rack_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms,
 			topics, pattern, assignor, epoch, previous_epoch, progress
 		FROM consumers WHERE group_id = $1 ORDER BY id`, groupID)
-	if err != nil {
-		return nil, err
-	}
 	byID := map[string]*consumer.Member{}
 	for i := range members {
 		byID[string(members[i].ID)] = &members[i]
 	}
-	return members, errors.Join(loadConsumerProtocols(s, groupID, byID), loadPartitions(s, groupID, byID))
+	loadConsumerProtocols(s, groupID, byID)
+	loadPartitions(s, groupID, byID)
+	return members
 }
 
 // scanConsumer lets members share a list of topics, as most have the same.
@@ -120,8 +101,8 @@ func scanConsumer() func(db.Row, *consumer.Member) error {
 	}
 }
 
-func loadConsumerProtocols(s *db.Session, groupID string, members map[string]*consumer.Member) error {
-	return s.Query(func(row db.Row) error {
+func loadConsumerProtocols(s *db.Session, groupID string, members map[string]*consumer.Member) {
+	s.Query(func(row db.Row) error {
 		var id string
 		var p classic.Protocol
 		if err := row.Scan(&id, &p.Name, &p.Metadata); err != nil {
@@ -132,8 +113,8 @@ func loadConsumerProtocols(s *db.Session, groupID string, members map[string]*co
 	}, `SELECT member_id, name, metadata FROM consumer_protocols WHERE group_id = $1 ORDER BY member_id, preference`, groupID)
 }
 
-func loadPartitions(s *db.Session, groupID string, members map[string]*consumer.Member) error {
-	err := s.Query(func(row db.Row) error {
+func loadPartitions(s *db.Session, groupID string, members map[string]*consumer.Member) {
+	s.Query(func(row db.Row) error {
 		var id, role string
 		var topicID, encoded []byte
 		var p consumer.Partition
@@ -154,5 +135,4 @@ func loadPartitions(s *db.Session, groupID string, members map[string]*consumer.
 			*assignment = consumer.NewAssignment(*assignment)
 		}
 	}
-	return err
 }

@@ -21,47 +21,40 @@ type groups struct{ db db.ReadWriter }
 // New returns the tables of consumer groups.
 func New(d db.ReadWriter) group.Store { return groups{d} }
 
-func (g groups) Load(ctx context.Context, id string) (found group.Snapshot, err error) {
-	err = g.db.Snapshot(ctx, func(s *db.Session) error {
+func (g groups) Load(ctx context.Context, id string) (group.Snapshot, error) {
+	return db.Get(ctx, g.db.Snapshot, func(s *db.Session) (found group.Snapshot) {
 		var row classic.Snapshot
 		var assignmentEpoch int32
 		var topicsHash int64
-		err := s.Row(`
+		s.Row(`
 			SELECT type, state, generation, protocol_type, protocol, leader, assignment_epoch, topics_hash
-			FROM consumer_groups WHERE id = $1`, id).Scan((*string)(&found.Type), (*string)(&row.State), &row.Generation,
-			&row.ProtocolType, &row.Protocol, (*string)(&row.Leader), &assignmentEpoch, &topicsHash)
-		switch {
-		case err != nil:
-			return db.IfNoRow(err, group.ErrNoGroup)
-		case found.Type == group.Consumer:
+			FROM consumer_groups WHERE id = $1`, id).ScanOr(group.ErrNoGroup, (*string)(&found.Type), (*string)(&row.State),
+			&row.Generation, &row.ProtocolType, &row.Protocol, (*string)(&row.Leader), &assignmentEpoch, &topicsHash)
+		if found.Type == group.Consumer {
 			found.Consumer.Header = consumer.Header{
 				State: consumer.State(row.State), Epoch: row.Generation, AssignmentEpoch: assignmentEpoch,
 				Assignor: consumer.Assignor(row.Protocol), TopicsHash: uint64(topicsHash),
 			}
-			found.Consumer.Members, err = loadConsumers(s, id)
-		default:
-			found.Classic = row
-			if row.State != classic.Empty {
-				found.Classic.Members, err = loadMembers(s, id)
-			}
+			found.Consumer.Members = loadConsumers(s, id)
+			return found
 		}
-		return err
+		found.Classic = row
+		if row.State != classic.Empty {
+			found.Classic.Members = loadMembers(s, id)
+		}
+		return found
 	})
-	return found, err
 }
 
-func loadMembers(s *db.Session, groupID string) ([]classic.Member, error) {
+func loadMembers(s *db.Session, groupID string) []classic.Member {
 	protocols := map[int][]classic.Protocol{}
-	err := s.Query(func(row db.Row) error {
+	s.Query(func(row db.Row) error {
 		var ordinal int
 		var p classic.Protocol
 		err := row.Scan(&ordinal, &p.Name, &p.Metadata)
 		protocols[ordinal] = append(protocols[ordinal], p)
 		return err
 	}, `SELECT ordinal, name, metadata FROM group_member_protocols WHERE group_id = $1 ORDER BY ordinal, preference`, groupID)
-	if err != nil {
-		return nil, err
-	}
 	return db.Collect(s, func(row db.Row, m *classic.Member) error {
 		var ordinal int
 		err := row.Scan(&ordinal, (*string)(&m.ID), &m.InstanceID, &m.ClientID, &m.ClientHost,
@@ -78,33 +71,28 @@ func (g groups) Write(ctx context.Context, lease catalog.Lease, change group.Cha
 	if err != nil {
 		return err
 	}
-	return g.writeIfRoom(ctx, change.GroupID, func(s *db.Session) error {
-		err := tables.CheckLease(s, lease)
-		if err == nil {
-			err = lockGroup(s, change.GroupID)
+	return g.writeIfRoom(ctx, change.GroupID, func(s *db.Session) {
+		tables.CheckLease(s, lease)
+		lockGroup(s, change.GroupID)
+		if change.Delete {
+			s.Exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
 		}
-		if err == nil && change.Delete {
-			err = s.Exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
+		if change.Keeps() {
+			createGroup(s, change.GroupID, change.Time)
 		}
-		if err == nil && change.Keeps() {
-			err = createGroup(s, change.GroupID, change.Time)
+		if change.Convert {
+			resetGroup(s, change.GroupID)
 		}
-		if err == nil && change.Convert {
-			err = resetGroup(s, change.GroupID)
+		if change.Snapshot != nil {
+			saveSnapshot(s, change)
 		}
-		if err == nil && change.Snapshot != nil {
-			err = saveSnapshot(s, change)
+		if change.Update != nil {
+			saveConsumerUpdate(s, change)
 		}
-		if err == nil && change.Update != nil {
-			err = saveConsumerUpdate(s, change)
+		saveOffsets(s, change)
+		if !change.ExpireBefore.IsZero() {
+			expireOffsets(s, change.GroupID, change.ExpireBefore.UnixMilli())
 		}
-		if err == nil {
-			err = saveOffsets(s, change)
-		}
-		if err == nil && !change.ExpireBefore.IsZero() {
-			err = expireOffsets(s, change.GroupID, change.ExpireBefore.UnixMilli())
-		}
-		return err
 	})
 }
 
@@ -115,69 +103,55 @@ func (g groups) writeIfRoom(ctx context.Context, id string, work db.Work) error 
 	if !errors.Is(rejection, syscall.ENOSPC) {
 		return rejection
 	}
-	return g.db.Write(ctx, func(s *db.Session) error {
-		before, err := countGroupRows(s, id)
-		if err == nil {
-			err = work(s)
+	return g.db.Write(ctx, func(s *db.Session) {
+		before := countGroupRows(s, id)
+		work(s)
+		if countGroupRows(s, id) > before {
+			s.Fail(rejection)
 		}
-		if err != nil {
-			return err
-		}
-		after, err := countGroupRows(s, id)
-		if err == nil && after > before {
-			return rejection
-		}
-		return err
 	})
 }
 
 // countGroupRows counts the group's own row, and each partition in which it has a committed or pending offset.
-func countGroupRows(s *db.Session, id string) (count int64, err error) {
-	err = s.Row(`
+func countGroupRows(s *db.Session, id string) (count int64) {
+	s.Row(`
 		SELECT (SELECT count(*) FROM consumer_groups WHERE id = $1) + count(*)
 		FROM (SELECT stream FROM group_offsets WHERE group_id = $1 UNION SELECT stream FROM pending_offsets WHERE group_id = $1) AS streams`,
 		id).Scan(&count)
-	return count, err
+	return count
 }
 
 // lockGroup guards a group's offsets, which any node can write when it commits a transaction.
-func lockGroup(s *db.Session, id string) error {
-	return s.Lock(`SELECT FROM consumer_groups WHERE id = $1`, id)
+func lockGroup(s *db.Session, id string) {
+	s.Lock(`SELECT FROM consumer_groups WHERE id = $1`, id)
 }
 
-func createGroup(s *db.Session, id string, now time.Time) error {
-	return s.Exec(`
+func createGroup(s *db.Session, id string, now time.Time) {
+	s.Exec(`
 		INSERT INTO consumer_groups (id, type, state, generation, protocol_type, protocol, leader, state_time)
 		VALUES ($1, $2, $3, 0, $4, $4, '', $5) ON CONFLICT (id) DO NOTHING`,
 		id, string(group.Classic), string(classic.Empty), []byte{}, now.UnixMilli())
 }
 
-func resetGroup(s *db.Session, id string) error {
-	err := s.Exec(`UPDATE consumer_groups SET type = $2, generation = 0, assignment_epoch = 0, topics_hash = 0 WHERE id = $1`,
+func resetGroup(s *db.Session, id string) {
+	s.Exec(`UPDATE consumer_groups SET type = $2, generation = 0, assignment_epoch = 0, topics_hash = 0 WHERE id = $1`,
 		id, string(group.Classic))
-	if err != nil {
-		return err
-	}
-	return s.ExecSeries([]string{`DELETE FROM group_members WHERE group_id = $1`, `DELETE FROM consumers WHERE group_id = $1`}, id)
+	s.Exec(`DELETE FROM group_members WHERE group_id = $1`, id)
+	s.Exec(`DELETE FROM consumers WHERE group_id = $1`, id)
 }
 
-func saveSnapshot(s *db.Session, change group.Change) error {
+func saveSnapshot(s *db.Session, change group.Change) {
 	snapshot := change.Snapshot
-	err := s.ExecOr(catalog.ErrConflict, `
+	s.ExecOr(catalog.ErrConflict, `
 		UPDATE consumer_groups SET generation = $2, state = $3, protocol_type = $4, protocol = $5, leader = $6, state_time = $7
 		WHERE id = $1 AND generation <= $2`,
 		change.GroupID, snapshot.Generation, string(snapshot.State), []byte(snapshot.ProtocolType), []byte(snapshot.Protocol),
 		string(snapshot.Leader), change.Time.UnixMilli())
-	if err != nil {
-		return err
-	}
-	if err := s.Exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID); err != nil {
-		return err
-	}
-	return saveMembers(s, change.GroupID, snapshot.Members)
+	s.Exec(`DELETE FROM group_members WHERE group_id = $1`, change.GroupID)
+	saveMembers(s, change.GroupID, snapshot.Members)
 }
 
-func saveMembers(s *db.Session, groupID string, members []classic.Member) error {
+func saveMembers(s *db.Session, groupID string, members []classic.Member) {
 	var rows, protocols [][]any
 	for ordinal, m := range members {
 		rows = append(rows, []any{
@@ -188,14 +162,11 @@ func saveMembers(s *db.Session, groupID string, members []classic.Member) error 
 			protocols = append(protocols, []any{groupID, ordinal, preference, []byte(p.Name), p.Metadata})
 		}
 	}
-	err := db.ExecEach(s, rows, `
+	db.ExecEach(s, rows, `
 		INSERT INTO group_members
 			(group_id, ordinal, id, instance_id, client_id, client_host, session_timeout_ms, rebalance_timeout_ms, assignment)
 		SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 /* FROM each */`, slices.Clip)
-	if err != nil {
-		return err
-	}
-	return db.ExecEach(s, protocols, `
+	db.ExecEach(s, protocols, `
 		INSERT INTO group_member_protocols (group_id, ordinal, preference, name, metadata) SELECT $1, $2, $3, $4, $5 /* FROM each */`, slices.Clip)
 }
 
@@ -224,28 +195,27 @@ func (g groups) Commits(ctx context.Context, from group.CommitKey, limit int) ([
 		WHERE (group_id, stream) >= ($1, $2) ORDER BY group_id, stream LIMIT $3`, from.GroupID, int64(from.Stream), limit)
 }
 
-func (g groups) ClassicGroups(ctx context.Context, from string, limit int) (found []group.Stored, err error) {
-	err = g.db.Snapshot(ctx, func(s *db.Session) error {
-		found, err = db.Collect(s, func(row db.Row, g *group.Stored) error {
+func (g groups) ClassicGroups(ctx context.Context, from string, limit int) ([]group.Stored, error) {
+	return db.Get(ctx, g.db.Snapshot, func(s *db.Session) []group.Stored {
+		found := db.Collect(s, func(row db.Row, g *group.Stored) error {
 			return row.Scan(&g.ID, (*string)(&g.State), &g.Generation, &g.ProtocolType, &g.Protocol, (*string)(&g.Leader), &g.Millis)
 		}, `
 			SELECT id, state, generation, protocol_type, protocol, leader, state_time FROM consumer_groups
 			WHERE id >= $1 AND type = $2 AND generation > 0 ORDER BY id LIMIT $3`, from, string(group.Classic), limit)
-		if err != nil || len(found) == 0 {
-			return err
+		if len(found) > 0 {
+			addMembers(s, found)
 		}
-		return addMembers(s, found)
+		return found
 	})
-	return found, err
 }
 
 // addMembers fills in the members of groups, which are sorted by id. Each member gets only the protocol in use.
-func addMembers(s *db.Session, groups []group.Stored) error {
+func addMembers(s *db.Session, groups []group.Stored) {
 	byID := make(map[string]*group.Stored, len(groups))
 	for i := range groups {
 		byID[groups[i].ID] = &groups[i]
 	}
-	return s.Query(func(row db.Row) error {
+	s.Query(func(row db.Row) error {
 		var groupID string
 		m := classic.Member{Protocols: make([]classic.Protocol, 1)}
 		err := row.Scan(&groupID, (*string)(&m.ID), &m.InstanceID, &m.ClientID, &m.ClientHost,

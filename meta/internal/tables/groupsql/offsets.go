@@ -17,38 +17,28 @@ import (
 const replacingOffset = `ON CONFLICT (group_id, stream) DO UPDATE SET committed_offset = excluded.committed_offset,
 	leader_epoch = excluded.leader_epoch, metadata = excluded.metadata, commit_time = excluded.commit_time`
 
-func saveOffsets(s *db.Session, change group.Change) error {
+func saveOffsets(s *db.Session, change group.Change) {
 	if len(change.DropOffsets)+len(change.Offsets) == 0 {
-		return nil
+		return
 	}
-	pending, err := pendingIn(s, change.GroupID)
-	if err == nil {
-		err = db.ExecList(s, change.DropOffsets, `DELETE FROM group_offsets WHERE group_id = $1 AND stream IN (...)`, change.GroupID)
+	pending := pendingIn(s, change.GroupID)
+	db.ExecList(s, change.DropOffsets, `DELETE FROM group_offsets WHERE group_id = $1 AND stream IN (...)`, change.GroupID)
+	db.ExecEach(s, change.Offsets, `
+		INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
+		SELECT $1, number, $3, $4, $5, $6 FROM streams /* , each */ WHERE number = $2 `+replacingOffset, func(o group.Offset) []any {
+		return []any{change.GroupID, int64(o.Stream), o.Offset, o.LeaderEpoch, []byte(o.Metadata), change.Time.UnixMilli()}
+	})
+	if len(pending) > 0 {
+		db.ExecList(s, change.DropOffsets, `DELETE FROM pending_offsets WHERE group_id = $1 AND stream IN (...)`, change.GroupID)
+		db.ExecList(s, db.Map(change.Offsets, func(o group.Offset) catalog.StreamID { return o.Stream }),
+			`UPDATE pending_offsets SET overtaken = TRUE WHERE group_id = $1 AND stream IN (...)`, change.GroupID)
 	}
-	if err == nil {
-		err = db.ExecEach(s, change.Offsets, `
-			INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
-			SELECT $1, number, $3, $4, $5, $6 FROM streams /* , each */ WHERE number = $2 `+replacingOffset, func(o group.Offset) []any {
-			return []any{change.GroupID, int64(o.Stream), o.Offset, o.LeaderEpoch, []byte(o.Metadata), change.Time.UnixMilli()}
-		})
-	}
-	if err != nil || len(pending) == 0 {
-		return err
-	}
-	if err := db.ExecList(s, change.DropOffsets, `DELETE FROM pending_offsets WHERE group_id = $1 AND stream IN (...)`, change.GroupID); err != nil {
-		return err
-	}
-	return db.ExecList(s, db.Map(change.Offsets, func(o group.Offset) catalog.StreamID { return o.Stream }),
-		`UPDATE pending_offsets SET overtaken = TRUE WHERE group_id = $1 AND stream IN (...)`, change.GroupID)
 }
 
-func (g groups) Offsets(ctx context.Context, id string, streams []catalog.StreamID) (offsets []group.Offset, err error) {
-	err = g.db.Snapshot(ctx, func(s *db.Session) error {
-		pending, err := pendingIn(s, id)
-		if err != nil {
-			return err
-		}
-		err = s.QueryAll(db.AppendTo(&offsets, func(row db.Row, o *group.Offset) error {
+func (g groups) Offsets(ctx context.Context, id string, streams []catalog.StreamID) ([]group.Offset, error) {
+	return db.Get(ctx, g.db.Snapshot, func(s *db.Session) (offsets []group.Offset) {
+		pending := pendingIn(s, id)
+		s.QueryAll(db.AppendTo(&offsets, func(row db.Row, o *group.Offset) error {
 			err := row.Scan((*int64)(&o.Stream), &o.Offset, &o.LeaderEpoch, &o.Metadata)
 			o.Pending = pending[o.Stream]
 			delete(pending, o.Stream)
@@ -60,9 +50,8 @@ func (g groups) Offsets(ctx context.Context, id string, streams []catalog.Stream
 				offsets = append(offsets, group.Offset{Stream: stream, Offset: -1, LeaderEpoch: -1, Pending: true})
 			}
 		}
-		return err
+		return offsets
 	})
-	return offsets, err
 }
 
 func (g groups) AllOffsets(ctx context.Context, id string) ([]group.PartitionOffset, error) {
@@ -81,21 +70,16 @@ func (g groups) AllOffsets(ctx context.Context, id string) ([]group.PartitionOff
 // expireOffsets deletes the expired offsets of an empty group that is in no transaction, and the group if none remain.
 // Otherwise it advances the group's time to its oldest offset's, which changes no expiry but keeps the group out of
 // Unchanged until that offset is due.
-func expireOffsets(s *db.Session, id string, before int64) error {
-	changed, err := s.ExecCount(`
+func expireOffsets(s *db.Session, id string, before int64) {
+	changed := s.Exec(`
 		UPDATE consumer_groups SET state = state
 		WHERE id = $1 AND state = $2 AND state_time <= $3 AND NOT EXISTS (SELECT 1 FROM pending_offsets WHERE group_id = $1)`,
 		id, string(classic.Empty), before)
-	if err != nil || changed == 0 {
-		return err
+	if changed > 0 {
+		s.Exec(`DELETE FROM group_offsets WHERE group_id = $1 AND commit_time <= $2`, id, before)
+		s.Exec(`DELETE FROM consumer_groups WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM group_offsets WHERE group_id = $1)`, id)
+		s.Exec(`UPDATE consumer_groups SET state_time = (SELECT min(commit_time) FROM group_offsets WHERE group_id = $1) WHERE id = $1`, id)
 	}
-	if err := s.Exec(`DELETE FROM group_offsets WHERE group_id = $1 AND commit_time <= $2`, id, before); err != nil {
-		return err
-	}
-	return s.ExecSeries([]string{
-		`DELETE FROM consumer_groups WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM group_offsets WHERE group_id = $1)`,
-		`UPDATE consumer_groups SET state_time = (SELECT min(commit_time) FROM group_offsets WHERE group_id = $1) WHERE id = $1`,
-	}, id)
 }
 
 // writeInParts stores most of a very large change to offsets in separate commits, so that other writes can run between
@@ -130,19 +114,14 @@ func (g groups) dropMostOffsets(ctx context.Context, lease catalog.Lease, id str
 			return err
 		}
 		after = streams[len(streams)-1]
-		err = g.db.WriteMany(ctx, func(s *db.Session) (err error) {
-			if err = tables.CheckLease(s, lease); err == nil {
-				err = lockGroup(s, id)
-			}
-			if err != nil {
-				return err
-			}
-			dropped, err = s.ExecCount(`
+		err = g.db.WriteMany(ctx, func(s *db.Session) {
+			tables.CheckLease(s, lease)
+			lockGroup(s, id)
+			dropped = s.Exec(`
 				DELETE FROM group_offsets WHERE group_id = $1 AND commit_time <= $2 AND stream BETWEEN $3 AND $4 AND (NOT $5 OR
 					EXISTS (SELECT 1 FROM consumer_groups WHERE id = $1 AND state = $6 AND state_time <= $2)
 					AND NOT EXISTS (SELECT 1 FROM pending_offsets WHERE group_id = $1))`,
 				id, committedBy, streams[0], after, onlyIfIdle, string(classic.Empty))
-			return err
 		})
 		if err != nil {
 			return err
@@ -152,29 +131,20 @@ func (g groups) dropMostOffsets(ctx context.Context, lease catalog.Lease, id str
 }
 
 func (g groups) Stage(ctx context.Context, lease catalog.Lease, staged group.Staged) error {
-	return g.writeIfRoom(ctx, staged.GroupID, func(s *db.Session) error {
-		if err := tables.CheckLease(s, lease); err != nil {
-			return err
-		}
+	return g.writeIfRoom(ctx, staged.GroupID, func(s *db.Session) {
+		tables.CheckLease(s, lease)
 		id := []byte(staged.ID)
-		err := s.ExecOr(group.ErrTransactionEnded, `
+		s.ExecOr(group.ErrTransactionEnded, `
 			UPDATE transactions SET number = number WHERE id = $1 AND producer_id = $2 AND number = $3 AND state = $4`,
 			id, staged.ProducerID, staged.Number, string(txn.Ongoing))
-		if err != nil {
-			return err
-		}
-		if err := createGroup(s, staged.GroupID, staged.Time); err != nil {
-			return err
-		}
-		if err := lockGroup(s, staged.GroupID); err != nil {
-			return err
-		}
+		createGroup(s, staged.GroupID, staged.Time)
+		lockGroup(s, staged.GroupID)
 		last := map[catalog.StreamID]group.Offset{}
 		for _, o := range staged.Offsets {
 			last[o.Stream] = o
 		}
 		inLockOrder := db.Map(slices.Sorted(maps.Keys(last)), func(stream catalog.StreamID) group.Offset { return last[stream] })
-		return db.ExecEach(s, inLockOrder, `
+		db.ExecEach(s, inLockOrder, `
 			INSERT INTO pending_offsets (group_id, stream, transaction_id, place, overtaken, committed_offset, leader_epoch, metadata, commit_time)
 			SELECT $1, number, $3, (SELECT coalesce(max(place), 0) + 1 FROM pending_offsets WHERE group_id = $1 AND stream = $2), FALSE, $4, $5, $6, $7
 			FROM streams /* , each */ WHERE number = $2
@@ -186,29 +156,25 @@ func (g groups) Stage(ctx context.Context, lease catalog.Lease, staged group.Sta
 }
 
 // ResolvePending commits or discards the offsets that a transaction has staged.
-func ResolvePending(s *db.Session, id string, commit bool) error {
-	err := s.Lock(`SELECT FROM consumer_groups WHERE id IN (SELECT group_id FROM pending_offsets WHERE transaction_id = $1) ORDER BY id`, []byte(id))
-	if err != nil {
-		return err
+func ResolvePending(s *db.Session, id []byte, commit bool) {
+	s.Lock(`SELECT FROM consumer_groups WHERE id IN (SELECT group_id FROM pending_offsets WHERE transaction_id = $1) ORDER BY id`, id)
+	if commit {
+		s.Exec(`
+			INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
+			SELECT group_id, stream, committed_offset, leader_epoch, metadata, commit_time FROM pending_offsets
+			WHERE transaction_id = $1 AND NOT overtaken `+replacingOffset, id)
+		s.Exec(`
+			UPDATE pending_offsets SET overtaken = TRUE WHERE (group_id, stream, transaction_id) IN (
+				SELECT older.group_id, older.stream, older.transaction_id FROM pending_offsets AS own
+				JOIN pending_offsets AS older ON older.group_id = own.group_id AND older.stream = own.stream AND older.place < own.place
+				WHERE own.transaction_id = $1)`, id)
 	}
-	statements := []string{`
-		INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
-		SELECT group_id, stream, committed_offset, leader_epoch, metadata, commit_time FROM pending_offsets WHERE transaction_id = $1 AND NOT overtaken
-		` + replacingOffset, `
-		UPDATE pending_offsets SET overtaken = TRUE WHERE (group_id, stream, transaction_id) IN (
-			SELECT older.group_id, older.stream, older.transaction_id FROM pending_offsets AS own
-			JOIN pending_offsets AS older ON older.group_id = own.group_id AND older.stream = own.stream AND older.place < own.place
-			WHERE own.transaction_id = $1)`, `
-		DELETE FROM pending_offsets WHERE transaction_id = $1`,
-	}
-	if !commit {
-		statements = statements[len(statements)-1:]
-	}
-	return s.ExecSeries(statements, []byte(id))
+	s.Exec(`DELETE FROM pending_offsets WHERE transaction_id = $1`, id)
 }
 
 // pendingIn returns the streams in which the group has pending offsets.
-func pendingIn(s *db.Session, groupID string) (map[catalog.StreamID]bool, error) {
+func pendingIn(s *db.Session, groupID string) map[catalog.StreamID]bool {
 	streams := map[catalog.StreamID]bool{}
-	return streams, s.Query(db.PutInto(streams), `SELECT stream, TRUE FROM pending_offsets WHERE group_id = $1`, groupID)
+	s.Query(db.PutInto(streams), `SELECT stream, TRUE FROM pending_offsets WHERE group_id = $1`, groupID)
+	return streams
 }

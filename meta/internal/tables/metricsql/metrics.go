@@ -29,8 +29,8 @@ func (g gauges) Backlog(ctx context.Context, log int64, now time.Time) (b metric
 		return `(SELECT count(*) FROM (SELECT 1 FROM ` + rows + ` LIMIT $3) AS found)`
 	}
 	due := ` AND due IS NOT NULL AND due <= $2 AND ` + tables.OwnerOf("streams.number") + ` = $1`
-	err := g.db.Read(ctx, func(s *db.Session) error {
-		return s.Row(`SELECT `+count(`streams WHERE compacted = FALSE`+due)+`, `+count(`streams WHERE compacted = TRUE`+due)+
+	err := g.db.Read(ctx, func(s *db.Session) {
+		s.Row(`SELECT `+count(`streams WHERE compacted = FALSE`+due)+`, `+count(`streams WHERE compacted = TRUE`+due)+
 			`, `+count(`untidy_streams WHERE `+tables.OwnerOf("untidy_streams.number")+` = $1`)+
 			`, `+count(`objects WHERE state = 'live' AND NOT settled AND `+tables.OwnsObject())+
 			`, `+count(`objects WHERE state = 'live' AND spoiled_at IS NOT NULL AND `+tables.OwnsObject())+
@@ -75,9 +75,9 @@ func (g gauges) eachUncommitted(ctx context.Context, log int64, visit func(metri
 		}
 		for name, indexes := range snapshot.Assigned() {
 			var positions []metrics.Position
-			err := g.db.Read(ctx, func(s *db.Session) error {
+			err := g.db.Read(ctx, func(s *db.Session) {
 				positions = nil
-				return s.QueryAll(db.AppendTo(&positions, scanPosition), db.ForList(s, indexes, `
+				s.QueryAll(db.AppendTo(&positions, scanPosition), db.ForList(s, indexes, `
 					SELECT CAST($2 AS TEXT), streams.number, -1, start_offset, end_offset FROM topics JOIN streams ON streams.topic = topics.number
 					WHERE topics.name = $3 AND `+tables.OwnerOf("streams.number")+` = $1
 						AND NOT EXISTS (SELECT 1 FROM group_offsets WHERE group_id = $2 AND stream = streams.number) AND partition_index IN (...)`,

@@ -48,27 +48,17 @@ func scanNode(row db.Row, n *cluster.Node, more ...any) error {
 	}, more...)...)
 }
 
-func listNodes(s *db.Session) ([]cluster.Node, error) {
+func listNodes(s *db.Session) []cluster.Node {
 	return db.Collect(s, func(row db.Row, n *cluster.Node) error { return scanNode(row, n) }, `SELECT `+nodeColumns+` FROM nodes ORDER BY id`)
 }
 
 func (c nodes) Join(ctx context.Context, self cluster.Node, incarnation string, admit func(others []cluster.Node) error) (seen int64, err error) {
-	err = c.db.Write(ctx, func(s *db.Session) error {
-		if err := tables.ChangeLayout(s); err != nil {
-			return err
-		}
-		err := s.Exec(`DELETE FROM nodes WHERE placed_slots = 0 AND beat_time < `+nowMillis+` - $1`, forgetNodesAfter.Milliseconds())
-		if err != nil {
-			return err
-		}
-		others, err := listNodes(s)
-		if err == nil {
-			err = admit(others)
-		}
-		if err != nil {
-			return err
-		}
-		return s.Row(`
+	err = c.db.Write(ctx, func(s *db.Session) {
+		tables.ChangeLayout(s)
+		s.Exec(`DELETE FROM nodes WHERE placed_slots = 0 AND beat_time < `+nowMillis+` - $1`, forgetNodesAfter.Milliseconds())
+		others := listNodes(s)
+		s.Do(func() error { return admit(others) })
+		s.Row(`
 			INSERT INTO nodes (id, incarnation, kafka, internal_kafka, http, durable, sole, state, slots, flag_slots, log, seen, beat_time)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, 'up', $8, $8, $9, (SELECT last FROM counters WHERE name = 'change'), `+nowMillis+`)
 			ON CONFLICT (id) DO UPDATE SET incarnation = $2, kafka = $3, internal_kafka = $4, http = $5, durable = $6, sole = $7, state = 'up', lost_store = FALSE,
@@ -90,16 +80,15 @@ type beat struct {
 }
 
 func (c nodes) Heartbeat(ctx context.Context, self cluster.Node, incarnation, activity string) error {
-	return c.db.Heartbeat(ctx, func(s *db.Session) error {
+	return c.db.Heartbeat(ctx, func(s *db.Session) {
 		b := beat{node: self.ID}
-		err := s.Row(`
+		s.Row(`
 			UPDATE nodes SET state = $3, log = $4, seen = $5, activity = $6, lost_store = $7, beats = beats + 1, beat_time = `+nowMillis+`
 			WHERE id = $1 AND incarnation = $2 RETURNING beats`,
-			self.ID, incarnation, string(self.State), self.Log, self.AppliedChange, activity, self.LostStore).Scan(&b.count)
-		if err == nil {
+			self.ID, incarnation, string(self.State), self.Log, self.AppliedChange, activity, self.LostStore).ScanOr(cluster.ErrReplaced, &b.count)
+		if !s.Failed() {
 			c.beats.last.Store(&b)
 		}
-		return db.IfNoRow(err, cluster.ErrReplaced)
 	})
 }
 
@@ -120,57 +109,44 @@ func (b *Beats) Check(ctx context.Context, conn *pgx.Conn) error {
 }
 
 func (c nodes) Survey(ctx context.Context) (survey cluster.Survey, err error) {
-	err = c.db.Heartbeat(ctx, func(s *db.Session) error {
-		survey.Nodes, err = db.Collect(s, func(row db.Row, n *cluster.Node) error {
+	err = c.db.Heartbeat(ctx, func(s *db.Session) {
+		survey.Nodes = db.Collect(s, func(row db.Row, n *cluster.Node) error {
 			return scanNode(row, n, &survey.Layout, &survey.Change, &survey.LastStream)
 		}, `
 			SELECT `+nodeColumns+`, (SELECT last FROM counters WHERE name = 'layout'),
 				(SELECT last FROM counters WHERE name = 'change'), (SELECT last FROM counters WHERE name = 'stream')
 			FROM nodes ORDER BY id`)
-		return err
 	})
 	return survey, err
 }
 
 func (c nodes) Activities(ctx context.Context) (map[int32]string, error) {
 	all := map[int32]string{}
-	return all, c.db.Read(ctx, func(s *db.Session) error { return s.Query(db.PutInto(all), `SELECT id, activity FROM nodes`) })
+	return all, c.db.Read(ctx, func(s *db.Session) { s.Query(db.PutInto(all), `SELECT id, activity FROM nodes`) })
 }
 
 func (c nodes) Layout(ctx context.Context) (cluster.Layout, error) {
 	return db.Get(ctx, c.db.HeartbeatSnapshot, readLayout)
 }
 
-func readLayout(s *db.Session) (layout cluster.Layout, err error) {
-	if layout.Logs, err = db.Collect(s, tables.ScanLog, tables.SelectLogs+` WHERE state <> 'recovered' ORDER BY number`); err != nil {
-		return layout, err
-	}
-	layout.Shards, err = db.Collect(s, func(row db.Row, shard *cluster.Shard) error {
+func readLayout(s *db.Session) (layout cluster.Layout) {
+	layout.Logs = db.Collect(s, tables.ScanLog, tables.SelectLogs+` WHERE state <> 'recovered' ORDER BY number`)
+	layout.Shards = db.Collect(s, func(row db.Row, shard *cluster.Shard) error {
 		return row.Scan(&shard.Log, &shard.Epoch, &shard.Target)
 	}, `SELECT coalesce(owner, 0), epoch, node FROM shards JOIN placement ON shard = number ORDER BY number`)
-	return layout, err
+	return layout
 }
 
 func (c nodes) Place(ctx context.Context, plan func(*cluster.View) error) error {
-	return c.db.Write(ctx, func(s *db.Session) (err error) {
+	return c.db.Write(ctx, func(s *db.Session) {
+		tables.ChangeLayout(s)
 		view := &cluster.View{}
-		if err = tables.ChangeLayout(s); err == nil {
-			view.Nodes, err = listNodes(s)
-		}
-		if err == nil {
-			view.Layout, err = readLayout(s)
-		}
-		if err == nil {
-			err = plan(view)
-		}
-		if err == nil {
-			err = db.ExecEach(s, catalog.AllShards(), `UPDATE placement SET node = $2 /* FROM each */ WHERE shard = $1 AND node <> $2`,
-				func(shard int) []any { return []any{shard, view.Shards[shard].Target} })
-		}
-		if err != nil {
-			return err
-		}
-		return db.ExecEach(s, view.Nodes, `UPDATE nodes SET slots = $2, placed_slots = $3 /* FROM each */ WHERE id = $1 AND (slots, placed_slots) <> ($2, $3)`,
+		view.Nodes, view.Layout = listNodes(s), readLayout(s)
+		s.Do(func() error { return plan(view) })
+		db.ExecEach(s, catalog.AllShards(), `UPDATE placement SET node = $2 /* FROM each */ WHERE shard = $1 AND node <> $2`,
+			func(shard int) []any { return []any{shard, view.Shards[shard].Target} })
+		db.ExecEach(s, view.Nodes, `
+			UPDATE nodes SET slots = $2, placed_slots = $3 /* FROM each */ WHERE id = $1 AND (slots, placed_slots) <> ($2, $3)`,
 			func(n cluster.Node) []any { return []any{n.ID, n.Slots, n.PlacedSlots} })
 	})
 }
@@ -181,8 +157,8 @@ func (c nodes) Send(ctx context.Context, hints []cluster.Hint) error {
 		encoded, _ := json.Marshal(h) // it cannot fail
 		return string(encoded)
 	})
-	return c.db.Read(ctx, func(s *db.Session) error {
-		return s.Exec(`SELECT pg_notify('pico', payload) FROM unnest($1::TEXT[]) AS payload`, payloads)
+	return c.db.Read(ctx, func(s *db.Session) {
+		s.Exec(`SELECT pg_notify('pico', payload) FROM unnest($1::TEXT[]) AS payload`, payloads)
 	})
 }
 
@@ -197,12 +173,11 @@ func (c nodes) Listen(ctx context.Context, heard func(cluster.Hint)) error {
 
 // SetCertificates replaces the TLS certificates that a node may present to other nodes.
 func SetCertificates(ctx context.Context, d db.ReadWriter, node int32, certificates cluster.Certificates) error {
-	return d.Write(ctx, func(s *db.Session) error {
-		err := s.Exec(`DELETE FROM node_certificates WHERE node = $1`, node)
-		for i := 0; i < len(certificates) && err == nil; i++ {
-			err = s.Exec(`INSERT INTO node_certificates (node, certificate) VALUES ($1, $2)`, node, certificates[i])
+	return d.Write(ctx, func(s *db.Session) {
+		s.Exec(`DELETE FROM node_certificates WHERE node = $1`, node)
+		for _, certificate := range certificates {
+			s.Exec(`INSERT INTO node_certificates (node, certificate) VALUES ($1, $2)`, node, certificate)
 		}
-		return err
 	})
 }
 

@@ -21,17 +21,16 @@ func encodeConfigs(values config.Values) string {
 	return string(encoded)
 }
 
-func readConfigs(s *db.Session, scope broker.Scope) (config.Values, error) {
+func readConfigs(s *db.Session, scope broker.Scope) config.Values {
 	text := "{}"
-	err := s.Row(`SELECT configs FROM configs WHERE kind = $1 AND name = $2`, scopeKinds[scope.Source], []byte(scope.Name)).Scan(&text)
-	if err := db.IfNoRow(err, nil); err != nil {
-		return nil, err
-	}
-	return tables.DecodeConfigs(text)
+	s.Row(`SELECT configs FROM configs WHERE kind = $1 AND name = $2`, scopeKinds[scope.Source], []byte(scope.Name)).Find(&text)
+	values, err := tables.DecodeConfigs(text)
+	s.Fail(err)
+	return values
 }
 
 func (c topics) Configs(ctx context.Context, scope broker.Scope) (config.Values, error) {
-	return db.Get(ctx, c.db.Read, func(s *db.Session) (config.Values, error) { return readConfigs(s, scope) })
+	return db.Get(ctx, c.db.Read, func(s *db.Session) config.Values { return readConfigs(s, scope) })
 }
 
 func (c topics) Configured(ctx context.Context, source config.Source) ([]string, error) {
@@ -39,29 +38,23 @@ func (c topics) Configured(ctx context.Context, source config.Source) ([]string,
 }
 
 func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func(config.Values) (config.Values, error)) error {
-	err := c.db.Write(ctx, func(s *db.Session) error {
-		if err := lockPolicies(s); err != nil {
-			return err
-		}
-		before, err := readConfigs(s, scope)
-		if err != nil {
-			return err
+	err := c.db.Write(ctx, func(s *db.Session) {
+		lockPolicies(s)
+		before := readConfigs(s, scope)
+		if s.Failed() {
+			return
 		}
 		after, err := alter(before)
-		if err != nil {
-			return err
-		}
+		s.Fail(err)
 		kind, name := scopeKinds[scope.Source], []byte(scope.Name)
-		if err = s.Exec(`DELETE FROM configs WHERE kind = $1 AND name = $2`, kind, name); err == nil && len(after) > 0 {
-			err = s.Exec(`INSERT INTO configs (kind, name, configs) VALUES ($1, $2, $3)`, kind, name, encodeConfigs(after))
+		s.Exec(`DELETE FROM configs WHERE kind = $1 AND name = $2`, kind, name)
+		if len(after) > 0 {
+			s.Exec(`INSERT INTO configs (kind, name, configs) VALUES ($1, $2, $3)`, kind, name, encodeConfigs(after))
 		}
-		if err == nil && scope == broker.ClusterScope() {
-			err = applyDefaults(s, 1)
+		if scope == broker.ClusterScope() {
+			applyDefaults(s, 1)
 		}
-		if err != nil {
-			return err
-		}
-		return tables.PublishChange(s, broker.Change{})
+		tables.PublishChange(s, broker.Change{})
 	})
 	if err != nil || scope != broker.ClusterScope() {
 		return err
@@ -70,10 +63,7 @@ func (c topics) AlterConfigs(ctx context.Context, scope broker.Scope, alter func
 }
 
 // lockPolicies locks the stream counter. Every write that gives a topic's streams a policy takes this lock first.
-func lockPolicies(s *db.Session) error {
-	_, err := tables.NextNumbers(s, "stream", 0)
-	return err
-}
+func lockPolicies(s *db.Session) { tables.NextNumbers(s, "stream", 0) }
 
 // selectDefaultsCursor finds a row while a change to the cluster's configs is unfinished. Its value is the first
 // stream that the change has not reached.
@@ -86,15 +76,12 @@ func FinishDefaults(ctx context.Context, d db.ReadWriter) error {
 		if unfinished, err := db.List(ctx, d, db.ScanValue[int64], selectDefaultsCursor); len(unfinished) == 0 {
 			return err
 		}
-		err := d.WriteMany(ctx, func(s *db.Session) error {
-			if err := lockPolicies(s); err != nil {
-				return err
-			}
+		err := d.WriteMany(ctx, func(s *db.Session) {
+			lockPolicies(s)
 			var from catalog.StreamID
-			if err := s.Row(selectDefaultsCursor).Scan((*int64)(&from)); err != nil {
-				return db.IfNoRow(err, nil)
+			if found := s.Row(selectDefaultsCursor).Find((*int64)(&from)); found {
+				applyDefaults(s, from)
 			}
-			return applyDefaults(s, from)
 		})
 		if err != nil {
 			return err
@@ -104,54 +91,40 @@ func FinishDefaults(ctx context.Context, d db.ReadWriter) error {
 
 // applyDefaults recomputes the policies of one page of streams from the cluster's configs, and records where to
 // resume.
-func applyDefaults(s *db.Session, from catalog.StreamID) error {
+func applyDefaults(s *db.Session, from catalog.StreamID) {
 	type stream struct {
 		id              catalog.StreamID
 		policy, configs string
 	}
-	cluster, err := readConfigs(s, broker.ClusterScope())
-	if err != nil {
-		return err
-	}
-	page, err := db.Collect(s, func(row db.Row, st *stream) error { return row.Scan((*int64)(&st.id), &st.policy, &st.configs) }, `
+	cluster := readConfigs(s, broker.ClusterScope())
+	page := db.Collect(s, func(row db.Row, st *stream) error { return row.Scan((*int64)(&st.id), &st.policy, &st.configs) }, `
 		SELECT number, policy, (SELECT configs FROM topics WHERE topics.number = topic)
 		FROM streams WHERE number >= $1 AND topic IS NOT NULL ORDER BY number LIMIT $2`, int64(from), tables.RowsPerCommit)
-	if err != nil {
-		return err
-	}
 	policies := map[string]tables.PolicyColumns{} // by a topic's configs
 	var outdated []stream
 	for _, st := range page {
 		if _, known := policies[st.configs]; !known {
 			own, err := tables.DecodeConfigs(st.configs)
-			if err != nil {
-				return err
-			}
+			s.Fail(err)
 			policies[st.configs] = tables.EncodePolicy(broker.Policy(own, cluster))
 		}
 		if policies[st.configs].Text != st.policy {
 			outdated = append(outdated, st)
 		}
 	}
-	if err := tables.LockStreams(s, db.Map(outdated, func(st stream) catalog.StreamID { return st.id })); err != nil {
-		return err
-	}
-	err = db.ExecEach(s, outdated, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 /* FROM each */ WHERE number = $1`,
+	tables.LockStreams(s, db.Map(outdated, func(st stream) catalog.StreamID { return st.id }))
+	db.ExecEach(s, outdated, `UPDATE streams SET policy = $2, patience = $3, compacted = $4, due = 0 /* FROM each */ WHERE number = $1`,
 		func(st stream) []any {
 			policy := policies[st.configs]
 			return []any{int64(st.id), policy.Text, policy.UpkeepDelay, policy.Compacted}
 		})
-	if err == nil {
-		err = s.Exec(`DELETE FROM counters WHERE name = 'defaults'`)
+	s.Exec(`DELETE FROM counters WHERE name = 'defaults'`)
+	if len(page) == tables.RowsPerCommit {
+		s.Exec(`INSERT INTO counters (name, last) VALUES ('defaults', $1)`, int64(page[len(page)-1].id+1))
 	}
-	if err == nil && len(page) == tables.RowsPerCommit {
-		err = s.Exec(`INSERT INTO counters (name, last) VALUES ('defaults', $1)`, int64(page[len(page)-1].id+1))
-	}
-	return err
 }
 
 // policyOf returns the policy for a topic's streams. The caller has called [lockPolicies].
-func policyOf(s *db.Session, own config.Values) (tables.PolicyColumns, error) {
-	cluster, err := readConfigs(s, broker.ClusterScope())
-	return tables.EncodePolicy(broker.Policy(own, cluster)), err
+func policyOf(s *db.Session, own config.Values) tables.PolicyColumns {
+	return tables.EncodePolicy(broker.Policy(own, readConfigs(s, broker.ClusterScope())))
 }

@@ -25,65 +25,56 @@ func scanTransaction(row db.Row, t *txn.Transaction) error {
 		(*db.Millis)(&t.Timeout), (*string)(&t.State), &t.Number, &t.Offsets, &t.Began, &t.Changed)
 }
 
-func loadTransaction(s *db.Session, id string) (txn.Transaction, error) {
+func loadTransaction(s *db.Session, id string) txn.Transaction {
 	t := txn.Transaction{ID: id}
-	err := db.IfNoRow(scanTransaction(s.Row(`SELECT `+transactionColumns+` FROM transactions WHERE id = $1`, []byte(id)), &t), nil)
-	if _, busy := t.Due(); err == nil && busy {
-		t.Streams, err = db.Collect(s, db.ScanValue[catalog.StreamID],
+	s.Query(func(row db.Row) error { return scanTransaction(row, &t) }, `SELECT `+transactionColumns+` FROM transactions WHERE id = $1`, []byte(id))
+	if _, busy := t.Due(); busy {
+		t.Streams = db.Collect(s, db.ScanValue[catalog.StreamID],
 			`SELECT stream FROM transaction_streams WHERE id = $1 ORDER BY stream`, []byte(id))
 	}
-	return t, err
+	return t
 }
 
 // lockTransaction locks the row by writing it. The commit then waits for the standby, so no response depends on an
 // earlier commit that only the primary has.
-func lockTransaction(s *db.Session, id string) (txn.Transaction, error) {
+func lockTransaction(s *db.Session, id string) txn.Transaction {
 	if s.Postgres {
-		if locked, err := s.ExecCount(`UPDATE transactions SET number = number WHERE id = $1`, []byte(id)); err != nil || locked == 0 {
-			return txn.Transaction{ID: id}, err
+		if locked := s.Exec(`UPDATE transactions SET number = number WHERE id = $1`, []byte(id)); locked == 0 {
+			return txn.Transaction{ID: id}
 		}
 	}
 	return loadTransaction(s, id)
 }
 
 func (c transactions) Load(ctx context.Context, id string) (txn.Transaction, error) {
-	return db.Get(ctx, c.db.Snapshot, func(s *db.Session) (txn.Transaction, error) { return loadTransaction(s, id) })
+	return db.Get(ctx, c.db.Snapshot, func(s *db.Session) txn.Transaction { return loadTransaction(s, id) })
 }
 
 func (c transactions) Update(ctx context.Context, id string, step func(*txn.Transaction) error) (after txn.Transaction, err error) {
-	err = c.db.Write(ctx, func(s *db.Session) error {
-		before, err := lockTransaction(s, id)
+	err = c.db.Write(ctx, func(s *db.Session) {
+		before := lockTransaction(s, id)
 		after = before
-		if err == nil {
-			err = step(&after)
-		}
-		if err != nil || reflect.DeepEqual(before, after) {
-			return err
+		s.Do(func() error { return step(&after) })
+		if reflect.DeepEqual(before, after) {
+			return
 		}
 		if isNew := before.State == ""; isNew {
-			err = s.IfRoom(func(s *db.Session) error { return saveTransaction(s, after, true) })
+			s.IfRoom(func(s *db.Session) { saveTransaction(s, after, true) })
 		} else {
-			err = saveTransaction(s, after, false)
-		}
-		if err != nil {
-			return err
+			saveTransaction(s, after, false)
 		}
 		added := slices.DeleteFunc(slices.Clone(after.Streams), before.Has)
-		err = db.ExecEach(s, added, `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
+		db.ExecEach(s, added, `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
 			func(stream catalog.StreamID) []any { return []any{[]byte(id), int64(stream)} })
-		if err != nil {
-			return err
-		}
 		if before.Offsets && !after.Offsets {
-			return groupsql.ResolvePending(s, id, after.State == txn.PrepareCommit || after.State == txn.CompleteCommit)
+			groupsql.ResolvePending(s, []byte(id), after.State == txn.PrepareCommit || after.State == txn.CompleteCommit)
 		}
-		return nil
 	})
 	return after, err
 }
 
 // saveTransaction fails for a new id if a concurrent write inserted it first, since a new id has no row to lock.
-func saveTransaction(s *db.Session, t txn.Transaction, isNew bool) error {
+func saveTransaction(s *db.Session, t txn.Transaction, isNew bool) {
 	query := `
 		UPDATE transactions SET producer_id = $2, epoch = $3, previous_id = $4, previous_epoch = $5, marking_id = $6, marking_epoch = $7,
 			timeout_ms = $8, state = $9, number = $10, has_offsets = $11, began = $12, changed = $13, busy = $14, due = $15 WHERE id = $1`
@@ -91,26 +82,24 @@ func saveTransaction(s *db.Session, t txn.Transaction, isNew bool) error {
 		query = `INSERT INTO transactions (` + transactionColumns + `, busy, due) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`
 	}
 	due, busy := t.Due()
-	return s.Exec(query, []byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
+	s.Exec(query, []byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
 		t.Timeout.Milliseconds(), string(t.State), t.Number, t.Offsets, t.Began, t.Changed, busy, due)
 }
 
 func (c transactions) RemoveMarked(ctx context.Context, id string, number int64, streams []catalog.StreamID) (complete bool, err error) {
-	err = c.db.Write(ctx, func(s *db.Session) error {
-		t, err := lockTransaction(s, id)
-		complete = t.Number != number || !t.State.Decided()
-		if err != nil || complete {
-			return err
+	return db.Get(ctx, c.db.Write, func(s *db.Session) bool {
+		t := lockTransaction(s, id)
+		if t.Number != number || !t.State.Decided() {
+			return true
 		}
-		struck, err := s.ExecAll(db.ForList(s, streams, `DELETE FROM transaction_streams WHERE id = $1 AND stream IN (...)`, []byte(id)))
-		complete = int(struck) == len(t.Streams)
-		if err != nil || !complete {
-			return err
+		removed := db.ExecList(s, streams, `DELETE FROM transaction_streams WHERE id = $1 AND stream IN (...)`, []byte(id))
+		if int(removed) != len(t.Streams) {
+			return false
 		}
 		t.State = t.State.Completed()
-		return saveTransaction(s, t, false)
+		saveTransaction(s, t, false)
+		return true
 	})
-	return complete && err == nil, err
 }
 
 func (c transactions) Busy(ctx context.Context, after txn.Deadline, limit int) ([]txn.Deadline, error) {
@@ -134,11 +123,7 @@ func (c transactions) Expire(ctx context.Context, usedBy int64, limit int) (int,
 	if found, err := db.List(ctx, c.db, db.ScanValue[string], idle, usedBy, 1); len(found) == 0 {
 		return 0, err
 	}
-	deleted, err := db.Get(ctx, c.db.Write, func(s *db.Session) (int64, error) {
-		return s.ExecCount(`DELETE FROM transactions WHERE busy = FALSE AND due <= $1 AND id IN (`+idle+`)`, usedBy, limit)
+	return db.Get(ctx, c.db.Write, func(s *db.Session) int {
+		return int(s.Exec(`DELETE FROM transactions WHERE busy = FALSE AND due <= $1 AND id IN (`+idle+`)`, usedBy, limit))
 	})
-	if err != nil {
-		return 0, err
-	}
-	return int(deleted), nil
 }

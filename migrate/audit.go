@@ -67,6 +67,13 @@ func (a *audit) leave(kind leftover, format string, names []string) {
 	}
 }
 
+func (a *audit) leaveUnnamed(kind leftover, line string) {
+	a.lines = append(a.lines, fmt.Sprintf("Left behind (%s): %s.", kind, line))
+	if !slices.Contains(a.kinds, kind) {
+		a.kinds = append(a.kinds, kind)
+	}
+}
+
 // An auditor finds what the source has that a copy cannot take, and checks the names in the flags.
 type auditor struct {
 	clusters
@@ -85,13 +92,6 @@ func (au *auditor) surveyChosen(ctx context.Context) (topics []*topic, a audit, 
 		err = errNoTopics
 	}
 	return topics, a, err
-}
-
-func (a *audit) leaveUnnamed(kind leftover, line string) {
-	a.lines = append(a.lines, fmt.Sprintf("Left behind (%s): %s.", kind, line))
-	if !slices.Contains(a.kinds, kind) {
-		a.kinds = append(a.kinds, kind)
-	}
 }
 
 // audit reports what is left behind, and rejects a flag that names a topic or group that does not exist.

@@ -17,7 +17,8 @@ import (
 	"github.com/pico/pico/internal/retry"
 )
 
-// A cutover opens the topics on Pico to producers. No topic is opened until the source has been quiet and Pico has all of it.
+// A cutover opens the topics on Pico to producers. No topic is opened until the source has been quiet and Pico has all
+// of its records.
 //
 // It observes the source, waits, copies the rest, and checks both before and after that copy that nothing has changed.
 // It then copies the groups' offsets, opens the topics, and looks once more for records that arrived at the last moment.

@@ -115,13 +115,14 @@ func (r *round) run(ctx context.Context, leader int32, flows []*flow) {
 	}
 }
 
-// A payload is the batches that move a partition's end on Pico from after to until.
+// A payload is the batches of one write. Pico's partition must end at offset after, and will then end at offset until.
 type payload struct {
 	*flow
 	after, until int64
 	data         []byte
 }
 
+// A place names a partition in a request or a response, by its topic's name or by its topic's id.
 type place struct {
 	name  string
 	id    [16]byte
@@ -180,6 +181,7 @@ func addFetch(request *kmsg.FetchRequest, name string, id [16]byte, index int32,
 	t.Partitions = append(t.Partitions, asked)
 }
 
+// take turns a partition's fetched batches into a payload, which has no data if there is nothing to write.
 func (r *round) take(f *flow, response *kmsg.FetchResponseTopicPartition) payload {
 	batches, err := batch.Whole(response.RecordBatches)
 	if err = cmp.Or(kerr.ErrorForCode(response.ErrorCode), err); err != nil {
@@ -257,7 +259,7 @@ func (r *round) produce(ctx context.Context, leader int32, payloads []payload, q
 			if err := responseError(p.ErrorCode, p.ErrorMessage); asked && err != nil {
 				r.fail(l.flow, r.target.failed("write", err))
 			} else if asked {
-				r.note(l)
+				r.countWritten(l)
 			}
 		}
 	}
@@ -267,7 +269,7 @@ func (t *topic) produceTopic(partitions ...kmsg.ProduceRequestTopicPartition) km
 	return kmsg.ProduceRequestTopic{Topic: t.name, TopicID: t.target.ID, Partitions: partitions}
 }
 
-func (r *round) note(l payload) {
+func (r *round) countWritten(l payload) {
 	offsets := max(l.until-max(l.after, l.from.start), 0)
 	l.written.Add(l.until - l.after)
 	r.progress.bytes.Add(int64(len(l.data)))

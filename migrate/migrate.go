@@ -96,7 +96,7 @@ func (m *Migration) Verify(ctx context.Context, wait time.Duration) error {
 	return m.verifier.run(ctx, wait)
 }
 
-// Cutover opens the chosen topics to producers, if the source is quiet for that long and stays so until all is copied.
+// Cutover opens the chosen topics to producers, unless the source changes in the quiet period or the last copy.
 func (m *Migration) Cutover(ctx context.Context, quiet time.Duration) error {
 	if err := m.topics.probe(ctx); err != nil {
 		return err

@@ -20,6 +20,12 @@ import (
 // A stage is how far a topic's migration has come.
 type stage string
 
+const (
+	absent    stage = "new"
+	mirroring stage = "being copied"
+	moved     stage = "moved already"
+)
+
 // A topic is what one survey found out about a topic.
 type topic struct {
 	name           string
@@ -98,7 +104,8 @@ func (s *surveyor) survey(ctx context.Context) ([]*topic, error) {
 	}
 	for _, t := range onPico {
 		if t.mirrorConfigs[config.MirrorSource] == s.source.id {
-			t.fault, all = errors.New("the source no longer has it, or hides it; remove Pico's copy with pico migrate abandon --topics NAME"), append(all, t)
+			t.fault = errors.New("the source no longer has it, or hides it; remove Pico's copy with pico migrate abandon --topics NAME")
+			all = append(all, t)
 		}
 	}
 	slices.SortFunc(all, func(a, b *topic) int { return cmp.Compare(a.name, b.name) })
@@ -117,12 +124,6 @@ func (s *surveyor) survey(ctx context.Context) ([]*topic, error) {
 	return all, nil
 }
 
-const (
-	absent    stage = "new"
-	mirroring stage = "being copied"
-	moved     stage = "moved already"
-)
-
 func (s *surveyor) surveyTarget(ctx context.Context) (map[string]*topic, error) {
 	found, err := s.target.ListTopics(ctx)
 	if err != nil {
@@ -131,14 +132,12 @@ func (s *surveyor) surveyTarget(ctx context.Context) (map[string]*topic, error) 
 	topics := map[string]*topic{}
 	for name, detail := range found {
 		if s.chosen.has(name) {
-			topics[name] = &topic{name: name, target: detail, stage: moved, mirrorConfigs: config.Values{}}
+			topics[name] = &topic{name: name, target: detail, stage: moved}
 		}
 	}
 	mirrorConfigs, err := s.describe(ctx, s.target, slices.Collect(maps.Values(topics)), config.MirrorSource, config.EpochBase)
 	for name, t := range topics {
-		for _, c := range mirrorConfigs[name] {
-			t.mirrorConfigs[c.Name] = *c.Value
-		}
+		t.mirrorConfigs = valuesOf(mirrorConfigs[name])
 		if t.mirrorConfigs.Mirroring() {
 			t.stage = mirroring
 		}
@@ -185,8 +184,8 @@ func (s *surveyor) measure(ctx context.Context, topics []*topic) error {
 func sourceSpan(p *partition) *span { return &p.from }
 func targetSpan(p *partition) *span { return &p.to }
 
-// measure fills in each partition's span, or its unknown. It reads the last stable offset after the end offset, or
-// records that arrive in between would look like an open transaction.
+// measure fills in each partition's span, or puts the error in its unknown field. It reads the last stable offset after
+// the end offset, or records that arrive in between would look like an open transaction.
 func (s side) measure(ctx context.Context, partitions []*partition, spanOf func(*partition) *span) {
 	list := func(partitions []*partition, timestamp int64, isolation int8, set func(*span, int64)) {
 		s.listOffsets(ctx, partitions, timestamp, isolation, func(p *partition, offset int64, err error) {
@@ -198,7 +197,7 @@ func (s side) measure(ctx context.Context, partitions []*partition, spanOf func(
 	}
 	for chunk := range partitionsInRequests(partitions) {
 		list(chunk, latest, readUncommitted, func(into *span, end int64) { *into = span{0, end, end} })
-		written := slices.DeleteFunc(slices.Clone(chunk), func(p *partition) bool { return spanOf(p).end == 0 })
+		written := filter(chunk, func(p *partition) bool { return spanOf(p).end != 0 })
 		list(written, earliest, readUncommitted, func(into *span, start int64) { into.start, into.end = start, max(start, into.end) })
 		list(written, latest, readCommitted, func(into *span, stable int64) { into.stable = min(stable, into.end) })
 	}
@@ -316,11 +315,15 @@ func (s *surveyor) targetConfigs(ctx context.Context, topics []*topic) (map[stri
 	described, err := s.describe(ctx, s.target, topics, config.CleanupPolicy, config.DeleteRetentionMs, config.TimestampType, config.MaxMessageBytes)
 	views := map[string]config.View{}
 	for _, t := range topics {
-		values := config.Values{}
-		for _, c := range described[t.name] {
-			values[c.Name] = *c.Value
-		}
-		views[t.name] = config.OfTopic(values, nil)
+		views[t.name] = config.OfTopic(valuesOf(described[t.name]), nil)
 	}
 	return views, err
+}
+
+func valuesOf(described []setting) config.Values {
+	values := config.Values{}
+	for _, c := range described {
+		values[c.Name] = *c.Value
+	}
+	return values
 }

@@ -179,3 +179,19 @@ func TestAFencedLogPrunesNothing(t *testing.T) {
 		equal(c, len(c.allExtents(id)), 2)
 	})
 }
+
+func TestAMalformedFoldDoesNotStopThePruningOfOtherStreams(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		log, damaged, _ := c.longStream(1)
+		sound := sure(c.CreateStream(c.Context()))
+		c.is(c.Commit(c.Context(), c.checkpoint(log, log, 2, sound)), nil)
+		c.db.Exec(fmt.Sprint(`UPDATE extents SET object = NULL WHERE stream = `, int64(damaged)))
+		c.is(errorOf(c.Extents(c.Context(), catalog.ExtentQuery{Stream: damaged, Limit: 1})), core.ErrDamaged)
+
+		c.is(c.DeleteStreams(c.Context(), []catalog.StreamID{damaged, sound}), nil)
+		c.prune()
+		equal(c, c.db.Count(`SELECT sum(stream) FROM extents`), int(damaged))
+		equal(c, c.db.Count(`SELECT sum(number) FROM untidy_streams`), int(damaged))
+		equal(c, c.dead(), 1)
+	})
+}

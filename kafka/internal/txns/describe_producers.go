@@ -62,7 +62,7 @@ func activeProducers(ctx context.Context, of broker.Partition) ([]kmsg.DescribeP
 	return active, err
 }
 
-// addHTTPState tells a migration what Kafka's protocol cannot: the state that the HTTP API gave the partition.
+// addHTTPState adds a tag for a migration, with the state that HTTP requests have left in the partition.
 func addHTTPState(ctx context.Context, p broker.Partition, tags *kmsg.Tags) error {
 	state, err := p.HTTPState(ctx)
 	if err == nil {

@@ -24,7 +24,7 @@ func (h Handler) EndTxn(ctx context.Context, c *wire.Call, req *kmsg.EndTxnReque
 	return &kmsg.EndTxnResponse{ErrorCode: txnCode(c, err, req.Version >= 2), ProducerID: next.ID, ProducerEpoch: next.Epoch}
 }
 
-// WriteTxnMarkers serves the tools that abort a hanging transaction. The field that v2 adds is only for Kafka's brokers.
+// WriteTxnMarkers serves the tools that abort a hanging transaction. Only Kafka's brokers use what v2 adds.
 func (h Handler) WriteTxnMarkers(ctx context.Context, c *wire.Call, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
 	who, _ := c.Principal.WithClusterRight(auth.ClusterAction)
 	who, denied := who.WithClusterRight(auth.Alter)

@@ -36,6 +36,14 @@ type Batch struct {
 	ContentType, Terminator string
 }
 
+// Bytes returns the total size of the bodies.
+func (b Batch) Bytes() (size int) {
+	for _, body := range b.Bodies {
+		size += len(body)
+	}
+	return size
+}
+
 // Producer numbers a batch, so that the batch is stored once however often it is sent. No two batches may have the
 // same Producer. The zero value turns deduplication off.
 type Producer struct {
@@ -88,10 +96,7 @@ func (b Batch) durable() []byte {
 
 func (b Batch) binary() []byte {
 	const headBytes, framingBytes = 5, 12
-	size, keyLength := headBytes, uint32(noKey)
-	for _, body := range b.Bodies {
-		size += framingBytes + len(b.Key) + len(body)
-	}
+	size, keyLength := headBytes+len(b.Bodies)*(framingBytes+len(b.Key))+b.Bytes(), uint32(noKey)
 	if b.Key != nil {
 		keyLength = uint32(len(b.Key))
 	}
@@ -130,7 +135,7 @@ func (c *Client) Pipeline(ctx context.Context, target Target, batches iter.Seq[B
 	close(last.done)
 	uncanceled := context.WithoutCancel(ctx)
 	for b := range batches {
-		weight := b.weight()
+		weight := int64(min(max(b.Bytes(), windowBytes/windowBatches), windowBytes))
 		_ = window.Acquire(uncanceled, weight) // only cancellation could fail it
 		previous, own, numbered := last, &inFlight{done: make(chan struct{})}, producer
 		last, producer.Seq = own, producer.Seq+1
@@ -187,11 +192,4 @@ func ackedLostError(status int, acknowledged, known int64) error {
 			"or the topic has been recreated, or the node has forgotten this producer after a long pause"
 	}
 	return fmt.Errorf("%w; %w", &StatusError{Status: status, Message: message}, ErrAckedLost)
-}
-
-func (b Batch) weight() (bytes int64) {
-	for _, body := range b.Bodies {
-		bytes += int64(len(body))
-	}
-	return min(max(bytes, windowBytes/windowBatches), windowBytes)
 }

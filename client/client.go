@@ -197,15 +197,15 @@ func errorOf(response *http.Response, admin bool) error {
 }
 
 // number returns nil if the header is missing or not a number.
-func (a reply) number(header string) *int64 {
-	n, err := strconv.ParseInt(a.header.Get(header), 10, 64)
+func (r reply) number(header string) *int64 {
+	n, err := strconv.ParseInt(r.header.Get(header), 10, 64)
 	if err != nil {
 		return nil
 	}
 	return &n
 }
 
-func (a reply) flag(header string) bool { return strings.EqualFold(a.header.Get(header), "true") }
+func (r reply) flag(header string) bool { return strings.EqualFold(r.header.Get(header), "true") }
 
 // ErrNotInProtocol means that Durable Streams cannot express the request.
 var ErrNotInProtocol = errors.New("use Pico's own protocol")

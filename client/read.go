@@ -16,8 +16,8 @@ type Query struct {
 	// records before the end, or else at the partition's start.
 	From, Since string
 	Last        int64
-	// StreamID, if set, identifies the topic that From belongs to. Reading any other returns [ErrRecreated].
-	StreamID string
+	// TopicID, if set, identifies the topic that From belongs to. Reading any other returns [ErrRecreated].
+	TopicID string
 	// Count limits the number of records, unless it is 0.
 	Count int64
 	// Wait makes the read a long poll, unless it starts from Last.
@@ -40,10 +40,10 @@ type Page struct {
 	// Next is the From of the next query.
 	Next             string
 	UpToDate, Closed bool
-	// StreamID changes when the topic is deleted and recreated. Start is the partition's first seq. With Durable
-	// Streams there is no Start, and only a Pico server sends a StreamID.
-	StreamID string
-	Start    *int64
+	// TopicID changes when the topic is deleted and recreated. Start is the partition's first seq. With Durable
+	// Streams there is no Start, and only a Pico server sends a TopicID.
+	TopicID string
+	Start   *int64
 }
 
 // ErrRecreated means that the topic was deleted and recreated after the reader began.
@@ -59,15 +59,15 @@ func (c *Client) Read(ctx context.Context, target Target, q Query) (Page, error)
 	}
 	got, err := c.do(ctx, call{method: http.MethodGet, target: target, query: query})
 	// This check comes first, because a position in the old topic may be what caused an error.
-	streamID := got.header.Get("Pico-Stream-Id")
-	if q.StreamID != "" && streamID != "" && streamID != q.StreamID {
+	topicID := got.header.Get("Pico-Stream-Id")
+	if q.TopicID != "" && topicID != "" && topicID != q.TopicID {
 		return Page{}, ErrRecreated
 	}
 	if err != nil {
 		return Page{}, err
 	}
 	page := Page{Next: got.header.Get(nextHeader), UpToDate: got.flag(c.prefix + "Up-To-Date"), Closed: got.flag(c.prefix + "Closed")}
-	page.StreamID, page.Start = streamID, got.number("Pico-Start-Seq")
+	page.TopicID, page.Start = topicID, got.number("Pico-Start-Seq")
 	switch {
 	case page.Next == "":
 		err = errDialect

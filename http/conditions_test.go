@@ -146,7 +146,7 @@ func TestTrim(t *testing.T) {
 	a.do("PUT /t", "").want(201)
 	a.do("POST /t?lines", "a\nb\nc").want(200)
 	a.do("POST /t", "", "Pico-Trim-Seq: 4").wantError(400, "bad_request", "past the end")
-	a.do("POST /t", "x", "Pico-Trim-Seq: 1").wantError(400, "bad_request", "goes alone")
+	a.do("POST /t", "x", "Pico-Trim-Seq: 1").wantError(400, "bad_request", "must be sent alone")
 	a.do("POST /t", "", "Pico-Trim-Seq: 2").want(200, "Pico-Start-Seq: 2", "Pico-Next-Seq: 3")
 	a.do("POST /t", "", "Pico-Trim-Seq: 1").want(200, "Pico-Start-Seq: 2")
 	a.do("GET /t", "").wantValues("c")

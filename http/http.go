@@ -13,18 +13,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/broker"
-	"github.com/pico/pico/broker/auth"
-	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/http/internal/admin"
 	"github.com/pico/pico/http/internal/durable"
 	"github.com/pico/pico/http/internal/native"
@@ -83,11 +77,12 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 		config.Metrics.WatchSpools("http", service.Bodies.Spools.Used)
 	}
 	guard, fail := config.Broker.Guard(), service.Errors.Fail
-	hosts := hostRule{authOff: !guard.Required(), allowed: config.AllowedHosts}
+	authRequired := guard.Required()
+	rejectsHost := func(r *http.Request) bool { return web.RejectsHost(authRequired, config.AllowedHosts, r) }
 	limit := &web.ConnLimit{Max: int64(cmp.Or(config.MaxConnections, defaultMaxConnections)), Surplus: surplusConnections}
 	start := func(listener net.Listener, dialect http.Handler) {
 		if listener != nil {
-			handler := web.GuardOrigins(config.CORSOrigins, hosts.rejects, fail, limit.Enforce(fail, web.Authenticate(guard, fail, dialect)))
+			handler := web.GuardOrigins(config.CORSOrigins, rejectsHost, fail, limit.Enforce(fail, web.Authenticate(guard, fail, dialect)))
 			if config.Metrics != nil {
 				handler = measure(config.Metrics, handler)
 			}
@@ -101,62 +96,12 @@ func Serve(ctx context.Context, listeners Listeners, config Config) error {
 }
 
 // AdminConfig is what [ServeAdmin] needs.
-type AdminConfig struct {
-	// Ready returns nil while the node is serving, and otherwise why not.
-	Ready func() error
-	// Broker returns nil until the node has one.
-	Broker func() *broker.Broker
-	// Groups is called only once Broker has returned a broker.
-	Groups  func() *group.Coordinator
-	Metrics *metrics.Node
-	// TLS is the admin listener's. PeerTLS is [Config.TLS], for calls to other nodes. The next two are as in [Config].
-	TLS, PeerTLS     *tls.Config
-	NodeCertificates func(context.Context) ([][]byte, error)
-	AllowedHosts     []string
-	Logger           *slog.Logger
-}
+type AdminConfig = admin.Config
 
 // ServeAdmin serves the probes, the metrics, the admin API and the dashboard. It ends as [Serve] does.
 func ServeAdmin(ctx context.Context, listener net.Listener, config AdminConfig) error {
-	handler := admin.New(admin.Config{
-		Ready: config.Ready, Broker: config.Broker, Groups: config.Groups, Metrics: config.Metrics,
-		Service: sync.OnceValue(func() *topics.Service {
-			service := topics.New(ctx, topics.Config{
-				Broker: config.Broker(), MaxRequestBytes: admin.MaxBodyBytes, TooLargeHint: "use the node's HTTP address",
-				LongPollTimeout: admin.MaxLiveRead, SSEMaxDuration: admin.MaxLiveRead,
-				Proxy: proxy.Config{TLS: config.PeerTLS, NodeCertificates: config.NodeCertificates}, Logger: config.Logger,
-			})
-			config.Metrics.WatchSpools("http", service.Bodies.Spools.Used)
-			return service
-		}),
-		RejectsHost: func(guard *auth.Guard, r *http.Request) bool {
-			return hostRule{authOff: !guard.Required(), allowed: config.AllowedHosts}.rejects(r)
-		},
-	})
-	server := web.NewServer(handler, config.TLS, &web.ConnLimit{Max: maxAdminConnections}, config.Logger)
+	server := web.NewServer(admin.New(ctx, config), config.TLS, &web.ConnLimit{Max: maxAdminConnections}, config.Logger)
 	return web.Serve(ctx, listener, server, adminDrainTimeout)
-}
-
-// privateSuffixes are the domains in which nobody can register a name.
-var privateSuffixes = []string{".localhost", ".local", ".internal", ".svc", ".home.arpa"}
-
-// hostRule protects a node with auth off from DNS rebinding. A web page whose own host name has been pointed at the
-// node would count as the same origin, and could read and write. With TLS, the certificate check stops that.
-type hostRule struct {
-	authOff bool
-	allowed []string
-}
-
-func (h hostRule) rejects(r *http.Request) bool {
-	if !h.authOff || r.TLS != nil || proxy.Proxied(r) { // a forwarded request has the first node's host name
-		return false
-	}
-	name := strings.ToLower(strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), "."))
-	if _, err := netip.ParseAddr(name); err == nil || !strings.Contains(name, ".") {
-		return false
-	}
-	return !slices.ContainsFunc(privateSuffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) }) &&
-		!slices.ContainsFunc(h.allowed, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, name) })
 }
 
 // withRelay lets other nodes inspect, read and append to this node's partitions through its Durable Streams listener,
@@ -167,7 +112,7 @@ func withRelay(service *topics.Service, durable http.Handler) http.Handler {
 		name, prefixed := strings.CutPrefix(r.URL.Path, proxy.RelayPrefix+"/")
 		isTopic := prefixed && name != "" && !strings.HasPrefix("/"+name, native.SettingsPrefix)
 		isAppend := r.Method == http.MethodPost && r.Header["Pico-Trim-Seq"] == nil
-		if isTopic && proxy.Proxied(r) && (isAppend || r.Method == http.MethodGet || r.Method == http.MethodHead) {
+		if isTopic && web.Proxied(r) && (isAppend || r.Method == http.MethodGet || r.Method == http.MethodHead) {
 			relayed.ServeHTTP(w, r)
 		} else {
 			durable.ServeHTTP(w, r)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/pico/pico/http/internal/native"
-	"github.com/pico/pico/http/internal/proxy"
 	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/metrics"
 )
@@ -35,18 +34,13 @@ func operationOf(r *http.Request) string {
 }
 
 func isLive(r *http.Request) bool {
-	for name := range r.URL.Query() {
-		if strings.EqualFold(name, "live") {
-			return true
-		}
-	}
-	return web.MediaType(r.Header.Get("Accept")) == "text/event-stream"
+	return web.HasParameter(r.URL, "live") || web.MediaType(r.Header.Get("Accept")) == "text/event-stream"
 }
 
 // measure records the metrics of requests. A forwarded request is counted only by the node that received it first.
 func measure(node *metrics.Node, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !proxy.Proxied(r) {
+		if !web.Proxied(r) {
 			operation := operationOf(r)
 			defer node.HTTP.Observe(time.Now(), operation)
 			w = &measuredWriter{w, node, operation, operation == "read" || operation == "follow"}

@@ -2,9 +2,7 @@
 // It does no I/O. It is Pico's own, and not a promised Go API.
 package adminapi
 
-import (
-	"time"
-)
+import "time"
 
 // The states of a node.
 const (

@@ -1,8 +1,6 @@
 package adminapi
 
-import (
-	"github.com/pico/pico/internal/batch"
-)
+import "github.com/pico/pico/internal/batch"
 
 // Contents is the response of /admin/contents/{name}: a topic's settings, and a page of its partitions.
 type Contents struct {

@@ -5,13 +5,16 @@ package admin
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -23,17 +26,17 @@ import (
 	"github.com/pico/pico/client/adminapi"
 	"github.com/pico/pico/http/internal/dashboard"
 	"github.com/pico/pico/http/internal/native"
+	"github.com/pico/pico/http/internal/proxy"
 	"github.com/pico/pico/http/internal/topics"
 	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/metrics"
 )
 
 const (
-	// MaxBodyBytes limits a request's body.
-	MaxBodyBytes = 256 << 10
+	maxBodyBytes = 256 << 10
 	callTimeout  = 10 * time.Second
-	// MaxLiveRead ends a live read before callTimeout would.
-	MaxLiveRead = 8 * time.Second
+	// maxLiveRead ends a live read before callTimeout would.
+	maxLiveRead = 8 * time.Second
 	// apiPrefix serves the HTTP API on this listener, because the dashboard may call only its own origin.
 	apiPrefix = "/api"
 )
@@ -44,11 +47,18 @@ type Config struct {
 	Ready func() error
 	// Broker returns nil until the node has one.
 	Broker func() *broker.Broker
-	// Groups and Service are called only once Broker has returned a broker.
-	Groups      func() *group.Coordinator
-	Service     func() *topics.Service
-	Metrics     *metrics.Node
-	RejectsHost func(*auth.Guard, *http.Request) bool
+	// Groups is called only once Broker has returned a broker.
+	Groups  func() *group.Coordinator
+	Metrics *metrics.Node
+	// TLS is the admin listener's. PeerTLS is the HTTP listener's, for calls to other nodes. Either may be nil.
+	TLS, PeerTLS *tls.Config
+	// NodeCertificates and AllowedHosts are the same as the HTTP listener's.
+	NodeCertificates func(context.Context) ([][]byte, error)
+	AllowedHosts     []string
+	Logger           *slog.Logger
+
+	// service may be called only once Broker has returned a broker.
+	service func() *topics.Service
 }
 
 // A call is what a handler is given: one request, whose principal has passed the route's check, and the running node.
@@ -106,8 +116,18 @@ type probe struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// New returns the listener's handler. Only /health, /ready and the dashboard's files need no credential.
-func New(config Config) http.Handler {
+// New returns the listener's handler. Only /health, /ready and the dashboard's files need no credential. Live reads
+// end when serving ends.
+func New(serving context.Context, config Config) http.Handler {
+	config.service = sync.OnceValue(func() *topics.Service {
+		service := topics.New(serving, topics.Config{
+			Broker: config.Broker(), MaxRequestBytes: maxBodyBytes, TooLargeHint: "use the node's HTTP address",
+			LongPollTimeout: maxLiveRead, SSEMaxDuration: maxLiveRead,
+			Proxy: proxy.Config{TLS: config.PeerTLS, NodeCertificates: config.NodeCertificates}, Logger: config.Logger,
+		})
+		config.Metrics.WatchSpools("http", service.Bodies.Spools.Used)
+		return service
+	})
 	mux := http.NewServeMux()
 	for _, r := range routes() {
 		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) { config.serve(w, request, r) })
@@ -134,7 +154,7 @@ func New(config Config) http.Handler {
 }
 
 func serveAPI(w http.ResponseWriter, c call) error {
-	http.StripPrefix(apiPrefix, native.New(c.config.Service())).ServeHTTP(w, c.Request)
+	http.StripPrefix(apiPrefix, native.New(c.config.service())).ServeHTTP(w, c.Request)
 	return nil
 }
 
@@ -146,7 +166,7 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 	}
 	who, err := web.Identify(b.Guard(), request)
 	switch {
-	case config.RejectsHost(b.Guard(), request):
+	case web.RejectsHost(b.Guard().Required(), config.AllowedHosts, request):
 		err = web.ErrHost
 	case strings.HasSuffix(request.Header.Get("Sec-Fetch-Site"), "-site"): // even a GET could embed a record, or start a profile
 		err = fmt.Errorf("%w: a page of another origin may not use this address", auth.ErrDenied)
@@ -158,11 +178,11 @@ func (config Config) serve(w http.ResponseWriter, request *http.Request, r route
 	if err == nil {
 		ctx, cancel := context.WithTimeout(web.Identified(request, who), callTimeout)
 		defer cancel()
-		request.Body = http.MaxBytesReader(w, request.Body, MaxBodyBytes)
+		request.Body = http.MaxBytesReader(w, request.Body, maxBodyBytes)
 		err = r.serve(w, call{request.WithContext(ctx), who, b, b.Cluster(), &config, request.Context().Done()})
 	}
 	if err != nil {
-		fail(w, err, func(err error) string { return config.Service().Errors.FaultMessage(who, err) })
+		fail(w, err, func(err error) string { return config.service().Errors.FaultMessage(who, err) })
 	}
 }
 
@@ -185,7 +205,7 @@ func decode[T any](c call) (body T, _ error) {
 	return body, nil
 }
 
-// number parses a query parameter, which has a default.
+// number parses a query parameter within limits. It returns fallback if the parameter is absent.
 func (c call) number(name string, fallback, least, most int) (int, error) {
 	n, err := strconv.Atoi(cmp.Or(c.URL.Query().Get(name), strconv.Itoa(fallback)))
 	if err != nil || n < least || n > most {

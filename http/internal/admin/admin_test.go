@@ -16,7 +16,6 @@ import (
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/client/adminapi"
-	"github.com/pico/pico/http/internal/topics"
 	"github.com/pico/pico/metrics"
 )
 
@@ -60,10 +59,9 @@ func secured(t *testing.T) node {
 	started := brokertest.Start(t, brokertest.Options{Bootstrap: root})
 	b, groups := started.Broker, group.New(group.Config{Store: started.DB.Groups(), Broker: group.BrokerOf(started.Broker)})
 	t.Cleanup(groups.Close)
-	service := topics.New(t.Context(), topics.Config{Broker: b, MaxRequestBytes: MaxBodyBytes})
-	n := node{t, b.Guard(), New(Config{
-		Groups: func() *group.Coordinator { return groups }, Service: func() *topics.Service { return service }, Metrics: metrics.New(),
-		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b }, RejectsHost: func(*auth.Guard, *http.Request) bool { return false },
+	n := node{t, b.Guard(), New(t.Context(), Config{
+		Groups: func() *group.Coordinator { return groups }, Metrics: metrics.New(),
+		Ready: func() error { return nil }, Broker: func() *broker.Broker { return b },
 	})}
 	if _, err := b.Topics().Create(t.Context(), auth.Trusted(), topic.Spec{Name: "t", Path: "/t", Partitions: 1}); err != nil {
 		t.Fatal(err)

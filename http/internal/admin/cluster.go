@@ -148,13 +148,13 @@ func transfer(c call) (body adminapi.Transferred, _ error) {
 		return body, err
 	}
 	if asked.Stream == "" || asked.ToNode == nil {
-		return body, fmt.Errorf("%w: give stream and toNode", web.ErrBadRequest)
+		return body, fmt.Errorf("%w: give the topic as stream, and the node as toNode", web.ErrBadRequest)
 	}
 	t, err := c.topic(asked.Stream)
 	switch {
 	case err != nil:
 		return body, err
-	case asked.Partition == nil && t.Partitions == 1:
+	case asked.Partition == nil && t.Partitions == 1: // partition 0
 	case asked.Partition == nil || *asked.Partition < 0 || *asked.Partition >= t.Partitions:
 		return body, fmt.Errorf("%w: name a partition, from 0 to %d", web.ErrBadRequest, t.Partitions-1)
 	default:

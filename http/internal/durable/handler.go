@@ -5,7 +5,6 @@ package durable
 import (
 	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/pico/pico/broker/auth"
@@ -67,7 +66,7 @@ func (h handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 	case r.Method == http.MethodPost:
 		return h.append(w, r, t)
 	case r.Method == http.MethodDelete:
-		return remove(w, r, t)
+		return t.Delete(w, r)
 	}
 	partition, err := partitionOf(r, t)
 	if err != nil {
@@ -113,14 +112,6 @@ func closes(r *http.Request) bool { return strings.EqualFold(r.Header.Get(names.
 
 func formatOffset(seq int64) string { return fmt.Sprintf("%0*d", offsetDigits, seq) }
 
-func parseOffset(text string) (int64, error) {
-	seq, err := strconv.ParseUint(text, 10, 63)
-	if err != nil {
-		return 0, web.BadRequest("offset must be -1, now or a %s that this server gave, not %.100q", headerNextOffset, text)
-	}
-	return int64(seq), nil
-}
-
 func inspect(w http.ResponseWriter, r *http.Request, t topics.Topic, partition topics.Partition) error {
 	info, err := partition.Stat(r.Context())
 	if err != nil {
@@ -130,12 +121,4 @@ func inspect(w http.ResponseWriter, r *http.Request, t topics.Topic, partition t
 	w.Header().Set(headerNextOffset, formatOffset(info.End))
 	web.SetFlag(w, names.Closed, info.Closed)
 	return nil
-}
-
-func remove(w http.ResponseWriter, r *http.Request, t topics.Topic) error {
-	err := t.Delete(r.Context())
-	if err == nil {
-		w.WriteHeader(http.StatusNoContent)
-	}
-	return err
 }

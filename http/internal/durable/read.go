@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/pico/pico/http/internal/topics"
@@ -44,7 +45,7 @@ func (h handler) read(w http.ResponseWriter, r *http.Request, t topics.Topic, pa
 
 	if live == "sse" {
 		want.Exact = true
-		h.service.Sender.Follow(w, r, partition, page, want, newEvents(w, t, query.Get("cursor")).write)
+		h.service.Sender.Follow(w, r, partition, page, want, eventWriter(w, t, topics.Cursor(query.Get("cursor"))))
 		return nil
 	}
 	names.DescribePage(w, page)
@@ -70,15 +71,11 @@ func rangeOf(ctx context.Context, offsets []string, partition topics.Partition) 
 		info, err := partition.Stat(ctx)
 		return topics.Range{From: info.End}, err
 	}
-	from, err := parseOffset(offsets[0])
-	return topics.Range{From: from, Exact: true}, err
-}
-
-// events writes pages as server-sent events.
-type events struct {
-	format topics.Format
-	binary bool
-	cursor int64
+	from, err := strconv.ParseUint(offsets[0], 10, 63)
+	if err != nil {
+		err = web.BadRequest("offset must be -1, now or a %s that this server gave, not %.100q", headerNextOffset, offsets[0])
+	}
+	return topics.Range{From: int64(from), Exact: true}, err
 }
 
 type control struct {
@@ -88,32 +85,31 @@ type control struct {
 	Closed     bool   `json:"streamClosed,omitempty"`
 }
 
-func newEvents(w http.ResponseWriter, t topics.Topic, lastCursor string) events {
+// eventWriter writes a topic's pages as server-sent events. It sets the header that gives their encoding.
+func eventWriter(w http.ResponseWriter, t topics.Topic, cursor int64) func(*bufio.Writer, *topics.Page) error {
 	binary := !isJSON(t.ContentType) && !strings.HasPrefix(web.MediaType(t.ContentType), "text/")
 	if binary {
 		w.Header().Set(headerEncoding, "base64")
 	}
-	return events{format: formatOf(t), binary: binary, cursor: topics.Cursor(lastCursor)}
-}
-
-func (e events) write(w *bufio.Writer, page *topics.Page) error {
-	if page.Count > 0 {
-		web.Put(w, "event: data\ndata:")
-		var data io.WriteCloser = &web.EventData{Out: w}
-		if e.binary {
-			data = base64.NewEncoder(base64.StdEncoding, w)
+	return func(w *bufio.Writer, page *topics.Page) error {
+		if page.Count > 0 {
+			web.Put(w, "event: data\ndata:")
+			var data io.WriteCloser = &web.EventData{Out: w}
+			if binary {
+				data = base64.NewEncoder(base64.StdEncoding, w)
+			}
+			if err := web.Buffered(data, func(out *bufio.Writer) error { return page.Write(out, formatOf(t)) }); err != nil {
+				return err
+			}
+			_ = data.Close() // a failure stays in w
+			web.Put(w, "\n\n")
 		}
-		if err := web.Buffered(data, func(out *bufio.Writer) error { return page.Write(out, e.format) }); err != nil {
-			return err
+		c := control{NextOffset: formatOffset(page.Next), UpToDate: page.UpToDate(), Closed: page.Final()}
+		if !c.Closed {
+			c.Cursor = max(cursor, topics.Cursor(""))
 		}
-		_ = data.Close() // a failure stays in w
-		web.Put(w, "\n\n")
+		encoded, _ := json.Marshal(c) // it has nothing that could fail
+		_, err := fmt.Fprintf(w, "event: control\ndata:%s\n\n", encoded)
+		return err
 	}
-	c := control{NextOffset: formatOffset(page.Next), UpToDate: page.UpToDate(), Closed: page.Final()}
-	if !c.Closed {
-		c.Cursor = max(e.cursor, topics.Cursor(""))
-	}
-	encoded, _ := json.Marshal(c) // it has nothing that could fail
-	_, err := fmt.Fprintf(w, "event: control\ndata:%s\n\n", encoded)
-	return err
 }

@@ -60,7 +60,7 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 		return err
 	}
 	defer body.Release()
-	records := slices.Values([]batch.Record(nil))
+	records := slices.Values([]batch.Record(nil)) // for a request that only closes
 	if len(body.Data) > 0 || !conditions.Close {
 		records, err = decode(body)
 	}
@@ -159,7 +159,7 @@ func (h handler) trim(w http.ResponseWriter, r request) error {
 	others := slices.ContainsFunc([]string{headerKey, headerMatchSeq, names.Closed, names.ProducerID, names.ProducerEpoch, names.ProducerSeq},
 		func(name string) bool { return r.Header[name] != nil })
 	if others || r.has("lines") || hasBody(r.Request) {
-		return web.BadRequest("%s goes alone, with no body and no other Pico- header", headerTrimSeq)
+		return web.BadRequest("%s must be sent alone, with no body and no other Pico- header", headerTrimSeq)
 	}
 	start, err := r.headerNumber(headerTrimSeq, 0, math.MaxInt64)
 	if err != nil {

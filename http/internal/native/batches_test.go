@@ -1,6 +1,7 @@
 package native
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -25,11 +26,13 @@ func FuzzBatches(f *testing.F) {
 }
 
 func inBinary(records []batch.Record) []byte {
-	out := be.AppendUint32([]byte{binaryVersion}, uint32(len(records)))
+	encoded := bytes.NewBuffer(be.AppendUint32([]byte{binaryVersion}, uint32(len(records))))
+	out := bufio.NewWriter(encoded)
 	for _, record := range records {
-		out = appendBinary(out, record)
+		writeBinary(out, record, true)
 	}
-	return out
+	_ = out.Flush()
+	return encoded.Bytes()
 }
 
 func checkBinary(t *testing.T, body []byte) error {

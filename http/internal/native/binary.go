@@ -105,35 +105,21 @@ func (r *binaryReader) take(length int64, what string) []byte {
 	return r.body[r.at-int(length) : r.at]
 }
 
-func appendBinary(out []byte, record batch.Record) []byte {
-	field := func(data []byte) {
-		if data == nil {
-			out = be.AppendUint32(out, nullLength)
-			return
-		}
-		out = append(be.AppendUint32(out, uint32(len(data))), data...)
-	}
-	field(record.Key)
-	out = be.AppendUint32(out, uint32(len(record.Headers)))
-	for _, header := range record.Headers {
-		field([]byte(header.Key))
-		field(header.Value)
-	}
-	field(record.Value)
-	return out
-}
-
 func writeBinaryHead(w *bufio.Writer, page *topics.Page) {
 	_, _ = w.Write(be.AppendUint32(append(w.AvailableBuffer(), binaryVersion), uint32(page.Count)))
 }
 
-// writeBinary writes a null only for a key, because readers of this format treat the other lengths as unsigned.
-func writeBinary(w *bufio.Writer, record batch.Record) { writeBinaryRecord(w, record, false) }
+// binaryFormat writes pages as binary batches. With keepNulls it distinguishes a null body or header value from an
+// empty one. Otherwise only a key can be null, because readers of that format treat the other lengths as unsigned.
+func binaryFormat(name string, keepNulls bool) topics.Format {
+	return topics.Format{Name: name, ContentType: binaryBatchType, Head: writeBinaryHead, Record: func(w *bufio.Writer, record batch.Record) {
+		_, _ = w.Write(be.AppendUint64(be.AppendUint64(w.AvailableBuffer(), uint64(record.Offset)), uint64(record.Timestamp)))
+		writeBinary(w, record, keepNulls)
+	}}
+}
 
-// writeExact also distinguishes a null body or header value from an empty one.
-func writeExact(w *bufio.Writer, record batch.Record) { writeBinaryRecord(w, record, true) }
-
-func writeBinaryRecord(w *bufio.Writer, record batch.Record, keepNulls bool) {
+// writeBinary writes a record as a request has it, with no seq or timestamp.
+func writeBinary(w *bufio.Writer, record batch.Record, keepNulls bool) {
 	length := func(n uint32) { _, _ = w.Write(be.AppendUint32(w.AvailableBuffer(), n)) }
 	field := func(data []byte, nullable bool) {
 		if data == nil && nullable {
@@ -143,7 +129,6 @@ func writeBinaryRecord(w *bufio.Writer, record batch.Record, keepNulls bool) {
 		length(uint32(len(data)))
 		_, _ = w.Write(data)
 	}
-	_, _ = w.Write(be.AppendUint64(be.AppendUint64(w.AvailableBuffer(), uint64(record.Offset)), uint64(record.Timestamp)))
 	field(record.Key, true)
 	length(uint32(len(record.Headers)))
 	for _, header := range record.Headers {

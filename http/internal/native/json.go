@@ -114,19 +114,21 @@ func decodeBatch(text []byte) (iter.Seq[batch.Record], error) {
 		}
 		return true
 	}
-	out, count, fits := append(make([]byte, 0, len(text)), binaryVersion, 0, 0, 0, 0), uint32(0), shape("{", "records", "[")
+	encoded := bytes.NewBuffer(append(make([]byte, 0, len(text)), binaryVersion, 0, 0, 0, 0)) // the count is filled in last
+	out, count, fits := bufio.NewWriterSize(encoded, 256), uint32(0), shape("{", "records", "[")
 	for ; fits && in.More(); count++ {
 		record, err := decodeRecord(in)
 		if err != nil {
 			return nil, web.BadRequest("record %d, counting from 0, is wrong at %s: %w", count, web.Place(text, in.InputOffset()), err)
 		}
-		out = appendBinary(out, record)
+		writeBinary(out, record, true)
 	}
 	if !fits || !shape("]", "}") {
 		return nil, web.BadRequest(`at %s: a batch must be {"records":[...]}, with nothing else`, web.Place(text, in.InputOffset()))
 	}
-	be.PutUint32(out[1:], count)
-	return binaryRecords(out)
+	_ = out.Flush() // a write to a buffer cannot fail
+	be.PutUint32(encoded.Bytes()[1:], count)
+	return binaryRecords(encoded.Bytes())
 }
 
 func decodeRecord(in *json.Decoder) (record batch.Record, _ error) {

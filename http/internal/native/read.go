@@ -26,8 +26,8 @@ var (
 	formats = map[string]topics.Format{
 		"":       jsonFormat,
 		"json":   jsonFormat,
-		"binary": {Name: "binary", ContentType: binaryBatchType, Head: writeBinaryHead, Record: writeBinary},
-		"exact":  {Name: "exact", ContentType: binaryBatchType, Head: writeBinaryHead, Record: writeExact},
+		"binary": binaryFormat("binary", false),
+		"exact":  binaryFormat("exact", true),
 		"raw":    {Name: "raw", Record: topics.WriteBody},
 		"lines":  {Name: "lines", ContentType: "text/plain; charset=utf-8", Record: writeLine},
 	}

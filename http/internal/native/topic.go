@@ -74,16 +74,12 @@ func settingsOf(r request) (topics.Settings, error) {
 }
 
 // head describes the topic. But a request with a read's parameters or headers gets that read's response, with no body.
+// If no partition is named, head leaves out the offsets and does not fail, because this is how a client learns the
+// number of partitions.
 func (h handler) head(w http.ResponseWriter, r request) error {
 	if len(r.query) > 1 || len(r.query) == 1 && !r.has("partition") || r.Header[headerIfNoneMatch] != nil {
 		return h.read(w, r)
 	}
-	return h.inspect(w, r)
-}
-
-// inspect leaves out the offsets if no partition is named. It does not fail, because this is how a client learns the
-// number of partitions.
-func (h handler) inspect(w http.ResponseWriter, r request) error {
 	t, err := h.open(r, auth.Describe)
 	if err != nil {
 		return err
@@ -127,11 +123,7 @@ func (h handler) delete(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	if err := t.Delete(r.Context()); err != nil {
-		return err
-	}
-	w.WriteHeader(http.StatusNoContent)
-	return nil
+	return t.Delete(w, r.Request)
 }
 
 const maxSettingsBytes = 4 << 10
@@ -217,7 +209,7 @@ func parseEdit(name string, value json.RawMessage, t topics.Topic) (func(*topic.
 		// Accept the current value, so that a client can send back what GET returned.
 		var given *string
 		if json.Unmarshal(value, &given) != nil || given != nil && *given != t.Name {
-			return nil, web.BadRequest("kafkaTopic follows from the path, and cannot be changed")
+			return nil, web.BadRequest("kafkaTopic is derived from the path, and cannot be changed")
 		}
 		return func(*topic.Spec) {}, nil
 	case "partitions":

@@ -22,7 +22,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,12 +32,7 @@ import (
 	"github.com/pico/pico/http/internal/web"
 )
 
-const (
-	maxAttempts = 4
-	via         = "1.1 pico-node"
-	// viaHTTP10 comes before via if the client speaks HTTP/1.0.
-	viaHTTP10 = "1.0 pico-node"
-)
+const maxAttempts = 4
 
 // ErrMisdirected means that a forwarded request reached a node that does not own its partition.
 var ErrMisdirected = errors.New("this node does not own the partition")
@@ -89,20 +83,10 @@ type Request struct {
 	Created bool
 }
 
-// Proxied reports whether a request says that another node forwarded it. A web page cannot set that header.
-func Proxied(r *http.Request) bool {
-	return slices.ContainsFunc(r.Header["Via"], func(hops string) bool { return strings.HasSuffix(hops, via) })
-}
-
-// FromHTTP10 reports whether the response will reach the original client over HTTP/1.0.
-func FromHTTP10(r *http.Request) bool {
-	return !r.ProtoAtLeast(1, 1) || slices.Contains(r.Header["Via"], viaHTTP10)
-}
-
 // Serve calls local if this node owns the partition, and otherwise forwards or redirects the request to the owner. If
 // the partition has just moved, local may return [core.ErrNotOwner], provided that it has written no response.
 func (rt *Router) Serve(w http.ResponseWriter, r Request, t Target, local func() error) error {
-	if Proxied(r.Request) {
+	if web.Proxied(r.Request) {
 		if err := local(); !errors.Is(err, core.ErrNotOwner) {
 			return err
 		}
@@ -150,7 +134,7 @@ type remoteCall func(context.Context, cluster.Owner) error
 // callOwner cancels the call if the owner stops or is taken over.
 func (rt *Router) callOwner(ctx context.Context, owner cluster.Owner, call remoteCall) error {
 	ctx, stop := rt.membership.WhileServing(ctx, owner.Node)
-	defer stop() // a proxy panics when its client hangs up
+	defer stop() // deferred, because a reverse proxy panics when its client hangs up
 	return call(ctx, owner)
 }
 
@@ -158,14 +142,13 @@ func (rt *Router) callOwner(ctx context.Context, owner cluster.Owner, call remot
 func (t Target) urlAt(owner cluster.Owner, dialect Dialect, asked *url.URL) (*url.URL, error) {
 	target, err := url.Parse(dialect(owner.Addresses))
 	if err != nil || target.Host == "" {
-		return nil, fmt.Errorf("%w: node %d does, and does not speak this protocol", core.ErrNotOwner, owner.ID)
+		return nil, fmt.Errorf("%w: its owner, node %d, has no listener for this protocol", core.ErrNotOwner, owner.ID)
 	}
 	if asked.RawPath != "" {
 		target.RawPath = target.Path + asked.RawPath
 	}
 	target.Path, target.RawQuery = target.Path+asked.Path, asked.RawQuery
-	named := slices.ContainsFunc(slices.Collect(maps.Keys(asked.Query())), func(name string) bool { return strings.EqualFold(name, "partition") })
-	if !named && t.Topic.Partitions > 1 {
+	if t.Topic.Partitions > 1 && !web.HasParameter(asked, "partition") {
 		target.RawQuery = strings.TrimPrefix(asked.RawQuery+"&partition="+strconv.Itoa(int(t.Index)), "&")
 	}
 	return target, nil
@@ -191,10 +174,10 @@ func (rt *Router) forward(ctx context.Context, w http.ResponseWriter, r Request,
 		Transport: rt.transport, ErrorLog: discardLog,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL = target
-			if FromHTTP10(r.Request) {
-				p.Out.Header.Add("Via", viaHTTP10)
+			if web.FromHTTP10(r.Request) {
+				p.Out.Header.Add("Via", web.ViaHTTP10)
 			}
-			p.Out.Header.Add("Via", via)
+			p.Out.Header.Add("Via", web.Via)
 			// With an idempotency key, the transport would consider it safe to send an append twice.
 			for _, name := range []string{"Expect", "Idempotency-Key", "X-Idempotency-Key"} {
 				p.Out.Header.Del(name)
@@ -222,9 +205,9 @@ func peerError(method string, err error) error {
 	case errors.Is(err, ErrMisdirected):
 		return err
 	case ok && network.Op == "dial", method == http.MethodGet, method == http.MethodHead:
-		return fmt.Errorf("%w: the partition's owner does not answer: %s", core.ErrUnavailable, err.Error())
+		return fmt.Errorf("%w: the partition's owner cannot be reached: %s", core.ErrUnavailable, err.Error())
 	}
-	return fmt.Errorf("%w: the partition's owner has not answered: %s", core.ErrUnknownOutcome, err.Error())
+	return fmt.Errorf("%w: the partition's owner did not confirm the write: %s", core.ErrUnknownOutcome, err.Error())
 }
 
 // flushingWriter enforces the minimum pace, and sends each piece of a response as soon as it arrives.
@@ -283,7 +266,7 @@ func (rt *Router) ask(ctx context.Context, t Target, owner cluster.Owner, method
 	if err != nil {
 		return nil, err
 	}
-	header.Set("Via", via)
+	header.Set("Via", web.Via)
 	header["Authorization"] = web.Authorization(ctx)
 	response, err := rt.transport.RoundTrip((&http.Request{Method: method, URL: target, Header: header}).WithContext(ctx))
 	if err != nil {
@@ -301,5 +284,5 @@ func (rt *Router) ask(ctx context.Context, t Target, owner cluster.Owner, method
 		return nil, fmt.Errorf("%w: node %d owns the partition and does not know this token; restart it with the same --auth-bootstrap-token-file",
 			core.ErrUnavailable, owner.ID)
 	}
-	return nil, peerError(method, fmt.Errorf("node %d says %s", owner.ID, response.Status))
+	return nil, peerError(method, fmt.Errorf("node %d responded with %s", owner.ID, response.Status))
 }

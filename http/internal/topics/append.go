@@ -76,7 +76,7 @@ func measureAppend(records iter.Seq[batch.Record]) (count int, costBytes int64, 
 			return 0, 0, fmt.Errorf("%w: it may have %d records; send fewer at a time", web.ErrTooLarge, maxAppendRecords)
 		}
 		if payload > core.MaxBatchBytes {
-			return 0, 0, fmt.Errorf("%w: its keys and bodies may come to %d bytes; send less at a time", web.ErrTooLarge, core.MaxBatchBytes)
+			return 0, 0, fmt.Errorf("%w: its keys and bodies may total %d bytes; send less at a time", web.ErrTooLarge, core.MaxBatchBytes)
 		}
 	}
 	return count, batch.HeaderSize + costBytes + payload, nil

@@ -94,7 +94,7 @@ func (d *Dedup) checkDuplicate(ctx context.Context, p Partition, records iter.Se
 	case errors.Is(err, errSequenceReused):
 		return fmt.Errorf("%w: %d, in partition %d; nothing was stored. %s", err, a.Writer.Sequence, p.Index, advice)
 	case errors.Is(err, errSequenceTooOld):
-		return fmt.Errorf("%w: %d, in partition %d; nothing was stored now. If this request is a repeat, it has been stored. %s",
+		return fmt.Errorf("%w: %d, in partition %d; nothing was stored now. If this request is a retry, its records were stored earlier. %s",
 			err, a.Writer.Sequence, p.Index, advice)
 	default:
 		// Do not wrap the cause: its status would say "not written" about records that may have been.
@@ -177,7 +177,7 @@ func findBatch(ctx context.Context, handle broker.Partition, start, end int64, w
 		}
 		return page.Next, searched > searchBytes, nil
 	})
-	if err == nil && found == nil || errors.Is(err, core.ErrOutOfRange) { // it has been trimmed meanwhile
+	if err == nil && found == nil || errors.Is(err, core.ErrOutOfRange) { // out of range means trimmed during the search
 		return nil, errSequenceTooOld
 	}
 	return found, err

@@ -32,12 +32,11 @@ var (
 
 // endError is an error whose response also tells the client where the partition ends.
 type endError struct {
-	Cause error
-	End   int64
+	error
+	end int64
 }
 
-func (e endError) Error() string { return e.Cause.Error() }
-func (e endError) Unwrap() error { return e.Cause }
+func (e endError) Unwrap() error { return e.error }
 
 func pastEnd(offset, end int64) error {
 	return endError{web.BadRequest("%d is past the end of the partition, which is at %d", offset, end), end}
@@ -68,6 +67,13 @@ var errorTable = web.ErrorTable{
 	web.Row(http.StatusRequestEntityTooLarge, "too_large", web.ErrTooLarge, broker.ErrBatchTooLarge),
 	web.Row(http.StatusNotImplemented, "not_implemented", web.ErrNotImplemented),
 }
+
+// userWording rewords the engine's errors, which call a partition a stream.
+var userWording = strings.NewReplacer(
+	core.ErrClosed.Error(), "the partition is closed",
+	core.ErrMismatch.Error(), "the partition ends at a different offset",
+	core.ErrNotOwner.Error(), "this node does not own the partition",
+)
 
 type errorBody struct {
 	Error   string `json:"error"`
@@ -101,12 +107,12 @@ func (e *Errors) Fail(w http.ResponseWriter, r *http.Request, err error) {
 	if !found {
 		status, code = http.StatusInternalServerError, "internal"
 	}
-	body := errorBody{Error: code, Message: err.Error()}
+	body := errorBody{Error: code, Message: userWording.Replace(err.Error())}
 	if status >= http.StatusInternalServerError && status != http.StatusNotImplemented {
 		body.Message = e.FaultMessage(who, err)
 	}
 	if withEnd, ok := errors.AsType[endError](err); ok {
-		body.NextSeq = &withEnd.End
+		body.NextSeq = &withEnd.end
 	}
 	switch status {
 	case http.StatusUnauthorized:
@@ -133,7 +139,7 @@ func logFailure(logger *slog.Logger, r *http.Request, err error) {
 // bucket or an address, so only a caller who may describe the cluster gets it. For other callers it goes to the log.
 func (e *Errors) FaultMessage(who auth.Principal, err error) string {
 	if errors.Is(err, web.ErrBusy) || who.May(auth.Describe, auth.Cluster()) {
-		return auth.WithoutSecrets(err.Error())
+		return auth.WithoutSecrets(userWording.Replace(err.Error()))
 	}
 	e.warnings.Do(func() { e.logger.Warn("An HTTP request failed", "error", err) })
 	for _, kind := range []error{core.ErrUnknownOutcome, core.ErrDamaged} {

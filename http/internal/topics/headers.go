@@ -30,60 +30,60 @@ type HeaderNames struct {
 }
 
 // Writer parses an exactly-once producer's headers. If there are none, the writer's name is empty.
-func (v HeaderNames) Writer(header http.Header) (w core.Writer, err error) {
-	switch min(len(header[v.ProducerID]), 1) + min(len(header[v.ProducerEpoch]), 1) + min(len(header[v.ProducerSeq]), 1) {
-	case 0:
+func (n HeaderNames) Writer(header http.Header) (w core.Writer, err error) {
+	switch id, epoch, seq := header[n.ProducerID], header[n.ProducerEpoch], header[n.ProducerSeq]; {
+	case id == nil && epoch == nil && seq == nil:
 		return w, nil
-	case 1, 2:
-		return w, web.BadRequest("give all of %s, %s and %s, or none", v.ProducerID, v.ProducerEpoch, v.ProducerSeq)
+	case id == nil || epoch == nil || seq == nil:
+		return w, web.BadRequest("give all of %s, %s and %s, or none", n.ProducerID, n.ProducerEpoch, n.ProducerSeq)
 	}
-	w.Name = header.Get(v.ProducerID)
+	w.Name = header.Get(n.ProducerID)
 	if w.Name == "" || len(w.Name) > core.MaxLabelBytes {
-		return w, web.BadRequest("%s must have from 1 to %d bytes", v.ProducerID, core.MaxLabelBytes)
+		return w, web.BadRequest("%s must have from 1 to %d bytes", n.ProducerID, core.MaxLabelBytes)
 	}
-	w.Epoch, err = web.ParseNumber(v.ProducerEpoch, header.Get(v.ProducerEpoch), 0, maxSafeInteger)
+	w.Epoch, err = web.ParseNumber(n.ProducerEpoch, header.Get(n.ProducerEpoch), 0, maxSafeInteger)
 	if err == nil {
-		w.Sequence, err = web.ParseNumber(v.ProducerSeq, header.Get(v.ProducerSeq), 0, maxSafeInteger)
+		w.Sequence, err = web.ParseNumber(n.ProducerSeq, header.Get(n.ProducerSeq), 0, maxSafeInteger)
 	}
 	return w, err
 }
 
 // DescribeAppend sets the headers that give a producer's epoch and sequence, and say whether the partition is closed.
 // It is called whether or not the append succeeded.
-func (v HeaderNames) DescribeAppend(w http.ResponseWriter, sent core.Writer, receipt Receipt) {
-	web.SetFlag(w, v.Closed, receipt.Closed)
+func (n HeaderNames) DescribeAppend(w http.ResponseWriter, sent core.Writer, receipt Receipt) {
+	web.SetFlag(w, n.Closed, receipt.Closed)
 	last := receipt.Writer
 	if last.Name == "" {
 		return
 	}
 	if last.Sequence >= 0 {
-		web.SetNumber(w, v.ProducerEpoch, last.Epoch)
-		web.SetNumber(w, v.ProducerSeq, last.Sequence)
+		web.SetNumber(w, n.ProducerEpoch, last.Epoch)
+		web.SetNumber(w, n.ProducerSeq, last.Sequence)
 	}
 	if sent.Epoch > last.Epoch {
 		last.Sequence = -1
 	}
 	if sent.Epoch >= last.Epoch && sent.Sequence > last.Sequence+1 {
-		web.SetNumber(w, v.ExpectedSeq, last.Sequence+1)
-		web.SetNumber(w, v.ReceivedSeq, sent.Sequence)
+		web.SetNumber(w, n.ExpectedSeq, last.Sequence+1)
+		web.SetNumber(w, n.ReceivedSeq, sent.Sequence)
 	}
 }
 
 // Expiry reads a new topic's time to live, or its time of expiry.
-func (v HeaderNames) Expiry(header http.Header) (topic.Expiry, error) {
-	switch ttl, at := header[v.TTL], header[v.ExpiresAt]; {
+func (n HeaderNames) Expiry(header http.Header) (topic.Expiry, error) {
+	switch ttl, at := header[n.TTL], header[n.ExpiresAt]; {
 	case ttl != nil && at != nil:
-		return topic.Expiry{}, web.BadRequest("give %s or %s, not both", v.TTL, v.ExpiresAt)
+		return topic.Expiry{}, web.BadRequest("give %s or %s, not both", n.TTL, n.ExpiresAt)
 	case ttl != nil:
-		seconds, err := web.ParseNumber(v.TTL, ttl[0], 0, maxTTLSeconds)
+		seconds, err := web.ParseNumber(n.TTL, ttl[0], 0, maxTTLSeconds)
 		if err == nil && strconv.FormatInt(seconds, 10) != ttl[0] {
-			err = web.BadRequest("%s must be seconds with no sign or leading zero, not %q", v.TTL, ttl[0])
+			err = web.BadRequest("%s must be seconds with no sign or leading zero, not %q", n.TTL, ttl[0])
 		}
 		return topic.Expiry{Kind: topic.WhenIdle, Millis: seconds * 1000}, err
 	case at != nil:
 		when, err := time.Parse(time.RFC3339, strings.ToUpper(at[0]))
 		if err != nil {
-			err = web.BadRequest("%s must be a time such as 2030-01-31T12:00:00Z, not %.100q", v.ExpiresAt, at[0])
+			err = web.BadRequest("%s must be a time such as 2030-01-31T12:00:00Z, not %.100q", n.ExpiresAt, at[0])
 		}
 		return topic.Expiry{Kind: topic.AtTime, Millis: when.UnixMilli()}, err
 	}
@@ -91,20 +91,20 @@ func (v HeaderNames) Expiry(header http.Header) (topic.Expiry, error) {
 }
 
 // DescribeTopic sets the content type and the expiry.
-func (v HeaderNames) DescribeTopic(w http.ResponseWriter, t Topic) {
+func (n HeaderNames) DescribeTopic(w http.ResponseWriter, t Topic) {
 	w.Header().Set("Content-Type", t.ContentType)
 	switch t.Expiry.Kind {
 	case topic.WhenIdle:
-		web.SetNumber(w, v.TTL, t.Expiry.Millis/1000)
+		web.SetNumber(w, n.TTL, t.Expiry.Millis/1000)
 	case topic.AtTime:
-		w.Header().Set(v.ExpiresAt, FormatTime(t.Expiry.Millis))
+		w.Header().Set(n.ExpiresAt, FormatTime(t.Expiry.Millis))
 	}
 }
 
 // DescribePage sets the headers that say whether the page reaches the end, and whether the partition is closed there.
-func (v HeaderNames) DescribePage(w http.ResponseWriter, page *Page) {
-	web.SetFlag(w, v.UpToDate, page.UpToDate())
-	web.SetFlag(w, v.Closed, page.Final())
+func (n HeaderNames) DescribePage(w http.ResponseWriter, page *Page) {
+	web.SetFlag(w, n.UpToDate, page.UpToDate())
+	web.SetFlag(w, n.Closed, page.Final())
 }
 
 // FormatTime writes Unix milliseconds as RFC 3339.

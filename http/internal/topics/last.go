@@ -1,8 +1,6 @@
 package topics
 
-import (
-	"context"
-)
+import "context"
 
 // Last returns the offset at which the partition's last count records begin, or its start if it has fewer.
 func (r *Reader) Last(ctx context.Context, p Partition, count int64) (int64, error) {
@@ -27,6 +25,7 @@ func (r *Reader) Last(ctx context.Context, p Partition, count int64) (int64, err
 		if count > 0 {
 			return until, false, nil
 		}
+		// The page has -count more records than are wanted, so skip those.
 		for record, err := range page.Records() {
 			first = record.Offset
 			if err != nil || count == 0 {

@@ -163,7 +163,7 @@ func (p Partition) StatAnywhere(ctx context.Context) (core.StreamInfo, error) {
 
 // StatFor is [Partition.StatAnywhere], except that a request from another node is not forwarded again.
 func (p Partition) StatFor(r *http.Request) (core.StreamInfo, error) {
-	if !proxy.Proxied(r) {
+	if !web.Proxied(r) {
 		return p.StatAnywhere(r.Context())
 	}
 	info, err := p.Stat(r.Context())

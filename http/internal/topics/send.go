@@ -2,6 +2,7 @@ package topics
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/core"
-	"github.com/pico/pico/http/internal/proxy"
 	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/spool"
@@ -60,11 +60,9 @@ func (p *Page) Write(out *bufio.Writer, format Format) error {
 
 // Sender writes pages as responses.
 type Sender struct {
-	reader *Reader
-	spools *spool.Space
-	// Server-sent events end with serving, or after maxFollow.
-	serving   context.Context
-	maxFollow time.Duration
+	reader    *Reader
+	spools    *spool.Space
+	maxFollow time.Duration // how long a response of server-sent events may last
 	logger    *slog.Logger
 }
 
@@ -80,16 +78,13 @@ func (s *Sender) Send(w http.ResponseWriter, r *http.Request, p Partition, page 
 			return
 		}
 	}
-	if format.ContentType == "" {
-		format.ContentType = p.topic.ContentType
-	}
-	w.Header().Set("Content-Type", format.ContentType)
+	w.Header().Set("Content-Type", cmp.Or(format.ContentType, p.topic.ContentType))
 	if r.Method == http.MethodHead {
 		return
 	}
 	// HTTP/1.0, which nginx speaks by default, has no chunked encoding, so only a length shows that a response was cut
 	// short.
-	if format.plain() && proxy.FromHTTP10(r) {
+	if format.plain() && web.FromHTTP10(r) {
 		length, err := s.length(r.Context(), p, page, format)
 		if err != nil {
 			s.abort(r, err)
@@ -135,30 +130,26 @@ func (s *Sender) writeAll(ctx context.Context, w io.Writer, p Partition, page *P
 
 // length returns the size of a page in a plain format. If the page has an unread part, length unloads the page first,
 // so that it does not hold memory while it waits for more.
-func (s *Sender) length(ctx context.Context, p Partition, page *Page, format Format) (int64, error) {
-	var written byteCount
+func (s *Sender) length(ctx context.Context, p Partition, page *Page, format Format) (length int64, err error) {
+	counter := web.WriterFunc(func(data []byte) (int, error) {
+		length += int64(len(data))
+		return len(data), nil
+	})
 	count := func(part *Page) error {
-		return web.Buffered(&written, func(out *bufio.Writer) error { return part.Write(out, format) })
+		return web.Buffered(counter, func(out *bufio.Writer) error { return part.Write(out, format) })
 	}
-	err := count(page)
+	err = count(page)
 	if rest := page.unread; err == nil && rest.From < rest.Until {
 		page.unload()
 		err = s.reader.eachPart(ctx, p, rest, count)
 	}
-	return int64(written), err
-}
-
-type byteCount int64
-
-func (c *byteCount) Write(data []byte) (int, error) {
-	*c += byteCount(len(data))
-	return len(data), nil
+	return length, err
 }
 
 // Follow responds with server-sent events, starting with page. It encodes each page with write, and releases it. It
 // ends at the end of a closed partition, after maxFollow, or at an error, which the client gets when it reconnects.
 func (s *Sender) Follow(w http.ResponseWriter, r *http.Request, p Partition, page *Page, want Range, write func(*bufio.Writer, *Page) error) {
-	waiting, cancel := web.LiveContext(r.Context(), s.serving, s.maxFollow)
+	waiting, cancel := web.LiveContext(r.Context(), s.reader.serving, s.maxFollow)
 	defer cancel()
 	web.SetEventHeaders(w)
 	if r.Method == http.MethodHead {

@@ -69,7 +69,7 @@ func New(serving context.Context, config Config) *Service {
 			Memory: web.NewMemory(appendBudgetBytes), Spools: spools,
 		},
 		Reader: reader,
-		Sender: &Sender{reader: reader, spools: spools, serving: serving, maxFollow: config.SSEMaxDuration, logger: logger},
+		Sender: &Sender{reader: reader, spools: spools, maxFollow: config.SSEMaxDuration, logger: logger},
 		Dedup:  &Dedup{broker: b, memory: reader.memory},
 		Errors: &Errors{guard: b.Guard(), logger: logger, warnings: rate.Sometimes{Interval: time.Second}},
 		broker: b,

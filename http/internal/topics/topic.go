@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"mime"
+	"net/http"
 	"strings"
 
 	"github.com/pico/pico/broker"
@@ -154,9 +155,13 @@ func (t Topic) Alter(ctx context.Context, alter func(*topic.Spec)) (_ Topic, err
 	return t, err
 }
 
-// Delete deletes the topic.
-func (t Topic) Delete(ctx context.Context) error {
-	return t.broker.Topics().Delete(ctx, t.who, t.Topic)
+// Delete deletes the topic, and responds with 204 if that succeeds.
+func (t Topic) Delete(w http.ResponseWriter, r *http.Request) error {
+	err := t.broker.Topics().Delete(r.Context(), t.who, t.Topic)
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
 }
 
 // checkRetention rejects a new retention limit that would have no effect. Over Kafka's protocol such a limit is

@@ -82,7 +82,7 @@ func (s *Bodies) fill(body *Body, sender *pacedBody, r *http.Request) error {
 	}
 	buffer := make([]byte, min(most, firstBufferBytes))
 	n, err := fillBuffer(sender, buffer)
-	if errors.Is(err, io.EOF) && int64(n) < most {
+	if errors.Is(err, io.EOF) && int64(n) < most { // the whole body fits in the first buffer
 		sender.pause()
 		body.Data = buffer[:n]
 		return body.claim.Resize(r.Context(), int64(len(buffer)))
@@ -100,7 +100,7 @@ func (s *Bodies) fill(body *Body, sender *pacedBody, r *http.Request) error {
 		if err := gathered.add(r.Context(), buffer[:n]); err != nil {
 			return err
 		}
-		if err != nil {
+		if err != nil { // EOF
 			return gathered.unspill(r.Context())
 		}
 		n, err = client.wait(sender.Read, buffer)
@@ -111,7 +111,7 @@ func bodyError(err error, arrivedBytes int64) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return fmt.Errorf("%w: each %d KiB must arrive within %s; nothing was stored", ErrTooSlow, paceBytes>>10, SendTimeout)
 	}
-	return fmt.Errorf("%w: the body broke off after %d bytes (%w); nothing was stored", ErrBadRequest, arrivedBytes, err)
+	return fmt.Errorf("%w: the body was cut off after %d bytes (%w); nothing was stored", ErrBadRequest, arrivedBytes, err)
 }
 
 func (s *Bodies) bodyTooLarge() error {

@@ -1,15 +1,13 @@
 package web
 
 import (
-	"context"
+	"maps"
 	"math"
 	"net/http"
-	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/pico/pico/broker/auth"
 )
 
 // ParseNumber parses a whole number within limits. The name is for the error message.
@@ -43,104 +41,23 @@ func MediaType(contentType string) string {
 	return strings.ToLower(strings.TrimSpace(mediaType))
 }
 
-const anyOrigin = "*"
-
-// GuardOrigins lets web pages from the allowed origins use next. It keeps all other pages from changing anything,
-// since any site can make its visitor's browser POST to loopback. It also fails a request if rejectsHost says so.
-func GuardOrigins(allowed []string, rejectsHost func(*http.Request) bool, fail FailFunc, next http.Handler) http.Handler {
-	protection, all := http.NewCrossOriginProtection(), slices.Contains(allowed, anyOrigin)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		header, origin := w.Header(), r.Header.Get("Origin")
-		permitted := all || slices.ContainsFunc(allowed, func(o string) bool { return strings.EqualFold(o, origin) })
-		header.Set("Cross-Origin-Resource-Policy", "same-origin")
-		switch {
-		case all:
-			header.Set("Cross-Origin-Resource-Policy", "cross-origin")
-			origin = anyOrigin
-		case len(allowed) > 0:
-			header.Set("Vary", "Origin")
-		}
-		if permitted {
-			header.Set("Access-Control-Allow-Origin", origin)
-			header.Set("Access-Control-Expose-Headers", "*")
-		}
-		switch preflight := r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != ""; {
-		case rejectsHost(r):
-			fail(w, r, ErrHost)
-		case preflight && permitted:
-			header.Set("Access-Control-Allow-Methods", "DELETE, GET, HEAD, PATCH, POST, PUT")
-			header.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
-			header.Set("Access-Control-Max-Age", "600")
-			w.WriteHeader(http.StatusNoContent)
-		case !permitted && (preflight || protection.Check(r) != nil):
-			fail(w, r, ErrCrossOrigin)
-		default:
-			next.ServeHTTP(w, r)
-		}
-	})
+// HasParameter reports whether a URL has the query parameter, in any letter case.
+func HasParameter(u *url.URL, name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(u.Query())), func(typed string) bool { return strings.EqualFold(typed, name) })
 }
 
-// Identify returns the principal of a request's bearer token, or the anonymous principal if it has no token.
-func Identify(guard *auth.Guard, r *http.Request) (auth.Principal, error) {
-	client, _ := netip.ParseAddrPort(r.RemoteAddr) // an invalid address matches no host in an ACL
-	given := r.Header["Authorization"]
-	if len(given) == 0 {
-		return guard.Anonymous(client.Addr())
-	}
-	scheme, token, _ := strings.Cut(given[0], " ")
-	if len(given) > 1 || !strings.EqualFold(scheme, "Bearer") {
-		token = ""
-	}
-	return guard.Bearer(strings.TrimSpace(token), client.Addr())
+// A node adds Via to each request that it sends to another node. ViaHTTP10 comes first if the client speaks HTTP/1.0.
+const (
+	Via       = "1.1 pico-node"
+	ViaHTTP10 = "1.0 pico-node"
+)
+
+// Proxied reports whether a request says that another node forwarded it. A web page cannot set that header.
+func Proxied(r *http.Request) bool {
+	return slices.ContainsFunc(r.Header["Via"], func(hops string) bool { return strings.HasSuffix(hops, Via) })
 }
 
-// Challenge sets the header that a 401 response needs.
-func Challenge(w http.ResponseWriter) { w.Header().Set("WWW-Authenticate", `Bearer realm="pico"`) }
-
-type callerKey struct{}
-
-type caller struct {
-	who auth.Principal
-	// authorization is the caller's header, for requests to other nodes on the caller's behalf.
-	authorization []string
-}
-
-// Identified returns r's context with its principal attached.
-func Identified(r *http.Request, who auth.Principal) context.Context {
-	return context.WithValue(r.Context(), callerKey{}, caller{who, r.Header["Authorization"]})
-}
-
-// Authenticate passes on only the requests that have a principal. It cancels a read when its credential ends.
-func Authenticate(guard *auth.Guard, fail FailFunc, next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		who, err := Identify(guard, r)
-		if err != nil {
-			fail(w, r, err)
-			return
-		}
-		ctx := Identified(r, who)
-		if r.Method == http.MethodGet {
-			var cancel context.CancelCauseFunc
-			ctx, cancel = context.WithCancelCause(ctx)
-			defer cancel(nil)
-			defer who.OnEnd(func() { cancel(auth.ErrUnauthenticated) })()
-		}
-		next.ServeHTTP(w, r.WithContext(ctx))
-	})
-}
-
-// Caller returns the request's principal. If auth is required and none was attached, the result has no rights.
-func Caller(guard *auth.Guard, r *http.Request) auth.Principal {
-	if !guard.Required() {
-		return auth.Trusted()
-	}
-	return callerOf(r.Context()).who
-}
-
-// Authorization returns the Authorization header of the request that ctx belongs to.
-func Authorization(ctx context.Context) []string { return callerOf(ctx).authorization }
-
-func callerOf(ctx context.Context) caller {
-	c, _ := ctx.Value(callerKey{}).(caller)
-	return c
+// FromHTTP10 reports whether the response will reach the original client over HTTP/1.0.
+func FromHTTP10(r *http.Request) bool {
+	return !r.ProtoAtLeast(1, 1) || slices.Contains(r.Header["Via"], ViaHTTP10)
 }

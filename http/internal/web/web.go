@@ -14,15 +14,10 @@
 package web
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"time"
-
-	"github.com/pico/pico/engine/core"
-	"github.com/pico/pico/internal/budget"
 )
 
 // Errors that any handler may return.
@@ -31,7 +26,7 @@ var (
 	ErrMethod         = errors.New("the method is not allowed")
 	ErrNotImplemented = errors.New("not implemented")
 	ErrTooLarge       = errors.New("the append is too large")
-	ErrTooSlow        = errors.New("the body came too slowly")
+	ErrTooSlow        = errors.New("the body arrived too slowly")
 	ErrBusy           = errors.New("the node has reached its --max-connections")
 	ErrCrossOrigin    = errors.New("a web page from another origin may not change topics; see --cors-origin")
 	ErrHost           = errors.New("auth is off, so this node answers only to its own host names; add this name with --allowed-host")
@@ -70,54 +65,3 @@ func (t ErrorTable) Find(err error) (status int, code string, found bool) {
 
 // FailFunc responds to a request with an error.
 type FailFunc func(http.ResponseWriter, *http.Request, error)
-
-const (
-	// memoryTimeout is how long a request waits for memory before it is rejected.
-	memoryTimeout = 10 * time.Second
-	// Claims over smallClaimBytes must leave 1/reservedShare of a budget free, so that a few
-	// slow clients with large records cannot hold up everyone else.
-	smallClaimBytes = 2 << 20
-	reservedShare   = 4
-)
-
-// Memory is a budget that requests share.
-type Memory struct {
-	budget *budget.Budget
-	limit  int
-}
-
-// NewMemory returns a budget of limit bytes.
-func NewMemory(limit int) Memory {
-	return Memory{budget.NewWithReserve(limit, limit/reservedShare, smallClaimBytes), limit}
-}
-
-// Low reports whether more than half of the budget is in use.
-func (m Memory) Low() bool { return m.budget.Free() < m.limit/2 }
-
-// Claim is one request's share of a [Memory]. It must not be copied once it has been used.
-type Claim struct {
-	claim budget.Claim
-	bytes int64
-}
-
-// Claim returns an empty claim.
-func (m Memory) Claim() Claim { return Claim{claim: *m.budget.Claim()} }
-
-// Resize makes the claim cover bytes in total. It waits up to memoryTimeout if the memory is not free.
-func (c *Claim) Resize(ctx context.Context, bytes int64) error {
-	if !c.claim.TryResize(int(bytes)) { // only a request that has to wait pays for a timer
-		ctx, cancel := context.WithTimeout(ctx, memoryTimeout)
-		defer cancel()
-		if c.claim.Resize(ctx, int(bytes)) != nil {
-			return fmt.Errorf("%w: other requests hold all the memory", core.ErrUnavailable)
-		}
-	}
-	c.bytes = bytes
-	return nil
-}
-
-// Release returns all of the claim's memory.
-func (c *Claim) Release() {
-	c.claim.Release()
-	c.bytes = 0
-}

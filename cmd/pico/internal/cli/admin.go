@@ -32,20 +32,16 @@ func (*adminCommand) Help() string {
 
 // runAdmin makes a call to the admin API and prints the result, as JSON or as a table of rows.
 func runAdmin[T any](process Process, g *globals, asJSON bool, call func(*client.Client) (T, error), rows func(T) [][]string) error {
-	config, err := g.adminConfig()
-	if err != nil {
-		return err
-	}
-	node := client.New(config)
-	defer node.Disconnect()
-	result, err := call(node)
-	switch {
-	case err != nil:
-		return err
-	case asJSON:
-		return printJSON(process, result)
-	}
-	return printTable(process, rows(result))
+	return connect(g.adminConfig, func(node *client.Client) error {
+		result, err := call(node)
+		switch {
+		case err != nil:
+			return err
+		case asJSON:
+			return printJSON(process, result)
+		}
+		return printTable(process, rows(result))
+	})
 }
 
 func row(cells ...any) (texts []string) {
@@ -65,13 +61,7 @@ and otherwise prints the reason and exits with 5.
 }
 
 func (*readyCommand) Run(ctx context.Context, g *globals) error {
-	config, err := g.adminConfig()
-	if err != nil {
-		return err
-	}
-	node := client.New(config)
-	defer node.Disconnect()
-	return node.Ready(ctx)
+	return connect(g.adminConfig, func(node *client.Client) error { return node.Ready(ctx) })
 }
 
 type clusterCommand struct{ jsonFlag }

@@ -114,10 +114,9 @@ func (c *appendCommand) send(
 		}
 	}
 	err := node.Pipeline(ctx, c.target(), batches, retryFor(process, c.RetryFor), func(b client.Batch) {
-		for _, body := range b.Bodies {
-			done.Records, done.Bytes = done.Records+1, done.Bytes+int64(len(body))
-		}
-		progress.Store(done.Bytes + done.Records)
+		done.Records += int64(len(b.Bodies))
+		done.Bytes += int64(b.Bytes())
+		progress.Store(done.Bytes + done.Records) // each line had a line feed
 	}, stop)
 	return done, cmp.Or(err, inputErr)
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -122,12 +123,7 @@ func grantTexts(grants []adminapi.Grant) (texts []string) {
 	return texts
 }
 
-func column(cells []string) (rows [][]string) {
-	for _, cell := range cells {
-		rows = append(rows, []string{cell})
-	}
-	return rows
-}
+func column(cells []string) [][]string { return slices.Collect(slices.Chunk(cells, 1)) }
 
 type revokeCommand struct {
 	ID string `arg:"" help:"The token's id."`

@@ -125,19 +125,25 @@ func (c connection) configFor(flag, typed, byDefault string) (client.Config, err
 	return config, nil
 }
 
-// withClient runs work with a client of the HTTP API, and prefixes an error with the topic's name.
-func (g *globals) withClient(topic topicPath, work func(*client.Client) error) error {
-	config, err := g.clientConfig()
+// connect runs work with a new client, and then closes the client's connections.
+func connect(configure func() (client.Config, error), work func(*client.Client) error) error {
+	config, err := configure()
 	if err != nil {
 		return err
 	}
-	c := client.New(config)
-	defer c.Disconnect()
-	err = work(c)
-	if err != nil && topic != "" {
-		err = fmt.Errorf("%s: %w", topic, err)
-	}
-	return err
+	node := client.New(config)
+	defer node.Disconnect()
+	return work(node)
+}
+
+// withClient runs work with a client of the HTTP API, and prefixes work's error with the topic's name.
+func (g *globals) withClient(topic topicPath, work func(*client.Client) error) error {
+	return connect(g.clientConfig, func(node *client.Client) error {
+		if err := work(node); err != nil {
+			return fmt.Errorf("%s: %w", topic, err)
+		}
+		return nil
+	})
 }
 
 // retryFor retries for the given time, and tells the user when an outage begins.

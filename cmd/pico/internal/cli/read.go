@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"math"
@@ -53,8 +54,8 @@ func (c *readCommand) Run(ctx context.Context, process Process, g *globals) erro
 		if err != nil {
 			return err
 		}
-		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readRetryTimeout, end: info.NextSeq}
-		r.query = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, JSON: c.JSON}
+		r := newReader(process, node, c.target(), c.recordFlags)
+		r.query, r.end = client.Query{From: strings.TrimSpace(c.From), Since: c.Since, JSON: c.JSON}, info.NextSeq
 		var total int64
 		if from, _ := strconv.ParseInt(r.query.From, 10, 64); info.NextSeq != nil && c.Since == "" {
 			total = *info.NextSeq - max(from, *info.StartSeq)
@@ -81,23 +82,20 @@ func (*tailCommand) Help() string {
 }
 
 func (c *tailCommand) Run(ctx context.Context, process Process, g *globals) error {
-	count := int64(defaultTailCount)
-	if c.Count != nil {
-		count = *c.Count
-	}
+	count := *cmp.Or(c.Count, new(int64(defaultTailCount)))
 	return g.withClient(c.Topic, func(node *client.Client) error {
 		info, err := c.inspectOne(ctx, node)
 		if err != nil {
 			return err
 		}
-		r := reader{node: node, target: c.target(), printer: newPrinter(process, c.recordFlags), retryFor: readRetryTimeout}
+		r := newReader(process, node, c.target(), c.recordFlags)
 		r.query = client.Query{From: info.NextOffset, JSON: c.JSON, Wait: c.Follow}
 		switch {
 		case count < 0:
 			return usage("--count cannot be negative")
 		case info.NextSeq == nil && (!c.Follow || c.Count != nil && count > 0):
 			return usage("Durable Streams cannot count back from the end; use -f alone to start at the end")
-		case info.NextSeq == nil:
+		case info.NextSeq == nil: // Durable Streams, which follows from NextOffset
 		case count > 0:
 			r.query.Last = count
 		case c.Follow:
@@ -127,7 +125,15 @@ type reader struct {
 	// finish.
 	end     *int64
 	printed atomic.Int64
-	printer
+
+	form    recordFlags
+	process Process
+	out     *bufio.Writer
+}
+
+func newReader(process Process, node *client.Client, target client.Target, form recordFlags) *reader {
+	out := bufio.NewWriterSize(process, 64<<10)
+	return &reader{node: node, target: target, retryFor: readRetryTimeout, form: form, process: process, out: out}
 }
 
 func (r *reader) run(ctx context.Context) error {
@@ -140,7 +146,7 @@ func (r *reader) run(ctx context.Context) error {
 		})
 		if err == nil {
 			r.warnOfDropped(page)
-			r.query.StreamID = page.StreamID
+			r.query.TopicID = page.TopicID
 			err = r.print(page.Records)
 		}
 		if err != nil {
@@ -168,37 +174,27 @@ func (r *reader) warnOfDropped(page client.Page) {
 	}
 }
 
-type printer struct {
-	recordFlags
-	process Process
-	out     *bufio.Writer
-}
-
-func newPrinter(process Process, flags recordFlags) printer {
-	return printer{flags, process, bufio.NewWriterSize(process, 64<<10)}
-}
-
 // print escapes a body only if the output is a terminal.
-func (p printer) print(records []client.Record) error {
+func (r *reader) print(records []client.Record) error {
 	for _, record := range records {
 		body := record.Body
 		switch {
-		case p.JSON && record.Unframed:
+		case r.form.JSON && record.Unframed:
 			return usage("--json needs records, and Durable Streams keeps record boundaries only in a topic of application/json")
-		case p.JSON:
+		case r.form.JSON:
 			var line bytes.Buffer
 			_ = json.Compact(&line, body) // the client has parsed it
 			body = []byte(printable.JSON(line.String()))
-		case p.process.StdoutIsTerminal:
+		case r.process.StdoutIsTerminal:
 			body = []byte(printable.Text(string(body)))
 		}
-		if record.Seq >= 0 && !p.Bodies && !p.Raw {
-			_, _ = p.out.Write(append(strconv.AppendInt(p.out.AvailableBuffer(), record.Seq, 10), '\t'))
+		if record.Seq >= 0 && !r.form.Bodies && !r.form.Raw {
+			_, _ = r.out.Write(append(strconv.AppendInt(r.out.AvailableBuffer(), record.Seq, 10), '\t'))
 		}
-		_, _ = p.out.Write(body)
-		if !p.Raw && !record.Unframed {
-			_ = p.out.WriteByte('\n')
+		_, _ = r.out.Write(body)
+		if !r.form.Raw && !record.Unframed {
+			_ = r.out.WriteByte('\n')
 		}
 	}
-	return p.out.Flush()
+	return r.out.Flush()
 }

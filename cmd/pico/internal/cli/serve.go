@@ -83,6 +83,10 @@ type rule struct {
 	text  string
 }
 
+func inRange(flag string, value, least, most int) rule {
+	return rule{least <= value && value <= most, fmt.Sprintf("%s must be from %d to %d", flag, least, most)}
+}
+
 // Validate rejects values that parse but cannot work.
 func (c *serveCommand) Validate() error {
 	const day = 24 * 60 * 60
@@ -101,14 +105,14 @@ func (c *serveCommand) Validate() error {
 			"--kafka-internal-advertise needs a host and a port that clients can connect to, and --kafka-internal-listen",
 		},
 		{clusterID.MatchString(c.ClusterID), "--cluster-id may have up to 64 letters, digits, - and _"},
-		{c.Slots >= 0 && c.Slots <= server.MaxSlots, fmt.Sprintf("--slots must be from 0 to %d", server.MaxSlots)},
-		{c.HeartbeatIntervalSec >= 1 && c.HeartbeatIntervalSec <= day, fmt.Sprintf("--heartbeat-interval-sec must be from 1 to %d", day)},
+		inRange("--slots", c.Slots, 0, server.MaxSlots),
+		inRange("--heartbeat-interval-sec", c.HeartbeatIntervalSec, 1, day),
 		{
 			c.NodeTimeoutSec >= 3*c.HeartbeatIntervalSec && c.NodeTimeoutSec <= 3*day,
 			"--node-timeout-sec must be at least three times --heartbeat-interval-sec, and at most three days",
 		},
-		{c.LongPollTimeoutSec >= 1 && c.LongPollTimeoutSec <= longestPollSec, fmt.Sprintf("--long-poll-timeout-sec must be from 1 to %d", longestPollSec)},
-		{c.SSEMaxDurationSec >= 1 && c.SSEMaxDurationSec <= day, fmt.Sprintf("--sse-max-duration-sec must be from 1 to %d", day)},
+		inRange("--long-poll-timeout-sec", c.LongPollTimeoutSec, 1, longestPollSec),
+		inRange("--sse-max-duration-sec", c.SSEMaxDurationSec, 1, day),
 		{c.DefaultRetention == 0 || c.DefaultRetention >= time.Millisecond, "--default-retention must be 0s, or at least 1ms"},
 		{c.OffsetsRetention >= time.Millisecond, "--offsets-retention must be at least 1ms"},
 		{c.UpkeepInterval >= 10*time.Millisecond && c.UpkeepInterval <= 365*24*time.Hour, "--upkeep-interval must be from 10ms to a year"},
@@ -116,10 +120,7 @@ func (c *serveCommand) Validate() error {
 		{c.DeleteGrace >= time.Millisecond, "--delete-grace must be at least 1ms"},
 		{c.KeyMapSize >= 1<<10, "--key-map-size must be at least 1KiB"},
 		{c.NodeID >= 0, "--node-id cannot be negative"},
-		{
-			c.DefaultPartitions >= 1 && c.DefaultPartitions <= server.MaxPartitions,
-			fmt.Sprintf("--default-partitions must be from 1 to %d", server.MaxPartitions),
-		},
+		inRange("--default-partitions", c.DefaultPartitions, 1, server.MaxPartitions),
 		{c.GroupInitialRebalanceDelay >= 0, "--group-initial-rebalance-delay cannot be negative"},
 		{c.TransactionMaxTimeout >= time.Millisecond && c.TransactionMaxTimeout <= 24*24*time.Hour, "--transaction-max-timeout must be from 1ms to 576h"},
 		{c.TransactionalIDRetention >= time.Millisecond, "--transactional-id-retention must be at least 1ms"},
@@ -129,7 +130,7 @@ func (c *serveCommand) Validate() error {
 		},
 		{c.WALCacheSize >= minCacheBytes, "--wal-cache-size must be at least 1MiB"},
 		{c.BlockCacheSize >= minCacheBytes, "--block-cache-size must be at least 1MiB"},
-		{c.ShutdownTimeoutSec >= 1 && c.ShutdownTimeoutSec <= day, fmt.Sprintf("--shutdown-timeout-sec must be from 1 to %d", day)},
+		inRange("--shutdown-timeout-sec", c.ShutdownTimeoutSec, 1, day),
 		{c.MaxConnections >= 1, "--max-connections must be at least 1"},
 	}, c.rules()...) {
 		if !rule.holds {
@@ -156,7 +157,7 @@ func (c *serveCommand) Run(ctx context.Context, process Process, g *globals, lin
 
 func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, log nodeLog) error {
 	if g.Protocol == durableStreams && c.DSListen != "" {
-		return usage("--ds-listen serves Durable Streams beside Pico's protocol, so it cannot go with --protocol ds")
+		return usage("--ds-listen serves Durable Streams beside Pico's protocol, so it cannot be used with --protocol ds")
 	}
 	security, err := c.config()
 	if err != nil {

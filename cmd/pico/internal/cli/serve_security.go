@@ -28,27 +28,12 @@ type securityFlags struct {
 	TLSClientName  word   `group:"Security" default:"dn" placeholder:"dn|cn" help:"Which part of a client certificate is the user name: dn for the whole subject, or cn for the common name. The choice is stored in the database."`
 }
 
-// word is a flag value that ignores letter case and surrounding spaces.
-type word string
-
-func (w *word) UnmarshalText(text []byte) error {
-	*w = word(normalize(text))
-	return nil
-}
-
-func texts[T ~string](values []T) (all []string) {
-	for _, value := range values {
-		all = append(all, string(value))
-	}
-	return all
-}
-
 func (f *securityFlags) rules() []rule {
 	required, bootstrapped := f.Auth == "required", f.AuthBootstrapToken+f.AuthBootstrapTokenFile != ""
 	unknownListener := func(w word) bool { return !slices.Contains(server.ListenerNames(), string(w)) }
 	return []rule{
 		{required || f.Auth == "off", "--auth must be off or required"},
-		{required || !bootstrapped, "--auth-bootstrap-token, or its file, guards nothing without --auth required"},
+		{required || !bootstrapped, "--auth-bootstrap-token, or its file, protects nothing without --auth required"},
 		{f.AuthBootstrapToken == "" || f.AuthBootstrapTokenFile == "", "give --auth-bootstrap-token or --auth-bootstrap-token-file, not both"},
 		{f.SASLMaxSession == 0 || f.SASLMaxSession >= time.Second, "--sasl-max-session must be 0s, or at least 1s"},
 		{!strings.ContainsAny(strings.Join(texts(f.AllowedHost), ""), ":/"), "--allowed-host takes a name, with no scheme or port"},

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -60,7 +61,7 @@ func (c *createCommand) Run(ctx context.Context, process Process, g *globals) er
 		case created:
 			process.say("Created %s.", c.Topic)
 		default:
-			process.say("%s exists already, with the same settings.", c.Topic)
+			process.say("%s already exists, with the same settings.", c.Topic)
 		}
 		return err
 	})
@@ -102,7 +103,7 @@ type listCommand struct {
 func (*listCommand) Help() string { return "  pico ls --prefix /orders/ -l" }
 
 func (c *listCommand) Run(ctx context.Context, process Process, g *globals) error {
-	return g.withClient("", func(node *client.Client) error {
+	return connect(g.clientConfig, func(node *client.Client) error {
 		for after, more := "", true; more; {
 			page, hasMore, err := node.List(ctx, c.Prefix, after)
 			if err != nil || len(page) == 0 {
@@ -140,8 +141,12 @@ func (c *listCommand) print(process Process, page []client.Info, first bool) err
 	return printTable(process, rows)
 }
 
-// printChanged prints a topic's description as JSON, after a command has changed the topic.
-func printChanged(ctx context.Context, process Process, node *client.Client, target client.Target) error {
+// reportChange says what a command has done to a topic. With --json it prints the topic's new description instead.
+func (f jsonFlag) reportChange(ctx context.Context, process Process, node *client.Client, target client.Target, message string) error {
+	if !f.JSON {
+		process.say("%s", message)
+		return nil
+	}
 	info, err := node.Inspect(ctx, target)
 	if err != nil {
 		return err
@@ -165,11 +170,7 @@ func (c *trimCommand) Run(ctx context.Context, process Process, g *globals) erro
 		if err := node.Trim(ctx, c.target(), c.Seq); err != nil {
 			return err
 		}
-		if c.JSON {
-			return printChanged(ctx, process, node, c.target())
-		}
-		process.say("%s has no records before %d.", c.Topic, c.Seq)
-		return nil
+		return c.reportChange(ctx, process, node, c.target(), fmt.Sprintf("%s has no records before %d.", c.Topic, c.Seq))
 	})
 }
 
@@ -200,11 +201,7 @@ func (c *closeCommand) Run(ctx context.Context, process Process, g *globals) err
 		if err := closes.Wait(); err != nil {
 			return err
 		}
-		if c.JSON {
-			return printChanged(ctx, process, node, c.target())
-		}
-		process.say("Closed %s.", c.Topic)
-		return nil
+		return c.reportChange(ctx, process, node, c.target(), fmt.Sprintf("Closed %s.", c.Topic))
 	})
 }
 

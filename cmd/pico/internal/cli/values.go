@@ -21,6 +21,21 @@ const maxSize = 1 << 50
 // normalize drops surrounding spaces and lowers the case.
 func normalize(text []byte) string { return strings.ToLower(strings.TrimSpace(string(text))) }
 
+// word is a flag value that ignores letter case and surrounding spaces.
+type word string
+
+func (w *word) UnmarshalText(text []byte) error {
+	*w = word(normalize(text))
+	return nil
+}
+
+func texts[T ~string](values []T) (all []string) {
+	for _, value := range values {
+		all = append(all, string(value))
+	}
+	return all
+}
+
 // size is a number of bytes, typed bare or with a unit.
 type size int64
 

@@ -4,6 +4,9 @@
 // plain semaphore that would deadlock, with every request half read and waiting for the others. So one claim at
 // a time may overdraw the budget, and that claim never waits. Waiting claims get the right to overdraw in the
 // order in which they came. The memory in use is therefore at most the limit plus the largest single claim.
+//
+// A claim waits only while it does not fit and another claim has the overdraft. Each call that frees memory or ends
+// the overdraft grants every waiter that it can. One pass is enough, because granting a waiter never frees anything.
 package budget
 
 import (
@@ -70,7 +73,8 @@ func (b *Budget) Release(bytes int) {
 	b.grantWaiters()
 }
 
-// Claim is one request's share of a budget. Only one goroutine at a time may use it.
+// Claim is one request's share of a budget. Only one goroutine at a time may use it. The budget knows
+// a claim by its address, so a claim must not be copied once it has been used.
 type Claim struct {
 	budget *Budget
 	held   int // under the budget's lock; it leaves out an overdraft

@@ -38,7 +38,8 @@ func (e *Engine) Append(ctx context.Context, id StreamID, a Append) (Receipt, er
 // Submit gives an append its place in the stream and in the log. It returns without waiting for
 // the write, so that a caller can have many appends in flight, in order.
 func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
-	return Pending{e.core.Submit(ctx, id, core.Append{Batch: a.Batch, Match: a.Match, Writer: a.Writer, Order: a.Order, Close: a.Close, More: a.More})}
+	full := core.Append{Batch: a.Batch, Match: a.Match, Writer: a.Writer, Order: a.Order, Close: a.Close, More: a.More}
+	return Pending{e.core.Submit(ctx, id, full)}
 }
 
 // Pending is an append that has been submitted, and may not be durable yet.

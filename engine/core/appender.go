@@ -119,8 +119,8 @@ func (w *appender) admitLocked(s *stream, a Append, cost int64) (_ Pending, admi
 		receipt.Offset, receipt.Next = b.BaseOffset(), b.NextOffset()
 	}
 	receipt.Closed, receipt.Writer = a.Close, a.Writer
-	mark := state.WriterAppend{Epoch: a.Writer.Epoch, Sequence: a.Writer.Sequence, Offset: receipt.Offset, Next: receipt.Next}
-	change := state.Change{Close: a.Close, Order: a.Order, Writer: a.Writer.Name, WriterAppend: mark}
+	last := state.WriterAppend{Epoch: a.Writer.Epoch, Sequence: a.Writer.Sequence, Offset: receipt.Offset, Next: receipt.Next}
+	change := state.Change{Close: a.Close, Order: a.Order, Writer: a.Writer.Name, WriterAppend: last}
 	if a.ending != nil {
 		change.Producer, change.Ended = a.ending.ProducerID, a.ending.Number
 	}

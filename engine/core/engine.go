@@ -105,13 +105,14 @@ func (e *Engine) supervise(life context.Context) {
 	}
 }
 
-// replaceTerm reports whether a new term serves. The end of the last term counts as its first failure.
+// replaceTerm opens the next term, and reports whether that term serves. It treats cause, which ended the last term,
+// as the failure of a first attempt, so that the same rules decide whether to go on, and there is a pause before the first open.
 func (e *Engine) replaceTerm(life context.Context, cause error) bool {
 	previous := e.current.Load().life.log
 	t := newTerm(e.shared, previous)
 	var logged time.Time
 	err := work.Backoff.Do(life, func() error {
-		if logged.IsZero() {
+		if firstAttempt := logged.IsZero(); firstAttempt {
 			return cause
 		}
 		// A new log gets shards, which a node that cannot reach all its stores would only lose again.

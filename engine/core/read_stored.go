@@ -99,8 +99,7 @@ type plannedRun struct {
 
 func (p *readPlan) fetch(ctx context.Context, extents []catalog.Extent) error {
 	for i, index := range p.fetchIndexes(extents) {
-		data := index.Peek()
-		if data == nil && p.wanted <= 0 {
+		if index.Peek() == nil && p.wanted <= 0 {
 			return nil // read-ahead waits for nothing; the next read goes on from here
 		}
 		data, err := index.Wait(ctx)

@@ -164,7 +164,7 @@ func (t *streamTable) preload(ctx context.Context, ids []StreamID) {
 		if row, found := byID[s.id]; found {
 			_ = t.fill(s, row, nil)
 		} else {
-			_ = t.fill(s, row, ErrNotFound)
+			_ = t.fill(s, row, ErrNotFound) // whoever next uses the stream loads it again, and gets the real error
 		}
 	}
 }

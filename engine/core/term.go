@@ -119,10 +119,7 @@ func (t *term) buildStorageParts(log int64) {
 	t.checkpointer = &checkpoint.Checkpointer{Logger: c.Logger, Writer: &dataobj.Writer{
 		Log: log, Store: b.Store, Catalog: b.Catalog, Disk: t.disks.Data, Retrier: retrier, Abandon: t.collector.Queue.Abandon,
 	}}
-	t.recoverer = &takeover.Recoverer{
-		Backend: b, Checkpointer: t.checkpointer, Retrier: retrier, DataDisk: t.disks.Data,
-		SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now, Logger: c.Logger,
-	}
+	t.recoverer = &takeover.Recoverer{Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now}
 }
 
 // spanBytes is the size of a checkpoint. It leaves memory for the next span to fill while one is being checkpointed.

@@ -95,7 +95,7 @@ func fill(file vfs.Writer, parts [][]byte) (err error) {
 	if err := file.WriteBlocks(parts, 0); err != nil {
 		return err
 	}
-	if err := file.Truncate(totalSize(parts)); err != nil {
+	if err := file.Truncate(vfs.SizeOf(parts)); err != nil {
 		return err
 	}
 	return file.Sync()
@@ -279,13 +279,7 @@ func (s *dirStore) removeIfEmpty(ctx context.Context, folder string) {
 	}
 }
 
-// sweep removes the temporary files that crashes have left. It ignores errors, since the next sweep tries again.
+// sweep removes the temporary files that crashes have left.
 func (s *dirStore) sweep() {
-	entries, _ := s.files.ReadDir(temporaryFolder)
-	for _, entry := range entries {
-		name := path.Join(temporaryFolder, entry.Name())
-		if info, err := entry.Info(); err == nil && strings.HasPrefix(name, vfs.TemporaryPrefix) && time.Since(info.ModTime()) >= staleAge {
-			_ = s.files.Remove(name)
-		}
-	}
+	vfs.RemoveTemporary(s.files, func(info fs.FileInfo) bool { return time.Since(info.ModTime()) >= staleAge })
 }

@@ -59,11 +59,3 @@ func resultLength(offset, length, size int64) (int64, error) {
 	}
 	return length, nil
 }
-
-func totalSize(parts [][]byte) int64 {
-	var size int64
-	for _, part := range parts {
-		size += int64(len(part))
-	}
-	return size
-}

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/vfs"
 )
 
 const (
@@ -53,7 +54,7 @@ func (s *s3Store) Put(ctx context.Context, key string, parts [][]byte) error {
 	if err := checkKeys(ctx, key); err != nil {
 		return err
 	}
-	_, err := hedged(ctx, &s.puts, totalSize(parts), func(ctx context.Context) (*s3.PutObjectOutput, error) {
+	_, err := hedged(ctx, &s.puts, vfs.SizeOf(parts), func(ctx context.Context) (*s3.PutObjectOutput, error) {
 		return s.put(ctx, key, parts)
 	})
 	return err

@@ -65,6 +65,7 @@ type RestoreSummary struct {
 // Restore brings a catalog that comes from a backup up to date with its store. Each stream that the catalog knows
 // gets back all the records that data objects and logs have of it. Any other records are kept under [storage.AsidePrefix].
 // No engine may be running. If Restore is interrupted, no engine will start until it has been run again.
+// If a log is missing from its own store, Restore writes nothing and returns a LostLogError, unless AbandonLogs is set.
 //
 // A stream may have had later records that are gone. So that their offsets are not given out
 // again, each stream then skips a million million offsets.

@@ -107,7 +107,8 @@ func (r *restorer) listElsewhere(id wal.ID, location string) (l foundLog, err er
 func (r *restorer) scanLogs() error {
 	rows, err := r.Catalog.Logs(r.ctx)
 	for _, l := range r.logs {
-		if err == nil && !slices.ContainsFunc(rows, func(row catalog.Log) bool { return row.ID == l.id.String() && row.State == catalog.LogRecovered }) {
+		recovered := func(row catalog.Log) bool { return row.ID == l.id.String() && row.State == catalog.LogRecovered }
+		if err == nil && !slices.ContainsFunc(rows, recovered) {
 			err = r.scanLog(l)
 		}
 	}

@@ -34,7 +34,7 @@ type stretch struct {
 func (r *restorer) scanObjects() error {
 	scans, ctx := errgroup.WithContext(r.ctx)
 	scans.SetLimit(parallelScans)
-	var noting sync.Mutex
+	var adding sync.Mutex
 	for listed, err := range r.Store.List(ctx, storage.DataPrefix) {
 		if err != nil {
 			return errors.Join(scans.Wait(), err)
@@ -49,9 +49,9 @@ func (r *restorer) scanObjects() error {
 			if errors.Is(err, object.ErrDamaged) {
 				return nil // the object is set aside, and its streams report what they lack
 			}
-			noting.Lock()
-			defer noting.Unlock()
-			r.note(o, index)
+			adding.Lock()
+			defer adding.Unlock()
+			r.addStretches(o, index)
 			return err
 		})
 	}
@@ -66,24 +66,31 @@ func (r *restorer) findIndex(o *catalog.Object) (object.Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.TrailerSize = min(object.TrailerSize(tail), o.Size); o.TrailerSize > length {
+	o.TrailerSize = min(object.TrailerSize(tail), o.Size)
+	if o.TrailerSize > length {
 		return dataobj.ReadIndex(r.ctx, r.Store, *o)
 	}
 	index, err := object.ReadIndex(tail, o.Size)
 	return index, dataobj.ErrorIn(*o, err)
 }
 
-func (r *restorer) note(o *foundObject, index object.Index) {
+// addStretches splits an object's runs into stretches, and adds each to its stream.
+func (r *restorer) addStretches(o *foundObject, index object.Index) {
 	for runs := slices.Collect(index.All()); len(runs) > 0; {
-		id, count := catalog.StreamID(runs[0].Stream), 1
-		for count < len(runs) && runs[count].Stream == int64(id) && runs[count].Start == runs[count-1].End && !dataobj.IsSkip(runs[count]) && !dataobj.IsSkip(runs[0]) {
+		id, skip, count := catalog.StreamID(runs[0].Stream), dataobj.IsSkip(runs[0]), 1
+		for !skip && count < len(runs) && continues(runs[count-1], runs[count]) {
 			count++
 		}
 		x := dataobj.ExtentOf(o.Object, runs[:count])
-		r.stored[id], r.LastStream = append(r.stored[id], stretch{x, o, dataobj.IsSkip(runs[0])}), max(r.LastStream, id)
-		o.runBytes, o.hasStrays, o.Generation = o.runBytes+x.Bytes, o.hasStrays || id > r.cluster.LastStream, max(o.Generation, x.AppendTime)
+		r.stored[id], r.LastStream = append(r.stored[id], stretch{x, o, skip}), max(r.LastStream, id)
+		o.runBytes, o.Generation = o.runBytes+x.Bytes, max(o.Generation, x.AppendTime)
+		o.hasStrays = o.hasStrays || id > r.cluster.LastStream
 		runs = runs[count:]
 	}
+}
+
+func continues(last, next object.Run) bool {
+	return next.Stream == last.Stream && next.Start == last.End && !dataobj.IsSkip(next)
 }
 
 func endOf(stretches []stretch) (end int64) {

@@ -114,7 +114,7 @@ func (r *restorer) undoLastSkips(row *catalog.Stream) (used int64) {
 		followed = max(followed, run.Start)
 	}
 	if row.End > endOf(all) {
-		return 0 // the stream has gone on past them, and those records are gone
+		return 0 // the stream has had records after its skips, and those records are gone
 	}
 	r.stored[row.ID] = slices.DeleteFunc(all, func(s stretch) bool {
 		undone := s.skip && s.End > followed && s.Start >= row.Start
@@ -327,11 +327,14 @@ func (r *restorer) reportBefore(row catalog.Stream, start int64) {
 		}
 	}
 	end = max(first, end)
-	for _, l := range []Loss{{Kind: LossGone, Start: row.Start, End: first}, {Kind: LossDetached, Start: first, End: end}, {Kind: LossGone, Start: end, End: start}} {
-		if l.Start < l.End {
-			r.report(l.Kind, row.ID, l.Start, l.End)
+	report := func(kind LossKind, from, until int64) {
+		if from < until {
+			r.report(kind, row.ID, from, until)
 		}
 	}
+	report(LossGone, row.Start, first)
+	report(LossDetached, first, end)
+	report(LossGone, end, start)
 }
 
 func (r *restorer) record(s *rebuilt) {

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // Op is a method of [storage.Store].
@@ -90,10 +91,7 @@ func (f *Faulty) Info() storage.StoreInfo { return f.inner.Info() }
 
 // Put implements [storage.Store].
 func (f *Faulty) Put(ctx context.Context, key string, parts [][]byte) error {
-	call := Call{Op: Put, Key: key}
-	for _, part := range parts {
-		call.Size += int64(len(part))
-	}
+	call := Call{Op: Put, Key: key, Size: vfs.SizeOf(parts)}
 	return f.do(ctx, call, func(ctx context.Context) error { return f.inner.Put(ctx, key, parts) })
 }
 

@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/gofrs/flock"
 )
@@ -120,5 +121,16 @@ func KeepPrivate(path string) {
 	const groupAndOthers fs.FileMode = 0o077
 	if info, err := os.Stat(path); err == nil && info.Mode()&groupAndOthers != 0 && (info.Mode().IsRegular() || info.IsDir()) {
 		_ = os.Chmod(path, info.Mode()&^groupAndOthers)
+	}
+}
+
+// RemoveTemporary removes the temporary files of Pico's that stale accepts. It ignores errors, since the files only waste space.
+func RemoveTemporary(files FS, stale func(fs.FileInfo) bool) {
+	entries, _ := files.ReadDir(TemporaryFolder)
+	for _, entry := range entries {
+		name := path.Join(TemporaryFolder, entry.Name())
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(name, TemporaryPrefix) && stale(info) {
+			_ = files.Remove(name)
+		}
 	}
 }

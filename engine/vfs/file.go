@@ -20,7 +20,10 @@ const (
 type blockFile struct{ *os.File }
 
 func (f blockFile) WriteBlocks(parts [][]byte, offset int64) error {
-	staging := stagingFor(parts)
+	staging := &largeStaging
+	if SizeOf(parts) <= smallStagingBytes {
+		staging = &smallStaging
+	}
 	buffer := staging.acquire()
 	defer staging.release(buffer)
 	used := 0
@@ -36,7 +39,7 @@ func (f blockFile) WriteBlocks(parts [][]byte, offset int64) error {
 			part, used = part[n:], used+n
 		}
 	}
-	padded := used + -used&(BlockSize-1)
+	padded := Padded(int64(used))
 	clear(buffer[used:padded])
 	_, err := f.WriteAt(buffer[:padded], offset)
 	return err
@@ -56,17 +59,6 @@ var (
 	smallStaging = stagingPool{bytes: smallStagingBytes, alignment: BlockSize}
 	largeStaging = stagingPool{bytes: stagingBytes, alignment: hugePageBytes}
 )
-
-func stagingFor(parts [][]byte) *stagingPool {
-	bytes := 0
-	for _, part := range parts {
-		bytes += len(part)
-	}
-	if bytes <= smallStagingBytes {
-		return &smallStaging
-	}
-	return &largeStaging
-}
 
 func (p *stagingPool) acquire() []byte {
 	p.mu.Lock()

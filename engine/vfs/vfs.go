@@ -12,6 +12,17 @@ import (
 // cache, and a torn write cannot damage what an earlier one made durable.
 const BlockSize = 4096
 
+// SizeOf is the size of the parts, end to end.
+func SizeOf(parts [][]byte) (size int64) {
+	for _, part := range parts {
+		size += int64(len(part))
+	}
+	return size
+}
+
+// Padded rounds a size up to whole blocks.
+func Padded(size int64) int64 { return size + -size&(BlockSize-1) }
+
 // A store writes each object to a file whose name begins with TemporaryPrefix, and then renames it. The prefix matters
 // because the directory may already have a tmp folder with other programs' files.
 const (

@@ -189,19 +189,17 @@ func (f *folder) used(counted map[*file]bool) (bytes int64) {
 			bytes += n.folder.used(counted)
 		case !counted[n.file]:
 			counted[n.file] = true
-			bytes += wholeBlocks(n.file.visible.size)
+			bytes += vfs.Padded(n.file.visible.size)
 		}
 	}
 	return bytes
 }
-
-func wholeBlocks(bytes int64) int64 { return bytes + -bytes&(vfs.BlockSize-1) }
 
 // fit returns as much of a write as the disk has room for.
 func (d *Disk) fit(f *file, data []byte, offset int64) []byte {
 	if d.size == 0 {
 		return data
 	}
-	room := wholeBlocks(f.visible.size) + d.free()&^(vfs.BlockSize-1) - offset
+	room := vfs.Padded(f.visible.size) + d.free()&^(vfs.BlockSize-1) - offset
 	return data[:max(min(int64(len(data)), room), 0)]
 }

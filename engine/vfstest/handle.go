@@ -89,11 +89,8 @@ func (w writer) WriteBlocks(parts [][]byte, offset int64) error {
 		if offset < 0 || offset%vfs.BlockSize != 0 {
 			return fs.ErrInvalid
 		}
-		var length int
-		for _, part := range parts {
-			length += len(part)
-		}
-		padding := make([]byte, -length&(vfs.BlockSize-1))
+		length := vfs.SizeOf(parts)
+		padding := make([]byte, vfs.Padded(length)-length)
 		data := w.disk.fit(w.file, bytes.Join(append(slices.Clip(parts), padding), nil), offset)
 		if end := offset + int64(len(data)); len(data) > 0 && end > w.file.visible.size {
 			w.file.change(change{size: end})
@@ -104,7 +101,7 @@ func (w writer) WriteBlocks(parts [][]byte, offset int64) error {
 			index++
 		}
 		w.file.modified = time.Now()
-		if len(data) < length {
+		if int64(len(data)) < length {
 			return syscall.ENOSPC
 		}
 		return nil

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 
 	"github.com/pico/pico/engine/catalog"
@@ -27,9 +26,9 @@ var logKey = regexp.MustCompile(`^` + storage.LogPrefix + `[0-9a-f]{32}/(head|el
 var ErrNoLogStore = errors.New("cannot open the log's store")
 
 // LostLogError means that a log which may hold acknowledged records cannot be read to
-// its end. Put the log back, or give it up with the engine's AbandonLog setting.
+// its end. Put the log back, or give it up: with AbandonLog for an engine, and with AbandonLogs for a restore.
 type LostLogError struct {
-	Log int64
+	Log int64 // 0 from a restore, which does not know the logs' numbers
 	Err error
 }
 
@@ -69,38 +68,35 @@ func (b Backend) LogLocation() string {
 
 // Lock locks those of the stores that are directories.
 func (b Backend) Lock() (unlock func(), _ error) {
-	stores, locks := []storage.Store{b.Store}, []io.Closer(nil)
-	if b.LogLocation() != "" {
-		stores = append(stores, b.LogStore)
+	unlockData, err := LockDirectory(b.Store)
+	if err != nil || b.LogLocation() == "" {
+		return unlockData, err
 	}
-	unlock = func() {
-		for _, lock := range locks {
-			_ = lock.Close() // the file is empty
-		}
+	unlockLog, err := LockDirectory(b.LogStore)
+	if err != nil {
+		unlockData()
+		return nil, err
 	}
-	for _, store := range stores {
-		if store.Info().Files != nil {
-			lock, err := LockDirectory(store)
-			if err != nil {
-				unlock()
-				return nil, err
-			}
-			locks = append(locks, lock)
-		}
-	}
-	return unlock, nil
+	return func() {
+		unlockData()
+		unlockLog()
+	}, nil
 }
 
-// LockDirectory keeps other processes out of a store that is a directory.
-func LockDirectory(store storage.Store) (io.Closer, error) {
-	lock, err := store.Info().Files.Lock(lockFile)
+// LockDirectory keeps other processes out of a store that is a directory. It does nothing to any other store.
+func LockDirectory(store storage.Store) (unlock func(), _ error) {
+	info := store.Info()
+	if info.Files == nil {
+		return func() {}, nil
+	}
+	lock, err := info.Files.Lock(lockFile)
 	switch {
 	case errors.Is(err, vfs.ErrLocked):
-		return nil, fmt.Errorf("%s is %w: stop that one, or use another directory", store.Info().URL, err)
+		return nil, fmt.Errorf("%s is %w: stop that one, or use another directory", info.URL, err)
 	case err != nil:
-		return nil, fmt.Errorf("lock %s: %w", store.Info().URL, err)
+		return nil, fmt.Errorf("lock %s: %w", info.URL, err)
 	}
-	return lock, nil
+	return func() { _ = lock.Close() }, nil // the file is empty, so closing it can lose nothing
 }
 
 // StoreAt finds the store at a log's location. locked is true for b's own stores, which [Backend.Lock] covers.

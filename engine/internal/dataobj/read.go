@@ -54,7 +54,7 @@ func (r Reader) runSources(o catalog.Object, runs []object.Run) []cache.Source {
 		all   []byte
 		err   error
 	)
-	done := make(chan struct{})
+	done := make(chan struct{}) // not a sync.Once, whose waiters would stop the clock under testing/synctest
 	sources := make([]cache.Source, len(runs))
 	for i, run := range runs {
 		key := cache.Key{Object: o.Key, Position: run.Position}

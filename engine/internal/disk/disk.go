@@ -15,9 +15,8 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
-	"path"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -72,23 +71,13 @@ func open(store storage.Store) *Disk {
 		url: info.URL, files: info.Files, reserve: vfs.NewReserve(info.Files, reserveFile),
 		margin: space.MarginBytes(), floor: space.ReserveBytes() / 2,
 	}
-	d.removeTemporaryFiles()
+	// Free what a crash has left. An empty file stays, because another process that has not
+	// yet found the directory locked may be using that file to test that it can write.
+	vfs.RemoveTemporary(d.files, func(file fs.FileInfo) bool { return file.Size() > 0 })
 	if d.Measure() < space.ReserveBytes() {
 		d.ReleaseReserve()
 	}
 	return d
-}
-
-// removeTemporaryFiles frees what a crash has left. It keeps empty files, because another process
-// that has not yet found the directory locked may be using one to test that it can write.
-func (d *Disk) removeTemporaryFiles() {
-	entries, _ := d.files.ReadDir(vfs.TemporaryFolder)
-	for _, entry := range entries {
-		name := path.Join(vfs.TemporaryFolder, entry.Name())
-		if info, err := entry.Info(); err == nil && info.Size() > 0 && strings.HasPrefix(name, vfs.TemporaryPrefix) {
-			_ = d.files.Remove(name) // the store tries again later
-		}
-	}
 }
 
 // Measure returns the bytes that are free. If the file system does not answer, it assumes plenty and lets the next write find out.

@@ -162,11 +162,12 @@ func (c *Collector) delete(ctx context.Context, r round) error {
 	err := c.Retrier.Do(ctx, work.Background, "delete garbage", func() error { return c.forget(ctx, gone, c.LogStore, r.entries) })
 	began := time.Now()
 	for keys := range slices.Chunk(append(r.orphans, r.objects...), deletesPerStep) {
-		if err == nil && time.Since(began) < longestRound { // the next round, or the next search for orphans, finds what is left
-			err = c.Retrier.Do(ctx, work.Background, "delete garbage", func() error {
-				return c.forget(pace.New().Into(ctx), catalog.Garbage{Objects: keys}, c.Store, keys)
-			})
+		if err != nil || time.Since(began) >= longestRound {
+			break // the next round, or the next search for orphans, finds what is left
 		}
+		err = c.Retrier.Do(ctx, work.Background, "delete garbage", func() error {
+			return c.forget(pace.New().Into(ctx), catalog.Garbage{Objects: keys}, c.Store, keys)
+		})
 	}
 	return err
 }

@@ -97,6 +97,9 @@ func orphanedEntries(ctx context.Context, store storage.Store, db catalog.Catalo
 		return nil, err
 	}
 	logs, err := db.Logs(ctx)
+	if err != nil {
+		return nil, err
+	}
 	orphaned := map[string]bool{} // by the log's prefix
 	for _, l := range logs {
 		orphaned[storage.LogPrefix+l.ID+"/"] = false
@@ -118,5 +121,5 @@ func orphanedEntries(ctx context.Context, store storage.Store, db catalog.Catalo
 			orphans = append(orphans, key)
 		}
 	}
-	return orphans, err
+	return orphans, nil
 }

@@ -46,7 +46,7 @@ func (s *State) Encode() []byte {
 	for _, name := range slices.Sorted(maps.Keys(s.writers)) {
 		out.putText(name)
 		out.put(s.writers[name].lastSeen)
-		out.putMark(s.writers[name].last)
+		out.putAppend(s.writers[name].last)
 	}
 	return out
 }
@@ -76,7 +76,7 @@ func Decode(end int64, data []byte) (State, error) {
 			s.writers = map[string]writer{}
 		}
 		name := in.text()
-		s.writers[name] = writer{lastSeen: in.next(), last: in.mark()}
+		s.writers[name] = writer{lastSeen: in.next(), last: in.writerAppend()}
 	}
 	if in.broken || len(in.rest) > 0 {
 		return State{}, errMalformed
@@ -97,7 +97,7 @@ func (e *encoder) putText(text string) {
 	*e = append(*e, text...)
 }
 
-func (e *encoder) putMark(m WriterAppend) { e.put(m.Epoch, m.Sequence, m.Offset, m.Next-m.Offset) }
+func (e *encoder) putAppend(a WriterAppend) { e.put(a.Epoch, a.Sequence, a.Offset, a.Next-a.Offset) }
 
 type decoder struct {
 	rest   []byte
@@ -121,10 +121,10 @@ func (d *decoder) text() string {
 	return text
 }
 
-func (d *decoder) mark() WriterAppend {
-	m := WriterAppend{Epoch: d.next(), Sequence: d.next(), Offset: d.next()}
-	m.Next = m.Offset + d.next()
-	return m
+func (d *decoder) writerAppend() WriterAppend {
+	a := WriterAppend{Epoch: d.next(), Sequence: d.next(), Offset: d.next()}
+	a.Next = a.Offset + d.next()
+	return a
 }
 
 func (d *decoder) producer() (p *producer, firstOpen int64) {
@@ -174,7 +174,7 @@ func (c Change) Encode() []byte {
 	if c.Writer != "" {
 		out.put(writerItem)
 		out.putText(c.Writer)
-		out.putMark(c.WriterAppend)
+		out.putAppend(c.WriterAppend)
 	}
 	if c.Ended != 0 {
 		out.put(endedItem, c.Producer, c.Ended)
@@ -192,7 +192,7 @@ func eachChange(changes []byte, visit func(Change)) error {
 		case orderItem:
 			c.Order = in.text()
 		case writerItem:
-			c.Writer, c.WriterAppend = in.text(), in.mark()
+			c.Writer, c.WriterAppend = in.text(), in.writerAppend()
 		case endedItem:
 			c.Producer, c.Ended = in.next(), in.next()
 		default:

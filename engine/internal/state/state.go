@@ -167,8 +167,8 @@ type Producer struct {
 	Epoch         int16
 	LastSequence  int32
 	LastTimestamp int64
-	OpenFrom      int64
-	Ended         bool
+	OpenFrom      int64 // where its open transaction begins, or -1
+	Ended         bool  // the stream has a marker of one of its transactions
 }
 
 // Producers lists the known producers, sorted by id.

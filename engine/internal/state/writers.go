@@ -47,11 +47,11 @@ func (s *State) CheckWriter(name string, epoch, sequence int64) (last WriterAppe
 	return last, sequence < expected, nil
 }
 
-func (s *State) rememberWriter(name string, mark WriterAppend, now int64) {
+func (s *State) rememberWriter(name string, last WriterAppend, now int64) {
 	if s.writers == nil {
 		s.writers = map[string]writer{}
 	}
-	s.writers[name] = writer{mark, now}
+	s.writers[name] = writer{last, now}
 	if len(s.writers) >= 2*maxWriters {
 		s.expireWriters(now)
 	}

@@ -18,14 +18,12 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
-	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/backend"
 	"github.com/pico/pico/engine/internal/checkpoint"
-	"github.com/pico/pico/engine/internal/disk"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/internal/work"
@@ -35,15 +33,13 @@ import (
 // A Recoverer takes logs over on behalf of a live log.
 type Recoverer struct {
 	backend.Backend
+	// Checkpointer is the live log's. A takeover also uses its retrier, its disk and its logger.
 	Checkpointer *checkpoint.Checkpointer
-	Retrier      *work.Retrier
-	DataDisk     *disk.Disk
 	// SpanBytes is how much of a log is held in memory at a time.
 	SpanBytes int64
 	// AbandonLog is the number of a log of which the operator has given up whatever cannot be read.
 	AbandonLog int64
 	Now        func() time.Time
-	Logger     *slog.Logger
 }
 
 // TakeOverAll takes over each log that is not yet recovered and that wanted accepts.
@@ -89,7 +85,9 @@ func (r *Recoverer) TakeOver(ctx context.Context, number int64) error {
 	var previous catalog.Log
 	var failure error
 	for attempt := 0; ; attempt++ {
-		old, err := work.Ask(ctx, r.Retrier, work.Background, "fence it", func() (catalog.Log, error) { return r.Catalog.Fence(ctx, number) })
+		old, err := work.Ask(ctx, r.Checkpointer.Retrier, work.Background, "fence it", func() (catalog.Log, error) {
+			return r.Catalog.Fence(ctx, number)
+		})
 		if err != nil || old.State == catalog.LogRecovered {
 			return err
 		}
@@ -113,7 +111,7 @@ func (r *Recoverer) recoverLog(ctx context.Context, old catalog.Log) error {
 		lost := errors.Is(err, object.ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, backend.ErrNoLogStore)
 		switch {
 		case lost && old.Number == r.AbandonLog && ctx.Err() == nil:
-			r.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.Through(), "error", err)
+			r.Checkpointer.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.Through(), "error", err)
 			return r.Checkpointer.FinishLostLog(ctx, s, r.Now)
 		case lost:
 			return &backend.LostLogError{Log: old.Number, Err: err}
@@ -126,7 +124,7 @@ func (r *Recoverer) recoverLog(ctx context.Context, old catalog.Log) error {
 		if entry.FoundIn != segment {
 			segment = entry.FoundIn
 			// A segment that there is no room to copy gets a span to itself, and becomes that span's data object.
-			mustAdopt := old.Location == "" && r.DataDisk.RoomToSpare(s.RunBytes+segment.Size()) != nil
+			mustAdopt := old.Location == "" && r.Checkpointer.Disk.RoomToSpare(s.RunBytes+segment.Size()) != nil
 			if mustAdopt || s.MustAdopt {
 				if err := r.Checkpointer.Checkpoint(ctx, s); err != nil {
 					return err
@@ -225,11 +223,9 @@ func (r *Recoverer) openLog(ctx context.Context, old catalog.Log) (_ entries, re
 		return nil, nil, fmt.Errorf("%w: a log of %s cannot be read from %s; recover it where it was written",
 			errors.ErrUnsupported, old.Form, info.URL)
 	case !locked:
-		lock, err := backend.LockDirectory(store)
-		if err != nil {
+		if release, err = backend.LockDirectory(store); err != nil {
 			return nil, nil, err
 		}
-		release = func() { _ = lock.Close() }
 	}
 	return wal.ReplaySegments(id, info.Files, old.Checkpoint, old.Confirmed), release, nil
 }

@@ -40,8 +40,8 @@ func deadLog(t *testing.T) (*takeover.Recoverer, catalog.StreamID, wal.ID) {
 	live := checktest.Must(c.OpenLog(ctx, catalog.Log{ID: wal.ID{2}.String(), Form: catalog.LogObjects}))
 	writer := &dataobj.Writer{Log: live.Number, Store: store, Catalog: c, Retrier: &work.Retrier{}, Abandon: func([]catalog.Object) {}}
 	return &takeover.Recoverer{
-		Backend: backend.Backend{Store: store, LogStore: store, Catalog: c}, Checkpointer: &checkpoint.Checkpointer{Writer: writer},
-		Retrier: writer.Retrier, SpanBytes: checkpoint.MaxSpanBytes, Now: time.Now, Logger: slog.New(slog.DiscardHandler),
+		Backend: backend.Backend{Store: store, LogStore: store, Catalog: c}, SpanBytes: checkpoint.MaxSpanBytes, Now: time.Now,
+		Checkpointer: &checkpoint.Checkpointer{Writer: writer, Logger: slog.New(slog.DiscardHandler)},
 	}, stream, id
 }
 

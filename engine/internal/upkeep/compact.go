@@ -27,8 +27,8 @@ func hashKey(key []byte) keyHash {
 
 // A pass compacts a stream's checkpointed records, as Kafka's log cleaner does. Its invariants:
 //
-//   - A record is dropped only if a later committed record has its key, or if it has no key or was aborted.
-//     So a pass stops at the first open transaction.
+//   - Apart from tombstones and trimmed records, a record is dropped only if a later committed record has its key, or
+//     if it has no key or was aborted. So a pass stops at the first open transaction.
 //   - A tombstone that a pass keeps gets a delete horizon, in its batch. It is dropped after that time, and only
 //     below where an earlier pass has ended: a pass that was interrupted may have left records that the tombstone hides.
 //   - A transaction's marker is treated as a tombstone once the transaction has no records left.

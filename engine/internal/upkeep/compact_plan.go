@@ -15,7 +15,7 @@ const maxGatherBytes = 16 << 20
 
 // A compactor decides when each compacted stream gets a [pass]. Dirty records are those that no pass has seen yet.
 type compactor struct {
-	// postponed has, for each stream whose last pass failed, the time until which it gets no other.
+	// postponed has, for each stream whose last pass failed, the time until which it gets no other pass.
 	postponed map[catalog.StreamID]int64
 }
 

@@ -8,6 +8,7 @@ import (
 	"iter"
 
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/vfs"
 )
 
 // Both forms store an entry as a frame: a header, a table of its runs, and their
@@ -161,7 +162,7 @@ func Frames(file []byte) iter.Seq2[*Entry, error] {
 				yield(nil, fmt.Errorf("the frame at byte %d: %w", position, err))
 				return
 			}
-			position += padded(layOut(e, position))
+			position += vfs.Padded(layOut(e, position))
 			if !yield(e, nil) {
 				return
 			}

@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/vfs"
 )
 
 func sampleFrame() (*Entry, []byte) {
@@ -54,7 +55,7 @@ func FuzzSegment(f *testing.F) {
 	_, frame := sampleFrame()
 	f.Add(frame, frame)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		file := slices.Concat(resealed(first), make([]byte, padded(int64(len(first)))-int64(len(first))), resealed(second))
+		file := slices.Concat(resealed(first), make([]byte, vfs.Padded(int64(len(first)))-int64(len(first))), resealed(second))
 		if !IsFrame(file) {
 			return
 		}

@@ -37,8 +37,6 @@ func segmentKey(id ID, first int64) string {
 	return fmt.Sprintf("%s%020d%s", id.Prefix(), first, segmentSuffix)
 }
 
-func padded(size int64) int64 { return size + -size&(vfs.BlockSize-1) }
-
 // NewSegments starts a segment log. The caller must hold the directory's lock and must have stored the log's head
 // object. The log calls room before each write.
 func NewSegments(id ID, files vfs.FS, room func(bytes int64) error) (Log, error) {
@@ -68,7 +66,7 @@ func (l *segmentLog) Begin(e *Entry) func(context.Context) error {
 	s := l.current()
 	position := s.size
 	size := layOut(e, position)
-	s.size, l.next = position+padded(size), e.Number+1
+	s.size, l.next = position+vfs.Padded(size), e.Number+1
 	frame := sync.OnceValue(func() [][]byte { return encode(l.id, e, size, l.synced.Load()) })
 	turn, written := l.lastWritten, make(chan struct{})
 	l.lastWritten = written
@@ -81,7 +79,7 @@ func (l *segmentLog) Begin(e *Entry) func(context.Context) error {
 				return ctx.Err()
 			}
 		}
-		if err := l.room(padded(size)); err != nil {
+		if err := l.room(vfs.Padded(size)); err != nil {
 			return err
 		}
 		err := s.write(parts, position)

@@ -80,7 +80,7 @@ func openSegments(id ID, files vfs.FS, from int64) ([]*foundSegment, error) {
 		if s.size, err = s.file.Size(); err != nil {
 			return segments, err
 		}
-		s.segment = &Segment{log: &segmentLog{id: id, files: files}, key: segmentKey(id, first), size: padded(s.size)}
+		s.segment = &Segment{log: &segmentLog{id: id, files: files}, key: segmentKey(id, first), size: vfs.Padded(s.size)}
 	}
 	return segments, files.SyncDir(id.folder())
 }
@@ -123,7 +123,7 @@ func (s *foundSegment) read(number int64) (*Entry, error) {
 	e.FoundIn = s.segment
 	proven := func(f foundFrame) bool { return f.number <= h.synced }
 	s.segment.unproven = append(slices.DeleteFunc(s.segment.unproven, proven), foundFrame{number, s.position, frame})
-	s.position += padded(h.size)
+	s.position += vfs.Padded(h.size)
 	return e, nil
 }
 

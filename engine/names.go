@@ -8,6 +8,8 @@ import (
 )
 
 // The arguments and results of the engine's calls. Each is documented where it is declared.
+//
+//nolint:revive // an alias is documented with the type that it names
 type (
 	Aborted        = catalog.Aborted
 	CheckConfig    = repair.CheckConfig

@@ -14,6 +14,8 @@ import (
 // These are the calls on streams.
 
 // The catalog's types that the calls take and return.
+//
+//nolint:revive // an alias is documented with the type that it names
 type (
 	StreamID   = catalog.StreamID
 	Policy     = catalog.Policy

@@ -125,11 +125,10 @@ func (c *Configs) Alter(ctx context.Context, who auth.Principal, scope Scope, dr
 	}
 	if dryRun {
 		values, err := c.catalog.Configs(ctx, scope)
-		if err != nil {
-			return catalogError(err)
+		if err == nil {
+			_, err = checked(values)
 		}
-		_, err = checked(values)
-		return err
+		return cmp.Or(rejection, catalogError(err))
 	}
 	ctx = context.WithoutCancel(ctx)
 	err := c.catalog.AlterConfigs(ctx, scope, checked)
@@ -169,8 +168,7 @@ func Policy(own, cluster config.Values) (p core.Policy) {
 		}
 	}
 	if c.Compacts() {
-		// Kafka never compacts its active segment, so segment.bytes and segment.ms say how much gathers before
-		// compaction.
+		// Kafka never compacts its active segment, so the segment settings say how much gathers before compaction.
 		p.Compaction = &core.Compaction{
 			GatherBytes: c.Int(config.SegmentBytes), GatherMs: c.Int(config.SegmentMs),
 			TombstoneMs: c.Int(config.DeleteRetentionMs), DirtyRatio: c.Float(config.DirtyRatio),

@@ -68,8 +68,7 @@ func (ts *Topics) noteUse(ctx context.Context, t *Topic) error {
 	return catalogError(ts.catalog.RenewTopic(ctx, t.ID, t.Expiry.Deadline(now)))
 }
 
-// Expires reports whether the topic has an expiry. If so, a reader must not skip reads, because each read counts as a
-// use.
+// Expires reports whether the topic has an expiry. If so, a reader must not skip reads, as each counts as a use.
 func (p Partition) Expires() bool { return p.topic.Expiry.Kind != topic.Never }
 
 // MaxReadWait returns how long, up to most, a reader may wait before it reads again. Reading again keeps

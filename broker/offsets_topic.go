@@ -145,9 +145,7 @@ func (o *offsetsTopic) poll(ctx context.Context) {
 			return
 		}
 		if err := o.update(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, core.ErrNotOwner) {
-			o.failures.Do(func() {
-				o.logger.Warn("cannot bring __consumer_offsets up to date for its readers", "error", err)
-			})
+			o.failures.Do(func() { o.logger.Warn("cannot bring __consumer_offsets up to date for its readers", "error", err) })
 		}
 	}
 }

@@ -177,14 +177,12 @@ func (p Partition) Read(ctx context.Context, r core.Read) (core.Page, error) {
 	return p.broker.engine.Read(ctx, p.stream, r)
 }
 
-// readsOffsets reports whether this is the one partition of __consumer_offsets that has records, and the principal may
-// read it.
+// readsOffsets reports whether this is the partition of __consumer_offsets that has records, and p.who may read it.
 func (p Partition) readsOffsets() bool {
 	return p.topic.Internal() && p.stream == p.topic.Streams[0] && p.who.May(auth.Read, auth.Topic(p.topic.Name))
 }
 
-// Refresh brings __consumer_offsets up to date, for a reader that is about to ask for its offsets. It does nothing on
-// any other topic.
+// Refresh updates __consumer_offsets for a reader that is about to list its offsets. On other topics it does nothing.
 func (p Partition) Refresh(ctx context.Context) error {
 	if !p.readsOffsets() {
 		return nil

@@ -17,18 +17,15 @@ const (
 
 // topicCache saves a trip to the database on each look-up of a topic.
 //
-// Invariant: once a change to a topic has been reported to its caller, no node returns the topic as it was before.
+// Invariant: once a change to a topic has been reported to its caller, no running node returns the old topic.
 //
 // The node that makes a change evicts the topic after the commit, and then waits until the other nodes have read
 // the [Change] and evicted the topic too. An eviction also discards any load that is in flight, because the load
 // may have read the old row. Missing topics are not cached, so a new topic needs no such wait.
 type topicCache struct {
 	catalog topicCatalog
-	byName  *otter.Cache[string, *Topic]
-	byID    *otter.Cache[topic.ID, *Topic]
-	// The loaders are made once, as making one would allocate on every look-up.
-	loadByName otter.LoaderFunc[string, *Topic]
-	loadByID   otter.LoaderFunc[topic.ID, *Topic]
+	byName  topicsBy[string]
+	byID    topicsBy[topic.ID]
 	// idByStream is never invalidated, because a stream never changes its topic.
 	idByStream *otter.Cache[core.StreamID, topic.ID]
 	// evictions rises before a topic is evicted, and changes rises after.
@@ -38,41 +35,36 @@ type topicCache struct {
 
 func newTopicCache(catalog topicCatalog, changes *atomic.Int64) *topicCache {
 	return &topicCache{
-		catalog: catalog, byName: newTopicsBy[string](), byID: newTopicsBy[topic.ID](), changes: changes,
-		loadByName: catalog.TopicByName, loadByID: catalog.TopicByID,
+		catalog: catalog, byName: newTopicsBy(catalog.TopicByName), byID: newTopicsBy(catalog.TopicByID), changes: changes,
 		idByStream: otter.Must(&otter.Options[core.StreamID, topic.ID]{MaximumSize: cachedStreams}),
 	}
 }
 
-func newTopicsBy[K comparable]() *otter.Cache[K, *Topic] {
-	return otter.Must(&otter.Options[K, *Topic]{
-		MaximumWeight: topicCacheBytes,
-		Weigher: func(_ K, t *Topic) uint32 {
-			return uint32(400 + len(t.Name) + len(t.Path) + 8*len(t.Streams) + 100*len(t.Configs))
-		},
-	})
+// topicsBy caches topics under one kind of key.
+type topicsBy[K comparable] struct {
+	*otter.Cache[K, *Topic]
+	load otter.LoaderFunc[K, *Topic]
+}
+
+func newTopicsBy[K comparable](load func(context.Context, K) (*Topic, error)) topicsBy[K] {
+	weigh := func(_ K, t *Topic) uint32 {
+		return uint32(400 + len(t.Name) + len(t.Path) + 8*len(t.Streams) + 100*len(t.Configs))
+	}
+	return topicsBy[K]{otter.Must(&otter.Options[K, *Topic]{MaximumWeight: topicCacheBytes, Weigher: weigh}), load}
 }
 
 // getOrLoad shares one load among concurrent callers, so no single caller may cancel the load.
-func getOrLoad[K comparable](ctx context.Context, cache *otter.Cache[K, *Topic], key K, load otter.LoaderFunc[K, *Topic]) (*Topic, error) {
-	if t, ok := cache.GetIfPresent(key); ok {
+func (c topicsBy[K]) getOrLoad(ctx context.Context, key K) (*Topic, error) {
+	if t, ok := c.GetIfPresent(key); ok {
 		return t, nil
 	}
-	t, err := cache.Get(context.WithoutCancel(ctx), key, load)
+	t, err := c.Get(context.WithoutCancel(ctx), key, c.load)
 	return t, catalogError(err)
-}
-
-func (c *topicCache) getByName(ctx context.Context, name string) (*Topic, error) {
-	return getOrLoad(ctx, c.byName, name, c.loadByName)
-}
-
-func (c *topicCache) getByID(ctx context.Context, id topic.ID) (*Topic, error) {
-	return getOrLoad(ctx, c.byID, id, c.loadByID)
 }
 
 func (c *topicCache) getByStream(ctx context.Context, stream core.StreamID) (*Topic, error) {
 	if id, known := c.idByStream.GetIfPresent(stream); known {
-		return c.getByID(ctx, id)
+		return c.byID.getOrLoad(ctx, id)
 	}
 	t, err := c.catalog.TopicOfStream(ctx, stream)
 	if err != nil {

@@ -104,11 +104,11 @@ func (ts *Topics) byName(ctx context.Context, name string) (*Topic, error) {
 	if preloaded, _ := ctx.Value(preloadedKey{}).(map[string]*Topic); preloaded[name] != nil {
 		return preloaded[name], nil
 	}
-	return ts.unexpired(ctx, func() (*Topic, error) { return ts.cache.getByName(ctx, name) })
+	return ts.unexpired(ctx, func() (*Topic, error) { return ts.cache.byName.getOrLoad(ctx, name) })
 }
 
 func (ts *Topics) byID(ctx context.Context, id topic.ID) (*Topic, error) {
-	return ts.unexpired(ctx, func() (*Topic, error) { return ts.cache.getByID(ctx, id) })
+	return ts.unexpired(ctx, func() (*Topic, error) { return ts.cache.byID.getOrLoad(ctx, id) })
 }
 
 type preloadedKey struct{}

@@ -84,7 +84,8 @@ func New() *Node {
 	n.store = calls("store", "Calls to a store.", "Calls that a store failed.", []string{"store", "operation"})
 	n.storeBytes = with.NewCounterVec(prometheus.CounterOpts{Name: "pico_store_bytes_total", Help: "Bytes put to a store, or got from it."},
 		[]string{"store", "operation"})
-	n.registry.MustRegister(scrapeCollector{n}, &n.spools,
+	// The first two collect nothing yet, so the registry leaves them unchecked, and accepts any metrics from them later.
+	n.registry.MustRegister(prometheus.CollectorFunc(n.collect), prometheus.CollectorFunc(n.spools.collect),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return n
 }
@@ -117,9 +118,7 @@ func (n *Node) WatchSpools(protocol string, used func() (memory, disk int64)) {
 	n.spools.used[protocol] = append(n.spools.used[protocol], used)
 }
 
-func (*spools) Describe(out chan<- *prometheus.Desc) { out <- spoolBytes }
-
-func (s *spools) Collect(out chan<- prometheus.Metric) {
+func (s *spools) collect(out chan<- prometheus.Metric) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for protocol, servers := range s.used {
@@ -133,8 +132,7 @@ func (s *spools) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// ackSeconds has finer buckets than [seconds], because the waits crowd around the store's batchInterval, which can be
-// anything.
+// ackSeconds is finer than [seconds], because the waits crowd around the store's batchInterval, whatever its value.
 var ackSeconds = [...]float64{
 	.00025, .0005, .00075, .001, .0015, .002, .003, .004, .005, .0075, .01, .0125, .015, .02, .03, .04, .05, .06, .08,
 	.1, .125, .15, .2, .25, .3, .4, .5, .75, 1, 1.5, 2, 3, 5, 10, 30,

@@ -50,13 +50,9 @@ type Sources struct {
 // Watch adds the metrics that are read at each scrape.
 func (n *Node) Watch(w Sources) { n.watched.Store(&w) }
 
-// scrapeCollector reads the [Sources]. It describes no metrics in advance, which makes it an unchecked collector.
-type scrapeCollector struct{ *Node }
-
-func (scrapeCollector) Describe(chan<- *prometheus.Desc) {}
-
-func (s scrapeCollector) Collect(out chan<- prometheus.Metric) {
-	w := s.watched.Load()
+// collect reads the [Sources], once there are any.
+func (n *Node) collect(out chan<- prometheus.Metric) {
+	w := n.watched.Load()
 	if w == nil {
 		return
 	}
@@ -71,21 +67,21 @@ func (s scrapeCollector) Collect(out chan<- prometheus.Metric) {
 		"or a disk lacks room for some appends. Appends may still be served.", oneIf(w.Engine.Ready() != nil))
 	gauge("shards", "Shards that the node owns, of 1,024.", int64(w.OwnedShards()))
 	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
-	counter("read_bytes_total", "Bytes that were sent to readers.", s.sent.Load())
-	counter("log_bytes_total", "Bytes of batches that were acknowledged.", s.log.bytes.Load())
-	counter("log_batches_total", "Batches that were acknowledged.", s.log.batches.Load())
+	counter("read_bytes_total", "Bytes that were sent to readers.", n.sent.Load())
+	counter("log_bytes_total", "Bytes of batches that were acknowledged.", n.log.bytes.Load())
+	counter("log_batches_total", "Batches that were acknowledged.", n.log.batches.Load())
 	counter("log_checkpoints_total", "Checkpoints of the node's own log.", stats.Checkpoints)
 	gauge("log_uncheckpointed_bytes", "What is spent of --wal-cache-size.", stats.UncheckpointedBytes)
 	gauge("log_waiting_writers", "Writers that wait for a checkpoint to free memory.", int64(stats.WaitingWriters))
 	gauge("cache_bytes", "What is used of --block-cache-size.", stats.CachedBytes)
 	counter("cache_hits_total", "Pieces of data objects that a reader found in the cache.", stats.CacheHits)
 	counter("cache_misses_total", "Pieces of data objects that were fetched, ahead of a reader too.", stats.CacheMisses)
-	out <- s.log.histogram()
+	out <- n.log.histogram()
 
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	w.collectBacklog(ctx, out)
-	for _, metric := range s.lag.read(ctx, w) {
+	for _, metric := range n.lag.read(ctx, w) {
 		out <- metric
 	}
 }
@@ -141,8 +137,7 @@ var (
 	lagAge = prometheus.NewDesc("pico_group_lag_age_seconds", "The age of this node's figures of lag. It is absent while they cannot be read.", nil, nil)
 )
 
-// lagMeter measures the groups' lag when a scrape asks for it. A measurement may outlast that scrape, and serve the
-// next.
+// lagMeter measures the groups' lag when a scrape asks. A measurement that outlasts its scrape serves the next scrape.
 type lagMeter struct {
 	mu     sync.Mutex
 	latest []prometheus.Metric

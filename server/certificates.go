@@ -35,6 +35,8 @@ const (
 type certificates struct {
 	files  Security
 	logger *slog.Logger
+	// publish tells the other nodes which certificates this node may show. It is nil on a node that is alone.
+	publish func(ctx context.Context, shown [][]byte) error
 
 	pair      atomic.Pointer[keyPair]
 	clientCAs atomic.Pointer[x509.CertPool]
@@ -67,12 +69,8 @@ func parseKeyPair(chain, key []byte) (*keyPair, error) {
 		return pair, nil
 	}
 	if issuer, err := x509.ParseCertificate(parsed.Certificate[1]); err == nil && parsed.Leaf.CheckSignatureFrom(issuer) == nil {
-		if issuer.NotBefore.After(pair.notBefore) {
-			pair.notBefore = issuer.NotBefore
-		}
-		if issuer.NotAfter.Before(pair.notAfter) {
-			pair.notAfter = issuer.NotAfter
-		}
+		pair.notBefore = slices.MaxFunc([]time.Time{pair.notBefore, issuer.NotBefore}, time.Time.Compare)
+		pair.notAfter = slices.MinFunc([]time.Time{pair.notAfter, issuer.NotAfter}, time.Time.Compare)
 	}
 	return pair, nil
 }
@@ -163,18 +161,15 @@ func (c *certificates) rereadClientCAs() error {
 	return nil
 }
 
-// A publisher tells the other nodes which certificates this one may show.
-type publisher func(ctx context.Context, certificates [][]byte) error
-
 // follow rereads the files until ctx ends, and then returns nil.
-func (c *certificates) follow(ctx context.Context, publish publisher) error {
+func (c *certificates) follow(ctx context.Context) error {
 	for retry.Sleep(ctx, rereadInterval) == nil {
-		c.renew(ctx, publish)
+		c.renew(ctx)
 	}
 	return nil
 }
 
-func (c *certificates) renew(ctx context.Context, publish publisher) {
+func (c *certificates) renew(ctx context.Context) {
 	now, current := time.Now(), c.pair.Load()
 	next, filesErr := current, errors.Join(c.rereadPair(), c.rereadClientCAs())
 	if c.waiting != nil {
@@ -189,9 +184,9 @@ func (c *certificates) renew(ctx context.Context, publish publisher) {
 		shown = append(shown, c.replaced.Leaf.Raw)
 	}
 	var publishErr error
-	if !slices.EqualFunc(shown, c.published, bytes.Equal) {
+	if c.publish != nil && !slices.EqualFunc(shown, c.published, bytes.Equal) {
 		publishing, cancel := context.WithTimeout(ctx, publishTimeout)
-		publishErr = publish(publishing, shown)
+		publishErr = c.publish(publishing, shown)
 		cancel()
 		if publishErr == nil {
 			c.published = shown
@@ -226,11 +221,8 @@ func (c *certificates) warn(message string, err error) {
 
 func (c *certificates) expiry() time.Time { return c.pair.Load().notAfter }
 
-// withClients returns a TLS config that asks clients for certificates, if the node has --tls-client-ca.
+// withClients returns a TLS config that asks clients for certificates.
 func (c *certificates) withClients() *tls.Config {
-	if c.files.ClientCA == "" {
-		return c.withoutClients()
-	}
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		config := c.withoutClients()
 		config.ClientAuth, config.ClientCAs, config.SessionTicketsDisabled = tls.VerifyClientCertIfGiven, c.clientCAs.Load(), true

@@ -34,9 +34,8 @@ func Check(ctx context.Context, data Data, found func(Fault), progress func(done
 		return repair.CheckSummary{}, fmt.Errorf("--storage: %w", err)
 	}
 	return repair.Check(ctx, repair.CheckConfig{Store: store, Catalog: db.Catalog(), Progress: progress, Found: func(f repair.Fault) {
-		fault := Fault{Fault: f}
-		fault.Topic, fault.Partition = partitionOf(ctx, db, f.Stream)
-		found(fault)
+		topic, partition := partitionOf(ctx, db, f.Stream)
+		found(Fault{f, topic, partition})
 	}})
 }
 

@@ -145,8 +145,7 @@ func (s *stores) openLog(ctx context.Context, url string) (storage.Store, error)
 	return s.tables[url], nil
 }
 
-// checkReach fails at start-up if this node could not take over another node's log, rather than when a takeover is
-// needed.
+// checkReach fails at start-up, not at a takeover, if this node cannot open the store of another node's log.
 func (s *stores) checkReach(ctx context.Context, db catalog.Catalog, config Config) error {
 	logs, err := db.Logs(ctx)
 	for _, l := range logs {

@@ -84,11 +84,10 @@ func (l *listeners) tlsOf(name string) *tls.Config {
 	switch {
 	case l.certificates == nil || slices.Contains(l.config.Security.Plain, name):
 		return nil
-	case name == kafkaListener || name == internalKafkaListener:
+	case l.config.Security.ClientCA != "" && (name == kafkaListener || name == internalKafkaListener):
 		return l.certificates.withClients()
-	default:
-		return l.certificates.withoutClients()
 	}
+	return l.certificates.withoutClients()
 }
 
 // resolve checks an address before it is bound, so that a rejected address is never open even for a moment.

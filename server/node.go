@@ -163,17 +163,9 @@ func (n *node) awaitFailure(ctx context.Context) error {
 	}
 }
 
+// nodeCertificates reads n.db at each call, because the admin listener starts before the database is open.
 func (n *node) nodeCertificates(ctx context.Context) ([][]byte, error) {
 	return n.db.NodeCertificates(ctx)
-}
-
-func (n *node) certificatePublisher(id int32) publisher {
-	return func(ctx context.Context, certificates [][]byte) error {
-		if n.nodes == nil {
-			return nil
-		}
-		return n.db.SetNodeCertificates(ctx, id, certificates)
-	}
 }
 
 // nameFlags adds to an engine error the flags that the operator should look at, which the engine cannot know.

@@ -43,8 +43,12 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 	if data.InMemory() {
 		return none, errors.New("what a node has in memory cannot be restored")
 	}
-	if err := checkPresent(ctx, data); err != nil {
+	if err := checkDatabasePresent(ctx, data); err != nil {
 		return none, err
+	}
+	// Opening a mistyped path for writing would create a directory.
+	if _, err := objstore.OpenReadOnly(ctx, data.storageURL); err != nil {
+		return none, fmt.Errorf("--storage: %w", err)
 	}
 	var s stores
 	defer s.close()
@@ -68,24 +72,14 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 	summary, err := repair.Restore(ctx, repair.RestoreConfig{
 		Store: s.data, LogStore: s.log, OpenStore: s.openLog, Catalog: db.Catalog(), Quiet: config.NodeTimeout, AbandonLogs: config.AbandonLogs,
 		Lost: func(l repair.Loss) {
-			loss := Loss{Loss: l}
-			loss.Topic, loss.Partition = partitionOf(ctx, db, l.Stream)
-			config.Lost(loss)
+			topic, partition := partitionOf(ctx, db, l.Stream)
+			config.Lost(Loss{l, topic, partition})
 		},
 	})
 	if _, unreachable := errors.AsType[*core.LostLogError](err); unreachable {
 		err = fmt.Errorf("%w; check --wal, or if the log is lost for good add --abandon-logs", err)
 	}
 	return Restored{summary, authRequired}, err
-}
-
-// checkPresent catches a mistyped path, where opening for writing would create a database or a directory.
-func checkPresent(ctx context.Context, data Data) error {
-	if err := checkDatabasePresent(ctx, data); err != nil {
-		return err
-	}
-	_, err := objstore.OpenReadOnly(ctx, data.storageURL)
-	return flagError("--storage", err)
 }
 
 // checkStopped returns an error if a node is running. It looks again after the timeout, because a backup that is only

@@ -109,8 +109,7 @@ func checkDatabasePresent(ctx context.Context, data Data) error {
 // whether auth is required, so only a restore reads the note: the backup may be from before auth was turned on.
 func authNoteKey(clusterID string) string { return "auth-required/" + clusterID }
 
-// noteAuth writes or deletes the note. The engine must already have checked that the database is the store's current
-// database.
+// noteAuth writes or deletes the note. Call it only after the engine has checked that the database matches the store.
 func noteAuth(ctx context.Context, store storage.Store, clusterID string, required, disabled bool) error {
 	var err error
 	switch {
@@ -122,8 +121,7 @@ func noteAuth(ctx context.Context, store storage.Store, clusterID string, requir
 	return flagError("--storage: record whether auth is required", err)
 }
 
-// restoreAuth makes a database require auth if the store has the note. It reports whether the database then requires
-// auth.
+// restoreAuth makes a database require auth if the store has the note, and reports whether auth is then required.
 func restoreAuth(ctx context.Context, store storage.Store, db *sqldb.DB) (required bool, _ error) {
 	cluster, err := db.Catalog().Cluster(ctx)
 	if err != nil {

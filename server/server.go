@@ -96,8 +96,7 @@ type server struct {
 	broker    atomic.Pointer[broker.Broker]
 }
 
-// Run runs a node until ctx ends or the node fails. When ctx ends, it drains requests, writes a checkpoint and returns
-// nil.
+// Run runs a node until it fails or ctx ends. When ctx ends, Run drains requests, writes a checkpoint and returns nil.
 func Run(ctx context.Context, config Config) error {
 	certificates, err := loadCertificates(config.Security, config.Logger)
 	if err != nil {
@@ -173,10 +172,14 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	tasks, serving := errgroup.WithContext(open)
 	if c := s.listeners.certificates; c != nil {
 		c.hosts, c.advertised = s.listeners.tlsHosts(n.nodes == nil)
-		publish := n.certificatePublisher(s.config.NodeID)
-		c.renew(serving, publish)
+		if n.nodes != nil {
+			c.publish = func(ctx context.Context, shown [][]byte) error {
+				return n.db.SetNodeCertificates(ctx, s.config.NodeID, shown)
+			}
+		}
+		c.renew(serving)
 		n.metrics.WatchCertificate(c.expiry)
-		tasks.Go(func() error { return c.follow(serving, publish) })
+		tasks.Go(func() error { return c.follow(serving) })
 	}
 	s.startProtocols(serving, tasks, n)
 	tasks.Go(func() error { return n.awaitFailure(serving) })

@@ -198,9 +198,8 @@ func (a ACL) sample() Resource {
 		return Resource{a.Kind, nul}
 	case a.Pattern == Prefixed:
 		return Resource{a.Kind, a.Name + nul}
-	default:
-		return a.Resource
 	}
+	return a.Resource
 }
 
 func (a ACL) matchesName(name string) bool {

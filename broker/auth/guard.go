@@ -1,8 +1,7 @@
 // Package auth decides who a client is, and what the client may do.
 //
-// Every listener turns a credential into a [Principal] through the [Guard], and hands the principal to the broker
-// and the coordinators, which check it before they act. So a protocol handler that forgets a check cannot get
-// anything done.
+// Every listener turns a credential into a [Principal] through the [Guard]. The broker and the coordinators check the
+// principal before they act, so a protocol handler that forgets a check cannot get anything done.
 //
 // The package reaches the database only through [Store], and does no other I/O. It is Pico's own, and not a promised API.
 package auth

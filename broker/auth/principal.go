@@ -38,8 +38,7 @@ func Trusted() Principal { return Principal{kind: trusted, name: anonymousName} 
 // Name returns the name that follows "User:" in an ACL.
 func (p Principal) Name() string { return p.name }
 
-// IsToken reports whether p holds a stored token. The name cannot tell, as a user or a certificate can have the same
-// name.
+// IsToken reports whether p holds a stored token. A user or a certificate can have the same name as a token.
 func (p Principal) IsToken() bool { return p.kind == bearer }
 
 // Anonymous reports whether auth is on and the client has shown no credential.
@@ -76,11 +75,10 @@ func (p Principal) May(operation Operation, resource Resource) bool {
 	}
 	s := p.state.Load()
 	for name := p.name; name != ""; name = s.tokens[name].Issuer {
-		own := decision{operation: operation, resource: resource, host: p.host}
-		common := own
-		own.apply(s.rulesOf(p.kind, name))
-		common.apply(s.common)
-		if own.denied || common.denied || !own.allowed && (!common.allowed || p.kind != user) {
+		allowed, denied := s.rulesOf(p.kind, name).decide(operation, resource, p.host)
+		allowedToAll, deniedToAll := s.common.decide(operation, resource, p.host)
+		// An Allow for User:* covers users and certificates, but not tokens or clients without a credential.
+		if denied || deniedToAll || !allowed && (!allowedToAll || p.kind != user) {
 			return false
 		}
 		if p.kind != bearer {
@@ -201,38 +199,30 @@ func parseHosts(text string) netip.Prefix {
 	return hosts
 }
 
-// A decision gathers what the rules say about one operation on one resource from one host.
-type decision struct {
-	operation       Operation
-	resource        Resource
-	host            netip.Addr
-	allowed, denied bool
-}
-
-func (d *decision) apply(r *rules) {
+// decide reports whether any rule allows the operation, and whether any denies it. r may be nil.
+// An allowed operation implies others. As in Kafka, a denied operation implies nothing.
+func (r *rules) decide(operation Operation, resource Resource, host netip.Addr) (allowed, denied bool) {
 	if r == nil {
-		return
+		return false, false
 	}
-	kind, name := d.resource.Kind, d.resource.Name
-	d.applyMatched(r.literal[d.resource])
-	d.applyMatched(r.literal[Resource{kind, Wildcard}])
+	apply := func(matched []rule) {
+		for _, m := range matched {
+			switch named := m.operation == All || m.operation == operation; {
+			case !m.matches(host):
+			case m.permission == Deny:
+				denied = denied || named
+			default:
+				allowed = allowed || named || m.operation.implies(operation)
+			}
+		}
+	}
+	apply(r.literal[resource])
+	apply(r.literal[Resource{resource.Kind, Wildcard}])
 	for _, length := range r.prefixLengths {
-		if length > len(name) {
+		if length > len(resource.Name) {
 			break
 		}
-		d.applyMatched(r.prefixed[Resource{kind, name[:length]}])
+		apply(r.prefixed[Resource{resource.Kind, resource.Name[:length]}])
 	}
-}
-
-// applyMatched lets an allowed operation imply others. As in Kafka, a denied operation implies nothing.
-func (d *decision) applyMatched(matched []rule) {
-	for _, r := range matched {
-		switch named := r.operation == All || r.operation == d.operation; {
-		case !r.matches(d.host):
-		case r.permission == Deny:
-			d.denied = d.denied || named
-		default:
-			d.allowed = d.allowed || named || r.operation.implies(d.operation)
-		}
-	}
+	return allowed, denied
 }

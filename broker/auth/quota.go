@@ -23,8 +23,7 @@ var quotaKeys = map[string]float64{
 	"request_percentage": 0, "controller_mutation_rate": 0,
 }
 
-// EntityPart selects users, client ids or addresses in an [Entity]. The zero value means that the entity lacks this
-// part.
+// EntityPart selects users, client ids or addresses in an [Entity]. It is zero if the entity lacks this part.
 type EntityPart struct {
 	// Default stands for each name that has no quota of its own.
 	Default bool   `json:"default,omitzero"`

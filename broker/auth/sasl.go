@@ -20,7 +20,9 @@ import (
 const plain = "PLAIN"
 
 var (
-	scrams = map[string]Scram{"SCRAM-SHA-256": SHA256, "SCRAM-SHA-512": SHA512}
+	scrams       = map[string]Scram{"SCRAM-SHA-256": SHA256, "SCRAM-SHA-512": SHA512}
+	unescapeName = strings.NewReplacer("=2C", ",", "=3D", "=")
+	encoding     = base64.StdEncoding
 
 	errMalformed       = fmt.Errorf("%w: the SASL message is malformed", ErrUnauthenticated)
 	errAuthorizationID = fmt.Errorf("%w: the authorization id must be empty, or the user's name", ErrUnauthenticated)
@@ -110,11 +112,6 @@ func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	}
 	return "", ErrUnauthenticated
 }
-
-var (
-	unescapeName = strings.NewReplacer("=2C", ",", "=3D", "=")
-	encoding     = base64.StdEncoding
-)
 
 // scramFirst implements RFC 5802, with no channel binding.
 func (l *Login) scramFirst(scram Scram, message string) (string, error) {

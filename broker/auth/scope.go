@@ -63,9 +63,8 @@ func (s Scope) prefixesOf(kind Kind) []string {
 		return []string{""}
 	case kind == KindTopic || len(s.GroupPrefixes) == 0:
 		return s.Prefixes
-	default:
-		return s.GroupPrefixes
 	}
+	return s.GroupPrefixes
 }
 
 func grants(name string, kind Kind, prefixes []string, operations ...Operation) (acls []ACL, _ error) {

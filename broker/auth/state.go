@@ -93,9 +93,9 @@ func (s *state) arrangeACLs() {
 	}
 	s.rules, s.tokenRules, s.teams = map[string]*rules{}, map[string]*rules{}, map[string]usage{}
 	for name, acls := range s.byName {
-		if token, isToken := s.tokens[name]; isToken {
+		if _, isToken := s.tokens[name]; isToken {
 			s.tokenRules[name] = newRules(withTopicListing(acls))
-			_, acls = s.splitACLs(token)
+			acls = slices.DeleteFunc(slices.Clone(acls), s.belongsToToken)
 		}
 		s.rules[name] = newRules(acls)
 	}
@@ -107,24 +107,17 @@ func (s *state) arrangeACLs() {
 	}
 }
 
-// splitACLs divides the ACLs on a token's name. The token's own ACLs apply to nobody else, and are removed with the
-// token. The others apply to whoever has the name. They are every denial, and any Allow that an operator put on a name
-// that a team chose, because the operator may have meant a user or a certificate.
-func (s *state) splitACLs(t Token) (own, others []ACL) {
-	for _, a := range s.byName[t.ID] {
-		if s.belongsToToken(a) {
-			own = append(own, a)
-		} else {
-			others = append(others, a)
-		}
-	}
-	return own, others
-}
-
+// belongsToToken reports whether an ACL is a token's own. Such an ACL applies to nobody else, and is removed with the
+// token. The other ACLs on a token's name apply to whoever has that name. They are every denial, and any Allow that an
+// operator put on a name that a team chose, because the operator may have meant a user or a certificate.
 func (s *state) belongsToToken(a ACL) bool {
 	name, isUser := strings.CutPrefix(a.Principal, userPrefix)
 	t, isToken := s.tokens[name]
 	return isUser && isToken && a.Permission == Allow && (a.Origin != ByOperator || !s.isDelegated(t))
+}
+
+func (s *state) ownACLs(t Token) []ACL {
+	return slices.DeleteFunc(slices.Clone(s.byName[t.ID]), func(a ACL) bool { return !s.belongsToToken(a) })
 }
 
 func (s *state) rulesOf(kind principalKind, name string) *rules {

@@ -14,7 +14,13 @@ import (
 	"time"
 )
 
-const secretBytes, maxIDBytes = 32, 64
+const (
+	// MaxTokenDepth limits a token's chain of issuers, because every check walks the chain.
+	MaxTokenDepth = 8
+	maxTokenYears = 100
+	secretBytes   = 32
+	maxIDBytes    = 64
+)
 
 var (
 	// An id is used in URL paths, so it must have no part that path cleaning would change.
@@ -82,12 +88,6 @@ func (t Token) credential() credential { return credential{bearer, t.ID, string(
 
 func (t Token) expired(now time.Time) bool { return !t.Expires.IsZero() && !now.Before(t.Expires) }
 
-const (
-	// MaxTokenDepth limits a token's chain of issuers, because every check walks the chain.
-	MaxTokenDepth = 8
-	maxTokenYears = 100
-)
-
 // Tokens issues, lists and revokes tokens.
 type Tokens struct {
 	registry *registry
@@ -149,7 +149,7 @@ func (m *Tokens) Issue(ctx context.Context, who Principal, id string, scope Scop
 func (s *state) describe(t Token, to Principal) TokenInfo {
 	acls := s.byName[t.ID]
 	if !to.May(Describe, Cluster()) {
-		acls, _ = s.splitACLs(t)
+		acls = s.ownACLs(t)
 	}
 	return TokenInfo{t.ID, t.Issuer, t.Created, t.Expires, acls}
 }
@@ -190,8 +190,7 @@ func (s *state) issuerChain(id string) (ids []string) {
 func (s *state) dropTokens(drop *Tables, selected func(Token) bool) {
 	for _, t := range s.tokens {
 		if selected(t) {
-			own, _ := s.splitACLs(t)
-			drop.Tokens, drop.ACLs = append(drop.Tokens, t), append(drop.ACLs, own...)
+			drop.Tokens, drop.ACLs = append(drop.Tokens, t), append(drop.ACLs, s.ownACLs(t)...)
 		}
 	}
 }

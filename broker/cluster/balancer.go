@@ -31,11 +31,12 @@ func (b *balancer) balance(ctx context.Context, s *snapshot) error {
 	}
 	var wanted, unwanted []int
 	for shard, placed := range s.Shards {
-		_, notOwned := b.engine.Lease(shard)
+		_, leaseErr := b.engine.Lease(shard)
+		owned := leaseErr == nil
 		switch target, _ := s.Node(placed.Target); {
-		case notOwned != nil && placed.Target == id && placed.Log == 0 && self.State == Up:
+		case !owned && placed.Target == id && placed.Log == 0 && self.State == Up:
 			wanted = append(wanted, shard)
-		case notOwned == nil && placed.Target != id && s.canTakeShards(target, b.config.Timeout):
+		case owned && placed.Target != id && s.canTakeShards(target, b.config.Timeout):
 			unwanted = append(unwanted, shard)
 		}
 	}
@@ -114,8 +115,7 @@ func distribute(owners, weights []int) []int {
 	return placed
 }
 
-// quotasOf returns how many shards each node should have. It rounds up for the nodes that already have the most to
-// spare.
+// quotasOf returns how many shards each node should have. It rounds up for the nodes with the greatest surplus.
 func quotasOf(owners, weights []int) []int {
 	var total int
 	var takers []int

@@ -4,14 +4,14 @@ import (
 	"context"
 )
 
-// changeFollower keeps the node's caches current.
-type changeFollower struct {
+// follower keeps the node's caches current.
+type follower struct {
 	poller     *poller
 	hooks      Hooks
 	lastStream int64
 }
 
-func (f *changeFollower) follow(ctx context.Context, s *snapshot) error {
+func (f *follower) follow(ctx context.Context, s *snapshot) error {
 	if s.Survey.LastStream != f.lastStream {
 		f.lastStream = s.Survey.LastStream
 		f.hooks.StreamsCreated()

@@ -6,8 +6,8 @@
 // Nodes never talk to one another. Each node's poller writes a heartbeat to the database and reads the other
 // nodes' heartbeats into a snapshot. Other loops act on each new snapshot. The balancer renews the placement,
 // which names a target node for each shard, and claims and releases shards to match. The rescuer takes over the
-// logs of nodes that are silent or have lost the store. A third loop applies changes to topics and configs.
-// A [Hint] only makes a node poll sooner.
+// logs of nodes that are silent or have lost the store. The follower applies changes to topics and configs.
+// A [Hint] only makes a node read the database sooner.
 //
 // The package touches only its [Engine] and its [Store]. It is Pico's own, and not a promised API.
 package cluster
@@ -136,7 +136,7 @@ func (m *Membership) Start(hooks Hooks) {
 	p := m.poller
 	b := &balancer{config: m.config, engine: m.engine, poller: p, shardsMoved: hooks.ShardsMoved}
 	r := &rescuer{config: m.config, engine: m.engine, announce: p.announce}
-	f := &changeFollower{poller: p, hooks: hooks, lastStream: p.latest.Load().Survey.LastStream}
+	f := &follower{poller: p, hooks: hooks, lastStream: p.latest.Load().Survey.LastStream}
 	m.loops.Go(func() { m.stop(p.run(m.ctx)) })
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "move shards", b.balance) })
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "check this node's log", b.noticeTakeover) })

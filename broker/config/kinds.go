@@ -36,7 +36,7 @@ const forever = "9223372036854775807"
 var (
 	text    = Kind{stringType, func(value string) (string, error) { return value, nil }}
 	boolean = Kind{booleanType, func(value string) (string, error) { return oneOf("true", "false").parse(strings.ToLower(value)) }}
-	anyList = listWhere(func([]string) error { return nil })
+	anyList = listOf(text)
 	ratio   = number(0, 1)
 )
 
@@ -78,39 +78,34 @@ func number(least, most float64) Kind {
 	}}
 }
 
-func oneOf(choices ...string) Kind {
+func stringWhere(valid func(string) bool, description string) Kind {
 	return Kind{stringType, func(value string) (string, error) {
-		if !slices.Contains(choices, value) {
-			return "", fmt.Errorf("it must be one of %s", strings.Join(choices, ", "))
-		}
-		return value, nil
-	}}
-}
-
-func matching(pattern, description string) Kind {
-	// The pattern is compiled on first use, as a repeat such as {1,255} takes much memory and most nodes never need it.
-	form := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("^(" + pattern + ")$") })
-	return Kind{stringType, func(value string) (string, error) {
-		if !form().MatchString(value) {
+		if !valid(value) {
 			return "", errors.New("it must be " + description)
 		}
 		return value, nil
 	}}
 }
 
-func listOf(item Kind) Kind {
-	return listWhere(func(items []string) (err error) {
-		for i := 0; i < len(items) && err == nil; i++ {
-			_, err = item.parse(items[i])
-		}
-		return err
-	})
+func oneOf(choices ...string) Kind {
+	return stringWhere(func(value string) bool { return slices.Contains(choices, value) }, "one of "+strings.Join(choices, ", "))
 }
 
-func listWhere(check func(items []string) error) Kind {
+func matching(pattern, description string) Kind {
+	// The pattern is compiled on first use, as a repeat such as {1,255} takes much memory and most nodes never need it.
+	form := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("^(" + pattern + ")$") })
+	return stringWhere(func(value string) bool { return form().MatchString(value) }, description)
+}
+
+func listOf(item Kind) Kind {
 	return Kind{listType, func(value string) (string, error) {
 		items := itemsOf(value)
-		return strings.Join(items, ","), check(items)
+		for _, each := range items {
+			if _, err := item.parse(each); err != nil {
+				return "", err
+			}
+		}
+		return strings.Join(items, ","), nil
 	}}
 }
 

@@ -33,12 +33,10 @@ func setting(fallback string, kind Kind, broker string) Setting {
 	return Setting{Default: fallback, Kind: kind, Broker: broker}
 }
 
-var replicas = listWhere(func(items []string) error {
-	_, err := replicasForm.parse(strings.Join(items, ","))
-	return err
-})
-
-var replicasForm = matching(`\*|(\d+:\d+)?(,(\d+:\d+)?)*`, "* or a list of partition:broker")
+var (
+	replicas     = Kind{listType, func(value string) (string, error) { return replicasForm.parse(strings.Join(itemsOf(value), ",")) }}
+	replicasForm = matching(`\*|(\d+:\d+)?(,(\d+:\d+)?)*`, "* or a list of partition:broker")
+)
 
 // Topics has every topic config that Kafka knows, with Pico's defaults, and the configs that control a migration.
 var Topics = func() Table {

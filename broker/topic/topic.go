@@ -19,14 +19,21 @@ const (
 	MaxNameBytes = 1024
 	// maxKafkaNameBytes limits the names that Kafka clients can use.
 	maxKafkaNameBytes = 249
+	// MaxPartitions limits the partitions of one topic.
+	MaxPartitions = 10_000
+	// DefaultContentType is the media type of a topic that was created without a type.
+	DefaultContentType = "application/octet-stream"
 
 	// ConsumerOffsets is the internal topic that lag monitors read. Committed offsets are kept in the database, and are
 	// copied to this topic only for its readers.
 	ConsumerOffsets = "__consumer_offsets"
 )
 
-// ErrInvalidName means that no topic can have the name.
-var ErrInvalidName = errors.New("invalid topic name")
+// The errors for a name, or a number of partitions, that no topic can have.
+var (
+	ErrInvalidName       = errors.New("invalid topic name")
+	ErrInvalidPartitions = errors.New("invalid number of partitions")
+)
 
 // Dotted turns an HTTP path, or a prefix of a path, into a topic name. A slash and a dot are the same separator, so
 // /orders/eu is orders.eu.
@@ -69,16 +76,6 @@ func outsideKafkaAlphabet(r rune) bool {
 	return !letter && !digit && r != '.' && r != '_' && r != '-'
 }
 
-const (
-	// MaxPartitions limits the partitions of one topic.
-	MaxPartitions = 10_000
-	// DefaultContentType is the media type of a topic that was created without a type.
-	DefaultContentType = "application/octet-stream"
-)
-
-// ErrInvalidPartitions means that no topic can have that many partitions.
-var ErrInvalidPartitions = errors.New("invalid number of partitions")
-
 // ID is Kafka's topic id. It is never zero, and only a migration reuses an id, so a topic that is deleted and created
 // again is a different topic.
 type ID [16]byte
@@ -103,8 +100,7 @@ type Spec struct {
 	ContentType string
 	Configs     config.Values
 	Expiry      Expiry
-	// ReplicationFactor is what a Kafka client asked for, or 0. It is only shown to clients, as the store does the
-	// replicating.
+	// ReplicationFactor is what a Kafka client asked for, or 0. It is only shown to clients: the store replicates.
 	ReplicationFactor int
 }
 

@@ -1,7 +1,6 @@
 package broker_test
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -11,38 +10,32 @@ import (
 	"github.com/pico/pico/broker/brokertest"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/checktest"
 )
 
 var who = auth.Trusted()
 
-func wantError(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got error %v, want %v", err, want)
-	}
-}
-
 func TestARecreatedTopicIsANewOne(t *testing.T) {
 	b, ctx := brokertest.Start(t, brokertest.Options{}).Broker, t.Context()
 	old, err := b.Topics().AutoCreate(ctx, who, "orders")
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 	_, err = b.Topics().FindByID(ctx, who, auth.Describe, old.ID)
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 	stale, err := b.Partition(who, old, 0)
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 	_, err = stale.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})})
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 
-	wantError(t, b.Topics().Delete(ctx, who, old), nil)
+	checktest.ErrorIs(t, b.Topics().Delete(ctx, who, old), nil)
 	fresh, err := b.Topics().AutoCreate(ctx, who, "orders")
-	if wantError(t, err, nil); fresh.ID == old.ID || fresh.Streams[0] == old.Streams[0] {
+	if checktest.ErrorIs(t, err, nil); fresh.ID == old.ID || fresh.Streams[0] == old.Streams[0] {
 		t.Fatalf("%+v came back as %+v", old, fresh)
 	}
 	_, err = b.Topics().FindByID(ctx, who, auth.Describe, old.ID)
-	wantError(t, err, broker.ErrNoTopic)
+	checktest.ErrorIs(t, err, broker.ErrNoTopic)
 	_, err = stale.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})})
-	wantError(t, err, core.ErrNotFound)
-	wantError(t, b.Topics().Delete(ctx, who, old), broker.ErrNoTopic)
+	checktest.ErrorIs(t, err, core.ErrNotFound)
+	checktest.ErrorIs(t, b.Topics().Delete(ctx, who, old), broker.ErrNoTopic)
 }
 
 func TestClientsThatCreateATopicTogetherGetTheSameOne(t *testing.T) {
@@ -68,7 +61,7 @@ func TestProducerIDsNeverRepeat(t *testing.T) {
 	for range 2 {
 		for range 1500 {
 			id, err := node.Broker.NewProducerID(t.Context(), who)
-			if wantError(t, err, nil); id <= last {
+			if checktest.ErrorIs(t, err, nil); id <= last {
 				t.Fatalf("%d came after %d", id, last)
 			}
 			last = id

@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func openExpiring(t *testing.T, b *broker.Broker, expiry topic.Expiry) broker.Partition {
@@ -17,9 +18,9 @@ func openExpiring(t *testing.T, b *broker.Broker, expiry topic.Expiry) broker.Pa
 	spec := broker.KafkaSpec("t", 1, nil)
 	spec.Expiry = expiry
 	created, err := b.Topics().Create(t.Context(), who, spec)
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 	p, err := b.Partition(who, created, 0)
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 	return p
 }
 
@@ -30,18 +31,18 @@ func TestAnIdleTopicExpires(t *testing.T) {
 		for range 3 {
 			time.Sleep(9 * time.Second)
 			_, err := p.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})})
-			wantError(t, err, nil)
+			checktest.ErrorIs(t, err, nil)
 			time.Sleep(9 * time.Second)
 			_, err = p.Read(ctx, core.Read{})
-			wantError(t, err, nil)
+			checktest.ErrorIs(t, err, nil)
 		}
 		b := node.Crash().Broker
 		time.Sleep(9 * time.Second)
 		_, err := b.Topics().Find(ctx, who, auth.Describe, "t") // a look-up does not count as a use
-		wantError(t, err, nil)
+		checktest.ErrorIs(t, err, nil)
 		time.Sleep(2 * time.Second)
 		_, err = b.Topics().Find(ctx, who, auth.Describe, "t")
-		wantError(t, err, broker.ErrNoTopic)
+		checktest.ErrorIs(t, err, broker.ErrNoTopic)
 	})
 }
 
@@ -52,7 +53,7 @@ func TestUseDoesNotPutOffATimeOfExpiry(t *testing.T) {
 		for _, want := range []error{nil, core.ErrNotFound} {
 			time.Sleep(999 * time.Millisecond)
 			_, err := p.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})})
-			wantError(t, err, want)
+			checktest.ErrorIs(t, err, want)
 		}
 		if info, err := openExpiring(t, b, topic.Expiry{}).Stat(ctx); err != nil || info.End != 0 {
 			t.Fatalf("the name's next topic has %+v, %v", info, err)

@@ -14,16 +14,8 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 )
-
-func sure[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func failure[T any](_ T, err error) error { return err }
 
 func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 	root, _ := auth.GenerateToken("root")
@@ -32,26 +24,26 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	sure(b.Guard().ACLs().Create(ctx, admin, []auth.ACL{
+	checktest.Must(b.Guard().ACLs().Create(ctx, admin, []auth.ACL{
 		{Resource: auth.Topic(auth.Wildcard), Pattern: auth.Literal, Principal: "User:owner", Host: auth.Wildcard, Operation: auth.All, Permission: auth.Allow},
 	}))
-	owner, id := sure(b.Guard().Bearer(token, netip.IPv6Loopback())), topic.ID{7}
+	owner, id := checktest.Must(b.Guard().Bearer(token, netip.IPv6Loopback())), topic.ID{7}
 	marks := config.Values{config.MirrorSource: "kafka", config.TopicID: id.Text(), config.EpochBase: "5", config.RetentionMs: "1"}
-	mirror, plain := sure(b.Topics().Create(ctx, admin, broker.KafkaSpec("t", 1, marks))), sure(b.Topics().Create(ctx, owner, broker.KafkaSpec("plain", 1, nil)))
+	mirror, plain := checktest.Must(b.Topics().Create(ctx, admin, broker.KafkaSpec("t", 1, marks))), checktest.Must(b.Topics().Create(ctx, owner, broker.KafkaSpec("plain", 1, nil)))
 	if mirror.ID != id || broker.Policy(mirror.Configs, nil) != (core.Policy{}) {
 		t.Errorf("it has the id %v and the policy %+v", mirror.ID, broker.Policy(mirror.Configs, nil))
 	}
 
 	one := batch.Build([]batch.Record{{Offset: 5}}, batch.Options{KeepOffsets: true})
 	write := func(who auth.Principal, to *broker.Topic, end int64, data []byte) error {
-		pending, err := sure(b.Partition(who, to, 0)).Mirror(ctx, end, data)
+		pending, err := checktest.Must(b.Partition(who, to, 0)).Mirror(ctx, end, data)
 		if err != nil {
 			return err
 		}
-		return failure(pending.Wait(ctx))
+		return checktest.ErrorOf(pending.Wait(ctx))
 	}
 	set := func(who auth.Principal, on *broker.Topic, name, value string) error {
-		return failure(b.Topics().Alter(ctx, who, on, false, func(spec *topic.Spec) (err error) {
+		return checktest.ErrorOf(b.Topics().Alter(ctx, who, on, false, func(spec *topic.Spec) (err error) {
 			edit := config.Edit{Name: name, Value: value}
 			if value == "" {
 				edit.Operation = config.Delete
@@ -61,9 +53,9 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		}))
 	}
 	for i, c := range []struct{ got, want error }{
-		{failure(b.Topics().Create(ctx, owner, broker.KafkaSpec("u", 1, config.Values{config.EpochBase: "1"}))), auth.ErrDenied},
-		{failure(b.Topics().Create(ctx, admin, broker.KafkaSpec("u", 1, marks))), config.ErrInvalid},
-		{failure(b.Topics().Create(ctx, admin, broker.KafkaSpec("u", 1, config.Values{config.TopicID: topic.ID{}.Text()}))), config.ErrInvalid},
+		{checktest.ErrorOf(b.Topics().Create(ctx, owner, broker.KafkaSpec("u", 1, config.Values{config.EpochBase: "1"}))), auth.ErrDenied},
+		{checktest.ErrorOf(b.Topics().Create(ctx, admin, broker.KafkaSpec("u", 1, marks))), config.ErrInvalid},
+		{checktest.ErrorOf(b.Topics().Create(ctx, admin, broker.KafkaSpec("u", 1, config.Values{config.TopicID: topic.ID{}.Text()}))), config.ErrInvalid},
 		{write(owner, mirror, 0, one), auth.ErrDenied},
 		{write(admin, plain, 0, one), broker.ErrNotMirroring},
 		{write(admin, mirror, 1, one), core.ErrMismatch},
@@ -72,9 +64,9 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 		{write(admin, mirror, 0, nil), batch.ErrCorrupt},
 		{write(admin, mirror, 0, one), nil},
 		{write(admin, mirror, 0, one), core.ErrMismatch},
-		{failure(sure(b.Partition(admin, mirror, 0)).Append(ctx, core.Append{Close: true})), broker.ErrMirroring},
-		{sure(b.Partition(owner, mirror, 0)).Trim(ctx, 1), broker.ErrMirroring},
-		{failure(b.Topics().Alter(ctx, owner, mirror, false, func(spec *topic.Spec) error { spec.Partitions++; return nil })), broker.ErrMirroring},
+		{checktest.ErrorOf(checktest.Must(b.Partition(admin, mirror, 0)).Append(ctx, core.Append{Close: true})), broker.ErrMirroring},
+		{checktest.Must(b.Partition(owner, mirror, 0)).Trim(ctx, 1), broker.ErrMirroring},
+		{checktest.ErrorOf(b.Topics().Alter(ctx, owner, mirror, false, func(spec *topic.Spec) error { spec.Partitions++; return nil })), broker.ErrMirroring},
 		{set(owner, mirror, config.MirrorSource, ""), auth.ErrDenied},
 		{set(owner, mirror, config.RetentionMs, "2"), nil},
 		{set(admin, plain, config.MirrorSource, "kafka"), config.ErrInvalid},
@@ -92,10 +84,10 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 
 func TestABatchThatPicoBuildsHasTheLeaderEpochOfAMigratedTopic(t *testing.T) {
 	ctx, b := t.Context(), brokertest.Start(t, brokertest.Options{}).Broker
-	migrated := sure(b.Topics().Create(ctx, who, broker.KafkaSpec("t", 1, config.Values{config.EpochBase: "40"})))
-	p := sure(b.Partition(who, migrated, 0))
-	sure(p.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})}))
-	page := sure(p.Read(ctx, core.Read{AtLeastOne: true}))
+	migrated := checktest.Must(b.Topics().Create(ctx, who, broker.KafkaSpec("t", 1, config.Values{config.EpochBase: "40"})))
+	p := checktest.Must(b.Partition(who, migrated, 0))
+	checktest.Must(p.Append(ctx, core.Append{Batch: core.NewBatch(core.Record{})}))
+	page := checktest.Must(p.Read(ctx, core.Read{AtLeastOne: true}))
 	if got := batch.Batch(page.Batches[0]).LeaderEpoch(); got != 40 {
 		t.Errorf("it has the epoch %d, want 40", got)
 	}

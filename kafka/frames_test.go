@@ -19,6 +19,7 @@ import (
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/budget"
+	"github.com/pico/pico/internal/logtest"
 	"github.com/pico/pico/kafka/internal/wire"
 )
 
@@ -225,7 +226,7 @@ func FuzzFrames(f *testing.F) {
 	}
 
 	f.Fuzz(func(t *testing.T, input []byte) {
-		var log logBuffer
+		var log logtest.Buffer
 		own := s.sibling(&log)
 		output := own.serveBytes(input)
 

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -26,6 +25,7 @@ import (
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/logtest"
 	"github.com/pico/pico/kafka/internal/wire"
 	"github.com/pico/pico/metrics"
 )
@@ -60,7 +60,7 @@ type testServer struct {
 	listener net.Listener
 	// listening guards that against the clients that dial across a restart.
 	listening sync.Mutex
-	log       logBuffer
+	log       logtest.Buffer
 	// stop drains the server, and waits for it.
 	stop func()
 }
@@ -266,23 +266,6 @@ func versionsOf(key kmsg.Key) (versions []int16) {
 		versions = append(versions, version)
 	}
 	return versions
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(line []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(line)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }
 
 type pipeListener struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/logtest"
 )
 
 func (s *testServer) createOverHTTP(name string) {
@@ -85,7 +86,7 @@ func (crowdedCatalog) TopicsByNumber(_ context.Context, numbers []int64) (topics
 }
 
 func TestAFullListLeavesOutOnlyTheNewestTopicsMadeOverHTTP(t *testing.T) {
-	var log logBuffer
+	var log logtest.Buffer
 	crowded := setup{broker: func(c *broker.Config) {
 		c.Catalog, c.Logger = crowdedCatalog{c.Catalog}, slog.New(slog.NewTextHandler(&log, nil))
 	}}

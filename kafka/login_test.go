@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/internal/logtest"
 	"github.com/pico/pico/kafka/internal/wire"
 )
 
@@ -191,7 +192,7 @@ func FuzzLogin(f *testing.F) {
 		f.Add(bare)
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
-		var log logBuffer
+		var log logtest.Buffer
 		own := s.sibling(&log)
 		own.logins.FailureDelay = 0
 		var login wire.Login

@@ -15,12 +15,13 @@ import (
 
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestBatchesKeepTheirBytesAndOffsets(t *testing.T) {
 	r := newRig(t)
 	r.create(r.source, "t", 2, forgeable, "cleanup.policy=compact", "max.message.bytes=10", "min.insync.replicas=2")
-	emptied := must(records(nil, "20 a=1", "24 b=1").Filter(func(batch.Record) bool { return false }, -1))
+	emptied := checktest.Must(records(nil, "20 a=1", "24 b=1").Filter(func(batch.Record) bool { return false }, -1))
 	r.forge(r.source, "t", records(nil, "5 a=1", "9 b=1"), records(inTransaction(7), "12 a=2"), records(inTransaction(8), "13 b=2"), marker(14, 8, true))
 	r.trim("t", 7)
 	r.check(r.copy())
@@ -33,7 +34,7 @@ func TestBatchesKeepTheirBytesAndOffsets(t *testing.T) {
 	got := r.stored(r.target, "t")
 	r.equal(got, r.stored(r.source, "t"))
 	r.equal([]bool{got[1].aborted, got[2].aborted}, []bool{true, false})
-	r.equal(must(r.target.ListTopics(r.Context()))["t"].ID, must(r.source.ListTopics(r.Context()))["t"].ID)
+	r.equal(checktest.Must(r.target.ListTopics(r.Context()))["t"].ID, checktest.Must(r.source.ListTopics(r.Context()))["t"].ID)
 	values, _ := r.open().topics.translate(r.configs("t"))
 	r.equal([]string{values[config.CleanupPolicy], values[config.MaxMessageBytes], values["min.insync.replicas"]}, []string{"compact", "10", "2"})
 	r.wantSaid("In t, min.insync.replicas is accepted but ignored.")
@@ -43,24 +44,24 @@ func TestATopicRefusesProducersUntilItsCutover(t *testing.T) {
 	r := newRig(t)
 	r.create(r.source, "t", 1)
 	r.create(r.source, "later", 1)
-	must(r.produce(r.config.From, "t", 0))
+	checktest.Must(r.produce(r.config.From, "t", 0))
 	r.wantFailure(r.cutover(), "has not started copying later and t")
 	r.check(r.copy())
 	_, err := r.produce(r.config.To, "t", 0)
 	r.wantFailure(err, "POLICY_VIOLATION")
 
-	must(r.produce(r.config.From, "t", 0))
+	checktest.Must(r.produce(r.config.From, "t", 0))
 	r.config.Topics = choose("^t$")
 	r.check(cmp.Or(r.cutover(), r.cutover()))
-	r.equal(must(r.produce(r.config.To, "t", 0)).Offset, 2)
+	r.equal(checktest.Must(r.produce(r.config.To, "t", 0)).Offset, 2)
 	_, err = r.produce(r.config.To, "later", 0)
 	r.wantFailure(err, "POLICY_VIOLATION")
 
 	r.config.Topics = choose(".*")
 	r.check(cmp.Or(r.copy(), r.verify(), r.open().Abandon(r.Context())))
-	r.equal(must(r.target.ListTopics(r.Context())).Names(), []string{"t"})
+	r.equal(checktest.Must(r.target.ListTopics(r.Context())).Names(), []string{"t"})
 	r.check(r.copy())
-	must(r.produce(r.config.From, "t", 0)) // by one that was forgotten
+	checktest.Must(r.produce(r.config.From, "t", 0)) // by one that was forgotten
 	r.wantFailure(r.verify(), "a producer has written 1 record to the source after the cutover")
 }
 
@@ -72,17 +73,17 @@ func TestLeaderEpochsGoOnAboveTheSources(t *testing.T) {
 	first.SetLeaderEpoch(40)
 	r.forge(r.source, "t", first)
 	r.check(r.copy())
-	must(r.source.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.EpochBase, Value: new("5000")}}, "t"))
+	checktest.Must(r.source.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.EpochBase, Value: new("5000")}}, "t"))
 	r.check(r.cutover())
-	must(r.produce(r.config.To, "t", 0))
+	checktest.Must(r.produce(r.config.To, "t", 0))
 	stored := r.stored(r.target, "t")
 	r.equal([]int32{
-		stored[0].LeaderEpoch(), stored[1].LeaderEpoch(), must(r.target.ListTopics(r.Context()))["t"].Partitions[0].LeaderEpoch,
-		must(r.target.ListEndOffsets(r.Context(), "t"))["t"][0].LeaderEpoch,
+		stored[0].LeaderEpoch(), stored[1].LeaderEpoch(), checktest.Must(r.target.ListTopics(r.Context()))["t"].Partitions[0].LeaderEpoch,
+		checktest.Must(r.target.ListEndOffsets(r.Context(), "t"))["t"][0].LeaderEpoch,
 	}, []int32{40, 6000, 6000, 6000})
 
 	// No tool that manages configs takes it for the topic's own, or drops it.
-	must(r.target.AlterTopicConfigsState(r.Context(), nil, "t"))
+	checktest.Must(r.target.AlterTopicConfigsState(r.Context(), nil, "t"))
 	base := r.configs("t", config.EpochBase)[0]
 	r.equal([]any{*base.Value, base.Source, base.ReadOnly}, []any{6000, kmsg.ConfigSourceStaticBrokerConfig, true})
 }
@@ -93,11 +94,11 @@ func TestNoTransactionReachesATopicThatIsBeingCopied(t *testing.T) {
 	client := r.producer(r.config.To, kgo.TransactionalID("id"))
 	r.check(client.BeginTransaction())
 	r.wantFailure(client.ProduceSync(r.Context(), &kgo.Record{Topic: "t"}).FirstErr(), "POLICY_VIOLATION")
-	r.equal(must(r.target.DescribeTransactions(r.Context(), "id"))["id"].State, "Empty")
+	r.equal(checktest.Must(r.target.DescribeTransactions(r.Context(), "id"))["id"].State, "Empty")
 	id, epoch, err := client.ProducerID(r.Context())
 	r.check(err)
 	older := &kmsg.AddPartitionsToTxnRequest{TransactionalID: "id", ProducerID: id, ProducerEpoch: epoch, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: []int32{0}}}}
-	r.equal(must(older.RequestWith(r.Context(), client)).Topics[0].Partitions[0].ErrorCode, kerr.PolicyViolation.Code)
+	r.equal(checktest.Must(older.RequestWith(r.Context(), client)).Topics[0].Partitions[0].ErrorCode, kerr.PolicyViolation.Code)
 }
 
 func TestEachFailingTopicGetsItsErrorAndTheOthersGoOn(t *testing.T) {
@@ -107,7 +108,7 @@ func TestEachFailingTopicGetsItsErrorAndTheOthersGoOn(t *testing.T) {
 		r.forge(r.source, name, records(nil, "0 a=1"))
 	}
 	r.check(r.copy())
-	must(r.source.DeleteTopics(r.Context(), "deleted", "recreated"))
+	checktest.Must(r.source.DeleteTopics(r.Context(), "deleted", "recreated"))
 	r.create(r.source, "recreated", 1)
 	r.create(r.source, "taken", 1)
 	r.create(r.target, "taken", 1)
@@ -196,11 +197,11 @@ func TestGroupsGetTheirOffsetsAndNonePastWhatIsCopied(t *testing.T) {
 	r.create(r.source, "t", 1, forgeable)
 	r.forge(r.source, "t", records(nil, "0 a=1", "1 a=2", "2 a=3"))
 	offsetOf := func(group string) []any {
-		o := must(r.target.FetchOffsets(r.Context(), group))["t"][0]
+		o := checktest.Must(r.target.FetchOffsets(r.Context(), group))["t"][0]
 		return []any{o.At, o.LeaderEpoch, o.Metadata}
 	}
 	for _, c := range [][2]int64{{2, 2}, {1, 1}, {9, 3}} {
-		must(r.source.CommitOffsets(r.Context(), "g", at("t", c[0])))
+		checktest.Must(r.source.CommitOffsets(r.Context(), "g", at("t", c[0])))
 		r.check(r.copy())
 		r.equal(offsetOf("g"), []any{c[1], map[bool]int{true: 3, false: -1}[c[0] == c[1]], "note"})
 	}
@@ -211,13 +212,13 @@ func TestACutoverAsksAboutAGroupThatHasReadOnPico(t *testing.T) {
 	for _, name := range []string{"t", "u"} {
 		r.create(r.source, name, 1, forgeable)
 		r.forge(r.source, name, records(nil, "0 a=1", "1 a=2", "2 a=3"))
-		must(r.source.CommitOffsets(r.Context(), "early", at(name, 1)))
+		checktest.Must(r.source.CommitOffsets(r.Context(), "early", at(name, 1)))
 	}
 	r.check(r.copy())
 	member := r.producer(r.config.To, kgo.ConsumerGroup("early"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit())
 	r.check(member.CommitRecords(r.Context(), member.PollFetches(r.Context()).Records()...))
-	must(r.source.CommitOffsets(r.Context(), "early", at("u", 2)))
-	must(r.target.CommitOffsets(r.Context(), "stranger", at("u", 2)))
+	checktest.Must(r.source.CommitOffsets(r.Context(), "early", at("u", 2)))
+	checktest.Must(r.target.CommitOffsets(r.Context(), "stranger", at("u", 2)))
 
 	r.config.Topics = choose("u")
 	r.wantFailure(r.cutover(), "the offsets of early differ on Pico") // behind, and it has a member
@@ -229,7 +230,7 @@ func TestACutoverAsksAboutAGroupThatHasReadOnPico(t *testing.T) {
 	r.wantFailure(r.cutover(), "name it in --moved-groups") // ahead
 	r.config.MovedGroups = choose("early")
 	r.check(r.cutover())
-	offsets := must(r.target.FetchOffsets(r.Context(), "early"))
+	offsets := checktest.Must(r.target.FetchOffsets(r.Context(), "early"))
 	r.equal([]int64{offsets["t"][0].At, offsets["u"][0].At}, []int64{3, 2})
 }
 
@@ -239,7 +240,7 @@ func TestRecordsThatExpireBeforeAPartitionsFirstWriteAreMissed(t *testing.T) {
 	r.check(r.copy())
 	r.forge(r.source, "t", records(nil, "0 a=1"), records(nil, "1 a=2"), records(nil, "2 a=3"))
 	m := r.open()
-	surveyed := partitionsOf(must(m.records.surveyor.survey(r.Context())))
+	surveyed := partitionsOf(checktest.Must(m.records.surveyor.survey(r.Context())))
 	r.trim("t", 2)
 	if _, err := m.records.transfer(r.Context(), surveyed, roundLength, false, rate.NewLimiter(rate.Inf, 0)); err == nil || !retriable(err) {
 		t.Errorf("a trim after the survey gives %v, and not another round", err)
@@ -251,7 +252,7 @@ func TestAConfigThatWasChangedOnPicoIsNotReplacedSilently(t *testing.T) {
 	r := newRig(t)
 	r.create(r.source, "t", 1, "retention.ms=5")
 	r.check(r.copy())
-	must(r.target.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.RetentionMs, Value: new("9")}}, "t"))
+	checktest.Must(r.target.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: config.RetentionMs, Value: new("9")}}, "t"))
 	r.check(r.copy())
 	r.wantSaid("In t, retention.ms=9 on Pico will be replaced")
 	r.equal(*r.configs("t", config.RetentionMs)[0].Value, 5)
@@ -262,10 +263,10 @@ func TestACutoverSaysWhatIsStillWriting(t *testing.T) {
 	r.create(r.source, "t", 1)
 	r.check(r.copy())
 	m := r.open()
-	before := must(m.cutover.observe(r.Context(), must(m.records.surveyor.surveyComplete(r.Context()))))
+	before := checktest.Must(m.cutover.observe(r.Context(), checktest.Must(m.records.surveyor.surveyComplete(r.Context()))))
 	client := r.producer(r.config.From, kgo.TransactionalID("shop"))
 	r.check(cmp.Or(client.BeginTransaction(), client.ProduceSync(r.Context(), &kgo.Record{Topic: "t"}).FirstErr()))
-	must(r.source.CommitOffsets(r.Context(), "g", at("t", 0)))
+	checktest.Must(r.source.CommitOffsets(r.Context(), "g", at("t", 0)))
 	_, err := m.cutover.finish(r.Context(), before, 0)
 	for _, words := range []string{`Topic t has grown by 1 offset, through transactional id "shop".`, `from offset 0, through transactional id "shop"`, `Group "g" is still committing.`} {
 		r.wantFailure(err, words)
@@ -281,7 +282,7 @@ func TestFollowingTakesInNewTopicsAndPartitions(t *testing.T) {
 	r.check(m.topics.probe(r.Context()))
 	ctx, stop := context.WithCancel(r.Context())
 	go func() { stopped <- m.Copy(ctx, true) }()
-	must(r.produce(r.config.From, "t", 0))
+	checktest.Must(r.produce(r.config.From, "t", 0))
 	awaitCopied := func(offsets int64) {
 		for _, copied, _ := m.Progress(); copied < offsets; _, copied, _ = m.Progress() {
 			time.Sleep(10 * time.Millisecond)
@@ -289,9 +290,9 @@ func TestFollowingTakesInNewTopicsAndPartitions(t *testing.T) {
 	}
 	awaitCopied(1)
 	r.create(r.source, "u", 1)
-	must(r.source.UpdatePartitions(r.Context(), 2, "t"))
-	must(r.produce(r.config.From, "t", 1))
-	must(r.produce(r.config.From, "u", 0))
+	checktest.Must(r.source.UpdatePartitions(r.Context(), 2, "t"))
+	checktest.Must(r.produce(r.config.From, "t", 1))
+	checktest.Must(r.produce(r.config.From, "u", 0))
 	awaitCopied(3)
 	stop()
 	r.check(cmp.Or(<-stopped, r.verify()))

@@ -5,11 +5,13 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // lag is as Kafka's tools reckon it.
 func (r *rig) lag(name string) int64 {
-	position, _ := must(r.target.FetchOffsets(r.Context(), copyGroup)).Lookup(name, 0)
+	position, _ := checktest.Must(r.target.FetchOffsets(r.Context(), copyGroup)).Lookup(name, 0)
 	return r.span(r.target, name).end - position.At
 }
 
@@ -22,15 +24,15 @@ func TestTheGroupsLagIsTheCopys(t *testing.T) {
 	r.trim("t", 1)
 	m := r.open()
 	r.check(m.topics.probe(r.Context()))
-	must(m.records.prepare(r.Context()))
+	checktest.Must(m.records.prepare(r.Context()))
 	r.equal([]int64{r.lag("t"), r.lag("u")}, []int64{2, 3})
 	r.check(r.copy())
 	r.equal([]int64{r.lag("t"), r.lag("u")}, []int64{0, 0})
 	r.forge(r.source, "t", records(nil, "3 a=4"))
-	must(m.records.prepare(r.Context()))
+	checktest.Must(m.records.prepare(r.Context()))
 	r.equal(r.lag("t"), 1)
 
-	positions := func() int { return len(must(r.target.FetchOffsets(r.Context(), copyGroup)).Sorted()) }
+	positions := func() int { return len(checktest.Must(r.target.FetchOffsets(r.Context(), copyGroup)).Sorted()) }
 	r.config.Topics = choose("t")
 	r.check(r.cutover())
 	r.equal(positions(), 1)
@@ -40,7 +42,7 @@ func TestTheGroupsLagIsTheCopys(t *testing.T) {
 	}
 	r.config.Topics = choose("u")
 	r.check(r.open().Abandon(r.Context()))
-	r.equal(must(r.target.ListGroups(r.Context())).Groups(), []string{})
+	r.equal(checktest.Must(r.target.ListGroups(r.Context())).Groups(), []string{})
 }
 
 func TestACopyResumesFromAPositionThatIsOnlyItsOrigin(t *testing.T) {

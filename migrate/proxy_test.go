@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 // An edit changes the answer to a request before the client gets it.
@@ -23,7 +25,7 @@ func (p *proxy) set(e edit) { p.edit.Store(&e) }
 
 func newProxiedRig(t *testing.T) (*rig, *proxy) {
 	t.Parallel()
-	listener, p := must(net.Listen("tcp", "127.0.0.1:0")), &proxy{}
+	listener, p := checktest.Must(net.Listen("tcp", "127.0.0.1:0")), &proxy{}
 	t.Cleanup(func() { listener.Close() })
 	source := startPico(t, listener.Addr().String())
 	go func() {
@@ -67,8 +69,8 @@ func (p *proxy) edited(requestFrame, answerFrame []byte) []byte {
 		requestHeader, answerHeader = requestHeader+1, answerHeader+1
 	}
 	answer := request.ResponseKind()
-	must(0, request.ReadFrom(requestFrame[requestHeader:]))
-	must(0, answer.ReadFrom(answerFrame[answerHeader:]))
+	checktest.Must(0, request.ReadFrom(requestFrame[requestHeader:]))
+	checktest.Must(0, answer.ReadFrom(answerFrame[answerHeader:]))
 	(*change)(request, answer)
 	return answer.AppendTo(answerFrame[:answerHeader:answerHeader])
 }

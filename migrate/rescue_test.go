@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // write gives a record the timestamp of so many seconds into a fixed day.
@@ -17,7 +18,7 @@ func (r *rig) write(to Cluster, key, value string, second int64) {
 }
 
 func (r *rig) contentsOnPico() (all []string) {
-	p := partitionsOf(must(r.open().records.surveyor.survey(r.Context())))[0]
+	p := partitionsOf(checktest.Must(r.open().records.surveyor.survey(r.Context())))[0]
 	r.check(r.open().targetCursor(p, p.to.start).eachCommitted(r.Context(), func(record batch.Record) error {
 		all = append(all, fmt.Sprintf("%s=%s", record.Key, record.Value))
 		return nil
@@ -120,7 +121,7 @@ func TestARescueSaysWhatPicosStartKeepsItFromSeeing(t *testing.T) {
 	r.check(cmp.Or(r.copy(), r.cutover()))
 	r.write(r.config.To, "own", "1", 0)
 	r.write(r.config.From, "stray", "1", 0)
-	r.check(must(r.target.DeleteRecords(r.Context(), at("t", 1))).Error())
+	r.check(checktest.Must(r.target.DeleteRecords(r.Context(), at("t", 1))).Error())
 	r.check(r.rescue())
 	r.wantSaid("cannot tell whether offsets 0 to 0 were written to the source after the cutover")
 }
@@ -129,9 +130,9 @@ func TestARescueNamesAPartitionThatOnlyTheSourceHas(t *testing.T) {
 	r := newRig(t)
 	r.create(r.source, "t", 1)
 	r.check(cmp.Or(r.copy(), r.cutover()))
-	r.check(must(r.source.UpdatePartitions(r.Context(), 2, "t")).Error())
-	must(r.produce(r.config.From, "t", 1))
+	r.check(checktest.Must(r.source.UpdatePartitions(r.Context(), 2, "t")).Error())
+	checktest.Must(r.produce(r.config.From, "t", 1))
 	r.wantFailure(r.rescue(), "add it to the topic on Pico")
-	r.check(must(r.target.UpdatePartitions(r.Context(), 2, "t")).Error())
+	r.check(checktest.Must(r.target.UpdatePartitions(r.Context(), 2, "t")).Error())
 	r.check(cmp.Or(r.rescue(), r.verify()))
 }

@@ -14,18 +14,12 @@ import (
 
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/server"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func choose(list string) (chosen Names) {
-	must(0, chosen.UnmarshalText([]byte(list)))
+	checktest.Must(0, chosen.UnmarshalText([]byte(list)))
 	return chosen
 }
 
@@ -40,7 +34,7 @@ func startPicoWith(t *testing.T, advertised string, security server.Security) se
 	go func() {
 		defer close(ready)
 		stopped <- server.Run(ctx, server.Config{
-			Data: must(server.ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", AdminListen: "127.0.0.1:0",
+			Data: checktest.Must(server.ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0", AdminListen: "127.0.0.1:0",
 			NodeID: 1, Slots: 1, DefaultPartitions: 1,
 			Security: security, KafkaAdvertise: advertised, UpkeepInterval: time.Hour, ShutdownTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler), OnReady: func(p server.Locations) { ready <- p },
 		})
@@ -82,7 +76,7 @@ func newRigFrom(t *testing.T, source Cluster) *rig {
 }
 
 func (r *rig) open() *Migration {
-	m := must(Open(r.Context(), r.config))
+	m := checktest.Must(Open(r.Context(), r.config))
 	r.Cleanup(m.Close)
 	return m
 }
@@ -133,7 +127,7 @@ func (r *rig) create(on side, name string, partitions int, configs ...string) {
 		name, value, _ := strings.Cut(c, "=")
 		values[name] = value
 	}
-	must(on.create(r.Context(), name, partitions, defaultReplicas, values, false))
+	checktest.Must(on.create(r.Context(), name, partitions, defaultReplicas, values, false))
 }
 
 // forgeable is the config of a topic that takes [rig.forge].
@@ -142,7 +136,7 @@ const forgeable = config.MirrorSource + "=test"
 // forge appends to partition 0.
 func (r *rig) forge(on side, name string, batches ...batch.Batch) {
 	r.Helper()
-	t := &topic{name: name, target: must(on.ListTopics(r.Context(), name))[name]}
+	t := &topic{name: name, target: checktest.Must(on.ListTopics(r.Context(), name))[name]}
 	l := payload{flow: &flow{partition: &partition{topic: t}}, after: r.span(on, name).end}
 	for _, b := range batches {
 		l.data = append(l.data, b...)
@@ -164,7 +158,7 @@ func (r *rig) span(on side, name string) span {
 }
 
 func (r *rig) trim(name string, start int64) {
-	r.check(must(r.source.DeleteRecords(r.Context(), at(name, start))).Error())
+	r.check(checktest.Must(r.source.DeleteRecords(r.Context(), at(name, start))).Error())
 }
 
 func at(name string, offset int64) (offsets kadm.Offsets) {
@@ -177,7 +171,7 @@ func records(by *batch.Producer, texts ...string) batch.Batch {
 	all := make([]batch.Record, len(texts))
 	for i, text := range texts {
 		var pair string
-		must(fmt.Sscan(text, &all[i].Offset, &pair))
+		checktest.Must(fmt.Sscan(text, &all[i].Offset, &pair))
 		key, value, alive := strings.Cut(pair, "=")
 		if all[i].Key, all[i].Timestamp = []byte(key), 1e12; alive {
 			all[i].Value = []byte(value)
@@ -195,7 +189,7 @@ func marker(offset, id int64, commit bool) batch.Batch {
 }
 
 func (r *rig) producer(to Cluster, options ...kgo.Opt) *kgo.Client {
-	client := must(kgo.NewClient(append(options, kgo.SeedBrokers(to.Seeds...), kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()))...))
+	client := checktest.Must(kgo.NewClient(append(options, kgo.SeedBrokers(to.Seeds...), kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()))...))
 	r.Cleanup(client.Close)
 	return client
 }
@@ -205,12 +199,12 @@ func (r *rig) produce(to Cluster, name string, index int32) (*kgo.Record, error)
 }
 
 func (r *rig) configs(name string, only ...string) []setting {
-	return must(r.open().records.surveyor.describe(r.Context(), r.target, []*topic{{name: name}}, only...))[name]
+	return checktest.Must(r.open().records.surveyor.describe(r.Context(), r.target, []*topic{{name: name}}, only...))[name]
 }
 
 // stored is the bytes of partition 0.
 func (r *rig) stored(on side, name string) (all []fetchedBatch) {
-	c := cursor{side: on, detail: must(on.ListTopics(r.Context(), name))[name], next: r.span(on, name).start, fetchBytes: cursorBytes}
+	c := cursor{side: on, detail: checktest.Must(on.ListTopics(r.Context(), name))[name], next: r.span(on, name).start, fetchBytes: cursorBytes}
 	for !c.ended {
 		r.check(c.fetch(r.Context()))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pico/pico/broker/config"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // emptyFetches takes the records out of the answers for which empty is true.
@@ -85,7 +86,7 @@ func TestAPlainProducerIsNotTakenForATransaction(t *testing.T) {
 func TestRequestsStaySmallWithManyPartitions(t *testing.T) {
 	r, p := newProxiedRig(t)
 	r.create(r.source, "t", 9000)
-	must(r.produce(r.config.From, "t", 8999))
+	checktest.Must(r.produce(r.config.From, "t", 8999))
 	r.check(r.copy())
 	r.wantSaid("of 1 topic")
 	if largest := p.largestBytes.Load(); largest > 100<<10 {
@@ -136,7 +137,7 @@ func TestPicosDefaultsDeleteNothingOfASourceThatReportsNoRetention(t *testing.T)
 	defaults := kmsg.AlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeBroker, Configs: []kmsg.AlterConfigsRequestResourceConfig{
 		{Name: "log.retention.ms", Value: new("1000")}, {Name: "log.retention.bytes", Value: new("1000")},
 	}}
-	must((&kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{defaults}}).RequestWith(r.Context(), r.target.raw))
+	checktest.Must((&kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{defaults}}).RequestWith(r.Context(), r.target.raw))
 	p.set(reporting([]string{config.RetentionMs, config.RetentionBytes}, nil))
 	r.check(r.copy())
 	r.equal([]string{*r.configs("t", config.RetentionMs)[0].Value, *r.configs("t", config.RetentionBytes)[0].Value}, []string{"-1", "-1"})

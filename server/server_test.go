@@ -12,20 +12,14 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/metrics"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func TestNodeThatIsTakenOverStops(t *testing.T) {
 	ctx, logger := t.Context(), slog.New(slog.DiscardHandler)
 	s := &server{config: Config{
-		Data: must(ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0",
+		Data: checktest.Must(ChooseData("", "mem://", "")), HTTPListen: "127.0.0.1:0", KafkaListen: "127.0.0.1:0",
 		NodeID: 1, ShutdownTimeout: time.Minute, Logger: logger, OnReady: func(Locations) {},
 	}}
 	s.listeners.config = s.config
@@ -38,9 +32,9 @@ func TestNodeThatIsTakenOverStops(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = n.close(ctx) })
-	topic := must(n.broker.Topics().Create(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
+	topic := checktest.Must(n.broker.Topics().Create(ctx, auth.Trusted(), broker.KafkaSpec("t", 1, nil)))
 
-	rival := must(core.Open(ctx, core.Config{Store: n.stores.data, Catalog: n.db.Catalog(), Logger: logger}, core.Node{NodeID: 1}))
+	rival := checktest.Must(core.Open(ctx, core.Config{Store: n.stores.data, Catalog: n.db.Catalog(), Logger: logger}, core.Node{NodeID: 1}))
 	defer rival.Close(context.WithoutCancel(ctx))
 	// A node learns that it has been fenced when it next tries to write.
 	n.engine.Submit(ctx, topic.Streams[0], core.Append{Batch: batch.Build([]batch.Record{{}}, batch.Options{})})

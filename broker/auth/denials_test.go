@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func changed(a auth.ACL, principal, host string) auth.ACL {
@@ -21,7 +22,7 @@ func TestALooselyWrittenDenialHoldsAndSuchAnAllowACLDoesNot(t *testing.T) {
 	} {
 		for _, address := range []string{"127.0.0.1", "::1"} {
 			r := newRig(t)
-			shop := must(r.Certificate("shop", netip.MustParseAddr(address)))
+			shop := checktest.Must(r.Certificate("shop", netip.MustParseAddr(address)))
 			r.add(a)
 			wantMay(t, shop, auth.Read, "orders.eu", false)
 			r.add(allow("shop", auth.Read, "*"), denied(a))
@@ -30,20 +31,20 @@ func TestALooselyWrittenDenialHoldsAndSuchAnAllowACLDoesNot(t *testing.T) {
 			}
 			filter := named(auth.Matching, "orders.eu")
 			filter.Permission = auth.Deny
-			if listed := must(r.ACLs().List(auth.Trusted(), filter)); len(listed) != 1 || listed[0].Name != a.Name || listed[0].Principal != a.Principal {
+			if listed := checktest.Must(r.ACLs().List(auth.Trusted(), filter)); len(listed) != 1 || listed[0].Name != a.Name || listed[0].Principal != a.Principal {
 				t.Errorf("%+v is listed as %+v", a, listed)
 			}
 		}
 	}
 	r := newRig(t)
 	r.add(exact, denied(changed(exact, "User:shop", "localhost")))
-	wantMay(t, must(r.Certificate("shop", here)), auth.Read, "orders.eu", true)
+	wantMay(t, checktest.Must(r.Certificate("shop", here)), auth.Read, "orders.eu", true)
 }
 
 func TestADenialThatCouldMatchNoClientIsRejected(t *testing.T) {
 	r, exact := newRig(t), allow("shop", auth.Read, "orders.eu")
 	for cause, a := range map[string]auth.ACL{"IP address": changed(exact, "User:shop", "till.example"), "User:NAME": changed(exact, "Group:shops", "*")} {
-		errs := must(r.ACLs().Create(t.Context(), auth.Trusted(), []auth.ACL{a, denied(a)}))
+		errs := checktest.Must(r.ACLs().Create(t.Context(), auth.Trusted(), []auth.ACL{a, denied(a)}))
 		if errs[0] != nil || errs[1] == nil || !strings.Contains(errs[1].Error(), cause) {
 			t.Errorf("%+v as an allowance and as a denial: %v", a, errs)
 		}

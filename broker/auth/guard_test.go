@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -24,28 +25,21 @@ type rig struct {
 	store auth.Store
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newRig(t testing.TB) rig {
-	db := must(sqldb.Open(t.Context(), "sqlite::memory:"))
+	db := checktest.Must(sqldb.Open(t.Context(), "sqlite::memory:"))
 	t.Cleanup(func() { _ = db.Close() })
 	return rig{t: t, store: db.Access()}.another()
 }
 
 // another is a second node's, which learns of changes only when it refreshes or makes its own.
 func (r rig) another() rig {
-	r.Guard = must(auth.New(r.t.Context(), auth.Config{Store: r.store, Required: true, Bootstrap: rootToken, Propagate: func(context.Context) {}}))
+	r.Guard = checktest.Must(auth.New(r.t.Context(), auth.Config{Store: r.store, Required: true, Bootstrap: rootToken, Propagate: func(context.Context) {}}))
 	return r
 }
 
 func (r rig) add(acls ...auth.ACL) {
 	r.t.Helper()
-	wantError(r.t, errors.Join(must(r.ACLs().Create(r.t.Context(), auth.Trusted(), acls))...), nil)
+	checktest.ErrorIs(r.t, errors.Join(checktest.Must(r.ACLs().Create(r.t.Context(), auth.Trusted(), acls))...), nil)
 }
 
 func (r rig) tryIssue(by auth.Principal, id string, scope auth.Scope, expires time.Time) (auth.Principal, error) {
@@ -57,7 +51,7 @@ func (r rig) tryIssue(by auth.Principal, id string, scope auth.Scope, expires ti
 }
 
 func (r rig) issue(by auth.Principal, id, prefix string, rights ...string) auth.Principal {
-	return must(r.tryIssue(by, id, scope(prefix, rights...), time.Time{}))
+	return checktest.Must(r.tryIssue(by, id, scope(prefix, rights...), time.Time{}))
 }
 
 func scope(prefix string, rights ...string) auth.Scope {
@@ -81,13 +75,6 @@ func denied(a auth.ACL) auth.ACL {
 func from(host string, a auth.ACL) auth.ACL {
 	a.Host = host
 	return a
-}
-
-func wantError(t testing.TB, got, want error) {
-	t.Helper()
-	if !errors.Is(got, want) {
-		t.Errorf("got the error %v, want %v", got, want)
-	}
 }
 
 func wantMay(t testing.TB, who auth.Principal, operation auth.Operation, topic string, want bool) {
@@ -118,7 +105,7 @@ func TestDecisions(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			alice := must(r.Certificate("alice", netip.MustParseAddr("::ffff:10.1.2.3")))
+			alice := checktest.Must(r.Certificate("alice", netip.MustParseAddr("::ffff:10.1.2.3")))
 			r.add(c.acls...)
 			wantMay(t, alice, auth.Read, "orders", c.read)
 			wantMay(t, alice, auth.Describe, "orders", c.describe)
@@ -132,9 +119,9 @@ func TestChangesOnTwoNodesAreBothStored(t *testing.T) {
 	other := one.another()
 	holder := one.issue(auth.Trusted(), "shop", "orders", "read")
 	_, err := other.tryIssue(auth.Trusted(), "shop", scope("", "admin"), time.Time{})
-	wantError(t, err, auth.ErrNameTaken)
-	must(other.Tokens().Revoke(t.Context(), auth.Trusted(), "shop"))
-	wantError(t, one.Refresh(t.Context()), nil)
+	checktest.ErrorIs(t, err, auth.ErrNameTaken)
+	checktest.Must(other.Tokens().Revoke(t.Context(), auth.Trusted(), "shop"))
+	checktest.ErrorIs(t, one.Refresh(t.Context()), nil)
 	if !holder.Ended() {
 		t.Error("the token outlived its revocation on another node")
 	}
@@ -147,6 +134,6 @@ func TestAChangePastALimitChangesNothing(t *testing.T) {
 		acls[i] = allow("alice", auth.Read, strconv.Itoa(i))
 	}
 	_, err := r.ACLs().Create(t.Context(), auth.Trusted(), acls)
-	wantError(t, err, auth.ErrLimit)
-	wantMay(t, must(r.Certificate("alice", here)), auth.Read, "0", false)
+	checktest.ErrorIs(t, err, auth.ErrLimit)
+	wantMay(t, checktest.Must(r.Certificate("alice", here)), auth.Read, "0", false)
 }

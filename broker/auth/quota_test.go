@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestTheMostSpecificQuotaApplies(t *testing.T) {
@@ -15,7 +16,7 @@ func TestTheMostSpecificQuotaApplies(t *testing.T) {
 		{User: alice}, {User: alice, Client: anyone}, {User: alice, Client: app},
 	} {
 		edit := auth.QuotaEdit{Entity: entity, Values: map[string]*float64{auth.ProducerByteRate: new(float64(i + 1))}}
-		wantError(t, must(r.Quotas().Edit(t.Context(), auth.Trusted(), []auth.QuotaEdit{edit}, false))[0], nil)
+		checktest.ErrorIs(t, checktest.Must(r.Quotas().Edit(t.Context(), auth.Trusted(), []auth.QuotaEdit{edit}, false))[0], nil)
 		rate, sharers := r.Quotas().Rate(auth.ProducerByteRate, "alice", "app")
 		if rate != float64(i+1) || (sharers.User.Name == "alice") != (entity.User != auth.EntityPart{}) || (sharers.Client.Name == "app") != (entity.Client != auth.EntityPart{}) {
 			t.Errorf("after a quota for %+v, the rate is %v for %+v", entity, rate, sharers)

@@ -12,19 +12,20 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func (r rig) setPassword(user, password string) {
 	edit := auth.UserEdit{
 		Name: user, Mechanism: auth.SHA512, Iterations: 4097, Salt: []byte("salt"),
-		SaltedPassword: must(pbkdf2.Key(sha512.New, password, []byte("salt"), 4097, sha512.Size)),
+		SaltedPassword: checktest.Must(pbkdf2.Key(sha512.New, password, []byte("salt"), 4097, sha512.Size)),
 	}
-	wantError(r.t, must(r.Users().Edit(r.t.Context(), auth.Trusted(), []auth.UserEdit{edit}))[user], nil)
+	checktest.ErrorIs(r.t, checktest.Must(r.Users().Edit(r.t.Context(), auth.Trusted(), []auth.UserEdit{edit}))[user], nil)
 }
 
 // logIn has a real client's side of the exchange, and returns the messages that it sent.
 func (r rig) logIn(m sasl.Mechanism) (who auth.Principal, sent [][]byte, _ error) {
-	login := must(r.Login(m.Name(), here))
+	login := checktest.Must(r.Login(m.Name(), here))
 	session, message, err := m.Authenticate(r.t.Context(), "")
 	for done := false; !done && err == nil; {
 		sent = append(sent, message)
@@ -52,7 +53,7 @@ func TestPasswords(t *testing.T) {
 		scram.Auth{Zid: "root", User: user, Pass: password}.AsSha512Mechanism(),
 	} {
 		who, _, err := r.logIn(m)
-		if wantError(t, err, auth.ErrUnauthenticated); who.Name() != "" {
+		if checktest.ErrorIs(t, err, auth.ErrUnauthenticated); who.Name() != "" {
 			t.Errorf("%s: logged in as %q", m.Name(), who.Name())
 		}
 	}
@@ -61,16 +62,16 @@ func TestPasswords(t *testing.T) {
 func TestAnExchangeCannotBeReplayed(t *testing.T) {
 	r := newRig(t)
 	_, sent, err := r.logIn(scram.Auth{User: "root", Pass: rootToken}.AsSha256Mechanism())
-	wantError(t, err, nil)
-	login := must(r.Login("SCRAM-SHA-256", here))
-	must(login.Step(t.Context(), sent[0]))
+	checktest.ErrorIs(t, err, nil)
+	login := checktest.Must(r.Login("SCRAM-SHA-256", here))
+	checktest.Must(login.Step(t.Context(), sent[0]))
 	_, err = login.Step(t.Context(), sent[1])
-	wantError(t, err, auth.ErrUnauthenticated)
+	checktest.ErrorIs(t, err, auth.ErrUnauthenticated)
 }
 
 func TestASaltDoesNotShowWhetherATokenExists(t *testing.T) {
 	saltOf := func(r rig, user string) string {
-		challenge := must(must(r.Login("SCRAM-SHA-256", here)).Step(t.Context(), []byte("n,,n="+user+",r=abc")))
+		challenge := checktest.Must(checktest.Must(r.Login("SCRAM-SHA-256", here)).Step(t.Context(), []byte("n,,n="+user+",r=abc")))
 		return strings.Split(string(challenge), ",")[1]
 	}
 	r := newRig(t)
@@ -84,9 +85,9 @@ func TestASaltDoesNotShowWhetherATokenExists(t *testing.T) {
 func TestPlainTakesEitherPassword(t *testing.T) {
 	r := newRig(t)
 	r.setPassword("alice", "new")
-	must(r.Users().Edit(t.Context(), auth.Trusted(), []auth.UserEdit{{Name: "alice", Mechanism: auth.SHA256, Iterations: 4096, SaltedPassword: []byte("old")}}))
+	checktest.Must(r.Users().Edit(t.Context(), auth.Trusted(), []auth.UserEdit{{Name: "alice", Mechanism: auth.SHA256, Iterations: 4096, SaltedPassword: []byte("old")}}))
 	_, _, err := r.logIn(plain.Auth{User: "alice", Pass: "new"}.AsMechanism())
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 }
 
 // FuzzSCRAM sends any two messages. NONCE in the second becomes the one that the server has chosen.
@@ -96,7 +97,7 @@ func FuzzSCRAM(f *testing.F) {
 	f.Add("n,,n=alice,r=abc", "c=biws,NONCE,p="+strings.Repeat("A", 86)+"==")
 	f.Add("y,a=root,n=root,r=abc,tokenauth=true", "c=eSxhPXJvb3Qs,NONCE,x=1,p=")
 	f.Fuzz(func(t *testing.T, first, final string) {
-		login := must(r.Login("SCRAM-SHA-512", here))
+		login := checktest.Must(r.Login("SCRAM-SHA-512", here))
 		challenge, _ := login.Step(t.Context(), []byte(first))
 		nonce, _, _ := strings.Cut(string(challenge), ",")
 		_, err := login.Step(t.Context(), []byte(strings.Replace(final, "NONCE", nonce, 1)))

@@ -10,11 +10,12 @@ import (
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestATeamsTokenTakesNothingFromACertificateOfTheSameName(t *testing.T) {
 	r := newRig(t)
-	ledger, team := must(r.Certificate("ledger", here)), r.issue(auth.Trusted(), "team", "shop.", "read", "issue")
+	ledger, team := checktest.Must(r.Certificate("ledger", here)), r.issue(auth.Trusted(), "team", "shop.", "read", "issue")
 	r.add(allow("*", auth.Read, "news"))
 	token := r.issue(team, "ledger", "shop.", "read")
 	r.add(allow("ledger", auth.Read, "bank"))
@@ -24,7 +25,7 @@ func TestATeamsTokenTakesNothingFromACertificateOfTheSameName(t *testing.T) {
 	wantMay(t, ledger, auth.Read, "bank", true)
 	wantMay(t, ledger, auth.Read, "shop.orders", false)
 
-	must(r.Tokens().Revoke(t.Context(), team, "ledger"))
+	checktest.Must(r.Tokens().Revoke(t.Context(), team, "ledger"))
 	wantMay(t, ledger, auth.Read, "bank", true)
 	wantMay(t, ledger, auth.Read, "shop.orders", false)
 }
@@ -35,7 +36,7 @@ func TestATeamsTokenDoesNotKeepAnAdministratorFromMakingAUser(t *testing.T) {
 	token := r.issue(r.issue(ops, "team", "shop.", "read", "issue"), "alice", "shop.", "read")
 	for name, want := range map[string]error{"alice": nil, "team": auth.ErrUnacceptable} {
 		edit := auth.UserEdit{Name: name, Mechanism: auth.SHA256, Iterations: 4096}
-		wantError(t, must(r.Users().Edit(t.Context(), ops, []auth.UserEdit{edit}))[name], want)
+		checktest.ErrorIs(t, checktest.Must(r.Users().Edit(t.Context(), ops, []auth.UserEdit{edit}))[name], want)
 	}
 	wantMay(t, token, auth.Read, "shop.orders", true)
 }
@@ -44,7 +45,7 @@ func TestIDsUnderATeamsIDAreThatTeams(t *testing.T) {
 	r := newRig(t)
 	shop, bank := r.issue(auth.Trusted(), "shop", "a", "read", "issue"), r.issue(auth.Trusted(), "bank", "a", "read", "issue")
 	_, err := r.tryIssue(shop, "bank/ci", scope("a", "read"), time.Time{})
-	wantError(t, err, auth.ErrNameTaken)
+	checktest.ErrorIs(t, err, auth.ErrNameTaken)
 	r.issue(bank, "bank/ci", "a", "read")
 	r.issue(shop, "ci", "a", "read")
 	r.issue(bank, "ci/bank", "a", "read") // ci is not a team
@@ -62,7 +63,7 @@ func TestATeamCannotUseUpTheRoomOfOthers(t *testing.T) {
 		for i := 0; err == nil && i < 5; i++ {
 			_, err = r.tryIssue(team, fmt.Sprint(id, i), wide, time.Time{})
 		}
-		wantError(t, err, auth.ErrLimit)
+		checktest.ErrorIs(t, err, auth.ErrLimit)
 	}
 	r.issue(r.issue(auth.Trusted(), "modest", "a", "read", "issue"), "app", "a", "read")
 }
@@ -83,18 +84,18 @@ func TestAnAdministratorCanDenyHoweverMuchATeamHasIssued(t *testing.T) {
 	r.issue(r.issue(auth.Trusted(), "team", "a", "read", "issue"), "child", "a", "read")
 	r.store = fullOfATeamsACLs{r.store}
 	errs, err := r.another().ACLs().Create(t.Context(), auth.Trusted(), []auth.ACL{denied(allow("team", auth.Read, "a"))})
-	wantError(t, errors.Join(append(errs, err)...), nil)
+	checktest.ErrorIs(t, errors.Join(append(errs, err)...), nil)
 }
 
 func TestDenialsOutliveATokenAndAllowACLsDoNot(t *testing.T) {
 	for name, end := range map[string]func(rig){
-		"revoked": func(r rig) { must(r.Tokens().Revoke(r.t.Context(), auth.Trusted(), "shop")) },
+		"revoked": func(r rig) { checktest.Must(r.Tokens().Revoke(r.t.Context(), auth.Trusted(), "shop")) },
 		"expired": func(rig) { time.Sleep(2 * time.Hour) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubbletest.Run(t, func(t *testing.T) {
 				r := newRig(t)
-				shop := must(r.tryIssue(auth.Trusted(), "shop", scope("shop.", "read", "issue"), time.Now().Add(time.Hour)))
+				shop := checktest.Must(r.tryIssue(auth.Trusted(), "shop", scope("shop.", "read", "issue"), time.Now().Add(time.Hour)))
 				r.issue(shop, "till", "shop.", "read")
 				r.add(denied(allow("shop", auth.Read, "shop.cards")), denied(allow("till", auth.Read, "shop.wages")), allow("shop", auth.Read, "bank"))
 				end(r)
@@ -112,11 +113,11 @@ func TestDenialsOutliveATokenAndAllowACLsDoNot(t *testing.T) {
 func TestAnExpiredTokenGivesUpItsName(t *testing.T) {
 	bubbletest.Run(t, func(t *testing.T) {
 		r := newRig(t)
-		must(r.tryIssue(auth.Trusted(), "ledger", scope("a", "read"), time.Now().Add(time.Hour)))
+		checktest.Must(r.tryIssue(auth.Trusted(), "ledger", scope("a", "read"), time.Now().Add(time.Hour)))
 		time.Sleep(2 * time.Hour)
 		r.add(allow("ledger", auth.Read, "bank"))
 		r.issue(auth.Trusted(), "other", "a", "read")
-		wantMay(t, must(r.Certificate("ledger", here)), auth.Read, "bank", true)
+		wantMay(t, checktest.Must(r.Certificate("ledger", here)), auth.Read, "bank", true)
 	})
 }
 
@@ -125,12 +126,12 @@ func TestATeamIsNotShownWhatAnOperatorPutOnAName(t *testing.T) {
 	team := r.issue(auth.Trusted(), "team", "shop.", "read", "issue")
 	r.add(denied(allow("ledger", auth.Read, "bank.wages")))
 	_, issued, err := r.Tokens().Issue(t.Context(), team, "ledger", scope("shop.", "read"), time.Time{})
-	wantError(t, err, nil)
+	checktest.ErrorIs(t, err, nil)
 	r.add(allow("ledger", auth.Read, "bank.loans"))
-	if shown := fmt.Sprint(issued, must(r.Tokens().List(team))); strings.Contains(shown, "bank") || !strings.Contains(shown, "shop.") {
+	if shown := fmt.Sprint(issued, checktest.Must(r.Tokens().List(team))); strings.Contains(shown, "bank") || !strings.Contains(shown, "shop.") {
 		t.Errorf("the team is shown %s", shown)
 	}
-	if shown := fmt.Sprint(must(r.Tokens().List(auth.Trusted()))); strings.Count(shown, "bank") != 2 {
+	if shown := fmt.Sprint(checktest.Must(r.Tokens().List(auth.Trusted()))); strings.Count(shown, "bank") != 2 {
 		t.Errorf("an administrator is shown %s", shown)
 	}
 }

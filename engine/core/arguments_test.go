@@ -7,6 +7,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/repair"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestArgumentsThatCannotWorkAreRefusedAndDoNoHarm(t *testing.T) {
@@ -16,7 +17,7 @@ func TestArgumentsThatCannotWorkAreRefusedAndDoNoHarm(t *testing.T) {
 			r.wantError(r.SetPolicy(r.Context(), id, core.Policy{Compaction: &c}), core.ErrInvalid)
 		}
 		for _, shard := range []int{-1, catalog.Shards} {
-			r.wantError(errorOf(r.Lease(shard)), core.ErrInvalid)
+			r.wantError(checktest.ErrorOf(r.Lease(shard)), core.ErrInvalid)
 			r.wantError(r.Claim([]int{shard}), core.ErrInvalid)
 			r.wantError(r.Release([]int{shard}), core.ErrInvalid)
 		}
@@ -28,6 +29,6 @@ func TestArgumentsThatCannotWorkAreRefusedAndDoNoHarm(t *testing.T) {
 		}
 		r.put(id, plain("a"))
 		r.checkpoint()
-		r.must(errorOf(repair.Check(r.Context(), repair.CheckConfig{Store: r.store, Catalog: r.catalog})))
+		r.must(checktest.ErrorOf(repair.Check(r.Context(), repair.CheckConfig{Store: r.store, Catalog: r.catalog})))
 	})
 }

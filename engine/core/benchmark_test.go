@@ -7,6 +7,7 @@ import (
 
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -59,7 +60,7 @@ func BenchmarkAppend(b *testing.B) {
 				window[i%len(window)] = e.Submit(b.Context(), e.streams[i%c.streams], a)
 			}
 			for _, p := range window {
-				e.must(errorOf(p.Wait(b.Context())))
+				e.must(checktest.ErrorOf(p.Wait(b.Context())))
 			}
 		})
 	}

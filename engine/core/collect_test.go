@@ -15,6 +15,7 @@ import (
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/engine/vfstest"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestALogThatCannotBeDeletedHoldsUpNothingAndGoesLater(t *testing.T) {
@@ -178,7 +179,7 @@ func TestAnObjectThatIsStoredDuringASearchIsNoOrphan(t *testing.T) {
 		r.store.SetHook(func(ctx context.Context, call storetest.Call, run func() error) error {
 			if call.Op == storetest.List && call.Key == "data/" {
 				r.store.SetHook(nil)
-				if err := errorOf(r.Append(ctx, id, plain("a"))); err != nil {
+				if err := checktest.ErrorOf(r.Append(ctx, id, plain("a"))); err != nil {
 					return err
 				}
 				if err := r.Checkpoint(ctx); err != nil {

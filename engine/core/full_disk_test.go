@@ -18,6 +18,7 @@ import (
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/engine/vfstest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 const smallDiskBytes = 16 << 20
@@ -137,7 +138,7 @@ func TestARecoveryUsesTheBlocksThatAreReservedForRoot(t *testing.T) {
 		r.store = storetest.NewFaulty(objstore.NewDir(rootsDisk{r.disk}, "file:///disk"))
 		r.open()
 		r.want(id, "0:a")
-		r.wantError(errorOf(r.Append(r.Context(), id, plain("b"))), core.ErrUnavailable, "is full")
+		r.wantError(checktest.ErrorOf(r.Append(r.Context(), id, plain("b"))), core.ErrUnavailable, "is full")
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/repair"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // withNodes starts shared engines, of which the first is the rig's and has every shard.
@@ -48,8 +49,8 @@ func TestAShardMovesBothWaysWithAllItsState(t *testing.T) {
 		r.must(err)
 		r.move(id, nodes[1])
 		<-changed
-		r.wantError(errorOf(nodes[0].Append(r.Context(), id, plain("x"))), core.ErrNotOwner)
-		r.must(errorOf(nodes[0].Append(r.Context(), stays, plain("x"))))
+		r.wantError(checktest.ErrorOf(nodes[0].Append(r.Context(), id, plain("x"))), core.ErrNotOwner)
+		r.must(checktest.ErrorOf(nodes[0].Append(r.Context(), stays, plain("x"))))
 		if !r.put(id, sequenced(0, "a")).Duplicate {
 			r.Fatal("the new owner did not know the producer")
 		}
@@ -72,14 +73,14 @@ func TestAShardIsFreeOnlyOnceItsLastAppendIsCheckpointed(t *testing.T) {
 			pending, released := r.submit(id, plain("a")), make(chan error)
 			go func() { released <- nodes[0].Release([]int{catalog.ShardOf(id)}) }()
 			pass(time.Second)
-			r.wantError(errorOf(r.Append(r.Context(), id, plain("late"))), core.ErrNotOwner)
+			r.wantError(checktest.ErrorOf(r.Append(r.Context(), id, plain("late"))), core.ErrNotOwner)
 			r.Engine = nodes[1]
 			r.must(r.Claim([]int{catalog.ShardOf(id)}))
-			r.wantError(errorOf(r.Stat(r.Context(), id)), core.ErrNotOwner)
+			r.wantError(checktest.ErrorOf(r.Stat(r.Context(), id)), core.ErrNotOwner)
 
 			mend()
 			r.must(<-released)
-			r.must(errorOf(outcome(pending)))
+			r.must(checktest.ErrorOf(outcome(pending)))
 			r.must(r.Claim([]int{catalog.ShardOf(id)}))
 			r.want(id, "0:a")
 		})
@@ -116,13 +117,13 @@ func TestAnOwnerThatWasTakenOverRefusesNothingForGoodAndComesBack(t *testing.T) 
 			return core.ErrNotOwner
 		},
 		"a sequence": func(r *rig, e *core.Engine, id core.StreamID) error {
-			return errorOf(e.Append(r.Context(), id, sequenced(2, "x")))
+			return checktest.ErrorOf(e.Append(r.Context(), id, sequenced(2, "x")))
 		},
 		"a match": func(r *rig, e *core.Engine, id core.StreamID) error {
-			return errorOf(e.Append(r.Context(), id, core.Append{Close: true, Match: new(int64(2))}))
+			return checktest.ErrorOf(e.Append(r.Context(), id, core.Append{Close: true, Match: new(int64(2))}))
 		},
 		"an offset": func(r *rig, e *core.Engine, id core.StreamID) error {
-			return errorOf(e.Read(r.Context(), id, core.Read{From: 2}))
+			return checktest.ErrorOf(e.Read(r.Context(), id, core.Read{From: 2}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -197,7 +198,7 @@ func TestRecordsAndUpkeepSurviveRandomMovesAndTakeovers(t *testing.T) {
 		writers.Wait()
 		pass(20 * time.Minute)
 		for i, id := range ids {
-			r.Engine = nodes[slices.IndexFunc(nodes, func(e *core.Engine) bool { return errorOf(e.Lease(catalog.ShardOf(id))) == nil })]
+			r.Engine = nodes[slices.IndexFunc(nodes, func(e *core.Engine) bool { return checktest.ErrorOf(e.Lease(catalog.ShardOf(id))) == nil })]
 			r.want(id, written[i]...)
 		}
 		summary, err := repair.Check(r.Context(), repair.CheckConfig{

@@ -13,6 +13,7 @@ import (
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // namedStore is a store in memory at a place of its own.
@@ -48,7 +49,7 @@ func TestARestoreFindsTheLogsWhateverStoreItIsGiven(t *testing.T) {
 				r.put(id, plain("b"))
 				r.crash(nil)
 				r.catalog = openCatalog(r.T, backup)
-				r.must(errorOf(repair.Restore(r.Context(), repair.RestoreConfig{
+				r.must(checktest.ErrorOf(repair.Restore(r.Context(), repair.RestoreConfig{
 					Store: r.store, LogStore: c.named, Catalog: r.catalog,
 					OpenStore: func(context.Context, string) (storage.Store, error) { return c.kept, nil },
 				})))
@@ -92,7 +93,7 @@ func TestARestoreRefusesALogStoreThatLacksItsLog(t *testing.T) {
 			r.Fatalf("without its log the restore returned %v", err)
 		}
 		config.LogStore = r.config.LogStore
-		r.must(errorOf(repair.Restore(r.Context(), config)))
+		r.must(checktest.ErrorOf(repair.Restore(r.Context(), config)))
 		r.open()
 		r.want(id, "0:a")
 	})
@@ -107,11 +108,11 @@ func TestARestoreOfACopyLosesNothingOfAnEngineThatRunsOnTheOriginal(t *testing.T
 		if _, err := repair.Restore(r.Context(), config); err == nil {
 			r.Fatal("it did not see the engine write")
 		}
-		r.must(errorOf(repair.Restore(r.Context(), config))) // an idle one cannot be seen
+		r.must(checktest.ErrorOf(repair.Restore(r.Context(), config))) // an idle one cannot be seen
 		r.put(id, plain("b"))
 		r.crash(nil)
 		r.wantForeign("older backup")
-		r.must(errorOf(r.tryRestore()))
+		r.must(checktest.ErrorOf(r.tryRestore()))
 		r.open()
 		r.want(id, "0:a", "1:b")
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/propertytest"
 )
 
@@ -156,7 +157,7 @@ func TestARestoreThatIsCutShortLetsNoEngineStartAndCanBeRepeated(t *testing.T) {
 			r.store.SetHook(nil)
 			if finished = err == nil; !finished {
 				r.wantForeign("older backup")
-				r.must(errorOf(r.tryRestore()))
+				r.must(checktest.ErrorOf(r.tryRestore()))
 			}
 			r.open()
 			r.want(id, "0:a", "1:b")

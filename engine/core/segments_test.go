@@ -15,6 +15,7 @@ import (
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/engine/vfstest"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/propertytest"
 )
 
@@ -166,7 +167,7 @@ func TestAConfirmationAcrossACutFailsIfTheEarlierSegmentCannotBeSynced(t *testin
 			return nil
 		})
 		release()
-		r.wantError(errorOf(second.Wait(r.Context())), core.ErrUnknownOutcome)
+		r.wantError(checktest.ErrorOf(second.Wait(r.Context())), core.ErrUnknownOutcome)
 	})
 }
 
@@ -215,7 +216,7 @@ func TestRecoveryWaitsUntilItCanSyncTheLogsFolder(t *testing.T) {
 			}
 			return nil
 		})
-		r.wantError(errorOf(r.tryOpen()), errInjected)
+		r.wantError(checktest.ErrorOf(r.tryOpen()), errInjected)
 		r.disk.SetHook(nil)
 		r.open()
 		r.want(id, "0:a")

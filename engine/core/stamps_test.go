@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func (r *rig) wantForeign(mention string) {
@@ -155,7 +156,7 @@ func TestABackupFromBeforeTheLastStartIsRefused(t *testing.T) {
 				if lived {
 					mend := r.failPuts("markers/")
 					r.catalog = backup
-					r.wantError(errorOf(r.tryOpen()), errInjected)
+					r.wantError(checktest.ErrorOf(r.tryOpen()), errInjected)
 					mend()
 				}
 				r.catalog = current

@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A transactor is a producer that numbers its own transactions, all in one epoch.
@@ -47,7 +48,7 @@ func (p *transactor) mark(number int64, commit bool) core.Pending {
 
 func (p *transactor) end(commit bool) *transactor {
 	p.Helper()
-	p.must(errorOf(p.mark(p.number, commit).Wait(p.Context())))
+	p.must(checktest.ErrorOf(p.mark(p.number, commit).Wait(p.Context())))
 	p.number++
 	return p
 }
@@ -163,11 +164,11 @@ func TestABatchCannotBeginATransactionWhoseMarkerHasCome(t *testing.T) {
 		checked := p.appending("a=late")
 		p.end(false)
 		for range 2 {
-			r.wantError(errorOf(r.Append(r.Context(), id, checked)), core.ErrTransaction)
+			r.wantError(checktest.ErrorOf(r.Append(r.Context(), id, checked)), core.ErrTransaction)
 			r.crashAndOpen()
 		}
 		checked.Transaction = 0
-		r.wantError(errorOf(r.Append(r.Context(), id, checked)), core.ErrTransaction)
+		r.wantError(checktest.ErrorOf(r.Append(r.Context(), id, checked)), core.ErrTransaction)
 		p.write("a=1").end(true)
 		r.wantCommitted(id, "1:a=1")
 	})
@@ -178,7 +179,7 @@ func TestALateMarkerCannotEndTheNextTransaction(t *testing.T) {
 		id := r.start()
 		p := r.transactor(id, 1).write("a=1").end(true).write("a=lost")
 		for range 2 {
-			r.must(errorOf(p.mark(1, true).Wait(r.Context())))
+			r.must(checktest.ErrorOf(p.mark(1, true).Wait(r.Context())))
 			r.crashAndOpen()
 		}
 		p.end(false)

@@ -21,6 +21,7 @@ import (
 	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/propertytest"
 )
 
@@ -155,12 +156,10 @@ func (l *plainLog) append(r *rig, random *rand.Rand) {
 		l.batchSizes = map[int64]int{}
 	}
 	a.Match, l.batchSizes[first] = &first, len(a.Batch)
-	if err := r.retry(func(ctx context.Context) error { return errorOf(r.Append(ctx, l.id, a)) }); !errors.Is(err, core.ErrMismatch) {
+	if err := r.retry(func(ctx context.Context) error { return checktest.ErrorOf(r.Append(ctx, l.id, a)) }); !errors.Is(err, core.ErrMismatch) {
 		r.must(err)
 	}
 }
-
-func errorOf[T any](_ T, err error) error { return err }
 
 func (l *plainLog) trim(r *rig, random *rand.Rand) {
 	l.trimmed = max(l.trimmed, int64(random.IntN(len(l.records)+1)))

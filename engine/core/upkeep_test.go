@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // aged is an append of records that were stamped so long ago.
@@ -145,7 +146,7 @@ func TestRetentionBySizeDoesNotCountWhatWasTrimmedMeanwhile(t *testing.T) {
 		r.must(r.Close(r.Context()))
 		r.catalog.Catalog, catalog.happen = catalog, func() {
 			r.must(r.Trim(r.Context(), id, 4))
-			r.must(errorOf(catalog.PruneExtents(r.Context(), r.Log(), 1)))
+			r.must(checktest.ErrorOf(catalog.PruneExtents(r.Context(), r.Log(), 1)))
 		}
 		r.open()
 		r.must(r.SetPolicy(r.Context(), id, core.Policy{RetentionBytes: new(int64(2200 << 10))}))

@@ -16,6 +16,8 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/pico/pico/internal/awstest"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -34,34 +36,19 @@ func TestThePasswordFileIsReadForEachConnection(t *testing.T) {
 	pgtest.Exec(t, server.URL, `CREATE ROLE node LOGIN SUPERUSER PASSWORD 'first'`)
 	file := writeFile(t, filepath.Join(t.TempDir(), "pgpass"), "*:*:*:node:first\n")
 	ctx, url := t.Context(), server.URL+"&user=node&passfile="+url.QueryEscape(file)
-	db, store := openURL(t, url), sure(sqldb.OpenStore(t.Context(), url))
+	db, store := openURL(t, url), checktest.Must(sqldb.OpenStore(t.Context(), url))
 	defer store.Close()
 
 	writeFile(t, file, "*:*:*:node:second\r\n")
 	pgtest.Exec(t, server.URL, `ALTER ROLE node PASSWORD 'second'; SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'node'`)
 	c := contract{t, db.Catalog(), db}
-	c.is(errorOf(c.CreateStream(ctx)), nil)
+	c.is(checktest.ErrorOf(c.CreateStream(ctx)), nil)
 	c.is(store.Put(ctx, "entry", [][]byte{{1}}), nil)
 }
 
 const rdsName = "db.c9akciq32.eu-west-3.rds.amazonaws.com"
 
 var awsKeys = aws.Credentials{AccessKeyID: "pico-test", SecretAccessKey: "secret"}
-
-// isolateAWS gives the SDK static keys, and nothing of the machine's.
-func isolateAWS(t *testing.T) {
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
-			t.Setenv(name, "")
-		}
-	}
-	none := filepath.Join(t.TempDir(), "none")
-	t.Setenv("AWS_CONFIG_FILE", none)
-	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", none)
-	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-	t.Setenv("AWS_ACCESS_KEY_ID", awsKeys.AccessKeyID)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", awsKeys.SecretAccessKey)
-}
 
 // checkToken signs the request again, as RDS does, and returns when the token was made.
 func checkToken(t *testing.T, token, address string) (made time.Time) {
@@ -74,9 +61,9 @@ func checkToken(t *testing.T, token, address string) (made time.Time) {
 		return made
 	}
 	const hashOfNothing = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-	request := sure(http.NewRequest(http.MethodGet, "https://"+address+"?Action=connect&DBUser=pico&X-Amz-Expires=900", nil))
+	request := checktest.Must(http.NewRequest(http.MethodGet, "https://"+address+"?Action=connect&DBUser=pico&X-Amz-Expires=900", nil))
 	signed, _, _ := v4.NewSigner().PresignHTTP(t.Context(), awsKeys, request, hashOfNothing, "rds-db", "eu-west-3", made)
-	if want := sure(url.Parse(signed)).Query().Get("X-Amz-Signature"); given.Query().Get("X-Amz-Signature") != want {
+	if want := checktest.Must(url.Parse(signed)).Query().Get("X-Amz-Signature"); given.Query().Get("X-Amz-Signature") != want {
 		t.Errorf("the token %s lacks the signature %s", token, want)
 	}
 	return made
@@ -84,7 +71,7 @@ func checkToken(t *testing.T, token, address string) (made time.Time) {
 
 // startRDS asks each client for its password, and then connects it to a real server. It has no TLS.
 func startRDS(t *testing.T, target string) (port int, passwords chan string) {
-	listener, passwords := sure(net.Listen("tcp", "127.0.0.1:0")), make(chan string, 100)
+	listener, passwords := checktest.Must(net.Listen("tcp", "127.0.0.1:0")), make(chan string, 100)
 	t.Cleanup(func() { _ = listener.Close() })
 	admit := func(client net.Conn) {
 		defer client.Close()
@@ -95,12 +82,12 @@ func startRDS(t *testing.T, target string) (port int, passwords chan string) {
 			_, _ = client.Write([]byte("N"))
 			return
 		}
-		encoded := sure(login.Encode(nil))
-		_, _ = client.Write(sure((&pgproto3.AuthenticationCleartextPassword{}).Encode(nil)))
+		encoded := checktest.Must(login.Encode(nil))
+		_, _ = client.Write(checktest.Must((&pgproto3.AuthenticationCleartextPassword{}).Encode(nil)))
 		if answer, err := backend.Receive(); err == nil {
 			passwords <- answer.(*pgproto3.PasswordMessage).Password
 		}
-		server := sure(net.Dial("tcp", target))
+		server := checktest.Must(net.Dial("tcp", target))
 		defer server.Close()
 		go func() { _, _ = io.Copy(client, server) }()
 		_, _ = server.Write(encoded)
@@ -115,7 +102,7 @@ func startRDS(t *testing.T, target string) (port int, passwords chan string) {
 }
 
 func TestEachConnectionToRDSHasANewToken(t *testing.T) {
-	isolateAWS(t)
+	awstest.Isolate(t, awsKeys.AccessKeyID, awsKeys.SecretAccessKey)
 	direct := pgtest.URL(t)
 	port, passwords := startRDS(t, addressOf(direct))
 	address := fmt.Sprint(rdsName, ":", port)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -17,20 +18,20 @@ import (
 func TestEveryConnectionThatHangsIsReplaced(t *testing.T) {
 	t.Parallel()
 	proxy := pgtest.StartProxy(t, pgtest.URL(t))
-	db, store := openURL(t, proxy.URL), sure(sqldb.OpenStore(t.Context(), proxy.URL))
+	db, store := openURL(t, proxy.URL), checktest.Must(sqldb.OpenStore(t.Context(), proxy.URL))
 	defer store.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	c, nodes, self := contract{t, db.Catalog(), db}, db.Nodes(), cluster.Node{ID: 1, State: cluster.Up}
 	log := c.openLog("a")
-	sure(nodes.Join(ctx, self, "first", func([]cluster.Node) error { return nil }))
+	checktest.Must(nodes.Join(ctx, self, "first", func([]cluster.Node) error { return nil }))
 	callAll := func() {
 		var calls sync.WaitGroup
 		for name, call := range map[string]func() error{
 			"confirmation": func() error { return c.Confirm(ctx, log, 1) },
 			"heartbeat":    func() error { return nodes.Heartbeat(ctx, self, "first", "") },
-			"read":         func() error { return errorOf(c.Logs(ctx)) },
-			"write":        func() error { return errorOf(c.CreateStream(ctx)) },
+			"read":         func() error { return checktest.ErrorOf(c.Logs(ctx)) },
+			"write":        func() error { return checktest.ErrorOf(c.CreateStream(ctx)) },
 			"log entry":    func() error { return store.Put(ctx, "entry", [][]byte{{1}}) },
 		} {
 			calls.Go(func() {
@@ -56,7 +57,7 @@ func TestEveryConnectionThatHangsIsReplaced(t *testing.T) {
 	if err := <-ended; ctx.Err() != nil {
 		t.Errorf("the listener kept its connection until %v", err)
 	}
-	equal(c, sure(c.Cluster(t.Context())).LastStream, 20)
+	equal(c, checktest.Must(c.Cluster(t.Context())).LastStream, 20)
 }
 
 func TestATransactionThatHangsFailsAndIsNotRunAgain(t *testing.T) {
@@ -78,11 +79,11 @@ func TestATransactionThatHangsFailsAndIsNotRunAgain(t *testing.T) {
 func TestAStatementThatTheServerIsAtWorkOnIsNotCut(t *testing.T) {
 	t.Parallel()
 	c, url, _ := onPostgres(t)
-	rival := sure(pgx.Connect(c.Context(), url))
+	rival := checktest.Must(pgx.Connect(c.Context(), url))
 	defer rival.Close(c.Context())
-	sure(rival.Exec(c.Context(), `BEGIN; LOCK counters`))
+	checktest.Must(rival.Exec(c.Context(), `BEGIN; LOCK counters`))
 	created := make(chan error)
-	go func() { created <- errorOf(c.CreateStream(c.Context())) }()
-	sure(rival.Exec(c.Context(), `SELECT pg_sleep(5); COMMIT`))
+	go func() { created <- checktest.ErrorOf(c.CreateStream(c.Context())) }()
+	checktest.Must(rival.Exec(c.Context(), `SELECT pg_sleep(5); COMMIT`))
 	c.is(<-created, nil)
 }

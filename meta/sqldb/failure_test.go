@@ -8,6 +8,7 @@ import (
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // The engine takes these errors to mean that nothing happened, so a failure of the database must not turn into one.
@@ -15,8 +16,8 @@ func TestADatabaseFailureIsNeverReportedAsARejection(t *testing.T) {
 	rejections := []error{catalog.ErrConflict, catalog.ErrFenced, catalog.ErrNotFound, broker.ErrNoTopic, broker.ErrTopicExists}
 	onEachDatabase(t, func(c contract) {
 		ctx, log := c.Context(), c.openLog("a")
-		id := sure(c.CreateStream(ctx))
-		lease := sure(c.Claim(ctx, log, []int{catalog.ShardOf(id)}))[0]
+		id := checktest.Must(c.CreateStream(ctx))
+		lease := checktest.Must(c.Claim(ctx, log, []int{catalog.ShardOf(id)}))[0]
 		checkpoint := catalog.Checkpoint{Log: log, By: log, Through: 1, Streams: []catalog.StreamUpdate{{ID: id, End: 1}}}
 		commit := func() error { return c.Commit(ctx, checkpoint) }
 		trim := func() error { return c.Trim(ctx, lease, id, 1) }
@@ -25,9 +26,9 @@ func TestADatabaseFailureIsNeverReportedAsARejection(t *testing.T) {
 			"streams": {commit, trim, func() error { return c.SetPolicy(ctx, id, catalog.Policy{}) }},
 			"counters": {
 				func() error {
-					return errorOf(c.db.Topics().CreateTopic(ctx, topic.ID{1}, broker.KafkaSpec("t", 1, nil)))
+					return checktest.ErrorOf(c.db.Topics().CreateTopic(ctx, topic.ID{1}, broker.KafkaSpec("t", 1, nil)))
 				},
-				func() error { return errorOf(c.db.Topics().AlterTopic(ctx, topic.ID{1}, nil)) },
+				func() error { return checktest.ErrorOf(c.db.Topics().AlterTopic(ctx, topic.ID{1}, nil)) },
 			},
 			// A trim fails on its last statement, after it has moved the stream's start.
 			"untidy_streams": {trim},
@@ -46,8 +47,8 @@ func TestADatabaseFailureIsNeverReportedAsARejection(t *testing.T) {
 			}
 			c.db.Exec(`ALTER TABLE hidden RENAME TO ` + table)
 		}
-		equal(c, sure(c.Streams(ctx, []catalog.StreamID{id})), []catalog.Stream{{ID: id}})
-		equal(c, sure(c.Logs(ctx))[0].Checkpoint, 0)
+		equal(c, checktest.Must(c.Streams(ctx, []catalog.StreamID{id})), []catalog.Stream{{ID: id}})
+		equal(c, checktest.Must(c.Logs(ctx))[0].Checkpoint, 0)
 		c.is(commit(), nil)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestInAClusterATopicThatIsMadeAgainHasItsFormerShards(t *testing.T) {
@@ -16,12 +17,12 @@ func TestInAClusterATopicThatIsMadeAgainHasItsFormerShards(t *testing.T) {
 			c.Skip("this database has no cluster")
 		}
 		for id := range int32(2) {
-			sure(c.db.Nodes().Join(ctx, cluster.Node{ID: id + 1}, "first", func([]cluster.Node) error { return nil }))
+			checktest.Must(c.db.Nodes().Join(ctx, cluster.Node{ID: id + 1}, "first", func([]cluster.Node) error { return nil }))
 		}
 		var created byte
 		create := func(name string) *broker.Topic {
 			created++
-			return sure(topics.CreateTopic(ctx, topic.ID{created}, broker.KafkaSpec(name, 3, nil)))
+			return checktest.Must(topics.CreateTopic(ctx, topic.ID{created}, broker.KafkaSpec(name, 3, nil)))
 		}
 		create("before")
 		orders := create("orders")

@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -20,12 +21,12 @@ func TestTablesAreClosedToWebAPIs(t *testing.T) {
 		ALTER DEFAULT PRIVILEGES FOR ROLE owner GRANT ALL ON TABLES TO anon, authenticated, service_role, "Shop visitor", monitor;
 		ALTER DEFAULT PRIVILEGES FOR ROLE owner GRANT ALL ON SEQUENCES TO anon;
 		SET ROLE owner; CREATE TABLE products ()`)
-	conn := sure(pgx.Connect(ctx, url))
+	conn := checktest.Must(pgx.Connect(ctx, url))
 	defer conn.Close(ctx)
 	startAndCheck := func() {
 		t.Helper()
 		db := openURL(t, url+"&user=owner")
-		_ = sure(sqldb.OpenStore(ctx, url+"&user=owner")).Close()
+		_ = checktest.Must(sqldb.OpenStore(ctx, url+"&user=owner")).Close()
 		var open string
 		var monitored bool
 		err := conn.QueryRow(ctx, `
@@ -35,9 +36,9 @@ func TestTablesAreClosedToWebAPIs(t *testing.T) {
 		if err != nil || open != "products" || !monitored {
 			t.Errorf("open to the API: %s; open to the monitor: %v; %v", open, monitored, err)
 		}
-		sure(db.Catalog().CreateStream(ctx))
+		checktest.Must(db.Catalog().CreateStream(ctx))
 	}
 	startAndCheck()
-	sure(conn.Exec(ctx, `GRANT SELECT ON ALL TABLES IN SCHEMA public TO anon, PUBLIC`))
+	checktest.Must(conn.Exec(ctx, `GRANT SELECT ON ALL TABLES IN SCHEMA public TO anon, PUBLIC`))
 	startAndCheck()
 }

@@ -11,12 +11,13 @@ import (
 	"github.com/pico/pico/broker/group/classic"
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestAGroupGoesOnInItsPartitionsOnANearlyFullDisk(t *testing.T) {
 	db := openURL(t, databases()["sqlite"](t))
 	c := contract{t, db.Catalog(), db}
-	g := &groupTables{Store: db.Groups(), t: t, db: db, lease: sure(c.Claim(t.Context(), c.openLog("log"), []int{0}))[0]}
+	g := &groupTables{Store: db.Groups(), t: t, db: db, lease: checktest.Must(c.Claim(t.Context(), c.openLog("log"), []int{0}))[0]}
 	at := func(offset int64, streams []catalog.StreamID) (offsets []group.Offset) {
 		for _, stream := range streams {
 			offsets = append(offsets, group.Offset{Stream: stream, Offset: offset})
@@ -29,7 +30,7 @@ func TestAGroupGoesOnInItsPartitionsOnANearlyFullDisk(t *testing.T) {
 	joined := &classic.Snapshot{State: classic.Stable, Generation: 1, Members: []classic.Member{{ID: "a", Assignment: []byte(strings.Repeat("x", 100_000))}}}
 	known, others := g.createTopic(1, "known", 1000).Streams, g.createTopic(2, "others", 1000).Streams
 	g.check(g.write("g", nil, at(0, known)...), nil)
-	sure(db.Transactions().Update(t.Context(), "id", func(t *txn.Transaction) error {
+	checktest.Must(db.Transactions().Update(t.Context(), "id", func(t *txn.Transaction) error {
 		t.State, t.Number, t.Offsets = txn.Ongoing, 1, true
 		return nil
 	}))

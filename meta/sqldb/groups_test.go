@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -29,7 +30,7 @@ type groupTables struct {
 func onGroupTables(t *testing.T, test func(*testing.T, *groupTables)) {
 	onEachDatabase(t, func(c contract) {
 		log := c.openLog("log")
-		test(c.T, &groupTables{Store: c.db.Groups(), t: c.T, db: c.db, log: log, lease: sure(c.Claim(c.Context(), log, []int{0}))[0]})
+		test(c.T, &groupTables{Store: c.db.Groups(), t: c.T, db: c.db, log: log, lease: checktest.Must(c.Claim(c.Context(), log, []int{0}))[0]})
 	})
 }
 
@@ -158,7 +159,7 @@ func TestGroupOffsetsGoWithTheirTopic(t *testing.T) {
 
 func TestPendingOffsetsNeedTheCurrentLease(t *testing.T) {
 	onGroupTables(t, func(t *testing.T, g *groupTables) {
-		sure(g.db.Transactions().Update(t.Context(), "id", func(t *txn.Transaction) error {
+		checktest.Must(g.db.Transactions().Update(t.Context(), "id", func(t *txn.Transaction) error {
 			t.State, t.Number, t.Offsets = txn.Ongoing, 1, true
 			return nil
 		}))

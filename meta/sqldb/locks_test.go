@@ -12,22 +12,23 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A write to a row waits for a commit that is on its way, and its own commit for the standby. A read does neither.
 func TestARepeatWritesTheRowThatGuardsIt(t *testing.T) {
 	c, url, _ := onPostgres(t)
 	ctx, log := c.Context(), c.openLog("a")
-	conn := sure(pgx.Connect(ctx, url))
+	conn := checktest.Must(pgx.Connect(ctx, url))
 	defer conn.Close(ctx)
-	id := sure(c.CreateStream(ctx))
-	lease, cp := sure(c.Claim(ctx, log, []int{catalog.ShardOf(id)}))[0], c.checkpoint(log, log, 1, id)
+	id := checktest.Must(c.CreateStream(ctx))
+	lease, cp := checktest.Must(c.Claim(ctx, log, []int{catalog.ShardOf(id)}))[0], c.checkpoint(log, log, 1, id)
 	for guard, call := range map[string]func() error{
 		"logs":                           func() error { return c.Commit(ctx, cp) },
 		"log_confirmations":              func() error { return c.Confirm(ctx, log, 1) },
 		"shards WHERE owner IS NOT NULL": func() error { return c.Trim(ctx, lease, id, 0) },
 		"transactions": func() error {
-			return errorOf(c.db.Transactions().Update(ctx, "id", func(t *txn.Transaction) error {
+			return checktest.ErrorOf(c.db.Transactions().Update(ctx, "id", func(t *txn.Transaction) error {
 				t.State = txn.Empty
 				return nil
 			}))
@@ -46,9 +47,9 @@ func TestARepeatWritesTheRowThatGuardsIt(t *testing.T) {
 
 func TestAFrozenNodeLosesItsLocks(t *testing.T) {
 	c, _, _ := onPostgres(t)
-	equal(c, sure(c.db.Setting("statement_timeout")), "30s")
+	equal(c, checktest.Must(c.db.Setting("statement_timeout")), "30s")
 	count := func(meanwhile func()) error {
-		return errorOf(c.db.Transactions().Update(c.Context(), "id", func(t *txn.Transaction) error {
+		return checktest.ErrorOf(c.db.Transactions().Update(c.Context(), "id", func(t *txn.Transaction) error {
 			meanwhile()
 			t.State, t.Number = txn.Empty, t.Number+1
 			return nil
@@ -58,15 +59,15 @@ func TestAFrozenNodeLosesItsLocks(t *testing.T) {
 	if count(func() { c.is(count(func() {}), nil) }) == nil {
 		t.Error("a transaction has outlived its locks")
 	}
-	equal(c, sure(c.db.Transactions().Load(c.Context(), "id")).Number, 2)
+	equal(c, checktest.Must(c.db.Transactions().Load(c.Context(), "id")).Number, 2)
 }
 
 func TestAConfirmationDoesNotWaitForACheckpoint(t *testing.T) {
 	c, url, _ := onPostgres(t)
 	log := c.openLog("a")
-	conn := sure(pgx.Connect(c.Context(), url))
+	conn := checktest.Must(pgx.Connect(c.Context(), url))
 	defer conn.Close(c.Context())
-	sure(conn.Exec(c.Context(), `BEGIN; UPDATE logs SET state = state`))
+	checktest.Must(conn.Exec(c.Context(), `BEGIN; UPDATE logs SET state = state`))
 	ctx, cancel := context.WithTimeout(c.Context(), 10*time.Second)
 	defer cancel()
 	c.is(c.Confirm(ctx, log, 1), nil)
@@ -83,9 +84,9 @@ func (c contract) behind(url, statements string, call func() error) error {
 func (c contract) behindThen(url, statements, more string, call func() error) error {
 	c.Helper()
 	ctx := c.Context()
-	rival := sure(pgx.Connect(ctx, url))
+	rival := checktest.Must(pgx.Connect(ctx, url))
 	defer rival.Close(ctx)
-	sure(rival.Exec(ctx, `BEGIN; `+statements))
+	checktest.Must(rival.Exec(ctx, `BEGIN; `+statements))
 	done := make(chan error, 1)
 	go func() { done <- call() }()
 	for waiting := false; !waiting; {
@@ -96,7 +97,7 @@ func (c contract) behindThen(url, statements, more string, call func() error) er
 		}
 		c.is(rival.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))`).Scan(&waiting), nil)
 	}
-	c.is(errorOf(rival.Exec(ctx, more+`; COMMIT`)), nil)
+	c.is(checktest.ErrorOf(rival.Exec(ctx, more+`; COMMIT`)), nil)
 	return <-done
 }
 
@@ -104,13 +105,13 @@ func TestEveryWriteOfOffsetsLocksItsGroup(t *testing.T) {
 	const lock = `SELECT FROM consumer_groups FOR NO KEY UPDATE`
 	c, url, _ := onPostgres(t)
 	ctx, groups := c.Context(), c.db.Groups()
-	lease := sure(c.Claim(ctx, c.openLog("a"), []int{0}))[0]
-	offsets := []group.Offset{{Stream: sure(c.CreateStream(ctx))}}
+	lease := checktest.Must(c.Claim(ctx, c.openLog("a"), []int{0}))[0]
+	offsets := []group.Offset{{Stream: checktest.Must(c.CreateStream(ctx))}}
 	commit := func() error {
 		return groups.Write(ctx, lease, group.Change{GroupID: "g", Time: time.Now(), Offsets: offsets})
 	}
 	moveTo := func(state txn.State) error {
-		return errorOf(c.db.Transactions().Update(ctx, "id", func(t *txn.Transaction) error {
+		return checktest.ErrorOf(c.db.Transactions().Update(ctx, "id", func(t *txn.Transaction) error {
 			t.State, t.Offsets = state, state == txn.Ongoing
 			return nil
 		}))
@@ -128,11 +129,11 @@ func TestATopicIsLockedBeforeItIsRead(t *testing.T) {
 	c, url, _ := onPostgres(t)
 	ctx, topics, spec := c.Context(), c.db.Topics(), broker.KafkaSpec("t", 1, nil)
 	spec.Expiry = topic.Expiry{Kind: topic.AtTime, Millis: 1}
-	id := sure(topics.CreateTopic(ctx, topic.ID{1}, spec)).ID
+	id := checktest.Must(topics.CreateTopic(ctx, topic.ID{1}, spec)).ID
 
 	var seen string
 	c.is(c.behind(url, `UPDATE topics SET content_type = 'text/plain'`, func() error {
-		return errorOf(topics.AlterTopic(ctx, id, func(spec *topic.Spec) error {
+		return checktest.ErrorOf(topics.AlterTopic(ctx, id, func(spec *topic.Spec) error {
 			seen = spec.ContentType
 			return nil
 		}))
@@ -140,7 +141,7 @@ func TestATopicIsLockedBeforeItIsRead(t *testing.T) {
 	equal(c, seen, "text/plain")
 
 	c.is(c.behind(url, `UPDATE topics SET deadline = 3`, func() error { return topics.ExpireTopic(ctx, id, time.UnixMilli(2)) }), broker.ErrNoTopic)
-	c.is(errorOf(topics.TopicByID(ctx, id)), nil)
+	c.is(checktest.ErrorOf(topics.TopicByID(ctx, id)), nil)
 }
 
 func TestAStreamIsLockedBeforeItsExtentsChange(t *testing.T) {
@@ -149,16 +150,16 @@ func TestAStreamIsLockedBeforeItsExtentsChange(t *testing.T) {
 	ctx := c.Context()
 	log, id, lease := c.longStream(2)
 	rewrite, _ := c.rewrite(log, id, c.allExtents(id)[1])
-	c.is(c.behind(url, lock, func() error { return errorOf(c.Swap(ctx, rewrite)) }), nil)
+	c.is(c.behind(url, lock, func() error { return checktest.ErrorOf(c.Swap(ctx, rewrite)) }), nil)
 	c.is(c.Trim(ctx, lease, id, 10), nil)
-	c.is(c.behind(url, lock, func() error { return errorOf(c.PruneExtents(ctx, log, id)) }), nil)
+	c.is(c.behind(url, lock, func() error { return checktest.ErrorOf(c.PruneExtents(ctx, log, id)) }), nil)
 
 	// The delete must see the stream's first checkpoint, or nothing would drop its extents.
-	fresh := sure(c.CreateStream(ctx))
+	fresh := checktest.Must(c.CreateStream(ctx))
 	c.is(c.behind(url, `UPDATE streams SET end_offset = 10 WHERE end_offset = 0`, func() error {
 		return c.DeleteStreams(ctx, []catalog.StreamID{fresh})
 	}), nil)
-	equal(c, sure(c.PruneExtents(ctx, log, fresh)), fresh+1)
+	equal(c, checktest.Must(c.PruneExtents(ctx, log, fresh)), fresh+1)
 }
 
 // holdsNothingWhileWaiting has a call wait for one lock, and checks that it has not taken a later one first.
@@ -171,19 +172,19 @@ func TestWritesLockInOneOrder(t *testing.T) {
 	c, url, _ := onPostgres(t)
 	ctx, topics := c.Context(), c.db.Topics()
 	log := c.openLog("a")
-	lease := sure(c.Claim(ctx, log, catalog.AllShards()))[0]
-	made := sure(topics.CreateTopic(ctx, topic.ID{1}, broker.KafkaSpec("t", 2, nil)))
+	lease := checktest.Must(c.Claim(ctx, log, catalog.AllShards()))[0]
+	made := checktest.Must(topics.CreateTopic(ctx, topic.ID{1}, broker.KafkaSpec("t", 2, nil)))
 
 	// CreateTopic has the counter when it meets a topic of the same name.
 	c.holdsNothingWhileWaiting(url, `SELECT FROM counters WHERE name = 'stream'`, `SELECT FROM topics`, func() error {
-		return errorOf(topics.AlterTopic(ctx, made.ID, func(*topic.Spec) error { return nil }))
+		return checktest.ErrorOf(topics.AlterTopic(ctx, made.ID, func(*topic.Spec) error { return nil }))
 	})
 	// A commit of offsets has its group, and some offsets, when it refers to a stream.
 	c.is(c.db.Groups().Write(ctx, lease, group.Change{GroupID: "g", Time: time.Now(), Offsets: []group.Offset{{Stream: made.Streams[0]}}}), nil)
 	c.holdsNothingWhileWaiting(url, `SELECT FROM consumer_groups`, `SELECT FROM streams`, func() error { return topics.DeleteTopic(ctx, made.ID) })
 
 	// PruneExtents changes objects in the order of their numbers.
-	id := sure(c.CreateStream(ctx))
+	id := checktest.Must(c.CreateStream(ctx))
 	for number := range int64(2) {
 		c.is(c.Commit(ctx, c.checkpoint(log, log, number+1, id)), nil)
 	}
@@ -191,6 +192,6 @@ func TestWritesLockInOneOrder(t *testing.T) {
 	rewrite, _ := c.rewrite(log, id, extents[1])
 	rewrite.Postponed = []string{extents[0].Object.Key}
 	c.holdsNothingWhileWaiting(url, `SELECT FROM objects WHERE number = 1`, `SELECT FROM objects WHERE number = 2`, func() error {
-		return errorOf(c.Swap(ctx, rewrite))
+		return checktest.ErrorOf(c.Swap(ctx, rewrite))
 	})
 }

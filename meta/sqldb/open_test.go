@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -21,7 +22,7 @@ func wantRefusal(t *testing.T, url, mention string) {
 func TestADatabaseKeepsItsIdentityAndAdmitsOneProcess(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new folder", "100% mine?#.db")
 	db := openURL(t, "sqlite:"+path)
-	id := sure(db.Catalog().Cluster(t.Context())).ID
+	id := checktest.Must(db.Catalog().Cluster(t.Context())).ID
 	wantRefusal(t, "sqlite:"+path, "locked by another process")
 	if err := db.Close(); err != nil {
 		t.Fatal(err)
@@ -29,9 +30,9 @@ func TestADatabaseKeepsItsIdentityAndAdmitsOneProcess(t *testing.T) {
 	if _, err := db.Catalog().Logs(t.Context()); err == nil {
 		t.Fatal("a closed database answered")
 	}
-	sure(os.Stat(path))
+	checktest.Must(os.Stat(path))
 	db = openURL(t, " SQLite://"+path+"\r\n")
-	if again := sure(db.Catalog().Cluster(t.Context())).ID; again != id || len(id) != 22 || db.Location() != path {
+	if again := checktest.Must(db.Catalog().Cluster(t.Context())).ID; again != id || len(id) != 22 || db.Location() != path {
 		t.Fatalf("cluster %q became %q at %s", id, again, db.Location())
 	}
 }
@@ -55,8 +56,8 @@ func TestADatabaseFromANewerPicoIsRefused(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "meta.db")
 		_ = openURL(t, "sqlite:"+path).Close()
-		raw := sure(sql.Open("sqlite", path))
-		sure(raw.ExecContext(t.Context(), statement))
+		raw := checktest.Must(sql.Open("sqlite", path))
+		checktest.Must(raw.ExecContext(t.Context(), statement))
 		_ = raw.Close()
 		wantRefusal(t, "sqlite:"+path, mention)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -18,12 +19,12 @@ func TestAPoolerInSessionModeWorks(t *testing.T) {
 	for _, url := range []string{pooled, strings.Replace(pooled, "&search_path=", "&options=-c%20search_path%3D", 1)} {
 		db := openURL(t, url)
 		c := contract{t, db.Catalog(), db}
-		id := sure(c.CreateStream(ctx))
-		equal(c, sure(db.Setting("statement_timeout")), "30s")
-		equal(c, sure(openURL(t, direct).Catalog().Cluster(ctx)).LastStream, id)
+		id := checktest.Must(c.CreateStream(ctx))
+		equal(c, checktest.Must(db.Setting("statement_timeout")), "30s")
+		equal(c, checktest.Must(openURL(t, direct).Catalog().Cluster(ctx)).LastStream, id)
 
-		reader, store := sure(sqldb.OpenReadOnly(ctx, url)), sure(sqldb.OpenStore(ctx, url))
-		equal(c, sure(reader.Catalog().Cluster(ctx)).LastStream, id)
+		reader, store := checktest.Must(sqldb.OpenReadOnly(ctx, url)), checktest.Must(sqldb.OpenStore(ctx, url))
+		equal(c, checktest.Must(reader.Catalog().Cluster(ctx)).LastStream, id)
 		c.is(store.Put(ctx, "entry", [][]byte{{1}}), nil)
 		_, _ = reader.Close(), store.Close()
 
@@ -54,12 +55,12 @@ func TestAPoolerThatSharesSessionsIsRefusedAndLeftClean(t *testing.T) {
 	} {
 		ctx := t.Context()
 		url, _, _ := strings.Cut(pgtest.StartPgBouncer(t, direct, settings...), "&search_path=")
-		for _, err := range []error{errorOf(sqldb.Open(ctx, url)), errorOf(sqldb.OpenReadOnly(ctx, url)), errorOf(sqldb.OpenStore(ctx, url))} {
+		for _, err := range []error{checktest.ErrorOf(sqldb.Open(ctx, url)), checktest.ErrorOf(sqldb.OpenReadOnly(ctx, url)), checktest.ErrorOf(sqldb.OpenStore(ctx, url))} {
 			if err == nil || !strings.Contains(err.Error(), "pool_mode") {
 				t.Fatalf("%s: got %v", settings, err)
 			}
 		}
-		other := sure(pgx.Connect(ctx, url+"&default_query_exec_mode=simple_protocol"))
+		other := checktest.Must(pgx.Connect(ctx, url+"&default_query_exec_mode=simple_protocol"))
 		for range 4 {
 			var left string
 			err := other.QueryRow(ctx, `

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -30,7 +31,7 @@ func onPostgres(t *testing.T) (c contract, url string, disconnect func()) {
 func TestStoreContract(t *testing.T) {
 	pgtest.URL(t)
 	storetest.Contract(t, func(t *testing.T) storage.Store {
-		store := sure(sqldb.OpenStore(t.Context(), pgtest.URL(t)))
+		store := checktest.Must(sqldb.OpenStore(t.Context(), pgtest.URL(t)))
 		t.Cleanup(func() { _ = store.Close() })
 		return store
 	})
@@ -41,10 +42,10 @@ func TestNodesThatStartTogetherMigrateOnce(t *testing.T) {
 	var starts sync.WaitGroup
 	for i := range ids {
 		starts.Go(func() {
-			db := sure(sqldb.Open(t.Context(), url))
+			db := checktest.Must(sqldb.Open(t.Context(), url))
 			defer db.Close()
-			ids[i] = sure(db.Catalog().Cluster(t.Context())).ID
-			_ = sure(sqldb.OpenStore(t.Context(), url)).Close()
+			ids[i] = checktest.Must(db.Catalog().Cluster(t.Context())).ID
+			_ = checktest.Must(sqldb.OpenStore(t.Context(), url)).Close()
 		})
 	}
 	if starts.Wait(); strings.Join(ids, "") != strings.Repeat(ids[0], len(ids)) {
@@ -54,7 +55,7 @@ func TestNodesThatStartTogetherMigrateOnce(t *testing.T) {
 
 func TestNoPasswordIsShown(t *testing.T) {
 	url := " PostgreSQL" + strings.Replace(strings.TrimPrefix(pgtest.URL(t), "postgres"), "pico@", "pico:secret@", 1)
-	store := sure(sqldb.OpenStore(t.Context(), url+"\r\n"))
+	store := checktest.Must(sqldb.OpenStore(t.Context(), url+"\r\n"))
 	defer store.Close()
 	for _, shown := range []string{openURL(t, url).Location(), store.Info().URL} {
 		if strings.Contains(shown, "secret") || !strings.HasPrefix(shown, "postgres://pico@127.0.0.1:") {
@@ -69,19 +70,19 @@ func TestConnectionsThatDiedIdleCostNoCall(t *testing.T) {
 	log := c.openLog("a")
 	for round := range int64(2) {
 		for range 20 {
-			sure(c.CreateStream(c.Context()))
-			sure(c.Logs(c.Context()))
+			checktest.Must(c.CreateStream(c.Context()))
+			checktest.Must(c.Logs(c.Context()))
 		}
 		c.is(c.Confirm(c.Context(), log, round), nil)
 		disconnect()
 	}
-	equal(c, sure(c.Cluster(c.Context())).LastStream, 40)
+	equal(c, checktest.Must(c.Cluster(c.Context())).LastStream, 40)
 }
 
 func TestARunningNodeRefusesADatabaseThatHasGoneBack(t *testing.T) {
 	c, url, disconnect := onPostgres(t)
 	nodes, self, log := c.db.Nodes(), cluster.Node{ID: 1, State: cluster.Up}, c.openLog("a")
-	sure(nodes.Join(c.Context(), self, "first", func([]cluster.Node) error { return nil }))
+	checktest.Must(nodes.Join(c.Context(), self, "first", func([]cluster.Node) error { return nil }))
 	c.is(errors.Join(nodes.Heartbeat(c.Context(), self, "first", ""), nodes.Heartbeat(c.Context(), self, "first", "")), nil)
 	c.is(nodes.Heartbeat(c.Context(), self, "other", ""), cluster.ErrReplaced)
 	disconnect()
@@ -90,7 +91,7 @@ func TestARunningNodeRefusesADatabaseThatHasGoneBack(t *testing.T) {
 	pgtest.Exec(t, url, `UPDATE nodes SET beats = beats - 1`)
 	disconnect()
 	c.is(c.Confirm(c.Context(), log, 2), catalog.ErrOld)
-	c.is(errorOf(c.Logs(c.Context())), catalog.ErrOld)
+	c.is(checktest.ErrorOf(c.Logs(c.Context())), catalog.ErrOld)
 }
 
 func TestATransactionalIDHasOneFirstStep(t *testing.T) {
@@ -99,14 +100,14 @@ func TestATransactionalIDHasOneFirstStep(t *testing.T) {
 		var racers sync.WaitGroup
 		for i := range ids * steps {
 			racers.Go(func() {
-				sure(c.db.Transactions().Update(c.Context(), fmt.Sprint(i/steps), func(t *txn.Transaction) error {
+				checktest.Must(c.db.Transactions().Update(c.Context(), fmt.Sprint(i/steps), func(t *txn.Transaction) error {
 					t.State, t.Number = txn.Empty, t.Number+1
 					return nil
 				}))
 			})
 		}
 		racers.Wait()
-		for _, each := range sure(c.db.Transactions().List(c.Context(), "", ids)) {
+		for _, each := range checktest.Must(c.db.Transactions().List(c.Context(), "", ids)) {
 			equal(c, each.Number, steps)
 		}
 	})
@@ -117,9 +118,9 @@ func TestACheckpointThatRacesWithADeleteLeavesNoExtent(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		const rounds = 40
 		log := c.openLog("a")
-		sure(c.Claim(c.Context(), log, catalog.AllShards()))
+		checktest.Must(c.Claim(c.Context(), log, catalog.AllShards()))
 		for round := range int64(rounds) {
-			made := sure(c.db.Topics().CreateTopic(c.Context(), topic.ID{byte(round)}, broker.KafkaSpec("t", 50, nil)))
+			made := checktest.Must(c.db.Topics().CreateTopic(c.Context(), topic.ID{byte(round)}, broker.KafkaSpec("t", 50, nil)))
 			cp, deleted := c.checkpoint(log, log, round+1, made.Streams...), make(chan error)
 			go func() { deleted <- c.db.Topics().DeleteTopic(c.Context(), made.ID) }()
 			c.is(errors.Join(c.Commit(c.Context(), cp), <-deleted), nil)
@@ -132,9 +133,9 @@ func TestACheckpointThatRacesWithADeleteLeavesNoExtent(t *testing.T) {
 func TestAClusterIsNamedOnlyBeforeItIsUsed(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		c.is(c.NameCluster(c.Context(), "eu"), nil)
-		sure(c.IssueStamp(c.Context(), "t", 0))
+		checktest.Must(c.IssueStamp(c.Context(), "t", 0))
 		c.is(c.NameCluster(c.Context(), "eu"), nil)
-		if err := c.NameCluster(c.Context(), "us"); err == nil || sure(c.Cluster(c.Context())).ID != "eu" {
+		if err := c.NameCluster(c.Context(), "us"); err == nil || checktest.Must(c.Cluster(c.Context())).ID != "eu" {
 			c.Fatalf("a used database took another id: %v", err)
 		}
 	})

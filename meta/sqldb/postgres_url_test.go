@@ -13,13 +13,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
 
 func TestParametersOfLibpqAndOfProviders(t *testing.T) {
 	url := pgtest.URL(t)
-	id := sure(openURL(t, url).Catalog().Cluster(t.Context())).ID
+	id := checktest.Must(openURL(t, url).Catalog().Cluster(t.Context())).ID
 	urls := []string{
 		strings.Replace(url, "127.0.0.1", "db.invalid", 1) + "&hostaddr=127.0.0.1",
 		strings.Replace(url, "127.0.0.1", "", 1) + "&hostaddr=127.0.0.1",
@@ -37,12 +38,12 @@ func TestParametersOfLibpqAndOfProviders(t *testing.T) {
 	}
 	for _, url := range urls {
 		db := openURL(t, url)
-		if got := sure(db.Catalog().Cluster(t.Context())).ID; got != id || strings.Contains(db.Location(), "host=") {
+		if got := checktest.Must(db.Catalog().Cluster(t.Context())).ID; got != id || strings.Contains(db.Location(), "host=") {
 			t.Errorf("%s opened cluster %s at %s", url, got, db.Location())
 		}
 		_ = db.Close()
 	}
-	if got := sure(openURL(t, url+"&options=-c%20my.text%3Da%5C%20b%20-cwork_mem%3D5MB").Setting("my.text")); got != "a b" {
+	if got := checktest.Must(openURL(t, url+"&options=-c%20my.text%3Da%5C%20b%20-cwork_mem%3D5MB").Setting("my.text")); got != "a b" {
 		t.Errorf("an option became %q", got)
 	}
 }
@@ -79,17 +80,17 @@ func TestParametersOfTLSAreHonoured(t *testing.T) {
 	encode := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	key, now := sure(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), time.Now()
+	key, now := checktest.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), time.Now()
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(7), Subject: pkix.Name{CommonName: "db"}, DNSNames: []string{"db.invalid"}, NotAfter: now.Add(time.Hour),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign | x509.KeyUsageDigitalSignature,
 	}
-	certificate := sure(x509.ParseCertificate(sure(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))))
+	certificate := checktest.Must(x509.ParseCertificate(checktest.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))))
 	server := pgtest.StartServer(t, map[string]string{
-		"server.crt": encode("CERTIFICATE", certificate.Raw), "server.key": encode("PRIVATE KEY", sure(x509.MarshalPKCS8PrivateKey(key))),
+		"server.crt": encode("CERTIFICATE", certificate.Raw), "server.key": encode("PRIVATE KEY", checktest.Must(x509.MarshalPKCS8PrivateKey(key))),
 	}, "ssl=on", "ssl_max_protocol_version=TLSv1.2")
 	revoking := func(serial int64, until time.Time) string {
-		return writeFile(t, filepath.Join(t.TempDir(), "0a1b2c3d.r0"), encode("X509 CRL", sure(x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
+		return writeFile(t, filepath.Join(t.TempDir(), "0a1b2c3d.r0"), encode("X509 CRL", checktest.Must(x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
 			Number: big.NewInt(1), ThisUpdate: now.Add(-time.Hour), NextUpdate: until,
 			RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: big.NewInt(serial), RevocationTime: now}},
 		}, certificate, key))))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/pgtest"
 	"github.com/pico/pico/meta/sqldb"
 )
@@ -14,7 +15,7 @@ import (
 func TestSynchronousCommitIsAtLeastOn(t *testing.T) {
 	url := pgtest.URL(t)
 	for given, want := range map[string]string{"off": "on", "local": "on", "remote_write": "on", "on": "on", "remote_apply": "remote_apply"} {
-		if got := sure(openURL(t, url+"&synchronous_commit="+given).Setting("synchronous_commit")); got != want {
+		if got := checktest.Must(openURL(t, url+"&synchronous_commit="+given).Setting("synchronous_commit")); got != want {
 			t.Errorf("%s became %s, want %s", given, got, want)
 		}
 	}
@@ -31,7 +32,7 @@ func TestWithASynchronousStandby(t *testing.T) {
 	ctx := t.Context()
 	primary := pgtest.StartServer(t, nil, "synchronous_commit=local", "synchronous_standby_names=*")
 	standby := pgtest.StartStandby(t, primary)
-	db, store := openURL(t, primary.URL), sure(sqldb.OpenStore(ctx, primary.URL))
+	db, store := openURL(t, primary.URL), checktest.Must(sqldb.OpenStore(ctx, primary.URL))
 	defer store.Close()
 
 	t.Run("the primary is found among several hosts", func(t *testing.T) {
@@ -41,17 +42,17 @@ func TestWithASynchronousStandby(t *testing.T) {
 
 	t.Run("no commit is acknowledged without the standby", func(t *testing.T) {
 		standby.Stop()
-		operator := sure(pgx.Connect(ctx, primary.URL))
+		operator := checktest.Must(pgx.Connect(ctx, primary.URL))
 		defer operator.Close(ctx)
 		for name, commit := range map[string]func() error{
-			"a write":     func() error { return errorOf(db.Catalog().CreateStream(ctx)) },
+			"a write":     func() error { return checktest.ErrorOf(db.Catalog().CreateStream(ctx)) },
 			"a log entry": func() error { return store.Put(ctx, "entry", [][]byte{{1}}) },
 		} {
 			done := make(chan error, 1)
 			go func() { done <- commit() }()
 			// Postgres reports success, with a warning, for a commit whose wait is cancelled.
 			for len(done) == 0 {
-				sure(operator.Exec(ctx, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`))
+				checktest.Must(operator.Exec(ctx, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`))
 				time.Sleep(10 * time.Millisecond)
 			}
 			if err := <-done; err == nil || !strings.Contains(err.Error(), "standby") {

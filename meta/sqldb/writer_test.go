@@ -10,6 +10,7 @@ import (
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // A call is made on manyRows, and none of its commits may change more than mostRows.
@@ -30,9 +31,9 @@ func numbers(count int) string {
 func TestDeletingATopicDoesNotHoldTheWriter(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, topics := c.Context(), c.db.Topics()
-		lease := sure(c.Claim(ctx, c.openLog("a"), catalog.AllShards()))[0]
-		doomed := sure(topics.CreateTopic(ctx, topic.ID{1}, broker.KafkaSpec("t", 100, nil)))
-		kept := sure(topics.CreateTopic(ctx, topic.ID{2}, broker.KafkaSpec("kept", 1, nil))).Streams[0]
+		lease := checktest.Must(c.Claim(ctx, c.openLog("a"), catalog.AllShards()))[0]
+		doomed := checktest.Must(topics.CreateTopic(ctx, topic.ID{1}, broker.KafkaSpec("t", 100, nil)))
+		kept := checktest.Must(topics.CreateTopic(ctx, topic.ID{2}, broker.KafkaSpec("kept", 1, nil))).Streams[0]
 		for i := range manyRows / 100 {
 			c.is(c.db.Groups().Write(ctx, lease, group.Change{GroupID: fmt.Sprint("g", i), Time: time.Now(), Offsets: []group.Offset{{Stream: kept}}}), nil)
 		}
@@ -43,15 +44,15 @@ func TestDeletingATopicDoesNotHoldTheWriter(t *testing.T) {
 
 		c.is(topics.ExpireTopic(ctx, doomed.ID, time.Now()), broker.ErrNoTopic)
 		c.inShortCommits("the delete", func() { c.is(topics.DeleteTopic(ctx, doomed.ID), nil) })
-		equal(c, sure(c.Streams(ctx, doomed.Streams)), nil)
-		again := sure(topics.CreateTopic(ctx, topic.ID{3}, broker.KafkaSpec("t", 1, nil)))
-		equal(c, len(sure(c.db.Groups().AllOffsets(ctx, "g0"))), 1)
+		equal(c, checktest.Must(c.Streams(ctx, doomed.Streams)), nil)
+		again := checktest.Must(topics.CreateTopic(ctx, topic.ID{3}, broker.KafkaSpec("t", 1, nil)))
+		equal(c, len(checktest.Must(c.db.Groups().AllOffsets(ctx, "g0"))), 1)
 
 		c.inShortCommits("tidying", c.prune)
 		equal(c, c.db.Count(`SELECT count(*) FROM group_offsets`), manyRows/100)
 		equal(c, c.db.Count(`SELECT (SELECT count(*) FROM aborted) + (SELECT count(*) FROM untidy_streams)`), 0)
 		c.is(topics.DeleteTopic(ctx, again.ID), nil)
-		equal(c, sure(c.Streams(ctx, again.Streams)), nil) // so the foreign keys are on again
+		equal(c, checktest.Must(c.Streams(ctx, again.Streams)), nil) // so the foreign keys are on again
 	})
 }
 
@@ -67,7 +68,7 @@ func TestADeleteWithoutCascadesKnowsEveryForeignKey(t *testing.T) {
 func TestAGroupOfManyPartitionsDoesNotHoldTheWriter(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		ctx, groups, now := c.Context(), c.db.Groups(), time.Now()
-		lease := sure(c.Claim(ctx, c.openLog("a"), []int{0}))[0]
+		lease := checktest.Must(c.Claim(ctx, c.openLog("a"), []int{0}))[0]
 		c.db.Exec(numbers(manyRows) + `INSERT INTO streams (number) SELECT n FROM numbers`)
 		streams, offsets := make([]catalog.StreamID, manyRows), make([]group.Offset, manyRows)
 		for i := range streams {
@@ -86,7 +87,7 @@ func TestAGroupOfManyPartitionsDoesNotHoldTheWriter(t *testing.T) {
 		write("an expiry", group.Change{ExpireBefore: now.Add(time.Second)}, 0)
 		write("a commit", group.Change{Offsets: offsets}, manyRows)
 		write("a delete", group.Change{Delete: true}, 0)
-		c.is(errorOf(groups.Load(ctx, "g")), group.ErrNoGroup)
+		c.is(checktest.ErrorOf(groups.Load(ctx, "g")), group.ErrNoGroup)
 	})
 }
 
@@ -102,8 +103,8 @@ func (c contract) streamsWithRetention(millis string) int {
 
 func TestClusterConfigsDoNotHoldTheWriter(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
-		sure(c.db.Topics().CreateTopic(c.Context(), topic.ID{1}, broker.KafkaSpec("own", 2, config.Values{config.RetentionMs: "55555"})))
-		sure(c.db.Topics().CreateTopic(c.Context(), topic.ID{2}, broker.KafkaSpec("t", manyRows, nil)))
+		checktest.Must(c.db.Topics().CreateTopic(c.Context(), topic.ID{1}, broker.KafkaSpec("own", 2, config.Values{config.RetentionMs: "55555"})))
+		checktest.Must(c.db.Topics().CreateTopic(c.Context(), topic.ID{2}, broker.KafkaSpec("t", manyRows, nil)))
 		c.inShortCommits("a new default", func() { c.is(c.setRetention("77777"), nil) })
 		equal(c, []int{c.streamsWithRetention("55555"), c.streamsWithRetention("77777")}, []int{2, manyRows})
 	})
@@ -112,7 +113,7 @@ func TestClusterConfigsDoNotHoldTheWriter(t *testing.T) {
 func TestUpkeepFinishesAChangeOfDefaultsThatWasCutShort(t *testing.T) {
 	db := openURL(t, "sqlite::memory:")
 	c := contract{t, db.Catalog(), db}
-	sure(db.Topics().CreateTopic(c.Context(), topic.ID{1}, broker.KafkaSpec("t", manyRows, nil)))
+	checktest.Must(db.Topics().CreateTopic(c.Context(), topic.ID{1}, broker.KafkaSpec("t", manyRows, nil)))
 	db.LargestCommit(1, func() {
 		if c.setRetention("77777") == nil {
 			t.Error("the change was acknowledged before it had reached every stream")

@@ -19,14 +19,9 @@ import (
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
 	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
-)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+	"github.com/pico/pico/internal/checktest"
+)
 
 func TestLoginsAsPeopleWriteThem(t *testing.T) {
 	const module = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required "
@@ -36,7 +31,7 @@ func TestLoginsAsPeopleWriteThem(t *testing.T) {
 		module + `password="a\\"username=\\"b" username=ann;`:                     `a"username="b`,
 		"# librdkafka\nsasl.username = ann \n! note\nSASL.Password: é=s\\uper \n": `é=s\uper`,
 	} {
-		mechanism := must(must(parse([]byte("\ufeffsasl.mechanisms=plain\n" + text))).sasl())
+		mechanism := checktest.Must(checktest.Must(parse([]byte("\ufeffsasl.mechanisms=plain\n" + text))).sasl())
 		if _, sent, err := mechanism.Authenticate(t.Context(), ""); string(sent) != "\x00ann\x00"+want || err != nil {
 			t.Errorf("%q logs in with %q: %v", text, sent, err)
 		}
@@ -54,7 +49,7 @@ func TestARefusalNamesItsCauseAndNoSecret(t *testing.T) {
 		"\xff\xfes\x00": "UTF-8",
 	} {
 		path := filepath.Join(t.TempDir(), "client.properties")
-		must(0, os.WriteFile(path, []byte(text), 0o600))
+		checktest.Must(0, os.WriteFile(path, []byte(text), 0o600))
 		if _, err := Read(path); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(strings.TrimPrefix(err.Error(), path), "secret") {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
@@ -69,18 +64,18 @@ func TestEachKindOfStoreMakesAConnection(t *testing.T) {
 	certificate, key := server.Certificate(), server.TLS.Certificates[0].PrivateKey
 	file := func(data []byte) string {
 		path := filepath.Join(t.TempDir(), "store")
-		must(0, os.WriteFile(path, data, 0o600))
+		checktest.Must(0, os.WriteFile(path, data, 0o600))
 		return filepath.ToSlash(path) + "\n"
 	}
 	asPEM := func(kind string, der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}) }
 	inline := func(text []byte) string { return strings.ReplaceAll(string(text), "\n", " \\\n") + "\n" }
 	jks := func(fill func(keystore.KeyStore, keystore.Certificate) error) string {
 		store, out := keystore.New(), &bytes.Buffer{}
-		must(0, fill(store, keystore.Certificate{Type: "X509", Content: certificate.Raw}))
-		must(0, store.Store(out, []byte("outer!")))
+		checktest.Must(0, fill(store, keystore.Certificate{Type: "X509", Content: certificate.Raw}))
+		checktest.Must(0, store.Store(out, []byte("outer!")))
 		return file(out.Bytes())
 	}
-	certificatePEM, keyDER := asPEM("CERTIFICATE", certificate.Raw), must(x509.MarshalPKCS8PrivateKey(key))
+	certificatePEM, keyDER := asPEM("CERTIFICATE", certificate.Raw), checktest.Must(x509.MarshalPKCS8PrivateKey(key))
 	trustJKS := "ssl.truststore.location=" + jks(func(s keystore.KeyStore, c keystore.Certificate) error {
 		return s.SetTrustedCertificateEntry("ca", keystore.TrustedCertificateEntry{Certificate: c})
 	})
@@ -95,10 +90,10 @@ func TestEachKindOfStoreMakesAConnection(t *testing.T) {
 		{text: trustPEM + ownPEM},
 		{text: "ssl.ca.location=" + path.Dir(file(certificatePEM)) + "\n" + ownPEM},
 		{text: trustJKS + ownJKS + "ssl.key.password=inner!"},
-		{text: "ssl.truststore.password=p\nssl.truststore.location=" + file(must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{certificate}, "p"))) +
-			"ssl.keystore.password=q\nssl.keystore.location=" + file(must(pkcs12.Modern.Encode(key, certificate, nil, "q")))},
+		{text: "ssl.truststore.password=p\nssl.truststore.location=" + file(checktest.Must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{certificate}, "p"))) +
+			"ssl.keystore.password=q\nssl.keystore.location=" + file(checktest.Must(pkcs12.Modern.Encode(key, certificate, nil, "q")))},
 		{text: "ssl.truststore.certificates=" + inline(certificatePEM) + "ssl.keystore.certificate.chain=" + inline(certificatePEM) +
-			"ssl.key.password=r\nssl.keystore.key=" + inline(asPEM("ENCRYPTED PRIVATE KEY", must(pkcs8.MarshalPrivateKey(key, []byte("r"), nil))))},
+			"ssl.key.password=r\nssl.keystore.key=" + inline(asPEM("ENCRYPTED PRIVATE KEY", checktest.Must(pkcs8.MarshalPrivateKey(key, []byte("r"), nil))))},
 		{text: trustPEM + ownPEM + anyName, name: "other"},
 		{text: ownPEM + "enable.ssl.certificate.verification=false"},
 		{text: trustPEM + ownPEM, name: "other", refusal: "not other"},
@@ -106,7 +101,7 @@ func TestEachKindOfStoreMakesAConnection(t *testing.T) {
 		{text: trustJKS + ownJKS, refusal: "ssl.key.password does not open"},
 		{text: trustJKS + "ssl.truststore.password=wrong!", refusal: "the password is wrong"},
 	} {
-		d, err := must(parse([]byte(c.text))).tls()
+		d, err := checktest.Must(parse([]byte(c.text))).tls()
 		if err == nil {
 			config := d.configFor(cmp.Or(c.name, "127.0.0.1"))
 			var answer *http.Response

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 func TestACommonNameCountsIfThereIsNoOtherName(t *testing.T) {
@@ -22,7 +24,7 @@ func TestACommonNameCountsIfThereIsNoOtherName(t *testing.T) {
 		if c.NotAfter.IsZero() {
 			c.NotAfter = time.Now().Add(time.Hour)
 		}
-		return must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, c, by, public, key))))
+		return checktest.Must(x509.ParseCertificate(checktest.Must(x509.CreateCertificate(rand.Reader, c, by, public, key))))
 	}
 	authority := func(name string, permitted ...string) *x509.Certificate {
 		c := &x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, PermittedDNSDomains: permitted}
@@ -34,8 +36,8 @@ func TestACommonNameCountsIfThereIsNoOtherName(t *testing.T) {
 		store = append(store, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Raw})...)
 	}
 	folder := t.TempDir()
-	must(0, os.WriteFile(filepath.Join(folder, "ca.pem"), store, 0o600))
-	must(0, os.WriteFile(filepath.Join(folder, "client"), []byte("security.protocol=SSL\nssl.ca.location="+filepath.Join(folder, "ca.pem")), 0o600))
+	checktest.Must(0, os.WriteFile(filepath.Join(folder, "ca.pem"), store, 0o600))
+	checktest.Must(0, os.WriteFile(filepath.Join(folder, "client"), []byte("security.protocol=SSL\nssl.ca.location="+filepath.Join(folder, "ca.pem")), 0o600))
 
 	for _, c := range []struct {
 		host, commonName string
@@ -55,11 +57,11 @@ func TestACommonNameCountsIfThereIsNoOtherName(t *testing.T) {
 		{host: "localhost", commonName: "localhost", expires: time.Now().Add(-time.Hour), by: trusted},
 	} {
 		leaf := issue(&x509.Certificate{Subject: pkix.Name{CommonName: c.commonName}, DNSNames: c.others, NotAfter: c.expires}, c.by)
-		listener := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{{Certificate: [][]byte{leaf.Raw}, PrivateKey: key}}}))
+		listener := checktest.Must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{{Certificate: [][]byte{leaf.Raw}, PrivateKey: key}}}))
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		client := must(kgo.NewClient(append(must(Read(filepath.Join(folder, "client"))), kgo.SeedBrokers(net.JoinHostPort(c.host, port)))...))
+		client := checktest.Must(kgo.NewClient(append(checktest.Must(Read(filepath.Join(folder, "client"))), kgo.SeedBrokers(net.JoinHostPort(c.host, port)))...))
 		go func() { _ = client.Ping(t.Context()) }()
-		connection := must(listener.Accept())
+		connection := checktest.Must(listener.Accept())
 		if err := connection.(*tls.Conn).HandshakeContext(t.Context()); (err == nil) != c.accepted {
 			t.Errorf("%s, with a certificate for %s and %v from %s: the handshake gives %v", c.host, c.commonName, c.others, c.by.Subject, err)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/cmd/pico/internal/bench"
+	"github.com/pico/pico/internal/logtest"
 )
 
 // serveClients starts a node in memory, and points the commands at it.
@@ -45,7 +46,7 @@ func (p *pico) wantFailure(code int, mention string) {
 }
 
 // await returns once the command has put text in an output.
-func (p *pico) await(output *transcript, text string) {
+func (p *pico) await(output *logtest.Buffer, text string) {
 	p.t.Helper()
 	for deadline := time.Now().Add(time.Minute); !strings.Contains(output.String(), text); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {

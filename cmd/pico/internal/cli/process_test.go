@@ -15,6 +15,8 @@ import (
 
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
+
+	"github.com/pico/pico/internal/logtest"
 )
 
 // isolate gives the test an empty working directory, which it returns, and
@@ -50,28 +52,8 @@ type pico struct {
 
 	exited         chan struct{} // closed once code is set
 	code           int
-	stdout, stderr transcript
+	stdout, stderr logtest.Buffer
 }
-
-// transcript is output that can be read while it is written.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (tr *transcript) Write(data []byte) (int, error) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.Write(data)
-}
-
-func (tr *transcript) String() string {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.String()
-}
-
-func (tr *transcript) Len() int { return len(tr.String()) }
 
 func (p *pico) Write(data []byte) (int, error) {
 	if strings.HasPrefix(string(data), "Pico is ready.\n") {

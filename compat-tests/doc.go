@@ -2,8 +2,6 @@
 // on a directory and on MinIO. In this folder:
 //
 //	go test -count=1 -run Crash -seed 7 .        the crash test, killing at other moments
-//	go test -run '^$' -bench Produce .           throughput, compared with the raw disk
-//	go test -run '^$' -bench Produce .           throughput beside the disk's own
 //
 // Without -count=1, Go would repeat an old result after Pico's source has changed.
 // The tests need kcat, curl, minio, and java, javac and mvn on the PATH; one whose

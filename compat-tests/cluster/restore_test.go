@@ -44,7 +44,7 @@ func wantRestored(t *testing.T, m *harness.MinIO, node *harness.Node) {
 	wantRefusal(t, node.Process, "pico restore")
 	checktest.Equal(t, "the keys after a refused start", keysOf(t, m), before)
 
-	if report := harness.Run(t, node.Command("restore", "--node-timeout-sec=1")); !strings.Contains(report, "offsets 0 to 0: of a topic or partition that is newer than the database; set aside") {
+	if report := harness.Run(t, node.Command("restore", "--node-timeout-sec=1")); !strings.Contains(report, "offsets 0 to 0: set aside, because their topic or partition was created after the backup") {
 		t.Fatalf("the report is:\n%s", report)
 	}
 	var aside string

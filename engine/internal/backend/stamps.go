@@ -17,6 +17,8 @@ const (
 	keptStamps = 4
 	// restoringToken is the token of the stamp that a restore leaves in the store until it has finished.
 	restoringToken = "restoring"
+
+	useOwnDatabase = "use that storage's own database, or restore it from a backup if it is lost; to start afresh, use an empty storage"
 )
 
 // stampPattern matches the keys that Pico writes. Any other key in the folder, such as Thumbs.db, is ignored.
@@ -73,7 +75,7 @@ func (s *Stamps) Check(ctx context.Context) error {
 	}
 	switch {
 	case len(keys) == 0 && before.LastLog > 0:
-		err = fmt.Errorf("%w: it is of cluster %s, whose data is not in %s; use the storage that it was made with, or a new database",
+		err = fmt.Errorf("%w: the database is of cluster %s, whose data is not in %s; use that cluster's storage, or a new database",
 			catalog.ErrForeign, cluster.ID, url)
 	case len(keys) == 0 && cluster.LastLog == 0:
 		err = s.checkUnused(ctx)
@@ -96,15 +98,15 @@ func checkStamp(cluster catalog.Cluster, key string, newest bool, url string) er
 	// A PUT that timed out can land after the catalog has forgotten its stamp.
 	forgotten := !newest && len(cluster.Stamps) > 0 && stamp.Number < cluster.Stamps[0].Number
 	if !forgotten && !slices.Contains(cluster.Stamps, stamp) {
-		return fmt.Errorf("%w: it did not issue %q in %s, so it is an older backup, or a copy of it is in use elsewhere; use the current database",
+		return fmt.Errorf("%w: the database did not issue %q in %s, so it is an older backup, or a copy of it is in use elsewhere; "+
+			"use the current database",
 			catalog.ErrOld, key, url)
 	}
 	return nil
 }
 
 func errOtherCluster(url, owner, cluster string) error {
-	return fmt.Errorf("%w: %s holds cluster %q, and the database is of cluster %q; use that storage's own database, or an empty storage",
-		catalog.ErrForeign, url, owner, cluster)
+	return fmt.Errorf("%w: %s holds cluster %q, and the database is of cluster %q; %s", catalog.ErrForeign, url, owner, cluster, useOwnDatabase)
 }
 
 // checkUnused refuses a store that has data objects although it has no stamp.
@@ -115,8 +117,7 @@ func (s *Stamps) checkUnused(ctx context.Context) error {
 			return fmt.Errorf("list %s: %w", url, err)
 		}
 		if DataKey.MatchString(found.Key) {
-			return fmt.Errorf("%w: it is new, and %s already holds %q; use that storage's own database, or an empty storage",
-				catalog.ErrForeign, url, found.Key)
+			return fmt.Errorf("%w: the database is new, and %s already holds %q; %s", catalog.ErrForeign, url, found.Key, useOwnDatabase)
 		}
 	}
 	return nil

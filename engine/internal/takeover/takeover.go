@@ -157,13 +157,13 @@ func (r *Recoverer) checkCreated(ctx context.Context, entry *wal.Entry, last cat
 	cluster, err := r.Catalog.Cluster(ctx)
 	last = cluster.LastStream
 	if err == nil && slices.ContainsFunc(entry.Runs, isNewer) {
-		err = errOldCatalog("a stream that it never created")
+		err = errOldCatalog("a partition that the database does not know")
 	}
 	return last, err
 }
 
 func errOldCatalog(found string) error {
-	return fmt.Errorf("%w: the log has %s, so it is an older backup; use the current database", catalog.ErrOld, found)
+	return fmt.Errorf("%w: the write-ahead log has %s, so the database is an older backup; use the current database", catalog.ErrOld, found)
 }
 
 type entries = iter.Seq2[*wal.Entry, error]
@@ -179,7 +179,7 @@ func (r *Recoverer) replay(ctx context.Context, old catalog.Log) entries {
 		case old.OwnedShards == 0:
 			// Such a log has checkpointed all that it admitted, and may have died before its head was written.
 			if err == nil && hasRecords(all) {
-				yield(nil, errOldCatalog("records of shards that it never gave out"))
+				yield(nil, errOldCatalog("records of shards that the database never gave it"))
 			}
 		case err != nil:
 			yield(nil, err)

@@ -110,7 +110,7 @@ func nameOffsets(stream core.StreamID, topic string, partition int, start, end i
 
 var lossTexts = map[repair.LossKind]string{
 	repair.LossGone:     "missing from the store",
-	repair.LossUnknown:  "of a topic or partition that is newer than the database; set aside",
+	repair.LossUnknown:  "set aside, because their topic or partition was created after the backup",
 	repair.LossDetached: "separated from the earlier records by a gap; set aside",
 	repair.LossAborted:  "a transaction that was still open; aborted",
 }
@@ -118,7 +118,7 @@ var lossTexts = map[repair.LossKind]string{
 type restoreCommand struct {
 	MetaURL        string `env:"PICO_META_URL" placeholder:"URL" help:"The database that has been restored from a backup."`
 	Storage        string `env:"PICO_STORAGE" placeholder:"URL" help:"The store that holds the records, as for pico serve."`
-	WAL            string `env:"PICO_WAL" placeholder:"URL" help:"The store of the write-ahead logs. Needed only if its URL has a password."`
+	WAL            string `env:"PICO_WAL" placeholder:"URL" help:"The nodes' --wal, if they have one."`
 	NodeTimeoutSec int    `env:"PICO_NODE_TIMEOUT_SEC" default:"5" help:"Seconds to watch for a node that is still running."`
 	AbandonLogs    bool   `help:"Continue without the write-ahead logs that are missing or cannot be reached."`
 	jsonFlag

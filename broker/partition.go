@@ -22,8 +22,8 @@ type Partition struct {
 	stream core.StreamID
 }
 
-// Partition opens a partition of t. A principal that could find t may ask about the partition. The methods that read,
-// add or delete records check the principal's rights again.
+// Partition opens a partition of t. It checks no rights, since finding t did. The methods that read,
+// add or delete records check them again.
 func (b *Broker) Partition(who auth.Principal, t *Topic, index int32) (Partition, error) {
 	if index < 0 || int(index) >= len(t.Streams) {
 		return Partition{}, fmt.Errorf("%w: %d, in a topic with %d", ErrNoPartition, index, len(t.Streams))
@@ -61,7 +61,7 @@ func (p Partition) LeaderEpoch() (int32, error) {
 // epochBase is added to the shard's epoch, so that a migrated topic's leader epochs stay above those of its source.
 func (p Partition) epochBase() int32 { return p.topic.Configs.EpochBase() }
 
-// DecodeBudget is how many decompressed bytes one request may still cost.
+// DecodeBudget is how many more bytes one request may decompress.
 type DecodeBudget int
 
 // Produced is a batch that has been handed to the engine.
@@ -75,7 +75,7 @@ type Produced struct {
 // does. It may correct the batch's header in place, and keeps no reference to it.
 func (p Partition) Produce(ctx context.Context, a core.Append, budget *DecodeBudget) (Produced, error) {
 	configs := p.configs()
-	checked, err := p.admit(ctx, a.Batch, batchRules(configs), configs.Int(config.MaxMessageBytes), budget)
+	checked, err := p.validate(ctx, a.Batch, batchRules(configs), configs.Int(config.MaxMessageBytes), budget)
 	if err != nil {
 		return Produced{}, err
 	}
@@ -84,7 +84,7 @@ func (p Partition) Produce(ctx context.Context, a core.Append, budget *DecodeBud
 }
 
 // Append stores a batch that Pico itself has built and timestamped, and waits until the batch is durable. The topic's
-// max.message.bytes applies only if someone has set it: Kafka's default does not.
+// max.message.bytes applies only if it is set explicitly.
 func (p Partition) Append(ctx context.Context, a core.Append) (_ core.Receipt, err error) {
 	configs, limit := p.configs(), int64(core.MaxBatchBytes)
 	if _, source := configs.Lookup(config.MaxMessageBytes); source != config.FromDefault {
@@ -95,7 +95,7 @@ func (p Partition) Append(ctx context.Context, a core.Append) (_ core.Receipt, e
 		if r.AppendTime != 0 {
 			r.AppendTime = batch.Batch(a.Batch).MaxTimestamp()
 		}
-		a.Batch, err = p.admit(ctx, a.Batch, r, limit, new(DecodeBudget(batch.MaxDecodedSize)))
+		a.Batch, err = p.validate(ctx, a.Batch, r, limit, new(DecodeBudget(batch.MaxDecodedSize)))
 	} else {
 		err = p.checkWrite(ctx, len(a.Batch), limit)
 	}
@@ -108,9 +108,9 @@ func (p Partition) Append(ctx context.Context, a core.Append) (_ core.Receipt, e
 
 func (p Partition) configs() config.View { return p.broker.configs.OfTopic(p.topic.Configs) }
 
-// admit validates a batch, and returns it as it is to be stored, which may be recompressed. As in Kafka, both the given
+// validate returns the batch as it will be stored, perhaps recompressed. As in Kafka, both the given
 // and the stored form must be within the limit.
-func (p Partition) admit(ctx context.Context, data []byte, r batch.Rules, limit int64, budget *DecodeBudget) (batch.Batch, error) {
+func (p Partition) validate(ctx context.Context, data []byte, r batch.Rules, limit int64, budget *DecodeBudget) (batch.Batch, error) {
 	if err := p.checkWrite(ctx, len(data), limit); err != nil {
 		return nil, err
 	}

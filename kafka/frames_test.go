@@ -38,9 +38,9 @@ func badFrames() map[string][]byte {
 	short := frameOf(orders.produceRequest(batchOf("a")))
 	short = short[:len(short)-10]
 	binary.BigEndian.PutUint32(short, uint32(len(short)-sizeBytes))
-	crowded := orders.produceRequest(make([][]byte, maxEntries)...)
+	crowded := orders.produceRequest(make([][]byte, maxElements)...)
 	tagged := orders.fetchRequest(0)
-	for tag := range uint32(maxEntries) {
+	for tag := range uint32(maxElements) {
 		tagged.UnknownTags.Set(tag+10, nil)
 	}
 	return map[string][]byte{

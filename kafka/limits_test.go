@@ -6,7 +6,7 @@ import (
 
 // The limits that these tests expect the internal packages to have.
 const (
-	maxEntries, entryBytes          = 500_000, 512
+	maxElements, elementBytes       = 500_000, 512
 	pipelineRequests, pipelineBytes = 256, 32 << 20
 	sizeBytes, aheadBytes           = 4, 1024
 	slowTime, stallTime             = 500 * time.Millisecond, 2 * time.Second

@@ -39,7 +39,7 @@ func countFetches(decoded *atomic.Int32, memory int) setup {
 func TestARequestIsNotDecodedUntilItsPipelineHasRoom(t *testing.T) {
 	var decoded atomic.Int32
 	inBubble(t, countFetches(&decoded, wire.OtherCallBytes), func(t *testing.T, _ *testServer, c *client) {
-		req := c.createTopic("orders", 1).fetchRequest(make([]int64, pipelineBytes/entryBytes)...)
+		req := c.createTopic("orders", 1).fetchRequest(make([]int64, pipelineBytes/elementBytes)...)
 		c.sendInBackground(req, req)
 		wantEqual(t, "requests decoded", decoded.Load(), 1)
 		c.fetched(req)
@@ -52,7 +52,7 @@ func TestDecodedRequestsShareABudgetThatNobodyCanSitOn(t *testing.T) {
 	for name, wait := range map[string]int32{"clients that do not read": 0, "long polls": 600_000} {
 		t.Run(name, func(t *testing.T) {
 			var decoded atomic.Int32
-			const memory = 3 * partitions * entryBytes // two requests, and not three
+			const memory = 3 * partitions * elementBytes // two requests, and not three
 			inBubble(t, withSpools(countFetches(&decoded, memory), 0, 0), func(t *testing.T, s *testServer, c *client) {
 				orders := c.createTopic("orders", partitions)
 				req := orders.fetchRequest(make([]int64, partitions)...)

@@ -1,5 +1,5 @@
-// Package metrics counts what a node does, for Prometheus and for the dashboard. No label has more values as topics are
-// added. The package only observes: it reads the engine's statistics, and queries the database through [Catalog]. It is
+// Package metrics counts what a node does, for Prometheus and for the dashboard. Adding topics adds no label
+// values. The package only observes: it reads the engine's statistics, and queries the database through [Catalog]. It is
 // Pico's own, and not a promised API.
 package metrics
 

@@ -89,7 +89,6 @@ type plan func(s *state, drop, add *Tables) error
 
 func (r *registry) required() bool { return r.authOff.Err() != nil }
 
-// checkAdmin returns nil if auth is on, and who may do the operation on the cluster.
 func (r *registry) checkAdmin(who Principal, operation Operation) error {
 	if !r.required() {
 		return ErrAuthOff

@@ -5,7 +5,7 @@
 //
 // Nodes never talk to one another. Each node's poller writes a heartbeat to the database and reads the other
 // nodes' heartbeats into a snapshot. Other loops act on each new snapshot. The balancer renews the placement,
-// which names a target node for each shard, and claims and releases shards to match. The rescuer takes over the
+// which names a target node for each shard, and claims and frees shards to match. The rescuer takes over the
 // logs of nodes that are silent or have lost the store. The follower applies changes to topics and configs.
 // A [Hint] only makes a node read the database sooner.
 //

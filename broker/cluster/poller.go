@@ -217,7 +217,6 @@ func (p *poller) announce() {
 	notify(p.wake)
 }
 
-// place stores a change to the placement, and announces it.
 func (p *poller) place(ctx context.Context, plan func(*View) error) error {
 	if p.config.Store == nil {
 		return ErrAlone

@@ -83,7 +83,6 @@ func (r *rescuer) lostStore(s *snapshot, l catalog.Log) bool {
 	return n.Log == l.Number && l.State == catalog.LogLive && n.LostStore && n.Silence < r.config.Timeout
 }
 
-// probeStores updates reachedStores, at most once in each heartbeat interval.
 func (r *rescuer) probeStores(ctx context.Context) {
 	if time.Since(r.probedAt) >= r.config.Interval {
 		r.reachedStores = r.engine.ProbeStores(ctx) == nil

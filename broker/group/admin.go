@@ -46,7 +46,7 @@ func (c *Coordinator) List(ctx context.Context, who auth.Principal, visit func(S
 }
 
 // ListStored returns up to limit groups that who may describe, after an id, and whether there are more. It works on any
-// node, because it reads only the store, which holds everything that members have been told.
+// node, because it reads only the database, which holds everything that members have been told.
 func (c *Coordinator) ListStored(ctx context.Context, who auth.Principal, after string, limit int) (found []Summary, more bool, _ error) {
 	who, _ = who.WithClusterRight(auth.Describe)
 	for page, err := range pages(ctx, pageLength, after, c.store.List, listedID) {
@@ -85,7 +85,7 @@ type Inspection struct {
 	Offsets  []PartitionOffset
 }
 
-// Inspect reads a group from the store, on any node, or returns [ErrNoGroup].
+// Inspect reads a group from the database, on any node, or returns [ErrNoGroup].
 func (c *Coordinator) Inspect(ctx context.Context, who auth.Principal, id string) (i Inspection, _ error) {
 	// Describe checks the id and the caller's rights. On the group's coordinator it also ends the expired sessions.
 	if _, err := c.Describe(who, id).Wait(ctx); err != nil && !errors.Is(err, ErrNotCoordinator) {

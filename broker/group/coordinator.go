@@ -5,7 +5,7 @@
 //
 //   - The calls on one group take effect in the order in which they were made.
 //   - No client hears of a generation, an epoch or an assignment that is not durable.
-//   - Memory is only a cache of the store. When a save fails or the shard's lease changes, every waiting caller is
+//   - Memory is only a cache of the database. When a save fails or the shard's lease changes, every waiting caller is
 //     told to retry and the group is unloaded. The next call loads it again.
 //
 // A call joins its group's queue, which never blocks, and returns a [Pending] to wait on. While the queue holds calls,
@@ -158,7 +158,7 @@ func (p *Pending[T]) resolve(result T, err error) {
 
 func (p *Pending[T]) fail(err error) { p.resolve(p.result, err) }
 
-// publicError turns a failure of the store or the lease into what the caller must do: find the coordinator again, or
+// publicError turns a failure of the database or the lease into what the caller must do: find the coordinator again, or
 // retry. It does not wrap the cause, which a front end might map to a misleading error code.
 func publicError(cause error) error {
 	switch {

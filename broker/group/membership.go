@@ -20,7 +20,7 @@ import (
 // A new kind needs a state machine, an adapter file, and a stored form: a field in [Snapshot] and in [Change], and its
 // tables in the [Store]. The functions in this file are the only shared code that must learn of those fields.
 type membership interface {
-	// Vacant reports whether memory holds nothing that the store lacks, so that the group can be dropped from memory.
+	// Vacant reports whether memory holds nothing that the database lacks, so that the group can be dropped from memory.
 	Vacant() bool
 	// Bytes estimates the group's memory. It is called in every turn, so it must be cheap.
 	Bytes() int

@@ -184,7 +184,7 @@ func (r *registry) status(id string) (inMemory, idle bool) {
 	return q != nil, !r.closed && (q == nil || !q.running)
 }
 
-// summaries returns, by id, the groups for which memory is more current than the store.
+// summaries returns, by id, the groups for which memory is more current than the database.
 func (r *registry) summaries() (map[string]Summary, error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()

@@ -41,7 +41,7 @@ type stagedCommit struct {
 	answer func(error)
 }
 
-// writeStaged stages and answers the turn's transactional commits. Each has a write of its own, since the store may
+// writeStaged stages and answers the turn's transactional commits. Each has a write of its own, since the database may
 // reject any of them. All are durable before the turn ends, and so before a later generation can read offsets.
 func (t *turn) writeStaged() {
 	if len(t.staged) == 0 {

@@ -30,14 +30,14 @@ type groupState struct {
 	id       string
 	members  membership    // nil unless the group is loaded
 	lease    catalog.Lease // under which it was loaded
-	stored   bool          // the store has the group
+	stored   bool          // the database has the group
 	deadline time.Time     // when to call members.expire; zero means at the start of the next turn
 	charged  int           // the bytes that it holds of stateMemory
 
-	summary atomic.Pointer[Summary] // nil if listings are to use the store's
+	summary atomic.Pointer[Summary] // nil if listings are to use the database's
 }
 
-// load reads the group from the store, unless it is already loaded under the current lease.
+// load reads the group from the database, unless it is already loaded under the current lease.
 func (g *groupState) load() error {
 	lease, err := g.shards.lease(g.id)
 	if err != nil || g.members != nil && g.lease == lease {

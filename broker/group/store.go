@@ -47,10 +47,10 @@ type Store interface {
 	ClassicGroups(ctx context.Context, from string, limit int) ([]Stored, error)
 }
 
-// pageLength is how many groups a listing reads from the store at once.
+// pageLength is how many groups a listing reads from the database at once.
 const pageLength = 1000
 
-// pages iterates over one of the store's listings. It reads one extra row each time, whose key starts the next page. An
+// pages iterates over one of the database's listings. It reads one extra row each time, whose key starts the next page. An
 // error ends the sequence.
 func pages[Row, Key any](
 	ctx context.Context, length int, from Key, read func(context.Context, Key, int) ([]Row, error), keyOf func(Row) Key,
@@ -98,7 +98,7 @@ type Age struct {
 	ID     string
 }
 
-// Change is what one turn did to a group. The store applies the fields in this order.
+// Change is what one turn did to a group. [Store] applies the fields in this order.
 type Change struct {
 	GroupID     string
 	Time        time.Time

@@ -125,7 +125,6 @@ func (g *Gate) blocks(p place) bool {
 	return held && p.idempotent && p.epoch == h.epoch && follows(p.first, h.sequence)
 }
 
-// check refuses a batch that the gate blocks.
 func (g *Gate) check(p place) error {
 	if !g.blocks(p) {
 		return nil
@@ -134,7 +133,7 @@ func (g *Gate) check(p place) error {
 	return ErrHeldBack
 }
 
-// learn ends a hold whose batch has reached the partition some other way. It also ends a hold from before the
+// learn ends a hold whose batch the partition already has. It also ends a hold from before the
 // topic was created, because an earlier topic may have stored the batch. [refusedBatches] then keeps the order.
 func (g *Gate) learn(p place, producers []core.Producer) {
 	h := g.holds[p.producerPartition]
@@ -172,7 +171,6 @@ func (g *Gate) requiredLog(p place) int64 {
 	return g.log
 }
 
-// noteLog notes which log an idempotent batch was submitted to.
 func (g *Gate) noteLog(p place, log int64, refused error) {
 	if p.idempotent {
 		g.log = cmp.Or(g.log, log)

@@ -16,12 +16,12 @@
 //
 // Each connection has a [Gate]. After a retriable refusal, the gate refuses the producer's later sequences
 // until that batch comes back or the producer has a new epoch. A client that loses its connection sends all its
-// batches again in order, so closing the connection is the safe way out in three cases: the gate would grow too
+// batches again in order, so the node closes the connection in three cases: the gate would grow too
 // large; it waits for a batch that was written through another connection; or the write-ahead log has failed,
 // and may have lost batches that it had admitted.
 //
 // For all connections together, the node remembers the earliest batch that it has refused retriably for each
-// producer and partition, and lets no later batch start the producer. A single node has seen every refusal, so
+// producer and partition, and accepts no later batch as the producer's first. A single node has seen every refusal, so
 // it accepts any other batch at once. In a cluster another node may have refused the earlier batch. There the
 // node refuses the first batch once, retriably, and accepts it when it comes back, because a client retries
 // its oldest unacknowledged batch first.
@@ -86,10 +86,10 @@ type Batch struct {
 	// Records is what the client sent. Header is its first batch, or nil if it has none. Submit clears both.
 	Records []byte
 	Header  batch.Batch
-	// Mirrored marks a write by a migration. It must find the partition's end at MirrorEnd, and so needs no gate.
+	// Mirrored marks a write by a migration. The partition must end at MirrorEnd, so it needs no gate.
 	Mirrored  bool
 	MirrorEnd int64
-	// Malformed, if set, is the caller's own reason to refuse a batch whose partition exists.
+	// Malformed, if set by the caller, is the batch's error unless Err is set.
 	Malformed error
 
 	// Err is set by the caller if the partition was not found, and by Submit if the batch is refused.

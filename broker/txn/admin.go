@@ -49,7 +49,7 @@ func (c *Coordinator) List(ctx context.Context, who auth.Principal) iter.Seq2[Tr
 }
 
 // ForceAbort is an operator's abort of the transaction that a producer has open in a stream, from the offset first. If
-// the store knows the transaction, it is aborted in all its partitions and its producer is fenced, so that it cannot
+// the database knows the transaction, it is aborted in all its partitions and its producer is fenced, so that it cannot
 // commit without these records. A decided transaction keeps its outcome, and for a commit ForceAbort returns [ErrState].
 func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Producer, stream core.StreamID, first int64) error {
 	who, err := who.WithClusterRight(auth.Alter)

@@ -3,7 +3,7 @@
 //
 // Invariants:
 //
-//   - All state is in the store, so any node can take any step. A step locks the transactional id's row, and is one SQL
+//   - All state is in the database, so any node can take any step. A step locks the transactional id's row, and is one SQL
 //     transaction.
 //   - After any crash, a transaction is either open, and will time out, or decided, and will get all its markers.
 //   - A producer's next transaction does not begin until every marker of its last transaction is durable.
@@ -94,7 +94,7 @@ func New(config Config) *Coordinator {
 	return c
 }
 
-// Close stops the background work, and leaves all transactions in the store as they are.
+// Close stops the background work, and leaves all transactions in the database as they are.
 func (c *Coordinator) Close() { c.tasks.stop() }
 
 // Wake makes the coordinator look for transactions that are due to time out or that need markers.

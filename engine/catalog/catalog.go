@@ -1,4 +1,4 @@
-// Package catalog declares what the engine asks of its metadata database. Package meta answers it in SQL.
+// Package catalog declares what the engine asks of its metadata database. Package meta implements it in SQL.
 // It has only types and pure functions. It is Pico's own, and may change in any release.
 package catalog
 

@@ -18,7 +18,7 @@ func AllShards() []int {
 // ShardOf is a stream's shard. Streams that are created together spread evenly.
 func ShardOf(id StreamID) int { return int(uint64(id) % Shards) }
 
-// Lease is the ownership of a shard. Epoch rises with each new owner.
+// Lease is the ownership of a shard, and never times out. Epoch rises with each new owner.
 type Lease struct {
 	Shard int
 	Epoch int32
@@ -74,7 +74,7 @@ type Checkpoint struct {
 	From, Through int64
 	// Final marks the log as recovered, and frees its shards.
 	Final bool
-	// Abandoned goes with Final if entries were given up. Any of the log's streams whose start is past its end
+	// Abandoned is set, with Final, if entries were given up. Any of the log's streams whose start is past its end
 	// then ends at its start, and open transactions that include any of the log's streams time out.
 	Abandoned bool
 	// SkipLength is 0 unless this checkpoint skips the offsets of lost records. A stream whose end moves

@@ -33,7 +33,7 @@ type Compaction struct {
 	GatherMs    int64 `json:"gather_ms"`
 }
 
-// UpkeepDelay is how long after an append upkeep can be sure to have nothing to do for it, in milliseconds, or [Never].
+// UpkeepDelay is the least time, in milliseconds, before an append can need upkeep, or [Never].
 func UpkeepDelay(p Policy) int64 {
 	switch {
 	case p.RetentionBytes != nil || p.Compaction != nil:

@@ -37,8 +37,8 @@ type Upkeep interface {
 	LiveObjects(ctx context.Context, from int64, limit int) ([]LiveObject, error)
 	// ExtentsIn lists each stream's extents that overlap any of its ranges, in offset order.
 	ExtentsIn(ctx context.Context, ranges []Range) (map[StreamID][]Extent, error)
-	// Swap makes each of r's swaps whose stream exists and still has exactly the swap's old extents.
-	// It returns how many it made. Repeating the call makes none.
+	// Swap applies each of r's swaps whose stream still has exactly its old extents.
+	// It returns how many it applied. A repeat applies none.
 	Swap(ctx context.Context, r Rewrite) (made int, err error)
 	// Unknown returns those of the keys that have no row, in any state.
 	Unknown(ctx context.Context, keys []string) ([]string, error)

@@ -7,8 +7,6 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-// These are the rules by which a locked stream accepts or refuses an append.
-
 func (s *stream) isEarly(w Writer) bool {
 	last, _, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence)
 	if last.Epoch != w.Epoch {

@@ -34,7 +34,7 @@ type Append struct {
 	// More says that another append follows at once, so that the log may wait a millisecond to carry both in one write.
 	More bool
 
-	// KeepOffsets is for a mirror. It stores the batch unchanged, at its own base offset, which
+	// KeepOffsets is for copying a partition. It stores the batch unchanged, at its own base offset, which
 	// may leave a gap. The batch's sequence is remembered but not checked.
 	KeepOffsets bool
 	// EpochBase is added to the shard's epoch to make the batch's leader epoch. It must never
@@ -70,9 +70,9 @@ type Receipt struct {
 	// The batch has the offsets from Offset up to Next. Both are the stream's end with [ErrClosed]
 	// and [ErrMismatch], and for a repeat of an append that is not its writer's last.
 	Offset, Next int64
-	// Start is the stream's start.
+	// Start is the stream's first offset.
 	Start int64
-	// Timestamp is set when an idempotent producer has repeated a batch. It is the batch's largest.
+	// Timestamp is the batch's largest timestamp, if an idempotent producer has repeated it.
 	Timestamp int64
 	// Duplicate is set if an earlier append had already done this one's work.
 	Duplicate bool
@@ -83,7 +83,7 @@ type Receipt struct {
 	Writer Writer
 }
 
-// Pending is the answer to an append. The answer holds only once the log's entry that it depends on is durable.
+// Pending is an append's result, which is final only once the log entry that it depends on is durable.
 type Pending struct {
 	receipt Receipt
 	err     error

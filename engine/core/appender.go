@@ -13,8 +13,8 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-// Requests that a named writer sends in parallel arrive in any order. So an append
-// that is at most turnWindow ahead waits up to turnTimeout for those before it.
+// A [Writer]'s parallel appends arrive in any order. So one whose sequence
+// is at most turnWindow ahead waits up to turnTimeout for those before it.
 const (
 	turnWindow  = 64
 	turnTimeout = 500 * time.Millisecond
@@ -52,7 +52,7 @@ func (w *appender) reserve(ctx context.Context, cost int64, isMarker bool) error
 	if err := w.life.retrier.Failing(work.Log); err != nil {
 		return err
 	}
-	// A marker may use the disk's margin, because it is small and consumers are waiting for it.
+	// A transaction marker skips the disk check, because it is small and consumers wait for it.
 	if err := w.memory.acquire(ctx, cost); err != nil || isMarker {
 		return err
 	}
@@ -73,7 +73,7 @@ func (w *appender) reserve(ctx context.Context, cost int64, isMarker bool) error
 }
 
 // refuse turns away an append for which there is no room, unless it repeats one that is already
-// in the log. A repeat needs no room, and to say "not written" of it would be untrue.
+// in the log. A repeat needs no room, and "not written" would be false.
 func (w *appender) refuse(ctx context.Context, id StreamID, a Append, refusal error) Pending {
 	if s, err := w.streams.lock(ctx, id); err == nil {
 		defer s.mu.Unlock()
@@ -91,8 +91,8 @@ func (w *appender) admit(ctx context.Context, id StreamID, a Append, cost int64)
 	}
 	p, admitted = w.admitLocked(s, a, cost)
 	s.mu.Unlock()
-	// These two errors would be untrue if another node had taken the stream over. They
-	// do a mirror no harm, since it only asks for the stream's end again.
+	// These two errors could be wrong if another node had taken the stream over. A
+	// migration needs no check, since it only asks for the stream's end again.
 	if w.inCluster && !a.KeepOffsets && (errors.Is(p.err, ErrMismatch) || errors.Is(p.err, ErrSequence)) {
 		if err := w.life.checkLive(ctx); err != nil {
 			return Pending{err: err}, false

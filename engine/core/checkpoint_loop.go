@@ -49,7 +49,6 @@ func (c *checkpointLoop) add(s *ownSpan) {
 	c.wake.Notify()
 }
 
-// oldest returns the first span in the queue, or nil.
 func (c *checkpointLoop) oldest() *ownSpan {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -96,7 +96,7 @@ func (e *Engine) release() {
 }
 
 // supervise replaces each term that fails with a new one, which recovers the failed
-// term's log. It ends when the engine closes, or has no right to go on.
+// term's log. It ends when the engine closes, or must stop: see [Engine.Err].
 func (e *Engine) supervise(life context.Context) {
 	defer close(e.done)
 	defer e.release()

@@ -11,8 +11,6 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-// These are the calls on streams.
-
 // The catalog's types that the calls take and return.
 //
 //nolint:revive // an alias is documented with the type that it names

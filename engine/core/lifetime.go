@@ -14,7 +14,7 @@ import (
 // errFinished ends a term whose last checkpoint has committed.
 var errFinished = errors.New("the engine has closed")
 
-// A lifetime is the little that all the parts of a term share: which log it has, and whether it has ended.
+// A lifetime is what all the parts of a term share: which log it has, and whether it has ended.
 type lifetime struct {
 	log     int64
 	catalog catalog.Catalog

@@ -19,7 +19,7 @@ const entryOverhead, streamOverhead = 512, 1 << 10
 var errMemorySpent = errors.New("no memory for the append until a checkpoint ends")
 
 // memory is the limit on appends held in memory. Appends that are not yet checkpointed come first: when they fill
-// the limit, writers wait. Checkpointed appends stay in whatever room is left, for readers just behind the tail.
+// the limit, new appends wait. Checkpointed appends stay in the tails for a while, in whatever room is left.
 type memory struct {
 	life       *lifetime
 	wakeSealer work.Signal
@@ -27,7 +27,7 @@ type memory struct {
 	free       *semaphore.Weighted
 	// held is the bytes of appends that are not yet checkpointed.
 	held atomic.Int64
-	// waiters counts the writers that are waiting for a checkpoint to free memory.
+	// waiters counts the appends that are waiting for a checkpoint to free memory.
 	waiters atomic.Int32
 	// longestWait is in nanoseconds, and is only reported.
 	longestWait atomic.Int64
@@ -85,12 +85,12 @@ func (m *memory) release(cost int64) {
 	m.free.Release(cost)
 }
 
-// spent reports whether writers are waiting, or the next one probably would.
+// spent reports whether appends are waiting, or the next one probably would.
 func (m *memory) spent() bool {
 	return m.waiters.Load() > 0 || m.held.Load() > m.capacity-m.capacity/64
 }
 
-// checkpointed releases the entries' memory to writers, and keeps their runs cached until the room is needed.
+// checkpointed releases the entries' memory to new appends, and keeps their runs cached until evicted.
 func (m *memory) checkpointed(entries []*entry) {
 	var total int64
 	now := time.Now()
@@ -104,7 +104,7 @@ func (m *memory) checkpointed(entries []*entry) {
 	m.release(total)
 }
 
-// makeRoom evicts cached entries until all appends fit the limit, together with that many loaded streams.
+// makeRoom evicts cached entries until the appends and the loaded streams fit the limit.
 func (m *memory) makeRoom(streams int) {
 	room := m.capacity - min(int64(streams)*streamOverhead, m.capacity/4*3)
 	m.evictWhile(func(cachedEntry) bool { return m.cachedBytes+m.held.Load() > room })

@@ -26,7 +26,7 @@ const entryBytes = 8 << 20
 //   - An entry becomes readable, and is acknowledged, only after it and all entries before it are written and then confirmed.
 //
 // Appends join the open entry under a short lock. The [sealer] takes each entry when it is due, and starts its write.
-// Writes overlap, and finish in any order. The acknowledger then confirms, in one step, all that has been written without a hole.
+// Writes overlap, and finish in any order. acknowledge then confirms the entries before the first unwritten one.
 type pipeline struct {
 	life *lifetime
 	log  wal.Log
@@ -44,7 +44,7 @@ type pipeline struct {
 	// progressAt is when an entry was last acknowledged, or was sent with no other in flight.
 	progressAt time.Time
 	closed     bool
-	// flushed, unless nil, is awaited by callers who want all the waiting entries checkpointed.
+	// flushed, unless nil, is closed once the waiting entries are checkpointed.
 	flushed chan struct{}
 }
 
@@ -56,8 +56,8 @@ type entry struct {
 	// cost is the memory that its appends have acquired.
 	cost   int64
 	opened time.Time
-	// flushNow is set by an append that has no other coming behind it, so that lingering would gain nothing.
-	flushNow bool
+	// noLinger is set by an append without [Append.More], since waiting for another would gain nothing.
+	noLinger bool
 	written  bool
 	// done is closed once the entry is durable and readable.
 	done chan struct{}
@@ -95,8 +95,8 @@ func (p *pipeline) join(s *stream, a addition) (*entry, error) {
 	}
 	e := p.waiting[len(p.waiting)-1]
 	e.add(s, a)
-	stopsLingering := !e.flushNow && !a.more
-	e.flushNow = e.flushNow || stopsLingering
+	stopsLingering := !e.noLinger && !a.more
+	e.noLinger = e.noLinger || stopsLingering
 	if opened || stopsLingering || e.full() {
 		p.wakeSealer.Notify()
 	}
@@ -200,7 +200,7 @@ func (p *pipeline) acknowledge(report func(*entry), afterConfirm func()) error {
 }
 
 // recordProgress tells the catalog how far a log of segments has been acknowledged, at most once a second.
-// Otherwise a file that has lost its end would look like one that was never longer. No append waits for this.
+// Otherwise recovery could not detect a truncated segment. No append waits for this.
 func (p *pipeline) recordProgress() error {
 	life := p.life
 	for recorded := int64(0); p.log.Traits().NeedsSyncProof && work.Await(life.ctx, p.wakeRecorder); {
@@ -220,7 +220,6 @@ func (p *pipeline) recordProgress() error {
 	return nil
 }
 
-// written returns the entries in flight that are written, up to the first that is not.
 func (p *pipeline) written() []*entry {
 	p.mu.Lock()
 	defer p.mu.Unlock()

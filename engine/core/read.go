@@ -15,7 +15,7 @@ import (
 // Read asks for whole batches, beginning with the batch that has the offset From. If From is in a gap, it begins with the next batch.
 type Read struct {
 	From int64
-	// MaxBytes bounds the page. It only ever cuts the end off.
+	// MaxBytes bounds the page, which ends before the first batch that does not fit.
 	MaxBytes int
 	// AtLeastOne returns the first batch even if it is larger than MaxBytes.
 	AtLeastOne bool
@@ -92,7 +92,7 @@ func (r *reader) fill(ctx context.Context, id StreamID, p *pager) error {
 		// The tail may have moved on by the time that this returns, so the loop looks at the tail again.
 		if err := r.readStored(ctx, id, p, tailStart); err != nil {
 			if p.Bytes > 0 {
-				return nil // the next read meets the error
+				return nil // the next read gets the error
 			}
 			return err
 		}

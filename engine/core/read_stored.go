@@ -17,7 +17,7 @@ const (
 	extentsPerRead = 32
 	runsPerRead    = 1024
 	maxAheadBytes  = 32 << 20
-	// maxJoinBytes is the most that one GET reads ahead. Runs are joined into one GET
+	// maxJoinBytes is about the size of a read-ahead GET. Runs are joined into one GET
 	// only in a bucket, where each request costs time and money.
 	maxJoinBytes = 4 << 20
 )

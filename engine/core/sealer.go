@@ -10,7 +10,7 @@ import (
 const (
 	// maxInFlight bounds the entries that are being written.
 	maxInFlight = 16
-	// linger is the longest that an entry waits for appends that are said to be coming.
+	// linger is the longest that an entry waits for an append promised by [Append.More].
 	linger = time.Millisecond
 	// proofDelay is how long a log of segments is idle before it gets a proof: see sendProof.
 	proofDelay = time.Second
@@ -19,7 +19,7 @@ const (
 // The sealer is the goroutine that decides when each entry is written, and where each checkpoint's span ends.
 //
 // A full entry is written at once. Otherwise, on a store whose requests cost money, at most one entry is written in
-// each batchInterval; an append to an idle node still leaves after a millisecond. On any other store,
+// each batchInterval; an append to an idle node is still written after a millisecond. On any other store,
 // appends gather only while earlier writes are in flight.
 type sealer struct {
 	*pipeline
@@ -34,10 +34,10 @@ type sealer struct {
 	cutAt time.Time
 	// nextWriteAt is when batchInterval next allows an entry that is not full.
 	nextWriteAt time.Time
-	// proofAt is when to prove that the entry of lastDone is durable, or zero.
+	// proofAt is when sendProof is due, or zero. lastDone is the last real entry's done.
 	proofAt  time.Time
 	lastDone <-chan struct{}
-	// flushing is the flush in hand, and unflushed is how many entries must be written before its span ends.
+	// flushing is the flush in progress, and unflushed is how many entries must be written before its span ends.
 	flushing  chan struct{}
 	unflushed int
 }
@@ -82,7 +82,7 @@ func (s *sealer) run() error {
 	return nil
 }
 
-// flushIsDue takes up a flush that has been asked for, and reports whether all its entries have been sent.
+// flushIsDue starts any requested flush, and reports whether all its entries have been sent.
 func (s *sealer) flushIsDue() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -110,7 +110,7 @@ func (s *sealer) next(now time.Time) (e *entry, due time.Time, drained bool) {
 		if due.Before(s.nextWriteAt) {
 			due = s.nextWriteAt
 		}
-	case !e.flushNow:
+	case !e.noLinger:
 		due = e.opened.Add(linger)
 		fallthrough
 	default:
@@ -167,7 +167,7 @@ func (s *sealer) sendProof(now time.Time) {
 	}
 }
 
-// cutIsDue reports whether a span that is not full should end, because it is old or because writers wait for its memory.
+// cutIsDue reports whether a span that is not full should end, because it is old or because appends wait for its memory.
 // While an earlier span is still being checkpointed, ending this one would gain nothing.
 func (s *sealer) cutIsDue(now time.Time) bool {
 	return len(s.span.Entries) > 0 && s.spans.idle() && (!now.Before(s.cutAt) || s.memory.waiters.Load() > 0)

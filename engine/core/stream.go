@@ -65,7 +65,6 @@ func (s *stream) publish(run *wal.Run) {
 	s.wake()
 }
 
-// evictOldest forgets the first run of the tail.
 func (s *stream) evictOldest() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

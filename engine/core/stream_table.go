@@ -23,7 +23,7 @@ const (
 )
 
 // A streamTable is the streams that are loaded. It loads a stream from its row on first use, and drops it
-// once it is idle and checkpointed, so any other stream costs no memory. It is upkeep's [upkeep.Streams].
+// once it is idle and checkpointed, so any other stream costs no memory. It implements [upkeep.Streams].
 type streamTable struct {
 	life      *lifetime
 	leases    *leases
@@ -90,7 +90,6 @@ func (t *streamTable) drop(s *stream) {
 	}
 }
 
-// ifLoaded calls visit with the stream locked, if the table has it.
 func (t *streamTable) ifLoaded(id StreamID, visit func(*stream)) {
 	if s := t.get(id); s != nil {
 		s.mu.Lock()

@@ -122,7 +122,7 @@ func (t *term) buildStorageParts(log int64) {
 	t.recoverer = &takeover.Recoverer{Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now}
 }
 
-// spanBytes is the size of a checkpoint. It leaves memory for the next span to fill while one is being checkpointed.
+// spanBytes is the size of a checkpoint. It leaves memory for the next span to fill meanwhile.
 func (t *term) spanBytes() int64 {
 	return t.disks.LimitCheckpoint(min(t.config.LogCacheBytes/2, checkpoint.MaxSpanBytes))
 }

@@ -7,7 +7,7 @@
 //   - A step that starts a generation, hands out assignments or gives a static member a new id returns a [Snapshot],
 //     which the caller saves before it sends the step's replies.
 //   - If that save fails, the caller sends none of those replies, discards the Group and restores the snapshot that the
-//     store holds. No member has heard of a later generation, so no generation is announced twice.
+//     database holds. No member has heard of a later generation, so no generation is announced twice.
 //
 // A group moves through four states:
 //
@@ -194,7 +194,6 @@ func Earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// removeIf removes the members that match, and reports whether there were any.
 func (g *Group) removeIf(match func(*member) bool) (removed bool) {
 	for _, m := range slices.Clone(g.members.all) {
 		if match(m) {

@@ -110,7 +110,6 @@ func (r *roster) electProtocol() (winner string) {
 	return winner
 }
 
-// rebalanceTimeout is the longest that any member asked for.
 func (r *roster) rebalanceTimeout() (longest time.Duration) {
 	for _, m := range r.all {
 		longest = max(longest, m.RebalanceTimeout)

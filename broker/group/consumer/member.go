@@ -181,7 +181,6 @@ func (r *roster) joiner(who classic.Identity) (*member, error) {
 	return &member{Member: Member{ID: who.MemberID, Progress: reconciled, PreviousEpoch: -1}}, nil
 }
 
-// assignor returns the assignor that most members ask for.
 func (r *roster) assignor() Assignor {
 	if r.votes[Range] > r.votes[Uniform] {
 		return Range

@@ -84,7 +84,6 @@ func (a Assignment) has(p Partition) bool {
 	return found
 }
 
-// split returns the partitions that match, and those that do not.
 func (a Assignment) split(match func(Partition) bool) (matching, others Assignment) {
 	for _, p := range a {
 		if match(p) {

@@ -61,7 +61,7 @@ type Span struct {
 	Segment   *wal.Segment
 	MustAdopt bool
 
-	// abandoned goes with Final if the rest of the log was given up.
+	// abandoned is set, with Final, if the rest of the log was given up.
 	abandoned bool
 }
 
@@ -84,7 +84,7 @@ func (s *Span) Through() int64 { return s.From + int64(len(s.Entries)) }
 // Next returns the empty span that follows.
 func (s *Span) Next() *Span { return &Span{Log: s.Log, From: s.Through()} }
 
-// A Checkpointer makes checkpoints for a live log: of that log's own entries, or of those of a log that it recovers.
+// A Checkpointer checkpoints a live log's entries, and those of the logs that it recovers.
 type Checkpointer struct {
 	// Writer has the live log's number, and the store and the catalog.
 	*dataobj.Writer
@@ -142,7 +142,7 @@ func (c *Checkpointer) Checkpoint(ctx context.Context, s *Span) error {
 	return c.commit(ctx, commit)
 }
 
-// storePart stores the runs that a span has of some streams, and returns what must be committed.
+// storePart stores the span's runs for the given streams, and returns what must be committed.
 func (c *Checkpointer) storePart(
 	ctx context.Context, s *Span, ids []catalog.StreamID, runs runsByStream, segment *wal.Segment,
 ) (catalog.Checkpoint, error) {
@@ -187,7 +187,7 @@ func (c *Checkpointer) storeRuns(ctx context.Context, updates []*Update, segment
 	}
 	if err := segment.Adopt(trailer, d.Key); err != nil {
 		c.Logger.Debug("Repacking a segment that could not be adopted", "error", err)
-		// The link may have been made all the same. Committed with no extent, that object is dead at once.
+		// The hard link may exist despite the error. Committing it with no extent makes it garbage.
 		objects, err := c.Write(ctx, work.Background, Repack(updates))
 		return append(objects, d.Object), err
 	}

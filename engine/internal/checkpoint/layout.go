@@ -8,7 +8,7 @@ import (
 )
 
 // A segment is adopted if its runs average adoptRunBytes, so that reads of it are not
-// much slower, and if at most one part in adoptWaste of it is not records.
+// much slower, and if at most 1/adoptWaste of it is not records.
 const (
 	adoptRunBytes = 12 << 10
 	adoptWaste    = 6

@@ -39,7 +39,7 @@ func NewDraft(fullSized bool) *Draft {
 }
 
 // Add puts a run at the end. If the run follows the draft's last run in the same stream, the two may be joined.
-// A skip is never joined, so that a restore can tell it from records.
+// A skip ([IsSkip]) is never joined, so that a restore can tell it from records.
 func (d *Draft) Add(run object.Run, follows bool, data ...[]byte) {
 	if last := len(d.Runs) - 1; follows && !IsSkip(run) && d.Runs[last].Length+run.Length <= object.RunBytes {
 		d.Runs[last].Extend(run)
@@ -130,7 +130,7 @@ func (w *Writer) Write(ctx context.Context, kind work.Kind, drafts []*Draft) (_ 
 	return objects, uploads.Wait()
 }
 
-// AwaitRoom comes before the first write, so that objects which cannot all be stored do not fill the disk.
+// AwaitRoom waits for room for all the objects, so that a partial write does not fill the disk.
 func (w *Writer) AwaitRoom(ctx context.Context, kind work.Kind, bytes int64) error {
 	return w.Retrier.Do(ctx, kind, "store data objects", func() error { return w.Disk.RoomToWrite(bytes) })
 }

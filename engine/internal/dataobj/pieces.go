@@ -86,7 +86,7 @@ func (f Finder) Extents(ctx context.Context, r catalog.Range, pageSize int) iter
 // Indexes has the indexes of some objects, by the objects' keys.
 type Indexes map[string]object.Index
 
-// Pieces returns those of each stream's extents that are in the objects listed for that stream.
+// Pieces returns each stream's extents that lie in the objects listed for it.
 func (f Finder) Pieces(ctx context.Context, streams []catalog.Stream, objects map[catalog.StreamID]Indexes) (pieces []*Piece, _ error) {
 	var ranges []catalog.Range
 	for _, stream := range streams {

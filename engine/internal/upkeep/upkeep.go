@@ -1,5 +1,5 @@
 // Package upkeep applies retention, compacts streams, merges small extents, and rewrites objects that hold deleted
-// records. It may call the data store and the catalog. Of the streams in memory it reaches only [Streams],
+// records. It may call the data store and the catalog. It reaches streams in memory only through [Streams],
 // so it cannot affect an append.
 //
 // Its invariants:

@@ -13,8 +13,7 @@ const (
 	maxColdBytes = 64 << 20
 	// readAheadBytes is shared among the cold partitions of one Fetch.
 	readAheadBytes = 32 << 20
-	// coldUnitBytes is the least that is worth a share of a response: the engine
-	// reads the store in runs of about this size.
+	// coldUnitBytes is a partition's smallest share of a response, since the engine reads runs of about this size.
 	coldUnitBytes = 1 << 20
 	// gatherTime is how long a Fetch that has records keeps starting reads.
 	gatherTime = 250 * time.Millisecond
@@ -30,7 +29,7 @@ const (
 // response. The size of each partition's records is not known beforehand, so it reads in waves. Each wave shares out
 // the room, and unused room goes to the next wave. A partition whose turn does not come gets no records and no error.
 //
-// The request's own wait plays no part, because that is for records that do not exist yet.
+// MaxWaitMillis does not apply: it is for records that do not exist yet.
 func (f *fetcher) readCold() {
 	timeout := wire.StoreTimeout
 	if f.bytes > 0 {
@@ -58,13 +57,13 @@ func (f *fetcher) readCold() {
 		for _, p := range wave {
 			used += p.page.Bytes
 		}
-		full := len(wave) == 0 || squeezed && wave[len(wave)-1].cut()
+		full := len(wave) == 0 || squeezed && wave[len(wave)-1].hasMore()
 		if full || f.bytes+used > 0 && time.Since(began) > gatherTime {
 			break
 		}
 		waiting = waiting[len(wave):]
 		if f.bytes+used == 0 && len(waiting) > 0 {
-			waiting[0].read.AtLeastOne = true // the partitions that had this right have failed
+			waiting[0].read.AtLeastOne = true // the earlier partitions have all failed
 		}
 	}
 	f.unpin(max(f.pinned-used, 0))
@@ -86,7 +85,7 @@ func (f *fetcher) planWave(waiting []*part, room int) (wave []*part, squeezed bo
 	return wave, squeezed
 }
 
-// pin acquires room for up to wanted bytes of records from the store.
+// pin takes up to wanted bytes from ColdBytes, for records from the store.
 func (f *fetcher) pin(ctx context.Context, wanted int) bool {
 	for ; wanted > coldUnitBytes; wanted /= 2 {
 		if f.handler.ColdBytes.TryAcquire(int64(pinShare * wanted)) {

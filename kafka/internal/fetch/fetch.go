@@ -74,12 +74,12 @@ type fetcher struct {
 	// What the last pass over the partitions found.
 	bytes  int
 	cold   []*part // the partitions that only the store can serve
-	urgent bool    // there is an error, or more than the limits let through
+	urgent bool    // a partition has an error, or more records than fit
 
 	pinned int // how much of the handler's ColdBytes this request holds
 }
 
-// Fetch waits for records until the request's MaxWaitMillis has passed, or parked has ended. v7 adds sessions, v9
+// Fetch waits for records until the request's MaxWaitMillis has passed, or the connection stops reading. v7 adds sessions, v9
 // checks of leader epochs, and v13 topic ids. Like Kafka 4, it sends zstd batches in every version.
 func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchRequest) kmsg.Response {
 	s, refused := wire.State[sessionSlot](c.Client).resume(req, h.SessionPartitions)
@@ -100,19 +100,19 @@ func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchReq
 	// A client that has only closed its side, or whose node is draining, still gets the records that are there.
 	ctx, cancel := context.WithTimeout(c.Open, c.Timeout)
 	defer cancel()
-	f.look(ctx, s.id != 0)
+	f.readActive(ctx, s.id != 0)
 	if wait > 0 && !f.ready() && !f.overQuota {
 		f.poll(parked, wait)
 	}
 	if len(f.cold) > 0 && !f.overQuota {
-		defer func() { f.unpin(f.pinned) }() // unless the response has taken the bytes over
+		defer func() { f.unpin(f.pinned) }() // 0 once the response holds them
 		f.readCold()
 	}
 	return f.response()
 }
 
-// look reads the active partitions as they are now. With watch, it first arranges to hear of later changes.
-func (f *fetcher) look(ctx context.Context, watch bool) {
+// readActive reads the active partitions as they are now. With watch, it first subscribes to their changes.
+func (f *fetcher) readActive(ctx context.Context, watch bool) {
 	f.wake()
 	var t lookup.Topic
 	var unread []core.StreamID
@@ -167,7 +167,7 @@ func (f *fetcher) readTails(ctx context.Context) {
 		default:
 			f.bytes += p.page.Bytes
 			left -= p.page.Bytes
-			f.urgent = f.urgent || p.cut()
+			f.urgent = f.urgent || p.hasMore()
 		}
 	}
 }
@@ -180,12 +180,12 @@ func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	defer cancel()
 
 	if f.id == 0 {
-		f.look(ctx, true)
+		f.readActive(ctx, true)
 	}
 	for !f.ready() {
 		select {
 		case <-f.changed:
-			f.look(ctx, true)
+			f.readActive(ctx, true)
 		case <-timer.C:
 			return
 		case <-f.call.ReaderBlocked():

@@ -17,7 +17,7 @@ import (
 	"github.com/pico/pico/kafka/internal/lookup"
 )
 
-// The epochs of a Fetch that lists all its partitions.
+// The session epochs of a full Fetch.
 const openingEpoch, noSession = 0, -1
 
 // maxSessionPartitions limits all sessions together, because each of their partitions stays loaded.
@@ -36,7 +36,7 @@ type session struct {
 	active []*part
 	// counted is the session's share of maxSessionPartitions.
 	counted int
-	// overlong is set by a name that no topic can have, which would take more memory than is counted.
+	// overlong is set if a topic name is too long. Its memory is not counted, so the session is not kept.
 	overlong bool
 
 	changed chan struct{}
@@ -70,8 +70,8 @@ type part struct {
 	err       error
 }
 
-// cut reports whether more records follow those of the page.
-func (p *part) cut() bool { return p.err == nil && max(p.page.Next, p.from) < p.end() }
+// hasMore reports whether more records follow those of the page.
+func (p *part) hasMore() bool { return p.err == nil && max(p.page.Next, p.from) < p.end() }
 
 // end returns how far the client can read.
 func (p *part) end() int64 {

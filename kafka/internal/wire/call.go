@@ -22,7 +22,7 @@ const (
 	// StoreTimeout is how long a request waits for the store or the database before its client is told to retry.
 	// It is well below every client's own timeout.
 	StoreTimeout = 5 * time.Second
-	// A request with very many entries gets more time, or it could fail however often it was sent.
+	// A request with very many elements gets more time, or it could fail however often it was sent.
 	extraTimePerThousand, maxExtraTime = 500 * time.Millisecond, 2 * time.Minute
 
 	// DefaultTimeout is for slow requests that do not state a timeout.
@@ -41,7 +41,7 @@ type Client struct {
 	Internal bool
 	// Open ends when the connection is aborted. Listening ends when the connection stops reading requests.
 	Open, Listening context.Context
-	// StopListening closes the connection once the admitted requests have been answered.
+	// StopListening closes the connection once the requests already read are answered.
 	StopListening context.CancelFunc
 
 	server     *Server
@@ -127,7 +127,7 @@ type Call struct {
 	ClientID  string
 	// Size is the size of the request's frame.
 	Size int
-	// Timeout is [StoreTimeout], plus more time if the request has very many entries.
+	// Timeout is [StoreTimeout], plus more time if the request has very many elements.
 	Timeout time.Duration
 	Key     kmsg.Key
 	// MoreFollow is set if the next request has begun to arrive, and is for the same API.

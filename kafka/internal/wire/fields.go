@@ -63,7 +63,7 @@ func Mentions[T any, K comparable](items []T, keyOf func(T) K) map[K]int {
 	return counts
 }
 
-// JoinRepeats merges the entries of a response that are for the same topic, and drops those with no partitions.
+// JoinRepeats merges the elements of a response that are for the same topic, and drops those with no partitions.
 func JoinRepeats[T, P any, K comparable](topics []T, parts func(*T) (K, *[]P)) []T {
 	joined, places := topics[:0], map[K]int{}
 	for i := range topics {

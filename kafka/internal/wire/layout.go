@@ -10,25 +10,25 @@ import (
 )
 
 const (
-	// maxEntries limits the topics, partitions and tagged fields of one request. Each costs far more memory
+	// maxElements limits the topics, partitions and tagged fields of one request. Each costs far more memory
 	// than its few bytes on the wire.
-	maxEntries = 500_000
-	// entryBytes is about what one entry costs, from decoding to the response.
-	entryBytes = 512
+	maxElements = 500_000
+	// elementBytes is about what one element costs, from decoding to the response.
+	elementBytes = 512
 	// decodedPerByte is the worst case: how many times its size a request with no layout can cost to decode.
 	decodedPerByte = 96
 )
 
 var (
-	errMalformed      = errors.New("a length field points past the end of the request")
-	errTooManyEntries = fmt.Errorf("it has more than %d topics, partitions and tagged fields", maxEntries)
+	errMalformed       = errors.New("a length field points past the end of the request")
+	errTooManyElements = fmt.Errorf("it has more than %d topics, partitions and tagged fields", maxElements)
 )
 
-// Layout steps over one field of a request, or over a whole request, and counts its entries. That tells what
-// the request will cost before it is decoded. A layout follows the fields of kmsg's type, in the served versions.
+// Layout steps over one field of a request, or over a whole request, and counts its list elements and tags, to
+// estimate its memory before it is decoded. A layout follows the fields of kmsg's type, in the served versions.
 type Layout func(in *Scanner, version int16)
 
-// Fixed is a run of numbers, ids and flags.
+// Fixed is consecutive fixed-size fields.
 func Fixed(bytes int) Layout { return func(in *Scanner, _ int16) { in.take(bytes) } }
 
 // Text is a string, which may be null.
@@ -37,10 +37,10 @@ func Text(in *Scanner, _ int16) { in.string() }
 // Blob is a field of bytes.
 func Blob(in *Scanner, _ int16) { in.take(in.length()) }
 
-// Records is a field of bytes that adds nothing to the weight, because the engine copies it within its own budget.
+// Records is a field of bytes that [Scanner.Weigh] leaves out, because the engine has its own budget for it.
 func Records(in *Scanner, _ int16) { in.unweighed += len(in.take(in.length())) }
 
-// NodeIDs is a list of replicas. They get no answer of their own, so they do not count as entries.
+// NodeIDs is a list of replicas. They get no answer of their own, so they do not count as elements.
 func NodeIDs(in *Scanner, _ int16) { in.take(4 * in.length()) }
 
 // Since is a field that a version added.
@@ -105,10 +105,10 @@ var (
 
 // Scanner walks a request without allocating. After an error it returns zeros.
 type Scanner struct {
-	rest               []byte
-	flexible           bool
-	entries, unweighed int
-	err                error
+	rest                []byte
+	flexible            bool
+	elements, unweighed int
+	err                 error
 }
 
 // Weigh estimates the memory that body will take once it is decoded into req. With a nil layout it assumes the worst.
@@ -119,7 +119,7 @@ func (s *Scanner) Weigh(l Layout, req kmsg.Request, body []byte) (bytes int, err
 	*s = Scanner{rest: body, flexible: req.IsFlexible()}
 	l(s, req.GetVersion())
 	s.rest = nil // or an idle connection would keep its last frame in memory
-	return s.entries*entryBytes + len(body) - s.unweighed, s.err
+	return s.elements*elementBytes + len(body) - s.unweighed, s.err
 }
 
 func (s *Scanner) fail(err error) {
@@ -177,13 +177,13 @@ func (s *Scanner) string() []byte {
 	return s.take(max(int(s.int16()), 0))
 }
 
-func (s *Scanner) count(entries int) int {
-	if entries > maxEntries-s.entries {
-		s.fail(errTooManyEntries)
+func (s *Scanner) count(elements int) int {
+	if elements > maxElements-s.elements {
+		s.fail(errTooManyElements)
 		return 0
 	}
-	s.entries += entries
-	return entries
+	s.elements += elements
+	return elements
 }
 
 func (s *Scanner) skipTags() {

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// A connection reads no further request while it has this many in progress, or they weigh this much.
+	// A connection reads no further request while it has this many in progress, or they use this much memory.
 	pipelineRequests = 256
 	pipelineBytes    = 32 << 20
 
@@ -28,7 +28,7 @@ var errParkedInDemand = errors.New("its requests wait for other clients, and hol
 type pipeline struct {
 	calls    chan *Call
 	requests atomic.Int64 // how many have begun to arrive, and are not answered
-	bytes    atomic.Int64 // the weight of the calls
+	bytes    atomic.Int64 // the calls' estimated memory
 	// answered wakes the reader. For readerBlocked, see [Call.ReaderBlocked].
 	answered, readerBlocked chan struct{}
 

@@ -99,7 +99,7 @@ func (r *reader) next(ctx context.Context) (*Call, error) {
 			call.request.release()
 		}
 	}()
-	if err := r.admit(ctx, call, data); err != nil {
+	if err := r.dispatch(ctx, call, data); err != nil {
 		return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w: %s v%d: %w", ErrBadRequest, route.Key.Name(), start.version, err))
 	}
 	if !route.overlaps && !route.parked {
@@ -148,8 +148,8 @@ func (r *reader) awaitTurn(ctx context.Context, overlaps bool) error {
 	return nil
 }
 
-// admit decodes a frame, once there is memory for the result, and runs the first phase. It keeps no reference to data.
-func (r *reader) admit(ctx context.Context, call *Call, data []byte) error {
+// dispatch decodes a frame, once there is memory for the result, and runs the first phase. It keeps no reference to data.
+func (r *reader) dispatch(ctx context.Context, call *Call, data []byte) error {
 	route, in := call.route, Scanner{rest: data[2:]} // after the API key
 	call.version, call.correlationID = in.int16(), in.int32()
 	if !route.serves(call.version) {
@@ -183,7 +183,7 @@ func (r *reader) admit(ctx context.Context, call *Call, data []byte) error {
 		return err
 	}
 	call.Principal, call.ClientID, call.MoreFollow = who, string(clientID), r.frames.nextIs(route.Key)
-	call.Timeout = StoreTimeout + min(time.Duration(weight/entryBytes/1000)*extraTimePerThousand, maxExtraTime)
+	call.Timeout = StoreTimeout + min(time.Duration(weight/elementBytes/1000)*extraTimePerThousand, maxExtraTime)
 	call.reply = route.Admit(r.client.Open, call, req)
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The limits on the size of a request. Only a request whose entries are counted before it is decoded may be large.
+// The limits on the size of a request. Only a request whose elements are counted before it is decoded may be large.
 const (
 	MaxFrameBytes     = 100 << 20 // Kafka's socket.request.max.bytes
 	MaxCountedBytes   = 32 << 20
@@ -32,7 +32,7 @@ type Route struct {
 	Key                                   kmsg.Key
 	MinVersion, MaxVersion, MinAdvertised int16
 	MaxBytes                              int
-	Layout                                Layout // nil if the request's entries are not counted
+	Layout                                Layout // nil if the request's elements are not counted
 	BeforeLogin, Unlisted                 bool
 	// Admit is the first phase. It runs on the connection's reader, perhaps before earlier requests are answered.
 	Admit func(context.Context, *Call, kmsg.Request) Reply
@@ -60,7 +60,7 @@ func HandleEarly[R kmsg.Request](minVersion, maxVersion int16, admit func(contex
 	}
 }
 
-// AdvertisedFrom lists older versions than are served, as Kafka does.
+// AdvertisedFrom advertises old versions that are not served, as Kafka does.
 func (r Route) AdvertisedFrom(version int16) Route {
 	r.MinAdvertised = version
 	return r
@@ -72,7 +72,7 @@ func (r Route) UpTo(bytes int) Route {
 	return r
 }
 
-// CountedBy estimates a request's memory from the entries that its layout counts, and so allows it [MaxCountedBytes].
+// CountedBy estimates a request's memory from the elements that its layout counts, and so allows it [MaxCountedBytes].
 func (r Route) CountedBy(l Layout) Route {
 	r.Layout, r.MaxBytes = l, MaxCountedBytes
 	return r
@@ -84,7 +84,7 @@ func (r Route) RetryOn(code *kerr.Error) Route {
 	return r
 }
 
-// ScaledTimeout ends the reply's context after [StoreTimeout], or later if the request has very many entries.
+// ScaledTimeout ends the reply's context after [StoreTimeout], or later if the request has very many elements.
 func (r Route) ScaledTimeout() Route { return r.FixedTimeout(0) }
 
 // FixedTimeout ends the reply's context after the same time for every request.
@@ -100,7 +100,7 @@ func (r Route) Overlaps() Route {
 	return r
 }
 
-// Parks marks a request that waits for other clients, and changes no topic. Its reply's context ends as soon
+// Parks marks a long poll: it waits for other clients, and changes no topic. Its reply's context ends as soon
 // as the connection stops listening, and a later overlapping request does not wait for it.
 func (r Route) Parks() Route {
 	r.parked = true
@@ -113,7 +113,7 @@ func (r Route) NeedsNoLogin() Route {
 	return r
 }
 
-// Hidden keeps an API out of the list that clients are given. It is answered only to tell its sender why it fails.
+// Hidden keeps an API out of ApiVersions. Its handler only says why it is refused.
 func (r Route) Hidden() Route {
 	r.Unlisted = true
 	return r

@@ -1,6 +1,6 @@
 // Package wire carries Kafka requests and responses over sockets: accepting, TLS, framing, ordering, memory
-// budgets and slow clients. It knows no particular API. A [Route] tells it how to weigh a request and which
-// handler to call, and the handler sees only a [Call]. Of Pico's broker it imports only the type of a principal.
+// budgets and slow clients. It knows no particular API. A [Route] gives a request's memory cost and its
+// handler, which sees only a [Call]. From the broker it imports only [auth.Principal].
 //
 // # Order
 //
@@ -10,13 +10,13 @@
 // [Reply]. The writer runs the replies in request order, and sends their responses. An ordinary request does all its
 // work in the reply. An overlapping request ([Route.Overlaps]; only Produce) starts its work in the first phase, so
 // that one write to the log can carry many requests. The reader does not read an overlapping request until the
-// earlier ordinary requests have done their work. It does not wait for parked requests ([Route.Parks]), such as Fetch.
+// earlier ordinary requests have done their work. It does not wait for long polls ([Route.Parks]), such as Fetch.
 //
 // # Memory
 //
 // Memory is bounded however many clients there are, and every wait for memory ends.
 //
-// A request waits for its turn in the socket, where it costs nothing. Its frame is then read within one budget,
+// A request stays in the socket until it may be read, and costs nothing. Its frame is then read within one budget,
 // and kept until a second budget has room for the decoded request. A response that can be far larger than its
 // request waits for a third. Nothing waits for an earlier budget while it holds a later one. When a client is
 // slow to send a frame or to read a response, the bytes move to a spool, outside the budgets. A connection
@@ -24,8 +24,8 @@
 //
 // # Closing
 //
-// A connection ends in two steps. When it stops listening, nothing more is read and parked requests return,
-// but every admitted request is still answered. When it is aborted, the remaining requests are dropped.
+// A connection ends in two steps. When it stops listening, nothing more is read and long polls return,
+// but every request already read is answered. When it is aborted, the remaining requests are dropped.
 package wire
 
 import (
@@ -85,7 +85,7 @@ type Server struct {
 // Memory has the budgets that the connections share. Overlapping requests wait when the engine's memory is
 // full, so the other requests have budgets of their own, which lets consumers continue meanwhile.
 type Memory struct {
-	// Frames hold requests while they are read, and calls hold them from decoding until they are answered.
+	// A request counts against Frames while it is read, and against Calls from decoding until it is answered.
 	OverlappingFrames, OtherFrames *budget.Budget
 	OverlappingCalls, OtherCalls   *budget.Budget
 	// Responses is for responses whose size depends on what is stored, such as lists of topics or offsets.

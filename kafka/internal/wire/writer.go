@@ -147,7 +147,7 @@ func TotalBytes(pieces [][]byte) (total int) {
 	return total
 }
 
-// transmit gives a client as long to read a frame as to send one.
+// transmit sends a response, within the time that a request of that size has to arrive.
 func (w *writer) transmit(call *Call, pieces net.Buffers, size int) error {
 	began, socket := time.Now(), w.client.socket
 	if !w.encrypted {

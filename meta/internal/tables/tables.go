@@ -1,7 +1,7 @@
 // Package tables has the SQL that several families of queries share. Each package below it implements one interface of
 // the engine or the broker, in SQL that both SQLite and Postgres run, and reaches the database only through package
-// db's interfaces. The comments of the interface are the contract of its methods. Statements are not checked one by
-// one, because [db.Session] keeps the first failure and skips the statements after it.
+// db's interfaces. The comments of the interface are the contract of its methods. No statement's error is
+// checked, because [db.Session] keeps the first failure and skips the statements after it.
 //
 // To avoid deadlocks on Postgres, every write takes its locks in this order: log, shard, transaction, groups, the
 // stream counter, topic, streams, objects, the change counter. Rows of one table are locked in key order.

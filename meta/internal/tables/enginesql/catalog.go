@@ -2,7 +2,7 @@
 // lost it also updates the tables of groups and transactions.
 //
 // The schema has its own names for some things. Table markers holds the store's stamps, and untidy_streams the streams
-// that need pruning. Column patience is the upkeep delay, settled means full-sized, spoiled_at is when an object first
+// due for PruneExtents. Column patience is [catalog.UpkeepDelay], settled means full-sized, spoiled_at is when an object first
 // had dead bytes, and loose counts the extents added since the last fold.
 package enginesql
 
@@ -88,7 +88,6 @@ func lockLog(s *db.Session, log int64) (state catalog.LogState, checkpoint int64
 	return state, checkpoint
 }
 
-// lockLiveLog locks a log's row, and fails with ErrFenced unless the log is live.
 func lockLiveLog(s *db.Session, log int64) {
 	if state, _ := lockLog(s, log); state != catalog.LogLive {
 		s.Fail(catalog.ErrFenced)
@@ -113,7 +112,6 @@ func (c engineCatalog) Fence(ctx context.Context, log int64) (catalog.Log, error
 	})
 }
 
-// endWriting stops a log's confirmations, and marks its reserved objects as dead.
 func endWriting(s *db.Session, log int64) {
 	s.Exec(`UPDATE log_confirmations SET live = FALSE WHERE log = $1`, log)
 	s.Exec(`UPDATE objects SET state = 'dead' WHERE log = $1 AND state = 'reserved'`, log)

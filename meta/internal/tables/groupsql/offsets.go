@@ -172,7 +172,6 @@ func ResolvePending(s *db.Session, id []byte, commit bool) {
 	s.Exec(`DELETE FROM pending_offsets WHERE transaction_id = $1`, id)
 }
 
-// pendingIn returns the streams in which the group has pending offsets.
 func pendingIn(s *db.Session, groupID string) map[catalog.StreamID]bool {
 	streams := map[catalog.StreamID]bool{}
 	s.Query(db.PutInto(streams), `SELECT stream, TRUE FROM pending_offsets WHERE group_id = $1`, groupID)

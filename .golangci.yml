@@ -50,9 +50,12 @@ linters:
       - path-except: ^(internal/batch|broker/(config|topic|group/(classic|consumer))|engine/internal/(object|state))/
         linters: [forbidigo]
         text: a pure package
+      - path-except: ^kafka/
+        linters: [forbidigo]
+        text: a Kafka handler
       - path: _test\.go$
         linters: [forbidigo]
-        text: a pure package
+        text: (a pure package|a Kafka handler)
 
   settings:
     forbidigo:
@@ -60,6 +63,8 @@ linters:
       forbid:
         - pattern: ^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTicker|NewTimer)$
           msg: a pure package takes the time as an argument
+        - pattern: ^auth\.Trusted$
+          msg: a Kafka handler acts with its client's rights
         - pattern: ^synctest\.Test$
           msg: it can crash the race detector, so use bubbletest.Run
 

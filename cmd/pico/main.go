@@ -1,4 +1,4 @@
-// Command pico serves durable streams over Kafka's protocol and HTTP.
+// Command pico serves topics over Kafka's protocol and HTTP. It only hands the process's arguments and signals to package cli.
 package main
 
 import (

@@ -134,7 +134,7 @@ func (e *Engine) replaceTerm(life context.Context, cause error) bool {
 		}
 		if time.Since(logged) >= reopenLogInterval {
 			logged = time.Now()
-			e.shared.config.Logger.Error("The log cannot go on; opening a new one", "error", f.Err)
+			e.shared.config.Logger.Error("The write-ahead log has failed or been taken over; opening a new one", "error", f.Err)
 		}
 		return true
 	})

@@ -159,7 +159,7 @@ func Of(c *wire.Call, err error) int16 {
 		c.LogDenial(err)
 	}
 	listed := Listed(err)
-	if listed == nil && c.Listening.Err() == nil {
+	if listed == nil && c.Listening().Err() == nil {
 		c.Log(slog.LevelWarn, "a Kafka request failed, and its client will try again", fmt.Errorf("%s: %w", c.Key.Name(), err))
 	}
 	return c.Count(cmp.Or(listed, c.RetryCode()))

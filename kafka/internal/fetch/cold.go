@@ -35,7 +35,7 @@ func (f *fetcher) readCold() {
 	if f.bytes > 0 {
 		timeout = tailTimeout
 	}
-	ctx, cancel := context.WithTimeout(f.call.Open, timeout)
+	ctx, cancel := context.WithTimeout(f.call.Open(), timeout)
 	defer cancel()
 	var wanted int
 	for _, p := range f.cold {

@@ -98,7 +98,7 @@ func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchReq
 	wait := min(wire.Millis(req.MaxWaitMillis), maxFetchWait)
 
 	// A client that has only closed its side, or whose node is draining, still gets the records that are there.
-	ctx, cancel := context.WithTimeout(c.Open, c.Timeout)
+	ctx, cancel := context.WithTimeout(c.Open(), c.Timeout)
 	defer cancel()
 	f.readActive(ctx, s.id != 0)
 	if wait > 0 && !f.ready() && !f.overQuota {
@@ -176,7 +176,7 @@ func (f *fetcher) readTails(ctx context.Context) {
 func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
-	ctx, cancel := context.WithTimeout(f.call.Open, wait+f.call.Timeout)
+	ctx, cancel := context.WithTimeout(f.call.Open(), wait+f.call.Timeout)
 	defer cancel()
 
 	if f.id == 0 {
@@ -216,7 +216,7 @@ func (f *fetcher) response() *splicedResponse {
 		t := &response.Topics[len(response.Topics)-1]
 		result := f.describe(p)
 		if p.err != nil && f.req.Version >= firstWithHints {
-			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = hints.After(f.call.Open, p.err, p.partition)
+			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = hints.After(f.call.Open(), p.err, p.partition)
 		}
 		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Batches)
 		sent, last = sent+p.page.Bytes, p

@@ -126,7 +126,7 @@ func (t Topic) LedPartition(index, clientEpoch int32) (broker.Partition, int32, 
 
 // All lists the topics that who may see. It has its own, longer timeout, because a long list takes many database reads.
 func All(c *wire.Call, b *broker.Broker, who auth.Principal) ([]*broker.Topic, error) {
-	ctx, cancel := context.WithTimeout(c.Open, wire.DefaultTimeout)
+	ctx, cancel := context.WithTimeout(c.Open(), wire.DefaultTimeout)
 	defer cancel()
 	return b.Listings().ForKafka(ctx, who)
 }

@@ -127,7 +127,7 @@ func (l *login) host() netip.Addr {
 
 // Step answers one SASL message.
 func (l *login) Step(message []byte) ([]byte, error) {
-	answer, err := l.exchange.Step(l.client.Listening, message)
+	answer, err := l.exchange.Step(l.client.Listening(), message)
 	who, proved := l.exchange.Principal()
 	if l.mechanismChanged || proved && l.done && who.Name() != l.principal.Name() {
 		err = errOtherLogin

@@ -39,16 +39,13 @@ type Client struct {
 	Advertised Address
 	// Internal is set if the client came through the internal listener.
 	Internal bool
-	// Open ends when the connection is aborted. Listening ends when the connection stops reading requests.
-	Open, Listening context.Context
-	// StopListening closes the connection once the requests already read are answered.
-	StopListening context.CancelFunc
 
-	server     *Server
-	socket     net.Conn // the TLS connection, if there is one
-	abort      context.CancelFunc
-	mutedUntil atomic.Int64 // in Unix nanoseconds
-	states     sync.Map     // see [State]
+	server               *Server
+	socket               net.Conn // the TLS connection, if there is one
+	open, listening      context.Context
+	abort, stopListening context.CancelFunc
+	mutedUntil           atomic.Int64 // in Unix nanoseconds
+	states               sync.Map     // see [State]
 }
 
 func newClient(ctx context.Context, s *Server, socket net.Conn, l *Listener) *Client {
@@ -57,10 +54,19 @@ func newClient(ctx context.Context, s *Server, socket net.Conn, l *Listener) *Cl
 	if l.TLS != nil {
 		c.socket = tls.Server(socket, l.TLS)
 	}
-	c.Open, c.abort = context.WithCancel(ctx)
-	c.Listening, c.StopListening = context.WithCancel(c.Open)
+	c.open, c.abort = context.WithCancel(ctx)
+	c.listening, c.stopListening = context.WithCancel(c.open)
 	return c
 }
+
+// Open returns a context that ends when the connection is aborted.
+func (c *Client) Open() context.Context { return c.open }
+
+// Listening returns a context that ends when the connection stops reading requests.
+func (c *Client) Listening() context.Context { return c.listening }
+
+// StopListening closes the connection once the requests already read are answered.
+func (c *Client) StopListening() { c.stopListening() }
 
 // Addr returns the client's host:port.
 func (c *Client) Addr() string { return c.socket.RemoteAddr().String() }
@@ -68,12 +74,12 @@ func (c *Client) Addr() string { return c.socket.RemoteAddr().String() }
 // Drain logs why the connection is closing, and stops listening.
 func (c *Client) Drain(why error) {
 	c.logClosing(why)
-	c.StopListening()
+	c.stopListening()
 }
 
 // Drop closes the connection at once. It is for failures that the protocol has no way to report.
 func (c *Client) Drop(why error) {
-	if c.Open.Err() == nil {
+	if c.open.Err() == nil {
 		c.logClosing(why)
 	}
 	c.abort()
@@ -147,7 +153,7 @@ type Call struct {
 }
 
 // Reserve waits until a reply may add bytes to its response. It fails only if the connection is closed.
-func (c *Call) Reserve(bytes int) bool { return c.response.add(c.Open, bytes) == nil }
+func (c *Call) Reserve(bytes int) bool { return c.response.add(c.open, bytes) == nil }
 
 // ReaderBlocked returns a channel that is ready while the reader waits for the writer. A long poll must end
 // then, because a reader that is not reading cannot notice that the client has left.

@@ -22,7 +22,7 @@ const (
 	OwnBytes = 64 << 10
 )
 
-var errParkedInDemand = errors.New("its requests wait for other clients, and hold memory that is needed")
+var errParkedInDemand = errors.New("its long polls or group joins hold memory that other connections are waiting for")
 
 // pipeline is what a connection's reader and writer share: the queue of calls between them, and the calls' memory.
 type pipeline struct {
@@ -43,7 +43,7 @@ func newPipeline(c *Client, m *Memory) *pipeline {
 	p.overlapping.budget, p.other.budget, p.responses.budget = m.OverlappingCalls, m.OtherCalls, m.Responses
 	p.idleTimer = time.AfterFunc(IdleTime, func() {
 		if p.requests.Load() == 0 {
-			c.StopListening()
+			c.stopListening()
 		}
 	})
 	p.parkedTimer = time.AfterFunc(IdleTime, func() { // each parked reply resets it

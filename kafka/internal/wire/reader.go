@@ -31,18 +31,18 @@ type reader struct {
 func (r *reader) run() {
 	c := r.client
 	defer close(r.pipeline.calls)
-	defer c.StopListening()
+	defer c.stopListening()
 	defer c.containPanic()
 	certificate, err := r.handshake()
 	if err != nil {
-		if !errors.Is(err, io.EOF) && c.Listening.Err() == nil {
+		if !errors.Is(err, io.EOF) && c.listening.Err() == nil {
 			c.logClosing(fmt.Errorf("this port takes TLS, and the handshake failed: %w", err))
 		}
 		return
 	}
 	r.login.Connected(certificate)
-	for c.Listening.Err() == nil {
-		next, err := r.next(c.Listening)
+	for c.listening.Err() == nil {
+		next, err := r.next(c.listening)
 		if err != nil {
 			if errors.Is(err, ErrBadRequest) {
 				c.logClosing(err)
@@ -60,7 +60,7 @@ func (r *reader) handshake() (*x509.Certificate, error) {
 	if !ok {
 		return nil, nil
 	}
-	err := secure.HandshakeContext(r.client.Listening)
+	err := secure.HandshakeContext(r.client.listening)
 	if chains := secure.ConnectionState().VerifiedChains; err == nil && len(chains) > 0 {
 		return chains[0][0], nil
 	}
@@ -184,7 +184,7 @@ func (r *reader) dispatch(ctx context.Context, call *Call, data []byte) error {
 	}
 	call.Principal, call.ClientID, call.MoreFollow = who, string(clientID), r.frames.nextIs(route.Key)
 	call.Timeout = StoreTimeout + min(time.Duration(weight/elementBytes/1000)*extraTimePerThousand, maxExtraTime)
-	call.reply = route.Admit(r.client.Open, call, req)
+	call.reply = route.Admit(r.client.open, call, req)
 	return nil
 }
 

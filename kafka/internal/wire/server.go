@@ -204,10 +204,10 @@ func (s *Server) ServeConn(open, serving context.Context, raw net.Conn, l *Liste
 	defer p.stopTimers()
 	defer c.abort()
 	defer raw.Close()
-	defer context.AfterFunc(serving, c.StopListening)()
-	context.AfterFunc(c.Open, func() { _ = raw.Close() })
+	defer context.AfterFunc(serving, c.stopListening)()
+	context.AfterFunc(c.open, func() { _ = raw.Close() })
 	interrupted := make(chan struct{})
-	context.AfterFunc(c.Listening, func() {
+	context.AfterFunc(c.listening, func() {
 		_ = c.socket.SetReadDeadline(time.Now())
 		close(interrupted)
 	})

@@ -61,7 +61,7 @@ type writer struct {
 // run returns once the reader has ended, and every call is retired.
 func (w *writer) run() {
 	for call := range w.pipeline.calls {
-		if w.client.Open.Err() == nil {
+		if w.client.open.Err() == nil {
 			w.answer(call)
 		}
 		w.pipeline.retire(call)
@@ -76,7 +76,7 @@ func (w *writer) answer(call *Call) {
 	}
 	var err error
 	switch {
-	case w.failed || w.client.Open.Err() != nil: // an aborted connection's socket may not be closed yet
+	case w.failed || w.client.open.Err() != nil: // an aborted connection's socket may not be closed yet
 	case call.route == nil:
 		size := len(call.token)
 		err = w.transmit(call, net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(size)), call.token}, size)
@@ -91,9 +91,9 @@ func (w *writer) answer(call *Call) {
 
 // runReply runs a call's second phase, and returns nil if the call has no response.
 func (w *writer) runReply(call *Call) kmsg.Response {
-	ctx := w.client.Open
+	ctx := w.client.open
 	if call.route.parked {
-		ctx = w.client.Listening
+		ctx = w.client.listening
 		w.pipeline.parked.Store(true)
 		w.pipeline.parkedTimer.Reset(stallTime)
 	}

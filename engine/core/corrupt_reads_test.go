@@ -12,23 +12,23 @@ import (
 	"github.com/pico/pico/engine/storetest"
 )
 
-// spoilingStore harms every other read that ends at the same byte, on its way.
-type spoilingStore struct {
+// corruptingStore harms every other read that ends at the same byte, on its way.
+type corruptingStore struct {
 	storage.Store
-	short   bool
-	spoiled sync.Map
+	short     bool
+	corrupted sync.Map
 }
 
-func (s *spoilingStore) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+func (s *corruptingStore) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
 	type place struct {
 		key string
 		end int64
 	}
 	data, err := s.Store.Get(ctx, key, offset, length)
-	if _, spared := s.spoiled.LoadAndDelete(place{key, offset + length}); spared || len(data) == 0 {
+	if _, spared := s.corrupted.LoadAndDelete(place{key, offset + length}); spared || len(data) == 0 {
 		return data, err
 	}
-	switch s.spoiled.Store(place{key, offset + length}, true); {
+	switch s.corrupted.Store(place{key, offset + length}, true); {
 	case !s.short:
 		data[len(data)-1] ^= 1
 	case length < 0:
@@ -39,17 +39,17 @@ func (s *spoilingStore) Get(ctx context.Context, key string, offset, length int6
 	return data, nil
 }
 
-func withSpoiledReads(t *testing.T, test func(*rig)) {
+func withCorruptReads(t *testing.T, test func(*rig)) {
 	for _, short := range []bool{false, true} {
 		withRig(t, catalog.LogObjects, func(r *rig) {
-			r.store = storetest.NewFaulty(&spoilingStore{Store: r.store, short: short})
+			r.store = storetest.NewFaulty(&corruptingStore{Store: r.store, short: short})
 			test(r)
 		})
 	}
 }
 
 func TestAReadThatIsHarmedOnItsWayLosesNoLog(t *testing.T) {
-	withSpoiledReads(t, func(r *rig) {
+	withCorruptReads(t, func(r *rig) {
 		id := r.start()
 		r.put(id, plain("a"))
 		r.config.AbandonLog = r.Log()
@@ -59,7 +59,7 @@ func TestAReadThatIsHarmedOnItsWayLosesNoLog(t *testing.T) {
 }
 
 func TestAReadThatIsHarmedOnItsWayIsNoDamage(t *testing.T) {
-	withSpoiledReads(t, func(r *rig) {
+	withCorruptReads(t, func(r *rig) {
 		id := r.start()
 		for _, value := range []string{"a", "b"} {
 			r.put(id, plain(value))
@@ -71,7 +71,7 @@ func TestAReadThatIsHarmedOnItsWayIsNoDamage(t *testing.T) {
 }
 
 func TestAReadThatIsHarmedOnItsWayCostsARestoreNothing(t *testing.T) {
-	withSpoiledReads(t, func(r *rig) {
+	withCorruptReads(t, func(r *rig) {
 		backUp := r.onFile()
 		id := r.start()
 		backup := backUp()

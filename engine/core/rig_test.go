@@ -379,11 +379,11 @@ func (c *hookedCatalog) Extents(ctx context.Context, q catalog.ExtentQuery) (fou
 }
 
 func (c *hookedCatalog) RecordUpkeep(ctx context.Context, log int64, done []catalog.UpkeepResult) error {
-	return c.do(ctx, "Tend", func() error { return c.Catalog.RecordUpkeep(ctx, log, done) })
+	return c.do(ctx, "RecordUpkeep", func() error { return c.Catalog.RecordUpkeep(ctx, log, done) })
 }
 
 func (c *hookedCatalog) PruneExtents(ctx context.Context, log int64, from core.StreamID) (next core.StreamID, err error) {
-	err = c.do(ctx, "Tidy", func() (err error) {
+	err = c.do(ctx, "PruneExtents", func() (err error) {
 		next, err = c.Catalog.PruneExtents(ctx, log, from)
 		return err
 	})

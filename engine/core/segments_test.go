@@ -74,7 +74,7 @@ func TestDamageToASyncedFrameIsAnError(t *testing.T) {
 				r.put(id, plain("first"))
 				r.put(id, plain("last"))
 				if offset > vfs.BlockSize {
-					pass(2 * time.Second) // an empty frame then vouches for it
+					pass(2 * time.Second) // an empty frame then proves that it was synced
 				}
 				segment := r.segment()
 				r.crash(nil)
@@ -91,7 +91,7 @@ func TestDamageToASyncedFrameIsAnError(t *testing.T) {
 }
 
 func TestASegmentThatHasLostItsEndIsAnError(t *testing.T) {
-	for name, spoil := range map[string]func([]byte) []byte{
+	for name, damage := range map[string]func([]byte) []byte{
 		"emptied":     func([]byte) []byte { return nil },
 		"cut short":   func(file []byte) []byte { return file[:vfs.BlockSize] },
 		"overwritten": func(file []byte) []byte { return make([]byte, len(file)) },
@@ -106,7 +106,7 @@ func TestASegmentThatHasLostItsEndIsAnError(t *testing.T) {
 				r.crash(nil)
 				whole, err := r.store.Get(r.Context(), segment, 0, -1)
 				r.must(err)
-				r.must(r.store.Put(r.Context(), segment, [][]byte{spoil(whole)}))
+				r.must(r.store.Put(r.Context(), segment, [][]byte{damage(whole)}))
 				_, err = r.tryOpen()
 				r.wantError(err, core.ErrDamaged, segment, "was acknowledged")
 
@@ -118,7 +118,7 @@ func TestASegmentThatHasLostItsEndIsAnError(t *testing.T) {
 	}
 }
 
-func TestALaterSegmentVouchesForTheLastFrameOfOneThatWasCut(t *testing.T) {
+func TestALaterSegmentProvesTheLastFrameOfOneThatWasCut(t *testing.T) {
 	withRig(t, catalog.LogSegments, func(r *rig) {
 		r.config.LogCacheBytes = 1 << 20
 		id := r.start()

@@ -112,7 +112,7 @@ func TestRetentionThatWasRaisedMeanwhileRemovesNothing(t *testing.T) {
 		id := r.createWith(keepFor(time.Hour))
 		r.put(id, aged(2*time.Hour, "old"))
 		r.restart()
-		r.catalog.on("Tend", func(ctx context.Context, run func() error) error {
+		r.catalog.on("RecordUpkeep", func(ctx context.Context, run func() error) error {
 			r.must(r.SetPolicy(ctx, id, keepFor(24*time.Hour)))
 			return run()
 		})
@@ -121,24 +121,24 @@ func TestRetentionThatWasRaisedMeanwhileRemovesNothing(t *testing.T) {
 	})
 }
 
-// afterChores lets something happen once, between the finding of a chore and its doing.
-type afterChores struct {
+// afterDueStreams lets something happen once, between listing the due streams and working on them.
+type afterDueStreams struct {
 	catalog.Catalog
 	happen func()
 }
 
-func (c *afterChores) DueStreams(ctx context.Context, q catalog.DueQuery) ([]catalog.DueStream, error) {
-	chores, err := c.Catalog.DueStreams(ctx, q)
-	if len(chores) > 0 && c.happen != nil {
+func (c *afterDueStreams) DueStreams(ctx context.Context, q catalog.DueQuery) ([]catalog.DueStream, error) {
+	due, err := c.Catalog.DueStreams(ctx, q)
+	if len(due) > 0 && c.happen != nil {
 		c.happen()
 		c.happen = nil
 	}
-	return chores, err
+	return due, err
 }
 
 func TestRetentionBySizeDoesNotCountWhatWasTrimmedMeanwhile(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
-		id, catalog := r.start(), &afterChores{Catalog: r.catalog.Catalog}
+		id, catalog := r.start(), &afterDueStreams{Catalog: r.catalog.Catalog}
 		for range 6 {
 			r.put(id, plain(filler(600<<10)))
 			r.checkpoint()

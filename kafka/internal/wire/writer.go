@@ -189,6 +189,7 @@ type unsent struct {
 	pieces  net.Buffers
 	slow    bool
 	sent    int // since the last check
+	writing int // the bytes that are read, and may not be written yet
 	timer   *time.Timer
 }
 
@@ -216,7 +217,7 @@ func (u *unsent) Read(into []byte) (int, error) {
 	if errors.Is(err, io.EOF) {
 		n, err = u.pieces.Read(into)
 	}
-	u.sent += n
+	u.sent, u.writing = u.sent+u.writing, n // the copy reads again only after it has written the last piece
 	return n, err
 }
 

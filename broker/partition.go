@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/wake"
 )
 
 // Partition is one principal's handle on one partition. Once the topic has been deleted, its methods return
@@ -193,10 +194,7 @@ func (p Partition) Refresh(ctx context.Context) error {
 // Watch sends on signal whenever the partition changes. The channel needs a buffer of one.
 func (p Partition) Watch(ctx context.Context, signal chan<- struct{}) (stop func(), err error) {
 	return p.OnChange(ctx, func() {
-		select {
-		case signal <- struct{}{}:
-		default:
-		}
+		wake.Notify(signal)
 	})
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
+
+	"github.com/pico/pico/internal/wake"
 )
 
 // balancer makes the placement match the nodes, and this node's shards match the placement.
@@ -22,7 +24,7 @@ func (b *balancer) balance(ctx context.Context, s *snapshot) error {
 	self, _ := s.Node(id)
 	switch {
 	case self.Log != b.engine.Log(): // a log must not own shards until a heartbeat has named that log
-		notify(b.poller.wake)
+		wake.Notify(b.poller.wake)
 		return nil
 	case !s.Serves(self):
 		return nil

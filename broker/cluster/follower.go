@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+
+	"github.com/pico/pico/internal/wake"
 )
 
 // follower keeps the node's caches current.
@@ -23,7 +25,7 @@ func (f *follower) follow(ctx context.Context, s *snapshot) error {
 	applied, err := f.hooks.CatchUp(ctx, applied)
 	if err == nil {
 		f.poller.appliedChange.Store(applied)
-		notify(f.poller.wake) // another node may be waiting for the heartbeat that says so
+		wake.Notify(f.poller.wake) // another node may be waiting for the heartbeat that says so
 	}
 	return err
 }

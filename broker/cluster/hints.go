@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"github.com/pico/pico/internal/wake"
 )
 
 // A Hint says that the database has news, which a poll would otherwise find later. A hint may be lost.
@@ -34,7 +36,7 @@ func (q *hintQueue) add(h Hint) {
 	defer q.mutex.Unlock()
 	if len(q.pending) < maxHints {
 		q.pending[h] = struct{}{}
-		notify(q.wake)
+		wake.Notify(q.wake)
 	}
 }
 

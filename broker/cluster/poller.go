@@ -9,6 +9,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/retry"
+	"github.com/pico/pico/internal/wake"
 )
 
 // minPollGap limits the load that hints and waiting callers can put on the database.
@@ -201,7 +202,7 @@ func (p *poller) await(ctx context.Context, done func(*snapshot) bool) bool {
 		select {
 		case <-s.superseded:
 		case <-time.After(time.Until(s.began.Add(gap))):
-			notify(p.wake)
+			wake.Notify(p.wake)
 			gap = max(2*gap, time.Since(s.began)+minPollGap)
 		case <-ctx.Done():
 			return false
@@ -214,7 +215,7 @@ func (p *poller) await(ctx context.Context, done func(*snapshot) bool) bool {
 // announce makes every node poll now.
 func (p *poller) announce() {
 	p.hints.add(PollHint())
-	notify(p.wake)
+	wake.Notify(p.wake)
 }
 
 func (p *poller) place(ctx context.Context, plan func(*View) error) error {
@@ -230,18 +231,11 @@ func (p *poller) listen(ctx context.Context, received func(Hint)) {
 	for ctx.Err() == nil {
 		_ = p.config.Store.Listen(ctx, func(h Hint) {
 			if h == PollHint() {
-				notify(p.wake)
+				wake.Notify(p.wake)
 			} else if h.To == NoNode || h.To == p.config.Self.ID {
 				received(h)
 			}
 		})
 		_ = retry.Sleep(ctx, p.config.Interval)
-	}
-}
-
-func notify(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
 	}
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/wake"
 )
 
 const (
@@ -98,7 +99,7 @@ func New(config Config) *Coordinator {
 func (c *Coordinator) Close() { c.tasks.stop() }
 
 // Wake makes the coordinator look for transactions that are due to time out or that need markers.
-func (c *Coordinator) Wake() { notify(c.sweeper.wake) }
+func (c *Coordinator) Wake() { wake.Notify(c.sweeper.wake) }
 
 // HandleHint acts on a hint from another node. It does not block.
 func (c *Coordinator) HandleHint(h cluster.Hint) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/wake"
 )
 
 // markerTimeout limits one attempt to write a transaction's markers. The sweeper makes the next attempt.
@@ -143,13 +144,6 @@ func (w *completionWaiters) notify(id string) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	for _, signal := range w.byID[id] {
-		notify(signal)
-	}
-}
-
-func notify(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
+		wake.Notify(signal)
 	}
 }

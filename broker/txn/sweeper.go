@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/internal/retry"
+	"github.com/pico/pico/internal/wake"
 )
 
 const (
@@ -36,7 +37,7 @@ func (s *sweeper) run(ctx context.Context) {
 		}
 		failing = err != nil
 		if busy || failing {
-			notify(s.wake)
+			wake.Notify(s.wake)
 		}
 		var poll <-chan time.Time
 		if !s.Broker.Cluster().Alone() {

@@ -1,6 +1,10 @@
 package work
 
-import "context"
+import (
+	"context"
+
+	"github.com/pico/pico/internal/wake"
+)
 
 // A Signal wakes one goroutine, which may be busy. Any number of calls to Notify before it next waits count as one.
 type Signal chan struct{}
@@ -10,10 +14,7 @@ func NewSignal() Signal { return make(Signal, 1) }
 
 // Notify gives the signal. It never blocks.
 func (s Signal) Notify() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	wake.Notify(s)
 }
 
 // Ready receives from a channel if that does not block, and reports whether it did.

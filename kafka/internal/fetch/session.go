@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/wake"
 	"github.com/pico/pico/kafka/internal/lookup"
 )
 
@@ -208,10 +209,7 @@ func (s *session) watch(ctx context.Context, p *part) {
 		if !p.woken {
 			p.woken, s.woken = true, append(s.woken, p)
 		}
-		select {
-		case s.changed <- struct{}{}:
-		default:
-		}
+		wake.Notify(s.changed)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/internal/budget"
+	"github.com/pico/pico/internal/wake"
 )
 
 const (
@@ -81,10 +82,7 @@ func (p *pipeline) retire(c *Call) {
 	if p.requests.Add(-1) == 0 {
 		p.idleTimer.Reset(IdleTime)
 	}
-	select {
-	case p.answered <- struct{}{}:
-	default:
-	}
+	wake.Notify(p.answered)
 }
 
 // inDemand reports whether another connection is waiting for memory that this one holds.

@@ -8,10 +8,10 @@ import (
 	"testing"
 )
 
-// Cluster is nodes on one Postgres and one bucket of MinIO.
+// Cluster is nodes on one Postgres and one bucket.
 type Cluster struct {
 	Postgres *Postgres
-	MinIO    *MinIO
+	MinIO    *MinIO // nil if the test has supplied the store
 	Store    Store
 	Nodes    []*Node // the first has id 1
 
@@ -24,6 +24,12 @@ func NewCluster(t testing.TB, settings ...string) *Cluster {
 	c := &Cluster{t: t, Postgres: StartPostgres(t, settings...), MinIO: StartMinIO(t)}
 	c.Store = c.MinIO.CreateBucket("pico")
 	return c
+}
+
+// NewClusterOn is [NewCluster] with a store in place of MinIO.
+func NewClusterOn(t testing.TB, store Store) *Cluster {
+	t.Helper()
+	return &Cluster{t: t, Postgres: StartPostgres(t), Store: store}
 }
 
 // StartCluster starts that many nodes together, and waits until each owns its share of the shards.

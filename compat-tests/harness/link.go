@@ -2,9 +2,11 @@ package harness
 
 import (
 	"context"
+	"io"
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,7 +37,10 @@ const (
 type Link struct {
 	Address string
 
-	t      testing.TB
+	t     testing.TB
+	delay time.Duration // of each direction
+	sent  atomic.Int64
+
 	mu     sync.Mutex
 	state  LinkState
 	target string
@@ -49,7 +54,13 @@ type Link struct {
 // StartLink returns a clear link to an address. It ends with the test.
 func StartLink(t testing.TB, target string) *Link {
 	t.Helper()
-	l := &Link{Address: FreeAddress(t), t: t, state: Clear, target: target}
+	return StartDistantLink(t, target, 0)
+}
+
+// StartDistantLink is [StartLink] for a link that adds a fixed time to each round trip, and does not limit bandwidth.
+func StartDistantLink(t testing.TB, target string, roundTrip time.Duration) *Link {
+	t.Helper()
+	l := &Link{Address: FreeAddress(t), t: t, delay: roundTrip / 2, state: Clear, target: target}
 	l.changed, l.change = context.WithCancel(context.Background())
 	l.listen()
 	t.Cleanup(func() { l.Set(Cut) })
@@ -70,6 +81,9 @@ func (l *Link) listen() {
 		}
 	}()
 }
+
+// SentBytes is how much the link has carried to its target.
+func (l *Link) SentBytes() int64 { return l.sent.Load() }
 
 // Set changes the state.
 func (l *Link) Set(state LinkState) {
@@ -124,7 +138,7 @@ func (l *Link) carry(whole context.Context, client net.Conn) {
 	}
 	defer server.Close()
 	go func() {
-		l.pump(ctx, server, client, Stalled, strandings)
+		l.pump(ctx, countingWriter{server, &l.sent}, client, Stalled, strandings)
 		time.AfterFunc(closeDelay, end)
 	}()
 	go func() {
@@ -135,7 +149,16 @@ func (l *Link) carry(whole context.Context, client net.Conn) {
 }
 
 // pump copies one direction of a connection. While it holds bytes back, it also holds back the connection's close.
-func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState, strandings int) {
+func (l *Link) pump(ctx context.Context, to io.Writer, from net.Conn, holding LinkState, strandings int) {
+	if l.delay > 0 {
+		line, err := startDelayLine(to, l.delay)
+		if err != nil {
+			l.t.Errorf("delay a link: %v", err)
+			return
+		}
+		defer line.drain()
+		to = line
+	}
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
 		state, changed := l.look()
@@ -155,4 +178,15 @@ func (l *Link) pump(ctx context.Context, to, from net.Conn, holding LinkState, s
 			return
 		}
 	}
+}
+
+type countingWriter struct {
+	to    io.Writer
+	total *atomic.Int64
+}
+
+func (w countingWriter) Write(data []byte) (int, error) {
+	n, err := w.to.Write(data)
+	w.total.Add(int64(n))
+	return n, err
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
@@ -19,15 +20,23 @@ import (
 // client is franz-go at its defaults, which are idempotent and acks=all, but with
 // no compression.
 func (on target) client(options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(on.address), kgo.DefaultProduceTopic(on.topic), kgo.ProducerBatchCompression(kgo.NoCompression()),
-	}, options...)...)
+	client, err := newClient(on.address, on.topic, options...)
 	checktest.NoError(on, err)
 	return client
 }
 
+func newClient(address, topic string, options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(address), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()),
+	}, options...)...)
+}
+
 // produce sends values as fast as the broker takes them.
 func (on target) produce(values *pool, records int, options ...kgo.Opt) tally {
+	return on.produceWhile(values, func(sent int) bool { return sent < records }, options...)
+}
+
+func (on target) produceWhile(values *pool, more func(sent int) bool, options ...kgo.Opt) tally {
 	client := on.client(options...)
 	defer client.Close()
 	var failure error // the client calls back from one goroutine at a time
@@ -38,15 +47,15 @@ func (on target) produce(values *pool, records int, options ...kgo.Opt) tally {
 		}
 		spare.Put(r)
 	}
-	ctx := context.Background()
-	for i := range records {
+	ctx, sent := context.Background(), 0
+	for ; more(sent); sent++ {
 		r := spare.Get().(*kgo.Record)
-		*r = kgo.Record{Value: values.value(i)}
+		*r = kgo.Record{Value: values.value(sent)}
 		client.Produce(ctx, r, answered)
 	}
 	checktest.NoError(on, client.Flush(ctx))
 	checktest.NoError(on, failure)
-	return values.tally(records)
+	return values.tally(sent)
 }
 
 // pace sends a record at each step, whatever became of the others, and returns the
@@ -59,9 +68,17 @@ func (on target) pace(records int, step time.Duration, options ...kgo.Opt) []flo
 func (on target) paceUnread(records int, step time.Duration, options ...kgo.Opt) []float64 {
 	client := on.client(options...)
 	defer client.Close()
+	latencies, err := sendPaced(client, records, step)
+	checktest.NoError(on, err)
+	return latencies
+}
+
+func sendPaced(client *kgo.Client, records int, step time.Duration) ([]float64, error) {
 	ctx, values := context.Background(), noise()
-	checktest.NoError(on, client.ProduceSync(ctx, &kgo.Record{Value: values.value(0)}).FirstErr()) // it connects
-	var failure error
+	failure := client.ProduceSync(ctx, &kgo.Record{Value: values.value(0)}).FirstErr() // it connects
+	if failure != nil {
+		return nil, failure
+	}
 	latencies, began := make([]float64, records), time.Now()
 	for i := range records {
 		due := began.Add(time.Duration(i+1) * step)
@@ -72,9 +89,8 @@ func (on target) paceUnread(records int, step time.Duration, options ...kgo.Opt)
 			}
 		})
 	}
-	checktest.NoError(on, client.Flush(ctx))
-	checktest.NoError(on, failure)
-	return latencies
+	err := client.Flush(ctx)
+	return latencies, errors.Join(err, failure)
 }
 
 func (on target) consumer(options ...kgo.Opt) *kgo.Client {
@@ -96,6 +112,8 @@ func expect(client *kgo.Client, written tally) error {
 	return err
 }
 
+var errExtraRecords = errors.New("the topic has more records than were written")
+
 func consume(client *kgo.Client, records int) (read tally, err error) {
 	next, ends := map[int32]int64{}, map[int32]int64{}
 	for read.records < records && err == nil {
@@ -115,14 +133,24 @@ func consume(client *kgo.Client, records int) (read tally, err error) {
 		})
 	}
 	if err == nil && !maps.Equal(next, ends) {
-		err = errors.New("the topic has more records than were written")
+		err = errExtraRecords
 	}
 	return read, err
 }
 
+// acknowledged is how many records have become readable in the topic, including any that retention has removed.
+func (on target) acknowledged(client *kgo.Client) (records int) {
+	ends, err := kadm.NewClient(client).ListEndOffsets(harness.Context(on), on.topic)
+	checktest.NoError(on, errors.Join(err, ends.Error()))
+	ends.Each(func(end kadm.ListedOffset) { records += int(end.Offset) })
+	return records
+}
+
+func mebibytesOf(records int) float64 { return float64(records) * recordBytes / mebibyte }
+
 // rate is the MiB/s of values that work moves.
 func rate(records int, work func()) float64 {
-	return float64(records) * recordBytes / mebibyte / seconds(work)
+	return mebibytesOf(records) / seconds(work)
 }
 
 func seconds(work func()) float64 {

@@ -5,6 +5,7 @@ package benchmark
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -27,11 +28,13 @@ const (
 	nodeTimeoutSec = 5
 )
 
-// startCluster can have Postgres log each statement, which is the one count that misses none.
+// logStatements has Postgres log each statement, which is the one count that misses none.
+var logStatements = []string{"log_statement=all", "log_parameter_max_length=0"}
+
 func startCluster(t testing.TB, counted bool, flags ...string) *harness.Cluster {
 	var settings []string
 	if counted {
-		settings = []string{"log_statement=all", "log_parameter_max_length=0"}
+		settings = logStatements
 	}
 	c := harness.NewCluster(t, settings...)
 	c.Start(clusterNodes, flags...)
@@ -86,22 +89,27 @@ func (c *comparison) failover(b *testing.B) {
 				cluster.AwaitBalanced()
 
 				write()
-				t.report(afterCrash(streams), on.longestSilence(lost.Crash, kgo.MetadataMinAge(100*time.Millisecond),
-					kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond })))
+				t.report(afterCrash(streams), on.longestSilence(lost.Crash, promptRetries()...))
 			})
 		})
 	}
 }
 
+// promptRetries keeps the client's own waits from hiding how soon the cluster has recovered.
+func promptRetries() []kgo.Opt {
+	const wait = 100 * time.Millisecond
+	return []kgo.Opt{kgo.MetadataMinAge(wait), kgo.RetryBackoffFn(func(int) time.Duration { return wait })}
+}
+
 // longestSilence writes to every partition throughout a fault, and returns the most seconds that
-// any went without an acknowledgement.
+// any went without an acknowledgement. It fails if the acknowledged offsets show a lost or repeated record.
 func (on target) longestSilence(fault func(), options ...kgo.Opt) float64 {
 	client := on.client(append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MaxBufferedRecords(1<<20))...)
 	defer client.Close()
 	var mutex sync.Mutex
 	var longest time.Duration
 	var failure error
-	last := make([]time.Time, on.partitions)
+	last, offsets := make([]time.Time, on.partitions), make([]int64, on.partitions)
 	awaitAllSince := func(since time.Time) {
 		harness.Eventually(on, func() error {
 			mutex.Lock()
@@ -117,12 +125,16 @@ func (on target) longestSilence(fault func(), options ...kgo.Opt) float64 {
 	go func() {
 		for ; ctx.Err() == nil; time.Sleep(probeStep) {
 			for partition := range int32(on.partitions) {
-				client.Produce(ctx, &kgo.Record{Partition: partition, Value: noise().value(0)[:slowBytes]}, func(_ *kgo.Record, err error) {
+				client.Produce(ctx, &kgo.Record{Partition: partition, Value: noise().value(0)[:slowBytes]}, func(r *kgo.Record, err error) {
 					mutex.Lock()
 					defer mutex.Unlock()
 					if !last[partition].IsZero() {
 						longest = max(longest, time.Since(last[partition]))
+						if err == nil && r.Offset != offsets[partition]+1 {
+							err = fmt.Errorf("partition %d acknowledged offset %d after %d", partition, r.Offset, offsets[partition])
+						}
 					}
+					offsets[partition] = r.Offset
 					last[partition], failure = time.Now(), errors.Join(failure, err)
 				})
 			}
@@ -146,13 +158,15 @@ func statementsDuring(c *harness.Cluster, work func()) (confirmations, others fl
 	return float64(confirmed), float64(strings.Count(log, "LOG:  execute ") + strings.Count(log, "LOG:  statement: ") - confirmed)
 }
 
-// statements runs for long enough to take in a round of upkeep.
+// statements runs for long enough to take in a round of upkeep. It keeps the log in the bucket alone, where
+// a confirmation is a statement of its own.
 func (c *comparison) statements(b *testing.B) {
 	records := scaled(4 * gibibyte)
 	for _, partitions := range []int{12, 1000} {
 		b.Run(strconv.Itoa(partitions), func(b *testing.B) {
 			c.once(b, []side{pico}, func(t turn) {
-				cluster := startCluster(t.B, true)
+				cluster := harness.NewCluster(t.B, logStatements...)
+				cluster.Start(clusterNodes, "--wal", cluster.Store.URL)
 				on, writes := clusterTarget(t.B, cluster, partitions), 0.0
 				var written tally
 				confirmations, others := statementsDuring(cluster, func() {

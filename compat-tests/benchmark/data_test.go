@@ -91,13 +91,16 @@ var codecs = []struct {
 	{"zstd", kgo.ZstdCompression(), gibibyte},
 }
 
-// file saves some of the values, one to a line.
-func (p *pool) file(t testing.TB) string {
-	var lines []byte
+// lines is some of the values, one to a line.
+func (p *pool) lines() (lines []byte) {
 	for i := range 1000 {
 		lines = append(append(lines, p.value(i)...), '\n')
 	}
+	return lines
+}
+
+func (p *pool) file(t testing.TB) string {
 	path := filepath.Join(t.TempDir(), "values")
-	checktest.NoError(t, os.WriteFile(path, lines, 0o644))
+	checktest.NoError(t, os.WriteFile(path, p.lines(), 0o644))
 	return path
 }

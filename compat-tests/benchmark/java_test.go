@@ -4,6 +4,7 @@ package benchmark
 
 import (
 	"fmt"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
@@ -47,6 +48,15 @@ var producerSummary = regexp.MustCompile(`(?m)^(\d+) records sent, .*\(([\d.]+) 
 // producerTool runs kafka-producer-perf-test, and returns its MiB/s. The values come
 // from a file, since making up random ones would take the tool longer than sending them.
 func (on target) producerTool(records int, settings ...string) float64 {
+	output := harness.RunWithin(on, 10*harness.Timeout, on.producerCommand(records, settings...))
+	summary := producerSummary.FindStringSubmatch(output)
+	if summary == nil || summary[1] != strconv.Itoa(records) {
+		on.Fatalf("the producer tool said:\n%s", output)
+	}
+	return parse(on, summary[2])
+}
+
+func (on target) producerCommand(records int, settings ...string) *exec.Cmd {
 	args := []string{
 		"--bootstrap-server", on.address, "--topic", on.topic, "--num-records", strconv.Itoa(records),
 		"--throughput", "-1", "--payload-file", events().file(on),
@@ -54,12 +64,7 @@ func (on target) producerTool(records int, settings ...string) float64 {
 	if len(settings) > 0 {
 		args = append(append(args, "--command-property"), settings...)
 	}
-	output := harness.RunWithin(on, 10*harness.Timeout, harness.KafkaTool(on, "org.apache.kafka.tools.ProducerPerformance", args...))
-	summary := producerSummary.FindStringSubmatch(output)
-	if summary == nil || summary[1] != strconv.Itoa(records) {
-		on.Fatalf("the producer tool said:\n%s", output)
-	}
-	return parse(on, summary[2])
+	return harness.KafkaTool(on, "org.apache.kafka.tools.ProducerPerformance", args...)
 }
 
 // consumerTool runs kafka-consumer-perf-test, and returns its MiB/s from when it had joined its group.

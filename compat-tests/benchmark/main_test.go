@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +30,9 @@ const (
 func TestMain(m *testing.M) {
 	if address := os.Getenv(discardVariable); address != "" {
 		panic(serveDiscarding(address))
+	}
+	if order := os.Getenv(trickleVariable); order != "" {
+		os.Exit(runTrickle(order))
 	}
 	_ = flag.Set("test.benchtime", "1x") // a run has a size of its own
 	// The clients share the cores with the broker, so they should take few. With a
@@ -74,6 +78,7 @@ func BenchmarkEndure(b *testing.B) {
 		{"slow-streams", c.slowStreams},
 		{"metadata", c.metadata},
 		{"soak", c.soak},
+		{"full-budget", c.fullBudget},
 	})
 }
 
@@ -85,6 +90,24 @@ func BenchmarkCluster(b *testing.B) {
 		{"statements", c.statements},
 		{"idle", c.idleCluster},
 		{"postgres-log", c.postgresLog},
+	})
+}
+
+// BenchmarkLanes measures the log's two lanes, on Postgres and the modelled S3.
+func BenchmarkLanes(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	c.run([]workload{
+		{"trickle", c.trickle},
+		{"distant", c.distantPostgres},
+		{"beside", c.besideFirehose},
+		{"untuned", c.untuned},
+		{"cost", c.cost},
+		{"idle", c.idleRequests},
+		{"firehose", c.firehose},
+		{"crowd", c.crowd},
+		{"transactions", c.laneTransactions},
+		{"killed", c.killedNode},
+		{"paused", c.pausedNode},
 	})
 }
 
@@ -149,6 +172,8 @@ func (t turn) report(m measure, value float64) {
 	t.ReportMetric(0, "ns/op")
 	t.ReportMetric(value, m.name+"-"+m.unit)
 }
+
+func scaledTime(d time.Duration) time.Duration { return time.Duration(*scale * float64(d)) }
 
 // scaled is a number of records, in all of so many bytes.
 func scaled(bytes int) int { return max(1, int(*scale*float64(bytes)/recordBytes)) }

@@ -17,19 +17,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/johannesboyne/gofakes3"
-	"github.com/johannesboyne/gofakes3/backend/s3mem"
-
 	"github.com/pico/pico/compat-tests/harness"
-	"github.com/pico/pico/internal/checktest"
 )
 
 // modelledS3 is a bucket in memory that answers as late as S3 Standard is
 // published to: see modelledDelay.
 type modelledS3 struct {
 	harness.Store
-	bucket   http.Handler
+	bucket   *memoryBucket
 	dataGets atomic.Int64
+	// billed counts the PUTs and the LISTs, which S3 sells at one price.
+	billed atomic.Int64
 
 	mu   sync.Mutex
 	puts []put
@@ -42,9 +40,8 @@ type put struct {
 }
 
 func startModelledS3(t testing.TB) *modelledS3 {
-	backend := s3mem.New()
-	checktest.NoError(t, backend.CreateBucket("pico"))
-	s := &modelledS3{bucket: gofakes3.New(backend).Server()}
+	s := &modelledS3{bucket: newMemoryBucket()}
+	t.Cleanup(s.bucket.release)
 	server := httptest.NewUnstartedServer(s)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0) // of each request whose second copy has won
 	server.Start()
@@ -70,6 +67,9 @@ func (s *modelledS3) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		bytes = last - first + 1
 	}
 	began, delay := time.Now(), modelledDelay(bytes)
+	if r.Method == http.MethodPut || isListing(r) {
+		s.billed.Add(1)
+	}
 	if r.Method == http.MethodPut {
 		s.mu.Lock()
 		s.puts = append(s.puts, put{began, milliseconds(delay)})

@@ -4,9 +4,7 @@ package benchmark
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -91,15 +89,7 @@ func describeSlow(t testing.TB, client *kgo.Client, number int) kadm.TopicDetail
 
 // produceToEach builds its own request, as a client would go through all its partitions for each.
 func produceToEach(leader *kgo.Broker, topic kadm.TopicDetail, partitions []int32, sequence int) error {
-	record := kmsg.Record{Value: noise().bytes[sequence*slowBytes:][:slowBytes]}
-	record.Length = int32(len(record.AppendTo(nil)) - 1)
-	now := time.Now().UnixMilli()
-	batch := (&kmsg.RecordBatch{
-		Magic: 2, FirstTimestamp: now, MaxTimestamp: now, ProducerID: 1, FirstSequence: int32(sequence), NumRecords: 1, Records: record.AppendTo(nil),
-	}).AppendTo(nil)
-	const lengthAt, lengthEnd, checksumAt, checksumEnd = 8, 12, 17, 21
-	binary.BigEndian.PutUint32(batch[lengthAt:], uint32(len(batch)-lengthEnd))
-	binary.BigEndian.PutUint32(batch[checksumAt:], crc32.Checksum(batch[checksumEnd:], castagnoli))
+	batch := appendBatch(nil, 1, sequence, noise().bytes[sequence*slowBytes:][:slowBytes])
 	request := &kmsg.ProduceRequest{Topics: []kmsg.ProduceRequestTopic{{Topic: topic.Topic, TopicID: topic.ID}}}
 	for _, partition := range partitions {
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: batch})

@@ -29,6 +29,13 @@ const (
 	earlier  side = "earlier"
 	// slower is the lesser of two rates that bound a third.
 	slower side = "slower"
+	// bucketLog is Pico with its log in the bucket alone.
+	bucketLog side = "bucket-log"
+	// oneTripMore is the latency with Postgres on loopback, plus a link's measured round trip.
+	oneTripMore side = "direct-plus-trip"
+	// offered is the rate at which producers are given records, and firstQuarter is the start of a run.
+	offered      side = "offered"
+	firstQuarter side = "first-quarter"
 )
 
 type measure struct{ name, unit string }
@@ -93,7 +100,42 @@ var (
 	postgresMedian    = measure{"postgres-p50", "ms"}
 	postgresTail      = measure{"postgres-p99", "ms"}
 	clusterCommits    = measure{"cluster", "commits/s"}
+
+	trickleLatency = newLatency("trickle")
+	distantLatency = newLatency("distant")
+	linkRoundTrip  = measure{"round-trip", "ms"}
+	besideLatency  = newLatency("beside")
+	besideRate     = measure{"beside", "MiB/s"}
+	idleBilled     = measure{"idle", "requests"}
+	firehoseRate   = measure{"firehose", "MiB/s"}
+	firehosePuts   = measure{"firehose", "PUT/s"}
+	firehoseCost   = measure{"firehose", "PUT/GiB"}
+	firehoseInline = measure{"through-postgres", "%"}
+	benchmarkCPU   = measure{"client-and-model", "cores"}
+	crowdRate      = measure{"taken", "MiB/s"}
+	crowdInline    = measure{"to-postgres", "MiB/s"}
+	crowdLatency   = newLatency("crowd")
+	afterKill      = measure{"killed", "s"}
+	afterPause     = measure{"paused", "s"}
+	budgetRate     = measure{"full-budget", "MiB/s"}
+	budgetInline   = measure{"full-budget-to-postgres", "MiB/s"}
+	logTables      = measure{"log-tables", "MiB"}
 )
+
+// A latency is the two percentiles that a workload reports.
+type latency struct{ median, tail measure }
+
+func newLatency(name string) latency {
+	return latency{measure{name + "-p50", "ms"}, measure{name + "-p99", "ms"}}
+}
+
+func clientRate(name string) measure { return measure{name, "MiB/s"} }
+
+func monthlyCost(kibPerSecond int) measure {
+	return measure{fmt.Sprint(kibPerSecond, "KiB/s"), "$/month"}
+}
+
+func laneCommits(nodes int) measure { return measure{fmt.Sprint(nodes, "-node"), "commits/s"} }
 
 func afterCrash(streams int) measure { return measure{fmt.Sprint("crash-", streams), "s"} }
 func afterStop(streams int) measure  { return measure{fmt.Sprint("stop-", streams), "s"} }
@@ -207,6 +249,9 @@ var rows = []row{
 	{"The same, resident memory", soakMemory, earlier, atMost(1.1)},
 	{"The same, open files", soakFiles, earlier, atMost(1.1)},
 	{"The same, produce p99", soakTail, noUpkeep, atMost(1.5)},
+	{"An hour at the full budget: the log's tables in the last quarter", logTables, firstQuarter, atMost(1.1)},
+	{"The same, taken", budgetRate, offered, atLeast(allTaken)},
+	{"The same, sent to Postgres", budgetInline, "", goal{}},
 
 	{"Writes resume after a crash, 100 streams", afterCrash(100), "", atMost(nodeTimeoutSec + 2)},
 	{"The same, 100,000 streams", afterCrash(100_000), "", atMost(nodeTimeoutSec + 2)},
@@ -221,6 +266,40 @@ var rows = []row{
 	{"Log in Postgres: latency at 1,000 records a second, p50", postgresMedian, "", goal{}},
 	{"The same, p99", postgresTail, "", goal{}},
 	{"The same, transactions of one producer", clusterCommits, "", goal{}},
+
+	{"Two lanes: latency at 1,000 records a second, p50", trickleLatency.median, "", atMost(2)},
+	{"The same, p99", trickleLatency.tail, "", atMost(15)},
+	{"With 2 ms of round trip to Postgres, p50", distantLatency.median, "", atMost(2 + 2)},
+	{"The same", distantLatency.median, oneTripMore, atMost(1.1)},
+	{"The same, p99", distantLatency.tail, "", atMost(15 + 2)},
+	{"The same, the link's measured round trip", linkRoundTrip, "", goal{}},
+	{"Beside a firehose, p50", besideLatency.median, "", goal{}},
+	{"The same, p99", besideLatency.tail, "", atMost(40)},
+	{"The same, the firehose", besideRate, "", goal{}},
+	{"Java's producer, nothing tuned, one partition", clientRate("java-1"), "", atLeast(15)},
+	{"Java's producer, one partition, with the budget raised", clientRate("java-raised"), "", atLeast(35)},
+	{"Java's producer, 4 partitions", clientRate("java-4"), "", goal{}},
+	{"Java's producer, 12 partitions", clientRate("java-12"), "", goal{}},
+	{"Java's producer, 32 partitions", clientRate("java-32"), "", goal{}},
+	{"librdkafka's producer, nothing tuned, one partition", clientRate("kcat-1"), "", atLeast(15)},
+	{"librdkafka's producer, one partition, with the budget raised", clientRate("kcat-raised"), "", atLeast(35)},
+	{"A node's PUTs and LISTs at 10 KiB/s", monthlyCost(10), "", atMost(5)},
+	{"The same at 1 MiB/s", monthlyCost(1024), "", atMost(5)},
+	{"An idle node's PUTs and LISTs", idleBilled, "", atMost(0)},
+	{"A tuned firehose", firehoseRate, bucketLog, atLeast(1)},
+	{"The same, its PUTs", firehosePuts, bucketLog, goal{}},
+	{"The same", firehoseCost, bucketLog, atMost(1)},
+	{"The same, its bytes that pass through Postgres", firehoseInline, "", atMost(5)},
+	{"500 untuned producers offer four times the budget: taken", crowdRate, offered, atLeast(allTaken)},
+	{"The same, sent to Postgres", crowdInline, "", atMost(defaultBudget / mebibyte)},
+	{"The same, p50", crowdLatency.median, "", goal{}},
+	{"The same, p99", crowdLatency.tail, "", goal{}},
+	{"Transactions of one producer, one node", laneCommits(1), "", atLeast(200)},
+	{"Transactions of one producer, three nodes", laneCommits(clusterNodes), "", atLeast(200)},
+	{"Writes resume after a node is killed", afterKill, "", atMost(1.5)},
+	// The timeout runs from the node's last heartbeat, which may be a second before the pause.
+	{"Writes resume after a node is paused", afterPause, "", atLeast(nodeTimeoutSec - 1)},
+	{"The same", afterPause, "", atMost(nodeTimeoutSec + 2)},
 }
 
 type results map[measure]map[side][]float64

@@ -5,6 +5,7 @@ package benchmark
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -28,6 +29,12 @@ func (c *comparison) transactions(b *testing.B) {
 
 // transact returns the seconds that it took, once it has read all the records as committed.
 func (on target) transact(producers, each int) float64 {
+	_, taken := on.transactWhile(producers, func(committed int) bool { return committed < each })
+	return taken
+}
+
+// transactWhile asks more before each transaction, with the number that the producer has committed.
+func (on target) transactWhile(producers int, more func(committed int) bool) (commits int, taken float64) {
 	const perTransaction = 3
 	clients := make([]*kgo.Client, producers)
 	for i := range clients {
@@ -37,10 +44,11 @@ func (on target) transact(producers, each int) float64 {
 		checktest.NoError(on, err)
 	}
 	var work errgroup.Group
-	taken := seconds(func() {
+	var total atomic.Int64
+	taken = seconds(func() {
 		for _, client := range clients {
 			work.Go(func() error {
-				for range each {
+				for committed := 0; more(committed); committed++ {
 					if err := client.BeginTransaction(); err != nil {
 						return err
 					}
@@ -51,18 +59,20 @@ func (on target) transact(producers, each int) float64 {
 					if err := errors.Join(client.Flush(on.Context()), produced.Err(), client.EndTransaction(on.Context(), kgo.TryCommit)); err != nil {
 						return err
 					}
+					total.Add(1)
 				}
 				return nil
 			})
 		}
 		checktest.NoError(on, work.Wait())
 	})
+	commits = int(total.Load())
 	reader, ctx := on.consumer(kgo.FetchIsolationLevel(kgo.ReadCommitted())), harness.Context(on)
 	defer reader.Close()
-	for left := producers * each * perTransaction; left != 0; {
+	for left := commits * perTransaction; left != 0; {
 		fetches := reader.PollFetches(ctx)
 		checktest.NoError(on, fetches.Err())
 		left -= fetches.NumRecords()
 	}
-	return taken
+	return commits, taken
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/txn"
-	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storetest"
 )
 
@@ -45,7 +44,9 @@ func TestALateRemovalLeavesTheNextTransactionsMarkers(t *testing.T) {
 		s.failStore(storetest.Put)
 		wantCode(t, p.end(true), nil)
 		second, _ := s.hooks.Load(t.Context(), p.id)
-		if _, err := s.hooks.RemoveMarked(t.Context(), p.id, second.Number-1, []core.StreamID{second.Streams[0]}); err != nil {
+		first := second
+		first.Number--
+		if _, err := s.hooks.RemoveMarked(t.Context(), first, second.Streams); err != nil {
 			t.Fatal(err)
 		}
 		wantEqual(t, "the state", p.state(), second.State)

@@ -38,11 +38,11 @@ func (h *hookedTransactions) Load(ctx context.Context, id string) (txn.Transacti
 	return t, err
 }
 
-func (h *hookedTransactions) RemoveMarked(ctx context.Context, id string, number int64, streams []core.StreamID) (bool, error) {
+func (h *hookedTransactions) RemoveMarked(ctx context.Context, t txn.Transaction, streams []core.StreamID) (bool, error) {
 	if len(h.stuck) > 0 {
 		return false, errors.New("injected fault")
 	}
-	return h.Store.RemoveMarked(ctx, id, number, streams)
+	return h.Store.RemoveMarked(ctx, t, streams)
 }
 
 func TestACrashBetweenAnyTwoStepsLeavesATransactionWholeOrAbsent(t *testing.T) {

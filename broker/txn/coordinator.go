@@ -11,8 +11,8 @@
 //
 // The step that decides a transaction also publishes or drops its pending offsets, and turns its list of partitions
 // into a list of markers to write. Each partition's owner writes that partition's marker when it gets a hint from the
-// deciding node, or when its sweeper finds the transaction. The owner then removes the partition from the list. When
-// the list is empty, the transaction is complete.
+// deciding node, or when the producer's next request or the owner's sweeper finds the transaction. The owner then removes
+// the partition from the list. When the list is empty, the transaction is complete.
 //
 // Besides this package's errors, a call can fail with [core.ErrUnavailable], and may then have taken effect. Repeating
 // the call is safe.
@@ -80,7 +80,7 @@ type Coordinator struct {
 	tasks       *background
 	markers     *markerWriter
 	sweeper     *sweeper
-	completions completionWaiters
+	completions *completionWaiters
 }
 
 // New starts a coordinator, which at once finishes the transactions that were decided before a crash.
@@ -88,8 +88,10 @@ func New(config Config) *Coordinator {
 	config.Logger, config.MaxTimeout = cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), cmp.Or(config.MaxTimeout, defaultMaxTimeout)
 	c := &Coordinator{config: config, cluster: config.Broker.Cluster(), tasks: &background{}}
 	c.tasks.ctx, c.tasks.cancel = context.WithCancel(context.Background())
-	c.completions.byID = map[string][]chan struct{}{}
-	c.markers = &markerWriter{Config: config, tasks: c.tasks, writing: map[transactionKey]bool{}, latest: map[string]chan struct{}{}}
+	c.completions = &completionWaiters{byID: map[string][]chan struct{}{}}
+	c.markers = &markerWriter{
+		Config: config, tasks: c.tasks, completions: c.completions, writing: map[transactionKey]bool{}, latest: map[string]chan struct{}{},
+	}
 	c.sweeper = &sweeper{Config: config, handle: c.handleDue, wake: make(chan struct{}, 1)}
 	c.tasks.start(c.sweeper.run)
 	return c
@@ -207,6 +209,7 @@ func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string,
 			c.markers.start(before, false)
 			retried = true
 		case errors.Is(err, ErrEnding) && !c.cluster.Alone():
+			c.markers.start(before, false) // a fast producer gets here before the deciding node's hint does
 			select {
 			case <-completed:
 			case <-time.After(completionTimeout):

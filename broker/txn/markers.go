@@ -26,7 +26,8 @@ const (
 // markerWriter writes the markers of decided transactions to the partitions that this node owns.
 type markerWriter struct {
 	Config
-	tasks *background
+	tasks       *background
+	completions *completionWaiters
 
 	mutex   sync.Mutex
 	writing map[transactionKey]bool
@@ -93,8 +94,9 @@ func (w *markerWriter) write(ctx context.Context, t Transaction, streams []core.
 	if len(marked) == 0 {
 		return failure
 	}
-	complete, err := w.Store.RemoveMarked(ctx, t.ID, t.Number, marked)
+	complete, err := w.Store.RemoveMarked(ctx, t, marked)
 	if complete {
+		w.completions.notify(t.ID)
 		w.hint(cluster.NoNode, hintCompleted, t.ID)
 	}
 	return cmp.Or(err, failure)
@@ -119,7 +121,7 @@ func (w *markerWriter) hint(node int32, subject cluster.Subject, id string) {
 	w.Broker.Cluster().SendHint(cluster.Hint{To: node, Subject: subject, Key: hex.EncodeToString([]byte(id))})
 }
 
-// completionWaiters holds the calls that are waiting for another node to complete a transaction.
+// completionWaiters holds the calls that are waiting for a node of the cluster to complete a transaction.
 type completionWaiters struct {
 	mutex sync.Mutex
 	byID  map[string][]chan struct{}

@@ -13,9 +13,10 @@ type Store interface {
 	// Update locks an id and stores what step makes of it, or returns step's error. Step must not remove streams. If step
 	// ends an open transaction, the same write publishes or drops the transaction's pending offsets.
 	Update(ctx context.Context, id string, step func(*Transaction) error) (Transaction, error)
-	// RemoveMarked removes streams whose markers are durable from the id's decided transaction, if that transaction
-	// still has the given number. When no stream is left, the transaction is complete.
-	RemoveMarked(ctx context.Context, id string, number int64, streams []core.StreamID) (complete bool, err error)
+	// RemoveMarked removes streams whose markers are durable from the decided transaction t, unless t is complete already.
+	// When no stream is left, it completes t, and reports that. A crash of the database can undo the removal, but not once
+	// a later Update of the id has succeeded.
+	RemoveMarked(ctx context.Context, t Transaction, streams []core.StreamID) (complete bool, err error)
 
 	// Busy returns the next page of open and decided transactions, in the order of [Transaction.Due].
 	Busy(ctx context.Context, after Deadline, limit int) ([]Deadline, error)

@@ -42,24 +42,31 @@ func TestWithASynchronousStandby(t *testing.T) {
 
 	t.Run("no commit is acknowledged without the standby", func(t *testing.T) {
 		standby.Stop()
-		operator := checktest.Must(pgx.Connect(ctx, primary.URL))
-		defer operator.Close(ctx)
 		for name, commit := range map[string]func() error{
 			"a write":     func() error { return checktest.ErrorOf(db.Catalog().CreateStream(ctx)) },
 			"a log entry": func() error { return store.Put(ctx, "entry", [][]byte{{1}}) },
 		} {
-			done := make(chan error, 1)
-			go func() { done <- commit() }()
-			// Postgres reports success, with a warning, for a commit whose wait is cancelled.
-			for len(done) == 0 {
-				checktest.Must(operator.Exec(ctx, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`))
-				time.Sleep(10 * time.Millisecond)
-			}
-			if err := <-done; err == nil || !strings.Contains(err.Error(), "standby") {
-				t.Errorf("%s returned %v", name, err)
-			}
+			wantWaitForStandby(t, primary.URL, name, commit)
 		}
 	})
+}
+
+// wantWaitForStandby cancels a commit's wait for a standby that has stopped, and expects the commit to fail.
+func wantWaitForStandby(t *testing.T, url, name string, commit func() error) {
+	t.Helper()
+	ctx := t.Context()
+	operator := checktest.Must(pgx.Connect(ctx, url))
+	defer operator.Close(ctx)
+	done := make(chan error, 1)
+	go func() { done <- commit() }()
+	// Postgres reports success, with a warning, for a commit whose wait is cancelled.
+	for len(done) == 0 {
+		checktest.Must(operator.Exec(ctx, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`))
+		time.Sleep(10 * time.Millisecond)
+	}
+	if err := <-done; err == nil || !strings.Contains(err.Error(), "standby") {
+		t.Errorf("%s returned %v", name, err)
+	}
 }
 
 func TestOnlyNeonMayRunWithoutFsync(t *testing.T) {

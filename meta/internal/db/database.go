@@ -3,7 +3,8 @@
 //
 // Every write obeys these rules:
 //
-//   - If the call returns nil, all of the work is durable. If the work fails, none of it happens. See [Session].
+//   - If the call returns nil, all of the work is durable, unless it has called [Session.CommitWithoutSync]. If the work
+//     fails, none of it happens. See [Session].
 //   - On SQLite one goroutine makes the writes, and several can share a commit. See writer.go.
 //   - On Postgres writes run concurrently, and work that loses a race runs again. So a write first locks the rows that
 //     guard it, in the order that package tables gives.

@@ -40,6 +40,8 @@ type Session struct {
 	// ctx belongs to the current call. answered is set once that call has had a response.
 	ctx      context.Context
 	answered bool
+	// queue is nil except during a transaction on Postgres.
+	queue *queue
 	// wait is nil unless a [watchdog] guards the call.
 	wait *wait
 	// err is the first failure of the current work. databaseFailed is set if the failure was not the work's own.
@@ -93,8 +95,10 @@ func (s *Session) abandon() {
 	}
 }
 
-// prepared returns the prepared statement, or nil if the work has failed. It tells the watchdog to expect a response.
+// prepared runs the queued statements, and returns the prepared statement that is to follow them, or nil if the work has
+// failed. It tells the watchdog to expect a response.
 func (s *Session) prepared(query string) *sql.Stmt {
+	s.Flush()
 	if s.Failed() {
 		return nil
 	}
@@ -138,6 +142,15 @@ func (s *Session) ExecOr(none error, query string, args ...any) {
 func (s *Session) Lock(query string, args ...any) {
 	if s.Postgres {
 		s.Exec(query+` FOR NO KEY UPDATE`, args...)
+	}
+}
+
+// CommitWithoutSync lets Postgres commit the transaction without waiting for its disk or its standby, so a crash can
+// undo the commit. Postgres's log is ordered, so any later ordinary write makes this commit durable too. It does nothing
+// on SQLite.
+func (s *Session) CommitWithoutSync() {
+	if s.Postgres {
+		s.Queue(nil, `SET LOCAL synchronous_commit = off`)
 	}
 }
 
@@ -217,12 +230,17 @@ func (s *Session) runStatement(query string) error {
 }
 
 func (s *Session) transact(begin string, work Work) error {
-	if err := s.runStatement(begin); err != nil {
+	if s.Postgres {
+		s.queue = &queue{}
+		defer func() { s.queue = nil }()
+	}
+	if err := s.run(func(s *Session) { s.Queue(nil, begin) }); err != nil {
 		return err
 	}
 	err := s.run(func(s *Session) {
 		work(s)
-		s.Exec(`COMMIT`) // skipped, like any statement, if work has failed
+		s.Queue(nil, `COMMIT`) // skipped, like any statement, if work has failed
+		s.Flush()
 	})
 	if err != nil {
 		_ = s.runStatement(`ROLLBACK`) // some errors have rolled back already

@@ -20,34 +20,47 @@ func New(d db.ReadWriter) txn.Store { return transactions{d} }
 const transactionColumns = `id, producer_id, epoch, previous_id, previous_epoch, marking_id, marking_epoch,
 	timeout_ms, state, number, has_offsets, began, changed`
 
+const selectTransaction = `SELECT ` + transactionColumns + ` FROM transactions WHERE id = $1`
+
 func scanTransaction(row db.Row, t *txn.Transaction) error {
-	return row.Scan(&t.ID, &t.Producer.ID, &t.Epoch, &t.Previous.ID, &t.Previous.Epoch, &t.Marking.ID, &t.Marking.Epoch,
+	var id []byte
+	err := row.Scan(&id, &t.Producer.ID, &t.Epoch, &t.Previous.ID, &t.Previous.Epoch, &t.Marking.ID, &t.Marking.Epoch,
 		(*db.Millis)(&t.Timeout), (*string)(&t.State), &t.Number, &t.Offsets, &t.Began, &t.Changed)
+	t.ID = string(id)
+	return err
 }
 
-func loadTransaction(s *db.Session, id string) txn.Transaction {
-	t := txn.Transaction{ID: id}
-	s.Query(func(row db.Row) error { return scanTransaction(row, &t) }, `SELECT `+transactionColumns+` FROM transactions WHERE id = $1`, []byte(id))
-	if _, busy := t.Due(); busy {
-		t.Streams = db.Collect(s, db.ScanValue[catalog.StreamID],
-			`SELECT stream FROM transaction_streams WHERE id = $1 ORDER BY stream`, []byte(id))
-	}
-	return t
+// queueLoad fills t from the row that a query returns for t.ID, and from the transaction's streams.
+func queueLoad(s *db.Session, query string, t *txn.Transaction) {
+	id := []byte(t.ID)
+	s.Queue(func(row db.Row) error { return scanTransaction(row, t) }, query, id)
+	s.Queue(db.AppendTo(&t.Streams, db.ScanValue[catalog.StreamID]), `SELECT stream FROM transaction_streams WHERE id = $1 ORDER BY stream`, id)
 }
 
 // lockTransaction locks the row by writing it. The commit then waits for the standby, so no response depends on an
 // earlier commit that only the primary has.
 func lockTransaction(s *db.Session, id string) txn.Transaction {
+	t, query := txn.Transaction{ID: id}, selectTransaction
 	if s.Postgres {
-		if locked := s.Exec(`UPDATE transactions SET number = number WHERE id = $1`, []byte(id)); locked == 0 {
-			return txn.Transaction{ID: id}
-		}
+		query = `UPDATE transactions SET number = number WHERE id = $1 RETURNING ` + transactionColumns
 	}
-	return loadTransaction(s, id)
+	queueLoad(s, query, &t)
+	s.Flush()
+	if t.State == "" {
+		return txn.Transaction{ID: id} // no row was locked, so any streams belong to a concurrent write
+	}
+	return t
 }
 
-func (c transactions) Load(ctx context.Context, id string) (txn.Transaction, error) {
-	return db.Get(ctx, c.db.Snapshot, func(s *db.Session) txn.Transaction { return loadTransaction(s, id) })
+func (c transactions) Load(ctx context.Context, id string) (t txn.Transaction, err error) {
+	err = c.db.Snapshot(ctx, func(s *db.Session) {
+		t = txn.Transaction{ID: id}
+		queueLoad(s, selectTransaction, &t)
+	})
+	if err != nil {
+		return txn.Transaction{}, err
+	}
+	return t, nil
 }
 
 func (c transactions) Update(ctx context.Context, id string, step func(*txn.Transaction) error) (after txn.Transaction, err error) {
@@ -55,22 +68,27 @@ func (c transactions) Update(ctx context.Context, id string, step func(*txn.Tran
 		before := lockTransaction(s, id)
 		after = before
 		s.Do(func() error { return step(&after) })
-		if reflect.DeepEqual(before, after) {
-			return
-		}
-		if isNew := before.State == ""; isNew {
+		switch {
+		case sameRow(before, after):
+		case before.State == "":
 			s.IfRoom(func(s *db.Session) { saveTransaction(s, after, true) })
-		} else {
+		default:
 			saveTransaction(s, after, false)
 		}
 		added := slices.DeleteFunc(slices.Clone(after.Streams), before.Has)
-		db.ExecEach(s, added, `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
-			func(stream catalog.StreamID) []any { return []any{[]byte(id), int64(stream)} })
+		s.QueueAll(db.ForEach(s, added, `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
+			func(stream catalog.StreamID) []any { return []any{[]byte(id), int64(stream)} }))
 		if before.Offsets && !after.Offsets {
 			groupsql.ResolvePending(s, []byte(id), after.State == txn.PrepareCommit || after.State == txn.CompleteCommit)
 		}
 	})
 	return after, err
+}
+
+// sameRow reports whether two transactions differ in nothing but their streams, which have a table of their own.
+func sameRow(a, b txn.Transaction) bool {
+	a.Streams, b.Streams = nil, nil
+	return reflect.DeepEqual(a, b)
 }
 
 // saveTransaction fails for a new id if a concurrent write inserted it first, since a new id has no row to lock.
@@ -82,24 +100,32 @@ func saveTransaction(s *db.Session, t txn.Transaction, isNew bool) {
 		query = `INSERT INTO transactions (` + transactionColumns + `, busy, due) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`
 	}
 	due, busy := t.Due()
-	s.Exec(query, []byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
+	s.Queue(nil, query, []byte(t.ID), t.Producer.ID, t.Epoch, t.Previous.ID, t.Previous.Epoch, t.Marking.ID, t.Marking.Epoch,
 		t.Timeout.Milliseconds(), string(t.State), t.Number, t.Offsets, t.Began, t.Changed, busy, due)
 }
 
-func (c transactions) RemoveMarked(ctx context.Context, id string, number int64, streams []catalog.StreamID) (complete bool, err error) {
-	return db.Get(ctx, c.db.Write, func(s *db.Session) bool {
-		t := lockTransaction(s, id)
-		if t.Number != number || !t.State.Decided() {
-			return true
+// RemoveMarked puts its conditions in its statements, so that it takes one round trip.
+func (c transactions) RemoveMarked(ctx context.Context, t txn.Transaction, streams []catalog.StreamID) (complete bool, err error) {
+	const stillDecided = `id = $1 AND number = $2 AND state = $3`
+	id, completed := []byte(t.ID), t
+	completed.State = t.State.Completed()
+	due, busy := completed.Due()
+	err = c.db.Write(ctx, func(s *db.Session) {
+		complete = false
+		s.CommitWithoutSync()
+		if s.Postgres {
+			// Without the lock, two nodes could each see the other's stream, and neither would complete the transaction.
+			s.Queue(nil, `SELECT FROM transactions WHERE id = $1 FOR NO KEY UPDATE`, id)
 		}
-		removed := db.ExecList(s, streams, `DELETE FROM transaction_streams WHERE id = $1 AND stream IN (...)`, []byte(id))
-		if int(removed) != len(t.Streams) {
-			return false
-		}
-		t.State = t.State.Completed()
-		saveTransaction(s, t, false)
-		return true
+		s.QueueAll(db.ForList(s, streams, `
+			DELETE FROM transaction_streams WHERE id = $1 AND EXISTS (SELECT 1 FROM transactions WHERE `+stillDecided+`) AND stream IN (...)`,
+			id, t.Number, string(t.State)))
+		s.Queue(func(row db.Row) error { return row.Scan(&complete) }, `
+			UPDATE transactions SET state = $4, busy = $5, due = $6
+			WHERE `+stillDecided+` AND NOT EXISTS (SELECT 1 FROM transaction_streams WHERE id = $1) RETURNING TRUE`,
+			id, t.Number, string(t.State), string(completed.State), busy, due)
 	})
+	return complete && err == nil, err
 }
 
 func (c transactions) Busy(ctx context.Context, after txn.Deadline, limit int) ([]txn.Deadline, error) {

@@ -6,7 +6,8 @@
 // Nodes never talk to one another. Each node's poller writes a heartbeat to the database and reads the other
 // nodes' heartbeats into a snapshot. Other loops act on each new snapshot. The balancer renews the placement,
 // which names a target node for each shard, and claims and frees shards to match. The rescuer takes over the
-// logs of nodes that are silent or have lost the store. The follower applies changes to topics and configs.
+// logs of nodes that are dead, are silent or have lost the store. The follower applies changes to topics and
+// configs. On two of the nodes, the sentry finds dead nodes by watching their connections to the database.
 // A [Hint] only makes a node read the database sooner.
 //
 // The package touches only its [Engine] and its [Store]. It is Pico's own, and not a promised API.
@@ -26,6 +27,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/wake"
 )
 
 // Engine is what a membership needs of this node's [core.Engine].
@@ -114,7 +116,7 @@ func Join(ctx context.Context, e Engine, c Config) (*Membership, error) {
 	m := &Membership{config: c, engine: e, hints: &hintQueue{pending: map[Hint]struct{}{}, wake: make(chan struct{}, 1)}}
 	m.ctx, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	m.poller = &poller{
-		config: c, engine: e, hints: m.hints, incarnation: rand.Text(), stopped: m.ctx.Done(),
+		config: c, engine: e, hints: m.hints, sentry: &sentry{config: c}, incarnation: rand.Text(), stopped: m.ctx.Done(),
 		afterPoll: func() { m.checkAllOwned() }, wake: make(chan struct{}, 1),
 	}
 	m.poller.state.Store(new(Up))
@@ -142,6 +144,7 @@ func (m *Membership) Start(hooks Hooks) {
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "check this node's log", b.noticeTakeover) })
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "take over a log", r.rescue) })
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "follow the changes to topics", f.follow) })
+	m.loops.Go(func() { p.sentry.run(m.ctx, p.latest.Load, func() { wake.Notify(p.wake) }) })
 	m.loops.Go(func() { p.listen(m.ctx, hooks.HintReceived) })
 	m.loops.Go(func() { m.hints.send(m.ctx, m.config.Store) })
 }

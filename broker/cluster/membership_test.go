@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -21,11 +22,15 @@ type database struct {
 	view   View
 	beats  map[int32]time.Time
 	layout int64
+	// disconnected has the nodes that are not on the roll, and restarts is how often every connection has been lost.
+	disconnected map[int32]bool
+	restarts     int
+	rollCalls    int
 }
 
 func newDatabase() *database {
 	shards := slices.Repeat([]Shard{{Target: NoNode}}, catalog.Shards)
-	return &database{view: View{Layout: Layout{Shards: shards}}, beats: map[int32]time.Time{}}
+	return &database{view: View{Layout: Layout{Shards: shards}}, beats: map[int32]time.Time{}, disconnected: map[int32]bool{}}
 }
 
 // change runs f under the lock, and makes the next poll read the layout again.
@@ -36,7 +41,8 @@ func (d *database) change(f func()) {
 	f()
 }
 
-func (d *database) Join(_ context.Context, self Node, _ string, _ func([]Node) error) (int64, error) {
+func (d *database) Join(_ context.Context, self Node, incarnation string, _ func([]Node) error) (int64, error) {
+	self.Incarnation = incarnation
 	d.change(func() {
 		d.view.Nodes, d.beats[self.ID] = append(d.view.Nodes, self), time.Now()
 		d.view.Logs = append(d.view.Logs, catalog.Log{Number: self.Log, Node: self.ID, State: catalog.LogLive})
@@ -57,6 +63,19 @@ func (d *database) Survey(context.Context) (s Survey, _ error) {
 		}
 	})
 	return s, nil
+}
+
+func (d *database) CallRoll(context.Context, []string) (roll Roll, _ error) {
+	d.change(func() {
+		d.rollCalls++
+		roll.Connection = strconv.Itoa(d.restarts)
+		for _, n := range d.view.Nodes {
+			if !d.disconnected[n.ID] {
+				roll.Connected = append(roll.Connected, n.Incarnation)
+			}
+		}
+	})
+	return roll, nil
 }
 
 func (d *database) Layout(context.Context) (l Layout, _ error) {
@@ -121,9 +140,15 @@ func (e fakeEngine) TakeOver(_ context.Context, log int64) error {
 
 // startTwo returns two nodes that each own half of the shards.
 func startTwo(t *testing.T) (first, second *Membership) {
-	db := newDatabase()
-	var nodes []*Membership
-	for id := int32(1); id <= 2; id++ {
+	nodes := startNodes(t, newDatabase(), 2)
+	wantShards(t, nodes[0], catalog.Shards/2)
+	wantShards(t, nodes[1], catalog.Shards/2)
+	return nodes[0], nodes[1]
+}
+
+// startNodes returns nodes, with ids from 1, that have shared out the shards.
+func startNodes(t *testing.T, db *database, count int32) (nodes []*Membership) {
+	for id := int32(1); id <= count; id++ {
 		config := Config{Self: Node{ID: id, Slots: 1}, Store: db, Interval: time.Second, Timeout: nodeTimeout}
 		m, err := Join(t.Context(), fakeEngine{db: db, log: int64(id)}, config)
 		if err != nil {
@@ -135,9 +160,7 @@ func startTwo(t *testing.T) (first, second *Membership) {
 		nodes = append(nodes, m)
 	}
 	time.Sleep(2 * nodeTimeout)
-	wantShards(t, nodes[0], catalog.Shards/2)
-	wantShards(t, nodes[1], catalog.Shards/2)
-	return nodes[0], nodes[1]
+	return nodes
 }
 
 func wantShards(t *testing.T, m *Membership, want int) {

@@ -40,6 +40,7 @@ type poller struct {
 	config      Config
 	engine      Engine
 	hints       *hintQueue
+	sentry      *sentry
 	incarnation string // tells this process from any other with the same node id
 	stopped     <-chan struct{}
 	afterPoll   func()
@@ -144,6 +145,7 @@ func (p *poller) poll(ctx context.Context, steady bool) error {
 	if err != nil {
 		return err
 	}
+	p.sentry.markDead(survey.Nodes, began)
 	p.latest.Store(&snapshot{
 		View: View{survey.Nodes, layout}, Survey: survey, began: began, steady: steady && time.Since(began) < p.config.Interval,
 		liveLogs: renewLogContexts(last.liveLogs, layout.Logs), superseded: make(chan struct{}),
@@ -227,8 +229,12 @@ func (p *poller) place(ctx context.Context, plan func(*View) error) error {
 }
 
 // listen receives hints until ctx ends. It ignores errors, because run reports a database that does not answer.
+//
+// The listener is the first to notice that the node's connections are lost. It connects again at once, so that
+// the sentries do not take the node for dead.
 func (p *poller) listen(ctx context.Context, received func(Hint)) {
-	for ctx.Err() == nil {
+	for pause := time.Duration(0); ctx.Err() == nil; pause = min(2*pause+minPollGap, p.config.Interval) {
+		began := time.Now()
 		_ = p.config.Store.Listen(ctx, func(h Hint) {
 			if h == PollHint() {
 				wake.Notify(p.wake)
@@ -236,6 +242,9 @@ func (p *poller) listen(ctx context.Context, received func(Hint)) {
 				received(h)
 			}
 		})
-		_ = retry.Sleep(ctx, p.config.Interval)
+		if time.Since(began) >= p.config.Interval {
+			pause = 0
+		}
+		_ = retry.Sleep(ctx, pause)
 	}
 }

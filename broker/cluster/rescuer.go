@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
@@ -21,6 +20,7 @@ const startTimeout = 10 * time.Minute
 // Any node may safely take over any log, so the only aim is to avoid duplicated work and needless takeovers.
 // Each log has a grace period that depends on why it looks abandoned. After that period, one node, chosen by the
 // log's number, takes the log over. If the log is still there one timeout later, every node tries.
+// Only the sentries know that a node is dead, so a dead node's log goes to the first of them.
 type rescuer struct {
 	config   Config
 	engine   Engine
@@ -56,7 +56,7 @@ func (r *rescuer) rescue(ctx context.Context, s *snapshot) (failure error) {
 			grace += r.config.Timeout
 		}
 		if s.began.Sub(r.abandonedSince[l.Number]) >= grace {
-			failure = errors.Join(failure, r.takeOver(ctx, l, r.lostStore(s, l)))
+			failure = errors.Join(failure, r.takeOver(ctx, l, r.reason(s, l)))
 		}
 	}
 	return failure
@@ -65,7 +65,7 @@ func (r *rescuer) rescue(ctx context.Context, s *snapshot) (failure error) {
 // gracePeriod reports whether a log looks abandoned, and if so how long to leave it alone.
 func (r *rescuer) gracePeriod(s *snapshot, l catalog.Log) (_ time.Duration, abandoned bool) {
 	switch n, found := s.Node(l.Node); {
-	case n.Log == l.Number && n.Silence >= r.config.Timeout && s.steady:
+	case n.Log == l.Number && n.Silence >= r.config.Timeout && s.steady, r.dead(s, l):
 		return 0, true
 	case r.lostStore(s, l):
 		return (r.config.Interval + r.config.Timeout) / 2, true // long enough for its node to notice that the store is back
@@ -75,6 +75,12 @@ func (r *rescuer) gracePeriod(s *snapshot, l catalog.Log) (_ time.Duration, aban
 		return startTimeout, true
 	}
 	return r.config.Timeout, true // its node has most likely opened a new log, and is recovering this log itself
+}
+
+// dead reports whether a log's process has died, and no other has begun to recover the log.
+func (r *rescuer) dead(s *snapshot, l catalog.Log) bool {
+	n, _ := s.Node(l.Node)
+	return n.Log == l.Number && l.State == catalog.LogLive && n.Dead
 }
 
 // lostStore reports whether a log's node is running, but cannot reach the store.
@@ -91,20 +97,35 @@ func (r *rescuer) probeStores(ctx context.Context) {
 }
 
 func (r *rescuer) goesFirst(s *snapshot, l catalog.Log) bool {
-	able := slices.DeleteFunc(slices.Clone(s.Nodes), func(n Node) bool { return !s.canTakeShards(n, r.config.Timeout) || n.LostStore })
-	return len(able) == 0 || able[l.Number%int64(len(able))].ID == r.config.Self.ID
+	able := s.rescuers(r.config.Timeout)
+	if len(able) == 0 {
+		return true
+	}
+	// Once a dead node has been silent for the timeout, the other nodes choose by the log's number. The sentries
+	// must agree with them, or each might leave the log to another.
+	if n, _ := s.Node(l.Node); r.dead(s, l) && n.Silence < r.config.Timeout {
+		return able[0] == r.config.Self.ID
+	}
+	return able[l.Number%int64(len(able))] == r.config.Self.ID
 }
 
-func (r *rescuer) takeOver(ctx context.Context, l catalog.Log, lostStore bool) error {
+// reason completes the sentence "Taking over the log of a node that".
+func (r *rescuer) reason(s *snapshot, l catalog.Log) string {
+	switch {
+	case r.dead(s, l):
+		return "has died"
+	case r.lostStore(s, l):
+		return "has lost the store"
+	}
+	return "has gone"
+}
+
+func (r *rescuer) takeOver(ctx context.Context, l catalog.Log, reason string) error {
 	defer r.announce()
 	began := time.Now()
 	if r.lastLogged != l.Number {
 		r.lastLogged = l.Number
-		message := "Taking over the log of a node that has gone"
-		if lostStore {
-			message = "Taking over the log of a node that has lost the store"
-		}
-		r.config.Logger.Warn(message, "node", l.Node, "log", l.Number)
+		r.config.Logger.Warn("Taking over the log of a node that "+reason, "node", l.Node, "log", l.Number)
 	}
 	err := r.engine.TakeOver(ctx, l.Number)
 	if lost, isLost := errors.AsType[*core.LostLogError](err); isLost {

@@ -17,12 +17,15 @@ var (
 type Store interface {
 	// Join records a start of a node in place of any earlier start, unless check returns an error for the
 	// nodes that are already recorded. It returns the number of the latest change to topics or configs.
+	// From then on, the incarnation is on the roll whenever this process has a connection to the database.
 	Join(ctx context.Context, self Node, incarnation string, check func([]Node) error) (change int64, err error)
 	// Heartbeat records the time, and the node's State, LostStore, Log and AppliedChange. It can return [ErrReplaced].
 	Heartbeat(ctx context.Context, self Node, incarnation, activity string) error
 	// Activities returns the activity that each node gave with its last heartbeat.
 	Activities(ctx context.Context) (map[int32]string, error)
 	Survey(ctx context.Context) (Survey, error)
+	// CallRoll finds which of the incarnations are connected to the database.
+	CallRoll(ctx context.Context, incarnations []string) (Roll, error)
 	// Layout reads the logs and the shards as of one moment.
 	Layout(ctx context.Context) (Layout, error)
 	// Place stores what plan makes of the shards' targets and the nodes' slots, or returns plan's
@@ -40,6 +43,14 @@ type Survey struct {
 	Nodes []Node // in order of id
 	// These rise when the layout changes, when topics or configs change, and when a stream is created.
 	Layout, Change, LastStream int64
+}
+
+// Roll is the result of [Store.CallRoll].
+type Roll struct {
+	// Connected lists the incarnations that have a connection to the database.
+	Connected []string
+	// Connection names the connection that made the call. No other connection has that name.
+	Connection string
 }
 
 // Certificates are TLS certificates of a cluster's nodes, each in DER.

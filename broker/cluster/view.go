@@ -33,6 +33,8 @@ type Addresses struct {
 // Node describes the latest process that has started with a node's id.
 type Node struct {
 	ID int32
+	// Incarnation tells the process from any other with the same node id.
+	Incarnation string
 	Addresses
 	// Unshareable, unless it is empty, says why the node cannot share a cluster with another node.
 	Unshareable string
@@ -45,6 +47,8 @@ type Node struct {
 	Log, AppliedChange int64
 	// Silence is the time since its last heartbeat, by the database's clock.
 	Silence time.Duration
+	// Dead is set if this node has seen the process's connections to the database end. Only a sentry sees that.
+	Dead bool
 }
 
 // Shard says which log owns a shard, and which node should.
@@ -100,7 +104,17 @@ func (v *View) Owner(shard int) (Node, bool) {
 func (v *View) isUp(n Node) bool { return n.State == Up && v.Serves(n) }
 
 func (v *View) canTakeShards(n Node, timeout time.Duration) bool {
-	return v.isUp(n) && n.Silence < timeout
+	return v.isUp(n) && n.Silence < timeout && !n.Dead
+}
+
+// rescuers returns the ids of the nodes that are fit to take another node over, in order.
+func (v *View) rescuers(timeout time.Duration) (ids []int32) {
+	for _, n := range v.Nodes {
+		if v.canTakeShards(n, timeout) && !n.LostStore {
+			ids = append(ids, n.ID)
+		}
+	}
+	return ids
 }
 
 // weights returns each node's weight for the placement. If no node has any slots, all weigh the same.

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
@@ -37,6 +39,7 @@ import (
 type DB struct {
 	db    *db.Database
 	beats *nodesql.Beats
+	lock  *nodesql.Lock
 }
 
 // Open opens a database and migrates its schema. The URL is sqlite:PATH, sqlite::memory: or postgres://.... A SQLite
@@ -62,20 +65,25 @@ func OpenReadOnly(ctx context.Context, url string) (*DB, error) {
 // driver takes SQLite's SQL and already has the schema. It is treated like Postgres: shared by several nodes, over
 // connections that can be lost. now is the node's clock.
 func OpenConnector(connector driver.Connector, now func() time.Time) *DB {
-	return &DB{db.OpenDriver(connector, now), &nodesql.Beats{}}
+	return &DB{db.OpenDriver(connector, now), &nodesql.Beats{}, &nodesql.Lock{}}
 }
 
 func open(ctx context.Context, url string, o db.Options) (*DB, error) {
 	if err := CheckURL(url); err != nil {
 		return nil, err
 	}
-	beats := &nodesql.Beats{}
-	o.CheckConnection = beats.Check
+	beats, lock := &nodesql.Beats{}, &nodesql.Lock{}
+	o.CheckConnection = func(ctx context.Context, conn *pgx.Conn) error {
+		if err := beats.Check(ctx, conn); err != nil {
+			return err
+		}
+		return lock.Share(ctx, conn)
+	}
 	opened, err := db.Open(ctx, url, o)
 	if err != nil {
 		return nil, err
 	}
-	return &DB{opened, beats}, nil
+	return &DB{opened, beats, lock}, nil
 }
 
 // IsPostgres reports whether a URL names a Postgres database.
@@ -127,7 +135,7 @@ func (d *DB) Nodes() cluster.Store {
 	if !d.db.Remote() {
 		return nil
 	}
-	return nodesql.New(d.db, d.beats)
+	return nodesql.New(d.db, d.beats, d.lock)
 }
 
 // SetNodeCertificates replaces the TLS certificates that a node may present to other nodes.

@@ -119,6 +119,7 @@ func (p *process) Write(line []byte) (int, error) {
 	if p.note("says %s", said); strings.Contains(said, "panic") {
 		p.reportUnexpected("node %d says %s", p.id, said)
 	}
+	p.countTakeover(said)
 	return len(line), nil
 }
 

@@ -1,4 +1,4 @@
-// Package nodesql implements [cluster.Store]: nodes, heartbeats, the placement of shards, and hints between nodes.
+// Package nodesql implements [cluster.Store]: nodes, their heartbeats and locks, the placement of shards, and hints.
 package nodesql
 
 import (
@@ -20,7 +20,8 @@ import (
 const (
 	nowMillis = `(extract(epoch FROM clock_timestamp()) * 1000)::BIGINT`
 
-	nodeColumns = `id, kafka, internal_kafka, http, durable, sole, state, lost_store, slots, placed_slots, log, seen, ` + nowMillis + ` - beat_time`
+	nodeColumns = `id, incarnation, kafka, internal_kafka, http, durable, sole, state, lost_store, slots, placed_slots, log, seen, ` +
+		nowMillis + ` - beat_time`
 	// forgetNodesAfter is how long a node that has gone stays listed, with its slots.
 	forgetNodesAfter = 7 * 24 * time.Hour
 )
@@ -36,14 +37,15 @@ type Database interface {
 type nodes struct {
 	db    Database
 	beats *Beats
+	lock  *Lock
 }
 
-// New returns the tables of a cluster. It records this node's heartbeats in beats.
-func New(d Database, beats *Beats) cluster.Store { return nodes{d, beats} }
+// New returns the tables of a cluster. It records this node's heartbeats in beats, and takes lock when the node joins.
+func New(d Database, beats *Beats, lock *Lock) cluster.Store { return nodes{d, beats, lock} }
 
 func scanNode(row db.Row, n *cluster.Node, more ...any) error {
 	return row.Scan(append([]any{
-		&n.ID, &n.Kafka, &n.InternalKafka, &n.HTTP, &n.Durable, &n.Unshareable, (*string)(&n.State), &n.LostStore,
+		&n.ID, &n.Incarnation, &n.Kafka, &n.InternalKafka, &n.HTTP, &n.Durable, &n.Unshareable, (*string)(&n.State), &n.LostStore,
 		&n.Slots, &n.PlacedSlots, &n.Log, &n.AppliedChange, (*db.Millis)(&n.Silence),
 	}, more...)...)
 }
@@ -53,6 +55,9 @@ func listNodes(s *db.Session) []cluster.Node {
 }
 
 func (c nodes) Join(ctx context.Context, self cluster.Node, incarnation string, admit func(others []cluster.Node) error) (seen int64, err error) {
+	if err := c.lock.take(ctx, c.db, incarnation); err != nil {
+		return 0, err
+	}
 	err = c.db.Write(ctx, func(s *db.Session) {
 		tables.ChangeLayout(s)
 		s.Exec(`DELETE FROM nodes WHERE placed_slots = 0 AND beat_time < `+nowMillis+` - $1`, forgetNodesAfter.Milliseconds())

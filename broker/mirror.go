@@ -31,33 +31,25 @@ func (p Partition) CheckNotMirroring() error {
 	return nil
 }
 
-// Mirror submits batches from another cluster unchanged, if the partition currently ends at end. The result is that of
-// the last batch. If waiting for that result fails, some of the batches may have been written.
-func (p Partition) Mirror(ctx context.Context, end int64, data []byte) (Produced, error) {
+// CheckMirrored checks batches from another cluster, which are to be stored unchanged. Each will be admitted only if the
+// partition ends where the batch before it does, or for the first batch, at end.
+func (p Partition) CheckMirrored(end int64, data []byte) ([]Checked, error) {
 	if err := cmp.Or(checkAdministrator(p.who), p.checkMayChange(auth.Write)); err != nil {
-		return Produced{}, err
+		return nil, err
 	}
 	if !p.topic.Configs.Mirroring() {
-		return Produced{}, ErrNotMirroring
+		return nil, ErrNotMirroring
 	}
-	batches, err := checkMirrored(end, data)
-	if err != nil {
-		return Produced{}, err
-	}
-	var pending core.Pending
+	batches, err := splitMirrored(end, data)
+	checked := make([]Checked, len(batches))
 	for i, b := range batches {
-		pending = p.broker.engine.Submit(ctx, p.stream, core.Append{Batch: b, Match: &end, More: i < len(batches)-1, KeepOffsets: true})
-		if err := pending.Refused(); err != nil && i > 0 {
-			return Produced{}, fmt.Errorf("%w: %q", core.ErrUnknownOutcome, err.Error())
-		} else if err != nil {
-			break
-		}
+		checked[i] = Checked{-1, p.broker.engine, p.stream, core.Append{Batch: b, Match: new(end), KeepOffsets: true}}
 		end = b.NextOffset()
 	}
-	return Produced{pending, -1}, nil
+	return checked, err
 }
 
-func checkMirrored(end int64, data []byte) (batches []batch.Batch, _ error) {
+func splitMirrored(end int64, data []byte) (batches []batch.Batch, _ error) {
 	for len(data) > 0 || len(batches) == 0 {
 		b, rest, err := batch.First(data)
 		if err != nil {

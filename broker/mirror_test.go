@@ -36,9 +36,13 @@ func TestTheRulesOfATopicThatIsBeingCopied(t *testing.T) {
 
 	one := batch.Build([]batch.Record{{Offset: 5}}, batch.Options{KeepOffsets: true})
 	write := func(who auth.Principal, to *broker.Topic, end int64, data []byte) error {
-		pending, err := checktest.Must(b.Partition(who, to, 0)).Mirror(ctx, end, data)
+		batches, err := checktest.Must(b.Partition(who, to, 0)).CheckMirrored(end, data)
 		if err != nil {
 			return err
+		}
+		var pending core.Pending
+		for _, checked := range batches {
+			pending = checked.Submit(ctx, core.Append{})
 		}
 		return checktest.ErrorOf(pending.Wait(ctx))
 	}

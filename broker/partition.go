@@ -65,23 +65,14 @@ func (p Partition) epochBase() int32 { return p.topic.Configs.EpochBase() }
 // DecodeBudget is how many more bytes one request may decompress.
 type DecodeBudget int
 
-// Produced is a batch that has been handed to the engine.
-type Produced struct {
-	core.Pending
-	// AppendTime is the timestamp given to the records if the topic uses LogAppendTime, and otherwise -1.
-	AppendTime int64
-}
-
-// Produce checks a Kafka client's batch and submits it, as [core.Engine.Submit]
-// does. It may correct the batch's header in place, and keeps no reference to it.
-func (p Partition) Produce(ctx context.Context, a core.Append, budget *DecodeBudget) (Produced, error) {
+// Check checks a Kafka client's batch. It may correct the batch's header in place.
+func (p Partition) Check(ctx context.Context, data []byte, budget *DecodeBudget) (Checked, error) {
 	configs := p.configs()
-	checked, err := p.validate(ctx, a.Batch, batchRules(configs), configs.Int(config.MaxMessageBytes), budget)
+	valid, err := p.validate(ctx, data, batchRules(configs), configs.Int(config.MaxMessageBytes), budget)
 	if err != nil {
-		return Produced{}, err
+		return Checked{}, err
 	}
-	a.Batch, a.EpochBase = checked, p.epochBase()
-	return Produced{p.broker.engine.Submit(ctx, p.stream, a), checked.AppendTime()}, nil
+	return Checked{valid.AppendTime(), p.broker.engine, p.stream, core.Append{Batch: valid, EpochBase: p.epochBase()}}, nil
 }
 
 // Append stores a batch that Pico itself has built and timestamped, and waits until the batch is durable. The topic's

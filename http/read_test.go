@@ -28,9 +28,9 @@ func TestEveryCodecReads(t *testing.T) {
 	for _, codec := range codecs {
 		a.do("PUT /"+codec.String(), "").want(201)
 		budget := broker.DecodeBudget(1 << 20)
-		pending, err := a.partition(codec.String(), 0).Produce(t.Context(), core.Append{Batch: batch.Build(records, batch.Options{Codec: codec})}, &budget)
+		checked, err := a.partition(codec.String(), 0).Check(t.Context(), batch.Build(records, batch.Options{Codec: codec}), &budget)
 		if err == nil {
-			_, err = pending.Wait(t.Context())
+			_, err = checked.Submit(t.Context(), core.Append{}).Wait(t.Context())
 		}
 		if err != nil {
 			t.Fatal(err)

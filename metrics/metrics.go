@@ -139,7 +139,7 @@ var ackSeconds = [...]float64{
 }
 
 type logTotals struct {
-	batches, bytes, nanoseconds atomic.Int64
+	batches, bytes, inlineBytes, stagedBytes, nanoseconds atomic.Int64
 	// writes has a count for each bound in ackSeconds, and a last count for the longer waits.
 	writes [len(ackSeconds) + 1]atomic.Int64
 }
@@ -148,6 +148,8 @@ type logTotals struct {
 func (n *Node) CountWrite(w core.Write) {
 	n.log.batches.Add(w.Batches)
 	n.log.bytes.Add(w.Bytes)
+	n.log.inlineBytes.Add(w.InlineBytes)
+	n.log.stagedBytes.Add(w.StagedBytes)
 	n.log.nanoseconds.Add(w.Took.Nanoseconds())
 	n.log.writes[sort.SearchFloat64s(ackSeconds[:], w.Took.Seconds())].Add(1)
 }

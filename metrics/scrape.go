@@ -76,6 +76,10 @@ func (n *Node) collect(out chan<- prometheus.Metric) {
 	gauge("cache_bytes", "What is used of --block-cache-size.", stats.CachedBytes)
 	counter("cache_hits_total", "Pieces of data objects that a reader found in the cache.", stats.CacheHits)
 	counter("cache_misses_total", "Pieces of data objects that were fetched, ahead of a reader too.", stats.CacheMisses)
+	gauge("log_inline_budget_bytes", "Bytes a second that the node may put in the database now, or 0 unless its log has two lanes.", stats.InlineBudget)
+	out <- prometheus.MustNewConstMetric(laneBytes, prometheus.CounterValue, float64(n.log.inlineBytes.Load()), "inline")
+	out <- prometheus.MustNewConstMetric(laneBytes, prometheus.CounterValue, float64(n.log.stagedBytes.Load()), "staged")
+	out <- prometheus.MustNewConstMetric(storeLag, prometheus.GaugeValue, stats.StoreLag.Seconds())
 	out <- n.log.histogram()
 
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
@@ -95,6 +99,8 @@ func oneIf(condition bool) int64 {
 
 var (
 	acknowledgement = prometheus.NewDesc("pico_log_acknowledgement_seconds", "For each write to the log, how long its first append waited.", nil, nil)
+	laneBytes       = prometheus.NewDesc("pico_log_lane_bytes_total", "Bytes of batches that were acknowledged, by lane.", []string{"lane"}, nil)
+	storeLag        = prometheus.NewDesc("pico_log_bucket_lag_seconds", "Age of the oldest acknowledged record that is not yet in the bucket.", nil, nil)
 	backlog         = prometheus.NewDesc("pico_upkeep_backlog", "Partitions or objects that await a kind of upkeep by this node.", []string{"work"}, nil)
 )
 

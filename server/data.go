@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/objstore"
@@ -124,6 +125,21 @@ func (s *stores) logWarnings(logger *slog.Logger) {
 	for _, warning := range slices.Compact(warnings) {
 		logger.Warn(warning)
 	}
+}
+
+// logCostOfLog is for a node on SQLite, whose log is in the bucket unless --wal says otherwise. The price is S3 Standard's.
+func (s *stores) logCostOfLog(logger *slog.Logger) {
+	const dollarsPerPut, month = 0.005 / 1000, 730 * time.Hour
+	info := s.data.Info()
+	if s.log != nil || !strings.HasPrefix(info.URL, "s3://") {
+		return
+	}
+	cost := "there is no limit on how many it sends"
+	if info.BatchInterval > 0 {
+		cost = fmt.Sprintf("even a steady trickle costs about $%.0f a month on S3", dollarsPerPut*float64(month)/float64(info.BatchInterval))
+	}
+	logger.Warn("The write-ahead log is in the bucket, so each acknowledgement waits for a PUT, and " + cost + ". " +
+		"For acknowledgements in milliseconds at a few dollars a month, use Postgres for --meta-url, or put --wal in a local directory")
 }
 
 func (s *stores) openLog(ctx context.Context, url string) (storage.Store, error) {

@@ -95,13 +95,19 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 			return err
 		}
 	}
+	role := core.Node{NodeID: config.NodeID}
+	if n.nodes != nil {
+		role.Shared, role.InlineBudget = true, config.InlineBudget
+	} else {
+		n.stores.logCostOfLog(config.Logger)
+	}
 	doing("recovering the log")
 	n.engine, err = core.Open(ctx, core.Config{
 		Store: n.metrics.WrapStore("data", n.stores.data), LogStore: n.metrics.WrapStore("log", n.stores.log),
 		OpenStore: n.stores.openLog, Catalog: n.db.Catalog(), LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
 		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.CountWrite, Logger: config.Logger,
-	}, core.Node{NodeID: config.NodeID, Shared: membership.Store != nil})
+	}, role)
 	if err != nil {
 		return n.nameFlags(err)
 	}

@@ -79,6 +79,8 @@ type Config struct {
 	AbandonLog                              int64
 
 	MaxRequestBytes, LogCacheBytes, BlockCacheBytes, KeyMapBytes int64
+	// InlineBudget is for a node on Postgres: see [core.Node].
+	InlineBudget int64
 	// ShutdownTimeout covers the handover of shards, the draining of requests, and the final checkpoint. The first two
 	// may each take half of it.
 	ShutdownTimeout time.Duration

@@ -95,9 +95,8 @@ func follows(a, b int32) bool {
 	return distance > 0 && distance <= math.MaxInt32/2
 }
 
-// Gate keeps one connection's idempotent batches in order across refusals. The zero value is ready to use,
-// by one goroutine at a time.
-type Gate struct {
+// A gate keeps one connection's idempotent batches in order across refusals.
+type gate struct {
 	holds map[producerPartition]hold
 	stuck bool // a batch has met a hold that is older than maxHoldTime
 	// log is the write-ahead log that has admitted all the connection's idempotent batches, or 0 if there are none.
@@ -105,8 +104,8 @@ type Gate struct {
 	logChanged bool
 }
 
-// Err returns why the connection must take no more requests, or nil.
-func (g *Gate) Err() error {
+// err returns why the connection must take no more requests, or nil.
+func (g *gate) err() error {
 	switch {
 	case len(g.holds) > maxHolds:
 		return errTooManyHolds
@@ -120,12 +119,12 @@ func (g *Gate) Err() error {
 }
 
 // blocks reports whether a batch would overtake a refused one.
-func (g *Gate) blocks(p place) bool {
+func (g *gate) blocks(p place) bool {
 	h, held := g.holds[p.producerPartition]
 	return held && p.idempotent && p.epoch == h.epoch && follows(p.first, h.sequence)
 }
 
-func (g *Gate) check(p place) error {
+func (g *gate) check(p place) error {
 	if !g.blocks(p) {
 		return nil
 	}
@@ -135,7 +134,7 @@ func (g *Gate) check(p place) error {
 
 // learn ends a hold whose batch the partition already has. It also ends a hold from before the
 // topic was created, because an earlier topic may have stored the batch. [refusedBatches] then keeps the order.
-func (g *Gate) learn(p place, producers []core.Producer) {
+func (g *gate) learn(p place, producers []core.Producer) {
 	h := g.holds[p.producerPartition]
 	stored := slices.ContainsFunc(producers, func(known core.Producer) bool {
 		return known.ID == p.producer && known.Epoch == h.epoch && known.LastSequence >= 0 && !follows(h.sequence, known.LastSequence)
@@ -146,7 +145,7 @@ func (g *Gate) learn(p place, producers []core.Producer) {
 }
 
 // record notes the outcome of a batch that check let through.
-func (g *Gate) record(p place, o outcome) {
+func (g *gate) record(p place, o outcome) {
 	h, held := g.holds[p.producerPartition]
 	switch {
 	case !p.idempotent || held && p.epoch < h.epoch:
@@ -164,14 +163,14 @@ func (g *Gate) record(p place, o outcome) {
 }
 
 // requiredLog returns the only log that may admit the batch, or 0 for any log.
-func (g *Gate) requiredLog(p place) int64 {
+func (g *gate) requiredLog(p place) int64 {
 	if !p.idempotent {
 		return 0
 	}
 	return g.log
 }
 
-func (g *Gate) noteLog(p place, log int64, refused error) {
+func (g *gate) noteLog(p place, log int64, refused error) {
 	if p.idempotent {
 		g.log = cmp.Or(g.log, log)
 		g.logChanged = g.logChanged || errors.Is(refused, core.ErrLogChanged)

@@ -25,7 +25,7 @@ func TestGate(t *testing.T) {
 		"a final refusal holds no one": {{0, 5, 9, refusedForGood, false}, {0, 10, 10, accepted, false}},
 		"sequences wrap":               {{0, math.MaxInt32, 1, willRetry, false}, {0, 2, 2, accepted, true}, {0, math.MaxInt32, 1, accepted, false}, {0, 2, 2, accepted, false}},
 	} {
-		var gate Gate
+		var gate gate
 		for i, s := range steps {
 			p := place{idempotent: true, epoch: s.epoch, first: s.first, last: s.last}
 			held := gate.check(p) != nil

@@ -14,7 +14,7 @@
 // be able to continue. Or an earlier batch was refused for a temporary reason while later batches were in
 // flight. Then the later batches must wait. Two mechanisms tell these cases apart.
 //
-// Each connection has a [Gate]. After a retriable refusal, the gate refuses the producer's later sequences
+// Each connection has a [gate]. After a retriable refusal, the gate refuses the producer's later sequences
 // until that batch comes back or the producer has a new epoch. A client that loses its connection sends all its
 // batches again in order, so the node closes the connection in three cases: the gate would grow too
 // large; it waits for a batch that was written through another connection; or the write-ahead log has failed,
@@ -28,7 +28,6 @@
 package produce
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -72,6 +71,11 @@ type Request struct {
 	// More says that another request follows at once, so the log may wait to carry both in one write.
 	More    bool
 	Batches []Batch
+	// Submitted is called once every batch has been handed to the engine or refused, perhaps on another goroutine. If
+	// it gets an error, the connection must take no more requests.
+	Submitted func(closeConnection error)
+	// Contain runs a step that is not on the caller's goroutine, and keeps a panic in it from ending the process.
+	Contain func(step func())
 }
 
 // Batch is one partition's part of a request.
@@ -92,7 +96,8 @@ type Batch struct {
 	// Malformed, if set by the caller, is the batch's error unless Err is set.
 	Malformed error
 
-	// Err is set by the caller if the partition was not found, and by Submit if the batch is refused.
+	// Err is set by the caller if the partition was not found, and by Submit if the batch is refused. Do not use the
+	// fields from here on between Submit and [Request.Submitted].
 	Err error
 	// Rejected is set if Err comes from the broker's checks of the batch.
 	Rejected bool
@@ -103,9 +108,9 @@ type Batch struct {
 	place   place
 }
 
-// Submit hands each batch to the engine, or sets its Err. It does not wait for the writes, so that one write
-// can carry all the batches. The caller must close its connection if [Gate.Err] then returns an error.
-func (s *Service) Submit(ctx context.Context, gate *Gate, req Request) {
+// Submit hands each batch to the engine, or sets its Err. It waits neither for the writes nor for the batches' lanes,
+// so that one write can carry many requests. It keeps no reference to the records.
+func (s *Service) Submit(ctx context.Context, c *Connection, req Request) {
 	budget, streams := broker.DecodeBudget(decodeBytes), make([]core.StreamID, len(req.Batches))
 	for i := range req.Batches {
 		budget += broker.DecodeBudget(decodeRatio * len(req.Batches[i].Records))
@@ -116,68 +121,20 @@ func (s *Service) Submit(ctx context.Context, gate *Gate, req Request) {
 	for i := range req.Batches {
 		b := &req.Batches[i]
 		if b.Mirrored {
-			b.mirror(ctx)
+			s.mirror(ctx, c, &req, b)
 		} else {
-			s.submitInOrder(ctx, gate, b, req.More || i < len(req.Batches)-1, enlisted, &budget)
+			a := b.check(ctx, enlisted, &budget)
+			a.more = req.More || i < len(req.Batches)-1
+			s.admitInTurn(ctx, c, &req, a)
 		}
 		b.Records, b.Header = nil, nil
 	}
-}
-
-func (b *Batch) mirror(ctx context.Context) {
-	b.Err = cmp.Or(b.Err, b.Malformed)
-	if b.Err == nil {
-		produced, err := b.Partition.Mirror(ctx, b.MirrorEnd, b.Records)
-		b.pending, b.AppendTime, b.Err = produced.Pending, produced.AppendTime, err
-	}
-}
-
-// submitInOrder submits b, unless it would overtake a batch that was refused.
-func (s *Service) submitInOrder(ctx context.Context, gate *Gate, b *Batch, more bool, enlisted *enlistment, budget *broker.DecodeBudget) {
-	at := placeOf(b)
-	named := at.byName(b.Topic)
-	b.place = named
-	if err := s.passGate(ctx, gate, b, at); err != nil {
-		b.Err = err
+	submitted, contain := req.Submitted, req.Contain
+	if c.idle() {
+		submitted(c.gate.err())
 	} else {
-		mayStart := func() bool { return s.refused.mayStart(named) }
-		b.Err = b.submit(ctx, core.Append{Batch: b.Records, More: more, Log: gate.requiredLog(at), MayStart: mayStart}, enlisted, budget)
-		gate.record(at, s.outcomeOf(at, b.Err))
-		gate.noteLog(at, b.pending.Log(), b.Err)
+		c.enqueue(func() { contain(func() { submitted(c.gate.err()) }) })
 	}
-	s.refused.record(named, s.outcomeOf(at, b.Err))
-}
-
-// passGate is [Gate.check]. In a cluster it first asks the partition whether another node has stored the awaited batch.
-func (s *Service) passGate(ctx context.Context, gate *Gate, b *Batch, at place) error {
-	if gate.blocks(at) && b.Err == nil && !s.broker.Cluster().Alone() {
-		producers, err := b.Partition.Producers(ctx)
-		gate.learn(at, producers)
-		if errors.Is(err, core.ErrNotOwner) {
-			return err
-		}
-	}
-	return gate.check(at)
-}
-
-func (b *Batch) submit(ctx context.Context, a core.Append, enlisted *enlistment, budget *broker.DecodeBudget) error {
-	err := cmp.Or(b.Err, b.Malformed)
-	if err == nil {
-		a.Transaction, err = enlisted.numberFor(b)
-	}
-	if err != nil {
-		return err
-	}
-	produced, err := b.Partition.Produce(ctx, a, budget)
-	if err != nil {
-		b.Rejected = true
-		return err
-	}
-	b.pending, b.AppendTime = produced.Pending, produced.AppendTime
-	if errors.Is(produced.Refused(), core.ErrUnknownProducer) {
-		return ErrUnknownProducer
-	}
-	return produced.Refused()
 }
 
 // Wait returns once a submitted batch is durable, or returns why it was refused or failed.

@@ -22,6 +22,9 @@ var (
 	ErrOld = fmt.Errorf("%w", ErrForeign)
 )
 
+// Format is the newest version of the stored formats that this Pico knows.
+const Format = 2
+
 // AnyLog stands for all logs, where a call takes the number of a log.
 const AnyLog = 0
 
@@ -32,6 +35,7 @@ const AnyLog = 0
 // arguments, and repeating a call that took effect is no error.
 type Catalog interface {
 	Upkeep
+	Entries
 
 	// Cluster reads the catalog's identity, and the stamps that it issued last.
 	Cluster(ctx context.Context) (Cluster, error)
@@ -40,6 +44,9 @@ type Catalog interface {
 	// IssueStamp records a stamp with the next number, and returns it. stored is the number of the newest stamp
 	// in the store; the catalog may forget stamps that are hundreds older than that. Repeating the call records another stamp.
 	IssueStamp(ctx context.Context, token string, stored int64) (Stamp, error)
+	// RaiseFormat reports whether the cluster may write [Format]. It allows that once no live log belongs to a Pico that
+	// knows only an older format. From then on such a Pico cannot open a log.
+	RaiseFormat(ctx context.Context) (bool, error)
 
 	// OpenLog records a live log, with the ID, Node, Location and Form of l and the
 	// next number. The log owns no shard yet. The engine does not repeat this call.
@@ -53,7 +60,7 @@ type Catalog interface {
 	Free(ctx context.Context, log int64, shards []int) error
 	// Confirm raises a log's Confirmed number. It returns ErrFenced unless the log is live.
 	Confirm(ctx context.Context, log int64, through int64) error
-	// Fence ends a live log's right to confirm, checkpoint, reserve and claim, marks the objects that it has
+	// Fence ends a live log's right to confirm, insert, checkpoint, reserve and claim, marks the objects that it has
 	// reserved as dead, and returns the log as it then is. A log that has no row is returned as recovered.
 	Fence(ctx context.Context, log int64) (Log, error)
 

@@ -34,13 +34,14 @@ const (
 	LogRecovered LogState = "recovered"
 )
 
-// LogForm is how a log keeps its entries: as one object each, or in segment files.
+// LogForm is how a log keeps its entries: as one object each, in segment files, or as rows of the catalog.
 type LogForm string
 
 // The forms of a log.
 const (
 	LogObjects  LogForm = "objects"
 	LogSegments LogForm = "segments"
+	LogRows     LogForm = "rows"
 )
 
 // Log is the write-ahead log of one start of one node.
@@ -54,7 +55,7 @@ type Log struct {
 	Form     LogForm
 	State    LogState
 	// Confirmed is the last entry that may have been acknowledged. For a log of segments
-	// it trails by about a second, so later entries may have been acknowledged too.
+	// it trails by about a second, so later entries may have been acknowledged too. For a log of rows it stays 0.
 	Confirmed int64
 	// Checkpoint is the last entry whose records are all in data objects.
 	Checkpoint  int64

@@ -49,6 +49,8 @@ type Append struct {
 	// MayStart, if set, decides whether a producer that the stream does not know may start at a sequence above 0.
 	// It runs under the stream's lock. If it is nil the producer may, unless the stream has never held a record.
 	MayStart func() bool
+	// Prepared, if set, stands for Batch. Submitting it spends it, whether or not it is admitted.
+	Prepared *Prepared
 
 	ending *Ending // set if Batch is a transaction's marker
 }

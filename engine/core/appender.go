@@ -1,14 +1,15 @@
 package core
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/pico/pico/engine/internal/disk"
+	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/engine/internal/trail"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/internal/batch"
 )
@@ -18,6 +19,8 @@ import (
 const (
 	turnWindow  = 64
 	turnTimeout = 500 * time.Millisecond
+	// maxTurnTimeouts is how often that wait begins again because a writer's append is still waiting for its lane.
+	maxTurnTimeouts = 10
 )
 
 // An appender admits appends: it finds room for each, and gives it its offsets and its place in the log.
@@ -28,32 +31,64 @@ type appender struct {
 	disks     disk.Disks
 	pipeline  *pipeline
 	inCluster bool
+	// These are nil unless the log has them.
+	lanes *lanes.Lanes
+	trail *trail.Trail
 }
 
 func (w *appender) submit(ctx context.Context, id StreamID, a Append) Pending {
 	if a.Log != 0 && a.Log != w.life.log {
 		return Pending{err: ErrLogChanged}
 	}
-	cost := w.memory.cost(len(a.Batch) + len(a.Writer.Name) + len(a.Order))
-	if err := w.reserve(ctx, cost, a.ending != nil); err != nil {
+	if a.Prepared != nil {
+		return w.submitPrepared(ctx, id, a, a.Prepared, nil)
+	}
+	var s *stream
+	var from *Sender
+	if w.lanes != nil && len(a.Batch) > 0 && a.ending == nil {
+		var err error
+		if s, err = w.streams.lock(ctx, id); err != nil {
+			return Pending{err: err}
+		}
+		from = &s.sender
+		s.mu.Unlock()
+	}
+	p, err := w.prepare(ctx, from, a)
+	if err != nil {
 		return w.refuse(ctx, id, a, err)
 	}
-	a.Batch = bytes.Clone(a.Batch)
-	p, admitted := w.admit(ctx, id, a, cost)
-	if !admitted {
-		w.memory.release(cost)
-	}
-	return p
+	defer p.Discard()
+	return w.submitPrepared(ctx, id, a, &p, s)
 }
 
-// reserve acquires an append's memory, and checks that the disks have room for it.
-func (w *appender) reserve(ctx context.Context, cost int64, isMarker bool) error {
+// submitPrepared waits for the batch's lane, and admits it. s is the stream if that is the batch's sender, or nil.
+func (w *appender) submitPrepared(ctx context.Context, id StreamID, a Append, p *Prepared, s *stream) Pending {
+	a.Batch = p.batch
+	writerWaits := s != nil && a.Writer.Name != ""
+	if writerWaits {
+		s.writersAwaitingLanes.Add(1)
+	}
+	waited, err := p.wait(ctx)
+	if writerWaits {
+		s.writersAwaitingLanes.Add(-1)
+	}
+	if err != nil {
+		return w.refuse(ctx, id, a, err)
+	}
+	pending, admitted := w.admit(ctx, id, a, addition{cost: p.cost, lane: p.lane, waited: waited})
+	p.spent = admitted
+	return pending
+}
+
+// reserve acquires an append's memory, and checks that the disks have room for it. from may be nil.
+func (w *appender) reserve(ctx context.Context, cost int64, from *Sender, isMarker bool) error {
 	// While the log is failing, a quick "not written" serves a client better than a long wait for "outcome unknown".
-	if err := w.life.retrier.Failing(work.Log); err != nil {
+	if err := cmp.Or(w.life.retrier.Failing(work.Log), w.trail.CheckLag()); err != nil {
 		return err
 	}
+	isLight := func() bool { return w.lanes != nil && (from == nil || !w.lanes.IsBulk(from)) }
 	// A transaction marker skips the disk check, because it is small and consumers wait for it.
-	if err := w.memory.acquire(ctx, cost); err != nil || isMarker {
+	if err := w.memory.acquire(ctx, cost, isLight); err != nil || isMarker {
 		return err
 	}
 	uncheckpointed := w.memory.held.Load()
@@ -72,8 +107,8 @@ func (w *appender) reserve(ctx context.Context, cost int64, isMarker bool) error
 	return work.Unavailable(err)
 }
 
-// refuse turns away an append for which there is no room, unless it repeats one that is already
-// in the log. A repeat needs no room, and "not written" would be false.
+// refuse turns away an append that has no room or no lane, unless it repeats one that is already
+// in the log. A repeat needs neither, and "not written" would be false.
 func (w *appender) refuse(ctx context.Context, id StreamID, a Append, refusal error) Pending {
 	if s, err := w.streams.lock(ctx, id); err == nil {
 		defer s.mu.Unlock()
@@ -84,12 +119,12 @@ func (w *appender) refuse(ctx context.Context, id StreamID, a Append, refusal er
 	return Pending{err: cmp.Or(w.life.ended(), refusal)}
 }
 
-func (w *appender) admit(ctx context.Context, id StreamID, a Append, cost int64) (p Pending, admitted bool) {
+func (w *appender) admit(ctx context.Context, id StreamID, a Append, added addition) (p Pending, admitted bool) {
 	s, err := w.lockInTurn(ctx, id, a.Writer)
 	if err != nil {
 		return Pending{err: err}, false
 	}
-	p, admitted = w.admitLocked(s, a, cost)
+	p, admitted = w.admitLocked(s, a, added)
 	s.mu.Unlock()
 	// These two errors could be wrong if another node had taken the stream over. A
 	// migration needs no check, since it only asks for the stream's end again.
@@ -101,8 +136,9 @@ func (w *appender) admit(ctx context.Context, id StreamID, a Append, cost int64)
 	return p, admitted
 }
 
-// admitLocked gives the append its offsets, and adds it to the log's open entry.
-func (w *appender) admitLocked(s *stream, a Append, cost int64) (_ Pending, admitted bool) {
+// admitLocked gives the append its offsets, and adds it to the log's open entry. The caller has set the addition's
+// cost and lane.
+func (w *appender) admitLocked(s *stream, a Append, added addition) (_ Pending, admitted bool) {
 	receipt, err := s.checkAppend(a)
 	if errors.Is(err, ErrUnknownProducer) {
 		return Pending{err: err}, false // the caller must know at once, to hold back the batches that follow
@@ -125,7 +161,8 @@ func (w *appender) admitLocked(s *stream, a Append, cost int64) (_ Pending, admi
 		change.Producer, change.Ended = a.ending.ProducerID, a.ending.Number
 	}
 	changes := change.Encode()
-	e, err := w.pipeline.join(s, addition{batch: a.Batch, changes: changes, end: receipt.Next, cost: cost, more: a.More})
+	added.batch, added.changes, added.end, added.more = a.Batch, changes, receipt.Next, a.More
+	e, err := w.pipeline.join(s, added)
 	if err != nil {
 		return Pending{err: err}, false
 	}
@@ -144,7 +181,7 @@ func (w *appender) admitLocked(s *stream, a Append, cost int64) (_ Pending, admi
 // lockInTurn locks a stream once it is the writer's turn, or once the wait for that has timed out.
 func (w *appender) lockInTurn(ctx context.Context, id StreamID, writer Writer) (*stream, error) {
 	var timeout <-chan time.Time
-	for mayWait := writer.Name != ""; ; {
+	for mayWait, timeouts := writer.Name != "", 0; ; {
 		s, err := w.streams.lock(ctx, id)
 		if err != nil || !mayWait || !s.isEarly(writer) {
 			return s, err
@@ -160,7 +197,8 @@ func (w *appender) lockInTurn(ctx context.Context, id StreamID, writer Writer) (
 		select {
 		case <-moved:
 		case <-timeout:
-			mayWait = false
+			timeout, timeouts = nil, timeouts+1
+			mayWait = s.writersAwaitingLanes.Load() > 0 && timeouts < maxTurnTimeouts
 		case <-ctx.Done():
 			return nil, work.Unavailable(ctx.Err())
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/garbage"
+	"github.com/pico/pico/engine/internal/trail"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/internal/work"
 )
@@ -32,6 +33,7 @@ type checkpointLoop struct {
 	mayAdopt         bool
 	memory           *memory
 	garbage          *garbage.Queue
+	trail            *trail.Trail
 	count            *atomic.Int64
 	wake, wakeSealer work.Signal
 
@@ -112,6 +114,12 @@ func (c *checkpointLoop) retire(s *ownSpan) {
 	if s.stored.Segment != nil {
 		s.stored.Segment.Release()
 	}
+	c.trail.Checkpointed(s.Through())
+	for _, e := range s.entries {
+		for _, b := range e.laned {
+			b.Release()
+		}
+	}
 	c.memory.checkpointed(s.entries)
 	c.mu.Lock()
 	c.queue[0], c.queue = nil, c.queue[1:]
@@ -119,6 +127,7 @@ func (c *checkpointLoop) retire(s *ownSpan) {
 	c.count.Add(1)
 	c.wakeSealer.Notify()
 	c.garbage.Add(s.stored.Keys)
+	c.garbage.WakePruner()
 	if s.flushed != nil {
 		close(s.flushed)
 	}

@@ -61,6 +61,10 @@ type Node struct {
 	// CheckpointInterval is the longest that an append waits for a checkpoint, which upkeep needs in order
 	// to see it. The default is a minute, or UpkeepInterval if that is less.
 	CheckpointInterval time.Duration
+	// InlineBudget, if above 0, gives the log two lanes, unless there is a LogStore or the Store is a directory. Its
+	// entries are then rows of the catalog. It is the bytes a second that all engines together may put there. The
+	// batches beyond that are staged in the Store.
+	InlineBudget int64
 }
 
 func (c *Config) fillDefaults(n *Node) error {

@@ -132,6 +132,9 @@ func (e *Engine) replaceTerm(life context.Context, cause error) bool {
 			t.discard()
 			t = newTerm(e.shared, previous)
 		}
+		if errors.Is(f.Err, errFinished) {
+			logged = time.Now() // the term has ended itself, to change the form of its log
+		}
 		if time.Since(logged) >= reopenLogInterval {
 			logged = time.Now()
 			e.shared.config.Logger.Error("The write-ahead log has failed or been taken over; opening a new one", "error", f.Err)

@@ -26,7 +26,7 @@ func (e *Engine) Ready() error {
 // Ready, it returns nil if only work in the background is failing.
 func (e *Engine) Serving() error {
 	t := e.current.Load()
-	if err := cmp.Or(t.life.ended(), t.life.retrier.Failing(work.Log)); err != nil {
+	if err := cmp.Or(t.life.ended(), t.life.retrier.Failing(work.Log), t.trail.CheckLag()); err != nil {
 		return err
 	}
 	if err := t.disks.CheckFull(); err != nil {
@@ -52,7 +52,10 @@ func (e *Engine) ProbeStores(ctx context.Context) error {
 // Write is an entry of the log that has been acknowledged.
 type Write struct {
 	Batches, Bytes int64
-	// Took is how long the entry's first append waited, plus the longest wait for memory that has ended since the last write.
+	// In a log with two lanes, Bytes is the sum of those that went into the catalog and those that were staged in the store.
+	InlineBytes, StagedBytes int64
+	// Took is how long the entry's first append waited, plus the longest wait of any of its batches for a lane, plus
+	// the longest wait for memory that has ended since the last write.
 	Took time.Duration
 }
 
@@ -65,6 +68,11 @@ type Stats struct {
 	Checkpoints         int64
 	// These describe the cache of data objects. A read-ahead counts as a miss, and its use as a hit.
 	CachedBytes, CacheHits, CacheMisses int64
+	// InlineBudget is the bytes a second that the engine may put in the catalog now, or 0 unless its log has two lanes.
+	InlineBudget int64
+	// StoreLag is the age of the oldest acknowledged record that is not yet in the Store. It is 0 if there is none, and
+	// always if the log is in the Store, or the Store is a directory.
+	StoreLag time.Duration
 }
 
 // Stats asks neither the store nor the catalog.
@@ -72,7 +80,10 @@ func (e *Engine) Stats() Stats {
 	t := e.current.Load()
 	s := Stats{
 		LoadedStreams: t.streams.count(), UncheckpointedBytes: t.memory.held.Load(), WaitingWriters: int(t.memory.waiters.Load()),
-		Checkpoints: t.checkpoints.Load(),
+		Checkpoints: t.checkpoints.Load(), StoreLag: t.trail.Lag(),
+	}
+	if t.lanes != nil {
+		_, s.InlineBudget = t.lanes.Rates()
 	}
 	s.CachedBytes, s.CacheHits, s.CacheMisses = t.cache.Stats()
 	return s

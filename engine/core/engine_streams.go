@@ -67,13 +67,19 @@ func (e *Engine) Append(ctx context.Context, id StreamID, a Append) (Receipt, er
 }
 
 // Submit gives an append its place in the stream and in the log. It returns without waiting for the write, so that a
-// caller can have many appends in flight, in order. It blocks only to load the stream, while memory is full, or for a
-// [Writer]'s turn. An append that fails does not stop those after it, unless they have a Writer or a Match.
+// caller can have many appends in flight, in order. It blocks only to load the stream, while memory is full, for a
+// [Writer]'s turn, or for the batch's lane (see [Prepared]). An append that fails does not stop those after it, unless they have a Writer or a Match.
 func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
+	w := &e.current.Load().appender
+	if a.Prepared != nil {
+		// Only the log that has prepared a batch can admit it, since the batch may be in that log's staged object.
+		defer a.Prepared.Discard()
+		w, a.Batch = a.Prepared.appender, a.Prepared.batch
+	}
 	if err := a.check(); err != nil {
 		return Pending{err: err}
 	}
-	return e.current.Load().appender.submit(ctx, id, a)
+	return w.submit(ctx, id, a)
 }
 
 // EndTransaction submits a commit or abort marker, as [Engine.Submit] does a batch. It is safe to repeat.

@@ -20,6 +20,8 @@ var errMemorySpent = errors.New("no memory for the append until a checkpoint end
 
 // memory is the limit on appends held in memory. Appends that are not yet checkpointed come first: when they fill
 // the limit, new appends wait. Checkpointed appends stay in the tails for a while, in whatever room is left.
+//
+// In a log with two lanes, light senders may overdraw the limit by a sixteenth, so that they do not wait behind bulk senders.
 type memory struct {
 	life       *lifetime
 	wakeSealer work.Signal
@@ -31,6 +33,9 @@ type memory struct {
 	waiters atomic.Int32
 	// longestWait is in nanoseconds, and is only reported.
 	longestWait atomic.Int64
+
+	// overdrawn is the part of held that was not acquired from free.
+	overdrawn atomic.Int64
 
 	mu          sync.Mutex
 	cached      []cachedEntry
@@ -53,9 +58,13 @@ func (m *memory) cost(batchBytes int) int64 {
 	return min(int64(batchBytes)+checkpoint.AppendOverhead, m.capacity)
 }
 
-// acquire waits, in order of arrival, until there is room for an append.
-func (m *memory) acquire(ctx context.Context, cost int64) error {
-	if m.tryAcquire(cost) {
+// acquire waits, in order of arrival, until there is room for an append. It calls mayOverdraw only if there is none.
+func (m *memory) acquire(ctx context.Context, cost int64, mayOverdraw func() bool) error {
+	acquired := m.tryAcquire(cost)
+	if !acquired && mayOverdraw() {
+		acquired = m.tryOverdraw(cost)
+	}
+	if acquired {
 		return nil
 	}
 	ctx, release := m.life.join(ctx)
@@ -80,9 +89,29 @@ func (m *memory) tryAcquire(cost int64) bool {
 	return true
 }
 
+func (m *memory) tryOverdraw(cost int64) bool {
+	for {
+		owed := m.overdrawn.Load()
+		if owed+cost > m.capacity/16 {
+			return false
+		}
+		if m.overdrawn.CompareAndSwap(owed, owed+cost) {
+			m.held.Add(cost)
+			return true
+		}
+	}
+}
+
+// release repays what is overdrawn first.
 func (m *memory) release(cost int64) {
 	m.held.Add(-cost)
-	m.free.Release(cost)
+	for {
+		owed := m.overdrawn.Load()
+		if repaid := min(owed, cost); m.overdrawn.CompareAndSwap(owed, owed-repaid) {
+			m.free.Release(cost - repaid)
+			return
+		}
+	}
 }
 
 // spent reports whether appends are waiting, or the next one probably would.

@@ -8,7 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/internal/trail"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/internal/batch"
@@ -31,6 +33,8 @@ type pipeline struct {
 	life *lifetime
 	log  wal.Log
 	now  func() time.Time
+	// trail is nil unless the log is copied to the data store.
+	trail *trail.Trail
 
 	wakeSealer, wakeAcknowledger, wakeRecorder work.Signal
 	// acknowledged is the number of the last acknowledged entry that had appends.
@@ -56,6 +60,9 @@ type entry struct {
 	// cost is the memory that its appends have acquired.
 	cost   int64
 	opened time.Time
+	// laned has the batches that came through a lane, and laneWait is the longest that any of them waited for it.
+	laned    []*lanes.Batch
+	laneWait time.Duration
 	// noLinger is set by an append without [Append.More], since waiting for another would gain nothing.
 	noLinger bool
 	written  bool
@@ -72,6 +79,9 @@ type addition struct {
 	end     int64
 	cost    int64
 	more    bool
+	// lane is nil unless the batch came through one, for which it has waited.
+	lane   *lanes.Batch
+	waited time.Duration
 }
 
 func newPipeline(life *lifetime, log wal.Log, now func() time.Time, wakeSealer work.Signal) *pipeline {
@@ -111,6 +121,15 @@ func (e *entry) add(s *stream, a addition) {
 		e.Runs, e.streams = append(e.Runs, run), append(e.streams, s)
 		s.lastRun = run
 		s.runs++
+	}
+	if a.lane != nil {
+		e.laned, e.laneWait = append(e.laned, a.lane), max(e.laneWait, a.waited)
+		if object, position, staged := a.lane.Staged(); staged {
+			run.Staged = append(run.Staged, wal.StagedBatch{
+				At: run.Length, Length: size, Object: object, Position: position,
+				BaseOffset: a.batch.BaseOffset(), LeaderEpoch: a.batch.LeaderEpoch(),
+			})
+		}
 	}
 	if size > 0 {
 		run.Batches = append(run.Batches, a.batch)
@@ -158,7 +177,7 @@ func (p *pipeline) write(e *entry) {
 	p.inFlight = append(p.inFlight, e)
 	p.mu.Unlock()
 	life.start(func() error {
-		if err := life.retrier.Do(life.ctx, work.Log, "write to the log", func() error { return write(life.ctx) }); err != nil {
+		if err := p.retry("write to the log", func() error { return write(life.ctx) }); err != nil {
 			return err
 		}
 		p.mu.Lock()
@@ -166,6 +185,17 @@ func (p *pipeline) write(e *entry) {
 		p.mu.Unlock()
 		p.wakeAcknowledger.Notify()
 		return nil
+	})
+}
+
+// retry repeats a step of the log. A failure may mean that the log's place is lost, so it also hurries the trailing copy.
+func (p *pipeline) retry(what string, step func() error) error {
+	return p.life.retrier.Do(p.life.ctx, work.Log, what, func() error {
+		err := step()
+		if err != nil {
+			p.trail.Hurry()
+		}
+		return err
 	})
 }
 
@@ -179,10 +209,17 @@ func (p *pipeline) acknowledge(report func(*entry), afterConfirm func()) error {
 			continue
 		}
 		through := written[len(written)-1].Number
-		if err := p.life.retrier.Do(ctx, work.Log, "confirm the log", func() error { return p.log.Confirm(ctx, through) }); err != nil {
+		if err := p.retry("confirm the log", func() error { return p.log.Confirm(ctx, through) }); err != nil {
 			return err
 		}
+		if !p.trail.AwaitRoom(ctx) {
+			break
+		}
 		for _, e := range written {
+			p.trail.Add(&e.Entry)
+			for _, b := range e.laned {
+				b.Answered()
+			}
 			for i, run := range e.Runs {
 				e.streams[i].publish(run)
 			}

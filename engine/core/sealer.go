@@ -3,13 +3,14 @@ package core
 import (
 	"time"
 
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/work"
 )
 
 const (
 	// maxInFlight bounds the entries that are being written.
-	maxInFlight = 16
+	maxInFlight = catalog.ConcurrentInserts
 	// linger is the longest that an entry waits for an append promised by [Append.More].
 	linger = time.Millisecond
 	// proofDelay is how long a log of segments is idle before it gets a proof: see sendProof.
@@ -70,7 +71,7 @@ func (s *sealer) run() error {
 			continue
 		}
 		timer.Stop()
-		if wakeAt := earliest(now, due, s.cutAt, s.proofAt); !wakeAt.IsZero() {
+		if wakeAt := work.Earliest(now, due, s.cutAt, s.proofAt); !wakeAt.IsZero() {
 			timer.Reset(wakeAt.Sub(now))
 		}
 		select {
@@ -181,14 +182,4 @@ func (s *sealer) cut() {
 	next := &ownSpan{Span: s.span.Next()}
 	s.spans.add(s.span)
 	s.span, s.cutAt = next, time.Time{}
-}
-
-// earliest is the first of the times that is after now, or zero.
-func earliest(now time.Time, times ...time.Time) (first time.Time) {
-	for _, t := range times {
-		if t.After(now) && (first.IsZero() || t.Before(first)) {
-			first = t
-		}
-	}
-	return first
 }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/wal"
@@ -26,6 +27,9 @@ type stream struct {
 	epoch int32
 	// loaded is closed when the catalog has answered.
 	loaded chan struct{}
+	// sender stands for all the callers that name no [Sender]. writersAwaitingLanes counts their appends that have a [Writer].
+	sender               Sender
+	writersAwaitingLanes atomic.Int32
 
 	mu sync.Mutex
 	// dropped is set once the table no longer has this stream.

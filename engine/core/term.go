@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -12,7 +11,9 @@ import (
 	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/garbage"
+	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/takeover"
+	"github.com/pico/pico/engine/internal/trail"
 	"github.com/pico/pico/engine/internal/upkeep"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/internal/work"
@@ -36,6 +37,11 @@ type term struct {
 	collector    *garbage.Collector
 	checkpointer *checkpoint.Checkpointer
 	recoverer    *takeover.Recoverer
+	// These two are nil unless the log has them.
+	lanes *lanes.Lanes
+	trail *trail.Trail
+	// formatRaised is set if the cluster could write the newest format when the log was opened.
+	formatRaised bool
 
 	// These are set when the term begins to serve.
 	streams  *streamTable
@@ -74,40 +80,6 @@ func (t *term) open(ctx context.Context) error {
 	return t.claim(ctx, catalog.AllShards())
 }
 
-// openLog records the log in the catalog before it writes the log's head, so that no key is ever without
-// a row. The log claims shards only after both, so a log that never got its head has no entries either.
-func (t *term) openLog(ctx context.Context) error {
-	_, _ = rand.Read(t.id[:]) // it cannot fail
-	b := t.backend
-	files := b.LogStore.Info().Files
-	row := catalog.Log{ID: t.id.String(), Node: t.node.NodeID, Location: b.LogLocation(), Form: catalog.LogObjects}
-	if files != nil {
-		row.Form = catalog.LogSegments
-	}
-	row, err := b.Catalog.OpenLog(ctx, row)
-	if err != nil {
-		return err
-	}
-	t.buildStorageParts(row.Number)
-	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s\n", row.Number, row.Node, row.Form)
-	return t.life.retrier.Do(ctx, work.Background, "write its head", func() error {
-		err := b.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head})
-		if err == nil && row.Location != "" { // a restore finds the log by this pointer, since the row may be lost
-			err = b.Store.Put(ctx, t.id.PointerKey(), [][]byte{[]byte(row.Location)})
-		}
-		switch {
-		case err != nil:
-		case files != nil:
-			t.log, err = wal.NewSegments(t.id, files, t.disks.Log.RoomToWrite)
-		default:
-			t.log = wal.NewObjects(t.id, b.LogStore, func(ctx context.Context, through int64) error {
-				return b.Catalog.Confirm(ctx, row.Number, through)
-			})
-		}
-		return err
-	})
-}
-
 // buildStorageParts builds the parts that need only the stores and the catalog.
 func (t *term) buildStorageParts(log int64) {
 	b, c, retrier := t.backend, t.config, t.life.retrier
@@ -138,15 +110,21 @@ func (t *term) serve(engineLife context.Context) {
 	t.streams = newStreamTable(life, t.leases, t.node.Shared)
 	t.memory = newMemory(life, c.LogCacheBytes, wakeSealer)
 	t.pipeline = newPipeline(life, t.log, c.Now, wakeSealer)
+	t.pipeline.trail = t.trail
 	t.spans = &checkpointLoop{
 		life: life, checkpointer: t.checkpointer, mayAdopt: t.backend.LogLocation() == "", wake: work.NewSignal(), wakeSealer: wakeSealer,
-		memory: t.memory, garbage: queue, count: t.checkpoints,
+		memory: t.memory, garbage: queue, trail: t.trail, count: t.checkpoints,
 	}
-	t.appender = appender{life: life, streams: t.streams, memory: t.memory, disks: t.disks, pipeline: t.pipeline, inCluster: t.node.Shared}
+	t.appender = appender{
+		life: life, streams: t.streams, memory: t.memory, disks: t.disks, pipeline: t.pipeline, inCluster: t.node.Shared,
+		lanes: t.lanes, trail: t.trail,
+	}
 	t.reader = reader{life: life, streams: t.streams, objects: objects, cacheBytes: c.BlockCacheBytes}
 	sealer := &sealer{
-		pipeline: t.pipeline, spans: t.spans, memory: t.memory, spanBytes: t.spanBytes(),
-		batchInterval: t.backend.LogStore.Info().BatchInterval, checkpointInterval: t.node.CheckpointInterval,
+		pipeline: t.pipeline, spans: t.spans, memory: t.memory, spanBytes: t.spanBytes(), checkpointInterval: t.node.CheckpointInterval,
+	}
+	if t.lanes == nil {
+		sealer.batchInterval = t.backend.LogStore.Info().BatchInterval
 	}
 	keep := upkeep.Config{
 		Writer: t.checkpointer.Writer, Objects: objects, Streams: t.streams, ObjectsDied: queue.Wake,
@@ -160,6 +138,8 @@ func (t *term) serve(engineLife context.Context) {
 	})
 	life.start(t.pipeline.recordProgress)
 	life.start(t.spans.run)
+	t.startLogWorkers()
+	life.start(func() error { return queue.PruneRows(life.ctx, life.catalog, life.retrier) })
 	life.start(func() error { return t.collector.Run(life.ctx) })
 	life.workers.Go(func() { t.streams.sweep(t.memory.evictOlder) })
 	life.start(func() error { return upkeep.RunLight(life.ctx, keep) })
@@ -173,9 +153,12 @@ func (t *term) reportWrite(e *entry) {
 	if t.config.OnWrite == nil {
 		return
 	}
-	w := Write{Took: time.Since(e.opened) + time.Duration(t.memory.longestWait.Swap(0))}
+	w := Write{Took: time.Since(e.opened) + e.laneWait + time.Duration(t.memory.longestWait.Swap(0))}
 	for _, run := range e.Runs {
-		w.Batches, w.Bytes = w.Batches+int64(len(run.Batches)), w.Bytes+run.Length
+		w.Batches, w.Bytes, w.StagedBytes = w.Batches+int64(len(run.Batches)), w.Bytes+run.Length, w.StagedBytes+run.StagedBytes()
+	}
+	if t.lanes != nil {
+		w.InlineBytes = w.Bytes - w.StagedBytes
 	}
 	t.config.OnWrite(w)
 }
@@ -201,13 +184,21 @@ func (t *term) undoFailedStart(ctx context.Context, cause error) {
 	t.stamps.Withdraw(ctx)
 }
 
-// wait returns why the term ended, once none of its workers is running.
+// wait returns why the term ended, once none of its workers is running. If the term has not checkpointed all that it
+// acknowledged, the log's own place may be lost, so wait first copies the rest to the store.
 func (t *term) wait() error {
 	<-t.life.ctx.Done()
 	t.streams.each((*stream).wake)
 	t.life.workers.Wait()
 	t.log.Close()
-	return context.Cause(t.life.ctx)
+	cause := context.Cause(t.life.ctx)
+	if errors.Is(cause, errFinished) {
+		return cause
+	}
+	if err := t.trail.Finish(); err != nil {
+		t.config.Logger.Warn("The newest records are only in the write-ahead log", "error", err)
+	}
+	return cause
 }
 
 // finish ends the term with a last checkpoint.
@@ -227,6 +218,9 @@ func (t *term) finish(ctx context.Context) error {
 		t.life.workers.Wait()
 		if err := t.stamps.Renew(ctx); err == nil {
 			t.stamps.Prune(ctx)
+		}
+		if t.lanes != nil {
+			_, _ = t.life.catalog.PruneEntries(ctx) // another node, or the next start, removes what this leaves
 		}
 	}
 	if errors.Is(err, errFinished) || errors.Is(err, ErrFenced) {

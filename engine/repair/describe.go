@@ -22,9 +22,11 @@ type StoredRun struct {
 	// Batches has buffers of whole batches, unless Err says that they are damaged.
 	Batches [][]byte
 	Err     error
+	// StagedBytes of the Length are in staged objects, and so are not among the Batches.
+	StagedBytes int64
 }
 
-// Describe yields the runs of a data object, a log's segment or a log's entry, and
+// Describe yields the runs of a data object, or of a log's segment, entry or trailing copy, and
 // needs no catalog. An error ends the sequence.
 func Describe(file []byte) iter.Seq2[StoredRun, error] {
 	return func(yield func(StoredRun, error) bool) {
@@ -62,7 +64,7 @@ func describeFrames(file []byte, yield func(StoredRun, error) bool) {
 		}
 		for _, run := range entry.Runs {
 			stored := storedRun(run.Run)
-			stored.Entry, stored.Batches = entry.Number, run.Batches
+			stored.Entry, stored.Batches, stored.StagedBytes = entry.Number, run.Batches, run.StagedBytes()
 			if !yield(stored, nil) {
 				return
 			}

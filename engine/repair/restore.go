@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -189,7 +190,7 @@ func (r *restorer) commit() error {
 	}
 	// The logs' heads stay, so that if an engine is running after all, another restore finds what it writes.
 	for _, l := range r.logs {
-		if err := backend.DeleteKeys(ctx, l.store, l.entries); err != nil {
+		if err := cmp.Or(backend.DeleteKeys(ctx, store, l.companions), backend.DeleteKeys(ctx, l.store, l.entries)); err != nil {
 			return err
 		}
 	}

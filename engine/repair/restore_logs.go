@@ -24,6 +24,8 @@ type foundLog struct {
 	id      wal.ID
 	store   storage.Store
 	entries []string
+	// companions has the keys of its trailing copies and its staged objects, which are in the data store.
+	companions []string
 }
 
 // A loggedRun is a run from a log, with the epoch of the owner that wrote it. A run that comes
@@ -47,7 +49,7 @@ func (r *restorer) findLogs() error {
 	if r.logs, missing, err = r.listLogs(); err != nil {
 		return err
 	}
-	if !slices.EqualFunc(before, r.logs, func(a, b foundLog) bool { return slices.Equal(a.entries, b.entries) }) {
+	if !slices.EqualFunc(before, r.logs, sameKeys) {
 		return fmt.Errorf("a node is writing to %s; stop every node first", r.Store.Info().URL)
 	}
 	for _, location := range missing {
@@ -57,6 +59,10 @@ func (r *restorer) findLogs() error {
 		r.lose(Loss{Kind: LossLog, Location: location})
 	}
 	return nil
+}
+
+func sameKeys(a, b foundLog) bool {
+	return slices.Equal(a.entries, b.entries) && slices.Equal(a.companions, b.companions)
 }
 
 // listLogs starts from the data store, which has either each log or a pointer to the log's own store.
@@ -75,7 +81,14 @@ func (r *restorer) listLogs() (logs []foundLog, missing []string, _ error) {
 		if err != nil {
 			continue
 		}
-		l := foundLog{id, r.Store, byLog[name]}
+		l, companions := foundLog{id: id, store: r.Store}, []string(nil)
+		for _, key := range byLog[name] {
+			if wal.IsCompanion(key) {
+				companions = append(companions, key)
+			} else {
+				l.entries = append(l.entries, key)
+			}
+		}
 		if slices.Contains(l.entries, id.PointerKey()) {
 			location, err := r.Store.Get(ctx, id.PointerKey(), 0, -1)
 			if err != nil {
@@ -90,6 +103,7 @@ func (r *restorer) listLogs() (logs []foundLog, missing []string, _ error) {
 		}
 		l.entries = slices.DeleteFunc(l.entries, func(key string) bool { return key == id.HeadKey() })
 		slices.Sort(l.entries)
+		l.companions = slices.Sorted(slices.Values(companions))
 		logs = append(logs, l)
 	}
 	return logs, missing, nil
@@ -107,56 +121,87 @@ func (r *restorer) listElsewhere(id wal.ID, location string) (l foundLog, err er
 func (r *restorer) scanLogs() error {
 	rows, err := r.Catalog.Logs(r.ctx)
 	for _, l := range r.logs {
-		recovered := func(row catalog.Log) bool { return row.ID == l.id.String() && row.State == catalog.LogRecovered }
-		if err == nil && !slices.ContainsFunc(rows, recovered) {
-			err = r.scanLog(l)
+		var row catalog.Log
+		if i := slices.IndexFunc(rows, func(row catalog.Log) bool { return row.ID == l.id.String() }); i >= 0 {
+			row = rows[i]
+		}
+		if err == nil && row.State != catalog.LogRecovered {
+			err = r.scanLog(l, row)
 		}
 	}
 	return err
 }
 
-// scanLog keeps the runs that no object has. A frame that cannot be read ends its file.
-func (r *restorer) scanLog(l foundLog) error {
+// scanLog keeps the runs that no object has. It leaves out a run whose staged object is missing, since that is deleted
+// before a backup's rows are, once the run is checkpointed.
+func (r *restorer) scanLog(l foundLog, row catalog.Log) error {
+	entries, acknowledged, err := r.readLog(l, row)
+	if err != nil {
+		return err
+	}
+	var runs []*wal.Run
+	for _, entry := range entries {
+		runs = append(runs, entry.Runs...)
+	}
+	damaged, err := wal.LoadStaged(r.ctx, l.id, r.Store, runs)
+	if err != nil {
+		return err
+	}
 	epochs, ends, last, afterHole := map[catalog.StreamID]int32{}, map[catalog.StreamID]int64{}, int64(0), false
-	for _, key := range l.entries {
-		entries, err := object.RereadIfDamaged(func() ([]*wal.Entry, error) { return r.readFrames(l.store, key) })
-		if err != nil && !errors.Is(err, object.ErrDamaged) {
-			return err
-		}
-		for _, entry := range entries {
-			afterHole, last = afterHole || last > 0 && entry.Number != last+1, entry.Number
-			for _, run := range entry.Runs {
-				id := catalog.StreamID(run.Stream)
-				if _, seen := ends[id]; !seen {
-					epochs[id], ends[id] = math.MaxInt32, recordsEnd(r.stored[id])
-				}
-				if run.Length > 0 {
-					epochs[id] = batch.Batch(run.Batches[0]).LeaderEpoch()
-				}
-				r.LastStream = max(r.LastStream, id)
-				if run.Start >= ends[id] {
-					r.logged[id] = append(r.logged[id], loggedRun{run, epochs[id], afterHole})
-				}
+	for _, entry := range entries {
+		afterHole = entry.Number > acknowledged && (afterHole || last > 0 && entry.Number != last+1)
+		last = entry.Number
+		for _, run := range entry.Runs {
+			id := catalog.StreamID(run.Stream)
+			r.LastStream = max(r.LastStream, id)
+			if damaged[run] != nil {
+				continue
+			}
+			if _, seen := ends[id]; !seen {
+				epochs[id], ends[id] = math.MaxInt32, recordsEnd(r.stored[id])
+			}
+			if run.Length > 0 {
+				epochs[id] = batch.Batch(run.Batches[0]).LeaderEpoch()
+			}
+			if run.Start >= ends[id] {
+				r.logged[id] = append(r.logged[id], loggedRun{run, epochs[id], afterHole})
 			}
 		}
 	}
 	return nil
 }
 
-// readFrames returns the entries before any damage.
-func (r *restorer) readFrames(store storage.Store, key string) (entries []*wal.Entry, _ error) {
-	file, err := store.Get(r.ctx, key, 0, -1)
-	if err != nil {
-		return nil, err
-	}
-	if !wal.IsFrame(file) {
-		return nil, object.ErrDamaged
-	}
-	for entry, err := range wal.Frames(file) {
-		if err != nil {
-			return entries, err
+// readLog returns the entries that can be read in the log's store, in its trailing copy and in the catalog, in order
+// and each once. A frame that cannot be read ends its file. The copy shows that entries up to acknowledged were.
+func (r *restorer) readLog(l foundLog, row catalog.Log) (entries []*wal.Entry, acknowledged int64, _ error) {
+	keep := func(found []*wal.Entry, err error) error {
+		entries = append(entries, found...)
+		if errors.Is(err, object.ErrDamaged) {
+			return nil
 		}
-		entries = append(entries, entry)
+		return err
 	}
-	return entries, nil
+	readFile := func(store storage.Store, key string) error {
+		return keep(object.RereadIfDamaged(func() ([]*wal.Entry, error) { return wal.ReadFrames(r.ctx, store, key) }))
+	}
+	for _, key := range l.entries {
+		if err := readFile(l.store, key); err != nil {
+			return nil, 0, err
+		}
+	}
+	for _, c := range wal.CopiesAmong(l.companions) {
+		if err := readFile(r.Store, c.Key(l.id)); err != nil {
+			return nil, 0, err
+		}
+		acknowledged = c.Last
+	}
+	if row.Form == catalog.LogRows {
+		for found, err := range wal.ReadRows(r.ctx, l.id, r.Catalog, row) {
+			if err := keep(found, err); err != nil {
+				return nil, 0, err
+			}
+		}
+	}
+	slices.SortStableFunc(entries, func(a, b *wal.Entry) int { return cmp.Compare(a.Number, b.Number) })
+	return slices.CompactFunc(entries, func(a, b *wal.Entry) bool { return a.Number == b.Number }), acknowledged, nil
 }

@@ -18,6 +18,9 @@ import (
 // HeaderSize is the size of a batch that has no records.
 const HeaderSize = 61
 
+// AssignedSize is the length of a batch's start, which has the two fields that a broker sets: the base offset and the leader epoch.
+const AssignedSize = leaderEpochAt + 4
+
 // Where the header's fields begin. All are big-endian.
 const (
 	baseOffsetAt      = 0  // int64

@@ -10,6 +10,7 @@ import (
 	"regexp"
 
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/vfs"
 )
@@ -20,7 +21,7 @@ const lockFile = "lock"
 // DataKey matches the keys of data objects. Pico ignores any other key under [storage.DataPrefix].
 var DataKey = regexp.MustCompile(`^` + storage.DataPrefix + `[A-Z2-7]{26}$`)
 
-var logKey = regexp.MustCompile(`^` + storage.LogPrefix + `[0-9a-f]{32}/(head|elsewhere|\d{20}|\d{20}\.seg)$`)
+var logKey = regexp.MustCompile(`^` + storage.LogPrefix + `[0-9a-f]{32}/(head|elsewhere|\d{20}|\d{20}\.seg|\d{20}\.staged|\d{20}-\d{20}\.trail)$`)
 
 // ErrNoLogStore means that the store in which an earlier log was kept cannot be opened.
 var ErrNoLogStore = errors.New("cannot open the log's store")
@@ -113,6 +114,28 @@ func (b Backend) StoreAt(ctx context.Context, location string) (store storage.St
 		return nil, false, fmt.Errorf("%w, %s: %w", ErrNoLogStore, location, err)
 	}
 	return store, false, nil
+}
+
+// TrailStore returns the store of a log's trailing copy, which is the data store. It returns nil if the log has no
+// copy: if the log is in the data store anyway, or if that is a directory, where a copy would not outlast the machine.
+func (b Backend) TrailStore(l catalog.Log) storage.Store {
+	switch {
+	case b.Store.Info().Files != nil || l.Location == "" && l.Form != catalog.LogRows:
+		return nil
+	case b.LogLocation() == "":
+		return b.LogStore // the same store, as a [Watch] sees the keys of logs
+	}
+	return b.Store
+}
+
+// Copies lists the objects of a log's trailing copy.
+func (b Backend) Copies(ctx context.Context, l catalog.Log) ([]wal.Copy, error) {
+	store := b.TrailStore(l)
+	if store == nil {
+		return nil, nil
+	}
+	keys, err := ListLogKeys(ctx, store, storage.LogPrefix+l.ID+"/")
+	return wal.CopiesAmong(keys), err
 }
 
 // ListLogKeys lists the keys of logs under a prefix. It leaves out keys that Pico did not write.

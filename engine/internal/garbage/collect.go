@@ -1,5 +1,5 @@
-// Package garbage deletes what an engine no longer needs: checkpointed entries of its log, recovered logs, dead data
-// objects and orphans. While an engine runs, no other code deletes records from the stores. It may call the stores
+// Package garbage deletes what an engine no longer needs: checkpointed entries of its log with their staged objects and
+// copies, recovered logs, dead data objects and orphans. While an engine runs, no other code deletes records from the stores. It may call the stores
 // and the catalog, and knows nothing of streams in memory.
 //
 // Three rules keep it from deleting anything that is needed:
@@ -37,30 +37,39 @@ const (
 
 // A round is garbage that was found together. Apart from logs, it is keys.
 type round struct {
-	entries, abandoned []string
-	objects, orphans   []string
-	logs               []catalog.Log
+	entries, copies  []string // in the log's store, and in the data store
+	abandoned        []string
+	objects, orphans []string
+	logs             []catalog.Log
 }
 
 // A Queue has the garbage that the catalog cannot list, until the [Collector] takes it. It is safe for concurrent use.
 type Queue struct {
-	wake work.Signal
+	wake, prune work.Signal
 
 	mu    sync.Mutex
 	found round
 }
 
 // NewQueue returns an empty queue.
-func NewQueue() *Queue { return &Queue{wake: work.NewSignal()} }
+func NewQueue() *Queue { return &Queue{wake: work.NewSignal(), prune: work.NewSignal()} }
 
 // Wake tells the collector that objects may have died in the catalog.
 func (q *Queue) Wake() { q.wake.Notify() }
 
-// Add queues keys of entries that are no longer needed, and of orphaned data objects.
+// Add queues keys of entries and staged objects that are no longer needed, and of orphaned data objects.
 func (q *Queue) Add(entries []string, orphans ...string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.found.entries, q.found.orphans = append(q.found.entries, entries...), append(q.found.orphans, orphans...)
+	q.Wake()
+}
+
+// AddCopies queues keys of trailing copies that are no longer needed.
+func (q *Queue) AddCopies(keys []string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.found.copies = append(q.found.copies, keys...)
 	q.Wake()
 }
 
@@ -106,7 +115,7 @@ func (c *Collector) Run(ctx context.Context) error {
 		if err := c.Retrier.Do(ctx, work.Background, "look for garbage", func() error { return c.find(ctx, &r) }); err != nil {
 			return err
 		}
-		if len(r.entries)+len(r.objects)+len(r.orphans)+len(r.logs) == 0 {
+		if len(r.entries)+len(r.copies)+len(r.objects)+len(r.orphans)+len(r.logs) == 0 {
 			if !work.Await(ctx, c.Queue.wake) {
 				return nil
 			}
@@ -159,7 +168,13 @@ func (c *Collector) delete(ctx context.Context, r round) error {
 			c.postponeLog(l.Number, err)
 		}
 	}
-	err := c.Retrier.Do(ctx, work.Background, "delete garbage", func() error { return c.forget(ctx, gone, c.LogStore, r.entries) })
+	err := c.Retrier.Do(ctx, work.Background, "delete garbage", func() error {
+		// The copies go first, so that none is left without its staged objects.
+		if err := backend.DeleteKeys(ctx, c.Store, r.copies); err != nil {
+			return err
+		}
+		return c.forget(ctx, gone, c.LogStore, r.entries)
+	})
 	began := time.Now()
 	for keys := range slices.Chunk(append(r.orphans, r.objects...), deletesPerStep) {
 		if err != nil || time.Since(began) >= longestRound {
@@ -211,7 +226,15 @@ func (c *Collector) deleteLog(ctx context.Context, l catalog.Log) error {
 		return err
 	}
 	if l.Location != "" {
-		if err := c.Store.Delete(ctx, []string{id.PointerKey()}); err != nil {
+		copies, err := c.Copies(ctx, l)
+		if err != nil {
+			return err
+		}
+		keys := []string{id.PointerKey()}
+		for _, each := range copies {
+			keys = append(keys, each.Key(id))
+		}
+		if err := c.Store.Delete(ctx, keys); err != nil {
 			return err
 		}
 	}

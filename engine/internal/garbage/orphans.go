@@ -16,7 +16,7 @@ import (
 // An orphan is a key that the catalog does not account for. Every key has a row before it is stored,
 // so an orphan can only come from a PUT that landed after the collector had deleted its key and its row.
 
-var entryKey = regexp.MustCompile(`^(logs/[0-9a-f]{32}/)\d{20}$`)
+var entryKey = regexp.MustCompile(`^(logs/[0-9a-f]{32}/)\d{20}(\.staged|-\d{20}\.trail)?$`)
 
 // An OrphanSearch lists the stores for orphans once in each period, and queues them for a collector.
 // Periods are aligned to the clock, so that restarts do not keep postponing the search.
@@ -50,15 +50,19 @@ func (s *OrphanSearch) RunIfDue(ctx context.Context, now time.Time) error {
 		return nil
 	}
 	s.owed--
-	var objects, entries []string
+	var objects, entries, copies []string
 	err = c.Retrier.Do(ctx, work.Upkeep, "look for orphans", func() (err error) {
 		if objects, err = OrphanedObjects(ctx, c.Store, c.Catalog); err == nil {
 			entries, err = orphanedEntries(ctx, c.LogStore, c.Catalog)
 		}
+		if err == nil && c.LogLocation() != "" {
+			copies, err = orphanedEntries(ctx, c.Store, c.Catalog)
+		}
 		return err
 	})
-	if err == nil && len(objects)+len(entries) > 0 {
-		c.Logger.Info("Deleting orphans", "objects", len(objects), "entries", len(entries))
+	if err == nil && len(objects)+len(entries)+len(copies) > 0 {
+		c.Logger.Info("Deleting orphans", "objects", len(objects), "entries", len(entries)+len(copies))
+		c.Queue.AddCopies(copies)
 		c.Queue.Add(entries, objects...)
 	}
 	return err
@@ -89,7 +93,7 @@ func OrphanedObjects(ctx context.Context, store storage.Store, db catalog.Catalo
 	return orphans, err
 }
 
-// orphanedEntries returns the entries of logs that have neither a row nor a head. Having no row is not enough, because
+// orphanedEntries returns the entries, staged objects and copies of logs that have neither a row nor a head. Having no row is not enough, because
 // another cluster may keep its logs in the same store. A log's head is stored before any of its entries.
 func orphanedEntries(ctx context.Context, store storage.Store, db catalog.Catalog) (orphans []string, _ error) {
 	keys, err := backend.ListLogKeys(ctx, store, storage.LogPrefix)

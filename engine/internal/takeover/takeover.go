@@ -1,12 +1,13 @@
 // Package takeover recovers another log: a node's own earlier log at start-up, or a failed node's log in a cluster.
 // It may call the stores and the catalog, and knows nothing of streams in memory.
 //
-// The invariant is that a writer acknowledges an entry only while its log is live. For a log in a bucket the catalog
-// enforces that, and for a log in a directory the directory's lock does. So no clock is trusted, and the
+// The invariant is that a writer acknowledges an entry only while its log is live. For a log in a directory the
+// directory's lock enforces that, and for any other log the catalog does. So no clock is trusted, and the
 // same code is safe whether the old writer has crashed, is frozen, or still runs:
 //
 //  1. Fence the log in the catalog. Its writer can then confirm and checkpoint nothing more.
-//  2. Read its entries from its last checkpoint to its end. If one that was acknowledged is missing, stop.
+//  2. Read its entries from its last checkpoint to its end. If one that was acknowledged is missing, stop. The
+//     log's trailing copy, if it has one, must not go further than the log.
 //  3. Checkpoint the entries. The last checkpoint marks the log as recovered, and frees its shards.
 //
 // Several nodes may take the same log over at once. Their commits are conditional, so each entry is applied once.
@@ -111,8 +112,7 @@ func (r *Recoverer) recoverLog(ctx context.Context, old catalog.Log) error {
 		lost := errors.Is(err, object.ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, backend.ErrNoLogStore)
 		switch {
 		case lost && old.Number == r.AbandonLog && ctx.Err() == nil:
-			r.Checkpointer.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.Through(), "error", err)
-			return r.Checkpointer.FinishLostLog(ctx, s, r.Now)
+			return r.abandon(ctx, old, s, err)
 		case lost:
 			return &backend.LostLogError{Log: old.Number, Err: err}
 		case err != nil:
@@ -147,6 +147,28 @@ func (r *Recoverer) recoverLog(ctx context.Context, old catalog.Log) error {
 	return r.Checkpointer.Checkpoint(ctx, s)
 }
 
+// abandon recovers what the trailing copy has after the span, and gives up the rest of the log.
+func (r *Recoverer) abandon(ctx context.Context, old catalog.Log, s *checkpoint.Span, cause error) error {
+	id, err := wal.ParseID(old.ID)
+	if err != nil {
+		return err
+	}
+	copies, err := r.Copies(ctx, old)
+	if err != nil {
+		return err
+	}
+	for entry, err := range wal.WithStaged(ctx, id, r.Store, wal.ReadCopies(ctx, id, r.Store, copies, s.Through())) {
+		if errors.Is(err, object.ErrDamaged) {
+			break
+		} else if err != nil {
+			return err
+		}
+		s.Add(entry, 0)
+	}
+	r.Checkpointer.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.Through(), "error", cause)
+	return r.Checkpointer.FinishLostLog(ctx, s, r.Now)
+}
+
 // checkCreated refuses an entry that has a stream which the catalog never created. last is the highest stream
 // known to exist. It asks the catalog only if the entry has a higher one, and returns the new highest.
 func (r *Recoverer) checkCreated(ctx context.Context, entry *wal.Entry, last catalog.StreamID) (catalog.StreamID, error) {
@@ -178,13 +200,38 @@ func (r *Recoverer) replay(ctx context.Context, old catalog.Log) entries {
 		switch {
 		case old.OwnedShards == 0:
 			// Such a log has checkpointed all that it admitted, and may have died before its head was written.
-			if err == nil && hasRecords(all) {
+			if err == nil && hasRecords(r.checkedAgainstCopy(ctx, old, all)) {
 				yield(nil, errOldCatalog("records of shards that the database never gave it"))
 			}
 		case err != nil:
 			yield(nil, err)
 		default:
-			all(yield)
+			r.checkedAgainstCopy(ctx, old, all)(yield)
+		}
+	}
+}
+
+// checkedAgainstCopy yields a log's entries, and then an error if the trailing copy has more. Only confirmed entries are
+// copied, so the log has then lost some. It may also have lost later ones, whose offsets must not be given out again.
+func (r *Recoverer) checkedAgainstCopy(ctx context.Context, old catalog.Log, all entries) entries {
+	return func(yield func(*wal.Entry, error) bool) {
+		last := old.Checkpoint
+		for entry, err := range all {
+			if !yield(entry, err) || err != nil {
+				return
+			}
+			last = entry.Number
+		}
+		switch copies, err := r.Copies(ctx, old); {
+		case err != nil:
+			yield(nil, err)
+		case len(copies) == 0 || copies[len(copies)-1].Last <= last:
+		case old.Form == catalog.LogRows:
+			yield(nil, fmt.Errorf("%w: the storage has entries of the write-ahead log that the database lacks, so the database "+
+				"is an older backup or a standby that was behind; use the current database", catalog.ErrOld))
+		default:
+			yield(nil, fmt.Errorf("%w: the log in %s ends at entry %d, and its copy in %s shows that later entries were acknowledged",
+				object.ErrDamaged, old.Location, last, r.Store.Info().URL))
 		}
 	}
 }
@@ -192,7 +239,7 @@ func (r *Recoverer) replay(ctx context.Context, old catalog.Log) entries {
 func hasRecords(all entries) bool {
 	for entry, err := range all {
 		if err != nil || len(entry.Runs) > 0 {
-			return err == nil
+			return err == nil || errors.Is(err, catalog.ErrOld)
 		}
 	}
 	return false
@@ -219,6 +266,8 @@ func (r *Recoverer) openLog(ctx context.Context, old catalog.Log) (_ entries, re
 	switch {
 	case old.Form == catalog.LogObjects:
 		return wal.ReplayObjects(ctx, id, store, old.Checkpoint, old.Confirmed), release, nil
+	case old.Form == catalog.LogRows:
+		return wal.WithStaged(ctx, id, store, wal.ReadRows(ctx, id, r.Catalog, old)), release, nil
 	case old.Form != catalog.LogSegments || info.Files == nil:
 		return nil, nil, fmt.Errorf("%w: a log of %s cannot be read from %s; recover it where it was written",
 			errors.ErrUnsupported, old.Form, info.URL)

@@ -1,8 +1,9 @@
 // Package wal is the write-ahead log, which makes appends durable before they are acknowledged. It touches only the
-// store or directory that it is given. The engine decides when to write, retry and checkpoint.
+// store, directory or table that it is given. The engine decides when to write, retry and checkpoint.
 //
-// A log is a sequence of entries, numbered from 1 and each stored as one checksummed frame. It has two forms. An object
-// log puts each entry in an object of its own, and suits S3. A segment log appends entries to files in a directory.
+// A log is a sequence of entries, numbered from 1 and each stored as one checksummed frame. It has three forms. An object
+// log puts each entry in an object of its own. A segment log appends entries to files in a directory. A row log inserts
+// each entry in the catalog, and may leave the bytes of some batches in staged objects (staged.go).
 //
 // # Invariants
 //
@@ -32,10 +33,15 @@
 // In a segment log, Confirm is a sync, and the fence is the directory's lock. A failed sync ends the log ([ErrEnded]).
 // A checkpoint can keep a segment as a data object ([Segment.Adopt]), so that its records are written only once.
 //
+// In a row log, the insert itself fails if the log is fenced, so Confirm has nothing to do.
+//
 // # Replaying
 //
 // An object log is fenced first, which fixes its confirmed number. The replay then reads entries in order until one is
 // missing. A missing entry after the confirmed number is the end of the log; any other is damage.
+//
+// A row log is fenced and read in the same way. Its frames keep invariant 7, so a later row can show that a missing
+// entry was acknowledged.
 //
 // A segment log is read until a frame is missing or fails its checksum. That is normally a torn tail: a write that a
 // crash interrupted, and that was never acknowledged. It is damage if a later frame (invariant 7) or the catalog says
@@ -88,6 +94,9 @@ type Entry struct {
 	Runs []*Run
 	// FoundIn is the segment that held the entry. Only [ReplaySegments] sets it.
 	FoundIn *Segment
+
+	// frame is the entry as it was written, for a trailing copy.
+	frame [][]byte
 }
 
 // Run is one stream's consecutive appends in an entry. Writing or replaying the entry sets the run's Entry,
@@ -97,6 +106,8 @@ type Run struct {
 	Entry int64
 	// Batches is Length bytes of whole batches.
 	Batches [][]byte
+	// Staged has those of the batches that the entry's frame leaves out, in order. Only a row log takes them.
+	Staged []StagedBatch
 	// Changes is what the appends did to the stream besides adding records, as package state encodes it.
 	Changes []byte
 }
@@ -117,7 +128,7 @@ type Log interface {
 	Close()
 }
 
-// Traits is how the two forms differ in use.
+// Traits is how the forms differ in use.
 type Traits struct {
 	// MaxUnconfirmed is how many entries may be unconfirmed before new appends wait to share the next entry.
 	MaxUnconfirmed int

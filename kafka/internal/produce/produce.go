@@ -50,11 +50,13 @@ func (h *Handler) Produce(ctx context.Context, c *wire.Call, req *kmsg.ProduceRe
 		timeout = wire.RequestTimeout(req.TimeoutMillis)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
-	response, batches := h.submit(ctx, c, req)
+	submitted := make(chan struct{})
+	response, batches := h.submit(ctx, c, req, submitted)
 	response.ThrottleMillis = h.Throttle(c, auth.ProducerByteRate, c.Size)
 	silent := req.Acks == 0
 	return func(context.Context) kmsg.Response {
 		defer cancel()
+		<-submitted // each step before it ends when its own request's ctx does
 		// Even with acks=0 this waits, so that the next request sees the records.
 		err := h.awaitAll(ctx, c, response, batches)
 		if !silent {
@@ -72,11 +74,13 @@ func (h *Handler) Produce(ctx context.Context, c *wire.Call, req *kmsg.ProduceRe
 
 type partitionResult = kmsg.ProduceResponseTopicPartition
 
-// submit returns a batch for each partition of the response, in order.
-func (h *Handler) submit(ctx context.Context, c *wire.Call, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, []produce.Batch) {
+// submit returns a batch for each partition of the response, in order. Neither may be used until submitted is closed.
+func (h *Handler) submit(
+	ctx context.Context, c *wire.Call, req *kmsg.ProduceRequest, submitted chan<- struct{},
+) (*kmsg.ProduceResponse, []produce.Batch) {
 	request := produce.Request{
 		Principal: c.Principal, TransactionalID: req.TransactionID, AddPartitions: req.Version >= firstAdding,
-		More: c.MoreFollow, Batches: batchesOf(req),
+		More: c.MoreFollow, Batches: batchesOf(req), Contain: c.Contain,
 	}
 	refused := request.Authorize()
 	if refused == nil && (req.Acks < -1 || req.Acks > 1) {
@@ -97,22 +101,29 @@ func (h *Handler) submit(ctx context.Context, c *wire.Call, req *kmsg.ProduceReq
 		}
 	}
 
-	gate := wire.State[produce.Gate](c.Client)
-	h.Service.Submit(ctx, gate, request)
-	for i := range request.Batches {
-		b := &request.Batches[i]
-		results[i].Default()
-		results[i].Partition, results[i].LogStartOffset = b.Index, -1
-		if b.Rejected {
-			c.Log(slog.LevelInfo, "refused a record batch", fmt.Errorf("partition %d of %s: %w", b.Index, b.Topic.Name, b.Err))
-			results[i].LogStartOffset = logStartAfterRejection(ctx, b)
+	batches, abortable := request.Batches, req.Version >= firstAbortable
+	request.Submitted = func(closeConnection error) {
+		defer close(submitted)
+		for i := range batches {
+			startResult(ctx, c, &batches[i], &results[i], abortable)
 		}
-		b.Err = codes.ForTransactionalWrite(b.Err, req.Version >= firstAbortable)
+		if closeConnection != nil {
+			c.Drain(closeConnection)
+		}
 	}
-	if err := gate.Err(); err != nil {
-		c.Drain(err)
+	h.Service.Submit(ctx, wire.State[produce.Connection](c.Client), request)
+	return response, batches
+}
+
+// startResult fills in what is known once the batch has been submitted or refused.
+func startResult(ctx context.Context, c *wire.Call, b *produce.Batch, result *partitionResult, abortable bool) {
+	result.Default()
+	result.Partition, result.LogStartOffset = b.Index, -1
+	if b.Rejected {
+		c.Log(slog.LevelInfo, "refused a record batch", fmt.Errorf("partition %d of %s: %w", b.Index, b.Topic.Name, b.Err))
+		result.LogStartOffset = logStartAfterRejection(ctx, b)
 	}
-	return response, request.Batches
+	b.Err = codes.ForTransactionalWrite(b.Err, abortable)
 }
 
 func batchesOf(req *kmsg.ProduceRequest) []produce.Batch {

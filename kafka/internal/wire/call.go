@@ -99,6 +99,12 @@ func (c *Client) Log(level slog.Level, message string, err error) {
 
 func (c *Client) logClosing(why error) { c.Log(slog.LevelInfo, "closing a Kafka connection", why) }
 
+// Contain runs work that a handler has left to another goroutine. A panic in it closes only this connection.
+func (c *Client) Contain(work func()) {
+	defer c.containPanic()
+	work()
+}
+
 // containPanic, when deferred, makes a panic close only this connection.
 func (c *Client) containPanic() {
 	if value := recover(); value != nil {

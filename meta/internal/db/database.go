@@ -25,6 +25,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/meta/internal/postgres"
 	"github.com/pico/pico/meta/internal/sqlite"
 	"github.com/pico/pico/metrics"
@@ -63,15 +64,19 @@ type Database struct {
 	// writer is nil for a database server, whose writes share the main pool with reads.
 	writer *writer
 	main   *Pool
-	// On a server, confirmations and heartbeats each have a connection, so they never queue behind other calls.
-	confirms, heartbeats *Pool
+	// On a server, confirmations, inserts of entries and heartbeats have their own connections, so they never queue
+	// behind other calls.
+	confirms, inserts, heartbeats *Pool
 	// These run writes: through the writer on SQLite, and on the pools on a server.
-	write, writeLong, confirm func(context.Context, Work) error
+	write, writeLong, confirm, insert func(context.Context, Work) error
 
 	calls     atomic.Pointer[metrics.Calls]
 	closeOnce sync.Once
 	closeErr  error
 }
+
+// insertConnections lets a new entry start while earlier ones wait for their round trips.
+const insertConnections = 4
 
 const beginSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
 
@@ -112,6 +117,11 @@ func (d *Database) WriteWithoutCascades(ctx context.Context, work Work) error {
 // Confirm runs a log's confirmation. The work must be one statement, because a server runs it outside a transaction.
 func (d *Database) Confirm(ctx context.Context, work Work) error {
 	return d.counted(ctx, "confirm", d.confirm, work)
+}
+
+// Insert runs the insert of a log's entry. The work must be one statement, as for Confirm.
+func (d *Database) Insert(ctx context.Context, work Work) error {
+	return d.counted(ctx, "log_insert", d.insert, work)
 }
 
 // Heartbeat runs work on a server's connection for heartbeats, outside a transaction.
@@ -167,6 +177,7 @@ func (d *Database) Close() error {
 	d.closeOnce.Do(func() {
 		if d.Remote() {
 			d.confirms.Close()
+			d.inserts.Close()
 			d.heartbeats.Close()
 		} else {
 			d.writer.close()
@@ -246,7 +257,8 @@ func newRemote(location string, handle *sql.DB, connections int, like Session) *
 	}}
 	d.main = newPool(handle, guard, connections, like)
 	d.confirms, d.heartbeats = newPool(handle, guard, 1, like), newPool(handle, guard, 1, like)
-	d.write, d.writeLong, d.confirm = d.main.write, d.main.write, d.confirms.Use
+	d.inserts = newPool(handle, guard, insertConnections, like)
+	d.write, d.writeLong, d.confirm, d.insert = d.main.write, d.main.write, d.confirms.Use, d.inserts.Use
 	return d
 }
 
@@ -263,7 +275,7 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (*Database, err
 	d := &Database{location: f.Location, handle: f.Handle, lock: f.Lock}
 	writing := newPool(f.Handle, nil, 1, Session{Now: time.Now, disk: f.Disk})
 	d.writer, d.main = startWriter(writing, f.Disk), writing
-	d.write, d.writeLong, d.confirm = d.writer.write, d.writer.writeLong, d.writer.write
+	d.write, d.writeLong, d.confirm, d.insert = d.writer.write, d.writer.writeLong, d.writer.write, d.writer.write
 	if !f.InMemory { // in memory, a second connection would be a second database
 		d.main = newPool(f.Handle, nil, readers, Session{Now: time.Now})
 	}
@@ -284,8 +296,11 @@ func (d *Database) prepare(ctx context.Context) error {
 	_, _ = rand.Read(random[:]) // it cannot fail
 	random[0] &= 0x7f           // so that the id, like Kafka's, never starts with a dash
 	return d.Write(ctx, func(s *Session) {
-		s.Exec(`INSERT INTO cluster (only_row, id, format) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
-			base64.RawURLEncoding.EncodeToString(random[:]), format)
+		created := s.Exec(`INSERT INTO cluster (only_row, id, format) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
+			base64.RawURLEncoding.EncodeToString(random[:]), catalog.Format)
+		if created > 0 {
+			s.Exec(`DELETE FROM allowed_formats WHERE format < $1`, catalog.Format)
+		}
 		checkFormat(s)
 	})
 }

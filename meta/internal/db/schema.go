@@ -10,11 +10,9 @@ import (
 
 	"github.com/pressly/goose/v3"
 
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/meta/internal/postgres"
 )
-
-// format is the newest version of the stored formats that this Pico knows.
-const format = 1
 
 const selectVersion = `SELECT max(version_id) FROM migrations`
 
@@ -32,11 +30,14 @@ func scripts() []string {
 
 // migrations adapts the scripts to a dialect. In SQLite a table marked "clustered" or "rowid" is one B-tree instead of
 // two, and a rowid key compares faster. In Postgres a table marked "roomy" has space to update every row of a page in
-// place, and text is made to sort by its bytes, as it does in SQLite.
+// place, one marked "truncated" is not vacuumed or analyzed for its inserts, and text is made to sort by its bytes, as
+// it does in SQLite. Only Postgres runs the lines that begin with "-- postgres:".
 func migrations(dialect goose.Dialect) (all []*goose.Migration) {
 	spelling := strings.NewReplacer("/* clustered */", "WITHOUT ROWID", "BIGINT /* rowid */", "INTEGER")
 	if dialect == goose.DialectPostgres {
-		spelling = strings.NewReplacer(" TEXT ", ` TEXT COLLATE "C" `, "/* roomy */", "WITH (fillfactor = 45)")
+		spelling = strings.NewReplacer(" TEXT ", ` TEXT COLLATE "C" `, "/* roomy */", "WITH (fillfactor = 45)", "-- postgres: ", "",
+			"/* truncated */", "WITH (autovacuum_vacuum_insert_threshold = -1, toast.autovacuum_vacuum_insert_threshold = -1, "+
+				"autovacuum_analyze_threshold = 2000000000)")
 	}
 	for i, text := range scripts() {
 		all = append(all, goose.NewGoMigration(int64(i+1), &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
@@ -104,7 +105,7 @@ func checkVersions(s *Session) {
 func checkFormat(s *Session) {
 	var stored int
 	s.Row(`SELECT format FROM cluster`).Scan(&stored)
-	if stored > format {
-		s.Fail(fmt.Errorf("its data is in format %d, and this Pico knows only %d; use a newer Pico", stored, format))
+	if stored > catalog.Format {
+		s.Fail(fmt.Errorf("its data is in format %d, and this Pico knows only %d; use a newer Pico", stored, catalog.Format))
 	}
 }

@@ -176,6 +176,12 @@ func LostRace(err error) bool {
 	return ok && slices.Contains([]string{"40P01", "23505", "23503"}, failure.Code)
 }
 
+// LockTimedOut reports whether a statement gave up waiting for a lock.
+func LockTimedOut(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && failure.Code == "55P03"
+}
+
 // poolerRounds is enough that other clients' traffic cannot make transaction mode look like session mode.
 const poolerRounds = 8
 

@@ -214,15 +214,16 @@ func (*inspectCommand) Help() string {
 }
 
 type shownRun struct {
-	Entry      int64         `json:"entry,omitempty"`
-	Stream     core.StreamID `json:"stream"`
-	StartSeq   int64         `json:"start_seq"`
-	NextSeq    int64         `json:"next_seq"`
-	Position   int64         `json:"position"`
-	Bytes      int64         `json:"bytes"`
-	AppendTime int64         `json:"append_time"`
-	Error      string        `json:"error,omitempty"`
-	Records    []shownRecord `json:"records,omitempty"`
+	Entry       int64         `json:"entry,omitempty"`
+	Stream      core.StreamID `json:"stream"`
+	StartSeq    int64         `json:"start_seq"`
+	NextSeq     int64         `json:"next_seq"`
+	Position    int64         `json:"position"`
+	Bytes       int64         `json:"bytes"`
+	StagedBytes int64         `json:"staged_bytes,omitempty"`
+	AppendTime  int64         `json:"append_time"`
+	Error       string        `json:"error,omitempty"`
+	Records     []shownRecord `json:"records,omitempty"`
 }
 
 type shownRecord struct {
@@ -263,7 +264,7 @@ func (c *inspectCommand) Run(ctx context.Context, process Process) (damage error
 func (c *inspectCommand) show(run repair.StoredRun) (shownRun, error) {
 	shown := shownRun{
 		Entry: run.Entry, Stream: run.Stream, StartSeq: run.Start, NextSeq: run.End,
-		Position: run.Position, Bytes: run.Length, AppendTime: run.AppendTime,
+		Position: run.Position, Bytes: run.Length, StagedBytes: run.StagedBytes, AppendTime: run.AppendTime,
 	}
 	for r, err := range (core.Page{Batches: run.Batches}).Records(0) {
 		run.Err = err
@@ -292,6 +293,9 @@ func (c *inspectCommand) print(process Process, run shownRun) error {
 	}
 	text = fmt.Appendf(text, "stream %d, offsets %d up to %d: %d bytes at %d, appended %s\n",
 		run.Stream, run.StartSeq, run.NextSeq, run.Bytes, run.Position, time.UnixMilli(run.AppendTime).UTC().Format(time.RFC3339))
+	if run.StagedBytes > 0 {
+		text = fmt.Appendf(text, "  %d of its bytes are in staged objects, and are not shown\n", run.StagedBytes)
+	}
 	if run.Error != "" {
 		text = fmt.Appendf(text, "  %s\n", run.Error)
 	}

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	minCacheBytes = 1 << 20
+	minCacheBytes  = 1 << 20
+	minBudgetBytes = 64 << 10
 	// workingBytes is the memory allowed on top of the caches, for Kafka requests, HTTP bodies, a checkpoint, upkeep
 	// and the Go runtime.
 	workingBytes = 136 << 20
@@ -26,9 +27,10 @@ const (
 var clusterID = regexp.MustCompile(`^(\w[\w-]{0,63})?$`)
 
 type serveCommand struct {
-	MetaURL string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or sqlite::memory: with --storage mem://."`
-	Storage string `group:"Data" placeholder:"URL" help:"The store that holds the records: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or mem:// with a database in memory."`
-	WAL     string `group:"Data" placeholder:"URL" help:"A separate store for the write-ahead log. It can also be a postgres:// URL. Default: the same as --storage."`
+	MetaURL   string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or sqlite::memory: with --storage mem://."`
+	Storage   string `group:"Data" placeholder:"URL" help:"The store that holds the records: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or mem:// with a database in memory."`
+	WAL       string `group:"Data" placeholder:"URL" help:"One store for the whole write-ahead log. It can also be a postgres:// URL. Default: two lanes with Postgres and a bucket, and otherwise --storage."`
+	WALBudget size   `group:"Data" default:"16MiB" help:"Bytes a second that all nodes together may write to Postgres, in a log with two lanes. The rest go to the bucket."`
 
 	Listen                 address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
 	KafkaListen            address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
@@ -129,6 +131,7 @@ func (c *serveCommand) Validate() error {
 			fmt.Sprintf("--max-request-size must be from 1 byte to %dMiB", server.MaxRequestBytes>>20),
 		},
 		{c.WALCacheSize >= minCacheBytes, "--wal-cache-size must be at least 1MiB"},
+		{c.WALBudget >= minBudgetBytes, "--wal-budget must be at least 64KiB; to keep records out of Postgres, set --wal to the same URL as --storage"},
 		{c.BlockCacheSize >= minCacheBytes, "--block-cache-size must be at least 1MiB"},
 		inRange("--shutdown-timeout-sec", c.ShutdownTimeoutSec, 1, day),
 		{c.MaxConnections >= 1, "--max-connections must be at least 1"},
@@ -189,6 +192,7 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 		InitialRebalanceDelay: c.GroupInitialRebalanceDelay,
 		MaxRequestBytes:       int64(c.MaxRequestSize),
 		LogCacheBytes:         int64(c.WALCacheSize),
+		InlineBudget:          int64(c.WALBudget),
 		BlockCacheBytes:       int64(c.BlockCacheSize),
 		KeyMapBytes:           int64(c.KeyMapSize),
 		UpkeepInterval:        c.UpkeepInterval,

@@ -9,6 +9,7 @@ package enginesql
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/meta/internal/db"
@@ -19,17 +20,20 @@ import (
 type Database interface {
 	db.ReadWriter
 	Confirm(ctx context.Context, work db.Work) error
+	Insert(ctx context.Context, work db.Work) error
 }
 
 type engineCatalog struct {
 	db             Database
 	finishDefaults func(context.Context) error
+	// turn is the table that takes new entries, as of the last insert.
+	turn *atomic.Int32
 }
 
 // New returns the catalog. Each pass of PruneExtents first calls finishDefaults, which completes a change to the
 // cluster's configs that a crash has interrupted.
 func New(d Database, finishDefaults func(context.Context) error) catalog.Catalog {
-	return engineCatalog{d, finishDefaults}
+	return engineCatalog{d, finishDefaults, new(atomic.Int32)}
 }
 
 const keptStamps = 256
@@ -65,12 +69,38 @@ func (c engineCatalog) NameCluster(ctx context.Context, id string) error {
 	})
 }
 
+// RaiseFormat reads first, because nodes call it again and again while an older node runs. If an older node opens a
+// log meanwhile, the foreign key fails either that log or the delete, which then runs again.
+func (c engineCatalog) RaiseFormat(ctx context.Context) (raised bool, _ error) {
+	var olderNodes bool
+	read := func(s *db.Session) {
+		s.Row(`SELECT format >= $1, EXISTS (SELECT 1 FROM logs WHERE state = 'live' AND logs.format < $1) FROM cluster`, catalog.Format).
+			Scan(&raised, &olderNodes)
+	}
+	if err := c.db.Read(ctx, read); err != nil || raised || olderNodes {
+		return raised, err
+	}
+	return db.Get(ctx, c.db.Write, func(s *db.Session) bool {
+		read(s)
+		if olderNodes {
+			return false
+		}
+		s.Exec(`UPDATE logs SET format = $1 WHERE format < $1 AND state <> 'live'`, catalog.Format)
+		s.Exec(`DELETE FROM allowed_formats WHERE format < $1`, catalog.Format)
+		s.Exec(`UPDATE cluster SET format = $1 WHERE format < $1`, catalog.Format)
+		return true
+	})
+}
+
 func (c engineCatalog) OpenLog(ctx context.Context, l catalog.Log) (catalog.Log, error) {
 	return db.Get(ctx, c.db.Write, func(s *db.Session) catalog.Log {
 		number := tables.NextNumbers(s, "log", 1)
 		s.Exec(`
-			INSERT INTO logs (number, id, node, location, form, state, checkpoint) VALUES ($1, $2, $3, $4, $5, 'live', 0)`,
-			number, l.ID, l.Node, l.Location, string(l.Form))
+			INSERT INTO logs (number, id, node, location, form, state, checkpoint, format) VALUES ($1, $2, $3, $4, $5, 'live', 0, $6)`,
+			number, l.ID, l.Node, l.Location, string(l.Form), catalog.Format)
+		if l.Form == catalog.LogRows {
+			addLocks(s, number)
+		}
 		s.Exec(`INSERT INTO log_confirmations (log, live, confirmed) VALUES ($1, TRUE, 0)`, number)
 		tables.ChangeLayout(s)
 		return catalog.Log{Number: number, ID: l.ID, Node: l.Node, Location: l.Location, Form: l.Form, State: catalog.LogLive}
@@ -114,6 +144,7 @@ func (c engineCatalog) Fence(ctx context.Context, log int64) (catalog.Log, error
 
 func endWriting(s *db.Session, log int64) {
 	s.Exec(`UPDATE log_confirmations SET live = FALSE WHERE log = $1`, log)
+	s.Exec(`DELETE FROM log_locks WHERE log = $1`, log)
 	s.Exec(`UPDATE objects SET state = 'dead' WHERE log = $1 AND state = 'reserved'`, log)
 	tables.ChangeLayout(s)
 }

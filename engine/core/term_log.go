@@ -1,0 +1,116 @@
+package core
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/lanes"
+	"github.com/pico/pico/engine/internal/trail"
+	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/engine/internal/work"
+	"github.com/pico/pico/internal/retry"
+)
+
+// wantsLanes reports whether the engine's settings ask for a log with two lanes.
+func (s shared) wantsLanes() bool {
+	return s.node.InlineBudget > 0 && s.config.LogStore == nil && s.backend.Store.Info().Files == nil
+}
+
+// openLog records the log in the catalog before it writes the log's head, so that no key is ever without
+// a row. The log claims shards only after both, so a log that never got its head has no entries either.
+func (t *term) openLog(ctx context.Context) (err error) {
+	_, _ = rand.Read(t.id[:]) // it cannot fail
+	b := t.backend
+	if t.formatRaised, err = b.Catalog.RaiseFormat(ctx); err != nil {
+		return err
+	}
+	row := catalog.Log{ID: t.id.String(), Node: t.node.NodeID, Location: b.LogLocation(), Form: catalog.LogObjects}
+	switch {
+	case b.LogStore.Info().Files != nil:
+		row.Form = catalog.LogSegments
+	case t.wantsLanes() && t.formatRaised:
+		row.Form = catalog.LogRows
+	}
+	if row, err = b.Catalog.OpenLog(ctx, row); err != nil {
+		return err
+	}
+	t.buildStorageParts(row.Number)
+	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s\n", row.Number, row.Node, row.Form)
+	return t.life.retrier.Do(ctx, work.Background, "write its head", func() error {
+		err := b.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head})
+		if err == nil && row.Location != "" { // a restore finds the log by this pointer, since the row may be lost
+			err = b.Store.Put(ctx, t.id.PointerKey(), [][]byte{[]byte(row.Location)})
+		}
+		if err != nil {
+			return err
+		}
+		return t.buildLog(row)
+	})
+}
+
+// buildLog builds the writing side of a log whose head is stored.
+func (t *term) buildLog(row catalog.Log) (err error) {
+	b, queue := t.backend, t.collector.Queue
+	switch row.Form {
+	case catalog.LogSegments:
+		t.log, err = wal.NewSegments(t.id, b.LogStore.Info().Files, t.disks.Log.RoomToWrite)
+	case catalog.LogObjects:
+		t.log = wal.NewObjects(t.id, b.LogStore, func(ctx context.Context, through int64) error {
+			return b.Catalog.Confirm(ctx, row.Number, through)
+		})
+	case catalog.LogRows:
+		t.lanes = lanes.New(lanes.Config{
+			Budget: t.node.InlineBudget, BatchInterval: b.LogStore.Info().BatchInterval,
+			Put: func(ctx context.Context, object int64, parts [][]byte) error {
+				return b.LogStore.Put(ctx, t.id.StagedKey(object), parts)
+			},
+			Delete: func(object int64) { queue.Add([]string{t.id.StagedKey(object)}) },
+		})
+		t.log = wal.NewRows(t.id, func(ctx context.Context, e catalog.EntryRow) error {
+			began := time.Now()
+			err := b.Catalog.InsertEntry(ctx, row.Number, e)
+			t.lanes.NoteInsert(time.Since(began))
+			return err
+		})
+	}
+	if store := b.TrailStore(row); store != nil {
+		t.trail = trail.New(trail.Config{ID: t.id, Store: store, Retrier: t.life.retrier, Delete: queue.AddCopies})
+	}
+	return err
+}
+
+// startLogWorkers starts the workers that only some logs have.
+func (t *term) startLogWorkers() {
+	life := t.life
+	if t.lanes != nil {
+		life.workers.Go(func() { t.lanes.Run(life.ctx) })
+	}
+	if t.trail != nil {
+		life.start(func() error { return t.trail.Run(life.ctx) })
+	}
+	if !t.formatRaised {
+		life.workers.Go(t.awaitFormat)
+	}
+}
+
+// awaitFormat raises the cluster's format once no older Pico has a live log. If the engine wants two lanes, it then
+// ends the term with a last checkpoint, and the next term's log has them.
+func (t *term) awaitFormat() {
+	const interval = time.Second
+	for {
+		raised, _ := t.life.catalog.RaiseFormat(t.life.ctx) // other work reports what is wrong with the catalog
+		if raised {
+			break
+		}
+		if retry.Sleep(t.life.ctx, interval) != nil {
+			return
+		}
+	}
+	if t.wantsLanes() {
+		t.config.Logger.Info("Every node can read a log with two lanes; opening one")
+		t.pipeline.close()
+	}
+}

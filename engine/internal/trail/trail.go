@@ -1,0 +1,202 @@
+// Package trail keeps the data store within seconds of a log that is kept somewhere else: in the catalog, on a disk or
+// in another store. It touches only the data store, so it works when the catalog is gone.
+//
+// Its invariants:
+//
+//   - Only confirmed entries are copied. So a recovery that finds less in the log than in its copy knows that the log has lost entries.
+//   - While the store works, a copy names each confirmed entry within [delay] and one PUT. The copy has the entry's
+//     frame too, unless a checkpoint has taken the entry first.
+//   - No entry is acknowledged while an earlier one has been outside the store for [maxLag].
+//   - A copy is deleted only when all its entries are checkpointed.
+package trail
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/engine/internal/work"
+)
+
+const (
+	// delay leaves half a second for the PUT, so that the copy trails by five seconds at most.
+	delay  = 4500 * time.Millisecond
+	maxLag = 30 * time.Second
+	// lastCopyTimeout is how long a log that has ended tries to store its last copy.
+	lastCopyTimeout = 5 * time.Second
+)
+
+// Config is what a [Trail] is made from.
+type Config struct {
+	ID      wal.ID
+	Store   wal.Store
+	Retrier *work.Retrier
+	// Delete is told of copies that are no longer needed. It must not block.
+	Delete func(keys []string)
+}
+
+// A Trail is the trailing copy of one log. It is safe for concurrent use. A nil Trail copies nothing, and is never behind.
+type Trail struct {
+	config Config
+	// wake is for Run, and caughtUp for AwaitRoom.
+	wake, hurry, caughtUp work.Signal
+
+	mu sync.Mutex
+	// pending has the confirmed entries that are neither copied nor checkpointed, and confirmedAt has their times.
+	pending     []*wal.Entry
+	confirmedAt []time.Time
+	// These are the last entries that are confirmed, that a stored copy names, and that are checkpointed.
+	confirmed, named, checkpointed int64
+	// dueAt is when the next copy must be started, or zero.
+	dueAt time.Time
+	// attempted has the copies whose PUTs have ended, however they ended, and that are not yet deleted.
+	attempted []wal.Copy
+}
+
+// New returns a trail that copies nothing until [Trail.Run].
+func New(c Config) *Trail {
+	return &Trail{config: c, wake: work.NewSignal(), hurry: work.NewSignal(), caughtUp: work.NewSignal()}
+}
+
+// Add takes the log's next entry, once it is confirmed.
+func (t *Trail) Add(e *wal.Entry) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	t.pending, t.confirmedAt, t.confirmed = append(t.pending, e), append(t.confirmedAt, now), e.Number
+	if t.dueAt.IsZero() {
+		t.dueAt = now.Add(delay)
+		t.wake.Notify()
+	}
+}
+
+// Checkpointed says that the entries up to through are in data objects.
+func (t *Trail) Checkpointed(through int64) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.checkpointed = through
+	t.inStore(through)
+}
+
+// inStore forgets the entries up to through, and deletes the copies that are no longer needed.
+func (t *Trail) inStore(through int64) {
+	count := 0
+	for count < len(t.pending) && t.pending[count].Number <= through {
+		count++
+	}
+	t.pending, t.confirmedAt = slices.Clone(t.pending[count:]), slices.Clone(t.confirmedAt[count:])
+	t.caughtUp.Notify()
+
+	var keys []string
+	t.attempted = slices.DeleteFunc(t.attempted, func(c wal.Copy) bool {
+		if c.Last <= t.checkpointed {
+			keys = append(keys, c.Key(t.config.ID))
+		}
+		return c.Last <= t.checkpointed
+	})
+	if len(keys) > 0 {
+		t.config.Delete(keys)
+	}
+}
+
+// Hurry has the entries that are confirmed copied at once. It is for when the log's own place may be lost.
+func (t *Trail) Hurry() {
+	if t.Lag() > 0 {
+		t.hurry.Notify()
+	}
+}
+
+// Lag is for how long the oldest confirmed entry that is not in the store has been waiting, or 0 if there is none.
+func (t *Trail) Lag() time.Duration {
+	if t == nil {
+		return 0
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.pending) == 0 {
+		return 0
+	}
+	return max(time.Since(t.confirmedAt[0]), time.Nanosecond)
+}
+
+// CheckLag returns an error while the store is so far behind that nothing may be acknowledged.
+func (t *Trail) CheckLag() error {
+	if lag := t.Lag(); lag >= maxLag {
+		return work.Unavailable(fmt.Errorf("the newest records could not be copied to the store for %v", lag.Round(time.Second)))
+	}
+	return nil
+}
+
+// AwaitRoom waits while [Trail.CheckLag] fails, and reports false if ctx ends first. Only one goroutine may call it.
+func (t *Trail) AwaitRoom(ctx context.Context) bool {
+	for t.CheckLag() != nil {
+		if !work.Await(ctx, t.caughtUp) {
+			return false
+		}
+	}
+	return true
+}
+
+// Run copies until ctx ends. With no new entries it sends the store no requests.
+func (t *Trail) Run(ctx context.Context) error {
+	for work.Await(ctx, t.wake) && ctx.Err() == nil {
+		t.mu.Lock()
+		dueAt := t.dueAt
+		t.mu.Unlock()
+		select {
+		case <-time.After(time.Until(dueAt)):
+		case <-t.hurry:
+		case <-ctx.Done():
+			return nil
+		}
+		if err := t.copyUntilStored(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Finish copies what is left, after the log has ended without its last checkpoint, and Run has returned.
+func (t *Trail) Finish() error {
+	if t.Lag() == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lastCopyTimeout)
+	defer cancel()
+	return t.copyUntilStored(ctx)
+}
+
+// copyUntilStored gives each attempt the entries that have been confirmed since the last attempt too.
+func (t *Trail) copyUntilStored(ctx context.Context) error {
+	return t.config.Retrier.Do(ctx, work.Background, "copy the log to the store", func() error {
+		t.mu.Lock()
+		entries, named := t.pending, t.named
+		c := wal.Copy{First: t.confirmed + 1 - int64(len(entries)), Last: t.confirmed}
+		t.dueAt = time.Time{}
+		t.mu.Unlock()
+		if c.Last == named {
+			return nil
+		}
+		err := t.config.Store.Put(ctx, c.Key(t.config.ID), wal.JoinFrames(entries))
+
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if !slices.Contains(t.attempted, c) {
+			t.attempted = append(t.attempted, c)
+		}
+		if err == nil {
+			t.named = c.Last
+			t.inStore(c.Last)
+		}
+		return err
+	})
+}

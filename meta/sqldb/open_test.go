@@ -52,7 +52,7 @@ func TestUnusableURLs(t *testing.T) {
 func TestADatabaseFromANewerPicoIsRefused(t *testing.T) {
 	for mention, statement := range map[string]string{
 		"version 9999": `INSERT INTO migrations (version_id, is_applied) VALUES (9999, TRUE)`,
-		"format 2":     `UPDATE cluster SET format = 2`,
+		"format 3":     `UPDATE cluster SET format = 3`,
 	} {
 		path := filepath.Join(t.TempDir(), "meta.db")
 		_ = openURL(t, "sqlite:"+path).Close()

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/vfs"
@@ -28,7 +29,7 @@ func TestAFrameDecodesToItsEntry(t *testing.T) {
 		run.Position = 0
 	}
 	got, err := decode(ID{1}, 3, frame)
-	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(Entry{})); err != nil || diff != "" {
 		t.Fatalf("%v\n%s", err, diff)
 	}
 }

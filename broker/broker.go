@@ -23,6 +23,7 @@ import (
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/config"
 	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 )
 
@@ -95,6 +96,8 @@ type Broker struct {
 	producerIDs *producerIDs
 	// changes counts the changes to topics and configs. It rises only after a change can be seen.
 	changes atomic.Int64
+	// caughtUpIn has, for each shard, the last epoch for which catchUpAsOwner has read the feed of changes.
+	caughtUpIn [catalog.Shards]atomic.Pointer[int32]
 }
 
 // New returns a broker, and creates __consumer_offsets if that topic does not exist.

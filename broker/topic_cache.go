@@ -48,7 +48,7 @@ type topicsBy[K comparable] struct {
 
 func newTopicsBy[K comparable](load func(context.Context, K) (*Topic, error)) topicsBy[K] {
 	weigh := func(_ K, t *Topic) uint32 {
-		return uint32(400 + len(t.Name) + len(t.Path) + 8*len(t.Streams) + 100*len(t.Configs))
+		return uint32(400 + len(t.Name) + len(t.Path) + 8*len(t.Streams) + 16*len(t.FormerCounts) + 100*len(t.Configs))
 	}
 	return topicsBy[K]{otter.Must(&otter.Options[K, *Topic]{MaximumWeight: topicCacheBytes, Weigher: weigh}), load}
 }

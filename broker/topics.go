@@ -26,6 +26,8 @@ type Topic struct {
 	ID topic.ID
 	// Streams has each partition's stream.
 	Streams []core.StreamID
+	// FormerCounts has the partition counts that the topic has outgrown, the oldest first.
+	FormerCounts []FormerCount
 	// Deadline is when the topic expires, in Unix milliseconds, if it has an expiry.
 	Deadline int64
 }

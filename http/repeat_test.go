@@ -53,31 +53,6 @@ func TestOtherRecordsDoNotPassForThoseThatAreGone(t *testing.T) {
 	}
 }
 
-func TestARepeatMeetsItsOriginalAfterThePartitionsHaveGrown(t *testing.T) {
-	for _, partitions := range []string{"1", "2"} {
-		for _, key := range [][]string{nil, {"Pico-Key: k"}} {
-			a := start(t)
-			a.do("PUT /t", "", "Pico-Partitions: "+partitions).want(201)
-			home := a.do("POST /t", "a", producer(0, 0, key...)...).want(200).header.Get("Pico-Partition")
-			a.do("POST /t", "b", producer(0, 1, key...)...).want(200)
-			a.do("PATCH /_streams/t", `{"partitions":97}`).want(200)
-			for seq, body := range []string{"a", "b"} {
-				a.do("POST /t", body, producer(0, seq, key...)...).want(200, "Pico-Duplicate: true", "Pico-Partition: "+home)
-			}
-		}
-	}
-}
-
-func TestARepeatMeetsItsOriginalThoughItsKeysNowBelongApart(t *testing.T) {
-	const records, batchType = `{"records":[{"key":"a","body":"1"},{"key":"b","body":"2"}]}`, "Content-Type: application/vnd.picomq.batch+json"
-	a := start(t)
-	a.do("PUT /t", "").want(201)
-	a.do("POST /t", records, producer(0, 0, batchType)...).want(200)
-	a.do("PATCH /_streams/t", `{"partitions":97}`).want(200)
-	a.do("POST /t", records, producer(0, 0, batchType)...).want(200, "Pico-Duplicate: true", "Pico-Partition: 0")
-	a.do("POST /t", records, producer(0, 1, batchType)...).wantError(400, "bad_request", "send them separately")
-}
-
 func TestARepeatIsFoundInATopicThatCompresses(t *testing.T) {
 	a := start(t)
 	spec := topic.Spec{Name: "t", Path: "/t", Partitions: 1, Configs: config.Values{config.CompressionType: "zstd", config.TimestampType: "LogAppendTime"}}

@@ -217,6 +217,9 @@ func (m *Membership) SendHint(h Hint) {
 	}
 }
 
+// AppliedChange returns the number of the last change that this node has applied to its caches.
+func (m *Membership) AppliedChange() int64 { return m.poller.appliedChange.Load() }
+
 // Propagate waits until every running node has applied all the changes made so far, for at most the node timeout.
 func (m *Membership) Propagate(ctx context.Context) {
 	if m.Alone() {

@@ -2,6 +2,7 @@ package native
 
 import (
 	"bytes"
+	"errors"
 	"iter"
 	"math"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/http/internal/proxy"
 	"github.com/pico/pico/http/internal/topics"
 	"github.com/pico/pico/http/internal/web"
 	"github.com/pico/pico/internal/batch"
@@ -25,6 +27,10 @@ const (
 type bodyDecoder func(*web.Body) (iter.Seq[batch.Record], error)
 
 func (h handler) post(w http.ResponseWriter, r request) error {
+	nodeMayAsk := web.Proxied(r.Request) && r.has("partition") && r.Header[names.ProducerID] != nil
+	if r.Header[proxy.HeaderFindOriginal] != nil && !nodeMayAsk {
+		return web.BadRequest("the header %s is not supported; only nodes send it", proxy.HeaderFindOriginal)
+	}
 	if r.Header[headerTrimSeq] != nil {
 		return h.trim(w, r)
 	}
@@ -67,35 +73,51 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	choose := func() (topics.Partition, error) {
-		if byKeys {
-			return t.PartitionFor(records, conditions.Writer.Name)
+	respond := func(p topics.Partition, receipt topics.Receipt, err error) error {
+		names.DescribeAppend(w, conditions.Writer, receipt)
+		if err == nil {
+			describeReceipt(w, p, conditions, receipt)
 		}
-		return partition, nil
+		return err
 	}
-	var fingerprint topics.Fingerprint
-	once := conditions.Writer.Name != ""
-	if once {
-		fingerprint = t.Fingerprint(records, conditions)
+	if conditions.Writer.Name != "" {
+		return h.appendOnce(w, r, t, body, t.Once(body, records, conditions), respond)
 	}
-	if once && !r.has("partition") {
-		partition, err = h.service.Dedup.Route(t, fingerprint, choose)
-	} else {
-		partition, err = choose()
+	if byKeys {
+		partition, err = t.PartitionFor(records, "")
+		if err != nil {
+			return err
+		}
 	}
+	return partition.Serve(w, r.routed(body), func() error {
+		receipt, err := partition.Append(r.Context(), body, records, conditions)
+		return respond(partition, receipt, err)
+	})
+}
+
+func (h handler) appendOnce(
+	w http.ResponseWriter, r request, t topics.Topic, body *web.Body, once topics.Once, respond topics.Responder,
+) error {
+	if !r.has("partition") {
+		return h.service.Dedup.Route(w, r.routed(body), t, once, respond)
+	}
+	partition, err := r.partition(t)
 	if err != nil {
 		return err
 	}
-	return partition.Serve(w, r.routed(body), func() (err error) {
-		var receipt topics.Receipt
-		if once {
-			receipt, err = h.service.Dedup.Append(r.Context(), partition, body, records, conditions, fingerprint)
-		} else {
-			receipt, err = partition.Append(r.Context(), body, records, conditions)
+	askersCount, err := r.headerNumber(proxy.HeaderFindOriginal, 1, math.MaxInt32)
+	if err != nil {
+		return err
+	}
+	return partition.Serve(w, r.routed(body), func() error {
+		if askersCount == nil {
+			receipt, err := h.service.Dedup.Append(r.Context(), partition, once)
+			return respond(partition, receipt, err)
 		}
-		names.DescribeAppend(w, conditions.Writer, receipt)
-		if err == nil {
-			describeReceipt(w, partition, conditions, receipt)
+		err := h.service.Dedup.FindOriginal(r.Context(), partition, once, int(*askersCount), respond)
+		if errors.Is(err, proxy.ErrNoOriginal) {
+			w.WriteHeader(http.StatusNoContent)
+			return nil
 		}
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/broker/auth"
+	"github.com/pico/pico/http/internal/proxy"
 	"github.com/pico/pico/http/internal/topics"
 	"github.com/pico/pico/http/internal/web"
 )
@@ -67,6 +68,7 @@ var (
 		}},
 		http.MethodPost: {serve: handler.post, parameters: []string{"partition", "lines"}, headers: []string{
 			headerKey, headerMatchSeq, headerTrimSeq, names.Closed, names.ProducerID, names.ProducerEpoch, names.ProducerSeq,
+			proxy.HeaderFindOriginal,
 		}},
 		http.MethodGet:    {serve: handler.read, parameters: readParameters, headers: []string{headerIfNoneMatch, headerLastEventID}},
 		http.MethodHead:   {serve: handler.head, parameters: readParameters, headers: []string{headerIfNoneMatch}},

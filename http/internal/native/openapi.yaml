@@ -349,6 +349,7 @@ components:
         error:
           type: string
           enum: [bad_request, unauthenticated, permission_denied, fenced, not_found, method_not_allowed, too_slow, conflict,
-                 closed, sequence_gap, sequence_reused, sequence_too_old, recreated, gone, match_failed, too_large, durability, internal, unavailable, timeout]
+                 closed, sequence_gap, sequence_reused, sequence_too_old, partition_changed, recreated, gone,
+                 match_failed, too_large, durability, internal, unavailable, timeout]
         message: {type: string}
         next_seq: {$ref: "#/components/schemas/Seq"}

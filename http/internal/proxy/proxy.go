@@ -5,11 +5,13 @@
 // not written only if it cannot have reached the owner; otherwise its outcome is reported as unknown.
 //
 // A forwarded request has a Via header. A node that gets such a request for a partition that it does not own responds
-// with 421, and the first node looks up the owner again, up to maxAttempts times.
+// with 421, and the first node looks up the owner again, up to maxAttempts times. Any node may pass a request on as
+// a question, with [Router.FindOriginal], but a question stores nothing and goes no further.
 package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -81,6 +83,8 @@ type Request struct {
 	// Created is set if this node has just created the topic. The owner then finds that it exists, so its 200 becomes
 	// 201.
 	Created bool
+	// OwnerChooses is set if the owner will choose the partition again, so that the request must not name it.
+	OwnerChooses bool
 }
 
 // Serve calls local if this node owns the partition, and otherwise forwards or redirects the request to the owner. If
@@ -93,7 +97,11 @@ func (rt *Router) Serve(w http.ResponseWriter, r Request, t Target, local func()
 		return ErrMisdirected
 	}
 	return rt.atOwner(r.Context(), t, local, func(ctx context.Context, owner cluster.Owner) error {
-		target, err := t.urlAt(owner, r.Dialect, r.URL)
+		asked := r.URL
+		if !r.OwnerChooses {
+			asked = t.named(asked)
+		}
+		target, err := urlAt(owner, r.Dialect, asked)
 		switch {
 		case err != nil:
 			return err
@@ -102,7 +110,12 @@ func (rt *Router) Serve(w http.ResponseWriter, r Request, t Target, local func()
 			w.WriteHeader(http.StatusTemporaryRedirect)
 			return nil
 		}
-		return rt.forward(ctx, w, r, target)
+		return rt.forward(ctx, w, r, target, func(response *http.Response) error {
+			if r.Created && response.StatusCode == http.StatusOK {
+				response.StatusCode = http.StatusCreated
+			}
+			return nil
+		})
 	})
 }
 
@@ -138,8 +151,17 @@ func (rt *Router) callOwner(ctx context.Context, owner cluster.Owner, call remot
 	return call(ctx, owner)
 }
 
-// urlAt returns the URL of a request at the owner. It names the partition, or the owner might choose a different one.
-func (t Target) urlAt(owner cluster.Owner, dialect Dialect, asked *url.URL) (*url.URL, error) {
+// named returns a request's URL with the partition in it, or the owner might choose a different partition.
+func (t Target) named(asked *url.URL) *url.URL {
+	named := *asked
+	if t.Topic.Partitions > 1 && !web.HasParameter(asked, "partition") {
+		named.RawQuery = strings.TrimPrefix(asked.RawQuery+"&partition="+strconv.Itoa(int(t.Index)), "&")
+	}
+	return &named
+}
+
+// urlAt returns the URL of a request at the owner.
+func urlAt(owner cluster.Owner, dialect Dialect, asked *url.URL) (*url.URL, error) {
 	target, err := url.Parse(dialect(owner.Addresses))
 	if err != nil || target.Host == "" {
 		return nil, fmt.Errorf("%w: its owner, node %d, has no listener for this protocol", core.ErrNotOwner, owner.ID)
@@ -148,16 +170,17 @@ func (t Target) urlAt(owner cluster.Owner, dialect Dialect, asked *url.URL) (*ur
 		target.RawPath = target.Path + asked.RawPath
 	}
 	target.Path, target.RawQuery = target.Path+asked.Path, asked.RawQuery
-	if t.Topic.Partitions > 1 && !web.HasParameter(asked, "partition") {
-		target.RawQuery = strings.TrimPrefix(asked.RawQuery+"&partition="+strconv.Itoa(int(t.Index)), "&")
-	}
 	return target, nil
 }
 
 // discardLog drops the errors of copying a response body. The client sees them as a broken response.
 var discardLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 
-func (rt *Router) forward(ctx context.Context, w http.ResponseWriter, r Request, target *url.URL) (failure error) {
+// forward relays the owner's response. First inspect may change the response, or return an error to discard it.
+func (rt *Router) forward(
+	ctx context.Context, w http.ResponseWriter, r Request, target *url.URL, inspect func(*http.Response) error,
+) error {
+	var rejection, failure error
 	if r.Method == http.MethodGet { // it may be a live read
 		var cancel context.CancelFunc
 		ctx, cancel = web.LiveContext(ctx, rt.serving, math.MaxInt64)
@@ -187,15 +210,16 @@ func (rt *Router) forward(ctx context.Context, w http.ResponseWriter, r Request,
 			if response.StatusCode == http.StatusMisdirectedRequest {
 				return ErrMisdirected
 			}
-			if r.Created && response.StatusCode == http.StatusOK {
-				response.StatusCode = http.StatusCreated
+			rejection = inspect(response)
+			if rejection != nil {
+				return rejection
 			}
 			maps.DeleteFunc(w.Header(), func(name string, _ []string) bool { return response.Header[name] != nil })
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = peerError(r.Method, err) },
 	}).ServeHTTP(flushingWriter{w}, out)
-	return failure
+	return cmp.Or(rejection, failure)
 }
 
 // peerError reports a write as not written only if it cannot have reached the owner.
@@ -262,7 +286,7 @@ func (rt *Router) Close(ctx context.Context, t Target, local func() error) error
 func (rt *Router) ask(ctx context.Context, t Target, owner cluster.Owner, method string, header http.Header) (http.Header, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	target, err := t.urlAt(owner, Native, &url.URL{Path: t.Topic.Path})
+	target, err := urlAt(owner, Native, t.named(&url.URL{Path: t.Topic.Path}))
 	if err != nil {
 		return nil, err
 	}

@@ -27,11 +27,12 @@ func TestAnAppendThatReachedItsOwnerIsNeverCalledNotWritten(t *testing.T) {
 	defer owner.Close()
 	s := New(t.Context(), nil, Config{}, slog.Default())
 	target, _ := url.Parse(owner.URL)
+	relayAll := func(*http.Response) error { return nil }
 	var err error
 	for range 2 {
 		r := httptest.NewRequest(http.MethodPost, "/orders", nil)
 		r.Header.Set("Idempotency-Key", "1")
-		err = s.forward(t.Context(), httptest.NewRecorder(), Request{Request: r, Body: &web.Body{Data: []byte("a")}}, target)
+		err = s.forward(t.Context(), httptest.NewRecorder(), Request{Request: r, Body: &web.Body{Data: []byte("a")}}, target, relayAll)
 	}
 	if !errors.Is(err, core.ErrUnknownOutcome) {
 		t.Fatalf("got %v", err)

@@ -35,8 +35,22 @@ import (
 type Dedup struct {
 	broker *broker.Broker
 	memory web.Memory
-	// routed has the requests whose partition this node chose, and stored has the requests that it stored.
-	routed, stored recentPartitions
+	// stored has the requests that this node stored.
+	stored   recentPartitions
+	attempts attemptLocks
+}
+
+// Once is an exactly-once request.
+type Once struct {
+	body        *web.Body
+	records     iter.Seq[batch.Record]
+	append      core.Append
+	fingerprint fingerprint
+}
+
+// Once describes a request to the topic. The append must have a writer.
+func (t Topic) Once(body *web.Body, records iter.Seq[batch.Record], a core.Append) Once {
+	return Once{body: body, records: records, append: a, fingerprint: t.fingerprint(records, a)}
 }
 
 // searchBytes limits how far back the search for an original goes.
@@ -54,48 +68,40 @@ func tagOf(w core.Writer) *batch.Producer {
 	return &batch.Producer{ID: -1, Epoch: -1, Sequence: 1 + int32(hash.Sum64()%math.MaxInt32)}
 }
 
-// Route returns the partition to which this node recently sent the same request, and otherwise calls choose. If the
-// topic has gained partitions since, choose could send a retry to a different partition, or fail because its keys now
-// differ in partition.
-func (d *Dedup) Route(t Topic, request Fingerprint, choose func() (Partition, error)) (Partition, error) {
-	if index, found := d.routed.get(request); found && int(index) < t.Partitions {
-		return t.Partition(index)
-	}
-	chosen, err := choose()
-	if err == nil {
-		d.routed.put(request, chosen.Index)
-	}
-	return chosen, err
-}
-
 // Append is [Partition.Append] for a request that has a writer. It rejects a request with a used sequence, unless the
 // request is proved to be a duplicate.
-func (d *Dedup) Append(
-	ctx context.Context, p Partition, body *web.Body, records iter.Seq[batch.Record], a core.Append, request Fingerprint,
-) (Receipt, error) {
+func (d *Dedup) Append(ctx context.Context, p Partition, once Once) (Receipt, error) {
 	// A client that hangs up will retry its request, so the outcome is still worth knowing.
-	receipt, err := p.Append(context.WithoutCancel(ctx), body, records, a)
+	receipt, err := p.Append(context.WithoutCancel(ctx), once.body, once.records, once.append)
 	if err != nil {
 		return receipt, err
 	}
 	if !receipt.Duplicate {
-		d.stored.put(request, p.Index)
-	} else if index, found := d.stored.get(request); !found || index != p.Index {
-		err = d.checkDuplicate(ctx, p, records, a, receipt)
+		d.stored.put(once.fingerprint, p.Index)
+		return receipt, nil
+	}
+	const advice = "Give each new request to a partition the next sequence, and raise the epoch to start again at 0"
+	sequence := once.append.Writer.Sequence
+	err = d.compare(ctx, p, once, receipt)
+	switch {
+	case errors.Is(err, errSequenceReused):
+		err = fmt.Errorf("%w: %d, in partition %d; nothing was stored. %s", err, sequence, p.Index, advice)
+	case errors.Is(err, errSequenceTooOld):
+		err = fmt.Errorf("%w: %d, in partition %d; nothing was stored now. If this request is a retry, its records were stored earlier. %s",
+			err, sequence, p.Index, advice)
 	}
 	return receipt, err
 }
 
-func (d *Dedup) checkDuplicate(ctx context.Context, p Partition, records iter.Seq[batch.Record], a core.Append, receipt Receipt) error {
-	const advice = "Give each new request to a partition the next sequence, and raise the epoch to start again at 0"
-	switch err := d.compareWithOriginal(ctx, p, records, a, receipt); {
-	case err == nil, errors.Is(err, core.ErrNotFound), errors.Is(err, core.ErrDamaged):
+// compare returns nil if a request whose sequence has been used is proved to be a duplicate.
+func (d *Dedup) compare(ctx context.Context, p Partition, once Once, receipt Receipt) error {
+	if index, found := d.stored.get(once.fingerprint); found && index == p.Index {
+		return nil
+	}
+	switch err := d.compareWithOriginal(ctx, p, once.records, once.append, receipt); {
+	case err == nil, errors.Is(err, errSequenceReused), errors.Is(err, errSequenceTooOld),
+		errors.Is(err, core.ErrNotFound), errors.Is(err, core.ErrDamaged):
 		return err
-	case errors.Is(err, errSequenceReused):
-		return fmt.Errorf("%w: %d, in partition %d; nothing was stored. %s", err, a.Writer.Sequence, p.Index, advice)
-	case errors.Is(err, errSequenceTooOld):
-		return fmt.Errorf("%w: %d, in partition %d; nothing was stored now. If this request is a retry, its records were stored earlier. %s",
-			err, a.Writer.Sequence, p.Index, advice)
 	default:
 		// Do not wrap the cause: its status would say "not written" about records that may have been.
 		return fmt.Errorf("%w: the request cannot be compared with the one that it repeats: %s", core.ErrUnknownOutcome, err.Error())
@@ -212,18 +218,17 @@ const recentRequests = 50_000
 
 var digestSeed = maphash.MakeSeed()
 
-// Fingerprint identifies an exactly-once request. It is valid only within one process.
-type Fingerprint uint64
+// A fingerprint identifies an exactly-once request. It is valid only within one process.
+type fingerprint uint64
 
-// Fingerprint returns the fingerprint of a request to the topic.
-func (t Topic) Fingerprint(records iter.Seq[batch.Record], a core.Append) Fingerprint {
+func (t Topic) fingerprint(records iter.Seq[batch.Record], a core.Append) fingerprint {
 	type request struct {
 		topic   topic.ID
 		writer  core.Writer
 		closes  bool
 		records uint64
 	}
-	return Fingerprint(maphash.Comparable(digestSeed, request{t.ID, a.Writer, a.Close, digest(records)}))
+	return fingerprint(maphash.Comparable(digestSeed, request{t.ID, a.Writer, a.Close, digest(records)}))
 }
 
 // digest hashes the records' keys, values and headers. It distinguishes null from empty. It ignores the order of
@@ -256,19 +261,19 @@ func digest(records iter.Seq[batch.Record]) uint64 {
 // recentPartitions maps recent requests to their partitions. It is safe for concurrent use.
 type recentPartitions struct {
 	mu           sync.Mutex
-	newer, older map[Fingerprint]int32
+	newer, older map[fingerprint]int32
 }
 
-func (r *recentPartitions) put(request Fingerprint, partition int32) {
+func (r *recentPartitions) put(request fingerprint, partition int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.newer == nil || len(r.newer) == recentRequests {
-		r.newer, r.older = map[Fingerprint]int32{}, r.newer
+		r.newer, r.older = map[fingerprint]int32{}, r.newer
 	}
 	r.newer[request] = partition
 }
 
-func (r *recentPartitions) get(request Fingerprint) (partition int32, found bool) {
+func (r *recentPartitions) get(request fingerprint) (partition int32, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	partition, found = r.newer[request]

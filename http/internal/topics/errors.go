@@ -28,6 +28,7 @@ var (
 	errSequenceReused = errors.New("the producer has already stored a different request with this sequence")
 	errSequenceTooOld = errors.New(
 		"the producer has already stored a request with this sequence, whose records are gone or too far back to compare")
+	errPartitionChanged = errors.New("the topic has gained partitions, and this request may already be in its former partition")
 )
 
 // endError is an error whose response also tells the client where the partition ends.
@@ -61,6 +62,7 @@ var errorTable = web.ErrorTable{
 	web.Row(http.StatusConflict, "sequence_gap", core.ErrSequence),
 	web.Row(http.StatusConflict, "sequence_reused", errSequenceReused),
 	web.Row(http.StatusConflict, "sequence_too_old", errSequenceTooOld),
+	web.Row(http.StatusConflict, "partition_changed", errPartitionChanged),
 	web.Row(http.StatusGone, "recreated", ErrRecreated),
 	web.Row(http.StatusGone, "gone", errTrimmed),
 	web.Row(http.StatusPreconditionFailed, "match_failed", core.ErrMismatch),

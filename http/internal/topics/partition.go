@@ -74,7 +74,18 @@ func (t Topic) EachPartition(visit func(Partition) error) error {
 // Otherwise it hashes the writer's name, so that a retry reaches the same partition. With no writer it picks at
 // random.
 func (t Topic) PartitionFor(records iter.Seq[batch.Record], writer string) (Partition, error) {
-	place := func(hash uint32) int32 { return int32(int(hash&math.MaxInt32) % t.Partitions) }
+	index, err := choosePartition(records, writer, t.Partitions)
+	if err != nil {
+		return Partition{}, err
+	}
+	return t.Partition(index)
+}
+
+func choosePartition(records iter.Seq[batch.Record], writer string, partitions int) (int32, error) {
+	if partitions == 1 {
+		return 0, nil
+	}
+	place := func(hash uint32) int32 { return int32(int(hash&math.MaxInt32) % partitions) }
 	index, first, count := place(rand.Uint32()), -1, 0 //nolint:gosec // it only spreads load
 	if writer != "" {
 		index = place(murmur2([]byte(writer)))
@@ -83,7 +94,7 @@ func (t Topic) PartitionFor(records iter.Seq[batch.Record], writer string) (Part
 		if record.Key != nil {
 			own := place(murmur2(record.Key))
 			if first >= 0 && own != index {
-				return Partition{}, web.BadRequest("the keys of records %d and %d, counting from 0, belong in partitions %d and %d; "+
+				return 0, web.BadRequest("the keys of records %d and %d, counting from 0, belong in partitions %d and %d; "+
 					"send them separately, or name one with ?partition=N", first, count, index, own)
 			}
 			if first < 0 {
@@ -92,7 +103,7 @@ func (t Topic) PartitionFor(records iter.Seq[batch.Record], writer string) (Part
 		}
 		count++
 	}
-	return t.Partition(index)
+	return index, nil
 }
 
 // Trim drops the records before start, and says where the partition then starts and ends.

@@ -42,6 +42,16 @@ func (s *Service) Open(ctx context.Context, who auth.Principal, operation auth.O
 	return s.handleOn(t, who), err
 }
 
+// reopen returns the same topic, with any changes since it was opened.
+func (t Topic) reopen(ctx context.Context) (Topic, error) {
+	current, err := t.broker.Topics().Find(ctx, t.who, auth.Write, t.Name)
+	if err == nil && current.ID != t.ID {
+		err = broker.ErrNoTopic
+	}
+	t.Topic = current
+	return t, err
+}
+
 // List returns up to limit topics whose paths have the prefix and sort after the path after.
 func (s *Service) List(ctx context.Context, who auth.Principal, prefix, after string, limit int) (_ []Topic, more bool, _ error) {
 	topics, more, err := s.broker.Listings().ByPrefix(ctx, who, topic.Dotted(prefix), topic.Dotted(after), limit)

@@ -39,7 +39,7 @@ func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (
 			first, id[:], spec.Name, spec.Path, string(spec.Origin), spec.ContentType, encodeConfigs(spec.Configs),
 			string(spec.Expiry.Kind), spec.Expiry.Millis, deadline, spec.ReplicationFactor)
 		t := &broker.Topic{Spec: spec, ID: id, Deadline: deadline}
-		addPartitions(s, t, policyOf(s, spec.Configs), first, first)
+		addPartitions(s, t, policyOf(s, spec.Configs), first, first, 0)
 		return t
 	})
 }
@@ -73,15 +73,29 @@ func formerStreams(s *db.Session, name string) (streams []catalog.StreamID) {
 }
 
 // addPartitions gives each partition that lacks one a stream, numbered from next.
-func addPartitions(s *db.Session, t *broker.Topic, policy tables.PolicyColumns, topicNumber, next int64) {
+func addPartitions(s *db.Session, t *broker.Topic, policy tables.PolicyColumns, topicNumber, next, addedAt int64) {
 	var rows [][]any
 	for index := len(t.Streams); index < t.Partitions; index++ {
-		rows = append(rows, []any{next, topicNumber, index, policy.Text, policy.UpkeepDelay, policy.Compacted})
+		rows = append(rows, []any{next, topicNumber, index, policy.Text, policy.UpkeepDelay, policy.Compacted, addedAt})
 		t.Streams = append(t.Streams, catalog.StreamID(next))
 		next++
 	}
 	db.ExecEach(s, rows, `
-		INSERT INTO streams (number, topic, partition_index, policy, patience, compacted) SELECT $1, $2, $3, $4, $5, $6 /* FROM each */`, slices.Clip)
+		INSERT INTO streams (number, topic, partition_index, policy, patience, compacted, added_at)
+		SELECT $1, $2, $3, $4, $5, $6, $7 /* FROM each */`, slices.Clip)
+}
+
+// growTopic adds the partitions that an altered topic lacks, and records its former count.
+func growTopic(s *db.Session, t *broker.Topic, policy tables.PolicyColumns, topicNumber, next int64) {
+	if t.Partitions == len(t.Streams) {
+		return
+	}
+	// Only a difference in added_at marks a former count, so the time must rise even if the clock has not.
+	var lastAddedAt int64
+	s.Row(`SELECT added_at FROM streams WHERE number = $1`, int64(t.Streams[len(t.Streams)-1])).Scan(&lastAddedAt)
+	addedAt := max(time.Now().UnixMilli(), lastAddedAt+1)
+	t.FormerCounts = append(t.FormerCounts, broker.FormerCount{Partitions: len(t.Streams), Until: addedAt})
+	addPartitions(s, t, policy, topicNumber, next, addedAt)
 }
 
 func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.Spec) error) (t *broker.Topic, err error) {
@@ -98,7 +112,7 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		next := tables.NextNumbers(s, "stream", int64(t.Partitions-len(t.Streams)))
 		policy := policyOf(s, t.Configs)
 		tables.SetPolicy(s, `topic = $1`, number, policy)
-		s.IfRoom(func(s *db.Session) { addPartitions(s, t, policy, number, next) })
+		s.IfRoom(func(s *db.Session) { growTopic(s, t, policy, number, next) })
 		tables.PublishChange(s, broker.Change{TopicID: id, Topic: t.Name})
 	})
 	return t, err
@@ -152,15 +166,17 @@ func (c topics) find(ctx context.Context, condition string, args ...any) ([]*bro
 
 // findTopics reads the topics that meet a condition, with their partitions.
 func findTopics(s *db.Session, condition string, args ...any) (found []*broker.Topic) {
+	var lastAddedAt int64
 	visit := func(row db.Row) error {
 		var (
 			t       broker.Topic
 			id      []byte
 			configs string
 			stream  int64
+			addedAt int64
 		)
 		err := row.Scan(&id, &t.Name, &t.Path, (*string)(&t.Origin), &t.ContentType, &configs,
-			(*string)(&t.Expiry.Kind), &t.Expiry.Millis, &t.Deadline, &t.ReplicationFactor, &stream)
+			(*string)(&t.Expiry.Kind), &t.Expiry.Millis, &t.Deadline, &t.ReplicationFactor, &stream, &addedAt)
 		if err != nil {
 			return err
 		}
@@ -172,12 +188,17 @@ func findTopics(s *db.Session, condition string, args ...any) (found []*broker.T
 			found = append(found, &t)
 		}
 		last := found[len(found)-1]
+		if last.Partitions > 0 && addedAt != lastAddedAt {
+			last.FormerCounts = append(last.FormerCounts, broker.FormerCount{Partitions: last.Partitions, Until: addedAt})
+		}
+		lastAddedAt = addedAt
 		last.Streams = append(last.Streams, catalog.StreamID(stream))
 		last.Partitions++
 		return nil
 	}
 	s.Query(visit, `
-		SELECT t.id, t.name, t.path, t.origin, t.content_type, t.configs, t.expiry, t.expiry_ms, t.deadline, t.replication_factor, streams.number
+		SELECT t.id, t.name, t.path, t.origin, t.content_type, t.configs, t.expiry, t.expiry_ms, t.deadline, t.replication_factor,
+			streams.number, added_at
 		FROM (SELECT * FROM topics WHERE `+condition+`) AS t JOIN streams ON topic = t.number
 		ORDER BY t.number, partition_index`, args...)
 	return found

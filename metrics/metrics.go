@@ -164,12 +164,15 @@ func LatencyBounds() []float64 { return ackSeconds[:] }
 func (n *Node) Activity() adminapi.Activity {
 	a := adminapi.Activity{
 		StartedMs: n.started.UnixMilli(), UptimeMs: time.Since(n.started).Milliseconds(), WrittenBytes: n.log.bytes.Load(),
+		InlineBytes: n.log.inlineBytes.Load(), StagedBytes: n.log.stagedBytes.Load(),
 		ReadBytes: n.sent.Load(), Requests: n.requests.load(), Chargeable: n.chargeable.load(),
 	}
 	for i := range n.log.writes {
 		a.LatencyCounts = append(a.LatencyCounts, n.log.writes[i].Load())
 	}
 	if w := n.watched.Load(); w != nil {
+		stats := w.Engine.Stats()
+		a.InlineBudget, a.BucketLagMs = stats.InlineBudget, stats.StoreLag.Milliseconds()
 		if err := cmp.Or(w.Engine.Ready(), w.Ready()); err != nil {
 			a.Trouble = err.Error()
 		}

@@ -41,6 +41,9 @@ type Engine interface {
 	CheckLive(ctx context.Context) error
 	StoreFailure() error
 	ProbeStores(ctx context.Context) error
+	InlineRate() int64
+	ShareBudget(others []int64)
+	CopyLog()
 }
 
 // Config is what a [Membership] is made from.

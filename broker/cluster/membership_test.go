@@ -100,6 +100,9 @@ type fakeEngine struct {
 
 func (e fakeEngine) Log() int64                      { return e.log }
 func (fakeEngine) StoreFailure() error               { return nil }
+func (fakeEngine) InlineRate() int64                 { return 0 }
+func (fakeEngine) ShareBudget([]int64)               {}
+func (fakeEngine) CopyLog()                          {}
 func (fakeEngine) Checkpoint(context.Context) error  { return nil }
 func (fakeEngine) ProbeStores(context.Context) error { return nil }
 func (fakeEngine) CheckLive(context.Context) error   { return nil }

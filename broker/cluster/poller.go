@@ -68,7 +68,9 @@ func (p *poller) self() Node {
 	return self
 }
 
+// heartbeat adds the inline rate itself, since a change in that is no reason for an early heartbeat.
 func (p *poller) heartbeat(ctx context.Context, self Node) error {
+	self.InlineRate = p.engine.InlineRate()
 	return p.config.Store.Heartbeat(ctx, self, p.incarnation, p.config.Activity())
 }
 
@@ -99,6 +101,9 @@ func (p *poller) run(ctx context.Context) error {
 			err = p.poll(attempt, !failing && time.Since(steadySince) >= c.Timeout)
 		}
 		cancel()
+		if err != nil {
+			p.engine.CopyLog() // the database may be lost for good
+		}
 		switch {
 		case errors.Is(err, ErrReplaced), errors.Is(err, core.ErrForeignCatalog), ctx.Err() != nil:
 			return err
@@ -146,6 +151,7 @@ func (p *poller) poll(ctx context.Context, steady bool) error {
 		return err
 	}
 	p.sentry.markDead(survey.Nodes, began)
+	p.engine.ShareBudget(p.inlineRatesOfOthers(survey.Nodes))
 	p.latest.Store(&snapshot{
 		View: View{survey.Nodes, layout}, Survey: survey, began: began, steady: steady && time.Since(began) < p.config.Interval,
 		liveLogs: renewLogContexts(last.liveLogs, layout.Logs), superseded: make(chan struct{}),
@@ -153,6 +159,15 @@ func (p *poller) poll(ctx context.Context, steady bool) error {
 	p.afterPoll()
 	close(last.superseded)
 	return nil
+}
+
+func (p *poller) inlineRatesOfOthers(nodes []Node) (rates []int64) {
+	for _, n := range nodes {
+		if n.ID != p.config.Self.ID && n.State != Left && !n.Dead && n.Silence < p.config.Timeout {
+			rates = append(rates, n.InlineRate)
+		}
+	}
+	return rates
 }
 
 // renewLogContexts returns a context for each live log, and cancels the contexts of the logs that have stopped being live.

@@ -19,7 +19,8 @@ type Store interface {
 	// nodes that are already recorded. It returns the number of the latest change to topics or configs.
 	// From then on, the incarnation is on the roll whenever this process has a connection to the database.
 	Join(ctx context.Context, self Node, incarnation string, check func([]Node) error) (change int64, err error)
-	// Heartbeat records the time, and the node's State, LostStore, Log and AppliedChange. It can return [ErrReplaced].
+	// Heartbeat records the time, and the node's State, LostStore, Log, AppliedChange and InlineRate.
+	// It can return [ErrReplaced].
 	Heartbeat(ctx context.Context, self Node, incarnation, activity string) error
 	// Activities returns the activity that each node gave with its last heartbeat.
 	Activities(ctx context.Context) (map[int32]string, error)

@@ -45,6 +45,8 @@ type Node struct {
 	Slots, PlacedSlots int
 	// Log is the number of the node's write-ahead log. AppliedChange is the last change that the node has applied.
 	Log, AppliedChange int64
+	// InlineRate is the bytes a second that the node's log has lately put in the database.
+	InlineRate int64
 	// Silence is the time since its last heartbeat, by the database's clock.
 	Silence time.Duration
 	// Dead is set if this node has seen the process's connections to the database end. Only a sentry sees that.

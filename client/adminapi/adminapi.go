@@ -108,6 +108,13 @@ type Activity struct {
 	Trouble      string `json:"trouble,omitempty"`
 	WrittenBytes int64  `json:"writtenBytes"`
 	ReadBytes    int64  `json:"readBytes"`
+	// In a log with two lanes, InlineBytes and StagedBytes are the written bytes of each lane. InlineBudget is the bytes a
+	// second that the node may put in the database now, and is 0 for any other log.
+	InlineBytes  int64 `json:"inlineBytes"`
+	StagedBytes  int64 `json:"stagedBytes"`
+	InlineBudget int64 `json:"inlineBudget"`
+	// BucketLagMs is the age of the oldest acknowledged record that is not yet in the bucket.
+	BucketLagMs int64 `json:"bucketLagMs"`
 	// LatencyCounts counts the writes to the log, by how long they took to be acknowledged.
 	LatencyCounts []int64 `json:"latencyCounts"`
 	// Requests counts the requests to all the node's stores. Chargeable counts only the requests to a bucket.

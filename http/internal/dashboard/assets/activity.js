@@ -29,6 +29,9 @@ function ratesBetween(was, now) {
   return {
     written: rate((a) => a.writtenBytes),
     read: rate((a) => a.readBytes),
+    // A node of an older release reports no lanes.
+    inline: rate((a) => a.inlineBytes ?? 0),
+    staged: rate((a) => a.stagedBytes ?? 0),
     writes: rate((a) => a.requests.writes + a.requests.deletes),
     reads: rate((a) => a.requests.reads),
     cost: secondsPerMonth * rate((a) => a.chargeable.writes * writePrice + a.chargeable.reads * readPrice),
@@ -38,7 +41,7 @@ function ratesBetween(was, now) {
 // record adds a sample that sums the rates of all nodes. A rate needs two reports from a node, so there is no sample until
 // some node has reported twice. A node that is up keeps its last rates until its next heartbeat.
 export function record({ nodes, latencyBounds }, isUp) {
-  const sample = { written: 0, read: 0, writes: 0, reads: 0, cost: 0 };
+  const sample = { written: 0, read: 0, inline: 0, staged: 0, writes: 0, reads: 0, cost: 0, lag: 0 };
   const [time, waits] = [Date.now(), Array(latencyBounds.length + 1).fill(0)];
   let heard = false;
   for (const [id, now] of Object.entries(nodes)) {
@@ -51,6 +54,7 @@ export function record({ nodes, latencyBounds }, isUp) {
     }
     known.set(id, { totals: now, rates });
     heard ||= rates !== undefined;
+    if (rates) sample.lag = Math.max(sample.lag, (now.bucketLagMs ?? 0) / 1000);
     Object.entries(rates ?? {}).forEach(([name, rate]) => (sample[name] += rate));
   }
   if (heard) {

@@ -18,7 +18,7 @@ function trace(samples, key, x, top) {
   }).join("");
 }
 
-// chart draws two series. Each series is a label and the key of a field in the samples. The vertical axis reaches least or
+// chart draws one or two series. Each series is a label and the key of a field in the samples. The vertical axis reaches least or
 // higher. The figures above the chart come from the last sample, and are shown only if that sample is recent and isCurrent
 // is set.
 export function chart(title, samples, series, { format, least, isCurrent, unit = 1000 }, note) {

@@ -43,11 +43,16 @@ const health = (found, summary) =>
 
 function charts(activity, isCurrent) {
   const charged = Object.values(activity.nodes).some((a) => a.chargeable.writes > 0);
+  const hasLanes = Object.values(activity.nodes).some((a) => a.inlineBudget > 0);
   return [
     chart("Throughput", samples, [["Written", "written"], ["Read", "read"]], { format: throughput, isCurrent, least: 1024, unit: 1024 }, "The total for all nodes."),
     chart("Acknowledgement latency", samples, [["Median", "median"], ["99th percentile", "tail"]], { format: duration, isCurrent, least: 0.001 }, "For each write to the write-ahead log, the longest that any of its appends waited."),
     chart("Store requests", samples, [["Writes", "writes"], ["Reads", "reads"]], { format: perSecond, isCurrent, least: 1 },
       charged ? `About ${dollars(monthlyCost())} a month at S3's prices.` : "These requests are free, because the store is not a bucket."),
+    hasLanes && chart("Lanes of the log", samples, [["Through Postgres", "inline"], ["Staged in the bucket", "staged"]], { format: throughput, isCurrent, least: 1024, unit: 1024 },
+      "Writes go through Postgres, within --wal-budget. Heavy producers, and whatever exceeds the budget, go by the bucket."),
+    (hasLanes || samples.some((s) => s.lag > 0)) && chart("Bucket lag", samples, [["Furthest behind", "lag"]], { format: duration, isCurrent, least: 5 },
+      "The age of the oldest acknowledged record that is not yet in the bucket. Up to 5 s is normal. At 30 s the node stops acknowledging."),
   ];
 }
 

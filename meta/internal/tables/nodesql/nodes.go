@@ -20,7 +20,7 @@ import (
 const (
 	nowMillis = `(extract(epoch FROM clock_timestamp()) * 1000)::BIGINT`
 
-	nodeColumns = `id, incarnation, kafka, internal_kafka, http, durable, sole, state, lost_store, slots, placed_slots, log, seen, ` +
+	nodeColumns = `id, incarnation, kafka, internal_kafka, http, durable, sole, state, lost_store, slots, placed_slots, log, seen, inline_rate, ` +
 		nowMillis + ` - beat_time`
 	// forgetNodesAfter is how long a node that has gone stays listed, with its slots.
 	forgetNodesAfter = 7 * 24 * time.Hour
@@ -46,7 +46,7 @@ func New(d Database, beats *Beats, lock *Lock) cluster.Store { return nodes{d, b
 func scanNode(row db.Row, n *cluster.Node, more ...any) error {
 	return row.Scan(append([]any{
 		&n.ID, &n.Incarnation, &n.Kafka, &n.InternalKafka, &n.HTTP, &n.Durable, &n.Unshareable, (*string)(&n.State), &n.LostStore,
-		&n.Slots, &n.PlacedSlots, &n.Log, &n.AppliedChange, (*db.Millis)(&n.Silence),
+		&n.Slots, &n.PlacedSlots, &n.Log, &n.AppliedChange, &n.InlineRate, (*db.Millis)(&n.Silence),
 	}, more...)...)
 }
 
@@ -88,9 +88,11 @@ func (c nodes) Heartbeat(ctx context.Context, self cluster.Node, incarnation, ac
 	return c.db.Heartbeat(ctx, func(s *db.Session) {
 		b := beat{node: self.ID}
 		s.Row(`
-			UPDATE nodes SET state = $3, log = $4, seen = $5, activity = $6, lost_store = $7, beats = beats + 1, beat_time = `+nowMillis+`
+			UPDATE nodes SET state = $3, log = $4, seen = $5, activity = $6, lost_store = $7, inline_rate = $8,
+				beats = beats + 1, beat_time = `+nowMillis+`
 			WHERE id = $1 AND incarnation = $2 RETURNING beats`,
-			self.ID, incarnation, string(self.State), self.Log, self.AppliedChange, activity, self.LostStore).ScanOr(cluster.ErrReplaced, &b.count)
+			self.ID, incarnation, string(self.State), self.Log, self.AppliedChange, activity, self.LostStore, self.InlineRate).
+			ScanOr(cluster.ErrReplaced, &b.count)
 		if !s.Failed() {
 			c.beats.last.Store(&b)
 		}

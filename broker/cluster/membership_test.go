@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"sync"
@@ -26,11 +27,19 @@ type database struct {
 	disconnected map[int32]bool
 	restarts     int
 	rollCalls    int
+	// away fails every heartbeat.
+	away bool
+	// These are what each log's engine has been told: the other nodes' inline rates, and to copy its log.
+	toldRates  map[int64][]int64
+	toldToCopy map[int64]bool
 }
 
 func newDatabase() *database {
 	shards := slices.Repeat([]Shard{{Target: NoNode}}, catalog.Shards)
-	return &database{view: View{Layout: Layout{Shards: shards}}, beats: map[int32]time.Time{}, disconnected: map[int32]bool{}}
+	return &database{
+		view: View{Layout: Layout{Shards: shards}}, beats: map[int32]time.Time{}, disconnected: map[int32]bool{},
+		toldRates: map[int64][]int64{}, toldToCopy: map[int64]bool{},
+	}
 }
 
 // change runs f under the lock, and makes the next poll read the layout again.
@@ -50,9 +59,16 @@ func (d *database) Join(_ context.Context, self Node, incarnation string, _ func
 	return 0, nil
 }
 
-func (d *database) Heartbeat(_ context.Context, self Node, _, _ string) error {
-	d.change(func() { d.view.Nodes[self.ID-1].State, d.beats[self.ID] = self.State, time.Now() })
-	return nil
+func (d *database) Heartbeat(_ context.Context, self Node, _, _ string) (err error) {
+	d.change(func() {
+		if d.away {
+			err = errors.New("no connection")
+			return
+		}
+		n := &d.view.Nodes[self.ID-1]
+		n.State, n.InlineRate, d.beats[self.ID] = self.State, self.InlineRate, time.Now()
+	})
+	return err
 }
 
 func (d *database) Survey(context.Context) (s Survey, _ error) {
@@ -100,14 +116,18 @@ type fakeEngine struct {
 
 func (e fakeEngine) Log() int64                      { return e.log }
 func (fakeEngine) StoreFailure() error               { return nil }
-func (fakeEngine) InlineRate() int64                 { return 0 }
-func (fakeEngine) ShareBudget([]int64)               {}
-func (fakeEngine) CopyLog()                          {}
 func (fakeEngine) Checkpoint(context.Context) error  { return nil }
 func (fakeEngine) ProbeStores(context.Context) error { return nil }
 func (fakeEngine) CheckLive(context.Context) error   { return nil }
 func (e fakeEngine) Claim(shards []int) error        { return e.move(shards, 0, e.log) }
 func (e fakeEngine) Release(shards []int) error      { return e.move(shards, e.log, 0) }
+
+func (e fakeEngine) InlineRate() int64 { return 1000 * e.log }
+func (e fakeEngine) CopyLog()          { e.db.change(func() { e.db.toldToCopy[e.log] = true }) }
+
+func (e fakeEngine) ShareBudget(others []int64) {
+	e.db.change(func() { e.db.toldRates[e.log] = others })
+}
 
 func (e fakeEngine) move(shards []int, from, to int64) error {
 	e.db.change(func() {

@@ -40,6 +40,9 @@ type Append struct {
 	// EpochBase is added to the shard's epoch to make the batch's leader epoch. It must never
 	// fall within a stream, because a restore orders batches by their epochs.
 	EpochBase int32
+	// LeaderEpoch, if set, is the only leader epoch in which the batch may be admitted. In any other it gets [ErrNotOwner].
+	// It is for a caller whose own checks hold only until the stream has had another owner.
+	LeaderEpoch *int32
 	// Log, if not 0, is the [Pending.Log] of the caller's earlier appends. If that log has failed and
 	// may have lost them, this append gets [ErrLogChanged], and so cannot overtake them.
 	Log int64

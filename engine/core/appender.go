@@ -139,6 +139,9 @@ func (w *appender) admit(ctx context.Context, id StreamID, a Append, added addit
 // admitLocked gives the append its offsets, and adds it to the log's open entry. The caller has set the addition's
 // cost and lane.
 func (w *appender) admitLocked(s *stream, a Append, added addition) (_ Pending, admitted bool) {
+	if a.LeaderEpoch != nil && *a.LeaderEpoch != a.EpochBase+s.epoch {
+		return Pending{err: ErrNotOwner}, false
+	}
 	receipt, err := s.checkAppend(a)
 	if errors.Is(err, ErrUnknownProducer) {
 		return Pending{err: err}, false // the caller must know at once, to hold back the batches that follow

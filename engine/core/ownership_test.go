@@ -40,6 +40,18 @@ func (r *rig) move(id core.StreamID, to *core.Engine) {
 	r.must(r.Claim([]int{catalog.ShardOf(id)}))
 }
 
+func TestAnAppendForOneLeaderEpochIsRefusedOnceItsShardHasBeenAway(t *testing.T) {
+	withNodes(t, 2, func(r *rig, nodes []*core.Engine) {
+		id, a := r.create(), plain("a")
+		a.EpochBase, a.LeaderEpoch = 5, new(5+checktest.Must(r.Lease(catalog.ShardOf(id))).Epoch)
+		r.put(id, a)
+		r.move(id, nodes[1])
+		r.move(id, nodes[0])
+		r.wantError(r.Submit(r.Context(), id, a).Refused(), core.ErrNotOwner)
+		r.want(id, "0:a")
+	})
+}
+
 func TestAShardMovesBothWaysWithAllItsState(t *testing.T) {
 	withNodes(t, 2, func(r *rig, nodes []*core.Engine) {
 		id, stays := r.create(), r.create()

@@ -83,6 +83,12 @@ func (r routing) store(p Partition) error {
 		return err
 	}
 	defer unlock()
+	// If the partition moved away and back after the check below, its other owner may have answered for rule 2.
+	epoch, err := p.handle.LeaderEpoch()
+	if err != nil {
+		return err
+	}
+	r.once.append.LeaderEpoch = &epoch
 	latest, err := p.handle.OwnersTopic(ctx)
 	if err != nil {
 		return err

@@ -82,14 +82,19 @@ type checker struct {
 	clockJumped int64
 }
 
-// Check returns the first few anomalies of each kind.
-func (h *History) Check() []Anomaly {
+func newChecker(h *History) *checker {
 	c := &checker{
 		history: h, events: h.Events(), counts: map[Kind]int{},
 		writes: map[string]*write{}, partitions: map[string]*partition{}, transactions: map[string]*transaction{},
 	}
 	c.gatherWrites()
 	c.gatherReads()
+	return c
+}
+
+// Check returns the first few anomalies of each kind.
+func (h *History) Check() []Anomaly {
+	c := newChecker(h)
 	for _, p := range c.partitions {
 		c.sortWrites(p)
 		c.checkOrder(p)

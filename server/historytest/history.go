@@ -7,6 +7,7 @@
 // [History.Check] first gives each value an offset, from acknowledgements and reads, and reports any conflict. It then
 // works out which records each read had to return, allowing for aborts, trims, retention and compaction. A write whose
 // outcome is unknown may be present or absent, but once any client has read it, it must stay.
+// [History.CheckRestored] checks, in the same way, what is left after the loss of the database.
 package historytest
 
 import (

@@ -57,18 +57,32 @@ func (c *client) record(began int64, e historytest.Event) {
 	c.history.Add(e)
 }
 
-// exchange sends all the requests at once, and returns the answers that come in time.
+// pipeline sends requests without waiting for answers. It sometimes pauses between two of them, so that the later one
+// arrives while the earlier one is being stored.
+func (c *client) pipeline(conn net.Conn, requests []kmsg.Request) error {
+	var frames []byte
+	for _, r := range requests {
+		if len(frames) > 0 && c.dice.chance(0.5) {
+			if _, err := conn.Write(frames); err != nil {
+				return err
+			}
+			frames = nil
+			time.Sleep(c.dice.upTo(20 * time.Millisecond))
+		}
+		frames = append(frames, kmsg.NewRequestFormatter().AppendRequest(nil, r, 0)...)
+	}
+	_, err := conn.Write(frames)
+	return err
+}
+
+// exchange pipelines the requests, and returns the answers that come in time.
 func (c *client) exchange(node int32, requests ...kmsg.Request) (answers []kmsg.Response) {
 	if c.conns[node] == nil {
 		c.conns[node] = c.dial(node, kafkaProtocol)
 	}
 	conn := c.conns[node]
-	var frames []byte
-	for _, r := range requests {
-		frames = append(frames, kmsg.NewRequestFormatter().AppendRequest(nil, r, 0)...)
-	}
 	_ = conn.SetDeadline(time.Now().Add(c.timeout))
-	_, err := conn.Write(frames)
+	err := c.pipeline(conn, requests)
 	for _, r := range requests {
 		var size uint32
 		if err == nil {

@@ -90,15 +90,15 @@ func trimmer(c *client) func() {
 }
 
 // readAll returns nil if it must be tried again.
-func (c *client) readAll(p partition) *historytest.Poll {
+func (c *client) readAll(p partition, uncommitted bool) *historytest.Poll {
 	start, hasStart := c.listOffset(p, earliest)
 	end, hasEnd := c.listOffset(p, latest)
 	if !hasStart || !hasEnd {
 		return nil
 	}
-	all := &historytest.Poll{Partition: p.String(), From: start, Next: start, Final: true}
+	all := &historytest.Poll{Partition: p.String(), From: start, Next: start, Uncommitted: uncommitted, Final: true}
 	for all.Next < end {
-		poll := c.fetch(p, all.Next, false)
+		poll := c.fetch(p, all.Next, uncommitted)
 		if poll == nil || poll.Next == all.Next {
 			return nil
 		}

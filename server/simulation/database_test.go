@@ -22,6 +22,8 @@ type database struct {
 	sessions atomic.Int64
 	// failovers counts silent failovers. A connection opened before the latest failover never responds.
 	failovers atomic.Int64
+	// destroyed is set once the database is gone for good. If silent is set too, calls hang and are not refused.
+	destroyed, silent atomic.Bool
 }
 
 // postgresClock matches the only part of a cluster's SQL that SQLite cannot run.
@@ -44,13 +46,19 @@ type backendStatement interface {
 func openDatabase(path string) (*database, error) {
 	db := &database{}
 	for _, b := range []**backend{&db.writer, &db.reader} {
-		conn, err := (&sqlite.Driver{}).Open("file:" + path + "?_pragma=foreign_keys(1)&_pragma=synchronous(OFF)")
+		conn, err := (&sqlite.Driver{}).Open("file:" + path + "?_pragma=foreign_keys(1)&_pragma=synchronous(OFF)&_pragma=journal_mode(WAL)")
 		if err != nil {
 			return nil, err
 		}
 		*b = &backend{db, make(chan struct{}, 1), conn, map[string]backendStatement{}}
 	}
 	return db, nil
+}
+
+// backUp copies what is committed to a new file.
+func (db *database) backUp(ctx context.Context, path string) error {
+	_, err := runAlone(ctx, db.reader, call{query: `VACUUM INTO $1`, args: []driver.NamedValue{{Ordinal: 1, Value: path}}})
+	return err
 }
 
 func (db *database) close() (err error) {

@@ -114,7 +114,7 @@ func (p *process) fillDisk(lasts time.Duration) {
 // failOverSilently has every connection to the database hang. New ones work.
 func (w *world) failOverSilently() {
 	w.history.Note("the database fails over silently")
-	w.faults.change(func() { w.faults.counts["the database fails over silently"]++ })
+	w.faults.tally("the database fails over silently")
 	w.database.failovers.Add(1)
 }
 
@@ -124,11 +124,26 @@ const (
 	longestOutage = 3 * time.Minute
 )
 
-// trapPlaces are substrings of step names. A database step is named by its SQL.
+// A trap's place is a part of a step's name, in which one * may stand for any text. A database step is named by its SQL.
 var trapPlaces = []string{
 	"", "put logs/", "put data/", "put markers/", "get logs/", "get data/", "list ", "delete ", "disk ", "disk sync", "disk link", "disk create",
 	"SET confirmed", "SET checkpoint", "THEN 'fenced'", "INTO objects", "DELETE FROM extents", "DELETE FROM objects", "INTO logs",
 	"epoch = epoch + 1", "owner = NULL", "UPDATE transactions", "DELETE FROM transaction_streams", "INTO pending_offsets", "SET start_offset",
+}
+
+// These places are only in a log with a trailing copy, and only in a log with two lanes.
+var (
+	trailPlaces = []string{"put *.trail", "list logs/", "delete *.trail"}
+	lanePlaces  = []string{
+		"INTO log_entries", "SELECT entry, frame", "DELETE FROM log_locks", "DELETE FROM log_entries", "UPDATE counters*'entry_table'",
+		"put *.staged", "get *.staged", "delete *.staged",
+	}
+)
+
+func isAt(step, place string) bool {
+	first, second, _ := strings.Cut(place, "*")
+	_, rest, found := strings.Cut(step, first)
+	return found && strings.Contains(rest, second)
 }
 
 // A trap lets a number of steps with place in their names pass, and then disrupts the process that takes the next.
@@ -191,9 +206,10 @@ func (p *process) checkTrap(step string) {
 	var fired *trap
 	f := &p.faults
 	f.change(func() {
-		if t := f.trap; t != nil && p.alive.Err() == nil && strings.Contains(step, t.place) {
+		if t := f.trap; t != nil && p.alive.Err() == nil && isAt(step, t.place) {
 			if t.skip--; t.skip < 0 {
 				fired, f.trap = t, nil
+				f.counts[fmt.Sprintf("a trap fires at %q", t.place)]++
 			}
 		}
 	})
@@ -290,5 +306,16 @@ func (c *client) transfer(p partition, to int32) {
 
 func (w *world) setTrap(d dice) {
 	t := &trap{place: pick(d, trapPlaces...), skip: d.IntN(6), disrupt: w.drawDisruption(d)}
-	w.faults.change(func() { w.faults.trap = t })
+	switch {
+	case w.twoLanes && d.chance(0.45):
+		t.place, t.skip = pick(d, lanePlaces...), d.IntN(2)
+	case w.hasTrail() && d.chance(0.2):
+		t.place, t.skip = pick(d, trailPlaces...), d.IntN(2)
+	}
+	w.faults.arm(t)
 }
+
+// arm replaces the trap. t may be nil.
+func (f *faults) arm(t *trap) { f.change(func() { f.trap = t }) }
+
+func (f *faults) tally(what string) { f.change(func() { f.counts[what]++ }) }

@@ -16,10 +16,10 @@ func (r reply) number(header string) int64 {
 	return n
 }
 
-// post returns the send with its outcome.
-func (c *client) post(p partition, s historytest.Send, header http.Header) historytest.Send {
+// post appends the send's value followed by ballast, and returns the send with its outcome.
+func (c *client) post(p partition, s historytest.Send, ballast string, header http.Header) historytest.Send {
 	began := c.history.Now()
-	r := c.request(c.anyNode(), httpProtocol, http.MethodPost, p.path(), header, s.Value)
+	r := c.request(c.anyNode(), httpProtocol, http.MethodPost, p.path(), header, s.Value+ballast)
 	if s.Partition = p.String(); !s.Answered(r.status, r.number("Pico-Start-Seq"), r.body) && r.status != http.StatusRequestTimeout {
 		c.reportUnexpected("%s got %d %s", c.name, r.status, r.body)
 	}
@@ -36,7 +36,7 @@ func matcher(c *client) func() {
 			s.Match = new(end)
 			header.Set("Pico-Match-Seq", fmt.Sprint(end))
 		}
-		if s = c.post(matched, s, header); s.Mismatched {
+		if s = c.post(matched, s, c.ballast(), header); s.Mismatched {
 			end = s.Offset
 		} else if s.Outcome == historytest.Done {
 			end = s.Offset + 1
@@ -46,11 +46,12 @@ func matcher(c *client) func() {
 
 // httpProducer sends each record until it is acknowledged.
 func httpProducer(c *client) func() {
-	var sequence int
+	sequence, ballast := 0, c.ballast()
 	return func() {
 		header := http.Header{"Pico-Producer-Id": {c.name}, "Pico-Producer-Epoch": {"0"}, "Pico-Producer-Seq": {fmt.Sprint(sequence)}}
-		if c.post(kept, historytest.Send{Value: fmt.Sprint(c.name, " ", sequence), Producer: c.name}, header).Outcome == historytest.Done {
-			sequence++
+		s := c.post(kept, historytest.Send{Value: fmt.Sprint(c.name, " ", sequence), Producer: c.name}, ballast, header)
+		if s.Outcome == historytest.Done {
+			sequence, ballast = sequence+1, c.ballast()
 		}
 	}
 }

@@ -48,6 +48,13 @@ type process struct {
 	pausedUntil   atomic.Int64
 }
 
+// newCommand returns a process that is not a node, such as pico fsck. It runs on a machine of its own.
+func (w *world) newCommand() *process {
+	p := &process{machine: &machine{world: w}}
+	p.alive, p.die = context.WithCancel(context.Background())
+	return p
+}
+
 func (m *machine) now() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) }
 
 func (m *machine) process() *process {
@@ -95,7 +102,8 @@ func (m *machine) start() *process {
 // exit leaves the disk as it is. No simulated fault damages stored data, so a node that reports damage is wrong.
 func (p *process) exit(err error) {
 	_, lost := errors.AsType[*core.LostLogError](err)
-	if p.alive.Err() == nil && (lost || errors.Is(err, core.ErrForeignCatalog) || errors.Is(err, core.ErrDamaged) || err != nil && p.ending.Load()) {
+	mustBeClean := p.ending.Load() && !p.database.destroyed.Load()
+	if p.alive.Err() == nil && (lost || errors.Is(err, core.ErrForeignCatalog) || errors.Is(err, core.ErrDamaged) || err != nil && mustBeClean) {
 		p.reportUnexpected("node %d has stopped: %v", p.id, err)
 	}
 	p.note("exits: %v", err)

@@ -59,7 +59,7 @@ func (c *client) newBatch(p partition, by *identity, like historytest.Send) batc
 }
 
 func (c *client) padded(value string) string {
-	return value + strings.Repeat(".", c.dice.IntN(c.padding))
+	return value + strings.Repeat(".", c.dice.IntN(c.padding)) + c.ballast()
 }
 
 func unpadded(value string) string { return strings.TrimRight(value, ".") }
@@ -75,7 +75,9 @@ func (c *client) produce(like kmsg.ProduceRequest, batches []batch, allowed ...*
 		requests = append(requests, &r)
 	}
 	began := c.history.Now()
+	c.lanes.watch(batches)
 	answers := c.exchange(c.route(batches[0].partition), requests...)
+	lastOffset := int64(-1)
 	for i, b := range batches {
 		result, outcome := kmsg.ProduceResponseTopicPartition{ErrorCode: noAnswer}, historytest.Rejected
 		if i < len(answers) {
@@ -83,7 +85,10 @@ func (c *client) produce(like kmsg.ProduceRequest, batches []batch, allowed ...*
 		}
 		switch result.ErrorCode {
 		case 0:
-			outcome = historytest.Done
+			if result.BaseOffset <= lastOffset {
+				c.reportUnexpected("%s got offset %d after %d, on one connection to %v", c.name, result.BaseOffset, lastOffset, b.partition)
+			}
+			outcome, lastOffset = historytest.Done, result.BaseOffset
 		case noAnswer, kerr.RequestTimedOut.Code:
 			outcome = historytest.Unknown
 		}
@@ -98,6 +103,7 @@ func (c *client) produce(like kmsg.ProduceRequest, batches []batch, allowed ...*
 			failure = result.ErrorCode
 		}
 	}
+	c.lanes.settle(batches, done)
 	return done, failure
 }
 

@@ -66,7 +66,11 @@ func (s *session) travel(ctx context.Context, what string) error {
 	if cmp.Or(retry.Sleep(ctx, s.dice.upTo(2*time.Millisecond)), s.step(what)) != nil {
 		return s.lose()
 	}
-	if s.failovers < s.database.failovers.Load() {
+	destroyed := s.database.destroyed.Load()
+	if destroyed && !s.database.silent.Load() {
+		return s.lose()
+	}
+	if destroyed || s.failovers < s.database.failovers.Load() {
 		select {
 		case <-ctx.Done():
 		case <-s.alive.Done():
@@ -100,7 +104,7 @@ func (s *session) run(ctx context.Context, c call) (*answer, error) {
 		return done, s.begin(ctx, s.database.writer)
 	case strings.HasPrefix(verb, "BEGIN"):
 		return done, s.begin(ctx, s.database.reader)
-	case strings.HasPrefix(verb, "UPDATE"):
+	case strings.HasPrefix(verb, "INSERT") || strings.HasPrefix(verb, "UPDATE") || strings.HasPrefix(verb, "DELETE"):
 		return s.write(ctx, c)
 	}
 	a, err := runAlone(ctx, s.database.reader, c)
@@ -117,6 +121,7 @@ func runAlone(ctx context.Context, b *backend, c call) (*answer, error) {
 
 // write runs a statement outside any transaction. It holds no lock in transit, so later statements can overtake it.
 func (s *session) write(ctx context.Context, c call) (*answer, error) {
+	s.lanes.seeStatement(c)
 	if s.happens(commitLandsLate) {
 		c.args = slices.Clone(c.args)
 		s.later(longestDelay, func() { _, _ = runAlone(context.Background(), s.database.writer, c) })

@@ -1,30 +1,20 @@
 package simulation
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"maps"
 	"math"
 	"net/http"
 	"os"
-	"path"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strconv"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/pico/pico/engine/catalog"
-	"github.com/pico/pico/engine/objstore"
-	"github.com/pico/pico/engine/repair"
-	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/propertytest"
@@ -62,21 +52,25 @@ func TestSimulation(t *testing.T) {
 	empty, err := os.ReadFile(template)
 	checktest.NoError(t, err)
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the heap is small, and collecting it took a tenth of the time
-	totals := map[string]int{}
+	totals, lanes, ran := map[string]int{}, laneUse{}, 0
 	for seed := *firstSeed; seed < *firstSeed+propertytest.Seeds(*seeds); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "meta.db")
 			checktest.NoError(t, os.WriteFile(path, empty, 0o600))
 			bubbletest.Run(t, func(t *testing.T) {
-				for what, count := range simulate(t, seed, path).faults.counts {
+				w := simulate(t, seed, path)
+				for what, count := range w.faults.counts {
 					totals[what] += count
 				}
+				lanes.add(w.lanes.use)
+				ran++
 			})
 		})
 	}
 	for _, what := range slices.Sorted(maps.Keys(totals)) {
 		t.Logf("%9d times %s", totals[what], what)
 	}
+	lanes.report(t, ran)
 }
 
 // A run is one seed's test of a world.
@@ -87,27 +81,40 @@ type run struct {
 	judge *client
 }
 
+// newRun starts the world's nodes.
+func newRun(t *testing.T, w *world) run {
+	r := run{w, t, w.newClient("", w.dice.fork())}
+	r.judge.timeout = timeout
+	for _, m := range w.machines {
+		w.stragglers.Go(m.supervise)
+	}
+	synctest.Wait()
+	return r
+}
+
 // simulate runs one seed. It must stop every goroutine, or synctest fails the test.
 func simulate(t *testing.T, seed uint64, path string) *world {
 	db, err := openDatabase(path)
 	checktest.NoError(t, err)
 	w := newWorld(seed, db)
-	r := run{w, t, w.newClient("", w.dice.fork())}
-	r.judge.timeout = timeout
-	w.history.Note("seed %d: %+v", seed, w.layout)
+	w.history.Note("seed %d: %+v, with an inline budget of %d", seed, w.layout, w.config.InlineBudget)
+	losesDatabase := w.twoLanes && w.dice.chance(0.4)
+	r := newRun(t, w)
 	defer r.finish(seed)
 
-	for _, m := range w.machines {
-		w.stragglers.Go(m.supervise)
-	}
-	synctest.Wait()
 	r.await("the start", timeout, r.ready)
 	if !r.judge.createTopics() {
 		t.Fatal("the topics were not created")
 	}
+	ending := r.testDeletingTheTopics
+	if losesDatabase {
+		backup := path + ".backup"
+		checktest.NoError(t, db.backUp(t.Context(), backup))
+		ending = func() { r.testLosingTheDatabase(backup) }
+	}
 	goroutines := r.idleGoroutines()
 
-	stopClients := w.startClients(w.faults.dice.fork())
+	stopClients := w.startClients(w.faults.dice.fork(), "")
 	defer stopClients()
 	w.injectFaults(faultsLast)
 	w.history.Add(historytest.Event{Healed: true})
@@ -121,7 +128,8 @@ func simulate(t *testing.T, seed uint64, path string) *world {
 	for _, anomaly := range w.history.Check() {
 		t.Error(anomaly)
 	}
-	r.checkStore()
+	r.fsck()
+	ending()
 	return w
 }
 
@@ -163,7 +171,7 @@ func (r run) readBack() {
 	r.await("readiness", timeout, r.ready)
 	for _, p := range partitions {
 		r.await(fmt.Sprint("the end of ", p), r.wallClockTimeout(), func() bool {
-			began, all := r.history.Now(), r.judge.readAll(p)
+			began, all := r.history.Now(), r.judge.readAll(p, false)
 			if all != nil {
 				r.judge.record(began, historytest.Event{Poll: all})
 			}
@@ -178,68 +186,8 @@ func (r run) readBack() {
 	}
 }
 
-// checkStore runs fsck and then deletes every topic. Only the store's identity objects, probes, and one live log for
-// each node may remain.
-func (r run) checkStore() {
-	outsider := &process{machine: &machine{world: r.world}, alive: context.Background()}
-	db := sqldb.OpenConnector(connector{outsider}, time.Now)
-	defer db.Close()
-	stores := []storage.Store{r.bucket, r.logBucket, objstore.NewDir(r.machines[0].currentDisk(), "file:///disk")}
-	if r.dataOnDisk {
-		slices.Reverse(stores)
-	}
-	_, err := repair.Check(r.t.Context(), repair.CheckConfig{
-		Store: stores[0], Catalog: db.Catalog(), Progress: func(int64, int64) {}, Found: func(f repair.Fault) { r.t.Errorf("fsck: %+v", f) },
-	})
-	checktest.NoError(r.t, err)
-
-	deleted := ask[*kmsg.DeleteTopicsResponse](r.judge, r.judge.anyNode(), &kmsg.DeleteTopicsRequest{Version: 4, TopicNames: slices.Collect(maps.Keys(topicConfigs))})
-	if deleted == nil || slices.ContainsFunc(deleted.Topics, func(t kmsg.DeleteTopicsResponseTopic) bool { return t.ErrorCode != 0 }) {
-		r.t.Fatalf("the topics were not deleted: %+v", deleted)
-	}
-	var left []string
-	defer func() {
-		if len(left) > 0 {
-			rows, err := runAlone(r.t.Context(), r.database.reader, call{query: `SELECT * FROM objects`, wantsRows: true})
-			r.t.Errorf("left in the store: %q, with the rows %v: %v", left, rows, err)
-		}
-	}()
-	r.await("an empty store", r.wallClockTimeout()+longestOutage+strayLogTimeout, func() bool {
-		logs, err := db.Catalog().Logs(r.t.Context())
-		checktest.NoError(r.t, err)
-		if left = nil; len(logs) > len(r.machines) {
-			left = []string{fmt.Sprintf("%+v", logs)}
-		}
-		for _, store := range stores {
-			left = append(left, r.garbageIn(store, logs)...)
-		}
-		return len(left) == 0
-	})
-}
-
-// garbageIn lists the objects that should have been deleted. It allows a PUT that landed late in a live log, and the
-// keys of a log whose head object landed late.
-func (r run) garbageIn(store storage.Store, logs []catalog.Log) (keys []string) {
-	late := func(key string) bool {
-		_, landed := r.landedLate.Load(key)
-		return landed
-	}
-	for o, err := range store.List(r.t.Context(), "") {
-		checktest.NoError(r.t, err)
-		folder, name := path.Split(o.Key)
-		entry, err := strconv.ParseInt(strings.TrimSuffix(name, ".seg"), 10, 64)
-		switch i := slices.IndexFunc(logs, func(l catalog.Log) bool { return folder == "logs/"+l.ID+"/" && l.State == catalog.LogLive }); {
-		case folder == "" || strings.HasPrefix(folder, "markers/") || strings.HasPrefix(name, "probe-"):
-		case i >= 0 && (err != nil || entry > logs[i].Checkpoint || late(o.Key)):
-		case late(o.Key) && (name == "elsewhere" || late(folder+"head")):
-		default:
-			keys = append(keys, o.Key)
-		}
-	}
-	return keys
-}
-
-func (r run) finish(seed uint64) {
+// shutDown stops the nodes, and closes the database.
+func (r run) shutDown() {
 	r.judge.close()
 	r.ending.Store(true)
 	for _, m := range r.machines {
@@ -250,6 +198,11 @@ func (r run) finish(seed uint64) {
 	if open := r.database.sessions.Load(); open > 0 {
 		r.t.Errorf("%d connections to the database are left", open)
 	}
+	checktest.NoError(r.t, r.database.close())
+}
+
+func (r run) finish(seed uint64) {
+	r.shutDown()
 	if i := slices.IndexFunc(r.history.Events(), func(e historytest.Event) bool { return e.Unexpected != "" }); i >= 0 {
 		r.t.Error("the first reportUnexpected:", r.history.Events()[i].Unexpected)
 	}
@@ -258,5 +211,4 @@ func (r run) finish(seed uint64) {
 		checktest.NoError(r.t, err)
 		r.t.Logf("%+v; the history is in %s", r.layout, path)
 	}
-	checktest.NoError(r.t, r.database.close())
 }

@@ -97,6 +97,8 @@ func (b *bucket) call(ctx context.Context, what string, run func() error) error 
 		_ = run()
 		fallthrough
 	case manner == hanging:
+		b.hungCalls.Add(1)
+		defer b.hungCalls.Add(-1)
 		return cmp.Or(retry.Sleep(ctx, storeTimeout), errStore)
 	}
 	if b.happens(storeHangs) {
@@ -125,6 +127,7 @@ func (b *bucket) Put(ctx context.Context, key string, parts [][]byte) error {
 		if _, late := b.collected.Load(path.Dir(key)); late {
 			b.landedLate.Store(key, true)
 		}
+		b.lanes.seePut(key, parts)
 		return b.inner.Put(ctx, key, parts)
 	})
 }

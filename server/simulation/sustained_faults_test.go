@@ -31,6 +31,9 @@ func (r run) testSustainedFault() {
 	default:
 		faults = append(faults, r.testFailingBackgroundWork, r.testFailingBackgroundWork)
 	}
+	if r.twoLanes || r.logOnDisk {
+		faults = append(faults, r.testEveryNodeLosingTheBucket, r.testEveryNodeLosingTheBucket)
+	}
 	pick(r.dice, faults...)()
 }
 
@@ -42,6 +45,17 @@ func (r run) testSilentFailover() {
 // testFailingBackgroundWork fails, on all nodes, the store requests that no append waits for.
 func (r run) testFailingBackgroundWork() {
 	loss := drawStoreLoss(r.dice, "put data/", "put data/", "put markers/", "get ", "list ", "delete ")
+	for _, m := range r.machines {
+		m.process().loseStore(loss, sustainedFaultLasts)
+	}
+	r.requireProgress(fmt.Sprint("every node ", loss), 5*time.Second, appendTo)
+}
+
+// testEveryNodeLosingTheBucket is for a log that takes small writes without the bucket. The fault ends before the
+// trailing copy is 30 s behind, which is when a node stops acknowledging.
+func (r run) testEveryNodeLosingTheBucket() {
+	r.faults.tally("small writes are checked while every node has lost the bucket")
+	loss := drawStoreLoss(r.dice, "", "", "put ")
 	for _, m := range r.machines {
 		m.process().loseStore(loss, sustainedFaultLasts)
 	}
@@ -92,7 +106,7 @@ func (r run) testFullDisk() {
 }
 
 func appendTo(c *client, p partition) bool {
-	return c.post(p, historytest.Send{Value: c.unique("probe")}, nil).Outcome == historytest.Done
+	return c.post(p, historytest.Send{Value: c.unique("probe")}, "", nil).Outcome == historytest.Done
 }
 
 func readStart(c *client, p partition) bool {
@@ -101,7 +115,7 @@ func readStart(c *client, p partition) bool {
 
 // requireProgress tries each call on each probed partition while a fault lasts. None may go without a success for longer than longestPause.
 func (r run) requireProgress(fault string, longestPause time.Duration, calls ...func(*client, partition) bool) {
-	r.faults.change(func() { r.faults.counts["progress is checked while a fault lasts"]++ })
+	r.faults.tally("progress is checked while a fault lasts")
 	var probers sync.WaitGroup
 	end := time.Now().Add(sustainedFaultLasts)
 	for _, p := range probed {

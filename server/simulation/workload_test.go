@@ -64,13 +64,13 @@ func (c *client) createTopics() bool {
 	return answer != nil && !slices.ContainsFunc(answer.Topics, func(t kmsg.CreateTopicsResponseTopic) bool { return t.ErrorCode != 0 })
 }
 
-// startClients starts the first role, and a random selection of the others.
-func (w *world) startClients(d dice) (stop func()) {
+// startClients starts the first role, and a random selection of the others. Their names begin with prefix.
+func (w *world) startClients(d dice, prefix string) (stop func()) {
 	var clients sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.Background())
 	for r, role := range roles {
 		for i := range max(d.IntN(role.most+1), 1-r) {
-			c := w.newClient(fmt.Sprint(role.name, i), d.fork())
+			c := w.newClient(fmt.Sprint(prefix, role.name, i), d.fork())
 			c.record(0, historytest.Event{Note: "starts"})
 			clients.Go(func() {
 				defer c.close()

@@ -19,6 +19,8 @@ type layout struct {
 	nodes                 int
 	dataOnDisk, logOnDisk bool
 	logInOwnBucket        bool
+	// twoLanes is a log whose entries are rows of the database.
+	twoLanes bool
 	// alone is a node that keeps no heartbeats, as on SQLite.
 	alone bool
 }
@@ -29,10 +31,16 @@ var layouts = []layout{
 	{nodes: 1, alone: true},
 	{nodes: 1, alone: true, logOnDisk: true},
 	{nodes: 1, dataOnDisk: true},
-	{nodes: 2},
 	{nodes: 2, logInOwnBucket: true},
 	{nodes: 3},
+	{nodes: 1, twoLanes: true},
+	{nodes: 2, twoLanes: true},
+	{nodes: 2, twoLanes: true},
+	{nodes: 3, twoLanes: true},
 }
+
+// hasTrail reports whether the log has a trailing copy in the bucket.
+func (l layout) hasTrail() bool { return l.twoLanes || l.logOnDisk || l.logInOwnBucket }
 
 // A world is one seed's nodes and their simulated environment.
 type world struct {
@@ -49,12 +57,15 @@ type world struct {
 	machines          []*machine
 	hints             hints
 	faults            faults
+	lanes             laneWatch
 
 	// values is the counter that makes values unique.
 	values atomic.Int64
 	// stragglers are the processes, connections and late requests that have yet to end.
 	stragglers  sync.WaitGroup
 	connections atomic.Int64
+	// hungCalls counts the calls to a lost store that have yet to time out.
+	hungCalls atomic.Int64
 	// jumped is set once a node's clock has jumped.
 	ending, jumped atomic.Bool
 	// collected has the folders of the logs whose deletion has begun, and landedLate the keys
@@ -79,12 +90,19 @@ func newWorld(seed uint64, db *database) *world {
 		},
 	}
 	w.faults.draw(d.fork())
+	if w.twoLanes {
+		w.config.InlineBudget = drawBudget(d, w.padding)
+	}
+	w.addMachines()
+	return w
+}
+
+func (w *world) addMachines() {
 	for id := range int32(w.nodes) {
 		disk := vfstest.NewDisk()
 		disk.SetSize(diskBytes)
 		w.machines = append(w.machines, &machine{world: w, id: id + 1, disk: disk, outages: map[outage]time.Time{}})
 	}
-	return w
 }
 
 func (w *world) reportUnexpected(format string, args ...any) {

@@ -50,6 +50,8 @@ func (n *node) fill() (token string) {
 		n.produce(n.root, "codecs", 1, fmt.Sprint("minute=", minute))
 		time.Sleep(61 * time.Second)
 	}
+	time.Sleep(time.Until(killedAt) - 10*time.Second) // long enough for a trailing copy, and too short for a checkpoint
+	n.produce(n.connect(kgo.ProducerBatchCompression(kgo.NoCompression())), "codecs", 0, "staged="+strings.Repeat("x", inlineBudget))
 	time.Sleep(time.Until(killedAt))
 	checktest.Must(n.rootAdmin.DeleteTopic(n.Context(), "doomed"))
 	check(checktest.Must(n.rootAdmin.DeleteRecords(n.Context(), kadm.OffsetsList{{Topic: "codecs", Partition: 1, At: 2}}.Offsets())).Error())

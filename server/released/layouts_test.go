@@ -28,14 +28,19 @@ type layout interface {
 
 // layouts each begin with what was saved in a folder, which may be empty. A data set's name ends with that of its layout.
 var layouts = map[string]func(t *testing.T, saved string) layout{
-	"sqlite": func(_ *testing.T, saved string) layout { return inFolder(saved) },
-	"postgres": func(t *testing.T, saved string) layout {
-		url := pgtest.URL(t)
-		if dump, err := os.ReadFile(filepath.Join(saved, "dump.sql")); err == nil {
-			pgtest.Exec(t, url, string(dump))
-		}
-		return inCluster{url, saved}
+	"sqlite":   func(_ *testing.T, saved string) layout { return inFolder(saved) },
+	"postgres": func(t *testing.T, saved string) layout { return inCluster{url: loadDump(t, saved), saved: saved} },
+	"lanes": func(t *testing.T, saved string) layout {
+		return inCluster{url: loadDump(t, saved), saved: saved, twoLanes: true}
 	},
+}
+
+func loadDump(t *testing.T, saved string) (url string) {
+	url = pgtest.URL(t)
+	if dump, err := os.ReadFile(filepath.Join(saved, "dump.sql")); err == nil {
+		pgtest.Exec(t, url, string(dump))
+	}
+	return url
 }
 
 // inFolder is a node alone, on SQLite and a directory.
@@ -60,8 +65,11 @@ func (f inFolder) database() *sql.DB {
 	return checktest.Must(sql.Open("sqlite", filepath.Join(string(f), "meta.db")))
 }
 
-// inCluster is a node of a cluster on Postgres, which has its log too, and a bucket.
-type inCluster struct{ url, saved string }
+// inCluster is a node of a cluster on Postgres and a bucket. Its log has two lanes, or else is all in Postgres.
+type inCluster struct {
+	url, saved string
+	twoLanes   bool
+}
 
 // named is a store that is found at the same URL by every test, as a log's row requires.
 type named struct {
@@ -87,9 +95,14 @@ func (c inCluster) open(t *testing.T) server.Overrides {
 		}
 		return err
 	})
-	db, log := checktest.Must(sqldb.Open(t.Context(), c.url)), checktest.Must(sqldb.OpenStore(t.Context(), c.url))
-	t.Cleanup(func() { check(log.Close()) })
-	return server.Overrides{Store: named{bucket, "s3://bucket"}, LogStore: named{log, "postgres://pico@database:5432/pico"}, DB: db, Nodes: deaf{db.Nodes()}}
+	db := checktest.Must(sqldb.Open(t.Context(), c.url))
+	overrides := server.Overrides{Store: named{bucket, "s3://bucket"}, DB: db, Nodes: deaf{db.Nodes()}}
+	if !c.twoLanes {
+		log := checktest.Must(sqldb.OpenStore(t.Context(), c.url))
+		t.Cleanup(func() { check(log.Close()) })
+		overrides.LogStore = named{log, "postgres://pico@database:5432/pico"}
+	}
+	return overrides
 }
 
 func (c inCluster) save(t *testing.T, n *node, folder string) {
@@ -103,18 +116,37 @@ func (c inCluster) save(t *testing.T, n *node, folder string) {
 	db := c.database()
 	defer db.Close()
 	wantEverything(t, db, `SELECT string_agg(tablename, ' ') FROM pg_tables WHERE schemaname = current_schema()`)
+	wantLogObject(t, folder, "*.trail")
+	if c.twoLanes {
+		wantLogObject(t, folder, "*.staged")
+		wantRows(t, db, "log_locks")
+		wantRows(t, db, `(TABLE log_entries_0 UNION TABLE log_entries_1 UNION TABLE log_entries_2 UNION TABLE log_entries_3) AS entries`)
+	}
+}
+
+func wantLogObject(t *testing.T, folder, pattern string) {
+	if found := checktest.Must(filepath.Glob(filepath.Join(folder, "objects", storage.LogPrefix, "*", pattern))); len(found) == 0 {
+		t.Errorf("the data set has no log with an object %s", pattern)
+	}
 }
 
 func (c inCluster) database() *sql.DB { return checktest.Must(sql.Open("pgx", c.url)) }
 
-// wantEverything wants a row in every table, so that a new kind of state cannot be forgotten.
+// wantEverything wants a row in every table, so that a new kind of state cannot be forgotten. It leaves out the tables
+// that only a log with two lanes uses.
 func wantEverything(t *testing.T, db *sql.DB, namingTables string) {
 	var tables string
 	check(db.QueryRowContext(t.Context(), namingTables).Scan(&tables))
 	for _, rows := range append(strings.Fields(tables), "extents WHERE folded IS NOT NULL") {
-		var count int
-		if check(db.QueryRowContext(t.Context(), `SELECT count(*) FROM `+rows).Scan(&count)); count == 0 {
-			t.Errorf("the data set has nothing in %s", rows)
+		if rows != "log_locks" && !strings.HasPrefix(rows, "log_entries_") {
+			wantRows(t, db, rows)
 		}
+	}
+}
+
+func wantRows(t *testing.T, db *sql.DB, from string) {
+	var count int
+	if check(db.QueryRowContext(t.Context(), `SELECT count(*) FROM `+from).Scan(&count)); count == 0 {
+		t.Errorf("the data set has nothing in %s", from)
 	}
 }

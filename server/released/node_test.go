@@ -23,6 +23,9 @@ import (
 
 const rootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4"
 
+// inlineBudget is small, so that a record which must be staged can be small too.
+const inlineBudget = 8 << 10
+
 func check(err error) {
 	if err != nil {
 		panic(err)
@@ -93,7 +96,8 @@ func start(t *testing.T, where layout) *node {
 			Security: server.Security{Required: true, Bootstrap: rootToken}, NodeID: 1, Slots: 1, DefaultPartitions: 1,
 			HeartbeatInterval: time.Second, NodeTimeout: 5 * time.Second, ShutdownTimeout: 10 * time.Second, MaxRequestBytes: 1 << 20,
 			UpkeepInterval: time.Minute, PurgeAfter: week, DeleteGrace: time.Minute, OffsetsRetention: week, TransactionalIDRetention: week,
-			Logger: slog.New(slog.NewTextHandler(t.Output(), nil)), OnReady: func(server.Locations) { close(ready) },
+			InlineBudget: inlineBudget,
+			Logger:       slog.New(slog.NewTextHandler(t.Output(), nil)), OnReady: func(server.Locations) { close(ready) },
 		}, n.Overrides))
 	}()
 	t.Cleanup(func() { <-ended })

@@ -40,7 +40,7 @@ func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
 
 func TestThisVersionCanMakeADataSet(t *testing.T) {
 	if testing.Short() {
-		t.Skip("making both kinds is slow")
+		t.Skip("making each kind is slow")
 	}
 	for kind, lay := range layouts {
 		t.Run(kind, func(t *testing.T) {

@@ -83,7 +83,10 @@ func Restore(ctx context.Context, c RestoreConfig) (RestoreSummary, error) {
 		return RestoreSummary{}, err
 	}
 	defer unlock()
-	r := &restorer{Backend: b, ctx: ctx, config: c, stored: map[catalog.StreamID][]stretch{}, logged: map[catalog.StreamID][]loggedRun{}}
+	r := &restorer{
+		Backend: b, ctx: ctx, config: c,
+		stored: map[catalog.StreamID][]stretch{}, logged: map[catalog.StreamID][]loggedRun{}, unreadableEnds: map[catalog.StreamID]int64{},
+	}
 	for _, step := range []func() error{
 		r.checkCluster, r.findLogs, r.scanObjects, r.scanLogs, // these only read
 		func() error { return r.lock.Lock(ctx) }, r.rebuild, r.setAside, r.commit,
@@ -117,6 +120,8 @@ type restorer struct {
 	objects []*foundObject
 	stored  map[catalog.StreamID][]stretch
 	logged  map[catalog.StreamID][]loggedRun
+	// unreadableEnds has the end of each stream's last run whose staged object is missing or damaged.
+	unreadableEnds map[catalog.StreamID]int64
 
 	catalog.Restoration
 	// detached has the runs of logs that no stream takes.

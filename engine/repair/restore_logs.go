@@ -155,6 +155,7 @@ func (r *restorer) scanLog(l foundLog, row catalog.Log) error {
 			id := catalog.StreamID(run.Stream)
 			r.LastStream = max(r.LastStream, id)
 			if damaged[run] != nil {
+				r.unreadableEnds[id] = max(r.unreadableEnds[id], run.End)
 				continue
 			}
 			if _, seen := ends[id]; !seen {

@@ -239,6 +239,9 @@ func (r *restorer) extend(s *rebuilt, skips bool) error {
 	}
 	s.state.End = max(s.state.End, s.row.Start)
 	s.regainedEnd = s.state.End
+	if end := r.unreadableEnds[s.row.ID]; end > s.regainedEnd {
+		r.report(LossGone, s.row.ID, s.regainedEnd, end)
+	}
 	for _, p := range s.state.Producers() {
 		if p.OpenFrom >= 0 {
 			r.report(LossAborted, s.row.ID, p.OpenFrom, s.state.End)

@@ -45,6 +45,8 @@ type setup struct {
 	server func(*server)
 	// secured makes it ask for credentials, with [rootToken] as the first.
 	secured bool
+	// inlineBudget, unless it is 0, gives the log two lanes.
+	inlineBudget int64
 }
 
 // testServer is a server on a real broker. It stops when its test ends.
@@ -68,7 +70,7 @@ type testServer struct {
 func startServer(t testing.TB, o setup) *testServer {
 	t.Helper()
 	s := &testServer{t: t, setup: o, store: storetest.NewFaulty(cmp.Or(o.store, objstore.NewMemory()))}
-	options := brokertest.Options{Store: s.store, Engine: o.engine, Broker: o.broker}
+	options := brokertest.Options{Store: s.store, Engine: o.engine, Broker: o.broker, InlineBudget: o.inlineBudget}
 	if o.secured {
 		options.Bootstrap = rootToken
 	}

@@ -27,6 +27,8 @@ type Options struct {
 	Broker func(*broker.Config)
 	// Bootstrap, unless it is empty, is the token of a node that requires credentials.
 	Bootstrap string
+	// InlineBudget, unless it is 0, gives the log two lanes.
+	InlineBudget int64
 }
 
 // Node is one run of a broker. It stops when its test ends.
@@ -62,7 +64,7 @@ func start(t testing.TB, db *sqldb.DB, o Options) *Node {
 	if o.Engine != nil {
 		o.Engine(&engineConfig)
 	}
-	e, err := core.Open(context.Background(), engineConfig, core.Node{NodeID: NodeID})
+	e, err := core.Open(context.Background(), engineConfig, core.Node{NodeID: NodeID, InlineBudget: o.InlineBudget})
 	check(t, "open the engine", err)
 	n := &Node{Engine: e, DB: db, Store: o.Store, t: t, options: o}
 	// The test may have left the store broken, so the cleanup writes no checkpoint.

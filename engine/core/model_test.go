@@ -95,7 +95,7 @@ func (s *modelStream) verify(r *rig) {
 func TestNothingAcknowledgedIsLostThroughFaultsAndCrashes(t *testing.T) {
 	for seed := range propertytest.Seeds(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			onBothForms(t, func(r *rig) { runModel(r, seed) })
+			onEveryForm(t, 256<<10, func(r *rig) { runModel(r, seed) })
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -38,7 +39,12 @@ type rig struct {
 	store   *storetest.Faulty
 	// disk is under store, if the log is of segments.
 	disk *vfstest.Disk
+	// These count the bytes that the rig's engines have acknowledged in each lane.
+	inlineBytes, stagedBytes atomic.Int64
 }
+
+// rowBudget leaves a few small batches inline, and has every [large] one staged.
+const rowBudget = 64 << 10
 
 func withRig(t *testing.T, form catalog.LogForm, test func(*rig)) {
 	t.Helper()
@@ -52,6 +58,9 @@ func withRig(t *testing.T, form catalog.LogForm, test func(*rig)) {
 		} else {
 			r.store = storetest.NewFaulty(objstore.NewMemory())
 		}
+		if form == catalog.LogRows {
+			r.node.InlineBudget = rowBudget
+		}
 		test(r)
 	})
 }
@@ -63,6 +72,19 @@ func onBothForms(t *testing.T, test func(*rig)) {
 	}
 }
 
+// onEveryForm is onBothForms, and a log of rows with the given budget.
+func onEveryForm(t *testing.T, budget int64, test func(*rig)) {
+	t.Helper()
+	onBothForms(t, test)
+	t.Run(string(catalog.LogRows), func(t *testing.T) {
+		withRig(t, catalog.LogRows, func(r *rig) {
+			r.node.InlineBudget = budget
+			test(r)
+			r.Logf("%d bytes were inline, and %d staged", r.inlineBytes.Load(), r.stagedBytes.Load())
+		})
+	})
+}
+
 func (r *rig) mount(disk *vfstest.Disk) {
 	r.disk, r.store = disk, storetest.NewFaulty(objstore.NewDir(disk, "file:///disk"))
 }
@@ -71,6 +93,12 @@ func (r *rig) mount(disk *vfstest.Disk) {
 func (r *rig) tryOpen() (*core.Engine, error) {
 	config := r.config
 	config.Store, config.Catalog = r.store, r.catalog
+	if config.OnWrite == nil {
+		config.OnWrite = func(w core.Write) {
+			r.inlineBytes.Add(w.InlineBytes)
+			r.stagedBytes.Add(w.StagedBytes)
+		}
+	}
 	e, err := core.Open(r.Context(), config, r.node)
 	if err == nil {
 		r.Cleanup(func() { abandon(e) })
@@ -106,8 +134,9 @@ func abandon(e *core.Engine) {
 }
 
 // crash stops the engine dead. A disk loses what was not synced: all of it, or
-// what random chooses.
+// what random chooses. The engine makes no last trailing copy.
 func (r *rig) crash(random *rand.Rand) {
+	r.failPuts(".trail")
 	if r.disk != nil {
 		r.mount(r.disk.PowerCut(random))
 	}
@@ -284,6 +313,10 @@ func (r *rig) failLog() (mend func()) {
 		})
 		return func() { r.disk.SetHook(nil) }
 	}
+	if r.node.InlineBudget > 0 {
+		r.catalog.fail("InsertEntry")
+		return func() { r.catalog.setHook(nil) }
+	}
 	return r.failPuts("logs/")
 }
 
@@ -352,6 +385,26 @@ func (c *hookedCatalog) do(ctx context.Context, method string, run func() error)
 
 func (c *hookedCatalog) Confirm(ctx context.Context, log, through int64) error {
 	return c.do(ctx, "Confirm", func() error { return c.Catalog.Confirm(ctx, log, through) })
+}
+
+func (c *hookedCatalog) InsertEntry(ctx context.Context, log int64, e catalog.EntryRow) error {
+	return c.do(ctx, "InsertEntry", func() error { return c.Catalog.InsertEntry(ctx, log, e) })
+}
+
+func (c *hookedCatalog) PruneEntries(ctx context.Context) (blocked bool, err error) {
+	err = c.do(ctx, "PruneEntries", func() (err error) {
+		blocked, err = c.Catalog.PruneEntries(ctx)
+		return err
+	})
+	return blocked, err
+}
+
+func (c *hookedCatalog) RaiseFormat(ctx context.Context) (raised bool, err error) {
+	err = c.do(ctx, "RaiseFormat", func() (err error) {
+		raised, err = c.Catalog.RaiseFormat(ctx)
+		return err
+	})
+	return raised, err
 }
 
 func (c *hookedCatalog) Reserve(ctx context.Context, log int64, keys []string) error {

@@ -25,7 +25,7 @@ func TestCommittedReadsFollowAPlainModel(t *testing.T) {
 	for seed := range propertytest.Seeds(*modelSeeds) {
 		for name, policy := range map[string]core.Policy{"kept": {}, "compacted": {Compaction: &core.Compaction{}}} {
 			t.Run(fmt.Sprint(name, seed), func(t *testing.T) {
-				onBothForms(t, func(r *rig) { runTransactionModel(r, rand.New(rand.NewPCG(seed, 5)), policy) })
+				onEveryForm(t, 200, func(r *rig) { runTransactionModel(r, rand.New(rand.NewPCG(seed, 5)), policy) })
 			})
 		}
 	}

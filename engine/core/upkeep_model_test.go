@@ -47,7 +47,7 @@ type plainLog struct {
 func TestUpkeepRemovesAllThatItMayAndNothingElse(t *testing.T) {
 	for seed := range propertytest.Seeds(*modelSeeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			onBothForms(t, func(r *rig) { runUpkeepModel(r, seed, 6) })
+			onEveryForm(t, 2<<10, func(r *rig) { runUpkeepModel(r, seed, 6) })
 		})
 	}
 	// These take real time, so they get one short run each.

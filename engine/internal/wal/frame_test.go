@@ -54,7 +54,9 @@ func TestOnlyTheWholeFrameOfThisEntryOfThisLogDecodes(t *testing.T) {
 
 func FuzzSegment(f *testing.F) {
 	_, frame := sampleFrame()
+	_, staged, _ := sampleStagedFrame()
 	f.Add(frame, frame)
+	f.Add(staged, frame)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		file := slices.Concat(resealed(first), make([]byte, vfs.Padded(int64(len(first)))-int64(len(first))), resealed(second))
 		if !IsFrame(file) {
@@ -68,7 +70,7 @@ func FuzzSegment(f *testing.F) {
 				return
 			}
 			for _, run := range e.Runs {
-				if !slices.Equal(file[run.Position:][:run.Length], run.Batches[0]) {
+				if len(run.Staged) == 0 && !slices.Equal(file[run.Position:][:run.Length], run.Batches[0]) {
 					t.Fatalf("a run of stream %d is not at position %d", run.Stream, run.Position)
 				}
 			}

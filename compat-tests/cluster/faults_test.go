@@ -18,22 +18,18 @@ var busyFlags = []string{
 	"--wal-cache-size=2MiB", "--block-cache-size=1MiB",
 }
 
-func startLoaded(t *testing.T, logInPostgres bool) (*harness.Cluster, *load) {
+func startLoaded(t *testing.T, form logForm) (*harness.Cluster, *load) {
 	c := harness.NewCluster(t)
-	flags := slices.Clone(busyFlags)
-	if logInPostgres {
-		flags = append(flags, "--wal", c.Postgres.URL("pico"))
-	}
-	c.Start(3, flags...)
+	c.Start(3, slices.Concat(busyFlags, form.flags(c.Store.URL, c.Postgres.URL("pico")))...)
 	return c, startLoad(t, c)
 }
 
 func TestNothingIsLostThroughFaults(t *testing.T) {
 	t.Parallel()
-	for name, logInPostgres := range map[string]bool{"log in the bucket": false, "log in Postgres": true} {
-		t.Run(name, func(t *testing.T) {
+	for _, form := range logForms {
+		t.Run(string(form), func(t *testing.T) {
 			t.Parallel()
-			c, l := startLoaded(t, logInPostgres)
+			c, l := startLoaded(t, form)
 			for _, fault := range []struct {
 				name   string
 				strike func(*testing.T, *harness.Cluster, *load)
@@ -53,23 +49,31 @@ func TestNothingIsLostThroughFaults(t *testing.T) {
 				l.awaitProgress()
 				t.Log("  took", time.Since(began).Round(time.Millisecond))
 			}
+			form.wantLanesUsed(t, l.lanes.total())
 			l.finish()
 		})
 	}
 }
 
+// The two clusters sit the minute out together, because only a few tests run at a time.
 func TestNothingIsLostWhileTheStoreIsAway(t *testing.T) {
 	t.Parallel()
-	c, l := startLoaded(t, false)
-	c.MinIO.Kill()
-	time.Sleep(time.Minute)
-	for _, n := range c.Nodes {
-		if n.AskAdmin("/ready", new(struct{})) == nil {
-			t.Error("a node is ready with no store")
-		}
+	loads := map[logForm]*load{}
+	for _, form := range []logForm{twoLanes, inBucket} {
+		c, l := startLoaded(t, form)
+		c.MinIO.Kill()
+		loads[form] = l
 	}
-	c.MinIO.Start()
-	l.finish()
+	time.Sleep(time.Minute)
+	for form, l := range loads {
+		for _, n := range l.cluster.Nodes {
+			if n.AskAdmin("/ready", new(struct{})) == nil {
+				t.Errorf("%s: a node is ready with no store", form)
+			}
+		}
+		l.cluster.MinIO.Start()
+		l.finish()
+	}
 }
 
 func killEach(_ *testing.T, c *harness.Cluster, l *load) {

@@ -26,6 +26,7 @@ func (l *load) startFranz() {
 	for name, codec := range map[string]kgo.CompressionCodec{"franz1": kgo.NoCompression(), "franz2": kgo.ZstdCompression()} {
 		l.start(func() { l.produce(name, codec) }, namesAt(name, shared)...)
 	}
+	l.start(func() { l.produceInBulk("bulk") }, "bulk")
 	for _, name := range []string{"txn1", "txn2"} {
 		l.start(func() { l.transact(name) }, name)
 		l.start(l.readInGroup, namesAt(readerGroup, kept)...)
@@ -40,8 +41,8 @@ func (l *load) startFranz() {
 }
 
 // send gives a record of a compacted topic a key. A tombstone has its name in a header.
-func (l *load) send(client *kgo.Client, name string, p partition, s historytest.Send, done func(error)) {
-	r := &kgo.Record{Topic: p.topic, Partition: p.index, Value: []byte(padded(s.Value))}
+func (l *load) send(client *kgo.Client, name string, p partition, s historytest.Send, padding int, done func(error)) {
+	r := &kgo.Record{Topic: p.topic, Partition: p.index, Value: []byte(padded(s.Value, padding))}
 	if s.Partition = p.String(); p.topic == "keyed" {
 		s.Key, s.Tombstone = fmt.Sprint(rand.IntN(200)), rand.IntN(5) == 0
 		if r.Key = []byte(s.Key); s.Tombstone {
@@ -49,7 +50,9 @@ func (l *load) send(client *kgo.Client, name string, p partition, s historytest.
 		}
 	}
 	began := l.history.Now()
-	client.Produce(l.t.Context(), r, func(r *kgo.Record, err error) {
+	l.clients.Add(1) // a client that is closed may answer its sends afterwards
+	client.Produce(l.waiting, r, func(r *kgo.Record, err error) {
+		defer l.clients.Done()
 		s.Outcome, s.Offset = outcomeOf(err), r.Offset
 		l.history.Add(historytest.Event{Began: began, Client: name, Send: &s})
 		done(err)
@@ -58,25 +61,49 @@ func (l *load) send(client *kgo.Client, name string, p partition, s historytest.
 
 // produce retries for ever, so no send may fail.
 func (l *load) produce(name string, codec kgo.CompressionCodec) {
-	client := newFranz(l.t, l.cluster.Seeds(), kgo.StopProducerOnDataLossDetected(), kgo.ProducerBatchCompression(codec))
+	client := l.newFranz(kgo.StopProducerOnDataLossDetected(), kgo.ProducerBatchCompression(codec))
 	defer client.Close()
 	for number := 0; l.rest(); number++ {
 		for _, p := range shared {
 			at := fmt.Sprint(name, " ", p)
-			l.send(client, at, p, historytest.Send{Value: fmt.Sprint(at, " ", number), Producer: name}, func(err error) {
-				if err != nil {
-					l.surprise("%s: %v", at, err)
-				}
-			})
+			l.send(client, at, p, historytest.Send{Value: fmt.Sprint(at, " ", number), Producer: name}, somePadding(), l.wantNoFailure(at))
 		}
 	}
-	_ = client.Flush(l.t.Context()) // each send hears of its failure
+	_ = client.Flush(l.waiting) // each send hears of its failure
+}
+
+// produceInBulk sends small records right behind bulkBytes of large ones, so that their order is at stake.
+func (l *load) produceInBulk(name string) {
+	const large, small = 5, 3
+	client := l.newFranz(kgo.StopProducerOnDataLossDetected(), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	defer client.Close()
+	for burst := 0; l.restLong(); burst++ {
+		p := shared[rand.IntN(len(shared))]
+		for i := range large + small {
+			padding := 0
+			if i < large {
+				padding = bulkBytes / large
+			} else {
+				time.Sleep(rand.N(5 * time.Millisecond))
+			}
+			l.send(client, name, p, historytest.Send{Value: fmt.Sprint(name, " ", burst, " ", i), Producer: name}, padding, l.wantNoFailure(name))
+		}
+		_ = client.Flush(l.waiting) // each send hears of its failure
+	}
+}
+
+func (l *load) wantNoFailure(name string) func(error) {
+	return func(err error) {
+		if err != nil && l.waiting.Err() == nil {
+			l.surprise("%s: %v", name, err)
+		}
+	}
 }
 
 // transact goes on as a new producer after any failure, as an application would.
 func (l *load) transact(name string) {
 	for number := 0; l.running.Err() == nil; {
-		client := newFranz(l.t, l.cluster.Seeds(), kgo.TransactionalID(name), kgo.TransactionTimeout(10*time.Second))
+		client := l.newFranz(kgo.TransactionalID(name), kgo.TransactionTimeout(10*time.Second))
 		var err error
 		for ; err == nil && l.rest(); number++ {
 			err = l.transactOnce(client, name, fmt.Sprint(name, " ", number))
@@ -88,7 +115,7 @@ func (l *load) transact(name string) {
 
 // transactOnce aborts one in four, and now and then walks away from one.
 func (l *load) transactOnce(client *kgo.Client, name, transaction string) error {
-	ctx, cancel := context.WithTimeout(l.t.Context(), 10*time.Second)
+	ctx, cancel := context.WithTimeout(l.waiting, 10*time.Second)
 	defer cancel()
 	if err := client.BeginTransaction(); err != nil {
 		return err
@@ -96,7 +123,7 @@ func (l *load) transactOnce(client *kgo.Client, name, transaction string) error 
 	results := make(chan error, len(shared))
 	for _, p := range shared {
 		s := historytest.Send{Value: fmt.Sprint(transaction, " ", p), Producer: name, Transaction: transaction}
-		l.send(client, name, p, s, func(err error) { results <- err })
+		l.send(client, name, p, s, somePadding(), func(err error) { results <- err })
 	}
 	for range shared {
 		select {
@@ -137,10 +164,7 @@ func (l *load) poll(ctx context.Context, client *kgo.Client, name string, at *po
 		from, _ := at.Swap(p, next)
 		poll.From, _ = from.(int64)
 		for _, r := range f.Records {
-			if r.Value == nil {
-				r.Value = r.Headers[0].Value
-			}
-			poll.Records = append(poll.Records, historytest.Record{Offset: r.Offset, Value: string(bytes.TrimSpace(r.Value))})
+			poll.Records = append(poll.Records, recordOf(r))
 		}
 		e := historytest.Event{Began: began, Poll: poll}
 		if name == "tail" {
@@ -151,9 +175,17 @@ func (l *load) poll(ctx context.Context, client *kgo.Client, name string, at *po
 	return fetches
 }
 
+func recordOf(r *kgo.Record) historytest.Record {
+	value := r.Value
+	if value == nil {
+		value = r.Headers[0].Value
+	}
+	return historytest.Record{Offset: r.Offset, Value: string(bytes.TrimSpace(value))}
+}
+
 // read follows the shared partitions from their starts, for a time.
 func (l *load) read(name string, lasts time.Duration) {
-	client := newFranz(l.t, l.cluster.Seeds(), kgo.ConsumeTopics("kept", "keyed", "expiring"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	client := l.newFranz(kgo.ConsumeTopics("kept", "keyed", "expiring"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(l.running, lasts)
 	defer cancel()
@@ -165,7 +197,7 @@ func (l *load) read(name string, lasts time.Duration) {
 func (l *load) readInGroup() {
 	var at positions
 	var assigned int64
-	client := newFranz(l.t, l.cluster.Seeds(), kgo.ConsumerGroup(readerGroup), kgo.ConsumeTopics("kept"), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+	client := l.newFranz(kgo.ConsumerGroup(readerGroup), kgo.ConsumeTopics("kept"), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.SessionTimeout(6*time.Second), kgo.RebalanceTimeout(6*time.Second), kgo.HeartbeatInterval(time.Second),
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { assigned = l.history.Now() }),
 		kgo.OnOffsetsFetched(func(_ context.Context, _ *kgo.Client, answer *kmsg.OffsetFetchResponse) error {
@@ -190,7 +222,7 @@ func (l *load) readInGroup() {
 }
 
 func (l *load) commit(client *kgo.Client, last *kgo.Record) {
-	ctx, cancel := context.WithTimeout(l.t.Context(), 5*time.Second)
+	ctx, cancel := context.WithTimeout(l.waiting, 5*time.Second)
 	defer cancel()
 	began, p := l.history.Now(), kept[last.Partition]
 	outcomes := []historytest.Outcome{outcomeOf(client.CommitRecords(ctx, last))}

@@ -17,6 +17,7 @@ func (l *load) startHTTP() {
 		l.start(func() { l.postInSequence(poster, p) }, poster)
 		l.start(func() { l.follow(getter, p) }, getter)
 	}
+	l.start(func() { l.postInBulk("bulk poster") }, "bulk poster")
 	for _, name := range []string{"matcher1", "matcher2"} {
 		l.start(func() { l.match(name) }, name)
 	}
@@ -38,9 +39,9 @@ func (a answer) number(header string) int64 {
 }
 
 // post returns the send with its outcome.
-func (l *load) post(name string, p partition, s historytest.Send, headers ...string) historytest.Send {
+func (l *load) post(name string, p partition, s historytest.Send, padding int, headers ...string) historytest.Send {
 	began := l.history.Now()
-	a := l.ask(http.MethodPost, p, "", s.Value, headers...)
+	a := l.ask(http.MethodPost, p, "", padded(s.Value, padding), headers...)
 	if s.Partition = p.String(); !s.Answered(a.status, a.number("Pico-Start-Seq"), []byte(a.body)) {
 		l.surprise("%s got %d %s", name, a.status, a.body)
 	}
@@ -52,16 +53,23 @@ func (l *load) post(name string, p partition, s historytest.Send, headers ...str
 func (l *load) postInSequence(name string, p partition) {
 	for sequence := 0; l.rest(); {
 		s := historytest.Send{Value: fmt.Sprint(name, " ", sequence), Producer: name}
-		if l.post(name, p, s, "Pico-Producer-Id: poster", "Pico-Producer-Epoch: 0", fmt.Sprint("Pico-Producer-Seq: ", sequence)).Outcome == historytest.Done {
+		if l.post(name, p, s, 0, "Pico-Producer-Id: poster", "Pico-Producer-Epoch: 0", fmt.Sprint("Pico-Producer-Seq: ", sequence)).Outcome == historytest.Done {
 			sequence++
 		}
+	}
+}
+
+// postInBulk sends each record once.
+func (l *load) postInBulk(name string) {
+	for number := 0; l.restLong(); number++ {
+		l.post(name, kept[rand.IntN(len(kept))], historytest.Send{Value: fmt.Sprint(name, " ", number)}, bulkBytes)
 	}
 }
 
 // match appends where it believes the end to be.
 func (l *load) match(name string) {
 	for number, end := 0, int64(0); l.rest(); number++ {
-		s := l.post(name, matched, historytest.Send{Value: fmt.Sprint(name, " ", number), Match: new(end)}, fmt.Sprint("Pico-Match-Seq: ", end))
+		s := l.post(name, matched, historytest.Send{Value: fmt.Sprint(name, " ", number), Match: new(end)}, 0, fmt.Sprint("Pico-Match-Seq: ", end))
 		if s.Mismatched {
 			end = s.Offset
 		} else if s.Outcome == historytest.Done {
@@ -87,7 +95,7 @@ func (l *load) get(p partition, from int64, query string) (_ *historytest.Poll, 
 	}
 	poll := &historytest.Poll{Partition: p.String(), From: max(from, a.number("Pico-Start-Seq")), Next: a.number("Pico-Next-Seq")}
 	for _, r := range records {
-		poll.Records = append(poll.Records, historytest.Record{Offset: r.Seq, Value: strings.TrimSpace(r.Body) + r.Headers.Name})
+		poll.Records = append(poll.Records, historytest.Record{Offset: r.Seq, Value: strings.Clone(strings.TrimSpace(r.Body)) + r.Headers.Name})
 	}
 	return poll, a.header.Get("Pico-Up-To-Date") == "true"
 }

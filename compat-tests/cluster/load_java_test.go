@@ -10,13 +10,16 @@ import (
 )
 
 // addJava starts the clients of Load.java, which prints their events until its input ends.
-func (l *load) addJava() {
+// They end with the other clients, or earlier with the function that it returns. They cannot be abandoned.
+func (l *load) addJava() (end func()) {
 	cmd := harness.Java(l.t, "testdata/Load.java", strings.Join(l.cluster.Seeds(), ","))
 	input, err := cmd.StdinPipe()
 	checktest.NoError(l.t, err)
 	java := harness.Start(l.t, cmd)
 	l.groups = append(l.groups, "copiers", "followers")
+	ended := make(chan struct{})
 	l.start(func() {
+		defer close(ended)
 		for taken, running := 0, true; running; {
 			if !l.rest() {
 				_ = input.Close()
@@ -35,4 +38,9 @@ func (l *load) addJava() {
 		}
 	}, append(namesAt("java", shared), append(namesAt("followers", kept), "copiers")...)...)
 	l.awaitProgress()
+	return func() {
+		_ = input.Close()
+		java.Wait()
+		<-ended
+	}
 }

@@ -7,10 +7,12 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pico/pico/compat-tests/harness"
 	"github.com/pico/pico/internal/checktest"
@@ -45,10 +47,16 @@ type load struct {
 	history *historytest.History
 	web     *http.Client
 	groups  []string
+	lanes   laneMeter
+	// awaited counts the calls of awaitProgress.
+	awaited atomic.Int64
 
 	// running ends when the clients are to finish what they have begun.
 	running context.Context
 	stop    context.CancelFunc
+	// waiting ends when the clients are to give up what they have begun.
+	waiting context.Context
+	giveUp  context.CancelFunc
 	clients sync.WaitGroup
 }
 
@@ -68,11 +76,17 @@ func startLoad(t *testing.T, c *harness.Cluster) *load {
 			checktest.NoError(t, err)
 		}
 	})
-	l.running, l.stop = context.WithCancel(t.Context())
+	l.waiting, l.giveUp = context.WithCancel(t.Context())
+	l.running, l.stop = context.WithCancel(l.waiting)
+	l.start(func() { l.lanes.watch(l.running, c.Nodes) })
 	l.startFranz()
 	l.startHTTP()
 	l.awaitProgress()
 	return l
+}
+
+func (l *load) newFranz(options ...kgo.Opt) *kgo.Client {
+	return newFranz(l.t, l.cluster.Seeds(), append(options, kgo.WithContext(l.waiting))...)
 }
 
 func (l *load) administer(work func(context.Context, *kadm.Client)) {
@@ -110,16 +124,31 @@ func (l *load) rest() bool {
 	return l.running.Err() == nil
 }
 
+// restLong is rest for the clients that send in bulk. It ends early when their progress is awaited.
+func (l *load) restLong() bool {
+	awaited := l.awaited.Load()
+	for range rand.IntN(40) {
+		if !l.rest() || l.awaited.Load() != awaited {
+			break
+		}
+	}
+	return l.rest()
+}
+
 func (l *load) surprise(format string, args ...any) {
 	l.history.Add(historytest.Event{Unexpected: fmt.Sprintf(format, args...)})
 }
 
-// padded has enough bytes for frequent checkpoints.
-func padded(value string) string { return value + strings.Repeat(" ", rand.IntN(2<<10)) }
+// padded adds spaces, which readers trim.
+func padded(value string, spaces int) string { return value + strings.Repeat(" ", spaces) }
+
+// somePadding is enough for frequent checkpoints.
+func somePadding() int { return rand.IntN(2 << 10) }
 
 func (l *load) awaitProgress() {
 	l.t.Helper()
 	l.history.Add(historytest.Event{Healed: true})
+	l.awaited.Add(1)
 	harness.Eventually(l.t, func() error {
 		time.Sleep(50 * time.Millisecond)
 		if stalled := l.history.Stalled(); len(stalled) > 0 {
@@ -142,6 +171,12 @@ func (l *load) end() {
 		})
 	})
 	l.web.CloseIdleConnections()
+}
+
+// abandon stops the clients of a cluster that cannot answer them.
+func (l *load) abandon() {
+	l.giveUp()
+	l.clients.Wait()
 }
 
 // verify kills and starts every node, checks the history against what is stored, and runs fsck.
@@ -168,6 +203,12 @@ func (l *load) verify() {
 			}
 		}
 	})
+	l.judge()
+}
+
+// judge checks a history that has its final reads, and runs fsck.
+func (l *load) judge() {
+	l.t.Helper()
 	for _, anomaly := range l.history.Check() {
 		l.t.Error(anomaly)
 	}

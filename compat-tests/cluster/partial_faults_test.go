@@ -34,12 +34,22 @@ func awaitTakenOver(t *testing.T, node *harness.Node) {
 
 func TestANodeThatLosesTheStoreIsTakenOver(t *testing.T) {
 	t.Parallel()
+	for _, form := range []logForm{twoLanes, inBucket} {
+		t.Run(string(form), func(t *testing.T) {
+			t.Parallel()
+			loseTheStore(t, form)
+		})
+	}
+}
+
+func loseTheStore(t *testing.T, form logForm) {
 	c := harness.NewCluster(t)
 	link := harness.StartLink(t, c.MinIO.Address)
 	c.Nodes = []*harness.Node{c.NewNode(1, "--node-timeout-sec=3"), c.NewNode(2, "--node-timeout-sec=3")}
 	cutOff := c.Nodes[1]
 	cutOff.Store.URL = strings.Replace(cutOff.Store.URL, c.MinIO.Address, link.Address, 1)
 	for _, node := range c.Nodes {
+		node.Flags = append(node.Flags, form.flags(node.Store.URL, node.MetaURL)...)
 		node.Start()
 	}
 	c.AwaitBalanced()

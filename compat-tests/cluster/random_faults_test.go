@@ -17,6 +17,8 @@ import (
 var (
 	firstSeed  = flag.Uint64("seed", 1, "the seed of the first run of random faults")
 	faultsLast = flag.Duration("faults", 2*time.Minute, "how long random faults go on, in all")
+	faultsLog  = flag.String("log", string(twoLanes), "the log in runs of random faults: lanes, bucket, postgres, or each in turn")
+	destroys   = flag.Uint64("destroy", 4, "end a run of random faults by destroying Postgres if its seed is a multiple of this; 0 for never")
 )
 
 // longestRun keeps a history small enough to read.
@@ -29,21 +31,42 @@ func TestRandomFaults(t *testing.T) {
 	t.Parallel()
 	lasts := min(*faultsLast/2, longestRun)
 	for seed, left := *firstSeed, *faultsLast; left > 0; seed, left = seed+1, left-lasts {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			n := newNemesis(t, seed)
-			before := holdingsOf(t, n.Nodes)
-			n.load = startLoad(t, n.Cluster)
-			n.load.addJava()
-			defer n.hearAll()
-			n.wreak(lasts)
-			n.endureOneFault()
-			n.load.end()
-			awaitNoLeftovers(t, n.Nodes, before)
-			n.hearAll()
-			n.load.verify()
-			t.Log("faults: ", n.counts)
-		})
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { runRandomFaults(t, seed, lasts) })
 	}
+}
+
+func runRandomFaults(t *testing.T, seed uint64, lasts time.Duration) {
+	form := logForm(*faultsLog)
+	if form == "each" {
+		form = logForms[seed/3%3] // seed%3 says whether a node is spared
+	} else if !slices.Contains(logForms, form) {
+		t.Fatalf("-log must be each, or one of %q", logForms)
+	}
+	n := newNemesis(t, seed, form)
+	before := holdingsOf(t, n.Nodes)
+	n.load = startLoad(t, n.Cluster)
+	endJava := n.load.addJava()
+	backup := n.Postgres.Dump()
+	defer n.hearAll()
+
+	atFirst := n.load.lanes.total()
+	n.wreak(lasts)
+	form.wantLanesUsed(t, n.load.lanes.total().minus(atFirst))
+	n.endureOneFault()
+	t.Log("faults: ", n.counts)
+
+	if *destroys > 0 && seed%*destroys == 0 {
+		n.load.awaitProgress()
+		endJava()
+		n.load.losePostgres(form, pick(n.dice, terminateAll, killAllSoon))
+		n.hearAll()
+		n.load.verifyRestored(form, backup)
+		return
+	}
+	n.load.end()
+	awaitNoLeftovers(t, n.Nodes, before)
+	n.hearAll()
+	n.load.verify()
 }
 
 // A nemesis has a cluster whose every connection goes through a link.
@@ -68,19 +91,20 @@ type cure struct {
 	apply func()
 }
 
-func newNemesis(t *testing.T, seed uint64) *nemesis {
+func newNemesis(t *testing.T, seed uint64, form logForm) *nemesis {
 	n := &nemesis{
 		Cluster: harness.NewCluster(t), t: t, dice: rand.New(rand.NewPCG(seed, 0)),
 		links: map[string][]*harness.Link{}, struck: map[any]cure{}, heard: map[*harness.Process]int{}, counts: map[string]int{},
 	}
-	flags := slices.Clone(busyFlags)
-	if seed%2 == 0 { // all must know the log's store by one name
-		flags = append(flags, "--wal", n.through("the log", n.Postgres.URL("pico"), n.Postgres.Address))
+	var logURL string
+	if form == inPostgres { // all must know the log's store by one name
+		logURL = n.through("the log", n.Postgres.URL("pico"), n.Postgres.Address)
 	}
 	for id := range 3 {
-		node := n.NewNode(id+1, flags...)
+		node := n.NewNode(id+1, busyFlags...)
 		node.MetaURL, node.Store.URL = n.through("Postgres", node.MetaURL, n.Postgres.Address), n.through("MinIO", node.Store.URL, n.MinIO.Address)
 		node.Flags = append(node.Flags, "--kafka-advertise", n.through("Kafka", node.Kafka, node.Kafka), "--http-address", n.through("HTTP", "http://"+node.HTTP, node.HTTP))
+		node.Flags = append(node.Flags, form.flags(node.Store.URL, logURL)...)
 		n.Nodes = append(n.Nodes, node)
 		node.Launch()
 	}

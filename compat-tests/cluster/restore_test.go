@@ -65,8 +65,8 @@ func wantRestored(t *testing.T, m *harness.MinIO, node *harness.Node) {
 
 func TestRestoreOfPostgres(t *testing.T) {
 	t.Parallel()
-	c, l := startLoaded(t, false)
-	dump := harness.Run(t, c.Postgres.Command("pg_dump", c.Postgres.URL("pico")))
+	c, l := startLoaded(t, twoLanes)
+	dump := c.Postgres.Dump()
 	outliveBackup(t, c.MinIO, c.Nodes[0])
 	l.awaitProgress()
 	wantRefusal(t, harness.Start(t, c.Nodes[0].Command("restore", "--node-timeout-sec=3")), "is running on this database")
@@ -74,9 +74,7 @@ func TestRestoreOfPostgres(t *testing.T) {
 
 	// The backup takes the database's place under the running nodes, whose last records are only in their logs.
 	c.Postgres.Exec("postgres", `CREATE DATABASE backup`)
-	restore := c.Postgres.Command("psql", "--quiet", "--set=ON_ERROR_STOP=1", c.Postgres.URL("backup"))
-	restore.Stdin = strings.NewReader(dump)
-	harness.Run(t, restore)
+	c.Postgres.Load("backup", dump)
 	var want []*historytest.Poll
 	for _, p := range kept {
 		checktest.Equal(t, "the last append", l.ask("POST", p, "", "last").status, 200)

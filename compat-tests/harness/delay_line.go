@@ -9,9 +9,9 @@ import (
 // parcelsInFlight is far more writes than loopback can make within a delay of milliseconds.
 const parcelsInFlight = 4096
 
-// A delayLine passes each write on after a fixed time. A write does not wait for the earlier ones to arrive.
+// A delayLine passes each write on after a delay. A write does not wait for the earlier ones to arrive.
 type delayLine struct {
-	delay   time.Duration
+	delay   func() time.Duration
 	parcels chan parcel
 	stopped chan struct{}
 	err     error // why it has stopped
@@ -22,7 +22,7 @@ type parcel struct {
 	due  time.Time
 }
 
-func startDelayLine(to io.Writer, delay time.Duration) (*delayLine, error) {
+func startDelayLine(to io.Writer, delay func() time.Duration) (*delayLine, error) {
 	clock, err := newAlarm()
 	if err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func (d *delayLine) deliver(to io.Writer, clock alarm) error {
 
 func (d *delayLine) Write(data []byte) (int, error) {
 	select {
-	case d.parcels <- parcel{due: time.Now().Add(d.delay), data: bytes.Clone(data)}:
+	case d.parcels <- parcel{due: time.Now().Add(d.delay()), data: bytes.Clone(data)}:
 		return len(data), nil
 	case <-d.stopped:
 		return 0, d.err

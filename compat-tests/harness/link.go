@@ -37,9 +37,10 @@ const (
 type Link struct {
 	Address string
 
-	t     testing.TB
-	delay time.Duration // of each direction
-	sent  atomic.Int64
+	t         testing.TB
+	distant   bool
+	roundTrip atomic.Int64 // a time.Duration
+	sent      atomic.Int64
 
 	mu     sync.Mutex
 	state  LinkState
@@ -60,7 +61,8 @@ func StartLink(t testing.TB, target string) *Link {
 // StartDistantLink is [StartLink] for a link that adds a fixed time to each round trip, and does not limit bandwidth.
 func StartDistantLink(t testing.TB, target string, roundTrip time.Duration) *Link {
 	t.Helper()
-	l := &Link{Address: FreeAddress(t), t: t, delay: roundTrip / 2, state: Clear, target: target}
+	l := &Link{Address: FreeAddress(t), t: t, distant: roundTrip > 0, state: Clear, target: target}
+	l.roundTrip.Store(int64(roundTrip))
 	l.changed, l.change = context.WithCancel(context.Background())
 	l.listen()
 	t.Cleanup(func() { l.Set(Cut) })
@@ -84,6 +86,17 @@ func (l *Link) listen() {
 
 // SentBytes is how much the link has carried to its target.
 func (l *Link) SentBytes() int64 { return l.sent.Load() }
+
+// SetRoundTrip changes the time that a link from [StartDistantLink] adds, on its open connections too.
+func (l *Link) SetRoundTrip(roundTrip time.Duration) {
+	l.t.Helper()
+	if !l.distant {
+		l.t.Fatal("the link was started with no round trip")
+	}
+	l.roundTrip.Store(int64(roundTrip))
+}
+
+func (l *Link) oneWayDelay() time.Duration { return time.Duration(l.roundTrip.Load()) / 2 }
 
 // Set changes the state.
 func (l *Link) Set(state LinkState) {
@@ -150,8 +163,8 @@ func (l *Link) carry(whole context.Context, client net.Conn) {
 
 // pump copies one direction of a connection. While it holds bytes back, it also holds back the connection's close.
 func (l *Link) pump(ctx context.Context, to io.Writer, from net.Conn, holding LinkState, strandings int) {
-	if l.delay > 0 {
-		line, err := startDelayLine(to, l.delay)
+	if l.distant {
+		line, err := startDelayLine(to, l.oneWayDelay)
 		if err != nil {
 			l.t.Errorf("delay a link: %v", err)
 			return

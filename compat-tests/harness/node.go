@@ -14,7 +14,11 @@ import (
 // Pico returns a command that runs the binary, without the user's own Pico, Postgres or AWS settings.
 func Pico(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(Binary(t), args...)
+	return picoCommand(Binary(t), args)
+}
+
+func picoCommand(binary string, args []string) *exec.Cmd {
+	cmd := exec.Command(binary, args...)
 	cmd.Env = append(environmentWithout("PICO_", "AWS_", "PG"),
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull)
 	return cmd
@@ -30,6 +34,7 @@ type Node struct {
 	MetaURL            string // if set, used instead of Database
 	Kafka, HTTP, Admin string // host:port
 	Flags              []string
+	Binary             string // if set, run instead of the binary under test
 
 	t testing.TB
 }
@@ -68,7 +73,8 @@ func StartNode(t testing.TB, store Store, flags ...string) *Node {
 // Command returns a pico command that uses the node's database and store.
 func (n *Node) Command(name string, args ...string) *exec.Cmd {
 	n.t.Helper()
-	cmd := Pico(n.t, append([]string{name, "--meta-url", cmp.Or(n.MetaURL, "sqlite:"+n.Database), "--storage", n.Store.URL}, args...)...)
+	args = append([]string{name, "--meta-url", cmp.Or(n.MetaURL, "sqlite:"+n.Database), "--storage", n.Store.URL}, args...)
+	cmd := picoCommand(cmp.Or(n.Binary, Binary(n.t)), args)
 	cmd.Env = append(cmd.Env, n.Store.Env...)
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -39,10 +40,37 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
 	checktest.NoError(t, os.Chmod(folder, 0o777|os.ModeSticky))
 	p.data = filepath.Join(folder, "data")
-	Run(t, p.Command("initdb", "--no-sync", "--auth=trust", "--username=pico", "--encoding=UTF8", "--locale=C", p.data))
+	p.Create()
+	return p
+}
+
+// Create starts a new server with an empty database, pico. After [Postgres.Destroy], it takes the lost server's address.
+func (p *Postgres) Create() {
+	p.t.Helper()
+	Run(p.t, p.Command("initdb", "--no-sync", "--auth=trust", "--username=pico", "--encoding=UTF8", "--locale=C", p.data))
 	p.Start()
 	p.Exec("postgres", `CREATE DATABASE pico`)
-	return p
+}
+
+// Destroy crashes the server, and deletes its files.
+func (p *Postgres) Destroy() {
+	p.t.Helper()
+	p.Crash()
+	checktest.NoError(p.t, os.RemoveAll(p.data))
+}
+
+// Dump returns a backup of the database pico.
+func (p *Postgres) Dump() string {
+	p.t.Helper()
+	return Run(p.t, p.Command("pg_dump", p.URL("pico")))
+}
+
+// Load fills an empty database from a backup that [Postgres.Dump] returned.
+func (p *Postgres) Load(database, dump string) {
+	p.t.Helper()
+	psql := p.Command("psql", "--quiet", "--set=ON_ERROR_STOP=1", p.URL(database))
+	psql.Stdin = strings.NewReader(dump)
+	Run(p.t, psql)
 }
 
 // Command returns a command that runs one of Postgres's programs, as a user other than root.

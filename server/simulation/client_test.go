@@ -62,7 +62,7 @@ func (c *client) record(began int64, e historytest.Event) {
 func (c *client) pipeline(conn net.Conn, requests []kmsg.Request) error {
 	var frames []byte
 	for _, r := range requests {
-		if len(frames) > 0 && c.dice.chance(0.5) {
+		if len(frames) > 0 && c.dice.chance(0.7) {
 			if _, err := conn.Write(frames); err != nil {
 				return err
 			}

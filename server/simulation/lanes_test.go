@@ -11,7 +11,7 @@ import (
 
 // drawBudget returns an inline budget that carries the workload's usual batches, but not its bursts or its ballast.
 func drawBudget(d dice, padding int) int64 {
-	return pick[int64](d, 4<<10, 8<<10, 16<<10) + int64(padding*pick(d, 4, 16))
+	return pick[int64](d, 4<<10, 16<<10, 24<<10, 32<<10) + int64(padding*pick(d, 4, 16))
 }
 
 // ballast is padding that makes an occasional record too large for the inline lane.
@@ -19,7 +19,7 @@ func (c *client) ballast() string {
 	if !c.twoLanes || !c.dice.chance(0.08) {
 		return ""
 	}
-	return strings.Repeat(".", c.dice.IntN(int(min(2*c.config.InlineBudget, 32<<10))))
+	return strings.Repeat(".", c.dice.IntN(int(min(3*c.config.InlineBudget, 64<<10))))
 }
 
 type lane int
@@ -30,9 +30,9 @@ const (
 	staged
 )
 
-// laneUse counts what took each lane. The bytes are those of Kafka batches that were acknowledged.
+// laneUse counts what took each lane. It counts only Kafka batches that were acknowledged.
 type laneUse struct {
-	inlineBytes, stagedBytes int
+	inlineBytes, stagedBytes, inlineBatches, stagedBatches int
 	// These count the batches that were pipelined straight after a batch in the other lane.
 	inlineAfterStaged, stagedAfterInline int
 	copies                               int
@@ -41,12 +41,14 @@ type laneUse struct {
 func (u *laneUse) add(more laneUse) {
 	u.inlineBytes += more.inlineBytes
 	u.stagedBytes += more.stagedBytes
+	u.inlineBatches += more.inlineBatches
+	u.stagedBatches += more.stagedBatches
 	u.inlineAfterStaged += more.inlineAfterStaged
 	u.stagedAfterInline += more.stagedAfterInline
 	u.copies += more.copies
 }
 
-// report logs the counts, and fails the test if any is 0. A few seeds may all draw layouts without lanes, so they are excused.
+// report logs the counts, and fails the test if any is 0. A few seeds may all have layouts without lanes, so they are excused.
 func (u *laneUse) report(t *testing.T, seeds int) {
 	const enoughSeeds = 20
 	show := func(count int, what string) {
@@ -57,6 +59,8 @@ func (u *laneUse) report(t *testing.T, seeds int) {
 	}
 	show(u.inlineBytes, "inline bytes")
 	show(u.stagedBytes, "staged bytes")
+	show(u.inlineBatches, "inline batches")
+	show(u.stagedBatches, "staged batches")
 	show(u.inlineAfterStaged, "inline batches pipelined after a staged batch")
 	show(u.stagedAfterInline, "staged batches pipelined after an inline batch")
 	show(u.copies, "trailing copies")
@@ -124,11 +128,13 @@ func (l *laneWatch) settle(batches []batch, acknowledged int) {
 		switch taken {
 		case inline:
 			l.use.inlineBytes += len(b.bytes)
+			l.use.inlineBatches++
 			if previous == staged {
 				l.use.inlineAfterStaged++
 			}
 		case staged:
 			l.use.stagedBytes += len(b.bytes)
+			l.use.stagedBatches++
 			if previous == inline {
 				l.use.stagedAfterInline++
 			}

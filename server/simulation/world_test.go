@@ -25,6 +25,7 @@ type layout struct {
 	alone bool
 }
 
+// Seeds take the layouts in turn, so that even a short run has them all.
 var layouts = []layout{
 	{nodes: 1, alone: true, dataOnDisk: true},
 	{nodes: 1, alone: true, dataOnDisk: true},
@@ -76,7 +77,7 @@ type world struct {
 func newWorld(seed uint64, db *database) *world {
 	d := newDice(seed)
 	w := &world{
-		layout: pick(d, layouts...), dice: d.fork(), history: &historytest.History{}, database: db,
+		layout: layouts[seed%uint64(len(layouts))], dice: d.fork(), history: &historytest.History{}, database: db,
 		padding: pick(d, 1, 1, 1, 2<<10, 64<<10), batchInterval: pick(d, 0, 0, 100*time.Millisecond),
 		bucket: objstore.NewMemory(), logBucket: objstore.NewMemory(), hints: hints{listeners: map[*process]chan cluster.Hint{}},
 		config: server.Config{

@@ -118,11 +118,16 @@ func TestABatchThatIsRejectedBetweenTwoLanesKeepsItsPlace(t *testing.T) {
 func TestAnInlineBatchCannotOvertakeOneWhosePutFailed(t *testing.T) {
 	withLanes(t, func(l *lanesTest) {
 		l.client.produce(l.orders, batchOf("other")) // so that an unknown producer may start anywhere
-		l.failNextPut.Store(true)
-		first, second := sequenced(0, 0, largeValue("a")), sequenced(0, 1, "b")
-		l.wantCodes(l.sendApart(-1, first, second), kerr.NotEnoughReplicas, kerr.NotEnoughReplicas)
-		l.wantCodes(l.sendApart(-1, first, second), nil, nil)
-		l.wantStored("other", "a", "b")
+		// The partition knows the producer only in the second round.
+		for _, round := range [][]batch.Batch{
+			{sequenced(0, 0, largeValue("a")), sequenced(0, 1, "b")},
+			{sequenced(0, 2, largeValue("c")), sequenced(0, 3, "d")},
+		} {
+			l.failNextPut.Store(true)
+			l.wantCodes(l.sendApart(-1, round...), kerr.NotEnoughReplicas, kerr.NotEnoughReplicas)
+			l.wantCodes(l.sendApart(-1, round...), nil, nil)
+		}
+		l.wantStored("other", "a", "b", "c", "d")
 	})
 }
 

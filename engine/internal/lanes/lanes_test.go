@@ -301,8 +301,8 @@ func TestAFailedPutFailsItsBatchesAndItsObjectIsDeletedOnceThePutHasEnded(t *tes
 func TestLanesThatEndFailEveryBatchThatIsWaiting(t *testing.T) {
 	withLanes(t, mib, func(r *rig) {
 		r.makeBusy()
-		var queued *lanes.Batch
-		for queued == nil || queued.Ready() {
+		queued := r.send(new(lanes.Sender), kib)
+		for sent := 0; queued.Ready() && sent < mib; sent += kib {
 			queued = r.send(new(lanes.Sender), kib)
 		}
 		staged, cause := r.send(new(lanes.Sender), mib), errors.New("fenced")

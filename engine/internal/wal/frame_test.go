@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"testing"
@@ -68,6 +69,9 @@ func FuzzSegment(f *testing.F) {
 					t.Fatalf("got %v", err)
 				}
 				return
+			}
+			if !e.hasStaged() && bytes.Contains(file, be.AppendUint32([]byte(magic), stagedVersion)) {
+				continue // no log writes a frame of that version without staged batches
 			}
 			for _, run := range e.Runs {
 				if len(run.Staged) == 0 && !slices.Equal(file[run.Position:][:run.Length], run.Batches[0]) {

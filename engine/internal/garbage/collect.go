@@ -13,6 +13,7 @@ package garbage
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -230,11 +231,7 @@ func (c *Collector) deleteLog(ctx context.Context, l catalog.Log) error {
 		if err != nil {
 			return err
 		}
-		keys := []string{id.PointerKey()}
-		for _, each := range copies {
-			keys = append(keys, each.Key(id))
-		}
-		if err := c.Store.Delete(ctx, keys); err != nil {
+		if err := c.Store.Delete(ctx, append([]string{id.PointerKey()}, wal.KeysOf(id, copies)...)); err != nil {
 			return err
 		}
 	}
@@ -245,6 +242,11 @@ func (c *Collector) deleteLog(ctx context.Context, l catalog.Log) error {
 	keys, err := backend.ListLogKeys(ctx, store, id.Prefix())
 	if err != nil {
 		return err
+	}
+	// A copy can land after a takeover has looked for one, and may then be all that is left of acknowledged records.
+	if copies := wal.CopiesAmong(keys); l.Form == catalog.LogRows && len(copies) > 0 && copies[len(copies)-1].Last > l.Checkpoint {
+		return fmt.Errorf("%s has acknowledged records that the database had lost when the log was recovered; "+
+			"read them with pico inspect --records, and then delete the log's .trail objects", copies[len(copies)-1].Key(id))
 	}
 	// An earlier attempt may have removed the files and failed to sync the directory, so delete something in any case.
 	if len(keys) == 0 {

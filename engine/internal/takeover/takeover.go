@@ -166,7 +166,11 @@ func (r *Recoverer) abandon(ctx context.Context, old catalog.Log, s *checkpoint.
 		s.Add(entry, 0)
 	}
 	r.Checkpointer.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.Through(), "error", cause)
-	return r.Checkpointer.FinishLostLog(ctx, s, r.Now)
+	if err := r.Checkpointer.FinishLostLog(ctx, s, r.Now); err != nil {
+		return err
+	}
+	// The collector would keep any copy that goes past the log's end.
+	return backend.DeleteKeys(ctx, r.Store, wal.KeysOf(id, copies))
 }
 
 // checkCreated refuses an entry that has a stream which the catalog never created. last is the highest stream

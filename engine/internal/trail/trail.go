@@ -110,9 +110,20 @@ func (t *Trail) inStore(through int64) {
 
 // Hurry has the entries that are confirmed copied at once. It is for when the log's own place may be lost.
 func (t *Trail) Hurry() {
-	if t.Lag() > 0 {
+	if t.hasUnnamed() {
 		t.hurry.Notify()
 	}
+}
+
+// hasUnnamed reports whether any confirmed entry is later than every stored copy. Even if that entry is checkpointed,
+// only a copy would show a recovery that an older catalog lacks it.
+func (t *Trail) hasUnnamed() bool {
+	if t == nil {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.confirmed > t.named
 }
 
 // Lag is for how long the oldest confirmed entry that is not in the store has been waiting, or 0 if there is none.
@@ -167,7 +178,7 @@ func (t *Trail) Run(ctx context.Context) error {
 
 // Finish copies what is left, after the log has ended without its last checkpoint, and Run has returned.
 func (t *Trail) Finish() error {
-	if t.Lag() == 0 {
+	if !t.hasUnnamed() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lastCopyTimeout)

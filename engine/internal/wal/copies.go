@@ -24,6 +24,14 @@ func (c Copy) Key(id ID) string {
 	return fmt.Sprintf("%s%020d-%020d.trail", id.Prefix(), c.First, c.Last)
 }
 
+// KeysOf names the copies' objects.
+func KeysOf(id ID, copies []Copy) (keys []string) {
+	for _, c := range copies {
+		keys = append(keys, c.Key(id))
+	}
+	return keys
+}
+
 // IsCompanion reports whether a key of a log names a copy or a staged object. Both are in the data store, wherever the log is.
 func IsCompanion(key string) bool {
 	return copyKey.MatchString(key) || strings.HasSuffix(key, stagedSuffix)

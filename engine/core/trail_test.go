@@ -151,6 +151,36 @@ func TestACopyThatIsAheadOfTheDatabaseStopsTheRecovery(t *testing.T) {
 	})
 }
 
+func TestACopyThatLandsAfterTheRecoveryOfALossyDatabaseIsKept(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
+		id := r.start()
+		r.putAndLoseRow(id, plain("a"))
+		pass(copyTime)
+		r.crash(nil)
+		late := r.wantLogKeys(".trail", 1)
+		frames := checktest.Must(r.store.Get(r.Context(), late[0], 0, -1))
+		r.must(r.store.Delete(r.Context(), late))
+		r.open()
+		r.must(r.store.Put(r.Context(), late[0], [][]byte{frames}))
+		pass(time.Hour)
+		r.wantCopied("a")
+
+		r.must(r.store.Delete(r.Context(), late))
+		r.restart()
+		pass(time.Hour)
+		r.wantLogKeys("head", 1)
+	})
+}
+
+func TestTheLastCopyNamesEntriesThatACheckpointHasTaken(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
+		r.put(r.start(), plain("a"))
+		r.must(r.Checkpoint(r.Context()))
+		abandon(r.Engine)
+		r.wantLogKeys("00000000000000000002-00000000000000000001.trail", 1)
+	})
+}
+
 func TestACopyThatIsAheadOfADirectoryStopsTheRecovery(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		directory, id := r.logOnNewDisk(), r.start()

@@ -29,8 +29,8 @@ func (c engineCatalog) Restore(ctx context.Context, r catalog.Restoration) error
 	return nil
 }
 
-// reset discards everything that may be stale in a backup. Epochs jump past those in the backup and in the records,
-// producer ids jump by a random amount, and every transactional id gets a new producer.
+// reset discards everything that may be stale in a backup. Epochs jump past those in the backup and in the records, log
+// numbers jump too, producer ids jump by a random amount, and every transactional id gets a new producer.
 func reset(s *db.Session, r catalog.Restoration) {
 	if s.Postgres {
 		s.Exec(`SET LOCAL statement_timeout = 0`)
@@ -41,6 +41,7 @@ func reset(s *db.Session, r catalog.Restoration) {
 		`DELETE FROM aborted WHERE NOT EXISTS (SELECT 1 FROM streams WHERE number = stream)`,
 		`DELETE FROM pending_offsets`, `DELETE FROM transaction_streams`, `DELETE FROM transactions`,
 		fmt.Sprintf(`UPDATE shards SET owner = NULL, epoch = 1000000 + CASE WHEN epoch > %d THEN epoch ELSE %[1]d END`, floor),
+		`UPDATE counters SET last = last + 1000000 WHERE name = 'log'`,
 		fmt.Sprintf(`UPDATE counters SET last = last + %d WHERE name = 'producer'`, tables.ProducerLeap()),
 	} {
 		s.Exec(statement)

@@ -64,9 +64,7 @@ func TestFranzSuite(t *testing.T) {
 	t.Parallel()
 	t.Run("one node", func(t *testing.T) { runFranzSuite(t, startNode(t).Kafka) })
 	t.Run("cluster", func(t *testing.T) {
-		c := harness.NewCluster(t)
-		c.Start(3, "--wal", c.Postgres.URL("pico"))
-		runFranzSuite(t, c.Seeds()...)
+		runFranzSuite(t, harness.StartCluster(t, 3).Seeds()...)
 	})
 }
 

@@ -38,7 +38,7 @@ func oneNode(t testing.TB) cluster {
 func threeNodes(t testing.TB) cluster {
 	t.Helper()
 	c, crashes := harness.NewCluster(t), 0
-	c.Start(3, "--upkeep-interval=250ms", "--node-timeout-sec=3", "--wal", c.Postgres.URL("pico"))
+	c.Start(3, "--upkeep-interval=250ms", "--node-timeout-sec=3")
 	return cluster{bootstrap: strings.Join(c.Seeds(), ","), crash: func() {
 		t.Helper()
 		node := c.Nodes[crashes%len(c.Nodes)]

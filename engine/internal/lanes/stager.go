@@ -33,8 +33,8 @@ type object struct {
 
 func (o *object) full() bool { return o.size >= objectBytes }
 
-// A stager gathers batches into objects, and decides when each is stored: a full one at once, and at most one other in
-// each BatchInterval. The lock of its lanes guards it.
+// A stager gathers batches into objects, and decides when each is stored: a full one at once, and any other no sooner
+// than BatchInterval after the last. The lock of its lanes guards it.
 type stager struct {
 	Config
 	last int64
@@ -77,14 +77,15 @@ func (s *stager) next(now time.Time) (o *object, due time.Time) {
 		return nil, time.Time{}
 	}
 	if !o.full() {
-		if due = o.opened.Add(linger); due.Before(s.nextPutAt) {
+		due = o.opened.Add(linger)
+		if due.Before(s.nextPutAt) {
 			due = s.nextPutAt
 		}
 		if now.Before(due) {
 			return nil, due
 		}
-		s.nextPutAt = now.Add(s.BatchInterval)
 	}
+	s.nextPutAt = now.Add(s.BatchInterval)
 	s.waiting[0], s.waiting = nil, s.waiting[1:]
 	s.inFlight++
 	return o, time.Time{}

@@ -43,7 +43,8 @@ func (p Partition) CheckMirrored(end int64, data []byte) ([]Checked, error) {
 	batches, err := splitMirrored(end, data)
 	checked := make([]Checked, len(batches))
 	for i, b := range batches {
-		checked[i] = Checked{-1, p.broker.engine, p.stream, core.Append{Batch: b, Match: new(end), KeepOffsets: true}}
+		a := core.Append{Batch: b, Match: new(end), KeepOffsets: true}
+		checked[i] = Checked{AppendTime: -1, engine: p.broker.engine, stream: p.stream, append: a}
 		end = b.NextOffset()
 	}
 	return checked, err

@@ -7,7 +7,7 @@
 // nodes' heartbeats into a snapshot. Other loops act on each new snapshot. The balancer renews the placement,
 // which names a target node for each shard, and claims and frees shards to match. The rescuer takes over the
 // logs of nodes that are dead, are silent or have lost the store. The follower applies changes to topics and
-// configs. On two of the nodes, the sentry finds dead nodes by watching their connections to the database.
+// configs. On two of the nodes, the monitor finds dead nodes by watching their connections to the database.
 // A [Hint] only makes a node read the database sooner.
 //
 // The package touches only its [Engine] and its [Store]. It is Pico's own, and not a promised API.
@@ -119,7 +119,7 @@ func Join(ctx context.Context, e Engine, c Config) (*Membership, error) {
 	m := &Membership{config: c, engine: e, hints: &hintQueue{pending: map[Hint]struct{}{}, wake: make(chan struct{}, 1)}}
 	m.ctx, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	m.poller = &poller{
-		config: c, engine: e, hints: m.hints, sentry: &sentry{config: c}, incarnation: rand.Text(), stopped: m.ctx.Done(),
+		config: c, engine: e, hints: m.hints, monitor: &monitor{config: c}, incarnation: rand.Text(), stopped: m.ctx.Done(),
 		afterPoll: func() { m.checkAllOwned() }, wake: make(chan struct{}, 1),
 	}
 	m.poller.state.Store(new(Up))
@@ -147,7 +147,7 @@ func (m *Membership) Start(hooks Hooks) {
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "check this node's log", b.noticeTakeover) })
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "take over a log", r.rescue) })
 	m.loops.Go(func() { p.eachSnapshot(m.ctx, "follow the changes to topics", f.follow) })
-	m.loops.Go(func() { p.sentry.run(m.ctx, p.latest.Load, func() { wake.Notify(p.wake) }) })
+	m.loops.Go(func() { p.monitor.run(m.ctx, p.latest.Load, func() { wake.Notify(p.wake) }) })
 	m.loops.Go(func() { p.listen(m.ctx, hooks.HintReceived) })
 	m.loops.Go(func() { m.hints.send(m.ctx, m.config.Store) })
 }

@@ -23,10 +23,10 @@ type database struct {
 	view   View
 	beats  map[int32]time.Time
 	layout int64
-	// disconnected has the nodes that are not on the roll, and restarts is how often every connection has been lost.
-	disconnected map[int32]bool
-	restarts     int
-	rollCalls    int
+	// disconnected has the nodes that are not found connected, and restarts is how often every connection has been lost.
+	disconnected   map[int32]bool
+	restarts       int
+	presenceChecks int
 	// away fails every heartbeat.
 	away bool
 	// These are what each log's engine has been told: the other nodes' inline rates, and to copy its log.
@@ -81,17 +81,17 @@ func (d *database) Survey(context.Context) (s Survey, _ error) {
 	return s, nil
 }
 
-func (d *database) CallRoll(context.Context, []string) (roll Roll, _ error) {
+func (d *database) CheckPresence(context.Context, []string) (presence Presence, _ error) {
 	d.change(func() {
-		d.rollCalls++
-		roll.Connection = strconv.Itoa(d.restarts)
+		d.presenceChecks++
+		presence.Connection = strconv.Itoa(d.restarts)
 		for _, n := range d.view.Nodes {
 			if !d.disconnected[n.ID] {
-				roll.Connected = append(roll.Connected, n.Incarnation)
+				presence.Connected = append(presence.Connected, n.Incarnation)
 			}
 		}
 	})
-	return roll, nil
+	return presence, nil
 }
 
 func (d *database) Layout(context.Context) (l Layout, _ error) {

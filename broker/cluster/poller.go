@@ -40,7 +40,7 @@ type poller struct {
 	config      Config
 	engine      Engine
 	hints       *hintQueue
-	sentry      *sentry
+	monitor     *monitor
 	incarnation string // tells this process from any other with the same node id
 	stopped     <-chan struct{}
 	afterPoll   func()
@@ -150,7 +150,7 @@ func (p *poller) poll(ctx context.Context, steady bool) error {
 	if err != nil {
 		return err
 	}
-	p.sentry.markDead(survey.Nodes, began)
+	p.monitor.markDead(survey.Nodes, began)
 	p.engine.ShareBudget(p.inlineRatesOfOthers(survey.Nodes))
 	p.latest.Store(&snapshot{
 		View: View{survey.Nodes, layout}, Survey: survey, began: began, steady: steady && time.Since(began) < p.config.Interval,
@@ -246,7 +246,7 @@ func (p *poller) place(ctx context.Context, plan func(*View) error) error {
 // listen receives hints until ctx ends. It ignores errors, because run reports a database that does not answer.
 //
 // The listener is the first to notice that the node's connections are lost. It connects again at once, so that
-// the sentries do not take the node for dead.
+// the monitors do not take the node for dead.
 func (p *poller) listen(ctx context.Context, received func(Hint)) {
 	for pause := time.Duration(0); ctx.Err() == nil; pause = min(2*pause+minPollGap, p.config.Interval) {
 		began := time.Now()

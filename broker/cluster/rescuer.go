@@ -20,7 +20,7 @@ const startTimeout = 10 * time.Minute
 // Any node may safely take over any log, so the only aim is to avoid duplicated work and needless takeovers.
 // Each log has a grace period that depends on why it looks abandoned. After that period, one node, chosen by the
 // log's number, takes the log over. If the log is still there one timeout later, every node tries.
-// Only the sentries know that a node is dead, so a dead node's log goes to the first of them.
+// Only the monitors know that a node is dead, so a dead node's log goes to the first of them.
 type rescuer struct {
 	config   Config
 	engine   Engine
@@ -101,7 +101,7 @@ func (r *rescuer) goesFirst(s *snapshot, l catalog.Log) bool {
 	if len(able) == 0 {
 		return true
 	}
-	// Once a dead node has been silent for the timeout, the other nodes choose by the log's number. The sentries
+	// Once a dead node has been silent for the timeout, the other nodes choose by the log's number. The monitors
 	// must agree with them, or each might leave the log to another.
 	if n, _ := s.Node(l.Node); r.dead(s, l) && n.Silence < r.config.Timeout {
 		return able[0] == r.config.Self.ID

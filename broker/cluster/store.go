@@ -17,7 +17,7 @@ var (
 type Store interface {
 	// Join records a start of a node in place of any earlier start, unless check returns an error for the
 	// nodes that are already recorded. It returns the number of the latest change to topics or configs.
-	// From then on, the incarnation is on the roll whenever this process has a connection to the database.
+	// From then on, the incarnation is found connected whenever this process has a connection to the database.
 	Join(ctx context.Context, self Node, incarnation string, check func([]Node) error) (change int64, err error)
 	// Heartbeat records the time, and the node's State, LostStore, Log, AppliedChange and InlineRate.
 	// It can return [ErrReplaced].
@@ -25,8 +25,8 @@ type Store interface {
 	// Activities returns the activity that each node gave with its last heartbeat.
 	Activities(ctx context.Context) (map[int32]string, error)
 	Survey(ctx context.Context) (Survey, error)
-	// CallRoll finds which of the incarnations are connected to the database.
-	CallRoll(ctx context.Context, incarnations []string) (Roll, error)
+	// CheckPresence finds which of the incarnations are connected to the database.
+	CheckPresence(ctx context.Context, incarnations []string) (Presence, error)
 	// Layout reads the logs and the shards as of one moment.
 	Layout(ctx context.Context) (Layout, error)
 	// Place stores what plan makes of the shards' targets and the nodes' slots, or returns plan's
@@ -46,8 +46,8 @@ type Survey struct {
 	Layout, Change, LastStream int64
 }
 
-// Roll is the result of [Store.CallRoll].
-type Roll struct {
+// Presence is the result of [Store.CheckPresence].
+type Presence struct {
 	// Connected lists the incarnations that have a connection to the database.
 	Connected []string
 	// Connection names the connection that made the call. No other connection has that name.

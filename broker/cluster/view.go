@@ -49,7 +49,7 @@ type Node struct {
 	InlineRate int64
 	// Silence is the time since its last heartbeat, by the database's clock.
 	Silence time.Duration
-	// Dead is set if this node has seen the process's connections to the database end. Only a sentry sees that.
+	// Dead is set if this node has seen the process's connections to the database end. Only a monitor sees that.
 	Dead bool
 }
 

@@ -14,9 +14,9 @@ import (
 type admission struct {
 	*Batch
 	checked broker.Checked
-	// refusal is what the checks found wrong, and rejected is set if that comes from the broker's checks.
+	// refusal is what the checks found wrong, and byBroker is set if the broker's checks of the batch found it.
 	refusal  error
-	rejected bool
+	byBroker bool
 
 	at          place
 	transaction int64
@@ -32,7 +32,7 @@ func (b *Batch) check(ctx context.Context, enlisted *enlistment, budget *broker.
 	}
 	if a.refusal == nil {
 		a.checked, a.refusal = b.Partition.Check(ctx, b.Records, budget)
-		a.rejected = a.refusal != nil
+		a.byBroker = a.refusal != nil
 	}
 	return a
 }
@@ -96,7 +96,7 @@ func (s *Service) passGate(ctx context.Context, g *gate, a admission) error {
 
 func (a admission) submit(ctx context.Context, how core.Append) error {
 	if a.refusal != nil {
-		a.Rejected = a.rejected
+		a.Rejected = a.byBroker
 		return a.refusal
 	}
 	how.More, how.Transaction = a.more, a.transaction

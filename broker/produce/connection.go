@@ -53,5 +53,5 @@ func (c *Connection) finishStep() (next func()) {
 	return c.queue[0]
 }
 
-// Close waits until every queued step has finished.
+// Close is for when the connection has ended. It waits until every queued step has finished.
 func (c *Connection) Close() { c.runner.Wait() }

@@ -42,15 +42,15 @@ func startWatched(t *testing.T, pooled bool, flags ...string) watchedCluster {
 	}
 	c.survivor, c.victim = c.Nodes[0], c.Nodes[1]
 	c.AwaitBalanced()
-	c.awaitRollCalls()
+	c.awaitPresenceChecks()
 	return c
 }
 
-// awaitRollCalls waits until the nodes have had several chances to see each other's locks.
-func (c watchedCluster) awaitRollCalls() {
+// awaitPresenceChecks waits until the nodes have had several chances to see each other's locks.
+func (c watchedCluster) awaitPresenceChecks() {
 	count := func() int { return strings.Count(c.Postgres.Stderr(), "FROM pg_locks") }
 	before := count()
-	until(c.t, "the nodes have called the roll", func() bool { return count() >= before+12 })
+	until(c.t, "the nodes have checked who is connected", func() bool { return count() >= before+12 })
 }
 
 // wantTakeover waits for the survivor's first takeover, and checks its reason.
@@ -75,7 +75,7 @@ func TestAKilledNodeIsTakenOverBeforeTheTimeout(t *testing.T) {
 			c.shared.Set(harness.Cut) // so that only new connections hold the locks
 			c.shared.Set(harness.Clear)
 			until(t, "the node is connected again", func() bool { return c.victimsLocks() >= 2 })
-			c.awaitRollCalls()
+			c.awaitPresenceChecks()
 			checktest.Equal(t, "a takeover after a restart of the pooler", strings.Contains(c.survivor.Stderr(), takingOver), false)
 
 			c.victim.Crash()

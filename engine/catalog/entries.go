@@ -5,6 +5,10 @@ import "context"
 // ConcurrentInserts is how many consecutive entries of a log can be inserted at once without sharing a lock.
 const ConcurrentInserts = 16
 
+// InsertConnections is how many inserts a catalog runs at once, so that a new entry can start while earlier ones wait
+// for their round trips.
+const InsertConnections = 4
+
 // Entries is the part of a [Catalog] that holds the entries of logs whose form is [LogRows].
 type Entries interface {
 	// InsertEntry stores an entry's frame in one round trip. It returns ErrFenced unless the log is live. An insert
@@ -13,9 +17,20 @@ type Entries interface {
 	// ReadEntries returns some of a log's entries after the given number, in order and each once. It stops at the entry
 	// that reaches maxBytes, and may stop at a gap of thousands of entries. Entries that are checkpointed may be gone.
 	ReadEntries(ctx context.Context, log, after, maxBytes int64) ([]EntryRow, error)
-	// PruneEntries removes checkpointed entries of all logs. Some may have to stay until a call after other entries
-	// are checkpointed. It reports blocked if another user of the database kept it from removing some.
-	PruneEntries(ctx context.Context) (blocked bool, err error)
+	// PruneEntries empties each of the tables of entries in which all are checkpointed, and lets an empty table take
+	// the next turn at receiving new entries.
+	PruneEntries(ctx context.Context) (Pruned, error)
+	// DeleteEntries removes the checkpointed entries of all logs one by one, which is much slower than emptying a table.
+	DeleteEntries(ctx context.Context) error
+}
+
+// Pruned is what [Entries.PruneEntries] has found.
+type Pruned struct {
+	// Turn rises each time that another table begins to take the new entries. NoTableFree is set if none could.
+	Turn        int64
+	NoTableFree bool
+	// Blocked is set if another user of the database has kept a table from being emptied.
+	Blocked bool
 }
 
 // EntryRow is an entry of a log as the catalog stores it.

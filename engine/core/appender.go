@@ -41,39 +41,47 @@ func (w *appender) submit(ctx context.Context, id StreamID, a Append) Pending {
 		return Pending{err: ErrLogChanged}
 	}
 	if a.Prepared != nil {
-		return w.submitPrepared(ctx, id, a, a.Prepared, nil)
+		waited, err := a.Prepared.wait(ctx)
+		return w.admitOrRefuse(ctx, id, a, a.Prepared, waited, err)
 	}
-	var s *stream
-	var from *Sender
 	if w.lanes != nil && len(a.Batch) > 0 && a.ending == nil {
-		var err error
-		if s, err = w.streams.lock(ctx, id); err != nil {
-			return Pending{err: err}
-		}
-		from = &s.sender
-		s.mu.Unlock()
+		return w.submitThroughLane(ctx, id, a)
 	}
-	p, err := w.prepare(ctx, from, a)
+	p, err := w.prepare(ctx, nil, a)
 	if err != nil {
 		return w.refuse(ctx, id, a, err)
 	}
 	defer p.Discard()
-	return w.submitPrepared(ctx, id, a, &p, s)
+	return w.admitOrRefuse(ctx, id, a, &p, 0, nil)
 }
 
-// submitPrepared waits for the batch's lane, and admits it. s is the stream if that is the batch's sender, or nil.
-func (w *appender) submitPrepared(ctx context.Context, id StreamID, a Append, p *Prepared, s *stream) Pending {
-	a.Batch = p.batch
-	writerWaits := s != nil && a.Writer.Name != ""
-	if writerWaits {
-		s.writersAwaitingLanes.Add(1)
+// submitThroughLane is for a caller that has not prepared its batch. The stream stands for the batch's sender.
+func (w *appender) submitThroughLane(ctx context.Context, id StreamID, a Append) Pending {
+	s, err := w.streams.lock(ctx, id)
+	if err != nil {
+		return Pending{err: err}
 	}
-	waited, err := p.wait(ctx)
-	if writerWaits {
-		s.writersAwaitingLanes.Add(-1)
-	}
+	s.mu.Unlock()
+	p, err := w.prepare(ctx, &s.sender, a)
 	if err != nil {
 		return w.refuse(ctx, id, a, err)
+	}
+	defer p.Discard()
+	var writers int32
+	if a.Writer.Name != "" {
+		writers = 1
+	}
+	s.writersAwaitingLanes.Add(writers)
+	waited, err := p.wait(ctx)
+	s.writersAwaitingLanes.Add(-writers)
+	return w.admitOrRefuse(ctx, id, a, &p, waited, err)
+}
+
+// admitOrRefuse takes a prepared batch, and the result of the wait for its lane.
+func (w *appender) admitOrRefuse(ctx context.Context, id StreamID, a Append, p *Prepared, waited time.Duration, laneErr error) Pending {
+	a.Batch = p.batch
+	if laneErr != nil {
+		return w.refuse(ctx, id, a, laneErr)
 	}
 	pending, admitted := w.admit(ctx, id, a, addition{cost: p.cost, lane: p.lane, waited: waited})
 	p.spent = admitted

@@ -30,12 +30,12 @@ type checkpointLoop struct {
 	life         *lifetime
 	checkpointer *checkpoint.Checkpointer
 	// mayAdopt is set if the log is in the data store, so that a segment can become a data object.
-	mayAdopt         bool
-	memory           *memory
-	garbage          *garbage.Queue
-	trail            *trail.Trail
-	count            *atomic.Int64
-	wake, wakeSealer work.Signal
+	mayAdopt                     bool
+	memory                       *memory
+	garbage                      *garbage.Queue
+	trail                        *trail.Trail
+	count                        *atomic.Int64
+	wake, wakeSealer, wakePruner work.Signal
 
 	mu sync.Mutex
 	// queue has the spans that are not yet committed. Only the memory limit bounds it, so that appends go on while checkpoints fail.
@@ -127,7 +127,7 @@ func (c *checkpointLoop) retire(s *ownSpan) {
 	c.count.Add(1)
 	c.wakeSealer.Notify()
 	c.garbage.Add(s.stored.Keys)
-	c.garbage.WakePruner()
+	c.wakePruner.Notify()
 	if s.flushed != nil {
 		close(s.flushed)
 	}

@@ -70,7 +70,7 @@ func (e *Engine) TakeOver(ctx context.Context, log int64) error {
 	ctx, release := t.life.join(ctx)
 	defer release()
 	err := t.recoverer.TakeOver(ctx, log)
-	t.collector.Queue.WakePruner()
+	t.spans.wakePruner.Notify()
 	if errors.Is(err, ErrFenced) || errors.Is(err, ErrForeignCatalog) {
 		t.life.end(err)
 	}

@@ -68,7 +68,8 @@ func (e *Engine) Append(ctx context.Context, id StreamID, a Append) (Receipt, er
 
 // Submit gives an append its place in the stream and in the log. It returns without waiting for the write, so that a
 // caller can have many appends in flight, in order. It blocks only to load the stream, while memory is full, for a
-// [Writer]'s turn, or for the batch's lane (see [Prepared]). An append that fails does not stop those after it, unless they have a Writer or a Match.
+// [Writer]'s turn, or for the batch's lane (see [Prepared]).
+// An append that fails does not stop those after it, unless they have a Writer or a Match.
 func (e *Engine) Submit(ctx context.Context, id StreamID, a Append) Pending {
 	w := &e.current.Load().appender
 	if a.Prepared != nil {

@@ -165,8 +165,9 @@ func TestAStagedObjectThatNoEntryNamesIsDeleted(t *testing.T) {
 		id := r.start()
 		r.put(id, sequenced(0, large("a")))
 		pass(2 * time.Minute)
-		r.prepare(id, large("discarded")).Prepared.Discard()
+		discarded := r.prepare(id, large("discarded"))
 		pass(time.Second)
+		discarded.Prepared.Discard()
 		if !r.put(id, sequenced(0, large("a"))).Duplicate {
 			r.Fatal("the repeat was stored")
 		}

@@ -35,7 +35,8 @@ type memory struct {
 	longestWait atomic.Int64
 
 	// overdrawn is the part of held that was not acquired from free.
-	overdrawn atomic.Int64
+	overdraft sync.Mutex
+	overdrawn int64
 
 	mu          sync.Mutex
 	cached      []cachedEntry
@@ -90,28 +91,24 @@ func (m *memory) tryAcquire(cost int64) bool {
 }
 
 func (m *memory) tryOverdraw(cost int64) bool {
-	for {
-		owed := m.overdrawn.Load()
-		if owed+cost > m.capacity/16 {
-			return false
-		}
-		if m.overdrawn.CompareAndSwap(owed, owed+cost) {
-			m.held.Add(cost)
-			return true
-		}
+	m.overdraft.Lock()
+	defer m.overdraft.Unlock()
+	if m.overdrawn+cost > m.capacity/16 {
+		return false
 	}
+	m.overdrawn += cost
+	m.held.Add(cost)
+	return true
 }
 
 // release repays what is overdrawn first.
 func (m *memory) release(cost int64) {
 	m.held.Add(-cost)
-	for {
-		owed := m.overdrawn.Load()
-		if repaid := min(owed, cost); m.overdrawn.CompareAndSwap(owed, owed-repaid) {
-			m.free.Release(cost - repaid)
-			return
-		}
-	}
+	m.overdraft.Lock()
+	repaid := min(m.overdrawn, cost)
+	m.overdrawn -= repaid
+	m.overdraft.Unlock()
+	m.free.Release(cost - repaid)
 }
 
 // spent reports whether appends are waiting, or the next one probably would.

@@ -391,12 +391,12 @@ func (c *hookedCatalog) InsertEntry(ctx context.Context, log int64, e catalog.En
 	return c.do(ctx, "InsertEntry", func() error { return c.Catalog.InsertEntry(ctx, log, e) })
 }
 
-func (c *hookedCatalog) PruneEntries(ctx context.Context) (blocked bool, err error) {
+func (c *hookedCatalog) PruneEntries(ctx context.Context) (result catalog.Pruned, err error) {
 	err = c.do(ctx, "PruneEntries", func() (err error) {
-		blocked, err = c.Catalog.PruneEntries(ctx)
+		result, err = c.Catalog.PruneEntries(ctx)
 		return err
 	})
-	return blocked, err
+	return result, err
 }
 
 func (c *hookedCatalog) RaiseFormat(ctx context.Context) (raised bool, err error) {

@@ -113,7 +113,7 @@ func (t *term) serve(engineLife context.Context) {
 	t.pipeline.trail = t.trail
 	t.spans = &checkpointLoop{
 		life: life, checkpointer: t.checkpointer, mayAdopt: t.backend.LogLocation() == "", wake: work.NewSignal(), wakeSealer: wakeSealer,
-		memory: t.memory, garbage: queue, trail: t.trail, count: t.checkpoints,
+		memory: t.memory, garbage: queue, trail: t.trail, count: t.checkpoints, wakePruner: work.NewSignal(),
 	}
 	t.appender = appender{
 		life: life, streams: t.streams, memory: t.memory, disks: t.disks, pipeline: t.pipeline, inCluster: t.node.Shared,
@@ -139,7 +139,6 @@ func (t *term) serve(engineLife context.Context) {
 	life.start(t.pipeline.recordProgress)
 	life.start(t.spans.run)
 	t.startLogWorkers()
-	life.start(func() error { return queue.PruneRows(life.ctx, life.catalog, life.retrier) })
 	life.start(func() error { return t.collector.Run(life.ctx) })
 	life.workers.Go(func() { t.streams.sweep(t.memory.evictOlder) })
 	life.start(func() error { return upkeep.RunLight(life.ctx, keep) })

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/garbage"
 	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/trail"
 	"github.com/pico/pico/engine/internal/wal"
@@ -62,18 +63,15 @@ func (t *term) buildLog(row catalog.Log) (err error) {
 			return b.Catalog.Confirm(ctx, row.Number, through)
 		})
 	case catalog.LogRows:
-		t.lanes = lanes.New(lanes.Config{
-			Budget: t.node.InlineBudget, BatchInterval: b.LogStore.Info().BatchInterval,
+		t.lanes = lanes.New(t.node.InlineBudget, lanes.Staging{
+			BatchInterval: b.LogStore.Info().BatchInterval,
 			Put: func(ctx context.Context, object int64, parts [][]byte) error {
 				return b.LogStore.Put(ctx, t.id.StagedKey(object), parts)
 			},
 			Delete: func(object int64) { queue.Add([]string{t.id.StagedKey(object)}) },
 		})
 		t.log = wal.NewRows(t.id, func(ctx context.Context, e catalog.EntryRow) error {
-			began := time.Now()
-			err := b.Catalog.InsertEntry(ctx, row.Number, e)
-			t.lanes.NoteInsert(time.Since(began))
-			return err
+			return t.lanes.TimeInsert(func() error { return b.Catalog.InsertEntry(ctx, row.Number, e) })
 		})
 	}
 	if store := b.TrailStore(row); store != nil {
@@ -82,12 +80,15 @@ func (t *term) buildLog(row catalog.Log) (err error) {
 	return err
 }
 
-// startLogWorkers starts the workers that only some logs have.
+// startLogWorkers starts the workers that depend on the log's form. Any node prunes, since other logs may have had rows.
 func (t *term) startLogWorkers() {
 	life := t.life
+	pruner := garbage.Pruner{Catalog: life.catalog, Retrier: life.retrier, Logger: t.config.Logger, Wake: t.spans.wakePruner, Throttle: func(bool) {}}
 	if t.lanes != nil {
+		pruner.Throttle = t.lanes.Throttle
 		life.workers.Go(func() { t.lanes.Run(life.ctx) })
 	}
+	life.start(func() error { return pruner.Run(life.ctx) })
 	if t.trail != nil {
 		life.start(func() error { return t.trail.Run(life.ctx) })
 	}

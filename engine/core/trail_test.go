@@ -62,6 +62,15 @@ func TestOnePutCopiesTheEntriesOfFiveSeconds(t *testing.T) {
 	})
 }
 
+func TestALargeCopyIsStartedSooner(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.logOnNewDisk()
+		r.put(r.start(), plain(filler(50<<20)))
+		pass(copyTime - 1400*time.Millisecond)
+		r.wantLogKeys(".trail", 1)
+	})
+}
+
 func TestOnlyConfirmedEntriesAreCopied(t *testing.T) {
 	withRig(t, catalog.LogRows, func(r *rig) {
 		id := r.start()

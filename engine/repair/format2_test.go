@@ -23,7 +23,7 @@ import (
 // stage puts the runs' batches, without their offsets, in one staged object, and has the runs refer to it.
 func stage(t *testing.T, runs []*wal.Run) (object []byte) {
 	bubbletest.Run(t, func(t *testing.T) {
-		l := lanes.New(lanes.Config{Budget: 1, Put: func(_ context.Context, _ int64, parts [][]byte) error {
+		l := lanes.New(1, lanes.Staging{Put: func(_ context.Context, _ int64, parts [][]byte) error {
 			object = slices.Concat(parts...)
 			return nil
 		}})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/internal/checktest"
@@ -43,7 +44,7 @@ func (c contract) checkpointEntries(log, from, through int64) {
 
 func (c contract) pruneEntries(wantBlocked bool) {
 	c.Helper()
-	equal(c, checktest.Must(c.PruneEntries(c.Context())), wantBlocked)
+	equal(c, checktest.Must(c.PruneEntries(c.Context())).Blocked, wantBlocked)
 }
 
 // tableSizes counts the rows in each of the log's tables.
@@ -120,6 +121,22 @@ func TestAFenceWaitsForAnInsertThatIsUnderWay(t *testing.T) {
 	c.is(<-inserted, nil)
 }
 
+func TestAFenceEndsAnInsertWhoseNodeHasStoppedBeforeCommittingIt(t *testing.T) {
+	c, url, _ := onPostgres(t)
+	ctx, log := c.Context(), c.openRowLog("a")
+	stopped := checktest.Must(pgconn.Connect(ctx, url))
+	defer stopped.Close(ctx)
+	insert := fmt.Sprintf(`INSERT INTO log_entries_0 SELECT log, 1, '' FROM log_locks WHERE log = %d AND slot = 1 FOR SHARE`, log)
+	pipeline := stopped.StartPipeline(ctx)
+	pipeline.SendQueryParams(insert, nil, nil, nil, nil)
+	pipeline.SendFlushRequest()
+	c.is(pipeline.Flush(), nil)
+	checktest.Must(checktest.Must(pipeline.GetResults()).(*pgconn.ResultReader).Close())
+
+	checktest.Must(c.Fence(ctx, log))
+	c.wantEntries(log, 0, 1000)
+}
+
 func TestAnInsertThatMeetsAFenceUnderWayNeverCommits(t *testing.T) {
 	c, url, _ := onPostgres(t)
 	ctx, log := c.Context(), c.openRowLog("a")
@@ -189,7 +206,8 @@ func TestAStuckLogKeepsItsEntriesAndDoesNotKeepOtherLogsEntries(t *testing.T) {
 		for last := int64(0); last < 20; last += 2 {
 			c.insert(live, last+1, last+2)
 			c.checkpointEntries(live, max(last-1, 0), last+1)
-			c.pruneEntries(false)
+			equal(c, checktest.Must(c.PruneEntries(c.Context())).NoTableFree, true)
+			c.is(c.DeleteEntries(c.Context()), nil)
 			c.wantEntries(live, 0, 1000, last+2)
 		}
 		c.wantEntries(stuck, 0, 1000, 1, 2, 3, 4, 5, 6, 7, 8)

@@ -44,17 +44,17 @@ func (s hintingStore) Join(ctx context.Context, self cluster.Node, incarnation s
 	return s.Store.Join(ctx, self, incarnation, check)
 }
 
-func (s hintingStore) CallRoll(_ context.Context, incarnations []string) (cluster.Roll, error) {
-	if err := s.step("call the roll"); err != nil || s.outageLeft(noDatabase) > 0 || s.happens(connectionLost) {
-		return cluster.Roll{}, errConnectionLost
+func (s hintingStore) CheckPresence(_ context.Context, incarnations []string) (cluster.Presence, error) {
+	if err := s.step("check who is connected"); err != nil || s.outageLeft(noDatabase) > 0 || s.happens(connectionLost) {
+		return cluster.Presence{}, errConnectionLost
 	}
-	roll := cluster.Roll{Connection: fmt.Sprint(s.database.failovers.Load())}
+	presence := cluster.Presence{Connection: fmt.Sprint(s.database.failovers.Load())}
 	for _, incarnation := range incarnations {
 		if l, joined := s.hints.locks.Load(incarnation); joined && l.(lock).held() {
-			roll.Connected = append(roll.Connected, incarnation)
+			presence.Connected = append(presence.Connected, incarnation)
 		}
 	}
-	return roll, nil
+	return presence, nil
 }
 
 // countTakeover counts the early takeovers of a node, by whether its latest process is in fact running.

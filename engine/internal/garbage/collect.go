@@ -1,6 +1,6 @@
 // Package garbage deletes what an engine no longer needs: checkpointed entries of its log with their staged objects and
-// copies, recovered logs, dead data objects and orphans. While an engine runs, no other code deletes records from the stores. It may call the stores
-// and the catalog, and knows nothing of streams in memory.
+// copies, recovered logs, dead data objects and orphans. While an engine runs, no other code deletes records from the
+// stores. It may call the stores and the catalog, and knows nothing of streams in memory.
 //
 // Three rules keep it from deleting anything that is needed:
 //
@@ -46,14 +46,14 @@ type round struct {
 
 // A Queue has the garbage that the catalog cannot list, until the [Collector] takes it. It is safe for concurrent use.
 type Queue struct {
-	wake, prune work.Signal
+	wake work.Signal
 
 	mu    sync.Mutex
 	found round
 }
 
 // NewQueue returns an empty queue.
-func NewQueue() *Queue { return &Queue{wake: work.NewSignal(), prune: work.NewSignal()} }
+func NewQueue() *Queue { return &Queue{wake: work.NewSignal()} }
 
 // Wake tells the collector that objects may have died in the catalog.
 func (q *Queue) Wake() { q.wake.Notify() }

@@ -7,8 +7,8 @@ import (
 
 const (
 	// Besides the bytes of inline batches, the catalog gets at most batchOverhead for each batch of either lane, and
-	// about entryOverhead for each entry.
-	batchOverhead, entryOverhead = 80, 192
+	// about rowOverhead for each entry.
+	batchOverhead, rowOverhead = 80, 192
 
 	// The budget shrinks in proportion as inserts take longer than slowInsert, but by a factor of mostShrinking at most.
 	// A staged batch needs an insert too, so staging everything would only add to the delay.
@@ -23,12 +23,12 @@ type budget struct {
 	// burst is for how long unused tokens are kept.
 	burst time.Duration
 
-	tokens   float64
-	filledAt time.Time
+	tokens  float64
+	spentAt time.Time
 	// used is all that the node has put in the catalog. Of that, unavoidable is what any lane costs.
 	used, unavoidable fading
-	// insertSeconds is a moving average, weighted by time.
-	insertSeconds fading
+	inserts           insertTimes
+	throttled         bool
 }
 
 func newBudget(cluster float64, burst time.Duration) budget {
@@ -47,7 +47,10 @@ func (b *budget) divide(others []int64) {
 
 // rate is the bytes a second that the node may put in the catalog now.
 func (b *budget) rate(now time.Time) float64 {
-	return b.share / max(b.insertSeconds.at(now)/slowInsert.Seconds(), 1)
+	if b.throttled {
+		return b.share / mostShrinking
+	}
+	return b.share / max(b.inserts.averageSeconds(now)/slowInsert.Seconds(), 1)
 }
 
 // inlineRate is the part of the rate that is left for inline batches. Light senders need some, whatever others do.
@@ -59,45 +62,55 @@ func (b *budget) inlineRate(now time.Time) float64 {
 // capacity is the most tokens that the bucket holds.
 func (b *budget) capacity(now time.Time) float64 { return b.inlineRate(now) * b.burst.Seconds() }
 
-func (b *budget) fill(now time.Time) {
-	b.tokens, b.filledAt = b.inlineRate(now)*min(b.tokens/b.inlineRate(now)+now.Sub(b.filledAt).Seconds(), b.burst.Seconds()), now
+func (b *budget) tokensAt(now time.Time) float64 {
+	rate := b.inlineRate(now)
+	return min(b.tokens+rate*now.Sub(b.spentAt).Seconds(), rate*b.burst.Seconds())
 }
 
-// take spends the tokens for an inline batch, if there are enough.
-func (b *budget) take(now time.Time, bytes int64) bool {
-	b.fill(now)
-	enough := b.tokens >= float64(bytes+batchOverhead)
-	if enough {
-		b.spend(now, bytes)
-	}
-	return enough
+func (b *budget) hasRoom(now time.Time, bytes int64) bool {
+	return b.tokensAt(now) >= float64(bytes+batchOverhead)
 }
 
-// takeRegardless spends as many of the tokens for an inline batch as there are.
-func (b *budget) takeRegardless(now time.Time, bytes int64) {
-	b.fill(now)
-	b.spend(now, bytes)
-}
-
+// spend takes the tokens for an inline batch, or as many as there are.
 func (b *budget) spend(now time.Time, bytes int64) {
-	b.tokens = max(b.tokens-float64(bytes+batchOverhead), 0)
+	b.tokens, b.spentAt = max(b.tokensAt(now)-float64(bytes+batchOverhead), 0), now
 	b.used.add(now, float64(bytes+batchOverhead))
 }
 
-// untilRoomFor is how long after a failed take the same take would succeed.
+// untilRoomFor is how long it will be until hasRoom is true.
 func (b *budget) untilRoomFor(now time.Time, bytes int64) time.Duration {
-	return time.Duration((float64(bytes+batchOverhead) - b.tokens) / b.inlineRate(now) * float64(time.Second))
-}
-
-func (b *budget) noteReference(now time.Time) { b.noteUnavoidable(now, batchOverhead) }
-
-func (b *budget) noteInsert(now time.Time, took time.Duration) {
-	b.noteUnavoidable(now, entryOverhead)
-	weight := 1 - b.insertSeconds.remaining(now)
-	b.insertSeconds.add(now, weight*min(took, mostShrinking*slowInsert).Seconds())
+	return time.Duration((float64(bytes+batchOverhead) - b.tokensAt(now)) / b.inlineRate(now) * float64(time.Second))
 }
 
 func (b *budget) noteUnavoidable(now time.Time, bytes float64) {
 	b.used.add(now, bytes)
 	b.unavoidable.add(now, bytes)
+}
+
+// insertTimes is a moving average of how long inserts take, weighted by time.
+type insertTimes struct {
+	seconds fading
+	// running has when each insert that is under way began, oldest first.
+	running []time.Time
+}
+
+func (t *insertTimes) begin(now time.Time) { t.running = append(t.running, now) }
+
+func (t *insertTimes) end(began, now time.Time) {
+	t.seconds.set(now, t.with(began, now))
+	i := slices.IndexFunc(t.running, began.Equal)
+	t.running = slices.Delete(t.running, i, i+1)
+}
+
+// with is the average if an insert were to end now.
+func (t *insertTimes) with(began, now time.Time) float64 {
+	return t.seconds.at(now) + (1-t.seconds.remaining(now))*min(now.Sub(began), mostShrinking*slowInsert).Seconds()
+}
+
+// averageSeconds counts the oldest insert that is under way, so that an insert that hangs is noticed.
+func (t *insertTimes) averageSeconds(now time.Time) float64 {
+	if len(t.running) == 0 {
+		return t.seconds.at(now)
+	}
+	return t.with(t.running[0], now)
 }

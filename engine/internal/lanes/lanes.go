@@ -37,10 +37,8 @@ const (
 	leastPause = time.Millisecond
 )
 
-// Config is what [Lanes] are made from.
-type Config struct {
-	// Budget is the bytes a second that all the nodes of the cluster together may put in the catalog.
-	Budget int64
+// Staging is how [Lanes] reach the store.
+type Staging struct {
 	// BatchInterval is the least time between two staged objects that are not full.
 	BatchInterval time.Duration
 	// Put stores the staged object with the given number. It is not retried.
@@ -69,11 +67,11 @@ type Lanes struct {
 	ended    error
 }
 
-// New returns lanes that do nothing until [Lanes.Run].
-func New(c Config) *Lanes {
-	l := &Lanes{stagingTime: c.BatchInterval/2 + usualPutTime, wake: work.NewSignal(), stager: stager{Config: c}}
-	l.budget = newBudget(float64(c.Budget), l.stagingTime)
-	return l
+// New returns lanes that do nothing until [Lanes.Run]. budget is the bytes a second that all the nodes of the cluster
+// together may put in the catalog.
+func New(budget int64, s Staging) *Lanes {
+	stagingTime := s.BatchInterval/2 + usualPutTime
+	return &Lanes{stagingTime: stagingTime, wake: work.NewSignal(), budget: newBudget(float64(budget), stagingTime), stager: stager{Staging: s}}
 }
 
 // Choose gives a batch its lane, or a place in the queue for one. It does not block. The caller must not change data
@@ -84,13 +82,15 @@ func (l *Lanes) Choose(from *Sender, data []byte) *Batch {
 	now, sender := time.Now(), from.usageIn(l)
 	b := &Batch{lanes: l, sender: sender, data: data, Arrived: now, err: l.ended}
 	b.weight = sender.add(now, b.size())
-	switch quiet := l.noteIntake(now, b.size()); {
+	quiet := l.noteIntake(now, b.size())
+	switch {
 	case l.ended != nil:
 	case quiet:
-		l.budget.takeRegardless(now, b.size())
+		l.budget.spend(now, b.size())
 	case l.isBulk(now, sender), sender.lastObject != 0 && sender.lastObject == l.stager.filling():
 		l.stage(now, b)
-	case (len(l.queue) == 0 || b.weight < l.queue[0].weight) && l.budget.take(now, b.size()):
+	case (len(l.queue) == 0 || b.weight < l.queue[0].weight) && l.budget.hasRoom(now, b.size()):
+		l.budget.spend(now, b.size())
 	default:
 		l.enqueue(now, b)
 	}
@@ -118,8 +118,9 @@ func (l *Lanes) IsBulk(from *Sender) bool {
 }
 
 func (l *Lanes) stage(now time.Time, b *Batch) {
-	l.budget.noteReference(now)
-	if changed := l.stager.add(now, b); changed {
+	l.budget.noteUnavoidable(now, batchOverhead)
+	changed := l.stager.add(now, b)
+	if changed {
 		l.wake.Notify()
 	}
 	b.sender.lastObject = b.object.number
@@ -149,7 +150,8 @@ func (l *Lanes) dequeued(b *Batch) {
 
 // serveQueue gives lanes to the batches that can have one now, and returns when to call it again, or zero.
 func (l *Lanes) serveQueue(now time.Time) (next time.Time) {
-	for len(l.queue) > 0 && l.budget.take(now, l.queue[0].size()) {
+	for len(l.queue) > 0 && l.budget.hasRoom(now, l.queue[0].size()) {
+		l.budget.spend(now, l.queue[0].size())
 		l.dequeued(l.queue[0])
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
@@ -218,11 +220,25 @@ func (l *Lanes) end(cause error) {
 	l.stager.failWaiting(cause)
 }
 
-// NoteInsert takes the time of an attempt to insert an entry. The budget shrinks while inserts are slow.
-func (l *Lanes) NoteInsert(took time.Duration) {
+// TimeInsert runs an attempt to insert an entry. The budget shrinks while inserts are slow.
+func (l *Lanes) TimeInsert(insert func() error) error {
+	l.mu.Lock()
+	began := time.Now()
+	l.budget.inserts.begin(began)
+	l.mu.Unlock()
+	err := insert()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.budget.noteInsert(time.Now(), took)
+	l.budget.inserts.end(began, time.Now())
+	l.budget.noteUnavoidable(time.Now(), rowOverhead)
+	return err
+}
+
+// Throttle shrinks the budget as far as slow inserts can, or ends that.
+func (l *Lanes) Throttle(throttled bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.budget.throttled = throttled
 }
 
 // Share takes the other nodes' rates, as their [Lanes.Rates] gave them, and sets this node's part of the budget.

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/bubbletest"
 	"github.com/pico/pico/internal/checktest"
+	"github.com/pico/pico/internal/retry"
 )
 
 const (
@@ -39,7 +40,7 @@ func withLanes(t *testing.T, budget int64, test func(*rig)) {
 	bubbletest.Run(t, func(t *testing.T) {
 		ctx, stop := context.WithCancelCause(t.Context())
 		r := &rig{T: t, stop: stop, objects: map[int64][]byte{}}
-		r.Lanes = lanes.New(lanes.Config{Budget: budget, BatchInterval: batchInterval, Put: r.put, Delete: r.delete})
+		r.Lanes = lanes.New(budget, lanes.Staging{BatchInterval: batchInterval, Put: r.put, Delete: r.delete})
 		var running sync.WaitGroup
 		running.Go(func() { r.Lanes.Run(ctx) })
 		defer running.Wait()
@@ -216,7 +217,7 @@ func TestTrafficShiftsToTheStoreWhileInsertsAreSlow(t *testing.T) {
 				if step == 700 { // the average has settled
 					got = r.offer(25, 16*kib, 50*time.Millisecond, 3*time.Second) // half the budget
 				}
-				r.NoteInsert(insertTime)
+				r.senders.Go(func() { _ = r.TimeInsert(func() error { return retry.Sleep(r.Context(), insertTime) }) })
 				time.Sleep(10 * time.Millisecond)
 			}
 			r.senders.Wait()
@@ -225,6 +226,37 @@ func TestTrafficShiftsToTheStoreWhileInsertsAreSlow(t *testing.T) {
 		before, slow, after := inlinePart(time.Millisecond), inlinePart(time.Second), inlinePart(time.Millisecond)
 		if before != 1 || slow > 0.25 || slow == 0 || after != 1 {
 			r.Fatalf("the inline part went from %.2f to %.2f, and then to %.2f", before, slow, after)
+		}
+	})
+}
+
+func TestTheBudgetShrinksWhileAnInsertHangsAndWhileItIsThrottled(t *testing.T) {
+	withLanes(t, 16*mib, func(r *rig) {
+		wantAllowed := func(when string, want int64) {
+			if _, allowed := r.Rates(); allowed < want || allowed > want+want/100 {
+				r.Errorf("%s the node may use %d, want %d", when, allowed, want)
+			}
+		}
+		checktest.NoError(r, r.TimeInsert(func() error {
+			time.Sleep(10 * time.Second)
+			wantAllowed("during the insert", mib)
+			return nil
+		}))
+		time.Sleep(10 * time.Second)
+		wantAllowed("long after the insert", 16*mib)
+		r.Throttle(true)
+		wantAllowed("while throttled", mib)
+	})
+}
+
+func TestAnObjectThatNobodyWaitsForIsNotStored(t *testing.T) {
+	withLanes(t, mib, func(r *rig) {
+		r.makeBusy()
+		before := r.puts
+		r.send(new(lanes.Sender), 2*mib).Release()
+		time.Sleep(time.Second)
+		if object := r.objectOf(r.send(new(lanes.Sender), 2*mib)); len(r.stored(object)) != 2*mib || r.puts != before+1 {
+			r.Fatalf("after %d more PUTs, object %d has %d bytes", r.puts-before, object, len(r.stored(object)))
 		}
 	})
 }

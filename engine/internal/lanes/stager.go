@@ -3,6 +3,7 @@ package lanes
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pico/pico/internal/batch"
@@ -36,7 +37,7 @@ func (o *object) full() bool { return o.size >= objectBytes }
 // A stager gathers batches into objects, and decides when each is stored: a full one at once, and any other no sooner
 // than BatchInterval after the last. The lock of its lanes guards it.
 type stager struct {
-	Config
+	Staging
 	last int64
 	// waiting has the objects whose PUT has not begun. Batches join the last one, unless it is full.
 	waiting   []*object
@@ -104,8 +105,12 @@ func (s *stager) stored(o *object, err error) {
 
 func (s *stager) release(o *object) {
 	o.users--
-	if o.users == 0 {
+	switch {
+	case o.users == 0:
 		s.Delete(o.number)
+	case o.users == 1:
+		// If its PUT has not begun, nobody waits for it, and its bytes no longer count against the engine's memory.
+		s.waiting = slices.DeleteFunc(s.waiting, func(other *object) bool { return other == o })
 	}
 }
 

@@ -4,7 +4,7 @@
 // Its invariants:
 //
 //   - Only confirmed entries are copied. So a recovery that finds less in the log than in its copy knows that the log has lost entries.
-//   - While the store works, a copy names each confirmed entry within [delay] and one PUT. The copy has the entry's
+//   - While the store works, a copy names each confirmed entry within five seconds. The copy has the entry's
 //     frame too, unless a checkpoint has taken the entry first.
 //   - No entry is acknowledged while an earlier one has been outside the store for [maxLag].
 //   - A copy is deleted only when all its entries are checkpointed.
@@ -22,9 +22,11 @@ import (
 )
 
 const (
-	// delay leaves half a second for the PUT, so that the copy trails by five seconds at most.
-	delay  = 4500 * time.Millisecond
-	maxLag = 30 * time.Second
+	// The store trails by five seconds at most. So a copy is started after delay, or sooner by the time that its bytes
+	// take at putRate. As it grows, its time is worked out again after each recheck.
+	delay, recheck = 4500 * time.Millisecond, 250 * time.Millisecond
+	putRate        = 50 << 20
+	maxLag         = 30 * time.Second
 	// lastCopyTimeout is how long a log that has ended tries to store its last copy.
 	lastCopyTimeout = 5 * time.Second
 )
@@ -46,10 +48,11 @@ type Trail struct {
 
 	mu sync.Mutex
 	// pending has the confirmed entries that are neither copied nor checkpointed, and confirmedAt has their times.
-	pending     []*wal.Entry
-	confirmedAt []time.Time
+	pending      []*wal.Entry
+	confirmedAt  []time.Time
+	pendingBytes int64
 	// These are the last entries that are confirmed, that a stored copy names, and that are checkpointed.
-	confirmed, named, checkpointed int64
+	confirmed, copied, checkpointed int64
 	// dueAt is when the next copy must be started, or zero.
 	dueAt time.Time
 	// attempted has the copies whose PUTs have ended, however they ended, and that are not yet deleted.
@@ -70,6 +73,7 @@ func (t *Trail) Add(e *wal.Entry) {
 	defer t.mu.Unlock()
 	now := time.Now()
 	t.pending, t.confirmedAt, t.confirmed = append(t.pending, e), append(t.confirmedAt, now), e.Number
+	t.pendingBytes += e.FrameSize()
 	if t.dueAt.IsZero() {
 		t.dueAt = now.Add(delay)
 		t.wake.Notify()
@@ -91,6 +95,7 @@ func (t *Trail) Checkpointed(through int64) {
 func (t *Trail) inStore(through int64) {
 	count := 0
 	for count < len(t.pending) && t.pending[count].Number <= through {
+		t.pendingBytes -= t.pending[count].FrameSize()
 		count++
 	}
 	t.pending, t.confirmedAt = slices.Clone(t.pending[count:]), slices.Clone(t.confirmedAt[count:])
@@ -110,20 +115,20 @@ func (t *Trail) inStore(through int64) {
 
 // Hurry has the entries that are confirmed copied at once. It is for when the log's own place may be lost.
 func (t *Trail) Hurry() {
-	if t.hasUnnamed() {
+	if t.hasUncopied() {
 		t.hurry.Notify()
 	}
 }
 
-// hasUnnamed reports whether any confirmed entry is later than every stored copy. Even if that entry is checkpointed,
+// hasUncopied reports whether any confirmed entry is later than every stored copy. Even if that entry is checkpointed,
 // only a copy would show a recovery that an older catalog lacks it.
-func (t *Trail) hasUnnamed() bool {
+func (t *Trail) hasUncopied() bool {
 	if t == nil {
 		return false
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.confirmed > t.named
+	return t.confirmed > t.copied
 }
 
 // Lag is for how long the oldest confirmed entry that is not in the store has been waiting, or 0 if there is none.
@@ -159,15 +164,10 @@ func (t *Trail) AwaitRoom(ctx context.Context) bool {
 
 // Run copies until ctx ends. With no new entries it sends the store no requests.
 func (t *Trail) Run(ctx context.Context) error {
-	for work.Await(ctx, t.wake) && ctx.Err() == nil {
-		t.mu.Lock()
-		dueAt := t.dueAt
-		t.mu.Unlock()
-		select {
-		case <-time.After(time.Until(dueAt)):
-		case <-t.hurry:
-		case <-ctx.Done():
-			return nil
+	for work.Await(ctx, t.wake) {
+		t.awaitDue(ctx)
+		if ctx.Err() != nil {
+			break
 		}
 		if err := t.copyUntilStored(ctx); err != nil {
 			return err
@@ -176,9 +176,27 @@ func (t *Trail) Run(ctx context.Context) error {
 	return nil
 }
 
+func (t *Trail) awaitDue(ctx context.Context) {
+	for {
+		t.mu.Lock()
+		left := time.Until(t.dueAt.Add(-time.Duration(t.pendingBytes) * time.Second / putRate))
+		t.mu.Unlock()
+		if left <= 0 {
+			return
+		}
+		select {
+		case <-time.After(min(left, recheck)):
+		case <-t.hurry:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 // Finish copies what is left, after the log has ended without its last checkpoint, and Run has returned.
 func (t *Trail) Finish() error {
-	if !t.hasUnnamed() {
+	if !t.hasUncopied() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lastCopyTimeout)
@@ -190,11 +208,11 @@ func (t *Trail) Finish() error {
 func (t *Trail) copyUntilStored(ctx context.Context) error {
 	return t.config.Retrier.Do(ctx, work.Background, "copy the log to the store", func() error {
 		t.mu.Lock()
-		entries, named := t.pending, t.named
+		entries, copied := t.pending, t.copied
 		c := wal.Copy{First: t.confirmed + 1 - int64(len(entries)), Last: t.confirmed}
 		t.dueAt = time.Time{}
 		t.mu.Unlock()
-		if c.Last == named {
+		if c.Last == copied {
 			return nil
 		}
 		err := t.config.Store.Put(ctx, c.Key(t.config.ID), wal.JoinFrames(entries))
@@ -205,7 +223,7 @@ func (t *Trail) copyUntilStored(ctx context.Context) error {
 			t.attempted = append(t.attempted, c)
 		}
 		if err == nil {
-			t.named = c.Last
+			t.copied = c.Last
 			t.inStore(c.Last)
 		}
 		return err

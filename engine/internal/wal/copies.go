@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/vfs"
 )
 
 var copyKey = regexp.MustCompile(`/(\d{20})-(\d{20})\.trail$`)
@@ -49,6 +50,9 @@ func CopiesAmong(keys []string) (copies []Copy) {
 	slices.SortFunc(copies, func(a, b Copy) int { return cmp.Compare(a.Last, b.Last) })
 	return copies
 }
+
+// FrameSize is how many bytes an entry that has been written adds to a copy.
+func (e *Entry) FrameSize() int64 { return vfs.SizeOf(e.frame) }
 
 // JoinFrames returns the content of a copy of entries that have been written.
 func JoinFrames(entries []*Entry) (parts [][]byte) {

@@ -12,8 +12,8 @@ import (
 	"github.com/pico/pico/engine/internal/object"
 )
 
-// rowBytesPerRead is how much of a row log a replay asks the catalog for at a time.
-const rowBytesPerRead = 16 << 20
+// These are how much of a row log a replay asks for at a time: from the catalog, and from the store.
+const rowBytesPerRead, stagedBytesPerLoad = 16 << 20, 64 << 20
 
 type rowLog struct {
 	id        ID
@@ -42,7 +42,9 @@ func (l *rowLog) Confirm(_ context.Context, through int64) error {
 // Cut has no keys to return. The catalog finds the rows that are checkpointed by itself.
 func (*rowLog) Cut() Range { return Range{} }
 
-func (*rowLog) Traits() Traits { return Traits{MaxUnconfirmed: 4, EntryBytes: 256} }
+func (*rowLog) Traits() Traits {
+	return Traits{MaxUnconfirmed: catalog.InsertConnections, EntryBytes: 256}
+}
 
 func (*rowLog) Close() {}
 
@@ -94,14 +96,17 @@ func decodeRows(id ID, rows []catalog.EntryRow, next int64) (entries []*Entry, _
 // damage, and never the log's end, because its object was stored before the entry was. An error ends the sequence.
 func WithStaged(ctx context.Context, id ID, store Store, groups iter.Seq2[[]*Entry, error]) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
-		for entries, err := range groups {
-			if err == nil {
-				entries, err = loadEntries(ctx, id, store, entries)
-			}
-			for _, e := range entries {
-				if !yield(e, nil) {
-					return
+		for group, err := range groups {
+			for len(group) > 0 && err == nil {
+				var loaded []*Entry
+				loaded, err = loadEntries(ctx, id, store, group[:countToLoad(group)])
+				for _, e := range loaded {
+					if !yield(e, nil) {
+						return
+					}
 				}
+				clear(loaded) // the caller decides how long their memory is kept
+				group = group[len(loaded):]
 			}
 			if err != nil {
 				yield(nil, err)
@@ -109,4 +114,14 @@ func WithStaged(ctx context.Context, id ID, store Store, groups iter.Seq2[[]*Ent
 			}
 		}
 	}
+}
+
+// countToLoad is how many of the entries it takes to reach stagedBytesPerLoad.
+func countToLoad(entries []*Entry) (count int) {
+	for bytes := int64(0); count < len(entries) && bytes < stagedBytesPerLoad; count++ {
+		for _, r := range entries[count].Runs {
+			bytes += r.StagedBytes()
+		}
+	}
+	return count
 }

@@ -75,9 +75,6 @@ type Database struct {
 	closeErr  error
 }
 
-// insertConnections lets a new entry start while earlier ones wait for their round trips.
-const insertConnections = 4
-
 const beginSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
 
 // Read implements [Reader].
@@ -257,7 +254,7 @@ func newRemote(location string, handle *sql.DB, connections int, like Session) *
 	}}
 	d.main = newPool(handle, guard, connections, like)
 	d.confirms, d.heartbeats = newPool(handle, guard, 1, like), newPool(handle, guard, 1, like)
-	d.inserts = newPool(handle, guard, insertConnections, like)
+	d.inserts = newPool(handle, guard, catalog.InsertConnections, like)
 	d.write, d.writeLong, d.confirm, d.insert = d.main.write, d.main.write, d.confirms.Use, d.inserts.Use
 	return d
 }

@@ -32,6 +32,14 @@ const (
 	probeTimeout = 3 * time.Second
 )
 
+// endStalledBlockers ends the sessions of nodes that have stopped between a statement and the message that commits it,
+// if they block another node. No timeout of the server's runs there, so such a node would block its own takeover.
+const endStalledBlockers = `
+	WITH nodes AS (SELECT * FROM pg_stat_activity WHERE usename = session_user AND datname = current_database())
+	SELECT pg_terminate_backend(pid) FROM nodes
+	WHERE state = 'active' AND wait_event = 'ClientRead' AND query_start < clock_timestamp() - INTERVAL '3 seconds'
+		AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM nodes WHERE wait_event_type = 'Lock')`
+
 var errHung = errors.New("the connection to the database has stopped answering")
 
 // A watchdog guards all the connections to one server.
@@ -137,9 +145,11 @@ func (d *watchdog) isAtWork(process string) bool {
 			return nil, err
 		}
 		defer s.abandon()
-		return Collect(s, ScanValue[string], `
+		working := Collect(s, ScanValue[string], `
 			SELECT `+postgres.BackendName+` FROM pg_stat_activity WHERE usename = session_user
-				AND (state = 'active' AND wait_event_type IS DISTINCT FROM 'Client' OR state_change > clock_timestamp() - INTERVAL '1 second')`), nil
+				AND (state = 'active' AND wait_event_type IS DISTINCT FROM 'Client' OR state_change > clock_timestamp() - INTERVAL '1 second')`)
+		s.Exec(endStalledBlockers) // if this fails, the next probe tries again
+		return working, nil
 	})
 	working, _ := answer.([]string)
 	return slices.Contains(working, process)

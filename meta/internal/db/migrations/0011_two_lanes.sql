@@ -14,7 +14,7 @@ CREATE TABLE log_locks (
     PRIMARY KEY (log, slot)
 );
 
--- The entries of the logs whose form is 'rows'. The counter entry_table names the table that takes new entries.
+-- The entries of the logs whose form is 'rows'. The counter entry_table, modulo 4, names the table that takes new entries.
 -- A table is truncated once all its entries are checkpointed, so it needs no vacuum, which would block the truncate.
 -- Frames are not compressed, since most records already are.
 CREATE TABLE log_entries_0 (log BIGINT NOT NULL, entry BIGINT NOT NULL, frame BYTEA NOT NULL, PRIMARY KEY (log, entry)) /* truncated */;

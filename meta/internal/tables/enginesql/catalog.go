@@ -26,14 +26,14 @@ type Database interface {
 type engineCatalog struct {
 	db             Database
 	finishDefaults func(context.Context) error
-	// turn is the table that takes new entries, as of the last insert.
-	turn *atomic.Int32
+	// turn names the table that takes new entries, as of the last insert.
+	turn *atomic.Int64
 }
 
 // New returns the catalog. Each pass of PruneExtents first calls finishDefaults, which completes a change to the
 // cluster's configs that a crash has interrupted.
 func New(d Database, finishDefaults func(context.Context) error) catalog.Catalog {
-	return engineCatalog{d, finishDefaults, new(atomic.Int32)}
+	return engineCatalog{d, finishDefaults, new(atomic.Int64)}
 }
 
 const keptStamps = 256

@@ -50,21 +50,21 @@ func (l *Lock) take(ctx context.Context, d Database, incarnation string) error {
 	})
 }
 
-// CallRoll reads pg_locks instead of trying each lock, because a node that tried a lock would look like its holder.
+// CheckPresence reads pg_locks instead of trying each lock, because a node that tried a lock would look like its holder.
 // It does not wait on a lock either: that would take another connection, whose snapshot would hold back vacuum.
-func (c nodes) CallRoll(ctx context.Context, incarnations []string) (roll cluster.Roll, err error) {
+func (c nodes) CheckPresence(ctx context.Context, incarnations []string) (presence cluster.Presence, err error) {
 	var held []int64
 	err = c.db.Heartbeat(ctx, func(s *db.Session) {
 		// The outer join gives a row, for the connection's name, even if no lock is held.
-		held = db.Collect(s, func(row db.Row, key *int64) error { return row.Scan(&roll.Connection, key) }, `
+		held = db.Collect(s, func(row db.Row, key *int64) error { return row.Scan(&presence.Connection, key) }, `
 			SELECT `+postgres.BackendName+`, coalesce(key, -1) FROM pg_backend_pid() AS pid LEFT JOIN (
 				SELECT DISTINCT (classid::BIGINT << 32) | objid::BIGINT AS key FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
 			) AS locks ON key = ANY($1::BIGINT[])`, db.Map(incarnations, keyOf))
 	})
 	for _, incarnation := range incarnations {
 		if slices.Contains(held, keyOf(incarnation)) {
-			roll.Connected = append(roll.Connected, incarnation)
+			presence.Connected = append(presence.Connected, incarnation)
 		}
 	}
-	return roll, err
+	return presence, err
 }

@@ -24,7 +24,7 @@ func (d *database) takenOver(id int32) bool {
 }
 
 func TestADeadNodeIsTakenOverAfterTheGrace(t *testing.T) {
-	for victim := int32(1); victim <= 4; victim++ { // two sentries, and two other nodes
+	for victim := int32(1); victim <= 4; victim++ { // two monitors, and two other nodes
 		t.Run(fmt.Sprint("node ", victim), func(t *testing.T) {
 			bubbletest.Run(t, func(t *testing.T) {
 				db := newDatabase()
@@ -33,7 +33,7 @@ func TestADeadNodeIsTakenOverAfterTheGrace(t *testing.T) {
 				db.setConnected(victim, false)
 				time.Sleep(reconnectGrace - time.Millisecond)
 				checktest.Equal(t, "taken over within the grace", db.takenOver(victim), false)
-				time.Sleep(rollInterval + 2*minPollGap)
+				time.Sleep(checkInterval + 2*minPollGap)
 				checktest.Equal(t, "taken over after the grace", db.takenOver(victim), true)
 			})
 		})
@@ -49,7 +49,7 @@ func TestANodeThatMayBeRunningGetsTheWholeTimeout(t *testing.T) {
 		"the database restarts": {fault: func(db *database) {
 			db.change(func() { db.disconnected[2], db.restarts = true, 1 })
 		}},
-		"the database ends its connections before the sentry's": {fault: func(db *database) {
+		"the database ends its connections before the monitor's": {fault: func(db *database) {
 			db.setConnected(2, false)
 			time.Sleep(reconnectGrace - time.Millisecond)
 			db.change(func() { db.restarts++ })
@@ -59,10 +59,10 @@ func TestANodeThatMayBeRunningGetsTheWholeTimeout(t *testing.T) {
 				db.setConnected(2, false)
 				time.Sleep(reconnectGrace - time.Millisecond)
 				db.setConnected(2, true)
-				time.Sleep(rollInterval + time.Millisecond)
+				time.Sleep(checkInterval + time.Millisecond)
 			}
 		}},
-		"it writes a heartbeat between two roll calls": {fault: func(db *database) {
+		"it writes a heartbeat between two checks": {fault: func(db *database) {
 			db.setConnected(2, false)
 			time.Sleep(reconnectGrace - time.Millisecond)
 			db.change(func() { db.beats[2] = time.Now() })
@@ -92,15 +92,17 @@ func TestADeadNodeCannotTakeShards(t *testing.T) {
 	checktest.Equal(t, "it can take shards", v.canTakeShards(dead, nodeTimeout), false)
 }
 
-func TestRollCallsDoNotGrowWithTheCluster(t *testing.T) {
+func TestPresenceChecksDoNotGrowWithTheCluster(t *testing.T) {
 	for nodes, want := range map[int32]int{1: 0, 2: 8, 6: 8} {
 		bubbletest.Run(t, func(t *testing.T) {
 			db := newDatabase()
 			startNodes(t, db, nodes)
 			time.Sleep(time.Millisecond) // so that no call is due at either end of the second
-			db.change(func() { db.rollCalls = 0 })
+			db.change(func() { db.presenceChecks = 0 })
 			time.Sleep(time.Second)
-			db.change(func() { checktest.Equal(t, fmt.Sprint("calls in a second with ", nodes, " nodes"), db.rollCalls, want) })
+			db.change(func() {
+				checktest.Equal(t, fmt.Sprint("calls in a second with ", nodes, " nodes"), db.presenceChecks, want)
+			})
 		})
 	}
 }

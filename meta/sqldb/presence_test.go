@@ -11,7 +11,7 @@ import (
 	"github.com/pico/pico/meta/sqldb"
 )
 
-func TestAnIncarnationIsOnTheRollUntilItsConnectionsEnd(t *testing.T) {
+func TestAnIncarnationIsPresentUntilItsConnectionsEnd(t *testing.T) {
 	t.Parallel()
 	for name, reach := range map[string]func(*testing.T) string{
 		"directly": func(t *testing.T) string { return pgtest.URL(t) },
@@ -27,22 +27,22 @@ func TestAnIncarnationIsOnTheRollUntilItsConnectionsEnd(t *testing.T) {
 				checktest.Must(db.Nodes().Join(ctx, cluster.Node{ID: 1}, incarnation, func([]cluster.Node) error { return nil }))
 				return db
 			}
-			call := func(db *sqldb.DB) cluster.Roll {
-				return checktest.Must(db.Nodes().CallRoll(ctx, []string{first, second}))
+			call := func(db *sqldb.DB) cluster.Presence {
+				return checktest.Must(db.Nodes().CheckPresence(ctx, []string{first, second}))
 			}
-			sentry := openURL(t, url)
-			empty := call(sentry)
-			checktest.Equal(t, "the roll before any node joins", len(empty.Connected), 0)
+			monitor := openURL(t, url)
+			empty := call(monitor)
+			checktest.Equal(t, "the presence before any node joins", len(empty.Connected), 0)
 
 			earlier, later := join(first), join(second)
-			checktest.Equal(t, "the roll", call(sentry), cluster.Roll{Connected: []string{first, second}, Connection: empty.Connection})
+			checktest.Equal(t, "the presence", call(monitor), cluster.Presence{Connected: []string{first, second}, Connection: empty.Connection})
 			checktest.Equal(t, "two connections have one name", call(later).Connection == empty.Connection, false)
 
 			checktest.NoError(t, earlier.Close())
-			for deadline := time.Now().Add(time.Minute); slices.Contains(call(sentry).Connected, first) && time.Now().Before(deadline); {
+			for deadline := time.Now().Add(time.Minute); slices.Contains(call(monitor).Connected, first) && time.Now().Before(deadline); {
 				time.Sleep(10 * time.Millisecond)
 			}
-			checktest.Equal(t, "the roll after one process has ended", call(sentry).Connected, []string{second})
+			checktest.Equal(t, "the presence after one process has ended", call(monitor).Connected, []string{second})
 		})
 	}
 }

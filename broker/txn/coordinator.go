@@ -139,7 +139,23 @@ func (c *Coordinator) Initialize(
 
 // Add includes parts in the producer's transaction, and opens the transaction if necessary.
 func (c *Coordinator) Add(ctx context.Context, who auth.Principal, id string, p Producer, parts Parts) (Transaction, error) {
-	return c.update(ctx, who, id, func(t *Transaction, in stepInput) error { return t.add(in, p, parts) })
+	step := func(t *Transaction, in stepInput) error { return t.add(in, p, parts) }
+	if c.cluster.Alone() || parts.Offsets || len(parts.Streams) != 1 {
+		return c.update(ctx, who, id, step)
+	}
+	// The owners of a transaction's partitions all add theirs at once, and would otherwise wait for each other's round trips.
+	return c.updateBy(ctx, who, id, step, func(ctx context.Context, id string, check func(*Transaction) error) (Transaction, error) {
+		t, err := c.config.Store.TryAdd(ctx, id, p, parts.Streams[0], c.config.Now().UnixMilli())
+		switch {
+		case err != nil:
+			return t, err
+		case t.State.Decided():
+			return t, check(&t)
+		case t.State == Ongoing && t.Producer == p && t.Has(parts.Streams[0]):
+			return t, nil
+		}
+		return c.config.Store.Update(ctx, id, check)
+	})
 }
 
 // Ongoing returns the producer's open transaction, or [ErrNotIncluded].
@@ -174,6 +190,13 @@ func (c *Coordinator) End(ctx context.Context, who auth.Principal, id string, p 
 // update runs a step of the state machine on the id's row. Where Kafka makes the client retry until the last
 // transaction's markers are written, update waits for the markers as long as ctx allows.
 func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string, step stepFunc) (Transaction, error) {
+	return c.updateBy(ctx, who, id, step, c.config.Store.Update)
+}
+
+// An updateFunc does what [Store.Update] does.
+type updateFunc func(ctx context.Context, id string, step func(*Transaction) error) (Transaction, error)
+
+func (c *Coordinator) updateBy(ctx context.Context, who auth.Principal, id string, step stepFunc, store updateFunc) (Transaction, error) {
 	if err := checkAccess(who, auth.Write, id); err != nil {
 		return Transaction{}, err
 	}
@@ -189,7 +212,7 @@ func (c *Coordinator) update(ctx context.Context, who auth.Principal, id string,
 		}
 		var before Transaction
 		var stepErr error
-		t, err := c.config.Store.Update(ctx, id, func(t *Transaction) error {
+		t, err := store(ctx, id, func(t *Transaction) error {
 			before, in.now = *t, c.config.Now().UnixMilli()
 			stepErr = step(t, in)
 			return stepErr

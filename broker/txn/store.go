@@ -13,6 +13,10 @@ type Store interface {
 	// Update locks an id and stores what step makes of it, or returns step's error. Step must not remove streams. If step
 	// ends an open transaction, the same write publishes or drops the transaction's pending offsets.
 	Update(ctx context.Context, id string, step func(*Transaction) error) (Transaction, error)
+	// TryAdd is a shortcut for the most frequent Update, which holds the id's lock for no round trip. If p is the id's
+	// producer, no markers are outstanding and there is room, it adds the stream to the open transaction, or to one that
+	// it opens at now. In any case it returns the id as it then is.
+	TryAdd(ctx context.Context, id string, p Producer, stream core.StreamID, now int64) (Transaction, error)
 	// RemoveMarked removes streams whose markers are durable from the decided transaction t, unless t is complete already.
 	// When no stream is left, it completes t, and reports that. A crash of the database can undo the removal, but not once
 	// a later Update of the id has succeeded.

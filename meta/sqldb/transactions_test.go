@@ -46,6 +46,46 @@ func TestRemovingTheLastStreamCompletesATransaction(t *testing.T) {
 	})
 }
 
+func TestTryAddAddsOnlyForTheProducerAndNotWhileMarkersAreOutstanding(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		tryAdd := func(p txn.Producer, stream catalog.StreamID) txn.Transaction {
+			got := checktest.Must(c.db.Transactions().TryAdd(c.Context(), "id", p, stream, 5000))
+			equal(c, c.transaction(), got)
+			return got
+		}
+		equal(c, tryAdd(txn.Producer{}, 7), txn.Transaction{ID: "id"})
+		decided := c.putTransaction(txn.PrepareCommit, 1, 3)
+		equal(c, tryAdd(decided.Producer, 7), decided)
+		c.removeMarked(decided, 3)
+		completed, others := c.transaction(), []txn.Producer{{ID: 1}, {Epoch: 1}}
+		for _, other := range others {
+			equal(c, tryAdd(other, 7), completed)
+		}
+
+		open := completed
+		open.State, open.Number, open.Began, open.Changed, open.Streams = txn.Ongoing, 2, 5000, 5000, []catalog.StreamID{7}
+		equal(c, tryAdd(open.Producer, 7), open)
+		equal(c, checktest.Must(c.db.Transactions().Busy(c.Context(), txn.Deadline{At: math.MinInt64}, 2)), []txn.Deadline{{At: 5000, ID: "id"}})
+		open.Streams = []catalog.StreamID{5, 7}
+		for _, p := range append(others, open.Producer, open.Producer) {
+			equal(c, len(tryAdd(p, 5).Streams) == 2, p == open.Producer)
+		}
+		equal(c, c.transaction(), open)
+	})
+}
+
+func TestTryAddAddsNothingToATransactionThatIsBeingDecided(t *testing.T) {
+	c, url, _ := onPostgres(t)
+	open := c.putTransaction(txn.Ongoing, 1, 3)
+	rival := c.rival(url, `UPDATE transactions SET state = 'PrepareCommit'`)
+	added := c.startAndBlock(func() error {
+		return checktest.ErrorOf(c.db.Transactions().TryAdd(c.Context(), "id", open.Producer, 7, 5000))
+	})
+	checktest.Must(rival.Exec(c.Context(), `COMMIT`))
+	c.is(<-added, nil)
+	equal(c, c.transaction().Streams, open.Streams)
+}
+
 func TestALateRemovalLeavesTheNextTransactionAlone(t *testing.T) {
 	onEachDatabase(t, func(c contract) {
 		first := c.putTransaction(txn.PrepareCommit, 1, 7)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strconv"
 
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
@@ -22,19 +23,29 @@ const transactionColumns = `id, producer_id, epoch, previous_id, previous_epoch,
 
 const selectTransaction = `SELECT ` + transactionColumns + ` FROM transactions WHERE id = $1`
 
-func scanTransaction(row db.Row, t *txn.Transaction) error {
+func scanTransaction(row db.Row, t *txn.Transaction) error { return scanWith(row, t) }
+
+func scanWith(row db.Row, t *txn.Transaction, more ...any) error {
 	var id []byte
-	err := row.Scan(&id, &t.Producer.ID, &t.Epoch, &t.Previous.ID, &t.Previous.Epoch, &t.Marking.ID, &t.Marking.Epoch,
-		(*db.Millis)(&t.Timeout), (*string)(&t.State), &t.Number, &t.Offsets, &t.Began, &t.Changed)
+	err := row.Scan(append([]any{
+		&id, &t.Producer.ID, &t.Epoch, &t.Previous.ID, &t.Previous.Epoch, &t.Marking.ID, &t.Marking.Epoch,
+		(*db.Millis)(&t.Timeout), (*string)(&t.State), &t.Number, &t.Offsets, &t.Began, &t.Changed,
+	}, more...)...)
 	t.ID = string(id)
 	return err
 }
 
-// queueLoad fills t from the row that a query returns for t.ID, and from the transaction's streams.
-func queueLoad(s *db.Session, query string, t *txn.Transaction) {
-	id := []byte(t.ID)
-	s.Queue(func(row db.Row) error { return scanTransaction(row, t) }, query, id)
-	s.Queue(db.AppendTo(&t.Streams, db.ScanValue[catalog.StreamID]), `SELECT stream FROM transaction_streams WHERE id = $1 ORDER BY stream`, id)
+// queueLoad fills t for t.ID with one statement. With two and no lock, one transaction could get the next one's streams.
+func queueLoad(s *db.Session, t *txn.Transaction) {
+	s.Queue(func(row db.Row) error {
+		var stream catalog.StreamID
+		err := scanWith(row, t, (*int64)(&stream))
+		if stream != 0 {
+			t.Streams = append(t.Streams, stream)
+		}
+		return err
+	}, `SELECT `+transactionColumns+`, coalesce(stream, 0) FROM transactions LEFT JOIN transaction_streams USING (id) WHERE id = $1 ORDER BY stream`,
+		[]byte(t.ID))
 }
 
 // lockTransaction locks the row by writing it. The commit then waits for the standby, so no response depends on an
@@ -44,7 +55,8 @@ func lockTransaction(s *db.Session, id string) txn.Transaction {
 	if s.Postgres {
 		query = `UPDATE transactions SET number = number WHERE id = $1 RETURNING ` + transactionColumns
 	}
-	queueLoad(s, query, &t)
+	s.Queue(func(row db.Row) error { return scanTransaction(row, &t) }, query, []byte(id))
+	s.Queue(db.AppendTo(&t.Streams, db.ScanValue[catalog.StreamID]), `SELECT stream FROM transaction_streams WHERE id = $1 ORDER BY stream`, []byte(id))
 	s.Flush()
 	if t.State == "" {
 		return txn.Transaction{ID: id} // no row was locked, so any streams belong to a concurrent write
@@ -53,9 +65,9 @@ func lockTransaction(s *db.Session, id string) txn.Transaction {
 }
 
 func (c transactions) Load(ctx context.Context, id string) (t txn.Transaction, err error) {
-	err = c.db.Snapshot(ctx, func(s *db.Session) {
+	err = c.db.Read(ctx, func(s *db.Session) {
 		t = txn.Transaction{ID: id}
-		queueLoad(s, selectTransaction, &t)
+		queueLoad(s, &t)
 	})
 	if err != nil {
 		return txn.Transaction{}, err
@@ -83,6 +95,28 @@ func (c transactions) Update(ctx context.Context, id string, step func(*txn.Tran
 		}
 	})
 	return after, err
+}
+
+func (c transactions) TryAdd(ctx context.Context, id string, p txn.Producer, stream catalog.StreamID, now int64) (txn.Transaction, error) {
+	const ofProducer = `id = $1 AND producer_id = $2 AND epoch = $3`
+	var t txn.Transaction
+	key := []byte(id)
+	err := c.db.Write(ctx, func(s *db.Session) {
+		var lock string
+		if s.Postgres {
+			lock = `FOR SHARE` // this keeps out a decision, and lets other nodes' adds share a sync
+		}
+		s.Queue(nil, `
+			UPDATE transactions SET state = $4, number = number + 1, began = $5, changed = $5, busy = TRUE, due = $5 + timeout_ms
+			WHERE `+ofProducer+` AND NOT busy`, key, p.ID, p.Epoch, string(txn.Ongoing), now)
+		s.Queue(nil, `
+				INSERT INTO transaction_streams (id, stream) SELECT id, $5 FROM transactions
+				WHERE `+ofProducer+` AND state = $4 AND (SELECT count(*) FROM transaction_streams WHERE id = $1) < `+strconv.Itoa(txn.MaxPartitions)+`
+				`+lock+` ON CONFLICT DO NOTHING`, key, p.ID, p.Epoch, string(txn.Ongoing), int64(stream))
+		t = txn.Transaction{ID: id}
+		queueLoad(s, &t)
+	})
+	return t, err
 }
 
 // sameRow reports whether two transactions differ in nothing but their streams, which have a table of their own.

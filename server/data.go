@@ -26,6 +26,7 @@ const (
 
 var (
 	memoryStoreURL = regexp.MustCompile(`(?i)^(-?\d+@)?mem:`)
+	bucketURL      = regexp.MustCompile(`(?i)^(-?\d+@)?s3:`)
 	memoryMetaURL  = regexp.MustCompile(`(?i)^sqlite:(//)?:memory:$`)
 )
 
@@ -90,6 +91,9 @@ func flagError(flag string, err error) error {
 
 // InMemory reports whether the data ends with the process.
 func (d Data) InMemory() bool { return memoryStoreURL.MatchString(d.storageURL) }
+
+// InBucket reports whether the records are in S3.
+func (d Data) InBucket() bool { return bucketURL.MatchString(d.storageURL) }
 
 // stores are a node's own stores, and the stores of other nodes' logs that it has had to open.
 type stores struct {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -27,7 +28,7 @@ func main() {
 		os.Exit(cli.ExitFailure)
 	}()
 	os.Exit(cli.Run(ctx, cli.Process{
-		Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, LimitMemory: limitMemory,
+		Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, LimitMemory: limitMemory, AddThreads: addThreads,
 		StdoutIsTerminal: isatty.IsTerminal(os.Stdout.Fd()), StderrIsTerminal: isatty.IsTerminal(os.Stderr.Fd()),
 	}))
 }
@@ -38,5 +39,15 @@ func limitMemory(bytes int64) {
 	debug.SetMemoryLimit(bytes)
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
+	}
+}
+
+// addThreads keeps uploads to a bucket from delaying small requests. While all of Go's threads are busy, Go looks at
+// its sockets only every 10 ms, whereas the kernel gives a core to a thread that wakes. Under a container's CPU limit
+// more threads would only be throttled sooner.
+func addThreads() {
+	const least = 4
+	if cores := runtime.NumCPU(); os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) == cores && cores < least {
+		runtime.GOMAXPROCS(least)
 	}
 }

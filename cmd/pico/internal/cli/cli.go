@@ -35,6 +35,8 @@ type Process struct {
 	StdoutIsTerminal, StderrIsTerminal bool
 	// LimitMemory asks the garbage collector to stay under the limit.
 	LimitMemory func(bytes int64)
+	// AddThreads, if set, lets more goroutines run at once on a machine with few cores.
+	AddThreads func()
 }
 
 type commands struct {

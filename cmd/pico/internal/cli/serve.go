@@ -174,6 +174,9 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 	if os.Getenv("GOMEMLIMIT") == "" && !data.InMemory() {
 		process.LimitMemory(int64(c.WALCacheSize+c.BlockCacheSize) + workingBytes)
 	}
+	if data.InBucket() && process.AddThreads != nil {
+		process.AddThreads()
+	}
 	config := server.Config{
 		Data:                  data,
 		Security:              security,

@@ -73,6 +73,9 @@ func Gap(next int64) Batch {
 // IsGap reports whether [Gap] has built b.
 func (b Batch) IsGap() bool { return b.ProducerID() < 0 && b.Control() && b.Count() == 0 }
 
+// IsIntact reports whether data is exactly one batch that passes its checksum.
+func IsIntact(data []byte) bool { return checkFraming(data) == nil && Batch(data).checkIntact() == nil }
+
 // CheckStored validates a batch from another broker's log, without changing it. Unlike a batch for [Rules.Admit], it
 // already has its offsets, may be a marker, and may have lost any of its records to compaction.
 func (b Batch) CheckStored() error {

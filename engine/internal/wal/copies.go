@@ -35,7 +35,7 @@ func KeysOf(id ID, copies []Copy) (keys []string) {
 
 // IsCompanion reports whether a key of a log names a copy or a staged object. Both are in the data store, wherever the log is.
 func IsCompanion(key string) bool {
-	return copyKey.MatchString(key) || strings.HasSuffix(key, stagedSuffix)
+	return copyKey.MatchString(key) || strings.HasSuffix(key, StagedSuffix)
 }
 
 // CopiesAmong returns the copies that some of a log's keys name, in order of their last entries.

@@ -18,7 +18,8 @@ import (
 // own: an entry says where each of its batches is, and the run's checksum covers the batch once its offset is set.
 
 const (
-	stagedSuffix  = ".staged"
+	// StagedSuffix ends the key of a staged object.
+	StagedSuffix  = ".staged"
 	referenceSize = 32
 	// stagedReads is how many staged objects are read at once.
 	stagedReads = 16
@@ -26,7 +27,7 @@ const (
 
 // StagedKey names a log's staged object.
 func (id ID) StagedKey(number int64) string {
-	return fmt.Sprintf("%s%020d%s", id.Prefix(), number, stagedSuffix)
+	return fmt.Sprintf("%s%020d%s", id.Prefix(), number, StagedSuffix)
 }
 
 // A StagedBatch is a batch of a run whose bytes are in a staged object.
@@ -91,31 +92,49 @@ func decodeReferences(r *Run, table []byte) (tableLeft []byte, _ error) {
 	return table, nil
 }
 
-// A stagedRange is the part of a staged object that some runs need.
+// A stagedRange is the part of a staged object that has some batches.
 type stagedRange struct {
+	batches     []StagedBatch
 	from, until int64
 	data        []byte
 	// damage is set if the object is missing or too short.
 	damage error
 }
 
+func (r *stagedRange) bytesOf(b StagedBatch) []byte { return r.data[b.Position-r.from:][:b.Length] }
+
+// read reads the range a second time if it looks damaged, since that may have happened in transit. Waiting for the
+// runs' checksums would not do: a run can have batches in many objects, and would not show which to read again.
+func (r *stagedRange) read(ctx context.Context, store Store, key string) (err error) {
+	isDamaged := func(b StagedBatch) bool { return !batch.IsIntact(r.bytesOf(b)) }
+	for range 2 {
+		r.data, err = store.Get(ctx, key, r.from, r.until-r.from)
+		r.damage = nil
+		switch {
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, io.ErrUnexpectedEOF):
+			r.damage = fmt.Errorf("%w: %s is missing or cut short, and may hold acknowledged records", object.ErrDamaged, key)
+		case err != nil || !slices.ContainsFunc(r.batches, isDamaged):
+			return err
+		}
+	}
+	return nil
+}
+
 // LoadStaged completes the decoded runs that have staged batches, and checks them. The result has an error that
 // matches [object.ErrDamaged] for each run that could not be completed.
-func LoadStaged(ctx context.Context, id ID, store Store, runs []*Run) (damaged map[*Run]error, err error) {
-	runs = slices.DeleteFunc(slices.Clone(runs), func(r *Run) bool { return len(r.Staged) == 0 })
-	// The second attempt is for bytes that were damaged only in transit.
-	for range 2 {
-		ranges, err := readStaged(ctx, id, store, runs)
-		if err != nil {
-			return nil, err
+func LoadStaged(ctx context.Context, id ID, store Store, runs []*Run) (damaged map[*Run]error, _ error) {
+	ranges, err := readStaged(ctx, id, store, runs)
+	if err != nil {
+		return nil, err
+	}
+	damaged = map[*Run]error{}
+	for _, r := range runs {
+		if len(r.Staged) == 0 {
+			continue
 		}
-		damaged = map[*Run]error{}
-		for _, r := range runs {
-			if err := r.complete(id, ranges); err != nil {
-				damaged[r] = err
-			}
+		if err := r.complete(id, ranges); err != nil {
+			damaged[r] = err
 		}
-		runs = slices.DeleteFunc(runs, func(r *Run) bool { return damaged[r] == nil })
 	}
 	return damaged, nil
 }
@@ -128,20 +147,14 @@ func readStaged(ctx context.Context, id ID, store Store, runs []*Run) (map[int64
 				ranges[b.Object] = &stagedRange{from: b.Position}
 			}
 			needed := ranges[b.Object]
+			needed.batches = append(needed.batches, b)
 			needed.from, needed.until = min(needed.from, b.Position), max(needed.until, b.Position+b.Length)
 		}
 	}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(stagedReads)
 	for number, needed := range ranges {
-		reads.Go(func() (err error) {
-			key := id.StagedKey(number)
-			needed.data, err = store.Get(ctx, key, needed.from, needed.until-needed.from)
-			if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) {
-				needed.damage, err = fmt.Errorf("%w: %s is missing or cut short, and may hold acknowledged records", object.ErrDamaged, key), nil
-			}
-			return err
-		})
+		reads.Go(func() error { return needed.read(ctx, store, id.StagedKey(number)) })
 	}
 	return ranges, reads.Wait()
 }
@@ -158,7 +171,7 @@ func (r *Run) complete(id ID, ranges map[int64]*stagedRange) error {
 		if before := b.At - end; before > 0 {
 			batches, inline = append(batches, inline[:before]), inline[before:]
 		}
-		data := batch.Batch(from.data[b.Position-from.from:][:b.Length])
+		data := batch.Batch(from.bytesOf(b))
 		data.SetBaseOffset(b.BaseOffset)
 		data.SetLeaderEpoch(b.LeaderEpoch)
 		batches, end = append(batches, data), b.At+b.Length

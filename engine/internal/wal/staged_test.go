@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -109,6 +110,31 @@ func TestDamageToAFrameOrItsStagedObjectsIsFound(t *testing.T) {
 	delete(store.byKey, key)
 	store.byKey[ID{2}.StagedKey(2)] = data
 	wantDamaged("only another log has the object", 0, frame)
+}
+
+// flakyObjects damages every second read of each key, starting with the first read if odd is set.
+type flakyObjects struct {
+	stagedObjects
+	mu  sync.Mutex
+	odd map[string]bool
+}
+
+func (s *flakyObjects) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	data, err := s.stagedObjects.Get(ctx, key, offset, length)
+	if s.odd[key] {
+		data[len(data)-1] ^= 1
+	}
+	s.odd[key] = !s.odd[key]
+	return data, err
+}
+
+func TestARunLoadsIfEachOfItsObjectsIsDamagedInTransitOnce(t *testing.T) {
+	_, frame, store := sampleStagedFrame()
+	if _, err := decodeAndLoad(ID{1}, frame, &flakyObjects{stagedObjects: store, odd: map[string]bool{ID{1}.StagedKey(1): true}}); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func FuzzStagedFrame(f *testing.F) {

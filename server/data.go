@@ -143,7 +143,21 @@ func (s *stores) logCostOfLog(logger *slog.Logger) {
 		cost = fmt.Sprintf("even a steady trickle costs about $%.0f a month on S3", dollarsPerPut*float64(month)/float64(info.BatchInterval))
 	}
 	logger.Warn("The write-ahead log is in the bucket, so each acknowledgement waits for a PUT, and " + cost + ". " +
-		"For acknowledgements in milliseconds at a few dollars a month, use Postgres for --meta-url, or put --wal in a local directory")
+		"For acknowledgements in milliseconds at a few dollars a month, add --wal file://./wal, and accept that losing this machine " +
+		"loses the last 5 s; or start a node on Postgres with a new prefix, and copy the topics to it with pico migrate")
+}
+
+// logFlagAdvice points out a --wal that does not do what its operator probably means.
+func (s *stores) logFlagAdvice(logger *slog.Logger, database string) {
+	if s.log == nil {
+		return
+	}
+	switch data, log := s.data.Info(), s.log.Info(); {
+	case log.URL == data.URL && log.BatchInterval != data.BatchInterval:
+		logger.Warn("--wal is the same place as --storage, so only the batchInterval of --storage applies", "batchInterval", data.BatchInterval)
+	case log.URL == database && data.Files == nil:
+		logger.Info("--wal is the same database as --meta-url; without --wal the log has two lanes, which is faster and spares Postgres")
+	}
 }
 
 func (s *stores) openLog(ctx context.Context, url string) (storage.Store, error) {

@@ -68,6 +68,7 @@ func (n *node) openData(ctx context.Context, data Data, security Security, doing
 
 func (n *node) start(ctx context.Context, config Config, addresses cluster.Addresses, doing func(step string)) (err error) {
 	n.stores.logWarnings(config.Logger)
+	n.stores.logFlagAdvice(config.Logger, n.db.Location())
 	n.gauges = n.db.Measure(n.metrics.Database)
 	if config.ClusterID != "" {
 		if err := n.db.Catalog().NameCluster(ctx, config.ClusterID); err != nil {

@@ -19,6 +19,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/cluster"
 	"github.com/pico/pico/broker/group"
@@ -250,6 +252,8 @@ func (s *server) locations(n *node) Locations {
 	}
 	if n.stores.log != nil {
 		at.Log = n.stores.log.Info().URL
+	} else if n.engine.Stats().InlineBudget > 0 {
+		at.Log = fmt.Sprintf("two lanes: up to %s/s through Postgres, and the rest by the bucket", humanize.IBytes(uint64(s.config.InlineBudget)))
 	}
 	return at
 }

@@ -104,7 +104,7 @@ type Activities struct {
 type Activity struct {
 	StartedMs int64 `json:"startedMs"`
 	UptimeMs  int64 `json:"uptimeMs"`
-	// Trouble says why the node is not ready.
+	// Trouble says what is failing. The node may still be ready.
 	Trouble      string `json:"trouble,omitempty"`
 	WrittenBytes int64  `json:"writtenBytes"`
 	ReadBytes    int64  `json:"readBytes"`

@@ -195,19 +195,3 @@ func (c *comparison) idleCluster(b *testing.B) {
 		t.report(idleStatements, others/length.Seconds())
 	})
 }
-
-// postgresLog is the latency of a cluster whose log is in Postgres, and its small transactions.
-func (c *comparison) postgresLog(b *testing.B) {
-	c.interleave(b, []side{pico}, func(t turn) {
-		cluster := harness.NewCluster(t.B)
-		cluster.Start(clusterNodes, "--wal", cluster.Postgres.URL("pico"))
-		on := clusterTarget(t.B, cluster, 12)
-		latencies := on.pace(scaled(10_000*recordBytes), time.Millisecond, kgo.ProducerLinger(0))
-		t.report(postgresMedian, percentile(latencies, 0.5))
-		t.report(postgresTail, percentile(latencies, 0.99))
-		on.topic = "transactions"
-		on.create(nil)
-		each := scaled(300 * recordBytes)
-		t.report(clusterCommits, float64(each)/on.transact(1, each))
-	})
-}

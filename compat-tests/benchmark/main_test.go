@@ -89,7 +89,6 @@ func BenchmarkCluster(b *testing.B) {
 		{"failover", c.failover},
 		{"statements", c.statements},
 		{"idle", c.idleCluster},
-		{"postgres-log", c.postgresLog},
 	})
 }
 

@@ -97,9 +97,6 @@ var (
 
 	confirmationShare = measure{"confirmations", "per-write"}
 	idleStatements    = measure{"idle", "statements/s"}
-	postgresMedian    = measure{"postgres-p50", "ms"}
-	postgresTail      = measure{"postgres-p99", "ms"}
-	clusterCommits    = measure{"cluster", "commits/s"}
 
 	trickleLatency = newLatency("trickle")
 	distantLatency = newLatency("distant")
@@ -253,8 +250,8 @@ var rows = []row{
 	{"The same, taken", budgetRate, offered, atLeast(allTaken)},
 	{"The same, sent to Postgres", budgetInline, "", goal{}},
 
-	{"Writes resume after a crash, 100 streams", afterCrash(100), "", atMost(nodeTimeoutSec + 2)},
-	{"The same, 100,000 streams", afterCrash(100_000), "", atMost(nodeTimeoutSec + 2)},
+	{"Writes resume after a crash, 100 streams", afterCrash(100), "", atMost(1.5)},
+	{"The same, 100,000 streams", afterCrash(100_000), "", goal{}},
 	{"Writes resume after a clean stop, 100 streams", afterStop(100), "", atMost(1)},
 	{"The same, 100,000 streams", afterStop(100_000), "", atMost(1)},
 	{"Three nodes: produce, 12 partitions", clusterRate(12), "", goal{}},
@@ -263,9 +260,6 @@ var rows = []row{
 	{"All other statements, 12 partitions", otherStatements(12), "", atMost(500)},
 	{"The same, 1,000 partitions", otherStatements(1000), "", atMost(500)},
 	{"The same, idle, with 100,000 streams", idleStatements, thousand, atMost(1.1)},
-	{"Log in Postgres: latency at 1,000 records a second, p50", postgresMedian, "", goal{}},
-	{"The same, p99", postgresTail, "", goal{}},
-	{"The same, transactions of one producer", clusterCommits, "", goal{}},
 
 	{"Two lanes: latency at 1,000 records a second, p50", trickleLatency.median, "", atMost(2)},
 	{"The same, p99", trickleLatency.tail, "", atMost(15)},

@@ -151,7 +151,8 @@ func TestItAsksForAToken(t *testing.T) {
 	b.see("This node needs a token")
 }
 
-var busy = regexp.MustCompile(`(?s)Written\s+[1-9].*Read\s+[1-9].*Median\s+[0-9.]+ m?s.*Writes\s+[1-9].*About \$[0-9.,]*[1-9]`)
+var busy = regexp.MustCompile(`(?s)Written\s+[1-9].*Read\s+[1-9].*Median\s+[0-9.]+ m?s.*Writes\s+[1-9].*About \$[0-9.,]*[1-9]` +
+	`.*Through Postgres\s+[1-9].*Staged in the bucket\s+0.*Furthest behind\s+[1-4][0-9.]* s`)
 
 func TestOneNodeShowsTheWholeCluster(t *testing.T) {
 	t.Parallel()

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"path"
+	"strings"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/internal/batch"
 )
 
 // StoredRun is consecutive batches of one stream, as a file has them.
@@ -22,8 +25,38 @@ type StoredRun struct {
 	// Batches has buffers of whole batches, unless Err says that they are damaged.
 	Batches [][]byte
 	Err     error
-	// StagedBytes of the Length are in staged objects, and so are not among the Batches.
-	StagedBytes int64
+	// Staged has the run's batches that are in staged objects, and so are not among the Batches.
+	Staged []StagedPlace
+}
+
+// StagedPlace is where a batch is: in which of its log's staged objects, and where in that object.
+type StagedPlace struct {
+	Name             string
+	Position, Length int64
+}
+
+// IsStaged reports whether a key or a path names a staged object.
+func IsStaged(name string) bool { return strings.HasSuffix(name, wal.StagedSuffix) }
+
+// DescribeStaged yields each batch of a staged object as a run that has no stream and no offsets. An error ends the sequence.
+func DescribeStaged(file []byte) iter.Seq2[StoredRun, error] {
+	return func(yield func(StoredRun, error) bool) {
+		for rest := file; len(rest) > 0; {
+			position := int64(len(file) - len(rest))
+			b, next, err := batch.First(rest)
+			if err == nil {
+				err = b.CheckStored()
+			}
+			if err != nil {
+				yield(StoredRun{}, fmt.Errorf("%w: the batch at byte %d: %w", object.ErrDamaged, position, err))
+				return
+			}
+			if !yield(StoredRun{Position: position, Length: int64(len(b)), Batches: [][]byte{b}}, nil) {
+				return
+			}
+			rest = next
+		}
+	}
 }
 
 // Describe yields the runs of a data object, or of a log's segment, entry or trailing copy, and
@@ -64,7 +97,10 @@ func describeFrames(file []byte, yield func(StoredRun, error) bool) {
 		}
 		for _, run := range entry.Runs {
 			stored := storedRun(run.Run)
-			stored.Entry, stored.Batches, stored.StagedBytes = entry.Number, run.Batches, run.StagedBytes()
+			stored.Entry, stored.Batches = entry.Number, run.Batches
+			for _, b := range run.Staged {
+				stored.Staged = append(stored.Staged, StagedPlace{path.Base(wal.ID{}.StagedKey(b.Object)), b.Position, b.Length})
+			}
 			if !yield(stored, nil) {
 				return
 			}

@@ -105,10 +105,10 @@ func (s *stager) stored(o *object, err error) {
 
 func (s *stager) release(o *object) {
 	o.users--
-	switch {
-	case o.users == 0:
+	switch o.users {
+	case 0:
 		s.Delete(o.number)
-	case o.users == 1:
+	case 1:
 		// If its PUT has not begun, nobody waits for it, and its bytes no longer count against the engine's memory.
 		s.waiting = slices.DeleteFunc(s.waiting, func(other *object) bool { return other == o })
 	}

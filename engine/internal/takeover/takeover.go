@@ -157,7 +157,8 @@ func (r *Recoverer) abandon(ctx context.Context, old catalog.Log, s *checkpoint.
 	if err != nil {
 		return err
 	}
-	for entry, err := range wal.WithStaged(ctx, id, r.Store, wal.ReadCopies(ctx, id, r.Store, copies, s.Through())) {
+	fromLog := s.Through()
+	for entry, err := range wal.WithStaged(ctx, id, r.Store, wal.ReadCopies(ctx, id, r.Store, copies, fromLog)) {
 		if errors.Is(err, object.ErrDamaged) {
 			break
 		} else if err != nil {
@@ -165,7 +166,11 @@ func (r *Recoverer) abandon(ctx context.Context, old catalog.Log, s *checkpoint.
 		}
 		s.Add(entry, 0)
 	}
-	r.Checkpointer.Logger.Error("Giving up the rest of a log, as told to", "log", old.Number, "after_entry", s.Through(), "error", cause)
+	details := []any{"log", old.Number, "after_entry", s.Through(), "entries_from_copy", s.Through() - fromLog}
+	if len(s.Entries) > 0 {
+		details = append(details, "last_kept_write", time.UnixMilli(s.Entries[len(s.Entries)-1].Time).UTC())
+	}
+	r.Checkpointer.Logger.Error("Giving up the rest of a log, as told to", append(details, "error", cause)...)
 	if err := r.Checkpointer.FinishLostLog(ctx, s, r.Now); err != nil {
 		return err
 	}

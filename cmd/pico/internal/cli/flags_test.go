@@ -64,7 +64,7 @@ func TestEachClientCommandHasExamplesAndDocs(t *testing.T) {
 func TestVariablesAndFlags(t *testing.T) {
 	isolate(t)
 	values := map[string]string{
-		"meta-url": "sqlite:m.db", "storage": "-2@file://./o", "wal": "file://./w",
+		"meta-url": "sqlite:m.db", "storage": "-2@file://./o", "wal": "file://./w", "wal-budget": "32 MiB/S",
 		"listen": "localhost:1", "kafka-listen": "[::1]:2", "admin-listen": ":3", "kafka-advertise": "pico.example:4",
 		"no-admin": "true", "insecure-allow-remote": "1", "auto-create-topics": "FALSE",
 		"node-id": "5", "default-partitions": "6", "group-initial-rebalance-delay": "3s", "shutdown-timeout-sec": "7",
@@ -78,7 +78,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		"tls-certificate": "c", "tls-key": "k", "tls-client-ca": "a", "tls-client-name": "CN", "tls-except": "admin, kafka-internal",
 	}
 	want := serveCommand{
-		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w",
+		MetaURL: "sqlite:m.db", Storage: "-2@file://./o", WAL: "file://./w", WALBudget: 32 << 20,
 		Listen: "localhost:1", KafkaListen: "[::1]:2", AdminListen: ":3", KafkaAdvertise: "pico.example:4",
 		NoAdmin: true, MaxConnections: 10, securityFlags: securityFlags{
 			InsecureAllowRemote: true, Auth: "required", AuthBootstrapTokenFile: "t", SASLMaxSession: time.Hour, AllowedHost: []word{"pico.example"},
@@ -117,7 +117,7 @@ func TestVariablesAndFlags(t *testing.T) {
 
 	setAll(func(string) string { return "" })
 	defaults := serveCommand{
-		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090",
+		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090", WALBudget: 16 << 20,
 		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour, KeyMapSize: 32 << 20,
 		LogFormat:      textLog,
 		MaxConnections: 50_000, securityFlags: securityFlags{Auth: "off", TLSClientName: "dn"},
@@ -139,7 +139,7 @@ func TestBadValues(t *testing.T) {
 		"--kafka-advertise=0.0.0.0:9092", "--kafka-advertise=pico:0", "--kafka-advertise=PLAINTEXT://pico:9092",
 		"--node-id=-1", "--node-id=one", "--default-partitions=0", "--default-partitions=10001",
 		"--group-initial-rebalance-delay=3000", "--group-initial-rebalance-delay=-1s", "--shutdown-timeout-sec=0",
-		"--max-request-size=1GiB", "--max-request-size=0", "--wal-cache-size=256", "--wal-cache-size=1,5GiB",
+		"--max-request-size=1GiB", "--max-request-size=0", "--wal-budget=16", "--wal-budget=1MiB/h", "--wal-cache-size=256", "--wal-cache-size=1,5GiB",
 		"--block-cache-size=-1", "--block-cache-size=lots", "--auto-create-topics=maybe", "--auth=on",
 		"--auth-bootstrap-token=x", "--tls-except=all", "--tls-client-ca=ca.pem", "--tls-client-name=san", "--allowed-host=http://pico", "--max-connections=0",
 		"--cors-origin=example.com", "--cors-origin=https://*.example.com", "--protocol=kafka", "--tls-key=k.pem", "--long-poll-timeout-sec=0",

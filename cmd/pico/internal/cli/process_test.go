@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -107,12 +108,15 @@ func (p *pico) place(label string) string {
 	return ""
 }
 
-// stop signals, and expects a clean end with nothing in the log.
+// costNotice is what a node on SQLite and a bucket logs at its start.
+var costNotice = regexp.MustCompile(`(?m)^.*The write-ahead log is in the bucket.*\n`)
+
+// stop signals, and expects a clean end with nothing else in the log.
 func (p *pico) stop() {
 	p.t.Helper()
 	p.signal()
 	<-p.exited
-	if p.code != 0 || p.stderr.String() != p.banner || p.stdout.Len() != 0 {
+	if p.code != 0 || costNotice.ReplaceAllString(p.stderr.String(), "") != p.banner || p.stdout.Len() != 0 {
 		p.t.Errorf("exited with %d: %s%s", p.code, &p.stdout, &p.stderr)
 	}
 }

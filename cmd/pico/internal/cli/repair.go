@@ -200,7 +200,7 @@ func (c *restoreCommand) print(process Process, l server.Loss) error {
 }
 
 type inspectCommand struct {
-	File    string `arg:"" help:"A data object, or a segment or an entry of a write-ahead log."`
+	File    string `arg:"" help:"A data object, or a segment, an entry, a trailing copy or a staged object of a write-ahead log."`
 	Storage string `placeholder:"URL" help:"Read the file from this store. The argument is then its key."`
 	Records bool   `help:"Print each run's records too."`
 	jsonFlag
@@ -214,16 +214,22 @@ func (*inspectCommand) Help() string {
 }
 
 type shownRun struct {
-	Entry       int64         `json:"entry,omitempty"`
-	Stream      core.StreamID `json:"stream"`
-	StartSeq    int64         `json:"start_seq"`
-	NextSeq     int64         `json:"next_seq"`
-	Position    int64         `json:"position"`
-	Bytes       int64         `json:"bytes"`
-	StagedBytes int64         `json:"staged_bytes,omitempty"`
-	AppendTime  int64         `json:"append_time"`
-	Error       string        `json:"error,omitempty"`
-	Records     []shownRecord `json:"records,omitempty"`
+	Entry      int64         `json:"entry,omitempty"`
+	Stream     core.StreamID `json:"stream"`
+	StartSeq   int64         `json:"start_seq"`
+	NextSeq    int64         `json:"next_seq"`
+	Position   int64         `json:"position"`
+	Bytes      int64         `json:"bytes"`
+	Staged     []shownPlace  `json:"staged,omitempty"`
+	AppendTime int64         `json:"append_time"`
+	Error      string        `json:"error,omitempty"`
+	Records    []shownRecord `json:"records,omitempty"`
+}
+
+type shownPlace struct {
+	Name     string `json:"object"`
+	Position int64  `json:"position"`
+	Length   int64  `json:"bytes"`
 }
 
 type shownRecord struct {
@@ -248,7 +254,11 @@ func (c *inspectCommand) Run(ctx context.Context, process Process) (damage error
 	if err != nil {
 		return err
 	}
-	for run, err := range repair.Describe(file) {
+	describe := repair.Describe
+	if repair.IsStaged(c.File) {
+		describe = repair.DescribeStaged
+	}
+	for run, err := range describe(file) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.File, err)
 		}
@@ -264,7 +274,10 @@ func (c *inspectCommand) Run(ctx context.Context, process Process) (damage error
 func (c *inspectCommand) show(run repair.StoredRun) (shownRun, error) {
 	shown := shownRun{
 		Entry: run.Entry, Stream: run.Stream, StartSeq: run.Start, NextSeq: run.End,
-		Position: run.Position, Bytes: run.Length, StagedBytes: run.StagedBytes, AppendTime: run.AppendTime,
+		Position: run.Position, Bytes: run.Length, AppendTime: run.AppendTime,
+	}
+	for _, place := range run.Staged {
+		shown.Staged = append(shown.Staged, shownPlace(place))
 	}
 	for r, err := range (core.Page{Batches: run.Batches}).Records(0) {
 		run.Err = err
@@ -291,10 +304,14 @@ func (c *inspectCommand) print(process Process, run shownRun) error {
 	if run.Entry > 0 {
 		text = fmt.Appendf(text, "entry %d, ", run.Entry)
 	}
-	text = fmt.Appendf(text, "stream %d, offsets %d up to %d: %d bytes at %d, appended %s\n",
-		run.Stream, run.StartSeq, run.NextSeq, run.Bytes, run.Position, time.UnixMilli(run.AppendTime).UTC().Format(time.RFC3339))
-	if run.StagedBytes > 0 {
-		text = fmt.Appendf(text, "  %d of its bytes are in staged objects, and are not shown\n", run.StagedBytes)
+	if run.Stream == 0 {
+		text = fmt.Appendf(text, "a staged batch, whose stream and offsets only the log has: %d bytes at %d\n", run.Bytes, run.Position)
+	} else {
+		text = fmt.Appendf(text, "stream %d, offsets %d up to %d: %d bytes at %d, appended %s\n",
+			run.Stream, run.StartSeq, run.NextSeq, run.Bytes, run.Position, time.UnixMilli(run.AppendTime).UTC().Format(time.RFC3339))
+	}
+	for _, place := range run.Staged {
+		text = fmt.Appendf(text, "  one batch is staged: %d bytes at %d in %s\n", place.Length, place.Position, place.Name)
 	}
 	if run.Error != "" {
 		text = fmt.Appendf(text, "  %s\n", run.Error)

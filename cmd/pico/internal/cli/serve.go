@@ -30,7 +30,7 @@ type serveCommand struct {
 	MetaURL   string `group:"Data" placeholder:"URL" help:"The metadata database: sqlite:PATH, sqlite::memory:, or for a cluster postgres://USER@HOST/DATABASE. Default: sqlite:./data/meta.db, or sqlite::memory: with --storage mem://."`
 	Storage   string `group:"Data" placeholder:"URL" help:"The store that holds the records: file://PATH, s3://BUCKET/PREFIX or mem://. Default: file://./objects, or mem:// with a database in memory."`
 	WAL       string `group:"Data" placeholder:"URL" help:"One store for the whole write-ahead log. It can also be a postgres:// URL. Default: two lanes with Postgres and a bucket, and otherwise --storage."`
-	WALBudget size   `group:"Data" default:"16MiB" help:"Bytes a second that all nodes together may write to Postgres, in a log with two lanes. The rest go to the bucket."`
+	WALBudget rate   `group:"Data" default:"16MiB" help:"Bytes a second that all nodes together may write to Postgres, in a log with two lanes. The rest go by the bucket. It has no effect with --wal."`
 
 	Listen                 address `group:"Network" default:"127.0.0.1:4437" help:"Address of the HTTP API. Port 0 picks a free one."`
 	KafkaListen            address `group:"Network" default:"127.0.0.1:9092" help:"Address for Kafka clients."`
@@ -131,7 +131,10 @@ func (c *serveCommand) Validate() error {
 			fmt.Sprintf("--max-request-size must be from 1 byte to %dMiB", server.MaxRequestBytes>>20),
 		},
 		{c.WALCacheSize >= minCacheBytes, "--wal-cache-size must be at least 1MiB"},
-		{c.WALBudget >= minBudgetBytes, "--wal-budget must be at least 64KiB; to keep records out of Postgres, set --wal to the same URL as --storage"},
+		{
+			c.WALBudget >= minBudgetBytes,
+			"--wal-budget must be at least 64KiB, and needs its unit, as in 16MiB; to keep records out of Postgres, set --wal to the same URL as --storage",
+		},
 		{c.BlockCacheSize >= minCacheBytes, "--block-cache-size must be at least 1MiB"},
 		inRange("--shutdown-timeout-sec", c.ShutdownTimeoutSec, 1, day),
 		{c.MaxConnections >= 1, "--max-connections must be at least 1"},

@@ -140,6 +140,9 @@ func TestSignalDrainsAndCheckpoints(t *testing.T) {
 	isolate(t)
 	s3 := startS3(t)
 	p := serve(t, s3.flag("data"), "--shutdown-timeout-sec=600")
+	if !costNotice.MatchString(p.stderr.String()) {
+		t.Errorf("the node has not said what its log costs: %s", &p.stderr)
+	}
 	answered, release := appendHeld(t, p, s3)
 	p.signal()
 	for status := 200; status == 200; {

@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/pico/pico/internal/checktest"
 )
 
 func dataObjects(t *testing.T) []string {
@@ -81,5 +84,21 @@ func wantPrinted(t *testing.T, p *pico, code int, mentions ...string) {
 		if p.code != code || !strings.Contains(p.stdout.String(), mention) {
 			t.Errorf("exit code %d, want %d and %q in:\n%s%s", p.code, code, mention, &p.stdout, &p.stderr)
 		}
+	}
+}
+
+func TestInspectLeadsFromATrailingCopyToItsStagedBatches(t *testing.T) {
+	examples := os.DirFS(checktest.Must(filepath.Abs("../../../../engine/repair/testdata/format2")))
+	isolate(t)
+	const name = "00000000000000000001.staged"
+	staged := checktest.Must(fs.ReadFile(examples, "staged"))
+	checktest.NoError(t, os.WriteFile("1.trail", checktest.Must(fs.ReadFile(examples, "copy")), 0o600))
+	checktest.NoError(t, os.WriteFile(name, staged, 0o600))
+	wantPrinted(t, run(t, "inspect --records 1.trail", ""), 0, `"two"`, "bytes at 0 in "+name)
+	wantPrinted(t, run(t, "inspect --records "+name, ""), 0, "a staged batch", `"three"`)
+	staged[len(staged)-1] ^= 1
+	checktest.NoError(t, os.WriteFile(name, staged, 0o600))
+	if result := run(t, "inspect "+name, ""); result.code != exitDamaged {
+		t.Errorf("a damaged staged object gives %+v", result)
 	}
 }

@@ -49,6 +49,13 @@ func (s *size) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// rate is a number of bytes a second, typed as a [size] with or without "/s".
+type rate int64
+
+func (r *rate) UnmarshalText(text []byte) error {
+	return (*size)(r).UnmarshalText([]byte(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(string(text))), "/s")))
+}
+
 // seconds is a duration, typed as a number of seconds or with units, as in 1h30m. It is rounded up to whole seconds.
 type seconds int64
 

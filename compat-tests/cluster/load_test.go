@@ -209,7 +209,13 @@ func (l *load) verify() {
 // judge checks a history that has its final reads, and runs fsck.
 func (l *load) judge() {
 	l.t.Helper()
-	for _, anomaly := range l.history.Check() {
+	l.report(l.history.Check())
+}
+
+// report fails the test for each anomaly, and if the store does not pass fsck.
+func (l *load) report(anomalies []historytest.Anomaly) {
+	l.t.Helper()
+	for _, anomaly := range anomalies {
 		l.t.Error(anomaly)
 	}
 	l.t.Log(tally(l.history))

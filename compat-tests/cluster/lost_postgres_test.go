@@ -92,14 +92,12 @@ func (l *load) verifyRestored(form logForm, backup string) {
 		flags = append(flags, "--abandon-logs")
 	}
 	restoreInto(l.t, l.cluster, backup, flags...)
-	stored := map[string][]historytest.Record{}
+	var reads []historytest.Event
 	for _, p := range partitions {
 		began, poll := l.history.Now(), l.readUncommitted(p)
-		l.history.Add(historytest.Event{Began: began, Poll: poll})
-		stored[p.String()] = poll.Records
+		reads = append(reads, historytest.Event{Began: began, Ended: l.history.Now(), Poll: poll})
 	}
-	l.wantAcknowledged(stored)
-	l.judge()
+	l.report(l.history.CheckRestored(reads))
 }
 
 // readUncommitted appends a record to mark the end, since a restore leaves a gap there.
@@ -127,27 +125,6 @@ func (l *load) readUncommitted(p partition) *historytest.Poll {
 				all.Next = max(all.Next, all.From)
 			}
 			return all
-		}
-	}
-}
-
-// wantAcknowledged checks the partitions that keep every record. Unlike the checker, it also wants the records of
-// transactions that did not commit.
-func (l *load) wantAcknowledged(stored map[string][]historytest.Record) {
-	l.t.Helper()
-	for _, p := range append([]partition{matched, copied}, kept...) {
-		values := map[int64]string{}
-		for _, r := range stored[p.String()] {
-			values[r.Offset] = r.Value
-		}
-		var missing []historytest.Send
-		for _, e := range l.history.Events() {
-			if s := e.Send; s != nil && s.Partition == p.String() && s.Outcome == historytest.Done && values[s.Offset] != s.Value {
-				missing = append(missing, *s)
-			}
-		}
-		if len(missing) > 0 {
-			l.t.Errorf("%v lacks %d acknowledged records, of which the first is %q at %d", p, len(missing), missing[0].Value, missing[0].Offset)
 		}
 	}
 }

@@ -90,7 +90,8 @@ func (p *Postgres) URL(database string) string {
 func (p *Postgres) Start() {
 	p.t.Helper()
 	host, port, _ := net.SplitHostPort(p.Address)
-	args := []string{"-D", p.data, "-h", host, "-p", port, "-k", ""}
+	// Postgres does not exit while a stalled link holds a connection that has yet to log in.
+	args := []string{"-D", p.data, "-h", host, "-p", port, "-k", "", "-c", "authentication_timeout=20s"}
 	for _, setting := range p.settings {
 		args = append(args, "-c", setting)
 	}

@@ -52,6 +52,7 @@ func TestSimulation(t *testing.T) {
 	empty, err := os.ReadFile(template)
 	checktest.NoError(t, err)
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the heap is small, and collecting it took a tenth of the time
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(2 << 30))
 	totals, lanes, ran := map[string]int{}, laneUse{}, 0
 	for seed := *firstSeed; seed < *firstSeed+propertytest.Seeds(*seeds); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

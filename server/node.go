@@ -99,8 +99,6 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	role := core.Node{NodeID: config.NodeID}
 	if n.nodes != nil {
 		role.Shared, role.InlineBudget = true, config.InlineBudget
-	} else {
-		n.stores.logCostOfLog(config.Logger)
 	}
 	doing("recovering the log")
 	n.engine, err = core.Open(ctx, core.Config{
@@ -111,6 +109,9 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	}, role)
 	if err != nil {
 		return n.nameFlags(err)
+	}
+	if !role.Shared {
+		n.stores.logCostOfLog(config.Logger)
 	}
 	doing("joining the cluster")
 	n.cluster, err = cluster.Join(ctx, n.engine, membership)

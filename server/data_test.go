@@ -46,8 +46,8 @@ func (p place) Info() storage.StoreInfo { return p.info }
 
 func TestANodeSaysAtStartWhatItsLogCostsAndWhichSettingsDoNothing(t *testing.T) {
 	const database = "postgres://db/pico"
-	at := func(url string, intervalMs time.Duration) storage.Store {
-		return place{info: storage.StoreInfo{URL: url, BatchInterval: intervalMs * time.Millisecond}}
+	at := func(url string, intervalMs int) storage.Store {
+		return place{info: storage.StoreInfo{URL: url, BatchInterval: time.Duration(intervalMs) * time.Millisecond}}
 	}
 	for _, c := range []struct {
 		data, log storage.Store

@@ -22,8 +22,9 @@ import (
 const (
 	// InMemory is the path of a database that has no file.
 	InMemory = ":memory:"
-	// The settings are in the DSN because a PRAGMA statement reaches only one connection.
-	settings        = "_pragma=foreign_keys(1)&_pragma=busy_timeout(10000)&_txlock=immediate"
+	// The settings are in the DSN because a PRAGMA statement reaches only one connection. Without temp_store, each write
+	// that shares a commit would copy its pages to a temporary file, for its savepoint.
+	settings        = "_pragma=foreign_keys(1)&_pragma=busy_timeout(10000)&_pragma=temp_store(MEMORY)&_txlock=immediate"
 	durableSettings = "&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)"
 )
 

@@ -239,6 +239,9 @@ func (b *Broker) EndTransaction(ctx context.Context, streams []core.StreamID, en
 		if errs[i] == nil {
 			end.EpochBase, end.More = topics[i].Configs.EpochBase(), i < len(streams)-1
 			pending[i] = b.engine.EndTransaction(ctx, stream, end)
+			if pending[i].Admitted() {
+				end.Decision = nil // the log cannot keep a later marker and lose this one
+			}
 		}
 	}
 	for i, err := range errs {

@@ -55,7 +55,7 @@ func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
 	return repair.Check(ctx, config)
 }
 
-// Restore brings a catalog that comes from a backup up to date with its store. No engine may be running.
+// Restore rebuilds a catalog from its store. The catalog is new, or is a backup. No engine may be using it.
 func Restore(ctx context.Context, config RestoreConfig) (RestoreSummary, error) {
 	return repair.Restore(ctx, config)
 }

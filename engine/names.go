@@ -28,6 +28,7 @@ type (
 	Receipt        = core.Receipt
 	Record         = core.Record
 	RestoreConfig  = repair.RestoreConfig
+	RestoreStep    = repair.RestoreStep
 	RestoreSummary = repair.RestoreSummary
 	Stats          = core.Stats
 	Store          = storage.Store
@@ -41,12 +42,10 @@ type (
 
 // The limits of an append, and what [Restore] reports.
 const (
-	AsidePrefix   = storage.AsidePrefix
 	LossAborted   = repair.LossAborted
-	LossDetached  = repair.LossDetached
-	LossGone      = repair.LossGone
 	LossLog       = repair.LossLog
-	LossUnknown   = repair.LossUnknown
+	LossPartial   = repair.LossPartial
+	LossGone      = repair.LossGone
 	MaxBatchBytes = core.MaxBatchBytes
 	MaxLabelBytes = core.MaxLabelBytes
 )
@@ -57,6 +56,7 @@ var (
 	ErrDamaged        = core.ErrDamaged
 	ErrFenced         = core.ErrFenced
 	ErrForeignCatalog = core.ErrForeignCatalog
+	ErrInUse          = repair.ErrInUse
 	ErrInvalid        = core.ErrInvalid
 	ErrLocked         = core.ErrLocked
 	ErrMismatch       = core.ErrMismatch

@@ -132,7 +132,7 @@ func TestAPanicClosesOnlyItsConnection(t *testing.T) {
 
 func TestDrainEndsLongPollsAndAnswersWhatWasAdmitted(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, producer *client) {
-		orders := producer.createTopic("orders", 1)
+		orders := producer.createOldTopic("orders", 1)
 		consumer, idle, halfway := s.dial(), s.dial(), s.dial()
 		produce, poll := orders.produceRequest(batchOf("a")), orders.fetchRequest(0)
 		poll.MaxWaitMillis = 60_000

@@ -58,7 +58,7 @@ func TestProduceInEveryVersion(t *testing.T) {
 func TestFiveProduceRequestsShareOnePut(t *testing.T) {
 	for _, size := range []int{10, aheadBytes, 16 << 10, 300 << 10} {
 		inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
-			orders := c.createTopic("orders", 2)
+			orders := c.createOldTopic("orders", 2)
 			req := orders.produceRequest(batchOfSize(size), batchOfSize(size))
 			before, began := s.store.Count(storetest.Put, ""), time.Now()
 			// The log has every chance to leave with the first requests alone.
@@ -80,7 +80,7 @@ func TestFiveProduceRequestsShareOnePut(t *testing.T) {
 
 func TestProduceRequestsAreAdmittedWhileEarlierOnesWait(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
-		req := c.createTopic("orders", 1).produceRequest(batchOfSize(10_000))
+		req := c.createOldTopic("orders", 1).produceRequest(batchOfSize(10_000))
 		resume := s.stallStore(storetest.Put)
 		began := time.Now()
 		for range 100 {
@@ -227,7 +227,7 @@ func TestTheSameBatchAgainGetsItsFirstOffsetEvenAfterARestart(t *testing.T) {
 
 func TestAStorageFaultOnProduceIsRetriableAndPasses(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
-		orders := c.createTopic("orders", 1)
+		orders := c.createOldTopic("orders", 1)
 		s.failStore(storetest.Put)
 		first, second := orders.produceRequest(sequenced(0, 0, "first")), orders.produceRequest(sequenced(0, 1, "second"))
 		began := time.Now()
@@ -248,7 +248,7 @@ func TestAStorageFaultOnProduceIsRetriableAndPasses(t *testing.T) {
 
 func TestTheRequestsTimeoutBoundsTheWaitForMemory(t *testing.T) {
 	inBubble(t, setup{engine: func(c *core.Config) { c.LogCacheBytes = 1 << 20 }}, func(t *testing.T, s *testServer, c *client) {
-		req := c.createTopic("orders", 1).produceRequest(batchOfSize(700 << 10))
+		req := c.createOldTopic("orders", 1).produceRequest(batchOfSize(700 << 10))
 		req.TimeoutMillis = 500
 		s.stallStore(storetest.Put)
 		began := time.Now()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -57,6 +58,14 @@ func (c *client) createTopic(name string, partitions int32, configs ...string) t
 	result := ask[*kmsg.CreateTopicsResponse](c, createRequest(newTopic(name, partitions, configs...))).Topics[0]
 	wantCode(c.t, result.ErrorCode, nil)
 	return testTopic{name, result.TopicID}
+}
+
+// createOldTopic waits, in a bubble, until the store's journal has the topic. A first append would otherwise wait for that.
+func (c *client) createOldTopic(name string, partitions int32) testTopic {
+	c.t.Helper()
+	created := c.createTopic(name, partitions)
+	time.Sleep(time.Minute)
+	return created
 }
 
 func (t testTopic) deleteRequest() *kmsg.DeleteTopicsRequest {

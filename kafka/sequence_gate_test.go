@@ -18,7 +18,7 @@ import (
 // refuseFirstBatch has the store refuse sequence 0 of a producer that the
 // partition does not know, and then recover.
 func refuseFirstBatch(s *testServer, c *client) testTopic {
-	orders := c.createTopic("orders", 2)
+	orders := c.createOldTopic("orders", 2)
 	s.failStore(storetest.Put)
 	wantCode(c.t, c.tryProduce(orders.produceRequest(batchOf("other"))).ErrorCode, kerr.RequestTimedOut)
 	wantCode(c.t, c.tryProduce(orders.produceRequest(sequenced(0, 0, "first"))).ErrorCode, kerr.NotEnoughReplicas)
@@ -49,7 +49,7 @@ func TestALaterSequenceCannotOvertakeOneLostWithItsLog(t *testing.T) {
 		disk := vfstest.NewDisk()
 		s := startServer(t, setup{pipes: true, store: objstore.NewDir(disk, "file:///disk")})
 		c := s.dial()
-		orders := c.createTopic("orders", 2)
+		orders := c.createOldTopic("orders", 2)
 		c.produce(orders, batchOf("other")) // so that an unknown producer may start anywhere
 
 		var failing atomic.Pointer[string]

@@ -80,6 +80,8 @@ func (n *Node) collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(laneBytes, prometheus.CounterValue, float64(n.log.inlineBytes.Load()), "inline")
 	out <- prometheus.MustNewConstMetric(laneBytes, prometheus.CounterValue, float64(n.log.stagedBytes.Load()), "staged")
 	out <- prometheus.MustNewConstMetric(storeLag, prometheus.GaugeValue, stats.StoreLag.Seconds())
+	out <- prometheus.MustNewConstMetric(journalLag, prometheus.GaugeValue, stats.JournalLag.Seconds())
+	counter("journal_snapshots_total", "Snapshots of the metadata that the node has put in the storage.", stats.Snapshots)
 	out <- n.log.histogram()
 
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
@@ -101,6 +103,7 @@ var (
 	acknowledgement = prometheus.NewDesc("pico_log_acknowledgement_seconds", "For each write to the log, how long its first append waited.", nil, nil)
 	laneBytes       = prometheus.NewDesc("pico_log_lane_bytes_total", "Bytes of batches that were acknowledged, by lane.", []string{"lane"}, nil)
 	storeLag        = prometheus.NewDesc("pico_log_bucket_lag_seconds", "Age of the oldest acknowledged record that is not yet in the bucket.", nil, nil)
+	journalLag      = prometheus.NewDesc("pico_journal_lag_seconds", "Age of the oldest change to the metadata that the node has yet to store.", nil, nil)
 	backlog         = prometheus.NewDesc("pico_upkeep_backlog", "Partitions or objects that await a kind of upkeep by this node.", []string{"work"}, nil)
 )
 

@@ -144,7 +144,7 @@ func (s *stores) logCostOfLog(logger *slog.Logger) {
 	}
 	logger.Warn("The write-ahead log is in the bucket, so each acknowledgement waits for a PUT, and " + cost + ". " +
 		"For acknowledgements in milliseconds at a few dollars a month, add --wal file://./wal, and accept that losing this machine " +
-		"loses the last 5 s; or start a node on Postgres with a new prefix, and copy the topics to it with pico migrate")
+		"loses the last 5 s; or move the metadata to Postgres with pico restore")
 }
 
 // logFlagAdvice points out a --wal that does not do what its operator probably means.

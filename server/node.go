@@ -118,10 +118,10 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 	if err != nil {
 		return err
 	}
-	return n.startBroker(ctx, config, stored)
+	return n.startBroker(ctx, config)
 }
 
-func (n *node) startBroker(ctx context.Context, config Config, stored auth.Settings) error {
+func (n *node) startBroker(ctx context.Context, config Config) error {
 	guard, err := auth.New(ctx, auth.Config{
 		Store: n.db.Access(), ClusterID: n.engine.ClusterID(), Required: config.Security.Required, Bootstrap: config.Security.Bootstrap,
 		Propagate: n.cluster.Propagate, Logger: config.Logger,
@@ -131,9 +131,6 @@ func (n *node) startBroker(ctx context.Context, config Config, stored auth.Setti
 	}
 	if guard.AdmitsNobody() && config.Security.ClientCA == "" {
 		return errors.New("--auth required would let nobody in; make a token with pico auth generate, and give it with --auth-bootstrap-token-file")
-	}
-	if err := noteAuth(ctx, n.stores.data, n.engine.ClusterID(), guard.Required(), stored.Auth == auth.Off); err != nil {
-		return err
 	}
 	n.broker, err = broker.New(ctx, broker.Config{
 		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.cluster, Guard: guard,
@@ -210,7 +207,7 @@ func (n *node) close(ctx context.Context) error {
 		dbErr = n.db.Close()
 	}
 	if engineErr != nil {
-		return fmt.Errorf("stopped without a checkpoint: %w; the next start recovers from the log, "+
+		return fmt.Errorf("stopped uncleanly: %w; the next start recovers from the log, "+
 			"and --shutdown-timeout-sec allows more time", engineErr)
 	}
 	if dbErr != nil {

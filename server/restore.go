@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/cluster"
+	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/repair"
@@ -15,26 +20,25 @@ import (
 	"github.com/pico/pico/meta/sqldb"
 )
 
-// RestoreConfig is what [Restore] works on.
+// RestoreConfig is what [Restore] works on. The fields without comments are as in [repair.RestoreConfig].
 type RestoreConfig struct {
 	Data Data
 	// NodeTimeout is the silence after which a node counts as stopped.
-	NodeTimeout time.Duration
-	AbandonLogs bool
-	Lost        func(Loss)
-}
-
-// Loss is a [repair.Loss], with the topic and partition of its stream if they are known.
-type Loss struct {
-	repair.Loss
-	Topic     string
-	Partition int
+	NodeTimeout            time.Duration
+	StopNodes, AbandonLogs bool
+	// DryRun restores into a temporary database, and leaves the one in Data alone.
+	DryRun bool
+	// Lost is told of each loss. It can call partition for the topic and partition of the loss's stream, which costs a query.
+	Lost     func(l repair.Loss, partition func() (topic string, index int))
+	Progress func(step repair.RestoreStep, done, total int64)
 }
 
 // Restored is what [Restore] has done, and whether the nodes must start with auth.
 type Restored struct {
 	repair.RestoreSummary
 	AuthRequired bool
+	// Database is where the restored database is, without any password.
+	Database string
 }
 
 // Restore is [repair.Restore] on a cluster's data.
@@ -42,9 +46,6 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 	data := config.Data
 	if data.InMemory() {
 		return none, errors.New("what a node has in memory cannot be restored")
-	}
-	if err := checkDatabasePresent(ctx, data); err != nil {
-		return none, err
 	}
 	// Opening a mistyped path for writing would create a directory.
 	if _, err := objstore.OpenReadOnly(ctx, data.storageURL); err != nil {
@@ -55,7 +56,19 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 	if err := s.open(ctx, data); err != nil {
 		return none, err
 	}
-	db, err := sqldb.Open(ctx, data.metaURL)
+	if config.DryRun {
+		folder, err := os.MkdirTemp("", "pico-restore-")
+		if err != nil {
+			return none, err
+		}
+		defer os.RemoveAll(folder)
+		data.metaURL = "sqlite:" + filepath.Join(folder, "meta.db")
+	}
+	clusterID, err := repair.ClusterOf(ctx, s.data)
+	if err != nil {
+		return none, err
+	}
+	db, err := sqldb.OpenToRestore(ctx, data.metaURL, clusterID)
 	if err != nil {
 		return none, fmt.Errorf("--meta-url: %w", err)
 	}
@@ -63,23 +76,36 @@ func Restore(ctx context.Context, config RestoreConfig) (none Restored, _ error)
 	if err := checkStopped(ctx, db.Nodes(), config.NodeTimeout); err != nil {
 		return none, err
 	}
-	// This comes first, since a node can start as soon as the engine has finished.
-	authRequired, err := restoreAuth(ctx, s.data, db)
-	if err != nil {
-		return none, err
-	}
 	s.fullURLs = map[string]string{db.Location(): data.metaURL}
+	// The report leaves out __consumer_offsets, which a node fills again from the groups' offsets.
+	internal := sync.OnceValue(func() []core.StreamID {
+		if t, err := db.Topics().TopicByName(ctx, topic.ConsumerOffsets); err == nil {
+			return t.Streams
+		}
+		return nil
+	})
+	var losses int64
 	summary, err := repair.Restore(ctx, repair.RestoreConfig{
-		Store: s.data, LogStore: s.log, OpenStore: s.openLog, Catalog: db.Catalog(), Quiet: config.NodeTimeout, AbandonLogs: config.AbandonLogs,
+		Store: s.data, LogStore: s.log, OpenStore: s.openLog, Catalog: db.Catalog(), Quiet: config.NodeTimeout,
+		StopEngines: config.StopNodes, AbandonLogs: config.AbandonLogs, DryRun: config.DryRun, Progress: config.Progress,
 		Lost: func(l repair.Loss) {
-			topic, partition := partitionOf(ctx, db, l.Stream)
-			config.Lost(Loss{l, topic, partition})
+			if l.Kind == repair.LossLog || !slices.Contains(internal(), l.Stream) {
+				losses++
+				config.Lost(l, func() (string, int) { return partitionOf(ctx, db, l.Stream) })
+			}
 		},
 	})
-	if _, unreachable := errors.AsType[*core.LostLogError](err); unreachable {
-		err = fmt.Errorf("%w; check --wal, or if the log is lost for good add --abandon-logs", err)
+	switch _, lost := errors.AsType[*core.LostLogError](err); {
+	case lost:
+		return none, fmt.Errorf("%w; check --wal and run pico restore again, or if the log is lost for good add --abandon-logs", err)
+	case errors.Is(err, repair.ErrInUse):
+		return none, fmt.Errorf("%w, or if a node cannot be reached add --stop-nodes", err)
+	case err != nil:
+		return none, err
 	}
-	return Restored{summary, authRequired}, err
+	summary.Losses, summary.Topics, summary.Streams = losses, summary.Topics-min(int64(len(internal())), 1), summary.Streams-int64(len(internal()))
+	settings, err := readSettings(ctx, db)
+	return Restored{summary, settings.Auth == auth.Required, db.Location()}, err
 }
 
 // checkStopped returns an error if a node is running. It looks again after the timeout, because a backup that is only
@@ -99,4 +125,24 @@ func checkStopped(ctx context.Context, nodes cluster.Store, timeout time.Duratio
 		}
 	}
 	return nil
+}
+
+// CopyStorage is [repair.Copy] between the stores at two URLs.
+func CopyStorage(ctx context.Context, fromURL, toURL string, progress func(done, total int64)) (none repair.CopySummary, _ error) {
+	if memoryStoreURL.MatchString(fromURL) || memoryStoreURL.MatchString(toURL) {
+		return none, errors.New("a store in memory ends with its process, so it cannot be copied, or be copied to")
+	}
+	// Opening a mistyped path for writing would create a directory.
+	if _, err := objstore.OpenReadOnly(ctx, fromURL); err != nil {
+		return none, fmt.Errorf("--from: %w", err)
+	}
+	from, err := objstore.Open(ctx, fromURL)
+	if err != nil {
+		return none, fmt.Errorf("--from: %w", err)
+	}
+	to, err := objstore.Open(ctx, toURL)
+	if err != nil {
+		return none, fmt.Errorf("--to: %w", err)
+	}
+	return repair.Copy(ctx, from, to, progress)
 }

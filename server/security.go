@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pico/pico/broker/auth"
-	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/meta/sqldb"
 )
 
@@ -83,10 +82,6 @@ func ChangeSettings(ctx context.Context, data Data, settings auth.Settings) erro
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	defer db.Close()
-	return storeSettings(ctx, db, settings)
-}
-
-func storeSettings(ctx context.Context, db *sqldb.DB, settings auth.Settings) error {
 	guard, err := auth.New(ctx, auth.Config{Store: db.Access(), Propagate: func(context.Context) {}})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
@@ -103,36 +98,4 @@ func checkDatabasePresent(ctx context.Context, data Data) error {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	return nil
-}
-
-// authNoteKey names an empty object that the store has while its cluster requires auth. The database decides
-// whether auth is required, so only a restore reads the note: the backup may be from before auth was turned on.
-func authNoteKey(clusterID string) string { return "auth-required/" + clusterID }
-
-// noteAuth writes or deletes the note. Call it only after the engine has checked that the database matches the store.
-func noteAuth(ctx context.Context, store storage.Store, clusterID string, required, disabled bool) error {
-	var err error
-	switch {
-	case required:
-		err = store.Put(ctx, authNoteKey(clusterID), nil)
-	case disabled:
-		err = store.Delete(ctx, []string{authNoteKey(clusterID)})
-	}
-	return flagError("--storage: record whether auth is required", err)
-}
-
-// restoreAuth makes a database require auth if the store has the note, and reports whether auth is then required.
-func restoreAuth(ctx context.Context, store storage.Store, db *sqldb.DB) (required bool, _ error) {
-	cluster, err := db.Catalog().Cluster(ctx)
-	if err != nil {
-		return false, fmt.Errorf("--meta-url: %w", err)
-	}
-	switch _, err := store.Get(ctx, authNoteKey(cluster.ID), 0, -1); {
-	case err == nil:
-		return true, storeSettings(ctx, db, auth.Settings{Auth: auth.Required})
-	case !errors.Is(err, fs.ErrNotExist):
-		return false, fmt.Errorf("--storage: %w", err)
-	}
-	stored, err := readSettings(ctx, db)
-	return stored.Auth == auth.Required, err
 }

@@ -82,7 +82,10 @@ func New(ctx context.Context, c Config) (*Guard, error) {
 		}
 		secrets.bootstrap = secrets.newToken(id, c.Bootstrap)
 	}
-	r := &registry{store: c.Store, propagate: c.Propagate, logger: logger, authOff: newLifetime(time.Time{})}
+	r := &registry{
+		store: c.Store, propagate: c.Propagate, logger: logger, authOff: newLifetime(time.Time{}),
+		loading: semaphore.NewWeighted(1), changing: semaphore.NewWeighted(1),
+	}
 	if c.Required {
 		r.authOff.end()
 	}

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/pico/pico/engine/core"
 )
@@ -81,7 +82,8 @@ type registry struct {
 	// authOff is the lifetime of every client that was let in with auth off. It ends when auth becomes required.
 	authOff *lifetime
 	// loading orders the replacements of state, and changing orders this node's changes.
-	loading, changing sync.Mutex
+	// Each of these has room for one, and is held during a call to the store.
+	loading, changing *semaphore.Weighted
 }
 
 // A plan fills in the rows to drop from and add to one version of the tables. It may be called more than once.
@@ -97,8 +99,10 @@ func (r *registry) checkAdmin(who Principal, operation Operation) error {
 }
 
 func (r *registry) refresh(ctx context.Context) error {
-	r.loading.Lock()
-	defer r.loading.Unlock()
+	if err := r.loading.Acquire(ctx, 1); err != nil {
+		return unavailable(err)
+	}
+	defer r.loading.Release(1)
 	old := r.state.Load()
 	version, err := r.store.Version(ctx)
 	if err != nil || version == old.version {
@@ -150,8 +154,10 @@ func (r *registry) changeAfterExpiry(ctx context.Context, p plan) error {
 }
 
 func (r *registry) commit(ctx context.Context, p plan) (changed bool, _ error) {
-	r.changing.Lock()
-	defer r.changing.Unlock()
+	if err := r.changing.Acquire(ctx, 1); err != nil {
+		return false, unavailable(err)
+	}
+	defer r.changing.Release(1)
 	for {
 		if err := r.refresh(ctx); err != nil {
 			return false, err

@@ -83,8 +83,11 @@ func (c *Coordinator) ForceAbort(ctx context.Context, who auth.Principal, p Prod
 	return c.config.Broker.EndTransaction(ctx, []core.StreamID{stream}, core.Ending{ProducerID: p.ID, Epoch: p.Epoch, First: first})[0]
 }
 
-// ExpireIDs forgets the transactional ids that have been idle since a time.
+// ExpireIDs forgets the transactional ids that have been idle since a time, and the decisions of old commits.
 func (c *Coordinator) ExpireIDs(ctx context.Context, before time.Time) error {
+	if err := c.config.Store.ForgetCommits(ctx); err != nil {
+		return err
+	}
 	for {
 		if count, err := c.config.Store.Expire(ctx, before.UnixMilli(), pageLength); count < pageLength {
 			return err

@@ -82,7 +82,7 @@ func (w *markerWriter) start(t Transaction, hintOthers bool) {
 func (w *markerWriter) write(ctx context.Context, t Transaction, streams []core.StreamID) (failure error) {
 	writeCtx, cancel := context.WithTimeout(ctx, markerTimeout)
 	defer cancel()
-	end := core.Ending{ProducerID: t.Marking.ID, Epoch: t.Marking.Epoch, Commit: t.State == PrepareCommit, Number: t.Number}
+	end := core.Ending{ProducerID: t.Marking.ID, Epoch: t.Marking.Epoch, Commit: t.State == PrepareCommit, Number: t.Number, Decision: t.Decision}
 	var marked []core.StreamID
 	for i, err := range w.Broker.EndTransaction(writeCtx, streams, end) {
 		if err == nil || errors.Is(err, core.ErrNotFound) {

@@ -30,6 +30,8 @@ type Store interface {
 	OfProducer(ctx context.Context, producerID int64) ([]string, error)
 	// Expire deletes up to limit ids that are not busy and were last used by a Unix millisecond. It returns how many.
 	Expire(ctx context.Context, usedBy int64, limit int) (int, error)
+	// ForgetCommits deletes the decisions that a restore can no longer need.
+	ForgetCommits(ctx context.Context) error
 }
 
 // Deadline is an id and when it is due.

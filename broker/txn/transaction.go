@@ -70,6 +70,8 @@ type Transaction struct {
 	Began, Changed int64    // Unix milliseconds; Began is -1 in the state Empty
 	// Parts has its streams sorted. Once the transaction is decided, they are the streams that still need a marker.
 	Parts
+	// Decision is what the markers of a commit carry for a restore. The [Store] sets it.
+	Decision []byte
 }
 
 type stepFunc func(*Transaction, stepInput) error

@@ -27,7 +27,7 @@ func TestSmallWritesRideOutAnAbsenceOfTheBucket(t *testing.T) {
 	c := harness.StartCluster(t, 2)
 	owner, other := c.Nodes[0], c.Nodes[1]
 	pair{T: t, Cluster: c}.createOn("small", 1)
-	backup, client := c.Postgres.Dump(), newFranz(t, c.Seeds(), kgo.DefaultProduceTopic("small"))
+	client := newFranz(t, c.Seeds(), kgo.DefaultProduceTopic("small"))
 
 	c.MinIO.Kill()
 	var want strings.Builder
@@ -45,7 +45,7 @@ func TestSmallWritesRideOutAnAbsenceOfTheBucket(t *testing.T) {
 	owner.Crash()
 	other.Crash()
 	c.Postgres.Destroy()
-	restoreInto(t, c, backup)
+	restoreInto(t, c)
 	checktest.Equal(t, "the records", call(t, http.StatusOK, owner.HTTP, "GET /small?format=lines", "").body, want.String())
 }
 

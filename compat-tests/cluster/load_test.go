@@ -193,17 +193,27 @@ func (l *load) verify() {
 		began := l.history.Now()
 		l.history.Add(historytest.Event{Began: began, Poll: l.readAll(p)})
 	}
+	for _, lookup := range l.lookUpOffsets() {
+		l.history.Add(historytest.Event{Lookup: &lookup})
+	}
+	l.judge()
+}
+
+func (l *load) lookUpOffsets() (lookups []historytest.Lookup) {
 	l.administer(func(ctx context.Context, admin *kadm.Client) {
 		for _, group := range l.groups {
 			offsets, err := admin.FetchOffsets(ctx, group)
 			checktest.NoError(l.t, err)
 			for _, p := range kept {
-				at, _ := offsets.Lookup(p.topic, p.index)
-				l.history.Add(historytest.Event{Lookup: &historytest.Lookup{Group: group, Partition: p.String(), Offset: at.At, Final: true}})
+				at, found := offsets.Lookup(p.topic, p.index)
+				if !found {
+					at.At = -1
+				}
+				lookups = append(lookups, historytest.Lookup{Group: group, Partition: p.String(), Offset: at.At, Final: true})
 			}
 		}
 	})
-	l.judge()
+	return lookups
 }
 
 // judge checks a history that has its final reads, and runs fsck.

@@ -1,11 +1,14 @@
 package cluster
 
 import (
-	"slices"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/pico/pico/compat-tests/harness"
 	"github.com/pico/pico/internal/checktest"
@@ -14,51 +17,75 @@ import (
 
 func TestNothingIsLostWhenPostgresIsDestroyed(t *testing.T) {
 	t.Parallel()
-	for name, endNodes := range map[string]ending{"SIGTERM": terminateAll, "SIGKILL": killAllSoon} {
-		t.Run(name, func(t *testing.T) {
+	for _, end := range endings {
+		t.Run(string(end), func(t *testing.T) {
 			t.Parallel()
-			c, l := startLoaded(t, twoLanes)
-			backup := c.Postgres.Dump()
+			_, l := startLoaded(t, twoLanes)
 			l.awaitProgress()
-			l.losePostgres(twoLanes, endNodes)
-			l.verifyRestored(twoLanes, backup)
+			l.verifyRestored(twoLanes, l.losePostgres(twoLanes, end))
 		})
 	}
 }
 
-// An ending ends nodes that have just lost their database.
-type ending func(*testing.T, []*harness.Node)
+// An ending is what happens to the nodes when Postgres is destroyed.
+type ending string
 
-// terminateAll takes any exit code, since a node cannot write its last checkpoint.
-func terminateAll(t *testing.T, nodes []*harness.Node) {
-	t.Log("Postgres is destroyed, and the nodes are stopped")
-	for _, n := range nodes {
-		checktest.NoError(t, n.AskToStop())
-	}
-	for _, n := range nodes {
-		n.Wait()
-	}
-}
+const (
+	stopped ending = "SIGTERM"
+	// killedSoon leaves the nodes less time than their next regular copy of the log may take to fall due.
+	killedSoon ending = "SIGKILL soon"
+	// killedToo is the only ending that may lose the last seconds.
+	killedToo ending = "SIGKILL at once"
+)
 
-// killAllSoon leaves the nodes less time than their next regular copy of the log may take to fall due.
-func killAllSoon(t *testing.T, nodes []*harness.Node) {
-	t.Log("Postgres is destroyed, and the nodes are killed")
-	time.Sleep(3 * time.Second)
-	for _, n := range nodes {
-		n.Crash()
-	}
-}
+var endings = []ending{stopped, killedSoon, killedToo}
 
-// losePostgres destroys Postgres while the clients are writing, and then ends the nodes and the clients.
-func (l *load) losePostgres(form logForm, endNodes ending) {
+// losePostgres destroys Postgres while the clients are writing, and ends the nodes and the clients.
+func (l *load) losePostgres(form logForm, end ending) historytest.Restore {
 	l.t.Helper()
+	l.t.Log("Postgres is destroyed, and the nodes get", end)
+	l.define("lasting", false)
+	l.define("doomed", false)
 	if form == twoLanes {
 		l.awaitBothLanes()
 	}
+	l.define("doomed", true)
 	l.history.Note("Postgres is destroyed")
+	loss, nodes := historytest.Restore{Lost: l.history.Now(), Killed: end == killedToo}, l.cluster.Nodes
+	if end == killedToo {
+		for _, n := range nodes {
+			n.Crash()
+		}
+	}
 	l.cluster.Postgres.Destroy()
-	endNodes(l.t, l.cluster.Nodes)
+	switch end {
+	case stopped:
+		for _, n := range nodes {
+			checktest.NoError(l.t, n.AskToStop())
+		}
+		for _, n := range nodes {
+			n.Wait() // with any exit code, since a node cannot write its last checkpoint
+		}
+	case killedSoon:
+		time.Sleep(3 * time.Second)
+		for _, n := range nodes {
+			n.Crash()
+		}
+	case killedToo:
+	}
 	l.abandon()
+	return loss
+}
+
+// define creates a topic, or deletes it.
+func (l *load) define(topic string, removes bool) {
+	l.t.Helper()
+	status, method := http.StatusCreated, "PUT /"
+	if removes {
+		status, method = http.StatusNoContent, "DELETE /"
+	}
+	call(l.t, status, l.cluster.Nodes[0].HTTP, method+topic, "")
+	l.history.Add(historytest.Event{Definition: &historytest.Definition{Name: topic, Removes: removes, Outcome: historytest.Done}})
 }
 
 // awaitBothLanes waits until each lane has carried more than one bulk request's bytes.
@@ -71,60 +98,46 @@ func (l *load) awaitBothLanes() {
 	})
 }
 
-// restoreInto follows the user docs, on a new Postgres in place of one that was destroyed.
-func restoreInto(t *testing.T, c *harness.Cluster, backup string, flags ...string) {
+// restoreInto follows the user docs, on an empty Postgres in place of one that was destroyed. It returns the report's JSON lines.
+func restoreInto(t *testing.T, c *harness.Cluster, flags ...string) string {
 	t.Helper()
 	c.Postgres.Create()
-	c.Postgres.Load("pico", backup)
-	t.Log(harness.Run(t, c.Nodes[0].Command("restore", append(flags, "--node-timeout-sec=1")...)))
+	report := harness.RunWithin(t, 2*harness.Timeout, c.Nodes[0].Command("restore", append(flags, "--node-timeout-sec=1", "--json")...))
+	t.Log(report)
 	for _, n := range c.Nodes {
 		n.Launch()
 	}
 	c.AwaitBalanced()
+	return report
 }
 
-// verifyRestored restores a backup, and checks the history against what is stored. It reads aborted records too, because
-// a restore aborts a transaction in each partition that lacks its commit marker. Groups' offsets are as in the backup.
-func (l *load) verifyRestored(form logForm, backup string) {
+// verifyRestored restores the cluster, and checks the history against what is stored and what the restore has reported.
+func (l *load) verifyRestored(form logForm, found historytest.Restore) {
 	l.t.Helper()
 	var flags []string
-	if form == inPostgres { // the logs that are newer than the backup are gone, and only their trailing copies are left
+	if form == inPostgres { // only the logs' trailing copies are left
 		flags = append(flags, "--abandon-logs")
 	}
-	restoreInto(l.t, l.cluster, backup, flags...)
-	var reads []historytest.Event
-	for _, p := range partitions {
-		began, poll := l.history.Now(), l.readUncommitted(p)
-		reads = append(reads, historytest.Event{Began: began, Ended: l.history.Now(), Poll: poll})
-	}
-	l.report(l.history.CheckRestored(reads))
-}
-
-// readUncommitted appends a record to mark the end, since a restore leaves a gap there.
-func (l *load) readUncommitted(p partition) *historytest.Poll {
-	l.t.Helper()
-	from := map[string]map[int32]kgo.Offset{p.topic: {p.index: kgo.NewOffset().AtStart()}}
-	client, ctx := newFranz(l.t, l.cluster.Seeds(), kgo.ConsumePartitions(from)), harness.Context(l.t)
-	defer client.Close()
-	end := &kgo.Record{Topic: p.topic, Partition: p.index, Key: []byte("end"), Value: []byte("end")}
-	checktest.NoError(l.t, client.ProduceSync(ctx, end).FirstErr())
-
-	all := &historytest.Poll{Partition: p.String(), Next: end.Offset, Uncommitted: true, Final: true}
-	for {
-		fetches := client.PollFetches(ctx)
-		checktest.NoError(l.t, fetches.Err())
-		for _, r := range fetches.Records() {
-			if r.Offset < end.Offset {
-				all.Records = append(all.Records, recordOf(r))
-				continue
-			}
-			if _, expires := l.history.Retention[p.String()]; expires { // retention may have overtaken the read
-				poll := l.readAll(p)
-				all.From = poll.From
-				all.Records = slices.DeleteFunc(all.Records, func(r historytest.Record) bool { return r.Offset < all.From })
-				all.Next = max(all.Next, all.From)
-			}
-			return all
+	for line := range strings.Lines(restoreInto(l.t, l.cluster, flags...)) {
+		var loss struct {
+			Loss, Topic string
+			Partition   int32
+			Start       int64 `json:"start_seq"`
+		}
+		checktest.NoError(l.t, json.Unmarshal([]byte(line), &loss))
+		if name := (partition{loss.Topic, loss.Partition}).String(); loss.Loss == "partial" {
+			found.Partial = append(found.Partial, name)
+		} else if loss.Topic != "" {
+			found.ReportFrom(name, loss.Start)
 		}
 	}
+	for _, p := range partitions {
+		began, poll := l.history.Now(), l.readAll(p)
+		found.Reads = append(found.Reads, historytest.Event{Began: began, Ended: l.history.Now(), Poll: poll})
+	}
+	found.Lookups = l.lookUpOffsets()
+	l.administer(func(ctx context.Context, admin *kadm.Client) {
+		found.Defined = checktest.Must(admin.ListTopics(ctx)).Names()
+	})
+	l.report(l.history.CheckRestored(found))
 }

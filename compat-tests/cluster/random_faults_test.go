@@ -46,7 +46,6 @@ func runRandomFaults(t *testing.T, seed uint64, lasts time.Duration) {
 	before := holdingsOf(t, n.Nodes)
 	n.load = startLoad(t, n.Cluster)
 	endJava := n.load.addJava()
-	backup := n.Postgres.Dump()
 	defer n.hearAll()
 
 	atFirst := n.load.lanes.total()
@@ -58,9 +57,9 @@ func runRandomFaults(t *testing.T, seed uint64, lasts time.Duration) {
 	if *destroys > 0 && seed%*destroys == 0 {
 		n.load.awaitProgress()
 		endJava()
-		n.load.losePostgres(form, pick(n.dice, terminateAll, killAllSoon))
+		loss := n.load.losePostgres(form, pick(n.dice, endings...))
 		n.hearAll()
-		n.load.verifyRestored(form, backup)
+		n.load.verifyRestored(form, loss)
 		return
 	}
 	n.load.end()

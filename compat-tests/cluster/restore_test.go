@@ -44,22 +44,9 @@ func wantRestored(t *testing.T, m *harness.MinIO, node *harness.Node) {
 	wantRefusal(t, node.Process, "pico restore")
 	checktest.Equal(t, "the keys after a refused start", keysOf(t, m), before)
 
-	if report := harness.Run(t, node.Command("restore", "--node-timeout-sec=1")); !strings.Contains(report, "offsets 0 to 0: set aside, because their topic or partition was created after the backup") {
-		t.Fatalf("the report is:\n%s", report)
-	}
-	var aside string
-	for _, key := range keysOf(t, m) {
-		if name, found := strings.CutPrefix(key, "streams/set-aside/"); found {
-			inspect := harness.Pico(t, "inspect", "--records", "--storage", node.Store.URL, "set-aside/"+name)
-			inspect.Env = append(inspect.Env, node.Store.Env...)
-			aside += harness.Run(t, inspect)
-		}
-	}
-	if !strings.Contains(aside, "of a newer topic") {
-		t.Fatalf("what is set aside is:\n%s", aside)
-	}
+	harness.RunWithin(t, 2*harness.Timeout, node.Command("restore", "--node-timeout-sec=1"))
 	node.Start()
-	call(t, 404, node.HTTP, "GET /newer", "")
+	checktest.Equal(t, "the newer topic", call(t, 200, node.HTTP, "GET /newer?format=lines", "").body, "of a newer topic\n")
 	harness.Run(t, node.Command("fsck"))
 }
 
@@ -88,7 +75,6 @@ func TestRestoreOfPostgres(t *testing.T) {
 	wantRestored(t, c.MinIO, c.Nodes[0])
 	c.Nodes[1].Start()
 	for i, p := range kept {
-		want[i].Next += 1_000_000_000_000 // so that no offset is given out again
 		checktest.Equal(t, "the records", l.readAll(p), want[i])
 	}
 }

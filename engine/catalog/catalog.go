@@ -25,9 +25,6 @@ var (
 // Format is the newest version of the stored formats that this Pico knows.
 const Format = 2
 
-// AnyLog stands for all logs, where a call takes the number of a log.
-const AnyLog = 0
-
 // Catalog is the engine's metadata.
 //
 // It is safe for concurrent use. Each call is one transaction, which is durable when the call returns. After an
@@ -36,6 +33,8 @@ const AnyLog = 0
 type Catalog interface {
 	Upkeep
 	Entries
+	Journal
+	Restorer
 
 	// Cluster reads the catalog's identity, and the stamps that it issued last.
 	Cluster(ctx context.Context) (Cluster, error)
@@ -81,9 +80,9 @@ type Catalog interface {
 	Streams(ctx context.Context, ids []StreamID) ([]Stream, error)
 	// StreamsFrom lists up to limit streams in order of id, starting at from.
 	StreamsFrom(ctx context.Context, from StreamID, limit int) ([]Stream, error)
-	// MustSkip returns, in order, those of the streams that must skip offsets once a log is lost. They are the
-	// streams that the log owns, or with [AnyLog] all of them, except mirrors of another cluster's partitions.
-	MustSkip(ctx context.Context, log int64, ids []StreamID) ([]StreamID, error)
+	// Owners returns the log that owns each of the streams, or 0 for a free shard. It leaves out the streams that do not exist,
+	// and those that mirror another cluster's partitions.
+	Owners(ctx context.Context, ids []StreamID) (map[StreamID]int64, error)
 	// Trim raises a stream's start, even past the end in its row, and never lowers it. It
 	// returns ErrFenced unless the lease is current, and ErrNotFound if the stream is gone.
 	Trim(ctx context.Context, lease Lease, id StreamID, start int64) error
@@ -97,11 +96,6 @@ type Catalog interface {
 	// Forget removes the rows of the dead objects and recovered logs in g, whose keys have been deleted. It
 	// marks the Unused objects as dead if they are still only reserved. It leaves any other row alone.
 	Forget(ctx context.Context, g Garbage) error
-
-	// Restore forgets all logs, objects and extents, and records r instead. It frees the shards, with epochs higher
-	// than any that can have been used since the backup. It may take many transactions, but changes each
-	// stream in one. Nothing else may be using the catalog.
-	Restore(ctx context.Context, r Restoration) error
 }
 
 // Cluster is a catalog's identity.
@@ -127,25 +121,4 @@ type Garbage struct {
 	Unused  []string
 	Objects []string
 	Logs    []int64
-}
-
-// Restoration is a catalog's content, as read from its store.
-type Restoration struct {
-	// No new stream or stamp may get a number up to these.
-	LastStream StreamID
-	LastStamp  int64
-	// LastEpoch is the highest leader epoch of any batch that is newer than the catalog.
-	LastEpoch int32
-	// The Objects have no Number yet.
-	Objects []LiveObject
-	Streams []RestoredStream
-}
-
-// RestoredStream has all the extents of a stream, and those of its aborted transactions that the catalog lacks.
-type RestoredStream struct {
-	ID         StreamID
-	Start, End int64
-	State      []byte
-	Extents    []Extent
-	Aborted    []Aborted
 }

@@ -37,8 +37,7 @@ type Append struct {
 	// KeepOffsets is for copying a partition. It stores the batch unchanged, at its own base offset, which
 	// may leave a gap. The batch's sequence is remembered but not checked.
 	KeepOffsets bool
-	// EpochBase is added to the shard's epoch to make the batch's leader epoch. It must never
-	// fall within a stream, because a restore orders batches by their epochs.
+	// EpochBase is added to the shard's epoch to make the batch's leader epoch. It must never fall within a stream.
 	EpochBase int32
 	// LeaderEpoch, if set, is the only leader epoch in which the batch may be admitted. In any other it gets [ErrNotOwner].
 	// It is for a caller whose own checks hold only until the stream has had another owner.
@@ -104,6 +103,9 @@ func (p Pending) Refused() error {
 	}
 	return nil
 }
+
+// Admitted reports whether the append has been given a place in the log. It does not block.
+func (p Pending) Admitted() bool { return p.err == nil && !p.receipt.Duplicate }
 
 // Log is the number of the log that the answer depends on, or 0.
 func (p Pending) Log() int64 {

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/pico/pico/engine/internal/disk"
+	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/trail"
@@ -31,6 +33,10 @@ type appender struct {
 	disks     disk.Disks
 	pipeline  *pipeline
 	inCluster bool
+	journal   *journal.Journal
+	lease     *journal.Lease
+	// formatRaised is set once every node can read a decision in a marker.
+	formatRaised *atomic.Bool
 	// These are nil unless the log has them.
 	lanes *lanes.Lanes
 	trail *trail.Trail
@@ -91,7 +97,7 @@ func (w *appender) admitOrRefuse(ctx context.Context, id StreamID, a Append, p *
 // reserve acquires an append's memory, and checks that the disks have room for it. from may be nil.
 func (w *appender) reserve(ctx context.Context, cost int64, from *Sender, isMarker bool) error {
 	// While the log is failing, a quick "not written" serves a client better than a long wait for "outcome unknown".
-	if err := cmp.Or(w.life.retrier.Failing(work.Log), w.trail.CheckLag()); err != nil {
+	if err := cmp.Or(w.life.retrier.Failing(work.Log), w.trail.CheckLag(), w.lease.CheckRenewing()); err != nil {
 		return err
 	}
 	isLight := func() bool { return w.lanes != nil && (from == nil || !w.lanes.IsBulk(from)) }
@@ -128,6 +134,9 @@ func (w *appender) refuse(ctx context.Context, id StreamID, a Append, refusal er
 }
 
 func (w *appender) admit(ctx context.Context, id StreamID, a Append, added addition) (p Pending, admitted bool) {
+	if err := w.awaitJournal(ctx, id); err != nil {
+		return w.refuse(ctx, id, a, err), false
+	}
 	s, err := w.lockInTurn(ctx, id, a.Writer)
 	if err != nil {
 		return Pending{err: err}, false
@@ -142,6 +151,20 @@ func (w *appender) admit(ctx context.Context, id StreamID, a Append, added addit
 		}
 	}
 	return p, admitted
+}
+
+// awaitJournal keeps a new stream's records from reaching the store before the stream's row does.
+func (w *appender) awaitJournal(ctx context.Context, id StreamID) error {
+	riding := w.lanes != nil // any other log can outlast the catalog
+	if w.journal.HasStream(id, riding) {
+		return nil
+	}
+	s, err := w.streams.lock(ctx, id) // a cut that begins after this has the stream
+	if err != nil {
+		return err
+	}
+	s.mu.Unlock()
+	return work.Unavailable(w.journal.AwaitStream(ctx, id, riding))
 }
 
 // admitLocked gives the append its offsets, and adds it to the log's open entry. The caller has set the addition's
@@ -168,9 +191,7 @@ func (w *appender) admitLocked(s *stream, a Append, added addition) (_ Pending, 
 	receipt.Closed, receipt.Writer = a.Close, a.Writer
 	last := state.WriterAppend{Epoch: a.Writer.Epoch, Sequence: a.Writer.Sequence, Offset: receipt.Offset, Next: receipt.Next}
 	change := state.Change{Close: a.Close, Order: a.Order, Writer: a.Writer.Name, WriterAppend: last}
-	if a.ending != nil {
-		change.Producer, change.Ended = a.ending.ProducerID, a.ending.Number
-	}
+	s.noteTransaction(a, &change, w.formatRaised.Load())
 	changes := change.Encode()
 	added.batch, added.changes, added.end, added.more = a.Batch, changes, receipt.Next, a.More
 	e, err := w.pipeline.join(s, added)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/garbage"
+	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/trail"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/internal/work"
@@ -34,6 +35,7 @@ type checkpointLoop struct {
 	memory                       *memory
 	garbage                      *garbage.Queue
 	trail                        *trail.Trail
+	journal                      *journal.Journal
 	count                        *atomic.Int64
 	wake, wakeSealer, wakePruner work.Signal
 
@@ -77,6 +79,9 @@ func (c *checkpointLoop) run() error {
 			if err := c.checkpoint(s); err != nil {
 				return err
 			}
+			if err := c.journalCommit(s); err != nil {
+				return err
+			}
 			if s.Final {
 				return errFinished
 			}
@@ -108,6 +113,18 @@ func (c *checkpointLoop) checkpoint(s *ownSpan) error {
 		return cmp.Or(c.life.checkLive(ctx), err)
 	}
 	return err
+}
+
+// journalCommit makes sure that the store will get a span's commit, since the trailing copy now leaves the span's entries out.
+func (c *checkpointLoop) journalCommit(s *ownSpan) error {
+	if c.trail == nil {
+		return nil
+	}
+	step := c.journal.Capture
+	if s.Final {
+		step = c.journal.Flush // no copy follows
+	}
+	return c.life.retrier.Do(c.life.ctx, work.Background, "journal a checkpoint", func() error { return step(c.life.ctx) })
 }
 
 func (c *checkpointLoop) retire(s *ownSpan) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
 )
@@ -72,13 +73,12 @@ func TestAReadThatIsHarmedOnItsWayIsNoDamage(t *testing.T) {
 
 func TestAReadThatIsHarmedOnItsWayCostsARestoreNothing(t *testing.T) {
 	withCorruptReads(t, func(r *rig) {
-		backUp := r.onFile()
 		id := r.start()
-		backup := backUp()
 		r.put(id, plain("stored"))
 		r.checkpoint()
 		r.put(id, plain("logged"))
-		r.restoreFrom(backup)
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{})
 		r.want(id, "0:stored", "1:logged")
 	})
 }

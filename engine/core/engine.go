@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/pico/pico/engine/internal/backend"
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/disk"
+	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/internal/retry"
 )
@@ -24,10 +24,9 @@ const (
 
 // Engine serves a catalog's streams. It is safe for concurrent use.
 type Engine struct {
-	shared    shared
-	clusterID string
-	unlock    func()
-	watch     *backend.Watch
+	shared           shared
+	unlock, unfollow func()
+	watch            *backend.Watch
 
 	// current is the latest term. While the next term opens, it is one that has ended.
 	current atomic.Pointer[term]
@@ -45,6 +44,7 @@ type shared struct {
 	disks       disk.Disks
 	cache       *cache.Cache
 	checkpoints *atomic.Int64
+	journal     *journal.Journal
 }
 
 // Open starts an engine. Unless the node is part of a cluster it takes over every earlier log, so an engine that is still
@@ -59,11 +59,14 @@ func Open(ctx context.Context, config Config, node Node) (*Engine, error) {
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	e := &Engine{unlock: unlock, stop: stop, done: make(chan struct{})}
+	e := &Engine{unlock: unlock, unfollow: func() {}, stop: stop, done: make(chan struct{})}
 	if node.Shared {
 		e.watch = b.Watch(life, node.NodeID)
 	}
-	e.shared = shared{config, node, b, disk.Open(b.Store, b.LogStore), cache.New(config.BlockCacheBytes), new(atomic.Int64)}
+	e.shared = shared{
+		config: config, node: node, backend: b, disks: disk.Open(b.Store, b.LogStore), cache: cache.New(config.BlockCacheBytes),
+		checkpoints: new(atomic.Int64),
+	}
 	if err := e.openFirstTerm(ctx, life); err != nil {
 		e.release()
 		return nil, err
@@ -72,12 +75,12 @@ func Open(ctx context.Context, config Config, node Node) (*Engine, error) {
 	return e, nil
 }
 
-func (e *Engine) openFirstTerm(ctx, life context.Context) error {
-	cluster, err := e.shared.backend.Catalog.Cluster(ctx)
-	if err != nil {
-		return fmt.Errorf("read the catalog: %w", err)
+func (e *Engine) openFirstTerm(ctx, life context.Context) (err error) {
+	b := e.shared.backend
+	if e.shared.journal, err = journal.New(ctx, b.Store, b.Catalog); err != nil {
+		return err
 	}
-	e.clusterID = cluster.ID
+	e.unfollow = b.Catalog.Follow(e.shared.journal)
 	t := newTerm(e.shared, 0)
 	if err := t.open(ctx); err != nil {
 		t.undoFailedStart(ctx, err)
@@ -90,6 +93,7 @@ func (e *Engine) openFirstTerm(ctx, life context.Context) error {
 
 func (e *Engine) release() {
 	e.stop()
+	e.unfollow()
 	e.watch.Wait()
 	e.shared.cache.Close()
 	e.unlock()
@@ -176,4 +180,4 @@ func (e *Engine) Err() error {
 }
 
 // ClusterID is the id that the catalog and the store share.
-func (e *Engine) ClusterID() string { return e.clusterID }
+func (e *Engine) ClusterID() string { return e.shared.journal.Cluster() }

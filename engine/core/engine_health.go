@@ -26,7 +26,7 @@ func (e *Engine) Ready() error {
 // Ready, it returns nil if only work in the background is failing.
 func (e *Engine) Serving() error {
 	t := e.current.Load()
-	if err := cmp.Or(t.life.ended(), t.life.retrier.Failing(work.Log), t.trail.CheckLag()); err != nil {
+	if err := cmp.Or(t.life.ended(), t.life.retrier.Failing(work.Log), t.trail.CheckLag(), t.lease.CheckRenewing()); err != nil {
 		return err
 	}
 	if err := t.disks.CheckFull(); err != nil {
@@ -73,6 +73,10 @@ type Stats struct {
 	// StoreLag is the age of the oldest acknowledged record that is not yet in the Store. It is 0 if there is none, and
 	// always if the log is in the Store, or the Store is a directory.
 	StoreLag time.Duration
+	// JournalLag is the age of the oldest change to the catalog that the engine has yet to put in the Store, or 0.
+	JournalLag time.Duration
+	// Snapshots counts the snapshots of the catalog that the engine has put in the Store.
+	Snapshots int64
 }
 
 // Stats asks neither the store nor the catalog.
@@ -80,7 +84,7 @@ func (e *Engine) Stats() Stats {
 	t := e.current.Load()
 	s := Stats{
 		LoadedStreams: t.streams.count(), UncheckpointedBytes: t.memory.held.Load(), WaitingWriters: int(t.memory.waiters.Load()),
-		Checkpoints: t.checkpoints.Load(), StoreLag: t.trail.Lag(),
+		Checkpoints: t.checkpoints.Load(), StoreLag: t.trail.Lag(), JournalLag: t.journal.Lag(), Snapshots: t.journal.Snapshots(),
 	}
 	if t.lanes != nil {
 		_, s.InlineBudget = t.lanes.Rates()

@@ -19,4 +19,4 @@ func (e *Engine) ShareBudget(others []int64) {
 
 // CopyLog has the acknowledged entries that are not yet in the store copied there at once. It is for when the catalog
 // does not answer. It does not block.
-func (e *Engine) CopyLog() { e.current.Load().trail.Hurry() }
+func (e *Engine) CopyLog() { e.current.Load().hurry() }

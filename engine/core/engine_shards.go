@@ -71,6 +71,7 @@ func (e *Engine) TakeOver(ctx context.Context, log int64) error {
 	defer release()
 	err := t.recoverer.TakeOver(ctx, log)
 	t.spans.wakePruner.Notify()
+	t.journal.Changed(true) // the store may lack the other log's last records, and the other node's last changes
 	if errors.Is(err, ErrFenced) || errors.Is(err, ErrForeignCatalog) {
 		t.life.end(err)
 	}

@@ -187,9 +187,12 @@ func TestAFailedStartLeavesNothing(t *testing.T) {
 				pass(time.Second)
 				r.put(id, plain(filler(500<<10)))
 				r.crash(nil)
-				before, mend := r.keys(""), fail(r)
+				keys := func() []string {
+					return slices.DeleteFunc(r.keys(""), func(key string) bool { return strings.HasPrefix(key, "journal/") })
+				}
+				before, mend := keys(), fail(r)
 				_, err := r.tryOpen()
-				if after := r.keys(""); err == nil || !slices.Equal(after, before) {
+				if after := keys(); err == nil || !slices.Equal(after, before) {
 					r.Fatal(errors.Join(err, fmt.Errorf("the start has changed the keys from %q to %q", before, after)))
 				}
 				mend()

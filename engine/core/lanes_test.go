@@ -303,6 +303,7 @@ func TestAnIdleLogOfRowsSendsNoRequestsAndKeepsOnlyItsHead(t *testing.T) {
 			return run()
 		})
 		pass(3 * time.Hour)
+		r.store.SetHook(nil)
 	})
 }
 

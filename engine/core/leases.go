@@ -54,9 +54,13 @@ func (l *leases) get(shard int) (catalog.Lease, error) {
 	return catalog.Lease{}, ErrNotOwner
 }
 
-func (l *leases) claim(ctx context.Context, shards []int) error {
+// claim takes shards, and serves them only after journal has succeeded. So a restore knows which log has each stream's newest records.
+func (l *leases) claim(ctx context.Context, shards []int, journal func(context.Context) error) error {
 	return l.life.retrier.Do(ctx, work.Background, "claim shards", func() error {
 		owned, err := l.life.catalog.Claim(ctx, l.life.log, shards)
+		if err == nil {
+			err = journal(ctx)
+		}
 		if err == nil {
 			l.replace(owned)
 		}

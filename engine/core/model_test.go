@@ -47,7 +47,13 @@ func (d *dice) roll(run func() error) error {
 }
 
 func (r *rig) injectFaults(d *dice) {
-	r.catalog.setHook(func(_ context.Context, _ string, run func() error) error { return d.roll(run) })
+	r.catalog.setHook(func(ctx context.Context, method string, run func() error) error {
+		// The models do not retry their trims and deletes, each of which waits for a cut until a deadline.
+		if _, isAwaited := ctx.Deadline(); method == "Cut" && isAwaited {
+			return run()
+		}
+		return d.roll(run)
+	})
 	r.store.SetHook(func(_ context.Context, _ storetest.Call, run func() error) error { return d.roll(run) })
 	if r.disk != nil {
 		r.disk.SetHook(func(op vfstest.Op, _ string) error {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/trail"
@@ -35,6 +36,9 @@ type pipeline struct {
 	now  func() time.Time
 	// trail is nil unless the log is copied to the data store.
 	trail *trail.Trail
+	lease *journal.Lease
+	// mayBeLost is called when a step fails, which may mean that the log's place is lost.
+	mayBeLost func()
 
 	wakeSealer, wakeAcknowledger, wakeRecorder work.Signal
 	// acknowledged is the number of the last acknowledged entry that had appends.
@@ -188,12 +192,12 @@ func (p *pipeline) write(e *entry) {
 	})
 }
 
-// retry repeats a step of the log. A failure may mean that the log's place is lost, so it also hurries the trailing copy.
+// retry repeats a step of the log.
 func (p *pipeline) retry(what string, step func() error) error {
 	return p.life.retrier.Do(p.life.ctx, work.Log, what, func() error {
 		err := step()
 		if err != nil {
-			p.trail.Hurry()
+			p.mayBeLost()
 		}
 		return err
 	})
@@ -212,7 +216,7 @@ func (p *pipeline) acknowledge(report func(*entry), afterConfirm func()) error {
 		if err := p.retry("confirm the log", func() error { return p.log.Confirm(ctx, through) }); err != nil {
 			return err
 		}
-		if !p.trail.AwaitRoom(ctx) {
+		if !p.trail.AwaitRoom(ctx) || !p.lease.Await(ctx) {
 			break
 		}
 		for _, e := range written {

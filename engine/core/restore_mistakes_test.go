@@ -1,10 +1,8 @@
 package core_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/pico/pico/engine/objstore"
 	"github.com/pico/pico/engine/repair"
 	"github.com/pico/pico/engine/storage"
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/checktest"
 )
 
@@ -27,151 +26,95 @@ func (s namedStore) Info() storage.StoreInfo { return storage.StoreInfo{URL: s.u
 func storeNamed(url string) storage.Store { return namedStore{objstore.NewMemory(), url} }
 
 func TestARestoreFindsTheLogsWhateverStoreItIsGiven(t *testing.T) {
-	for name, c := range map[string]struct {
-		kept, named storage.Store
-		stopped     bool
-	}{
-		"mistyped":                      {kept: storeNamed("s3://wal"), named: storeNamed("s3://wla")},
-		"named though there was none":   {named: storeNamed("s3://wal")},
-		"left out, after a cold backup": {kept: storeNamed("s3://wal"), stopped: true},
+	for name, c := range map[string]struct{ kept, named storage.Store }{
+		"mistyped":                    {kept: storeNamed("s3://wal"), named: storeNamed("s3://wla")},
+		"named though there was none": {named: storeNamed("s3://wal")},
+		"left out":                    {kept: storeNamed("s3://wal")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, catalog.LogObjects, func(r *rig) {
-				backUp := r.onFile()
 				r.config.LogStore = c.kept
 				id := r.start()
 				r.put(id, plain("a"))
-				if c.stopped {
-					r.must(r.Close(r.Context()))
-				}
-				backup := backUp()
 				r.restart()
 				r.put(id, plain("b"))
-				r.crash(nil)
-				r.catalog = openCatalog(r.T, backup)
-				r.must(checktest.ErrorOf(repair.Restore(r.Context(), repair.RestoreConfig{
-					Store: r.store, LogStore: c.named, Catalog: r.catalog,
-					OpenStore: func(context.Context, string) (storage.Store, error) { return c.kept, nil },
-				})))
-				r.open()
+				r.loseEverything()
+				r.restore(repair.RestoreConfig{LogStore: c.named, OpenStore: func(context.Context, string) (storage.Store, error) { return c.kept, nil }})
 				r.want(id, "0:a", "1:b")
 			})
 		})
 	}
 }
 
-func TestARestoreThatIsRefusedForItsFlagsLocksNobodyOut(t *testing.T) {
-	withRig(t, catalog.LogObjects, func(r *rig) {
-		r.config.LogStore = storeNamed("s3://wal")
-		r.put(r.start(), plain("a"))
-		r.crash(nil)
-		if _, err := r.tryRestore(); err == nil {
-			r.Fatal("it needed no log store")
-		}
-		r.open()
-		r.crash(nil)
-		summary, err := repair.Restore(r.Context(), repair.RestoreConfig{Store: r.store, Catalog: r.catalog, AbandonLogs: true})
-		if r.must(err); summary.Losses == 0 {
-			r.Fatal("it gave up a log, and did not say so")
-		}
-	})
-}
-
 // An unmounted disk leaves an empty directory, which opens without an error.
-func TestARestoreRefusesALogStoreThatLacksItsLog(t *testing.T) {
+func TestARestoreThatLacksALogFailsAndCanBeRepeated(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
-		backUp := r.onFile()
 		r.config.LogStore = storeNamed("file:///wal")
 		id := r.start()
-		backup := backUp()
 		r.put(id, plain("a"))
-		r.crash(nil)
-		r.catalog = openCatalog(r.T, backup)
-		config := repair.RestoreConfig{Store: r.store, LogStore: storeNamed("file:///wal"), Catalog: r.catalog}
-		_, err := repair.Restore(r.Context(), config)
+		r.loseEverything()
+		_, _, err := r.tryRestore(repair.RestoreConfig{LogStore: storeNamed("file:///wal")})
 		if _, lost := errors.AsType[*core.LostLogError](err); !lost {
 			r.Fatalf("without its log the restore returned %v", err)
 		}
-		config.LogStore = r.config.LogStore
-		r.must(checktest.ErrorOf(repair.Restore(r.Context(), config)))
+		r.restore(repair.RestoreConfig{LogStore: r.config.LogStore})
+		r.want(id, "0:a")
+	})
+}
+
+func TestARestoreRefusesTheCatalogOfAnotherCluster(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id, other, otherStore := r.start(), r.catalog, r.store
+		r.put(id, plain("a"))
+		r.loseEverything()
+		r.store = storetest.NewFaulty(objstore.NewMemory())
+		r.start()
+		r.must(r.Close(r.Context()))
+		_, _, err := r.tryRestore(repair.RestoreConfig{Catalog: other})
+		r.wantError(err, core.ErrForeignCatalog, "check both URLs")
+		r.catalog, r.store = other, otherStore
 		r.open()
 		r.want(id, "0:a")
 	})
 }
 
-func TestARestoreOfACopyLosesNothingOfAnEngineThatRunsOnTheOriginal(t *testing.T) {
+func TestAStoreWithNoJournalNamesTheWayOut(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
-		backUp := r.onFile()
+		_, _, err := r.tryRestore(repair.RestoreConfig{})
+		r.wantMention(err, "holds no cluster's data")
+		r.start()
+		r.loseEverything()
+		r.wantForeign("pico restore")
+		r.must(r.store.Delete(r.Context(), r.keys("journal/")))
+		_, _, err = r.tryRestore(repair.RestoreConfig{})
+		r.wantMention(err, "has no snapshot")
+	})
+}
+
+func TestARestoreIntoTheCurrentCatalogKeepsWhatOnlyThatHad(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
 		id := r.start()
-		config := repair.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backUp())}
-		time.AfterFunc(time.Second, func() { r.Submit(r.Context(), id, plain("a")) })
-		if _, err := repair.Restore(r.Context(), config); err == nil {
-			r.Fatal("it did not see the engine write")
-		}
-		r.must(checktest.ErrorOf(repair.Restore(r.Context(), config))) // an idle one cannot be seen
-		r.put(id, plain("b"))
+		r.put(id, plain("a"))
+		r.put(id, plain(large("b")))
 		r.crash(nil)
-		r.wantForeign("older backup")
-		r.must(checktest.ErrorOf(r.tryRestore()))
-		r.open()
-		r.want(id, "0:a", "1:b")
+		r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 2)...)
+		r.want(id, "0:a", "1:"+large("b"))
 	})
 }
 
-func TestARestoreKeepsWhatIsBeforeADamagedObject(t *testing.T) {
-	withRig(t, catalog.LogObjects, func(r *rig) {
+func TestARestoreReplacesAnOldBackup(t *testing.T) {
+	onBothForms(t, func(r *rig) {
 		backUp := r.onFile()
-		r.config = core.Config{UpkeepInterval: 1000 * time.Hour}
-		id, other := r.start(), r.create()
-		r.put(id, plain("old and sound"))
-		r.put(other, plain("x"))
-		r.checkpoint()
-		first := r.keys("data/")
-		r.put(id, plain("damaged"))
-		r.checkpoint()
-		key := slices.DeleteFunc(r.keys("data/"), func(key string) bool { return slices.Contains(first, key) })[0]
-		pass(time.Minute)
-		backup := backUp()
-		r.crash(nil)
-		data, err := r.store.Get(r.Context(), key, 0, -1)
-		r.must(err)
-		r.flipBit(key, len(data)-1)
-		r.catalog, r.config = openCatalog(r.T, backup), core.Config{}
-		losses, err := r.tryRestore()
-		r.must(err)
-		r.open()
-		pass(72 * time.Hour)
-		for _, key := range slices.Concat(r.keys("data/"), r.keys(storage.AsidePrefix)) {
-			if data, _ := r.store.Get(r.Context(), key, 0, -1); bytes.Contains(data, []byte("old and sound")) {
-				return
-			}
-		}
-		r.Fatalf("a sound record was neither kept nor set aside, and has been deleted; the losses were %+v", losses)
-	})
-}
-
-func TestARestorePrefersALogsRecordsToRemnantsOfTrimmedOnes(t *testing.T) {
-	withRig(t, catalog.LogObjects, func(r *rig) {
-		backUp := r.onFile()
-		r.config = core.Config{UpkeepInterval: 1000 * time.Hour}
-		id, other := r.start(), r.create()
-		r.put(id, plain("trimmed"))
-		r.put(other, plain(filler(1000)))
-		r.checkpoint()
-		backup := backUp()
-		r.put(id, plain("trimmed too"))
-		r.must(r.Trim(r.Context(), id, 2))
-		pass(2 * time.Minute)
-		r.put(id, plain("live"))
+		deleted, backup, added := r.start(), backUp(), r.create()
+		r.put(added, plain("a"))
+		r.must(r.DeleteStreams(r.Context(), deleted))
+		pass(time.Hour)
 		r.crash(nil)
 		r.catalog = openCatalog(r.T, backup)
-		losses, err := r.tryRestore()
-		r.must(err)
-		if want := []repair.Loss{{Kind: repair.LossDetached, Stream: id, End: 1}, {Kind: repair.LossGone, Stream: id, Start: 1, End: 2}}; !slices.Equal(losses, want) {
-			r.Fatalf("the losses are %+v", losses)
-		}
-		r.open()
-		r.want(id, "2:live")
+		r.wantForeign("older backup")
+		r.restore(repair.RestoreConfig{})
+		r.want(added, "0:a")
+		r.wantError(checktest.ErrorOf(r.Stat(r.Context(), deleted)), core.ErrNotFound)
 	})
 }
 
@@ -231,5 +174,127 @@ func TestABackupThatHasTheLogTooIsRefusedAfterACleanStop(t *testing.T) {
 			pass(72 * time.Hour)
 			r.Fatalf("the start gave %v, and of the objects %q there are left %q", err, stored, r.keys("data/"))
 		}
+	})
+}
+
+func TestARestoreThatMeetsADamagedJournalLeavesTheOldCatalogUsable(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		r.must(r.Close(r.Context()))
+		keys := r.journalKeys(".deltas")
+		r.flipBit(keys[len(keys)-1], 30)
+		_, _, err := r.tryRestore(repair.RestoreConfig{Catalog: newCatalog(r.T)})
+		r.wantError(err, core.ErrDamaged)
+		r.open()
+		r.want(id, "0:a")
+	})
+}
+
+func TestARestoreNoticesAHoleInALog(t *testing.T) {
+	for _, later := range []int{1, 30} {
+		withRig(t, catalog.LogObjects, func(r *rig) {
+			id := r.start()
+			for range 2 + later {
+				r.put(id, plain("a"))
+			}
+			_, prefix := r.lastLog()
+			r.loseEverything()
+			r.must(r.store.Delete(r.Context(), r.keys(prefix)[1:2]))
+			if later > 1 {
+				_, _, err := r.tryRestore(repair.RestoreConfig{})
+				r.wantError(err, core.ErrDamaged, "lacks entry 2")
+			}
+			r.restore(repair.RestoreConfig{AbandonLogs: later > 1},
+				repair.Loss{Kind: repair.LossLog}, repair.Loss{Kind: repair.LossGone, Stream: id, Start: 1, End: skip + 1})
+		})
+	}
+}
+
+func TestARestoreDoesNotTrustALogInPostgresToBeCurrent(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.config.LogStore = storeNamed("postgres://db")
+		id := r.start()
+		r.put(id, plain("a"))
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{LogStore: r.config.LogStore},
+			repair.Loss{Kind: repair.LossLog, Location: "postgres://db"}, repair.Loss{Kind: repair.LossGone, Stream: id, Start: 1, End: skip + 1})
+	})
+}
+
+// onCopy returns a rig with a copy of the store, and an empty catalog.
+func (r *rig) onCopy() *rig {
+	copied := &rig{T: r.T, store: storetest.NewFaulty(objstore.NewMemory()), catalog: newCatalog(r.T)}
+	for _, key := range r.keys("") {
+		r.must(copied.store.Put(r.Context(), key, [][]byte{checktest.Must(r.store.Get(r.Context(), key, 0, -1))}))
+	}
+	return copied
+}
+
+func TestARehearsalOnACopyLeavesTheOriginalsLogAlone(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.config.LogStore = storeNamed("s3://wal")
+		id := r.start()
+		r.put(id, plain("a"))
+		rehearsal := r.onCopy()
+		rehearsal.config.OpenStore = func(context.Context, string) (storage.Store, error) { return r.config.LogStore, nil }
+		rehearsal.restore(repair.RestoreConfig{OpenStore: rehearsal.config.OpenStore})
+		pass(time.Hour)
+		r.put(id, plain("b"))
+		r.crashAndOpen()
+		r.want(id, "0:a", "1:b")
+	})
+}
+
+func TestAnOldCopyOfTheStoreDoesNotReplaceANewerCatalog(t *testing.T) {
+	for _, wasRestored := range []bool{false, true} {
+		withRig(t, catalog.LogObjects, func(r *rig) {
+			id := r.start()
+			r.must(r.Close(r.Context()))
+			stale := r.onCopy()
+			if wasRestored {
+				r.restore(repair.RestoreConfig{})
+			} else {
+				r.open()
+			}
+			r.put(id, plain("a"))
+			r.must(r.Close(r.Context()))
+			_, _, err := stale.tryRestore(repair.RestoreConfig{Catalog: r.catalog})
+			r.wantError(err, core.ErrForeignCatalog, "old copy")
+		})
+	}
+}
+
+func TestADryRunThatEnginesOvertakeFindsNoDamage(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		pass(10 * time.Second)
+		_, _, err := r.tryRestore(repair.RestoreConfig{DryRun: true, Catalog: newCatalog(r.T), Progress: func(step repair.RestoreStep, done, _ int64) {
+			for second := 0; step == repair.StepLogs && done == 0 && second < 90; second++ {
+				r.put(id, plain("b"))
+				pass(time.Second)
+			}
+		}})
+		r.must(err)
+	})
+}
+
+func TestGivingUpALogKeepsItsCopyUntilTheJournalHasTheRecords(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.config.LogStore = storeNamed("s3://wal")
+		id := r.start()
+		r.put(id, plain("a"))
+		pass(copyTime)
+		r.config.AbandonLog, r.config.LogStore = r.Log(), storeNamed("s3://wal")
+		r.crash(nil)
+		mend := r.failPuts("journal/")
+		r.wantError(checktest.ErrorOf(r.tryOpen()), errInjected)
+		mend()
+		r.catalog = newCatalog(r.T)
+		_, _, err := r.tryRestore(repair.RestoreConfig{LogStore: r.config.LogStore, AbandonLogs: true})
+		r.must(err)
+		r.open()
+		r.want(id, "0:a")
 	})
 }

@@ -10,16 +10,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pico/pico/engine"
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/repair"
-	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/propertytest"
 )
+
+const skip = batch.SkippedOffsets
 
 // onFile gives the rig a catalog that can be backed up.
 func (r *rig) onFile() (backUp func() string) {
@@ -28,122 +28,298 @@ func (r *rig) onFile() (backUp func() string) {
 	return func() string { return r.backUp(folder) }
 }
 
-func (r *rig) tryRestore() (losses []repair.Loss, _ error) {
-	_, err := repair.Restore(r.Context(), repair.RestoreConfig{Store: r.store, Catalog: r.catalog, Lost: func(l repair.Loss) { losses = append(losses, l) }})
-	return losses, err
+// tryRestore restores into the rig's catalog, unless the config has one.
+func (r *rig) tryRestore(c repair.RestoreConfig) (summary repair.RestoreSummary, losses []repair.Loss, err error) {
+	c.Store, c.Lost = r.store, func(l repair.Loss) {
+		l.After = time.Time{}
+		losses = append(losses, l)
+	}
+	if c.Catalog == nil {
+		c.Catalog = r.catalog
+	}
+	summary, err = repair.Restore(r.Context(), c)
+	return summary, losses, err
 }
 
-// restoreFrom loses the catalog under a running engine.
-func (r *rig) restoreFrom(backup string, want ...engine.Loss) {
+// restore restores into the rig's catalog, and opens an engine on the result.
+func (r *rig) restore(c repair.RestoreConfig, want ...repair.Loss) repair.RestoreSummary {
 	r.Helper()
-	r.crash(nil)
-	r.catalog = openCatalog(r.T, backup)
-	losses, err := r.tryRestore()
+	summary, losses, err := r.tryRestore(c)
 	if r.must(err); !slices.Equal(losses, want) {
 		r.Fatalf("the losses are %+v, not %+v", losses, want)
 	}
 	r.open()
 	r.wantSound()
+	return summary
 }
 
-func (r *rig) setAside() (values []string) {
-	for _, key := range r.keys(storage.AsidePrefix) {
-		file, err := r.store.Get(r.Context(), key, 0, -1)
-		r.must(err)
-		for run, err := range repair.Describe(file) {
-			r.must(err)
-			for record := range (core.Page{Batches: run.Batches}).Records(0) {
-				values = append(values, string(record.Value))
+// loseEverything kills the engine at the moment at which its catalog is destroyed, and leaves the rig an empty catalog.
+func (r *rig) loseEverything() {
+	r.crash(nil)
+	r.catalog = newCatalog(r.T)
+}
+
+// destroyCatalog makes every call that matters fail, under an engine that runs on, and leaves the rig an empty catalog.
+func (r *rig) destroyCatalog() {
+	r.catalog.setHook(func(context.Context, string, func() error) error { return errInjected })
+	r.catalog = newCatalog(r.T)
+}
+
+// lostEnds is what a restore reports of a log of rows that was not closed, given each stream with its end.
+func (r *rig) lostEnds(streamsAndEnds ...int64) (losses []repair.Loss) {
+	if r.node.InlineBudget == 0 {
+		return nil
+	}
+	losses = append(losses, repair.Loss{Kind: repair.LossLog, Node: r.node.NodeID})
+	for pair := range slices.Chunk(streamsAndEnds, 2) {
+		losses = append(losses, repair.Loss{Kind: repair.LossGone, Stream: core.StreamID(pair[0]), Start: pair[1], End: pair[1] + skip})
+	}
+	return losses
+}
+
+func TestARestoreAfterACleanStopIsExact(t *testing.T) {
+	onEveryForm(t, rowBudget, func(r *rig) {
+		id, closed := r.start(), r.create()
+		r.put(id, sequenced(0, "a"))
+		r.put(closed, core.Append{Close: true})
+		open := r.transactor(id, 1).write("b=open")
+		r.must(r.Close(r.Context()))
+		r.catalog = newCatalog(r.T)
+		began := time.Now()
+		if summary, _, err := r.tryRestore(repair.RestoreConfig{}); err != nil || summary.Repeated {
+			r.Fatalf("the first restore returns %+v, %v", summary, err)
+		}
+		if summary := r.restore(repair.RestoreConfig{}); !summary.Exact || !summary.Repeated || summary.Streams != 2 || time.Since(began) > 0 {
+			r.Fatalf("after %v the restore reports %+v", time.Since(began), summary)
+		}
+		open.end(true)
+		r.wantCommitted(id, "0:=a", "1:b=open")
+		r.wantError(checktest.ErrorOf(r.Append(r.Context(), closed, plain("x"))), core.ErrClosed)
+		if !r.put(id, sequenced(0, "a")).Duplicate || r.put(id, plain("next")).Offset != 3 || r.create() != closed+1 {
+			r.Fatal("the producer is forgotten, or a number has skipped")
+		}
+	})
+}
+
+func TestAStartVoidsTheSeal(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		id := r.start()
+		r.restart()
+		r.put(id, plain("a"))
+		r.loseEverything()
+		if r.restore(repair.RestoreConfig{}).Exact {
+			r.Fatal("the restore is said to be exact")
+		}
+		r.want(id, "0:a")
+	})
+}
+
+func TestARestoreReadsNoDataObject(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id := r.start()
+		r.put(id, sequenced(0, "stored"))
+		pass(10 * time.Minute)
+		r.put(id, sequenced(1, "logged"))
+		r.loseEverything()
+		before := r.store.Count(storetest.Get, "data/")
+		summary, _, err := r.tryRestore(repair.RestoreConfig{})
+		if r.must(err); r.store.Count(storetest.Get, "data/") > before || summary.Offsets != 1 {
+			r.Fatalf("the restore has read a data object, or reports %+v", summary)
+		}
+		r.open()
+		r.put(id, sequenced(2, "next"))
+		r.want(id, "0:stored", "1:logged", "2:next")
+	})
+}
+
+func TestANewStreamReachesTheStoreNoLaterThanItsFirstRecords(t *testing.T) {
+	onEveryForm(t, rowBudget, func(r *rig) {
+		r.open()
+		id := checktest.Must(r.CreateStream(r.Context()))
+		r.put(id, plain("a"))
+		r.CopyLog()
+		pass(0)
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 1)...)
+		r.want(id, "0:a")
+	})
+}
+
+func TestAnEngineThatOutlivesItsCatalogLosesNothingAndSkipsNothing(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
+		id, deleted, trimmed, old := r.start(), r.create(), r.create(), r.Engine
+		r.put(id, sequenced(0, large("checkpointed, and in no copy")))
+		r.put(trimmed, plain("trimmed", "kept"))
+		r.must(r.Checkpoint(r.Context()))
+		r.put(id, sequenced(1, "logged"))
+		r.must(r.Trim(r.Context(), trimmed, 1))
+		r.must(r.DeleteStreams(r.Context(), deleted))
+		r.destroyCatalog()
+		r.restore(repair.RestoreConfig{})
+		r.wantError(old.Err(), core.ErrForeignCatalog, "restored into another database")
+		r.put(id, sequenced(2, "next"))
+		r.want(id, "0:"+large("checkpointed, and in no copy"), "1:logged", "2:next")
+		r.want(trimmed, "1:kept")
+		r.wantError(checktest.ErrorOf(r.Stat(r.Context(), deleted)), core.ErrNotFound)
+	})
+}
+
+func TestARemovalIsInTheStoreWithinFiveSeconds(t *testing.T) {
+	onEveryForm(t, rowBudget, func(r *rig) {
+		trimmed, deleted := r.start(), r.create()
+		r.put(trimmed, plain("trimmed", "kept"))
+		r.put(deleted, plain("deleted"))
+		pass(10 * time.Minute)
+		r.must(r.Trim(r.Context(), trimmed, 1))
+		r.must(r.DeleteStreams(r.Context(), deleted))
+		pass(copyTime)
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{}, r.lostEnds(int64(trimmed), 2)...)
+		r.want(trimmed, "1:kept")
+		r.wantError(checktest.ErrorOf(r.Stat(r.Context(), deleted)), core.ErrNotFound)
+	})
+}
+
+func TestARestoreGivesNoNumberOutAgain(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		for end := int64(1); end < 2*skip; end += skip {
+			pass(copyTime)
+			r.put(id, plain("lost"))
+			lease, lostStream := checktest.Must(r.Lease(catalog.ShardOf(id))), checktest.Must(r.CreateStream(r.Context()))
+			r.loseEverything()
+			r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), end)...)
+			if checktest.Must(r.Lease(lease.Shard)).Epoch < lease.Epoch+1000 || checktest.Must(r.catalog.Cluster(r.Context())).LastStream < lostStream {
+				r.Fatal("an epoch or a stream's number can be given out again")
 			}
+		}
+		r.put(id, plain("next"))
+		r.want(id, "0:a", "2000000000001:next")
+	})
+}
+
+// The first log's closing copy shows only that it has lost nothing itself.
+func TestARestoreKnowsWhichLogHadAShardLast(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
+		r.node.Shared, r.node.NodeID = true, 1
+		id, other, first := r.start(), r.create(), r.Engine
+		r.must(r.Claim(catalog.AllShards()))
+		r.node.NodeID = 2
+		r.open()
+		second := r.Engine
+		r.Engine = first
+		r.put(id, plain("a"))
+		r.put(other, plain("b"))
+		pass(10 * time.Minute)
+		r.move(id, second)
+		r.put(id, plain("lost"))
+		abandon(first)
+		r.loseEverything()
+		r.node.Shared = false
+		r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 1)...)
+		if r.put(id, plain("next")).Offset != skip+1 || r.put(other, plain("next")).Offset != 1 {
+			r.Fatal("the wrong stream has skipped")
+		}
+	})
+}
+
+func TestNothingIsDeletedUntilTheJournalHasTheCommitThatFreedIt(t *testing.T) {
+	onEveryForm(t, rowBudget, func(r *rig) {
+		id := r.start()
+		var want []string
+		for offset := range 6 { // these are merged, which frees their objects
+			if offset == 2 {
+				pass(copyTime)
+				r.failPuts("journal/")
+			}
+			r.put(id, plain("a"))
+			want = append(want, fmt.Sprint(offset, ":a"))
+			r.checkpoint()
+		}
+		pass(time.Hour)
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 6)...)
+		r.want(id, want...)
+	})
+}
+
+func TestAnEngineOnTheOldCatalogAcknowledgesNothingThatARestoreLacks(t *testing.T) {
+	for _, form := range []catalog.LogForm{catalog.LogObjects, catalog.LogRows} {
+		for name, isBlind := range map[string]bool{"it sees the restore": false, "it cannot read the store": true} {
+			t.Run(string(form)+"/"+name, func(t *testing.T) {
+				withRig(t, form, func(r *rig) {
+					id, old := r.start(), r.Engine
+					var acknowledged []string
+					stopped := make(chan struct{})
+					go func() {
+						defer close(stopped)
+						for offset := 0; offset < 100; offset++ {
+							ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+							_, err := old.Append(ctx, id, plain("a"))
+							if cancel(); err != nil {
+								return
+							}
+							acknowledged = append(acknowledged, fmt.Sprint(offset, ":a"))
+							time.Sleep(time.Second)
+						}
+					}()
+					r.catalog = newCatalog(r.T)
+					_, _, err := r.tryRestore(repair.RestoreConfig{})
+					r.wantError(err, repair.ErrInUse)
+					if isBlind {
+						r.store.SetHook(func(_ context.Context, call storetest.Call, run func() error) error {
+							if call.Op == storetest.Get && strings.HasSuffix(call.Key, "00/ended") {
+								return errInjected
+							}
+							return run()
+						})
+					}
+					_, losses, err := r.tryRestore(repair.RestoreConfig{StopEngines: true})
+					r.must(err)
+					<-stopped
+					r.open()
+					got := r.contents(id)
+					if mayLack := len(losses) > 0; len(acknowledged) == 100 || !mayLack && len(got) < len(acknowledged) || mayLack && len(got) < len(acknowledged)-5 {
+						r.Fatalf("of %d acknowledged records %d are back, and the losses are %+v", len(acknowledged), len(got), losses)
+					}
+				})
+			})
 		}
 	}
-	return values
 }
 
-func TestARestoreTakesBackKnownStreamsAndSetsTheRestAside(t *testing.T) {
-	onBothForms(t, func(r *rig) {
-		backUp := r.onFile()
-		known, deleted := r.start(), r.create()
-		r.put(deleted, plain("deleted since"))
-		r.put(known, sequenced(0, "a"))
-		r.restart()
-		backup, unknown := backUp(), r.create()
-		r.must(r.DeleteStreams(r.Context(), deleted))
-		r.put(known, sequenced(1, "b"))
-		r.put(unknown, plain("stored"))
-		pass(10 * time.Minute)
-		r.put(known, sequenced(2, "c"))
-		r.put(unknown, plain("logged"))
-		lease, _ := r.Lease(catalog.ShardOf(known))
-
-		r.restoreFrom(backup, repair.Loss{Kind: repair.LossGone, Stream: deleted, End: 1}, repair.Loss{Kind: repair.LossUnknown, Stream: unknown, End: 2})
-		if !r.put(known, sequenced(1, "b")).Duplicate || !r.put(known, sequenced(2, "c")).Duplicate {
-			r.Fatal("the stream has forgotten its producer")
-		}
-		if now, _ := r.Lease(catalog.ShardOf(known)); now.Epoch <= lease.Epoch || r.create() <= unknown {
-			r.Fatal("an epoch or a stream's number was given again")
-		}
-		r.put(known, sequenced(3, "d"))
-		pass(72 * time.Hour)
-		r.restart()
-		r.want(known, "0:a", "1:b", "2:c", "1000000000003:d")
-		if aside := r.setAside(); !slices.Contains(aside, "stored") || !slices.Contains(aside, "logged") {
-			r.Fatalf("what is set aside is %q", aside)
-		}
-	})
-}
-
-func TestARestoreKeepsTransactionsOutcomesAndAbortsOpenOnes(t *testing.T) {
-	onBothForms(t, func(r *rig) {
-		backUp := r.onFile()
-		id := r.start()
-		p := r.transactor(id, 1).write("a=lost").end(false).write("a=kept")
-		r.checkpoint()
-		backup := backUp()
-		p.end(true).write("b=lost").end(false)
-		pass(5 * time.Minute)
-		p.write("c=kept").end(true).write("d=open")
-		r.restoreFrom(backup, repair.Loss{Kind: repair.LossAborted, Stream: id, Start: 8, End: 9})
-		r.put(id, keyed(0, "e=after"))
-		r.wantCommitted(id, "2:a=kept", "6:c=kept", "1000000000010:e=after")
-	})
-}
-
-func TestARestoreLeavesOutWhatAFencedLogStored(t *testing.T) {
-	for _, wait := range []time.Duration{0, 2 * time.Minute} {
-		withRig(t, catalog.LogObjects, func(r *rig) {
-			backUp := r.onFile()
-			r.config.DeleteGrace = time.Hour
-			id, backup, zombie := r.start(), backUp(), r.Engine
+func TestAnIdleEngineOnTheOldCatalogStopsAtItsNextWriteAndDeletesNothing(t *testing.T) {
+	for _, appends := range []bool{false, true} {
+		withRig(t, catalog.LogRows, func(r *rig) {
+			id, old := r.start(), r.Engine
 			r.put(id, plain("a"))
-			r.open()
-			r.catalog.fail("Confirm")
-			for _, value := range []string{"never", "acknowledged"} {
-				zombie.Submit(r.Context(), id, plain(value))
-				pass(0)
+			pass(time.Hour)
+			r.catalog = newCatalog(r.T)
+			r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 1)...)
+			if appends {
+				r.wantError(checktest.ErrorOf(old.Append(r.Context(), id, plain("late"))), core.ErrUnknownOutcome)
+			} else {
+				r.wantMention(old.DeleteStreams(r.Context(), id), "restored into another database")
 			}
-			abandon(zombie)
-			r.catalog.setHook(nil)
-			r.put(id, plain("b"))
-			pass(wait)
-			r.restoreFrom(backup)
-			r.want(id, "0:a", "1:b")
+			pass(72 * time.Hour)
+			r.wantError(old.Err(), core.ErrForeignCatalog)
+			r.loseEverything() // the next restore ignores what the old engine has stored
+			r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), skip+1)...)
+			r.want(id, "0:a")
 		})
 	}
 }
 
 func TestARestoreThatIsCutShortLetsNoEngineStartAndCanBeRepeated(t *testing.T) {
 	for calls, finished := 0, false; !finished; calls++ {
-		withRig(t, catalog.LogObjects, func(r *rig) {
-			backUp := r.onFile()
-			id, backup := r.start(), backUp()
-			unknown := r.create()
-			r.put(unknown, plain("other"))
+		withRig(t, catalog.LogRows, func(r *rig) {
+			id := r.start()
 			r.put(id, plain("a"))
 			pass(5 * time.Minute)
 			r.put(id, plain("b"))
-			r.crash(nil)
-			r.catalog = openCatalog(r.T, backup)
+			pass(copyTime)
+			r.loseEverything()
 			left := calls
 			r.store.SetHook(func(_ context.Context, call storetest.Call, run func() error) error {
 				if call.Op == storetest.Put || call.Op == storetest.Delete {
@@ -153,115 +329,71 @@ func TestARestoreThatIsCutShortLetsNoEngineStartAndCanBeRepeated(t *testing.T) {
 				}
 				return run()
 			})
-			_, err := r.tryRestore()
+			_, _, err := r.tryRestore(repair.RestoreConfig{})
 			r.store.SetHook(nil)
-			if finished = err == nil; !finished {
-				r.wantForeign("older backup")
-				r.must(checktest.ErrorOf(r.tryRestore()))
+			if finished = err == nil; finished {
+				r.open()
+			} else {
+				r.wantForeign("pico restore")
+				r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 2)...)
 			}
-			r.open()
-			r.want(id, "0:a", "1:b")
-			if !slices.Contains(r.setAside(), "other") {
-				r.Fatal("the unknown stream's record is gone")
-			}
+			r.put(id, plain("next"))
+			r.want(id, "0:a", "1:b", "1000000000002:next")
 		})
 	}
+}
+
+func TestADryRunReportsTheSameAndChangesNothing(t *testing.T) {
+	withRig(t, catalog.LogRows, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		pass(copyTime)
+		before := r.keys("")
+		summary, losses, err := r.tryRestore(repair.RestoreConfig{DryRun: true, Catalog: newCatalog(r.T)})
+		if r.must(err); !slices.Equal(r.keys(""), before) {
+			r.Fatalf("the store went from %q to %q", before, r.keys(""))
+		}
+		r.loseEverything()
+		if real := r.restore(repair.RestoreConfig{}, losses...); real != summary || len(losses) != 2 {
+			r.Fatalf("the dry run reports %+v and %+v, and the restore %+v", summary, losses, real)
+		}
+	})
 }
 
 // The garbage that a long grace leaves overlaps the live objects in every way that upkeep can.
 func TestARestoreFindsItsWayThroughUpkeepsGarbage(t *testing.T) {
 	for seed := range propertytest.Seeds(4) {
 		withRig(t, catalog.LogObjects, func(r *rig) {
-			random, backUp := rand.New(rand.NewPCG(seed, 0)), r.onFile()
+			random := rand.New(rand.NewPCG(seed, 0))
 			r.config = core.Config{DeleteGrace: time.Duration(1+seed*seed) * time.Minute}
-			ids := []core.StreamID{r.start(), r.createWith(core.Policy{RetentionMs: new(int64(1 << 50))}), r.create()}
-			var backup string
+			r.open()
+			ids := []core.StreamID{r.create(), r.createWith(core.Policy{RetentionBytes: new(int64(1 << 20))}), r.createWith(core.Policy{Compaction: &core.Compaction{}})}
 			for step := range 80 {
-				if step == 10 {
-					backup = backUp()
-				}
-				r.put(ids[random.IntN(len(ids))], plain(fmt.Sprint(step, strings.Repeat("x", random.IntN(2)*random.IntN(300<<10)))))
+				r.put(ids[random.IntN(len(ids))], keyed(0, fmt.Sprint(step%5, "=", step, strings.Repeat("x", random.IntN(2)*random.IntN(300<<10)))))
 				pass(time.Duration(random.IntN(70)) * time.Second)
 			}
+			pass(5 * time.Minute)
 			var want [][]string
 			for _, id := range ids {
 				want = append(want, r.contents(id))
 			}
-			r.restoreFrom(backup)
-			pass(time.Hour)
+			r.loseEverything()
+			r.restore(repair.RestoreConfig{})
 			for i, id := range ids {
 				r.want(id, want[i]...)
 			}
-			r.wantSound()
 		})
 	}
 }
 
-func mirrored(offset int64, epoch int32, value string) core.Append {
-	b := batch.Batch(plain(value).Batch)
-	b.SetBaseOffset(offset)
-	b.SetLeaderEpoch(epoch)
-	return core.Append{Batch: b, KeepOffsets: true}
-}
-
-func TestARestoreJoinsWhatAFencedLogAndItsSuccessorBothMirrored(t *testing.T) {
-	for round := range 16 { // the logs' names are random, and so is the order in which they are read
-		withRig(t, catalog.LogObjects, func(r *rig) {
-			backUp := r.onFile()
-			r.config.DeleteGrace = time.Hour
-			id, backup, zombie := r.start(), backUp(), r.Engine
-			copyRun := func(e *core.Engine, from, until int64) {
-				for offset := from; offset < until; offset++ {
-					a := mirrored(offset, int32(7+round%2*int(offset/3)), fmt.Sprint("r", offset))
-					a.More = offset < until-1
-					e.Submit(r.Context(), id, a)
-				}
-				pass(time.Second)
-			}
-			copyRun(zombie, 0, 1)
-			r.open()
-			r.catalog.fail("Confirm")
-			copyRun(zombie, 1, 4)
-			abandon(zombie)
-			r.catalog.setHook(nil)
-			copyRun(r.Engine, 1, 3)
-			copyRun(r.Engine, 3, 5)
-			r.restoreFrom(backup)
-			r.want(id, "0:r0", "1:r1", "2:r2", "3:r3", "4:r4")
-		})
-	}
-}
-
-func TestARestoreFollowsMirroredBatchesThroughTwoLogsAndAGap(t *testing.T) {
-	for range 8 { // the logs' names are random, and so is the order in which they are read
-		withRig(t, catalog.LogObjects, func(r *rig) {
-			backUp := r.onFile()
-			r.config.DeleteGrace = time.Hour
-			id, backup := r.start(), backUp()
-			r.put(id, mirrored(0, 7, "a"))
-			r.crashAndOpen()
-			r.must(r.store.Delete(r.Context(), r.keys("data/")))
-			r.put(id, mirrored(1, 7, "b"))
-			r.put(id, core.Append{Batch: batch.Gap(5), KeepOffsets: true})
-			r.put(id, mirrored(5, 7, "c"))
-			r.restoreFrom(backup)
-			r.want(id, "0:a", "1:b", "5:c")
-		})
-	}
-}
-
-func TestEpochsGoOnRisingWhenOneBackupIsRestoredTwice(t *testing.T) {
-	onBothForms(t, func(r *rig) {
-		backUp := r.onFile()
-		id, last := r.start(), int32(0)
-		for _, backup := range []string{backUp(), backUp()} {
-			r.restoreFrom(backup)
-			lease, err := r.Lease(catalog.ShardOf(id))
-			if r.must(err); lease.Epoch <= last {
-				r.Fatalf("the epoch is %d, after %d", lease.Epoch, last)
-			}
-			last = lease.Epoch
-			r.put(id, plain("a"))
-		}
+func TestALogThatOutlastsTheCatalogHasNoRecordsOfAnUnknownStream(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.config.LogStore = storeNamed("file:///wal")
+		r.open()
+		id := checktest.Must(r.CreateStream(r.Context()))
+		r.put(id, plain("a"))
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{LogStore: r.config.LogStore})
+		r.want(id, "0:a")
 	})
 }

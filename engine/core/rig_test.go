@@ -120,10 +120,12 @@ func (r *rig) start() core.StreamID {
 	return r.create()
 }
 
+// create returns a stream whose first append need not wait for the journal.
 func (r *rig) create() core.StreamID {
 	r.Helper()
 	id, err := r.CreateStream(r.Context())
 	r.must(err)
+	r.must(r.FlushJournal(r.Context()))
 	return id
 }
 
@@ -134,9 +136,9 @@ func abandon(e *core.Engine) {
 }
 
 // crash stops the engine dead. A disk loses what was not synced: all of it, or
-// what random chooses. The engine makes no last trailing copy.
+// what random chooses. The engine stores nothing more.
 func (r *rig) crash(random *rand.Rand) {
-	r.failPuts(".trail")
+	r.failPuts("")
 	if r.disk != nil {
 		r.mount(r.disk.PowerCut(random))
 	}
@@ -385,6 +387,14 @@ func (c *hookedCatalog) do(ctx context.Context, method string, run func() error)
 
 func (c *hookedCatalog) Confirm(ctx context.Context, log, through int64) error {
 	return c.do(ctx, "Confirm", func() error { return c.Catalog.Confirm(ctx, log, through) })
+}
+
+func (c *hookedCatalog) Cut(ctx context.Context, have catalog.Link, stored int64) (cut catalog.Cut, err error) {
+	err = c.do(ctx, "Cut", func() (err error) {
+		cut, err = c.Catalog.Cut(ctx, have, stored)
+		return err
+	})
+	return cut, err
 }
 
 func (c *hookedCatalog) InsertEntry(ctx context.Context, log int64, e catalog.EntryRow) error {

@@ -315,6 +315,7 @@ func TestAFullDiskIsFreedOfCheckpointedSegments(t *testing.T) {
 		r.put(r.start(), plain("x"))
 		segment := r.segment()
 		r.checkpoint()
+		r.must(r.FlushJournal(r.Context()))
 		var freed atomic.Bool
 		r.disk.SetHook(func(op vfstest.Op, name string) error {
 			if op == vfstest.Remove && name == segment {

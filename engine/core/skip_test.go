@@ -7,7 +7,6 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
-	"github.com/pico/pico/engine/repair"
 )
 
 // loseLog crashes the engine, deletes its log, and has the next start give that log up.
@@ -58,41 +57,5 @@ func TestAbandoningALogCanBeCutShortAndRepeated(t *testing.T) {
 		r.open()
 		r.put(id, plain("next"))
 		r.want(id, "1000000000000:next")
-	})
-}
-
-func TestARestoreGivesNoOffsetOutAgain(t *testing.T) {
-	withRig(t, catalog.LogObjects, func(r *rig) {
-		backUp := r.onFile()
-		id := r.start()
-		first, second := backUp(), backUp()
-		r.put(id, plain("trimmed and deleted"))
-		r.must(r.Trim(r.Context(), id, 1))
-		pass(time.Hour)
-		r.restoreFrom(first)
-		if offset := r.put(id, plain("lost with its log")).Offset; offset != 1_000_000_000_000 {
-			r.Fatalf("after one restore the next offset is %d", offset)
-		}
-		r.loseLog()
-		r.restoreFrom(second)
-		r.put(id, plain("next"))
-		r.want(id, "2000000000000:next")
-	})
-}
-
-func TestARestoreDoesNotCountAnEarlierSkipAsRegained(t *testing.T) {
-	withRig(t, catalog.LogObjects, func(r *rig) {
-		backUp := r.onFile()
-		id := r.start()
-		backup := backUp()
-		r.put(id, plain("lost"))
-		r.loseLog()
-		r.open()
-		r.put(id, plain("a", "b"))
-		r.must(r.Close(r.Context()))
-		summary, err := repair.Restore(r.Context(), repair.RestoreConfig{Store: r.store, Catalog: openCatalog(r.T, backup)})
-		if r.must(err); summary.Offsets != 2 {
-			r.Fatalf("the restore reports %+v, want 2 offsets", summary)
-		}
 	})
 }

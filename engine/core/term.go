@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
@@ -11,6 +12,7 @@ import (
 	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/garbage"
+	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/takeover"
 	"github.com/pico/pico/engine/internal/trail"
@@ -30,6 +32,8 @@ type term struct {
 	previous int64
 	leases   *leases
 	stamps   *backend.Stamps
+	// lease is nil for a directory.
+	lease *journal.Lease
 
 	// These are set once the log has a row in the catalog.
 	id           wal.ID
@@ -40,8 +44,8 @@ type term struct {
 	// These two are nil unless the log has them.
 	lanes *lanes.Lanes
 	trail *trail.Trail
-	// formatRaised is set if the cluster could write the newest format when the log was opened.
-	formatRaised bool
+	// formatRaised is set once the cluster may write the newest format.
+	formatRaised atomic.Bool
 
 	// These are set when the term begins to serve.
 	streams  *streamTable
@@ -55,14 +59,14 @@ type term struct {
 func newTerm(s shared, previous int64) *term {
 	life := &lifetime{catalog: s.backend.Catalog, retrier: &work.Retrier{Forever: previous != 0, Logger: s.config.Logger, Disks: s.disks}}
 	stamps := &backend.Stamps{Store: s.backend.Store, Catalog: s.backend.Catalog}
-	return &term{shared: s, life: life, previous: previous, leases: newLeases(life), stamps: stamps}
+	return &term{shared: s, life: life, previous: previous, leases: newLeases(life), stamps: stamps, lease: s.journal.Lease}
 }
 
 // open opens a log, recovers earlier logs and, if the engine is alone, claims all the shards.
 // When it is called again after a failure it keeps its log, so that logs do not pile up.
 func (t *term) open(ctx context.Context) error {
 	if t.log == nil {
-		if err := t.stamps.Renew(ctx); err != nil {
+		if err := t.checkCatalog(ctx); err != nil {
 			return err
 		}
 		if err := t.openLog(ctx); err != nil {
@@ -74,10 +78,42 @@ func (t *term) open(ctx context.Context) error {
 	err := t.recoverer.TakeOverAll(ctx, func(l catalog.Log) bool {
 		return l.Number < t.life.log && (!t.node.Shared || l.Number == t.previous || t.previous == 0 && l.Node == t.node.NodeID)
 	})
-	if err != nil || t.node.Shared {
+	if err != nil {
 		return err
 	}
-	return t.claim(ctx, catalog.AllShards())
+	return t.joinJournal(ctx)
+}
+
+// checkCatalog writes nothing unless the catalog is the store's own, and is current.
+func (t *term) checkCatalog(ctx context.Context) error {
+	if err := t.stamps.Check(ctx); err != nil {
+		return err
+	}
+	if err := t.journal.Check(ctx); err != nil {
+		return err
+	}
+	return t.stamps.Add(ctx)
+}
+
+// joinJournal puts the log's row in the store, and only then takes its first lease. A restore does the opposite: it ends the
+// incarnation, and then reads the journal. So either the restore sees the log and waits for it, or the log never serves.
+func (t *term) joinJournal(ctx context.Context) (err error) {
+	do := func(what string, step func(context.Context) error) error {
+		return t.life.retrier.Do(ctx, work.Background, what, func() error { return step(ctx) })
+	}
+	if t.node.Shared {
+		err = do("flush the journal", t.journal.Flush)
+	} else {
+		err = t.claim(ctx, catalog.AllShards())
+	}
+	// A new cluster's snapshot is small. Any other is written in the background.
+	if isNew := !t.journal.HasStream(1, true); err == nil && isNew && t.formatRaised.Load() {
+		err = do("begin the journal", t.journal.SnapshotIfMissing)
+	}
+	if err != nil {
+		return err
+	}
+	return do("look for a restore", t.lease.Renew)
 }
 
 // buildStorageParts builds the parts that need only the stores and the catalog.
@@ -85,13 +121,19 @@ func (t *term) buildStorageParts(log int64) {
 	b, c, retrier := t.backend, t.config, t.life.retrier
 	t.life.log = log
 	t.collector = &garbage.Collector{
-		Backend: b, Log: log, Queue: garbage.NewQueue(), Stamps: t.stamps, Retrier: retrier, Grace: c.DeleteGrace, Logger: c.Logger,
+		Backend: b, Log: log, Queue: garbage.NewQueue(), Stamps: t.stamps, FlushJournal: t.journal.Flush,
+		Retrier: retrier, Grace: c.DeleteGrace, Logger: c.Logger,
 		IsController: func() bool { return t.leases.owns(catalog.ControllerShard) },
 	}
 	t.checkpointer = &checkpoint.Checkpointer{Logger: c.Logger, Writer: &dataobj.Writer{
 		Log: log, Store: b.Store, Catalog: b.Catalog, Disk: t.disks.Data, Retrier: retrier, Abandon: t.collector.Queue.Abandon,
 	}}
-	t.recoverer = &takeover.Recoverer{Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now}
+	t.recoverer = &takeover.Recoverer{
+		Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now,
+		FlushJournal: func(ctx context.Context) error {
+			return retrier.Do(ctx, work.Background, "flush the journal", func() error { return t.journal.Flush(ctx) })
+		},
+	}
 }
 
 // spanBytes is the size of a checkpoint. It leaves memory for the next span to fill meanwhile.
@@ -110,14 +152,14 @@ func (t *term) serve(engineLife context.Context) {
 	t.streams = newStreamTable(life, t.leases, t.node.Shared)
 	t.memory = newMemory(life, c.LogCacheBytes, wakeSealer)
 	t.pipeline = newPipeline(life, t.log, c.Now, wakeSealer)
-	t.pipeline.trail = t.trail
+	t.pipeline.trail, t.pipeline.lease, t.pipeline.mayBeLost = t.trail, t.lease, t.hurry
 	t.spans = &checkpointLoop{
 		life: life, checkpointer: t.checkpointer, mayAdopt: t.backend.LogLocation() == "", wake: work.NewSignal(), wakeSealer: wakeSealer,
-		memory: t.memory, garbage: queue, trail: t.trail, count: t.checkpoints, wakePruner: work.NewSignal(),
+		memory: t.memory, garbage: queue, trail: t.trail, journal: t.journal, count: t.checkpoints, wakePruner: work.NewSignal(),
 	}
 	t.appender = appender{
 		life: life, streams: t.streams, memory: t.memory, disks: t.disks, pipeline: t.pipeline, inCluster: t.node.Shared,
-		lanes: t.lanes, trail: t.trail,
+		lanes: t.lanes, trail: t.trail, journal: t.journal, lease: t.lease, formatRaised: &t.formatRaised,
 	}
 	t.reader = reader{life: life, streams: t.streams, objects: objects, cacheBytes: c.BlockCacheBytes}
 	sealer := &sealer{
@@ -164,7 +206,15 @@ func (t *term) reportWrite(e *entry) {
 
 func (t *term) claim(ctx context.Context, shards []int) error {
 	defer t.collector.Queue.Wake() // the shards may bring dead objects with them
-	return t.leases.claim(ctx, shards)
+	return t.leases.claim(ctx, shards, t.journal.Flush)
+}
+
+// hurry sends the store all that is only in the catalog or the log, either of which may be lost. A restore may follow, so the term
+// also looks out for one.
+func (t *term) hurry() {
+	t.trail.Hurry()
+	t.journal.Hurry()
+	t.lease.KeepAlive()
 }
 
 // discard ends a term that never served.
@@ -194,8 +244,11 @@ func (t *term) wait() error {
 	if errors.Is(cause, errFinished) {
 		return cause
 	}
-	if err := t.trail.Finish(); err != nil {
-		t.config.Logger.Warn("The newest records are only in the write-ahead log", "error", err)
+	if err := t.trail.Finish(errors.Is(cause, ErrFenced)); err != nil {
+		t.config.Logger.Warn("The newest records may be only in the write-ahead log", "error", err)
+	}
+	if err := t.journal.Finish(t.life.retrier); err != nil {
+		t.config.Logger.Warn("The newest changes to the metadata are only in the database", "error", err)
 	}
 	return cause
 }
@@ -212,9 +265,19 @@ func (t *term) finish(ctx context.Context) error {
 			err = errors.Join(ctx.Err(), t.life.retrier.Failing(work.Background|work.Log))
 		}
 	}
-	if errors.Is(err, errFinished) && t.checkpointer.HasStored() {
-		// Without a new stamp, a backup of the catalog from during this term could pass for the current one.
+	// Any worker that calls the catalog just after the last checkpoint ends the term with ErrFenced.
+	if errors.Is(err, errFinished) || errors.Is(err, ErrFenced) {
 		t.life.workers.Wait()
+		t.tidyUp(ctx)
+		return nil
+	}
+	return fmt.Errorf("the last checkpoint was not written: %w", err)
+}
+
+// tidyUp follows the last checkpoint. Nothing is lost if it fails.
+func (t *term) tidyUp(ctx context.Context) {
+	if t.checkpointer.HasStored() {
+		// Without a new stamp, a backup of the catalog from during this term could pass for the current one.
 		if err := t.stamps.Renew(ctx); err == nil {
 			t.stamps.Prune(ctx)
 		}
@@ -222,8 +285,12 @@ func (t *term) finish(ctx context.Context) error {
 			_, _ = t.life.catalog.PruneEntries(ctx) // another node, or the next start, removes what this leaves
 		}
 	}
-	if errors.Is(err, errFinished) || errors.Is(err, ErrFenced) {
-		return nil
+	seal := t.journal.Seal
+	if !t.formatRaised.Load() {
+		seal = t.journal.Flush
 	}
-	return fmt.Errorf("stopped before the last checkpoint, so the next start will recover the log: %w", err)
+	r := work.Retrier{Disks: t.disks}
+	if err := r.Do(ctx, work.Background, "seal the journal", func() error { return seal(ctx) }); err != nil {
+		t.config.Logger.Warn("A restore would treat this stop as a crash", "error", err)
+	}
 }

@@ -22,17 +22,19 @@ func (s shared) wantsLanes() bool {
 
 // openLog records the log in the catalog before it writes the log's head, so that no key is ever without
 // a row. The log claims shards only after both, so a log that never got its head has no entries either.
-func (t *term) openLog(ctx context.Context) (err error) {
+func (t *term) openLog(ctx context.Context) error {
 	_, _ = rand.Read(t.id[:]) // it cannot fail
 	b := t.backend
-	if t.formatRaised, err = b.Catalog.RaiseFormat(ctx); err != nil {
+	raised, err := b.Catalog.RaiseFormat(ctx)
+	if err != nil {
 		return err
 	}
+	t.formatRaised.Store(raised)
 	row := catalog.Log{ID: t.id.String(), Node: t.node.NodeID, Location: b.LogLocation(), Form: catalog.LogObjects}
 	switch {
 	case b.LogStore.Info().Files != nil:
 		row.Form = catalog.LogSegments
-	case t.wantsLanes() && t.formatRaised:
+	case t.wantsLanes() && raised:
 		row.Form = catalog.LogRows
 	}
 	if row, err = b.Catalog.OpenLog(ctx, row); err != nil {
@@ -41,11 +43,7 @@ func (t *term) openLog(ctx context.Context) (err error) {
 	t.buildStorageParts(row.Number)
 	head := fmt.Appendf(nil, "Pico log %d of node %d, in %s\n", row.Number, row.Node, row.Form)
 	return t.life.retrier.Do(ctx, work.Background, "write its head", func() error {
-		err := b.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head})
-		if err == nil && row.Location != "" { // a restore finds the log by this pointer, since the row may be lost
-			err = b.Store.Put(ctx, t.id.PointerKey(), [][]byte{[]byte(row.Location)})
-		}
-		if err != nil {
+		if err := b.LogStore.Put(ctx, t.id.HeadKey(), [][]byte{head}); err != nil {
 			return err
 		}
 		return t.buildLog(row)
@@ -75,7 +73,7 @@ func (t *term) buildLog(row catalog.Log) (err error) {
 		})
 	}
 	if store := b.TrailStore(row); store != nil {
-		t.trail = trail.New(trail.Config{ID: t.id, Store: store, Retrier: t.life.retrier, Delete: queue.AddCopies})
+		t.trail = trail.New(trail.Config{ID: t.id, Store: store, Retrier: t.life.retrier, Ride: t.journal.Ride, Delete: queue.AddCopies})
 	}
 	return err
 }
@@ -92,14 +90,20 @@ func (t *term) startLogWorkers() {
 	if t.trail != nil {
 		life.start(func() error { return t.trail.Run(life.ctx) })
 	}
-	if !t.formatRaised {
-		life.workers.Go(t.awaitFormat)
-	}
+	life.start(func() error { return t.lease.Run(life.ctx, life.retrier) })
+	life.start(func() error { return t.journal.RunCuts(life.ctx, life.retrier) })
+	life.start(func() error { return t.journal.RunStores(life.ctx, life.retrier) })
+	life.start(func() error {
+		if !t.formatRaised.Load() && !t.awaitFormat() {
+			return nil
+		}
+		return t.journal.RunSnapshots(life.ctx, t.config.Logger)
+	})
 }
 
-// awaitFormat raises the cluster's format once no older Pico has a live log. If the engine wants two lanes, it then
-// ends the term with a last checkpoint, and the next term's log has them.
-func (t *term) awaitFormat() {
+// awaitFormat raises the cluster's format once no older Pico has a live log, and reports whether the term goes on. If the
+// engine wants two lanes, it ends the term with a last checkpoint, and the next term's log has them.
+func (t *term) awaitFormat() bool {
 	const interval = time.Second
 	for {
 		raised, _ := t.life.catalog.RaiseFormat(t.life.ctx) // other work reports what is wrong with the catalog
@@ -107,11 +111,13 @@ func (t *term) awaitFormat() {
 			break
 		}
 		if retry.Sleep(t.life.ctx, interval) != nil {
-			return
+			return false
 		}
 	}
+	t.formatRaised.Store(true)
 	if t.wantsLanes() {
 		t.config.Logger.Info("Every node can read a log with two lanes; opening one")
 		t.pipeline.close()
 	}
+	return !t.wantsLanes()
 }

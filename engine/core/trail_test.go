@@ -154,8 +154,7 @@ func TestACopyThatIsAheadOfTheDatabaseStopsTheRecovery(t *testing.T) {
 		for range 2 {
 			r.wantError(checktest.ErrorOf(r.tryOpen()), core.ErrOldCatalog, "a standby that was behind")
 		}
-		r.must(checktest.ErrorOf(r.tryRestore()))
-		r.open()
+		r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 2)...)
 		r.want(id, "0:a", "1:b")
 	})
 }
@@ -186,7 +185,7 @@ func TestTheLastCopyNamesEntriesThatACheckpointHasTaken(t *testing.T) {
 		r.put(r.start(), plain("a"))
 		r.must(r.Checkpoint(r.Context()))
 		abandon(r.Engine)
-		r.wantLogKeys("00000000000000000002-00000000000000000001.trail", 1)
+		r.wantLogKeys("00000000000000000002-00000000000000000001-1-last.trail", 1)
 	})
 }
 
@@ -205,12 +204,10 @@ func TestACopyThatIsAheadOfADirectoryStopsTheRecovery(t *testing.T) {
 	})
 }
 
-func TestARestoreJoinsTheBackupsRowsTheCopiesAndTheStagedObjects(t *testing.T) {
+func TestARestoreJoinsTheCopiesAndTheStagedObjects(t *testing.T) {
 	withRig(t, catalog.LogRows, func(r *rig) {
-		backUp := r.onFile()
 		id, other := r.start(), r.create()
-		r.put(id, sequenced(0, large("in the backup's rows, and checkpointed since")))
-		backup := backUp()
+		r.put(id, sequenced(0, large("checkpointed")))
 		pass(5 * time.Minute)
 		r.wantLogKeys(".staged", 0)
 		r.put(id, sequenced(1, "in a copy"))
@@ -219,45 +216,30 @@ func TestARestoreJoinsTheBackupsRowsTheCopiesAndTheStagedObjects(t *testing.T) {
 		want, wantOther := r.contents(id), r.contents(other)
 		r.put(id, sequenced(2, "lost with both the database and the node"))
 
-		r.restoreFrom(backup)
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{}, r.lostEnds(int64(id), 2, int64(other), 1)...)
 		r.want(id, want...)
 		r.want(other, wantOther...)
-		if !r.put(id, sequenced(1, "in a copy")).Duplicate || r.put(other, plain("next")).Offset != 1_000_000_000_001 {
+		if !r.put(id, sequenced(1, "in a copy")).Duplicate || r.put(other, plain("next")).Offset != skip+1 {
 			r.Fatal("the producer is forgotten, or offsets are given out again")
 		}
+		pass(time.Minute)
 		r.wantLogKeys(".staged", 0)
 	})
 }
 
-func TestARestoreTakesRowsThatWereNeverCopied(t *testing.T) {
+func TestARestoreGivesUpALostStagedObjectOnlyIfToldTo(t *testing.T) {
 	withRig(t, catalog.LogRows, func(r *rig) {
-		backUp := r.onFile()
 		id := r.start()
-		r.put(id, plain("a"))
-		r.put(id, plain(large("b")))
-		r.restoreFrom(backUp())
-		r.want(id, "0:a", "1:"+large("b"))
-	})
-}
-
-func TestARestoreReportsTheRecordsOfALostStagedObject(t *testing.T) {
-	withRig(t, catalog.LogRows, func(r *rig) {
-		backUp := r.onFile()
-		id, backup := r.start(), backUp()
 		r.put(id, plain("a"))
 		r.put(id, plain(large("b")))
 		pass(copyTime)
 		r.must(r.store.Delete(r.Context(), r.wantLogKeys(".staged", 1)))
-		r.restoreFrom(backup, repair.Loss{Kind: repair.LossGone, Stream: id, Start: 1, End: 2})
+		r.loseEverything()
+		_, _, err := r.tryRestore(repair.RestoreConfig{})
+		r.wantError(err, core.ErrDamaged, ".staged")
+		r.restore(repair.RestoreConfig{AbandonLogs: true}, r.lostEnds(int64(id), 1)...)
 		r.want(id, "0:a")
-	})
-}
-
-func TestARestoreFencesALogOfRows(t *testing.T) {
-	withRig(t, catalog.LogRows, func(r *rig) {
-		id := r.start()
-		r.must(checktest.ErrorOf(r.tryRestore())) // which does not notice an idle engine
-		r.wantError(checktest.ErrorOf(r.Append(r.Context(), id, plain("a"))), core.ErrUnknownOutcome)
 	})
 }
 
@@ -289,18 +271,15 @@ func TestAbandoningALostDirectoryRecoversWhatItsCopyHas(t *testing.T) {
 
 func TestARestoreWithALostDirectoryRecoversWhatItsCopyHas(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
-		backUp := r.onFile()
 		r.logOnNewDisk()
-		id, backup := r.start(), backUp()
+		id := r.start()
 		r.loseDirectory(id)
-		r.catalog = openCatalog(r.T, backup)
-		config := repair.RestoreConfig{Store: r.store, LogStore: r.config.LogStore, Catalog: r.catalog}
-		if _, err := repair.Restore(r.Context(), config); err == nil {
+		r.catalog = newCatalog(r.T)
+		if _, _, err := r.tryRestore(repair.RestoreConfig{LogStore: r.config.LogStore}); err == nil {
 			r.Fatal("the restore gave up a log without being told to")
 		}
-		config.AbandonLogs = true
-		r.must(checktest.ErrorOf(repair.Restore(r.Context(), config)))
-		r.open()
+		r.restore(repair.RestoreConfig{LogStore: r.config.LogStore, AbandonLogs: true},
+			repair.Loss{Kind: repair.LossLog, Location: "file:///wal"}, repair.Loss{Kind: repair.LossGone, Stream: id, Start: 2, End: skip + 2})
 		r.put(id, plain("next"))
 		r.want(id, "0:a", "1:b", "1000000000002:next")
 	})

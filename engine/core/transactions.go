@@ -4,6 +4,7 @@ import (
 	"sort"
 
 	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/internal/batch"
 )
 
 // A transaction is open in a stream from its producer's first transactional batch until its marker. The
@@ -22,6 +23,8 @@ type Ending struct {
 	// Number rises with each of the producer's transactions, from 1. An operator's abort has
 	// Number 0, and applies only to a transaction that is open from the offset First.
 	Number, First int64
+	// Decision, if set, is a commit's encoded [catalog.Decision]. The log keeps it with the marker, for a restore.
+	Decision []byte
 	// These are as in an [Append].
 	EpochBase int32
 	More      bool
@@ -66,4 +69,19 @@ func (t *transactions) updateStable(visible *StreamInfo) {
 // abortedSince returns the aborted transactions whose markers are at an offset or after it.
 func (t *transactions) abortedSince(offset int64) []Aborted {
 	return t.aborted[sort.Search(len(t.aborted), func(i int) bool { return t.aborted[i].Marker >= offset }):]
+}
+
+// noteTransaction adds to a change what the append does to its producer's transaction. The caller has locked the stream.
+func (s *stream) noteTransaction(a Append, change *state.Change, withDecision bool) {
+	switch b := batch.Batch(a.Batch); {
+	case a.ending != nil:
+		change.Producer, change.Ended = a.ending.ProducerID, a.ending.Number
+		if withDecision {
+			change.Decision = string(a.ending.Decision)
+		}
+	case a.Transaction > 0 && len(b) > 0 && b.Transactional():
+		if _, _, open := s.admitted.Open(b.ProducerID()); !open {
+			change.Producer, change.Ended = b.ProducerID(), a.Transaction-1
+		}
+	}
 }

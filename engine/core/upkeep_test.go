@@ -28,7 +28,7 @@ func aged(age time.Duration, values ...string) core.Append {
 
 func (r *rig) createWith(p core.Policy) core.StreamID {
 	r.Helper()
-	id := r.create()
+	id := checktest.Must(r.CreateStream(r.Context()))
 	r.must(r.SetPolicy(r.Context(), id, p))
 	return id
 }

@@ -166,7 +166,7 @@ func readRange(file vfs.Reader, offset, length int64) ([]byte, error) {
 func (s *dirStore) checkRoot() error {
 	_, err := s.files.ReadDir(".")
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the directory of %s is gone", s.info.URL)
+		return fmt.Errorf("the directory of %s does not exist", s.info.URL)
 	}
 	return err
 }

@@ -71,7 +71,9 @@ func openDir(place location, writes bool) (storage.Store, error) {
 		return nil, explainDir(root, err)
 	}
 	// Private folders protect every file in them. The root may hold other programs' files, so its mode is left alone.
-	for _, folder := range []string{storage.DataPrefix, storage.LogPrefix, storage.StampPrefix, storage.AsidePrefix, temporaryFolder} {
+	for _, folder := range []string{
+		storage.DataPrefix, storage.LogPrefix, storage.StampPrefix, storage.JournalPrefix, storage.AsidePrefix, temporaryFolder,
+	} {
 		vfs.KeepPrivate(filepath.Join(root, folder))
 	}
 	store.sweep()

@@ -1,5 +1,5 @@
 // Package repair works on an engine's data from outside the engine: it checks the store against the catalog, rebuilds
-// a catalog that comes from a backup, and lists what a stored file holds. It may call the stores and the catalog, and
+// a catalog from its store, copies a store, and lists what a stored file holds. It may call the stores and the catalog, and
 // never touches a running engine. It is Pico's own; package engine has the part that is promised.
 package repair
 
@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/engine/internal/backend"
 	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/garbage"
+	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/work"
@@ -92,9 +93,37 @@ func Check(ctx context.Context, config CheckConfig) (CheckSummary, error) {
 		})
 	}
 	if err == nil {
+		err = c.checkJournal()
+	}
+	if err == nil {
 		c.summary.Orphans, err = garbage.OrphanedObjects(ctx, c.Store, c.Catalog)
 	}
 	return c.summary, err
+}
+
+// checkJournal reads the whole journal. It reads it again after a fault, since a running engine deletes what a new snapshot has
+// replaced. A store has no journal until an engine of this release has run on it for a while.
+func (c *checker) checkJournal() error {
+	state, err := c.Catalog.JournalState(c.ctx)
+	if err != nil {
+		return err
+	}
+	_, err = object.RereadIfDamaged(func() (*journal.Source, error) {
+		source, err := journal.Find(c.ctx, c.Store, math.MaxInt64)
+		if errors.Is(err, journal.ErrNone) && state.Snapshot.Bytes > 0 {
+			err = fmt.Errorf("%w: its snapshot is missing", object.ErrDamaged)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return source, source.Verify(c.ctx, func(int64, int64) {})
+	})
+	if errors.Is(err, object.ErrDamaged) {
+		c.report(Fault{Err: fmt.Errorf("the journal: %w", err)})
+	} else if !errors.Is(err, journal.ErrNone) {
+		return err
+	}
+	return nil
 }
 
 // eachPage calls visit with all the catalog's streams, in order, a page at a time.

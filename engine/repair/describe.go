@@ -67,7 +67,7 @@ func Describe(file []byte) iter.Seq2[StoredRun, error] {
 		switch {
 		case err == nil:
 			describeObject(file, index, yield)
-		case !errors.Is(err, errors.ErrUnsupported) && wal.IsFrame(file):
+		case !errors.Is(err, errors.ErrUnsupported) && wal.HasFrames(file):
 			describeFrames(file, yield)
 		default:
 			yield(StoredRun{}, fmt.Errorf("it is no segment or entry of a log, and as a data object: %w", err))

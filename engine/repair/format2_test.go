@@ -3,6 +3,7 @@ package repair
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/internal/bundle"
 	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/objstore"
@@ -58,7 +60,12 @@ func writeGoldenOfLanes(t *testing.T, id wal.ID) map[string][]byte {
 		checktest.NoError(t, log.Begin(e)(t.Context()))
 		checktest.NoError(t, log.Confirm(t.Context(), e.Number))
 	}
-	files["copy"] = slices.Concat(wal.JoinFrames(entries)...)
+	decision := catalog.Decision{TransactionalID: []byte("copier"), TransactionID: catalog.TransactionID{ProducerID: 5, Number: 6}, Streams: []catalog.StreamID{7}}
+	riders := bundle.Bundle{
+		Incarnation: 3, Decisions: []json.RawMessage{decision.Encode()},
+		Deltas: []catalog.Delta{{Link: catalog.Link{Number: 2, Token: 22}, PreviousToken: 11, Time: 1000, Complete: true, Rows: catalog.Page{0}}},
+	}
+	files["copy"] = slices.Concat(append(riders.Encode(), wal.JoinFrames(entries)...)...)
 	return files
 }
 
@@ -90,7 +97,7 @@ func TestGoldenFilesOfTwoLanesAreReadAndReproduced(t *testing.T) {
 	}
 
 	const prefix = "logs/30313233343536373839616263646566/"
-	const stagedKey, copyKey = prefix + "00000000000000000001.staged", prefix + "00000000000000000001-00000000000000000002.trail"
+	const stagedKey, copyKey = prefix + "00000000000000000001.staged", prefix + "00000000000000000001-00000000000000000002-1.trail"
 	store := objstore.NewMemory()
 	checktest.NoError(t, store.Put(ctx, stagedKey, [][]byte{files["staged"]}))
 	checktest.NoError(t, store.Put(ctx, copyKey, [][]byte{files["copy"]}))

@@ -1,208 +1,223 @@
 package repair
 
 import (
-	"cmp"
+	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"math"
+	"iter"
+	"log/slog"
 	"path"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/backend"
+	"github.com/pico/pico/engine/internal/checkpoint"
+	"github.com/pico/pico/engine/internal/dataobj"
+	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/object"
+	"github.com/pico/pico/engine/internal/state"
+	"github.com/pico/pico/engine/internal/takeover"
 	"github.com/pico/pico/engine/internal/wal"
+	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/engine/storage"
-	"github.com/pico/pico/internal/batch"
-	"github.com/pico/pico/internal/retry"
 )
 
-// A foundLog has the keys of its entries, or its segments, in order.
-type foundLog struct {
-	id      wal.ID
-	store   storage.Store
-	entries []string
-	// companions has the keys of its trailing copies and its staged objects, which are in the data store.
-	companions []string
+func listCopies(ctx context.Context, store storage.Store) ([]string, error) {
+	keys, err := backend.ListLogKeys(ctx, store, storage.LogPrefix)
+	return slices.DeleteFunc(keys, func(key string) bool { return len(wal.CopiesAmong([]string{key})) == 0 }), err
 }
 
-// A loggedRun is a run from a log, with the epoch of the owner that wrote it. A run that comes
-// after a missing entry was never acknowledged.
-type loggedRun struct {
-	*wal.Run
-	epoch     int32
-	afterHole bool
-}
-
-// findLogs lists the logs twice, because engines may still be running on the catalog of which this one is a copy.
-func (r *restorer) findLogs() error {
-	before, _, err := r.listLogs()
-	if err != nil {
-		return err
+// addRiders passes over a copy that is damaged, or that a node has just deleted. The recovery of its log says if it was needed.
+func (r *restorer) addRiders(key string) error {
+	b, err := journal.ReadBundle(r.ctx, r.Store, key)
+	if errors.Is(err, object.ErrDamaged) {
+		return nil
 	}
-	if err := retry.Sleep(r.ctx, cmp.Or(r.config.Quiet, 5*time.Second)); err != nil {
-		return err
-	}
-	var missing []string
-	if r.logs, missing, err = r.listLogs(); err != nil {
-		return err
-	}
-	if !slices.EqualFunc(before, r.logs, sameKeys) {
-		return fmt.Errorf("a node is writing to %s; stop every node first", r.Store.Info().URL)
-	}
-	for _, location := range missing {
-		if !r.config.AbandonLogs {
-			return &backend.LostLogError{Err: fmt.Errorf("a log that may hold acknowledged records is missing from %s; put it back", location)}
-		}
-		r.lose(Loss{Kind: LossLog, Location: location})
-	}
-	return nil
-}
-
-func sameKeys(a, b foundLog) bool {
-	return slices.Equal(a.entries, b.entries) && slices.Equal(a.companions, b.companions)
-}
-
-// listLogs starts from the data store, which has either each log or a pointer to the log's own store.
-func (r *restorer) listLogs() (logs []foundLog, missing []string, _ error) {
-	ctx := r.ctx
-	keys, err := backend.ListLogKeys(ctx, r.Store, storage.LogPrefix)
-	if err != nil {
-		return nil, nil, fmt.Errorf("list %s: %w", r.Store.Info().URL, err)
-	}
-	byLog := map[string][]string{}
-	for _, key := range keys {
-		byLog[path.Base(path.Dir(key))] = append(byLog[path.Base(path.Dir(key))], key)
-	}
-	for _, name := range slices.Sorted(maps.Keys(byLog)) {
-		id, err := wal.ParseID(name)
-		if err != nil {
-			continue
-		}
-		l, companions := foundLog{id: id, store: r.Store}, []string(nil)
-		for _, key := range byLog[name] {
-			if wal.IsCompanion(key) {
-				companions = append(companions, key)
-			} else {
-				l.entries = append(l.entries, key)
-			}
-		}
-		if slices.Contains(l.entries, id.PointerKey()) {
-			location, err := r.Store.Get(ctx, id.PointerKey(), 0, -1)
-			if err != nil {
-				return nil, nil, err
-			}
-			if l, err = r.listElsewhere(id, string(location)); err != nil && !r.config.AbandonLogs {
-				return nil, nil, &backend.LostLogError{Err: fmt.Errorf("a log is in %s, which cannot be read: %w", location, err)}
-			}
-			if !slices.Contains(l.entries, id.HeadKey()) {
-				missing = append(missing, string(location))
-			}
-		}
-		l.entries = slices.DeleteFunc(l.entries, func(key string) bool { return key == id.HeadKey() })
-		slices.Sort(l.entries)
-		l.companions = slices.Sorted(slices.Values(companions))
-		logs = append(logs, l)
-	}
-	return logs, missing, nil
-}
-
-func (r *restorer) listElsewhere(id wal.ID, location string) (l foundLog, err error) {
-	if l.store, _, err = r.StoreAt(r.ctx, location); err == nil {
-		l.entries, err = backend.ListLogKeys(r.ctx, l.store, id.Prefix())
-	}
-	l.id = id
-	return l, err
-}
-
-// scanLogs leaves out the logs that the catalog knows to have been recovered.
-func (r *restorer) scanLogs() error {
-	rows, err := r.Catalog.Logs(r.ctx)
-	for _, l := range r.logs {
-		var row catalog.Log
-		if i := slices.IndexFunc(rows, func(row catalog.Log) bool { return row.ID == l.id.String() }); i >= 0 {
-			row = rows[i]
-		}
-		if err == nil && row.State != catalog.LogRecovered {
-			err = r.scanLog(l, row)
-		}
-	}
+	r.source.AddRiders(b)
 	return err
 }
 
-// scanLog keeps the runs that no object has. It leaves out a run whose staged object is missing, since that is deleted
-// before a backup's rows are, once the run is checkpointed.
-func (r *restorer) scanLog(l foundLog, row catalog.Log) error {
-	entries, acknowledged, err := r.readLog(l, row)
-	if err != nil {
-		return err
-	}
-	var runs []*wal.Run
-	for _, entry := range entries {
-		runs = append(runs, entry.Runs...)
-	}
-	damaged, err := wal.LoadStaged(r.ctx, l.id, r.Store, runs)
-	if err != nil {
-		return err
-	}
-	epochs, ends, last, afterHole := map[catalog.StreamID]int32{}, map[catalog.StreamID]int64{}, int64(0), false
-	for _, entry := range entries {
-		afterHole = entry.Number > acknowledged && (afterHole || last > 0 && entry.Number != last+1)
-		last = entry.Number
-		for _, run := range entry.Runs {
-			id := catalog.StreamID(run.Stream)
-			r.LastStream = max(r.LastStream, id)
-			if damaged[run] != nil {
-				r.unreadableEnds[id] = max(r.unreadableEnds[id], run.End)
-				continue
-			}
-			if _, seen := ends[id]; !seen {
-				epochs[id], ends[id] = math.MaxInt32, recordsEnd(r.stored[id])
-			}
-			if run.Length > 0 {
-				epochs[id] = batch.Batch(run.Batches[0]).LeaderEpoch()
-			}
-			if run.Start >= ends[id] {
-				r.logged[id] = append(r.logged[id], loggedRun{run, epochs[id], afterHole})
-			}
-		}
-	}
-	return nil
+// A recovery brings a catalog from the moment that its journal gives to the end of its logs. It does that as a takeover does,
+// with a log of its own that has no entries.
+type recovery struct {
+	*restorer
+	checkpointer *checkpoint.Checkpointer
+	// cutShort has the logs whose last entries may be gone.
+	cutShort map[int64]bool
+	// decisions has the commits that were found outside the catalog, still encoded.
+	decisions [][]byte
 }
 
-// readLog returns the entries that can be read in the log's store, in its trailing copy and in the catalog, in order
-// and each once. A frame that cannot be read ends its file. The copy shows that entries up to acknowledged were.
-func (r *restorer) readLog(l foundLog, row catalog.Log) (entries []*wal.Entry, acknowledged int64, _ error) {
-	keep := func(found []*wal.Entry, err error) error {
-		entries = append(entries, found...)
-		if errors.Is(err, object.ErrDamaged) {
-			return nil
-		}
+func (r *restorer) recoverLogs() error {
+	if r.source.Sealed {
+		return nil
+	}
+	ctx, progress := r.ctx, r.begin(StepLogs)
+	if err := r.Catalog.AllowForLoss(ctx); err != nil {
 		return err
 	}
-	readFile := func(store storage.Store, key string) error {
-		return keep(object.RereadIfDamaged(func() ([]*wal.Entry, error) { return wal.ReadFrames(r.ctx, store, key) }))
+	logs, err := r.Catalog.Logs(ctx)
+	if err != nil {
+		return err
 	}
-	for _, key := range l.entries {
-		if err := readFile(l.store, key); err != nil {
-			return nil, 0, err
+	logs = slices.DeleteFunc(logs, func(l catalog.Log) bool { return l.State == catalog.LogRecovered })
+	v, err := r.newRecovery()
+	if err != nil {
+		return err
+	}
+	var lastSpans []*checkpoint.Span
+	for i, l := range logs {
+		last, err := v.recoverLog(l)
+		if err != nil {
+			return fmt.Errorf("recover log %d of node %d: %w", l.Number, l.Node, err)
+		}
+		lastSpans = append(lastSpans, last)
+		progress(int64(i+1), int64(len(logs)))
+	}
+	own := &checkpoint.Span{Log: v.checkpointer.Log}
+	if err := v.endStreams(own); err != nil {
+		return err
+	}
+	// The logs end last, because that frees the shards by which each stream's log is known.
+	for _, s := range append(lastSpans, own) {
+		s.Final, s.Abandoned = true, v.cutShort[s.Log]
+		if err := v.checkpointer.Checkpoint(ctx, s); err != nil {
+			return err
 		}
 	}
-	for _, c := range wal.CopiesAmong(l.companions) {
-		if err := readFile(r.Store, c.Key(l.id)); err != nil {
-			return nil, 0, err
-		}
-		acknowledged = c.Last
+	return r.Catalog.FinishRecovery(ctx)
+}
+
+func (r *restorer) newRecovery() (*recovery, error) {
+	var id wal.ID
+	_, _ = rand.Read(id[:]) // it cannot fail
+	own, err := r.Catalog.OpenLog(r.ctx, catalog.Log{ID: id.String(), Form: catalog.LogObjects})
+	v := &recovery{restorer: r, cutShort: map[int64]bool{}, checkpointer: &checkpoint.Checkpointer{
+		Logger: slog.New(slog.DiscardHandler),
+		Writer: &dataobj.Writer{Log: own.Number, Store: r.Store, Catalog: r.Catalog, Retrier: &work.Retrier{}, Abandon: func([]catalog.Object) {}},
+	}}
+	for _, d := range r.source.Decisions {
+		v.decisions = append(v.decisions, d)
 	}
-	if row.Form == catalog.LogRows {
-		for found, err := range wal.ReadRows(r.ctx, l.id, r.Catalog, row) {
-			if err := keep(found, err); err != nil {
-				return nil, 0, err
-			}
+	return v, err
+}
+
+// recoverLog checkpoints what is left of a log, and returns the empty span that follows.
+func (v *recovery) recoverLog(l catalog.Log) (*checkpoint.Span, error) {
+	l, err := v.Catalog.Fence(v.ctx, l.Number)
+	p := &replay{recovery: v, log: l, span: &checkpoint.Span{Log: l.Number, From: l.Checkpoint}}
+	// The journal has a claim before the log takes any record for it, so a log with no shards has nothing to recover.
+	if err != nil || l.OwnedShards == 0 {
+		return p.span, err
+	}
+	whole, err := p.readAll()
+	if err != nil {
+		return nil, err
+	}
+	if !whole {
+		v.cutShort[l.Number] = true
+		v.lose(Loss{Kind: LossLog, Node: l.Node, Location: l.Location, After: p.lastWrite})
+	}
+	return p.span.Next(), v.checkpointer.Checkpoint(v.ctx, p.span)
+}
+
+// A replay is the recovery of one log.
+type replay struct {
+	*recovery
+	log       catalog.Log
+	span      *checkpoint.Span
+	lastWrite time.Time
+}
+
+// readAll reads the log in its own place, unless that was the catalog, and then its trailing copy if it must. It reports
+// whether it has surely read every entry that was acknowledged.
+func (p *replay) readAll() (whole bool, _ error) {
+	id, err := wal.ParseID(p.log.ID)
+	if err != nil {
+		return false, err
+	}
+	var damage error
+	if p.log.Form != catalog.LogRows {
+		whole, damage = p.readOwnPlace(id)
+		if whole || damage != nil && !takeover.IsLost(damage) {
+			return whole, damage
 		}
 	}
-	slices.SortStableFunc(entries, func(a, b *wal.Entry) int { return cmp.Compare(a.Number, b.Number) })
-	return slices.CompactFunc(entries, func(a, b *wal.Entry) bool { return a.Number == b.Number }), acknowledged, nil
+	copies, err := p.Copies(p.ctx, p.log)
+	if err != nil {
+		return false, err
+	}
+	err = p.read(wal.WithStaged(p.ctx, id, p.Store, wal.ReadCopies(p.ctx, id, p.Store, copies, p.span.Through())))
+	switch through := p.span.Through(); {
+	case err != nil && !takeover.IsLost(err):
+		return false, err
+	case slices.ContainsFunc(copies, func(c wal.Copy) bool { return c.Closing && c.Last <= through }):
+		return true, nil
+	case err != nil:
+		damage = err
+	case len(copies) > 0 && copies[len(copies)-1].Last > through:
+		damage = fmt.Errorf("%w: its trailing copy lacks entry %d", object.ErrDamaged, through+1)
+	}
+	if damage != nil && !p.config.AbandonLogs && !p.hasMovedOn() {
+		return false, &backend.LostLogError{Log: p.log.Number, Err: damage}
+	}
+	return false, nil
+}
+
+// readOwnPlace does without the catalog's record of how far the log was confirmed, which is not journaled.
+func (p *replay) readOwnPlace(id wal.ID) (whole bool, _ error) {
+	// A crash can leave a few entries behind one that never arrived. None of them was acknowledged.
+	const mostInFlight = 16
+	if err := p.read((&takeover.Recoverer{Backend: p.Backend}).Replay(p.ctx, p.log)); err != nil {
+		return false, err
+	}
+	store, _, err := p.StoreAt(p.ctx, p.log.Location)
+	if err != nil {
+		return false, err
+	}
+	keys, err := backend.ListLogKeys(p.ctx, store, id.Prefix())
+	later := slices.DeleteFunc(keys, func(key string) bool {
+		entry, err := strconv.ParseInt(path.Base(key), 10, 64)
+		return err != nil || entry <= p.span.Through()
+	})
+	if len(later) > mostInFlight {
+		err = fmt.Errorf("%w: it lacks entry %d, and has %d later entries", object.ErrDamaged, p.span.Through()+1, len(later))
+	}
+	// A log in Postgres may have been put back from a backup or a standby.
+	return err == nil && len(later) == 0 && !strings.HasPrefix(p.log.Location, "postgres"), err
+}
+
+// hasMovedOn reports whether engines have run on during a dry run. They then delete parts of their logs that it would read.
+func (r *restorer) hasMovedOn() bool {
+	if !r.config.DryRun {
+		return false
+	}
+	now, err := findJournal(r.ctx, r.Store)
+	return err == nil && now.Last > r.source.Last
+}
+
+// read adds entries to the span, and checkpoints the span whenever it is full.
+func (p *replay) read(entries iter.Seq2[*wal.Entry, error]) error {
+	for entry, err := range entries {
+		if err != nil {
+			return err
+		}
+		for _, run := range entry.Runs {
+			p.decisions, p.summary.Offsets = append(p.decisions, state.Decisions(run.Changes)...), p.summary.Offsets+run.End-run.Start
+			p.lastWrite = time.UnixMilli(entry.Time)
+		}
+		if p.span.Add(entry, 0); p.span.Bytes < checkpoint.MaxSpanBytes {
+			continue
+		}
+		if err := p.checkpointer.Checkpoint(p.ctx, p.span); err != nil {
+			// It is not wrapped, since it must not be taken for damage to the log.
+			return errors.New(err.Error())
+		}
+		p.span = p.span.Next()
+	}
+	return nil
 }

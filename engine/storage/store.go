@@ -12,10 +12,11 @@ import (
 
 // Every key that Pico writes begins with one of these.
 const (
-	DataPrefix  = "data/"
-	LogPrefix   = "logs/"
-	StampPrefix = "markers/"
-	// AsidePrefix begins the keys of what a restore has set aside. No engine reads or deletes them.
+	DataPrefix    = "data/"
+	LogPrefix     = "logs/"
+	StampPrefix   = "markers/"
+	JournalPrefix = "journal/"
+	// AsidePrefix begins the keys of the records that a restore of format 1 has set aside. No engine reads or deletes them.
 	AsidePrefix = "set-aside/"
 )
 

@@ -265,11 +265,11 @@ func TestExtentQueries(t *testing.T) {
 	})
 }
 
-func TestTwoRestoresOfOneBackupGiveOutDifferentProducerIDs(t *testing.T) {
+func TestTwoRestoresOfOneJournalGiveOutDifferentProducerIDs(t *testing.T) {
 	seen := map[int64]bool{}
 	for range 2 {
 		db := openURL(t, "sqlite::memory:")
-		checktest.Must(0, db.Catalog().Restore(t.Context(), catalog.Restoration{}))
+		checktest.Must(0, db.Catalog().AllowForLoss(t.Context()))
 		seen[checktest.Must(db.Topics().ReserveProducerIDs(t.Context(), 1))] = true
 	}
 	if len(seen) != 2 {

@@ -1,6 +1,10 @@
 package sqldb
 
 import (
+	"slices"
+	"strconv"
+	"strings"
+
 	"github.com/pico/pico/engine/vfs"
 	"github.com/pico/pico/meta/internal/db"
 	"github.com/pico/pico/meta/internal/postgres"
@@ -35,6 +39,36 @@ func (d *DB) Count(query string) (count int) {
 		panic(err)
 	}
 	return count
+}
+
+// A rowText prints the values of a row alike for both databases.
+type rowText []string
+
+func (r *rowText) Scan(value any) error {
+	switch v := value.(type) {
+	case bool:
+		value = map[bool]int{true: 1}[v]
+	case []byte:
+		value = strconv.Quote(string(v))
+	}
+	*r = append(*r, fmt.Sprint(value))
+	return nil
+}
+
+// Rows runs a query, and returns each row as text.
+func (d *DB) Rows(query string, columns int) (rows []string) {
+	err := d.db.Read(context.Background(), func(s *db.Session) {
+		s.Query(func(row db.Row) error {
+			var text rowText
+			err := row.Scan(slices.Repeat([]any{&text}, columns)...)
+			rows = append(rows, strings.Join(text, " "))
+			return err
+		}, query)
+	})
+	if err != nil {
+		panic(err)
+	}
+	return rows
 }
 
 // Exec runs a statement as a write.

@@ -28,6 +28,7 @@ import (
 	"github.com/pico/pico/meta/internal/tables/authsql"
 	"github.com/pico/pico/meta/internal/tables/enginesql"
 	"github.com/pico/pico/meta/internal/tables/groupsql"
+	"github.com/pico/pico/meta/internal/tables/journalsql"
 	"github.com/pico/pico/meta/internal/tables/metricsql"
 	"github.com/pico/pico/meta/internal/tables/nodesql"
 	"github.com/pico/pico/meta/internal/tables/topicsql"
@@ -37,9 +38,10 @@ import (
 
 // DB is an open database. It is safe for concurrent use.
 type DB struct {
-	db    *db.Database
-	beats *nodesql.Beats
-	lock  *nodesql.Lock
+	db      *db.Database
+	beats   *nodesql.Beats
+	lock    *nodesql.Lock
+	journal *journalsql.Journal
 }
 
 // Open opens a database and migrates its schema. The URL is sqlite:PATH, sqlite::memory: or postgres://.... A SQLite
@@ -56,6 +58,19 @@ func OpenChecked(ctx context.Context, url string, check func(auth.Settings) erro
 	return open(ctx, url, o)
 }
 
+// OpenToRestore is [Open], but does not migrate a database that another cluster has used.
+func OpenToRestore(ctx context.Context, url, clusterID string) (*DB, error) {
+	return open(ctx, url, db.Options{BeforeMigration: func(handle *sql.DB) error {
+		var id string
+		err := handle.QueryRowContext(ctx, `SELECT id FROM cluster, counters WHERE name = 'log' AND last > 0`).Scan(&id)
+		if err != nil || id == clusterID {
+			return nil //nolint:nilerr // the database is new, or its migration reports what is wrong
+		}
+		return fmt.Errorf("%w: the storage holds cluster %q, and the database is in use by cluster %q; check both URLs",
+			catalog.ErrForeign, clusterID, id)
+	}})
+}
+
 // OpenReadOnly opens an existing database that has this Pico's schema. Another process may have it open. Writes fail.
 func OpenReadOnly(ctx context.Context, url string) (*DB, error) {
 	return open(ctx, url, db.Options{ReadOnly: true})
@@ -65,7 +80,8 @@ func OpenReadOnly(ctx context.Context, url string) (*DB, error) {
 // driver takes SQLite's SQL and already has the schema. It is treated like Postgres: shared by several nodes, over
 // connections that can be lost. now is the node's clock.
 func OpenConnector(connector driver.Connector, now func() time.Time) *DB {
-	return &DB{db.OpenDriver(connector, now), &nodesql.Beats{}, &nodesql.Lock{}}
+	opened := db.OpenDriver(connector, now)
+	return &DB{opened, &nodesql.Beats{}, &nodesql.Lock{}, journalsql.New(opened)}
 }
 
 func open(ctx context.Context, url string, o db.Options) (*DB, error) {
@@ -83,7 +99,14 @@ func open(ctx context.Context, url string, o db.Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DB{opened, beats, lock}, nil
+	d := &DB{opened, beats, lock, journalsql.New(opened)}
+	if !o.ReadOnly {
+		if err := d.journal.CreateTriggers(ctx); err != nil {
+			_ = d.Close()
+			return nil, fmt.Errorf("open the database %s: %w", d.Location(), err)
+		}
+	}
+	return d, nil
 }
 
 // IsPostgres reports whether a URL names a Postgres database.
@@ -115,7 +138,7 @@ func (d *DB) Location() string { return d.db.Location() }
 
 // Catalog returns the engine's tables.
 func (d *DB) Catalog() catalog.Catalog {
-	return enginesql.New(d.db, func(ctx context.Context) error { return topicsql.FinishDefaults(ctx, d.db) })
+	return enginesql.New(d.db, d.journal, func(ctx context.Context) error { return topicsql.FinishDefaults(ctx, d.db) })
 }
 
 // Topics returns the tables of topics and configs.

@@ -13,8 +13,8 @@ import (
 	"github.com/pico/pico/internal/checktest"
 )
 
-// A call is made on manyRows, and none of its commits may change more than mostRows.
-const manyRows, mostRows = 9000, 4500
+// A call is made on manyRows, and none of its commits may change more than mostRows. That count includes the keys in the journal's outbox.
+const manyRows, mostRows = 9000, 8500
 
 func (c contract) inShortCommits(what string, work func()) {
 	c.Helper()

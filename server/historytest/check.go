@@ -32,6 +32,8 @@ const (
 	OffsetGoesBack     Kind = "a committed offset goes back"
 	NotOnce            Kind = "input was not consumed exactly once"
 	NotLinearizable    Kind = "conditional appends are not linearizable"
+	Unreported         Kind = "a loss that a restore did not report"
+	OffsetReused       Kind = "an offset can be given out twice"
 	NoProgress         Kind = "no progress after the faults ended"
 	UnexpectedResponse Kind = "a response that no fault explains"
 )
@@ -47,6 +49,9 @@ func (a Anomaly) String() string { return string(a.Kind) + ": " + a.Detail }
 // maxPerKind limits a report, because one bug can affect thousands of records.
 const maxPerKind = 3
 
+// never is a time after all others.
+const never = math.MaxInt64
+
 // A write is everything that the history says about one value.
 type write struct {
 	Send // the first attempt
@@ -54,6 +59,8 @@ type write struct {
 	possible, acknowledged, seen bool
 	// placed is set if Offset is known.
 	placed bool
+	// known is when a client was first told that it is stored.
+	known int64
 }
 
 type partition struct {
@@ -134,7 +141,7 @@ func (c *checker) gatherWrites() {
 		case e.Send != nil:
 			sent := *e.Send
 			sent.Stamped = cmp.Or(sent.Stamped, e.Began)
-			c.addSend(sent)
+			c.addSend(sent, e.Ended)
 		case e.ClockJumped:
 			c.clockJumped = cmp.Or(c.clockJumped, e.Began)
 		case e.Ending != nil:
@@ -148,15 +155,15 @@ func (c *checker) gatherWrites() {
 	}
 }
 
-func (c *checker) addSend(s Send) {
+func (c *checker) addSend(s Send, ended int64) {
 	p, w := c.partition(s.Partition), c.writes[s.Value]
 	if w == nil {
-		w = &write{Send: s}
+		w = &write{Send: s, known: never}
 		c.writes[s.Value], p.sent = w, append(p.sent, w)
 	}
 	w.possible = w.possible || s.Outcome != Rejected
 	if s.Outcome == Done {
-		w.acknowledged = true
+		w.acknowledged, w.known = true, min(w.known, ended)
 		c.place(p, w, s.Offset)
 	}
 }
@@ -198,11 +205,11 @@ func (c *checker) addRecord(p *partition, r Record, read Event) {
 	if !w.possible && !w.seen {
 		c.report(RejectedRead, "%s has %q at %d", p.name, r.Value, r.Offset)
 	}
-	w.seen = true
+	w.seen, w.known = true, min(w.known, read.Ended)
 	c.place(p, w, r.Offset)
 	if w.Transaction != "" && !read.Poll.Uncommitted {
 		t := c.transaction(w.Transaction)
-		t.seen = true
+		t.seen = cmp.Or(min(t.seen, read.Ended), read.Ended)
 		if t.outcome == Rejected {
 			c.report(AbortedRead, "%s has %q at %d", p.name, r.Value, r.Offset)
 		} else if read.Ended < t.decided {

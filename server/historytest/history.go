@@ -44,6 +44,8 @@ type Event struct {
 	Trim   *Trim   `json:",omitzero"`
 	Commit *Commit `json:",omitzero"`
 	Lookup *Lookup `json:",omitzero"`
+	// Definition matters only to [History.CheckRestored].
+	Definition *Definition `json:",omitzero"`
 	// Unexpected describes a response that no injected fault can explain.
 	Unexpected string `json:",omitzero"`
 	// Healed says that the faults have ended.
@@ -119,6 +121,13 @@ type Lookup struct {
 	Group, Partition string
 	Offset           int64
 	Final            bool `json:",omitzero"`
+}
+
+// Definition is an attempt to create a topic or a token, or to remove it. No name is created twice.
+type Definition struct {
+	Name    string
+	Removes bool `json:",omitzero"`
+	Outcome Outcome
 }
 
 // History is safe for concurrent use.

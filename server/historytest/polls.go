@@ -130,7 +130,7 @@ func (c *checker) checkFinal(p *partition) {
 	for _, w := range absent(c.required(p, final.From, math.MaxInt64), final) {
 		kind := Lost
 		switch {
-		case w.Transaction != "" && c.transaction(w.Transaction).seen:
+		case w.Transaction != "" && c.transaction(w.Transaction).seen != 0:
 			kind = Torn
 		case w.Offset >= final.Next && !w.seen:
 			kind = Unseen

@@ -11,9 +11,14 @@ type transaction struct {
 	outcome Outcome
 	// decided is when its client first tried to end it, and ended when that was acknowledged, or 0.
 	decided, ended int64
-	// seen is set if a read_committed reader has read one of the transaction's records.
-	seen bool
+	// seen is when a read_committed reader first read one of the transaction's records, or 0.
+	seen int64
+	// restored is set if such a reader has read one of them after a restore.
+	restored bool
 }
+
+// known is when a client was first told of the transaction's end.
+func (t *transaction) known() int64 { return min(cmp.Or(t.ended, never), cmp.Or(t.seen, never)) }
 
 func (c *checker) transaction(name string) *transaction {
 	if c.transactions[name] == nil {
@@ -46,7 +51,7 @@ func (c *checker) committed(name string) bool {
 		return true
 	}
 	t := c.transaction(name)
-	return t.outcome == Done || t.outcome == Unknown && t.seen
+	return t.outcome == Done || t.outcome == Unknown && t.seen != 0
 }
 
 type groupPartition struct{ group, partition string }

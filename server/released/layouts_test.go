@@ -62,7 +62,19 @@ func (f inFolder) save(t *testing.T, _ *node, folder string) {
 }
 
 func (f inFolder) database() *sql.DB {
-	return checktest.Must(sql.Open("sqlite", filepath.Join(string(f), "meta.db")))
+	return checktest.Must(sql.Open("sqlite", filepath.Join(string(f), "meta.db")+"?_pragma=busy_timeout(10000)"))
+}
+
+// rebuilt is a node alone, on SQLite and another node's store.
+type rebuilt struct {
+	inFolder
+	store storage.Store
+}
+
+func (r rebuilt) open(t *testing.T) server.Overrides {
+	overrides := r.inFolder.open(t)
+	overrides.Store = r.store
+	return overrides
 }
 
 // inCluster is a node of a cluster on Postgres and a bucket. Its log has two lanes, or else is all in Postgres.
@@ -133,12 +145,12 @@ func wantLogObject(t *testing.T, folder, pattern string) {
 func (c inCluster) database() *sql.DB { return checktest.Must(sql.Open("pgx", c.url)) }
 
 // wantEverything wants a row in every table, so that a new kind of state cannot be forgotten. It leaves out the tables
-// that only a log with two lanes uses.
+// that only a log with two lanes uses, and those whose rows last for a moment.
 func wantEverything(t *testing.T, db *sql.DB, namingTables string) {
 	var tables string
 	check(db.QueryRowContext(t.Context(), namingTables).Scan(&tables))
 	for _, rows := range append(strings.Fields(tables), "extents WHERE folded IS NOT NULL") {
-		if rows != "log_locks" && !strings.HasPrefix(rows, "log_entries_") {
+		if rows != "log_locks" && !strings.HasPrefix(rows, "log_entries_") && rows != "commits" && !strings.HasPrefix(rows, "journal_") {
 			wantRows(t, db, rows)
 		}
 	}

@@ -83,6 +83,7 @@ type node struct {
 	kafka, web, durable, admin pipes
 	root                       *kgo.Client
 	rootAdmin                  *kadm.Client
+	stop                       func()
 }
 
 func start(t *testing.T, where layout) *node {
@@ -90,9 +91,11 @@ func start(t *testing.T, where layout) *node {
 	n.Kafka, n.HTTP, n.Durable, n.Admin, n.Now = n.kafka, n.web, n.durable, n.admin, time.Now
 	ready, ended := make(chan struct{}), make(chan struct{})
 	const week = 7 * 24 * time.Hour
+	running, cancel := context.WithCancel(t.Context())
+	n.stop = func() { cancel(); <-ended }
 	go func() {
 		defer close(ended)
-		check(server.RunOn(t.Context(), server.Config{
+		check(server.RunOn(running, server.Config{
 			Security: server.Security{Required: true, Bootstrap: rootToken}, NodeID: 1, Slots: 1, DefaultPartitions: 1,
 			HeartbeatInterval: time.Second, NodeTimeout: 5 * time.Second, ShutdownTimeout: 10 * time.Second, MaxRequestBytes: 1 << 20,
 			UpkeepInterval: time.Minute, PurgeAfter: week, DeleteGrace: time.Minute, OffsetsRetention: week, TransactionalIDRetention: week,
@@ -100,11 +103,23 @@ func start(t *testing.T, where layout) *node {
 			Logger:       slog.New(slog.NewTextHandler(t.Output(), nil)), OnReady: func(server.Locations) { close(ready) },
 		}, n.Overrides))
 	}()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(n.stop)
 	<-ready
 	n.root = n.connect()
 	n.rootAdmin = kadm.NewClient(n.root)
 	return n
+}
+
+// rebuild stops the node, and starts a node alone on a new database that a restore has filled from the store.
+func (n *node) rebuild() *node {
+	n.stop()
+	where := rebuilt{inFolder(n.TempDir()), n.Store}
+	db := where.open(n.T).DB
+	if summary := checktest.Must(repair.Restore(n.Context(), repair.RestoreConfig{Store: n.Store, Catalog: db.Catalog()})); !summary.Exact {
+		n.Fatalf("the restore reports %+v", summary)
+	}
+	check(db.Close())
+	return start(n.T, where)
 }
 
 func (n *node) connect(options ...kgo.Opt) *kgo.Client {

@@ -34,7 +34,8 @@ func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
 		t.Fatal("there is no data set")
 	}
 	for _, path := range archives {
-		t.Run(filepath.Base(path), func(t *testing.T) { checkDataSet(t, strings.TrimSuffix(path, ".zip")) })
+		t.Run(filepath.Base(path), func(t *testing.T) { checkDataSet(t, strings.TrimSuffix(path, ".zip"), false) })
+		t.Run(filepath.Base(path)+" rebuilt", func(t *testing.T) { checkDataSet(t, strings.TrimSuffix(path, ".zip"), true) })
 	}
 }
 
@@ -49,7 +50,7 @@ func TestThisVersionCanMakeADataSet(t *testing.T) {
 				path = filepath.Join("testdata", *name+"-"+kind)
 			}
 			makeDataSet(t, lay(t, t.TempDir()), path)
-			checkDataSet(t, path)
+			checkDataSet(t, path, false)
 		})
 	}
 }
@@ -71,7 +72,8 @@ func makeDataSet(t *testing.T, where layout, path string) {
 	})
 }
 
-func checkDataSet(t *testing.T, path string) {
+// checkDataSet surveys a node that has started on the data set, or with rebuild a node on a database that is rebuilt after that start.
+func checkDataSet(t *testing.T, path string, rebuild bool) {
 	folder, archive := t.TempDir(), checktest.Must(zip.OpenReader(path+".zip"))
 	defer archive.Close()
 	check(os.CopyFS(folder, archive))
@@ -79,6 +81,9 @@ func checkDataSet(t *testing.T, path string) {
 	inBubble(t, func(t *testing.T) {
 		time.Sleep(time.Until(killedAt) + time.Second)
 		n := start(t, where)
+		if rebuild {
+			n = n.rebuild()
+		}
 		got, want := n.survey(string(checktest.Must(os.ReadFile(filepath.Join(folder, "token"))))), string(checktest.Must(os.ReadFile(path+".txt")))
 		if n.fsck(); got != want {
 			t.Errorf("the node serves other things (+) than the one that made the data set (-):\n%s", cmp.Diff(want, got))

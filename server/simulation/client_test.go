@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -79,6 +80,14 @@ func (c *client) pipeline(conn net.Conn, requests []kmsg.Request) error {
 func (c *client) exchange(node int32, requests ...kmsg.Request) (answers []kmsg.Response) {
 	if c.conns[node] == nil {
 		c.conns[node] = c.dial(node, kafkaProtocol)
+		if c.config.Security.Required {
+			login := []kmsg.Request{
+				&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00root\x00" + rootToken)},
+			}
+			if len(c.exchange(node, login...)) < len(login) {
+				return nil
+			}
+		}
 	}
 	conn := c.conns[node]
 	_ = conn.SetDeadline(time.Now().Add(c.timeout))
@@ -231,7 +240,11 @@ func (c *client) requestAt(node int32, of protocol, method, path string, header 
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(c.timeout))
 	request, _ := http.NewRequest(method, "http://localhost"+path, strings.NewReader(body))
-	if request.Header = header; request.Write(conn) != nil {
+	maps.Copy(request.Header, header)
+	if c.config.Security.Required {
+		request.Header.Set("Authorization", "Bearer "+rootToken)
+	}
+	if request.Write(conn) != nil {
 		return reply{}
 	}
 	response, err := http.ReadResponse(bufio.NewReader(conn), request)

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -78,7 +79,7 @@ func drawStoreLoss(d dice, requests ...string) storeLoss {
 }
 
 func drawAnyStoreLoss(d dice) storeLoss {
-	return drawStoreLoss(d, "", "", "", "put ", "put logs/", "put data/", "put markers/", "get ", "list ", "delete ")
+	return drawStoreLoss(d, "", "", "", "put ", "put logs/", "put data/", "put markers/", "put journal/", "get ", "list ", "delete ")
 }
 
 func (p *process) loseStore(loss storeLoss, lasts time.Duration) {
@@ -118,6 +119,15 @@ func (w *world) failOverSilently() {
 	w.database.failovers.Add(1)
 }
 
+// makeSnapshotDue has the last snapshot seem old, since a seed is too short for another to fall due.
+func (w *world) makeSnapshotDue() {
+	w.history.Note("a snapshot falls due")
+	w.faults.tally("a snapshot falls due")
+	if _, err := runAlone(context.Background(), w.database.writer, call{query: `UPDATE journal SET snapshot_began = 0`}); err != nil {
+		w.reportUnexpected("the snapshot's record cannot be changed: %v", err)
+	}
+}
+
 const (
 	// longestSkew is how far a clock jumps, either way.
 	longestSkew   = 10 * time.Minute
@@ -129,6 +139,7 @@ var trapPlaces = []string{
 	"", "put logs/", "put data/", "put markers/", "get logs/", "get data/", "list ", "delete ", "disk ", "disk sync", "disk link", "disk create",
 	"SET confirmed", "SET checkpoint", "THEN 'fenced'", "INTO objects", "DELETE FROM extents", "DELETE FROM objects", "INTO logs",
 	"epoch = epoch + 1", "owner = NULL", "UPDATE transactions", "DELETE FROM transaction_streams", "INTO pending_offsets", "SET start_offset",
+	"put journal/", "put *.deltas", "put *.snapshot", "delete journal/", "INTO journal_deltas", "INTO commits",
 }
 
 // These places are only in a log with a trailing copy, and only in a log with two lanes.
@@ -290,6 +301,8 @@ func (w *world) injectFaults(lasts time.Duration) {
 		case kind < 85:
 			w.history.Note("the database's clock jumps")
 			w.database.skew.Store(int64(d.upTo(2*longestSkew) - longestSkew))
+		case kind < 91:
+			w.makeSnapshotDue()
 		case w.nodes > 1:
 			target.count("is given a shard", 0)
 			operator.transfer(pick(d, partitions...), target.id)

@@ -38,7 +38,7 @@ func (r run) fsck() {
 	checktest.NoError(r.t, err)
 }
 
-// testDeletingTheTopics deletes every topic. Only the store's identity objects, probes, and one empty live log for each
+// testDeletingTheTopics deletes every topic. Only the store's identity objects, its journal, probes, and one empty live log for each
 // node may remain.
 func (r run) testDeletingTheTopics() {
 	db := sqldb.OpenConnector(connector{r.newCommand()}, time.Now)
@@ -69,19 +69,20 @@ func (r run) testDeletingTheTopics() {
 	})
 }
 
+func (r run) query(sql string) *answer {
+	a, err := runAlone(r.t.Context(), r.database.reader, call{query: sql, wantsRows: true})
+	checktest.NoError(r.t, err)
+	return a
+}
+
 // entryRows describes the rows in all the tables of log entries.
 func (r run) entryRows() (rows []string) {
-	query := func(sql string) *answer {
-		a, err := runAlone(r.t.Context(), r.database.reader, call{query: sql, wantsRows: true})
-		checktest.NoError(r.t, err)
-		return a
-	}
-	tables := query(`SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'log_entries_*'`).rows
+	tables := r.query(`SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'log_entries_*'`).rows
 	if len(tables) == 0 {
 		r.t.Fatal("the database has no tables of log entries")
 	}
 	for _, table := range tables {
-		for _, row := range query(fmt.Sprint(`SELECT log, entry FROM `, table[0])).rows {
+		for _, row := range r.query(fmt.Sprint(`SELECT log, entry FROM `, table[0])).rows {
 			rows = append(rows, fmt.Sprintf("entry %v of log %v in %v", row[1], row[0], table[0]))
 		}
 	}
@@ -99,7 +100,7 @@ func (r run) garbageIn(store storage.Store, logs []catalog.Log) (keys []string) 
 		checktest.NoError(r.t, err)
 		folder, name := path.Split(o.Key)
 		switch i := slices.IndexFunc(logs, func(l catalog.Log) bool { return folder == "logs/"+l.ID+"/" && l.State == catalog.LogLive }); {
-		case folder == "" || strings.HasPrefix(folder, "markers/") || strings.HasPrefix(name, "probe-"):
+		case folder == "" || strings.HasPrefix(folder, "markers/") || strings.HasPrefix(folder, "journal/") || strings.HasPrefix(name, "probe-"):
 		case i >= 0 && (idleLogNeeds(logs[i], name) || late(o.Key)):
 		case late(o.Key) && (name == "elsewhere" || late(folder+"head")):
 		default:

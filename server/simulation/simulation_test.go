@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -25,6 +26,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", 20, "how many seeds to run")
+	losses    = flag.Int("losses", 45, "the percentage of seeds that end with the loss of the database")
 	keep      = flag.Bool("keep", false, "save the history of a seed that passes too")
 )
 
@@ -56,10 +58,10 @@ func TestSimulation(t *testing.T) {
 	totals, lanes, ran := map[string]int{}, laneUse{}, 0
 	for seed := *firstSeed; seed < *firstSeed+propertytest.Seeds(*seeds); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			path := filepath.Join(t.TempDir(), "meta.db")
-			checktest.NoError(t, os.WriteFile(path, empty, 0o600))
+			path, spare := filepath.Join(t.TempDir(), "meta.db"), filepath.Join(t.TempDir(), "meta.db")
+			checktest.NoError(t, errors.Join(os.WriteFile(path, empty, 0o600), os.WriteFile(spare, empty, 0o600)))
 			bubbletest.Run(t, func(t *testing.T) {
-				w := simulate(t, seed, path)
+				w := simulate(t, seed, path, spare)
 				for what, count := range w.faults.counts {
 					totals[what] += count
 				}
@@ -93,13 +95,13 @@ func newRun(t *testing.T, w *world) run {
 	return r
 }
 
-// simulate runs one seed. It must stop every goroutine, or synctest fails the test.
-func simulate(t *testing.T, seed uint64, path string) *world {
+// simulate runs one seed on the empty database at path. A restore fills the one at spare. It must stop every goroutine, or
+// synctest fails the test.
+func simulate(t *testing.T, seed uint64, path, spare string) *world {
 	db, err := openDatabase(path)
 	checktest.NoError(t, err)
 	w := newWorld(seed, db)
 	w.history.Note("seed %d: %+v, with an inline budget of %d", seed, w.layout, w.config.InlineBudget)
-	losesDatabase := w.twoLanes && w.dice.chance(0.4)
 	r := newRun(t, w)
 	defer r.finish(seed)
 
@@ -107,11 +109,9 @@ func simulate(t *testing.T, seed uint64, path string) *world {
 	if !r.judge.createTopics() {
 		t.Fatal("the topics were not created")
 	}
-	ending := r.testDeletingTheTopics
-	if losesDatabase {
-		backup := path + ".backup"
-		checktest.NoError(t, db.backUp(t.Context(), backup))
-		ending = func() { r.testLosingTheDatabase(backup) }
+	if w.dice.chance(0.3) {
+		checktest.NoError(t, os.Remove(spare))
+		checktest.NoError(t, db.backUp(t.Context(), spare))
 	}
 	goroutines := r.idleGoroutines()
 
@@ -130,7 +130,14 @@ func simulate(t *testing.T, seed uint64, path string) *world {
 		t.Error(anomaly)
 	}
 	r.fsck()
-	ending()
+	switch ending := w.dice.IntN(100); {
+	case ending < *losses:
+		r.testLosingTheDatabase(spare)
+	case ending%3 == 0:
+		r.testRestoringAfterACleanStop(spare)
+	default:
+		r.testDeletingTheTopics()
+	}
 	return w
 }
 

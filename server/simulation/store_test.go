@@ -102,6 +102,8 @@ func (b *bucket) call(ctx context.Context, what string, run func() error) error 
 		return cmp.Or(retry.Sleep(ctx, storeTimeout), errStore)
 	}
 	if b.happens(storeHangs) {
+		b.hungCalls.Add(1)
+		defer b.hungCalls.Add(-1)
 		return cmp.Or(retry.Sleep(ctx, b.dice.upTo(longestHang)), errStore)
 	}
 	err := run()

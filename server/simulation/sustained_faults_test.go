@@ -21,6 +21,7 @@ const sustainedFaultLasts = 26 * time.Second
 var probed = []partition{kept, {"kept", 1}, matched}
 
 func (r run) testSustainedFault() {
+	r.awaitWorkingBucket()
 	time.Sleep(2 * r.config.UpkeepInterval) // for the checkpoint of what the other clients wrote
 	faults := []func(){r.testSilentFailover}
 	switch {
@@ -35,6 +36,11 @@ func (r run) testSustainedFault() {
 		faults = append(faults, r.testEveryNodeLosingTheBucket, r.testEveryNodeLosingTheBucket)
 	}
 	pick(r.dice, faults...)()
+}
+
+// awaitWorkingBucket outlasts the calls that an earlier fault has left hanging.
+func (r run) awaitWorkingBucket() {
+	r.await("a working bucket", timeout, func() bool { return r.hungCalls.Load() == 0 && r.ready() })
 }
 
 func (r run) testSilentFailover() {

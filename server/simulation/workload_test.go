@@ -29,15 +29,18 @@ var (
 
 func (p partition) compacted() bool { return p.topic == "keyed" }
 
-// roles are the kinds of client. Each returns the function that its client calls in a loop.
-var roles = []struct {
-	name  string
-	most  int
-	start func(*client) func()
-}{
-	{"idempotent", 2, idempotentProducer}, {"plain", 1, plainProducer}, {"transactor", 3, newTransactor},
-	{"consumer", 2, consumer}, {"committer", 1, committer}, {"trimmer", 1, trimmer},
-	{"matcher", 3, matcher}, {"poster", 1, httpProducer}, {"getter", 1, httpReader},
+// A role is a kind of client. Its start returns the function that the client calls in a loop.
+type role struct {
+	name     string
+	most     int
+	required bool
+	start    func(*client) func()
+}
+
+var roles = []role{
+	{"idempotent", 2, true, idempotentProducer}, {"plain", 1, false, plainProducer}, {"transactor", 3, false, newTransactor},
+	{"consumer", 2, false, consumer}, {"committer", 1, false, committer}, {"trimmer", 1, false, trimmer},
+	{"matcher", 3, false, matcher}, {"poster", 1, false, httpProducer}, {"getter", 1, false, httpReader},
 }
 
 func (c *client) createTopics() bool {
@@ -64,12 +67,16 @@ func (c *client) createTopics() bool {
 	return answer != nil && !slices.ContainsFunc(answer.Topics, func(t kmsg.CreateTopicsResponseTopic) bool { return t.ErrorCode != 0 })
 }
 
-// startClients starts the first role, and a random selection of the others. Their names begin with prefix.
-func (w *world) startClients(d dice, prefix string) (stop func()) {
+// startClients starts the required roles, and a random selection of the others. Their names begin with prefix.
+func (w *world) startClients(d dice, prefix string, more ...role) (stop func()) {
 	var clients sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.Background())
-	for r, role := range roles {
-		for i := range max(d.IntN(role.most+1), 1-r) {
+	for _, role := range slices.Concat(roles, more) {
+		count := d.IntN(role.most + 1)
+		if role.required {
+			count = max(count, 1)
+		}
+		for i := range count {
 			c := w.newClient(fmt.Sprint(prefix, role.name, i), d.fork())
 			c.record(0, historytest.Event{Note: "starts"})
 			clients.Go(func() {

@@ -14,6 +14,9 @@ import (
 	"github.com/pico/pico/server/historytest"
 )
 
+// rootToken is what every client logs in with, in the seeds that require auth.
+const rootToken = "cm9vdA.YSB0b2tlbiB0aGF0IGlzIG9ubHkgZm9yIHRlc3RzLi4"
+
 // A layout is where the records and the log are, and how many nodes share them.
 type layout struct {
 	nodes                 int
@@ -89,6 +92,9 @@ func newWorld(seed uint64, db *database) *world {
 			OffsetsRetention: 24 * time.Hour, TransactionalIDRetention: 24 * time.Hour,
 			LogCacheBytes: pick[int64](d, 64<<10, 2<<20, 2<<20, 2<<20, 32<<20, 32<<20, 32<<20, 32<<20), BlockCacheBytes: pick[int64](d, 16<<10, 1<<20), KeyMapBytes: pick[int64](d, 256, 1<<20),
 		},
+	}
+	if w.config.Security.Required = d.chance(0.5); w.config.Security.Required {
+		w.config.Security.Bootstrap = rootToken
 	}
 	w.faults.draw(d.fork())
 	if w.twoLanes {

@@ -10,6 +10,7 @@ tests:
       - {series: 'pico_shards{job="pico", instance="a"}', values: 1024+0x30}
       - {series: 'pico_group_lag_age_seconds{job="pico", instance="a"}', values: 0+0x30}
       - {series: 'up{job="web", instance="w"}', values: 0+0x30}
+      - {series: 'pico_journal_lag_seconds{job="pico", instance="a"}', values: 41+0x30}
       - {series: 'pico_tls_certificate_expiry_timestamp_seconds{job="pico", instance="a"}', values: 2000000+0x30}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
@@ -99,6 +100,19 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 34m
         exp_samples: []
+  - name: the journal falls behind
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pico", instance="a"}', values: 1+0x5}
+      - {series: 'pico_ready{job="pico", instance="a"}', values: 1+0x5}
+      - {series: 'pico_shards{job="pico", instance="a"}', values: 1024+0x5}
+      - {series: 'pico_group_lag_age_seconds{job="pico", instance="a"}', values: 0+0x5}
+      - {series: 'pico_journal_lag_seconds{job="pico", instance="a"}', values: 10+60x5}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="PicoJournalBehind", instance="a"}', value: 1}
   - name: a certificate is about to expire
     interval: 1m
     input_series:

@@ -21,7 +21,7 @@ const lockFile = "lock"
 // DataKey matches the keys of data objects. Pico ignores any other key under [storage.DataPrefix].
 var DataKey = regexp.MustCompile(`^` + storage.DataPrefix + `[A-Z2-7]{26}$`)
 
-var logKey = regexp.MustCompile(`^` + storage.LogPrefix + `[0-9a-f]{32}/(head|elsewhere|\d{20}|\d{20}\.seg|\d{20}\.staged|\d{20}-\d{20}\.trail)$`)
+var logKey = regexp.MustCompile(`^` + storage.LogPrefix + `[0-9a-f]{32}/(head|elsewhere|\d{20}|\d{20}\.seg|\d{20}\.staged|` + wal.CopyName + `)$`)
 
 // ErrNoLogStore means that the store in which an earlier log was kept cannot be opened.
 var ErrNoLogStore = errors.New("cannot open the log's store")
@@ -29,7 +29,7 @@ var ErrNoLogStore = errors.New("cannot open the log's store")
 // LostLogError means that a log which may hold acknowledged records cannot be read to
 // its end. Put the log back, or give it up: with AbandonLog for an engine, and with AbandonLogs for a restore.
 type LostLogError struct {
-	Log int64 // 0 from a restore, which does not know the logs' numbers
+	Log int64
 	Err error
 }
 
@@ -108,7 +108,7 @@ func (b Backend) StoreAt(ctx context.Context, location string) (store storage.St
 	case location == b.LogLocation():
 		return b.LogStore, true, nil
 	case b.OpenStore == nil:
-		return nil, false, fmt.Errorf("the log is in %s, and there is no OpenStore to reach it", location)
+		return nil, false, fmt.Errorf("%w: it is in %s, and there is no OpenStore to reach it", ErrNoLogStore, location)
 	}
 	if store, err = b.OpenStore(ctx, location); err != nil {
 		return nil, false, fmt.Errorf("%w, %s: %w", ErrNoLogStore, location, err)

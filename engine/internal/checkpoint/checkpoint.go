@@ -60,9 +60,8 @@ type Span struct {
 	// MustAdopt it must, because the disk has no room for a copy.
 	Segment   *wal.Segment
 	MustAdopt bool
-
-	// abandoned is set, with Final, if the rest of the log was given up.
-	abandoned bool
+	// Abandoned is set, with Final, if the rest of the log was given up.
+	Abandoned bool
 }
 
 // Idle reports whether the span has nothing to commit.
@@ -138,7 +137,7 @@ func (c *Checkpointer) Checkpoint(ctx context.Context, s *Span) error {
 	if err != nil {
 		return err
 	}
-	commit.Through, commit.Final, commit.Abandoned = s.Through(), s.Final, s.abandoned
+	commit.Through, commit.Final, commit.Abandoned = s.Through(), s.Final, s.Abandoned
 	return c.commit(ctx, commit)
 }
 
@@ -146,15 +145,22 @@ func (c *Checkpointer) Checkpoint(ctx context.Context, s *Span) error {
 func (c *Checkpointer) storePart(
 	ctx context.Context, s *Span, ids []catalog.StreamID, runs runsByStream, segment *wal.Segment,
 ) (catalog.Checkpoint, error) {
-	commit := catalog.Checkpoint{Log: s.Log, By: c.Log, From: s.From, Through: s.From}
-	if len(s.Entries) > 0 {
-		commit.Generation = s.Entries[len(s.Entries)-1].Time
-	}
 	rows, err := work.Ask(ctx, c.Retrier, work.Background, "read streams for a checkpoint", func() ([]catalog.Stream, error) {
 		return c.Catalog.Streams(ctx, ids)
 	})
 	if err != nil {
-		return commit, err
+		return catalog.Checkpoint{}, err
+	}
+	return c.storeRows(ctx, s, rows, runs, segment)
+}
+
+// storeRows is storePart for streams whose rows have been read.
+func (c *Checkpointer) storeRows(
+	ctx context.Context, s *Span, rows []catalog.Stream, runs runsByStream, segment *wal.Segment,
+) (catalog.Checkpoint, error) {
+	commit := catalog.Checkpoint{Log: s.Log, By: c.Log, From: s.From, Through: s.From}
+	if len(s.Entries) > 0 {
+		commit.Generation = s.Entries[len(s.Entries)-1].Time
 	}
 	updates, err := updatesOf(rows, s.Log, runs)
 	if err != nil {

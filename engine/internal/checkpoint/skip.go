@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
@@ -16,29 +15,42 @@ import (
 
 // A stream that may have lost its newest records must not give their offsets out again: a consumer that had read
 // the lost records would pass over as many new ones. Nobody knows how many were lost, so the stream skips further
-// than they can have reached. It first aborts its open transactions, whose records may be among the lost.
+// than they can have reached. It first ends its open transactions, whose records may be among the lost.
 //
 // A mirror of another cluster's partition skips nothing, since it copies the same records to the same offsets again.
 
-// RunsAfterLoss returns the abort markers and the skip to append to a stream that may have lost records. Offsets up
-// to used, which may be past the stream's end, are known to have been given out. A closed stream gets only the markers.
-func RunsAfterLoss(id catalog.StreamID, s *state.State, used, now int64, skip bool) (runs []*wal.Run) {
+// An Ending says how to end a stream's open transactions, and whether the stream then skips. A closed stream never skips.
+type Ending struct {
+	// Commits reports whether the open transaction of a producer has committed. If it is nil, none has.
+	Commits func(state.Producer, catalog.TransactionID) bool
+	Skip    bool
+}
+
+// runs returns the markers and the skip to append to a stream. The stream's start may be past its end, and then shows which
+// offsets have been given out.
+func (e Ending) runs(row catalog.Stream, now int64) (runs []*wal.Run, _ error) {
+	s, err := state.OfRow(row)
+	if err != nil {
+		return nil, err
+	}
 	end := s.End
 	add := func(b batch.Batch) { // the batch's leader epoch stays unknown, since no owner has written it
-		runs = append(runs, &wal.Run{Batches: [][]byte{b}, Run: dataobj.RunOf(id, end, b, now)})
+		// A stream that has these runs counts as having all the log's entries, so a second attempt does not add them again.
+		runs = append(runs, &wal.Run{Entry: math.MaxInt64, Batches: [][]byte{b}, Run: dataobj.RunOf(row.ID, end, b, now)})
 		end = b.NextOffset()
 	}
 	for _, p := range s.Producers() {
 		if p.OpenFrom >= 0 {
-			marker := batch.Marker(p.ID, p.Epoch, false, now)
-			marker.SetBaseOffset(max(end, used))
+			open := catalog.TransactionID{ProducerID: p.ID, Number: s.LastEndedTransaction(p.ID) + 1}
+			marker := batch.Marker(p.ID, p.Epoch, e.Commits != nil && e.Commits(p, open), now)
+			marker.SetBaseOffset(max(end, row.Start))
 			add(marker)
 		}
 	}
-	if skip && !s.Closed {
-		add(batch.Gap(max(end, used) + batch.SkippedOffsets))
+	if e.Skip && !s.Closed {
+		add(batch.Gap(max(end, row.Start) + batch.SkippedOffsets))
 	}
-	return runs
+	return runs, nil
 }
 
 // FinishLostLog ends the recovery of a log that cannot be read past the span. It checkpoints the span,
@@ -48,22 +60,30 @@ func (c *Checkpointer) FinishLostLog(ctx context.Context, s *Span, now func() ti
 		return err
 	}
 	last := s.Next()
-	if err := c.skipLostOffsets(ctx, last, now); err != nil {
+	err := c.EndStreams(ctx, last, now, func(_ catalog.Stream, owner int64) *Ending {
+		if owner != s.Log {
+			return nil
+		}
+		return &Ending{Skip: true}
+	})
+	if err != nil {
 		return err
 	}
-	last.Final, last.abandoned = true, true
+	last.Final, last.Abandoned = true, true
 	return c.Checkpoint(ctx, last)
 }
 
-// skipLostOffsets commits a page of streams at a time, and leaves the log's checkpoint where it is. A stream that has
-// skipped counts as having all the log's entries, so if this is interrupted, the next attempt does not skip it again.
-func (c *Checkpointer) skipLostOffsets(ctx context.Context, empty *Span, clock func() time.Time) error {
+// EndStreams gives each stream that is not a mirror the ending that choose returns for it, if any. It commits a page of streams
+// at a time, as part of an empty span, and leaves the log's checkpoint where it is.
+func (c *Checkpointer) EndStreams(
+	ctx context.Context, empty *Span, clock func() time.Time, choose func(row catalog.Stream, owner int64) *Ending,
+) error {
 	for from := catalog.StreamID(0); ; {
 		var rows []catalog.Stream
-		var skipping []catalog.StreamID
-		err := c.Retrier.Do(ctx, work.Background, "list the streams of a lost log", func() (err error) {
+		var owners map[catalog.StreamID]int64
+		err := c.Retrier.Do(ctx, work.Background, "list the streams", func() (err error) {
 			if rows, err = c.Catalog.StreamsFrom(ctx, from, partStreams); err == nil {
-				skipping, err = c.Catalog.MustSkip(ctx, empty.Log, catalog.IDsOf(rows))
+				owners, err = c.Catalog.Owners(ctx, catalog.IDsOf(rows))
 			}
 			return err
 		})
@@ -74,24 +94,20 @@ func (c *Checkpointer) skipLostOffsets(ctx context.Context, empty *Span, clock f
 
 		now, runs := clock().UnixMilli(), runsByStream{}
 		for _, row := range rows {
-			if _, skips := slices.BinarySearch(skipping, row.ID); !skips {
+			if owner, found := owners[row.ID]; !found {
 				continue
-			}
-			current, err := state.OfRow(row)
-			if err != nil {
-				return err
-			}
-			runs[row.ID] = RunsAfterLoss(row.ID, &current, row.Start, now, true)
-			for _, run := range runs[row.ID] {
-				run.Entry = math.MaxInt64
+			} else if ending := choose(row, owner); ending != nil {
+				if runs[row.ID], err = ending.runs(row, now); err != nil {
+					return err
+				}
 			}
 		}
-		commit, err := c.storePart(ctx, empty, skipping, runs, nil)
+		commit, err := c.storeRows(ctx, empty, rows, runs, nil)
+		if err == nil && len(commit.Streams) > 0 {
+			commit.Generation, commit.SkipLength = now, batch.SkippedOffsets
+			err = c.commit(ctx, commit)
+		}
 		if err != nil {
-			return err
-		}
-		commit.Generation, commit.SkipLength = now, batch.SkippedOffsets
-		if err := c.commit(ctx, commit); err != nil {
 			return err
 		}
 	}

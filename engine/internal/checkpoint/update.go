@@ -18,8 +18,8 @@ type Update struct {
 	bytes int64
 }
 
-// Keep adds a run to those that must be stored, unless it has no batches.
-func (u *Update) Keep(run *wal.Run) {
+// keep adds a run to those that must be stored, unless it has no batches.
+func (u *Update) keep(run *wal.Run) {
 	if run.Length > 0 {
 		u.runs, u.bytes = append(u.runs, run), u.bytes+run.Length
 	}
@@ -55,11 +55,11 @@ func NewUpdate(row catalog.Stream, log int64, runs []*wal.Run) (*Update, error) 
 			return nil, fmt.Errorf("%w: stream %d ends at %d, and entry %d of log %d goes on from %d",
 				object.ErrDamaged, row.ID, current.End, run.Entry, log, run.Start)
 		}
-		if err := ApplyRun(&current, run); err != nil {
+		if err := applyRun(&current, run); err != nil {
 			return nil, err
 		}
 		if run.End > row.Start {
-			u.Keep(run)
+			u.keep(run)
 		}
 	}
 	last := runs[len(runs)-1]
@@ -69,8 +69,8 @@ func NewUpdate(row catalog.Stream, log int64, runs []*wal.Run) (*Update, error) 
 	return u, nil
 }
 
-// ApplyRun moves a stream's state past a run.
-func ApplyRun(s *state.State, run *wal.Run) error {
+// applyRun moves a stream's state past a run.
+func applyRun(s *state.State, run *wal.Run) error {
 	for _, batches := range run.Batches {
 		if err := s.Apply(batches, nil, run.AppendTime); err != nil {
 			return err

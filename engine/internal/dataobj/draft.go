@@ -39,7 +39,7 @@ func NewDraft(fullSized bool) *Draft {
 }
 
 // Add puts a run at the end. If the run follows the draft's last run in the same stream, the two may be joined.
-// A skip ([IsSkip]) is never joined, so that a restore can tell it from records.
+// A skip ([IsSkip]) is never joined, so that it can be told from records.
 func (d *Draft) Add(run object.Run, follows bool, data ...[]byte) {
 	if last := len(d.Runs) - 1; follows && !IsSkip(run) && d.Runs[last].Length+run.Length <= object.RunBytes {
 		d.Runs[last].Extend(run)

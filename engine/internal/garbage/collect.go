@@ -2,10 +2,11 @@
 // copies, recovered logs, dead data objects and orphans. While an engine runs, no other code deletes records from the
 // stores. It may call the stores and the catalog, and knows nothing of streams in memory.
 //
-// Three rules keep it from deleting anything that is needed:
+// Four rules keep it from deleting anything that is needed:
 //
 //   - It deletes a data object only if the catalog says that the object is dead, or has no row for it. A dead object never comes back.
-//   - Before each round of deletes it checks that the catalog is the store's own, and is current: see [backend.Stamps].
+//   - Before each round of deletes it flushes the journal, so that a restore would not look for what the round deletes.
+//   - It then checks that the catalog is the store's own, and is current: see [backend.Stamps].
 //   - It waits a grace period between finding garbage and deleting it, so that reads in flight can finish.
 //
 // It deletes keys first and their rows afterwards, so a round that is interrupted is simply repeated.
@@ -95,12 +96,14 @@ func (q *Queue) take() (r round) {
 // A Collector deletes the garbage of one log.
 type Collector struct {
 	backend.Backend
-	Log     int64
-	Queue   *Queue
-	Stamps  *backend.Stamps
-	Retrier *work.Retrier
-	Grace   time.Duration
-	Logger  *slog.Logger
+	Log    int64
+	Queue  *Queue
+	Stamps *backend.Stamps
+	// FlushJournal returns once the store has all that the catalog has committed.
+	FlushJournal func(context.Context) error
+	Retrier      *work.Retrier
+	Grace        time.Duration
+	Logger       *slog.Logger
 	// IsController reports whether the log owns [catalog.ControllerShard], and so deletes recovered logs.
 	IsController func() bool
 
@@ -156,6 +159,9 @@ func (c *Collector) find(ctx context.Context, r *round) error {
 }
 
 func (c *Collector) delete(ctx context.Context, r round) error {
+	if err := c.Retrier.Do(ctx, work.Background, "flush the journal", func() error { return c.FlushJournal(ctx) }); err != nil {
+		return err
+	}
 	if err := c.Retrier.Do(ctx, work.Background, "stamp the storage", func() error { return c.stamp(ctx, &r) }); err != nil {
 		return err
 	}
@@ -263,10 +269,15 @@ func (c *Collector) UndoFailedStart(ctx context.Context, id wal.ID) {
 	if err := c.Catalog.Commit(ctx, catalog.Checkpoint{Log: c.Log, By: c.Log, Final: true}); err != nil {
 		return
 	}
+	// The journal may have the log as live, and a restore would then miss it. The objects were never committed.
+	defer func() {
+		if c.FlushJournal(ctx) == nil {
+			_ = c.deleteLog(ctx, catalog.Log{ID: id.String(), Location: c.LogLocation()})
+		}
+	}()
 	for _, key := range c.Queue.take().abandoned {
 		if live, err := c.Catalog.IsLive(ctx, key); err == nil && !live {
 			_ = c.Store.Delete(ctx, []string{key})
 		}
 	}
-	_ = c.deleteLog(ctx, catalog.Log{ID: id.String(), Location: c.LogLocation()})
 }

@@ -24,6 +24,7 @@ func TestAbandonedObjectsAreDeletedOnlyIfTheCatalogIsCurrent(t *testing.T) {
 		c := &garbage.Collector{
 			Backend: backend.Backend{Store: store, LogStore: store, Catalog: db.Catalog()}, Queue: garbage.NewQueue(),
 			Stamps: &backend.Stamps{Store: store, Catalog: db.Catalog()}, Retrier: &work.Retrier{}, Grace: time.Second,
+			FlushJournal: func(context.Context) error { return nil },
 		}
 		checktest.NoError(t, c.Stamps.Renew(ctx))
 		c.Log = checktest.Must(c.Catalog.OpenLog(ctx, catalog.Log{ID: "log", Form: catalog.LogObjects})).Number

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/backend"
+	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/engine/storage"
 )
@@ -16,7 +17,7 @@ import (
 // An orphan is a key that the catalog does not account for. Every key has a row before it is stored,
 // so an orphan can only come from a PUT that landed after the collector had deleted its key and its row.
 
-var entryKey = regexp.MustCompile(`^(logs/[0-9a-f]{32}/)\d{20}(\.staged|-\d{20}\.trail)?$`)
+var entryKey = regexp.MustCompile(`^(logs/[0-9a-f]{32}/)(\d{20}|\d{20}\.staged|` + wal.CopyName + `)$`)
 
 // An OrphanSearch lists the stores for orphans once in each period, and queues them for a collector.
 // Periods are aligned to the clock, so that restarts do not keep postponing the search.

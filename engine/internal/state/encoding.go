@@ -149,16 +149,20 @@ type Change struct {
 	// Writer, if not empty, names the writer that made the append, and WriterAppend describes the append.
 	Writer       string
 	WriterAppend WriterAppend
-	// Ended, if not 0, is the number of the transaction that Producer's marker ends.
+	// Ended, if not 0, says that Producer's transactions up to that number have ended. A marker gives its own transaction's
+	// number. A batch that opens a transaction gives the number before, so that a restore knows which transaction is open.
 	Producer, Ended int64
+	// Decision, if not empty, is a commit marker's encoded [catalog.Decision]. It changes no state.
+	Decision string
 }
 
 // A run's changes are encoded as a sequence of items, each a type followed by its fields.
 const (
-	closeItem  = 1 // no fields
-	orderItem  = 2 // the order
-	writerItem = 3 // the name, epoch, sequence, offset and number of offsets
-	endedItem  = 4 // the producer id and the transaction's number
+	closeItem    = 1 // no fields
+	orderItem    = 2 // the order
+	writerItem   = 3 // the name, epoch, sequence, offset and number of offsets
+	endedItem    = 4 // the producer id and the transaction's number
+	decisionItem = 5 // the decision
 )
 
 // Encode returns nil for no change.
@@ -179,6 +183,10 @@ func (c Change) Encode() []byte {
 	if c.Ended != 0 {
 		out.put(endedItem, c.Producer, c.Ended)
 	}
+	if c.Decision != "" {
+		out.put(decisionItem)
+		out.putText(c.Decision)
+	}
 	return out
 }
 
@@ -195,6 +203,8 @@ func eachChange(changes []byte, visit func(Change)) error {
 			c.Writer, c.WriterAppend = in.text(), in.writerAppend()
 		case endedItem:
 			c.Producer, c.Ended = in.next(), in.next()
+		case decisionItem:
+			c.Decision = in.text()
 		default:
 			return fmt.Errorf("%w: a change of type %d needs a newer Pico", errors.ErrUnsupported, item)
 		}
@@ -210,4 +220,14 @@ func eachChange(changes []byte, visit func(Change)) error {
 func Closes(changes []byte) (closes bool) {
 	_ = eachChange(changes, func(c Change) { closes = closes || c.Close })
 	return closes
+}
+
+// Decisions returns the decisions that some changes carry. It leaves malformed changes for [State.Apply] to report.
+func Decisions(changes []byte) (decisions [][]byte) {
+	_ = eachChange(changes, func(c Change) {
+		if c.Decision != "" {
+			decisions = append(decisions, []byte(c.Decision))
+		}
+	})
+	return decisions
 }

@@ -57,7 +57,8 @@ type producer struct {
 	lastSeen int64
 	// recent has the producer's last batches in this epoch, oldest first.
 	recent []Written
-	// lastMarker is the offset of the producer's last marker, or none. ended is the number of that transaction.
+	// lastMarker is the offset of the producer's last marker, or none. The producer's transactions up to the
+	// number ended have ended. If one is open, it is the next.
 	lastMarker, ended int64
 }
 

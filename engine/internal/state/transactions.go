@@ -39,7 +39,7 @@ func (s *State) openFrom(producerID int64) int64 {
 	return none
 }
 
-// LastEndedTransaction returns the number of the producer's last transaction whose marker is in this stream, or 0.
+// LastEndedTransaction returns the number of the producer's last transaction that the stream knows to have ended, or 0.
 func (s *State) LastEndedTransaction(producerID int64) int64 {
 	if p := s.producers[producerID]; p != nil {
 		return p.ended

@@ -33,6 +33,8 @@ import (
 
 // A Recoverer takes logs over on behalf of a live log.
 type Recoverer struct {
+	// FlushJournal returns once the store has all that the catalog has committed. Only giving up a log needs it.
+	FlushJournal func(context.Context) error
 	backend.Backend
 	// Checkpointer is the live log's. A takeover also uses its retrier, its disk and its logger.
 	Checkpointer *checkpoint.Checkpointer
@@ -108,9 +110,8 @@ func (r *Recoverer) recoverLog(ctx context.Context, old catalog.Log) error {
 	var lastStream catalog.StreamID
 	var segment *wal.Segment
 	s := &checkpoint.Span{Log: old.Number, From: old.Checkpoint}
-	for entry, err := range r.replay(ctx, old) {
-		lost := errors.Is(err, object.ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, backend.ErrNoLogStore)
-		switch {
+	for entry, err := range r.Replay(ctx, old) {
+		switch lost := IsLost(err); {
 		case lost && old.Number == r.AbandonLog && ctx.Err() == nil:
 			return r.abandon(ctx, old, s, err)
 		case lost:
@@ -174,6 +175,9 @@ func (r *Recoverer) abandon(ctx context.Context, old catalog.Log, s *checkpoint.
 	if err := r.Checkpointer.FinishLostLog(ctx, s, r.Now); err != nil {
 		return err
 	}
+	if err := r.FlushJournal(ctx); err != nil {
+		return err
+	}
 	// The collector would keep any copy that goes past the log's end.
 	return backend.DeleteKeys(ctx, r.Store, wal.KeysOf(id, copies))
 }
@@ -199,8 +203,13 @@ func errOldCatalog(found string) error {
 
 type entries = iter.Seq2[*wal.Entry, error]
 
-// replay yields a log's entries after its checkpoint.
-func (r *Recoverer) replay(ctx context.Context, old catalog.Log) entries {
+// IsLost reports whether an error of a replay means that part of the log is missing or damaged.
+func IsLost(err error) bool {
+	return errors.Is(err, object.ErrDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, backend.ErrNoLogStore)
+}
+
+// Replay yields a log's entries after its checkpoint, from the log's own place. An error ends the sequence.
+func (r *Recoverer) Replay(ctx context.Context, old catalog.Log) entries {
 	return func(yield func(*wal.Entry, error) bool) {
 		all, release, err := r.openLog(ctx, old)
 		if err == nil {

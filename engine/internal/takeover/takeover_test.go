@@ -42,6 +42,7 @@ func deadLog(t *testing.T) (*takeover.Recoverer, catalog.StreamID, wal.ID) {
 	return &takeover.Recoverer{
 		Backend: backend.Backend{Store: store, LogStore: store, Catalog: c}, SpanBytes: checkpoint.MaxSpanBytes, Now: time.Now,
 		Checkpointer: &checkpoint.Checkpointer{Writer: writer, Logger: slog.New(slog.DiscardHandler)},
+		FlushJournal: func(context.Context) error { return nil },
 	}, stream, id
 }
 

@@ -5,7 +5,7 @@
 //
 //   - Only confirmed entries are copied. So a recovery that finds less in the log than in its copy knows that the log has lost entries.
 //   - While the store works, a copy names each confirmed entry within five seconds. The copy has the entry's
-//     frame too, unless a checkpoint has taken the entry first.
+//     frame too, unless a checkpoint has taken the entry first. It then carries that checkpoint's delta of the journal.
 //   - No entry is acknowledged while an earlier one has been outside the store for [maxLag].
 //   - A copy is deleted only when all its entries are checkpointed.
 package trail
@@ -36,6 +36,8 @@ type Config struct {
 	ID      wal.ID
 	Store   wal.Store
 	Retrier *work.Retrier
+	// Ride returns the bundle of the journal with which a copy begins, and is told whether the copy has been stored.
+	Ride func() (parts [][]byte, end func(stored bool))
 	// Delete is told of copies that are no longer needed. It must not block.
 	Delete func(keys []string)
 }
@@ -47,12 +49,14 @@ type Trail struct {
 	wake, hurry, caughtUp work.Signal
 
 	mu sync.Mutex
-	// pending has the confirmed entries that are neither copied nor checkpointed, and confirmedAt has their times.
+	// pending has the confirmed entries that are neither copied nor checkpointed.
 	pending      []*wal.Entry
-	confirmedAt  []time.Time
 	pendingBytes int64
 	// These are the last entries that are confirmed, that a stored copy names, and that are checkpointed.
 	confirmed, copied, checkpointed int64
+	// confirmedAt has the time of each entry after copied.
+	confirmedAt []time.Time
+	attempts    int64
 	// dueAt is when the next copy must be started, or zero.
 	dueAt time.Time
 	// attempted has the copies whose PUTs have ended, however they ended, and that are not yet deleted.
@@ -80,7 +84,7 @@ func (t *Trail) Add(e *wal.Entry) {
 	}
 }
 
-// Checkpointed says that the entries up to through are in data objects.
+// Checkpointed says that the entries up to through are in data objects, and that the journal has captured that.
 func (t *Trail) Checkpointed(through int64) {
 	if t == nil {
 		return
@@ -98,8 +102,7 @@ func (t *Trail) inStore(through int64) {
 		t.pendingBytes -= t.pending[count].FrameSize()
 		count++
 	}
-	t.pending, t.confirmedAt = slices.Clone(t.pending[count:]), slices.Clone(t.confirmedAt[count:])
-	t.caughtUp.Notify()
+	t.pending = slices.Clone(t.pending[count:])
 
 	var keys []string
 	t.attempted = slices.DeleteFunc(t.attempted, func(c wal.Copy) bool {
@@ -121,7 +124,7 @@ func (t *Trail) Hurry() {
 }
 
 // hasUncopied reports whether any confirmed entry is later than every stored copy. Even if that entry is checkpointed,
-// only a copy would show a recovery that an older catalog lacks it.
+// the store may lack the commit of that checkpoint.
 func (t *Trail) hasUncopied() bool {
 	if t == nil {
 		return false
@@ -138,7 +141,7 @@ func (t *Trail) Lag() time.Duration {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.pending) == 0 {
+	if len(t.confirmedAt) == 0 {
 		return 0
 	}
 	return max(time.Since(t.confirmedAt[0]), time.Nanosecond)
@@ -169,7 +172,7 @@ func (t *Trail) Run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			break
 		}
-		if err := t.copyUntilStored(ctx); err != nil {
+		if err := t.copyUntilStored(ctx, false); err != nil {
 			return err
 		}
 	}
@@ -194,37 +197,41 @@ func (t *Trail) awaitDue(ctx context.Context) {
 	}
 }
 
-// Finish copies what is left, after the log has ended without its last checkpoint, and Run has returned.
-func (t *Trail) Finish() error {
-	if !t.hasUncopied() {
+// Finish copies what is left, after the log has ended without its last checkpoint, and Run has returned. The copy shows a
+// restore that the log has lost nothing. A log that has been taken over needs no such copy if all its entries are in the store.
+func (t *Trail) Finish(takenOver bool) error {
+	if t == nil || takenOver && !t.hasUncopied() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lastCopyTimeout)
 	defer cancel()
-	return t.copyUntilStored(ctx)
+	return t.copyUntilStored(ctx, true)
 }
 
 // copyUntilStored gives each attempt the entries that have been confirmed since the last attempt too.
-func (t *Trail) copyUntilStored(ctx context.Context) error {
+func (t *Trail) copyUntilStored(ctx context.Context, closing bool) error {
 	return t.config.Retrier.Do(ctx, work.Background, "copy the log to the store", func() error {
 		t.mu.Lock()
 		entries, copied := t.pending, t.copied
-		c := wal.Copy{First: t.confirmed + 1 - int64(len(entries)), Last: t.confirmed}
+		t.attempts++
+		c := wal.Copy{First: t.confirmed + 1 - int64(len(entries)), Last: t.confirmed, Attempt: t.attempts, Closing: closing}
 		t.dueAt = time.Time{}
 		t.mu.Unlock()
-		if c.Last == copied {
+		if c.Last == copied && !closing {
 			return nil
 		}
-		err := t.config.Store.Put(ctx, c.Key(t.config.ID), wal.JoinFrames(entries))
+		// The bundle is taken after the entries, so it has all that the journal captured before they were confirmed or checkpointed.
+		riders, end := t.config.Ride()
+		err := t.config.Store.Put(ctx, c.Key(t.config.ID), append(riders, wal.JoinFrames(entries)...))
+		end(err == nil)
 
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if !slices.Contains(t.attempted, c) {
-			t.attempted = append(t.attempted, c)
-		}
+		t.attempted = append(t.attempted, c)
 		if err == nil {
-			t.copied = c.Last
+			t.copied, t.confirmedAt = c.Last, slices.Clone(t.confirmedAt[c.Last-copied:])
 			t.inStore(c.Last)
+			t.caughtUp.Notify()
 		}
 		return err
 	})

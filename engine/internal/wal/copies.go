@@ -8,21 +8,35 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/bundle"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/vfs"
 )
 
-var copyKey = regexp.MustCompile(`/(\d{20})-(\d{20})\.trail$`)
+// CopyName is the pattern of the last part of a copy's key.
+const CopyName = `(\d{20})-(\d{20})-(\d+)(-last)?\.trail`
 
-// A Copy is one object of a log's trailing copy: the frames of the confirmed entries from First to Last, end to end.
-// A copy with no frames has a First of Last + 1, and shows only that entry Last was confirmed.
-type Copy struct{ First, Last int64 }
+var copyKey = regexp.MustCompile(`/` + CopyName + `$`)
+
+// A Copy is one object of a log's trailing copy: a bundle of the journal, and then the frames of the confirmed entries from First
+// to Last, end to end. A copy with no frames has a First of Last + 1, and shows only that entry Last was confirmed.
+type Copy struct {
+	First, Last int64
+	// Attempt counts the log's PUTs of copies from 1, so that no key is given two contents. It is 0 from [CopyRows].
+	Attempt int64
+	// Closing is set if the log's writer had stopped, and so has acknowledged no later entry.
+	Closing bool
+}
 
 // Key names the copy's object.
 func (c Copy) Key(id ID) string {
-	return fmt.Sprintf("%s%020d-%020d.trail", id.Prefix(), c.First, c.Last)
+	var closing string
+	if c.Closing {
+		closing = "-last"
+	}
+	return fmt.Sprintf("%s%020d-%020d-%d%s.trail", id.Prefix(), c.First, c.Last, c.Attempt, closing)
 }
 
 // KeysOf names the copies' objects.
@@ -33,18 +47,14 @@ func KeysOf(id ID, copies []Copy) (keys []string) {
 	return keys
 }
 
-// IsCompanion reports whether a key of a log names a copy or a staged object. Both are in the data store, wherever the log is.
-func IsCompanion(key string) bool {
-	return copyKey.MatchString(key) || strings.HasSuffix(key, StagedSuffix)
-}
-
 // CopiesAmong returns the copies that some of a log's keys name, in order of their last entries.
 func CopiesAmong(keys []string) (copies []Copy) {
 	for _, key := range keys {
 		if match := copyKey.FindStringSubmatch(key); match != nil {
 			first, _ := strconv.ParseInt(match[1], 10, 64)
 			last, _ := strconv.ParseInt(match[2], 10, 64)
-			copies = append(copies, Copy{first, last})
+			attempt, _ := strconv.ParseInt(match[3], 10, 64)
+			copies = append(copies, Copy{first, last, attempt, match[4] != ""})
 		}
 	}
 	slices.SortFunc(copies, func(a, b Copy) int { return cmp.Compare(a.Last, b.Last) })
@@ -54,7 +64,7 @@ func CopiesAmong(keys []string) (copies []Copy) {
 // FrameSize is how many bytes an entry that has been written adds to a copy.
 func (e *Entry) FrameSize() int64 { return vfs.SizeOf(e.frame) }
 
-// JoinFrames returns the content of a copy of entries that have been written.
+// JoinFrames returns the frames of entries that have been written.
 func JoinFrames(entries []*Entry) (parts [][]byte) {
 	for _, e := range entries {
 		parts = append(parts, e.frame...)
@@ -83,28 +93,37 @@ func ReadCopies(ctx context.Context, id ID, store Store, copies []Copy, after in
 	}
 }
 
-func readCopy(ctx context.Context, id ID, store Store, c Copy) ([]*Entry, error) {
-	entries, err := ReadFrames(ctx, store, c.Key(id))
-	if err == nil && (int64(len(entries)) != c.Last-c.First+1 || entries[0].Number != c.First) {
-		err = fmt.Errorf("%w: %s lacks some of the entries that its name gives", object.ErrDamaged, c.Key(id))
-	}
-	return entries, err
-}
-
-// ReadFrames reads the entries in an object of any log. With an error it returns those before the damage.
-func ReadFrames(ctx context.Context, store Store, key string) (entries []*Entry, _ error) {
-	file, err := store.Get(ctx, key, 0, -1)
+func readCopy(ctx context.Context, id ID, store Store, c Copy) (entries []*Entry, _ error) {
+	file, err := store.Get(ctx, c.Key(id), 0, -1)
 	if err != nil {
 		return nil, err
 	}
-	if !IsFrame(file) {
-		return nil, fmt.Errorf("%w: %s does not begin with a frame", object.ErrDamaged, key)
-	}
 	for entry, err := range Frames(file) {
 		if err != nil {
-			return entries, fmt.Errorf("%s: %w", key, err)
+			return nil, fmt.Errorf("%s: %w", c.Key(id), err)
 		}
 		entries = append(entries, entry)
 	}
+	if int64(len(entries)) != c.Last-c.First+1 || entries[0].Number != c.First {
+		return nil, fmt.Errorf("%w: %s lacks some of the entries that its name gives", object.ErrDamaged, c.Key(id))
+	}
 	return entries, nil
+}
+
+// CopyRows puts the entries that the catalog has of a row log in the log's trailing copy. The log's writer has stopped.
+func CopyRows(ctx context.Context, db catalog.Entries, log catalog.Log, store Store) error {
+	id, err := ParseID(log.ID)
+	if err != nil {
+		return err
+	}
+	for entries, err := range ReadRows(ctx, id, db, log) {
+		if err == nil {
+			c := Copy{First: entries[0].Number, Last: entries[len(entries)-1].Number}
+			err = store.Put(ctx, c.Key(id), append(bundle.Bundle{}.Encode(), JoinFrames(entries)...))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/pico/pico/engine/internal/bundle"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/vfs"
 )
@@ -172,18 +173,27 @@ func errRunChecksum(r *Run) error {
 	return fmt.Errorf("%w: a run of stream %d fails its checksum", object.ErrDamaged, r.Stream)
 }
 
-// IsFrame reports whether a file begins with a frame, as segments, entry objects and trailing copies do. It also accepts an empty
+// HasFrames reports whether a file begins as a segment, an entry object or a trailing copy does. It also accepts an empty
 // file, which is a segment with no entry yet.
-func IsFrame(file []byte) bool {
-	return len(file) == 0 || len(file) >= headerSize && bytes.HasPrefix(file, []byte(magic))
+func HasFrames(file []byte) bool {
+	return len(file) == 0 || bundle.Begins(file) || bytes.HasPrefix(file, []byte(magic))
 }
 
-// Frames yields the entries in a file of any log, with the positions of their runs. [IsFrame] must accept the file.
-// An error ends the sequence.
+// Frames yields the entries in a file of any log, with the positions of their runs. An error ends the sequence.
 func Frames(file []byte) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
-		for position := int64(0); position < int64(len(file)); {
-			id, rest := ID(file[8:24]), file[position:]
+		var position int64
+		if bundle.Begins(file) {
+			var err error
+			if _, position, err = bundle.Decode(file); err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+		var id ID
+		copy(id[:], file[min(position+8, int64(len(file))):])
+		for position < int64(len(file)) {
+			rest := file[position:]
 			var e *Entry
 			h, err := decodeHeader(id, rest)
 			if err == nil && (h.size < headerSize || h.size > int64(len(rest))) {

@@ -60,7 +60,7 @@ func FuzzSegment(f *testing.F) {
 	f.Add(staged, frame)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		file := slices.Concat(resealed(first), make([]byte, vfs.Padded(int64(len(first)))-int64(len(first))), resealed(second))
-		if !IsFrame(file) {
+		if !HasFrames(file) {
 			return
 		}
 		for e, err := range Frames(file) {

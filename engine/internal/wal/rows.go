@@ -87,6 +87,7 @@ func decodeRows(id ID, rows []catalog.EntryRow, next int64) (entries []*Entry, _
 		if err != nil {
 			return entries, fmt.Errorf("entry %d of the log, in the database: %w", next, err)
 		}
+		e.frame = [][]byte{row.Frame}
 		entries, next = append(entries, e), next+1
 	}
 	return entries, nil

@@ -83,7 +83,7 @@ func (id ID) Prefix() string { return id.folder() + "/" }
 // HeadKey names the object whose presence shows that the log is in this store.
 func (id ID) HeadKey() string { return id.Prefix() + "head" }
 
-// PointerKey names the object, in the data store, that holds the URL of a log which is in another store.
+// PointerKey names the object, in the data store, in which format 1 has the URL of a log that is in another store.
 func (id ID) PointerKey() string { return id.Prefix() + "elsewhere" }
 
 // Entry is what one write makes durable, for all of a node's streams together.

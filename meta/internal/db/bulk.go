@@ -108,7 +108,7 @@ func typeOf(argument any) string {
 	switch argument.(type) {
 	case int, int32, int64, sql.NullInt64:
 		return "BIGINT"
-	case string:
+	case string, sql.NullString:
 		return "TEXT"
 	case []byte:
 		return "BYTEA"

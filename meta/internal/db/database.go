@@ -5,6 +5,7 @@
 //
 //   - If the call returns nil, all of the work is durable, unless it has called [Session.CommitWithoutSync]. If the work
 //     fails, none of it happens. See [Session].
+//   - The journal's followers are told of it. See followers.go.
 //   - On SQLite one goroutine makes the writes, and several can share a commit. See writer.go.
 //   - On Postgres writes run concurrently, and work that loses a race runs again. So a write first locks the rows that
 //     guard it, in the order that package tables gives.
@@ -70,6 +71,7 @@ type Database struct {
 	// These run writes: through the writer on SQLite, and on the pools on a server.
 	write, writeLong, confirm, insert func(context.Context, Work) error
 
+	followers
 	calls     atomic.Pointer[metrics.Calls]
 	closeOnce sync.Once
 	closeErr  error
@@ -93,7 +95,12 @@ func (d *Database) Snapshot(ctx context.Context, work Work) error {
 
 // Write implements [ReadWriter].
 func (d *Database) Write(ctx context.Context, work Work) error {
-	return d.counted(ctx, "write", d.write, work)
+	return d.followed(ctx, "write", d.write, work)
+}
+
+// WriteUnfollowed is Write for the journal's own work, of which its followers are not told.
+func (d *Database) WriteUnfollowed(ctx context.Context, work Work) error {
+	return d.counted(ctx, "journal", d.write, work)
 }
 
 // WriteIfRoom implements [ReadWriter].
@@ -103,12 +110,12 @@ func (d *Database) WriteIfRoom(ctx context.Context, work Work) error {
 
 // WriteMany implements [ReadWriter].
 func (d *Database) WriteMany(ctx context.Context, work Work) error {
-	return d.counted(ctx, "bulk_write", d.writeLong, work)
+	return d.followed(ctx, "bulk_write", d.writeLong, work)
 }
 
 // WriteWithoutCascades is WriteMany with foreign keys turned off. It is only for SQLite.
 func (d *Database) WriteWithoutCascades(ctx context.Context, work Work) error {
-	return d.counted(ctx, "bulk_write", d.writer.writeWithoutCascades, work)
+	return d.followed(ctx, "bulk_write", d.writer.writeWithoutCascades, work)
 }
 
 // Confirm runs a log's confirmation. The work must be one statement, because a server runs it outside a transaction.

@@ -62,7 +62,8 @@ func migrate(ctx context.Context, handle *sql.DB, isPostgres bool) error {
 			return err
 		}
 	}
-	return postgres.CloseToWebAPIs(ctx, handle, append(postgres.TablesIn(strings.Join(scripts(), "\n")), "migrations", "migrations_id_seq"))
+	return postgres.CloseToWebAPIs(ctx, handle, append(postgres.TablesIn(strings.Join(scripts(), "\n")),
+		"migrations", "migrations_id_seq", "journal_outbox_id_seq"))
 }
 
 func migrateAs(ctx context.Context, handle *sql.DB, dialect goose.Dialect) error {

@@ -42,6 +42,8 @@ type Session struct {
 	answered bool
 	// queue is nil except during a transaction on Postgres.
 	queue *queue
+	// needs is what the current write asks of the journal.
+	needs journalNeeds
 	// wait is nil unless a [watchdog] guards the call.
 	wait *wait
 	// err is the first failure of the current work. databaseFailed is set if the failure was not the work's own.
@@ -128,6 +130,19 @@ func (s *Session) Exec(query string, args ...any) (changed int64) {
 	}
 	s.note(err)
 	return changed
+}
+
+// Script runs statements that have no arguments, and does not prepare them.
+func (s *Session) Script(statements string) {
+	s.Flush()
+	if s.Failed() {
+		return
+	}
+	s.wait.begin()
+	defer s.wait.end()
+	_, err := s.conn.ExecContext(s.ctx, statements)
+	s.answered = s.answered || err == nil
+	s.note(err)
 }
 
 // ExecOr runs a statement, and fails with none if it changed no row.

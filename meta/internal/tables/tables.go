@@ -119,7 +119,10 @@ const keptChanges = 10_000
 
 // PublishChange adds a change to the feed that other nodes read, if the database can have other nodes. It must come
 // last in its transaction: the counter's lock is what puts the numbers in commit order.
+//
+// Such a change may remove a topic, a limit or a right, so it also waits for the journal.
 func PublishChange(s *db.Session, c broker.Change) {
+	s.Journal(db.BeforeReturn)
 	if !s.Postgres {
 		return
 	}

@@ -54,12 +54,13 @@ type commands struct {
 	Close  closeCommand  `cmd:"" help:"Close a topic or a partition to further appends."`
 	Delete deleteCommand `cmd:"" help:"Delete a topic."`
 
-	Admin   adminCommand   `cmd:"" help:"Inspect the cluster and its groups, and move shards."`
-	Auth    authCommand    `cmd:"" help:"Issue, list and revoke tokens."`
-	Migrate migrateCommand `cmd:"" help:"Move topics from Kafka, with every offset intact."`
-	Restore restoreCommand `cmd:"" help:"Bring a database that was restored from a backup up to date with the store."`
-	Fsck    fsckCommand    `cmd:"" help:"Check the database against the store, and verify every checksum."`
-	Inspect inspectCommand `cmd:"" help:"Print what a stored file holds."`
+	Admin       adminCommand       `cmd:"" help:"Inspect the cluster and its groups, and move shards."`
+	Auth        authCommand        `cmd:"" help:"Issue, list and revoke tokens."`
+	Migrate     migrateCommand     `cmd:"" help:"Move topics from Kafka, with every offset intact."`
+	Restore     restoreCommand     `cmd:"" help:"Rebuild the metadata database from the store."`
+	CopyStorage copyStorageCommand `cmd:"" help:"Copy a store to another directory or bucket."`
+	Fsck        fsckCommand        `cmd:"" help:"Check the database against the store, and verify every checksum."`
+	Inspect     inspectCommand     `cmd:"" help:"Print what a stored file holds."`
 
 	Config  configCommand  `cmd:"" help:"Save connection flags in named profiles."`
 	Bench   benchCommand   `cmd:"" help:"Measure throughput and latency."`

@@ -48,6 +48,7 @@ func TestReadyLeavesTheDetailToTheLog(t *testing.T) {
 	s3 := startS3(t)
 	node := serve(t, s3.flag("data"), "--shutdown-timeout-sec=1")
 	wantCall(t, "PUT", node.place("http")+"/t", "", 201, "")
+	wantCall(t, "POST", node.place("http")+"/t", "first", 200, "")
 	s3.mu.Lock()
 	s3.gate = func(*http.Request) { panic(http.ErrAbortHandler) }
 	s3.mu.Unlock()

@@ -167,7 +167,7 @@ func TestShutdownTimeoutEndsAStuckDrain(t *testing.T) {
 	answered, release := appendHeld(t, p, s3)
 	p.signal()
 	<-p.exited
-	if status := <-answered; status == 200 || p.code != ExitFailure || !strings.Contains(p.stderr.String(), "pico: stopped without a checkpoint") {
+	if status := <-answered; status == 200 || p.code != ExitFailure || !strings.Contains(p.stderr.String(), "pico: stopped uncleanly: the last checkpoint was not written") {
 		t.Errorf("the append got %d, and the exit code is %d: %s", status, p.code, &p.stderr)
 	}
 	release()

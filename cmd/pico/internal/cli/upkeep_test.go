@@ -68,7 +68,7 @@ func TestFsckAndInspect(t *testing.T) {
 
 func TestARestoreMakesNothingAtAMistypedPath(t *testing.T) {
 	isolate(t)
-	run(t, "restore", "").wantFailure(ExitFailure, "meta.db")
+	run(t, "restore", "").wantFailure(ExitFailure, "--storage")
 	wantNoFiles(t)
 	serve(t).stop()
 	run(t, "restore --storage object", "").wantFailure(ExitFailure, "--storage")
@@ -101,4 +101,10 @@ func TestInspectLeadsFromATrailingCopyToItsStagedBatches(t *testing.T) {
 	if result := run(t, "inspect "+name, ""); result.code != exitDamaged {
 		t.Errorf("a damaged staged object gives %+v", result)
 	}
+}
+
+func TestARestoreOfABucketMustNameItsDatabase(t *testing.T) {
+	isolate(t)
+	run(t, "restore "+startS3(t).flag("data"), "").wantFailure(exitUsage, "--meta-url")
+	wantNoFiles(t)
 }

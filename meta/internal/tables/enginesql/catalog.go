@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/meta/internal/db"
 	"github.com/pico/pico/meta/internal/tables"
+	"github.com/pico/pico/meta/internal/tables/journalsql"
 )
 
 // Database is the access that the catalog needs.
@@ -24,6 +25,7 @@ type Database interface {
 }
 
 type engineCatalog struct {
+	*journalsql.Journal
 	db             Database
 	finishDefaults func(context.Context) error
 	// turn names the table that takes new entries, as of the last insert.
@@ -32,8 +34,8 @@ type engineCatalog struct {
 
 // New returns the catalog. Each pass of PruneExtents first calls finishDefaults, which completes a change to the
 // cluster's configs that a crash has interrupted.
-func New(d Database, finishDefaults func(context.Context) error) catalog.Catalog {
-	return engineCatalog{d, finishDefaults, new(atomic.Int64)}
+func New(d Database, journal *journalsql.Journal, finishDefaults func(context.Context) error) catalog.Catalog {
+	return engineCatalog{journal, d, finishDefaults, new(atomic.Int64)}
 }
 
 const keptStamps = 256

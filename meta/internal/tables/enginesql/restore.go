@@ -2,77 +2,69 @@ package enginesql
 
 import (
 	"context"
-	"fmt"
-	"slices"
+	"iter"
 
+	"github.com/pico/pico/broker/group/classic"
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/meta/internal/db"
 	"github.com/pico/pico/meta/internal/tables"
+	"github.com/pico/pico/meta/internal/tables/groupsql"
 )
 
-// restoredPerStep keeps a transaction well inside Postgres's timeouts.
-const restoredPerStep = 2048
+// These are how far numbers skip after a loss. Each is far more than a cluster gives out in the time by which its journal can trail.
+const epochLeap, logLeap, streamLeap = 1_000_000, 1_000_000, 1 << 30
 
-func (c engineCatalog) Restore(ctx context.Context, r catalog.Restoration) error {
-	steps := []db.Work{func(s *db.Session) { reset(s, r) }}
-	for objects := range slices.Chunk(r.Objects, restoredPerStep) {
-		steps = append(steps, func(s *db.Session) { restoreObjects(s, objects) })
+func (c engineCatalog) Load(ctx context.Context, pages iter.Seq2[catalog.Page, error], progress func(done, total int64)) (catalog.Contents, error) {
+	if err := c.Replace(ctx, pages, progress); err != nil {
+		return catalog.Contents{}, err
 	}
-	for streams := range slices.Chunk(r.Streams, restoredPerStep) {
-		steps = append(steps, func(s *db.Session) { restoreStreams(s, streams) })
-	}
-	for _, step := range steps {
-		if err := c.db.Write(ctx, step); err != nil {
-			return err
+	return db.Get(ctx, c.db.WriteMany, func(s *db.Session) (found catalog.Contents) {
+		s.Exec(`INSERT INTO log_confirmations (log, live, confirmed) SELECT number, FALSE, 0 FROM logs`)
+		s.Exec(`INSERT INTO placement (shard, node) SELECT number, -1 FROM shards WHERE NOT EXISTS (SELECT 1 FROM placement)`)
+		s.Row(`
+			SELECT (SELECT count(*) FROM topics), (SELECT count(*) FROM streams), (SELECT count(*) FROM consumer_groups), last
+			FROM counters WHERE name = 'stream'`).Scan(&found.Topics, &found.Streams, &found.Groups, (*int64)(&found.LastStream))
+		return found
+	})
+}
+
+func (c engineCatalog) AllowForLoss(ctx context.Context) error {
+	return c.db.WriteMany(ctx, func(s *db.Session) {
+		s.Exec(`UPDATE shards SET epoch = epoch + $1`, epochLeap)
+		tables.NextNumbers(s, "log", logLeap)
+		tables.NextNumbers(s, "stream", streamLeap)
+		tables.NextNumbers(s, "producer", tables.ProducerLeap())
+		s.Exec(`UPDATE consumer_groups SET state = $1, leader = '', assignment_epoch = generation, state_time = $2 WHERE state <> $1`,
+			string(classic.Empty), s.Now().UnixMilli())
+	})
+}
+
+func (c engineCatalog) Decisions(ctx context.Context) ([]catalog.Decision, error) {
+	return db.List(ctx, c.db, func(row db.Row, d *catalog.Decision) (err error) {
+		var encoded []byte
+		if err = row.Scan(&d.ProducerID, &d.Number, &encoded); err == nil && len(encoded) > 0 {
+			*d, err = catalog.DecodeDecision(encoded)
 		}
-	}
-	return nil
+		return err
+	}, `SELECT producer_id, number, decision FROM commits`)
 }
 
-// reset discards everything that may be stale in a backup. Epochs jump past those in the backup and in the records, log
-// numbers jump too, producer ids jump by a random amount, and every transactional id gets a new producer.
-func reset(s *db.Session, r catalog.Restoration) {
-	if s.Postgres {
-		s.Exec(`SET LOCAL statement_timeout = 0`)
-	}
-	floor := min(r.LastEpoch, 1<<29) // a batch's epoch includes its topic's base, and must have room for it again
-	for _, statement := range []string{
-		`DELETE FROM extents`, `DELETE FROM objects`, `DELETE FROM untidy_streams`, `DELETE FROM logs`, `DELETE FROM nodes`,
-		`DELETE FROM aborted WHERE NOT EXISTS (SELECT 1 FROM streams WHERE number = stream)`,
-		`DELETE FROM pending_offsets`, `DELETE FROM transaction_streams`, `DELETE FROM transactions`,
-		fmt.Sprintf(`UPDATE shards SET owner = NULL, epoch = 1000000 + CASE WHEN epoch > %d THEN epoch ELSE %[1]d END`, floor),
-		`UPDATE counters SET last = last + 1000000 WHERE name = 'log'`,
-		fmt.Sprintf(`UPDATE counters SET last = last + %d WHERE name = 'producer'`, tables.ProducerLeap()),
-	} {
-		s.Exec(statement)
-	}
-	db.ExecEach(s, [][]any{{"stream", int64(r.LastStream)}, {"marker", r.LastStamp}},
-		`UPDATE counters SET last = $2 /* FROM each */ WHERE name = $1 AND last < $2`, slices.Clip)
+func (c engineCatalog) RestoreOffset(
+	ctx context.Context, group string, stream catalog.StreamID, choose func(catalog.GroupOffset) catalog.GroupOffset,
+) error {
+	return c.db.Write(ctx, func(s *db.Session) {
+		s.CommitWithoutSync()
+		groupsql.RestoreOffset(s, group, stream, choose)
+	})
 }
 
-func restoreObjects(s *db.Session, objects []catalog.LiveObject) {
-	const noLog = 0
-	addObjects(s, noLog, db.Map(objects, func(o catalog.LiveObject) string { return o.Key }))
-	makeLive(s, noLog, objects)
-}
-
-func restoreStreams(s *db.Session, streams []catalog.RestoredStream) {
-	var extents []streamExtent
-	var updates []catalog.StreamUpdate
-	for _, stream := range streams {
-		for _, x := range stream.Extents {
-			extents = append(extents, streamExtent{stream.ID, x})
+func (c engineCatalog) FinishRecovery(ctx context.Context) error {
+	const end = `(SELECT end_offset FROM streams WHERE number = stream)`
+	return c.db.WriteMany(ctx, func(s *db.Session) {
+		if s.Postgres {
+			s.Exec(`SET LOCAL statement_timeout = 0`)
 		}
-		updates = append(updates, catalog.StreamUpdate{ID: stream.ID, Aborted: stream.Aborted})
-	}
-	for chunk := range slices.Chunk(extents, restoredPerStep) {
-		putExtents(s, chunk, objectNumbers(s, db.Map(chunk, func(x streamExtent) string { return x.Object.Key })))
-	}
-	db.ExecEach(s, streams, `
-		UPDATE streams SET start_offset = $2, end_offset = $3, state = $4, loose = $5, due = 0 /* FROM each */ WHERE number = $1`,
-		func(r catalog.RestoredStream) []any {
-			return []any{int64(r.ID), r.Start, r.End, r.State, len(r.Extents)}
-		})
-	addAborted(s, updates)
-	db.ExecList(s, idsOf(updates), tables.MarkForPruning(`number IN (...) AND end_offset > 0`))
+		s.Exec(`UPDATE group_offsets SET committed_offset = ` + end + `, leader_epoch = -1 WHERE committed_offset > ` + end)
+		s.Exec(`UPDATE logs SET location = ''`)
+	})
 }

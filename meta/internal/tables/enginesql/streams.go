@@ -30,6 +30,7 @@ func scanOnlyStream(row db.Row, st *catalog.Stream) error { return scanStream(ro
 
 func (c engineCatalog) CreateStream(ctx context.Context) (catalog.StreamID, error) {
 	return db.Get(ctx, c.db.WriteIfRoom, func(s *db.Session) catalog.StreamID {
+		s.Journal(db.Soon)
 		number := tables.NextNumbers(s, "stream", 1)
 		s.Exec(`INSERT INTO streams (number) VALUES ($1)`, number)
 		return catalog.StreamID(number)
@@ -38,6 +39,7 @@ func (c engineCatalog) CreateStream(ctx context.Context) (catalog.StreamID, erro
 
 func (c engineCatalog) DeleteStreams(ctx context.Context, ids []catalog.StreamID) error {
 	return c.db.Write(ctx, func(s *db.Session) {
+		s.Journal(db.BeforeReturn)
 		tables.LockStreams(s, ids)
 		db.ExecList(s, ids, tables.MarkForPruning(`number IN (...) AND end_offset > 0`))
 		db.ExecList(s, ids, `DELETE FROM streams WHERE number IN (...)`)
@@ -62,6 +64,7 @@ func (c engineCatalog) StreamsFrom(ctx context.Context, from catalog.StreamID, l
 // Trim makes a stream with a policy due, because the trim may remove the records that were holding retention back.
 func (c engineCatalog) Trim(ctx context.Context, lease catalog.Lease, id catalog.StreamID, start int64) error {
 	return c.db.Write(ctx, func(s *db.Session) {
+		s.Journal(db.BeforeReturn)
 		tables.CheckLease(s, lease)
 		s.ExecOr(catalog.ErrNotFound, `
 			UPDATE streams SET start_offset = CASE WHEN start_offset < $2 THEN $2 ELSE start_offset END,
@@ -105,25 +108,23 @@ func (c engineCatalog) Aborted(ctx context.Context, q catalog.AbortedQuery) (fou
 	return found, err
 }
 
-func (c engineCatalog) MustSkip(ctx context.Context, log int64, ids []catalog.StreamID) (skipping []catalog.StreamID, err error) {
-	err = c.db.Read(ctx, func(s *db.Session) {
-		skipping = nil
+func (c engineCatalog) Owners(ctx context.Context, ids []catalog.StreamID) (map[catalog.StreamID]int64, error) {
+	return db.Get(ctx, c.db.Read, func(s *db.Session) map[catalog.StreamID]int64 {
+		owners := make(map[catalog.StreamID]int64, len(ids))
 		s.QueryAll(func(row db.Row) error {
-			var id catalog.StreamID
-			var owner int64
+			var id, owner int64
 			var text string
-			if err := row.Scan((*int64)(&id), &owner, &text); err != nil {
+			if err := row.Scan(&id, &owner, &text); err != nil {
 				return err
 			}
 			configs, err := tables.DecodeConfigs(text)
-			if (log == catalog.AnyLog || log == owner) && !configs.Mirroring() {
-				skipping = append(skipping, id)
+			if !configs.Mirroring() {
+				owners[catalog.StreamID(id)] = owner
 			}
 			return err
 		}, db.ForList(s, ids, `
 			SELECT streams.number, coalesce(`+tables.OwnerOf("streams.number")+`, 0), coalesce(configs, '{}')
 			FROM streams LEFT JOIN topics ON topics.number = streams.topic WHERE streams.number IN (...)`))
+		return owners
 	})
-	slices.Sort(skipping)
-	return skipping, err
 }

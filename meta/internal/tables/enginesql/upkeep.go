@@ -12,6 +12,7 @@ import (
 
 func (c engineCatalog) SetPolicy(ctx context.Context, id catalog.StreamID, p catalog.Policy) error {
 	return c.db.Write(ctx, func(s *db.Session) {
+		s.Journal(db.BeforeReturn)
 		if found := tables.SetPolicy(s, `number = $1`, int64(id), tables.EncodePolicy(p)); !found {
 			s.Fail(catalog.ErrNotFound)
 		}
@@ -57,6 +58,7 @@ func advance(s *db.Session, done []catalog.UpkeepResult) {
 			advanced = append(advanced, d)
 		}
 		if d.Start > d.Of.Start {
+			s.Journal(db.BeforeReturn)
 			trimmed = append(trimmed, d.Of.ID)
 		}
 		if d.Cleaning.Offset > max(d.Of.Cleaning.Offset, d.Of.Start) {

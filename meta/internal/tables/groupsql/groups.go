@@ -75,6 +75,7 @@ func (g groups) Write(ctx context.Context, lease catalog.Lease, change group.Cha
 		tables.CheckLease(s, lease)
 		lockGroup(s, change.GroupID)
 		if change.Delete {
+			s.Journal(db.Soon)
 			s.Exec(`DELETE FROM consumer_groups WHERE id = $1`, change.GroupID)
 		}
 		if change.Keeps() {

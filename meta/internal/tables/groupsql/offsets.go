@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/pico/pico/broker/group"
 	"github.com/pico/pico/broker/group/classic"
@@ -155,21 +156,46 @@ func (g groups) Stage(ctx context.Context, lease catalog.Lease, staged group.Sta
 	})
 }
 
-// ResolvePending commits or discards the offsets that a transaction has staged.
-func ResolvePending(s *db.Session, id []byte, commit bool) {
+// ResolvePending commits or discards the offsets that a transaction has staged, and returns those that it has committed.
+func ResolvePending(s *db.Session, id []byte, commit bool) (committed []catalog.DecidedOffset) {
 	s.Lock(`SELECT FROM consumer_groups WHERE id IN (SELECT group_id FROM pending_offsets WHERE transaction_id = $1) ORDER BY id`, id)
 	if commit {
-		s.Exec(`
+		s.Queue(db.AppendTo(&committed, func(row db.Row, o *catalog.DecidedOffset) error {
+			return row.Scan(&o.Group, (*int64)(&o.Stream), &o.Offset, &o.LeaderEpoch, &o.Metadata, &o.Time, &o.Previous)
+		}), `
+			SELECT group_id, stream, p.committed_offset, p.leader_epoch, p.metadata, p.commit_time, coalesce(o.committed_offset, $2)
+			FROM pending_offsets AS p LEFT JOIN group_offsets AS o USING (group_id, stream) WHERE transaction_id = $1 AND NOT overtaken`,
+			id, catalog.NoOffset)
+		s.Queue(nil, `
 			INSERT INTO group_offsets (group_id, stream, committed_offset, leader_epoch, metadata, commit_time)
 			SELECT group_id, stream, committed_offset, leader_epoch, metadata, commit_time FROM pending_offsets
 			WHERE transaction_id = $1 AND NOT overtaken `+replacingOffset, id)
-		s.Exec(`
+		s.Queue(nil, `
 			UPDATE pending_offsets SET overtaken = TRUE WHERE (group_id, stream, transaction_id) IN (
 				SELECT older.group_id, older.stream, older.transaction_id FROM pending_offsets AS own
 				JOIN pending_offsets AS older ON older.group_id = own.group_id AND older.stream = own.stream AND older.place < own.place
 				WHERE own.transaction_id = $1)`, id)
 	}
-	s.Exec(`DELETE FROM pending_offsets WHERE transaction_id = $1`, id)
+	s.Queue(nil, `DELETE FROM pending_offsets WHERE transaction_id = $1`, id)
+	s.Flush()
+	return committed
+}
+
+// RestoreOffset implements [catalog.Restorer.RestoreOffset].
+func RestoreOffset(s *db.Session, id string, stream catalog.StreamID, choose func(catalog.GroupOffset) catalog.GroupOffset) {
+	before := catalog.GroupOffset{Offset: catalog.NoOffset}
+	s.Row(`SELECT committed_offset, leader_epoch, metadata, commit_time FROM group_offsets WHERE group_id = $1 AND stream = $2`, id, int64(stream)).
+		Find(&before.Offset, &before.LeaderEpoch, &before.Metadata, &before.Time)
+	switch o := choose(before); o.Offset {
+	case before.Offset:
+	case catalog.NoOffset:
+		saveOffsets(s, group.Change{GroupID: id, DropOffsets: []catalog.StreamID{stream}})
+	default:
+		createGroup(s, id, s.Now())
+		saveOffsets(s, group.Change{GroupID: id, Time: time.UnixMilli(o.Time), Offsets: []group.Offset{
+			{Stream: stream, Offset: o.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: string(o.Metadata)},
+		}})
+	}
 }
 
 func pendingIn(s *db.Session, groupID string) map[catalog.StreamID]bool {

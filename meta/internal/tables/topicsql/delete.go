@@ -62,6 +62,7 @@ func deleteTopicButOffsets(s *db.Session, condition string, args ...any) {
 	if t == nil {
 		return
 	}
+	s.Journal(db.BeforeReturn)
 	db.ExecList(s, t.Streams, tables.MarkForPruning(`number IN (...)`))
 	db.ExecList(s, t.Streams, `DELETE FROM pending_offsets WHERE stream IN (...)`)
 	db.ExecList(s, t.Streams, `DELETE FROM streams WHERE number IN (...)`)

@@ -32,6 +32,7 @@ func New(d Database) broker.Catalog { return topics{d} }
 func (c topics) CreateTopic(ctx context.Context, id topic.ID, spec topic.Spec) (*broker.Topic, error) {
 	deadline := spec.Expiry.Deadline(time.Now())
 	return db.Get(ctx, c.db.WriteIfRoom, func(s *db.Session) *broker.Topic {
+		s.Journal(db.Soon)
 		first := nextTopicStreams(s, spec.Name, int64(spec.Partitions))
 		s.ExecOr(broker.ErrTopicExists, `
 			INSERT INTO topics (number, id, name, path, origin, content_type, configs, expiry, expiry_ms, deadline, replication_factor)
@@ -104,9 +105,16 @@ func (c topics) AlterTopic(ctx context.Context, id topic.ID, alter func(*topic.S
 		var number int64
 		s.Row(`UPDATE topics SET configs = configs WHERE id = $1 RETURNING number`, id[:]).ScanOr(broker.ErrNoTopic, &number)
 		t = findTopic(s, `id = $1`, id[:])
-		s.Do(func() error { return alter(&t.Spec) })
+		var wasMirror bool
+		s.Do(func() error {
+			wasMirror = t.Configs.Mirroring()
+			return alter(&t.Spec)
+		})
 		if s.Failed() {
 			return
+		}
+		if wasMirror && !t.Configs.Mirroring() { // a restore makes no mirror skip the offsets of lost records
+			s.Journal(db.InStore)
 		}
 		s.Exec(`UPDATE topics SET configs = $2, replication_factor = $3 WHERE number = $1`, number, encodeConfigs(t.Configs), t.ReplicationFactor)
 		next := tables.NextNumbers(s, "stream", int64(t.Partitions-len(t.Streams)))

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/pico/pico/broker/txn"
 	"github.com/pico/pico/engine/catalog"
@@ -13,10 +14,13 @@ import (
 	"github.com/pico/pico/meta/internal/tables/groupsql"
 )
 
-type transactions struct{ db db.ReadWriter }
+type transactions struct {
+	db      db.ReadWriter
+	sighted *atomic.Pointer[sighting]
+}
 
 // New returns the tables of transactions.
-func New(d db.ReadWriter) txn.Store { return transactions{d} }
+func New(d db.ReadWriter) txn.Store { return transactions{d, new(atomic.Pointer[sighting])} }
 
 const transactionColumns = `id, producer_id, epoch, previous_id, previous_epoch, marking_id, marking_epoch,
 	timeout_ms, state, number, has_offsets, began, changed`
@@ -39,13 +43,19 @@ func scanWith(row db.Row, t *txn.Transaction, more ...any) error {
 func queueLoad(s *db.Session, t *txn.Transaction) {
 	s.Queue(func(row db.Row) error {
 		var stream catalog.StreamID
-		err := scanWith(row, t, (*int64)(&stream))
+		var decision []byte
+		err := scanWith(row, t, (*int64)(&stream), &decision)
+		if decision != nil {
+			t.Decision = decision
+		}
 		if stream != 0 {
 			t.Streams = append(t.Streams, stream)
 		}
 		return err
-	}, `SELECT `+transactionColumns+`, coalesce(stream, 0) FROM transactions LEFT JOIN transaction_streams USING (id) WHERE id = $1 ORDER BY stream`,
-		[]byte(t.ID))
+	}, `
+		SELECT `+transactionColumns+`, coalesce(stream, 0),
+			CASE WHEN state = $2 AND stream = (SELECT min(stream) FROM transaction_streams WHERE id = $1) THEN (`+selectDecision+`) END
+		FROM transactions LEFT JOIN transaction_streams USING (id) WHERE id = $1 ORDER BY stream`, []byte(t.ID), string(txn.PrepareCommit))
 }
 
 // lockTransaction locks the row by writing it. The commit then waits for the standby, so no response depends on an
@@ -57,6 +67,7 @@ func lockTransaction(s *db.Session, id string) txn.Transaction {
 	}
 	s.Queue(func(row db.Row) error { return scanTransaction(row, &t) }, query, []byte(id))
 	s.Queue(db.AppendTo(&t.Streams, db.ScanValue[catalog.StreamID]), `SELECT stream FROM transaction_streams WHERE id = $1 ORDER BY stream`, []byte(id))
+	s.Queue(func(row db.Row) error { return row.Scan(&t.Decision) }, selectDecision, []byte(id))
 	s.Flush()
 	if t.State == "" {
 		return txn.Transaction{ID: id} // no row was locked, so any streams belong to a concurrent write
@@ -90,9 +101,18 @@ func (c transactions) Update(ctx context.Context, id string, step func(*txn.Tran
 		added := slices.DeleteFunc(slices.Clone(after.Streams), before.Has)
 		s.QueueAll(db.ForEach(s, added, `INSERT INTO transaction_streams (id, stream) SELECT $1, $2 /* FROM each */`,
 			func(stream catalog.StreamID) []any { return []any{[]byte(id), int64(stream)} }))
+		committed := after.State == txn.PrepareCommit || after.State == txn.CompleteCommit
+		var offsets []catalog.DecidedOffset
 		if before.Offsets && !after.Offsets {
-			groupsql.ResolvePending(s, []byte(id), after.State == txn.PrepareCommit || after.State == txn.CompleteCommit)
+			offsets = groupsql.ResolvePending(s, []byte(id), committed)
 		}
+		switch {
+		case !committed:
+			after.Decision = nil
+		case before.State == txn.Ongoing:
+			after.Decision = addCommit(s, after, offsets)
+		}
+		s.JournalDecision(after.Decision) // for a repeat too, since the first attempt may have had no answer
 	})
 	return after, err
 }
@@ -119,9 +139,9 @@ func (c transactions) TryAdd(ctx context.Context, id string, p txn.Producer, str
 	return t, err
 }
 
-// sameRow reports whether two transactions differ in nothing but their streams, which have a table of their own.
+// sameRow reports whether two transactions differ in nothing but their streams and decisions, which have tables of their own.
 func sameRow(a, b txn.Transaction) bool {
-	a.Streams, b.Streams = nil, nil
+	a.Streams, b.Streams, a.Decision, b.Decision = nil, nil, nil, nil
 	return reflect.DeepEqual(a, b)
 }
 

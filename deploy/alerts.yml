@@ -49,6 +49,12 @@ groups:
         for: 10m
         labels: {severity: warn}
         annotations: {summary: "The database keeps failing calls from {{ $labels.instance }}"}
+      # Up to 40 s is normal.
+      - alert: PicoJournalBehind
+        expr: pico_journal_lag_seconds > 60
+        for: 2m
+        labels: {severity: warn}
+        annotations: {summary: "{{ $labels.instance }} cannot store its changes to the metadata, so a restore would lack them"}
       - alert: PicoUpkeepBehind
         expr: min_over_time(pico_upkeep_backlog{work!="purging"}[1h]) > 10000
         labels: {severity: warn}

@@ -110,6 +110,16 @@ func BenchmarkLanes(b *testing.B) {
 	})
 }
 
+// BenchmarkJournal measures what the journal costs, and the rebuilding of a database from it.
+func BenchmarkJournal(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	c.run([]workload{
+		{"never-idle", c.neverIdle},
+		{"creation", c.journaledCreation},
+		{"rebuild", c.rebuild},
+	})
+}
+
 type workload struct {
 	name string
 	run  func(*testing.B)

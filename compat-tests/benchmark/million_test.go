@@ -124,9 +124,9 @@ func (t turn) visitCold(node *harness.Node, count int64) {
 	checktest.NoError(t.B, err)
 }
 
-// idle watches a whole interval of upkeep, once the last start's log has been collected.
+// idle watches a whole interval of upkeep, once the last start's log has been collected, and the journal has that.
 func (t turn) idle(node *harness.Node, folder string) {
-	time.Sleep(time.Duration(*scale * float64(25*time.Second)))
+	time.Sleep(time.Duration(*scale * float64(80*time.Second)))
 	watcher, err := unix.InotifyInit1(unix.IN_NONBLOCK)
 	checktest.NoError(t.B, err)
 	defer unix.Close(watcher)

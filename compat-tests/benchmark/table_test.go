@@ -36,6 +36,7 @@ const (
 	// offered is the rate at which producers are given records, and firstQuarter is the start of a run.
 	offered      side = "offered"
 	firstQuarter side = "first-quarter"
+	noJournal    side = "no-journal"
 )
 
 type measure struct{ name, unit string }
@@ -104,6 +105,8 @@ var (
 	besideLatency  = newLatency("beside")
 	besideRate     = measure{"beside", "MiB/s"}
 	idleBilled     = measure{"idle", "requests"}
+	neverIdleCost  = measure{"never-idle", monthlyCost(0).unit}
+	creationTime   = measure{"creation", "s"}
 	firehoseRate   = measure{"firehose", "MiB/s"}
 	firehosePuts   = measure{"firehose", "PUT/s"}
 	firehoseCost   = measure{"firehose", "PUT/GiB"}
@@ -131,6 +134,9 @@ func clientRate(name string) measure { return measure{name, "MiB/s"} }
 func monthlyCost(kibPerSecond int) measure {
 	return measure{fmt.Sprint(kibPerSecond, "KiB/s"), "$/month"}
 }
+
+func rebuildTime(database string) measure   { return measure{database, "s"} }
+func rebuildMemory(database string) measure { return measure{database, "MiB"} }
 
 func laneCommits(nodes int) measure { return measure{fmt.Sprint(nodes, "-node"), "commits/s"} }
 
@@ -294,6 +300,13 @@ var rows = []row{
 	// The timeout runs from the node's last heartbeat, which may be a second before the pause.
 	{"Writes resume after a node is paused", afterPause, "", atLeast(nodeTimeoutSec - 1)},
 	{"The same", afterPause, "", atMost(nodeTimeoutSec + 2)},
+
+	{"PUTs and LISTs of a node whose metadata changes every second", neverIdleCost, "", atMost(5)},
+	{"Create 1,000,000 topics, with a record each", creationTime, noJournal, atMost(1.15)},
+	{"Rebuild them into SQLite, after a crash", rebuildTime("sqlite"), "", atMost(120)},
+	{"Its peak memory", rebuildMemory("sqlite"), "", goal{}},
+	{"Rebuild them into Postgres, after a clean stop", rebuildTime("postgres"), "", atMost(120)},
+	{"Its peak memory", rebuildMemory("postgres"), "", goal{}},
 }
 
 type results map[measure]map[side][]float64

@@ -40,6 +40,8 @@ func testConnect(t *testing.T, c cluster, exactlyOnce bool) {
 		source["exactly.once.support"] = "required"
 		// So that the kills find a transaction open.
 		source["transaction.boundary"], source["transaction.boundary.interval.ms"] = "interval", "3000"
+		// If a worker is killed while it commits, the next one cannot read the offsets topic until that transaction times out.
+		source["producer.override.transaction.timeout.ms"] = "25000"
 	}
 	c.createTopics(t, 1, "lines")
 	topic, written := c.follow(t, "lines", kgo.ReadCommitted()), c.follow(t, "lines", kgo.ReadUncommitted())

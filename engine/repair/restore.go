@@ -42,7 +42,7 @@ type RestoreStep string
 const (
 	StepWatch        RestoreStep = "Looking for nodes that are still at work"
 	StepCheckJournal RestoreStep = "Checking the journal"
-	StepWait         RestoreStep = "Waiting 32 s, until no old node can acknowledge a write"
+	StepLeases       RestoreStep = "Waiting 32 s, until no old node can acknowledge a write"
 	StepReadJournal  RestoreStep = "Reading the journal"
 	StepLoad         RestoreStep = "Filling the database"
 	StepLogs         RestoreStep = "Recovering the write-ahead logs"
@@ -224,7 +224,7 @@ func (r *restorer) endIncarnation() (err error) {
 		return err
 	}
 	if !source.Sealed && r.Store.Info().Files == nil {
-		progress := r.begin(StepWait)
+		progress := r.begin(StepLeases)
 		for waited := time.Duration(0); waited < leaseWait; waited += time.Second {
 			progress(int64(waited), int64(leaseWait))
 			if err := retry.Sleep(r.ctx, time.Second); err != nil {

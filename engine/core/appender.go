@@ -34,7 +34,6 @@ type appender struct {
 	pipeline  *pipeline
 	inCluster bool
 	journal   *journal.Journal
-	lease     *journal.Lease
 	// formatRaised is set once every node can read a decision in a marker.
 	formatRaised *atomic.Bool
 	// These are nil unless the log has them.
@@ -97,7 +96,7 @@ func (w *appender) admitOrRefuse(ctx context.Context, id StreamID, a Append, p *
 // reserve acquires an append's memory, and checks that the disks have room for it. from may be nil.
 func (w *appender) reserve(ctx context.Context, cost int64, from *Sender, isMarker bool) error {
 	// While the log is failing, a quick "not written" serves a client better than a long wait for "outcome unknown".
-	if err := cmp.Or(w.life.retrier.Failing(work.Log), w.trail.CheckLag(), w.lease.CheckRenewing()); err != nil {
+	if err := cmp.Or(w.life.retrier.Failing(work.Log), w.trail.CheckLag(), w.journal.Lease.CheckRenewing()); err != nil {
 		return err
 	}
 	isLight := func() bool { return w.lanes != nil && (from == nil || !w.lanes.IsBulk(from)) }

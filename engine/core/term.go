@@ -12,7 +12,6 @@ import (
 	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/garbage"
-	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/lanes"
 	"github.com/pico/pico/engine/internal/takeover"
 	"github.com/pico/pico/engine/internal/trail"
@@ -32,8 +31,6 @@ type term struct {
 	previous int64
 	leases   *leases
 	stamps   *backend.Stamps
-	// lease is nil for a directory.
-	lease *journal.Lease
 
 	// These are set once the log has a row in the catalog.
 	id           wal.ID
@@ -59,7 +56,7 @@ type term struct {
 func newTerm(s shared, previous int64) *term {
 	life := &lifetime{catalog: s.backend.Catalog, retrier: &work.Retrier{Forever: previous != 0, Logger: s.config.Logger, Disks: s.disks}}
 	stamps := &backend.Stamps{Store: s.backend.Store, Catalog: s.backend.Catalog}
-	return &term{shared: s, life: life, previous: previous, leases: newLeases(life), stamps: stamps, lease: s.journal.Lease}
+	return &term{shared: s, life: life, previous: previous, leases: newLeases(life), stamps: stamps}
 }
 
 // open opens a log, recovers earlier logs and, if the engine is alone, claims all the shards.
@@ -102,7 +99,7 @@ func (t *term) joinJournal(ctx context.Context) (err error) {
 		return t.life.retrier.Do(ctx, work.Background, what, func() error { return step(ctx) })
 	}
 	if t.node.Shared {
-		err = do("flush the journal", t.journal.Flush)
+		err = t.flushJournal(ctx)
 	} else {
 		err = t.claim(ctx, catalog.AllShards())
 	}
@@ -113,7 +110,11 @@ func (t *term) joinJournal(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return do("look for a restore", t.lease.Renew)
+	return do("look for a restore", t.journal.Lease.Renew)
+}
+
+func (t *term) flushJournal(ctx context.Context) error {
+	return t.life.retrier.Do(ctx, work.Background, "flush the journal", func() error { return t.journal.Flush(ctx) })
 }
 
 // buildStorageParts builds the parts that need only the stores and the catalog.
@@ -129,10 +130,7 @@ func (t *term) buildStorageParts(log int64) {
 		Log: log, Store: b.Store, Catalog: b.Catalog, Disk: t.disks.Data, Retrier: retrier, Abandon: t.collector.Queue.Abandon,
 	}}
 	t.recoverer = &takeover.Recoverer{
-		Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now,
-		FlushJournal: func(ctx context.Context) error {
-			return retrier.Do(ctx, work.Background, "flush the journal", func() error { return t.journal.Flush(ctx) })
-		},
+		Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now, FlushJournal: t.flushJournal,
 	}
 }
 
@@ -152,14 +150,14 @@ func (t *term) serve(engineLife context.Context) {
 	t.streams = newStreamTable(life, t.leases, t.node.Shared)
 	t.memory = newMemory(life, c.LogCacheBytes, wakeSealer)
 	t.pipeline = newPipeline(life, t.log, c.Now, wakeSealer)
-	t.pipeline.trail, t.pipeline.lease, t.pipeline.mayBeLost = t.trail, t.lease, t.hurry
+	t.pipeline.trail, t.pipeline.lease, t.pipeline.mayBeLost = t.trail, t.journal.Lease, t.hurry
 	t.spans = &checkpointLoop{
 		life: life, checkpointer: t.checkpointer, mayAdopt: t.backend.LogLocation() == "", wake: work.NewSignal(), wakeSealer: wakeSealer,
 		memory: t.memory, garbage: queue, trail: t.trail, journal: t.journal, count: t.checkpoints, wakePruner: work.NewSignal(),
 	}
 	t.appender = appender{
 		life: life, streams: t.streams, memory: t.memory, disks: t.disks, pipeline: t.pipeline, inCluster: t.node.Shared,
-		lanes: t.lanes, trail: t.trail, journal: t.journal, lease: t.lease, formatRaised: &t.formatRaised,
+		lanes: t.lanes, trail: t.trail, journal: t.journal, formatRaised: &t.formatRaised,
 	}
 	t.reader = reader{life: life, streams: t.streams, objects: objects, cacheBytes: c.BlockCacheBytes}
 	sealer := &sealer{
@@ -214,7 +212,7 @@ func (t *term) claim(ctx context.Context, shards []int) error {
 func (t *term) hurry() {
 	t.trail.Hurry()
 	t.journal.Hurry()
-	t.lease.KeepAlive()
+	t.journal.Lease.KeepAlive()
 }
 
 // discard ends a term that never served.

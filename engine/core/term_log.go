@@ -90,7 +90,7 @@ func (t *term) startLogWorkers() {
 	if t.trail != nil {
 		life.start(func() error { return t.trail.Run(life.ctx) })
 	}
-	life.start(func() error { return t.lease.Run(life.ctx, life.retrier) })
+	life.start(func() error { return t.journal.Lease.Run(life.ctx, life.retrier) })
 	life.start(func() error { return t.journal.RunCuts(life.ctx, life.retrier) })
 	life.start(func() error { return t.journal.RunStores(life.ctx, life.retrier) })
 	life.start(func() error {

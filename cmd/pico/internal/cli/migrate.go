@@ -165,7 +165,7 @@ func showMigration(process Process, m *migrate.Migration, verb string) (stop fun
 	if process.StderrIsTerminal {
 		return startProgress(process, barScale, func() int64 {
 			_, done, lag := m.Progress()
-			return int64(barScale * float64(done) / float64(max(done+lag, 1)))
+			return barShare(done, done+lag)
 		}, describe)
 	}
 	return inBackground(func(ctx context.Context) {

@@ -19,6 +19,10 @@ import (
 // barScale is the total of a progress bar whose real total is not known at the start.
 const barScale = 1000
 
+func barShare(done, total int64) int64 {
+	return int64(barScale * float64(done) / float64(max(total, 1)))
+}
+
 type fsckCommand struct {
 	MetaURL string `env:"PICO_META_URL" placeholder:"URL" help:"The metadata database, as for pico serve."`
 	Storage string `env:"PICO_STORAGE" placeholder:"URL" help:"The store that holds the records, as for pico serve."`
@@ -62,7 +66,7 @@ func (c *fsckCommand) Run(ctx context.Context, process Process) error {
 	printFault := func(f server.Fault) { outputErr = cmp.Or(outputErr, c.print(process, f)) }
 	summary, err := server.Check(ctx, data, printFault, func(done, total int64) {
 		read.Store(done)
-		share.Store(int64(barScale * float64(done) / float64(total)))
+		share.Store(barShare(done, total))
 	})
 	stop()
 	if err != nil {

@@ -119,7 +119,7 @@ func (r *restoreReport) showProgress(step repair.RestoreStep, done, total int64)
 			return fmt.Sprintf("%d%%", 100*share/barScale)
 		})
 	}
-	r.share.Store(int64(barScale * float64(done) / float64(max(total, 1))))
+	r.share.Store(barShare(done, total))
 }
 
 func (r *restoreReport) printLoss(l repair.Loss, partitionOf func() (string, int)) {
@@ -224,7 +224,7 @@ func (c *copyStorageCommand) Run(ctx context.Context, process Process) error {
 	stop := startProgress(process, barScale, share.Load, func(int64) string { return humanize.IBytes(uint64(copied.Load())) })
 	summary, err := server.CopyStorage(ctx, strings.TrimSpace(c.From), strings.TrimSpace(c.To), func(done, total int64) {
 		copied.Store(done)
-		share.Store(int64(barScale * float64(done) / float64(max(total, 1))))
+		share.Store(barShare(done, total))
 	})
 	stop()
 	switch {

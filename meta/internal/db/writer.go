@@ -133,6 +133,23 @@ func (w *writer) commit(writes []*write) {
 		one.err = cmp.Or(err, one.err)
 		close(one.done)
 	}
+	if w.disk != nil && w.disk.HasLessFree(2) {
+		_ = w.pool.Use(context.Background(), w.shrink) // the next commit tries again
+	}
+}
+
+// shrink gives the space of deleted rows back to a nearly full disk. Deleting rows makes the journal grow, so without
+// this, deleting topics could leave a disk fuller than before.
+func (w *writer) shrink(s *Session) {
+	var used, unused int64
+	s.Row(`
+		SELECT (page_count - freelist_count) * page_size, freelist_count * page_size
+		FROM pragma_page_count, pragma_freelist_count, pragma_page_size`).Scan(&used, &unused)
+	if !s.Failed() && w.disk.ShouldVacuum(used, unused) {
+		w.checkDisk(s)
+		s.Fail(s.runStatement(`VACUUM`))
+		w.checkDisk(s)
+	}
 }
 
 // isolate runs the write in a savepoint, so that its failure undoes only its own changes. It fails the session only if

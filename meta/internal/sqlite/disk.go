@@ -52,7 +52,7 @@ func (d *Disk) HasLessFree(margins int64) bool { return d.space.Free/margins < d
 
 // Allow returns ENOSPC if there is no room for the database to grow from before to after bytes.
 //
-// A SQLite file never shrinks, so growth stops well before appends are rejected. A small allowance remains, so that
+// A SQLite file seldom shrinks, so growth stops well before appends are rejected. A small allowance remains, so that
 // new groups can still consume from a disk that is full of records.
 func (d *Disk) Allow(before, after int64) error {
 	file, err := os.Stat(d.path)
@@ -72,4 +72,11 @@ func (d *Disk) Allow(before, after int64) error {
 			humanize.IBytes(uint64(d.space.Free)), syscall.ENOSPC)
 	}
 	return nil
+}
+
+// ShouldVacuum reports whether to rebuild a database that has so many bytes in used and in unused pages. A rebuild
+// is worth it if it halves the file, and it needs room for the used pages in SQLite's write-ahead log.
+func (d *Disk) ShouldVacuum(used, unused int64) bool {
+	log, err := os.Stat(d.path + "-wal")
+	return err == nil && unused >= max(used, d.space.ReserveBytes()) && used+d.space.ReserveBytes() <= d.space.Free+log.Size()
 }

@@ -222,6 +222,17 @@ func TestARestoreDoesNotTrustALogInPostgresToBeCurrent(t *testing.T) {
 	})
 }
 
+func TestARestoreReportsNoLossInAClosedStream(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.config.LogStore = storeNamed("postgres://db")
+		id := r.start()
+		r.put(id, plain("a"))
+		r.put(id, core.Append{Close: true})
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{LogStore: r.config.LogStore}, repair.Loss{Kind: repair.LossLog, Location: "postgres://db"})
+	})
+}
+
 // onCopy returns a rig with a copy of the store, and an empty catalog.
 func (r *rig) onCopy() *rig {
 	copied := &rig{T: r.T, store: storetest.NewFaulty(objstore.NewMemory()), catalog: newCatalog(r.T)}

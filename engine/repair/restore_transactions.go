@@ -42,16 +42,19 @@ func (v *recovery) endStreams(own *checkpoint.Span) error {
 	return v.checkpointer.EndStreams(v.ctx, own, time.Now, func(row catalog.Stream, owner int64) *checkpoint.Ending {
 		done++
 		progress(done, v.summary.Streams)
-		if v.cutShort[owner] {
-			end := max(row.Start, row.End)
-			v.lose(Loss{Kind: LossGone, Stream: row.ID, Start: end, End: end + batch.SkippedOffsets})
+		return &checkpoint.Ending{
+			Skip: v.cutShort[owner],
+			Skipped: func() {
+				end := max(row.Start, row.End)
+				v.lose(Loss{Kind: LossGone, Stream: row.ID, Start: end, End: end + batch.SkippedOffsets})
+			},
+			Commits: func(p state.Producer, open catalog.TransactionID) bool {
+				if commits[open] == nil {
+					v.lose(Loss{Kind: LossAborted, Stream: row.ID, Start: p.OpenFrom, End: row.End})
+				}
+				return commits[open] != nil
+			},
 		}
-		return &checkpoint.Ending{Skip: v.cutShort[owner], Commits: func(p state.Producer, open catalog.TransactionID) bool {
-			if commits[open] == nil {
-				v.lose(Loss{Kind: LossAborted, Stream: row.ID, Start: p.OpenFrom, End: row.End})
-			}
-			return commits[open] != nil
-		}}
 	})
 }
 

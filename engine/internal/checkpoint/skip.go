@@ -24,6 +24,8 @@ type Ending struct {
 	// Commits reports whether the open transaction of a producer has committed. If it is nil, none has.
 	Commits func(state.Producer, catalog.TransactionID) bool
 	Skip    bool
+	// Skipped, if set, is called if the stream does skip.
+	Skipped func()
 }
 
 // runs returns the markers and the skip to append to a stream. The stream's start may be past its end, and then shows which
@@ -49,6 +51,9 @@ func (e Ending) runs(row catalog.Stream, now int64) (runs []*wal.Run, _ error) {
 	}
 	if e.Skip && !s.Closed {
 		add(batch.Gap(max(end, row.Start) + batch.SkippedOffsets))
+		if e.Skipped != nil {
+			e.Skipped()
+		}
 	}
 	return runs, nil
 }

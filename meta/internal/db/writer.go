@@ -124,8 +124,9 @@ func (w *writer) commit(writes []*write) {
 			}
 		}
 	}
+	var wasNearlyFull bool
 	err := w.pool.Use(context.Background(), func(s *Session) {
-		w.checkDisk(s)
+		wasNearlyFull = w.checkDisk(s)
 		s.Fail(s.transact(`BEGIN IMMEDIATE`, work))
 	})
 	for _, one := range writes {
@@ -133,7 +134,7 @@ func (w *writer) commit(writes []*write) {
 		one.err = cmp.Or(err, one.err)
 		close(one.done)
 	}
-	if w.disk != nil && w.disk.HasLessFree(2) {
+	if wasNearlyFull {
 		_ = w.pool.Use(context.Background(), w.shrink) // the next commit tries again
 	}
 }
@@ -185,13 +186,15 @@ func (w *writer) writeWithoutCascades(ctx context.Context, work Work) error {
 
 // checkDisk runs before each commit. On a nearly full disk it copies SQLite's write-ahead log into the database, so
 // that the commit overwrites that log instead of extending it.
-func (w *writer) checkDisk(s *Session) {
+func (w *writer) checkDisk(s *Session) (wasNearlyFull bool) {
 	if w.disk == nil {
-		return
+		return false
 	}
 	w.disk.Measure()
-	if w.disk.HasLessFree(2) {
-		_ = s.runStatement(`PRAGMA wal_checkpoint(PASSIVE)`) // if this fails, the commit may still fit
-		w.disk.Measure()
+	if !w.disk.HasLessFree(2) {
+		return false
 	}
+	_ = s.runStatement(`PRAGMA wal_checkpoint(PASSIVE)`) // if this fails, the commit may still fit
+	w.disk.Measure()
+	return true
 }

@@ -3,13 +3,10 @@
 package benchmark
 
 import (
-	"bytes"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -85,32 +82,20 @@ func (c *comparison) rebuild(b *testing.B) {
 	})
 }
 
-var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
 // restore hides the data objects from pico restore, and then starts the node and reads its last topic.
 func (t turn) restore(database string, node *harness.Node, folder string, count int64) {
 	hidden, objects := t.TempDir(), checktest.Must(filepath.Glob(filepath.Join(folder, "data", "*")))
 	for _, path := range objects {
 		checktest.NoError(t.B, os.Rename(path, filepath.Join(hidden, filepath.Base(path))))
 	}
-	cmd, exited := node.Command("restore"), make(chan error, 1)
-	var said bytes.Buffer
-	cmd.Stderr = &said
-	var peakKiB int
+	var restoring *harness.Process
 	t.report(rebuildTime(database), seconds(func() {
-		checktest.NoError(t.B, cmd.Start())
-		go func() { exited <- cmd.Wait() }()
-		for ; len(exited) == 0; time.Sleep(20 * time.Millisecond) {
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)) // it may have just exited
-			if match := peakLine.FindSubmatch(status); match != nil {
-				peakKiB = checktest.Must(strconv.Atoi(string(match[1])))
-			}
-		}
+		restoring = harness.Start(t, node.Command("restore"))
+		t.report(rebuildMemory(database), float64(restoring.AwaitPeak())/mebibyte)
 	}))
-	if err := <-exited; err != nil || !strings.Contains(strings.ReplaceAll(said.String(), ",", ""), fmt.Sprint("Restored ", count, " topic")) {
-		t.Fatalf("%v: %s", err, &said)
+	if restoring.Wait() != 0 || !strings.Contains(strings.ReplaceAll(restoring.Stderr(), ",", ""), fmt.Sprint("Restored ", count, " topic")) {
+		t.Fatal("the restore has failed, or has not brought every topic back")
 	}
-	t.report(rebuildMemory(database), float64(peakKiB)/1024)
 	for _, path := range objects {
 		checktest.NoError(t.B, os.Rename(filepath.Join(hidden, filepath.Base(path)), path))
 	}

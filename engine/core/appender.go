@@ -93,10 +93,15 @@ func (w *appender) admitOrRefuse(ctx context.Context, id StreamID, a Append, p *
 	return pending
 }
 
+// checkLog returns an error while the log cannot be written, or what it has written cannot be acknowledged.
+func (w *appender) checkLog() error {
+	return cmp.Or(w.life.retrier.Failing(work.Log), w.trail.CheckLag(), w.journal.Lease.CheckRenewing())
+}
+
 // reserve acquires an append's memory, and checks that the disks have room for it. from may be nil.
 func (w *appender) reserve(ctx context.Context, cost int64, from *Sender, isMarker bool) error {
 	// While the log is failing, a quick "not written" serves a client better than a long wait for "outcome unknown".
-	if err := cmp.Or(w.life.retrier.Failing(work.Log), w.trail.CheckLag(), w.journal.Lease.CheckRenewing()); err != nil {
+	if err := w.checkLog(); err != nil {
 		return err
 	}
 	isLight := func() bool { return w.lanes != nil && (from == nil || !w.lanes.IsBulk(from)) }

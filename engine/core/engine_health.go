@@ -26,7 +26,7 @@ func (e *Engine) Ready() error {
 // Ready, it returns nil if only work in the background is failing.
 func (e *Engine) Serving() error {
 	t := e.current.Load()
-	if err := cmp.Or(t.life.ended(), t.life.retrier.Failing(work.Log), t.trail.CheckLag(), t.journal.Lease.CheckRenewing()); err != nil {
+	if err := cmp.Or(t.life.ended(), t.appender.checkLog()); err != nil {
 		return err
 	}
 	if err := t.disks.CheckFull(); err != nil {

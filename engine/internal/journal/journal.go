@@ -25,6 +25,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/backend"
 	"github.com/pico/pico/engine/internal/bundle"
@@ -57,7 +59,7 @@ type Journal struct {
 	cuts, stores work.Shared
 	// newStreams is held by one caller of AwaitStream at a time, and waitingStreams counts them all. The holder keeps its PUTs as far
 	// apart as those of a log, by lastStreamFlush.
-	newStreams      work.Turn
+	newStreams      *semaphore.Weighted
 	lastStreamFlush time.Time
 	waitingStreams  atomic.Int64
 	// The streams up to these numbers are in the deltas that have been cut, and in those that have been stored.
@@ -101,7 +103,7 @@ func New(ctx context.Context, store storage.Store, db catalog.Catalog) (*Journal
 	}
 	j := &Journal{
 		store: store, catalog: db, cluster: cluster.ID, incarnation: state.Incarnation,
-		cuts: work.NewShared(), stores: work.NewShared(), newStreams: work.NewTurn(),
+		cuts: work.NewShared(), stores: work.NewShared(), newStreams: semaphore.NewWeighted(1),
 		changed: work.NewSignal(), dueChanged: work.NewSignal(), attempted: map[*backlog]bool{},
 	}
 	j.snapshots.wake, j.Lease = work.NewSignal(), j.newLease()
@@ -326,27 +328,29 @@ func (j *Journal) HasStream(id catalog.StreamID, riding bool) bool {
 func (j *Journal) AwaitStream(ctx context.Context, id catalog.StreamID, riding bool) error {
 	j.waitingStreams.Add(1)
 	defer j.waitingStreams.Add(-1)
-	return j.newStreams.Do(ctx, func() error {
-		if j.HasStream(id, riding) {
-			return nil
-		}
-		wait := min(time.Duration(j.waitingStreams.Load()-1)*gatherDelay, longestGather)
-		if !riding {
-			wait = max(wait, j.store.Info().BatchInterval-time.Since(j.lastStreamFlush))
-		}
-		if wait > 0 {
-			_ = retry.Sleep(ctx, wait) // if ctx has ended, the cut fails
-		}
-		if riding {
-			return j.Capture(ctx)
-		}
-		j.lastStreamFlush = time.Now()
-		err := j.Flush(ctx)
-		if err != nil {
-			j.Hurry() // the worker's retries show that the store is failing
-		}
+	if err := j.newStreams.Acquire(ctx, 1); err != nil {
 		return err
-	})
+	}
+	defer j.newStreams.Release(1)
+	if j.HasStream(id, riding) {
+		return nil
+	}
+	wait := min(time.Duration(j.waitingStreams.Load()-1)*gatherDelay, longestGather)
+	if !riding {
+		wait = max(wait, j.store.Info().BatchInterval-time.Since(j.lastStreamFlush))
+	}
+	if wait > 0 {
+		_ = retry.Sleep(ctx, wait) // if ctx has ended, the cut fails
+	}
+	if riding {
+		return j.Capture(ctx)
+	}
+	j.lastStreamFlush = time.Now()
+	err := j.Flush(ctx)
+	if err != nil {
+		j.Hurry() // the worker's retries show that the store is failing
+	}
+	return err
 }
 
 // Hurry has what is unsent stored at once. It is for when the catalog may be lost.

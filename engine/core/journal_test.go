@@ -96,6 +96,19 @@ func TestAStartMendsAJournalThatLacksAnObject(t *testing.T) {
 	}
 }
 
+func TestAnEmptyDecisionDoesNotDamageTheJournal(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		pass(10 * time.Minute)
+		r.Decided([]byte{})
+		pass(copyTime)
+		r.loseEverything()
+		r.restore(repair.RestoreConfig{})
+		r.want(id, "0:a")
+	})
+}
+
 func TestTheCheckFindsADamagedJournal(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.put(r.start(), plain("a"))

@@ -195,11 +195,28 @@ func TestACommitIsKeptUntilAMinuteAfterItsMarkers(t *testing.T) {
 	})
 }
 
-// A follower notes how far each write has asked it to go.
-type follower struct{ asked []string }
+func TestARepeatedCommitHandsOverNoDecisionOnceThatIsForgotten(t *testing.T) {
+	onEachDatabase(t, func(c contract) {
+		var f follower
+		defer c.Follow(&f)()
+		c.putTransaction(txn.Ongoing, 1)
+		c.putTransaction(txn.CompleteCommit, 1)
+		c.putTransaction(txn.CompleteCommit, 1)
+		equal(c, f.decisions, 2)
+		c.db.Exec(`UPDATE commits SET decision = substr(decision, 1, 0)`)
+		c.putTransaction(txn.CompleteCommit, 1)
+		equal(c, f.decisions, 2)
+	})
+}
 
-func (*follower) Changed(bool)   {}
-func (*follower) Decided([]byte) {}
+// A follower notes how far each write has asked it to go, and counts the decisions.
+type follower struct {
+	asked     []string
+	decisions int
+}
+
+func (*follower) Changed(bool)     {}
+func (f *follower) Decided([]byte) { f.decisions++ }
 
 func (f *follower) Secure(_ context.Context, inStore bool) error {
 	f.asked = append(f.asked, map[bool]string{false: "memory", true: "store"}[inStore])

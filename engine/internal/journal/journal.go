@@ -165,8 +165,11 @@ func (j *Journal) Changed(urgent bool) {
 	j.Lease.KeepAlive()
 }
 
-// Decided implements [catalog.Follower].
+// Decided implements [catalog.Follower]. It ignores what is not JSON, since a bundle that had it could not be encoded.
 func (j *Journal) Decided(decision []byte) {
+	if !json.Valid(decision) {
+		return
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.decisions = append(j.decisions, decision)

@@ -22,9 +22,11 @@ type sighting struct {
 	at              time.Time
 }
 
-// selectDecision finds the decision of the last transaction of the id in $1, if that transaction has committed.
+// selectDecision finds the decision of the last transaction of the id in $1, if that transaction has committed, and its
+// decision has not been forgotten.
 const selectDecision = `
-	SELECT decision FROM transactions AS t JOIN commits AS c ON c.producer_id = t.marking_id AND c.number = t.number WHERE t.id = $1`
+	SELECT decision FROM transactions AS t JOIN commits AS c ON c.producer_id = t.marking_id AND c.number = t.number
+	WHERE t.id = $1 AND length(decision) > 0`
 
 // addCommit records a transaction that has just been decided, and returns its decision.
 func addCommit(s *db.Session, t txn.Transaction, offsets []catalog.DecidedOffset) []byte {

@@ -106,7 +106,7 @@ func (c *checkpointLoop) checkpoint(s *ownSpan) error {
 	if segment != nil && c.mayAdopt {
 		s.Segment, s.MustAdopt = segment, dataDisk.RoomToSpare(s.RunBytes) != nil
 	}
-	defer dataDisk.Measure()
+	defer dataDisk.RefillReserve()
 	err := c.checkpointer.Checkpoint(ctx, s.Span)
 	if errors.Is(err, ErrDamaged) {
 		// The streams' rows may disagree with the span only because another node has taken over.

@@ -108,6 +108,38 @@ func TestAFullDiskCanBeFreed(t *testing.T) {
 	}
 }
 
+func TestTheReserveIsBackAsSoonAsThereIsRoom(t *testing.T) {
+	for _, moment := range []string{"after a checkpoint", "before an append"} {
+		t.Run(moment, func(t *testing.T) {
+			onASmallDisk(t, func(r *rig) {
+				r.config.LogStore = objstore.NewMemory() // so that a checkpoint must write to the disk
+				id := r.start()
+				pass(time.Second)
+				committed := make(chan struct{})
+				r.catalog.on("Commit", func(_ context.Context, run func() error) error {
+					defer close(committed)
+					if moment == "after a checkpoint" {
+						r.disk.FreeUp()
+					}
+					return run()
+				})
+				r.put(id, plain("a"))
+				r.disk.FillUp()
+				<-committed // in the space of the reserve
+				r.catalog.setHook(nil)
+				pass(time.Millisecond)
+				if moment == "before an append" {
+					r.disk.FreeUp()
+					r.put(id, plain("b"))
+				}
+				r.disk.FillUp()
+				r.crashAndOpen()
+				r.wantSound()
+			})
+		})
+	}
+}
+
 func TestARecoveryOnAFullDiskNeedsNoRoomForACopy(t *testing.T) {
 	onASmallDisk(t, func(r *rig) {
 		ids := []core.StreamID{r.start(), r.create()}

@@ -36,6 +36,9 @@ func (s Space) MarginBytes() int64 { return min(s.Total/12, maxMarginBytes) }
 // ReserveBytes is the size of a [Reserve] on a file system of this size.
 func (s Space) ReserveBytes() int64 { return min(s.Total/64, maxReserveBytes) }
 
+// HasRoomForReserve reports whether [Reserve.Refill] would write a missing file.
+func (s Space) HasRoomForReserve() bool { return s.Free >= refillFactor*s.ReserveBytes() }
+
 // Adjust releases the reserve if the disk is nearly full, and writes it once there is room again.
 func (r *Reserve) Adjust(space Space) {
 	if space.Free < space.ReserveBytes() {
@@ -62,7 +65,7 @@ func (r *Reserve) Refill(space Space) {
 	defer r.mu.Unlock()
 	size := space.ReserveBytes()
 	r.held = r.held || r.exists(size)
-	if !r.held && space.Free >= refillFactor*size {
+	if !r.held && space.HasRoomForReserve() {
 		r.held = r.write(size) == nil
 	}
 }

@@ -8,7 +8,8 @@
 //   - Merging and compaction leave half of the margin free. A checkpoint writes at most the other
 //     half, so there is always room to purge any one object.
 //   - While the disk is nearly full, upkeep runs every few seconds, and purges deleted records at once.
-//   - The reserve file is deleted when a write finds no room, and is written again when there is room.
+//   - The reserve file is deleted when a write finds no room. It is written again as soon as there is room:
+//     after a checkpoint, and before an append is admitted.
 //   - If there is no room to copy a log's segment, a checkpoint makes the segment itself the data object.
 package disk
 
@@ -47,7 +48,9 @@ type Disk struct {
 	// lastFree saves each append a system call.
 	lastFree atomic.Int64
 	// nearlyFull stays set until upkeep has purged all that it can.
-	nearlyFull  atomic.Bool
+	nearlyFull atomic.Bool
+	// released is set from the reserve's release until there was room to write it again.
+	released    atomic.Bool
 	lastRefusal atomic.Pointer[refusal]
 }
 
@@ -147,6 +150,19 @@ func (d *Disk) Purged() {
 // ReleaseReserve deletes the reserve file.
 func (d *Disk) ReleaseReserve() {
 	d.reserve.Release()
+	d.released.Store(true)
+	d.Measure()
+}
+
+// RefillReserve writes the reserve file if it is missing and there is room, and measures the disk.
+func (d *Disk) RefillReserve() {
+	if d == nil {
+		return
+	}
+	if space, err := d.files.Space(); err == nil {
+		d.released.Store(!space.HasRoomForReserve())
+		d.reserve.Refill(space)
+	}
 	d.Measure()
 }
 

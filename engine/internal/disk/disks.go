@@ -52,8 +52,12 @@ func (d Disks) CheckRefusing() error {
 }
 
 // RoomForAppends returns an error if that many bytes of appends, not yet checkpointed, would use up a disk's margin.
+// The reserve comes first, so that appends never take its space.
 func (d Disks) RoomForAppends(uncheckpointed int64) error {
 	return d.firstError(func(each *Disk) error {
+		if each.released.Load() {
+			each.RefillReserve()
+		}
 		if needed := each.neededFor(uncheckpointed); each.lastFree.Load() < needed {
 			return each.require(needed)
 		}
@@ -90,10 +94,7 @@ func (d Disks) ReleaseReserves() {
 func (d Disks) Watch(ctx context.Context, logger *slog.Logger) {
 	for wasFull := false; len(d.all) > 0; {
 		for _, each := range d.all {
-			if space, err := each.files.Space(); err == nil {
-				each.reserve.Refill(space)
-			}
-			each.Measure()
+			each.RefillReserve()
 		}
 		err := d.CheckRefusing()
 		switch {

@@ -20,7 +20,7 @@ const (
 
 var heapInUse = regexp.MustCompile(`# HeapAlloc = (\d+)`)
 
-// holdings leaves out the connections that an HTTP client keeps for its next request, and their goroutines.
+// holdings leaves out the connections that an HTTP client keeps for its next request, and the goroutines of idle connections.
 type holdings struct {
 	goroutines, files, heapBytes int
 	stacks                       string
@@ -33,7 +33,8 @@ func holdingsOf(t *testing.T, nodes []*harness.Node) (all []holdings) {
 			switch {
 			case strings.Contains(stack, "persistConn).readLoop") && strings.Contains(stack, "Peek"), strings.Contains(stack, "http.(*conn).serve") && strings.Contains(stack, "Peek"):
 				h.files--
-			case !strings.Contains(stack, "persistConn).writeLoop"):
+			// After a slow write, pgx leaves one reader on a connection until that connection's next query.
+			case !strings.Contains(stack, "persistConn).writeLoop") && !strings.Contains(stack, "BGReader).bgRead"):
 				h.goroutines++
 			}
 		}

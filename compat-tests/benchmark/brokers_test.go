@@ -22,6 +22,7 @@ type target struct {
 	address, topic string
 	partitions     int
 	folder         string // under which the data is
+	encrypted      bool   // the address takes TLS, which only a [replayer] speaks
 
 	node  *harness.Node // one of these is set
 	kafka *harness.Kafka
@@ -35,6 +36,20 @@ func (t turn) target(partitions int, picoFlags ...string) target {
 	}
 	folder := t.TempDir()
 	return picoTarget(t.B, harness.Directory(folder), folder, partitions, picoFlags...)
+}
+
+// targetOver is [turn.target], with or without TLS.
+func (t turn) targetOver(encrypted bool, partitions int) target {
+	if !encrypted {
+		return t.target(partitions)
+	}
+	certificate, key := harness.Certificate(t.B)
+	address := harness.FreeAddress(t.B)
+	on := t.target(partitions, "--tls-certificate", certificate, "--tls-key", key, "--tls-except=kafka,http,admin", "--kafka-internal-listen", address)
+	if on.address, on.encrypted = address, true; on.kafka != nil {
+		on.address = on.kafka.TLSAddress
+	}
+	return on
 }
 
 func picoTarget(t testing.TB, store harness.Store, folder string, partitions int, flags ...string) target {
@@ -67,7 +82,7 @@ func (c *comparison) nextKafkaTopic(t testing.TB, partitions int) target {
 
 // startKafka also has the JVM compile the paths that the workloads take.
 func (c *comparison) startKafka(t testing.TB) {
-	c.kafka = harness.NewTimedKafka(c.top, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0")
+	c.kafka = harness.NewTimedKafkaWithTLS(c.top, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0")
 	c.kafka.Start()
 	on := c.nextKafkaTopic(t, 12)
 	on.create(map[string]*string{"flush.messages": new("1000")})

@@ -62,6 +62,28 @@ func syncedWriteRate(t testing.TB, records int) float64 {
 	})
 }
 
+// directWriteRate is the MiB/s at which two writers write and sync a file each, past the page cache.
+func directWriteRate(t testing.TB, records int) float64 {
+	const writers = 2
+	data, err := unix.Mmap(-1, 0, pieceBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE) // for its alignment
+	checktest.NoError(t, errors.Join(err, unix.Madvise(data, unix.MADV_HUGEPAGE)))
+	defer func() { checktest.NoError(t, unix.Munmap(data)) }()
+	copy(data, noise().bytes)
+	files := make(chan *os.File, writers)
+	for range writers {
+		file, err := os.OpenFile(filepath.Join(t.TempDir(), "file"), os.O_CREATE|os.O_WRONLY|unix.O_DIRECT, 0o600)
+		checktest.NoError(t, err)
+		defer file.Close()
+		files <- file
+	}
+	return pieceRate(t, records, writers, func(int) error {
+		file := <-files
+		defer func() { files <- file }()
+		_, err := file.Write(data)
+		return errors.Join(err, file.Sync())
+	})
+}
+
 // pieceRate is the MiB/s at which move, width at a time, gets through as many
 // pieces as would hold the records.
 func pieceRate(t testing.TB, records, width int, move func(piece int) error) float64 {

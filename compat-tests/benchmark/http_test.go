@@ -13,11 +13,8 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/compat-tests/harness"
 	"github.com/pico/pico/internal/checktest"
@@ -84,13 +81,7 @@ func (c *comparison) httpReaders(b *testing.B) {
 		on := target{TB: t.B, address: node.Kafka, topic: "news", partitions: 1, node: node}
 		on.create(nil)
 		before := node.Usage()
-		var all errgroup.Group
-		for range readers {
-			var connected sync.WaitGroup
-			connected.Add(1)
-			all.Go(func() error { return followEvents(node.HTTP, records, sync.OnceFunc(connected.Done)) })
-			connected.Wait()
-		}
+		all := on.follow(readers, records, func() {})
 		for range records {
 			on.produce(events(), 1)
 			time.Sleep(time.Duration(*scale * float64(100*time.Millisecond)))
@@ -101,27 +92,33 @@ func (c *comparison) httpReaders(b *testing.B) {
 }
 
 // followEvents fails unless it gets so many records, in order.
-func followEvents(address string, records int, connected func()) error {
-	defer connected()
-	conn, err := net.Dial("tcp", address)
+func followEvents(on target, records int, connected, delivered func()) error {
+	next := 0
+	defer func() {
+		for connected(); next < records; next++ {
+			delivered() // so that nobody waits for a reader that has failed
+		}
+	}()
+	conn, err := net.Dial("tcp", on.node.HTTP)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(3 * harness.Timeout))
-	fmt.Fprint(conn, "GET /news?live=sse HTTP/1.1\r\nHost: pico\r\n\r\n")
+	fmt.Fprintf(conn, "GET /%s?live=sse HTTP/1.1\r\nHost: pico\r\n\r\n", on.topic)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // that would read to the end
 	if err != nil {
 		return err
 	}
 	connected()
-	lines, next := bufio.NewScanner(response.Body), 0
+	lines := bufio.NewScanner(response.Body)
 	for lines.Buffer(nil, mebibyte); next < records && lines.Scan(); {
 		for _, record := range strings.Split(lines.Text(), `{"seq":`)[1:] {
 			if !strings.HasPrefix(record, strconv.Itoa(next)+",") {
 				return fmt.Errorf("%.20s came in place of record %d", record, next)
 			}
 			next++
+			delivered()
 		}
 	}
 	if next < records {

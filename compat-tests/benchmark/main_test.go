@@ -69,6 +69,55 @@ func BenchmarkCompare(b *testing.B) {
 	})
 }
 
+// BenchmarkReplay measures each path of the broker beside Kafka's, with a client that costs almost nothing.
+func BenchmarkReplay(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	c.run([]workload{
+		{"lone", c.smallProduces(lonePath, 1, 1)},
+		{"small", c.smallProduces(smallPath, 64, 1)},
+		{"pipelined", c.smallProduces(pipelinedPath, 64, javaInFlight)},
+		{"batches", c.bulkProduce(batchesPath, javaBatchRecords, false)},
+		{"bulk", c.bulkProduce(bulkPath, 960, false)},
+		{"tls-produce", c.bulkProduce(tlsProducePath, 960, true)},
+		{"commits", c.offsetCommits(commitPath, 64, 1)},
+		{"wide-commits", c.offsetCommits(wideCommitPath, 4, 100)},
+		{"warm", c.wholeReads(warmPath, reading{readers: 4, partitions: 12, bytes: 500 * mebibyte, batchRecords: javaBatchRecords})},
+		{"large", c.wholeReads(largePath, reading{readers: 4, partitions: 12, bytes: 5000 * mebibyte, batchRecords: 960})},
+		{"tiny", c.wholeReads(tinyPath, reading{readers: 4, partitions: 12, bytes: 500 * mebibyte, batchRecords: 1})},
+		{"wide", c.wholeReads(widePath, reading{readers: 4, partitions: 1000, bytes: 500 * mebibyte, batchRecords: javaBatchRecords})},
+		{"cold", c.wholeReads(coldPath, reading{readers: 1, partitions: 12, bytes: 2 * gibibyte, batchRecords: javaBatchRecords, cold: true})},
+		{"tls-read", c.wholeReads(tlsReadPath, reading{readers: 4, partitions: 12, bytes: 500 * mebibyte, batchRecords: javaBatchRecords, encrypted: true})},
+		{"committed", c.committedReads},
+		{"random", c.randomReads(randomPath, 500*mebibyte)},
+		{"tail", c.tailReads(tailPath, 100)},
+		{"crowded", c.tailReads(crowdedTailPath, 1000)},
+		{"lookups", c.lookups},
+	})
+}
+
+// BenchmarkInterfaces measures the paths that Kafka has no match for.
+func BenchmarkInterfaces(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	c.run([]workload{
+		{"http-reads", c.httpReads},
+		{"fan-out", c.eventFanOut},
+		{"commands", c.commands},
+		{"cluster-reads", c.clusterReads},
+	})
+}
+
+// BenchmarkCliffs checks that costs grow no faster than the work.
+func BenchmarkCliffs(b *testing.B) {
+	c := &comparison{top: b, results: results{}}
+	c.run([]workload{
+		{"idle-readers", c.idleReaders},
+		{"idle-connections", c.idleConnections},
+		{"brief-producers", c.briefProducers},
+		{"scattered", c.scatteredReads},
+		{"keys", c.manyKeys},
+	})
+}
+
 // BenchmarkEndure measures very many streams, and long runs.
 func BenchmarkEndure(b *testing.B) {
 	c := &comparison{top: b, results: results{}}
@@ -153,6 +202,8 @@ type turn struct {
 	*testing.B
 	*comparison
 	side side
+	// results is where the turn reports. A warm-up has its own.
+	results results
 }
 
 // interleave gives each side a turn in every round, and lets another go first
@@ -170,7 +221,7 @@ func (c *comparison) takeTurns(b *testing.B, rounds int, sides []side, run func(
 			side := sides[(round+i)%len(sides)]
 			b.Run(fmt.Sprintf("%s-%d", side, round+1), func(b *testing.B) {
 				flushDisk()
-				run(turn{b, c, side})
+				run(turn{b, c, side, c.results})
 			})
 		}
 	}

@@ -37,6 +37,8 @@ const (
 	offered      side = "offered"
 	firstQuarter side = "first-quarter"
 	noJournal    side = "no-journal"
+	// unloaded is Pico without the load that might slow its other work.
+	unloaded side = "unloaded"
 )
 
 type measure struct{ name, unit string }
@@ -321,7 +323,7 @@ func (r results) add(m measure, s side, value float64) {
 // print writes the rows that were measured, as Markdown.
 func (r results) print(w io.Writer) {
 	fmt.Fprint(w, "\n| Workload | Pico | Compared with | Ratio | Goal | |\n|---|---|---|---|---|---|\n")
-	for _, row := range rows {
+	for _, row := range slices.Concat(rows, pathRows()) {
 		ours, theirs := r[row.measure][pico], r[row.measure][row.against]
 		if len(ours) == 0 || row.against != "" && len(theirs) == 0 {
 			continue

@@ -17,8 +17,9 @@ import (
 type Kafka struct {
 	*Process // the latest
 
-	Address string // host:port
-	Data    string // its folder
+	Address    string // host:port
+	TLSAddress string // set by [NewTimedKafkaWithTLS]
+	Data       string // its folder
 
 	t          testing.TB
 	properties string
@@ -37,10 +38,29 @@ func NewKafka(t testing.TB, settings ...string) *Kafka {
 func NewTimedKafka(b *testing.B, settings ...string) *Kafka {
 	b.Helper()
 	k := NewKafka(b, settings...)
-	k.jvm = []string{
-		"-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
-		"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
-	}
+	k.jvm = serverJVM
+	return k
+}
+
+var serverJVM = []string{
+	"-Xmx1G", "-Xms1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
+	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+}
+
+// NewTimedKafkaWithTLS is [NewTimedKafka] with a second listener, which takes TLS.
+func NewTimedKafkaWithTLS(b *testing.B, settings ...string) *Kafka {
+	b.Helper()
+	certificateFile, keyFile := Certificate(b)
+	certificate, err := os.ReadFile(certificateFile)
+	checktest.NoError(b, err)
+	key, err := os.ReadFile(keyFile)
+	checktest.NoError(b, err)
+	checktest.NoError(b, os.WriteFile(keyFile, append(key, certificate...), 0o600))
+	address := FreeAddress(b)
+	k := newKafka(b, FreeAddress(b), ",SSL://"+address, append([]string{
+		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL", "ssl.keystore.type=PEM", "ssl.keystore.location=" + keyFile,
+	}, settings...))
+	k.TLSAddress, k.jvm = address, serverJVM
 	return k
 }
 

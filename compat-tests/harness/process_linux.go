@@ -71,6 +71,17 @@ func writtenBytes(_ testing.TB, state *os.ProcessState) int64 {
 	return state.SysUsage().(*syscall.Rusage).Oublock * sectorBytes
 }
 
+// ReadBytes is what a running process has read from disks.
+func (p *Process) ReadBytes() (read int64) {
+	p.t.Helper()
+	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", p.cmd.Process.Pid))
+	checktest.NoError(p.t, err)
+	_, line, _ := bytes.Cut(counts, []byte("read_bytes:"))
+	_, err = fmt.Sscan(string(line), &read)
+	checktest.NoError(p.t, err)
+	return read
+}
+
 // ResetPeak restarts the measurement of peak resident memory.
 func (p *Process) ResetPeak() {
 	p.t.Helper()

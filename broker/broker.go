@@ -149,6 +149,11 @@ func (b *Broker) Ready() error { return cmp.Or(b.engine.Serving(), b.cluster.Rea
 // CheckLive asks the database whether this node has been taken over, which the node may not have noticed.
 func (b *Broker) CheckLive(ctx context.Context) error { return b.engine.CheckLive(ctx) }
 
+// Prefetch is [core.Engine.Prefetch]. It checks no rights, since it returns no records.
+func (b *Broker) Prefetch(ctx context.Context, wants []core.Want) bool {
+	return b.engine.Prefetch(ctx, wants)
+}
+
 // Preload loads many streams with a few queries. It skips a set so small that this would save nothing.
 func (b *Broker) Preload(ctx context.Context, streams []core.StreamID) {
 	const fewest, most = 4, 2048

@@ -155,18 +155,28 @@ func (p Partition) Stat(ctx context.Context) (core.StreamInfo, error) {
 
 // Read is [core.Engine.Read] on the partition.
 func (p Partition) Read(ctx context.Context, r core.Read) (core.Page, error) {
-	if err := p.who.Check(auth.Read, auth.Topic(p.topic.Name)); err != nil {
+	if err := p.beginRead(ctx); err != nil {
 		return core.Page{}, err
-	}
-	if err := p.broker.topics.noteUse(ctx, p.topic); err != nil {
-		return core.Page{}, err
-	}
-	if p.readsOffsets() {
-		if err := p.broker.offsets.updateIfStale(ctx); err != nil {
-			return core.Page{}, err
-		}
 	}
 	return p.broker.engine.Read(ctx, p.stream, r)
+}
+
+// Lend is [core.Engine.Lend] on the partition.
+func (p Partition) Lend(ctx context.Context, r core.Read, loan *core.Loan) (core.LentPage, error) {
+	if err := p.beginRead(ctx); err != nil {
+		return core.LentPage{}, err
+	}
+	return p.broker.engine.Lend(ctx, p.stream, r, loan)
+}
+
+func (p Partition) beginRead(ctx context.Context) error {
+	if err := p.who.Check(auth.Read, auth.Topic(p.topic.Name)); err != nil {
+		return err
+	}
+	if err := p.broker.topics.noteUse(ctx, p.topic); err != nil || !p.readsOffsets() {
+		return err
+	}
+	return p.broker.offsets.updateIfStale(ctx)
 }
 
 // readsOffsets reports whether this is the partition of __consumer_offsets that has records, and p.who may read it.

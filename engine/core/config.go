@@ -65,6 +65,8 @@ type Node struct {
 	// entries are then rows of the catalog. It is the bytes a second that all engines together may put there. The
 	// batches beyond that are staged in the Store.
 	InlineBudget int64
+	// LayoutBytes bounds what is remembered of the runs in a directory, so that [Engine.Lend] need not read them. The default is 16 MiB.
+	LayoutBytes int64
 }
 
 func (c *Config) fillDefaults(n *Node) error {
@@ -73,6 +75,7 @@ func (c *Config) fillDefaults(n *Node) error {
 	}
 	c.LogCacheBytes = cmp.Or(c.LogCacheBytes, 128<<20)
 	c.BlockCacheBytes = cmp.Or(c.BlockCacheBytes, 64<<20)
+	n.LayoutBytes = cmp.Or(n.LayoutBytes, 16<<20)
 	c.KeyMapBytes = cmp.Or(c.KeyMapBytes, 32<<20)
 	c.UpkeepInterval, c.PurgeAfter = cmp.Or(c.UpkeepInterval, time.Minute), cmp.Or(c.PurgeAfter, 24*time.Hour)
 	n.CheckpointInterval = cmp.Or(n.CheckpointInterval, min(c.UpkeepInterval, time.Minute))

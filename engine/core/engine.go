@@ -11,6 +11,7 @@ import (
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/disk"
 	"github.com/pico/pico/engine/internal/journal"
+	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/internal/retry"
 )
@@ -38,11 +39,14 @@ type Engine struct {
 
 // shared is what outlives a term.
 type shared struct {
-	config      Config
-	node        Node
-	backend     backend.Backend
-	disks       disk.Disks
-	cache       *cache.Cache
+	config  Config
+	node    Node
+	backend backend.Backend
+	disks   disk.Disks
+	cache   *cache.Cache
+	// These two are nil unless the data store is a directory.
+	layouts     *local.Layouts
+	files       *local.Files
 	checkpoints *atomic.Int64
 	journal     *journal.Journal
 }
@@ -66,6 +70,10 @@ func Open(ctx context.Context, config Config, node Node) (*Engine, error) {
 	e.shared = shared{
 		config: config, node: node, backend: b, disks: disk.Open(b.Store, b.LogStore), cache: cache.New(config.BlockCacheBytes),
 		checkpoints: new(atomic.Int64),
+	}
+	if files := b.Store.Info().Files; files != nil {
+		e.shared.layouts = local.NewLayouts(node.LayoutBytes)
+		e.shared.files = local.NewFiles(files, e.shared.layouts)
 	}
 	if err := e.openFirstTerm(ctx, life); err != nil {
 		e.release()
@@ -96,6 +104,7 @@ func (e *Engine) release() {
 	e.unfollow()
 	e.watch.Wait()
 	e.shared.cache.Close()
+	e.shared.files.Close()
 	e.unlock()
 }
 

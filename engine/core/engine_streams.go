@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/internal/batch"
@@ -20,6 +21,7 @@ type (
 	Compaction = catalog.Compaction
 	Aborted    = catalog.Aborted
 	Producer   = state.Producer
+	Loan       = local.Loan
 )
 
 // CreateStream adds an empty stream.
@@ -92,7 +94,14 @@ func (e *Engine) EndTransaction(ctx context.Context, id StreamID, end Ending) Pe
 // Read returns what is durable now, and does not wait for more: see
 // [Engine.OnChange]. With [ErrOutOfRange] the page still describes the stream.
 func (e *Engine) Read(ctx context.Context, id StreamID, r Read) (Page, error) {
-	return e.current.Load().reader.read(ctx, id, r)
+	lent, err := e.current.Load().reader.read(ctx, id, r, lending{})
+	return lent.Page, err
+}
+
+// Lend is [Engine.Read] for a caller that only passes the batches on. It leaves them in their files where it can,
+// and adds those files to the loan. The caller must return the loan. With a nil loan, all the pieces are in memory.
+func (e *Engine) Lend(ctx context.Context, id StreamID, r Read, loan *Loan) (LentPage, error) {
+	return e.current.Load().reader.read(ctx, id, r, lending{inPieces: true, loan: loan})
 }
 
 // FindTime finds the first record whose timestamp, in Unix milliseconds, is at least the given one.

@@ -2,14 +2,24 @@ package core
 
 import (
 	"fmt"
+	"io"
 
+	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/piece"
 )
+
+// lending is what [Engine.Lend] asks for.
+type lending struct {
+	inPieces bool
+	loan     *Loan
+}
 
 // A pager fills a page from runs.
 type pager struct {
 	Read
-	Page
+	LentPage
+	lending
 	full bool
 	// hasTransactions is set if the page has a transactional batch, and fromStore if any batch may be from the store.
 	hasTransactions, fromStore bool
@@ -49,12 +59,28 @@ func (p *pager) take(end int64, buffers ...[]byte) error {
 				p.hasTransactions = p.hasTransactions || b.Transactional()
 			}
 		}
-		if to > from {
+		switch {
+		case to == from:
+		case !p.inPieces:
 			p.Batches = append(p.Batches, buffer[from:to:to])
+		default:
+			p.Pieces = append(p.Pieces, piece.Piece{Bytes: buffer[from:to:to]})
 		}
 	}
 	if !p.full {
 		p.Next = max(p.Next, min(end, p.limit()))
 	}
 	return nil
+}
+
+// takeFromFile is take for a run that stays in its file. The run must end within the page's limit.
+func (p *pager) takeFromFile(end int64, file io.ReaderAt, layout local.Layout) {
+	position, length, next := layout.Cut(p.Next, p.MaxBytes-p.Bytes, p.AtLeastOne && p.Bytes == 0)
+	p.Bytes, p.Next, p.full = p.Bytes+length, next, next < end
+	p.hasTransactions = p.hasTransactions || layout.Transactional
+	if last := len(p.Pieces) - 1; last >= 0 && p.Pieces[last].File == file && p.Pieces[last].Position+int64(p.Pieces[last].Length) == position {
+		p.Pieces[last].Length += length
+	} else if length > 0 {
+		p.Pieces = append(p.Pieces, piece.Piece{File: file, Position: position, Length: length})
+	}
 }

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sort"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/dataobj"
+	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/engine/internal/wal"
 	"github.com/pico/pico/engine/internal/work"
+	"github.com/pico/pico/internal/piece"
 )
 
 // Read asks for whole batches, beginning with the batch that has the offset From. If From is in a gap, it begins with the next batch.
@@ -43,6 +44,13 @@ type Page struct {
 	Aborted []Aborted
 }
 
+// A LentPage is a page that has Pieces in place of Batches.
+type LentPage struct {
+	Page
+	// Pieces is whole batches. Those in files are valid until the loan is returned.
+	Pieces piece.List
+}
+
 // IsAborted reports whether a producer's batch at an offset is in one of [Page.Aborted].
 func (p Page) IsAborted(producerID, offset int64) bool {
 	return catalog.IsAborted(p.Aborted, producerID, offset)
@@ -51,27 +59,29 @@ func (p Page) IsAborted(producerID, offset int64) bool {
 // A reader serves reads, from a stream's tail in memory or from data objects. It takes no lock while it waits for
 // the store, so a stream can be trimmed, rewritten or deleted under it. When it sees signs of that, it reads again.
 type reader struct {
-	life       *lifetime
-	streams    *streamTable
-	objects    dataobj.Reader
+	life    *lifetime
+	streams *streamTable
+	objects dataobj.Reader
+	// files is nil unless the store is a directory.
+	files      *local.Files
 	cacheBytes int64
 }
 
-func (r *reader) read(ctx context.Context, id StreamID, asked Read) (Page, error) {
+func (r *reader) read(ctx context.Context, id StreamID, asked Read, how lending) (LentPage, error) {
 	for p := (pager{}); ; {
-		p = pager{Read: asked, Page: Page{Next: asked.From}, compacted: p.compacted}
+		p = pager{Read: asked, LentPage: LentPage{Page: Page{Next: asked.From}}, lending: how, compacted: p.compacted}
 		if err := r.fill(ctx, id, &p); err != nil {
-			return Page{StreamInfo: p.StreamInfo}, err
+			return LentPage{Page: Page{StreamInfo: p.StreamInfo}}, err
 		}
 		p.Start = min(p.Start, asked.From) // a trim may have come meanwhile
 		if asked.Committed && p.hasTransactions {
 			if complete, err := r.listAborted(ctx, id, &p); err != nil {
-				return Page{}, err
+				return LentPage{}, err
 			} else if !complete {
 				continue
 			}
 		}
-		return p.Page, nil
+		return p.LentPage, nil
 	}
 }
 
@@ -105,22 +115,21 @@ func (r *reader) readTail(ctx context.Context, id StreamID, p *pager) (tailStart
 	if err != nil {
 		return 0, err
 	}
-	defer s.mu.Unlock()
 	p.StreamInfo, tailStart, p.recentAborted = s.visible, s.tailStart(), s.transactions.abortedSince(p.From)
 	if p.Bytes == 0 {
 		p.compacted = max(p.compacted, s.compacted)
 	}
+	var few [8]*wal.Run
+	runs := few[:0]
 	if p.Next < max(tailStart, p.Start) {
 		p.fromStore = true
-		return tailStart, nil
+	} else if !p.full {
+		runs = s.appendTail(runs, p.Next, p.MaxBytes-p.Bytes)
 	}
-	first := sort.Search(len(s.tail), func(i int) bool { return s.tail[i].End > p.Next })
-	for _, run := range s.tail[first:] {
-		if p.full {
-			break
-		}
-		if err := p.take(run.End, run.Batches...); err != nil {
-			return 0, err
+	s.mu.Unlock() // a published run never changes, so appends need not wait for the walk through its batches
+	for _, run := range runs {
+		if err := p.take(run.End, run.Batches...); err != nil || p.full {
+			return tailStart, err
 		}
 	}
 	return tailStart, nil

@@ -3,20 +3,20 @@ package core
 import (
 	"context"
 	"errors"
-	"math"
+	"io"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/dataobj"
+	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/work"
 )
 
 const (
 	// These bound the work of one read, whatever it asks for.
-	extentsPerRead = 32
-	runsPerRead    = 1024
-	maxAheadBytes  = 32 << 20
+	runsPerRead   = 1024
+	maxAheadBytes = 32 << 20
 	// maxJoinBytes is about the size of a read-ahead GET. Runs are joined into one GET
 	// only in a bucket, where each request costs time and money.
 	maxJoinBytes = 4 << 20
@@ -25,8 +25,7 @@ const (
 // readStored fills the page from data objects, which have the offsets before until.
 func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until int64) error {
 	return r.readTwice(ctx, id, p.Next, func() error {
-		query := catalog.ExtentQuery{Stream: id, From: p.Next, MinTimestamp: math.MinInt64, Limit: extentsPerRead}
-		extents, err := r.life.catalog.Extents(ctx, query)
+		extents, err := r.streams.extents.from(ctx, id, p.Next)
 		if err != nil {
 			return err
 		}
@@ -36,20 +35,17 @@ func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until in
 		plan := readPlan{objects: r.objects, id: id, next: p.Next, until: until,
 			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
 		plan.enough = plan.wanted / 2
-		if r.objects.Store.Info().Files == nil {
+		if r.files == nil {
 			plan.joinBytes = min(plan.ahead, maxJoinBytes, r.cacheBytes/8)
 		} else {
 			plan.ahead = min(plan.ahead, plan.wanted) // a disk is quick, so one page ahead is enough
+			plan.files, plan.loan, plan.limit = r.files, p.loan, p.limit()
 		}
 		if err := plan.fetch(ctx, extents); err != nil && len(plan.runs) == 0 {
 			return err
 		}
 		for _, run := range plan.runs {
-			data, err := run.item.Wait(ctx)
-			if err == nil {
-				err = p.take(run.end, data)
-			}
-			if err != nil || p.full {
+			if err := run.giveTo(ctx, p); err != nil || p.full {
 				return err
 			}
 		}
@@ -62,6 +58,7 @@ func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until in
 func (r *reader) readTwice(ctx context.Context, id StreamID, from int64, read func() error) error {
 	err := read()
 	if errors.Is(err, ErrDamaged) {
+		r.streams.extents.forget(id)
 		var row catalog.Stream
 		if row, err = r.streams.readRow(ctx, id); err != nil {
 			return err
@@ -90,11 +87,48 @@ type readPlan struct {
 	joinBytes int64
 	started   int
 	runs      []plannedRun
+	// With a loan, the runs that end within limit may stay in their files.
+	files *local.Files
+	loan  *Loan
+	limit int64
 }
 
+// A plannedRun has either an item, or a file and a layout.
 type plannedRun struct {
-	item *cache.Item
-	end  int64
+	end    int64
+	item   *cache.Item
+	file   io.ReaderAt
+	layout local.Layout
+}
+
+func (r plannedRun) giveTo(ctx context.Context, p *pager) error {
+	if r.item == nil {
+		p.takeFromFile(r.end, r.file, r.layout)
+		return nil
+	}
+	data, err := r.item.Wait(ctx)
+	if err != nil {
+		return err
+	}
+	return p.take(r.end, data)
+}
+
+// layoutOf returns the layout of a run that can stay in its file.
+func (p *readPlan) layoutOf(o catalog.Object, run object.Run) (_ local.Layout, known bool) {
+	if p.loan == nil || run.End > p.limit {
+		return local.Layout{}, false
+	}
+	return p.objects.Layouts.Find(o.Key, run)
+}
+
+// request prefers the cache to the file, since a read into the cache bypasses the page cache.
+func (p *readPlan) request(o catalog.Object, run object.Run) plannedRun {
+	if layout, known := p.layoutOf(o, run); known && !p.objects.Cache.Has(cache.Key{Object: o.Key, Position: run.Position}) {
+		if file := p.files.Lend(p.loan, o); file != nil {
+			return plannedRun{end: run.End, file: file, layout: layout}
+		}
+	}
+	return plannedRun{end: run.End, item: p.objects.Run(o, run)}
 }
 
 func (p *readPlan) fetch(ctx context.Context, extents []catalog.Extent) error {
@@ -142,7 +176,7 @@ func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run
 		p.wanted = 0
 	}
 	if p.wanted > 0 {
-		p.runs = append(p.runs, plannedRun{p.objects.Run(x.Object, run), run.End})
+		p.runs = append(p.runs, p.request(x.Object, run))
 		// If the page begins inside the run, estimate the rest of the run from its offsets.
 		p.wanted -= int64(float64(run.Length) * float64(run.End-p.next) / float64(run.End-run.Start))
 	} else {
@@ -159,8 +193,8 @@ func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run
 // readAhead requests a run together with the runs that lie right after it. It reports false if
 // they must wait until the consumer has read more.
 func (p *readPlan) readAhead(x catalog.Extent, index object.Index, first object.Run) bool {
-	if p.ahead <= 0 {
-		return false
+	if _, known := p.layoutOf(x.Object, first); known || p.ahead <= 0 {
+		return false // the kernel reads ahead in a file
 	}
 	if p.objects.Cache.Renew(cache.Key{Object: x.Object.Key, Position: first.Position}) {
 		return true

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -86,6 +87,21 @@ func (s *stream) tailStart() int64 {
 		return s.visible.End
 	}
 	return max(s.tail[0].Start, s.compacted)
+}
+
+// appendTail appends the runs that a page of that many bytes may need, from an offset on. The caller has locked s.
+func (s *stream) appendTail(runs []*wal.Run, from int64, bytes int) []*wal.Run {
+	first := sort.Search(len(s.tail), func(i int) bool { return s.tail[i].End > from })
+	for i, run := range s.tail[first:] {
+		runs = append(runs, run)
+		if i > 0 { // the page may begin anywhere in the first run
+			bytes -= int(run.Length)
+		}
+		if i > 0 && bytes < 0 {
+			break
+		}
+	}
+	return runs
 }
 
 // watch adds a watcher. The caller has locked s.

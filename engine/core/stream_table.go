@@ -28,6 +28,7 @@ type streamTable struct {
 	life      *lifetime
 	leases    *leases
 	inCluster bool
+	extents   *extentCache
 	// anyLoaded is signalled by each load, and manyLoaded by every sweepLoads.
 	anyLoaded, manyLoaded work.Signal
 
@@ -38,7 +39,7 @@ type streamTable struct {
 
 func newStreamTable(life *lifetime, leases *leases, inCluster bool) *streamTable {
 	return &streamTable{
-		life: life, leases: leases, inCluster: inCluster,
+		life: life, leases: leases, inCluster: inCluster, extents: &extentCache{catalog: life.catalog},
 		anyLoaded: work.NewSignal(), manyLoaded: work.NewSignal(), byID: map[StreamID]*stream{},
 	}
 }
@@ -232,6 +233,7 @@ func (t *streamTable) sweep(evictOlder func(than time.Time)) {
 func (t *streamTable) dropUnowned() {
 	t.each(func(s *stream) {
 		if !t.Owns(s.id) {
+			t.extents.forget(s.id) // the next owner may compact the stream, and then give it back
 			t.drop(s)
 		}
 	})
@@ -271,5 +273,6 @@ func (t *streamTable) RaiseStart(id StreamID, start int64) {
 }
 
 func (t *streamTable) MarkCompacted(id StreamID, offset int64) {
+	t.extents.forget(id)
 	t.ifLoaded(id, func(s *stream) { s.compacted = max(s.compacted, offset) })
 }

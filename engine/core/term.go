@@ -127,7 +127,8 @@ func (t *term) buildStorageParts(log int64) {
 		IsController: func() bool { return t.leases.owns(catalog.ControllerShard) },
 	}
 	t.checkpointer = &checkpoint.Checkpointer{Logger: c.Logger, Writer: &dataobj.Writer{
-		Log: log, Store: b.Store, Catalog: b.Catalog, Disk: t.disks.Data, Retrier: retrier, Abandon: t.collector.Queue.Abandon,
+		Log: log, Store: b.Store, Catalog: b.Catalog, Disk: t.disks.Data, Retrier: retrier, Layouts: t.layouts,
+		Abandon: t.collector.Queue.Abandon,
 	}}
 	t.recoverer = &takeover.Recoverer{
 		Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now, FlushJournal: t.flushJournal,
@@ -144,7 +145,7 @@ func (t *term) serve(engineLife context.Context) {
 	life, c, queue := t.life, t.config, t.collector.Queue
 	life.ctx, life.end = context.WithCancelCause(engineLife)
 	life.retrier.Forever = true
-	objects := dataobj.Reader{Store: t.backend.Store, Cache: t.cache}
+	objects := dataobj.Reader{Store: t.backend.Store, Cache: t.cache, Layouts: t.layouts}
 	wakeSealer := work.NewSignal()
 
 	t.streams = newStreamTable(life, t.leases, t.node.Shared)
@@ -159,7 +160,7 @@ func (t *term) serve(engineLife context.Context) {
 		life: life, streams: t.streams, memory: t.memory, disks: t.disks, pipeline: t.pipeline, inCluster: t.node.Shared,
 		lanes: t.lanes, trail: t.trail, journal: t.journal, formatRaised: &t.formatRaised,
 	}
-	t.reader = reader{life: life, streams: t.streams, objects: objects, cacheBytes: c.BlockCacheBytes}
+	t.reader = reader{life: life, streams: t.streams, objects: objects, files: t.files, cacheBytes: c.BlockCacheBytes}
 	sealer := &sealer{
 		pipeline: t.pipeline, spans: t.spans, memory: t.memory, spanBytes: t.spanBytes(), checkpointInterval: t.node.CheckpointInterval,
 	}

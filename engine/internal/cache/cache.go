@@ -115,6 +115,13 @@ func (c *Cache) listOf(item *Item) *list.List {
 	return &c.recency
 }
 
+// Has reports whether a piece is cached or being fetched.
+func (c *Cache) Has(key Key) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.items[key] != nil
+}
+
 // Renew reports whether a piece is cached or being fetched, and postpones its eviction.
 func (c *Cache) Renew(key Key) bool {
 	c.mu.Lock()

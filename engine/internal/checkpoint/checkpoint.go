@@ -199,6 +199,9 @@ func (c *Checkpointer) storeRuns(ctx context.Context, updates []*Update, segment
 	}
 	for u, x := range extents {
 		u.Extents = []catalog.Extent{x}
+		for _, run := range u.runs {
+			c.Layouts.Learn(d.Key, run.Run, run.Batches...)
+		}
 	}
 	return []catalog.Object{d.Object}, nil
 }

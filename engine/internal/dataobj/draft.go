@@ -11,6 +11,7 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/disk"
+	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/engine/storage"
@@ -86,6 +87,19 @@ func (d *Draft) Finish() []byte {
 	return trailer
 }
 
+// teach gives layouts the runs of a draft that was filled by [Draft.Add].
+func (d *Draft) teach(layouts *local.Layouts) {
+	parts := d.Parts
+	for _, run := range d.Runs {
+		count := 0
+		for left := run.Length; left > 0; count++ {
+			left -= int64(len(parts[count]))
+		}
+		layouts.Learn(d.Key, run, parts[:count]...)
+		parts = parts[count:]
+	}
+}
+
 // A Writer stores drafts on behalf of one log. Each object gets a reserved row in the catalog before it is
 // stored, so an object that is never committed can still be found and deleted.
 type Writer struct {
@@ -94,6 +108,8 @@ type Writer struct {
 	Catalog catalog.Catalog
 	Disk    *disk.Disk
 	Retrier *work.Retrier
+	// Layouts, unless nil, learns each run that is stored.
+	Layouts *local.Layouts
 	// Abandon is told of objects that may be reserved, and that will never be committed.
 	Abandon func([]catalog.Object)
 }
@@ -124,6 +140,7 @@ func (w *Writer) Write(ctx context.Context, kind work.Kind, drafts []*Draft) (_ 
 	uploads.SetLimit(maxUploads)
 	for _, d := range drafts {
 		uploads.Go(func() error {
+			d.teach(w.Layouts)
 			return w.Retrier.Do(ctx, kind, "store a data object", func() error { return w.Store.Put(ctx, d.Key, d.Parts) })
 		})
 	}

@@ -19,9 +19,6 @@ import (
 const (
 	// LoadBytes is how much is loaded at a time, unless one extent is larger.
 	LoadBytes = 8 << 20
-	// One GET covers up to rangeBytes, and reads across gaps of up to gapBytes between the runs that it wants.
-	rangeBytes = 4 << 20
-	gapBytes   = 128 << 10
 	// At most parallelGets are in flight, of at most inFlightBytes together.
 	parallelGets  = 32
 	inFlightBytes = 4 * rangeBytes
@@ -146,7 +143,7 @@ func LoadEach(ctx context.Context, store storage.Store, pieces []*Piece) iter.Se
 
 // wantedRun is one run of a piece.
 type wantedRun struct {
-	object.Run
+	Placed
 	piece *Piece
 	index int
 	err   error
@@ -158,27 +155,15 @@ func Load(ctx context.Context, store storage.Store, pieces []*Piece) {
 	for _, p := range pieces {
 		p.Data = make([][]byte, len(p.Runs))
 		for i, run := range p.Runs {
-			all = append(all, wantedRun{Run: run, piece: p, index: i})
+			all = append(all, wantedRun{Placed: Placed{p.Object, run}, piece: p, index: i})
 		}
 	}
-	slices.SortFunc(all, func(a, b wantedRun) int {
-		return cmp.Or(cmp.Compare(a.piece.Object.Key, b.piece.Object.Key), cmp.Compare(a.Position, b.Position))
-	})
 	var gets errgroup.Group
 	gets.SetLimit(parallelGets)
 	inFlight := semaphore.NewWeighted(inFlightBytes)
-	for rest := all; len(rest) > 0; {
-		o, from := rest[0].piece.Object, rest[0].Position
-		end, count := from+rest[0].Length, 1
-		for ; count < len(rest) && rest[count].piece.Object.Key == o.Key; count++ {
-			next := rest[count]
-			if next.Position-end > gapBytes || next.Position+next.Length-from > rangeBytes {
-				break
-			}
-			end = next.Position + next.Length
-		}
-		wanted := rest[:count]
-		rest = rest[count:]
+	for wanted := range ranges(all) {
+		o, from, last := wanted[0].Object, wanted[0].Position, wanted[len(wanted)-1]
+		end := last.Position + last.Length
 		weight := min(end-from, rangeBytes)
 		_ = inFlight.Acquire(context.Background(), weight) // the earlier GETs end when ctx does
 		gets.Go(func() error {

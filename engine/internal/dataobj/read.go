@@ -8,10 +8,12 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"slices"
 	"sync/atomic"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/cache"
+	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/internal/batch"
@@ -21,6 +23,8 @@ import (
 type Reader struct {
 	Store storage.Store
 	Cache *cache.Cache
+	// Layouts, unless nil, learns each run that is verified.
+	Layouts *local.Layouts
 }
 
 // Index returns the cache's item for an object's index, and starts to fetch it if need be.
@@ -34,9 +38,21 @@ func (r Reader) Run(o catalog.Object, run object.Run) *cache.Item {
 	return r.Cache.Get(r.runSources(o, []object.Run{run})[0])
 }
 
-// PrefetchRuns starts one GET for runs that lie end to end. It reports false if the cache has no room for read-ahead.
+// PrefetchRuns starts one GET for runs that lie close together, in order. It reports false if the cache has no room for read-ahead.
 func (r Reader) PrefetchRuns(o catalog.Object, runs []object.Run) bool {
 	return r.Cache.Prefetch(r.runSources(o, runs)...)
+}
+
+// PrefetchTogether starts to fetch the runs that are not cached, with few GETs, as far as the cache has room for read-ahead.
+func (r Reader) PrefetchTogether(all []Placed) {
+	all = slices.DeleteFunc(all, func(p Placed) bool { return r.Cache.Renew(cache.Key{Object: p.Object.Key, Position: p.Position}) })
+	for together := range ranges(all) {
+		runs := make([]object.Run, len(together))
+		for i, p := range together {
+			runs[i] = p.Run
+		}
+		r.PrefetchRuns(together[0].Object, runs)
+	}
 }
 
 func (r Reader) indexSource(o catalog.Object) cache.Source {
@@ -67,7 +83,11 @@ func (r Reader) runSources(o catalog.Object, runs []object.Run) []cache.Source {
 			if err != nil {
 				return nil, err
 			}
-			return cutRun(ctx, r.Store, o, run, all, from)
+			data, err := cutRun(ctx, r.Store, o, run, all, from)
+			if err == nil {
+				r.Layouts.Learn(o.Key, run, data)
+			}
+			return data, err
 		}}
 	}
 	return sources

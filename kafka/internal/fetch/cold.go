@@ -1,9 +1,12 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/kafka/internal/wire"
 )
@@ -15,6 +18,8 @@ const (
 	readAheadBytes = 32 << 20
 	// coldUnitBytes is a partition's smallest share of a response, since the engine reads runs of about this size.
 	coldUnitBytes = 1 << 20
+	// maxPrefetched bounds the partitions that one Fetch looks up beforehand.
+	maxPrefetched = 1024
 	// gatherTime is how long a Fetch that has records keeps starting reads.
 	gatherTime = 250 * time.Millisecond
 	// tailTimeout is how long the store can hold up records from the tails. A read
@@ -45,17 +50,21 @@ func (f *fetcher) readCold() {
 		return
 	}
 
-	began, used := time.Now(), 0
+	ahead := readAheadBytes / len(f.cold)
+	if len(f.cold) > wire.ParallelReads && f.prefetch(ctx) {
+		ahead = 0
+	}
+	began, used, inMemory := time.Now(), 0, 0
 	for waiting := f.cold; len(waiting) > 0 && ctx.Err() == nil; {
-		wave, squeezed := f.planWave(waiting, f.pinned-used)
+		wave, squeezed := f.planWave(waiting, f.pinned-used, ahead)
 		wire.InParallel(f.call, wave, func(p *part) {
 			// Running out of the short timeout does not mean that the store has failed.
-			if page, err := p.partition.Read(ctx, p.read); err == nil || ctx.Err() == nil || f.bytes == 0 {
+			if page, err := p.partition.Lend(ctx, p.read, f.loan); err == nil || ctx.Err() == nil || f.bytes == 0 {
 				p.page, p.err = page, err
 			}
 		})
 		for _, p := range wave {
-			used += p.page.Bytes
+			used, inMemory = used+p.page.Bytes, inMemory+p.page.Pieces.InMemory()
 		}
 		full := len(wave) == 0 || squeezed && wave[len(wave)-1].hasMore()
 		if full || f.bytes+used > 0 && time.Since(began) > gatherTime {
@@ -66,19 +75,38 @@ func (f *fetcher) readCold() {
 			waiting[0].read.AtLeastOne = true // the earlier partitions have all failed
 		}
 	}
-	f.unpin(max(f.pinned-used, 0))
+	f.unpin(max(f.pinned-inMemory, 0))
+}
+
+// prefetch lets the cold partitions share GETs, and reports whether the store has a use for that.
+//
+// Streams lie in an object in the order of their ids. So the first partition keeps its turn, and is followed by those
+// with the next ids, in whatever order the client has named them.
+func (f *fetcher) prefetch(ctx context.Context) bool {
+	cold, first := slices.Clone(f.cold), f.cold[0].partition.Stream()
+	slices.SortFunc(cold, func(a, b *part) int {
+		return cmp.Compare(uint64(a.partition.Stream()-first), uint64(b.partition.Stream()-first))
+	})
+	wants := wire.Convert(cold[:min(len(cold), maxPrefetched)], func(p *part) core.Want {
+		return core.Want{Stream: p.partition.Stream(), From: p.from, Bytes: min(p.maxBytes, coldUnitBytes)}
+	})
+	if !f.handler.broker.Prefetch(ctx, wants) {
+		return false
+	}
+	f.cold = cold
+	return true
 }
 
 // planWave shares room among the first of the waiting partitions. It also reports
 // whether the last of them got less than its share.
-func (f *fetcher) planWave(waiting []*part, room int) (wave []*part, squeezed bool) {
+func (f *fetcher) planWave(waiting []*part, room, ahead int) (wave []*part, squeezed bool) {
 	share := max(room/len(waiting), coldUnitBytes)
 	for _, p := range waiting[:min(len(waiting), wire.ParallelReads)] {
 		if room < batch.HeaderSize && !p.read.AtLeastOne {
 			break
 		}
 		wanted := min(p.maxBytes, share)
-		p.read.MaxBytes, p.read.TailOnly, p.read.Ahead = min(wanted, room), false, readAheadBytes/len(f.cold)
+		p.read.MaxBytes, p.read.TailOnly, p.read.Ahead = min(wanted, room), false, ahead
 		wave, squeezed = waiting[:len(wave)+1], room < wanted
 		room -= p.read.MaxBytes
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/piece"
 	"github.com/pico/pico/kafka/internal/codes"
 	"github.com/pico/pico/kafka/internal/lookup"
 	"github.com/pico/pico/kafka/internal/wire"
@@ -76,7 +77,8 @@ type fetcher struct {
 	cold   []*part // the partitions that only the store can serve
 	urgent bool    // a partition has an error, or more records than fit
 
-	pinned int // how much of the handler's ColdBytes this request holds
+	loan   *core.Loan // the files of the cold partitions
+	pinned int        // how much of the handler's ColdBytes this request holds
 }
 
 // Fetch waits for records until the request's MaxWaitMillis has passed, or the connection stops reading. v7 adds sessions, v9
@@ -105,7 +107,11 @@ func (h *Handler) Fetch(parked context.Context, c *wire.Call, req *kmsg.FetchReq
 		f.poll(parked, wait)
 	}
 	if len(f.cold) > 0 && !f.overQuota {
-		defer func() { f.unpin(f.pinned) }() // 0 once the response holds them
+		f.loan = new(core.Loan)
+		defer func() { // nothing is left once the response holds them
+			f.unpin(f.pinned)
+			f.loan.Return(false)
+		}()
 		f.readCold()
 	}
 	return f.response()
@@ -145,14 +151,14 @@ func (f *fetcher) readTails(ctx context.Context) {
 	f.bytes, f.cold, f.urgent = 0, nil, false
 	left := f.maxBytes
 	for _, p := range f.active {
-		p.page = core.Page{}
+		p.page = core.LentPage{}
 		if p.err == nil {
 			first := f.bytes == 0 && len(f.cold) == 0 && !f.overQuota
 			p.read = core.Read{
 				From: p.from, MaxBytes: max(min(p.maxBytes, left), 0), AtLeastOne: first, TailOnly: true,
 				Committed: f.req.IsolationLevel == readCommitted,
 			}
-			p.page, p.err = p.partition.Read(ctx, p.read)
+			p.page, p.err = p.partition.Lend(ctx, p.read, nil)
 		}
 		switch {
 		case p.err != nil:
@@ -196,16 +202,16 @@ func (f *fetcher) poll(parked context.Context, wait time.Duration) {
 	}
 }
 
-// response hands the pinned bytes to a new response. In a session it leaves out partitions that have nothing new.
+// response hands the pinned bytes and the loan to a new response. In a session it leaves out partitions that have nothing new.
 func (f *fetcher) response() *splicedResponse {
-	response := &splicedResponse{FetchResponse: kmsg.FetchResponse{SessionID: f.id}, records: make([][][]byte, 0, len(f.active))}
+	response := &splicedResponse{FetchResponse: kmsg.FetchResponse{SessionID: f.id}, records: make([]piece.List, 0, len(f.active))}
 	var sent int
 	var last *part
 	hints := lookup.LeaderHints{Cluster: f.handler.broker.Cluster(), Client: f.call.Client}
 	for _, p := range f.active {
 		// A large first batch from the store can leave less room than the tails took.
 		if sent > 0 && sent+p.page.Bytes > f.maxBytes {
-			p.page.Batches, p.page.Bytes, p.page.Aborted = nil, 0, nil
+			p.page.Pieces, p.page.Bytes, p.page.Aborted = nil, 0, nil
 		}
 		if p.err == nil && p.page.Bytes == 0 && p.page.StreamInfo == p.told {
 			continue
@@ -218,12 +224,13 @@ func (f *fetcher) response() *splicedResponse {
 		if p.err != nil && f.req.Version >= firstWithHints {
 			result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = hints.After(f.call.Open(), p.err, p.partition)
 		}
-		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Batches)
+		t.Partitions, response.records = append(t.Partitions, result), append(response.records, p.page.Pieces)
 		sent, last = sent+p.page.Bytes, p
 	}
 	f.handler.countSent(sent)
 	response.leaders, response.ThrottleMillis = hints.Endpoints, f.handler.throttle.Spend(f.call, auth.ConsumerByteRate, sent)
-	response.budget, response.pinned, f.pinned = f.handler.ColdBytes, f.pinned, 0
+	response.budget, response.pinned, response.loan = f.handler.ColdBytes, f.pinned, f.loan
+	f.pinned, f.loan = 0, nil
 	return response
 }
 

@@ -2,30 +2,33 @@ package fetch
 
 import (
 	"encoding/binary"
-	"net"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/piece"
 	"github.com/pico/pico/kafka/internal/lookup"
 	"github.com/pico/pico/kafka/internal/wire"
 )
 
-// splicedResponse is a Fetch response whose records stay in the engine's buffers
+// splicedResponse is a Fetch response whose records stay in the engine's buffers and files
 // until the kernel takes them. kmsg would copy them, so this encodes itself.
 type splicedResponse struct {
 	kmsg.FetchResponse
 	// records has the batches of each partition, in the response's order.
-	records [][][]byte
+	records []piece.List
 	// leaders has the nodes that its leader hints name.
 	leaders []lookup.Endpoint
 
 	budget *semaphore.Weighted
 	pinned int
+	loan   *core.Loan
 }
 
-// Release returns the pinned bytes.
-func (r *splicedResponse) Release() {
+// Release returns the pinned bytes and the files.
+func (r *splicedResponse) Release(unreadable bool) {
+	r.loan.Return(unreadable)
 	if r.pinned > 0 {
 		r.budget.Release(int64(r.pinned))
 	}
@@ -36,7 +39,7 @@ func (r *splicedResponse) Release() {
 func (r *splicedResponse) Retain() bool {
 	unpaid := -r.pinned
 	for _, batches := range r.records {
-		unpaid += wire.TotalBytes(batches)
+		unpaid += batches.InMemory()
 	}
 	if unpaid <= wire.OwnBytes {
 		return true
@@ -61,20 +64,24 @@ func (r *splicedResponse) InDemand() bool {
 }
 
 // Splice implements [wire.Spliced]. The only tagged fields that it writes are leader hints.
-func (r *splicedResponse) Splice(dst []byte) (encoded []byte, pieces net.Buffers) {
+func (r *splicedResponse) Splice(dst []byte) (encoded []byte, pieces piece.List) {
 	dst = appendInt32(dst, r.ThrottleMillis)
 	if r.Version >= 7 {
 		dst = appendInt32(appendInt16(dst, r.ErrorCode), r.SessionID)
 	}
-	records, cutAt := r.records, 0
+	records, cutAt, count := r.records, 0, 1
+	for _, batches := range records {
+		count += len(batches) + min(len(batches), 1)
+	}
+	pieces = make(piece.List, 0, count)
 	dst = r.appendLength(dst, len(r.Topics))
 	for i := range r.Topics {
 		t := &r.Topics[i]
 		dst = r.appendLength(r.appendTopic(dst, t), len(t.Partitions))
 		for j := range t.Partitions {
-			dst = r.appendLength(r.appendPartition(dst, &t.Partitions[j]), wire.TotalBytes(records[j]))
+			dst = r.appendLength(r.appendPartition(dst, &t.Partitions[j]), records[j].Size())
 			if len(records[j]) > 0 {
-				pieces = append(append(pieces, dst[cutAt:]), records[j]...)
+				pieces = append(append(pieces, piece.Piece{Bytes: dst[cutAt:]}), records[j]...)
 				cutAt = len(dst)
 			}
 			dst = r.appendLeader(dst, &t.Partitions[j])
@@ -84,7 +91,7 @@ func (r *splicedResponse) Splice(dst []byte) (encoded []byte, pieces net.Buffers
 	}
 	dst = r.appendEndpoints(dst)
 	if cutAt < len(dst) {
-		pieces = append(pieces, dst[cutAt:])
+		pieces = append(pieces, piece.Piece{Bytes: dst[cutAt:]})
 	}
 	return dst, pieces
 }

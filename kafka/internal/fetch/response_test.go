@@ -10,7 +10,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/piece"
 	"github.com/pico/pico/internal/propertytest"
+	"github.com/pico/pico/kafka/internal/wire"
 )
 
 func TestSplicingEncodesAsKmsgDoesAndCopiesNoRecords(t *testing.T) {
@@ -26,18 +28,23 @@ func TestSplicingEncodesAsKmsgDoesAndCopiesNoRecords(t *testing.T) {
 				p.AbortedTransactions = rapid.SampledFrom(append(slices.Collect(slices.Chunk(aborted, 1)), nil, aborted[:0])).Draw(t, "aborted")
 				pieces := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), 1, 200), 0, 3).Draw(t, "pieces")
 				p.RecordBatches = append([]byte{}, bytes.Join(pieces, nil)...)
-				topic.Partitions, response.records = append(topic.Partitions, p), append(response.records, pieces)
+				records := wire.Convert(pieces, func(data []byte) piece.Piece { return piece.Piece{Bytes: data} })
+				topic.Partitions, response.records = append(topic.Partitions, p), append(response.records, records)
 			}
 			response.Topics = append(response.Topics, topic)
 		}
 		for version := int16(4); version <= 18; version++ {
 			response.Version = version
 			_, pieces := response.Splice([]byte("head"))
-			if got, want := bytes.Join(pieces, nil), response.AppendTo([]byte("head")); !bytes.Equal(got, want) {
+			got := make([]byte, pieces.Size())
+			if _, err := pieces.Peek(got); err != nil {
+				t.Fatal(err)
+			}
+			if want := response.AppendTo([]byte("head")); !bytes.Equal(got, want) {
 				t.Fatalf("v%d:\n got %x\nwant %x", version, got, want)
 			}
 			for _, records := range slices.Concat(response.records...) {
-				if !slices.ContainsFunc(pieces, func(piece []byte) bool { return &piece[0] == &records[0] }) {
+				if !slices.ContainsFunc(pieces, func(p piece.Piece) bool { return &p.Bytes[0] == &records.Bytes[0] }) {
 					t.Fatalf("v%d copied records", version)
 				}
 			}

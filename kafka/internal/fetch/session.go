@@ -67,7 +67,7 @@ type part struct {
 	// These belong to the Fetch in progress.
 	partition broker.Partition
 	read      core.Read // the last that was tried
-	page      core.Page
+	page      core.LentPage
 	err       error
 }
 
@@ -241,7 +241,7 @@ func (s *session) afterResponse() {
 		}
 		p.active = p.err != nil || p.from < p.end() || p.partition.Expires()
 		leaves := !p.active || p.page.Bytes > 0
-		p.page = core.Page{}
+		p.page = core.LentPage{}
 		return leaves
 	}), served...)
 }

@@ -154,6 +154,7 @@ type Call struct {
 	token         []byte        // the answer to such a SASL message
 	replied       chan struct{} // if set, closed once the reply has run
 	spliced       Spliced       // the response, if it encodes itself
+	unreadable    bool          // a file of that response has failed
 	// The memory of the decoded request, and of the response.
 	request, response charge
 }

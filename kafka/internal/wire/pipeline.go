@@ -71,7 +71,7 @@ func (p *pipeline) release(c *Call) {
 	p.bytes.Add(-int64(c.request.bytes))
 	c.request.release()
 	if c.spliced != nil {
-		c.spliced.Release()
+		c.spliced.Release(c.unreadable)
 	}
 	c.reply, c.spliced = nil, nil
 }

@@ -214,7 +214,7 @@ func (s *Server) ServeConn(open, serving context.Context, raw net.Conn, l *Liste
 
 	r := &reader{client: c, pipeline: p, login: s.NewLogin(c), frames: frameReader{socket: c.socket, spools: s.Memory.Spools}}
 	go r.run()
-	w := &writer{client: c, pipeline: p, encrypted: l.TLS != nil}
+	w := &writer{client: c, pipeline: p}
 	w.run()
 	c.closeStates()
 	<-interrupted

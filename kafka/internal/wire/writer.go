@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pico/pico/internal/piece"
 	"github.com/pico/pico/internal/spool"
 )
 
@@ -39,20 +41,19 @@ type Spliced interface {
 	kmsg.Response
 	// Splice appends the small fields to dst, and returns that as encoded. The pieces are the whole
 	// response: encoded, cut where the large parts belong, with those parts in between.
-	Splice(dst []byte) (encoded []byte, pieces net.Buffers)
+	Splice(dst []byte) (encoded []byte, pieces piece.List)
 	// Retain is called when a slow client's response must stay in memory. It reports whether there is room.
 	Retain() bool
 	// InDemand reports whether the response holds memory that another request would have to wait for.
 	InDemand() bool
-	// Release is called once, when the pieces are not needed any more.
-	Release()
+	// Release is called once, when the pieces are not needed any more. It is told if one of their files has failed.
+	Release(unreadable bool)
 }
 
 // writer is the goroutine that runs a connection's replies and sends their responses.
 type writer struct {
-	client    *Client
-	pipeline  *pipeline
-	encrypted bool
+	client   *Client
+	pipeline *pipeline
 	// failed is set after a failed write. Replies still run, because a client that has closed its socket may
 	// have left requests in it.
 	failed bool
@@ -79,11 +80,12 @@ func (w *writer) answer(call *Call) {
 	case w.failed || w.client.open.Err() != nil: // an aborted connection's socket may not be closed yet
 	case call.route == nil:
 		size := len(call.token)
-		err = w.transmit(call, net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(size)), call.token}, size)
+		err = w.transmit(call, piece.List{{Bytes: binary.BigEndian.AppendUint32(nil, uint32(size))}, {Bytes: call.token}}, size)
 	case response != nil:
 		err = w.send(call, response)
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, errUnencodable) {
+	call.unreadable = errors.Is(err, piece.ErrUnreadable)
+	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, errUnencodable) || call.unreadable {
 		w.client.Drop(err)
 	}
 	w.failed = w.failed || err != nil
@@ -121,40 +123,34 @@ func (w *writer) send(call *Call, response kmsg.Response) error {
 	if response.IsFlexible() && call.route.otherVersions == nil {
 		encoded = append(encoded, 0) // no tagged fields
 	}
-	var pieces net.Buffers
+	var pieces piece.List
 	if call.spliced != nil {
 		encoded, pieces = call.spliced.Splice(encoded)
 	} else {
 		encoded = response.AppendTo(encoded)
-		pieces = net.Buffers{encoded}
+		pieces = piece.List{{Bytes: encoded}}
 	}
 	if cap(encoded) <= maxPooledResponseBytes {
 		*scratch = encoded
 	}
-	size := TotalBytes(pieces) - sizeBytes
+	size := pieces.Size() - sizeBytes
 	if encoded == nil || size > math.MaxInt32 {
 		return fmt.Errorf("answer %s v%d: %w", call.Key.Name(), call.version, errUnencodable)
 	}
-	binary.BigEndian.PutUint32(pieces[0], uint32(size))
+	binary.BigEndian.PutUint32(pieces[0].Bytes, uint32(size))
 	return w.transmit(call, pieces, size)
 }
 
-// TotalBytes adds up the lengths of pieces.
-func TotalBytes(pieces [][]byte) (total int) {
-	for _, piece := range pieces {
-		total += len(piece)
-	}
-	return total
-}
-
 // transmit sends a response, within the time that a request of that size has to arrive.
-func (w *writer) transmit(call *Call, pieces net.Buffers, size int) error {
+func (w *writer) transmit(call *Call, pieces piece.List, size int) error {
 	began, socket := time.Now(), w.client.socket
-	if !w.encrypted {
+	if secure, ok := socket.(*tls.Conn); ok && size > tlsRecordBytes {
+		defer cork(secure.NetConn())()
+	} else if !ok {
 		if err := socket.SetWriteDeadline(began.Add(slowTime)); err != nil {
 			return err
 		}
-		if _, err := pieces.WriteTo(socket); !errors.Is(err, os.ErrDeadlineExceeded) {
+		if err := sendPieces(socket, &pieces); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 	}
@@ -186,7 +182,7 @@ type unsent struct {
 	mu sync.Mutex
 	// The bytes in spooled come before those in pieces.
 	spooled *spool.Spool
-	pieces  net.Buffers
+	pieces  piece.List
 	slow    bool
 	sent    int // since the last check
 	writing int // the bytes that are read, and may not be written yet

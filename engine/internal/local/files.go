@@ -1,0 +1,158 @@
+package local
+
+import (
+	"io"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/vfs"
+)
+
+const (
+	maxOpenFiles = 256
+	// idleTime is how often the files that nobody has borrowed since the last time are closed. It is short because a
+	// deleted file keeps its space while it is open.
+	idleTime = time.Second
+)
+
+// Files keeps the files of data objects open for the readers that borrow them. It is safe for concurrent use.
+type Files struct {
+	files   vfs.FS
+	layouts *Layouts
+
+	mu   sync.Mutex
+	open map[string]*file
+	// sweeping is set while a timer is due to close idle files.
+	sweeping bool
+}
+
+type file struct {
+	owner  *Files
+	key    string
+	reader vfs.Reader
+	// loans counts the loans that have the file. recent is cleared by each sweep, and set by each return.
+	loans  int
+	recent bool
+}
+
+// NewFiles returns a set with no open file. It makes layouts forget an object whose file fails.
+func NewFiles(files vfs.FS, layouts *Layouts) *Files {
+	return &Files{files: files, layouts: layouts, open: map[string]*file{}}
+}
+
+// A Loan keeps files open, even if their objects are deleted, until it is returned. The zero value has no files. It
+// is safe for concurrent use.
+type Loan struct {
+	mu    sync.Mutex
+	files []*file
+}
+
+// Lend adds an object's file to a loan. It returns nil if too many files are in use, or if the file is not as it should be.
+func (f *Files) Lend(to *Loan, o catalog.Object) io.ReaderAt {
+	to.mu.Lock()
+	defer to.mu.Unlock()
+	for _, lent := range to.files {
+		if lent.key == o.Key {
+			return lent.reader
+		}
+	}
+	lent := f.borrow(o.Key, nil)
+	if lent == nil {
+		reader, err := f.files.Open(o.Key)
+		if err != nil {
+			return nil
+		}
+		if size, err := reader.Size(); err == nil && size == o.Size {
+			lent = f.borrow(o.Key, reader)
+		}
+		if lent == nil || lent.reader != reader {
+			_ = reader.Close() // it was only opened
+		}
+	}
+	if lent == nil {
+		return nil
+	}
+	to.files = append(to.files, lent)
+	return lent.reader
+}
+
+// borrow returns the open file of a key. If there is none it adds opened, unless that is nil or there is no room.
+func (f *Files) borrow(key string, opened vfs.Reader) *file {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	lent := f.open[key]
+	if lent == nil {
+		if opened != nil && len(f.open) >= maxOpenFiles {
+			f.closeIdle(func(*file) bool { return len(f.open) > maxOpenFiles/2 })
+		}
+		if opened == nil || len(f.open) >= maxOpenFiles {
+			return nil
+		}
+		lent = &file{owner: f, key: key, reader: opened}
+		f.open[key] = lent
+	}
+	lent.loans++
+	return lent
+}
+
+// Return ends the loan. If a transfer from its files has failed, their runs will be verified before they are served again.
+func (l *Loan) Return(failed bool) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, lent := range l.files {
+		if failed {
+			lent.owner.layouts.forget(lent.key)
+		}
+		lent.owner.takeBack(lent)
+	}
+	l.files = nil
+}
+
+func (f *Files) takeBack(lent *file) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	lent.loans, lent.recent = lent.loans-1, true
+	if !f.sweeping {
+		f.sweeping = true
+		time.AfterFunc(idleTime, f.sweep)
+	}
+}
+
+func (f *Files) sweep() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.sweeping = false
+	f.closeIdle(func(idle *file) bool {
+		wasRecent := idle.recent
+		idle.recent, f.sweeping = false, f.sweeping || wasRecent
+		return !wasRecent
+	})
+	if f.sweeping {
+		time.AfterFunc(idleTime, f.sweep)
+	}
+}
+
+// Close closes the files that no loan has. The others are closed soon after they are returned.
+func (f *Files) Close() {
+	if f == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closeIdle(func(*file) bool { return true })
+}
+
+func (f *Files) closeIdle(should func(*file) bool) {
+	maps.DeleteFunc(f.open, func(_ string, each *file) bool {
+		if each.loans > 0 || !should(each) {
+			return false
+		}
+		_ = each.reader.Close() // it was only read
+		return true
+	})
+}

@@ -52,8 +52,26 @@ func (t turn) targetOver(encrypted bool, partitions int) target {
 	return on
 }
 
+// startNode applies the flag -memory.
+func startNode(t testing.TB, store harness.Store, flags ...string) *harness.Node {
+	if *memory == 0 {
+		return harness.StartNode(t, store, flags...)
+	}
+	node := harness.StartNode(t, store, append(flags, fmt.Sprintf("--memory=%dMiB", *memory))...)
+	t.Cleanup(func() {
+		if !node.Running() {
+			return
+		}
+		peak := node.Usage().PeakResidentBytes / mebibyte
+		if t.Logf("peak memory: %d MiB", peak); peak > int64(*memory) {
+			t.Error("the node has used more than its --memory")
+		}
+	})
+	return node
+}
+
 func picoTarget(t testing.TB, store harness.Store, folder string, partitions int, flags ...string) target {
-	node := harness.StartNode(t, store, flags...)
+	node := startNode(t, store, flags...)
 	on := target{TB: t, address: node.Kafka, topic: "benchmark", partitions: partitions, folder: folder, node: node}
 	on.create(nil)
 	return on

@@ -113,7 +113,7 @@ func (c *comparison) scatteredReads(b *testing.B) {
 func (c *comparison) manyKeys(b *testing.B) {
 	c.once(b, []side{pico, tenth}, func(t turn) {
 		folder, keys := t.TempDir(), max(t.size(20_000_000), 1)
-		node := harness.StartNode(t.B, harness.Directory(folder), "--upkeep-interval=1h")
+		node := startNode(t.B, harness.Directory(folder), "--upkeep-interval=1h")
 		on := target{TB: t.B, address: node.Kafka, topic: "keys", partitions: 1, node: node}
 		on.create(map[string]*string{"cleanup.policy": new("compact"), "segment.ms": new("1")})
 		client := on.client()
@@ -124,7 +124,7 @@ func (c *comparison) manyKeys(b *testing.B) {
 		}
 		checktest.NoError(on, errors.Join(client.Flush(on.Context()), produced.Err()))
 		written := on.storedBytes(client)
-		node.Flags = []string{"--upkeep-interval=1s"}
+		node.Flags[0] = "--upkeep-interval=1s"
 		node.Restart()
 		t.meter(compactionPath, on, func() int {
 			for on.storedBytes(client) > written*51/100 {

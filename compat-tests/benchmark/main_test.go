@@ -19,6 +19,7 @@ import (
 var (
 	rounds = flag.Int("rounds", 3, "how many times each broker runs each workload")
 	scale  = flag.Float64("scale", 1, "multiplies the size and the length of every workload")
+	memory = flag.Int("memory", 0, "if not 0, the MiB of --memory for a single node, whose peak must stay within it")
 )
 
 const (

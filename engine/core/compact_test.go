@@ -126,7 +126,7 @@ func TestWhenAPassIsDue(t *testing.T) {
 
 func TestMoreKeysThanTheMapHoldsTakeMorePasses(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
-		r.config.KeyMapBytes = 1 << 10
+		r.config.KeyMapBytes = 512
 		id := r.startCompacted(core.Compaction{})
 		var want []string
 		for round := range 3 {

@@ -2,9 +2,9 @@ package upkeep
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/dataobj"
@@ -13,17 +13,6 @@ import (
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/internal/batch"
 )
-
-// keyEntryBytes is the most that a key costs in a map that is growing.
-const keyEntryBytes = 64
-
-// keyHash stands for a key. It is a cryptographic hash, so nobody can find two keys that share one.
-type keyHash [16]byte
-
-func hashKey(key []byte) keyHash {
-	sum := sha256.Sum256(key)
-	return keyHash(sum[:len(keyHash{})])
-}
 
 // A pass compacts a stream's checkpointed records, as Kafka's log cleaner does. Its invariants:
 //
@@ -45,8 +34,10 @@ type pass struct {
 	catalog.Cleaning
 	clean int64
 
-	lastOffsets map[keyHash]int64
+	lastOffsets *keyMap
 	keysFull    bool
+	// verdicts says which records of the batch at hand stay.
+	verdicts []bool
 
 	// stable is where the first open transaction begins.
 	stable int64
@@ -60,7 +51,7 @@ type pass struct {
 var errStopScan = errors.New("the scan has gone far enough")
 
 func (p *pass) run(takeDirty bool) error {
-	p.clean, p.lastOffsets, p.keepsRecords = p.Offset, map[keyHash]int64{}, map[int64]bool{}
+	p.clean, p.lastOffsets, p.keepsRecords = p.Offset, newKeyMap(p.KeyMapBytes, rand.Uint64()), map[int64]bool{} //nolint:gosec // the runtime seeds it unpredictably
 	var err error
 	if p.stable, err = state.StableEnd(*p.stream); err != nil {
 		return err
@@ -176,7 +167,6 @@ func (p *pass) mapBatch(b batch.Batch) error {
 	if b.Control() || p.isAborted(b) {
 		return nil
 	}
-	maxKeys := int(max(p.KeyMapBytes/keyEntryBytes, 1))
 	for r, err := range b.Records() {
 		if err != nil {
 			return dataobj.BatchError(b, err)
@@ -184,12 +174,10 @@ func (p *pass) mapBatch(b batch.Batch) error {
 		if r.Offset < p.Offset || r.Key == nil {
 			continue
 		}
-		key := hashKey(r.Key)
-		if _, known := p.lastOffsets[key]; !known && len(p.lastOffsets) >= maxKeys {
+		if stored := p.lastOffsets.put(r.Key, r.Offset); !stored {
 			p.Offset, p.keysFull = r.Offset, true
 			return errStopScan
 		}
-		p.lastOffsets[key] = r.Offset
 	}
 	return nil
 }

@@ -74,12 +74,14 @@ func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
 	}
 	keep, isTombstone := p.rulesFor(b, horizon >= 0 && horizon <= p.now)
 	drops, keeps, tombstones := false, false, false
+	p.verdicts = p.verdicts[:0]
 	for r, err := range b.Records() {
 		if err != nil {
 			return nil, err
 		}
 		kept := r.Offset >= p.stream.Start && keep(r)
 		drops, keeps, tombstones = drops || !kept, keeps || kept, tombstones || kept && isTombstone(r)
+		p.verdicts = append(p.verdicts, kept)
 	}
 	if b.Transactional() && !b.Control() && b.Count() > 0 {
 		p.keepsRecords[b.ProducerID()] = p.keepsRecords[b.ProducerID()] || keeps
@@ -93,7 +95,8 @@ func (p *pass) filterBatch(b batch.Batch) (batch.Batch, error) {
 	if !drops && horizon == b.DeleteHorizon() {
 		return b, nil
 	}
-	return b.Filter(func(r batch.Record) bool { return r.Offset >= p.stream.Start && keep(r) }, horizon)
+	next := 0
+	return b.Filter(func(batch.Record) bool { next++; return p.verdicts[next-1] }, horizon)
 }
 
 // rulesFor says which of a batch's records stay, and which of those stay only until a delete horizon.
@@ -110,7 +113,7 @@ func (p *pass) rulesFor(b batch.Batch, pastHorizon bool) (keep, isTombstone func
 			return true
 		}
 		expiredTombstone := r.Value == nil && pastHorizon && r.Offset < p.clean
-		return !aborted && r.Key != nil && p.lastOffsets[hashKey(r.Key)] <= r.Offset && !expiredTombstone
+		return !aborted && r.Key != nil && p.lastOffsets.get(r.Key) <= r.Offset && !expiredTombstone
 	}
 	return keep, func(r batch.Record) bool { return r.Key != nil && r.Value == nil }
 }

@@ -194,6 +194,9 @@ func Frames(file []byte) iter.Seq2[*Entry, error] {
 		copy(id[:], file[min(position+8, int64(len(file))):])
 		for position < int64(len(file)) {
 			rest := file[position:]
+			if unused := position > 0 && len(bytes.TrimLeft(rest, "\x00")) == 0; unused {
+				return
+			}
 			var e *Entry
 			h, err := decodeHeader(id, rest)
 			if err == nil && (h.size < headerSize || h.size > int64(len(rest))) {

@@ -25,6 +25,8 @@ type segmentLog struct {
 	// lastWritten is closed once the most recently begun entry is written. Each write waits for the one before: a
 	// file system serializes the writes to a file anyway, so interleaving them would only delay the first.
 	lastWritten chan struct{}
+	// smallBytes is the size of the entries since the last one that was not small.
+	smallBytes int64
 
 	mu sync.Mutex
 	// open has the segments that are not yet released, oldest first. New entries go to the last.
@@ -32,6 +34,12 @@ type segmentLog struct {
 }
 
 const segmentSuffix = ".seg"
+
+// A write that makes a file longer takes twice as long to sync, since the file system must record the new blocks. So after
+// leastZeros of small entries in a row, a write at the file's end is followed by as many zeros, for later entries to overwrite.
+const smallEntryBytes, leastZeros = 32 << 10, 64 << 10
+
+var zeros [512 << 10]byte
 
 func segmentKey(id ID, first int64) string {
 	return fmt.Sprintf("%s%020d%s", id.Prefix(), first, segmentSuffix)
@@ -67,6 +75,7 @@ func (l *segmentLog) Begin(e *Entry) func(context.Context) error {
 	position := s.size
 	size := layOut(e, position)
 	s.size, l.next = position+vfs.Padded(size), e.Number+1
+	ahead := l.zerosAfter(s, vfs.Padded(size))
 	frame := sync.OnceValue(func() [][]byte { return encode(l.id, e, size, l.synced.Load()) })
 	turn, written := l.lastWritten, make(chan struct{})
 	l.lastWritten = written
@@ -82,12 +91,29 @@ func (l *segmentLog) Begin(e *Entry) func(context.Context) error {
 		if err := l.room(vfs.Padded(size)); err != nil {
 			return err
 		}
+		if ahead > 0 && l.room(vfs.Padded(size)+ahead) == nil {
+			parts = append(slices.Clip(parts), zeros[:ahead])
+		}
+		ahead = 0 // in case the zeros are why the write fails
 		err := s.write(parts, position)
 		if err == nil {
 			close(written)
 		}
 		return err
 	}
+}
+
+// zerosAfter returns how many zeros to write after the segment's last entry, which has that size.
+func (l *segmentLog) zerosAfter(s *Segment, size int64) int64 {
+	if l.smallBytes += size; size > smallEntryBytes {
+		l.smallBytes = 0
+	}
+	if l.smallBytes < leastZeros || s.size <= s.zeroed {
+		return 0
+	}
+	count := min(l.smallBytes, int64(len(zeros)))
+	s.zeroed = s.size + count
+	return count
 }
 
 func (s *Segment) write(frame [][]byte, position int64) error {
@@ -149,10 +175,12 @@ func (l *segmentLog) Close() {
 // Segment is one file of a segment log. Call its methods only after it has been cut and all its entries are
 // confirmed. A segment from a replay supports only Size and Adopt.
 type Segment struct {
-	log       *segmentLog
-	first     int64
-	key       string
-	size      int64
+	log   *segmentLog
+	first int64
+	key   string
+	size  int64
+	// zeroed is how far zeros have been written past the entries.
+	zeroed    int64
 	successor *Segment
 	// unproven has the frames that a replay has read and that no later frame proves durable.
 	unproven []foundFrame

@@ -25,6 +25,7 @@ import (
 	"github.com/pico/pico/broker/topic"
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/budget"
 )
 
 // The broker's own errors. It also passes on [auth.Denied] and the errors of packages core, batch and topic.
@@ -66,6 +67,8 @@ type Change struct {
 
 // Config is what a [Broker] is made from.
 type Config struct {
+	// Scale sizes the caches.
+	Scale   budget.Scale
 	Engine  *core.Engine
 	Catalog Catalog
 	Cluster *cluster.Membership
@@ -110,7 +113,7 @@ func New(ctx context.Context, c Config) (*Broker, error) {
 		autoCreate: c.AutoCreateTopics, defaultPartitions: c.DefaultPartitions, defaultRetention: c.DefaultRetention,
 	}
 	b.configs = &Configs{catalog: c.Catalog, nodeID: c.Cluster.ID(), flags: c.Flags, changes: &b.changes, propagate: c.Cluster.Propagate}
-	b.listings = newListings(c.Catalog, &b.cache.evictions, logger)
+	b.listings = newListings(c.Catalog, &b.cache.evictions, c.Scale, logger)
 	b.offsets = &offsetsTopic{
 		engine: c.Engine, topics: b.topics, logger: logger, updates: newSharedCall[struct{}](), failures: rate.Sometimes{Interval: time.Minute},
 	}

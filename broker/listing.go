@@ -14,6 +14,7 @@ import (
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/topic"
+	"github.com/pico/pico/internal/budget"
 )
 
 const (
@@ -61,9 +62,9 @@ type Listings struct {
 	searches     *otter.Cache[string, search]
 }
 
-func newListings(catalog listingCatalog, evictions *atomic.Int64, logger *slog.Logger) *Listings {
+func newListings(catalog listingCatalog, evictions *atomic.Int64, scale budget.Scale, logger *slog.Logger) *Listings {
 	searches := otter.Must(&otter.Options[string, search]{
-		MaximumWeight: searchCacheBytes,
+		MaximumWeight: uint64(scale.Of(searchCacheBytes)),
 		Weigher: func(key string, s search) uint32 {
 			bytes := 200 + len(key)
 			for _, m := range s.matches {

@@ -25,6 +25,7 @@ import (
 	"github.com/pico/pico/http/internal/proxy"
 	"github.com/pico/pico/http/internal/topics"
 	"github.com/pico/pico/http/internal/web"
+	"github.com/pico/pico/internal/budget"
 	"github.com/pico/pico/metrics"
 )
 
@@ -37,6 +38,8 @@ const (
 
 // Config is what [Serve] needs.
 type Config struct {
+	// Scale sizes the budgets of memory.
+	Scale  budget.Scale
 	Broker *broker.Broker
 	// TLS, if set, is required of every client.
 	TLS *tls.Config
@@ -69,7 +72,7 @@ type Listeners struct{ Pico, DurableStreams net.Listener }
 func Serve(ctx context.Context, listeners Listeners, config Config) error {
 	servers, ctx := errgroup.WithContext(ctx)
 	service := topics.New(ctx, topics.Config{
-		Broker: config.Broker, MaxRequestBytes: config.MaxRequestBytes, Logger: config.Logger,
+		Broker: config.Broker, MaxRequestBytes: config.MaxRequestBytes, Scale: config.Scale, Logger: config.Logger,
 		LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration,
 		Proxy: proxy.Config{Redirect: config.Redirect, TLS: config.TLS, NodeCertificates: config.NodeCertificates},
 	})

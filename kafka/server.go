@@ -19,6 +19,7 @@ import (
 	"github.com/pico/pico/broker/group"
 	producing "github.com/pico/pico/broker/produce"
 	"github.com/pico/pico/broker/txn"
+	"github.com/pico/pico/internal/budget"
 	"github.com/pico/pico/kafka/internal/codes"
 	"github.com/pico/pico/kafka/internal/fetch"
 	"github.com/pico/pico/kafka/internal/produce"
@@ -48,6 +49,8 @@ type Config struct {
 	SASLMaxSession time.Duration
 	// MaxConnections is how many connections can be open at once. Zero means 50,000.
 	MaxConnections int
+	// Scale sizes the budgets of memory.
+	Scale budget.Scale
 	// DrainTimeout is how long admitted requests may take once the server is stopping. Zero means 10 seconds.
 	DrainTimeout time.Duration
 	// Metrics and Logger may be nil.
@@ -93,12 +96,12 @@ func newServer(config Config) *server {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	b, throttle := config.Broker, security.NewThrottle(config.Broker.Guard())
 	s := &server{
-		Server: wire.NewServer(cmp.Or(config.MaxConnections, defaultMaxConnections), config.Metrics.Kafka, config.Logger),
+		Server: wire.NewServer(cmp.Or(config.MaxConnections, defaultMaxConnections), config.Scale, config.Metrics.Kafka, config.Logger),
 		logins: &security.Logins{
 			Guard: b.Guard(), CertificateName: config.CertificateName, MaxSession: config.SASLMaxSession, FailureDelay: security.FailedLoginDelay,
 		},
 		producer: &produce.Handler{Broker: b, Service: producing.New(b, config.Transactions, codes.Retriable), Throttle: throttle.Spend},
-		fetcher:  fetch.NewHandler(b, throttle, config.Metrics.CountSent),
+		fetcher:  fetch.NewHandler(b, config.Scale, throttle, config.Metrics.CountSent),
 	}
 	s.NewLogin, s.Routes = s.logins.New, s.routes(config)
 	config.Metrics.WatchSpools("kafka", s.Memory.Spools.Used)

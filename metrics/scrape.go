@@ -45,6 +45,7 @@ type Sources struct {
 	Catalog     Catalog
 	Ready       func() error
 	OwnedShards func() int
+	MemoryBytes int64
 }
 
 // Watch adds the metrics that are read at each scrape.
@@ -67,15 +68,19 @@ func (n *Node) collect(out chan<- prometheus.Metric) {
 		"or a disk lacks room for some appends. Appends may still be served.", oneIf(w.Engine.Ready() != nil))
 	gauge("shards", "Shards that the node owns, of 1,024.", int64(w.OwnedShards()))
 	gauge("loaded_streams", "Partitions that are in memory.", int64(stats.LoadedStreams))
+	gauge("memory_limit_bytes", "The node's --memory.", w.MemoryBytes)
 	counter("read_bytes_total", "Bytes that were sent to readers.", n.sent.Load())
 	counter("log_bytes_total", "Bytes of batches that were acknowledged.", n.log.bytes.Load())
 	counter("log_batches_total", "Batches that were acknowledged.", n.log.batches.Load())
 	counter("log_checkpoints_total", "Checkpoints of the node's own log.", stats.Checkpoints)
-	gauge("log_uncheckpointed_bytes", "What is spent of --wal-cache-size.", stats.UncheckpointedBytes)
+	gauge("log_uncheckpointed_bytes", "Memory of the records that wait for a checkpoint.", stats.UncheckpointedBytes)
 	gauge("log_waiting_writers", "Writers that wait for a checkpoint to free memory.", int64(stats.WaitingWriters))
 	gauge("cache_bytes", "What is used of --block-cache-size.", stats.CachedBytes)
 	counter("cache_hits_total", "Pieces of data objects that a reader found in the cache.", stats.CacheHits)
 	counter("cache_misses_total", "Pieces of data objects that were fetched, ahead of a reader too.", stats.CacheMisses)
+	chunkMemory, chunkReads := w.Engine.ChunkStats()
+	gauge("directory_buffer_bytes", "Memory through which the node reads a directory for Kafka clients.", chunkMemory)
+	counter("directory_read_bytes_total", "Bytes that were read into that memory, past the page cache.", chunkReads)
 	gauge("log_inline_budget_bytes", "Bytes a second that the node may put in the database now, or 0 unless its log has two lanes.", stats.InlineBudget)
 	out <- prometheus.MustNewConstMetric(laneBytes, prometheus.CounterValue, float64(n.log.inlineBytes.Load()), "inline")
 	out <- prometheus.MustNewConstMetric(laneBytes, prometheus.CounterValue, float64(n.log.stagedBytes.Load()), "staged")

@@ -27,7 +27,7 @@ func (c Config) asKafkaConfigs() config.Values {
 		config.NodeTimeoutMs:               millis(c.NodeTimeout),
 		config.RetentionCheckMs:            millis(c.UpkeepInterval),
 		config.DeleteDelayMs:               millis(c.DeleteGrace),
-		config.KeyMapBytes:                 strconv.FormatInt(c.KeyMapBytes, 10),
+		config.KeyMapBytes:                 strconv.FormatInt(c.Memory.KeyMap, 10),
 	}
 	if c.DefaultRetention > 0 {
 		values[config.DefaultRetentionMs] = millis(c.DefaultRetention)

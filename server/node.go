@@ -96,16 +96,16 @@ func (n *node) start(ctx context.Context, config Config, addresses cluster.Addre
 			return err
 		}
 	}
-	role := core.Node{NodeID: config.NodeID}
+	role := core.Node{NodeID: config.NodeID, SpareBytes: config.Memory.Spare, LayoutBytes: config.Memory.Layouts, ChunkBytes: config.Memory.Chunks}
 	if n.nodes != nil {
 		role.Shared, role.InlineBudget = true, config.InlineBudget
 	}
 	doing("recovering the log")
 	n.engine, err = core.Open(ctx, core.Config{
 		Store: n.metrics.WrapStore("data", n.stores.data), LogStore: n.metrics.WrapStore("log", n.stores.log),
-		OpenStore: n.stores.openLog, Catalog: n.db.Catalog(), LogCacheBytes: config.LogCacheBytes, BlockCacheBytes: config.BlockCacheBytes,
+		OpenStore: n.stores.openLog, Catalog: n.db.Catalog(), LogCacheBytes: config.Memory.LogCache, BlockCacheBytes: config.Memory.BlockCache,
 		UpkeepInterval: config.UpkeepInterval, DeleteGrace: config.DeleteGrace, PurgeAfter: config.PurgeAfter,
-		KeyMapBytes: config.KeyMapBytes, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.CountWrite, Logger: config.Logger,
+		KeyMapBytes: config.Memory.KeyMap, AbandonLog: config.AbandonLog, Now: n.now, OnWrite: n.metrics.CountWrite, Logger: config.Logger,
 	}, role)
 	if err != nil {
 		return n.nameFlags(err)
@@ -135,14 +135,14 @@ func (n *node) startBroker(ctx context.Context, config Config) error {
 	n.broker, err = broker.New(ctx, broker.Config{
 		Engine: n.engine, Catalog: n.db.Topics(), Cluster: n.cluster, Guard: guard,
 		AutoCreateTopics: config.AutoCreateTopics, DefaultPartitions: config.DefaultPartitions, DefaultRetention: config.DefaultRetention,
-		Flags: config.asKafkaConfigs(), Logger: config.Logger,
+		Flags: config.asKafkaConfigs(), Scale: config.Memory.Budgets, Logger: config.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("--meta-url: %w", err)
 	}
 	n.groups = group.New(group.Config{
 		Store: n.db.Groups(), Broker: group.BrokerOf(n.broker), Logger: config.Logger,
-		InitialRebalanceDelay: config.InitialRebalanceDelay,
+		InitialRebalanceDelay: config.InitialRebalanceDelay, Scale: config.Memory.Budgets,
 	})
 	n.transactions = txn.New(txn.Config{
 		Store: n.db.Transactions(), Broker: n.broker, Logger: config.Logger, MaxTimeout: config.TransactionMaxTimeout, Now: n.now,

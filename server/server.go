@@ -80,7 +80,9 @@ type Config struct {
 	DefaultRetention, OffsetsRetention      time.Duration
 	AbandonLog                              int64
 
-	MaxRequestBytes, LogCacheBytes, BlockCacheBytes, KeyMapBytes int64
+	MaxRequestBytes int64
+	// Memory comes from [PlanMemory].
+	Memory Memory
 	// InlineBudget is for a node on Postgres: see [core.Node].
 	InlineBudget int64
 	// ShutdownTimeout covers the handover of shards, the draining of requests, and the final checkpoint. The first two
@@ -188,7 +190,9 @@ func (s *server) serve(ctx context.Context, n *node) (deadline time.Time, _ erro
 	s.startProtocols(serving, tasks, n)
 	tasks.Go(func() error { return n.awaitFailure(serving) })
 	tasks.Go(func() error { return n.expire(serving, s.config) })
-	n.metrics.Watch(metrics.Sources{Engine: n.engine, Catalog: n.gauges, Ready: s.ready, OwnedShards: n.cluster.OwnedShards})
+	n.metrics.Watch(metrics.Sources{
+		Engine: n.engine, Catalog: n.gauges, Ready: s.ready, OwnedShards: n.cluster.OwnedShards, MemoryBytes: s.config.Memory.Total,
+	})
 	s.broker.Store(n.broker)
 	joining, cancel := context.WithTimeout(ctx, s.config.NodeTimeout)
 	n.cluster.AwaitShards(joining)
@@ -221,7 +225,7 @@ func (s *server) startProtocols(ctx context.Context, tasks *errgroup.Group, n *n
 			InternalAdvertise: config.InternalKafkaAdvertise,
 			TLS:               l.tlsOf(kafkaListener), InternalTLS: l.tlsOf(internalKafkaListener), CertificateName: config.Security.nameOf,
 			SASLMaxSession: config.Security.MaxSession, MaxConnections: config.MaxConnections,
-			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
+			DrainTimeout: drainTimeout, Scale: config.Memory.Budgets, Metrics: n.metrics, Logger: config.Logger,
 		})
 	})
 	tasks.Go(func() error {
@@ -229,7 +233,7 @@ func (s *server) startProtocols(ctx context.Context, tasks *errgroup.Group, n *n
 			Broker: n.broker, TLS: l.tlsOf(httpListener), AllowedHosts: config.allowedHosts(), MaxConnections: config.MaxConnections,
 			CORSOrigins: config.CORSOrigins, MaxRequestBytes: config.MaxRequestBytes, NodeCertificates: n.nodeCertificates,
 			LongPollTimeout: config.LongPollTimeout, SSEMaxDuration: config.SSEMaxDuration, Redirect: config.Redirect,
-			DrainTimeout: drainTimeout, Metrics: n.metrics, Logger: config.Logger,
+			DrainTimeout: drainTimeout, Scale: config.Memory.Budgets, Metrics: n.metrics, Logger: config.Logger,
 		})
 	})
 }

@@ -12,7 +12,7 @@
 // one goroutine serves it in turns. A turn takes all the queued calls, checks the lease, loads the group if necessary,
 // runs the calls, makes one write of all that they changed, and only then sends the answers that depend on the write.
 // So the commits of a busy group share a write. Between turns a group with members costs one timer, and an empty group
-// is dropped from memory.
+// is dropped from memory, once its [streak] of commits has ended.
 //
 // All of that is the same for every kind of group. What differs is behind the [membership] interface.
 //
@@ -94,8 +94,9 @@ type Config struct {
 	InitialRebalanceDelay time.Duration
 	MaxMembers            int // of one group; zero means the default
 	// MaxStateBytes limits the members, metadata and assignments of all groups in memory. Queued requests have a second
-	// budget of the same size. A call that would exceed either fails with [core.ErrUnavailable]. Zero means the default.
+	// budget of the same size. A call that would exceed either fails with [core.ErrUnavailable]. Zero means a share of Scale.
 	MaxStateBytes int
+	Scale         budget.Scale
 }
 
 // Coordinator serves the groups of the shards that this node owns. It is safe for concurrent use.
@@ -107,7 +108,7 @@ type Coordinator struct {
 
 // New returns a coordinator. It reads nothing until a group is used.
 func New(config Config) *Coordinator {
-	maxBytes := cmp.Or(config.MaxStateBytes, defaultMaxStateBytes)
+	maxBytes := cmp.Or(config.MaxStateBytes, config.Scale.Of(defaultMaxStateBytes))
 	env := &environment{
 		store: config.Store, broker: config.Broker, shards: &shards{broker: config.Broker},
 		logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), stateMemory: budget.New(maxBytes),

@@ -137,6 +137,9 @@ func (s *Service) Submit(ctx context.Context, c *Connection, req Request) {
 	}
 }
 
+// Stored reports whether a submitted batch is already durable.
+func (b *Batch) Stored() bool { return b.Err == nil && b.pending.Admitted() && b.pending.Ready() }
+
 // Wait returns once a submitted batch is durable, or returns why it was refused or failed.
 func (s *Service) Wait(ctx context.Context, b *Batch) (core.Receipt, error) {
 	if b.Err != nil {

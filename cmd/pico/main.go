@@ -7,12 +7,12 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/mattn/go-isatty"
 
 	"github.com/pico/pico/cmd/pico/internal/cli"
+	"github.com/pico/pico/cmd/pico/internal/heap"
 )
 
 func main() {
@@ -28,18 +28,10 @@ func main() {
 		os.Exit(cli.ExitFailure)
 	}()
 	os.Exit(cli.Run(ctx, cli.Process{
-		Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, LimitMemory: limitMemory, AddThreads: addThreads,
+		Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, AddThreads: addThreads,
+		DefaultMemory: heap.Default(), LimitMemory: heap.Limit, PaceCollector: heap.Pace,
 		StdoutIsTerminal: isatty.IsTerminal(os.Stdout.Fd()), StderrIsTerminal: isatty.IsTerminal(os.Stderr.Fd()),
 	}))
-}
-
-// limitMemory also makes the collector run earlier, which is cheap because records hold no pointers. Otherwise the
-// heap would hit its limit and return pages to the OS, only to fault them in again.
-func limitMemory(bytes int64) {
-	debug.SetMemoryLimit(bytes)
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
-	}
 }
 
 // addThreads keeps uploads to a bucket from delaying small requests. While all of Go's threads are busy, Go looks at

@@ -78,6 +78,8 @@ type Catalog interface {
 	DeleteStreams(ctx context.Context, ids []StreamID) error
 	// Streams reads those of the streams that exist, in any order. Each row is as of one moment.
 	Streams(ctx context.Context, ids []StreamID) ([]Stream, error)
+	// Archives reads the archives of those of the streams that have one. See [StreamUpdate].
+	Archives(ctx context.Context, ids []StreamID) (map[StreamID][]byte, error)
 	// StreamsFrom lists up to limit streams in order of id, starting at from.
 	StreamsFrom(ctx context.Context, from StreamID, limit int) ([]Stream, error)
 	// Owners returns the log that owns each of the streams, or 0 for a free shard. It leaves out the streams that do not exist,

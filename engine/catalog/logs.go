@@ -98,6 +98,9 @@ type StreamUpdate struct {
 	Applied     Position
 	End         int64
 	State       []byte
-	Extents     []Extent
-	Aborted     []Aborted
+	// With ReplacesArchive, Archive replaces the part of the stream's state that is stored apart. It may be empty.
+	ReplacesArchive bool
+	Archive         []byte
+	Extents         []Extent
+	Aborted         []Aborted
 }

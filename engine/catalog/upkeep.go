@@ -91,9 +91,11 @@ type Cleaning struct {
 type UpkeepResult struct {
 	Of DueStream
 	// Start raises the stream's start.
-	Start    int64
-	State    []byte
-	Cleaning Cleaning
+	Start int64
+	State []byte
+	// DropsArchive deletes the stream's archive, if State is recorded.
+	DropsArchive bool
+	Cleaning     Cleaning
 	// Due may be [Never].
 	Due int64
 }

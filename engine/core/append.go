@@ -107,6 +107,9 @@ func (p Pending) Refused() error {
 // Admitted reports whether the append has been given a place in the log. It does not block.
 func (p Pending) Admitted() bool { return p.err == nil && !p.receipt.Duplicate }
 
+// Ready reports whether [Pending.Wait] has its answer.
+func (p Pending) Ready() bool { return p.durable == nil || work.Ready(p.durable) }
+
 // Log is the number of the log that the answer depends on, or 0.
 func (p Pending) Log() int64 {
 	if p.life == nil {
@@ -118,7 +121,7 @@ func (p Pending) Log() int64 {
 // Wait returns once the append is durable and readable, or has been refused. If
 // ctx ends first, or the log does, it returns [ErrUnknownOutcome].
 func (p Pending) Wait(ctx context.Context) (Receipt, error) {
-	if p.durable == nil || work.Ready(p.durable) {
+	if p.Ready() {
 		return p.receipt, p.err
 	}
 	var cause error

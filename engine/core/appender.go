@@ -203,6 +203,7 @@ func (w *appender) admitLocked(s *stream, a Append, added addition) (_ Pending, 
 		return Pending{err: err}, false
 	}
 	_ = s.admitted.Apply(a.Batch, changes, e.Time) // it fails only for a batch that Append.check has refused
+	s.admitted.Shrink(e.Time)
 	s.durable = e.done
 	if len(a.Batch) > 0 && batch.Batch(a.Batch).Transactional() {
 		s.transactions.note(&s.admitted)

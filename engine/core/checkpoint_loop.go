@@ -21,6 +21,8 @@ type ownSpan struct {
 	entries []*entry
 	// stored is where the log has the entries.
 	stored wal.Range
+	// wide is set if the span has gone past the usual size.
+	wide bool
 	// flushed, unless nil, is closed once the span has committed.
 	flushed chan struct{}
 }
@@ -138,6 +140,9 @@ func (c *checkpointLoop) retire(s *ownSpan) {
 		}
 	}
 	c.memory.checkpointed(s.entries)
+	if !s.wide {
+		c.memory.narrow()
+	}
 	c.mu.Lock()
 	c.queue[0], c.queue = nil, c.queue[1:]
 	c.mu.Unlock()

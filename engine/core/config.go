@@ -67,6 +67,11 @@ type Node struct {
 	InlineBudget int64
 	// LayoutBytes bounds what is remembered of the runs in a directory, so that [Engine.Lend] need not read them. The default is 16 MiB.
 	LayoutBytes int64
+	// ChunkBytes bounds the memory through which [Engine.Lend] reads a directory. With none it uses only the page cache.
+	ChunkBytes int64
+	// SpareBytes is memory beyond LogCacheBytes. Appends use it while they go to very many streams, so that checkpoints can
+	// be rarer. With a bucket, which has no page cache, it also keeps the tails longer.
+	SpareBytes int64
 }
 
 func (c *Config) fillDefaults(n *Node) error {

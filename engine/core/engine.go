@@ -73,7 +73,7 @@ func Open(ctx context.Context, config Config, node Node) (*Engine, error) {
 	}
 	if files := b.Store.Info().Files; files != nil {
 		e.shared.layouts = local.NewLayouts(node.LayoutBytes)
-		e.shared.files = local.NewFiles(files, e.shared.layouts)
+		e.shared.files = local.NewFiles(files, e.shared.layouts, node.ChunkBytes)
 	}
 	if err := e.openFirstTerm(ctx, life); err != nil {
 		e.release()

@@ -62,7 +62,7 @@ type Write struct {
 // Stats is an engine at one moment. The counts are since the engine was opened.
 type Stats struct {
 	LoadedStreams int
-	// UncheckpointedBytes is how much of [Config.LogCacheBytes] is in use. WaitingWriters are waiting for that memory.
+	// UncheckpointedBytes is the memory of the appends that wait for a checkpoint. WaitingWriters are waiting for that memory.
 	UncheckpointedBytes int64
 	WaitingWriters      int
 	Checkpoints         int64
@@ -92,3 +92,6 @@ func (e *Engine) Stats() Stats {
 	s.CachedBytes, s.CacheHits, s.CacheMisses = t.cache.Stats()
 	return s
 }
+
+// ChunkStats returns how much of [Node.ChunkBytes] is in use, and all the bytes that have been read into that memory.
+func (e *Engine) ChunkStats() (memory, read int64) { return e.shared.files.Stats() }

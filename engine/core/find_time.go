@@ -78,8 +78,14 @@ func (s *timeSearch) record(f Found) {
 
 func (r *reader) searchStored(ctx context.Context, id StreamID, s *timeSearch, until int64) error {
 	const pageSize = 256
-	for from := s.start; from < until && !s.done; {
-		extents, err := r.life.catalog.Extents(ctx, catalog.ExtentQuery{Stream: id, From: from, MinTimestamp: s.least, Limit: pageSize})
+	for from, first := s.start, true; from < until && !s.done; first = false {
+		var extents []catalog.Extent
+		var err error
+		if first { // a short stream needs no more than what is cached for its readers
+			extents, err = r.streams.extents.from(ctx, id, from)
+		} else {
+			extents, err = r.life.catalog.Extents(ctx, catalog.ExtentQuery{Stream: id, From: from, MinTimestamp: s.least, Limit: pageSize})
+		}
 		if err != nil {
 			return err
 		}
@@ -91,7 +97,7 @@ func (r *reader) searchStored(ctx context.Context, id StreamID, s *timeSearch, u
 				}
 			}
 		}
-		if len(extents) < pageSize {
+		if !first && len(extents) < pageSize {
 			break
 		}
 	}

@@ -26,7 +26,11 @@ type memory struct {
 	life       *lifetime
 	wakeSealer work.Signal
 	capacity   int64
-	free       *semaphore.Weighted
+	// spare is added to the capacity while wide is set. Otherwise it is withheld from free.
+	spare         int64
+	wide          atomic.Bool
+	tailsUseSpare bool
+	free          *semaphore.Weighted
 	// held is the bytes of appends that are not yet checkpointed.
 	held atomic.Int64
 	// waiters counts the appends that are waiting for a checkpoint to free memory.
@@ -50,8 +54,36 @@ type cachedEntry struct {
 	since   time.Time
 }
 
-func newMemory(life *lifetime, capacity int64, wakeSealer work.Signal) *memory {
-	return &memory{life: life, wakeSealer: wakeSealer, capacity: capacity, free: semaphore.NewWeighted(capacity)}
+func newMemory(life *lifetime, capacity, spare int64, wakeSealer work.Signal) *memory {
+	m := &memory{life: life, wakeSealer: wakeSealer, capacity: capacity, spare: spare, free: semaphore.NewWeighted(capacity + spare)}
+	m.free.TryAcquire(spare)
+	return m
+}
+
+// widen lets appends use the spare memory.
+func (m *memory) widen() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.wide.Swap(true) {
+		m.free.Release(m.spare)
+	}
+}
+
+// narrow takes the spare memory back, unless appends are using it.
+func (m *memory) narrow() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.wide.Load() && m.free.TryAcquire(m.spare) {
+		m.wide.Store(false)
+	}
+}
+
+// limit is the most that appends may hold now.
+func (m *memory) limit() int64 {
+	if m.wide.Load() {
+		return m.capacity + m.spare
+	}
+	return m.capacity
 }
 
 // cost is an append's share of the memory. An append that is larger than the limit takes all of it.
@@ -113,7 +145,7 @@ func (m *memory) release(cost int64) {
 
 // spent reports whether appends are waiting, or the next one probably would.
 func (m *memory) spent() bool {
-	return m.waiters.Load() > 0 || m.held.Load() > m.capacity-m.capacity/64
+	return m.waiters.Load() > 0 || m.held.Load() > m.limit()-m.capacity/64
 }
 
 // checkpointed releases the entries' memory to new appends, and keeps their runs cached until evicted.
@@ -132,7 +164,11 @@ func (m *memory) checkpointed(entries []*entry) {
 
 // makeRoom evicts cached entries until the appends and the loaded streams fit the limit.
 func (m *memory) makeRoom(streams int) {
-	room := m.capacity - min(int64(streams)*streamOverhead, m.capacity/4*3)
+	room := m.capacity
+	if m.tailsUseSpare {
+		room += m.spare
+	}
+	room -= min(int64(streams)*streamOverhead, room/4*3)
 	m.evictWhile(func(cachedEntry) bool { return m.cachedBytes+m.held.Load() > room })
 }
 

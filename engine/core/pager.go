@@ -2,7 +2,6 @@ package core
 
 import (
 	"fmt"
-	"io"
 
 	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/internal/batch"
@@ -73,14 +72,10 @@ func (p *pager) take(end int64, buffers ...[]byte) error {
 	return nil
 }
 
-// takeFromFile is take for a run that stays in its file. The run must end within the page's limit.
-func (p *pager) takeFromFile(end int64, file io.ReaderAt, layout local.Layout) {
+// takeLent is take for a run that is lent. The run must end within the page's limit.
+func (p *pager) takeLent(run *local.Run, layout local.Layout) {
 	position, length, next := layout.Cut(p.Next, p.MaxBytes-p.Bytes, p.AtLeastOne && p.Bytes == 0)
-	p.Bytes, p.Next, p.full = p.Bytes+length, next, next < end
+	p.Bytes, p.Next, p.full = p.Bytes+length, next, next < run.End
 	p.hasTransactions = p.hasTransactions || layout.Transactional
-	if last := len(p.Pieces) - 1; last >= 0 && p.Pieces[last].File == file && p.Pieces[last].Position+int64(p.Pieces[last].Length) == position {
-		p.Pieces[last].Length += length
-	} else if length > 0 {
-		p.Pieces = append(p.Pieces, piece.Piece{File: file, Position: position, Length: length})
-	}
+	p.Pieces = run.AppendPieces(p.Pieces, position, length)
 }

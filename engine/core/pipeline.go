@@ -29,7 +29,8 @@ const entryBytes = 8 << 20
 //   - An entry becomes readable, and is acknowledged, only after it and all entries before it are written and then confirmed.
 //
 // Appends join the open entry under a short lock. The [sealer] takes each entry when it is due, and starts its write.
-// Writes overlap, and finish in any order. acknowledge then confirms the entries before the first unwritten one.
+// Writes overlap, and finish in any order. The goroutine of a finished write then confirms the entries before the first
+// unwritten one, unless another is doing so and will come to them.
 type pipeline struct {
 	life *lifetime
 	log  wal.Log
@@ -40,7 +41,12 @@ type pipeline struct {
 	// mayBeLost is called when a step fails, which may mean that the log's place is lost.
 	mayBeLost func()
 
-	wakeSealer, wakeAcknowledger, wakeRecorder work.Signal
+	// report is called just before an entry that has appends is acknowledged, and afterConfirm once all that one
+	// confirmation covers is.
+	report       func(*entry)
+	afterConfirm func()
+
+	wakeSealer, wakeRecorder work.Signal
 	// acknowledged is the number of the last acknowledged entry that had appends.
 	acknowledged atomic.Int64
 
@@ -52,6 +58,8 @@ type pipeline struct {
 	// progressAt is when an entry was last acknowledged, or was sent with no other in flight.
 	progressAt time.Time
 	closed     bool
+	// acknowledging is set while a goroutine is in acknowledge.
+	acknowledging bool
 	// flushed, unless nil, is closed once the waiting entries are checkpointed.
 	flushed chan struct{}
 }
@@ -89,7 +97,7 @@ type addition struct {
 }
 
 func newPipeline(life *lifetime, log wal.Log, now func() time.Time, wakeSealer work.Signal) *pipeline {
-	return &pipeline{life: life, log: log, now: now, wakeSealer: wakeSealer, wakeAcknowledger: work.NewSignal(), wakeRecorder: work.NewSignal()}
+	return &pipeline{life: life, log: log, now: now, wakeSealer: wakeSealer, wakeRecorder: work.NewSignal()}
 }
 
 func (p *pipeline) newEntry() *entry {
@@ -185,10 +193,13 @@ func (p *pipeline) write(e *entry) {
 			return err
 		}
 		p.mu.Lock()
-		e.written = true
+		busy := p.acknowledging
+		e.written, p.acknowledging = true, true
 		p.mu.Unlock()
-		p.wakeAcknowledger.Notify()
-		return nil
+		if busy {
+			return nil
+		}
+		return p.acknowledge()
 	})
 }
 
@@ -203,15 +214,10 @@ func (p *pipeline) retry(what string, step func() error) error {
 	})
 }
 
-// acknowledge confirms written entries until the term ends. It calls report just before
-// it acknowledges an entry that has appends, and afterConfirm once it has acknowledged all that one confirmation covers.
-func (p *pipeline) acknowledge(report func(*entry), afterConfirm func()) error {
+// acknowledge confirms written entries until there is none, or the term ends.
+func (p *pipeline) acknowledge() error {
 	ctx := p.life.ctx
-	for work.Await(ctx, p.wakeAcknowledger) {
-		written := p.written()
-		if len(written) == 0 {
-			continue
-		}
+	for written := p.writtenOrStop(); len(written) > 0 && ctx.Err() == nil; written = p.writtenOrStop() {
 		through := written[len(written)-1].Number
 		if err := p.retry("confirm the log", func() error { return p.log.Confirm(ctx, through) }); err != nil {
 			return err
@@ -228,14 +234,14 @@ func (p *pipeline) acknowledge(report func(*entry), afterConfirm func()) error {
 				e.streams[i].publish(run)
 			}
 			if len(e.Runs) > 0 {
-				report(e)
+				p.report(e)
 				p.acknowledged.Store(e.Number)
 				p.wakeRecorder.Notify()
 			}
 			close(e.done)
 		}
 		p.retire(len(written))
-		afterConfirm()
+		p.afterConfirm()
 	}
 	return nil
 }
@@ -261,13 +267,15 @@ func (p *pipeline) recordProgress() error {
 	return nil
 }
 
-func (p *pipeline) written() []*entry {
+// writtenOrStop returns the entries that can be confirmed. If there is none, the next write to finish takes over.
+func (p *pipeline) writtenOrStop() []*entry {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	n := 0
 	for n < len(p.inFlight) && p.inFlight[n].written {
 		n++
 	}
+	p.acknowledging = n > 0
 	return p.inFlight[:n]
 }
 

@@ -37,7 +37,7 @@ func TestThePipelineAcknowledgesNoEntryBeforeThoseAheadOfIt(t *testing.T) {
 		life.ctx, life.end = context.WithCancelCause(t.Context())
 		log := &heldLog{finish: map[int64]chan struct{}{1: make(chan struct{}), 2: make(chan struct{})}}
 		p, s := newPipeline(life, log, time.Now, work.NewSignal()), &stream{}
-		life.start(func() error { return p.acknowledge(func(*entry) {}, func() {}) })
+		p.report, p.afterConfirm = func(*entry) {}, func() {}
 		for number := int64(1); number <= 2; number++ {
 			e := checktest.Must(p.join(s, addition{end: number, cost: entryBytes}))
 			e.Number = number

@@ -6,12 +6,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/object"
 )
 
-// parallelLookups is how many streams' runs are looked up at once.
-const parallelLookups = 16
+const (
+	// parallelLookups is how many streams' runs are looked up at once.
+	parallelLookups = 16
+	maxWindowBytes  = 256 << 20
+)
 
 // A Want is a read that a caller is about to make.
 type Want struct {
@@ -29,7 +33,9 @@ func (e *Engine) Prefetch(ctx context.Context, wants []Want) bool {
 		return false
 	}
 	var all []dataobj.Placed
-	room := min(r.cacheBytes/2, maxAheadBytes)
+	// Once anything near is missing, a whole window is fetched. Topping it up at each call would take more and smaller GETs.
+	near := min(r.cacheBytes/2, maxAheadBytes)
+	window, covered, missing := min(max(r.cacheBytes/4, near), maxWindowBytes), int64(0), false
 	for some := range slices.Chunk(wants, parallelLookups) {
 		var lookups errgroup.Group
 		found := make([][]dataobj.Placed, len(some))
@@ -41,14 +47,15 @@ func (e *Engine) Prefetch(ctx context.Context, wants []Want) bool {
 		}
 		failed := lookups.Wait() != nil
 		for _, runs := range found {
-			if room > 0 {
+			if covered < window {
 				all = append(all, runs...)
 			}
 			for _, run := range runs {
-				room -= run.Length
+				covered += run.Length
+				missing = missing || !r.objects.Cache.Has(cache.Key{Object: run.Object.Key, Position: run.Position})
 			}
 		}
-		if failed || room <= 0 {
+		if failed || covered >= window || covered >= near && !missing {
 			break
 		}
 	}

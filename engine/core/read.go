@@ -47,7 +47,7 @@ type Page struct {
 // A LentPage is a page that has Pieces in place of Batches.
 type LentPage struct {
 	Page
-	// Pieces is whole batches. Those in files are valid until the loan is returned.
+	// Pieces is whole batches, end to end. They are valid until the loan is returned.
 	Pieces piece.List
 }
 

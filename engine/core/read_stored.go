@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"errors"
-	"io"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/cache"
@@ -41,11 +40,13 @@ func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until in
 			plan.ahead = min(plan.ahead, plan.wanted) // a disk is quick, so one page ahead is enough
 			plan.files, plan.loan, plan.limit = r.files, p.loan, p.limit()
 		}
-		if err := plan.fetch(ctx, extents); err != nil && len(plan.runs) == 0 {
+		err = plan.fetch(ctx, extents)
+		plan.aheadLoan.Return(false)
+		if err != nil && len(plan.runs) == 0 {
 			return err
 		}
-		for _, run := range plan.runs {
-			if err := run.giveTo(ctx, p); err != nil || p.full {
+		for i := range plan.runs {
+			if err := plan.give(ctx, &plan.runs[i], p); err != nil || p.full {
 				return err
 			}
 		}
@@ -91,44 +92,41 @@ type readPlan struct {
 	files *local.Files
 	loan  *Loan
 	limit int64
+	// aheadLoan only starts the reads of runs past the page.
+	aheadLoan Loan
 }
 
-// A plannedRun has either an item, or a file and a layout.
+// A plannedRun has an item, or else is lent.
 type plannedRun struct {
-	end    int64
-	item   *cache.Item
-	file   io.ReaderAt
-	layout local.Layout
+	dataobj.Placed
+	item *cache.Item
+	lent local.Run
 }
 
-func (r plannedRun) giveTo(ctx context.Context, p *pager) error {
+func (p *readPlan) give(ctx context.Context, r *plannedRun, to *pager) error {
 	if r.item == nil {
-		p.takeFromFile(r.end, r.file, r.layout)
-		return nil
+		if layout, whole := r.lent.Await(ctx); whole {
+			to.takeLent(&r.lent, layout)
+			return nil
+		}
+		r.item = p.objects.Run(r.Object, r.Run)
 	}
 	data, err := r.item.Wait(ctx)
 	if err != nil {
 		return err
 	}
-	return p.take(r.end, data)
+	return to.take(r.End, data)
 }
 
-// layoutOf returns the layout of a run that can stay in its file.
-func (p *readPlan) layoutOf(o catalog.Object, run object.Run) (_ local.Layout, known bool) {
-	if p.loan == nil || run.End > p.limit {
-		return local.Layout{}, false
-	}
-	return p.objects.Layouts.Find(o.Key, run)
-}
-
-// request prefers the cache to the file, since a read into the cache bypasses the page cache.
 func (p *readPlan) request(o catalog.Object, run object.Run) plannedRun {
-	if layout, known := p.layoutOf(o, run); known && !p.objects.Cache.Has(cache.Key{Object: o.Key, Position: run.Position}) {
-		if file := p.files.Lend(p.loan, o); file != nil {
-			return plannedRun{end: run.End, file: file, layout: layout}
-		}
+	planned, isLent := plannedRun{Placed: dataobj.Placed{Object: o, Run: run}}, false
+	if p.loan != nil && run.End <= p.limit {
+		planned.lent, isLent = p.files.Lend(p.loan, o, run)
 	}
-	return plannedRun{end: run.End, item: p.objects.Run(o, run)}
+	if !isLent {
+		planned.item = p.objects.Run(o, run)
+	}
+	return planned
 }
 
 func (p *readPlan) fetch(ctx context.Context, extents []catalog.Extent) error {
@@ -193,8 +191,12 @@ func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run
 // readAhead requests a run together with the runs that lie right after it. It reports false if
 // they must wait until the consumer has read more.
 func (p *readPlan) readAhead(x catalog.Extent, index object.Index, first object.Run) bool {
-	if _, known := p.layoutOf(x.Object, first); known || p.ahead <= 0 {
-		return false // the kernel reads ahead in a file
+	if p.ahead <= 0 {
+		return false
+	}
+	if p.loan != nil && local.CanLend(first) {
+		_, lent := p.files.Lend(&p.aheadLoan, x.Object, first)
+		return lent
 	}
 	if p.objects.Cache.Renew(cache.Key{Object: x.Object.Key, Position: first.Position}) {
 		return true

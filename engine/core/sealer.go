@@ -28,7 +28,7 @@ type sealer struct {
 	memory *memory
 
 	batchInterval, checkpointInterval time.Duration
-	spanBytes                         int64
+	sizes                             checkpoint.SpanSizes
 
 	span *ownSpan
 	// cutAt is when the span ends, however small it is.
@@ -136,8 +136,11 @@ func (s *sealer) send(e *entry, now time.Time) {
 		s.proofAt, s.lastDone = now.Add(proofDelay), e.done
 	}
 	s.seal(e, now)
-	if s.span.Bytes >= s.spanBytes {
+	if s.span.Full(s.sizes) {
 		s.cut()
+	} else if s.span.Bytes >= s.sizes.Usual {
+		s.span.wide = true
+		s.memory.widen()
 	}
 }
 

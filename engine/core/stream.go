@@ -21,7 +21,7 @@ type StreamInfo struct {
 // A stream is one stream that is loaded in memory. It has two views: admitted is what the next append is
 // checked against, and includes the appends in flight; visible is what readers see, and has only durable appends.
 //
-// A stream's lock is taken before the table's lock or the pipeline's.
+// A stream's lock is taken before the pipeline's.
 type stream struct {
 	id StreamID
 	// epoch is the shard's epoch when the stream was loaded. The stream is valid only in that epoch.

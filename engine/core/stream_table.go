@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
+	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/work"
 )
@@ -20,6 +21,9 @@ import (
 const (
 	sweepInterval = 30 * time.Second
 	sweepLoads    = 20_000
+	// tailLife is how long a tail stays while its memory is not needed. A tail keeps its stream
+	// loaded, so with more than sweepLoads streams it stays only for sweepInterval.
+	tailLife = 15 * time.Minute
 )
 
 // A streamTable is the streams that are loaded. It loads a stream from its row on first use, and drops it
@@ -32,45 +36,38 @@ type streamTable struct {
 	// anyLoaded is signalled by each load, and manyLoaded by every sweepLoads.
 	anyLoaded, manyLoaded work.Signal
 
-	mu    sync.RWMutex
-	byID  map[StreamID]*stream
-	loads int
+	// byID has a *stream for each StreamID. Readers on different cores share no lock in it.
+	byID          sync.Map
+	loaded, loads atomic.Int64
 }
 
 func newStreamTable(life *lifetime, leases *leases, inCluster bool) *streamTable {
 	return &streamTable{
 		life: life, leases: leases, inCluster: inCluster, extents: &extentCache{catalog: life.catalog},
-		anyLoaded: work.NewSignal(), manyLoaded: work.NewSignal(), byID: map[StreamID]*stream{},
+		anyLoaded: work.NewSignal(), manyLoaded: work.NewSignal(),
 	}
 }
 
 func (t *streamTable) get(id StreamID) *stream {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.byID[id]
+	found, _ := t.byID.Load(id)
+	s, _ := found.(*stream)
+	return s
 }
 
-func (t *streamTable) count() int {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return len(t.byID)
-}
+func (t *streamTable) count() int { return int(t.loaded.Load()) }
 
 // add returns the stream, and whether it is new. The caller must fill a new stream.
 func (t *streamTable) add(id StreamID, epoch int32) (s *stream, added bool) {
 	if s = t.get(id); s != nil {
 		return s, false
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if s = t.byID[id]; s != nil {
-		return s, false
-	}
 	s = &stream{id: id, epoch: epoch, loaded: make(chan struct{}), used: true}
-	t.byID[id] = s
+	if other, found := t.byID.LoadOrStore(id, s); found {
+		return other.(*stream), false
+	}
+	t.loaded.Add(1)
 	t.anyLoaded.Notify()
-	t.loads++
-	if t.loads%sweepLoads == 0 {
+	if t.loads.Add(1)%sweepLoads == 0 {
 		t.manyLoaded.Notify()
 	}
 	return s, true
@@ -83,12 +80,8 @@ func (t *streamTable) drop(s *stream) {
 	}
 	s.dropped = true
 	s.wake()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byID, s.id)
-	if len(t.byID) == 0 {
-		t.byID = map[StreamID]*stream{} // a map never shrinks
-	}
+	t.byID.Delete(s.id)
+	t.loaded.Add(-1)
 }
 
 func (t *streamTable) ifLoaded(id StreamID, visit func(*stream)) {
@@ -100,16 +93,15 @@ func (t *streamTable) ifLoaded(id StreamID, visit func(*stream)) {
 }
 
 // each calls visit with each stream locked, and returns how many there were.
-func (t *streamTable) each(visit func(*stream)) int {
-	t.mu.RLock()
-	streams := slices.Collect(maps.Values(t.byID))
-	t.mu.RUnlock()
-	for _, s := range streams {
+func (t *streamTable) each(visit func(*stream)) (count int) {
+	for _, found := range t.byID.Range {
+		s := found.(*stream)
 		s.mu.Lock()
 		visit(s)
 		s.mu.Unlock()
+		count++
 	}
-	return len(streams)
+	return count
 }
 
 // lock returns a stream, loaded and locked.
@@ -122,7 +114,7 @@ func (t *streamTable) lock(ctx context.Context, id StreamID) (*stream, error) {
 		s, added := t.add(id, lease.Epoch)
 		if added {
 			row, err := t.readRow(ctx, id)
-			if err := t.fill(s, row, err); err != nil {
+			if err := t.fill(ctx, s, row, err); err != nil {
 				return nil, err
 			}
 		} else if !work.Await(ctx, s.loaded) {
@@ -162,30 +154,37 @@ func (t *streamTable) preload(ctx context.Context, ids []StreamID) {
 	}
 	for _, s := range missing {
 		if row, found := byID[s.id]; found {
-			_ = t.fill(s, row, nil)
+			_ = t.fill(ctx, s, row, nil)
 		} else {
-			_ = t.fill(s, row, ErrNotFound) // whoever next uses the stream loads it again, and gets the real error
+			_ = t.fill(ctx, s, row, ErrNotFound) // whoever next uses the stream loads it again, and gets the real error
 		}
 	}
 }
 
 // fill ends the load of a new stream. The row is current, since a stream stays loaded until its last append is
 // checkpointed. If the load has failed, the stream is dropped, and each caller that was waiting tries for itself.
-func (t *streamTable) fill(s *stream, row catalog.Stream, err error) error {
+func (t *streamTable) fill(ctx context.Context, s *stream, row catalog.Stream, err error) error {
 	defer close(s.loaded)
+	var stored state.State
+	if err == nil {
+		stored, err = checkpoint.WholeState(ctx, row, t.readArchives)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil {
-		s.admitted, err = state.OfRow(row)
-	}
 	if err != nil {
 		t.drop(s)
 		return err
 	}
+	s.admitted = stored
 	s.visible = StreamInfo{Start: max(s.visible.Start, row.Start), End: row.End, Closed: s.admitted.Closed}
 	s.transactions.firstOpen = s.admitted.FirstOpen()
 	s.transactions.updateStable(&s.visible)
 	return nil
+}
+
+func (t *streamTable) readArchives(ctx context.Context, ids []StreamID) (map[StreamID][]byte, error) {
+	archives, err := t.life.catalog.Archives(ctx, ids)
+	return archives, work.Unavailable(err)
 }
 
 func (t *streamTable) readRow(ctx context.Context, id StreamID) (catalog.Stream, error) {
@@ -219,7 +218,11 @@ func (t *streamTable) sweep(evictOlder func(than time.Time)) {
 			case <-t.life.ctx.Done():
 				return
 			}
-			evictOlder(time.Now().Add(-sweepInterval))
+			life := tailLife
+			if t.count() >= sweepLoads {
+				life = sweepInterval
+			}
+			evictOlder(time.Now().Add(-life))
 			loaded = t.each(func(s *stream) {
 				if !s.used && s.runs == 0 && len(s.watchers) == 0 {
 					t.drop(s)

@@ -126,18 +126,19 @@ func (t *term) buildStorageParts(log int64) {
 		Retrier: retrier, Grace: c.DeleteGrace, Logger: c.Logger,
 		IsController: func() bool { return t.leases.owns(catalog.ControllerShard) },
 	}
-	t.checkpointer = &checkpoint.Checkpointer{Logger: c.Logger, Writer: &dataobj.Writer{
+	t.checkpointer = &checkpoint.Checkpointer{Logger: c.Logger, MayArchive: t.formatRaised.Load, Writer: &dataobj.Writer{
 		Log: log, Store: b.Store, Catalog: b.Catalog, Disk: t.disks.Data, Retrier: retrier, Layouts: t.layouts,
 		Abandon: t.collector.Queue.Abandon,
 	}}
 	t.recoverer = &takeover.Recoverer{
-		Backend: b, Checkpointer: t.checkpointer, SpanBytes: t.spanBytes(), AbandonLog: c.AbandonLog, Now: c.Now, FlushJournal: t.flushJournal,
+		Backend: b, Checkpointer: t.checkpointer, Spans: t.spanSizes(), AbandonLog: c.AbandonLog, Now: c.Now, FlushJournal: t.flushJournal,
 	}
 }
 
-// spanBytes is the size of a checkpoint. It leaves memory for the next span to fill meanwhile.
-func (t *term) spanBytes() int64 {
-	return t.disks.LimitCheckpoint(min(t.config.LogCacheBytes/2, checkpoint.MaxSpanBytes))
+// spanSizes leaves memory for the next span to fill during a checkpoint.
+func (t *term) spanSizes() checkpoint.SpanSizes {
+	usual := min(t.config.LogCacheBytes/2, checkpoint.UsualSpanBytes)
+	return checkpoint.SpanSizes{Usual: t.disks.LimitCheckpoint(usual), Wide: t.disks.LimitCheckpoint(usual + t.node.SpareBytes/2)}
 }
 
 // serve builds the write path and the read path of a term that has opened, and starts its workers.
@@ -145,13 +146,15 @@ func (t *term) serve(engineLife context.Context) {
 	life, c, queue := t.life, t.config, t.collector.Queue
 	life.ctx, life.end = context.WithCancelCause(engineLife)
 	life.retrier.Forever = true
-	objects := dataobj.Reader{Store: t.backend.Store, Cache: t.cache, Layouts: t.layouts}
+	objects := dataobj.Reader{Store: t.backend.Store, Cache: t.cache}
 	wakeSealer := work.NewSignal()
 
 	t.streams = newStreamTable(life, t.leases, t.node.Shared)
-	t.memory = newMemory(life, c.LogCacheBytes, wakeSealer)
+	t.memory = newMemory(life, c.LogCacheBytes, t.node.SpareBytes, wakeSealer)
+	t.memory.tailsUseSpare = t.files == nil
 	t.pipeline = newPipeline(life, t.log, c.Now, wakeSealer)
 	t.pipeline.trail, t.pipeline.lease, t.pipeline.mayBeLost = t.trail, t.journal.Lease, t.hurry
+	t.pipeline.report, t.pipeline.afterConfirm = t.reportWrite, func() { t.memory.makeRoom(t.streams.count()) }
 	t.spans = &checkpointLoop{
 		life: life, checkpointer: t.checkpointer, mayAdopt: t.backend.LogLocation() == "", wake: work.NewSignal(), wakeSealer: wakeSealer,
 		memory: t.memory, garbage: queue, trail: t.trail, journal: t.journal, count: t.checkpoints, wakePruner: work.NewSignal(),
@@ -162,7 +165,7 @@ func (t *term) serve(engineLife context.Context) {
 	}
 	t.reader = reader{life: life, streams: t.streams, objects: objects, files: t.files, cacheBytes: c.BlockCacheBytes}
 	sealer := &sealer{
-		pipeline: t.pipeline, spans: t.spans, memory: t.memory, spanBytes: t.spanBytes(), checkpointInterval: t.node.CheckpointInterval,
+		pipeline: t.pipeline, spans: t.spans, memory: t.memory, sizes: t.spanSizes(), checkpointInterval: t.node.CheckpointInterval,
 	}
 	if t.lanes == nil {
 		sealer.batchInterval = t.backend.LogStore.Info().BatchInterval
@@ -174,9 +177,6 @@ func (t *term) serve(engineLife context.Context) {
 	orphans := garbage.OrphanSearch{Collector: t.collector, Period: c.PurgeAfter, LastCall: c.Now()}
 
 	life.start(sealer.run)
-	life.start(func() error {
-		return t.pipeline.acknowledge(t.reportWrite, func() { t.memory.makeRoom(t.streams.count()) })
-	})
 	life.start(t.pipeline.recordProgress)
 	life.start(t.spans.run)
 	t.startLogWorkers()

@@ -12,11 +12,11 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/backend"
+	"github.com/pico/pico/engine/internal/checkpoint"
 	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/garbage"
 	"github.com/pico/pico/engine/internal/journal"
 	"github.com/pico/pico/engine/internal/object"
-	"github.com/pico/pico/engine/internal/state"
 	"github.com/pico/pico/engine/internal/work"
 	"github.com/pico/pico/engine/storage"
 )
@@ -235,8 +235,10 @@ func (c *checker) checkStream(row catalog.Stream) error {
 	add := func(key string, start, end int64, err error) {
 		faults = append(faults, Fault{key, row.ID, start, end, err})
 	}
-	if _, err := state.OfRow(row); err != nil {
+	if _, err := checkpoint.WholeState(c.ctx, row, c.finder.Catalog.Archives); errors.Is(err, object.ErrDamaged) {
 		add("", row.Start, row.End, err)
+	} else if err != nil {
+		return err
 	}
 	next, first := row.Start, true
 	for x, err := range c.finder.Extents(c.ctx, catalog.Range{Stream: row.ID, From: row.Start, Until: row.End}, 16) {

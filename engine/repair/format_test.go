@@ -78,9 +78,9 @@ func writeGolden(t *testing.T) map[string][]byte {
 	must(err)
 	must(wal.NewObjects(id, store, nil).Begin(goldenEntries()[0])(t.Context()))
 
-	seven, err := checkpoint.NewUpdate(catalog.Stream{ID: 7}, 1, []*wal.Run{entries[0].Runs[1], entries[1].Runs[0]})
+	seven, err := checkpoint.NewUpdate(catalog.Stream{ID: 7}, &state.State{}, 1, []*wal.Run{entries[0].Runs[1], entries[1].Runs[0]}, false)
 	must(err)
-	nine, err := checkpoint.NewUpdate(catalog.Stream{ID: 9, End: 40}, 1, entries[0].Runs[:1])
+	nine, err := checkpoint.NewUpdate(catalog.Stream{ID: 9, End: 40}, &state.State{End: 40}, 1, entries[0].Runs[:1], false)
 	must(err)
 	d := checkpoint.Repack([]*checkpoint.Update{seven, nine})[0]
 	d.Finish()

@@ -210,7 +210,7 @@ func (p *replay) read(entries iter.Seq2[*wal.Entry, error]) error {
 			p.decisions, p.summary.Offsets = append(p.decisions, state.Decisions(run.Changes)...), p.summary.Offsets+run.End-run.Start
 			p.lastWrite = time.UnixMilli(entry.Time)
 		}
-		if p.span.Add(entry, 0); p.span.Bytes < checkpoint.MaxSpanBytes {
+		if p.span.Add(entry, 0); p.span.Bytes < checkpoint.UsualSpanBytes {
 			continue
 		}
 		if err := p.checkpointer.Checkpoint(p.ctx, p.span); err != nil {

@@ -122,7 +122,7 @@ func (v *recovery) lossTests(ids []catalog.StreamID) (map[catalog.StreamID]func(
 	rows, err := v.Catalog.Streams(v.ctx, slices.DeleteFunc(slices.Clone(ids), func(id catalog.StreamID) bool { return !v.cutShort[owners[id]] }))
 	for i := 0; i < len(rows) && err == nil; i++ {
 		var s state.State
-		s, err = state.OfRow(rows[i])
+		s, err = checkpoint.WholeState(v.ctx, rows[i], v.Catalog.Archives)
 		tests[rows[i].ID] = func(t catalog.TransactionID) bool { return s.LastEndedTransaction(t.ProducerID) < t.Number }
 	}
 	return tests, err

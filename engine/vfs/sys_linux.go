@@ -30,3 +30,12 @@ func syncData(f *os.File) error {
 	}
 	return os.NewSyscallError("sync "+f.Name(), syncErr)
 }
+
+// WillNeed starts to read a range of a file into the page cache.
+func WillNeed(r Reader, position, length int64) {
+	if f, ok := r.(*readFile); ok {
+		if raw, err := f.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.Fadvise(int(fd), position, length, unix.FADV_WILLNEED) })
+		}
+	}
+}

@@ -90,7 +90,10 @@ func newWorld(seed uint64, db *database) *world {
 			UpkeepInterval: time.Duration(pick(d, 1, 2, 5)) * time.Second, PurgeAfter: 10 * time.Second,
 			DeleteGrace:      pick(d, time.Millisecond, time.Second),
 			OffsetsRetention: 24 * time.Hour, TransactionalIDRetention: 24 * time.Hour,
-			LogCacheBytes: pick[int64](d, 64<<10, 2<<20, 2<<20, 2<<20, 32<<20, 32<<20, 32<<20, 32<<20), BlockCacheBytes: pick[int64](d, 16<<10, 1<<20), KeyMapBytes: pick[int64](d, 256, 1<<20),
+			Memory: server.Memory{
+				LogCache: pick[int64](d, 64<<10, 2<<20, 2<<20, 2<<20, 32<<20, 32<<20, 32<<20, 32<<20), BlockCache: pick[int64](d, 16<<10, 1<<20),
+				KeyMap: pick[int64](d, 256, 1<<20), Spare: pick[int64](d, 0, 1<<20), Chunks: pick[int64](d, 0, 2<<20), Layouts: pick[int64](d, 1<<10, 1<<20),
+			},
 		},
 	}
 	if w.config.Security.Required = d.chance(0.5); w.config.Security.Required {

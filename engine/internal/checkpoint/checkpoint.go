@@ -34,10 +34,6 @@ import (
 )
 
 const (
-	// MaxSpanBytes is the most that one checkpoint takes in.
-	MaxSpanBytes = 64 << 20
-	// AppendOverhead is what an append costs in memory, besides its batch.
-	AppendOverhead = 256
 	// partStreams is the most streams in one transaction. Confirmations and offset
 	// commits wait behind that transaction, and a cold read loads an index of about this many runs.
 	partStreams = 2048
@@ -46,48 +42,13 @@ const (
 	parallelParts = 4
 )
 
-// A Span is the consecutive entries of one log that one checkpoint takes.
-type Span struct {
-	Log int64
-	// From is the log's checkpoint before the span.
-	From    int64
-	Entries []*wal.Entry
-	// Bytes is the memory that the span holds, of which RunBytes is records.
-	Bytes, RunBytes int64
-	// Final is set if the log ends with the span.
-	Final bool
-	// Segment, if set, is a file that has all the entries and may become a data object. With
-	// MustAdopt it must, because the disk has no room for a copy.
-	Segment   *wal.Segment
-	MustAdopt bool
-	// Abandoned is set, with Final, if the rest of the log was given up.
-	Abandoned bool
-}
-
-// Idle reports whether the span has nothing to commit.
-func (s *Span) Idle() bool { return len(s.Entries) == 0 && !s.Final }
-
-// Add appends an entry, which costs entryBytes besides its runs.
-func (s *Span) Add(e *wal.Entry, entryBytes int64) {
-	s.Entries = append(s.Entries, e)
-	s.Bytes += entryBytes
-	for _, run := range e.Runs {
-		s.Bytes += run.Length + AppendOverhead*int64(len(run.Batches))
-		s.RunBytes += run.Length
-	}
-}
-
-// Through is the number of the span's last entry.
-func (s *Span) Through() int64 { return s.From + int64(len(s.Entries)) }
-
-// Next returns the empty span that follows.
-func (s *Span) Next() *Span { return &Span{Log: s.Log, From: s.Through()} }
-
 // A Checkpointer checkpoints a live log's entries, and those of the logs that it recovers.
 type Checkpointer struct {
 	// Writer has the live log's number, and the store and the catalog.
 	*dataobj.Writer
 	Logger *slog.Logger
+	// MayArchive, unless nil, reports whether every node can read a stream's archive.
+	MayArchive func() bool
 
 	hasStored atomic.Bool
 }
@@ -162,7 +123,7 @@ func (c *Checkpointer) storeRows(
 	if len(s.Entries) > 0 {
 		commit.Generation = s.Entries[len(s.Entries)-1].Time
 	}
-	updates, err := updatesOf(rows, s.Log, runs)
+	updates, err := c.updatesOf(ctx, rows, s.Log, runs)
 	if err != nil {
 		return commit, err
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/cache"
-	"github.com/pico/pico/engine/internal/local"
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/internal/batch"
@@ -23,8 +22,6 @@ import (
 type Reader struct {
 	Store storage.Store
 	Cache *cache.Cache
-	// Layouts, unless nil, learns each run that is verified.
-	Layouts *local.Layouts
 }
 
 // Index returns the cache's item for an object's index, and starts to fetch it if need be.
@@ -83,11 +80,7 @@ func (r Reader) runSources(o catalog.Object, runs []object.Run) []cache.Source {
 			if err != nil {
 				return nil, err
 			}
-			data, err := cutRun(ctx, r.Store, o, run, all, from)
-			if err == nil {
-				r.Layouts.Learn(o.Key, run, data)
-			}
-			return data, err
+			return cutRun(ctx, r.Store, o, run, all, from)
 		}}
 	}
 	return sources

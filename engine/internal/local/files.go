@@ -1,7 +1,6 @@
 package local
 
 import (
-	"io"
 	"maps"
 	"sync"
 	"time"
@@ -21,6 +20,8 @@ const (
 type Files struct {
 	files   vfs.FS
 	layouts *Layouts
+	chunks  chunks
+	loads   sync.WaitGroup
 
 	mu   sync.Mutex
 	open map[string]*file
@@ -37,25 +38,45 @@ type file struct {
 	recent bool
 }
 
-// NewFiles returns a set with no open file. It makes layouts forget an object whose file fails.
-func NewFiles(files vfs.FS, layouts *Layouts) *Files {
-	return &Files{files: files, layouts: layouts, open: map[string]*file{}}
+// NewFiles returns a set with no open file, which keeps up to chunkMemory bytes in chunks.
+func NewFiles(files vfs.FS, layouts *Layouts, chunkMemory int64) *Files {
+	return &Files{
+		files: files, layouts: layouts, open: map[string]*file{},
+		chunks: chunks{capacity: int(chunkMemory / chunkBytes), byKey: map[chunkKey]*chunk{}},
+	}
 }
 
-// A Loan keeps files open, even if their objects are deleted, until it is returned. The zero value has no files. It
-// is safe for concurrent use.
+// Stats returns the memory that chunks take now, and all the bytes that have been read into chunks.
+func (f *Files) Stats() (memory, loaded int64) {
+	if f == nil {
+		return 0, 0
+	}
+	f.chunks.mu.Lock()
+	defer f.chunks.mu.Unlock()
+	return int64(len(f.chunks.byKey)) * chunkBytes, f.chunks.loadedBytes
+}
+
+// A Loan keeps files open, even if their objects are deleted, and keeps chunks of them in memory, until it is returned.
+// The zero value has no files. It is safe for concurrent use.
 type Loan struct {
-	mu    sync.Mutex
-	files []*file
+	mu     sync.Mutex
+	files  []*file
+	chunks []*chunk
 }
 
-// Lend adds an object's file to a loan. It returns nil if too many files are in use, or if the file is not as it should be.
-func (f *Files) Lend(to *Loan, o catalog.Object) io.ReaderAt {
+func (l *Loan) addChunk(c *chunk) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.chunks = append(l.chunks, c)
+}
+
+// lendFile returns nil if it cannot add the object's file to the loan.
+func (f *Files) lendFile(to *Loan, o catalog.Object) *file {
 	to.mu.Lock()
 	defer to.mu.Unlock()
 	for _, lent := range to.files {
 		if lent.key == o.Key {
-			return lent.reader
+			return lent
 		}
 	}
 	lent := f.borrow(o.Key, nil)
@@ -75,7 +96,7 @@ func (f *Files) Lend(to *Loan, o catalog.Object) io.ReaderAt {
 		return nil
 	}
 	to.files = append(to.files, lent)
-	return lent.reader
+	return lent
 }
 
 // borrow returns the open file of a key. If there is none it adds opened, unless that is nil or there is no room.
@@ -104,13 +125,16 @@ func (l *Loan) Return(failed bool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if len(l.chunks) > 0 {
+		l.files[0].owner.chunks.release(l.chunks...)
+	}
 	for _, lent := range l.files {
 		if failed {
 			lent.owner.layouts.forget(lent.key)
 		}
 		lent.owner.takeBack(lent)
 	}
-	l.files = nil
+	l.files, l.chunks = nil, nil
 }
 
 func (f *Files) takeBack(lent *file) {
@@ -142,6 +166,7 @@ func (f *Files) Close() {
 	if f == nil {
 		return
 	}
+	f.loads.Wait()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closeIdle(func(*file) bool { return true })
@@ -153,6 +178,7 @@ func (f *Files) closeIdle(should func(*file) bool) {
 			return false
 		}
 		_ = each.reader.Close() // it was only read
+		f.chunks.dropIdle(each.key)
 		return true
 	})
 }

@@ -1,10 +1,14 @@
-// Package local lets a reader take runs straight from the files of a directory, so that the kernel's page cache holds
-// them, and can send them to a socket with no copy. It only opens and closes files.
+// Package local lends a reader the runs of a directory's data objects, with no garbage and at most one copy. It only reads files.
 //
-// Pico sees none of those bytes, so a run is served in this way only if the process knows the run's [Layout]. It learns
-// a layout from bytes that it is sure of: those that it has just written, or has read and verified. So a run is
-// verified the first time that a process takes it from the disk, and again after its layout has been evicted, or after
-// a transfer from its file has failed. Damage in between is left to the consumer's check of each batch's CRC.
+// The first time that a part of a file is wanted, it is read past the page cache into a [chunk], which the readers that
+// come at about the same time share. Most records are read only that once, and filling the page cache would cost more
+// than the read. A part that is wanted again is left to the page cache, from which the kernel sends it to a socket: at once
+// if the disk is slow or busy, and otherwise after a few more reads.
+//
+// A run is lent only if the process knows its [Layout], and it learns a layout only from bytes that it is sure of: those
+// that it has just written, or has read and verified. So a run is verified the first time that a process takes it from the
+// disk, and again after its layout has been evicted, or after a transfer from its file has failed. Damage in between is
+// left to the consumer's check of each batch's CRC.
 package local
 
 import (

@@ -15,15 +15,16 @@ import (
 //	each batch:            first sequence, last sequence, offset, number of offsets, largest timestamp less last seen
 //	number of writers
 //	each writer, by name:  name, last seen, epoch, sequence, offset, number of offsets
+//	only in version 2:     the [archive]'s bytes, expiry, highest producer id, and bytes spent
 //
 // The state of most streams has none of these, and encodes to no bytes at all.
-const version = 1
+const plainVersion, archivedVersion = 1, 2
 
 var errMalformed = errors.New("malformed stream state")
 
-// Encode encodes all of s except End, which the catalog stores separately.
+// Encode encodes all of s except End and the archive, which the catalog stores separately.
 func (s *State) Encode() []byte {
-	if !s.Closed && s.Order == "" && len(s.producers)+len(s.writers) == 0 {
+	if !s.Closed && s.Order == "" && len(s.producers)+len(s.writers) == 0 && s.archive.bytes == 0 {
 		return []byte{}
 	}
 	const usualBytes = 96
@@ -32,15 +33,16 @@ func (s *State) Encode() []byte {
 	if s.Closed {
 		closed = 1
 	}
+	version := int64(plainVersion)
+	if s.archive.bytes > 0 {
+		version = archivedVersion
+	}
 	out.put(version, closed)
 	out.putText(s.Order)
 	out.put(int64(len(s.producers)))
 	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
-		p := s.producers[id]
-		out.put(id, int64(p.epoch), p.lastSeen, s.openFrom(id), p.lastMarker, p.ended, int64(len(p.recent)))
-		for _, w := range p.recent {
-			out.put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset, w.MaxTimestamp-p.lastSeen)
-		}
+		out.put(id)
+		out.putProducer(s.producers[id], s.openFrom(id))
 	}
 	out.put(int64(len(s.writers)))
 	for _, name := range slices.Sorted(maps.Keys(s.writers)) {
@@ -48,26 +50,29 @@ func (s *State) Encode() []byte {
 		out.put(s.writers[name].lastSeen)
 		out.putAppend(s.writers[name].last)
 	}
+	if a := s.archive; version == archivedVersion {
+		out.put(a.bytes, a.expiry, a.highestProducer, a.spent+int64(len(out)))
+	}
 	return out
 }
 
-// Decode reverses [State.Encode].
+// Decode reverses [State.Encode]. The state may then lack its archive.
 func Decode(end int64, data []byte) (State, error) {
 	s := State{End: end}
 	if len(data) == 0 {
 		return s, nil
 	}
 	in := decoder{rest: data}
-	if v := in.next(); !in.broken && v != version {
-		return State{}, fmt.Errorf("%w: stream state version %d needs a newer Pico", errors.ErrUnsupported, v)
+	version := in.next()
+	if !in.broken && version != plainVersion && version != archivedVersion {
+		return State{}, fmt.Errorf("%w: stream state version %d needs a newer Pico", errors.ErrUnsupported, version)
 	}
 	s.Closed, s.Order = in.next() == 1, in.text()
 	s.producers = map[int64]*producer{}
 	for count := in.next(); count > 0 && !in.broken; count-- {
-		id := in.next()
-		p, firstOpen := in.producer()
+		id, p := in.next(), new(producer)
 		s.producers[id] = p
-		if firstOpen != none {
+		if firstOpen := in.producer(p); firstOpen != none {
 			s.begin(id, firstOpen)
 		}
 	}
@@ -78,7 +83,10 @@ func Decode(end int64, data []byte) (State, error) {
 		name := in.text()
 		s.writers[name] = writer{lastSeen: in.next(), last: in.writerAppend()}
 	}
-	if in.broken || len(in.rest) > 0 {
+	if version == archivedVersion {
+		s.archive = archive{bytes: in.next(), expiry: in.next(), highestProducer: in.next(), spent: in.next()}
+	}
+	if !in.isDone() {
 		return State{}, errMalformed
 	}
 	return s, nil
@@ -92,9 +100,18 @@ func (e *encoder) put(numbers ...int64) {
 	}
 }
 
-func (e *encoder) putText(text string) {
-	e.put(int64(len(text)))
-	*e = append(*e, text...)
+func (e *encoder) putText(text string) { e.putBytes([]byte(text)) }
+
+func (e *encoder) putBytes(data []byte) {
+	e.put(int64(len(data)))
+	*e = append(*e, data...)
+}
+
+func (e *encoder) putProducer(p *producer, firstOpen int64) {
+	e.put(int64(p.epoch), p.lastSeen, firstOpen, p.lastMarker, p.ended, int64(len(p.recent)))
+	for _, w := range p.recent {
+		e.put(int64(w.firstSequence), int64(w.lastSequence), w.Offset, w.Next-w.Offset, w.MaxTimestamp-p.lastSeen)
+	}
 }
 
 func (e *encoder) putAppend(a WriterAppend) { e.put(a.Epoch, a.Sequence, a.Offset, a.Next-a.Offset) }
@@ -110,15 +127,19 @@ func (d *decoder) next() int64 {
 	return n
 }
 
-func (d *decoder) text() string {
+func (d *decoder) isDone() bool { return !d.broken && len(d.rest) == 0 }
+
+func (d *decoder) text() string { return string(d.bytes()) }
+
+func (d *decoder) bytes() []byte {
 	length := d.next()
 	if length < 0 || length > int64(len(d.rest)) {
 		d.broken = true
-		return ""
+		return nil
 	}
-	text := string(d.rest[:length])
+	data := d.rest[:length]
 	d.rest = d.rest[length:]
-	return text
+	return data
 }
 
 func (d *decoder) writerAppend() WriterAppend {
@@ -127,8 +148,8 @@ func (d *decoder) writerAppend() WriterAppend {
 	return a
 }
 
-func (d *decoder) producer() (p *producer, firstOpen int64) {
-	p = &producer{epoch: int16(d.next()), lastSeen: d.next()}
+func (d *decoder) producer(p *producer) (firstOpen int64) {
+	*p = producer{epoch: int16(d.next()), lastSeen: d.next(), recent: p.recent[:0]}
 	firstOpen, p.lastMarker, p.ended = d.next(), d.next(), d.next()
 	batches := d.next()
 	d.broken = d.broken || batches < 0 || batches > rememberedBatches
@@ -138,7 +159,7 @@ func (d *decoder) producer() (p *producer, firstOpen int64) {
 		w.MaxTimestamp = p.lastSeen + d.next()
 		p.add(w)
 	}
-	return p, firstOpen
+	return firstOpen
 }
 
 // Change is what an append does to a stream besides adding records.

@@ -7,7 +7,7 @@ import (
 	"github.com/pico/pico/engine/internal/object"
 )
 
-// OfRow decodes a stream's state as of its last checkpoint.
+// OfRow decodes a stream's state as of its last checkpoint. The state may lack its archive.
 func OfRow(row catalog.Stream) (State, error) {
 	s, err := Decode(row.End, row.State)
 	if err != nil {

@@ -43,8 +43,12 @@ type State struct {
 
 	writers   map[string]writer
 	producers map[int64]*producer
+	archive   archive
 	// expireAt is the number of producers at which to look for expired ones.
 	expireAt int
+	// [State.Shrink] last did its work at the time shrunk, and does it again at shrinkAt producers and writers.
+	shrunk   int64
+	shrinkAt int
 	// open has the first offset of each producer's open transaction.
 	open    map[int64]int64
 	aborted []catalog.Aborted
@@ -74,7 +78,7 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 	if id < 0 {
 		return nil, nil
 	}
-	p := s.producers[id]
+	p := s.findProducer(id)
 	var expected int32
 	switch {
 	case p == nil && s.End > 0:
@@ -99,16 +103,19 @@ func (s *State) Check(b batch.Batch) (duplicate *Written, err error) {
 
 // IsUnknownMidSequence reports whether b has a sequence above 0 and a producer that the stream does not know.
 func (s *State) IsUnknownMidSequence(b batch.Batch) bool {
-	return b.ProducerID() >= 0 && b.BaseSequence() > 0 && s.producers[b.ProducerID()] == nil
+	return b.ProducerID() >= 0 && b.BaseSequence() > 0 && s.findProducer(b.ProducerID()) == nil
 }
 
 // Apply records an append made at now: first the batches, whose offsets must be set, and then the changes. It fails
-// only if it cannot decode them.
+// only if it cannot decode them, or needs the archive for them.
 func (s *State) Apply(batches []byte, changes []byte, now int64) error {
 	for len(batches) > 0 {
 		b, rest, err := batch.First(batches)
 		if err != nil {
 			return err
+		}
+		if s.NeedsArchiveFor(b) {
+			return errNoArchive
 		}
 		batches, s.End = rest, b.NextOffset()
 		if b.ProducerID() >= 0 {
@@ -137,7 +144,9 @@ func (s *State) remember(b batch.Batch, now int64) {
 		if len(s.producers) >= s.expireAt {
 			s.Expire(now)
 		}
-		p = &producer{epoch: b.ProducerEpoch(), lastMarker: none}
+		if p = s.findProducer(b.ProducerID()); p == nil {
+			p = &producer{epoch: b.ProducerEpoch(), lastMarker: none}
+		}
 		s.producers[b.ProducerID()] = p
 	}
 	if p.epoch < b.ProducerEpoch() || p.epoch > b.ProducerEpoch() && !b.Control() {
@@ -174,8 +183,13 @@ type Producer struct {
 
 // Producers lists the known producers, sorted by id.
 func (s *State) Producers() (all []Producer) {
-	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
-		p := s.producers[id]
+	ids := slices.Collect(maps.Keys(s.producers))
+	for e := range s.archive.producers.all() {
+		ids = append(ids, e.producerID())
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		p := s.findProducer(id)
 		last := Written{lastSequence: none, Offset: none}
 		if len(p.recent) > 0 {
 			last = p.recent[len(p.recent)-1]
@@ -188,8 +202,13 @@ func (s *State) Producers() (all []Producer) {
 	return all
 }
 
-// Expire forgets the producers and writers that have been silent too long at now.
+// Expire forgets the producers and writers that have been silent too long at now. While the state has an archive, it leaves
+// that to [State.Archive].
 func (s *State) Expire(now int64) {
+	defer func() { s.expireAt = 2 * len(s.producers) }()
+	if gone := s.expireArchive(now); !gone {
+		return
+	}
 	s.expireWriters(now)
 	maps.DeleteFunc(s.producers, func(id int64, p *producer) bool {
 		_, open := s.open[id]
@@ -198,7 +217,6 @@ func (s *State) Expire(now int64) {
 	if surplus := len(s.producers) - len(s.open) - maxProducers; surplus > 0 {
 		s.forgetOldestProducers(surplus)
 	}
-	s.expireAt = 2 * len(s.producers)
 }
 
 func (s *State) forgetOldestProducers(count int) {
@@ -216,7 +234,7 @@ func (s *State) forgetOldestProducers(count int) {
 
 // Expiry returns the time by which everything that can expire will have, or [math.MaxInt64] if nothing can.
 func (s *State) Expiry() int64 {
-	var last int64
+	last := s.archive.expiry
 	for id, p := range s.producers {
 		if _, open := s.open[id]; !open {
 			last = max(last, p.lastSeen+producerLife.Milliseconds())

@@ -73,8 +73,8 @@ func TestAStateThatIsCutShortOrNewerIsAnError(t *testing.T) {
 			t.Fatalf("%d of %d bytes were accepted", size, len(data))
 		}
 	}
-	if _, err := Decode(0, slices.Concat([]byte{4}, data[1:])); !errors.Is(err, errors.ErrUnsupported) {
-		t.Fatalf("version 2: got %v", err)
+	if _, err := Decode(0, slices.Concat([]byte{6}, data[1:])); !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatalf("version 3: got %v", err)
 	}
 	if err := s.Apply(nil, []byte{18}, 0); !errors.Is(err, errors.ErrUnsupported) {
 		t.Fatalf("an unknown change: got %v", err)

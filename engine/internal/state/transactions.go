@@ -41,7 +41,7 @@ func (s *State) openFrom(producerID int64) int64 {
 
 // LastEndedTransaction returns the number of the producer's last transaction that the stream knows to have ended, or 0.
 func (s *State) LastEndedTransaction(producerID int64) int64 {
-	if p := s.producers[producerID]; p != nil {
+	if p := s.findProducer(producerID); p != nil {
 		return p.ended
 	}
 	return 0

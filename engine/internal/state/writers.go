@@ -9,7 +9,6 @@ import (
 
 const (
 	// A writer is forgotten after writerLife of silence, or sooner once maxWriters others have written more recently.
-	// The limit matters because every checkpoint of the stream stores all its writers.
 	writerLife = 7 * 24 * time.Hour
 	maxWriters = 10_000
 )
@@ -31,7 +30,7 @@ type writer struct {
 // append, which has sequence -1 for a new writer.
 func (s *State) CheckWriter(name string, epoch, sequence int64) (last WriterAppend, duplicate bool, err error) {
 	last = WriterAppend{Epoch: epoch, Sequence: -1}
-	if w, known := s.writers[name]; known {
+	if w, known := s.findWriter(name); known {
 		last = w.last
 	}
 	expected := last.Sequence + 1
@@ -52,7 +51,7 @@ func (s *State) rememberWriter(name string, last WriterAppend, now int64) {
 		s.writers = map[string]writer{}
 	}
 	s.writers[name] = writer{last, now}
-	if len(s.writers) >= 2*maxWriters {
+	if len(s.writers) >= 2*maxWriters && s.archive.bytes == 0 {
 		s.expireWriters(now)
 	}
 }
@@ -76,12 +75,12 @@ func (s *State) HasSequences(now int64) bool {
 			return true
 		}
 	}
-	return s.Order != ""
+	return s.Order != "" || s.archive.writers.count() > 0 && now-s.archive.writers.latest < writerLife.Milliseconds()
 }
 
 // LastOffset returns the first offset of a writer's last append, or the stream's end if the writer is unknown.
 func (s *State) LastOffset(name string) int64 {
-	if w, known := s.writers[name]; known {
+	if w, known := s.findWriter(name); known {
 		return w.last.Offset
 	}
 	return s.End

@@ -38,8 +38,8 @@ type Recoverer struct {
 	backend.Backend
 	// Checkpointer is the live log's. A takeover also uses its retrier, its disk and its logger.
 	Checkpointer *checkpoint.Checkpointer
-	// SpanBytes is how much of a log is held in memory at a time.
-	SpanBytes int64
+	// Spans says how much of a log is held in memory at a time.
+	Spans checkpoint.SpanSizes
 	// AbandonLog is the number of a log of which the operator has given up whatever cannot be read.
 	AbandonLog int64
 	Now        func() time.Time
@@ -137,7 +137,7 @@ func (r *Recoverer) recoverLog(ctx context.Context, old catalog.Log) error {
 			}
 		}
 		s.Add(entry, 0)
-		if s.Bytes >= r.SpanBytes && !s.MustAdopt {
+		if !s.MustAdopt && s.Full(r.Spans) {
 			if err := r.Checkpointer.Checkpoint(ctx, s); err != nil {
 				return err
 			}

@@ -40,7 +40,7 @@ func deadLog(t *testing.T) (*takeover.Recoverer, catalog.StreamID, wal.ID) {
 	live := checktest.Must(c.OpenLog(ctx, catalog.Log{ID: wal.ID{2}.String(), Form: catalog.LogObjects}))
 	writer := &dataobj.Writer{Log: live.Number, Store: store, Catalog: c, Retrier: &work.Retrier{}, Abandon: func([]catalog.Object) {}}
 	return &takeover.Recoverer{
-		Backend: backend.Backend{Store: store, LogStore: store, Catalog: c}, SpanBytes: checkpoint.MaxSpanBytes, Now: time.Now,
+		Backend: backend.Backend{Store: store, LogStore: store, Catalog: c}, Spans: checkpoint.SpanSizes{Usual: checkpoint.UsualSpanBytes}, Now: time.Now,
 		Checkpointer: &checkpoint.Checkpointer{Writer: writer, Logger: slog.New(slog.DiscardHandler)},
 		FlushJournal: func(context.Context) error { return nil },
 	}, stream, id

@@ -45,6 +45,7 @@ func retain(r *round, stream catalog.DueStream) catalog.UpkeepResult {
 	if s, err := state.OfRow(stream.Stream); err == nil { // a damaged row is reported to whoever uses the stream
 		s.Expire(r.now)
 		result.State, result.Due = s.Encode(), s.Expiry()
+		_, result.DropsArchive = s.ChangedArchive()
 	}
 	policy, surplus := stream.Policy, int64(0)
 	if policy.RetentionBytes != nil {

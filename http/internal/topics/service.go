@@ -17,6 +17,7 @@ import (
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/http/internal/proxy"
 	"github.com/pico/pico/http/internal/web"
+	"github.com/pico/pico/internal/budget"
 	"github.com/pico/pico/internal/spool"
 )
 
@@ -37,6 +38,8 @@ type Config struct {
 	TooLargeHint    string
 	// LongPollTimeout and SSEMaxDuration are how long live reads last.
 	LongPollTimeout, SSEMaxDuration time.Duration
+	// Scale sizes the budgets of memory.
+	Scale budget.Scale
 	// Proxy says how to reach other nodes.
 	Proxy  proxy.Config
 	Logger *slog.Logger
@@ -58,15 +61,15 @@ type Service struct {
 // New makes a service. Its live reads end when serving ends.
 func New(serving context.Context, config Config) *Service {
 	b, logger := config.Broker, cmp.Or(config.Logger, slog.Default())
-	spools := spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, logger)
+	spools := spool.NewSpace(int64(config.Scale.Of(spool.MemoryBytes)), spool.DiskBytes, logger)
 	reader := &Reader{
-		memory: web.NewMemory(readBudgetBytes), measuring: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxMeasuring)),
+		memory: web.NewMemory(config.Scale.Of(readBudgetBytes)), measuring: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxMeasuring)),
 		serving: serving, pollTimeout: config.LongPollTimeout,
 	}
 	return &Service{
 		Bodies: &web.Bodies{
 			MaxBytes: config.MaxRequestBytes, TooLargeHint: cmp.Or(config.TooLargeHint, "raise --max-request-size"),
-			Memory: web.NewMemory(appendBudgetBytes), Spools: spools,
+			Memory: web.NewMemory(config.Scale.Of(appendBudgetBytes)), Spools: spools,
 		},
 		Reader: reader,
 		Sender: &Sender{reader: reader, spools: spools, maxFollow: config.SSEMaxDuration, logger: logger},

@@ -14,6 +14,7 @@ import (
 	"github.com/pico/pico/broker"
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/internal/budget"
 	"github.com/pico/pico/internal/piece"
 	"github.com/pico/pico/kafka/internal/codes"
 	"github.com/pico/pico/kafka/internal/lookup"
@@ -55,9 +56,9 @@ type Handler struct {
 }
 
 // NewHandler returns a Handler that reports the size of each response's records to countSent.
-func NewHandler(b *broker.Broker, throttle Throttle, countSent func(bytes int)) *Handler {
+func NewHandler(b *broker.Broker, scale budget.Scale, throttle Throttle, countSent func(bytes int)) *Handler {
 	return &Handler{
-		ColdBytes: semaphore.NewWeighted(maxColdBytes), SessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
+		ColdBytes: semaphore.NewWeighted(int64(scale.Of(maxColdBytes))), SessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
 		broker: b, throttle: throttle, countSent: countSent,
 	}
 }

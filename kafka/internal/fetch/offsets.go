@@ -57,21 +57,19 @@ type offsetQuery struct {
 // checks and returns leader epochs.
 func (h Offsets) ListOffsets(ctx context.Context, c *wire.Call, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	ctx = lookup.Preload(ctx, h.Broker, req.Topics, func(t kmsg.ListOffsetsRequestTopic) string { return t.Topic })
-	mentions := map[lookup.TopicPartition]int{}
+	mentions, count := mentionsIn(req), 0
 	for _, asked := range req.Topics {
-		for _, p := range asked.Partitions {
-			mentions[lookup.TopicPartition{Topic: asked.Topic, Partition: p.Partition}]++
-		}
+		count += len(asked.Partitions)
 	}
 
 	response := kmsg.NewPtrListOffsetsResponse()
-	var queries []offsetQuery
+	queries := make([]offsetQuery, 0, count)
 	for _, asked := range req.Topics {
 		t := lookup.Named(ctx, h.Broker, c.Principal, auth.Describe, asked.Topic)
 		results := make([]offsetResult, 0, len(asked.Partitions))
 		for _, p := range asked.Partitions {
 			key, i := lookup.TopicPartition{Topic: asked.Topic, Partition: p.Partition}, len(results)
-			if mentions[key] == 0 {
+			if mentions != nil && mentions[key] == 0 {
 				continue
 			}
 			results = append(results, offsetResult{Partition: p.Partition, Offset: -1, Timestamp: -1, LeaderEpoch: lookup.NoEpoch})
@@ -81,7 +79,7 @@ func (h Offsets) ListOffsets(ctx context.Context, c *wire.Call, req *kmsg.ListOf
 			case mentions[key] > 1:
 				delete(mentions, key)
 				err = codes.New(kerr.InvalidRequest, "the request names this partition more than once")
-			case p.Timestamp < earliestPendingTier || req.Version < firstVersionWith[p.Timestamp]:
+			case p.Timestamp < earliestPendingTier || p.Timestamp <= maxTimestampOffset && req.Version < firstVersionWith[p.Timestamp]:
 				err = codes.New(kerr.UnsupportedVersion, "this version has no such special timestamp")
 			case err == nil:
 				queries = append(queries, offsetQuery{partition, epoch, p.Timestamp, req.IsolationLevel == readCommitted, &results[i]})
@@ -100,20 +98,47 @@ func (h Offsets) ListOffsets(ctx context.Context, c *wire.Call, req *kmsg.ListOf
 	return response
 }
 
-// findOffsets loads the queries' streams together, which saves a database query for each.
+// mentionsIn counts how often the request names each partition. It returns nil if it is plain that there is no repeat.
+func mentionsIn(req *kmsg.ListOffsetsRequest) map[lookup.TopicPartition]int {
+	if len(req.Topics) == 1 {
+		indexes := wire.Convert(req.Topics[0].Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) int32 { return p.Partition })
+		if slices.Sort(indexes); len(slices.Compact(indexes)) == len(indexes) {
+			return nil
+		}
+	}
+	mentions := map[lookup.TopicPartition]int{}
+	for _, asked := range req.Topics {
+		for _, p := range asked.Partitions {
+			mentions[lookup.TopicPartition{Topic: asked.Topic, Partition: p.Partition}]++
+		}
+	}
+	return mentions
+}
+
+// findOffsets loads the queries' streams together, which saves a database query for each. Only a search by time may then
+// wait for the store.
 func (h Offsets) findOffsets(ctx context.Context, c *wire.Call, queries []offsetQuery) {
 	h.Broker.Preload(ctx, wire.Convert(queries, func(q offsetQuery) core.StreamID { return q.partition.Stream() }))
-	wire.InParallel(c, queries, func(q offsetQuery) {
+	answer := func(q *offsetQuery) {
 		found, err := q.find(ctx)
 		q.result.ErrorCode = codes.Of(c, err)
 		if err == nil {
 			q.result.Offset, q.result.Timestamp, q.result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
 		}
-	})
+	}
+	var searches []*offsetQuery
+	for i := range queries {
+		if q := &queries[i]; q.timestamp >= 0 || q.timestamp == maxTimestampOffset {
+			searches = append(searches, q)
+		} else {
+			answer(q)
+		}
+	}
+	wire.InParallel(c, searches, answer)
 }
 
 // find answers as Kafka does for a topic with no tiered storage: every record is read in the same way, wherever it is.
-func (q offsetQuery) find(ctx context.Context) (core.Found, error) {
+func (q *offsetQuery) find(ctx context.Context) (core.Found, error) {
 	none := core.Found{Offset: -1, Timestamp: -1, LeaderEpoch: lookup.NoEpoch}
 	if err := q.partition.Refresh(ctx); err != nil {
 		return none, err

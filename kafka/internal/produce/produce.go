@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -54,6 +55,14 @@ func (h *Handler) Produce(ctx context.Context, c *wire.Call, req *kmsg.ProduceRe
 	response, batches := h.submit(ctx, c, req, submitted)
 	response.ThrottleMillis = h.Throttle(c, auth.ProducerByteRate, c.Size)
 	silent := req.Acks == 0
+	c.Ready = func() bool {
+		select {
+		case <-submitted:
+			return !silent && !slices.ContainsFunc(batches, func(b produce.Batch) bool { return !b.Stored() })
+		default:
+			return false
+		}
+	}
 	return func(context.Context) kmsg.Response {
 		defer cancel()
 		<-submitted // each step before it ends when its own request's ctx does

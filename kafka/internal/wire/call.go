@@ -13,7 +13,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/pico/pico/broker/auth"
 )
@@ -144,6 +143,8 @@ type Call struct {
 	Key     kmsg.Key
 	// MoreFollow is set if the next request has begun to arrive, and is for the same API.
 	MoreFollow bool
+	// Ready, if the first phase sets it, reports whether the reply would return a response at once.
+	Ready func() bool
 
 	version       int16
 	correlationID int32
@@ -184,18 +185,16 @@ func (c *Call) LogDenial(err error) {
 
 // InParallel calls read for each item, [ParallelReads] at a time, and waits for all the calls.
 func InParallel[T any](c *Call, items []T, read func(T)) {
-	if len(items) == 1 {
-		read(items[0])
-		return
+	var next atomic.Int64
+	work := func() {
+		for i := next.Add(1); i <= int64(len(items)); i = next.Add(1) {
+			read(items[i-1])
+		}
 	}
-	var reads errgroup.Group
-	reads.SetLimit(ParallelReads)
-	for _, item := range items {
-		reads.Go(func() error {
-			defer c.containPanic()
-			read(item)
-			return nil
-		})
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for range min(len(items), ParallelReads) - 1 {
+		workers.Go(func() { c.Contain(work) })
 	}
-	_ = reads.Wait()
+	work()
 }

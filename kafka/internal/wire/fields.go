@@ -65,6 +65,11 @@ func Mentions[T any, K comparable](items []T, keyOf func(T) K) map[K]int {
 
 // JoinRepeats merges the elements of a response that are for the same topic, and drops those with no partitions.
 func JoinRepeats[T, P any, K comparable](topics []T, parts func(*T) (K, *[]P)) []T {
+	if len(topics) == 1 {
+		if _, partitions := parts(&topics[0]); len(*partitions) > 0 {
+			return topics
+		}
+	}
 	joined, places := topics[:0], map[K]int{}
 	for i := range topics {
 		key, partitions := parts(&topics[i])

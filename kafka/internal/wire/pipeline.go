@@ -73,7 +73,7 @@ func (p *pipeline) release(c *Call) {
 	if c.spliced != nil {
 		c.spliced.Release(c.unreadable)
 	}
-	c.reply, c.spliced = nil, nil
+	c.reply, c.Ready, c.spliced = nil, nil, nil
 }
 
 // retire ends a call that has been answered.

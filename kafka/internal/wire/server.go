@@ -51,7 +51,7 @@ import (
 	"github.com/pico/pico/internal/spool"
 )
 
-// The default sizes of the budgets in [Memory].
+// The sizes of the budgets in [Memory], on a node of [budget.ReferenceBytes].
 const (
 	OverlappingFrameBytes = 48 << 20
 	OtherFrameBytes       = 8 << 20
@@ -124,13 +124,13 @@ type Login interface {
 	Step(token []byte) ([]byte, error)
 }
 
-// NewServer returns a server with the default budgets, and no routes.
-func NewServer(maxConnections int, metrics Metrics, logger *slog.Logger) *Server {
+// NewServer returns a server with no routes.
+func NewServer(maxConnections int, scale budget.Scale, metrics Metrics, logger *slog.Logger) *Server {
 	return &Server{
 		Memory: Memory{
-			OverlappingFrames: budget.New(OverlappingFrameBytes), OtherFrames: budget.New(OtherFrameBytes),
-			OverlappingCalls: budget.New(OverlappingCallBytes), OtherCalls: budget.New(OtherCallBytes),
-			Responses: budget.New(ResponseBytes), Spools: spool.NewSpace(spool.MemoryBytes, spool.DiskBytes, logger),
+			OverlappingFrames: budget.New(scale.Of(OverlappingFrameBytes)), OtherFrames: budget.New(scale.Of(OtherFrameBytes)),
+			OverlappingCalls: budget.New(scale.Of(OverlappingCallBytes)), OtherCalls: budget.New(scale.Of(OtherCallBytes)),
+			Responses: budget.New(scale.Of(ResponseBytes)), Spools: spool.NewSpace(int64(scale.Of(spool.MemoryBytes)), spool.DiskBytes, logger),
 		},
 		Connections: semaphore.NewWeighted(int64(maxConnections)), maxConnections: maxConnections, metrics: metrics, logger: logger,
 		logLimit: rate.NewLimiter(logLinesPerSecond, logLineBurst), denialLogLimit: rate.NewLimiter(logLinesPerSecond, logLineBurst),

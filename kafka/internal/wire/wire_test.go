@@ -17,6 +17,7 @@ import (
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // noLogin lets every client in.
@@ -48,7 +49,7 @@ type testServer struct {
 
 func newTestServer(t *testing.T, routes ...Route) *testServer {
 	s := &testServer{t: t}
-	s.Server = NewServer(1, noMetrics{}, slog.New(slog.NewTextHandler(&s.logged, nil)))
+	s.Server = NewServer(1, 0, noMetrics{}, slog.New(slog.NewTextHandler(&s.logged, nil)))
 	s.Routes, s.NewLogin = routes, func(*Client) Login { return noLogin{} }
 	return s
 }
@@ -159,5 +160,37 @@ func TestAClaimedSizeTakesNoMemory(t *testing.T) {
 		_, _ = socket.Write(make([]byte, 100<<10))
 		synctest.Wait()
 		wantEqual(t, "taken for 100 KiB", taken(), 256<<10)
+	})
+}
+
+func TestResponsesThatAreReadyShareAWriteAndWaitForNoOther(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
+		durable := map[string]chan struct{}{"early": make(chan struct{}), "late": make(chan struct{})}
+		s := newTestServer(t, HandleEarly(0, 0, func(_ context.Context, c *Call, req *kmsg.HeartbeatRequest) Reply {
+			c.Ready = func() bool {
+				select {
+				case <-durable[req.Group]:
+					return true
+				default:
+					return false
+				}
+			}
+			return func(context.Context) kmsg.Response {
+				<-durable[req.Group]
+				return req.ResponseKind()
+			}
+		}).Overlaps())
+		early, late := &kmsg.HeartbeatRequest{Group: "early"}, &kmsg.HeartbeatRequest{Group: "late"}
+		socket := s.send(framesOf(early, early, early, late))
+		const responseBytes = sizeBytes + 4 + 2
+		close(durable["early"])
+		// A pipe has no writev, so the held responses and the one that releases them take a read each.
+		responses := make([]byte, 100)
+		wantEqual(t, "the bytes that were held", checktest.Must(socket.Read(responses)), 2*responseBytes)
+		wantEqual(t, "the second correlation id", binary.BigEndian.Uint32(responses[responseBytes+sizeBytes:]), 1)
+		wantEqual(t, "the bytes that followed them", checktest.Must(socket.Read(responses)), responseBytes)
+		close(durable["late"])
+		wantEqual(t, "the bytes in the last write", checktest.Must(socket.Read(responses)), responseBytes)
+		wantEqual(t, "the last correlation id", binary.BigEndian.Uint32(responses[sizeBytes:]), 3)
 	})
 }

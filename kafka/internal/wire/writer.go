@@ -26,7 +26,9 @@ const (
 	maxPooledResponseBytes = 256 << 10
 	// tlsRecordBytes is the most that TLS puts in one record. Each write costs at least a record and a system call.
 	tlsRecordBytes = 16 << 10
-	lingerTime     = 100 * time.Millisecond
+	// maxHeldBytes bounds the responses that share one write.
+	maxHeldBytes = 8 << 10
+	lingerTime   = 100 * time.Millisecond
 )
 
 var (
@@ -57,11 +59,21 @@ type writer struct {
 	// failed is set after a failed write. Replies still run, because a client that has closed its socket may
 	// have left requests in it.
 	failed bool
+	// next, unless nil, has been taken from the pipeline. held is the responses that will be sent together with its own.
+	next *Call
+	held []byte
 }
 
 // run returns once the reader has ended, and every call is retired.
 func (w *writer) run() {
-	for call := range w.pipeline.calls {
+	for {
+		call := w.next
+		if w.next = nil; call == nil {
+			call = <-w.pipeline.calls
+		}
+		if call == nil {
+			return
+		}
 		if w.client.open.Err() == nil {
 			w.answer(call)
 		}
@@ -138,7 +150,24 @@ func (w *writer) send(call *Call, response kmsg.Response) error {
 		return fmt.Errorf("answer %s v%d: %w", call.Key.Name(), call.version, errUnencodable)
 	}
 	binary.BigEndian.PutUint32(pieces[0].Bytes, uint32(size))
+	if call.Ready != nil && len(w.held)+size < maxHeldBytes && w.nextIsReady() {
+		w.held = append(w.held, encoded...)
+		return nil
+	}
+	if len(w.held) > 0 {
+		pieces, size, w.held = slices.Insert(pieces, 0, piece.Piece{Bytes: w.held}), size+len(w.held), nil
+	}
 	return w.transmit(call, pieces, size)
+}
+
+// nextIsReady reports whether another response can follow with no wait. One write of the log often ends several requests.
+func (w *writer) nextIsReady() bool {
+	select {
+	case w.next = <-w.pipeline.calls:
+		return w.next != nil && w.next.Ready != nil && w.next.Ready()
+	default:
+		return false
+	}
 }
 
 // transmit sends a response, within the time that a request of that size has to arrive.

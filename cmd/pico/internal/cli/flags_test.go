@@ -31,8 +31,12 @@ func TestDocsListTheRealFlags(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)^\\| `--(.+?)` \\| `(.+?)` \\|(.*?)\\|").FindAllStringSubmatch(string(page), -1) {
 		documented[row[1]] = [2]string{row[2], strings.Trim(row[3], " `")}
 	}
-	// These two depend on each other, so the parser has no default for them.
-	late := map[string]string{"meta-url": server.DefaultMetaURL, "storage": server.DefaultStorageURL}
+	// These depend on other flags, so the parser has no default for them.
+	const fromMemory = "[From `--memory`](#memory)"
+	late := map[string]string{
+		"meta-url": server.DefaultMetaURL, "storage": server.DefaultStorageURL, "memory": "[From the container or the machine](#memory)",
+		"wal-cache-size": fromMemory, "block-cache-size": fromMemory, "key-map-size": fromMemory,
+	}
 	actual := map[string][2]string{}
 	for _, flag := range newParser(&commands{}).Model.Children[0].Flags {
 		actual[flag.Name] = [2]string{strings.Join(flag.Envs, " "), flag.Default + late[flag.Name]}
@@ -68,7 +72,7 @@ func TestVariablesAndFlags(t *testing.T) {
 		"listen": "localhost:1", "kafka-listen": "[::1]:2", "admin-listen": ":3", "kafka-advertise": "pico.example:4",
 		"no-admin": "true", "insecure-allow-remote": "1", "auto-create-topics": "FALSE",
 		"node-id": "5", "default-partitions": "6", "group-initial-rebalance-delay": "3s", "shutdown-timeout-sec": "7",
-		"max-request-size": "1000", "wal-cache-size": "256MiB", "block-cache-size": "1.5 gib",
+		"max-request-size": "1000", "memory": "4 GB", "wal-cache-size": "256MiB", "block-cache-size": "1.5 gib",
 		"cors-origin": "HTTPS://A.example:443/,http://localhost:3000", "long-poll-timeout-sec": "8", "sse-max-duration-sec": "9",
 		"upkeep-interval": "1s", "purge-after": "1h", "delete-grace": "1ms", "offsets-retention": "1m", "key-map-size": "1MiB",
 		"cluster-id": "eu-1", "slots": "4", "http-address": "HTTPS://Pico.example/", "routing": "Redirect", "heartbeat-interval-sec": "2", "node-timeout-sec": "6",
@@ -85,9 +89,9 @@ func TestVariablesAndFlags(t *testing.T) {
 			TLSCertificate: "c", TLSKey: "k", TLSClientCA: "a", TLSClientName: "cn", TLSExcept: []word{"admin", "kafka-internal"},
 		},
 		NodeID: 5, DefaultPartitions: 6, GroupInitialRebalanceDelay: 3 * time.Second, ShutdownTimeoutSec: 7,
-		MaxRequestSize: 1000, WALCacheSize: 256 << 20, BlockCacheSize: 1536 << 20,
+		MaxRequestSize: 1000, Memory: optionalSize{4e9, true}, WALCacheSize: optionalSize{256 << 20, true}, BlockCacheSize: optionalSize{1536 << 20, true},
 		CORSOrigin: []origin{"https://a.example", "http://localhost:3000"}, LongPollTimeoutSec: 8, SSEMaxDurationSec: 9,
-		UpkeepInterval: time.Second, PurgeAfter: time.Hour, DeleteGrace: time.Millisecond, OffsetsRetention: time.Minute, KeyMapSize: 1 << 20,
+		UpkeepInterval: time.Second, PurgeAfter: time.Hour, DeleteGrace: time.Millisecond, OffsetsRetention: time.Minute, KeyMapSize: optionalSize{1 << 20, true},
 		LogFormat: textLog,
 		ClusterID: "eu-1", Slots: 4, HTTPAddress: baseURL{"https", "pico.example"}, Routing: redirect, HeartbeatIntervalSec: 2, NodeTimeoutSec: 6,
 		KafkaInternalListen: ":5", KafkaInternalAdvertise: "pico:5",
@@ -100,7 +104,7 @@ func TestVariablesAndFlags(t *testing.T) {
 	}
 	check := func(what string, got, want serveCommand) {
 		t.Helper()
-		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmp.AllowUnexported(serveCommand{})); diff != "" {
+		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmp.AllowUnexported(serveCommand{}, optionalSize{})); diff != "" {
 			t.Errorf("%s: (-want +got)\n%s", what, diff)
 		}
 	}
@@ -118,13 +122,13 @@ func TestVariablesAndFlags(t *testing.T) {
 	setAll(func(string) string { return "" })
 	defaults := serveCommand{
 		Listen: "127.0.0.1:4437", KafkaListen: "127.0.0.1:9092", AdminListen: "127.0.0.1:9090", WALBudget: 16 << 20,
-		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour, KeyMapSize: 32 << 20,
+		NodeID: 1, AutoCreateTopics: true, DefaultPartitions: 1, UpkeepInterval: time.Minute, PurgeAfter: 24 * time.Hour, DeleteGrace: 10 * time.Second, OffsetsRetention: 168 * time.Hour,
 		LogFormat:      textLog,
 		MaxConnections: 50_000, securityFlags: securityFlags{Auth: "off", TLSClientName: "dn"},
 		Slots: 1, Routing: "proxy", HeartbeatIntervalSec: 1, NodeTimeoutSec: 5,
 		TransactionMaxTimeout: time.Hour, TransactionalIDRetention: 168 * time.Hour,
 		ShutdownTimeoutSec: 10, LongPollTimeoutSec: 25, SSEMaxDurationSec: 55,
-		MaxRequestSize: 32 << 20, WALCacheSize: 128 << 20, BlockCacheSize: 64 << 20,
+		MaxRequestSize: 32 << 20,
 	}
 	check("empty variables", parse(t), defaults)
 

@@ -19,9 +19,6 @@ import (
 const (
 	minCacheBytes  = 1 << 20
 	minBudgetBytes = 64 << 10
-	// workingBytes is the memory allowed on top of the caches, for Kafka requests, HTTP bodies, a checkpoint, upkeep
-	// and the Go runtime.
-	workingBytes = 136 << 20
 )
 
 var clusterID = regexp.MustCompile(`^(\w[\w-]{0,63})?$`)
@@ -66,17 +63,18 @@ type serveCommand struct {
 	UpkeepInterval   time.Duration `group:"Upkeep" default:"1m" help:"How often to run retention, expiry, merging and compaction."`
 	PurgeAfter       time.Duration `group:"Upkeep" default:"24h" help:"How long deleted records may remain in an object that also holds live records."`
 	DeleteGrace      time.Duration `group:"Upkeep" default:"10s" help:"How long to wait before deleting an unused object, so that reads in progress can finish."`
-	KeyMapSize       size          `group:"Upkeep" default:"32MiB" help:"Memory for keys during compaction. If the keys do not fit, compaction takes more passes."`
+	KeyMapSize       optionalSize  `group:"Upkeep" placeholder:"SIZE" help:"Memory for keys during compaction. If the keys do not fit, compaction takes more passes. Default: an eighth of --memory."`
 	AbandonLog       int64         `group:"Upkeep" placeholder:"N" help:"Discard the unreadable part of this write-ahead log, even acknowledged records. Use it only when a failed start tells you to."`
 
 	LogFormat logFormat  `group:"Logs" default:"text" help:"text, or json for one object per line."`
 	LogLevel  slog.Level `group:"Logs" default:"info" help:"The lowest level to log: debug, info, warn or error."`
 
-	MaxConnections     int  `group:"Limits" default:"50000" help:"The limit on Kafka connections, on HTTP connections and on concurrent HTTP reads. Each is counted separately."`
-	MaxRequestSize     size `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
-	WALCacheSize       size `group:"Limits" default:"128MiB" help:"Memory for the newest records. Writers wait when it is full."`
-	BlockCacheSize     size `group:"Limits" default:"64MiB" help:"Memory for older records, read back from storage."`
-	ShutdownTimeoutSec int  `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
+	MaxConnections     int          `group:"Limits" default:"50000" help:"The limit on Kafka connections, on HTTP connections and on concurrent HTTP reads. Each is counted separately."`
+	MaxRequestSize     size         `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
+	Memory             optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for the whole node, from which its caches and budgets are sized. Default: three quarters of the container's limit, or a quarter of the machine's memory."`
+	WALCacheSize       optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for the newest records. Writers wait when it is full. Default: up to a quarter of --memory."`
+	BlockCacheSize     optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for older records, read back from storage. Default: up to an eighth of --memory."`
+	ShutdownTimeoutSec int          `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
 }
 
 // A rule is a condition on flags, with the error message for when it does not hold.
@@ -120,7 +118,7 @@ func (c *serveCommand) Validate() error {
 		{c.UpkeepInterval >= 10*time.Millisecond && c.UpkeepInterval <= 365*24*time.Hour, "--upkeep-interval must be from 10ms to a year"},
 		{c.PurgeAfter >= time.Millisecond, "--purge-after must be at least 1ms"},
 		{c.DeleteGrace >= time.Millisecond, "--delete-grace must be at least 1ms"},
-		{c.KeyMapSize >= 1<<10, "--key-map-size must be at least 1KiB"},
+		{c.KeyMapSize.unsetOrAtLeast(1 << 10), "--key-map-size must be at least 1KiB"},
 		{c.NodeID >= 0, "--node-id cannot be negative"},
 		inRange("--default-partitions", c.DefaultPartitions, 1, server.MaxPartitions),
 		{c.GroupInitialRebalanceDelay >= 0, "--group-initial-rebalance-delay cannot be negative"},
@@ -130,12 +128,13 @@ func (c *serveCommand) Validate() error {
 			c.MaxRequestSize >= 1 && c.MaxRequestSize <= server.MaxRequestBytes,
 			fmt.Sprintf("--max-request-size must be from 1 byte to %dMiB", server.MaxRequestBytes>>20),
 		},
-		{c.WALCacheSize >= minCacheBytes, "--wal-cache-size must be at least 1MiB"},
+		{c.Memory.unsetOrAtLeast(server.MinMemoryBytes), "--memory must be at least 256MiB, and needs its unit, as in 2GiB"},
+		{c.WALCacheSize.unsetOrAtLeast(minCacheBytes), "--wal-cache-size must be at least 1MiB"},
 		{
 			c.WALBudget >= minBudgetBytes,
 			"--wal-budget must be at least 64KiB, and needs its unit, as in 16MiB; to keep records out of Postgres, set --wal to the same URL as --storage",
 		},
-		{c.BlockCacheSize >= minCacheBytes, "--block-cache-size must be at least 1MiB"},
+		{c.BlockCacheSize.unsetOrAtLeast(minCacheBytes), "--block-cache-size must be at least 1MiB"},
 		inRange("--shutdown-timeout-sec", c.ShutdownTimeoutSec, 1, day),
 		{c.MaxConnections >= 1, "--max-connections must be at least 1"},
 	}, c.rules()...) {
@@ -173,9 +172,17 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 	if err != nil {
 		return usageError{err}
 	}
+	memory, err := server.PlanMemory(server.Memory{
+		Total: int64(c.Memory.bytes), LogCache: int64(c.WALCacheSize.bytes), BlockCache: int64(c.BlockCacheSize.bytes),
+		KeyMap: int64(c.KeyMapSize.bytes),
+	}, process.DefaultMemory, data)
+	if err != nil {
+		return usageError{err}
+	}
 	// An in-memory store grows with its records, so under a memory limit the collector would run constantly.
-	if os.Getenv("GOMEMLIMIT") == "" && !data.InMemory() {
-		process.LimitMemory(int64(c.WALCacheSize+c.BlockCacheSize) + workingBytes)
+	limited := os.Getenv("GOMEMLIMIT") == "" && !data.InMemory()
+	if limited {
+		process.LimitMemory(memory.GoBytes())
 	}
 	if data.InBucket() && process.AddThreads != nil {
 		process.AddThreads()
@@ -197,10 +204,8 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 		DefaultPartitions:     c.DefaultPartitions,
 		InitialRebalanceDelay: c.GroupInitialRebalanceDelay,
 		MaxRequestBytes:       int64(c.MaxRequestSize),
-		LogCacheBytes:         int64(c.WALCacheSize),
+		Memory:                memory,
 		InlineBudget:          int64(c.WALBudget),
-		BlockCacheBytes:       int64(c.BlockCacheSize),
-		KeyMapBytes:           int64(c.KeyMapSize),
 		UpkeepInterval:        c.UpkeepInterval,
 		DeleteGrace:           c.DeleteGrace,
 		PurgeAfter:            c.PurgeAfter,
@@ -222,7 +227,12 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 		TransactionMaxTimeout:    c.TransactionMaxTimeout,
 		TransactionalIDRetention: c.TransactionalIDRetention,
 
-		OnReady: log.announce,
+		OnReady: func(at server.Locations) {
+			if limited && process.PaceCollector != nil {
+				process.PaceCollector() // not earlier, or the garbage of the start would stay in an idle node's memory
+			}
+			log.announce(at)
+		},
 	}
 	if !c.NoAdmin {
 		config.AdminListen = string(c.AdminListen)

@@ -72,8 +72,8 @@ func TestMemoryLimit(t *testing.T) {
 			t.Errorf("%q set the limit to %d, want %d MiB", flags, p.memoryLimit, wantMiB)
 		}
 	}
-	check(328)
-	check(166, "--wal-cache-size=20MiB", "--block-cache-size=10MiB")
+	check(1936)
+	check(448, "--memory=512MiB", "--wal-cache-size=20MiB", "--block-cache-size=10MiB")
 	check(0, "--meta-url=sqlite::memory:")
 	t.Setenv("GOMEMLIMIT", "1GiB")
 	check(0)

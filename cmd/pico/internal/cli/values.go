@@ -49,6 +49,21 @@ func (s *size) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// optionalSize is a [size] whose default depends on other flags. Empty text leaves it unset, with 0 bytes.
+type optionalSize struct {
+	bytes size
+	set   bool
+}
+
+func (s *optionalSize) UnmarshalText(text []byte) error {
+	if *s = (optionalSize{set: len(text) > 0}); !s.set {
+		return nil
+	}
+	return s.bytes.UnmarshalText(text)
+}
+
+func (s optionalSize) unsetOrAtLeast(least size) bool { return !s.set || s.bytes >= least }
+
 // rate is a number of bytes a second, typed as a [size] with or without "/s".
 type rate int64
 

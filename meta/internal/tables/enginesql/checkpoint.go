@@ -21,6 +21,7 @@ func (c engineCatalog) Commit(ctx context.Context, cp catalog.Checkpoint) error 
 		if !repeated {
 			addExtents(s, cp, moved)
 			addAborted(s, moved)
+			replaceArchives(s, moved)
 		}
 		if cp.SkipLength > 0 {
 			moveGroupsPastSkips(s, moved, cp.SkipLength)
@@ -156,6 +157,19 @@ func addAborted(s *db.Session, updates []catalog.StreamUpdate) {
 	}
 	db.ExecEach(s, rows, `
 		INSERT INTO aborted (stream, marker_offset, first_offset, stable_offset, producer_id) SELECT $1, $2, $3, $4, $5 /* FROM each */`, slices.Clip)
+}
+
+func replaceArchives(s *db.Session, updates []catalog.StreamUpdate) {
+	for _, u := range updates {
+		switch {
+		case !u.ReplacesArchive:
+		case len(u.Archive) == 0:
+			s.Exec(`DELETE FROM stream_archives WHERE stream = $1`, int64(u.ID))
+		default:
+			s.Exec(`INSERT INTO stream_archives (stream, archive) VALUES ($1, $2) ON CONFLICT (stream) DO UPDATE SET archive = excluded.archive`,
+				int64(u.ID), u.Archive)
+		}
+	}
 }
 
 func moveGroupsPastSkips(s *db.Session, updates []catalog.StreamUpdate, skipLength int64) {

@@ -57,6 +57,14 @@ func (c engineCatalog) Streams(ctx context.Context, ids []catalog.StreamID) (str
 	return streams, err
 }
 
+func (c engineCatalog) Archives(ctx context.Context, ids []catalog.StreamID) (map[catalog.StreamID][]byte, error) {
+	return db.Get(ctx, c.db.Read, func(s *db.Session) map[catalog.StreamID][]byte {
+		archives := make(map[catalog.StreamID][]byte, len(ids))
+		s.QueryAll(db.PutInto(archives), db.ForList(s, ids, `SELECT stream, archive FROM stream_archives WHERE stream IN (...)`))
+		return archives
+	})
+}
+
 func (c engineCatalog) StreamsFrom(ctx context.Context, from catalog.StreamID, limit int) ([]catalog.Stream, error) {
 	return db.List(ctx, c.db, scanOnlyStream, `SELECT `+streamColumns+` FROM streams WHERE number >= $1 ORDER BY number LIMIT $2`, int64(from), limit)
 }

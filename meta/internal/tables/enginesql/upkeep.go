@@ -40,12 +40,15 @@ func (c engineCatalog) RecordUpkeep(ctx context.Context, log int64, done []catal
 		own := slices.DeleteFunc(slices.Clone(done), func(d catalog.UpkeepResult) bool { return !owned[catalog.ShardOf(d.Of.ID)] })
 		tables.LockStreams(s, db.Map(own, func(d catalog.UpkeepResult) catalog.StreamID { return d.Of.ID }))
 		advance(s, own)
-		db.ExecEach(s, own, `
-			UPDATE streams SET state = $5, due = $6 /* FROM each */
-			WHERE number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $7`, func(d catalog.UpkeepResult) []any {
-			policy, due := tables.EncodePolicy(d.Of.Policy).Text, sql.NullInt64{Int64: d.Due, Valid: d.Due != catalog.Never}
-			return []any{int64(d.Of.ID), policy, d.Of.Applied.Log, d.Of.Applied.Entry, d.State, due, max(d.Start, d.Of.Start)}
+		const unchanged = `number = $1 AND policy = $2 AND applied_log = $3 AND applied_entry = $4 AND start_offset = $5`
+		asRead := func(d catalog.UpkeepResult) []any {
+			return []any{int64(d.Of.ID), tables.EncodePolicy(d.Of.Policy).Text, d.Of.Applied.Log, d.Of.Applied.Entry, max(d.Start, d.Of.Start)}
+		}
+		db.ExecEach(s, own, `UPDATE streams SET state = $6, due = $7 /* FROM each */ WHERE `+unchanged, func(d catalog.UpkeepResult) []any {
+			return append(asRead(d), d.State, sql.NullInt64{Int64: d.Due, Valid: d.Due != catalog.Never})
 		})
+		db.ExecEach(s, slices.DeleteFunc(own, func(d catalog.UpkeepResult) bool { return !d.DropsArchive }),
+			`DELETE FROM stream_archives /* USING each */ WHERE stream = $1 AND EXISTS (SELECT 1 FROM streams WHERE `+unchanged+`)`, asRead)
 	})
 }
 

@@ -1,0 +1,34 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/pico/pico/internal/checktest"
+)
+
+func TestPlanMemory(t *testing.T) {
+	const mib = 1 << 20
+	directory := checktest.Must(ChooseData("", "", ""))
+	bucket := checktest.Must(ChooseData("", "s3://bucket", ""))
+	for name, c := range map[string]struct {
+		given   Memory
+		machine int64
+		data    Data
+		// want is the MiB in all, for the log, for blocks, for keys, and spare.
+		want [5]int64
+	}{
+		"an unknown machine":    {Memory{}, 0, directory, [5]int64{2048, 128, 64, 256, 384}},
+		"a tiny container":      {Memory{}, 96 * mib, directory, [5]int64{256, 64, 32, 32, 0}},
+		"a bucket":              {Memory{Total: 8192 * mib}, mib, bucket, [5]int64{8192, 128, 512, 1024, 1920}},
+		"given caches":          {Memory{LogCache: 20 * mib, BlockCache: 10 * mib, KeyMap: mib}, 1024 * mib, bucket, [5]int64{1024, 20, 10, 1, 0}},
+		"caches beyond default": {Memory{LogCache: 2000 * mib}, 512 * mib, directory, [5]int64{2160, 2000, 64, 110, 0}},
+	} {
+		m := checktest.Must(PlanMemory(c.given, c.machine, c.data))
+		if got := [...]int64{m.Total / mib, m.LogCache / mib, m.BlockCache / mib, m.KeyMap / mib, m.Spare / mib}; got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+	if _, err := PlanMemory(Memory{Total: 512 * mib, BlockCache: 400 * mib}, 0, directory); err == nil {
+		t.Error("a cache may leave too little of --memory")
+	}
+}

@@ -117,7 +117,6 @@ func (c *Coordinator) Delete(who auth.Principal, id string) *Pending[struct{}] {
 		default:
 			t.members, t.stored = newMembership(t.limits), false
 			t.change = Change{GroupID: id, Time: t.now, Delete: true, ExpireBefore: t.change.ExpireBefore}
-			clear(t.offsets)
 		}
 		pending.resolveWhenSaved(t, struct{}{}, err)
 	})

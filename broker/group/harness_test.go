@@ -32,6 +32,8 @@ type world struct {
 	offsets  map[core.StreamID]Offset
 	loads    int
 	writes   int
+	// overwrites has the hint of each write that has landed.
+	overwrites []int
 	faults
 }
 
@@ -92,7 +94,7 @@ func (w *world) Write(ctx context.Context, lease catalog.Lease, change Change) e
 	}
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	w.writes++
+	w.writes, w.overwrites = w.writes+1, append(w.overwrites, change.Overwrites)
 	if change.Snapshot != nil {
 		w.snapshot = change.Snapshot
 	} else if w.snapshot == nil {

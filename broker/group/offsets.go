@@ -47,8 +47,10 @@ func (c *Coordinator) CommitOffsets(who auth.Principal, id string, commit Commit
 			t.staged = append(t.staged, stagedCommit{Staged{*commit.In, id, t.now, offsets}, func(err error) { pending.resolve(errs, err) }})
 			return
 		}
-		for _, offset := range offsets {
-			t.offsets[offset.Stream] = offset
+		if t.change.Offsets == nil {
+			t.change.Offsets = offsets
+		} else {
+			t.change.Offsets = append(t.change.Offsets, offsets...)
 		}
 		pending.resolveWhenWritten(t, errs)
 	})
@@ -114,15 +116,16 @@ func (c *Coordinator) DeleteOffsets(who auth.Principal, id string, partitions []
 			pending.fail(err)
 			return
 		}
-		errs := make([]error, len(partitions))
+		errs, dropped := make([]error, len(partitions)), map[core.StreamID]bool{}
 		for i, p := range partitions {
 			if subscribed(p.Topic) {
 				errs[i] = ErrSubscribed
 				continue
 			}
-			delete(t.offsets, p.Stream)
+			dropped[p.Stream] = true
 			t.change.DropOffsets = append(t.change.DropOffsets, p.Stream)
 		}
+		t.change.Offsets = slices.DeleteFunc(t.change.Offsets, func(o Offset) bool { return dropped[o.Stream] })
 		pending.resolveWhenWritten(t, errs)
 	})
 }
@@ -142,8 +145,8 @@ func (c *Coordinator) ExpireOffsets(ctx context.Context, before time.Time) (fail
 	}
 	for page, err := range pages(ctx, pageLength, Age{}, read, func(a Age) Age { return a }) {
 		for _, group := range page {
-			inMemory, _ := c.groups.status(group.ID)
-			if _, err := c.shards.lease(group.ID); err == nil && !inMemory && ctx.Err() == nil {
+			inUse, _ := c.groups.status(group.ID)
+			if _, err := c.shards.lease(group.ID); err == nil && !inUse && ctx.Err() == nil {
 				_, err := submit(c.groups, call{who: auth.Trusted(), operation: auth.Delete, id: group.ID}, expire).Wait(ctx)
 				failure = cmp.Or(failure, err)
 			}

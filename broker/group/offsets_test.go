@@ -29,6 +29,7 @@ func TestCommitsKeepTheirOrderAndShareAWrite(t *testing.T) {
 func TestFetchLoadsNoGroup(t *testing.T) {
 	run(t, func(h *harness) {
 		succeed(h, h.CommitOffsets(h.who, "", Commit{Generation: -1, Offsets: []PartitionOffset{{Offset: Offset{Stream: 1}}}}))
+		time.Sleep(streakGap)
 		synctest.Wait()
 		got, err := h.FetchAllOffsets(h.Context(), h.who, "")
 		if err != nil || len(got) != 1 || h.world.loads != 1 || h.groupsInMemory() != 0 {

@@ -121,14 +121,26 @@ func (r *registry) serve(q *queue) {
 		r.mutex.Lock()
 	}
 	q.running = false
+	next, vacant := q.state.deadline, q.state.members == nil || q.state.members.Vacant()
+	if vacant {
+		next = q.state.streak.until
+	}
+	wait := time.Until(next)
 	if q.timer != nil {
 		q.timer.Stop()
 	}
-	if q.state.members == nil || q.state.members.Vacant() {
+	switch {
+	case vacant && (wait <= 0 || r.closed):
 		delete(r.queues, q.state.id)
-		return
+	case q.timer != nil:
+		q.timer.Reset(wait)
+	default:
+		q.timer = r.wakeAfter(wait, q)
 	}
-	q.timer = time.AfterFunc(time.Until(q.state.deadline), func() {
+}
+
+func (r *registry) wakeAfter(wait time.Duration, q *queue) *time.Timer {
+	return time.AfterFunc(wait, func() {
 		r.mutex.Lock()
 		defer r.mutex.Unlock()
 		if r.queues[q.state.id] == q {
@@ -176,12 +188,12 @@ func (r *registry) close() {
 	r.running.Wait()
 }
 
-// status reports whether a group is in memory, and whether the registry is open and has no call to run on the group.
-func (r *registry) status(id string) (inMemory, idle bool) {
+// status reports whether a group has members in memory or is being served, and whether the registry is open and has no call to run on the group.
+func (r *registry) status(id string) (inUse, idle bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	q := r.queues[id]
-	return q != nil, !r.closed && (q == nil || !q.running)
+	return q != nil && (q.running || q.state.summary.Load() != nil), !r.closed && (q == nil || !q.running)
 }
 
 // summaries returns, by id, the groups for which memory is more current than the database.

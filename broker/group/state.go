@@ -33,6 +33,7 @@ type groupState struct {
 	stored   bool          // the database has the group
 	deadline time.Time     // when to call members.expire; zero means at the start of the next turn
 	charged  int           // the bytes that it holds of stateMemory
+	streak   streak
 
 	summary atomic.Pointer[Summary] // nil if listings are to use the database's
 }
@@ -68,7 +69,7 @@ func (g *groupState) unload(err error) (parked int) {
 	if g.members != nil {
 		parked = g.members.failParked(err)
 	}
-	g.members = nil
+	g.members, g.streak = nil, streak{}
 	return parked
 }
 

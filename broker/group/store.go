@@ -111,6 +111,13 @@ type Change struct {
 	// ExpireBefore, if set, applies to a group that has been empty since that time. It drops the offsets that were
 	// committed before then, and deletes the group if no offset is left.
 	ExpireBefore time.Time
+	// Overwrites, unless 0, is a hint that the change has only Offsets, and that all of them replace offsets which were
+	// written moments ago. It is how many partitions the group has lately been committing.
+	Overwrites int
+}
+
+func (c Change) onlyCommits() bool {
+	return len(c.Offsets) > 0 && len(c.DropOffsets) == 0 && !c.changesMembership() && !c.Convert && c.ExpireBefore.IsZero()
 }
 
 // Keeps reports whether the change has a state or an offset to store.

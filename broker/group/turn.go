@@ -5,20 +5,16 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"time"
-
-	"github.com/pico/pico/engine/core"
 )
 
 // turn collects what a batch of calls changes in one group, and the answers that wait for the write.
 type turn struct {
 	*groupState
-	now     time.Time
-	change  Change
-	offsets map[core.StreamID]Offset // become change.Offsets
-	staged  []stagedCommit
+	now    time.Time
+	change Change
+	staged []stagedCommit
 
 	// answers wait for the write. saveErr is the same as writeErr, but nil if the group could stay loaded, as it can
 	// when only a commit failed.
@@ -29,7 +25,7 @@ type turn struct {
 // runCalls starts a turn, and runs the calls on a loaded group.
 func runCalls(g *groupState, calls []call) *turn {
 	now := time.Now()
-	t := &turn{groupState: g, now: now, change: Change{GroupID: g.id, Time: now}, offsets: map[core.StreamID]Offset{}}
+	t := &turn{groupState: g, now: now, change: Change{GroupID: g.id, Time: now}}
 	// A group that has just been loaded may have members whose sessions ended long ago.
 	if t.deadline.IsZero() {
 		t.members.expire(t)
@@ -48,14 +44,16 @@ func runCalls(g *groupState, calls []call) *turn {
 func (t *turn) write() error {
 	logged := t.members.flush(t)
 	t.setCharge(t.members.Bytes())
-	t.change.Offsets = slices.SortedFunc(maps.Values(t.offsets), func(a, b Offset) int { return cmp.Compare(a.Stream, b.Stream) })
+	t.change.Offsets = lastInEachStream(t.change.Offsets)
+	t.change.Overwrites = t.streak.overwrites(&t.change)
 	offsets := len(t.change.Offsets) + len(t.change.DropOffsets)
 	if !t.change.changesMembership() && offsets == 0 && t.change.ExpireBefore.IsZero() {
 		return nil
 	}
 	ctx, cancel := writeContext(offsets)
 	defer cancel()
-	if err := t.store.Write(ctx, t.lease, t.change); err != nil {
+	err := t.store.Write(ctx, t.lease, t.change)
+	if t.streak.note(&t.change, err); err != nil {
 		return err
 	}
 	t.stored = t.stored || t.change.Keeps()
@@ -63,6 +61,17 @@ func (t *turn) write() error {
 		t.logger.LogAttrs(ctx, slog.LevelInfo, "group changed", slices.Insert(logged, 0, slog.String("group", t.id))...)
 	}
 	return nil
+}
+
+func lastInEachStream(offsets []Offset) []Offset {
+	slices.SortStableFunc(offsets, func(a, b Offset) int { return cmp.Compare(a.Stream, b.Stream) })
+	last := offsets[:0]
+	for i, o := range offsets {
+		if i+1 == len(offsets) || offsets[i+1].Stream != o.Stream {
+			last = append(last, o)
+		}
+	}
+	return last
 }
 
 // writeContext allows more time for every thousand offsets, so that a very large commit can succeed.
@@ -121,5 +130,5 @@ func (t *turn) reject(fail func(error), err error) {
 
 // exists reports whether the group has ever had a member or a commit.
 func (t *turn) exists() bool {
-	return t.stored || t.change.Convert || t.change.Keeps() || len(t.offsets) > 0 || !t.members.Vacant()
+	return t.stored || t.change.Convert || t.change.Keeps() || !t.members.Vacant()
 }

@@ -95,6 +95,7 @@ func open(ctx context.Context, url string, o db.Options) (*DB, error) {
 		}
 		return lock.Share(ctx, conn)
 	}
+	o.ApplyNotes = groupsql.ApplyNotes
 	opened, err := db.Open(ctx, url, o)
 	if err != nil {
 		return nil, err

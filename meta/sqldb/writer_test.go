@@ -59,7 +59,7 @@ func TestDeletingATopicDoesNotHoldTheWriter(t *testing.T) {
 func TestADeleteWithoutCascadesKnowsEveryForeignKey(t *testing.T) {
 	others := openURL(t, "sqlite::memory:").Count(`
 		SELECT count(*) FROM sqlite_schema AS child, pragma_foreign_key_list(child.name)
-		WHERE "table" IN ('topics', 'streams') AND child.name NOT IN ('streams', 'group_offsets', 'pending_offsets')`)
+		WHERE "table" IN ('topics', 'streams') AND child.name NOT IN ('streams', 'group_offsets', 'pending_offsets', 'stream_archives')`)
 	if others > 0 {
 		t.Error("a new table refers to topics or streams, so deleteTopicButOffsets must delete its rows")
 	}

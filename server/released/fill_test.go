@@ -48,6 +48,7 @@ func (n *node) fill() (token string) {
 	for minute := range 6 { // a checkpoint each, to be merged and compacted
 		n.produce(n.root, "compacted", 0, fmt.Sprint("changing=", minute), fmt.Sprint("only in ", minute, "=stays"), "deleted")
 		n.produce(n.root, "codecs", 1, fmt.Sprint("minute=", minute))
+		n.send(n.web, "POST /till", "+") // so that its silent producers are archived
 		time.Sleep(61 * time.Second)
 	}
 	time.Sleep(time.Until(killedAt) - 10*time.Second) // long enough for a trailing copy, and too short for a checkpoint
@@ -59,7 +60,11 @@ func (n *node) fill() (token string) {
 	n.leaveATransactionOpen()
 	n.produce(n.root, "codecs", 1, "only in=the log")
 	check(n.DB.SetNodeCertificates(n.Context(), 1, [][]byte{[]byte("in place of a certificate, as this node has no TLS")}))
-	return n.fillAccess()
+	token = n.fillAccess()
+	for at := range int64(4) { // on SQLite, the last of these stay in the backlog
+		check(n.rootAdmin.CommitAllOffsets(n.Context(), "eager", kadm.OffsetsList{{Topic: "codecs", At: at, LeaderEpoch: -1}}.Offsets()))
+	}
+	return token
 }
 
 func (n *node) fillTopics() {
@@ -98,6 +103,9 @@ func (n *node) fillStreams() {
 	n.send(n.web, "POST /closed/café", `{"last":true}`, "Pico-Closed: true")
 	n.send(n.web, "PUT /till", "", "Pico-TTL: 86400", "Pico-Retention-Bytes: 1000000")
 	n.send(n.web, "POST /till", "once", tillSeq0...)
+	for i := range 60 {
+		n.send(n.web, "POST /till", ".", fmt.Sprintf("Pico-Producer-Id: %040d", i), "Pico-Producer-Epoch: 0", "Pico-Producer-Seq: 0")
+	}
 	n.send(n.durable, "PUT /ordered", "", "Content-Type: text/plain")
 	n.send(n.durable, "POST /ordered", "second", "Content-Type: text/plain", "Stream-Seq: b")
 }

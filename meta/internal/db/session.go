@@ -263,10 +263,12 @@ func (s *Session) transact(begin string, work Work) error {
 	return err
 }
 
+// farFromFull is how many margins of free space make growth not worth measuring.
+const farFromFull = 12
+
 // IfRoom runs work, and fails with ENOSPC if work has grown a SQLite file by more than its disk has room for. Work that
 // needs no new page, for example because it reuses the pages of deleted rows, always passes.
 func (s *Session) IfRoom(work Work) {
-	const farFromFull = 12 // with this many margins free, growth is not worth measuring
 	if s.disk == nil || !s.disk.HasLessFree(farFromFull) {
 		work(s)
 		return

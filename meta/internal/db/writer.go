@@ -27,12 +27,15 @@ type writer struct {
 	pool        *Pool
 	disk        *sqlite.Disk
 	short, long chan *write
+	backlog     backlog
 	// closing stops the goroutine, which then closes closed.
 	closing, closed chan struct{}
 }
 
 type write struct {
 	work Work
+	// note, unless nil, is what to write. The work then only checks its lease.
+	note *Note
 	err  error
 	done chan struct{}
 }
@@ -50,14 +53,19 @@ func (w *writer) close() {
 	w.pool.Close()
 }
 
-func (w *writer) write(ctx context.Context, work Work) error     { return w.submit(ctx, w.short, work) }
-func (w *writer) writeLong(ctx context.Context, work Work) error { return w.submit(ctx, w.long, work) }
+func (w *writer) write(ctx context.Context, work Work) error {
+	return w.submit(ctx, w.short, &write{work: work})
+}
 
-func (w *writer) submit(ctx context.Context, queue chan<- *write, work Work) error {
+func (w *writer) writeLong(ctx context.Context, work Work) error {
+	return w.submit(ctx, w.long, &write{work: work})
+}
+
+func (w *writer) submit(ctx context.Context, queue chan<- *write, next *write) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	next := &write{work: work, done: make(chan struct{})}
+	next.done = make(chan struct{})
 	select {
 	case queue <- next:
 		<-next.done
@@ -116,19 +124,16 @@ func (w *writer) gather(writes ...*write) []*write {
 }
 
 func (w *writer) commit(writes []*write) {
-	work := writes[0].work
-	if len(writes) > 1 {
-		work = func(s *Session) {
-			for _, one := range writes {
-				one.isolate(s)
-			}
-		}
-	}
-	var wasNearlyFull bool
+	var wasNearlyFull, drained bool
 	err := w.pool.Use(context.Background(), func(s *Session) {
 		wasNearlyFull = w.checkDisk(s)
-		s.Fail(s.transact(`BEGIN IMMEDIATE`, work))
+		s.Fail(s.transact(`BEGIN IMMEDIATE`, func(s *Session) { drained = w.runAll(s, writes) }))
 	})
+	if err != nil {
+		w.backlog.current = nil
+	} else if drained {
+		w.backlog.pending.Store(false)
+	}
 	for _, one := range writes {
 		// A write's own rejection may depend on another write in the commit, so a failed commit overrides it.
 		one.err = cmp.Or(err, one.err)
@@ -137,6 +142,32 @@ func (w *writer) commit(writes []*write) {
 	if wasNearlyFull {
 		_ = w.pool.Use(context.Background(), w.shrink) // the next commit tries again
 	}
+}
+
+// runAll runs the ordinary writes, and then adds the notes. It reports whether it has left the backlog empty.
+func (w *writer) runAll(s *Session, writes []*write) (drained bool) {
+	var notes []*write
+	for _, one := range writes {
+		if one.note != nil {
+			notes = append(notes, one)
+			continue
+		}
+		if !drained && w.backlog.pending.Load() {
+			w.backlog.drain(s)
+		}
+		drained, w.backlog.current = true, nil
+		if len(writes) == 1 {
+			one.work(s)
+		} else {
+			one.isolate(s)
+		}
+	}
+	if len(notes) > 0 {
+		if drained = w.backlog.add(s, notes) || w.disk != nil && w.disk.HasLessFree(farFromFull); drained {
+			w.backlog.drain(s)
+		}
+	}
+	return drained
 }
 
 // shrink gives the space of deleted rows back to a nearly full disk. Deleting rows makes the journal grow, so without

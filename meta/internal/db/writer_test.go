@@ -16,18 +16,18 @@ func TestWritesThatFollowEachOtherAllGoBetweenTwoLongOnes(t *testing.T) {
 		}
 		defer db.Close()
 		order := make(chan string, 100)
-		write := func(queue chan *write, name string, takes time.Duration) {
-			_ = db.writer.submit(t.Context(), queue, func(*Session) {
+		submit := func(queue chan *write, name string, takes time.Duration) {
+			_ = db.writer.submit(t.Context(), queue, &write{work: func(*Session) {
 				time.Sleep(takes)
 				order <- name
-			})
+			}})
 		}
 		for range 2 {
-			go write(db.writer.long, "L", time.Second)
+			go submit(db.writer.long, "L", time.Second)
 		}
 		synctest.Wait()
 		for range 5 {
-			write(db.writer.short, "s", time.Millisecond)
+			submit(db.writer.short, "s", time.Millisecond)
 			time.Sleep(followUp / 2)
 		}
 		var got string

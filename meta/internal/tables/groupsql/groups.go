@@ -16,10 +16,17 @@ import (
 	"github.com/pico/pico/meta/internal/tables"
 )
 
-type groups struct{ db db.ReadWriter }
+// Database is the access that the tables of groups need.
+type Database interface {
+	db.ReadWriter
+	Remote() bool
+	WriteBehind(ctx context.Context, n db.Note, checkLease db.Work) error
+}
+
+type groups struct{ db Database }
 
 // New returns the tables of consumer groups.
-func New(d db.ReadWriter) group.Store { return groups{d} }
+func New(d Database) group.Store { return groups{d} }
 
 func (g groups) Load(ctx context.Context, id string) (group.Snapshot, error) {
 	return db.Get(ctx, g.db.Snapshot, func(s *db.Session) (found group.Snapshot) {
@@ -67,6 +74,12 @@ func loadMembers(s *db.Session, groupID string) []classic.Member {
 }
 
 func (g groups) Write(ctx context.Context, lease catalog.Lease, change group.Change) error {
+	if change.Overwrites > 0 && !g.db.Remote() {
+		if note := encodeNote(change); len(note) <= maxNoteBytes {
+			return g.db.WriteBehind(ctx, db.Note{Bytes: note, Key: change.GroupID, Rows: change.Overwrites, Lease: lease},
+				func(s *db.Session) { tables.CheckLease(s, lease) })
+		}
+	}
 	change, err := g.writeInParts(ctx, lease, change)
 	if err != nil {
 		return err
@@ -188,6 +201,9 @@ func (g groups) Unchanged(ctx context.Context, since time.Time, from group.Age, 
 }
 
 func (g groups) Commits(ctx context.Context, from group.CommitKey, limit int) ([]group.Committed, error) {
+	if err := g.db.ApplyBacklog(ctx); err != nil {
+		return nil, err
+	}
 	return db.List(ctx, g.db, func(row db.Row, o *group.Committed) error {
 		return row.Scan(&o.GroupID, (*int64)(&o.Stream), &o.Topic, &o.Partition, &o.Offset.Offset, &o.LeaderEpoch, &o.Metadata, &o.Millis)
 	}, `

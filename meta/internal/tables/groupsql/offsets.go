@@ -37,6 +37,9 @@ func saveOffsets(s *db.Session, change group.Change) {
 }
 
 func (g groups) Offsets(ctx context.Context, id string, streams []catalog.StreamID) ([]group.Offset, error) {
+	if err := g.db.ApplyBacklog(ctx); err != nil {
+		return nil, err
+	}
 	return db.Get(ctx, g.db.Snapshot, func(s *db.Session) (offsets []group.Offset) {
 		pending := pendingIn(s, id)
 		s.QueryAll(db.AppendTo(&offsets, func(row db.Row, o *group.Offset) error {
@@ -56,6 +59,9 @@ func (g groups) Offsets(ctx context.Context, id string, streams []catalog.Stream
 }
 
 func (g groups) AllOffsets(ctx context.Context, id string) ([]group.PartitionOffset, error) {
+	if err := g.db.ApplyBacklog(ctx); err != nil {
+		return nil, err
+	}
 	return db.List(ctx, g.db, func(row db.Row, o *group.PartitionOffset) error {
 		var topicID []byte
 		err := row.Scan(&o.Topic, &topicID, &o.Partition, (*int64)(&o.Stream), &o.Offset.Offset, &o.LeaderEpoch, &o.Metadata, &o.Pending)

@@ -46,6 +46,9 @@ func (g gauges) EachPosition(ctx context.Context, log int64, visit func(metrics.
 		group  string
 		stream catalog.StreamID
 	}
+	if err := g.db.ApplyBacklog(ctx); err != nil {
+		return err
+	}
 	// A partition whose first commit comes between the two passes must count once.
 	visited := map[key]bool{}
 	err := g.eachUncommitted(ctx, log, func(p metrics.Position) {

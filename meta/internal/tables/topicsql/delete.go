@@ -65,6 +65,7 @@ func deleteTopicButOffsets(s *db.Session, condition string, args ...any) {
 	s.Journal(db.BeforeReturn)
 	db.ExecList(s, t.Streams, tables.MarkForPruning(`number IN (...)`))
 	db.ExecList(s, t.Streams, `DELETE FROM pending_offsets WHERE stream IN (...)`)
+	db.ExecList(s, t.Streams, `DELETE FROM stream_archives WHERE stream IN (...)`)
 	db.ExecList(s, t.Streams, `DELETE FROM streams WHERE number IN (...)`)
 	s.Exec(`DELETE FROM topics WHERE id = $1`, t.ID[:])
 }

@@ -71,7 +71,8 @@ func (c *comparison) briefProducers(b *testing.B) {
 				return written, err
 			}))
 		}
-		for p, to := range map[path]target{briefOwnPath: on, briefOtherPath: other} {
+		for i, to := range []target{other, on} {
+			p := []path{briefOtherPath, briefOwnPath}[i]
 			frame := encode(to.produceRequest(plainBatch(noise(), 8), to.allPartitions()...))
 			t.meter(p, to, to.eachReplayer(4, func(_ int, r *replayer) (int, error) {
 				answered, err := r.repeat(frame, javaInFlight, times(max(scaled(gibibyte/4)/8/to.partitions, 1)), checkProduced)

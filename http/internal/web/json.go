@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -40,23 +41,40 @@ func Place(text []byte, offset int64) string {
 
 // WriteJSONString writes text, which must be valid UTF-8, as a JSON string.
 func WriteJSONString(w *bufio.Writer, text []byte) {
-	const hex = "0123456789abcdef"
-	Put(w, `"`)
-	plainFrom := 0
-	for i, c := range text {
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		_, _ = w.Write(text[plainFrom:i])
-		plainFrom = i + 1
-		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
-			_, _ = w.Write(append(w.AvailableBuffer(), '\\', `"\nrt`[short]))
-		} else {
-			_, _ = w.Write(append(w.AvailableBuffer(), '\\', 'u', '0', '0', hex[c>>4], hex[c&0xf]))
-		}
+	_ = w.WriteByte('"')
+	for part := range slices.Chunk(text, 256) {
+		_, _ = w.Write(appendEscaped(w.AvailableBuffer(), part))
 	}
-	_, _ = w.Write(text[plainFrom:])
-	Put(w, `"`)
+	_ = w.WriteByte('"')
+}
+
+// A spelling is how JSON writes one byte of a string. Its last byte is how many of the others count.
+type spelling [8]byte
+
+var spellings = func() (all [256]spelling) {
+	for c := range all {
+		text := []byte{byte(c)}
+		if short := strings.IndexByte("\"\\\n\r\t", byte(c)); short >= 0 {
+			text = []byte{'\\', `"\nrt`[short]}
+		} else if c < ' ' {
+			text = fmt.Appendf(nil, `\u%04x`, c)
+		}
+		all[c][7] = byte(copy(all[c][:], text))
+	}
+	return all
+}()
+
+// appendEscaped does not branch on the bytes, because records that are JSON themselves have a quote every few bytes.
+func appendEscaped(out, text []byte) []byte {
+	const longest = len(`\u0000`)
+	end := len(out)
+	out = slices.Grow(out, longest*len(text)+len(spelling{}))
+	out = out[:cap(out)]
+	for _, c := range text {
+		*(*spelling)(out[end:]) = spellings[c]
+		end += int(spellings[c][7])
+	}
+	return out[:end]
 }
 
 // SendJSON responds with a small document.

@@ -30,7 +30,7 @@ const (
 // NewServer returns a server of HTTP/1.1 and HTTP/2 whose connections count against limit. The TLS config may be nil.
 func NewServer(handler http.Handler, security *tls.Config, limit *ConnLimit, logger *slog.Logger) *http.Server {
 	server := &http.Server{
-		Handler: sandboxed(handler), TLSConfig: security.Clone(),
+		Handler: growStack(sandboxed(handler)), TLSConfig: security.Clone(),
 		// These cover the headers, and a body that no handler reads.
 		ReadHeaderTimeout: SendTimeout,
 		ReadTimeout:       SendTimeout,
@@ -56,11 +56,14 @@ func NewServer(handler http.Handler, security *tls.Config, limit *ConnLimit, log
 // Serve runs the server until ctx ends, and then gives requests drainTimeout to finish.
 func Serve(ctx context.Context, listener net.Listener, server *http.Server, drainTimeout time.Duration) error {
 	defer server.Close()
-	serve, stopped := server.Serve, make(chan error, 1)
-	if server.TLSConfig != nil {
-		serve = func(listener net.Listener) error { return server.ServeTLS(listener, "", "") }
-	}
-	go func() { stopped <- serve(listener) }()
+	stopped := make(chan error, 1)
+	go func() {
+		if server.TLSConfig != nil {
+			stopped <- server.ServeTLS(listener, "", "")
+		} else {
+			stopped <- server.Serve(frameListener{listener})
+		}
+	}()
 	select {
 	case err := <-stopped:
 		return fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err)

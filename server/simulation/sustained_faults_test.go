@@ -83,6 +83,7 @@ func (r run) testFullDisk() {
 		m.process().kill()
 		r.await("a read after a restart", 15*time.Second, func() bool { return readStart(r.judge, kept) })
 	}
+	m.currentDisk().FreeUp() // or an earlier fault's filling would count as used, and the small disk would have gigabytes
 	space, err := m.currentDisk().Space()
 	checktest.NoError(r.t, err)
 	m.currentDisk().SetSize((space.Total-space.Free)*3/2 + 4<<20)

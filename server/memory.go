@@ -4,23 +4,23 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/pico/pico/internal/budget"
 )
 
 const (
 	// MinMemoryBytes is the least memory that a node can be given.
 	MinMemoryBytes = 256 << 20
-	// workingBytes is the least that the caches must leave, for requests, a checkpoint, upkeep and the runtime.
+	// workingBytes is the least that the chosen sizes must leave, for requests, a checkpoint, upkeep and the runtime.
 	workingBytes = 160 << 20
 	// outsideGoBytes is for the pages of the binary, and for SQLite.
 	outsideGoBytes = 48 << 20
+	// One part in slackShare is for the collector's running behind its limit.
+	slackShare = 32
 )
 
 // Memory divides a node's memory. In the argument of [PlanMemory] a size is 0 if the operator has not chosen it.
 type Memory struct {
-	// Total bounds the whole process.
+	// Total is for the whole process.
 	Total                        int64
 	LogCache, BlockCache, KeyMap int64
 
@@ -33,13 +33,14 @@ type Memory struct {
 //
 // A directory's caches stop growing early, since the kernel's page cache does their work with whatever memory is free.
 func PlanMemory(m Memory, defaultTotal int64, data Data) (Memory, error) {
-	needed := m.LogCache + m.BlockCache + workingBytes
+	chosen := m.LogCache + m.BlockCache + m.KeyMap
+	needed := (chosen + workingBytes) * slackShare / (slackShare - 1)
 	if m.Total != 0 && m.Total < needed {
-		return m, fmt.Errorf("--memory must be at least %s with this --wal-cache-size and --block-cache-size", humanize.IBytes(uint64(needed)))
+		return m, fmt.Errorf("--memory must be at least %dMiB with this --wal-cache-size, --block-cache-size and --key-map-size", needed>>20+1)
 	}
 	m.Total = cmp.Or(m.Total, max(cmp.Or(defaultTotal, budget.ReferenceBytes), MinMemoryBytes, needed))
-	// A cache that was given a large size leaves less for the rest.
-	rest := m.Total - max(m.LogCache+m.BlockCache-m.Total/3, 0)
+	// The other sizes are shares of the whole, unless the chosen ones leave too little for that.
+	rest := min(m.Total, (m.Total-m.Total/slackShare-chosen)/4*5)
 	if m.LogCache == 0 {
 		m.LogCache = min(rest/4, 128<<20)
 		m.Spare = rest/4 - m.LogCache
@@ -54,4 +55,4 @@ func PlanMemory(m Memory, defaultTotal int64, data Data) (Memory, error) {
 }
 
 // GoBytes is the limit for Go's collector.
-func (m Memory) GoBytes() int64 { return m.Total - outsideGoBytes - m.Total/32 }
+func (m Memory) GoBytes() int64 { return m.Total - outsideGoBytes - m.Total/slackShare }

@@ -68,15 +68,20 @@ func TestAssignmentsCountInTheBudget(t *testing.T) {
 	})
 }
 
-func TestAStoredGroupIsLoadedOnlyWithinTheBudget(t *testing.T) {
+func TestAStoredGroupIsLoadedUnlessTheBudgetIsSpent(t *testing.T) {
 	run(t, func(h *harness) {
-		m := succeed(h, h.joinWith(groupID, "", testStateBytes))
+		m := succeed(h, h.joinWith(groupID, "", 2*testStateBytes))
 		succeed(h, h.sync(m))
 		h.restartWithMemory(testStateBytes)
+		h.groups.env.stateMemory.TryAcquire(testStateBytes)
 		expect(h, h.heartbeat(m), core.ErrUnavailable)
+		h.groups.env.stateMemory.Release(testStateBytes)
 		h.wantAllMemoryFree(testStateBytes)
-		h.restartWithMemory(2 * testStateBytes)
+
 		succeed(h, h.heartbeat(m))
+		expect(h, h.joinWith(groupID, "", 1), core.ErrUnavailable)
+		time.Sleep(2 * session)
+		h.wantAllMemoryFree(testStateBytes)
 	})
 }
 
@@ -102,9 +107,11 @@ func TestACallIsNoLongerChargedWhenItIsAnswered(t *testing.T) {
 			return <-free
 		}
 		succeed(h, h.sync(succeed(h, h.joinWith(groupID, "", testStateBytes))))
-		// The first has no room to load the group, so its call fails without running.
-		for _, bytes := range []int{testStateBytes, 2 * testStateBytes} {
+		// With its state's memory taken there is no room to load the group, so the call fails without running.
+		const bytes = 2 * testStateBytes
+		for _, taken := range []int{bytes, 0} {
 			h.restartWithMemory(bytes)
+			h.groups.env.stateMemory.TryAcquire(taken)
 			if free := freeAtTheAnswer(); free != bytes {
 				h.Fatalf("%d bytes are free for queues, want %d", free, bytes)
 			}

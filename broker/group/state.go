@@ -58,7 +58,13 @@ func (g *groupState) load() error {
 		g.members, g.stored = restoreMembership(g, snapshot, g.shards.servedSince(lease)), true
 	}
 	g.lease, g.deadline = lease, time.Time{}
-	return g.reserve(g.members.Bytes())
+	// A group that was stored under a larger budget must still load, or it could never shrink, expire or be deleted.
+	bytes := g.members.Bytes()
+	if !g.stateMemory.TryOverdraw(bytes) {
+		return errNoMemory
+	}
+	g.charged += bytes
+	return nil
 }
 
 // unload discards the copy in memory. It fails the parked requests with err, and returns how many there were.

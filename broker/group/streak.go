@@ -38,22 +38,27 @@ func (s *streak) overwrites(c *Change) int {
 	return len(s.streams)
 }
 
-// note is called after each write. Any other write than a successful commit ends the streak.
-func (s *streak) note(c *Change, err error) {
-	switch {
-	case err != nil || !c.onlyCommits():
+// extend is called after each write. Any other write than a successful commit ends the streak.
+func (s *streak) extend(c *Change, err error) {
+	if err != nil || !c.onlyCommits() {
 		*s = streak{}
 		return
-	case s.until.IsZero() || c.Overwrites > 0:
-	case len(s.streams)+len(c.Offsets) > maxStreakPartitions:
-		s.streams = nil
-	default:
-		if s.streams == nil {
-			s.streams = make(map[core.StreamID]struct{}, len(c.Offsets))
-		}
-		for _, o := range c.Offsets {
-			s.streams[o.Stream] = struct{}{}
-		}
+	}
+	if isFirst := s.until.IsZero(); !isFirst && c.Overwrites == 0 {
+		s.addStreams(c.Offsets)
 	}
 	s.until = time.Now().Add(streakGap)
+}
+
+func (s *streak) addStreams(offsets []Offset) {
+	if len(s.streams)+len(offsets) > maxStreakPartitions {
+		s.streams = nil
+		return
+	}
+	if s.streams == nil {
+		s.streams = make(map[core.StreamID]struct{}, len(offsets))
+	}
+	for _, o := range offsets {
+		s.streams[o.Stream] = struct{}{}
+	}
 }

@@ -53,7 +53,8 @@ func (t *turn) write() error {
 	ctx, cancel := writeContext(offsets)
 	defer cancel()
 	err := t.store.Write(ctx, t.lease, t.change)
-	if t.streak.note(&t.change, err); err != nil {
+	t.streak.extend(&t.change, err)
+	if err != nil {
 		return err
 	}
 	t.stored = t.stored || t.change.Keeps()

@@ -4,6 +4,7 @@
 package repair
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -235,7 +236,7 @@ func (c *checker) checkStream(row catalog.Stream) error {
 	add := func(key string, start, end int64, err error) {
 		faults = append(faults, Fault{key, row.ID, start, end, err})
 	}
-	if _, err := checkpoint.WholeState(c.ctx, row, c.finder.Catalog.Archives); errors.Is(err, object.ErrDamaged) {
+	if err := c.checkState(row); errors.Is(err, object.ErrDamaged) {
 		add("", row.Start, row.End, err)
 	} else if err != nil {
 		return err
@@ -273,6 +274,20 @@ func (c *checker) checkStream(row catalog.Stream) error {
 		if len(now) > 0 && (fault.End > now[0].Start || fault.Start == fault.End) {
 			c.report(fault)
 		}
+	}
+	return err
+}
+
+// checkState decodes a stream's row and its archive. The two change together, so an archive is lost only if it is
+// missing while the row stays the same.
+func (c *checker) checkState(row catalog.Stream) error {
+	s, err := checkpoint.WholeState(c.ctx, row, c.Catalog.Archives)
+	if err != nil || !s.ArchiveWasMissing() {
+		return err
+	}
+	now, err := c.Catalog.Streams(c.ctx, []catalog.StreamID{row.ID})
+	if len(now) > 0 && bytes.Equal(now[0].State, row.State) {
+		return fmt.Errorf("%w: the catalog has lost the archive of the stream's producers", object.ErrDamaged)
 	}
 	return err
 }

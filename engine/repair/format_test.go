@@ -101,7 +101,7 @@ func TestGoldenFilesAreReadAndReproduced(t *testing.T) {
 		}
 		if name == "state" {
 			s, err := state.Decode(3, golden)
-			if _, repeat, _ := s.CheckWriter("w", 1, 0); err != nil || !s.Closed || s.Order != "z" || !repeat {
+			if _, repeat, _ := s.CheckWriter("w", 1, 0, 0); err != nil || !s.Closed || s.Order != "z" || !repeat {
 				t.Errorf("the state is %+v, %v", s, err)
 			}
 			continue

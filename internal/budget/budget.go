@@ -65,6 +65,17 @@ func (b *Budget) TryAcquire(bytes int) bool {
 	return true
 }
 
+// TryOverdraw is [Budget.TryAcquire], but takes the bytes even if only some are free.
+func (b *Budget) TryOverdraw(bytes int) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if bytes > 0 && b.free <= 0 {
+		return false
+	}
+	b.free -= bytes
+	return true
+}
+
 // Release returns bytes from [Budget.TryAcquire]. A negative number charges for something that turned out larger than expected.
 func (b *Budget) Release(bytes int) {
 	b.mu.Lock()

@@ -61,7 +61,7 @@ func (n *node) fill() (token string) {
 	n.produce(n.root, "codecs", 1, "only in=the log")
 	check(n.DB.SetNodeCertificates(n.Context(), 1, [][]byte{[]byte("in place of a certificate, as this node has no TLS")}))
 	token = n.fillAccess()
-	for at := range int64(4) { // on SQLite, the last of these stay in the backlog
+	for at := range int64(4) { // on SQLite, the last of these stay deferred
 		check(n.rootAdmin.CommitAllOffsets(n.Context(), "eager", kadm.OffsetsList{{Topic: "codecs", At: at, LeaderEpoch: -1}}.Offsets()))
 	}
 	return token

@@ -127,7 +127,7 @@ func (c inCluster) save(t *testing.T, n *node, folder string) {
 	check(os.WriteFile(filepath.Join(folder, "dump.sql"), []byte(pgtest.Dump(t, c.url)), 0o600))
 	db := c.database()
 	defer db.Close()
-	wantEverything(t, db, `SELECT string_agg(tablename, ' ') FROM pg_tables WHERE schemaname = current_schema() AND tablename <> 'backlog'`)
+	wantEverything(t, db, `SELECT string_agg(tablename, ' ') FROM pg_tables WHERE schemaname = current_schema() AND tablename <> 'deferred_writes'`)
 	wantLogObject(t, folder, "*.trail")
 	if c.twoLanes {
 		wantLogObject(t, folder, "*.staged")

@@ -45,6 +45,12 @@ type archive struct {
 // knows its open transactions, its end and its order, but not all its producers and writers.
 func (s *State) LacksArchive() bool { return s.archive.bytes > 0 && !s.archive.attached }
 
+// ArchiveWasMissing reports whether the state should have an archive, and [State.Attach] was given no bytes.
+func (s *State) ArchiveWasMissing() bool {
+	a := s.archive
+	return a.bytes > 0 && a.attached && len(a.producers.table)+len(a.writers.table) == 0
+}
+
 // NeedsArchiveFor reports whether the state lacks an archive that may have the producer of one of the batches.
 func (s *State) NeedsArchiveFor(batches []byte) bool {
 	for s.LacksArchive() {
@@ -68,7 +74,8 @@ func (s *State) mayHaveArchived(producerID int64) bool {
 func (s *State) Attach(data []byte) error {
 	in, a := decoder{rest: data}, &s.archive
 	if len(data) > 0 {
-		a.producers, a.writers = shelf{table: in.bytes()}, shelf{table: in.rest}
+		a.producers = shelf{table: in.bytes()}
+		a.writers = shelf{table: in.rest}
 	}
 	var scratch producer
 	a.attached = !in.broken && a.producers.isValid(func(e entry) bool {

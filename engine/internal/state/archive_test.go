@@ -124,7 +124,7 @@ func answersOf(s *State, ids int64) []string {
 			duplicate, err := s.Check(b)
 			answers = append(answers, fmt.Sprint(duplicate, err != nil, s.IsUnknownMidSequence(b)))
 		}
-		answers = append(answers, fmt.Sprint(s.LastOffset(fmt.Sprint(id))), fmt.Sprint(s.CheckWriter(fmt.Sprint(id), 0, 0)))
+		answers = append(answers, fmt.Sprint(s.LastOffset(fmt.Sprint(id))), fmt.Sprint(s.CheckWriter(fmt.Sprint(id), 0, 0, 0)))
 	}
 	return answers
 }

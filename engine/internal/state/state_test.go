@@ -105,8 +105,18 @@ func TestWritersSurviveACheckpoint(t *testing.T) {
 		{2, 6, false, nil}, {2, 5, true, nil}, {2, 0, true, nil}, {2, 7, false, ErrSequence},
 		{3, 0, false, nil}, {3, 6, false, ErrSequence}, {1, 6, false, ErrStaleProducer},
 	} {
-		if last, duplicate, err := s.CheckWriter("w", c.epoch, c.sequence); last != mark || duplicate != c.duplicate || !errors.Is(err, c.want) {
+		if last, duplicate, err := s.CheckWriter("w", c.epoch, c.sequence, 0); last != mark || duplicate != c.duplicate || !errors.Is(err, c.want) {
 			t.Errorf("%+v: got %+v, %t, %v", c, last, duplicate, err)
+		}
+	}
+}
+
+func TestAWritersNameIsFreeAsSoonAsItsTimeIsUp(t *testing.T) {
+	var s State
+	s.rememberWriter("w", WriterAppend{Sequence: 3}, 0)
+	for now, want := range map[int64]bool{writerLife.Milliseconds() - 1: true, writerLife.Milliseconds(): false} {
+		if _, duplicate, err := s.CheckWriter("w", 0, 0, now); duplicate != want || err != nil {
+			t.Errorf("at %d: got %t, %v", now, duplicate, err)
 		}
 	}
 }
@@ -117,7 +127,7 @@ func TestTheOldestWritersAreForgotten(t *testing.T) {
 		s.rememberWriter(strconv.FormatInt(i, 10), WriterAppend{Next: i}, 0)
 	}
 	for name, want := range map[int]bool{0: false, maxWriters - 1: false, maxWriters: true, 2*maxWriters - 1: true} {
-		if _, known, _ := s.CheckWriter(strconv.Itoa(name), 0, 0); known != want {
+		if _, known, _ := s.CheckWriter(strconv.Itoa(name), 0, 0, 0); known != want {
 			t.Errorf("writer %d is known: %t", name, known)
 		}
 	}

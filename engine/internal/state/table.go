@@ -39,7 +39,8 @@ func (t table) endOf(i int) int {
 
 func (t table) at(i int) entry {
 	in := decoder{rest: t[t.endOf(i-1):t.endOf(i)]}
-	return entry{key: in.bytes(), lastSeen: in.next(), value: in.rest}
+	key, lastSeen := in.bytes(), in.next()
+	return entry{key, lastSeen, in.rest}
 }
 
 func (t table) find(key []byte) (_ entry, found bool) {

@@ -26,11 +26,13 @@ type writer struct {
 	lastSeen int64
 }
 
+func (w writer) isAlive(now int64) bool { return now-w.lastSeen < writerLife.Milliseconds() }
+
 // CheckWriter decides whether a writer's append may be made next, or is a duplicate. It also returns the writer's last
-// append, which has sequence -1 for a new writer.
-func (s *State) CheckWriter(name string, epoch, sequence int64) (last WriterAppend, duplicate bool, err error) {
+// append, which has sequence -1 for a writer that is new, or has been silent too long at now.
+func (s *State) CheckWriter(name string, epoch, sequence, now int64) (last WriterAppend, duplicate bool, err error) {
 	last = WriterAppend{Epoch: epoch, Sequence: -1}
-	if w, known := s.findWriter(name); known {
+	if w, known := s.findWriter(name); known && w.isAlive(now) {
 		last = w.last
 	}
 	expected := last.Sequence + 1
@@ -57,7 +59,7 @@ func (s *State) rememberWriter(name string, last WriterAppend, now int64) {
 }
 
 func (s *State) expireWriters(now int64) {
-	maps.DeleteFunc(s.writers, func(_ string, w writer) bool { return now-w.lastSeen >= writerLife.Milliseconds() })
+	maps.DeleteFunc(s.writers, func(_ string, w writer) bool { return !w.isAlive(now) })
 	if len(s.writers) <= maxWriters {
 		return
 	}
@@ -71,7 +73,7 @@ func (s *State) expireWriters(now int64) {
 // Order. Neither is stored in the batches, so a copy of the batches would lose them.
 func (s *State) HasSequences(now int64) bool {
 	for _, w := range s.writers {
-		if now-w.lastSeen < writerLife.Milliseconds() {
+		if w.isAlive(now) {
 			return true
 		}
 	}

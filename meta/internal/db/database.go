@@ -41,8 +41,8 @@ type Reader interface {
 	Read(ctx context.Context, work Work) error
 	// Snapshot runs work in a read-only transaction, so all its queries see one snapshot.
 	Snapshot(ctx context.Context, work Work) error
-	// ApplyBacklog must come before a read of rows that a [Note] may change.
-	ApplyBacklog(ctx context.Context) error
+	// ApplyDeferred must come before a read of rows that a [Note] may change.
+	ApplyDeferred(ctx context.Context) error
 }
 
 // ReadWriter is the access that a family of queries gets. The package comment has the rules for writes.
@@ -205,7 +205,7 @@ type Options struct {
 	CheckConnection func(context.Context, *pgx.Conn) error
 	// BeforeMigration, if set, can reject the database while its schema is still untouched.
 	BeforeMigration func(*sql.DB) error
-	// ApplyNotes makes the writes that notes stand for. Without it, [Database.WriteBehind] must never have been used.
+	// ApplyNotes makes the writes that notes stand for. Without it, [Database.WriteDeferred] must never have been used.
 	ApplyNotes func(s *Session, notes []byte)
 }
 
@@ -229,8 +229,8 @@ func Open(ctx context.Context, url string, o Options) (d *Database, err error) {
 		err = d.Read(ctx, checkVersions)
 	} else {
 		if !d.Remote() && o.ApplyNotes != nil {
-			d.writer.backlog.apply = o.ApplyNotes
-			d.writer.backlog.pending.Store(true)
+			d.writer.deferred.apply = o.ApplyNotes
+			d.writer.deferred.pending.Store(true)
 		}
 		err = d.prepare(ctx)
 	}

@@ -27,7 +27,7 @@ type writer struct {
 	pool        *Pool
 	disk        *sqlite.Disk
 	short, long chan *write
-	backlog     backlog
+	deferred    deferred
 	// closing stops the goroutine, which then closes closed.
 	closing, closed chan struct{}
 }
@@ -124,15 +124,15 @@ func (w *writer) gather(writes ...*write) []*write {
 }
 
 func (w *writer) commit(writes []*write) {
-	var wasNearlyFull, drained bool
+	var wasNearlyFull, noneDeferred bool
 	err := w.pool.Use(context.Background(), func(s *Session) {
 		wasNearlyFull = w.checkDisk(s)
-		s.Fail(s.transact(`BEGIN IMMEDIATE`, func(s *Session) { drained = w.runAll(s, writes) }))
+		s.Fail(s.transact(`BEGIN IMMEDIATE`, func(s *Session) { noneDeferred = w.runAll(s, writes) }))
 	})
 	if err != nil {
-		w.backlog.current = nil
-	} else if drained {
-		w.backlog.pending.Store(false)
+		w.deferred.rolledBack()
+	} else if noneDeferred {
+		w.deferred.pending.Store(false)
 	}
 	for _, one := range writes {
 		// A write's own rejection may depend on another write in the commit, so a failed commit overrides it.
@@ -144,30 +144,35 @@ func (w *writer) commit(writes []*write) {
 	}
 }
 
-// runAll runs the ordinary writes, and then adds the notes. It reports whether it has left the backlog empty.
-func (w *writer) runAll(s *Session, writes []*write) (drained bool) {
+// runAll runs the ordinary writes, and then adds the notes. It reports whether it has left no write deferred.
+func (w *writer) runAll(s *Session, writes []*write) (noneDeferred bool) {
 	var notes []*write
+	mustDrain := w.deferred.pending.Load()
 	for _, one := range writes {
 		if one.note != nil {
 			notes = append(notes, one)
 			continue
 		}
-		if !drained && w.backlog.pending.Load() {
-			w.backlog.drain(s)
+		if mustDrain {
+			w.deferred.drain(s)
 		}
-		drained, w.backlog.current = true, nil
+		mustDrain, w.deferred.current = false, nil
 		if len(writes) == 1 {
 			one.work(s)
 		} else {
 			one.isolate(s)
 		}
 	}
-	if len(notes) > 0 {
-		if drained = w.backlog.add(s, notes) || w.disk != nil && w.disk.HasLessFree(farFromFull); drained {
-			w.backlog.drain(s)
-		}
+	if len(notes) == 0 {
+		return true
 	}
-	return drained
+	tooMany := w.deferred.add(s, notes)
+	diskIsTight := w.disk != nil && w.disk.HasLessFree(farFromFull)
+	if !tooMany && !diskIsTight {
+		return false
+	}
+	w.deferred.drain(s)
+	return true
 }
 
 // shrink gives the space of deleted rows back to a nearly full disk. Deleting rows makes the journal grow, so without

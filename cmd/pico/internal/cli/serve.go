@@ -128,7 +128,10 @@ func (c *serveCommand) Validate() error {
 			c.MaxRequestSize >= 1 && c.MaxRequestSize <= server.MaxRequestBytes,
 			fmt.Sprintf("--max-request-size must be from 1 byte to %dMiB", server.MaxRequestBytes>>20),
 		},
-		{c.Memory.unsetOrAtLeast(server.MinMemoryBytes), "--memory must be at least 256MiB, and needs its unit, as in 2GiB"},
+		{
+			c.Memory.unsetOrAtLeast(server.MinMemoryBytes),
+			fmt.Sprintf("--memory must be at least 256MiB, and is %dMiB; write it with a unit such as MiB or GiB", c.Memory.bytes>>20),
+		},
 		{c.WALCacheSize.unsetOrAtLeast(minCacheBytes), "--wal-cache-size must be at least 1MiB"},
 		{
 			c.WALBudget >= minBudgetBytes,

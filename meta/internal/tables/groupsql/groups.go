@@ -20,7 +20,7 @@ import (
 type Database interface {
 	db.ReadWriter
 	Remote() bool
-	WriteBehind(ctx context.Context, n db.Note, checkLease db.Work) error
+	WriteDeferred(ctx context.Context, n db.Note, checkLease db.Work) error
 }
 
 type groups struct{ db Database }
@@ -76,7 +76,7 @@ func loadMembers(s *db.Session, groupID string) []classic.Member {
 func (g groups) Write(ctx context.Context, lease catalog.Lease, change group.Change) error {
 	if change.Overwrites > 0 && !g.db.Remote() {
 		if note := encodeNote(change); len(note) <= maxNoteBytes {
-			return g.db.WriteBehind(ctx, db.Note{Bytes: note, Key: change.GroupID, Rows: change.Overwrites, Lease: lease},
+			return g.db.WriteDeferred(ctx, db.Note{Bytes: note, Key: change.GroupID, Rows: change.Overwrites, Lease: lease},
 				func(s *db.Session) { tables.CheckLease(s, lease) })
 		}
 	}
@@ -201,7 +201,7 @@ func (g groups) Unchanged(ctx context.Context, since time.Time, from group.Age, 
 }
 
 func (g groups) Commits(ctx context.Context, from group.CommitKey, limit int) ([]group.Committed, error) {
-	if err := g.db.ApplyBacklog(ctx); err != nil {
+	if err := g.db.ApplyDeferred(ctx); err != nil {
 		return nil, err
 	}
 	return db.List(ctx, g.db, func(row db.Row, o *group.Committed) error {

@@ -12,13 +12,14 @@ import (
 	"github.com/pico/pico/meta/internal/db"
 )
 
-// A commit of offsets is encoded as a [db.Note] with signed varints. A text is its length, and then its bytes.
-//
-//	the note's body, as a text:  group id, Unix milliseconds, and for each offset: stream, offset, leader epoch, metadata
+// maxNoteBytes is the size from which a commit is not deferred.
 const maxNoteBytes = 64 << 10
 
-var errMalformedNote = fmt.Errorf("%w: the backlog of committed offsets cannot be decoded", core.ErrDamaged)
+var errMalformedNote = fmt.Errorf("%w: a deferred commit of offsets cannot be decoded", core.ErrDamaged)
 
+// encodeNote encodes a commit of offsets for a [db.Note], with signed varints. A text is its length, and then its bytes.
+//
+//	the note's body, as a text:  group id, Unix milliseconds, and for each offset: stream, offset, leader epoch, metadata
 func encodeNote(change group.Change) []byte {
 	body := make([]byte, 0, 16+len(change.GroupID)+12*len(change.Offsets))
 	body = binary.AppendVarint(appendText(body, change.GroupID), change.Time.UnixMilli())

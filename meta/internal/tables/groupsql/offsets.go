@@ -37,7 +37,7 @@ func saveOffsets(s *db.Session, change group.Change) {
 }
 
 func (g groups) Offsets(ctx context.Context, id string, streams []catalog.StreamID) ([]group.Offset, error) {
-	if err := g.db.ApplyBacklog(ctx); err != nil {
+	if err := g.db.ApplyDeferred(ctx); err != nil {
 		return nil, err
 	}
 	return db.Get(ctx, g.db.Snapshot, func(s *db.Session) (offsets []group.Offset) {
@@ -59,7 +59,7 @@ func (g groups) Offsets(ctx context.Context, id string, streams []catalog.Stream
 }
 
 func (g groups) AllOffsets(ctx context.Context, id string) ([]group.PartitionOffset, error) {
-	if err := g.db.ApplyBacklog(ctx); err != nil {
+	if err := g.db.ApplyDeferred(ctx); err != nil {
 		return nil, err
 	}
 	return db.List(ctx, g.db, func(row db.Row, o *group.PartitionOffset) error {

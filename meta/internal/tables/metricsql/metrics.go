@@ -46,7 +46,7 @@ func (g gauges) EachPosition(ctx context.Context, log int64, visit func(metrics.
 		group  string
 		stream catalog.StreamID
 	}
-	if err := g.db.ApplyBacklog(ctx); err != nil {
+	if err := g.db.ApplyDeferred(ctx); err != nil {
 		return err
 	}
 	// A partition whose first commit comes between the two passes must count once.

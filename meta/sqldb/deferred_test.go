@@ -69,7 +69,7 @@ func TestOverwrittenOffsetsKeepTheirOrderAmongOtherWrites(t *testing.T) {
 	})
 }
 
-func TestTheBacklogIsBoundedAndSurvivesACrash(t *testing.T) {
+func TestDeferredCommitsAreBoundedAndSurviveACrash(t *testing.T) {
 	before, after := t.TempDir(), filepath.Join(t.TempDir(), "copy")
 	open := func(folder string) *groupTables {
 		db := openURL(t, "sqlite:"+filepath.Join(folder, "meta.db"))
@@ -84,13 +84,13 @@ func TestTheBacklogIsBoundedAndSurvivesACrash(t *testing.T) {
 		offset.Offset++
 		g.check(g.overwrite(offset), nil)
 	}
-	if rows := backlogRows(g.db); rows == 0 || rows > 256 {
-		t.Fatalf("the backlog has %d commits of 4 KiB", rows)
+	if rows := deferredRows(g.db); rows == 0 || rows > 256 {
+		t.Fatalf("%d commits of 4 KiB are deferred", rows)
 	}
 	checktest.NoError(t, os.CopyFS(after, os.DirFS(before)))
-	if g = open(after); backlogRows(g.db) > 0 || g.committed(offset.Stream) != offset {
+	if g = open(after); deferredRows(g.db) > 0 || g.committed(offset.Stream) != offset {
 		t.Fatalf("after the crash, got offset %d", g.committed(offset.Stream).Offset)
 	}
 }
 
-func backlogRows(db *sqldb.DB) int { return db.Count(`SELECT count(*) FROM backlog`) }
+func deferredRows(db *sqldb.DB) int { return db.Count(`SELECT count(*) FROM deferred_writes`) }

@@ -103,7 +103,10 @@ func TestThePipelineIsBoundedAndAClientThatNeverReadsIsDropped(t *testing.T) {
 				break
 			}
 		}
-		wantEqual(t, "requests taken: the pipeline's, and the first bytes of one more", sent, pipelineRequests+1)
+		// Small responses that wait to leave in one write have already left the pipeline.
+		if sent <= pipelineRequests || sent >= 2*pipelineRequests {
+			t.Errorf("%d requests were taken, with a pipeline of %d", sent, pipelineRequests)
+		}
 		wantEqual(t, "dropped after", time.Since(began), transferTime(0))
 		wantEqual(t, "the log says why", strings.Contains(s.log.String(), "not reading"), true)
 	})

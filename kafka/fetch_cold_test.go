@@ -62,6 +62,14 @@ func TestFetchWhileTheStoreStallsOrFails(t *testing.T) {
 	}
 }
 
+func TestAStalledStoreIsReportedToAFetchOfManyPartitions(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
+		orders := coldTopic(s, 100, batchOf("old"))
+		s.stallStore(storetest.Get)
+		wantCode(t, s.dial().fetch(orders.fetchRequest(make([]int64, 100)...))[0].ErrorCode, kerr.KafkaStorageError)
+	})
+}
+
 func TestAStalledStoreHoldsUpTheTailsOnlyBriefly(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
 		orders := coldTopic(s, 2, batchOf("old"))

@@ -7,8 +7,8 @@ import (
 	"github.com/pico/pico/internal/batch"
 )
 
-func (s *stream) isEarly(w Writer) bool {
-	last, _, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence)
+func (s *stream) isEarly(w Writer, now int64) bool {
+	last, _, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence, now)
 	if last.Epoch != w.Epoch {
 		last.Sequence = -1
 	}
@@ -16,14 +16,14 @@ func (s *stream) isEarly(w Writer) bool {
 }
 
 // checkAppend decides whether the append comes next in the stream, is a repeat, or must be refused.
-func (s *stream) checkAppend(a Append) (Receipt, error) {
+func (s *stream) checkAppend(a Append, now int64) (Receipt, error) {
 	end, b, closed := s.admitted.End, batch.Batch(a.Batch), s.admitted.Closed
 	receipt := Receipt{Offset: end, Next: end, Start: s.visible.Start, Closed: closed}
 	if a.ending != nil {
 		receipt.Duplicate = !s.needsMarker(a.ending)
 		return receipt, nil
 	}
-	producerErr := s.checkProducer(a, &receipt)
+	producerErr := s.checkProducer(a, &receipt, now)
 	switch {
 	case receipt.Duplicate:
 		return receipt, nil
@@ -41,9 +41,9 @@ func (s *stream) checkAppend(a Append) (Receipt, error) {
 }
 
 // checkProducer checks the sequence of a named writer or an idempotent producer, and notes a repeat in the receipt.
-func (s *stream) checkProducer(a Append, receipt *Receipt) error {
+func (s *stream) checkProducer(a Append, receipt *Receipt, now int64) error {
 	if w := a.Writer; w.Name != "" {
-		last, duplicate, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence)
+		last, duplicate, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence, now)
 		receipt.Writer, receipt.Duplicate = Writer{w.Name, last.Epoch, last.Sequence}, duplicate
 		if duplicate && last.Sequence == w.Sequence {
 			receipt.Offset, receipt.Next = last.Offset, last.Next

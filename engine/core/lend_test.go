@@ -54,7 +54,7 @@ func TestALentPageHasTheSameBatchesAsOneThatIsRead(t *testing.T) {
 			}
 			r.put(ids[0], plain("last"))
 		}
-		pass(time.Hour) // the tails go, and what this engine has written stays known
+		pass(18 * time.Minute) // the tails go, and what this engine has written stays known
 		var inFiles int
 		r.warmAndCold(func() {
 			var loan core.Loan
@@ -108,6 +108,20 @@ func TestARunIsVerifiedBeforeItIsFirstLent(t *testing.T) {
 			_, err := r.Lend(r.Context(), id, wholeStream, &loan)
 			r.wantError(err, core.ErrDamaged, object.Key)
 		}
+	})
+}
+
+func TestARunThatWasWrittenLongAgoIsVerified(t *testing.T) {
+	withLoans(t, func(r *rig) {
+		id := r.start()
+		r.put(id, plain(filler(100<<10)))
+		pass(25 * time.Minute)
+		key := r.extents(id)[0].Object.Key
+		r.flipBit(key, 50<<10)
+		var loan core.Loan
+		defer loan.Return(false)
+		_, err := r.Lend(r.Context(), id, wholeStream, &loan)
+		r.wantError(err, core.ErrDamaged, key)
 	})
 }
 
@@ -171,6 +185,26 @@ func TestNeighboursInAnObjectShareAGet(t *testing.T) {
 		}
 		if gets := r.gets() - before; gets != 2 {
 			r.Fatalf("100 streams took %d GETs, where one has the index and one the records", gets)
+		}
+	})
+}
+
+func TestASharedGetReadsLittleThatIsNotWanted(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		r.open()
+		var wants []core.Want
+		for range 40 {
+			wanted, other := r.create(), r.create()
+			r.Submit(r.Context(), wanted, plain(filler(1<<10)))
+			r.Submit(r.Context(), other, plain(filler(100<<10)))
+			wants = append(wants, core.Want{Stream: wanted, Bytes: 1 << 20})
+		}
+		r.restart()
+		before := r.gets()
+		r.Prefetch(r.Context(), wants)
+		pass(time.Second)
+		if gets := r.gets() - before; gets < 10 || gets > 20 {
+			r.Fatalf("40 small runs among 4 MiB took %d GETs", gets)
 		}
 	})
 }

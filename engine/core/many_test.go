@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
@@ -79,6 +80,23 @@ func TestArchivedProducersAreStillKnown(t *testing.T) {
 	})
 }
 
+type withoutArchives struct{ catalog.Catalog }
+
+func (withoutArchives) Archives(context.Context, []catalog.StreamID) (map[catalog.StreamID][]byte, error) {
+	return map[catalog.StreamID][]byte{}, nil
+}
+
+func TestALostArchiveIsAFault(t *testing.T) {
+	onBothForms(t, func(r *rig) {
+		r.writeBriefly(r.start())
+		r.wantSound()
+		summary, err := repair.Check(r.Context(), repair.CheckConfig{Store: r.store, Catalog: withoutArchives{r.catalog}})
+		if err != nil || summary.Faults != 1 {
+			r.Fatalf("got %+v, %v", summary, err)
+		}
+	})
+}
+
 func TestNoArchiveIsMadeWhileAnOlderPicoRuns(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		r.catalog.on("RaiseFormat", func(context.Context, func() error) error { return nil })
@@ -103,11 +121,15 @@ func TestSpareMemoryMakesCheckpointsOfManyStreamsRarer(t *testing.T) {
 				commits.Add(1)
 				return run()
 			})
+			// Each round is one entry of the log, however the goroutines are scheduled.
 			for range rounds {
 				for _, id := range ids[1:] {
-					r.Submit(r.Context(), id, plain("v"))
+					a := plain("v")
+					a.More = true
+					r.Submit(r.Context(), id, a)
 				}
 				r.put(ids[0], plain("v"))
+				synctest.Wait()
 			}
 			pass(time.Second)
 			count = commits.Load()

@@ -69,7 +69,7 @@ func (m *memory) widen() {
 	}
 }
 
-// narrow takes the spare memory back, unless appends are using it.
+// narrow takes the spare memory back, unless appends are using it or are waiting for memory.
 func (m *memory) narrow() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pico/pico/engine/internal/cache"
 	"github.com/pico/pico/engine/internal/dataobj"
 	"github.com/pico/pico/engine/internal/object"
 )
@@ -27,7 +26,7 @@ type Want struct {
 // Prefetch starts to fetch from a bucket what the first of the wants need, so that runs which lie close together in an object
 // share a GET. It waits only for the catalog and the indexes, and leaves errors for the reads to meet. It reports
 // whether the store is a bucket, and so whether the reads need no [Read.Ahead].
-func (e *Engine) Prefetch(ctx context.Context, wants []Want) bool {
+func (e *Engine) Prefetch(ctx context.Context, wants []Want) (inBucket bool) {
 	r := &e.current.Load().reader
 	if r.files != nil {
 		return false
@@ -52,7 +51,7 @@ func (e *Engine) Prefetch(ctx context.Context, wants []Want) bool {
 			}
 			for _, run := range runs {
 				covered += run.Length
-				missing = missing || !r.objects.Cache.Has(cache.Key{Object: run.Object.Key, Position: run.Position})
+				missing = missing || !r.objects.Cache.Has(run.CacheKey())
 			}
 		}
 		if failed || covered >= window || covered >= near && !missing {

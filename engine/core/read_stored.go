@@ -109,6 +109,9 @@ func (p *readPlan) give(ctx context.Context, r *plannedRun, to *pager) error {
 			to.takeLent(&r.lent, layout)
 			return nil
 		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		r.item = p.objects.Run(r.Object, r.Run)
 	}
 	data, err := r.item.Wait(ctx)
@@ -198,7 +201,7 @@ func (p *readPlan) readAhead(x catalog.Extent, index object.Index, first object.
 		_, lent := p.files.Lend(&p.aheadLoan, x.Object, first)
 		return lent
 	}
-	if p.objects.Cache.Renew(cache.Key{Object: x.Object.Key, Position: first.Position}) {
+	if p.objects.Cache.Renew(dataobj.Placed{Object: x.Object, Run: first}.CacheKey()) {
 		return true
 	}
 	runs, size := []object.Run{first}, first.Length

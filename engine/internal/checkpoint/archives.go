@@ -20,7 +20,7 @@ func WholeState(ctx context.Context, row catalog.Stream, read ReadArchives) (sta
 	if err != nil || !s.LacksArchive() {
 		return s, err
 	}
-	whole := s // only this copy escapes
+	whole := s // so that s stays off the heap for the many streams that have no archive
 	err = attachArchives(ctx, map[catalog.StreamID]*state.State{row.ID: &whole}, read)
 	return whole, err
 }

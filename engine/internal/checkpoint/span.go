@@ -39,8 +39,11 @@ type SpanSizes struct{ Usual, Wide int64 }
 
 // Full reports whether the span should end.
 func (s *Span) Full(sizes SpanSizes) bool {
-	if s.Bytes < sizes.Usual || s.Bytes >= sizes.Wide {
-		return s.Bytes >= sizes.Usual
+	if s.Bytes < sizes.Usual {
+		return false
+	}
+	if s.Bytes >= sizes.Wide {
+		return true
 	}
 	if s.streams == nil {
 		s.streams = map[int64]struct{}{}

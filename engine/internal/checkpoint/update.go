@@ -42,7 +42,7 @@ func (c *Checkpointer) updatesOf(ctx context.Context, rows []catalog.Stream, log
 		if states[i], err = state.OfRow(row); err != nil {
 			return nil, err
 		}
-		if s := &states[i]; s.LacksArchive() && (s.ArchiveIsDue(len(row.State)) || needsArchive(s, runs[row.ID])) {
+		if s := &states[i]; s.LacksArchive() && (mayArchive && s.ArchiveIsDue(len(row.State)) || needsArchive(s, runs[row.ID])) {
 			incomplete[row.ID] = s
 		}
 	}
@@ -76,7 +76,7 @@ func (c *Checkpointer) readArchives(ctx context.Context, ids []catalog.StreamID)
 
 // NewUpdate applies one or more runs of a log to a stream's row, whose state is current.
 func NewUpdate(row catalog.Stream, current *state.State, log int64, runs []*wal.Run, mayArchive bool) (*Update, error) {
-	archives := mayArchive && current.ArchiveIsDue(len(row.State))
+	archiveIsDue := mayArchive && current.ArchiveIsDue(len(row.State))
 	u := &Update{StreamUpdate: catalog.StreamUpdate{ID: row.ID, Expected: row.Applied, ExpectedEnd: row.End}}
 	for _, run := range runs {
 		if run.Start != current.End {
@@ -92,7 +92,7 @@ func NewUpdate(row catalog.Stream, current *state.State, log int64, runs []*wal.
 	}
 	last := runs[len(runs)-1]
 	current.Expire(last.AppendTime)
-	if archives {
+	if archiveIsDue {
 		current.Archive(runs[0].AppendTime, last.AppendTime)
 	}
 	u.Archive, u.ReplacesArchive = current.ChangedArchive()

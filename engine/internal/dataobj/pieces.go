@@ -161,7 +161,7 @@ func Load(ctx context.Context, store storage.Store, pieces []*Piece) {
 	var gets errgroup.Group
 	gets.SetLimit(parallelGets)
 	inFlight := semaphore.NewWeighted(inFlightBytes)
-	for wanted := range ranges(all) {
+	for wanted := range ranges(all, anySpread) {
 		o, from, last := wanted[0].Object, wanted[0].Position, wanted[len(wanted)-1]
 		end := last.Position + last.Length
 		weight := min(end-from, rangeBytes)

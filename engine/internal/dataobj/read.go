@@ -42,8 +42,9 @@ func (r Reader) PrefetchRuns(o catalog.Object, runs []object.Run) bool {
 
 // PrefetchTogether starts to fetch the runs that are not cached, with few GETs, as far as the cache has room for read-ahead.
 func (r Reader) PrefetchTogether(all []Placed) {
-	all = slices.DeleteFunc(all, func(p Placed) bool { return r.Cache.Renew(cache.Key{Object: p.Object.Key, Position: p.Position}) })
-	for together := range ranges(all) {
+	all = slices.DeleteFunc(all, func(p Placed) bool { return r.Cache.Renew(p.CacheKey()) })
+	const spread = 4 // the cache does not count the gaps, which are in memory during the GET
+	for together := range ranges(all, spread) {
 		runs := make([]object.Run, len(together))
 		for i, p := range together {
 			runs[i] = p.Run
@@ -70,8 +71,7 @@ func (r Reader) runSources(o catalog.Object, runs []object.Run) []cache.Source {
 	done := make(chan struct{}) // not a sync.Once, whose waiters would stop the clock under testing/synctest
 	sources := make([]cache.Source, len(runs))
 	for i, run := range runs {
-		key := cache.Key{Object: o.Key, Position: run.Position}
-		sources[i] = cache.Source{Key: key, Size: run.Length, Fetch: func(ctx context.Context) ([]byte, error) {
+		sources[i] = cache.Source{Key: Placed{o, run}.CacheKey(), Size: run.Length, Fetch: func(ctx context.Context) ([]byte, error) {
 			if !begun.Swap(true) {
 				all, err = r.Cache.WithFetchSlot(func() ([]byte, error) { return ReadRange(ctx, r.Store, o, from, last.Position+last.Length-from) })
 				close(done)

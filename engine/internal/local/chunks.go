@@ -15,6 +15,8 @@ const (
 	maxSeen = 32 << 10
 	// While loads take less than quickLoad, the disk has speed to spare, and a chunk may be loaded maxLoads times.
 	quickLoad, maxLoads = 4 * time.Millisecond, 4
+	// leftToPageCache takes the place of a chunk's count of loads.
+	leftToPageCache = -1
 )
 
 // Go aligns an allocation of this size to a page, which lets a read bypass the page cache.
@@ -53,15 +55,18 @@ type chunks struct {
 	loadedBytes int64
 }
 
-// A chunkAdvice says what to do about a chunk that is not in memory.
+// A chunkAdvice says how to get a chunk's bytes.
 type chunkAdvice int
 
 const (
-	// load: the caller has the new chunk twice, and must load it.
-	load chunkAdvice = iota + 1
-	// readExactly: the reader wants too little of it.
+	// useChunk: the chunk is in memory, or is being loaded.
+	useChunk chunkAdvice = iota
+	// load: the caller must load the new chunk, and release it twice: after the load, and after the loan.
+	load
+	// readExactly: the reader wants too little of the chunk, or there is no room for it.
 	readExactly
-	// usePageCache: it has been loaded often enough, or there is no room.
+	// fillPageCache: the chunk has been loaded often enough, and from now on is left to the page cache.
+	fillPageCache
 	usePageCache
 )
 
@@ -75,13 +80,16 @@ func (c *chunks) acquire(key chunkKey, size, wanted int64) (*chunk, chunkAdvice)
 			c.idle.Remove(found.place)
 			found.place = nil
 		}
-		return found, 0
+		return found, useChunk
 	}
-	loads := c.loads[key]
-	if loads >= maxLoads || loads > 0 && c.loadTime >= quickLoad || len(c.byKey) >= c.capacity && c.idle.Len() == 0 {
+	loads, diskIsSlow := c.loads[key], c.loadTime >= quickLoad
+	switch noRoom := len(c.byKey) >= c.capacity && c.idle.Len() == 0; {
+	case loads == leftToPageCache:
 		return nil, usePageCache
-	}
-	if c.credit < size {
+	case loads >= maxLoads, loads > 0 && diskIsSlow:
+		c.loads[key] = leftToPageCache
+		return nil, fillPageCache
+	case noRoom, c.credit < size:
 		return nil, readExactly
 	}
 	if len(c.byKey) >= c.capacity {

@@ -1,7 +1,16 @@
+// Package local lends a reader the runs of a directory's data objects, with no garbage and at most one copy. It only reads files.
+//
+// The first time that a part of a file is wanted, it is read past the page cache into a [chunk], which the readers that
+// come at about the same time share. Most records are read only that once, and filling the page cache would cost more
+// than the read. A part that is wanted again is left to the page cache, from which the kernel sends it to a socket: at once
+// if the disk is slow or busy, and otherwise after a few more reads.
+//
+// A run is lent only if the process knows its [Layout], and it learns a layout only from bytes that it is sure of: those
+// that it has just written, or has read and verified. It forgets the layout after [trustTime], when it needs the room, or
+// when a transfer from the file fails. So every run that is lent was written or verified within that time.
 package local
 
 import (
-	"maps"
 	"sync"
 	"time"
 
@@ -21,7 +30,7 @@ type Files struct {
 	files   vfs.FS
 	layouts *Layouts
 	chunks  chunks
-	loads   sync.WaitGroup
+	loading sync.WaitGroup
 
 	mu   sync.Mutex
 	open map[string]*file
@@ -101,12 +110,14 @@ func (f *Files) lendFile(to *Loan, o catalog.Object) *file {
 
 // borrow returns the open file of a key. If there is none it adds opened, unless that is nil or there is no room.
 func (f *Files) borrow(key string, opened vfs.Reader) *file {
+	var idle []*file
+	defer func() { closeAll(idle) }()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	lent := f.open[key]
 	if lent == nil {
 		if opened != nil && len(f.open) >= maxOpenFiles {
-			f.closeIdle(func(*file) bool { return len(f.open) > maxOpenFiles/2 })
+			idle = f.removeIdle(func(*file) bool { return len(f.open) > maxOpenFiles/2 })
 		}
 		if opened == nil || len(f.open) >= maxOpenFiles {
 			return nil
@@ -137,6 +148,13 @@ func (l *Loan) Return(failed bool) {
 	l.files, l.chunks = nil, nil
 }
 
+// borrowAgain adds a loan of a file that the caller has borrowed.
+func (f *Files) borrowAgain(lent *file) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	lent.loans++
+}
+
 func (f *Files) takeBack(lent *file) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -149,16 +167,18 @@ func (f *Files) takeBack(lent *file) {
 
 func (f *Files) sweep() {
 	f.mu.Lock()
-	defer f.mu.Unlock()
+	idle := f.removeIdle(func(each *file) bool { return !each.recent })
 	f.sweeping = false
-	f.closeIdle(func(idle *file) bool {
-		wasRecent := idle.recent
-		idle.recent, f.sweeping = false, f.sweeping || wasRecent
-		return !wasRecent
-	})
+	for _, each := range f.open {
+		if each.loans == 0 {
+			each.recent, f.sweeping = false, true
+		}
+	}
 	if f.sweeping {
 		time.AfterFunc(idleTime, f.sweep)
 	}
+	f.mu.Unlock()
+	closeAll(idle)
 }
 
 // Close closes the files that no loan has. The others are closed soon after they are returned.
@@ -166,19 +186,28 @@ func (f *Files) Close() {
 	if f == nil {
 		return
 	}
-	f.loads.Wait()
+	f.loading.Wait()
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.closeIdle(func(*file) bool { return true })
+	idle := f.removeIdle(func(*file) bool { return true })
+	f.mu.Unlock()
+	closeAll(idle)
 }
 
-func (f *Files) closeIdle(should func(*file) bool) {
-	maps.DeleteFunc(f.open, func(_ string, each *file) bool {
-		if each.loans > 0 || !should(each) {
-			return false
+// removeIdle returns files for [closeAll].
+func (f *Files) removeIdle(should func(*file) bool) (removed []*file) {
+	for key, each := range f.open {
+		if each.loans == 0 && should(each) {
+			delete(f.open, key)
+			f.chunks.dropIdle(key)
+			removed = append(removed, each)
 		}
+	}
+	return removed
+}
+
+// closeAll is called without the lock, because the last close of a deleted file frees its blocks, which takes time.
+func closeAll(files []*file) {
+	for _, each := range files {
 		_ = each.reader.Close() // it was only read
-		f.chunks.dropIdle(each.key)
-		return true
-	})
+	}
 }

@@ -1,14 +1,3 @@
-// Package local lends a reader the runs of a directory's data objects, with no garbage and at most one copy. It only reads files.
-//
-// The first time that a part of a file is wanted, it is read past the page cache into a [chunk], which the readers that
-// come at about the same time share. Most records are read only that once, and filling the page cache would cost more
-// than the read. A part that is wanted again is left to the page cache, from which the kernel sends it to a socket: at once
-// if the disk is slow or busy, and otherwise after a few more reads.
-//
-// A run is lent only if the process knows its [Layout], and it learns a layout only from bytes that it is sure of: those
-// that it has just written, or has read and verified. So a run is verified the first time that a process takes it from the
-// disk, and again after its layout has been evicted, or after a transfer from its file has failed. Damage in between is
-// left to the consumer's check of each batch's CRC.
 package local
 
 import (
@@ -16,6 +5,7 @@ import (
 	"math"
 	"sort"
 	"sync"
+	"time"
 
 	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/internal/batch"
@@ -24,6 +14,8 @@ import (
 const (
 	// minRunBytes is the size from which sending a run from its file is cheaper than copying it.
 	minRunBytes = 8 << 10
+	// trustTime is how long an object's layouts are kept, and so how long damage can go unnoticed.
+	trustTime = 20 * time.Minute
 	// These are the memory that an object, a run and a batch take, with the spare room of their maps and slices.
 	objectBytes, runBytes, batchBytes = 400, 48, 12
 )
@@ -76,6 +68,8 @@ type Layouts struct {
 // objectLayouts has no pointer for each run, so that many runs cost the collector nothing.
 type objectLayouts struct {
 	key string
+	// since is when the first of the layouts was learned.
+	since time.Time
 	// runs is by position.
 	runs map[int64]placedRun
 	ends []batchEnd
@@ -123,7 +117,7 @@ func (l *Layouts) add(key string, position int64, ends []batchEnd, transactional
 	defer l.mu.Unlock()
 	o := l.use(key)
 	if o == nil {
-		o = &objectLayouts{key: key, runs: map[int64]placedRun{}}
+		o = &objectLayouts{key: key, since: time.Now(), runs: map[int64]placedRun{}}
 		l.objects[key], l.used = l.recency.PushFront(o), l.used+o.size()
 	}
 	if _, known := o.runs[position]; known {
@@ -142,8 +136,13 @@ func (l *Layouts) use(key string) *objectLayouts {
 	if place == nil {
 		return nil
 	}
+	o := place.Value.(*objectLayouts)
+	if time.Since(o.since) >= trustTime {
+		l.remove(place)
+		return nil
+	}
 	l.recency.MoveToFront(place)
-	return place.Value.(*objectLayouts)
+	return o
 }
 
 func (l *Layouts) remove(place *list.Element) {

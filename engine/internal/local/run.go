@@ -15,11 +15,11 @@ import (
 const (
 	// maxRunBytes is more than any run has, unless it is one very large batch.
 	maxRunBytes = 2 * object.RunBytes
-	// unaligned keeps a read from bypassing the page cache.
-	unaligned = 64
+	// A read into a buffer at unalignedOffset cannot bypass the page cache.
+	unalignedOffset = 64
 )
 
-var scratches = sync.Pool{New: func() any { return new([unaligned + maxRunBytes]byte) }}
+var scratches = sync.Pool{New: func() any { return new([unalignedOffset + maxRunBytes]byte) }}
 
 // A Run is a run that has been lent. It is valid until its loan is returned.
 type Run struct {
@@ -48,7 +48,9 @@ func (f *Files) Lend(to *Loan, o catalog.Object, run object.Run) (_ Run, lent bo
 			f.startLoad(r.file, c, o)
 		case readExactly:
 			vfs.WillNeed(r.file.reader, at, wanted)
-		case usePageCache:
+		case fillPageCache:
+			vfs.WillNeed(r.file.reader, start, min(o.Size-start, chunkBytes))
+		case useChunk, usePageCache:
 		}
 		if c != nil {
 			to.addChunk(c)
@@ -62,8 +64,8 @@ func (f *Files) Lend(to *Loan, o catalog.Object, run object.Run) (_ Run, lent bo
 func CanLend(run object.Run) bool { return minRunBytes <= run.Length && run.Length <= maxRunBytes }
 
 func (f *Files) startLoad(from *file, c *chunk, o catalog.Object) {
-	f.borrow(o.Key, nil) // the caller has it open
-	f.loads.Go(func() {
+	f.borrowAgain(from)
+	f.loading.Go(func() {
 		began, start := time.Now(), c.key.index*chunkBytes
 		size := min(o.Size-start, chunkBytes)
 		if n, _ := from.reader.ReadAt(c.buffer[:vfs.Padded(size)], start); int64(n) == size {
@@ -92,9 +94,9 @@ func (r *Run) Await(ctx context.Context) (_ Layout, whole bool) {
 	pieces := r.AppendPieces(few[:0], r.Position, int(r.Length))
 	data := pieces[0].Bytes
 	if len(data) < int(r.Length) {
-		scratch := scratches.Get().(*[unaligned + maxRunBytes]byte)
+		scratch := scratches.Get().(*[unalignedOffset + maxRunBytes]byte)
 		defer scratches.Put(scratch)
-		data = scratch[unaligned:][:r.Length]
+		data = scratch[unalignedOffset:][:r.Length]
 		if _, err := pieces.Peek(data); err != nil {
 			return Layout{}, false
 		}

@@ -25,7 +25,7 @@ type segmentLog struct {
 	// lastWritten is closed once the most recently begun entry is written. Each write waits for the one before: a
 	// file system serializes the writes to a file anyway, so interleaving them would only delay the first.
 	lastWritten chan struct{}
-	// smallBytes is the size of the entries since the last one that was not small.
+	// smallBytes is the size of the segment's entries since the last one that was not small.
 	smallBytes int64
 
 	mu sync.Mutex
@@ -36,7 +36,8 @@ type segmentLog struct {
 const segmentSuffix = ".seg"
 
 // A write that makes a file longer takes twice as long to sync, since the file system must record the new blocks. So after
-// leastZeros of small entries in a row, a write at the file's end is followed by as many zeros, for later entries to overwrite.
+// leastZeros of small entries in a row, a write at the file's end is followed by zeros, for later entries to overwrite.
+// It gets as many zeros as those entries have bytes, up to 512 KiB.
 const smallEntryBytes, leastZeros = 32 << 10, 64 << 10
 
 var zeros [512 << 10]byte
@@ -58,6 +59,7 @@ func NewSegments(id ID, files vfs.FS, room func(bytes int64) error) (Log, error)
 
 func (l *segmentLog) startSegment() *Segment {
 	s := &Segment{log: l, first: l.next, key: segmentKey(l.id, l.next)}
+	l.smallBytes = 0
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open = append(l.open, s)

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxColdBytes limits the records that have been read from the store for responses, and are not yet sent.
+	// maxColdBytes limits the records from the store that responses hold in memory.
 	maxColdBytes = 64 << 20
 	// readAheadBytes is shared among the cold partitions of one Fetch.
 	readAheadBytes = 32 << 20
@@ -20,6 +20,8 @@ const (
 	coldUnitBytes = 1 << 20
 	// maxPrefetched bounds the partitions that one Fetch looks up beforehand.
 	maxPrefetched = 1024
+	// The lookups may take 1/prefetchShare of a Fetch's time, so that the reads have the rest, and report a store that hangs.
+	prefetchShare = 4
 	// gatherTime is how long a Fetch that has records keeps starting reads.
 	gatherTime = 250 * time.Millisecond
 	// tailTimeout is how long the store can hold up records from the tails. A read
@@ -51,8 +53,10 @@ func (f *fetcher) readCold() {
 	}
 
 	ahead := readAheadBytes / len(f.cold)
-	if len(f.cold) > wire.ParallelReads && f.prefetch(ctx) {
-		ahead = 0
+	if ahead < coldUnitBytes {
+		if ordered, inBucket := f.prefetch(ctx, timeout/prefetchShare); inBucket {
+			f.cold, ahead = ordered, 0
+		}
 	}
 	began, used, inMemory := time.Now(), 0, 0
 	for waiting := f.cold; len(waiting) > 0 && ctx.Err() == nil; {
@@ -78,11 +82,13 @@ func (f *fetcher) readCold() {
 	f.unpin(max(f.pinned-inMemory, 0))
 }
 
-// prefetch lets the cold partitions share GETs, and reports whether the store has a use for that.
+// prefetch lets the cold partitions share GETs, if the store is a bucket. It returns the order in which to read them.
 //
 // Streams lie in an object in the order of their ids. So the first partition keeps its turn, and is followed by those
 // with the next ids, in whatever order the client has named them.
-func (f *fetcher) prefetch(ctx context.Context) bool {
+func (f *fetcher) prefetch(ctx context.Context, timeout time.Duration) (ordered []*part, inBucket bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
 	cold, first := slices.Clone(f.cold), f.cold[0].partition.Stream()
 	slices.SortFunc(cold, func(a, b *part) int {
 		return cmp.Compare(uint64(a.partition.Stream()-first), uint64(b.partition.Stream()-first))
@@ -90,11 +96,7 @@ func (f *fetcher) prefetch(ctx context.Context) bool {
 	wants := wire.Convert(cold[:min(len(cold), maxPrefetched)], func(p *part) core.Want {
 		return core.Want{Stream: p.partition.Stream(), From: p.from, Bytes: min(p.maxBytes, coldUnitBytes)}
 	})
-	if !f.handler.broker.Prefetch(ctx, wants) {
-		return false
-	}
-	f.cold = cold
-	return true
+	return cold, f.handler.broker.Prefetch(ctx, wants)
 }
 
 // planWave shares room among the first of the waiting partitions. It also reports

@@ -150,7 +150,7 @@ func (w *writer) send(call *Call, response kmsg.Response) error {
 		return fmt.Errorf("answer %s v%d: %w", call.Key.Name(), call.version, errUnencodable)
 	}
 	binary.BigEndian.PutUint32(pieces[0].Bytes, uint32(size))
-	if call.Ready != nil && len(w.held)+size < maxHeldBytes && w.nextIsReady() {
+	if call.Ready != nil && call.spliced == nil && len(w.held)+size < maxHeldBytes && w.nextIsReady() {
 		w.held = append(w.held, encoded...)
 		return nil
 	}
@@ -173,9 +173,11 @@ func (w *writer) nextIsReady() bool {
 // transmit sends a response, within the time that a request of that size has to arrive.
 func (w *writer) transmit(call *Call, pieces piece.List, size int) error {
 	began, socket := time.Now(), w.client.socket
-	if secure, ok := socket.(*tls.Conn); ok && size > tlsRecordBytes {
-		defer cork(secure.NetConn())()
-	} else if !ok {
+	if secure, ok := socket.(*tls.Conn); ok {
+		if size > tlsRecordBytes {
+			defer cork(secure.NetConn())()
+		}
+	} else {
 		if err := socket.SetWriteDeadline(began.Add(slowTime)); err != nil {
 			return err
 		}

@@ -116,6 +116,7 @@ func BenchmarkCliffs(b *testing.B) {
 		{"brief-producers", c.briefProducers},
 		{"scattered", c.scatteredReads},
 		{"keys", c.manyKeys},
+		{"slow", c.slowCost},
 	})
 }
 

@@ -41,6 +41,7 @@ var (
 	briefMemory         = measure{"brief", "MiB"}
 	scatteredPath       = bytePath("scattered")
 	scatteredGets       = measure{"scattered", "GETs/GiB"}
+	slowPath            = callPath("slow", "records")
 	compactionPath      = bytePath("compaction")
 	compactionReads     = measure{"compaction", "x"}
 	compactionMemory    = measure{"compaction", "MiB"}
@@ -116,5 +117,6 @@ func pathRows() []row {
 			{"Bytes read to compact 20 million keys, for each byte stored", compactionReads, tenth, level},
 			{cpuTitle, compactionPath.cpu, tenth, level},
 			{"The same, peak memory", compactionMemory, "", goal{}},
+			{"CPU for each record of 100,000 slow streams", slowPath.cpu, tenth, level},
 		})
 }

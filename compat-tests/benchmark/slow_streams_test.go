@@ -33,28 +33,11 @@ func (c *comparison) slowStreams(b *testing.B) {
 		on, model := t.modelledTarget(1)
 		client := on.client()
 		defer client.Close()
-		var load errgroup.Group
-		began := time.Now().Add(time.Duration(topics) * 50 * time.Millisecond)
-		lateness := make([]float64, topics*periods)
-		for number := range topics {
-			created := createSlow(t.B, client, number)
-			partitions := created.Partitions.Numbers()
-			load.Go(func() error {
-				for period := range periods {
-					due := began.Add(time.Duration(period*topics+number) * slowPeriod / time.Duration(topics))
-					time.Sleep(time.Until(due))
-					if err := produceToEach(client.SeedBrokers()[0], created, partitions, period); err != nil {
-						return err
-					}
-					lateness[period*topics+number] = milliseconds(time.Since(due))
-				}
-				return nil
-			})
-		}
-		commits := on.commitEach(began, int(time.Duration(periods)*slowPeriod/commitStep))
+		load := on.startSlowLoad(client, topics, periods)
+		commits := on.commitEach(load.began, int(time.Duration(periods)*slowPeriod/commitStep))
 		checktest.NoError(t.B, load.Wait())
 		t.report(commitTail, percentile(commits, 0.99))
-		t.report(slowTail, percentile(lateness, 0.99))
+		t.report(slowTail, percentile(load.lateness, 0.99))
 		t.report(slowMemory, float64(on.node.Usage().PeakResidentBytes)/mebibyte)
 
 		finishUpkeep(on.node)
@@ -68,6 +51,50 @@ func (c *comparison) slowStreams(b *testing.B) {
 			t.report(slowGets, float64(model.dataGets.Load()-before))
 		}
 	})
+}
+
+// slowCost measures the CPU that a slow stream's record takes, among very many such streams and among a tenth as many.
+func (c *comparison) slowCost(b *testing.B) {
+	c.once(b, []side{pico, tenth}, func(t turn) {
+		topics, periods := max(t.size(100), 1), scaled(30*recordBytes)
+		on, _ := t.modelledTarget(1)
+		client := on.client()
+		defer client.Close()
+		load := on.startSlowLoad(client, topics, periods)
+		time.Sleep(time.Until(load.began))
+		t.meter(slowPath, on, func() int {
+			checktest.NoError(t.B, load.Wait())
+			return topics * periods * slowPartitions
+		})
+	})
+}
+
+// A slowLoad gives each partition of its topics one record in each period.
+type slowLoad struct {
+	errgroup.Group
+	began time.Time
+	// lateness has the milliseconds from when each request was due to its response.
+	lateness []float64
+}
+
+func (on target) startSlowLoad(client *kgo.Client, topics, periods int) *slowLoad {
+	load := &slowLoad{began: time.Now().Add(time.Duration(topics) * 50 * time.Millisecond), lateness: make([]float64, topics*periods)}
+	for number := range topics {
+		created := createSlow(on, client, number)
+		partitions := created.Partitions.Numbers()
+		load.Go(func() error {
+			for period := range periods {
+				due := load.began.Add(time.Duration(period*topics+number) * slowPeriod / time.Duration(topics))
+				time.Sleep(time.Until(due))
+				if err := produceToEach(client.SeedBrokers()[0], created, partitions, period); err != nil {
+					return err
+				}
+				load.lateness[period*topics+number] = milliseconds(time.Since(due))
+			}
+			return nil
+		})
+	}
+	return load
 }
 
 func createSlow(t testing.TB, client *kgo.Client, number int) kadm.TopicDetail {

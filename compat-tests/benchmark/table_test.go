@@ -220,7 +220,7 @@ var rows = []row{
 	{"The same, consumer protocol", consumerRebalance, defaultKafka, atMost(1)},
 	{"Transactions of three records, one producer", commitRate(1), syncingKafka, atLeast(1)},
 	{"The same, 16 producers", commitRate(16), syncingKafka, atLeast(1)},
-	{"HTTP/2: single appends of 1 KiB", httpAppendRate, discarding, atLeast(0.5)},
+	{"HTTP/2: single appends of 1 KiB", httpAppendRate, discarding, atLeast(0.8)},
 	{"HTTP: binary batches", httpBatchRate, overKafka, atLeast(0.7)},
 	{"HTTP: memory for each of 10,000 SSE readers", readerMemory, "", atMost(64)},
 	{"MinIO: produce, beside its PUTs", minioProduce, bare, atLeast(0.4)},

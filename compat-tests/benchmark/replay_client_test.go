@@ -271,7 +271,7 @@ func (r *replayer) drain(request *kmsg.FetchRequest, end func(partition int32) i
 				served = append(served, p)
 			}
 		}
-		*asked, total = append(waiting, served...), total+bytes
+		*asked, total = slices.Concat(waiting, served), total+bytes
 	}
 	return total, nil
 }

@@ -56,21 +56,20 @@ func (t turn) meter(p path, on target, run func() (work int)) {
 }
 
 func startProfile(on target, file string) (wait func()) {
-	response := make(chan *http.Response, 1)
-	go func() {
-		r, _ := http.Get("http://" + on.node.Admin + "/debug/pprof/profile?seconds=3") //nolint:bodyclose // wait closes it
-		response <- r
-	}()
+	saved := make(chan error, 1)
+	go func() { saved <- saveProfile(on.node.Admin, file) }()
 	time.Sleep(50 * time.Millisecond)
-	return func() {
-		r := <-response
-		if r == nil {
-			on.Fatal("the node gave no profile")
-		}
-		defer r.Body.Close()
-		profile, err := io.ReadAll(r.Body)
-		checktest.NoError(on, errors.Join(err, os.WriteFile(file, profile, 0o644)))
+	return func() { checktest.NoError(on, <-saved) }
+}
+
+func saveProfile(address, file string) error {
+	response, err := http.Get("http://" + address + "/debug/pprof/profile?seconds=3")
+	if err != nil {
+		return err
 	}
+	defer response.Body.Close()
+	profile, err := io.ReadAll(response.Body)
+	return errors.Join(err, os.WriteFile(file, profile, 0o644))
 }
 
 // besideKafka first gives Kafka a turn that does not count, so that the JVM has compiled the workload's path.

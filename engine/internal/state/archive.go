@@ -196,7 +196,8 @@ func (s *State) ChangedArchive() (data []byte, changed bool) {
 	if a := s.archive; a.changed && a.bytes > 0 {
 		out := make(encoder, 0, a.bytes+binary.MaxVarintLen64)
 		out.putBytes(a.producers.table)
-		data = append(out, a.writers.table...)
+		out = append(out, a.writers.table...)
+		data = out
 	}
 	return data, s.archive.changed
 }

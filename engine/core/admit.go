@@ -3,12 +3,13 @@ package core
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/pico/pico/internal/batch"
 )
 
-func (s *stream) isEarly(w Writer, now int64) bool {
-	last, _, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence, now)
+func (s *stream) isEarly(w Writer, now func() time.Time) bool {
+	last, _, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence, now().UnixMilli())
 	if last.Epoch != w.Epoch {
 		last.Sequence = -1
 	}
@@ -16,7 +17,7 @@ func (s *stream) isEarly(w Writer, now int64) bool {
 }
 
 // checkAppend decides whether the append comes next in the stream, is a repeat, or must be refused.
-func (s *stream) checkAppend(a Append, now int64) (Receipt, error) {
+func (s *stream) checkAppend(a Append, now func() time.Time) (Receipt, error) {
 	end, b, closed := s.admitted.End, batch.Batch(a.Batch), s.admitted.Closed
 	receipt := Receipt{Offset: end, Next: end, Start: s.visible.Start, Closed: closed}
 	if a.ending != nil {
@@ -41,9 +42,9 @@ func (s *stream) checkAppend(a Append, now int64) (Receipt, error) {
 }
 
 // checkProducer checks the sequence of a named writer or an idempotent producer, and notes a repeat in the receipt.
-func (s *stream) checkProducer(a Append, receipt *Receipt, now int64) error {
+func (s *stream) checkProducer(a Append, receipt *Receipt, now func() time.Time) error {
 	if w := a.Writer; w.Name != "" {
-		last, duplicate, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence, now)
+		last, duplicate, err := s.admitted.CheckWriter(w.Name, w.Epoch, w.Sequence, now().UnixMilli())
 		receipt.Writer, receipt.Duplicate = Writer{w.Name, last.Epoch, last.Sequence}, duplicate
 		if duplicate && last.Sequence == w.Sequence {
 			receipt.Offset, receipt.Next = last.Offset, last.Next

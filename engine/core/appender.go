@@ -130,7 +130,7 @@ func (w *appender) reserve(ctx context.Context, cost int64, from *Sender, isMark
 func (w *appender) refuse(ctx context.Context, id StreamID, a Append, refusal error) Pending {
 	if s, err := w.streams.lock(ctx, id); err == nil {
 		defer s.mu.Unlock()
-		if receipt, _ := s.checkAppend(a, w.nowMillis()); receipt.Duplicate {
+		if receipt, _ := s.checkAppend(a, w.pipeline.now); receipt.Duplicate {
 			return Pending{receipt: receipt, durable: s.durable, life: w.life}
 		}
 	}
@@ -177,7 +177,7 @@ func (w *appender) admitLocked(s *stream, a Append, added addition) (_ Pending, 
 	if a.LeaderEpoch != nil && *a.LeaderEpoch != a.EpochBase+s.epoch {
 		return Pending{err: ErrNotOwner}, false
 	}
-	receipt, err := s.checkAppend(a, w.nowMillis())
+	receipt, err := s.checkAppend(a, w.pipeline.now)
 	if errors.Is(err, ErrUnknownProducer) {
 		return Pending{err: err}, false // the caller must know at once, to hold back the batches that follow
 	}
@@ -215,14 +215,12 @@ func (w *appender) admitLocked(s *stream, a Append, added addition) (_ Pending, 
 	return Pending{receipt: receipt, durable: e.done, life: w.life}, true
 }
 
-func (w *appender) nowMillis() int64 { return w.pipeline.now().UnixMilli() }
-
 // lockInTurn locks a stream once it is the writer's turn, or once the wait for that has timed out.
 func (w *appender) lockInTurn(ctx context.Context, id StreamID, writer Writer) (*stream, error) {
 	var timeout <-chan time.Time
 	for mayWait, timeouts := writer.Name != "", 0; ; {
 		s, err := w.streams.lock(ctx, id)
-		if err != nil || !mayWait || !s.isEarly(writer, w.nowMillis()) {
+		if err != nil || !mayWait || !s.isEarly(writer, w.pipeline.now) {
 			return s, err
 		}
 		if timeout == nil {

@@ -97,15 +97,21 @@ func TestAClientThatVanishesEndsItsLongPoll(t *testing.T) {
 func TestThePipelineIsBoundedAndAClientThatNeverReadsIsDropped(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
 		orders := c.createTopic("orders", 1)
+		c.send(orders.produceRequest(batchOf("a")))
+		response, err := c.readFrame()
+		if err != nil {
+			t.Fatal(err)
+		}
 		began, sent := time.Now(), 0
 		for ; sent < 10*pipelineRequests; sent++ {
 			if _, err := c.socket.Write(c.encode(orders.produceRequest(batchOf("a")))); err != nil {
 				break
 			}
 		}
-		// Small responses that wait to leave in one write have already left the pipeline.
-		if sent <= pipelineRequests || sent >= 2*pipelineRequests {
-			t.Errorf("%d requests were taken, with a pipeline of %d", sent, pipelineRequests)
+		// The pipeline's requests are taken, and the first bytes of one more. So are those whose responses wait to share a write.
+		least, held := pipelineRequests+1, maxHeldBytes/(sizeBytes+len(response))
+		if sent < least || sent > least+held {
+			t.Errorf("%d requests were taken, want %d to %d", sent, least, least+held)
 		}
 		wantEqual(t, "dropped after", time.Since(began), transferTime(0))
 		wantEqual(t, "the log says why", strings.Contains(s.log.String(), "not reading"), true)

@@ -8,6 +8,7 @@ import (
 const (
 	maxElements, elementBytes       = 500_000, 512
 	pipelineRequests, pipelineBytes = 256, 32 << 20
+	maxHeldBytes                    = 8 << 10
 	sizeBytes, aheadBytes           = 4, 1024
 	slowTime, stallTime             = 500 * time.Millisecond, 2 * time.Second
 

@@ -3,12 +3,15 @@ package core_test
 import (
 	"context"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/storage"
 	"github.com/pico/pico/engine/storetest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // delayStore has each request to the store take as long as latency says.
@@ -62,4 +65,36 @@ func TestANodeOpensItsNextLogOnASlowStore(t *testing.T) {
 		r.put(id, plain("b"))
 		r.want(id, "0:a", "1:b")
 	})
+}
+
+// No write to the log is under way while an append waits for its stream's row, or for the lease.
+func TestAStoreThatHangsIsLostWhileAppendsWaitForTheJournal(t *testing.T) {
+	for name, prepare := range map[string]func(*rig) core.StreamID{
+		"a new stream": func(r *rig) core.StreamID { return checktest.Must(r.CreateStream(r.Context())) },
+		"a lease that has run out": func(r *rig) core.StreamID {
+			id := r.create()
+			r.put(id, plain("a"))
+			pass(time.Hour)
+			return id
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withNodes(t, 1, func(r *rig, _ []*core.Engine) {
+				id := prepare(r)
+				r.delayStore(func(call storetest.Call) time.Duration {
+					if strings.HasPrefix(call.Key, storage.JournalPrefix) {
+						return time.Minute
+					}
+					return 0
+				})
+				var appending sync.WaitGroup
+				appending.Go(func() { r.put(id, plain("b")) })
+				pass(3 * time.Second)
+				r.wantError(r.StoreFailure(), core.ErrUnavailable)
+				r.store.SetHook(nil)
+				appending.Wait()
+				r.must(r.StoreFailure())
+			})
+		})
+	}
 }

@@ -30,14 +30,14 @@ var errNoAnswer = errors.New("no answer")
 
 // A Watch notices when a node of a cluster cannot reach its stores, so that another node can take over.
 //
-// A node can lose only a part of them: the writes but not the reads, or one prefix but not the other. So the reads and
-// the writes of data objects and of logs are judged as four separate kinds of request. A kind is in doubt while its
-// requests fail or hang, and one success ends the doubt, so a node that is only slow or busy is never reported.
+// A node can lose only a part of them: the writes but not the reads, or one prefix but not another. So the reads and
+// the writes of data objects, of logs and of the journal are judged as six separate kinds of request. A kind is in doubt while
+// its requests fail or hang, and one success ends the doubt, so a node that is only slow or busy is never reported.
 // A kind that stays in doubt gets a probe, since one bad object may be all that fails. An idle node sends no probes.
 //
 // A nil Watch never reports a failure.
 type Watch struct {
-	data, log watchedStore
+	stores    []*watchedStore
 	probeName string
 	prober    sync.WaitGroup
 }
@@ -48,9 +48,8 @@ func (b *Backend) Watch(ctx context.Context, node int32) *Watch {
 		return nil
 	}
 	w := &Watch{probeName: fmt.Sprint("probe-", node)}
-	w.data.Store, w.data.prefix = b.Store, storage.DataPrefix
-	w.log.Store, w.log.prefix = b.LogStore, storage.LogPrefix
-	b.Store, b.LogStore = &w.data, &w.log
+	b.Store = w.add(w.add(b.Store, storage.DataPrefix), storage.JournalPrefix)
+	b.LogStore = w.add(b.LogStore, storage.LogPrefix)
 	w.prober.Go(func() {
 		for tick := time.Tick(probeAfter / 2); ; {
 			select {
@@ -66,12 +65,23 @@ func (b *Backend) Watch(ctx context.Context, node int32) *Watch {
 	return w
 }
 
+func (w *Watch) add(store storage.Store, prefix string) *watchedStore {
+	s := &watchedStore{Store: store, prefix: prefix}
+	w.stores = append(w.stores, s)
+	return s
+}
+
 // InDoubt returns the error of a kind of request that has had no success for at least the given time.
 func (w *Watch) InDoubt(atLeast time.Duration) error {
 	if w == nil {
 		return nil
 	}
-	return cmp.Or(w.data.inDoubt(atLeast), w.log.inDoubt(atLeast))
+	for _, s := range w.stores {
+		if err := s.inDoubt(atLeast); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Probe writes, reads and deletes a small object under each prefix. The timeout is for each request.
@@ -79,10 +89,11 @@ func (w *Watch) Probe(ctx context.Context, timeout time.Duration) error {
 	if w == nil {
 		return nil
 	}
-	var both errgroup.Group
-	both.Go(func() error { return w.data.probe(ctx, w.probeName, timeout) })
-	both.Go(func() error { return w.log.probe(ctx, w.probeName, timeout) })
-	return both.Wait()
+	var probes errgroup.Group
+	for _, s := range w.stores {
+		probes.Go(func() error { return s.probe(ctx, w.probeName, timeout) })
+	}
+	return probes.Wait()
 }
 
 // Wait waits for a probe that is running. The watch's context must have ended.

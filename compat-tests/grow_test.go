@@ -119,8 +119,10 @@ func (g growth) withKafkaClients() (check func()) {
 	checktest.Must(admin.CreateTopic(harness.Context(g.t), 1, -1, nil, "orders"))
 	idempotent := g.connect(kgo.StopProducerOnDataLossDetected())
 	transactor := g.connect(kgo.TransactionalID("open"), kgo.TransactionTimeout(5*time.Minute))
+	// The member must send no heartbeat while no node runs: franz-go would give up its session, and join again. With its
+	// default balancer it sends one soon after it has joined.
 	member := g.connect(kgo.ConsumerGroup("readers"), kgo.ConsumeTopics("orders"), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.DisableAutoCommit(), kgo.SessionTimeout(5*time.Minute))
+		kgo.DisableAutoCommit(), kgo.SessionTimeout(5*time.Minute), kgo.HeartbeatInterval(4*time.Minute), kgo.Balancers(kgo.RangeBalancer()))
 	produce := func(client *kgo.Client, value string) {
 		checktest.NoError(g.t, client.ProduceSync(harness.Context(g.t), kgo.StringRecord(value)).FirstErr())
 	}

@@ -56,11 +56,17 @@ func peek[R kmsg.Response](s *side, version int16, req request[R]) R {
 
 // begin is ask for a request that waits for others. It has a connection of its own.
 func begin[R kmsg.Response](s *side, version int16, req request[R]) (finish func() R) {
+	return beginAbout(s, version, req, func(R) {})
+}
+
+// beginAbout lets narrow remove from the answer what depends on timing.
+func beginAbout[R kmsg.Response](s *side, version int16, req request[R], narrow func(R)) (finish func() R) {
 	c := s.dial()
 	s.Cleanup(func() { c.Close() })
 	s.send(c, version, req)
 	return func() R {
 		response, answered := s.receive(c, req)
+		narrow(response.(R))
 		s.noteAnswer(req, response, answered)
 		return response.(R)
 	}

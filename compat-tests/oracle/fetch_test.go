@@ -46,7 +46,12 @@ func TestFetch(t *testing.T) {
 		waiting.MinBytes, waiting.MaxWaitMillis = 1, 20
 		ask(s, version, waiting)
 		waiting.MaxWaitMillis = timeoutMs
-		finish := begin(s, version, waiting)
+		finish := beginAbout(s, version, waiting, func(r *kmsg.FetchResponse) {
+			// Kafka reads these two before the records, so they lag if the produce lands in between.
+			if p := &r.Topics[0].Partitions[0]; s.isKafka {
+				p.HighWatermark, p.LastStableOffset = max(p.HighWatermark, 1), max(p.LastStableOffset, 1)
+			}
+		})
 		s.produce(other, 0, newBatch(1))
 		finish()
 

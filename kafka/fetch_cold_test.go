@@ -116,6 +116,27 @@ func TestBusyTailsDoNotStarveAColdPartition(t *testing.T) {
 	})
 }
 
+func TestALargeColdBatchWaitsForRoom(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+		large, small := batchOfSize(10<<20), batchOf("small")
+		orders := c.createTopic("orders", 3, "max.message.bytes", "20000000")
+		c.produce(orders, large, small, large)
+		s.restart()
+		req := orders.fetchRequest(0, 0, 0)
+		req.MaxBytes = 1 << 20
+
+		const others = coldResponseBytes - 8<<20
+		wantEqual(t, "the room was free", s.fetcher.ColdBytes.TryAcquire(others), true)
+		time.AfterFunc(time.Second, func() { s.fetcher.ColdBytes.Release(others) })
+		began := time.Now()
+		wantEqual(t, "sizes", sizesOf(s.dial().fetch(req)), []int{len(large), 0, 0})
+		wantEqual(t, "the wait", time.Since(began), time.Second)
+		wantEqual(t, "sizes after it", sizesOf(s.dial().fetch(orders.fetchRequest(1, 0, 1))), []int{0, len(small), 0})
+		wantEqual(t, "sizes at last", sizesOf(s.dial().fetch(orders.fetchRequest(1, 1, 0))), []int{0, 0, len(large)})
+		s.wantNothingPinned()
+	})
+}
+
 func TestClientsThatDoNotReadPinBoundedMemoryAndAreDropped(t *testing.T) {
 	inBubble(t, setup{}, func(t *testing.T, s *testServer, _ *client) {
 		b := batchOfSize(1<<20 - 100)

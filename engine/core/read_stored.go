@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"math"
 
 	"github.com/pico/pico/engine/catalog"
 	"github.com/pico/pico/engine/internal/cache"
@@ -19,6 +20,8 @@ const (
 	// maxJoinBytes is about the size of a read-ahead GET. Runs are joined into one GET
 	// only in a bucket, where each request costs time and money.
 	maxJoinBytes = 4 << 20
+	// A run of more than largeRunBytes is one very large batch.
+	largeRunBytes = 2 * object.RunBytes
 )
 
 // readStored fills the page from data objects, which have the offsets before until.
@@ -33,7 +36,10 @@ func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until in
 		}
 		plan := readPlan{objects: r.objects, id: id, next: p.Next, until: until,
 			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
-		plan.enough = plan.wanted / 2
+		plan.enough, plan.largest = plan.wanted/2, math.MaxInt64
+		if p.Budgeted {
+			plan.largest = max(plan.wanted, largeRunBytes)
+		}
 		if r.files == nil {
 			plan.joinBytes = min(plan.ahead, maxJoinBytes, r.cacheBytes/8)
 		} else {
@@ -42,6 +48,10 @@ func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until in
 		}
 		err = plan.fetch(ctx, extents)
 		plan.aheadLoan.Return(false)
+		if plan.needs > 0 {
+			p.Needs, p.full = int(plan.needs), true
+			return nil
+		}
 		if err != nil && len(plan.runs) == 0 {
 			return err
 		}
@@ -84,10 +94,12 @@ type readPlan struct {
 	// wanted and ahead are the bytes that have yet to be requested, for the page and past it.
 	wanted, ahead int64
 	// Once wanted is down to enough, the page ends rather than take only a part of a run.
-	enough    int64
-	joinBytes int64
-	started   int
-	runs      []plannedRun
+	enough int64
+	// The page ends before a run of more than largest bytes. If that is its first run, needs is the run's length.
+	largest, needs int64
+	joinBytes      int64
+	started        int
+	runs           []plannedRun
 	// With a loan, the runs that end within limit may stay in their files.
 	files *local.Files
 	loan  *Loan
@@ -173,7 +185,10 @@ func (p *readPlan) fetchIndexes(extents []catalog.Extent) []*cache.Item {
 
 // fetchRun requests a run, for the page or ahead of it, and reports whether the plan goes on.
 func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run) bool {
-	if p.wanted <= p.enough && p.wanted < run.Length {
+	if run.Length > p.largest && p.started == 0 {
+		p.needs = run.Length
+	}
+	if run.Length > p.largest || p.wanted <= p.enough && p.wanted < run.Length {
 		p.wanted = 0
 	}
 	if p.wanted > 0 {

@@ -68,14 +68,16 @@ func (r *Reader) readStep(ctx context.Context, p Partition, page *Page, bytes in
 	read := core.Read{From: page.Next, MaxBytes: int(bytes), AtLeastOne: true, TailOnly: true, Committed: true}
 	step, err := p.handle.Read(ctx, read)
 	if step.Cold {
-		if err := page.claim.Resize(ctx, page.storedBytes+page.decodedBytes+bytes); err != nil {
-			return err
-		}
-		read.TailOnly = false
+		read.TailOnly, read.Budgeted = false, true
 		if page.room.MaxRecords > smallReadRecords {
 			read.Ahead = int(min(page.room.MaxBytes, 8*bytes))
 		}
-		step, err = p.handle.Read(ctx, read)
+		for ; read.MaxBytes > 0; read.MaxBytes = step.Needs {
+			if err := page.claim.Resize(ctx, page.storedBytes+page.decodedBytes+int64(read.MaxBytes)); err != nil {
+				return err
+			}
+			step, err = p.handle.Read(ctx, read)
+		}
 	}
 	if len(page.batches) > 0 && step.Start > max(page.Start, page.From) {
 		page.full = true // trimmed since the last step; keep the page's Start consistent with its records

@@ -2,17 +2,23 @@ package topics
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/pico/pico/broker/auth"
 	"github.com/pico/pico/broker/brokertest"
 	"github.com/pico/pico/engine/core"
+	"github.com/pico/pico/engine/objstore"
+	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // filled returns a partition with records of 32 KiB, each in a batch of its own.
@@ -86,6 +92,44 @@ func TestReadersThatKeepTheirPagesDoNotHoldUpOthers(t *testing.T) {
 					t.Error("a reader that goes on to follow would keep its first page")
 				}
 			}()
+		}
+	})
+}
+
+func TestALargeBatchIsReadFromTheStoreOnlyOnceThereIsRoom(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
+		const size, readers = 20 << 20, 4
+		ctx, store := t.Context(), storetest.NewFaulty(objstore.NewMemory())
+		node := brokertest.Start(t, brokertest.Options{Store: store})
+		open := func() (*Service, Partition) {
+			s := New(ctx, Config{Broker: node.Broker})
+			topic, _, err := s.Create(ctx, auth.Trusted(), "/t", Settings{Partitions: 1})
+			checktest.NoError(t, err)
+			return s, checktest.Must(topic.Partition(0))
+		}
+		_, p := open()
+		for range readers {
+			checktest.Must(p.handle.Append(ctx, core.Append{Batch: batch.Build([]batch.Record{{Value: make([]byte, size)}}, batch.Options{})}))
+		}
+		node = node.Restart()
+		s, p := open()
+		var fetched atomic.Int64
+		store.SetHook(func(_ context.Context, call storetest.Call, run func() error) error {
+			if call.Op == storetest.Get && call.Size >= size {
+				fetched.Add(1)
+			}
+			return run()
+		})
+		pages := make(chan *Page)
+		for from := range int64(readers) {
+			go func() { pages <- checktest.Must(s.Reader.Read(ctx, p, Range{From: from, MaxRecords: 1})) }()
+		}
+		synctest.Wait()
+		checktest.Equal(t, "the batches in memory: one that fits, and one more", fetched.Load(), 2)
+		for range readers {
+			page := <-pages
+			checktest.Equal(t, "a page's records", page.Count, 1)
+			page.Release()
 		}
 	})
 }

@@ -61,12 +61,11 @@ func (f *fetcher) readCold() {
 	began, used, inMemory := time.Now(), 0, 0
 	for waiting := f.cold; len(waiting) > 0 && ctx.Err() == nil; {
 		wave, squeezed := f.planWave(waiting, f.pinned-used, ahead)
-		wire.InParallel(f.call, wave, func(p *part) {
-			// Running out of the short timeout does not mean that the store has failed.
-			if page, err := p.partition.Lend(ctx, p.read, f.loan); err == nil || ctx.Err() == nil || f.bytes == 0 {
-				p.page, p.err = page, err
-			}
-		})
+		wire.InParallel(f.call, wave, func(p *part) { f.readStored(ctx, p) })
+		if len(wave) > 0 && wave[0].read.AtLeastOne && wave[0].page.Needs > 0 {
+			f.readLargeBatch(ctx, wave)
+			return
+		}
 		for _, p := range wave {
 			used, inMemory = used+p.page.Bytes, inMemory+p.page.Pieces.InMemory()
 		}
@@ -80,6 +79,27 @@ func (f *fetcher) readCold() {
 		}
 	}
 	f.unpin(max(f.pinned-inMemory, 0))
+}
+
+func (f *fetcher) readStored(ctx context.Context, p *part) {
+	// Running out of the short timeout does not mean that the store has failed.
+	if page, err := p.partition.Lend(ctx, p.read, f.loan); err == nil || ctx.Err() == nil || f.bytes == 0 {
+		p.page, p.err = page, err
+	}
+}
+
+// readLargeBatch reads the wave's first batch, once there is room for it. It first gives up the other partitions' records
+// and all that it has pinned, since Fetches that held room while they waited for more could block each other.
+func (f *fetcher) readLargeBatch(ctx context.Context, wave []*part) {
+	for _, p := range wave[1:] {
+		p.dropRecords()
+	}
+	f.unpin(f.pinned)
+	first := wave[0]
+	if room := min(first.page.Needs, f.handler.coldLimit); f.handler.ColdBytes.Acquire(ctx, int64(room)) == nil {
+		f.pinned, first.read.MaxBytes = room, first.page.Needs
+		f.readStored(ctx, first)
+	}
 }
 
 // prefetch lets the cold partitions share GETs, if the store is a bucket. It returns the order in which to read them.
@@ -108,7 +128,7 @@ func (f *fetcher) planWave(waiting []*part, room, ahead int) (wave []*part, sque
 			break
 		}
 		wanted := min(p.maxBytes, share)
-		p.read.MaxBytes, p.read.TailOnly, p.read.Ahead = min(wanted, room), false, ahead
+		p.read.MaxBytes, p.read.TailOnly, p.read.Budgeted, p.read.Ahead = min(wanted, room), false, true, ahead
 		wave, squeezed = waiting[:len(wave)+1], room < wanted
 		room -= p.read.MaxBytes
 	}

@@ -50,6 +50,8 @@ type Handler struct {
 	// These are shared by all connections. See maxColdBytes and maxSessionPartitions.
 	ColdBytes, SessionPartitions *semaphore.Weighted
 
+	// coldLimit is the size of ColdBytes.
+	coldLimit int
 	broker    *broker.Broker
 	throttle  Throttle
 	countSent func(bytes int)
@@ -57,9 +59,10 @@ type Handler struct {
 
 // NewHandler returns a Handler that reports the size of each response's records to countSent.
 func NewHandler(b *broker.Broker, scale budget.Scale, throttle Throttle, countSent func(bytes int)) *Handler {
+	coldLimit := scale.Of(maxColdBytes)
 	return &Handler{
-		ColdBytes: semaphore.NewWeighted(int64(scale.Of(maxColdBytes))), SessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
-		broker: b, throttle: throttle, countSent: countSent,
+		ColdBytes: semaphore.NewWeighted(int64(coldLimit)), SessionPartitions: semaphore.NewWeighted(maxSessionPartitions),
+		coldLimit: coldLimit, broker: b, throttle: throttle, countSent: countSent,
 	}
 }
 
@@ -212,7 +215,7 @@ func (f *fetcher) response() *splicedResponse {
 	for _, p := range f.active {
 		// A large first batch from the store can leave less room than the tails took.
 		if sent > 0 && sent+p.page.Bytes > f.maxBytes {
-			p.page.Pieces, p.page.Bytes, p.page.Aborted = nil, 0, nil
+			p.dropRecords()
 		}
 		if p.err == nil && p.page.Bytes == 0 && p.page.StreamInfo == p.told {
 			continue

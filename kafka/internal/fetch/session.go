@@ -74,6 +74,9 @@ type part struct {
 // hasMore reports whether more records follow those of the page.
 func (p *part) hasMore() bool { return p.err == nil && max(p.page.Next, p.from) < p.end() }
 
+// dropRecords leaves the page's records for a later Fetch.
+func (p *part) dropRecords() { p.page.Pieces, p.page.Bytes, p.page.Aborted = nil, 0, nil }
+
 // end returns how far the client can read.
 func (p *part) end() int64 {
 	if p.read.Committed {

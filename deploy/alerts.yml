@@ -37,6 +37,11 @@ groups:
         expr: min_over_time(pico_log_waiting_writers[5m]) > 0
         labels: {severity: warn}
         annotations: {summary: "Checkpoints on {{ $labels.instance }} do not keep up with its writers"}
+      - alert: PicoOverMemory
+        expr: process_resident_memory_bytes > on (job, instance) pico_memory_limit_bytes
+        for: 5m
+        labels: {severity: warn}
+        annotations: {summary: "{{ $labels.instance }} uses more than its --memory; it needs more for its connections and partitions"}
       - alert: PicoStoreErrors
         expr: >
           sum by (instance) (rate(pico_store_errors_total[5m]))

@@ -27,9 +27,10 @@ func main() {
 		fmt.Fprintln(os.Stderr, "pico: stopped at once by a second signal; nothing that was acknowledged is lost")
 		os.Exit(cli.ExitFailure)
 	}()
+	available, byDefault := heap.Sizes()
 	os.Exit(cli.Run(ctx, cli.Process{
 		Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, AddThreads: addThreads,
-		DefaultMemory: heap.Default(), LimitMemory: heap.Limit, PaceCollector: heap.Pace,
+		AvailableMemory: available, DefaultMemory: byDefault, LimitMemory: heap.Limit, PaceCollector: heap.Pace,
 		StdoutIsTerminal: isatty.IsTerminal(os.Stdout.Fd()), StderrIsTerminal: isatty.IsTerminal(os.Stderr.Fd()),
 	}))
 }

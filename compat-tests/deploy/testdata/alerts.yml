@@ -138,6 +138,10 @@ tests:
       - {series: 'pico_log_acknowledgement_seconds_bucket{job="pico", instance="a", le="+Inf"}', values: 0+60x20}
       - {series: 'pico_storage_failing{job="pico", instance="a"}', values: 1+0x20}
       - {series: 'pico_log_waiting_writers{job="pico", instance="a"}', values: 3+0x20}
+      - {series: 'process_resident_memory_bytes{job="pico", instance="a"}', values: 600+0x20}
+      - {series: 'pico_memory_limit_bytes{job="pico", instance="a"}', values: 500+0x20}
+      - {series: 'process_resident_memory_bytes{job="pico", instance="b"}', values: 400+0x20}
+      - {series: 'pico_memory_limit_bytes{job="pico", instance="b"}', values: 500+0x20}
       - {series: 'pico_store_errors_total{job="pico", instance="a"}', values: 0+5x20}
       - {series: 'pico_store_request_duration_seconds_count{job="pico", instance="a"}', values: 0+60x20}
       - {series: 'pico_database_errors_total{job="pico", instance="a"}', values: 0+5x20}
@@ -149,6 +153,7 @@ tests:
           - {labels: '{alertname="PicoSlowAcknowledgements", instance="a"}', value: 1}
           - {labels: '{alertname="PicoStorageFailing", instance="a"}', value: 1}
           - {labels: '{alertname="PicoWritersWaiting", instance="a"}', value: 1}
+          - {labels: '{alertname="PicoOverMemory", instance="a"}', value: 1}
           - {labels: '{alertname="PicoStoreErrors", instance="a"}', value: 1}
           - {labels: '{alertname="PicoDatabaseErrors", instance="a"}', value: 1}
           - {labels: '{alertname="PicoUpkeepBehind", instance="a"}', value: 1}

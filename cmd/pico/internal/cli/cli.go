@@ -35,8 +35,9 @@ type Process struct {
 	StdoutIsTerminal, StderrIsTerminal bool
 	// LimitMemory asks the garbage collector to stay under the limit.
 	LimitMemory func(bytes int64)
-	// DefaultMemory is the default of --memory, or 0 if the system does not tell.
-	DefaultMemory int64
+	// AvailableMemory is the container's or the machine's, and DefaultMemory is the default of --memory. Both are 0 if the
+	// system does not tell.
+	AvailableMemory, DefaultMemory int64
 	// PaceCollector, unless nil, lets the heap use the room under that limit while the process is busy.
 	PaceCollector func()
 	// AddThreads, if set, lets more goroutines run at once on a machine with few cores.

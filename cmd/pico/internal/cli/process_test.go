@@ -71,6 +71,7 @@ func launchIn(t *testing.T, process Process) *pico {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &pico{t: t, signal: cancel, ready: make(chan struct{}), exited: make(chan struct{})}
 	process.Stdout, process.Stderr = cmp.Or[io.Writer](process.Stdout, &p.stdout), p
+	process.AvailableMemory = 8 << 30
 	process.LimitMemory = func(bytes int64) { p.memoryLimit = bytes }
 	go func() {
 		defer close(p.exited)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"github.com/dustin/go-humanize"
 
 	"github.com/pico/pico/server"
 )
@@ -73,7 +74,7 @@ type serveCommand struct {
 	MaxRequestSize     size         `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
 	Memory             optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for the whole node, from which its caches and budgets are sized. Default: three quarters of the container's limit, or a quarter of the machine's memory."`
 	WALCacheSize       optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for the newest records. Writers wait when it is full. Default: up to a quarter of --memory."`
-	BlockCacheSize     optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for older records, read back from storage. Default: up to an eighth of --memory."`
+	BlockCacheSize     optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for older records, read back from storage. Default: 64MiB, or less with a small --memory, or more with a bucket and a large one."`
 	ShutdownTimeoutSec int          `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
 }
 
@@ -130,7 +131,8 @@ func (c *serveCommand) Validate() error {
 		},
 		{
 			c.Memory.unsetOrAtLeast(server.MinMemoryBytes),
-			fmt.Sprintf("--memory must be at least 256MiB, and is %dMiB; write it with a unit such as MiB or GiB", c.Memory.bytes>>20),
+			fmt.Sprintf("--memory or PICO_MEMORY must be at least 256MiB, and is %s; a bare number is bytes, and M or MB is only 1,000,000 bytes",
+				humanize.IBytes(uint64(c.Memory.bytes))),
 		},
 		{c.WALCacheSize.unsetOrAtLeast(minCacheBytes), "--wal-cache-size must be at least 1MiB"},
 		{
@@ -181,6 +183,10 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 	}, process.DefaultMemory, data)
 	if err != nil {
 		return usageError{err}
+	}
+	if available := process.AvailableMemory; available > 0 && memory.Total > available {
+		log.Warn("The node may use more memory than there is; lower --memory, or the sizes of the caches",
+			"memory", humanize.IBytes(uint64(memory.Total)), "available", humanize.IBytes(uint64(available)))
 	}
 	// An in-memory store grows with its records, so under a memory limit the collector would run constantly.
 	limited := os.Getenv("GOMEMLIMIT") == "" && !data.InMemory()

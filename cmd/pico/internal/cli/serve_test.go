@@ -79,6 +79,20 @@ func TestMemoryLimit(t *testing.T) {
 	check(0)
 }
 
+func TestMemoryThatIsTooSmallOrTooLarge(t *testing.T) {
+	isolate(t)
+	wantRefusal(t, exitUsage, []string{"--memory=256M"}, "is 244 MiB", "1,000,000 bytes")
+	wantRefusal(t, exitUsage, []string{"--memory=512"}, "is 512 B")
+	wantRefusal(t, exitUsage, []string{"--memory=256MiB", "--wal-cache-size=128MiB"}, "298MiB", "128MiB of it")
+	for flag, want := range map[string]bool{"--memory=8GiB": false, "--memory=9GiB": true, "--wal-cache-size=8GiB": true} {
+		p := serve(t, flag)
+		p.signal()
+		if <-p.exited; strings.Contains(p.stderr.String(), "more memory than there is") != want {
+			t.Errorf("with %s, the node said:\n%s", flag, p.stderr.String())
+		}
+	}
+}
+
 func TestRefusalsThatTouchNoData(t *testing.T) {
 	isolate(t)
 	taken := takePort(t).Addr().String()

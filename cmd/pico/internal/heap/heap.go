@@ -21,14 +21,18 @@ const (
 	busyTime                  = 5 * time.Second
 )
 
-// Default is three quarters of a container's limit, which must also cover the page cache and the sockets. With no limit
-// it is a quarter of the machine's memory. It is 0 if the system tells neither.
-func Default() int64 {
+// Sizes returns the memory of the container, or else of the machine, and how much of that a node takes by default. Both
+// are 0 if the system tells neither.
+//
+// The default is three quarters of a container's limit, which must also cover the page cache and the sockets, or a quarter
+// of a machine. It is no more than GOMEMLIMIT, or the caches would keep the collector running.
+func Sizes() (available, byDefault int64) {
 	machine, _ := memlimit.FromSystem()
+	available, byDefault = int64(machine), int64(machine/4)
 	if limit, err := memlimit.FromCgroup(); err == nil && (limit < machine || machine == 0) {
-		return int64(limit / 4 * 3)
+		available, byDefault = int64(limit), int64(limit/4*3)
 	}
-	return int64(machine / 4)
+	return available, min(byDefault, debug.SetMemoryLimit(-1))
 }
 
 // Limit asks the collector to keep Go's memory under a limit.

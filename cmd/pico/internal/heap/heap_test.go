@@ -1,6 +1,7 @@
 package heap
 
 import (
+	"runtime/debug"
 	"testing"
 	"time"
 )
@@ -20,5 +21,13 @@ func TestRoomFollowsWhatIsScannedWhileTheProcessIsBusy(t *testing.T) {
 		if got := c.after.percentAfter(sample{}); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
+	}
+}
+
+func TestTheDefaultIsNoMoreThanGOMEMLIMIT(t *testing.T) {
+	const limit = 100 << 20
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
+	if available, byDefault := Sizes(); byDefault > limit || byDefault > available {
+		t.Errorf("the default is %d, of %d", byDefault, available)
 	}
 }

@@ -30,7 +30,7 @@ const (
 // NewServer returns a server of HTTP/1.1 and HTTP/2 whose connections count against limit. The TLS config may be nil.
 func NewServer(handler http.Handler, security *tls.Config, limit *ConnLimit, logger *slog.Logger) *http.Server {
 	server := &http.Server{
-		Handler: growStack(sandboxed(handler)), TLSConfig: security.Clone(),
+		Handler: sandboxed(handler), TLSConfig: security.Clone(),
 		// These cover the headers, and a body that no handler reads.
 		ReadHeaderTimeout: SendTimeout,
 		ReadTimeout:       SendTimeout,
@@ -61,7 +61,7 @@ func Serve(ctx context.Context, listener net.Listener, server *http.Server, drai
 		if server.TLSConfig != nil {
 			stopped <- server.ServeTLS(listener, "", "")
 		} else {
-			stopped <- server.Serve(frameListener{listener})
+			stopped <- server.Serve(listener)
 		}
 	}()
 	select {

@@ -41,7 +41,7 @@ groups:
         expr: process_resident_memory_bytes > on (job, instance) pico_memory_limit_bytes
         for: 5m
         labels: {severity: warn}
-        annotations: {summary: "{{ $labels.instance }} uses more than its --memory; it needs more for its connections and partitions"}
+        annotations: {summary: "{{ $labels.instance }} uses more than its --memory; raise that, or give the node fewer connections or partitions"}
       - alert: PicoStoreErrors
         expr: >
           sum by (instance) (rate(pico_store_errors_total[5m]))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/kafka/internal/wire"
 )
@@ -117,7 +118,8 @@ func TestBusyTailsDoNotStarveAColdPartition(t *testing.T) {
 }
 
 func TestALargeColdBatchWaitsForRoom(t *testing.T) {
-	inBubble(t, setup{}, func(t *testing.T, s *testServer, c *client) {
+	noReadAhead := func(c *core.Config) { c.BlockCacheBytes = 1 << 20 }
+	inBubble(t, setup{engine: noReadAhead}, func(t *testing.T, s *testServer, c *client) {
 		large, small := batchOfSize(10<<20), batchOf("small")
 		orders := c.createTopic("orders", 3, "max.message.bytes", "20000000")
 		c.produce(orders, large, small, large)
@@ -127,10 +129,14 @@ func TestALargeColdBatchWaitsForRoom(t *testing.T) {
 
 		const others = coldResponseBytes - 8<<20
 		wantEqual(t, "the room was free", s.fetcher.ColdBytes.TryAcquire(others), true)
-		time.AfterFunc(time.Second, func() { s.fetcher.ColdBytes.Release(others) })
+		const wait = wire.StoreTimeout - time.Millisecond
+		time.AfterFunc(wait, func() {
+			s.delayGets(time.Second)
+			s.fetcher.ColdBytes.Release(others)
+		})
 		began := time.Now()
 		wantEqual(t, "sizes", sizesOf(s.dial().fetch(req)), []int{len(large), 0, 0})
-		wantEqual(t, "the wait", time.Since(began), time.Second)
+		wantEqual(t, "the wait", time.Since(began), wait+time.Second)
 		wantEqual(t, "sizes after it", sizesOf(s.dial().fetch(orders.fetchRequest(1, 0, 1))), []int{0, len(small), 0})
 		wantEqual(t, "sizes at last", sizesOf(s.dial().fetch(orders.fetchRequest(1, 1, 0))), []int{0, 0, len(large)})
 		s.wantNothingPinned()

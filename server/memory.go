@@ -36,8 +36,8 @@ func PlanMemory(m Memory, defaultTotal int64, data Data) (Memory, error) {
 	chosen := m.LogCache + m.BlockCache + m.KeyMap
 	needed := (chosen + workingBytes) * slackShare / (slackShare - 1)
 	if m.Total != 0 && m.Total < needed {
-		return m, fmt.Errorf("--memory must be at least %dMiB, since %dMiB of it is given to --wal-cache-size, --block-cache-size or --key-map-size; "+
-			"raise --memory, or lower those", needed>>20+1, chosen>>20)
+		return m, fmt.Errorf("--memory must be at least %dMiB, since the values of --wal-cache-size, --block-cache-size and --key-map-size "+
+			"add up to %dMiB; raise --memory, or lower them", needed>>20+1, chosen>>20)
 	}
 	m.Total = cmp.Or(m.Total, max(cmp.Or(defaultTotal, budget.ReferenceBytes), MinMemoryBytes, needed))
 	// The other sizes are shares of the whole, unless the chosen ones leave too little for that.

@@ -20,8 +20,8 @@ type Read struct {
 	MaxBytes int
 	// AtLeastOne returns the first batch even if it is larger than MaxBytes.
 	AtLeastOne bool
-	// Budgeted is for a caller that has reserved memory for only MaxBytes. A batch of several MiB that does not fit is
-	// then left in the store, even with AtLeastOne. See [Page.Needs].
+	// Budgeted is for a caller that has reserved memory for only MaxBytes. A stored batch of over 2 MiB that does not fit
+	// is then left out, even with AtLeastOne. See [Page.Needs].
 	Budgeted bool
 	// TailOnly keeps the read from waiting for the store. See [Page.Cold].
 	TailOnly bool
@@ -43,7 +43,7 @@ type Page struct {
 	Next int64
 	// Cold is set if a TailOnly read stopped because it needed the store.
 	Cold bool
-	// Needs is set if a Budgeted read has left its first batch in the store. It is the MaxBytes that would get the batch.
+	// Needs is set if a Budgeted read has left out its first batch. It is the MaxBytes that would get the batch.
 	Needs int
 	// Aborted has the transactions whose records in the page a reader must skip, in the order of their markers.
 	Aborted []Aborted

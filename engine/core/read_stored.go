@@ -20,8 +20,6 @@ const (
 	// maxJoinBytes is about the size of a read-ahead GET. Runs are joined into one GET
 	// only in a bucket, where each request costs time and money.
 	maxJoinBytes = 4 << 20
-	// A run of more than largeRunBytes is one very large batch.
-	largeRunBytes = 2 * object.RunBytes
 )
 
 // readStored fills the page from data objects, which have the offsets before until.
@@ -38,7 +36,7 @@ func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until in
 			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
 		plan.enough, plan.largest = plan.wanted/2, math.MaxInt64
 		if p.Budgeted {
-			plan.largest = max(plan.wanted, largeRunBytes)
+			plan.largest = max(plan.wanted, cache.LargeBytes) // a run that is so large is one batch
 		}
 		if r.files == nil {
 			plan.joinBytes = min(plan.ahead, maxJoinBytes, r.cacheBytes/8)
@@ -95,7 +93,7 @@ type readPlan struct {
 	wanted, ahead int64
 	// Once wanted is down to enough, the page ends rather than take only a part of a run.
 	enough int64
-	// The page ends before a run of more than largest bytes. If that is its first run, needs is the run's length.
+	// A run that is longer than largest ends the page. If it would have been the page's first run, needs is its length.
 	largest, needs int64
 	joinBytes      int64
 	started        int
@@ -193,8 +191,7 @@ func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run
 	}
 	if p.wanted > 0 {
 		p.runs = append(p.runs, p.request(x.Object, run))
-		// If the page begins inside the run, estimate the rest of the run from its offsets.
-		p.wanted -= int64(float64(run.Length) * float64(run.End-p.next) / float64(run.End-run.Start))
+		p.wanted -= bytesFrom(run, p.next)
 	} else {
 		if !p.readAhead(x, index, run) {
 			return false
@@ -204,6 +201,14 @@ func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run
 	p.next = run.End
 	p.started++
 	return p.next < p.until && p.started < runsPerRead && (p.wanted > 0 || p.ahead > 0)
+}
+
+// bytesFrom estimates how much of a run goes into a page that begins at an offset.
+func bytesFrom(run object.Run, offset int64) int64 {
+	if run.Length > cache.LargeBytes {
+		return run.Length // it is one batch
+	}
+	return int64(float64(run.Length) * float64(run.End-offset) / float64(run.End-run.Start))
 }
 
 // readAhead requests a run together with the runs that lie right after it. It reports false if

@@ -12,6 +12,7 @@ import (
 	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/engine/storetest"
 	"github.com/pico/pico/internal/batch"
+	"github.com/pico/pico/internal/checktest"
 )
 
 // warmAndCold checks the same thing from memory, and from data objects.
@@ -181,6 +182,22 @@ func (r *rig) slowGets(delay time.Duration) {
 			time.Sleep(delay)
 		}
 		return run()
+	})
+}
+
+func TestABudgetedReadFetchesNoLargeBatchThatDoesNotFit(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id, large := r.start(), plain(filler(3<<20), "b", "c", "d")
+		size := len(large.Batch)
+		r.put(id, large)
+		r.put(id, plain(filler(3<<20), "b", "c", "d"))
+		r.restart()
+		before, read := r.gets(), core.Read{From: 3, MaxBytes: 1 << 20, AtLeastOne: true, Budgeted: true}
+		page := checktest.Must(r.Read(r.Context(), id, read))
+		checktest.Equal(r.T, "the bytes, the need and the GETs", []int{page.Bytes, page.Needs, r.gets() - before}, []int{0, size, 1})
+		read.MaxBytes = page.Needs
+		page = checktest.Must(r.Read(r.Context(), id, read))
+		checktest.Equal(r.T, "the same, with room", []int{page.Bytes, page.Needs, r.gets() - before}, []int{size, 0, 2})
 	})
 }
 

@@ -75,14 +75,10 @@ func (r *restorer) listWrites() ([]string, error) {
 		return nil, err
 	}
 	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, wal.StagedSuffix) })
-	for found, err := range r.Store.List(r.ctx, storage.JournalPrefix) {
-		if err != nil {
-			return nil, err
-		}
-		keys = append(keys, found.Key)
-	}
+	journalKeys, err := journal.ListKeys(r.ctx, r.Store)
+	keys = append(keys, journalKeys...)
 	slices.Sort(keys)
-	return keys, nil
+	return keys, err
 }
 
 // salvage is for a catalog that is not behind the journal, such as the current one or a standby that has lost very little. Such

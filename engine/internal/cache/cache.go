@@ -12,11 +12,16 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
 	// maxFetches bounds the GETs in flight, and so the memory that they fill.
 	maxFetches = 64
+	// LargeBytes is the size above which a piece is large. The large pieces that are being fetched must together fit in the
+	// cache, unless there is only one.
+	LargeBytes = 2 << 20
 	// itemBytes is the memory overhead of one item.
 	itemBytes = 300
 	// prefetchProtection is how long a prefetched piece is safe from eviction, unless it is renewed.
@@ -39,11 +44,12 @@ type Source struct {
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	ctx      context.Context // fetches outlive the readers that start them
-	cancel   context.CancelFunc
-	capacity int64
-	slots    chan struct{}
-	fetches  sync.WaitGroup
+	ctx          context.Context // fetches outlive the readers that start them
+	cancel       context.CancelFunc
+	capacity     int64
+	slots        chan struct{}
+	largeFetches *semaphore.Weighted
+	fetches      sync.WaitGroup
 
 	mu    sync.Mutex
 	items map[Key]*Item
@@ -72,7 +78,7 @@ func New(capacity int64) *Cache {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Cache{
 		ctx: ctx, cancel: cancel, capacity: capacity,
-		slots: make(chan struct{}, maxFetches), items: map[Key]*Item{},
+		slots: make(chan struct{}, maxFetches), largeFetches: semaphore.NewWeighted(capacity), items: map[Key]*Item{},
 	}
 }
 
@@ -167,10 +173,21 @@ func (c *Cache) start(s Source) *Item {
 	c.used += item.size
 	c.evict()
 	c.fetches.Go(func() {
-		item.data, item.err = s.Fetch(c.ctx)
+		item.data, item.err = c.fetch(s)
 		c.arrived(item)
 	})
 	return item
+}
+
+func (c *Cache) fetch(s Source) ([]byte, error) {
+	if s.Size > LargeBytes {
+		room := min(s.Size, c.capacity)
+		if err := c.largeFetches.Acquire(c.ctx, room); err != nil {
+			return nil, err
+		}
+		defer c.largeFetches.Release(room)
+	}
+	return s.Fetch(c.ctx)
 }
 
 // WithFetchSlot runs get once fewer than maxFetches others are running.

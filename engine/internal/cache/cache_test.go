@@ -86,3 +86,24 @@ func TestWhatIsReadAheadIsSparedForAWhile(t *testing.T) {
 		}
 	})
 }
+
+func TestLargePiecesAreFetchedOnlyAsFarAsTheyFit(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
+		c, began := New(20<<20), time.Now()
+		defer c.Close()
+		get := func(position, size int64) *Item {
+			return c.Get(Source{Key: Key{"object", position}, Size: size, Fetch: func(context.Context) ([]byte, error) {
+				time.Sleep(time.Second)
+				return []byte{byte(time.Since(began) / time.Second)}, nil
+			}})
+		}
+		var items []*Item
+		for position, size := range []int64{10 << 20, 10 << 20, 30 << 20, 10 << 20, LargeBytes} {
+			items = append(items, get(int64(position), size))
+			synctest.Wait()
+		}
+		for i, second := range []int64{1, 1, 2, 3, 1} {
+			wait(t, items[i], second)
+		}
+	})
+}

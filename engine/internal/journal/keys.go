@@ -62,6 +62,12 @@ func list(ctx context.Context, store storage.Store) (all listing, _ error) {
 	return all, nil
 }
 
+// ListKeys lists the keys of the journal's deltas and dumps.
+func ListKeys(ctx context.Context, store storage.Store) ([]string, error) {
+	all, err := list(ctx, store)
+	return all.names(), err
+}
+
 func (l listing) where(wanted func(key) bool) listing {
 	return slices.DeleteFunc(slices.Clone(l), func(k key) bool { return !wanted(k) })
 }

@@ -56,14 +56,11 @@ func NewServer(handler http.Handler, security *tls.Config, limit *ConnLimit, log
 // Serve runs the server until ctx ends, and then gives requests drainTimeout to finish.
 func Serve(ctx context.Context, listener net.Listener, server *http.Server, drainTimeout time.Duration) error {
 	defer server.Close()
-	stopped := make(chan error, 1)
-	go func() {
-		if server.TLSConfig != nil {
-			stopped <- server.ServeTLS(listener, "", "")
-		} else {
-			stopped <- server.Serve(listener)
-		}
-	}()
+	serve, stopped := server.Serve, make(chan error, 1)
+	if server.TLSConfig != nil {
+		serve = func(listener net.Listener) error { return server.ServeTLS(listener, "", "") }
+	}
+	go func() { stopped <- serve(listener) }()
 	select {
 	case err := <-stopped:
 		return fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err)

@@ -89,17 +89,22 @@ func (f *fetcher) readStored(ctx context.Context, p *part) {
 }
 
 // readLargeBatch reads the wave's first batch, once there is room for it. It first gives up the other partitions' records
-// and all that it has pinned, since Fetches that held room while they waited for more could block each other.
+// and its share of ColdBytes, since Fetches that held a share while they waited for more could block each other.
 func (f *fetcher) readLargeBatch(ctx context.Context, wave []*part) {
 	for _, p := range wave[1:] {
 		p.dropRecords()
 	}
 	f.unpin(f.pinned)
 	first := wave[0]
-	if room := min(first.page.Needs, f.handler.coldLimit); f.handler.ColdBytes.Acquire(ctx, int64(room)) == nil {
-		f.pinned, first.read.MaxBytes = room, first.page.Needs
-		f.readStored(ctx, first)
+	room := min(first.page.Needs, f.handler.coldLimit)
+	if f.handler.ColdBytes.Acquire(ctx, int64(room)) != nil {
+		return
 	}
+	f.pinned, first.read.MaxBytes = room, first.page.Needs
+	// The room goes to the Fetch that has waited longest, which would have no time left for the read.
+	ctx, cancel := context.WithTimeout(f.call.Open(), wire.StoreTimeout)
+	defer cancel()
+	f.readStored(ctx, first)
 }
 
 // prefetch lets the cold partitions share GETs, if the store is a bucket. It returns the order in which to read them.

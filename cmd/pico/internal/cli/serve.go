@@ -72,9 +72,9 @@ type serveCommand struct {
 
 	MaxConnections     int          `group:"Limits" default:"50000" help:"The limit on Kafka connections, on HTTP connections and on concurrent HTTP reads. Each is counted separately."`
 	MaxRequestSize     size         `group:"Limits" default:"32MiB" help:"Largest body of an HTTP append."`
-	Memory             optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for the whole node, from which its caches and budgets are sized. Default: three quarters of the container's limit, or a quarter of the machine's memory."`
+	Memory             optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for the whole node, from which its caches and budgets are sized. Default: three quarters of the container's limit, or a quarter of the machine's memory, or GOMEMLIMIT if that is less."`
 	WALCacheSize       optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for the newest records. Writers wait when it is full. Default: up to a quarter of --memory."`
-	BlockCacheSize     optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for older records, read back from storage. Default: 64MiB, or less with a small --memory, or more with a bucket and a large one."`
+	BlockCacheSize     optionalSize `group:"Limits" placeholder:"SIZE" help:"Memory for older records, read back from storage. Default: an eighth of --memory, up to 64MiB; with a bucket, at least a sixteenth."`
 	ShutdownTimeoutSec int          `group:"Limits" default:"10" help:"Seconds to finish requests and checkpoint after SIGTERM."`
 }
 
@@ -131,8 +131,8 @@ func (c *serveCommand) Validate() error {
 		},
 		{
 			c.Memory.unsetOrAtLeast(server.MinMemoryBytes),
-			fmt.Sprintf("--memory or PICO_MEMORY must be at least 256MiB, and is %s; a bare number is bytes, and M or MB is only 1,000,000 bytes",
-				humanize.IBytes(uint64(c.Memory.bytes))),
+			fmt.Sprintf("--memory or PICO_MEMORY must be at least 256MiB, and is %s bytes; write MiB or GiB, since M and G are powers of 1,000",
+				humanize.Comma(int64(c.Memory.bytes))),
 		},
 		{c.WALCacheSize.unsetOrAtLeast(minCacheBytes), "--wal-cache-size must be at least 1MiB"},
 		{
@@ -185,7 +185,7 @@ func (c *serveCommand) serve(ctx context.Context, process Process, g *globals, l
 		return usageError{err}
 	}
 	if available := process.AvailableMemory; available > 0 && memory.Total > available {
-		log.Warn("The node may use more memory than there is; lower --memory, or the sizes of the caches",
+		log.Warn("The node may use more memory than there is; add memory, or lower --memory and the sizes of the caches",
 			"memory", humanize.IBytes(uint64(memory.Total)), "available", humanize.IBytes(uint64(available)))
 	}
 	// An in-memory store grows with its records, so under a memory limit the collector would run constantly.

@@ -81,9 +81,9 @@ func TestMemoryLimit(t *testing.T) {
 
 func TestMemoryThatIsTooSmallOrTooLarge(t *testing.T) {
 	isolate(t)
-	wantRefusal(t, exitUsage, []string{"--memory=256M"}, "is 244 MiB", "1,000,000 bytes")
-	wantRefusal(t, exitUsage, []string{"--memory=512"}, "is 512 B")
-	wantRefusal(t, exitUsage, []string{"--memory=256MiB", "--wal-cache-size=128MiB"}, "298MiB", "128MiB of it")
+	wantRefusal(t, exitUsage, []string{"--memory=256M"}, "is 256,000,000 bytes", "powers of 1,000")
+	wantRefusal(t, exitUsage, []string{"--memory=512"}, "is 512 bytes")
+	wantRefusal(t, exitUsage, []string{"--memory=256MiB", "--wal-cache-size=128MiB"}, "298MiB", "add up to 128MiB")
 	for flag, want := range map[string]bool{"--memory=8GiB": false, "--memory=9GiB": true, "--wal-cache-size=8GiB": true} {
 		p := serve(t, flag)
 		p.signal()

@@ -100,7 +100,7 @@ func (h handler) append(w http.ResponseWriter, r *http.Request, t topics.Topic) 
 	if err != nil {
 		return err
 	}
-	body, err := h.service.Bodies.Read(w, r)
+	body, err := h.service.Bodies.ReadFromWriter(w, r, writer)
 	if err != nil {
 		return err
 	}

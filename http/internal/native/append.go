@@ -61,7 +61,7 @@ func (h handler) append(w http.ResponseWriter, r request) error {
 		}
 	}
 
-	body, err := h.service.Bodies.Read(w, r.Request)
+	body, err := h.service.Bodies.ReadFromWriter(w, r.Request, conditions.Writer)
 	if err != nil {
 		return err
 	}

@@ -23,9 +23,10 @@ import (
 
 const (
 	// Appends and reads have separate budgets, so that slow readers cannot hold up writers.
-	appendBudgetBytes = 64 << 20
-	readBudgetBytes   = 32 << 20
-	maxMeasuring      = 4
+	appendBudgetBytes  = 64 << 20
+	readBudgetBytes    = 32 << 20
+	awaitedBudgetBytes = 16 << 20
+	maxMeasuring       = 4
 	// callTimeout limits a wait for the database or the store.
 	callTimeout = 30 * time.Second
 )
@@ -69,7 +70,7 @@ func New(serving context.Context, config Config) *Service {
 	return &Service{
 		Bodies: &web.Bodies{
 			MaxBytes: config.MaxRequestBytes, TooLargeHint: cmp.Or(config.TooLargeHint, "raise --max-request-size"),
-			Memory: web.NewMemory(config.Scale.Of(appendBudgetBytes)), Spools: spools,
+			Memory: web.NewMemory(config.Scale.Of(appendBudgetBytes)), AwaitedMemory: web.NewMemory(config.Scale.Of(awaitedBudgetBytes)), Spools: spools,
 		},
 		Reader: reader,
 		Sender: &Sender{reader: reader, spools: spools, maxFollow: config.SSEMaxDuration, logger: logger},

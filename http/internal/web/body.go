@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/spool"
 )
 
@@ -27,16 +28,48 @@ const firstBufferBytes = 32 << 10
 // Body is a request's body in memory.
 type Body struct {
 	// Data is never nil, since nil would be stored as a tombstone.
-	Data  []byte
-	claim Claim
+	Data []byte
+	// The body's memory is the sum of the two claims. The second is from [Bodies.AwaitedMemory].
+	claim, awaitedClaim Claim
+	// sequenced is nil unless the request is an exactly-once producer's.
+	sequenced *sequenced
 }
 
-// Release returns the body's memory to the budget.
-func (b *Body) Release() { b.claim.Release() }
+// Release ends the request, and returns its memory to the budget.
+func (b *Body) Release() {
+	b.releaseMemory()
+	if b.sequenced != nil {
+		b.sequenced.remove()
+	}
+}
+
+func (b *Body) releaseMemory() {
+	b.claim.Release()
+	if b.sequenced != nil {
+		b.awaitedClaim.Release()
+	}
+}
 
 // Reserve charges the body for additional memory that processing it will need.
 func (b *Body) Reserve(ctx context.Context, bytes int64) error {
-	return b.claim.Resize(ctx, b.claim.bytes+bytes)
+	return b.resize(ctx, b.claim.bytes+b.awaitedClaim.bytes+bytes)
+}
+
+func (b *Body) resize(ctx context.Context, bytes int64) error {
+	if b.sequenced == nil {
+		return b.claim.Resize(ctx, bytes)
+	}
+	untilAwaited, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(b.sequenced.awaited, cancel)()
+	err := b.claim.Resize(untilAwaited, bytes)
+	switch {
+	case err == nil:
+		b.awaitedClaim.Release()
+	case b.sequenced.awaited.Err() != nil:
+		return b.awaitedClaim.Resize(ctx, bytes-b.claim.bytes)
+	}
+	return err
 }
 
 // Bodies reads request bodies, within a size limit and a memory budget.
@@ -45,11 +78,20 @@ type Bodies struct {
 	// TooLargeHint tells the client of a body over MaxBytes what else it can do.
 	TooLargeHint string
 	Memory       Memory
-	Spools       *spool.Space
+	// AwaitedMemory is for the requests that [sequences] marks as awaited, when Memory is used up.
+	AwaitedMemory Memory
+	Spools        *spool.Space
+
+	sequences sequences
 }
 
 // Read reads all of r's body. Unless there is an error, the caller must release it.
 func (s *Bodies) Read(w http.ResponseWriter, r *http.Request) (*Body, error) {
+	return s.ReadFromWriter(w, r, core.Writer{})
+}
+
+// ReadFromWriter is [Bodies.Read] for an append, which has a writer if it is exactly-once.
+func (s *Bodies) ReadFromWriter(w http.ResponseWriter, r *http.Request, writer core.Writer) (*Body, error) {
 	if r.ContentLength > s.MaxBytes {
 		return nil, s.bodyTooLarge()
 	}
@@ -57,6 +99,9 @@ func (s *Bodies) Read(w http.ResponseWriter, r *http.Request) (*Body, error) {
 		return nil, BadRequest("a body with Content-Encoding %.100q is not supported", encoding)
 	}
 	body := &Body{claim: s.Memory.Claim()}
+	if writer.Name != "" {
+		body.awaitedClaim, body.sequenced = s.AwaitedMemory.Claim(), s.sequences.add(r.URL.Path, r.URL.Query().Get("partition"), writer)
+	}
 	sender := &pacedBody{body: r.Body, control: http.NewResponseController(w)}
 	// A small body relies on the server's own deadline, because moving a deadline is not cheap.
 	sender.unpaced = r.ContentLength >= 0 && r.ContentLength < firstBufferBytes
@@ -85,7 +130,7 @@ func (s *Bodies) fill(body *Body, sender *pacedBody, r *http.Request) error {
 	if errors.Is(err, io.EOF) && int64(n) < most { // the whole body fits in the first buffer
 		sender.pause()
 		body.Data = buffer[:n]
-		return body.claim.Resize(r.Context(), int64(len(buffer)))
+		return body.resize(r.Context(), int64(len(buffer)))
 	}
 	gathered := &bodyBuffer{body: body, sender: sender, most: most, spools: s.Spools}
 	defer gathered.closeSpool()
@@ -181,7 +226,7 @@ func (b *bodyBuffer) add(ctx context.Context, data []byte) error {
 
 func (b *bodyBuffer) grow(ctx context.Context, size int64) error {
 	b.sender.pause() // a wait for memory is not the client's fault
-	if err := b.body.claim.Resize(ctx, size); err != nil {
+	if err := b.body.resize(ctx, size); err != nil {
 		return err
 	}
 	b.body.Data = append(make([]byte, 0, size), b.body.Data...)
@@ -196,7 +241,7 @@ func (b *bodyBuffer) spill() {
 		return
 	}
 	b.body.Data = nil
-	b.body.Release()
+	b.body.releaseMemory()
 }
 
 // unspill moves the body from its spool back into memory.

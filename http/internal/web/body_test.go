@@ -1,18 +1,23 @@
 package web
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/pico/pico/engine/core"
 	"github.com/pico/pico/internal/bubbletest"
+	"github.com/pico/pico/internal/checktest"
 	"github.com/pico/pico/internal/spool"
 )
 
@@ -139,5 +144,39 @@ func TestSlowUploadsDoNotHoldUpOthers(t *testing.T) {
 			t.Errorf("a fast upload got %v after %s", err, time.Since(began))
 		}
 		senders.Wait()
+	})
+}
+
+func TestAnAppendDoesNotWaitForTheMemoryOfThoseThatWaitForIt(t *testing.T) {
+	bubbletest.Run(t, func(t *testing.T) {
+		const size = 1 << 20
+		s := &Bodies{MaxBytes: size, Memory: NewMemory(size), AwaitedMemory: NewMemory(size)}
+		read := make(chan int64, 5)
+		start := func(name string, sequence int64) (release func()) {
+			var body *Body
+			go func() {
+				r := httptest.NewRequest(http.MethodPost, "/t", bytes.NewReader(make([]byte, size)))
+				body = checktest.Must(s.ReadFromWriter(httptest.NewRecorder(), r, core.Writer{Name: name, Sequence: sequence}))
+				checktest.NoError(t, body.Reserve(t.Context(), size))
+				read <- sequence
+			}()
+			synctest.Wait()
+			return func() {
+				synctest.Wait()
+				body.Release()
+			}
+		}
+		began := time.Now()
+		third, other, first, second := start("p", 2), start("other", 100), start("p", 0), start("p", 1)
+		checktest.Equal(t, "the requests that have their memory", []int64{<-read, <-read, int64(len(read))}, []int64{2, 0, 0})
+		first()
+		checktest.Equal(t, "the next", <-read, 1)
+		second()
+		third()
+		checktest.Equal(t, "the last", <-read, 100)
+		other()
+		checktest.Equal(t, "the wait", time.Since(began), 0)
+		checktest.Equal(t, "what is free, and the producers", []int{s.Memory.budget.Free(), s.AwaitedMemory.budget.Free(), len(s.sequences.inProgress)},
+			[]int{size, size, 0})
 	})
 }

@@ -58,16 +58,24 @@ func startNode(t testing.TB, store harness.Store, flags ...string) *harness.Node
 		return harness.StartNode(t, store, flags...)
 	}
 	node := harness.StartNode(t, store, append(flags, fmt.Sprintf("--memory=%dMiB", *memory))...)
-	t.Cleanup(func() {
-		if !node.Running() {
-			return
-		}
-		peak := node.Usage().PeakResidentBytes / mebibyte
-		if t.Logf("peak memory: %d MiB", peak); peak > int64(*memory) {
-			t.Error("the node has used more than its --memory")
-		}
-	})
+	t.Cleanup(func() { checkPeak(t, node) })
 	return node
+}
+
+// checkPeak must also be called before a node is stopped, since the next process has a peak of its own.
+func checkPeak(t testing.TB, node *harness.Node) {
+	if *memory == 0 || !node.Running() {
+		return
+	}
+	peak := node.Usage().PeakResidentBytes / mebibyte
+	if t.Logf("peak memory: %d MiB", peak); peak > int64(*memory) {
+		t.Error("the node has used more than its --memory")
+	}
+}
+
+func (on target) restart() {
+	checkPeak(on, on.node)
+	on.node.Restart()
 }
 
 func picoTarget(t testing.TB, store harness.Store, folder string, partitions int, flags ...string) target {
@@ -165,7 +173,7 @@ func (on target) remove() {
 // chill leaves none of the data in Pico's memory or the kernel's.
 func (on target) chill() {
 	if on.node != nil {
-		on.node.Restart()
+		on.restart()
 	}
 	evictFiles(on, on.folder)
 }

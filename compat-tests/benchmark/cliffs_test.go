@@ -100,7 +100,7 @@ func (c *comparison) scatteredReads(b *testing.B) {
 		model := startModelledS3(t.B)
 		on := picoTarget(t.B, model.Store, t.TempDir(), max(t.size(10_000), 1), "--upkeep-interval=1h")
 		each := int64(on.fill(noise(), on.partitions*390, javaBatchRecords))
-		on.node.Restart()
+		on.restart()
 		before, read := model.dataGets.Load(), 0
 		t.meter(scatteredPath, on, on.eachReplayer(1, func(_ int, r *replayer) (_ int, err error) {
 			read, err = r.drain(on.fetchRequest(on.allPartitions()...), func(int32) int64 { return each })
@@ -126,7 +126,7 @@ func (c *comparison) manyKeys(b *testing.B) {
 		checktest.NoError(on, errors.Join(client.Flush(on.Context()), produced.Err()))
 		written := on.storedBytes(client)
 		node.Flags[0] = "--upkeep-interval=1s"
-		node.Restart()
+		on.restart()
 		t.meter(compactionPath, on, func() int {
 			for on.storedBytes(client) > written*51/100 {
 				time.Sleep(200 * time.Millisecond)

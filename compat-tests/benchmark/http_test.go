@@ -77,7 +77,7 @@ func (c *comparison) httpReaders(b *testing.B) {
 	const records = 50
 	readers := scaled(10_000 * recordBytes)
 	c.interleave(b, []side{pico}, func(t turn) {
-		node := harness.StartNode(t.B, harness.Directory(t.TempDir()), "--sse-max-duration-sec=600")
+		node := startNode(t.B, harness.Directory(t.TempDir()), "--sse-max-duration-sec=600")
 		on := target{TB: t.B, address: node.Kafka, topic: "news", partitions: 1, node: node}
 		on.create(nil)
 		before := node.Usage()

@@ -103,6 +103,7 @@ func (c *comparison) manyPartitions(b *testing.B) {
 		if t.produceAndCheck(partitionsRate, on, noise(), records); t.side == pico {
 			awaitRest(on.node)
 			t.report(mergingMemory, float64(on.node.Usage().PeakResidentBytes)/mebibyte)
+			checkPeak(on, on.node)
 			on.node.Stop()
 			t.report(mergedAmplification, float64(on.node.WrittenBytes())/float64(records*recordBytes))
 		}

@@ -42,7 +42,7 @@ func (c *comparison) slowStreams(b *testing.B) {
 
 		finishUpkeep(on.node)
 		for range 5 {
-			on.node.Restart()
+			on.restart()
 			before := model.dataGets.Load()
 			body, err := dial(t.B, on.node.HTTP).call(fmt.Sprintf("GET /slow%d?format=raw&partition=%d", rand.IntN(topics), rand.IntN(slowPartitions)), "")
 			if checktest.NoError(t.B, err); body != string(noise().bytes[:periods*slowBytes]) {

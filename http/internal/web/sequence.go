@@ -39,9 +39,9 @@ func (s *sequences) add(path, partition string, w core.Writer) *sequenced {
 	added.awaited, added.markAwaited = context.WithCancel(context.Background())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := append(s.inProgress[added.producer], added)
-	slices.SortStableFunc(all, func(a, b *sequenced) int { return cmp.Compare(a.sequence, b.sequence) })
-	s.set(added.producer, all)
+	all := s.inProgress[added.producer]
+	at, _ := slices.BinarySearchFunc(all, w.Sequence, func(r *sequenced, sequence int64) int { return cmp.Compare(r.sequence, sequence) })
+	s.set(added.producer, slices.Insert(all, at, added))
 	return added
 }
 

@@ -36,7 +36,7 @@ type cutover struct {
 // A sourceState is everything that must not change on the source during a cutover.
 type sourceState struct {
 	topics    []*topic
-	offsets   groupOffsets
+	groups    foundGroups
 	producers map[place]kadm.DescribedProducers
 }
 
@@ -89,14 +89,12 @@ func (c *cutover) observe(ctx context.Context, all []*topic) (s sourceState, _ e
 	}
 	s.producers = c.source.producers(ctx, partitionsOf(s.topics))
 	// RequireStable is the only way to notice a transaction that has committed offsets in these topics but no records.
-	var groups foundGroups
 	err := c.retry(ctx, retryTimeout/4, func() (err error) {
-		groups, err = c.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
+		s.groups, err = c.source.offsetsIn(kadm.RequireStable(ctx), s.topics)
 		return err
 	})
-	s.offsets = groups.offsets
-	if err == nil && len(groups.hidden) > 0 && !c.leaveHidden {
-		err = c.source.failed("read the offsets of "+listFew(groups.hidden), kerr.GroupAuthorizationFailed)
+	if err == nil && len(s.groups.hidden) > 0 && !c.leaveHidden {
+		err = c.source.failed("read the offsets of "+listFew(s.groups.hidden), kerr.GroupAuthorizationFailed)
 	}
 	return s, err
 }
@@ -179,8 +177,11 @@ func (c *cutover) checkQuiet(ctx context.Context, before sourceState) ([]*topic,
 			err = errNotQuiet
 		}
 	}
-	for _, group := range slices.Sorted(maps.Keys(now.offsets)) {
-		if !reflect.DeepEqual(now.offsets[group], before.offsets[group]) {
+	for _, group := range now.groups.listed.Groups() {
+		if now.groups.inTransaction[group] {
+			c.say("Group %q has offsets in an open transaction.", group)
+			err = errNotQuiet
+		} else if offsets := now.groups.offsets[group]; offsets != nil && !reflect.DeepEqual(offsets, before.groups.offsets[group]) {
 			c.say("Group %q is still committing.", group)
 			err = errNotQuiet
 		}

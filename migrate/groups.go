@@ -22,17 +22,20 @@ type groupCopier struct {
 // groupOffsets maps each group to its committed offsets in the chosen topics.
 type groupOffsets map[string]kadm.Offsets
 
-// foundGroups is a side's groups. hidden has the groups that the user may list but not describe.
+// foundGroups is a side's groups.
 type foundGroups struct {
 	listed  kadm.ListedGroups
 	offsets groupOffsets
-	hidden  []string
+	// hidden has the groups that the user may list but not describe.
+	hidden []string
+	// inTransaction has the groups with offsets in an open transaction. Only a read with [kadm.RequireStable] finds them.
+	inTransaction map[string]bool
 }
 
 // offsetsIn returns the groups' offsets in the topics. With an error, it still returns what it could read.
 func (s side) offsetsIn(ctx context.Context, topics []*topic) (foundGroups, error) {
 	groups, failure := s.ListGroups(ctx)
-	found, chosen := foundGroups{listed: groups, offsets: groupOffsets{}}, namesOf(topics)
+	found, chosen := foundGroups{listed: groups, offsets: groupOffsets{}, inTransaction: map[string]bool{}}, namesOf(topics)
 	holders := slices.DeleteFunc(groups.Groups(), func(name string) bool { return groups[name].GroupType == "share" || name == copyGroup })
 	// A response has all of each group's offsets, so each request asks about only a few groups.
 	for chunk := range inRequests(holders, func(name string) int { return max(len(name), requestBytes/topicsPerRequest) }) {
@@ -43,13 +46,16 @@ func (s side) offsetsIn(ctx context.Context, topics []*topic) (foundGroups, erro
 			}
 			failure = cmp.Or(failure, response.Err)
 			response.Fetched.Each(func(o kadm.OffsetResponse) {
-				if _, isChosen := slices.BinarySearch(chosen, o.Topic); isChosen {
+				switch _, isChosen := slices.BinarySearch(chosen, o.Topic); {
+				case !isChosen:
+				case errors.Is(o.Err, kerr.UnstableOffsetCommit):
+					found.inTransaction[name] = true
+				case o.Err != nil:
 					failure = cmp.Or(failure, o.Err)
-					if o.Err == nil && o.At >= 0 {
-						offsets := found.offsets[name]
-						offsets.Add(kadm.Offset{Topic: o.Topic, Partition: o.Partition, At: o.At, LeaderEpoch: o.LeaderEpoch, Metadata: o.Metadata})
-						found.offsets[name] = offsets
-					}
+				case o.At >= 0:
+					offsets := found.offsets[name]
+					offsets.Add(kadm.Offset{Topic: o.Topic, Partition: o.Partition, At: o.At, LeaderEpoch: o.LeaderEpoch, Metadata: o.Metadata})
+					found.offsets[name] = offsets
 				}
 			})
 		}

@@ -274,6 +274,28 @@ func TestACutoverSaysWhatIsStillWriting(t *testing.T) {
 	r.equal(r.span(r.target, "t").end, 0)
 }
 
+// An application with exactly-once processing nearly always has such a transaction open.
+func TestOffsetsInAnOpenTransactionMeanThatTheSourceIsNotQuiet(t *testing.T) {
+	r := newRig(t)
+	r.create(r.source, "t", 1)
+	checktest.Must(r.produce(r.config.From, "t", 0))
+	checktest.Must(r.source.CommitOffsets(r.Context(), "g", at("t", 0)))
+	r.check(r.copy())
+	client := r.producer(r.config.From, kgo.TransactionalID("shop"))
+	id, epoch, err := client.ProducerID(r.Context())
+	r.check(err)
+	checktest.Must((&kmsg.AddOffsetsToTxnRequest{TransactionalID: "shop", ProducerID: id, ProducerEpoch: epoch, Group: "g"}).RequestWith(r.Context(), client))
+	commit := &kmsg.TxnOffsetCommitRequest{TransactionalID: "shop", ProducerID: id, ProducerEpoch: epoch, Group: "g", Generation: -1}
+	commit.Topics = []kmsg.TxnOffsetCommitRequestTopic{{
+		Topic: "t", TopicID: checktest.Must(r.source.ListTopics(r.Context()))["t"].ID, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 1}},
+	}}
+	r.equal(checktest.Must(commit.RequestWith(r.Context(), client)).Topics[0].Partitions[0].ErrorCode, 0)
+
+	err = r.cutover()
+	r.wantFailure(err, "the source is not quiet; nothing was cut over")
+	r.wantSaid(`Group "g" has offsets in an open transaction.`)
+}
+
 func TestFollowingTakesInNewTopicsAndPartitions(t *testing.T) {
 	r := newRig(t)
 	r.create(r.source, "t", 1)

@@ -59,6 +59,10 @@ func (b *Body) resize(ctx context.Context, bytes int64) error {
 	if b.sequenced == nil {
 		return b.claim.Resize(ctx, bytes)
 	}
+	if b.claim.tryResize(bytes) {
+		b.awaitedClaim.Release()
+		return nil
+	}
 	untilAwaited, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(b.sequenced.awaited, cancel)()

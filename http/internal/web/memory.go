@@ -43,15 +43,24 @@ func (m Memory) Claim() Claim { return Claim{claim: *m.budget.Claim()} }
 
 // Resize makes the claim cover bytes in total. It waits up to memoryTimeout if the memory is not free.
 func (c *Claim) Resize(ctx context.Context, bytes int64) error {
-	if !c.claim.TryResize(int(bytes)) { // only a request that has to wait pays for a timer
-		ctx, cancel := context.WithTimeout(ctx, memoryTimeout)
-		defer cancel()
-		if c.claim.Resize(ctx, int(bytes)) != nil {
-			return fmt.Errorf("%w: other requests hold all the memory", core.ErrUnavailable)
-		}
+	if c.tryResize(bytes) { // only a request that has to wait pays for a timer
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, memoryTimeout)
+	defer cancel()
+	if c.claim.Resize(ctx, int(bytes)) != nil {
+		return fmt.Errorf("%w: other requests hold all the memory", core.ErrUnavailable)
 	}
 	c.bytes = bytes
 	return nil
+}
+
+func (c *Claim) tryResize(bytes int64) bool {
+	resized := c.claim.TryResize(int(bytes))
+	if resized {
+		c.bytes = bytes
+	}
+	return resized
 }
 
 // Release returns all of the claim's memory.

@@ -36,7 +36,7 @@ func (r *reader) readStored(ctx context.Context, id StreamID, p *pager, until in
 			wanted: int64(max(p.MaxBytes-p.Bytes, 1)), ahead: int64(min(p.Ahead, maxAheadBytes))}
 		plan.enough, plan.largest = plan.wanted/2, math.MaxInt64
 		if p.Budgeted {
-			plan.largest = max(plan.wanted, cache.LargeBytes) // a run that is so large is one batch
+			plan.largest = max(plan.wanted, object.LargeRunBytes)
 		}
 		if r.files == nil {
 			plan.joinBytes = min(plan.ahead, maxJoinBytes, r.cacheBytes/8)
@@ -205,7 +205,7 @@ func (p *readPlan) fetchRun(x catalog.Extent, index object.Index, run object.Run
 
 // bytesFrom estimates how much of a run goes into a page that begins at an offset.
 func bytesFrom(run object.Run, offset int64) int64 {
-	if run.Length > cache.LargeBytes {
+	if run.Length > object.LargeRunBytes {
 		return run.Length // it is one batch
 	}
 	return int64(float64(run.Length) * float64(run.End-offset) / float64(run.End-run.Start))

@@ -14,14 +14,13 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/pico/pico/engine/internal/object"
 )
 
 const (
 	// maxFetches bounds the GETs in flight, and so the memory that they fill.
 	maxFetches = 64
-	// LargeBytes is the size above which a piece is large. The large pieces that are being fetched must together fit in the
-	// cache, unless there is only one.
-	LargeBytes = 2 << 20
 	// itemBytes is the memory overhead of one item.
 	itemBytes = 300
 	// prefetchProtection is how long a prefetched piece is safe from eviction, unless it is renewed.
@@ -180,7 +179,8 @@ func (c *Cache) start(s Source) *Item {
 }
 
 func (c *Cache) fetch(s Source) ([]byte, error) {
-	if s.Size > LargeBytes {
+	// The large pieces that are being fetched must together fit in the cache, unless there is only one.
+	if s.Size > object.LargeRunBytes {
 		room := min(s.Size, c.capacity)
 		if err := c.largeFetches.Acquire(c.ctx, room); err != nil {
 			return nil, err

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pico/pico/engine/internal/object"
 	"github.com/pico/pico/internal/bubbletest"
 )
 
@@ -98,7 +99,7 @@ func TestLargePiecesAreFetchedOnlyAsFarAsTheyFit(t *testing.T) {
 			}})
 		}
 		var items []*Item
-		for position, size := range []int64{10 << 20, 10 << 20, 30 << 20, 10 << 20, LargeBytes} {
+		for position, size := range []int64{10 << 20, 10 << 20, 30 << 20, 10 << 20, object.LargeRunBytes} {
 			items = append(items, get(int64(position), size))
 			synctest.Wait()
 		}

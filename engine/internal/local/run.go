@@ -12,21 +12,17 @@ import (
 	"github.com/pico/pico/internal/piece"
 )
 
-const (
-	// maxRunBytes is more than any run has, unless it is one very large batch.
-	maxRunBytes = 2 * object.RunBytes
-	// A read into a buffer at unalignedOffset cannot bypass the page cache.
-	unalignedOffset = 64
-)
+// A read into a buffer at unalignedOffset cannot bypass the page cache.
+const unalignedOffset = 64
 
-var scratches = sync.Pool{New: func() any { return new([unalignedOffset + maxRunBytes]byte) }}
+var scratches = sync.Pool{New: func() any { return new([unalignedOffset + object.LargeRunBytes]byte) }}
 
 // A Run is a run that has been lent. It is valid until its loan is returned.
 type Run struct {
 	object.Run
 	file *file
 	// chunks has those that the run lies in, or nil for a part that is left to the page cache.
-	chunks [maxRunBytes/chunkBytes + 1]*chunk
+	chunks [object.LargeRunBytes/chunkBytes + 1]*chunk
 }
 
 // Lend adds a run to a loan, and starts to read it. It reports false if the run is very small or very large, if too many
@@ -61,7 +57,9 @@ func (f *Files) Lend(to *Loan, o catalog.Object, run object.Run) (_ Run, lent bo
 }
 
 // CanLend reports whether a run is of a size that [Files.Lend] takes.
-func CanLend(run object.Run) bool { return minRunBytes <= run.Length && run.Length <= maxRunBytes }
+func CanLend(run object.Run) bool {
+	return minRunBytes <= run.Length && run.Length <= object.LargeRunBytes
+}
 
 func (f *Files) startLoad(from *file, c *chunk, o catalog.Object) {
 	f.borrowAgain(from)
@@ -94,7 +92,7 @@ func (r *Run) Await(ctx context.Context) (_ Layout, whole bool) {
 	pieces := r.AppendPieces(few[:0], r.Position, int(r.Length))
 	data := pieces[0].Bytes
 	if len(data) < int(r.Length) {
-		scratch := scratches.Get().(*[unalignedOffset + maxRunBytes]byte)
+		scratch := scratches.Get().(*[unalignedOffset + object.LargeRunBytes]byte)
 		defer scratches.Put(scratch)
 		data = scratch[unalignedOffset:][:r.Length]
 		if _, err := pieces.Peek(data); err != nil {

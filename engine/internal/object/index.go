@@ -9,6 +9,9 @@ import (
 // A batch is never split, so a run of one batch can be larger.
 const RunBytes = 1 << 20
 
+// LargeRunBytes is more than any run has, unless it is one very large batch.
+const LargeRunBytes = 2 * RunBytes
+
 // runSize is the size of an encoded [Run]: its fields in order, with Length as a u32.
 const runSize = 56
 

@@ -96,6 +96,20 @@ func TestAStartMendsAJournalThatLacksAnObject(t *testing.T) {
 	}
 }
 
+// A probe of the store leaves its object behind if the delete fails.
+func TestARestoreIgnoresAProbeInTheJournal(t *testing.T) {
+	withRig(t, catalog.LogObjects, func(r *rig) {
+		id := r.start()
+		r.put(id, plain("a"))
+		r.groupOffset(id, 1)
+		pass(time.Minute)
+		r.loseEverything()
+		r.must(r.store.Put(r.Context(), "journal/probe-1", [][]byte{[]byte("...")}))
+		r.restore(repair.RestoreConfig{})
+		checktest.Equal(r.T, "the group's offset", r.groupOffset(id), 1)
+	})
+}
+
 func TestAnEmptyDecisionDoesNotDamageTheJournal(t *testing.T) {
 	withRig(t, catalog.LogObjects, func(r *rig) {
 		id := r.start()

@@ -27,7 +27,7 @@ func TestRoomFollowsWhatIsScannedWhileTheProcessIsBusy(t *testing.T) {
 func TestTheDefaultIsNoMoreThanGOMEMLIMIT(t *testing.T) {
 	const limit = 100 << 20
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
-	if available, byDefault := Sizes(); byDefault > limit || byDefault > available {
+	if available, byDefault := Sizes(); byDefault > limit || byDefault < limit/2 || byDefault > available {
 		t.Errorf("the default is %d, of %d", byDefault, available)
 	}
 }
